@@ -1,0 +1,1 @@
+"""eggtile: a rule-based tensor compiler on e-graphs."""

@@ -1,0 +1,53 @@
+"""Every error is an `Error`, and also the built-in kind that NumPy would raise."""
+
+import os
+import sys
+from types import FrameType
+
+import numpy as np
+
+_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+
+
+class Error(Exception):
+    """The base of all that eggtile raises."""
+
+
+class InvalidValue(Error, ValueError):
+    pass
+
+
+class InvalidType(Error, TypeError):
+    pass
+
+
+class InvalidIndex(Error, IndexError):
+    pass
+
+
+class Unsupported(Error, TypeError):
+    """Valid NumPy that eggtile cannot compile."""
+
+
+class OutOfMemory(Error, MemoryError):
+    pass
+
+
+class RuleError(Error, ValueError):
+    """A rule file that cannot be read, or a rule that is ill-typed."""
+
+
+def user_line() -> str:
+    """`file.py:line` of the innermost caller that is neither eggtile nor NumPy."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        file = frame.f_code.co_filename
+        if not file.startswith(_LIBRARIES) and not file.startswith("<frozen"):
+            return f"{os.path.basename(file)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return "<unknown>"
+
+
+def located(message: str) -> str:
+    """The message, after the line of the user's code that caused it."""
+    return f"{user_line()}: {message}"

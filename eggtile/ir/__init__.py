@@ -1,0 +1,1 @@
+"""Tensors, dtypes, index maps, the op table, and a NumPy interpreter."""

@@ -1,0 +1,182 @@
+"""Constructors of tensors: the type rules, and the normal forms that later stages rely on.
+
+Broadcasting is implicit, and promotion is not. No operation has an empty operand, a view of a
+view is one view, and whatever would do nothing returns its operand.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located, user_line
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import INT64, DType, NDArray, to_bits
+from eggtile.ir.indexmap import (
+    IndexMap,
+    Shape,
+    broadcast_map,
+    identity_map,
+    reshape_map,
+    transpose_map,
+)
+from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, identity
+from eggtile.ir.tensor import MAX_RANK, Tensor
+
+
+def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
+    if len(shape) > MAX_RANK:
+        raise Unsupported(located(f"an array of {len(shape)} axes is over the limit, {MAX_RANK}"))
+    if 0 in shape and not isinstance(op, ir.Input):
+        op, args = ir.Blank(), ()
+    return Tensor(op, tuple(args), tuple(shape), dtype, user_line())
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    if len(set(shapes)) == 1:
+        return shapes[0]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise InvalidValue(located(f"shapes {listed} do not broadcast together")) from None
+
+
+def input_(name: str, shape: Shape, dtype: DType) -> Tensor:
+    return _node(ir.Input(name), (), shape, dtype)
+
+
+def scalar(value: object, dtype: DType) -> Tensor:
+    return _node(ir.Scalar(to_bits(value, dtype)), (), (), dtype)
+
+
+def full(shape: Shape, value: object, dtype: DType) -> Tensor:
+    return broadcast(scalar(value, dtype), shape)
+
+
+def constant(value: NDArray) -> Tensor:
+    """A constant that takes `value` over: nobody may write to it afterwards."""
+    if value.size == 1:
+        return full(value.shape, value.reshape(()), value.dtype)
+    return _node(ir.Constant(np.ascontiguousarray(value)), (), value.shape, value.dtype)
+
+
+def blank(shape: Shape, dtype: DType) -> Tensor:
+    return _node(ir.Blank(), (), shape, dtype)
+
+
+def iota(extent: int, dtype: DType = INT64) -> Tensor:
+    return _node(ir.Iota(), (), (extent,), dtype)
+
+
+def map_(function: str, *args: Tensor) -> Tensor:
+    dtype = FUNCTIONS[function].result([a.dtype for a in args])
+    if dtype is None:
+        listed = ", ".join(a.dtype.name for a in args)
+        raise InvalidType(located(f"{function} does not take ({listed})"))
+    return _node(ir.Map(function), args, broadcast_shapes(*(a.shape for a in args)), dtype)
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else _node(ir.Cast(), (x,), x.shape, dtype)
+
+
+def reduce(function: str, x: Tensor, axes: Iterable[int]) -> Tensor:
+    axes = tuple(sorted(axes))
+    if function not in REDUCTIONS or not all(0 <= a < x.rank for a in axes):
+        raise InvalidValue(located(f"cannot reduce {x.type} by {function} over axes {axes}"))
+    shape = tuple(1 if a in axes else n for a, n in enumerate(x.shape))
+    if x.size == 0:
+        return full(shape, identity(function, x.dtype), x.dtype)
+    if shape == x.shape:  # a sum starts from 0.0, which clears the sign of a -0.0
+        return map_(function, x, scalar(0, x.dtype)) if function == "add" else x
+    return _node(
+        ir.Reduce(function, tuple(a for a in axes if x.shape[a] > 1)), (x,), shape, x.dtype
+    )
+
+
+def scan(function: str, x: Tensor, axis: int) -> Tensor:
+    return x if x.shape[axis] == 1 else _node(ir.Scan(function, axis), (x,), x.shape, x.dtype)
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype != b.dtype:
+        raise InvalidType(located(f"matmul does not take ({a.dtype}, {b.dtype})"))
+    if min(a.rank, b.rank) < 2 or a.shape[-1] != b.shape[-2]:
+        raise InvalidValue(located(f"matmul: shapes {a.shape} and {b.shape} do not line up"))
+    shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    if a.shape[-1] == 0:
+        return full(shape, 0, a.dtype)
+    return _node(ir.Matmul(), (a, b), shape, a.dtype)
+
+
+def view(x: Tensor, map: IndexMap) -> Tensor:
+    if isinstance(x.op, ir.View):
+        x, map = x.args[0], map.after(x.op.map)
+    if map == identity_map(x.shape):
+        return x
+    return _node(ir.View(map), (x,), map.shape, x.dtype)
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    return view(x, transpose_map(x.shape, order))
+
+
+def broadcast(x: Tensor, shape: Shape) -> Tensor:
+    if broadcast_shapes(x.shape, shape) != shape:
+        raise InvalidValue(located(f"shape {x.shape} does not broadcast to {shape}"))
+    return view(x, broadcast_map(x.shape, shape))
+
+
+def is_reshape(x: Tensor) -> bool:
+    """Whether `x` is its operand's elements, in their order."""
+    if isinstance(x.op, ir.View):
+        return x.op.map.is_reshape(x.args[0].shape)
+    return isinstance(x.op, ir.Reshape)
+
+
+def reshape(x: Tensor, shape: Shape) -> Tensor:
+    if math.prod(shape) != x.size:
+        raise InvalidValue(located(f"cannot reshape {x.shape} to {shape}"))
+    if x.size == 0:
+        return blank(shape, x.dtype)
+    while is_reshape(x):
+        x = x.args[0]
+    if isinstance(x.op, ir.View):
+        source, map = x.args[0], x.op.map
+    else:
+        source, map = x, identity_map(x.shape)
+    if affine := reshape_map(map, shape):
+        return view(source, affine)
+    return _node(ir.Reshape(), (x,), shape, x.dtype)
+
+
+def update(
+    base: Tensor, value: Tensor, starts: Sequence[int], steps: Sequence[int] | None = None
+) -> Tensor:
+    """`value` has the rank and dtype of `base`, and fits in it."""
+    if value.size == 0:
+        return base
+    if value.shape == base.shape:
+        return value
+    apart = zip(steps or (1,) * base.rank, value.shape, strict=True)
+    op = ir.Update(tuple(starts), tuple(step if n > 1 else 1 for step, n in apart))
+    return _node(op, (base, value), base.shape, base.dtype)
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """The parts have one dtype, and one shape but for `axis`."""
+    shape, starts = list(parts[0].shape), [0] * parts[0].rank
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    result = blank(tuple(shape), parts[0].dtype)
+    for part in parts:
+        result = update(result, part, starts)
+        starts[axis] += part.shape[axis]
+    return result
+
+
+def gather(source: Tensor, indices: Tensor, axis: int) -> Tensor:
+    shape = (*source.shape[:axis], *indices.shape, *source.shape[axis + 1 :])
+    if source.size == 0:  # no index is in range, and the front end's check says so
+        return full(shape, 0, source.dtype)
+    return _node(ir.Gather(axis), (source, indices), shape, source.dtype)

@@ -1,0 +1,43 @@
+"""The element types."""
+
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+DType: TypeAlias = np.dtype[Any]
+NDArray: TypeAlias = np.ndarray[Any, Any]
+
+BOOL: DType = np.dtype("bool")
+INT32: DType = np.dtype("int32")
+INT64: DType = np.dtype("int64")
+FLOAT16: DType = np.dtype("float16")
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype("float32")
+FLOAT64: DType = np.dtype("float64")
+
+INTEGERS: tuple[DType, ...] = tuple(
+    np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)
+)
+HALVES = (FLOAT16, BFLOAT16)
+FLOATS = (*HALVES, FLOAT32, FLOAT64)
+BY_NAME: dict[str, DType] = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, *FLOATS)}
+
+
+def kind(dtype: DType) -> str:
+    """One of "b", "i", "u" and "f". NumPy itself gives bfloat16 the kind "V"."""
+    return "f" if dtype.kind == "V" else dtype.kind
+
+
+def carrier(dtype: DType) -> DType:
+    """The type that arithmetic on `dtype` is done in."""
+    return FLOAT32 if dtype.itemsize == 2 and kind(dtype) == "f" else dtype
+
+
+def to_bits(value: object, dtype: DType) -> int:
+    """A value's bit pattern as a signed integer, which tells 0.0 from -0.0 and equates NaNs."""
+    return int(np.asarray(value).astype(dtype).view(f"i{dtype.itemsize}"))
+
+
+def from_bits(bits: int, dtype: DType) -> Any:
+    return np.array(bits, f"i{dtype.itemsize}").view(dtype)[()]

@@ -1,0 +1,62 @@
+"""A whole program in the algebra, and its text form."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+from eggtile.ir.tensor import Constant, Tensor
+
+T = TypeVar("T", bound=Hashable)
+
+
+def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[T]:
+    """All that `roots` reach, children first. It calls `children` once for each."""
+    order: list[T] = []
+    seen: set[T] = set()
+    stack = [(root, False) for root in reversed(list(roots))]
+    while stack:
+        item, done = stack.pop()
+        if done:
+            order.append(item)
+        elif item not in seen:
+            seen.add(item)
+            stack.append((item, True))
+            stack += [(child, False) for child in reversed(children(item))]
+    return order
+
+
+@dataclass(frozen=True)
+class Graph:
+    """`tensors` holds the inputs and then all that the outputs need, operands first, each once."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    tensors: tuple[Tensor, ...]
+
+    @staticmethod
+    def of(inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> "Graph":
+        """Merge equal tensors. `inputs` has each input once, and may have some that are unused."""
+        same: dict[Tensor, Tensor] = {}
+        unique: dict[Hashable, Tensor] = {}
+        for t in postorder([*inputs, *outputs], lambda t: t.args):
+            args = tuple(same[a] for a in t.args)
+            key = (t.op, args, t.shape, t.dtype)
+            if key not in unique:
+                unique[key] = t if args == t.args else replace(t, args=args)
+            same[t] = unique[key]
+        return Graph(
+            tuple(same[t] for t in inputs), tuple(same[t] for t in outputs), tuple(unique.values())
+        )
+
+    @property
+    def constants(self) -> tuple[Tensor, ...]:
+        return tuple(t for t in self.tensors if isinstance(t.op, Constant))
+
+    def __str__(self) -> str:
+        """All that generated code depends on: no source lines, and no values of arrays."""
+        names = {t: f"%{i}" for i, t in enumerate(self.tensors)}
+        lines = [
+            " ".join([f"{names[t]}: {t.type} = {t.op}", *(names[a] for a in t.args)])
+            for t in self.tensors
+        ]
+        return "\n".join([*lines, " ".join(["return", *(names[t] for t in self.outputs)])])

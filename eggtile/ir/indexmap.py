@@ -1,0 +1,104 @@
+"""Affine index maps: one form for transposes, slices, broadcasts, windows and split axes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class IndexMap:
+    """result[i] = operand[j], where j[a] = offsets[a] + sum(steps[a][b] * i[b] for b).
+
+    Build one with `index_map`, which makes equal maps compare equal.
+    """
+
+    shape: Shape
+    offsets: tuple[int, ...]
+    steps: tuple[tuple[int, ...], ...]
+
+    def after(self, inner: "IndexMap") -> "IndexMap":
+        """The one map that does `inner`, and then this."""
+        axes = range(len(self.shape))
+        offsets = [
+            offset + sum(s * o for s, o in zip(row, self.offsets, strict=True))
+            for offset, row in zip(inner.offsets, inner.steps, strict=True)
+        ]
+        steps = [
+            [sum(s * mine[b] for s, mine in zip(row, self.steps, strict=True)) for b in axes]
+            for row in inner.steps
+        ]
+        return index_map(self.shape, offsets, steps)
+
+    def is_reshape(self, operand: Shape) -> bool:
+        """Whether the result holds all the operand's elements, in their order."""
+        return math.prod(operand) == math.prod(self.shape) and self == reshape_map(
+            identity_map(operand), self.shape
+        )
+
+    def leader(self, axis: int) -> int | None:
+        """The result axis that sweeps most of this axis of the operand, if any moves along it."""
+        sweeps = [abs(s) * (n - 1) for s, n in zip(self.steps[axis], self.shape, strict=True)]
+        return sweeps.index(max(sweeps)) if any(sweeps) else None
+
+
+def index_map(
+    shape: Sequence[int], offsets: Sequence[int], steps: Sequence[Sequence[int]]
+) -> IndexMap:
+    rows = (tuple(s * (n > 1) for s, n in zip(row, shape, strict=True)) for row in steps)
+    return IndexMap(tuple(shape), tuple(offsets), tuple(rows))
+
+
+def transpose_map(operand: Shape, order: Sequence[int]) -> IndexMap:
+    steps = [[int(source == a) for source in order] for a in range(len(operand))]
+    return index_map([operand[a] for a in order], [0] * len(operand), steps)
+
+
+def identity_map(shape: Shape) -> IndexMap:
+    return transpose_map(shape, range(len(shape)))
+
+
+def broadcast_map(operand: Shape, shape: Shape) -> IndexMap:
+    new = len(shape) - len(operand)
+    steps = [
+        [int(b == a + new and n > 1) for b in range(len(shape))] for a, n in enumerate(operand)
+    ]
+    return index_map(shape, [0] * len(operand), steps)
+
+
+def slice_map(shape: Shape, starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
+    """`shape` elements from `starts` on, `steps` apart."""
+    rows = [[step * (a == b) for b in range(len(shape))] for a, step in enumerate(steps)]
+    return index_map(shape, starts, rows)
+
+
+def reshape_map(view: IndexMap, shape: Shape) -> IndexMap | None:
+    """`view` reshaped, or None where that merges axes which it does not walk as one."""
+    # Fuse neighbouring axes that walk as one into runs, then deal the new axes out of the runs.
+    runs: list[tuple[int, list[int]]] = []  # extent and step, outermost first
+    for b, n in enumerate(view.shape):
+        step = [row[b] for row in view.steps]
+        if n > 1 and runs and runs[-1][1] == [s * n for s in step]:
+            runs[-1] = (runs[-1][0] * n, step)
+        elif n > 1:
+            runs.append((n, step))
+    columns = []
+    for n in reversed(shape):
+        if n == 1:
+            columns.append([0] * len(view.steps))
+            continue
+        extent, step = runs.pop()
+        if extent % n:
+            return None
+        columns.append(step)
+        if extent > n:
+            runs.append((extent // n, [s * n for s in step]))
+    rows = [[column[a] for column in reversed(columns)] for a in range(len(view.steps))]
+    return index_map(shape, view.offsets, rows)
+
+
+def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+    """The strides, in elements, of a dense array."""
+    return tuple(math.prod(shape[a + 1 :]) for a in range(len(shape)))

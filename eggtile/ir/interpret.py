@@ -1,0 +1,79 @@
+"""What each term means, in NumPy. It folds constants, and is the oracle in tests."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import NDArray, carrier, from_bits
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import IndexMap
+from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.tensor import Tensor
+
+
+def evaluate(roots: Sequence[Tensor], inputs: Mapping[str, NDArray]) -> list[NDArray]:
+    """The roots' values, which may share memory with each other, inputs and constants."""
+    order = postorder(roots, lambda t: t.args)
+    readers = Counter([*roots, *(a for t in order for a in t.args)])
+    values: dict[Tensor, NDArray] = {}
+    with np.errstate(all="ignore"):
+        for t in order:
+            value = _apply(t, [values[a] for a in t.args], inputs)
+            values[t] = np.asarray(value).astype(t.dtype, copy=False)
+            for a in t.args:
+                readers[a] -= 1
+                if not readers[a]:
+                    del values[a]
+    return [values[t] for t in roots]
+
+
+def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> object:
+    def wide(x: NDArray) -> NDArray:
+        return x.astype(carrier(x.dtype), copy=False)
+
+    match t.op:
+        case ir.Input(name):
+            return inputs[name]
+        case ir.Constant(value):
+            return value
+        case ir.Scalar(bits):
+            return from_bits(bits, t.dtype)
+        case ir.Iota():
+            return np.arange(t.size)
+        case ir.Blank():
+            return np.zeros(t.shape, t.dtype)
+        case ir.Map(function):
+            return FUNCTIONS[function].numpy(*map(wide, args))
+        case ir.Cast():
+            return args[0]
+        case ir.Reduce(function, axes):
+            ufunc = getattr(np, function)
+            return ufunc.reduce(args[0], axes, dtype=carrier(t.dtype), keepdims=True)
+        case ir.Scan(function, axis):
+            return getattr(np, function).accumulate(args[0], axis, dtype=t.dtype)
+        case ir.Matmul():
+            return wide(args[0]) @ wide(args[1])
+        case ir.View(index_map):
+            return _view(args[0], index_map)
+        case ir.Reshape():
+            return args[0].reshape(t.shape)
+        case ir.Update(starts, steps):
+            result = args[0].copy()
+            spans = zip(starts, steps, args[1].shape, strict=True)
+            result[tuple(slice(lo, lo + step * n, step) for lo, step, n in spans)] = args[1]
+            return result
+        case ir.Gather(axis):
+            return np.take(args[0], args[1], axis)
+
+
+def _view(x: NDArray, map: IndexMap) -> NDArray:
+    bits = x.view(f"u{x.itemsize}")  # as_strided does not know bfloat16
+    first = bits[(*(slice(offset, None) for offset in map.offsets), ...)]
+    strides = [
+        sum(row[b] * stride for row, stride in zip(map.steps, x.strides, strict=True))
+        for b in range(len(map.shape))
+    ]
+    return as_strided(first, map.shape, strides, writeable=False).view(x.dtype)

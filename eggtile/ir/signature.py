@@ -1,0 +1,31 @@
+"""How a program meets its caller: what front ends hand over beside the graph."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from eggtile.ir.graph import Graph
+
+PASSED = -(2**63)
+
+
+@dataclass(frozen=True)
+class Check:
+    """A fault that only the data can show, such as an index out of range.
+
+    Each has an output of its own, an int64 of shape (): `PASSED`, or else an offending value.
+    The error's text is `before`, that value, and `after`.
+    """
+
+    kind: Literal["index", "value"]
+    before: str
+    after: str
+
+
+@dataclass(frozen=True)
+class Traced:
+    """The graph's outputs are the results, and then one for each check."""
+
+    graph: Graph
+    form: Literal["single", "tuple", "mapping"]
+    names: tuple[str, ...]  # of the results: a mapping's keys, or else "0", "1", ...
+    checks: tuple[Check, ...] = ()

@@ -1,0 +1,131 @@
+"""The algebra's terms. Build them with `eggtile.ir.build`, which checks their types."""
+
+import math
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.indexmap import IndexMap, Shape
+
+MAX_RANK = 14  # a region spends one hex digit on each axis, and names 14 grid loops
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """A dense array that nobody else holds. Generated code depends on its type, not its values."""
+
+    value: NDArray = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A constant of shape (), which is part of the code."""
+
+    bits: int
+
+
+@dataclass(frozen=True)
+class Iota:
+    """0, 1, 2, ... as a vector of int32 or int64."""
+
+
+@dataclass(frozen=True)
+class Map:
+    """A row of the op table, on operands that broadcast."""
+
+    function: str
+
+
+@dataclass(frozen=True)
+class Cast:
+    pass
+
+
+@dataclass(frozen=True)
+class Reduce:
+    """The reduced axes stay, with extent 1."""
+
+    function: str
+    axes: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Scan:
+    function: str
+    axis: int
+
+
+@dataclass(frozen=True)
+class Matmul:
+    """Operands have rank 2 or more, and their leading axes broadcast."""
+
+
+@dataclass(frozen=True)
+class View:
+    map: IndexMap
+
+
+@dataclass(frozen=True)
+class Reshape:
+    """A reshape that merges axes, which no affine map can."""
+
+
+@dataclass(frozen=True)
+class Update:
+    """(base, value): base, with value[i] at starts + steps * i. Steps are positive.
+
+    Padding is an update of a constant, and concatenation a chain of updates of a `Blank`.
+    """
+
+    starts: tuple[int, ...]
+    steps: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Blank:
+    """Elements that updates will overwrite, every one."""
+
+
+@dataclass(frozen=True)
+class Gather:
+    """(source, indices): np.take along `axis`. The indices are int64 and in range."""
+
+    axis: int
+
+
+Op: TypeAlias = (
+    Input | Constant | Scalar | Iota | Blank | Map | Cast | Reduce | Scan | Matmul
+    | View | Reshape | Update | Gather
+)  # fmt: skip
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Tensor:
+    """Tensors compare by identity; within a `Graph`, equal ones are identical."""
+
+    op: Op
+    args: tuple["Tensor", ...] = field(repr=False)
+    shape: Shape
+    dtype: DType
+    line: str = ""  # where the user wrote it
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def type(self) -> str:
+        return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
