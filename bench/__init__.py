@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench.compare` times eggtile beside its peers."""
