@@ -1,0 +1,127 @@
+"""The way into LLVM: from IR to an object file or assembly, and from an object file to memory."""
+
+import os
+import threading
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from eggtile.errors import Error
+from eggtile.targets import Target
+from eggtile.targets.target import llvm_names
+
+_SYSTEMS = {"linux": "unknown-linux-gnu", "macos": "apple-macosx", "windows": "pc-windows-msvc"}
+_BASELINE = frozenset({"64bit", "cmov", "cx8", "sse", "sse2"})  # the calling convention needs them
+
+# A fork waits for this lock, so that no child inherits LLVM in the middle of a change.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+_unused: list[Any] = []  # LLVM objects to close, last first, as soon as the lock is free
+
+
+class Library:
+    """Code in memory. Its addresses, `library[symbol]`, are good for as long as it lives."""
+
+    def __init__(self, jit: Any, tracker: Any) -> None:
+        self._tracker = tracker
+        weakref.finalize(self, _discard, jit, tracker).atexit = False
+
+    def __getitem__(self, symbol: str) -> int:
+        return int(self._tracker[symbol])
+
+
+def compile_ir(text: str, target: Target) -> bytes:
+    """A position-independent object file. No IR passes run: the text is already as we want it."""
+    with _prepared(text, target) as (machine, module):
+        return bytes(machine.emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _prepared(text, target) as (machine, module):
+        return str(machine.emit_assembly(module))
+
+
+def load(code: bytes, symbols: Iterable[str]) -> Library:
+    """Link an object file for this machine against the process, and look up `symbols`."""
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol in symbols:
+        builder.export_symbol(symbol)
+    with _inside_llvm():
+        # JITLink keeps an object's sections together, which the small code model needs.
+        jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+        try:
+            return Library(jit, builder.link(jit, "eggtile"))
+        except BaseException:
+            jit.close()
+            raise
+
+
+@contextmanager
+def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
+    """A target machine and the verified module, in a context of its own so that all is freed."""
+    triple = f"x86_64-{_SYSTEMS[target.os]}"
+    with (
+        _inside_llvm(),
+        llvm.Target.from_triple(triple) as family,
+        family.create_target_machine(
+            target.cpu, _feature_flags(target), opt=2, reloc="pic", codemodel="small"
+        ) as machine,
+        machine.target_data as layout,
+        llvm.create_context() as context,
+        llvm.parse_assembly(text, context) as module,
+    ):
+        module.triple = triple
+        module.data_layout = str(layout)
+        module.verify()
+        yield machine, module
+
+
+def _feature_flags(target: Target) -> str:
+    """The target's features, and none of the others that its CPU's name would bring."""
+    wanted = target.features | _BASELINE
+    flags = [f"-{name}" for name in llvm_names(target.arch)["features"] if name not in wanted]
+    flags += [f"+{name}" for name in sorted(wanted)]
+    if target.vector_bytes == 64:
+        flags.append("-prefer-256-bit")
+    return ",".join(flags)
+
+
+@contextmanager
+def _inside_llvm() -> Iterator[None]:
+    with _lock:
+        _initialize()
+        try:
+            yield
+        except RuntimeError as error:
+            raise Error(f"LLVM refused the code: {error}") from None
+        finally:
+            _close_unused()
+
+
+@cache
+def _initialize() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+
+
+def _discard(*objects: Any) -> None:
+    """The garbage collector calls this from anywhere, so it must not wait for the lock."""
+    _unused.extend(objects)
+    if _lock.acquire(blocking=False):
+        try:
+            _close_unused()
+        finally:
+            _lock.release()
+
+
+def _close_unused() -> None:
+    while _unused:
+        _unused.pop().close()
