@@ -1,0 +1,1 @@
+"""The elementwise functions, written once for every back end in the terms of `arithmetic`."""

@@ -1,0 +1,140 @@
+"""The polynomials and rational functions that stand for each function on a short interval.
+
+Each is a minimax fit of the relative error of the left side of the equation above it, by Remez
+exchange on 400 Chebyshev points in 50-digit arithmetic (mpmath). The denominator was rounded to
+the dtype first, and then the numerator's leading terms one at a time, refitting the rest after each.
+"""
+
+from collections.abc import Sequence
+
+from eggtile.backends.scalar.arithmetic import Num, Operand, fma
+from eggtile.ir.dtypes import FLOAT32, FLOAT64, DType
+
+# For each dtype a numerator and perhaps a denominator, from the constant term up.
+Fit = dict[DType, list[list[float]]]
+
+
+def _horner(terms: Sequence[Operand], x: Num) -> Num:
+    result = x.like(terms[-1])
+    for term in reversed(terms[:-1]):
+        result = fma(result, x, term)
+    return result
+
+
+def _polynomial(terms: Sequence[float], x: Num) -> Num:
+    """A long polynomial is taken in pairs of terms, which halves its chain of dependent steps for
+    one more product. The constant term is still added last, since its rounding counts most."""
+    if len(terms) < 7:
+        return _horner(terms, x)
+    pairs = [_horner(terms[i : i + 2], x) for i in range(1, len(terms), 2)]
+    return fma(_horner(pairs, x * x), x, terms[0])
+
+
+def evaluate(fit: Fit, x: Num, factor: float = 1) -> Num:
+    """factor * f(x), for a factor that is a power of two."""
+    numerator, *denominator = fit[x.dtype]
+    result = _polynomial([factor * term for term in numerator], x)
+    return result / _polynomial(denominator[0], x) if denominator else result
+
+
+# fmt: off
+# e^r = 1 + r f(r), for |r| <= ln(2) / 2
+EXP: Fit = {
+    FLOAT32: [[0.9999997, 0.4999917, 0.16667692, 0.04189502, 0.008281701]],
+    FLOAT64: [
+        [1.0000000000000056, 0.5000000000000054, 0.16666666666574856, 0.0416666666658628,
+         0.008333333379307731, 0.0013888889045490507, 0.00019841176954462828,
+         2.4801467410276203e-05, 2.7637905350994165e-06, 2.761720888794647e-07],
+    ],
+}
+
+# 2^r = 1 + r f(r), for |r| <= 1/2
+EXP2: Fit = {
+    FLOAT32: [[0.693147, 0.24022247, 0.055506743, 0.009671959, 0.0013272902]],
+    FLOAT64: [
+        [0.6931471805599492, 0.24022650695909362, 0.05550410866448469, 0.009618129107968902,
+         0.001333355822629281, 0.0001540352998047945, 1.5252658707205748e-05,
+         1.3215665749743793e-06, 1.0208523043991722e-07, 7.0356403210229835e-09],
+    ],
+}
+
+# e^r - 1 = r + r^2 f(r), for |r| <= ln(2) / 2
+EXPM1: Fit = {
+    FLOAT32: [[0.49999997, 0.16666548, 0.041667372, 0.008366795, 0.0013857252]],
+    FLOAT64: [
+        [0.5000000000000006, 0.16666666666666677, 0.04166666666658044, 0.008333333333363856,
+         0.0013888888929845542, 0.00019841269733356242, 2.4801507432922587e-05,
+         2.755741505310161e-06, 2.762520110589381e-07, 2.5048195907650608e-08],
+    ],
+}
+
+# tanh(r) = r + r^3 f(r^2), for |r| <= ln(2) / 4
+TANH: Fit = {
+    FLOAT32: [[-0.33331272, 0.13110621]],
+    FLOAT64: [
+        [-0.3333333333333249, 0.1333333333278472, -0.05396825278327392, 0.021869370789710383,
+         -0.008857310860185846, 0.003444859885956793],
+    ],
+}
+
+# 2 arctanh(s) = 2s + s^3 f(s^2), for |s| <= 3 - 2 sqrt(2)
+LOG: Fit = {
+    FLOAT32: [[0.66666776, 0.3997758, 0.29870927]],
+    FLOAT64: [
+        [0.6666666666666734, 0.3999999999941652, 0.28571428742072613, 0.22222198599158452,
+         0.1818356321454393, 0.15314074299241154, 0.14795749910013334],
+    ],
+}
+
+# 2 arctanh(s) = 2s + 2s^3 / 3 + s^5 f(s^2), for the same s
+LOG_TAIL: Fit = {
+    FLOAT64: [
+        [0.3999999999999998, 0.2857142857144384, 0.22222222217789595, 0.18181818844030953,
+         0.15384558424650097, 0.1333626469263896, 0.11675776002726915, 0.11981798275681299],
+    ],
+}
+
+# sin(r) = r + r^3 f(r^2), for |r| <= 1.58
+SIN: Fit = {
+    FLOAT32: [[-0.1666666, 0.0083330665, -0.0001980944, 2.6051405e-06]],
+    FLOAT64: [
+        [-0.16666666666666666, 0.008333333333333203, -0.0001984126984121051, 2.7557319211151166e-06,
+         -2.5052106860707535e-08, 1.6058938593931623e-10, -7.642952258473247e-13,
+         2.720673958966763e-15],
+    ],
+}
+
+# tan(r) = r + r^3 f(r^2), for |r| <= 0.795
+TAN: Fit = {
+    FLOAT32: [[0.33333123, 0.13339694, 0.05333652, 0.024699036, 0.002685778, 0.009643777]],
+    FLOAT64: [
+        [0.3333333333333333, -0.02141348463226694, 0.00024307957200945648],
+        [1.0, -0.4642404538968008, 0.024520658369982656, -0.0002539888017112637,
+         -1.8570702175377324e-08],
+    ],
+}
+
+# arctan(t) = t + t^3 f(t^2), for |t| <= 1
+ARCTAN: Fit = {
+    FLOAT32: [
+        [-0.33333153, 0.19993767, -0.14211008, 0.10665823, -0.075518444, 0.04320771, -0.016365508,
+         0.0029201182],
+    ],
+    FLOAT64: [
+        [-0.3333333333333315, -0.7466385499707076, -0.5854144085312151, -0.19086178890926078,
+         -0.023699881845203084, -0.0007486915578982235],
+        [1.0, 2.839915649911589, 3.031621186986835, 1.5077847048531927, 0.3504155256440346,
+         0.03308910213007669, 0.0008297428452201924],
+    ],
+}
+
+# arcsin(t) = t + t^3 f(t^2), for |t| <= 1/2
+ARCSIN: Fit = {
+    FLOAT32: [[0.16666752, 0.074953094, 0.04546915, 0.024184778, 0.042158306]],
+    FLOAT64: [
+        [0.16666666666665408, 0.07500000000337158, 0.04464285682819861, 0.030381959142691154,
+         0.02237175790562819, 0.017359707043160685, 0.013885212144495918, 0.012169369273439312,
+         0.00652727648728811, 0.019530219042534564, -0.01622737753523604, 0.031914448354294744],
+    ],
+}
+# fmt: on
