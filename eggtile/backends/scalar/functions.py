@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from eggtile.backends.scalar import exact, exponential, integers
+from eggtile.backends.scalar import angles, exact, exponential, integers, logarithmic, trigonometric
 from eggtile.backends.scalar.arithmetic import NATIVE, Num, primitive, signbit
 from eggtile.ir.dtypes import kind
 
@@ -30,6 +30,11 @@ _FLOAT = _named(
     *(exact.floor_divide, exact.remainder, exact.fmod),
     *(exponential.exp, exponential.exp_nonpositive, exponential.exp2, exponential.expm1),
     *(exponential.sinh, exponential.cosh, exponential.tanh),
+    *(logarithmic.log, logarithmic.log2, logarithmic.log10, logarithmic.log1p),
+    *(logarithmic.arcsinh, logarithmic.arccosh, logarithmic.arctanh),
+    *(logarithmic.power, logarithmic.cbrt, logarithmic.logaddexp, logarithmic.logaddexp2),
+    *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
+    *(angles.arcsin, angles.arccos, angles.arctan, angles.arctan2, angles.hypot),
 )
 _BY_KIND = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
 

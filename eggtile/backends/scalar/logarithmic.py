@@ -1,0 +1,191 @@
+"""Logarithms and what is built on them: x = 2^e (1 + f), with 1 + f within sqrt(2) of 1."""
+
+import math
+from fractions import Fraction
+
+from eggtile.backends.scalar import coefficients
+from eggtile.backends.scalar.arithmetic import (
+    Num,
+    fma,
+    isnan,
+    primitive,
+    signbit,
+    sqrt,
+    where,
+)
+from eggtile.backends.scalar.coefficients import evaluate
+from eggtile.backends.scalar.exact import isfinite, isinf
+from eggtile.backends.scalar.exponential import LN2_PIECES, exp, exp2, exp_of_sum
+from eggtile.backends.scalar.floats import (
+    LN2,
+    format_of,
+    pieces,
+    product_error,
+    sum_error,
+    with_sign,
+)
+from eggtile.ir.dtypes import FLOAT32, FLOAT64, to_bits
+
+_LN2 = math.log(2)
+
+
+def _split_normal(x: Num) -> tuple[Num, Num]:
+    """f and e. f is in range whatever x is."""
+    form, start = format_of(x), to_bits(math.sqrt(0.5), x.dtype)
+    above = x.signed - start
+    f = ((above & ((1 << form.fraction) - 1)) + start).view(x.dtype) - 1
+    if x.dtype == FLOAT32:
+        return f, (above >> form.fraction).to(FLOAT32)
+    # AVX2 can neither shift nor convert signed 64-bit lanes. The xor adds 2048 to the top 12 bits.
+    return f, ((above.unsigned >> 52) ^ to_bits(2.0**52 + 2048, FLOAT64)).view(FLOAT64) - (
+        2.0**52 + 2048
+    )
+
+
+def _split(x: Num) -> list[Num]:
+    """f and e. Where the logarithm is infinite or NaN, so is e."""
+    form = format_of(x)
+
+    def unusual() -> list[Num]:
+        f, e = _split_normal(x * 2.0**form.fraction)
+        e = where(x < math.inf, e - form.fraction, x)
+        return [f, where(x > 0, e, where(x < 0, x.like(math.nan), where(isnan(x), x, -math.inf)))]
+
+    # The sum is a positive normal number's bits, moved to the top of the signed range.
+    moved = x.signed + (1 << form.fraction)
+    return x.arithmetic.rarely(moved < (2 << form.fraction), unusual, _split_normal(x))
+
+
+def _log_near_one(f: Num) -> Num:
+    """log(1 + f) = 2 arctanh(s) with s = f / (2 + f). As 2s = f - sf, the first term is exact."""
+    s = f / (2 + f)
+    z = s * s
+    return fma(s, fma(z, evaluate(coefficients.LOG, z), -f), f)
+
+
+def log(x: Num) -> Num:
+    f, e = _split(x)
+    return fma(e, _LN2, _log_near_one(f))
+
+
+def log2(x: Num) -> Num:
+    f, e = _split(x)
+    return fma(_log_near_one(f), 1 / _LN2, e)
+
+
+def log10(x: Num) -> Num:
+    """The constants have two pieces so that a power of ten gives a whole number."""
+    f, e = _split(x)
+    high, low = pieces(Fraction(math.log10(2)), 15 if x.dtype == FLOAT32 else 41, 24)
+    return fma(e, high, fma(_log_near_one(f), math.log10(math.e), e * low))
+
+
+def log1p(x: Num) -> Num:
+    """log(u) + d / u, where u is 1 + x rounded and d what that loses."""
+    u = 1 + x
+    f, e = _split(u)
+    correction = (x - (u - 1)) / u
+    result = fma(e, _LN2, _log_near_one(f) + where(isnan(correction), 0, correction))
+    return with_sign(result, x)
+
+
+def _is_huge(x: Num) -> Num:
+    """Whether 1 is lost beside x."""
+    return x > 2.0 ** (format_of(x).fraction + 2)
+
+
+def arcsinh(x: Num) -> Num:
+    a = abs(x)
+    huge = _is_huge(a)
+    u = where(huge, a, a + a * a / (1 + sqrt(fma(a, a, 1))))
+    return with_sign(log1p(u) + where(huge, a.like(_LN2), 0), x)
+
+
+def arccosh(x: Num) -> Num:
+    t, huge = x - 1, _is_huge(x)
+    u = where(huge, x, t + sqrt(fma(t, t, t + t)))
+    return where(x < 1, math.nan, log1p(u) + where(huge, x.like(_LN2), 0))
+
+
+def arctanh(x: Num) -> Num:
+    a = abs(x)
+    twice = a + a
+    return with_sign(0.5 * log1p(twice + twice * a / (1 - a)), x)
+
+
+def _log_in_two_parts(x: Num) -> tuple[Num, Num]:
+    """A float64 logarithm to 65 bits, as its rounded value and the rest."""
+    f, e = _split(x)
+    d = 2 + f
+    s = f / d
+    sd = s * d
+    s_rest = (f - sd - product_error(s, d, sd) - s * sum_error(2, f, d)) / d
+    z = s * s
+    cube = s * z
+    cube_rest = fma(s, product_error(s, s, z), product_error(s, z, cube))
+    high, low = pieces(Fraction(2, 3), 53, 53)
+    second = cube * high
+    rest = fma(cube, fma(z, evaluate(coefficients.LOG_TAIL, z), low), cube_rest * high)
+    rest += fma(s_rest, fma(z, fma(z, 2, 2), 2), product_error(cube, x.like(high), second))
+    near = fma(s, 2, second)
+    rest += sum_error(s + s, second, near)
+    high, low = LN2_PIECES[FLOAT64]
+    head = fma(e, high, near)
+    rest += fma(e, low, sum_error(e * high, near, head))
+    total = head + rest
+    return where(isfinite(e), total, e), sum_error(head, rest, total)
+
+
+def power(x: Num, y: Num) -> Num:
+    """e^(y log|x|), where the product needs more bits than the result has."""
+    y = y.clamp(-(2.0**70), 2.0**70)  # even, and far past overflow unless |x| is 1
+    if x.dtype == FLOAT32:
+        result = exp2(y.to(FLOAT64) * log2(abs(x).to(FLOAT64))).to(FLOAT32)
+    else:
+        high, low = _log_in_two_parts(abs(x))
+        product = y * high
+        result = exp_of_sum(product, fma(y, low, product_error(y, high, product)))
+    whole = primitive("trunc", y).equals(y)
+    odd = whole & (2 * primitive("trunc", 0.5 * y)).differs(y)
+    result = where(odd & signbit(x), -result, result)
+    result = where(~whole & (x < 0) & (x > -math.inf), math.nan, result)
+    return where(y.equals(0) | x.equals(1), 1, result)
+
+
+def cbrt(x: Num) -> Num:
+    """One Newton step from an estimate. Zeros and infinities come out of it as NaN."""
+    a = abs(x)
+    y = exp2(log2(a) * (1 / 3))
+    y = fma(a / (y * y) - y, 1 / 3, y)
+    return where(isnan(y), x, with_sign(y, x))
+
+
+def _log_of_sum(x: Num, y: Num, unit: Fraction) -> Num:
+    """log(b^x + b^y) in the base b = e^unit. A negative operand can cancel against the logarithm,
+    so float32 is computed in float64."""
+    dtype, x, y = x.dtype, x.to(FLOAT64), y.to(FLOAT64)
+    ordered = x > y
+    larger, smaller = where(ordered, x, y), where(ordered, y, x)
+    gap = where(isinf(x) & x.equals(y), 0, smaller - larger)
+    scaled = gap * float(unit)
+    if dtype == FLOAT32:
+        ratio = exp(scaled)
+    else:
+        # The gap's rounding matters only where `larger` is near 0.
+        tail = where(abs(smaller) > abs(larger), sum_error(smaller, -larger, gap), 0) * float(unit)
+        if unit != 1:
+            tail += fma(
+                gap,
+                float(unit - Fraction(float(unit))),
+                product_error(gap, x.like(float(unit)), scaled),
+            )
+        ratio = exp_of_sum(scaled, tail)
+    return fma(log1p(ratio), float(1 / unit), larger).to(dtype)
+
+
+def logaddexp(x: Num, y: Num) -> Num:
+    return _log_of_sum(x, y, Fraction(1))
+
+
+def logaddexp2(x: Num, y: Num) -> Num:
+    return _log_of_sum(x, y, LN2)
