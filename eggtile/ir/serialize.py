@@ -1,0 +1,57 @@
+"""A graph as JSON-able data. The values of constants are kept apart, so it may have none."""
+
+from dataclasses import fields
+from typing import Any, get_args
+
+from eggtile.errors import InvalidValue
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import BY_NAME
+from eggtile.ir.graph import Graph
+from eggtile.ir.indexmap import IndexMap
+from eggtile.ir.tensor import Tensor
+
+_RECORDS = {cls.__name__: cls for cls in (*get_args(ir.Op), IndexMap) if cls is not ir.Constant}
+
+
+def to_data(graph: Graph) -> dict[str, Any]:
+    if graph.constants:
+        raise InvalidValue("a graph with constants cannot be serialised: make them inputs")
+    index = {t: i for i, t in enumerate(graph.tensors)}
+    return {
+        "tensors": [
+            [_encode(t.op), [index[a] for a in t.args], _encode(t.shape), t.dtype.name, t.line]
+            for t in graph.tensors
+        ],
+        "inputs": [index[t] for t in graph.inputs],
+        "outputs": [index[t] for t in graph.outputs],
+    }
+
+
+def from_data(data: dict[str, Any]) -> Graph:
+    """The graph that `to_data` was given. It does not check the type rules again."""
+    tensors: list[Tensor] = []
+    try:
+        for op, args, shape, dtype, line in data["tensors"]:
+            operands = tuple(tensors[i] for i in args)
+            tensors.append(Tensor(_decode(op), operands, tuple(shape), BY_NAME[dtype], line))
+        inputs, outputs = (tuple(tensors[i] for i in data[k]) for k in ("inputs", "outputs"))
+    except (LookupError, TypeError, ValueError) as error:
+        raise InvalidValue(f"not a serialised graph: {error!r}") from None
+    return Graph(inputs, outputs, tuple(tensors))
+
+
+def _encode(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_encode(item) for item in value]
+    if (name := type(value).__name__) in _RECORDS:
+        return {name: {f.name: _encode(getattr(value, f.name)) for f in fields(value)}}
+    return value if isinstance(value, str) else int(value)
+
+
+def _decode(data: Any) -> Any:
+    if isinstance(data, list):
+        return tuple(_decode(item) for item in data)
+    if isinstance(data, dict):
+        ((name, values),) = data.items()
+        return _RECORDS[name](**{field: _decode(values[field]) for field in values})
+    return data

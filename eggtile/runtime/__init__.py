@@ -1,0 +1,1 @@
+"""Running compiled code: programs, their memory and threads, and the cache."""

@@ -1,0 +1,108 @@
+"""From what callers pass to the arrays that code can use, or to an error that says why not."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import InvalidType, InvalidValue, located
+from eggtile.ir.dtypes import NDArray, kind
+from eggtile.runtime import memory
+from eggtile.runtime.compiled import Spec
+
+_DLPACK_CPU = (1, 3)  # ordinary memory, and memory pinned by CUDA
+
+# The kinds of dtype that a Python number takes on, as it does beside a NumPy array.
+_NUMBERS = ((bool, "biuf"), (int, "iuf"), (float, "f"))
+
+
+def in_order(what: str, given: Mapping[str, Any], names: Collection[str]) -> list[Any]:
+    """The values for `names`, when there are just those."""
+    if len(given) == len(names) and all(map(given.__contains__, names)):
+        return [given[name] for name in names]
+    faults = [f"unknown {what} {name!r}" for name in given if name not in names]
+    faults += [f"missing {what} {name!r}" for name in names if name not in given]
+    listed = ", ".join(map(repr, names)) or "none"
+    raise InvalidType(located(f"{', '.join(faults)}. The program's {what}s are {listed}."))
+
+
+def merged(mapping: object, keywords: dict[str, Any]) -> Mapping[str, Any]:
+    if mapping is None:
+        return keywords
+    if not isinstance(mapping, Mapping):
+        raise InvalidType(
+            located(
+                "give inputs by name, as in program(x=a) or program({'x': a}), "
+                f"not as a bare {type(mapping).__name__}"
+            )
+        )
+    for name in keywords:
+        if name in mapping:
+            raise InvalidType(located(f"input {name!r} is given twice"))
+    return {**mapping, **keywords}
+
+
+def as_input(value: Any, spec: Spec) -> NDArray:
+    """The value as a dense, aligned ndarray in native byte order, copied only if it must be."""
+    if isinstance(value, np.generic):
+        value = np.asarray(value)
+    elif isinstance(value, int | float):
+        value = _number(value, spec)
+    array = _array("input", value, spec)
+    flags = array.flags
+    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+        return array
+    dense = memory.allocator(spec.shape, spec.dtype)()
+    np.copyto(dense, array)
+    return dense
+
+
+def as_output(value: Any, spec: Spec) -> NDArray:
+    """A writable ndarray on the value's own memory."""
+    array = _array("output", value, spec)
+    if not array.flags.writeable:
+        raise InvalidValue(located(f"output {spec.name!r} is read-only"))
+    return array
+
+
+def _array(what: str, value: Any, spec: Spec) -> NDArray:
+    array = value if type(value) is np.ndarray else _view(f"{what} {spec.name!r}", value)
+    dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    if dtype != spec.dtype:
+        advice = " Convert it with .astype." if what == "input" else ""
+        raise InvalidType(
+            located(f"{what} {spec.name!r} must have dtype {spec.dtype}, not {dtype}.{advice}")
+        )
+    if array.shape != spec.shape:
+        raise InvalidValue(
+            located(f"{what} {spec.name!r} must have shape {spec.shape}, not {array.shape}")
+        )
+    return array
+
+
+def _view(who: str, value: Any) -> NDArray:
+    if isinstance(value, np.ndarray):
+        if isinstance(value, np.ma.MaskedArray):
+            raise InvalidType(located(f"{who} is a masked array. Use its .filled() or its .data."))
+        return np.asarray(value)
+    if not hasattr(value, "__dlpack__"):
+        raise InvalidType(located(f"{who} must be an array, not {type(value).__name__}"))
+    try:
+        if value.__dlpack_device__()[0] in _DLPACK_CPU:
+            return np.from_dlpack(value)
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise InvalidType(located(f"{who} cannot be read through DLPack: {error}")) from error
+    raise InvalidType(located(f"{who} is on a device. Move it to the CPU."))
+
+
+def _number(value: float, spec: Spec) -> NDArray:
+    kinds = next(kinds for cls, kinds in _NUMBERS if isinstance(value, cls))
+    if kind(spec.dtype) not in kinds:
+        given = f"a Python {type(value).__name__}"
+        raise InvalidType(located(f"input {spec.name!r} must have dtype {spec.dtype}, not {given}"))
+    try:
+        return np.array(float(value) if kind(spec.dtype) == "f" else int(value), spec.dtype)
+    except OverflowError:
+        raise InvalidValue(
+            located(f"input {spec.name!r} is out of the range of {spec.dtype}")
+        ) from None

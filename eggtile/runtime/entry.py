@@ -1,0 +1,117 @@
+"""A compiled program as two built-in functions, which `entry.ll` runs from a table made here."""
+
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from ctypes import POINTER, c_int64, c_void_p, py_object
+from functools import partial
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from eggtile.backends.llvm import machine
+from eggtile.errors import InvalidIndex, InvalidValue, OutOfMemory, Unsupported, located
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.signature import Check
+from eggtile.runtime import memory, native
+from eggtile.runtime.compiled import Compiled, Spec
+from eggtile.targets.target import obstacle
+
+
+class Entry(NamedTuple):
+    """Each returns a tuple of the results, or NotImplemented unless every argument is exactly an
+    ndarray of the right dtype and shape, dense and aligned."""
+
+    call: Callable[..., Any]  # (*inputs)
+    call_into: Callable[..., Any]  # (*inputs, *results), which are writable and overlap nothing
+
+
+class _Slot(ctypes.Structure):
+    _fields_ = (
+        ("dtype", py_object),
+        ("rank", c_int64),
+        ("extents", POINTER(c_int64)),
+        ("bytes", c_int64),
+        ("allocate", py_object),
+    )
+
+
+class _Plan(ctypes.Structure):
+    _fields_ = (
+        ("run", c_void_p),
+        ("slots", POINTER(_Slot)),
+        ("inputs", c_int64),
+        ("results", c_int64),
+        ("checks", c_int64),
+        ("weights", c_int64),
+        ("weight_addresses", POINTER(c_void_p)),
+        ("arenas", py_object),
+        ("pop_arena", py_object),
+        ("allocate_arena", py_object),
+        ("fail", py_object),
+        ("ndarray", py_object),
+        ("not_implemented", py_object),
+        ("brief", c_int64),
+    )
+
+
+_new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
+    ("PyCFunction_NewEx", ctypes.pythonapi)
+)
+
+
+def link(compiled: Compiled, weights: Sequence[NDArray], checks: Sequence[Check]) -> Entry:
+    """Load the code. If this machine cannot run it, the functions say so when they are called."""
+    results = compiled.outputs[: len(compiled.outputs) - len(checks)]
+    arena_bytes = compiled.executable.arena_bytes
+    if reason := obstacle(compiled.target):
+        message = f'cannot run code for {compiled.target.name}: {reason}. Compile it for "host".'
+        return _refusal(Unsupported, message)
+    if shortage := memory.shortage(arena_bytes + sum(map(_bytes, results))):
+        return _refusal(OutOfMemory, shortage)
+
+    native.apply_thread_limit()
+    code = machine.load(compiled.executable.code, ["eggtile_run"])
+    slots = [_slot(spec) for spec in (*compiled.inputs, *results)]
+    arenas: list[NDArray] = []
+    plan = _Plan(
+        run=code["eggtile_run"],
+        slots=(_Slot * len(slots))(*slots),
+        inputs=len(compiled.inputs),
+        results=len(results),
+        checks=len(checks),
+        weights=len(weights),
+        weight_addresses=(c_void_p * len(weights))(*(w.ctypes.data for w in weights)),
+        arenas=arenas,
+        pop_arena=arenas.pop,
+        allocate_arena=partial(memory.aligned, (arena_bytes,), np.dtype("uint8")),
+        fail=partial(_fail, checks),
+        ndarray=np.ndarray,
+        not_implemented=NotImplemented,
+    )
+    # The functions own all that the plan points to, so they may outlive their Program.
+    owner = (ctypes.addressof(plan), plan, slots, code, tuple(weights))
+    runtime = native.library()
+    return Entry(*(_new_function(runtime[f"eggtile_{f}"], owner, None) for f in Entry._fields))
+
+
+def _bytes(spec: Spec) -> int:
+    return math.prod(spec.shape) * spec.dtype.itemsize
+
+
+def _slot(spec: Spec) -> _Slot:
+    rank, allocate = len(spec.shape), memory.allocator(spec.shape, spec.dtype)
+    return _Slot(spec.dtype, rank, (c_int64 * rank)(*spec.shape), _bytes(spec), allocate)
+
+
+def _fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
+    check = checks[index]
+    kind = InvalidIndex if check.kind == "index" else InvalidValue
+    raise kind(located(f"{check.before}{value}{check.after}"))
+
+
+def _refusal(kind: type[Exception], message: str) -> Entry:
+    def refuse(*arrays: object) -> NoReturn:
+        raise kind(located(message))
+
+    return Entry(refuse, refuse)

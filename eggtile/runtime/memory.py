@@ -1,0 +1,151 @@
+"""Memory for results, arenas and weights.
+
+Fresh pages cost more than most kernels do. So a large array borrows a block of pages, which comes
+back for the next array of that size when this one and all its views have died.
+"""
+
+import itertools
+import math
+import mmap
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from eggtile.errors import OutOfMemory, located
+from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.indexmap import Shape
+from eggtile.targets.host import memory_bytes
+
+ALIGNMENT = 64
+LARGE = 64 << 10  # below this, malloc reuses memory well enough
+_PAGE = 4096
+_HUGE_PAGE = 2 << 20
+_BYTE = np.dtype("uint8")
+
+# A load waits for an earlier store whose address is the same modulo 4096. So blocks start at
+# different places in a page, and not near its beginning, where malloc puts NumPy's large arrays.
+_staggers = itertools.cycle([512 + 256 * (5 * i % 14) for i in range(14)])
+
+
+class _Block(NamedTuple):
+    pages: mmap.mmap
+    start: int
+    size: int
+
+
+class Recycler:
+    """Lends blocks, and keeps up to `limit` bytes of those that have come back.
+
+    Blocks come back from the garbage collector, in any thread and at any moment, so nothing waits
+    for the lock: whoever finds it taken maps or unmaps a block instead.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self._lent: dict[int, tuple[weakref.ref[NDArray], _Block]] = {}
+        self.reset()
+
+    def reset(self) -> None:
+        """Give the idle blocks back to the system."""
+        self._lock = threading.Lock()
+        self._idle: dict[int, list[_Block]] = {}  # by size, the size longest unused first
+        self.idle_bytes = 0
+
+    def array(self, size: int, shape: Shape, dtype: DType) -> NDArray:
+        block = self._take(size) or self._map(size)
+        # Every view keeps the lease alive, whichever array NumPy makes its base.
+        lease = np.ndarray(size, _BYTE, block.pages, block.start)
+        watch = weakref.ref(lease, self._give_back)
+        self._lent[id(watch)] = watch, block
+        return np.ndarray(shape, dtype, lease)
+
+    def _map(self, size: int) -> _Block:
+        try:
+            return _map(size)
+        except OutOfMemory:
+            self.reset()
+            return _map(size)
+
+    def _take(self, size: int) -> _Block | None:
+        lock = self._lock
+        if not lock.acquire(False):
+            return None
+        try:
+            return self._pop(size) if size in self._idle else None
+        finally:
+            lock.release()
+
+    def _give_back(self, watch: "weakref.ref[NDArray]") -> None:
+        _, block = self._lent.pop(id(watch))
+        lock = self._lock
+        if block.size > self.limit or not lock.acquire(False):
+            return
+        try:
+            self._idle[block.size] = blocks = self._idle.pop(block.size, [])
+            blocks.append(block)
+            self.idle_bytes += block.size
+            while self.idle_bytes > self.limit:
+                self._pop(next(iter(self._idle)))
+        finally:
+            lock.release()
+
+    def _pop(self, size: int) -> _Block:
+        blocks = self._idle[size]
+        if len(blocks) == 1:
+            del self._idle[size]
+        self.idle_bytes -= size
+        return blocks.pop()
+
+
+recycler = Recycler(limit=min(memory_bytes() // 8, 2 << 30))
+os.register_at_fork(after_in_child=recycler.reset)
+
+
+def allocator(shape: Shape, dtype: DType) -> Callable[[], NDArray]:
+    """A quick way to make fresh dense arrays. Large ones are aligned and recycled."""
+    size = math.prod(shape) * dtype.itemsize
+    if size < LARGE:
+        return partial(np.empty, shape, dtype)
+    return partial(recycler.array, -(-size // _PAGE) * _PAGE, shape, dtype)
+
+
+def aligned(shape: Shape, dtype: DType) -> NDArray:
+    """An aligned dense array of any size, whose memory goes back to the system when it dies."""
+    size = math.prod(shape) * dtype.itemsize
+    if size >= LARGE:
+        block = _map(size)
+        return np.ndarray(shape, dtype, block.pages, block.start)
+    room = np.empty(size + ALIGNMENT, _BYTE)
+    return np.ndarray(shape, dtype, room, -room.ctypes.data % ALIGNMENT)
+
+
+def shortage(size: int) -> str | None:
+    """Why `size` bytes can never be had. The system might promise them, and kill us on use."""
+    if size > memory_bytes():
+        return f"out of memory: {_mib(size)} is needed, and the machine has {_mib(memory_bytes())}"
+    return None
+
+
+def _map(size: int) -> _Block:
+    if reason := shortage(size):
+        raise OutOfMemory(located(reason))
+    boundary = _HUGE_PAGE if size >= _HUGE_PAGE else _PAGE
+    try:
+        pages = mmap.mmap(-1, size + boundary + _PAGE, flags=mmap.MAP_PRIVATE)
+    except (OSError, MemoryError):
+        raise OutOfMemory(located(f"out of memory: cannot allocate {_mib(size)}")) from None
+    start = -np.frombuffer(pages, _BYTE).ctypes.data % boundary
+    if boundary == _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
+        with suppress(OSError):  # the kernel has none
+            pages.madvise(mmap.MADV_HUGEPAGE, start, size)
+    return _Block(pages, start + next(_staggers), size)
+
+
+def _mib(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB"

@@ -1,0 +1,126 @@
+"""A compiled program, ready to call."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any, Literal, TypeVar
+
+import numpy as np
+
+from eggtile.backends.llvm import machine
+from eggtile.errors import InvalidType, InvalidValue, located
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.signature import Traced
+from eggtile.runtime import arguments, entry, report, weights
+from eggtile.runtime.compiled import Compiled, Spec
+from eggtile.targets import Target
+
+Out = TypeVar("Out")
+
+
+class Program:
+    """Machine code for an expression, as `optimize` returns it. Any thread may call it."""
+
+    def __init__(self, compiled: Compiled, traced: Traced) -> None:
+        self._compiled = compiled
+        self._form = traced.form
+        self._lines = tuple(t.line for t in traced.graph.tensors)
+        self._inputs = {spec.name: spec for spec in compiled.inputs}
+        self._order = tuple(self._inputs)
+        self._outputs = {
+            name: replace(spec, name=name)
+            for name, spec in zip(traced.names, compiled.outputs, strict=False)
+        }
+        buffers = weights.prepare(compiled.weights, traced.graph)
+        self._try, self._try_into = entry.link(compiled, buffers, traced.checks)
+
+    def __call__(self, mapping: Mapping[str, Any] | None = None, /, **inputs: Any) -> Any:
+        """The results, as new arrays: one, a tuple or a dict, as the expression was given."""
+        if mapping is None and tuple(inputs) == self._order:
+            results = self._try(*inputs.values())
+            if results is NotImplemented:
+                results = self._run(*inputs.values())
+        else:
+            results = self._run(*self._in_order(mapping, inputs))
+        if self._form == "single":
+            return results[0]
+        return results if self._form == "tuple" else dict(zip(self._outputs, results, strict=True))
+
+    def into(self, out: Out, mapping: Mapping[str, Any] | None = None, /, **inputs: Any) -> Out:
+        """Write the results into `out`, which is shaped like them, and return it.
+
+        Its arrays may have any strides and may overlap the inputs, at the cost of a copy.
+        """
+        values, targets = self._in_order(mapping, inputs), self._unpack(out)
+        if self._try_into(*values, *targets) is NotImplemented:
+            targets = list(map(arguments.as_output, targets, self._outputs.values()))
+            values = list(map(arguments.as_input, values, self._inputs.values()))
+            if self._try_into(*values, *targets) is NotImplemented:
+                for target, result in zip(targets, self._try(*values), strict=True):
+                    np.copyto(target, result)
+        return out
+
+    @property
+    def inputs(self) -> Mapping[str, Spec]:
+        return MappingProxyType(self._inputs)
+
+    @property
+    def outputs(self) -> Mapping[str, Spec]:
+        """Results that have no names are called "0", "1", ..."""
+        return MappingProxyType(self._outputs)
+
+    @property
+    def target(self) -> Target:
+        return self._compiled.target
+
+    @property
+    def kernels(self) -> Any:
+        return report.kernels(self._compiled.report, self._lines)
+
+    @property
+    def stats(self) -> Any:
+        return report.stats(self._compiled.report)
+
+    def explain(self) -> str:
+        """Each kernel: what it computes, its schedule, its rules and its predicted time."""
+        return report.explain(self._compiled.report, self._lines)
+
+    def source(self, language: Literal["llvm", "asm"] = "llvm") -> str:
+        """The generated code, as LLVM IR or as assembly."""
+        if language not in ("llvm", "asm"):
+            raise InvalidValue(located(f'the source comes as "llvm" or "asm", not {language!r}'))
+        text = self._compiled.executable.source
+        return text if language == "llvm" else machine.assembly(text, self.target)
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(f"{s.name}: {s.dtype}{list(s.shape)}" for s in specs.values())
+            for specs in (self._inputs, self._outputs)
+        )
+        return f"<Program ({inputs}) -> ({outputs}) for {self.target.name}>"
+
+    def _run(self, *values: Any) -> tuple[NDArray, ...]:
+        """A tuple of the results, from the inputs in order. Unlike `_try`, it takes anything."""
+        results: tuple[NDArray, ...] = self._try(*values)
+        if results is NotImplemented:
+            if len(values) != len(self._inputs):
+                count = len(self._inputs)
+                raise InvalidType(located(f"the program takes {count} inputs, not {len(values)}"))
+            results = self._try(*map(arguments.as_input, values, self._inputs.values()))
+        return results
+
+    def _in_order(self, mapping: object, keywords: dict[str, Any]) -> list[Any]:
+        if mapping is None and tuple(keywords) == self._order:
+            return [*keywords.values()]
+        return arguments.in_order("input", arguments.merged(mapping, keywords), self._inputs)
+
+    def _unpack(self, out: object) -> list[Any]:
+        if self._form == "single":
+            return [out]
+        if self._form == "mapping":
+            if isinstance(out, Mapping):
+                return arguments.in_order("output", out, self._outputs)
+            raise InvalidType(located(f"out must be a mapping, not {type(out).__name__}"))
+        if isinstance(out, tuple | list) and len(out) == len(self._outputs):
+            return [*out]
+        raise InvalidType(located(f"out must be a tuple of {len(self._outputs)} arrays"))

@@ -1,0 +1,11 @@
+import os
+import shutil
+import tempfile
+
+
+def pytest_configure(config):
+    """Keep the user's cache and settings out of the tests, from collection onwards."""
+    folder = tempfile.mkdtemp(prefix="eggtile-cache-")
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    os.environ["EGGTILE_CACHE_DIR"] = folder
+    os.environ.pop("EGGTILE_NUM_THREADS", None)
