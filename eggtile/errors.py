@@ -25,6 +25,18 @@ class InvalidIndex(Error, IndexError):
     pass
 
 
+class InvalidAxis(Error, np.exceptions.AxisError):
+    pass
+
+
+class InvalidAttribute(Error, AttributeError):
+    pass
+
+
+class Overflow(Error, OverflowError):
+    pass
+
+
 class Unsupported(Error, TypeError):
     """Valid NumPy that eggtile cannot compile."""
 

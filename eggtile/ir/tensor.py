@@ -104,7 +104,7 @@ Op: TypeAlias = (
 )  # fmt: skip
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True)
 class Tensor:
     """Tensors compare by identity; within a `Graph`, equal ones are identical."""
 

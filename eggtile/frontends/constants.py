@@ -1,0 +1,39 @@
+"""Snapshots of NumPy arrays, as small as they can be and shared between uses."""
+
+import zlib
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from eggtile.ir import build
+from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.tensor import Constant, Tensor
+
+_LIVE: WeakValueDictionary[tuple[Shape, DType, int], Tensor] = WeakValueDictionary()
+
+
+def snapshot(array: NDArray) -> Tensor:
+    """The values that `array` has now. Equal arrays give one `Constant`."""
+    if array.size == 0:
+        return build.blank(array.shape, array.dtype)
+    once = tuple(slice(None) if stride else slice(1) for stride in array.strides)
+    bits = _bits(array[(*once, ...)])
+    first = bits.flat[0]
+    if first == bits.flat[-1] and (bits == first).all():
+        return build.full(array.shape, first.view(array.dtype), array.dtype)
+    return build.broadcast(_shared(bits, array.dtype), array.shape)
+
+
+def _shared(bits: NDArray, dtype: DType) -> Tensor:
+    own = np.array(bits, order="C")
+    key = (own.shape, dtype, zlib.crc32(own.data))
+    known = _LIVE.get(key)
+    if known and isinstance(known.op, Constant) and np.array_equal(_bits(known.op.value), own):
+        return known
+    made = _LIVE[key] = build.constant(own.view(dtype))
+    return made
+
+
+def _bits(array: NDArray) -> NDArray:
+    return array.view(f"u{array.itemsize}")

@@ -1,0 +1,12 @@
+"""NumPy tracing. Importing a module of functions enters them in `array.IMPLEMENTATIONS`."""
+
+from eggtile.frontends.numpy import (  # noqa: F401
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    products,
+    reductions,
+    ufuncs,
+    views,
+)

@@ -1,0 +1,90 @@
+"""Inputs, and the graph of an expression over them."""
+
+import itertools
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.checks import checks_and_tensors
+from eggtile.frontends.numpy.array import Array, reported
+from eggtile.frontends.numpy.operands import new_array, read, supported
+from eggtile.ir import build
+from eggtile.ir.graph import Graph
+from eggtile.ir.signature import Traced
+from eggtile.ir.tensor import Input, Tensor
+
+_BIRTHS: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
+_count = itertools.count()
+
+
+def tensor(name: str, shape: int | Sequence[int], dtype: Any = "float32") -> Array:
+    """An input of a program, for NumPy's functions and operators to build expressions from."""
+    x: Tensor = reported("tensor", _input, name, shape, dtype)
+    _BIRTHS[x] = next(_count)
+    return new_array(x)
+
+
+def _input(name: object, shape: Any, dtype: Any) -> Tensor:
+    if not isinstance(name, str) or not name:
+        raise InvalidType(located(f"an input's name must be a string, not {name!r}"))
+    extents = [shape] if isinstance(shape, str) or not hasattr(shape, "__iter__") else list(shape)
+    if any(isinstance(n, str) for n in extents):
+        raise Unsupported(located(f"named dimensions are not supported: give {name!r} integers"))
+    extents = [operator.index(n) for n in extents]
+    if any(n < 0 for n in extents):
+        raise InvalidValue(located(f"the shape of {name!r}, {shape}, has a negative extent"))
+    return build.input_(name, tuple(extents), supported(dtype))
+
+
+def trace_expression(expr: Any) -> Traced:
+    """The graph of one expression, a tuple or list of them, or a mapping from names to them."""
+    form: Literal["single", "tuple", "mapping"]
+    if isinstance(expr, Mapping):
+        form, named = "mapping", dict(expr)
+    elif isinstance(expr, tuple | list):
+        form, named = "tuple", {str(i): item for i, item in enumerate(expr)}
+    else:
+        form, named = "single", {"0": expr}
+    if not named:
+        raise InvalidValue(located("there is nothing to compile: pass at least one expression"))
+    results = [_result(name, value) for name, value in named.items()]
+    checks, tensors = checks_and_tensors(results)
+    graph = Graph.of(_inputs(tensors), [*results, *(witness for _, witness in checks)])
+    return Traced(graph, form, tuple(named), tuple(check for check, _ in checks))
+
+
+def _result(name: object, value: object) -> Tensor:
+    if not isinstance(name, str):
+        raise InvalidType(located(f"a result's name must be a string, not {name!r}"))
+    if not isinstance(value, Array | int | float) and not hasattr(value, "__array_interface__"):
+        raise InvalidType(
+            located(
+                f"expected an expression made from eggtile.tensor, not a {type(value).__name__}. "
+                "eggtile.jit takes functions and nested results."
+            )
+        )
+    x: Tensor = reported("the result", read, value)
+    return x
+
+
+def _inputs(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """One input for each name, oldest first."""
+    found = {t: t.op.name for t in tensors if isinstance(t.op, Input)}
+    by_name: dict[str, Tensor] = {}
+    for t in found:
+        if t not in _BIRTHS:
+            raise Unsupported(
+                located(f"{found[t]!r} is an argument of a jitted function, used outside it")
+            )
+    for t in sorted(found, key=_BIRTHS.__getitem__):
+        first = by_name.setdefault(found[t], t)
+        if first.type != t.type:
+            raise InvalidValue(
+                located(
+                    f"two inputs are named {found[t]!r}: {first.type} from {first.line} "
+                    f"and {t.type} from {t.line}. Rename one."
+                )
+            )
+    return list(by_name.values())

@@ -1,0 +1,280 @@
+"""Indexing and assignment: slices give views, and integer arrays give gathers."""
+
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.checks import checked
+from eggtile.frontends.constants import snapshot
+from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.formulas import apply
+from eggtile.frontends.numpy.joining import select
+from eggtile.frontends.numpy.memory import Place
+from eggtile.frontends.numpy.operands import (
+    as_array,
+    destination,
+    fitted,
+    implements,
+    in_c_order,
+    is_traced,
+    new_array,
+    read,
+    result,
+)
+from eggtile.ir import build
+from eggtile.ir.dtypes import BOOL, INT64, NDArray, kind
+from eggtile.ir.indexmap import IndexMap, Shape, index_map, row_major
+from eggtile.ir.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """An array in an index. It starts at `axis` of the operand, which is `at` in the slice."""
+
+    array: Array | NDArray
+    axis: int
+    at: int
+
+
+@dataclass(frozen=True)
+class _Index:
+    """An index taken apart: a slice that keeps the axes that arrays pick from, and the arrays."""
+
+    map: IndexMap
+    picks: tuple[_Pick, ...]
+    adjacent: bool  # the integers and arrays are side by side, so their axes stay in place
+    scalar: bool  # a result with no axes is a scalar
+
+
+def _item(item: Any) -> Any:
+    """None, an ellipsis, a slice, an int, or an array of integers or bools."""
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    array = as_array(item) if is_traced(item) else np.asarray(item)
+    if array.size == 0 and isinstance(item, list | tuple):
+        array = array.astype(INT64)
+    if array.dtype.kind not in "biu":
+        raise InvalidIndex(located(f"an index must be of integers or bools, not {array.dtype}"))
+    return array
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if isinstance(item, Array | np.ndarray) and item.dtype == BOOL else 1
+
+
+def _parse(index: Any, shape: Shape) -> _Index:
+    items = [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    spare = len(shape) - sum(map(_axes_taken, items))
+    ellipses = sum(item is ... for item in items)
+    if ellipses > 1:
+        raise InvalidIndex(located("an index can have only one ellipsis"))
+    if spare < 0:
+        raise InvalidIndex(located(f"too many indices for an array of shape {shape}"))
+    offsets: list[int] = []
+    axes: list[tuple[int, int | None, int]] = []  # the slice's: extent, operand's axis, step
+    picks = []
+
+    def walk(by: slice) -> None:
+        span = range(*by.indices(shape[len(offsets)]))
+        axes.append((len(span), len(offsets), span.step))
+        offsets.append(span.start)
+
+    for item in items if ellipses else [*items, ...]:
+        axis = len(offsets)
+        if item is None:
+            axes.append((1, None, 0))
+        elif isinstance(item, slice):
+            walk(item)
+        elif isinstance(item, int):
+            if not -shape[axis] <= item < shape[axis]:
+                raise InvalidIndex(located(f"index {item}{_out_of_bounds(axis, shape[axis])}"))
+            offsets.append(item % shape[axis])
+        else:
+            if item is not ...:
+                picks.append(_Pick(item, axis, len(axes)))
+                if item.dtype == BOOL and item.shape != shape[axis : axis + item.ndim]:
+                    raise InvalidIndex(
+                        located(f"a mask of shape {item.shape} does not fit {shape} at axis {axis}")
+                    )
+            for _ in range(spare if item is ... else _axes_taken(item)):
+                walk(slice(None))
+    steps = [[step * (source == a) for _, source, step in axes] for a in range(len(shape))]
+    advanced = [i for i, item in enumerate(items) if isinstance(item, int | Array | np.ndarray)]
+    adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
+    sliced = index_map([extent for extent, _, _ in axes], offsets, steps)
+    return _Index(sliced, tuple(picks), adjacent, scalar=not ellipses)
+
+
+def _out_of_bounds(axis: int, extent: int) -> str:
+    return f" is out of bounds for axis {axis} with size {extent}"
+
+
+def _in_range(indices: Array | NDArray, axis: int, extent: int) -> Tensor | NDArray:
+    """The indices as int64 from 0 on, with a check now if they are known and else at the call."""
+    if isinstance(indices, np.ndarray):
+        known = indices.astype(INT64)
+        outside = known[(known < -extent) | (known >= extent)]
+        if outside.size:
+            raise InvalidIndex(located(f"index {outside[0]}{_out_of_bounds(axis, extent)}"))
+        return np.where(known < 0, known + extent, known)
+    if extent == 0 and indices.size:
+        raise InvalidIndex(located(f"every index{_out_of_bounds(axis, extent)}"))
+    x = read(indices, INT64)
+    x = checked(x, -extent, extent - 1, "index", "index ", _out_of_bounds(axis, extent))
+    return apply("where", apply("less", x, 0), apply("add", x, extent), x)
+
+
+def _gather(x: Tensor, indices: Sequence[Tensor | NDArray], axis: int) -> Tensor:
+    """Pick from the axes from `axis` on, one for each of `indices`, which are in range."""
+    extents = x.shape[axis : axis + len(indices)]
+    x = build.reshape(x, (*x.shape[:axis], math.prod(extents), *x.shape[axis + len(indices) :]))
+    scaled = list(zip(indices, row_major(extents), strict=True))
+    if not any(isinstance(index, Tensor) for index in indices):
+        return select(x, np.asarray(sum(np.asarray(i) * stride for i, stride in scaled)), axis)
+    flat = None
+    for index, stride in scaled:
+        term = index if isinstance(index, Tensor) else snapshot(index)
+        term = term if stride == 1 else apply("multiply", term, stride)
+        flat = term if flat is None else apply("add", flat, term)
+    assert flat is not None
+    return build.gather(x, flat, axis)
+
+
+def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
+    """The picks, with each mask replaced by the positions where it is true."""
+    integers = []
+    for pick in picks:
+        if pick.array.dtype != BOOL:
+            integers.append(pick)
+        elif isinstance(pick.array, Array) or not pick.array.shape:
+            raise Unsupported(
+                located(
+                    "the size of x[mask] depends on the data. Use np.where(mask, a, b), "
+                    "`x[mask] = scalar`, or a reduction's `where=mask`."
+                )
+            )
+        else:
+            positions = enumerate(pick.array.nonzero())
+            integers += [_Pick(p, pick.axis + i, pick.at + i) for i, p in positions]
+    return integers
+
+
+@implements(operator.getitem)
+def getitem(a: Array, index: Any) -> Array:
+    parsed = _parse(index, a.shape)
+    place = a._place.view(parsed.map)
+    x = place.read()
+    if not parsed.picks:
+        if parsed.scalar and not x.shape:
+            return result(x)
+        return new_array(x) if a._scalar else Array(place)
+    picks = _integer_picks(parsed.picks)
+    shapes = [pick.array.shape for pick in picks]
+    try:
+        picked = np.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        raise InvalidIndex(located(f"indices of shapes {listed} do not broadcast")) from None
+    indices: list[Tensor | NDArray] = [np.zeros(picked, INT64)] * len(picks) if 0 in picked else []
+    indices = indices or [_in_range(p.array, p.axis, x.shape[p.at]) for p in picks]
+    chosen = [pick.at for pick in picks]
+    others = [axis for axis in range(x.rank) if axis not in chosen]
+    at = chosen[0] if parsed.adjacent else 0
+    x = _gather(build.transpose(x, [*others[:at], *chosen, *others[at:]]), indices, at)
+    if parsed.scalar and not x.shape:
+        return result(x)
+    if not picked:  # NumPy gives a view for an integer scalar, and we cannot write through one
+        return Array(a._place.view_or_copy(x, "indexing with a traced integer"))
+    dense = at == 0 and in_c_order(Array(place), *(pick.array for pick in picks))
+    return Array(Place.new(x, dense))
+
+
+@implements(operator.setitem)
+def setitem(a: Array, index: Any, value: Any) -> None:
+    parsed = _parse(index, destination(a).shape)
+    place = a._place.view(parsed.map)
+    if isinstance(value, list | tuple | np.generic) and not is_traced(value):
+        value = np.array(value, a.dtype)
+    new = read(value, a.dtype)
+    if parsed.picks:
+        new = _under_mask(parsed, new, place.read())
+    elif isinstance(value, Array) and _same_view(value._place, place):
+        return  # the end of `a[i] += x`, which has been written through the view
+    place.write(fitted(new, place.shape))
+
+
+def _same_view(a: Place, b: Place) -> bool:
+    return a.buffer is b.buffer and a.path == b.path and not b.refusal
+
+
+def _under_mask(index: _Index, new: Tensor, old: Tensor) -> Tensor:
+    pick, *others = index.picks
+    if others or pick.array.dtype != BOOL:
+        raise Unsupported(
+            located(
+                "assignment through integer arrays is not supported. "
+                "Assign to slices or under a mask, or use np.where."
+            )
+        )
+    mask = read(pick.array)
+    trailing = old.shape[pick.at + mask.rank :]
+    if new.size == 1:
+        new = build.reshape(new, ())
+    elif new.rank > len(trailing) or not index.adjacent:
+        raise Unsupported(
+            located(
+                "`x[mask] = values` needs the number of true elements, which depends on the data. "
+                "Assign a scalar, or write x[...] = np.where(mask, values, x)."
+            )
+        )
+    mask = build.reshape(mask, mask.shape + (1,) * len(trailing))
+    return apply("where", mask, build.broadcast(new, trailing), old)
+
+
+@implements(np.take)
+def take(
+    a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
+) -> Array:
+    x = read(a)
+    if axis is None or not x.shape:
+        x = build.reshape(x, (x.size,))
+    axis = normalize_axis_index(0 if axis is None else operator.index(axis), x.rank)
+    extent = x.shape[axis]
+    if not is_traced(indices) and not isinstance(indices, np.ndarray):
+        indices = np.asarray(indices, INT64)
+    indices = as_array(indices) if is_traced(indices) else indices
+    if kind(indices.dtype) == "f":
+        raise InvalidType(located(f"np.take's indices must be integers, not {indices.dtype}"))
+    if mode not in ("raise", "wrap", "clip"):
+        raise InvalidValue(located(f"np.take's mode is 'raise', 'wrap' or 'clip', not {mode!r}"))
+    if mode == "raise" or extent == 0:
+        return result(_gather(x, [_in_range(indices, axis, extent)], axis), (), out)
+    indices = indices.astype(INT64)
+    indices = indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
+    safe = read(indices) if is_traced(indices) else np.asarray(indices)
+    return result(_gather(x, [safe], axis), (), out)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
+    a = as_array(arr)
+    if axis is None:
+        a, axis = a.flatten(), 0
+    axis = normalize_axis_index(axis, a.ndim)
+    if kind(indices.dtype) not in "iu":
+        raise InvalidIndex(located(f"an index must be of integers, not {indices.dtype}"))
+    if indices.ndim != a.ndim:
+        raise InvalidValue(located(f"indices of shape {indices.shape} do not fit {a.shape}"))
+    index: list[Any] = list(np.ix_(*map(np.arange, a.shape)))
+    index[axis] = indices
+    return getitem(a, tuple(index))

@@ -1,0 +1,226 @@
+"""New arrays made of pieces of old ones: concatenation, padding, rolling and repeating."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.constants import snapshot
+from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.operands import (
+    as_array,
+    cast,
+    check_cast,
+    common_dtype,
+    destination,
+    implements,
+    in_c_order,
+    new_array,
+    read,
+    result,
+    static,
+    supported,
+)
+from eggtile.frontends.numpy.views import along
+from eggtile.ir import build
+from eggtile.ir.dtypes import BOOL, INT64, NDArray
+from eggtile.ir.indexmap import Shape, slice_map
+from eggtile.ir.tensor import Tensor
+
+_COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
+
+
+def _with(shape: Shape, axis: int, *extents: int) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def _run(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+    starts, steps = _with((0,) * x.rank, axis, start), _with((1,) * x.rank, axis, step)
+    return build.view(x, slice_map(_with(x.shape, axis, count), starts, steps))
+
+
+def select(x: Tensor, indices: NDArray, axis: int) -> Tensor:
+    """np.take of indices that are known and in range: a view if they are evenly spaced."""
+    if indices.ndim == 1 and indices.size:
+        steps = np.diff(indices)
+        step = int(steps[0]) if steps.size else 1
+        if (steps == step).all():
+            return _run(x, axis, int(indices[0]), indices.size, step)
+    return build.gather(x, snapshot(indices.astype(INT64)), axis)
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Sequence[Any],
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Array:
+    arrays = list(arrays)
+    parts = [read(x) for x in arrays]
+    if axis is None:
+        parts, axis = [build.reshape(part, (part.size,)) for part in parts], 0
+    if not parts[0].shape:
+        raise InvalidValue(located("arrays of no axes cannot be concatenated. Use np.stack."))
+    axis = normalize_axis_index(operator.index(axis), parts[0].rank)
+    for part in parts:
+        if part.rank != parts[0].rank or _with(part.shape, axis) != _with(parts[0].shape, axis):
+            raise InvalidValue(
+                located(f"shapes {parts[0].shape} and {part.shape} do not join along axis {axis}")
+            )
+    if out is not None:
+        dtype = destination(out).dtype
+    dtype = common_dtype(*arrays) if dtype is None else supported(dtype)
+    for part in parts:
+        check_cast(part.dtype, dtype, casting)
+    return result(build.concatenate([cast(part, dtype) for part in parts], axis), arrays, out)
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, **options: Any) -> Array:
+    parts: list[Any] = [as_array(x) for x in arrays]
+    for part in parts:
+        if part.shape != parts[0].shape:
+            raise InvalidValue(located(f"shapes {parts[0].shape} and {part.shape} do not stack"))
+    return concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **options)
+
+
+def _each(function: Any, arrays: Sequence[Any]) -> list[Array]:
+    return [function(as_array(x)) for x in arrays]
+
+
+@implements(np.hstack)
+def hstack(tup: Sequence[Any], **options: Any) -> Array:
+    parts = _each(np.atleast_1d, tup)
+    return concatenate(parts, int(parts[0].ndim > 1), **options)
+
+
+@implements(np.vstack)
+def vstack(tup: Sequence[Any], **options: Any) -> Array:
+    return concatenate(_each(np.atleast_2d, tup), 0, **options)
+
+
+@implements(np.dstack)
+def dstack(tup: Sequence[Any]) -> Array:
+    return concatenate(_each(np.atleast_3d, tup), 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Any]) -> Array:
+    return concatenate(_each(lambda a: a.reshape(a.size, 1) if a.ndim < 2 else a, tup), 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concatenate([as_array(arr), as_array(values)], axis)
+
+
+@implements(np.pad)
+def pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
+    x = read(array)
+    if isinstance(pad_width, dict):
+        by_axis = {normalize_axis_index(a, x.rank): width for a, width in pad_width.items()}
+        pad_width = [np.broadcast_to(by_axis.get(a, 0), 2) for a in range(x.rank)]
+    widths = np.asarray(static(pad_width))
+    if widths.dtype.kind != "i":
+        raise InvalidType(located("np.pad's widths must be integers"))
+    if (widths < 0).any():
+        raise InvalidValue(located("np.pad's widths cannot be negative. Slice to shorten."))
+    pairs = np.broadcast_to(widths, (x.rank, 2)).tolist()
+    if mode in ("constant", "empty"):
+        x = _pad_with_values(x, pairs, constant_values)
+    elif mode in _COPYING_MODES:
+        for axis, (before, after) in enumerate(pairs):
+            if before or after:
+                source = np.pad(np.arange(x.shape[axis]), (before, after), mode)
+                low, high = source[:before], source[before + x.shape[axis] :]
+                x = build.concatenate([select(x, low, axis), x, select(x, high, axis)], axis)
+    else:
+        listed = ", ".join(("constant", *_COPYING_MODES))
+        raise Unsupported(located(f"np.pad's mode {mode!r} is not supported. Use {listed}."))
+    return new_array(x, in_c_order(array))
+
+
+def _pad_with_values(x: Tensor, widths: Sequence[Sequence[int]], given: Any) -> Tensor:
+    values = cast(read(given), x.dtype)
+    if values.size == 1:
+        shape = tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True))
+        ground = build.broadcast(build.reshape(values, ()), shape)
+        return build.update(ground, x, [before for before, _ in widths])
+    table = new_array(build.broadcast(values, (x.rank, 2)))
+    for axis, pair in enumerate(widths):
+        low, high = (
+            build.broadcast(read(table[axis, side]), _with(x.shape, axis, width))
+            for side, width in enumerate(pair)
+        )
+        x = build.concatenate([low, x, high], axis)
+    return x
+
+
+@implements(np.roll)
+def roll(a: Array, shift: Any, axis: Any = None) -> Array:
+    x = read(a)
+    if axis is None:
+        x, axis = build.reshape(x, (x.size,)), 0
+    axes = normalize_axis_tuple(static(axis), x.rank, allow_duplicate=True)
+    for by, along_axis in np.broadcast(static(shift), axes):
+        n, at = x.shape[along_axis], int(along_axis)
+        if n and (moved := int(by) % n):
+            x = build.concatenate([_run(x, at, n - moved, moved), _run(x, at, 0, n - moved)], at)
+    return new_array(build.reshape(x, a.shape), in_c_order(a))
+
+
+def _copies(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
+    """`outer` copies of an axis, with `inner` copies of each element."""
+    if min(outer, inner) < 0:
+        raise InvalidValue(located("the number of repeats cannot be negative"))
+    if outer == inner == 1:
+        return x
+    n = x.shape[axis]
+    spread = build.reshape(x, _with(x.shape, axis, 1, n, 1))
+    spread = build.broadcast(spread, _with(x.shape, axis, outer, n, inner))
+    return build.reshape(spread, _with(x.shape, axis, outer * n * inner))
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Array:
+    x, counts = read(A), np.atleast_1d(static(reps)).tolist()
+    x = build.reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
+    for axis, count in enumerate(counts, x.rank - len(counts)):
+        x = _copies(x, axis, operator.index(count), 1)
+    return new_array(x, in_c_order(A))
+
+
+@implements(np.repeat)
+def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
+    x = read(a)
+    if axis is None or not x.shape:
+        x = build.reshape(x, (x.size,))
+    axis = normalize_axis_index(0 if axis is None else operator.index(axis), x.rank)
+    counts = np.asarray(static(repeats))
+    if counts.size == 1:
+        return new_array(_copies(x, axis, 1, operator.index(counts.item())))
+    return new_array(select(x, np.repeat(np.arange(x.shape[axis]), counts), axis))
+
+
+@implements(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if operator.index(n) == 0:
+        return a
+    if n < 0:
+        raise InvalidValue(located(f"np.diff's order cannot be negative, and is {n}"))
+    a = as_array(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    parts: list[Any] = [as_array(x) for x in (prepend, a, append) if x is not None]
+    if len(parts) > 1:
+        edge = _with(a.shape, axis, 1)
+        a = concatenate([x if x.shape else np.broadcast_to(x, edge) for x in parts], axis)
+    difference = np.not_equal if a.dtype == BOOL else np.subtract
+    for _ in range(n):
+        a = difference(a[along(axis, slice(1, None))], a[along(axis, slice(-1))])
+    return a

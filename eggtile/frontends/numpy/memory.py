@@ -1,0 +1,173 @@
+"""NumPy's mutable, aliased memory, modelled on immutable tensors.
+
+A `Buffer` holds the latest value of one allocation, and a `Place` is a view of it. Writing to a
+place replaces the buffer's value with an update of it, which every other view then reads.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import TypeAlias
+
+from eggtile.errors import Error, Unsupported, located
+from eggtile.ir import build
+from eggtile.ir.indexmap import (
+    IndexMap,
+    Shape,
+    identity_map,
+    index_map,
+    reshape_map,
+    row_major,
+    slice_map,
+)
+from eggtile.ir.tensor import Tensor
+
+Step: TypeAlias = IndexMap | Shape  # a view, or a reshape
+Refusal: TypeAlias = tuple[type[Error], str]
+
+
+@dataclass
+class Clock:
+    """Counts the writes to a group of buffers that NumPy might hold in the same memory."""
+
+    writes: int = 0
+    doubt: str = ""
+
+
+@dataclass(eq=False)
+class Buffer:
+    value: Tensor
+    clock: Clock = field(default_factory=Clock)
+    time: int = 0  # behind the clock once another buffer of the group is written
+
+    def current(self) -> Tensor:
+        if self.time != self.clock.writes:
+            raise Unsupported(
+                located(
+                    f"this array may have been changed by a write to another: {self.clock.doubt}. "
+                    "Add .copy() there, or write to the original array."
+                )
+            )
+        return self.value
+
+
+@dataclass(eq=False)
+class Place:
+    """`strides` are those NumPy would give, in elements, or None where they are not known."""
+
+    buffer: Buffer
+    path: tuple[Step, ...]
+    strides: tuple[int, ...] | None
+    last: Tensor  # what was read here when the buffer held `source`
+    source: Tensor
+    refusal: Refusal | None = None  # why it cannot be written
+
+    @staticmethod
+    def new(value: Tensor, dense: bool) -> "Place":
+        known = dense or sum(n > 1 for n in value.shape) < 2
+        return Place(Buffer(value), (), row_major(value.shape) if known else None, value, value)
+
+    @property
+    def shape(self) -> Shape:
+        return self.last.shape
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether it is known to be C-contiguous."""
+        return self.strides is not None and all(
+            n == 1 or stride == dense
+            for n, stride, dense in zip(
+                self.shape, self.strides, row_major(self.shape), strict=True
+            )
+        )
+
+    def read(self) -> Tensor:
+        if self.source is not self.buffer.current():
+            self.source = self.last = self.buffer.value
+            for step in self.path:
+                self.last = _follow(self.last, step)
+        return self.last
+
+    def write(self, value: Tensor) -> None:
+        """`value` has this place's shape and dtype."""
+        if self.refusal:
+            raise self.refusal[0](located(self.refusal[1]))
+        bases = [self.buffer.current()]
+        if value.size == 0:
+            return
+        for step in self.path[:-1]:
+            bases.append(_follow(bases[-1], step))
+        self.last = value
+        for step, base in reversed(list(zip(self.path, bases, strict=False))):
+            if isinstance(step, IndexMap):
+                value = _store(base, step, value)
+            else:
+                value = build.reshape(value, base.shape)
+        self.buffer.value = self.source = value
+        self.buffer.clock.writes += 1
+        self.buffer.time += 1
+
+    def view(self, map: IndexMap, refusal: Refusal | None = None) -> "Place":
+        """Unless it has a `refusal`, the map only slices, transposes and adds axes."""
+        strides = None
+        if self.strides is not None:
+            strides = map.after(self._addresses(self.strides)).steps[0]
+        path = (*self.path, map)
+        if self.path and isinstance(inner := self.path[-1], IndexMap):
+            path = (*self.path[:-1], map.after(inner))
+        value = build.view(self.read(), map)
+        return Place(self.buffer, path, strides, value, self.source, self.refusal or refusal)
+
+    def reshape(self, shape: Shape) -> "Place":
+        """A view where NumPy gives one, and otherwise a copy."""
+        value = build.reshape(self.read(), shape)
+        strides: tuple[int, ...] | None = None
+        if value.size == 0:
+            strides = row_major(shape)
+        elif self.strides is not None:
+            addresses = reshape_map(self._addresses(self.strides), shape)
+            if addresses is None:
+                return Place.new(value, dense=True)
+            strides = addresses.steps[0]
+        elif reshape_map(identity_map(self.shape), shape) is None:
+            return self.view_or_copy(value, "reshape")
+        merged = self.path and not isinstance(self.path[-1], IndexMap)
+        path = (*(self.path[:-1] if merged else self.path), shape)
+        return Place(self.buffer, path, strides, value, self.source, self.refusal)
+
+    def view_or_copy(self, value: Tensor, operation: str) -> "Place":
+        """A place that NumPy may or may not alias with this one.
+
+        That makes no difference until one is written and the other read, which is an error.
+        """
+        clock = self.buffer.clock
+        clock.doubt = located(f"NumPy's {operation} could give a view or a copy")
+        return Place(Buffer(value, clock, clock.writes), (), None, value, value, self.refusal)
+
+    def _addresses(self, strides: Sequence[int]) -> IndexMap:
+        return index_map(self.shape, [0], [strides])
+
+
+def is_row_major(shape: Shape, strides: Sequence[int] | None) -> bool:
+    """Whether NumPy lays out what it computes from such an array in C order."""
+    if strides is None:
+        return sum(n > 1 for n in shape) < 2
+    moving = [abs(stride) for stride, n in zip(strides, shape, strict=True) if n > 1]
+    return all(outer > inner > 0 for outer, inner in pairwise(moving))
+
+
+def _follow(x: Tensor, step: Step) -> Tensor:
+    return build.view(x, step) if isinstance(step, IndexMap) else build.reshape(x, step)
+
+
+def _store(base: Tensor, map: IndexMap, value: Tensor) -> Tensor:
+    """`base`, with `value` in the elements that `map` selects."""
+    leaders = [map.leader(a) for a in range(base.rank)]
+    extents = tuple(1 if b is None else map.shape[b] for b in leaders)
+    steps = [1 if b is None else map.steps[a][b] for a, b in enumerate(leaders)]
+    rows = [[int(leader == b) for leader in leaders] for b in range(value.rank)]
+    value = build.view(value, index_map(extents, [0] * value.rank, rows))
+    back = [n - 1 if step < 0 else 0 for n, step in zip(extents, steps, strict=True)]
+    value = build.view(value, slice_map(extents, back, [1 if s > 0 else -1 for s in steps]))
+    starts = [o + step * n for o, step, n in zip(map.offsets, steps, back, strict=True)]
+    return build.update(base, value, starts, [abs(step) for step in steps])

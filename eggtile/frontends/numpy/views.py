@@ -1,0 +1,224 @@
+"""Functions that give views, which share their operand's memory as they do in NumPy."""
+
+import operator
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.stride_tricks import sliding_window_view
+
+from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.memory import Place, Refusal
+from eggtile.frontends.numpy.operands import (
+    as_array,
+    axes_of,
+    implements,
+    new_array,
+    outline,
+    read,
+    specimen,
+    static,
+)
+from eggtile.ir import build
+from eggtile.ir.indexmap import Shape, broadcast_map, index_map, transpose_map
+
+
+def _read_only(what: str) -> Refusal:
+    return InvalidValue, f"the result of {what} is read-only. Write to a .copy() of it."
+
+
+def _derived(a: Array, place: Place) -> Array:
+    """A view of `a`. A scalar has no memory to share, and stays a scalar if it can."""
+    if a._scalar:
+        return Array(Place.new(place.read(), dense=True), scalar=not place.shape)
+    return Array(place)
+
+
+def _permuted(a: Array, order: Sequence[int]) -> Array:
+    return _derived(a, a._place.view(transpose_map(a.shape, order)))
+
+
+def _reshaped(a: Array, shape: Shape) -> Array:
+    return _derived(a, a._place.reshape(shape))
+
+
+def _permutation(function: Callable[..., Any]) -> Callable[..., Array]:
+    """NumPy moves the axes of an array whose extents are 0, 1, 2, ..., which shows the order."""
+
+    def permute(a: Array, *args: Any, **kwargs: Any) -> Array:
+        return _permuted(a, function(outline(range(a.ndim)), *args, **kwargs).shape)
+
+    return permute
+
+
+def _change_of_rank(function: Callable[..., Any]) -> Callable[..., Array]:
+    def change(a: Array, *args: Any, **kwargs: Any) -> Array:
+        return _reshaped(a, function(outline(a.shape), *args, **kwargs).shape)
+
+    return change
+
+
+def _at_least(function: Callable[..., Any]) -> Callable[..., Any]:
+    def change(*arrays: Any) -> Any:
+        results = tuple(_change_of_rank(function)(as_array(a)) for a in arrays)
+        return results[0] if len(results) == 1 else results
+
+    return change
+
+
+for _function in (
+    np.transpose,
+    np.ndarray.transpose,
+    np.swapaxes,
+    np.moveaxis,
+    np.rollaxis,
+    np.matrix_transpose,
+    np.linalg.matrix_transpose,
+):
+    implements(_function)(_permutation(_function))
+implements(np.squeeze)(_change_of_rank(np.squeeze))
+implements(np.expand_dims)(_change_of_rank(np.expand_dims))
+implements(np.atleast_1d)(_at_least(np.atleast_1d))
+implements(np.atleast_2d)(_at_least(np.atleast_2d))
+implements(np.atleast_3d)(_at_least(np.atleast_3d))
+implements(np.shape)(lambda a: a.shape)
+implements(np.ndim)(lambda a: a.ndim)
+implements(np.size)(lambda a, axis=None: np.size(outline(a.shape), axis))
+implements(np.real)(lambda val: val)
+implements(np.imag)(lambda val: _derived(val, broadcast_to(val.dtype.type(0), val.shape)._place))
+implements(np.iscomplexobj)(lambda x: False)
+implements(np.isrealobj)(lambda x: True)
+
+
+@implements(np.result_type)
+def result_type(*operands: Any) -> Any:
+    return np.result_type(*(specimen(x) if isinstance(x, Array) else x for x in operands))
+
+
+@implements(np.reshape)
+def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
+    shape = outline(a.shape).reshape(static(shape)).shape
+    if order == "F":
+        return reshape(a.T, shape[::-1], copy=copy).transpose()  # type: ignore[no-any-return]
+    if order != "C":
+        raise Unsupported(located(f"order={order!r} depends on the layout. Use 'C' or 'F'."))
+    if copy:
+        return new_array(build.reshape(read(a), shape))
+    return _reshaped(a, shape)
+
+
+@implements(np.ndarray.reshape)
+def reshape_method(a: Array, *shape: Any, order: str = "C", copy: bool | None = None) -> Array:
+    return reshape(a, shape[0] if len(shape) == 1 else shape, order, copy=copy)
+
+
+@implements(np.ravel)
+def ravel(a: Array, order: str = "C") -> Array:
+    if order == "F":
+        a, order = a.T, "C"
+    if a._place.is_dense:
+        return reshape(a, a.size)
+    flat = flatten(a, order)
+    return Array(a._place.view_or_copy(read(flat), "ravel")) if a._place.strides is None else flat
+
+
+@implements(np.ndarray.flatten)
+def flatten(a: Array, order: str = "C") -> Array:
+    return new_array(read(reshape(a, a.size, order, copy=True)))
+
+
+@implements(np.broadcast_to)
+def broadcast_to(array: Any, shape: Any) -> Array:
+    a = as_array(array)
+    shape = build.broadcast(read(a), outline(static(shape)).shape).shape
+    return Array(a._place.view(broadcast_map(a.shape, shape), _read_only("broadcasting")))
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*operands: Any) -> tuple[Array, ...]:
+    arrays = [as_array(x) for x in operands]
+    shape = build.broadcast_shapes(*(a.shape for a in arrays))
+    return tuple(
+        a if a.shape == shape and not a._scalar else broadcast_to(a, shape) for a in arrays
+    )
+
+
+@implements(np.flip)
+def flip(m: Array, axis: Any = None) -> Any:
+    axes = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if a in axes else 1) for a in range(m.ndim))]
+
+
+implements(np.flipud)(lambda m: flip(m, 0))
+implements(np.fliplr)(lambda m: flip(m, 1))
+
+
+@implements(np.rot90)
+def rot90(m: Array, k: int = 1, axes: Sequence[int] = (0, 1)) -> Any:
+    first, second = axes_of(axes, m.ndim)
+    for _ in range(operator.index(k) % 4):
+        m = flip(m, second).swapaxes(first, second)
+    return m
+
+
+@implements(np.diagonal)
+def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    shape = outline(a.shape).diagonal(offset, axis1, axis2).shape
+    row, column = normalize_axis_tuple((axis1, axis2), a.ndim)
+    offsets = [0] * a.ndim
+    offsets[column if offset > 0 else row] = abs(operator.index(offset))
+    groups = [*([i] for i in range(a.ndim) if i not in (row, column)), [row, column]]
+    steps = [[int(i in group) for group in groups] for i in range(a.ndim)]
+    return Array(a._place.view(index_map(shape, offsets, steps), _read_only("diagonal")))
+
+
+@implements(sliding_window_view)
+def windows(x: Array, window_shape: Any, axis: Any = None, *, writeable: bool = False) -> Array:
+    if writeable:
+        raise Unsupported(located("writeable windows are not supported. Assign to slices."))
+    shape = sliding_window_view(outline(x.shape), static(window_shape), axis).shape
+    along = range(x.ndim) if axis is None else normalize_axis_tuple(axis, x.ndim, None, True)
+    steps = [[int(i == j) for j in (*range(x.ndim), *along)] for i in range(x.ndim)]
+    map = index_map(shape, [0] * x.ndim, steps)
+    return Array(x._place.view(map, _read_only("sliding_window_view")))
+
+
+def along(axis: int, index: Any) -> tuple[Any, ...]:
+    """The index that applies `index` to one axis."""
+    return (*[slice(None)] * axis, index)
+
+
+@implements(np.array_split)
+def array_split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    axis = normalize_axis_index(axis, ary.ndim)
+    if np.ndim(static(indices_or_sections)):
+        cuts = list(indices_or_sections)
+    else:
+        parts = np.array_split(outline(ary.shape[axis]), indices_or_sections)
+        cuts = np.cumsum([len(part) for part in parts[:-1]]).tolist()
+    return [ary[along(axis, slice(*ends))] for ends in pairwise([None, *cuts, None])]
+
+
+@implements(np.split)
+def split(ary: Array, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    parts = array_split(ary, indices_or_sections, axis)
+    if not np.ndim(indices_or_sections) and ary.shape[axis] % len(parts):
+        raise InvalidValue(
+            located(f"{ary.shape[axis]} does not split into {len(parts)}. Use np.array_split.")
+        )
+    return parts
+
+
+implements(np.vsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 0))
+implements(np.dsplit)(lambda ary, indices_or_sections: split(ary, indices_or_sections, 2))
+implements(np.hsplit)(
+    lambda ary, indices_or_sections: split(ary, indices_or_sections, int(ary.ndim > 1))
+)
+
+
+@implements(np.unstack)
+def unstack(x: Any, *, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(np.moveaxis(x, axis, 0))

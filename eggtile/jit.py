@@ -1,0 +1,162 @@
+"""`jit`: a function that is traced and compiled once for each signature of its arguments."""
+
+import functools
+import threading
+import types
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from eggtile.errors import InvalidType, Unsupported, located
+from eggtile.frontends import TracedFunction, trace_function
+from eggtile.frontends.numpy.arguments import AlreadyTraced, describe
+from eggtile.frontends.numpy.functions import is_tracing
+from eggtile.ir.dtypes import NDArray
+from eggtile.optimize import compile_traced
+from eggtile.options import Options
+from eggtile.runtime.program import Program
+
+
+@dataclass(slots=True)
+class _Variant:
+    """One trace. It is compiled only if it is run: aliased arguments may call for another."""
+
+    function: TracedFunction
+    program: Program | None = None
+
+
+class _Variants:
+    """What has been compiled for one function, or for one method of one object."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.by_signature: dict[Hashable, _Variant] = {}
+        self.lock = threading.RLock()
+        # Of the last program that took just dense arrays and wrote to none: `_try` and `rebuild`.
+        self.shortcut: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+
+    def find(
+        self,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        inputs: list[NDArray],
+    ) -> tuple[TracedFunction, Program]:
+        """The program for this call. Its inputs are appended to `inputs`."""
+        key: Hashable = describe(args, inputs)
+        if kwargs:
+            key = (None, key, tuple(kwargs), describe(tuple(kwargs.values()), inputs))
+        variant = self.by_signature.get(key) or self._trace(key, fn, args, kwargs, ())
+        if variant.function.written and (aliases := variant.function.aliases(inputs)):
+            key = (None, key, aliases)
+            variant = self.by_signature.get(key) or self._trace(key, fn, args, kwargs, aliases)
+        return variant.function, variant.program or self._compile(variant)
+
+    def _trace(
+        self,
+        key: Hashable,
+        fn: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        aliases: Sequence[tuple[int, int]],
+    ) -> _Variant:
+        with self.lock:
+            if key not in self.by_signature:
+                self.by_signature[key] = _Variant(trace_function(fn, args, kwargs, aliases))
+            return self.by_signature[key]
+
+    def _compile(self, variant: _Variant) -> Program:
+        with self.lock:
+            if variant.program is None:
+                variant.program = compile_traced(variant.function.traced, self.options)
+            return variant.program
+
+
+class _Compiled:
+    """A function together with its variants."""
+
+    def __init__(self, fn: Callable[..., Any], variants: _Variants) -> None:
+        self._fn, self._variants = fn, variants
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        variants = self._variants
+        shortcut = variants.shortcut
+        if shortcut is not None and not kwargs:
+            outputs = shortcut[0](*args)
+            if outputs is not NotImplemented:
+                return shortcut[1](outputs)
+        if is_tracing():
+            return self._fn(*args, **kwargs)
+        inputs: list[NDArray] = []
+        try:
+            function, program = variants.find(self._fn, args, kwargs, inputs)
+        except AlreadyTraced:
+            return self._fn(*args, **kwargs)
+        outputs = program._try(*inputs)
+        if outputs is NotImplemented:
+            outputs = program._run(*inputs)
+        if function.written:
+            return function.finish(outputs, inputs)
+        if function.takes_dense_arrays:
+            variants.shortcut = (program._try, function.rebuild)
+        return function.rebuild(outputs)
+
+    def program(self, /, *args: Any, **kwargs: Any) -> Program:
+        """The program that a call with these arguments would run."""
+        try:
+            return self._variants.find(self._fn, args, kwargs, [])[1]
+        except AlreadyTraced:
+            raise Unsupported(
+                located("`program` takes NumPy arrays. Compile expressions with eggtile.optimize.")
+            ) from None
+
+
+class Jitted(_Compiled):
+    """What `jit` gives. As a method, it is compiled apart for each object."""
+
+    def __init__(self, fn: Callable[..., Any], options: Options) -> None:
+        functools.update_wrapper(self, fn, updated=())
+        super().__init__(fn, _Variants(options))
+        self._by_object: dict[int, _Variants] = {}
+        self._pinned: list[object] = []
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        if instance is None:
+            return functools.wraps(self._fn)(
+                lambda instance, /, *args, **kwargs: self.__get__(instance)(*args, **kwargs)
+            )
+        variants = self._by_object.get(id(instance)) or self._adopt(instance)
+        return _Compiled(types.MethodType(self._fn, instance), variants)
+
+    def _adopt(self, instance: object) -> _Variants:
+        try:
+            weakref.finalize(instance, self._by_object.pop, id(instance), None)
+        except TypeError:  # it cannot tell us when it goes, so it must not give up its id
+            self._pinned.append(instance)
+        return self._by_object.setdefault(id(instance), _Variants(self._variants.options))
+
+    def __repr__(self) -> str:
+        return f"<jitted {self._fn!r}>"
+
+
+@overload
+def jit(fn: Callable[..., Any], /, **options: Any) -> Jitted: ...
+@overload
+def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+    """Compile a NumPy function when it is called, with the options that `optimize` takes.
+
+    Arrays, NumPy scalars and floats are read at each call. Python ints, bools, strings and None
+    select a program, as shapes and dtypes do. Whatever else `fn` reads is fixed when it is traced.
+    """
+    checked = Options(**options)
+
+    def decorate(fn: Callable[..., Any]) -> Jitted:
+        if not callable(fn):
+            raise InvalidType(
+                located(f"jit takes a function, not {fn!r}. Give options by name: target=...")
+            )
+        return Jitted(fn, checked)
+
+    return decorate if fn is None else decorate(fn)
