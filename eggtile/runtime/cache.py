@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -24,9 +25,10 @@ def _fingerprint(package: Path) -> str:
     for folder, children, names in os.walk(package):
         children[:] = [child for child in children if child != "__pycache__"]
         for name in names:
-            if name.endswith((".py", ".egg", ".toml", ".ll")) and not name.startswith("."):
-                status = os.stat(path := os.path.join(folder, name))
-                files.append((path, status.st_size, status.st_mtime_ns))
+            if name.endswith((".py", ".egg", ".toml", ".ll")):
+                with suppress(FileNotFoundError):  # an editor's dangling link
+                    status = os.stat(path := os.path.join(folder, name))
+                    files.append((path, status.st_size, status.st_mtime_ns))
     return hashlib.sha256(ascii([llvmlite.__version__, *sorted(files)]).encode()).hexdigest()
 
 

@@ -321,7 +321,8 @@ look:
   %c.next = add i64 %c, 1
   br i1 %passed, label %loop, label %raise
 raise:
-  call ptr (ptr, ptr, ...) @PyObject_CallFunction(ptr %fail, ptr @two_integers, i64 %c, i64 %verdict)
+  call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+    ptr %fail, ptr @two_integers, i64 %c, i64 %verdict)
   ret i1 false
 done:
   ret i1 true

@@ -52,48 +52,50 @@ class Recycler:
         self.reset()
 
     def reset(self) -> None:
-        """Give the idle blocks back to the system."""
+        """Start afresh, as a fork's child must: a thread that it lacks may have held the lock."""
         self._lock = threading.Lock()
         self._idle: dict[int, list[_Block]] = {}  # by size, the size longest unused first
         self.idle_bytes = 0
 
     def array(self, size: int, shape: Shape, dtype: DType) -> NDArray:
-        block = self._take(size) or self._map(size)
+        block = self._take(size) or _map(size)
         # Every view keeps the lease alive, whichever array NumPy makes its base.
         lease = np.ndarray(size, _BYTE, block.pages, block.start)
         watch = weakref.ref(lease, self._give_back)
         self._lent[id(watch)] = watch, block
         return np.ndarray(shape, dtype, lease)
 
-    def _map(self, size: int) -> _Block:
-        try:
-            return _map(size)
-        except OutOfMemory:
-            self.reset()
-            return _map(size)
+    def release(self) -> None:
+        """Give the idle blocks back to the system."""
+        if self._lock.acquire(False):
+            try:
+                self._trim(0)
+            finally:
+                self._lock.release()
 
     def _take(self, size: int) -> _Block | None:
-        lock = self._lock
-        if not lock.acquire(False):
+        if not self._lock.acquire(False):
             return None
         try:
             return self._pop(size) if size in self._idle else None
         finally:
-            lock.release()
+            self._lock.release()
 
     def _give_back(self, watch: "weakref.ref[NDArray]") -> None:
         _, block = self._lent.pop(id(watch))
-        lock = self._lock
-        if block.size > self.limit or not lock.acquire(False):
+        if block.size > self.limit or not self._lock.acquire(False):
             return
         try:
             self._idle[block.size] = blocks = self._idle.pop(block.size, [])
             blocks.append(block)
             self.idle_bytes += block.size
-            while self.idle_bytes > self.limit:
-                self._pop(next(iter(self._idle)))
+            self._trim(self.limit)
         finally:
-            lock.release()
+            self._lock.release()
+
+    def _trim(self, limit: int) -> None:
+        while self.idle_bytes > limit:
+            self._pop(next(iter(self._idle)))
 
     def _pop(self, size: int) -> _Block:
         blocks = self._idle[size]
@@ -136,15 +138,21 @@ def _map(size: int) -> _Block:
     if reason := shortage(size):
         raise OutOfMemory(located(reason))
     boundary = _HUGE_PAGE if size >= _HUGE_PAGE else _PAGE
-    try:
-        pages = mmap.mmap(-1, size + boundary + _PAGE, flags=mmap.MAP_PRIVATE)
-    except (OSError, MemoryError):
-        raise OutOfMemory(located(f"out of memory: cannot allocate {_mib(size)}")) from None
+    pages = _pages(size + boundary + _PAGE)
     start = -np.frombuffer(pages, _BYTE).ctypes.data % boundary
     if boundary == _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # the kernel has none
             pages.madvise(mmap.MADV_HUGEPAGE, start, size)
     return _Block(pages, start + next(_staggers), size)
+
+
+def _pages(size: int) -> mmap.mmap:
+    with suppress(OSError):
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    recycler.release()
+    with suppress(OSError):
+        return mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    raise OutOfMemory(located(f"out of memory: cannot allocate {_mib(size)}"))
 
 
 def _mib(size: int) -> str:

@@ -6,7 +6,6 @@ Any process may read, write or evict at any time, with no lock. Whatever goes wr
 import hashlib
 import os
 import re
-import secrets
 import stat
 from contextlib import suppress
 from pathlib import Path
@@ -42,7 +41,7 @@ def read(name: str) -> bytes | None:
 
 def write(name: str, data: bytes) -> None:
     path = _path(name)
-    part = path.with_suffix(f".{secrets.token_hex(8)}.part")
+    part = path.with_suffix(f".{os.urandom(8).hex()}.part")
     with suppress(OSError):
         path.parent.parent.mkdir(0o700, parents=True, exist_ok=True)
         path.parent.mkdir(0o700, exist_ok=True)

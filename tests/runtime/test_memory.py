@@ -43,6 +43,8 @@ def test_idle_memory_is_bounded_and_the_oldest_goes_first():
     for blocks, idle in [(1, 1), (2, 3), (3, 5), (6, 5), (2, 5), (1, 3)]:
         recycler.array(blocks * N, (1,), FLOAT32)
         assert recycler.idle_bytes == idle * N
+    recycler.release()
+    assert recycler.idle_bytes == 0
 
 
 def test_large_arrays_start_at_different_places_in_a_page():
