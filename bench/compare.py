@@ -26,12 +26,14 @@ SIZE_AT_SCALE = {"small": "small", "1": "normal", "10": "large"}
 
 def main(argv: list[str] | None = None) -> int:
     options = parse(argv)
-    stored, borrowed = options.against, [p for p in PEERS if p not in (*options.peers, OURS)]
+    stored = options.against
+    tried = {p for row in stored.rows for p in (*row.times, *row.failures)} if stored else set()
+    borrowed = [p for p in PEERS if p in tried - {*options.peers, OURS}]
     options.out.mkdir(parents=True, exist_ok=True)
     record = options.out / f"{options.name}.json"
     with Comparison(options.peers, options.threads, options.rounds) as comparison:
         run = Run(options.size, comparison.setting())
-        if stored:
+        if borrowed:
             run.setting["Stored figures"] = (
                 f"{', '.join(PEERS[p].label for p in borrowed)} from the run of "
                 f"{stored.setting['Date']} on {stored.setting['Machine']} "

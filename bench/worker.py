@@ -27,7 +27,7 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end()
+        self._end(grace=5)
 
     def call(self, method: Callable[..., Any], *args: Any) -> Any:
         """The result of `method(subject, *args)`."""
@@ -41,7 +41,7 @@ class Worker:
                 raise WorkerError(f"no answer in {self._timeout:g} s")
             result, error = self._pipe.recv()
         except (EOFError, ConnectionError):
-            raise WorkerError(f"the process ended with status {self._end()}") from None
+            raise WorkerError(f"the process ended with status {self._end(grace=5)}") from None
         self._signal(signal.SIGSTOP)
         if error:
             raise WorkerError(error)
@@ -59,12 +59,14 @@ class Worker:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
 
-    def _end(self) -> int | None:
-        """Ends the process and its children, and returns its exit status."""
+    def _end(self, grace: float = 0) -> int | None:
+        """Gives the process `grace` seconds to leave, ends its group, and returns its status."""
         if self._process is None:
             return None
-        self._signal(signal.SIGKILL)
         self._pipe.close()
+        self._signal(signal.SIGCONT)
+        self._process.join(grace)
+        self._signal(signal.SIGKILL)
         self._process.join()
         status, self._process = self._process.exitcode, None
         return status

@@ -74,7 +74,7 @@ def harris_corners(xp, image):
     return xx * yy - xy * xy - 0.04 * (xx + yy) ** 2
 
 
-@workload("fusion", "position[n,3] mass[n]", n=(149, 2048, 6480))
+@workload("fusion", "position[n,3] mass[n]", multiply_adds="6*n*n", n=(149, 2048, 6480))
 def nbody(xp, position, mass):
     d = position[None, :, :] - position[:, None, :]
     r2 = xp.sum(d * d, axis=-1) + 0.01

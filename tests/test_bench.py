@@ -39,7 +39,7 @@ def test_numpy_agrees_with_the_float64_reference(name):
     assert small.mismatch(small.fn(np, *inputs, *weights), small.expected()) is None
 
 
-@pytest.mark.parametrize("name", [name for name in EVERY if name != "nbody"])
+@pytest.mark.parametrize("name", EVERY)
 def test_the_large_size_is_ten_times_the_work(name):
     normal, large = (w.flops or w.argument_bytes for w in map(EVERY[name].at, ("normal", "large")))
     assert large / normal == pytest.approx(10, rel=0.05)
