@@ -10,7 +10,8 @@ import numpy as np
 
 from eggtile.backends.llvm.builder import Builder, Unit, Value, constant, type_of
 from eggtile.backends.llvm.elementwise import apply, cast
-from eggtile.ir.dtypes import BOOL, INT64
+from eggtile.ir.dtypes import BOOL, INT64, kind
+from eggtile.ir.ops import FUNCTIONS
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -43,6 +44,10 @@ class Kernel(NamedTuple):
     emit: object
     dtypes: tuple
     lanes: int
+
+
+def operand_dtypes(function, dtype):
+    return [BOOL, dtype, dtype] if function == "where" else [dtype] * FUNCTIONS[function].arity
 
 
 def function_kernel(function, dtypes, lanes):
@@ -124,3 +129,18 @@ def load(kernels, machine=HOST):
         partial(_run, (code, jit), code[f"k{i}"], kernel, dtype)
         for i, (kernel, dtype) in enumerate(zip(kernels, dtypes, strict=True))
     ]
+
+
+def assert_same(got, want, label):
+    """The same bits, except that any NaN is as good as another."""
+    assert got.dtype == want.dtype, label
+    differs = got.view(f"u{got.itemsize}") != want.view(f"u{want.itemsize}")
+    if kind(got.dtype) == "f":
+        with np.errstate(invalid="ignore"):
+            differs &= ~(np.isnan(got) & np.isnan(want))
+    assert not differs.any(), (
+        label,
+        np.flatnonzero(differs)[:4],
+        got[differs][:4],
+        want[differs][:4],
+    )

@@ -12,9 +12,8 @@ from eggtile.ir.dtypes import DType
 def apply(b: Builder, function: str, args: Sequence[Value]) -> Value:
     """A row of the op table, on operands of one lane count that are not 16-bit floats.
 
-    There are two more functions. "fma" is a * b + c, rounded once where the target can.
-    "exp_nonpositive" is a shorter "exp" with the same bits, for arguments that are at most 0 or NaN.
-    This may start new blocks.
+    `function` may also be "exp_nonpositive", a shorter "exp" with the same bits for arguments that
+    are at most 0 or NaN. This may start new blocks.
     """
     return unwrap(compute(function, *map(Lanes(b, args[0].lanes).wrap, args)))
 

@@ -88,13 +88,12 @@ def emit(b: Builder, name: str, *args: Value) -> Value:
 def _extremum(b: Builder, name: str, x: Value, y: Value) -> Value:
     """x86's own instruction keeps a NaN in `x` only. The test of `y` does not wait for `x`,
     which may be an accumulator, and folds away if `y` is a literal."""
-    if is_literal(x):
+    clamps = name in ("at_least", "at_most")
+    if is_literal(x) and not clamps:
         x, y = y, x
     beats = emit(b, "greater" if name in ("maximum", "at_least") else "less", y, x)
     result = emit(b, "where", beats, y, x)
-    if name in ("at_least", "at_most"):
-        return result
-    return emit(b, "where", emit(b, "isnan", y), y, result)
+    return result if clamps else emit(b, "where", emit(b, "isnan", y), y, result)
 
 
 def quotient_by_floats(b: Builder, x: Value, y: Value) -> Value:
@@ -125,6 +124,9 @@ def convert(b: Builder, x: Value, dtype: DType) -> Value:
         match x.dtype.kind, dtype.kind:
             case "f", "f":
                 text = f"{'fpext' if widens else 'fptrunc'} {x} to {target}"
+            case "f", "i" if "neon" in b.unit.features:  # saturating is free there
+                name = f"llvm.fptosi.sat.{suffix(dtype, lanes)}.{suffix(x.dtype, lanes)}"
+                return b.call(name, [x], dtype, lanes, dtype.name)
             case "f", sign:  # which is poison out of range, until it is frozen
                 whole = b.assign(f"{'fptosi' if sign == 'i' else 'fptoui'} {x} to {target}")
                 text = f"freeze {target} {whole}"

@@ -12,8 +12,8 @@ from eggtile.ir.dtypes import DType
 
 Operand: TypeAlias = "Num | float"
 
-# What `Arithmetic.primitive` computes. These have NumPy's meaning, but take no bools except for
-# the bitwise functions, the comparisons and `where`:
+# What `Arithmetic.primitive` computes. These are rows of the op table, but only the bitwise
+# functions, the comparisons and `where` take bools:
 NATIVE = frozenset(
     {"add", "subtract", "multiply", "divide", "negative", "absolute", "sqrt", "copysign"}
     | {"floor", "ceil", "trunc", "rint", "bitwise_and", "bitwise_or", "bitwise_xor", "invert"}

@@ -42,8 +42,10 @@ def _to_integer(x: Num, dtype: DType) -> Num:
     signed = INT64 if dtype.itemsize == 8 else INT32
     if dtype.kind == "i" or dtype.itemsize < 4:
         return x.to(signed).to(dtype)
-    span = 2.0 ** (8 * dtype.itemsize)
-    return (x - where(x >= span / 2, x.like(span), 0)).to(signed).to(dtype)
+    top = 1 << (8 * dtype.itemsize - 1)
+    large = x >= top
+    low = (x - where(large, x.like(top), 0)).to(signed).to(dtype)
+    return where(large, low | top, low)
 
 
 def _widen(x: Num) -> Num:

@@ -6,6 +6,7 @@ from eggtile.backends.scalar import coefficients
 from eggtile.backends.scalar.arithmetic import Num, fma, signbit, where
 from eggtile.backends.scalar.coefficients import evaluate
 from eggtile.backends.scalar.floats import (
+    EXPONENT_WIDTHS,
     LN2,
     format_of,
     from_exponent,
@@ -14,17 +15,14 @@ from eggtile.backends.scalar.floats import (
     sum_error,
     with_sign,
 )
-from eggtile.ir.dtypes import FLOAT32, FLOAT64
 
 _LN2 = math.log(2)
-# The first piece is short, so that its product with any exponent is exact without FMA.
-LN2_PIECES = {FLOAT32: pieces(LN2, 15, 24), FLOAT64: pieces(LN2, 41, 53)}
 
 
 def _reduce(x: Num, offset: int) -> tuple[Num, Num]:
     """r, and a word whose low bits are n + offset."""
     n, word = nearest_integer(x, 1 / _LN2, offset)
-    high, low = LN2_PIECES[x.dtype]
+    high, low = pieces(LN2, *EXPONENT_WIDTHS[x.dtype])
     return fma(n, -low, fma(n, -high, x)), word
 
 
@@ -57,7 +55,7 @@ def exp(x: Num) -> Num:
 
 
 def exp_nonpositive(x: Num) -> Num:
-    """`exp`, bit for bit, where x is NaN or at most 64. It needs one clamp and one factor."""
+    """`exp`, bit for bit, where x is NaN or at most 0. It needs one clamp and one factor."""
     r, word = _reduce(x.at_least(-_underflow(x) * _LN2), _underflow(x))
     second = 2.0 ** (format_of(x).bias - _underflow(x))
     return fma(evaluate(coefficients.EXP, r, second), r, second) * from_exponent(word, x)
@@ -74,7 +72,7 @@ def exp_of_sum(x: Num, tail: Num) -> Num:
     """e^(x + tail) to well within 1 ULP, for a tail of a few ULP of x at most."""
     clamped = _clamp(x, _LN2)
     n, word = nearest_integer(clamped, 1 / _LN2, 2 * format_of(x).bias)
-    high, low = LN2_PIECES[x.dtype]
+    high, low = pieces(LN2, *EXPONENT_WIDTHS[x.dtype])
     head, tail = fma(n, -high, clamped), fma(n, -low, where(clamped.equals(x), tail, 0))
     r, lead = head + tail, 1 + head
     rest = fma(r * r, evaluate(coefficients.EXPM1, r), sum_error(1, head, lead) + tail)

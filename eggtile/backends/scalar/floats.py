@@ -49,6 +49,10 @@ def _series(n: int, sign: int) -> Fraction:
 
 PI = 16 * _series(5, -1) - 4 * _series(239, -1)
 LN2 = 2 * _series(3, 1)
+LN10 = 3 * LN2 + 2 * _series(9, 1)
+
+# Widths for `pieces`. The first is short, so that its product with any exponent is exact.
+EXPONENT_WIDTHS = {FLOAT32: (15, 24), FLOAT64: (41, 53)}
 
 
 def pieces(value: Fraction, *widths: int) -> list[float]:

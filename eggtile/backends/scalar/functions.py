@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from eggtile.backends.scalar import angles, exact, exponential, integers, logarithmic, trigonometric
 from eggtile.backends.scalar.arithmetic import NATIVE, Num, primitive, signbit
+from eggtile.backends.scalar.special import erf
 from eggtile.ir.dtypes import kind
 
 Algorithms = dict[str, Callable[..., Num]]
@@ -35,12 +36,13 @@ _FLOAT = _named(
     *(logarithmic.power, logarithmic.cbrt, logarithmic.logaddexp, logarithmic.logaddexp2),
     *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
     *(angles.arcsin, angles.arccos, angles.arctan, angles.arctan2, angles.hypot),
+    erf,
 )
 _BY_KIND = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
 
 
 def compute(function: str, *args: Num) -> Num:
-    """A row of the op table, "fma" or "exp_nonpositive", on any dtype but the 16-bit floats."""
+    """A row of the op table or "exp_nonpositive", on any dtype but the 16-bit floats."""
     algorithms = _BY_KIND[kind(args[-1].dtype)]
     if function in NATIVE and function not in algorithms:
         return primitive(function, *args)

@@ -14,10 +14,12 @@ from eggtile.backends.scalar.arithmetic import (
     where,
 )
 from eggtile.backends.scalar.coefficients import evaluate
-from eggtile.backends.scalar.exact import isfinite, isinf
-from eggtile.backends.scalar.exponential import LN2_PIECES, exp, exp2, exp_of_sum
+from eggtile.backends.scalar.exact import isfinite
+from eggtile.backends.scalar.exponential import exp, exp2, exp_of_sum
 from eggtile.backends.scalar.floats import (
+    EXPONENT_WIDTHS,
     LN2,
+    LN10,
     format_of,
     pieces,
     product_error,
@@ -36,10 +38,9 @@ def _split_normal(x: Num) -> tuple[Num, Num]:
     f = ((above & ((1 << form.fraction) - 1)) + start).view(x.dtype) - 1
     if x.dtype == FLOAT32:
         return f, (above >> form.fraction).to(FLOAT32)
-    # AVX2 can neither shift nor convert signed 64-bit lanes. The xor adds 2048 to the top 12 bits.
-    return f, ((above.unsigned >> 52) ^ to_bits(2.0**52 + 2048, FLOAT64)).view(FLOAT64) - (
-        2.0**52 + 2048
-    )
+    # AVX2 can neither shift nor convert signed 64-bit lanes. The xor adds 2048 to the 12 bits of e.
+    shifter = 2.0**52 + 2048
+    return f, ((above.unsigned >> 52) ^ to_bits(shifter, FLOAT64)).view(FLOAT64) - shifter
 
 
 def _split(x: Num) -> list[Num]:
@@ -51,9 +52,10 @@ def _split(x: Num) -> list[Num]:
         e = where(x < math.inf, e - form.fraction, x)
         return [f, where(x > 0, e, where(x < 0, x.like(math.nan), where(isnan(x), x, -math.inf)))]
 
-    # The sum is a positive normal number's bits, moved to the top of the signed range.
-    moved = x.signed + (1 << form.fraction)
-    return x.arithmetic.rarely(moved < (2 << form.fraction), unusual, _split_normal(x))
+    # One test for all that is not a positive normal number: the smaller bits wrap around.
+    least = 1 << form.fraction
+    outside = x.unsigned - least >= form.exponent_mask - least
+    return x.arithmetic.rarely(outside, unusual, _split_normal(x))
 
 
 def _log_near_one(f: Num) -> Num:
@@ -74,10 +76,10 @@ def log2(x: Num) -> Num:
 
 
 def log10(x: Num) -> Num:
-    """The constants have two pieces so that a power of ten gives a whole number."""
+    """Powers of ten come out as whole numbers only if the larger term is not rounded."""
     f, e = _split(x)
-    high, low = pieces(Fraction(math.log10(2)), 15 if x.dtype == FLOAT32 else 41, 24)
-    return fma(e, high, fma(_log_near_one(f), math.log10(math.e), e * low))
+    high, low = pieces(LN2 / LN10, *EXPONENT_WIDTHS[x.dtype])
+    return fma(e, high, fma(_log_near_one(f), float(1 / LN10), e * low))
 
 
 def log1p(x: Num) -> Num:
@@ -109,8 +111,7 @@ def arccosh(x: Num) -> Num:
 
 def arctanh(x: Num) -> Num:
     a = abs(x)
-    twice = a + a
-    return with_sign(0.5 * log1p(twice + twice * a / (1 - a)), x)
+    return with_sign(0.5 * log1p((a + a) / (1 - a)), x)
 
 
 def _log_in_two_parts(x: Num) -> tuple[Num, Num]:
@@ -129,7 +130,7 @@ def _log_in_two_parts(x: Num) -> tuple[Num, Num]:
     rest += fma(s_rest, fma(z, fma(z, 2, 2), 2), product_error(cube, x.like(high), second))
     near = fma(s, 2, second)
     rest += sum_error(s + s, second, near)
-    high, low = LN2_PIECES[FLOAT64]
+    high, low = pieces(LN2, *EXPONENT_WIDTHS[FLOAT64])
     head = fma(e, high, near)
     rest += fma(e, low, sum_error(e * high, near, head))
     total = head + rest
@@ -161,26 +162,26 @@ def cbrt(x: Num) -> Num:
 
 
 def _log_of_sum(x: Num, y: Num, unit: Fraction) -> Num:
-    """log(b^x + b^y) in the base b = e^unit. A negative operand can cancel against the logarithm,
-    so float32 is computed in float64."""
+    """log(b^x + b^y) in the base b = e^unit, as max(x, y) + log(1 + b^-|x - y|).
+
+    The two terms can cancel, so float32 is computed in float64.
+    """
     dtype, x, y = x.dtype, x.to(FLOAT64), y.to(FLOAT64)
     ordered = x > y
     larger, smaller = where(ordered, x, y), where(ordered, y, x)
-    gap = where(isinf(x) & x.equals(y), 0, smaller - larger)
-    scaled = gap * float(unit)
+    gap = smaller - larger
+    high, low = pieces(unit, 53, 53)
+    scaled = gap * high
     if dtype == FLOAT32:
         ratio = exp(scaled)
     else:
-        # The gap's rounding matters only where `larger` is near 0.
-        tail = where(abs(smaller) > abs(larger), sum_error(smaller, -larger, gap), 0) * float(unit)
+        # The gap's rounding shows only where `larger` is the nearer to 0.
+        tail = where(abs(smaller) > abs(larger), sum_error(smaller, -larger, gap), 0)
         if unit != 1:
-            tail += fma(
-                gap,
-                float(unit - Fraction(float(unit))),
-                product_error(gap, x.like(float(unit)), scaled),
-            )
+            tail = fma(tail, high, fma(gap, low, product_error(gap, x.like(high), scaled)))
         ratio = exp_of_sum(scaled, tail)
-    return fma(log1p(ratio), float(1 / unit), larger).to(dtype)
+    result = fma(log1p(ratio), float(1 / unit), larger)
+    return where(x.equals(y), x + float(LN2 / unit), result).to(dtype)
 
 
 def logaddexp(x: Num, y: Num) -> Num:

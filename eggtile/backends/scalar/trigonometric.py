@@ -7,7 +7,14 @@ from eggtile.backends.scalar import coefficients
 from eggtile.backends.scalar.arithmetic import Num, fma, primitive, signbit, where
 from eggtile.backends.scalar.coefficients import evaluate
 from eggtile.backends.scalar.exact import isfinite
-from eggtile.backends.scalar.floats import PI, flip_sign, nearest_integer, pieces, upper_half
+from eggtile.backends.scalar.floats import (
+    PI,
+    flip_sign,
+    format_of,
+    nearest_integer,
+    pieces,
+    upper_half,
+)
 from eggtile.ir.dtypes import FLOAT32, FLOAT64
 
 _LIMIT = 2.0**17  # above this, a few pieces of pi are too few
@@ -18,18 +25,15 @@ _INVERSE_PI = [int(2 ** (64 * k) / PI) % 2**64 for k in range(-1, 20)]
 
 def _less_multiple(x: Num, n: Num, step: Fraction) -> Num:
     """x - n * step, with its relative accuracy even where nearly all of x cancels."""
+    dtype = x.dtype
     if x.arithmetic.fused:
-        widths = [24, 24, 24] if x.dtype == FLOAT32 else [53, 53, 53]
+        widths = [format_of(x).fraction + 1] * 3
     else:  # short pieces make the products exact
-        widths = [35, 53] if x.dtype == FLOAT32 else [35, 35, 53]
-        return _less_pieces(x.to(FLOAT64), n.to(FLOAT64), pieces(step, *widths)).to(x.dtype)
-    return _less_pieces(x, n, pieces(step, *widths))
-
-
-def _less_pieces(x: Num, n: Num, parts: list[float]) -> Num:
-    for part in parts:  # they are all positive, so -0 stays -0
-        x = fma(n, -part, x)
-    return x
+        widths = [35, 53] if dtype == FLOAT32 else [35, 35, 53]
+        x, n = x.to(FLOAT64), n.to(FLOAT64)
+    for piece in pieces(step, *widths):  # they are all positive, so -0 stays -0
+        x = fma(n, -piece, x)
+    return x.to(dtype)
 
 
 def _half_turns(x: Num) -> tuple[Num, Num]:
@@ -72,11 +76,13 @@ def _sine(x: Num, n: Num, odd: Num, quarter_turns: int) -> Num:
 
     def far() -> list[Num]:
         wide = x.to(FLOAT64)
+        # sin(-x) = sin(x + pi), and cos(-x) = cos(x)
         turns = wide.unsigned.like(1) if quarter_turns else (wide.unsigned >> 63) << 1
         return [x.arithmetic.outlined(_far_sine_argument, wide, turns).to(x.dtype)]
 
     [r] = x.arithmetic.rarely(abs(x) > _LIMIT, far, [flip_sign(_less_multiple(x, n, PI), odd)])
     z = r * r
+    # Rounding can pass 1, which would make NaN of sqrt(1 - sin(x)^2).
     return (r * fma(evaluate(coefficients.SIN, z), z, 1)).clamp(-1, 1)
 
 
