@@ -54,7 +54,7 @@ def describe(values: Sequence[Any], inputs: list[NDArray]) -> tuple[Hashable, ..
     """All that tracing can see of `values`. The program's inputs are appended to `inputs`."""
     key: list[Hashable] = []
     for value in values:
-        kind = type(value)
+        kind: Any = type(value)
         if kind is np.ndarray and value.flags.c_contiguous:
             inputs.append(value)
             key.append((value.dtype, value.shape))
@@ -69,7 +69,7 @@ def describe(values: Sequence[Any], inputs: list[NDArray]) -> tuple[Hashable, ..
 
 
 def _describe_other(value: Any, inputs: list[NDArray]) -> Hashable:
-    kind = type(value)
+    kind: Any = type(value)
     if isinstance(value, dict):
         keys = tuple(value)
         return kind, keys, tuple(map(type, keys)), describe(tuple(value.values()), inputs)
@@ -82,7 +82,7 @@ def _describe_other(value: Any, inputs: list[NDArray]) -> Hashable:
         return array.dtype, array.shape, order
     if is_input(value):
         inputs.append(np.array(value))
-        return kind
+        return (kind,)
     if isinstance(value, _FIXED):
         return kind, value
     if isinstance(value, slice):

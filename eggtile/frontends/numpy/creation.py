@@ -25,6 +25,7 @@ from eggtile.frontends.numpy.operands import (
     supported,
 )
 from eggtile.frontends.numpy.ufuncs import read_mask
+from eggtile.frontends.numpy.views import transposed
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT32
 from eggtile.ir.tensor import Tensor
@@ -33,26 +34,10 @@ from eggtile.ir.tensor import Tensor
 def _ordered(value: Tensor, order: str | None, model: Any) -> Array:
     """A new array in memory order `order`, where "K" and "A" follow `model`."""
     if order == "F":
-        return new_array(build.transpose(value, range(value.rank)[::-1])).T  # type: ignore[no-any-return]
+        return transposed(new_array(build.transpose(value, range(value.rank)[::-1])))
     if order not in ("C", "K", "A", None):
         raise InvalidValue(located(f"order must be 'C', 'F', 'A' or 'K', not {order!r}"))
     return new_array(value, order == "C" or in_c_order(model))
-
-
-@implements(np.ndarray.astype)
-def astype(
-    a: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
-) -> Array:
-    dtype = supported(dtype)
-    check_cast(a.dtype, dtype, casting)
-    if a._scalar:
-        return result(read(a, dtype))
-    return array(a, dtype, copy=copy or None, order=order)
-
-
-implements(np.astype)(lambda x, dtype, *, copy=True: astype(x, dtype, copy=copy))
-implements(np.copy)(lambda a, order="K": array(a, order=order))
-implements(np.ndarray.copy)(lambda a, order="C": astype(a, a.dtype, order))
 
 
 @implements(np.array)
@@ -70,6 +55,22 @@ def array(x: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "
     if x._place.strides is None:
         return Array(x._place.view_or_copy(value, f"order={order!r}"))
     return _ordered(value, order, x)
+
+
+@implements(np.ndarray.astype)
+def astype(
+    a: Array, dtype: Any, order: str = "K", casting: Any = "unsafe", *, copy: bool = True
+) -> Array:
+    dtype = supported(dtype)
+    check_cast(a.dtype, dtype, casting)
+    if a._scalar:
+        return result(read(a, dtype))
+    return array(a, dtype, copy=copy or None, order=order)
+
+
+implements(np.astype)(lambda x, dtype, *, copy=True: astype(x, dtype, copy=copy))
+implements(np.copy)(lambda a, order="K": array(a, order=order))
+implements(np.ndarray.copy)(lambda a, order="C": astype(a, a.dtype, order))
 
 
 @implements(np.asarray, np.asanyarray)

@@ -65,7 +65,7 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
         value = apply("divide", 1, x)
     elif known == 2:
         value = apply("multiply", x, x)
-    elif known in range(_MOST_FLOAT_FACTORS + 1):
+    elif known is not None and known in range(_MOST_FLOAT_FACTORS + 1):
         value = x if known == 1 else cast(_multiply_out(widen(x), int(known)), x.dtype)
     else:
         value = apply("power", x, exponent)

@@ -21,7 +21,7 @@ from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Input, Tensor
 
-_OVERLAP_EFFORT = 10_000  # deciding whether two strided arrays overlap is NP-complete
+_OVERLAP_EFFORT: Any = 10_000  # deciding whether two strided arrays overlap is NP-complete
 
 Getter = Callable[[Sequence[NDArray]], Any]
 
@@ -78,7 +78,7 @@ class TracedFunction:
 
 def _overlap(a: NDArray, b: NDArray) -> bool:
     try:
-        return np.shares_memory(a, b, _OVERLAP_EFFORT)  # type: ignore[call-overload, no-any-return]
+        return np.shares_memory(a, b, _OVERLAP_EFFORT)
     except np.exceptions.TooHardError:
         return True
 

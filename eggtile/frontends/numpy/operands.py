@@ -134,12 +134,12 @@ def result(
     """A function's result: written to `out`, or else a new array, or a scalar if it has no axes."""
     if out is None:
         return Array(Place.new(value, in_c_order(*operands)), scalar=not value.shape)
-    out = destination(out)
-    if out.shape != value.shape:
-        raise InvalidValue(located(f"a result of shape {value.shape} does not fit {out.shape}"))
-    check_cast(value.dtype, out.dtype, casting)
-    out._place.write(cast(value, out.dtype))
-    return out
+    target = destination(out)
+    if target.shape != value.shape:
+        raise InvalidValue(located(f"a result of shape {value.shape} does not fit {target.shape}"))
+    check_cast(value.dtype, target.dtype, casting)
+    target._place.write(cast(value, target.dtype))
+    return target
 
 
 def destination(out: Any) -> Array:

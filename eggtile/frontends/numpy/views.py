@@ -41,6 +41,10 @@ def _permuted(a: Array, order: Sequence[int]) -> Array:
     return _derived(a, a._place.view(transpose_map(a.shape, order)))
 
 
+def transposed(a: Array) -> Array:
+    return _permuted(a, range(a.ndim)[::-1])
+
+
 def _reshaped(a: Array, shape: Shape) -> Array:
     return _derived(a, a._place.reshape(shape))
 
@@ -88,7 +92,6 @@ implements(np.shape)(lambda a: a.shape)
 implements(np.ndim)(lambda a: a.ndim)
 implements(np.size)(lambda a, axis=None: np.size(outline(a.shape), axis))
 implements(np.real)(lambda val: val)
-implements(np.imag)(lambda val: _derived(val, broadcast_to(val.dtype.type(0), val.shape)._place))
 implements(np.iscomplexobj)(lambda x: False)
 implements(np.isrealobj)(lambda x: True)
 
@@ -102,7 +105,7 @@ def result_type(*operands: Any) -> Any:
 def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None) -> Array:
     shape = outline(a.shape).reshape(static(shape)).shape
     if order == "F":
-        return reshape(a.T, shape[::-1], copy=copy).transpose()  # type: ignore[no-any-return]
+        return transposed(reshape(transposed(a), shape[::-1], copy=copy))
     if order != "C":
         raise Unsupported(located(f"order={order!r} depends on the layout. Use 'C' or 'F'."))
     if copy:
@@ -135,6 +138,13 @@ def broadcast_to(array: Any, shape: Any) -> Array:
     a = as_array(array)
     shape = build.broadcast(read(a), outline(static(shape)).shape).shape
     return Array(a._place.view(broadcast_map(a.shape, shape), _read_only("broadcasting")))
+
+
+@implements(np.imag)
+def imag(val: Array) -> Array:
+    place = Place.new(build.full(val.shape, 0, val.dtype), dense=False)
+    place.refusal = _read_only("imag")
+    return _derived(val, place)
 
 
 @implements(np.broadcast_arrays)
