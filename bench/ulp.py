@@ -3,6 +3,8 @@
 python -m bench.ulp [--samples N] [function ...]
 """
 
+# mypy: allow-untyped-calls
+
 import argparse
 from collections.abc import Iterator
 

@@ -97,10 +97,10 @@ def ulp_errors(name, args, got, exact):
     with np.errstate(all="ignore"):
         beyond = np.ldexp(exact.dtype.type(1), info.maxexp)
         size = np.clip(abs(exact), info.smallest_normal, info.max)
-        cancels = name.startswith("logaddexp") and got.dtype != FLOAT32
-        if cancels:  # as in NumPy, the error is that of the two terms and not of their sum
+        if name.startswith("logaddexp"):  # a sum of two float64 terms, which may cancel
             larger = np.maximum(*args)
-            size = np.fmin(np.fmax(size, np.fmax(abs(larger), exact - larger)), info.max)
+            terms = np.fmax(abs(larger), exact - larger) * (2**-26 if got.dtype == FLOAT32 else 1)
+            size = np.fmin(np.fmax(size, terms), info.max)
         unit = np.ldexp(exact.dtype.type(info.eps), np.frexp(size)[1] - 1)
         errors = (
             abs(np.clip(got.astype(exact.dtype), -beyond, beyond) - np.clip(exact, -beyond, beyond))

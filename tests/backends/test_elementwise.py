@@ -122,9 +122,12 @@ def cast_sources(dtype):
             grid = np.arange(2**16, dtype="uint16").view(half).astype(dtype)
             ties = np.append(grid[:-1] / 2 + grid[1:] / 2, dtype.type(65520))
             values += [ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)]
-    elif dtype.itemsize > 2:  # ties of float32, which would go wrong by way of float64
+    elif dtype.itemsize > 2:  # ties of bfloat16 and float32, which go wrong if rounded twice
         top = 8 * dtype.itemsize - 1 - (dtype.kind == "i")
-        values.append(np.array([2**top + 2 ** (top - 24) + k for k in (-1, 0, 1)], dtype))
+        ties = [
+            2**top + m * 2 ** (top - p) + k for p in (8, 24) for m in (1, 3) for k in (-1, 0, 1)
+        ]
+        values += [np.array(ties, dtype), -np.array(ties, dtype)]
     return np.concatenate(values)
 
 

@@ -29,7 +29,7 @@ def cast(x: Num, dtype: DType) -> Num:
     if x.dtype in HALVES:
         return cast(_widen(x), dtype)
     if dtype == BFLOAT16:
-        return _to_bfloat16(x.to(FLOAT32))  # ml_dtypes also rounds to float32 first
+        return _to_bfloat16(_rounded_to_odd(x))
     if dtype == FLOAT16:
         return _to_float16(x if x.dtype == FLOAT64 else x.to(FLOAT32))
     if kind(x.dtype) == "f" and kind(dtype) != "f":
@@ -65,6 +65,19 @@ def _widen(x: Num) -> Num:
 def _drop_bits(bits: Num, count: int) -> Num:
     """bits / 2^count, rounded to the nearest and to even in a tie."""
     return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
+
+
+def _rounded_to_odd(x: Num) -> Num:
+    """x as a float32 whose last bit is set if anything was lost, so it can be rounded again."""
+    if x.dtype == FLOAT32 or x.width < 32:
+        return x.to(FLOAT32)
+    if x.width == 64 and x.dtype != FLOAT64:  # the same on the way to float64
+        x = where(abs(x).unsigned < 2**53, x, (x | ((x & 0x7FF) + 0x7FF)) & -0x800)
+    x = x.to(FLOAT64)
+    nearest = x.to(FLOAT32)
+    back = nearest.to(FLOAT64)
+    truncated = nearest.unsigned - (abs(back) > abs(x)).to(_UINT32)
+    return (truncated | back.differs(x).to(_UINT32)).view(FLOAT32)
 
 
 def _to_bfloat16(x: Num) -> Num:
