@@ -121,13 +121,20 @@ class Jitted(_Compiled):
         self._by_object: dict[int, _Variants] = {}
         self._pinned: list[object] = []
 
-    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+    def __get__(self, instance: object, owner: type = object) -> Callable[..., Any]:
         if instance is None:
-            return functools.wraps(self._fn)(
-                lambda instance, /, *args, **kwargs: self.__get__(instance)(*args, **kwargs)
-            )
+            return self._unbound(owner)
         variants = self._by_object.get(id(instance)) or self._adopt(instance)
         return _Compiled(types.MethodType(self._fn, instance), variants)
+
+    def _unbound(self, owner: type) -> Callable[..., Any]:
+        @functools.wraps(self._fn)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if args and isinstance(args[0], owner):
+                return self.__get__(args[0])(*args[1:], **kwargs)
+            return self(*args, **kwargs)
+
+        return call
 
     def _adopt(self, instance: object) -> _Variants:
         try:
@@ -135,6 +142,10 @@ class Jitted(_Compiled):
         except TypeError:  # it cannot tell us when it goes, so it must not give up its id
             self._pinned.append(instance)
         return self._by_object.setdefault(id(instance), _Variants(self._variants.options))
+
+    def __reduce__(self) -> str:
+        """By name, as a function is pickled."""
+        return getattr(self._fn, "__qualname__", repr(self))
 
     def __repr__(self) -> str:
         return f"<jitted {self._fn!r}>"

@@ -123,7 +123,8 @@ def run(fn, args, execute=interpret):
 def distance(a, b):
     """|a - b|: zero between equal infinities or two NaNs, and infinite if just one is finite."""
     a, b = np.asarray(a, float), np.asarray(b, float)
-    gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b))
+    with np.errstate(all="ignore"):
+        gap = np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, abs(a - b))
     return np.where(np.isnan(gap), np.inf, gap)
 
 
@@ -500,7 +501,8 @@ class Generator:
             self.one(*known) if known and self.chance(0.5) else self.leaf(shape, self.dtype_near(x))
         )
         require(other is not x or x.error is None)
-        require(not (self.special and {x.dtype, other.dtype} & {*HALVES} and "einsum" in text))
+        for a, b in (x, other), (other, x):  # BLAS may skip a zero, and so miss 0 * inf
+            require(a.wide.all() or np.isfinite(b.wide).all())
         return self.step(SUMS, text, x, other, terms=terms)
 
     def view(self, x):

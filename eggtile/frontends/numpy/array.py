@@ -129,6 +129,8 @@ class Array:
     def __array_function__(
         self, function: Any, types: object, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Any:
+        # There are no subclasses to keep, and the target decides the device.
+        kwargs = {k: value for k, value in kwargs.items() if k not in ("subok", "device")}
         return _call(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
@@ -208,6 +210,11 @@ class Array:
 
     def __round__(self, digits: int | None = None) -> NoReturn:
         self._refuse("round()", "Use np.round.")
+
+    def __format__(self, spec: str) -> str:
+        if spec:
+            self._refuse("formatting a number", "Return it, and print it outside.")
+        return repr(self)
 
     def item(self, *index: Any) -> NoReturn:
         self._refuse(".item()", "Use the array itself.")

@@ -41,6 +41,7 @@ class TracedFunction:
         Raises if the writes cannot be made as NumPy would make them.
         """
         pairs: dict[int, int] = {}
+        apart = _own_distinct_memory(inputs)
         for i in self.written:
             array = inputs[i]
             if not array.flags.writeable:
@@ -51,6 +52,8 @@ class TracedFunction:
                 raise Unsupported(
                     located(f"the function writes to {self._name(i)}, whose elements may overlap")
                 )
+            if apart:
+                continue
             same = [j for j, other in enumerate(inputs) if j == i or _overlap(array, other)]
             for j in same[1:]:
                 if not _identical(inputs[j], inputs[same[0]]):
@@ -74,6 +77,12 @@ class TracedFunction:
         op = self.traced.graph.inputs[position].op
         assert isinstance(op, Input)
         return f"`{op.name}`"
+
+
+def _own_distinct_memory(arrays: Sequence[NDArray]) -> bool:
+    """The usual case, found without comparing every pair."""
+    owners = {id(a) for a in arrays if a.flags.owndata}
+    return len(owners) == len(arrays)
 
 
 def _overlap(a: NDArray, b: NDArray) -> bool:

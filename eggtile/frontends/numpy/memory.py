@@ -112,10 +112,7 @@ class Place:
         strides = None
         if self.strides is not None:
             strides = map.after(self._addresses(self.strides)).steps[0]
-        path = (*self.path, map)
-        if self.path and isinstance(inner := self.path[-1], IndexMap):
-            path = (*self.path[:-1], map.after(inner))
-        value = build.view(self.read(), map)
+        value, path = build.view(self.read(), map), self._extended(map)
         return Place(self.buffer, path, strides, value, self.source, self.refusal or refusal)
 
     def reshape(self, shape: Shape) -> "Place":
@@ -131,9 +128,7 @@ class Place:
             strides = addresses.steps[0]
         elif reshape_map(identity_map(self.shape), shape) is None:
             return self.view_or_copy(value, "reshape")
-        merged = self.path and not isinstance(self.path[-1], IndexMap)
-        path = (*(self.path[:-1] if merged else self.path), shape)
-        return Place(self.buffer, path, strides, value, self.source, self.refusal)
+        return Place(self.buffer, self._extended(shape), strides, value, self.source, self.refusal)
 
     def view_or_copy(self, value: Tensor, operation: str) -> "Place":
         """A place that NumPy may or may not alias with this one.
@@ -143,6 +138,18 @@ class Place:
         clock = self.buffer.clock
         clock.doubt = located(f"NumPy's {operation} could give a view or a copy")
         return Place(Buffer(value, clock, clock.writes), (), None, value, value, self.refusal)
+
+    def _extended(self, step: Step) -> tuple[Step, ...]:
+        """The path with one more step. Views and reshapes alternate, and each does something."""
+        path = self.path
+        match path[-1:], step:
+            case [IndexMap() as inner], IndexMap() as outer:
+                path, step = path[:-1], outer.after(inner)
+            case [tuple()], tuple():
+                path = path[:-1]
+        last = path[-1] if path else self.buffer.value.shape
+        shape = last.shape if isinstance(last, IndexMap) else last
+        return path if step in (shape, identity_map(shape)) else (*path, step)
 
     def _addresses(self, strides: Sequence[int]) -> IndexMap:
         return index_map(self.shape, [0], [strides])

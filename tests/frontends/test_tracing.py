@@ -1,0 +1,212 @@
+"""Inputs, constants, checks, arguments, and what cannot be traced."""
+
+import collections
+import gc
+import weakref
+
+import numpy as np
+import pytest
+
+from eggtile.errors import Error
+from eggtile.frontends import tensor, trace_expression, trace_function
+from eggtile.frontends.numpy.arguments import describe
+from eggtile.ir.tensor import View
+from tests.frontends.oracle import check, function_of, sample
+from tests.programs import interpret, run
+
+
+def names(traced):
+    return [t.op.name for t in traced.graph.inputs]
+
+
+def test_inputs_come_in_order_of_creation():
+    a, _, c = (tensor(name, 3) for name in "abc")
+    assert names(trace_expression(c - a)) == ["a", "c"]
+
+
+def test_results_keep_their_form():
+    x = tensor("x", (2, 3), "int8")
+    forms = [trace_expression(e) for e in (x, (x, x + 1), [x], {"y": x, "z": np.ones(2)})]
+    assert [(t.form, t.names) for t in forms] == [
+        ("single", ("0",)),
+        ("tuple", ("0", "1")),
+        ("tuple", ("0",)),
+        ("mapping", ("y", "z")),
+    ]
+
+
+def test_inputs_of_one_name_and_type_are_one():
+    traced = trace_expression(tensor("x", 2) + tensor("x", 2))
+    assert interpret(traced, [np.float32([1, 2])])[0].tolist() == [2, 4]
+
+
+@pytest.mark.parametrize(
+    ("make", "kind", "message"),
+    [
+        (lambda: tensor("x", ("batch", 3)), TypeError, "named dimensions"),
+        (lambda: tensor("x", (-1,)), ValueError, "negative"),
+        (lambda: tensor("x", (1.5,)), TypeError, "integer"),
+        (lambda: tensor("x", 3, "complex64"), TypeError, "complex64 is not supported"),
+        (lambda: tensor("x", 3, "flaot"), TypeError, "flaot"),
+        (lambda: tensor(3, 3), TypeError, "name"),
+        (lambda: tensor("x", (1,) * 15), TypeError, "15 axes"),
+        (lambda: trace_expression(tensor("x", 3) + tensor("x", 1)), ValueError, "two inputs"),
+        (lambda: trace_expression(np.exp), TypeError, "jit takes functions"),
+        (lambda: trace_expression(()), ValueError, "nothing to compile"),
+        (lambda: trace_expression({1: tensor("x", 3)}), TypeError, "name"),
+    ],
+)
+def test_bad_expressions(make, kind, message):
+    with pytest.raises(kind, match=rf"^test_tracing.py:\d+: .*{message}") as raised:
+        make()
+    assert isinstance(raised.value, Error)
+
+
+@pytest.mark.parametrize(
+    ("text", "advice"),
+    [
+        ("x if x.sum() > 0 else y", "`if`.*np.where"),
+        ("x if w > 0 else y", "float argument.*functools.partial"),
+        ("float(x.sum())", r"float\(\).*astype"),
+        ("int(k)", r"int\(\)"),
+        ("x.sum().item()", "item"),
+        ("format(x.sum(), '.2f')", "print it outside"),
+        ("x[:k]", "slice's bound"),
+        ("x.reshape(k, -1)", "a size"),
+        ("np.asarray(x)", "like=x"),
+        ("np.arange(5)[i]", "like=x"),
+        ("a = np.zeros(6); a += v; a", r"a = a \+ x"),
+        ("a = np.zeros(6); a[:] = v; a", "like=x"),
+        ("a = np.asarray(np.zeros(6), like=v); a[:] = v; a", "copy"),
+        ("x[m]", "depends on the data"),
+        ("np.where(m)", "depends on the data"),
+        ("x[m] = v; x", "np.where"),
+        ("x[i] = 0; x", "through integer arrays"),
+        ("x[[0, 1]] = 0; x", "through integer arrays"),
+        ("np.add.at(x, i, 1)", "add.at is not supported"),
+        ("np.sort(x)", "numpy.sort is not supported"),
+        ("np.fft.fft(x)", "numpy.fft.fft is not supported"),
+        ("np.gcd(n, n)", "gcd is not supported"),
+        ("np.subtract.reduce(x)", "subtract.reduce is not supported"),
+        ("x.strides", "no `strides`"),
+        ("np.add(x, y, order='F')", "keyword argument 'order'"),
+        ("np.pad(x, 1, 'median')", "'median' is not supported"),
+        ("x * 1j", "complex128 is not supported"),
+        ("x + np.ma.ones(6)", "MaskedArray"),
+        ("(w > 0) + 1", "np.where"),
+    ],
+)
+def test_what_cannot_be_traced_says_what_to_write(text, advice):
+    with pytest.raises(Error, match=rf"^user.py:1: .*{advice}"):
+        run(*function_of(text))
+
+
+def test_a_constant_is_copied_when_it_is_used():
+    x, c = tensor("x", 2), np.float32([1, 2])
+    before = x + c
+    c[0] = 5
+    traced = trace_expression((before, x + c))
+    c[1] = 7
+    assert [r.tolist() for r in interpret(traced, [np.zeros(2, "float32")])] == [[1, 2], [5, 2]]
+
+
+def test_a_constant_used_twice_is_stored_once():
+    w = sample((4, 4))
+    assert len(trace_expression(tensor("x", (4, 4)) @ w @ w + w).graph.constants) == 1
+
+
+def test_repetitive_constants_shrink():
+    x, row = tensor("x", (50, 3)), np.float32([0.0, -0.0, 0.0])
+    graph = trace_expression(
+        x * np.full((50, 3), 2, "float32") + np.broadcast_to(row, (50, 3))
+    ).graph
+    assert [c.size for c in graph.constants] == [3]
+
+
+def test_nothing_keeps_a_finished_trace_alive():
+    traced = trace_expression((tensor("x", 5) + sample(5, seed=77))[tensor("i", 2, "int64")])
+    references = [weakref.ref(t) for t in traced.graph.tensors]
+    del traced
+    gc.collect()
+    assert not any(reference() for reference in references)
+
+
+@pytest.mark.parametrize("bad", [5, -6, -(2**63), 2**63 - 1])
+def test_an_index_out_of_range_is_found_at_the_call(bad):
+    traced = trace_expression(tensor("x", 5)[tensor("i", 3, "int64")])
+    with pytest.raises(IndexError, match=r"test_tracing.py:\d+: index -?\d+ .* with size 5"):
+        interpret(traced, [sample(5), np.array([0, bad, -5])])
+
+
+def test_an_unused_bad_index_raises_in_a_function():
+    with pytest.raises(IndexError, match="index 9 is out of bounds for axis 1"):
+        run(lambda x, i: (x[:, i], x + 1)[1], [sample((2, 5)), np.array([9])])
+
+
+def test_a_deep_program_needs_no_recursion():
+    def chain(x):
+        x = x.copy()
+        for _ in range(700):
+            x[1:] += 1
+            x = x.reshape(2, 2).T.T.reshape(4)[::1]
+        return x
+
+    check(chain, np.zeros(4))
+
+
+Pair = collections.namedtuple("Pair", "first second")
+
+
+def test_nested_arguments_and_results():
+    def fn(params, xs, mode):
+        total = params["w"] * xs[0] + xs[1].first * xs[1].second
+        return {"total": total, "rest": [Pair(total.sum(), mode), None, np.ones(2)]}
+
+    args = [{"w": sample(3), "n": 2}, [sample(3), Pair(0.5, np.float32(2))], "fast"]
+    check(fn, *args)
+    assert names(trace_function(fn, args).traced) == ["params.w", "xs.0", "xs.1.0", "xs.1.1"]
+
+
+def signature(*args):
+    return describe(args, [])
+
+
+def test_what_selects_a_program():
+    x = sample((2, 3))
+    assert signature(x, 0.5, np.int64(1)) == signature(x + 1, -2.0, np.int64(7))
+    different = [1, 2, True, 1.0, np.float64(1), np.array(1.0), "1", None, (1,), [1], {"a": 1}]
+    different += [x, x.T, x.T.copy(), x[::-1], x.astype("float64"), slice(1), np.dtype(int)]
+    assert len({signature(value) for value in different}) == len(different)
+
+
+def test_a_permuted_argument_is_passed_without_a_copy():
+    x, inputs = sample((2, 3, 4)).transpose(2, 0, 1), []
+    describe([x], inputs)
+    assert inputs[0].flags.c_contiguous and np.shares_memory(inputs[0], x)
+    (output,) = trace_function(lambda x: x, [x]).traced.graph.outputs
+    assert isinstance(output.op, View)
+    np.testing.assert_array_equal(run(lambda x: x + 1, [x]), x + 1)
+
+
+def test_other_arguments_and_results_are_refused():
+    with pytest.raises(Error, match="argument of type object"):
+        signature(object())
+    with pytest.raises(Error, match="result of type set"):
+        trace_function(lambda x: set(), [sample(2)])
+
+
+def test_changing_a_container_is_refused():
+    def step(params):
+        params["w"] = params["w"] + 1
+
+    with pytest.raises(Error, match="changes a list or dict"):
+        trace_function(step, [{"w": sample(2)}])
+
+
+def test_a_traced_array_kept_from_another_call_is_refused():
+    kept = []
+    trace_function(lambda x: kept.append(x), [sample(2)])
+    with pytest.raises(Error, match="not one of its arguments"):
+        trace_function(lambda x: x + kept[0], [sample(2)])
+    with pytest.raises(Error, match="used outside it"):
+        trace_expression(kept[0])
