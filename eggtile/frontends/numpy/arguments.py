@@ -46,6 +46,8 @@ def memory_order(array: NDArray) -> tuple[int, ...] | None:
     """The transposition that makes the array dense, if there is one."""
     if array.flags.c_contiguous:
         return tuple(range(array.ndim))
+    if array.flags.f_contiguous:
+        return tuple(range(array.ndim)[::-1])
     order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
     return order if array.transpose(order).flags.c_contiguous else None
 
@@ -58,6 +60,9 @@ def describe(values: Sequence[Any], inputs: list[NDArray]) -> tuple[Hashable, ..
         if kind is np.ndarray and value.flags.c_contiguous:
             inputs.append(value)
             key.append((value.dtype, value.shape))
+        elif kind is np.ndarray and value.flags.f_contiguous:
+            inputs.append(value.T)
+            key.append((value.dtype, value.shape, "F"))
         elif kind is float:
             inputs.append(np.array(value))
             key.append(kind)
