@@ -1,1 +1,10 @@
 """eggtile: a rule-based tensor compiler on e-graphs."""
+
+from eggtile.errors import Error
+from eggtile.frontends import erf, tensor
+from eggtile.jit import jit
+from eggtile.optimize import optimize
+from eggtile.runtime.program import Program
+from eggtile.targets import Target
+
+__all__ = ["Error", "Program", "Target", "erf", "jit", "optimize", "tensor"]

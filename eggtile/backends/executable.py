@@ -10,7 +10,8 @@ class Executable:
         void eggtile_run(void **buffers, Parallel *parallel);
 
         typedef void Task(void **buffers, int64_t begin, int64_t end, int64_t worker);
-        typedef void Parallel(Task *, void **buffers, int64_t count, int64_t grain, int64_t threads);
+        typedef void Parallel(Task *, void **buffers, int64_t count, int64_t grain,
+                              int64_t threads);
 
     `buffers` holds the inputs, the outputs, the weights and last the arena. All are dense and
     aligned to their elements; weights and the arena to 64 bytes. No output overlaps another buffer.

@@ -135,13 +135,18 @@ def is_reshape(x: Tensor) -> bool:
     return isinstance(x.op, ir.Reshape)
 
 
+def before_reshapes(x: Tensor) -> Tensor:
+    while is_reshape(x):
+        x = x.args[0]
+    return x
+
+
 def reshape(x: Tensor, shape: Shape) -> Tensor:
     if math.prod(shape) != x.size:
         raise InvalidValue(located(f"cannot reshape {x.shape} to {shape}"))
     if x.size == 0:
         return blank(shape, x.dtype)
-    while is_reshape(x):
-        x = x.args[0]
+    x = before_reshapes(x)
     if isinstance(x.op, ir.View):
         source, map = x.args[0], x.op.map
     else:

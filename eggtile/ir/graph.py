@@ -52,6 +52,14 @@ class Graph:
     def constants(self) -> tuple[Tensor, ...]:
         return tuple(t for t in self.tensors if isinstance(t.op, Constant))
 
+    def numbered(self) -> "Graph":
+        """The graph with each tensor's position for its line, which moving the code leaves alone."""
+        new: dict[Tensor, Tensor] = {}
+        for n, t in enumerate(self.tensors):
+            new[t] = replace(t, args=tuple(new[a] for a in t.args), line=str(n))
+        inputs, outputs = (tuple(new[t] for t in part) for part in (self.inputs, self.outputs))
+        return Graph(inputs, outputs, tuple(new.values()))
+
     def __str__(self) -> str:
         """All that generated code depends on: no source lines, and no values of arrays."""
         names = {t: f"%{i}" for i, t in enumerate(self.tensors)}

@@ -1,7 +1,7 @@
 """Affine index maps: one form for transposes, slices, broadcasts, windows and split axes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -37,6 +37,17 @@ class IndexMap:
         return math.prod(operand) == math.prod(self.shape) and self == reshape_map(
             identity_map(operand), self.shape
         )
+
+    def fits(self, operand: Shape) -> bool:
+        """Whether every index that the map gives lies within this shape."""
+        if len(operand) != len(self.offsets):
+            return False
+        for offset, row, extent in zip(self.offsets, self.steps, operand, strict=True):
+            sweeps = [s * (n - 1) for s, n in zip(row, self.shape, strict=True)]
+            down, up = sum(s for s in sweeps if s < 0), sum(s for s in sweeps if s > 0)
+            if offset + down < 0 or offset + up >= extent:
+                return False
+        return True
 
     def leader(self, axis: int) -> int | None:
         """The result axis that sweeps most of this axis of the operand, if any moves along it."""
@@ -102,3 +113,25 @@ def reshape_map(view: IndexMap, shape: Shape) -> IndexMap | None:
 def row_major(shape: Sequence[int]) -> tuple[int, ...]:
     """The strides, in elements, of a dense array."""
     return tuple(math.prod(shape[a + 1 :]) for a in range(len(shape)))
+
+
+def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of old and new axes that hold the same elements, less axes of extent 1."""
+    olds, news = ([a for a, n in enumerate(shape) if n != 1] for shape in (old, new))
+    while olds:
+        before, after = [olds.pop(0)], [news.pop(0)]
+        while gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after):
+            if gap < 0:
+                before.append(olds.pop(0))
+            else:
+                after.append(news.pop(0))
+        yield before, after
+
+
+def axis_set(axes: Iterable[int], rank: int) -> int:
+    """Axes as the rules hold them: the hex digit F for each, the last axis lowest."""
+    return sum(0xF << 4 * (rank - 1 - a) for a in axes)
+
+
+def axes_in(digits: int, rank: int) -> list[int]:
+    return [a for a in range(rank) if digits >> 4 * (rank - 1 - a) & 0xF]

@@ -39,6 +39,8 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
             return inputs[name]
         case ir.Constant(value):
             return value
+        case ir.Weight(recipe):
+            return evaluate([recipe], inputs)[0]
         case ir.Scalar(bits):
             return from_bits(bits, t.dtype)
         case ir.Iota():

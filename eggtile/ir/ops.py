@@ -47,7 +47,7 @@ class Function:
 
 
 def _erf(x: NDArray) -> NDArray:
-    return np.vectorize(math.erf, otypes=[float])(np.asarray(x, float)).astype(x.dtype)
+    return np.asarray(np.vectorize(math.erf, otypes=[float])(np.asarray(x, float)), x.dtype)
 
 
 def _ufuncs(names: str, kinds: str, cost: Cost, predicate: bool = False) -> list[Function]:
@@ -76,6 +76,7 @@ FUNCTIONS: dict[str, Function] = {
         *_ufuncs("tan sinh cosh arcsinh arccosh arctanh arctan2", "f", Cost.HEAVY),
         *_ufuncs("cbrt hypot logaddexp logaddexp2", "f", Cost.HEAVY),
         Function("erf", _erf, 1, "f", Cost.POLYNOMIAL),
+        Function("fma", lambda a, b, c: a * b + c, 3, "biuf", Cost.SIMPLE),  # may round only once
         Function("where", np.where, 3, "biuf", Cost.SIMPLE),
     )
 }

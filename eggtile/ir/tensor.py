@@ -6,6 +6,7 @@ from typing import TypeAlias
 
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
+from eggtile.ir.ops import REDUCTIONS
 
 MAX_RANK = 14  # a region spends one hex digit on each axis, and names 14 grid loops
 
@@ -20,6 +21,13 @@ class Constant:
     """A dense array that nobody else holds. Generated code depends on its type, not its values."""
 
     value: NDArray = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Weight:
+    """Work on constants alone, which is done once, before the program runs."""
+
+    recipe: "Tensor"
 
 
 @dataclass(frozen=True)
@@ -99,7 +107,7 @@ class Gather:
 
 
 Op: TypeAlias = (
-    Input | Constant | Scalar | Iota | Blank | Map | Cast | Reduce | Scan | Matmul
+    Input | Constant | Weight | Scalar | Iota | Blank | Map | Cast | Reduce | Scan | Matmul
     | View | Reshape | Update | Gather
 )  # fmt: skip
 
@@ -125,6 +133,18 @@ class Tensor:
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
+
+    @property
+    def name(self) -> str:
+        """The operation, as NumPy calls it."""
+        match self.op:
+            case Map(function):
+                return function
+            case Reduce(function):
+                return REDUCTIONS[function]
+            case Scan(function):
+                return f"cum{REDUCTIONS[function]}"
+        return {Cast: "astype", Gather: "take"}.get(type(self.op), type(self.op).__name__.lower())
 
     @property
     def type(self) -> str:

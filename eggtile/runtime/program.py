@@ -74,11 +74,11 @@ class Program:
         return self._compiled.target
 
     @property
-    def kernels(self) -> Any:
-        return report.kernels(self._compiled.report, self._lines)
+    def kernels(self) -> tuple[report.Kernel, ...]:
+        return report.kernels(self._compiled.report)
 
     @property
-    def stats(self) -> Any:
+    def stats(self) -> dict[str, Any]:
         return report.stats(self._compiled.report)
 
     def explain(self) -> str:

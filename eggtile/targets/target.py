@@ -24,6 +24,17 @@ class Rates:
     fma: float  # vector FMAs a cycle
     loads: float  # vectors a cycle
     stores: float
+    latency: float  # cycles, of an FMA
+    simple: float  # cycles a vector of float32, for each cost class of the op table
+    compound: float
+    divide: float
+    polynomial: float
+    heavy: float
+    l2: float  # bytes a cycle that one core can read from each level
+    l3: float
+    memory: float
+    memory_shared: float  # the same, for all cores together
+    launch: float  # cycles to hand work to the other threads and see it done
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -73,6 +73,9 @@ class Builder:
         """Add the finished function to the unit. `header` stands between `define` and `{`."""
         self.unit.globals[name] = "\n".join([f"define {header} {{", "entry:", *self._lines, "}"])
 
+    def text(self) -> str:
+        return "\n".join(self._lines)
+
     def fresh(self, hint: str) -> str:
         self._count += 1
         return f"{hint}.{self._count}"

@@ -1,0 +1,226 @@
+"""Loads and stores of vectors: contiguous, masked, strided, transposed and gathered."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from eggtile.backends.llvm import elementwise
+from eggtile.backends.llvm.builder import Value, constant, suffix, type_of
+from eggtile.backends.llvm.indices import Indices, Point
+from eggtile.ir.affine import Affine
+from eggtile.ir.dtypes import BOOL, BY_NAME, INT32, INT64, DType
+from eggtile.tiles.program import Buffer
+
+_BYTE = BY_NAME["uint8"]
+_SHUFFLED = 4  # the longest stride that is quicker to load whole than lane by lane
+
+
+class Run(NamedTuple):
+    """Some steps of the vector axis, in the first lanes of a vector."""
+
+    name: str
+    count: int
+    width: int
+
+
+def shifted(at: Point, name: str, by: int) -> Point:
+    return {**at, name: (at[name][0], at[name][1] + by)}
+
+
+def _in_memory(dtype: DType) -> DType:
+    return _BYTE if dtype == BOOL else dtype
+
+
+class Memory:
+    def __init__(self, indices: Indices, pointers: Mapping[Buffer, str]) -> None:
+        self.indices, self.b, self.pointers = indices, indices.b, pointers
+
+    def pointer(self, buffer: Buffer, offset: Affine, at: Point, more: Value | None = None) -> str:
+        varying, const = self.indices.split(offset, at)
+        pointer = self.pointers[buffer]
+        for step in (varying, more, const and f"i64 {const}"):
+            if step:
+                pointer = self._advance(pointer, buffer, step)
+        return pointer
+
+    def _advance(self, pointer: str, buffer: Buffer, step: object) -> str:
+        text = f"getelementptr {type_of(_in_memory(buffer.dtype))}, ptr {pointer}, {step}"
+        return self.indices.once(text, lambda: self.b.assign(text, "at"))
+
+    def prefetch(self, pointer: str, write: bool = False, level: int = 3) -> None:
+        self.b.unit.globals["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+        self.b.line(
+            f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(write)}, i32 {level}, i32 1)"
+        )
+
+    # ---- Loads
+
+    def load(
+        self,
+        buffer: Buffer,
+        offset: Affine,
+        at: Point,
+        run: Run | None,
+        guard: Value | None = None,
+        lookup: Value | None = None,
+    ) -> Value:
+        """The elements as they lie in memory. Lanes that are idle or unguarded hold 0."""
+        dtype = _in_memory(buffer.dtype)
+        if run is None or (guard is not None and guard.lanes == 1):
+            if guard is not None:
+                zero = constant(0, dtype, run.width if run else 1)
+
+                def guarded() -> list[Value]:
+                    with self.indices.scope():
+                        return [self.load(buffer, offset, at, run, None, lookup)]
+
+                return self.b.when(guard, guarded, [zero])[0]
+            return self._contiguous(self.pointer(buffer, offset, at, lookup), dtype, 1, 1)
+
+        pace = offset.pace(run.name, run.width) if lookup is None or lookup.lanes == 1 else None
+        if pace == 1:
+            pointer = self.pointer(buffer, offset, at, lookup)
+            return self._contiguous(pointer, dtype, run.count, run.width, guard)
+        if guard is not None or (pace is None and lookup is not None):
+            return self._gathered(buffer, offset, at, run, guard, lookup)
+        if pace is None and run.width > 4 and offset.pace(run.name, 4) is not None:
+            return self._halves(buffer, offset, at, run)
+        if pace is not None and abs(pace) <= _SHUFFLED and run.count > 1:
+            first = min(0, pace * (run.count - 1))
+            length = abs(pace) * (run.count - 1) + 1
+            pointer = self.pointer(buffer, offset.plus(first), at, lookup)
+            span = self._contiguous(pointer, dtype, length, 1 << length.bit_length())
+            picks = [pace * min(lane, run.count - 1) - first for lane in range(run.width)]
+            return self.b.shuffle(span, None, picks)
+        places = (shifted(at, run.name, lane) for lane in range(run.count))
+        return self._assemble(
+            [self.load(buffer, offset, p, None, None, lookup) for p in places], run
+        )
+
+    def _contiguous(
+        self, pointer: str, dtype: DType, count: int, width: int, guard: Value | None = None
+    ) -> Value:
+        kind = type_of(dtype, width)
+        if count == width and guard is None:
+            return self.b.value(
+                f"load {kind}, ptr {pointer}, align {dtype.itemsize}", dtype, width, "x"
+            )
+        if guard is None and (dtype.itemsize < 4 or "avx" not in self.b.unit.features):
+            part = self._contiguous(pointer, dtype, count, count)  # there is no masked load
+            if count == 1:
+                return self._assemble([part], Run("", 1, width))
+            return self.b.shuffle(
+                part, constant(0, dtype, count), [min(n, count) for n in range(width)]
+            )
+        name = f"llvm.masked.load.{suffix(dtype, width)}.p0"
+        mask = self._mask(count, width, guard)
+        self.b.unit.globals[name] = f"declare {kind} @{name}(ptr, {mask.type}, {kind})"
+        call = f"call {kind} @{name}(ptr align {dtype.itemsize} {pointer}, {mask}, {kind} zeroinitializer)"
+        return self.b.value(call, dtype, width, "x")
+
+    def _mask(self, count: int, width: int, guard: Value | None) -> Value:
+        mask = first_lanes(count, width)
+        if guard is None:
+            return mask
+        return guard if count == width else self.indices.op("and", guard, mask)
+
+    def _halves(self, buffer: Buffer, offset: Affine, at: Point, run: Run) -> Value:
+        half = run.width // 2
+        low = self.load(buffer, offset, at, Run(run.name, min(run.count, half), half))
+        high = constant(0, low.dtype, half)
+        if run.count > half:
+            rest = Run(run.name, run.count - half, half)
+            high = self.load(buffer, offset, shifted(at, run.name, half), rest)
+        return self.b.shuffle(low, high, range(run.width))
+
+    def _gathered(
+        self,
+        buffer: Buffer,
+        offset: Affine,
+        at: Point,
+        run: Run,
+        guard: Value | None,
+        lookup: Value | None,
+    ) -> Value:
+        """Lane by lane. A lane that may not read takes the first element, and then 0."""
+        b, dtype = self.b, _in_memory(buffer.dtype)
+        index = INT32 if lookup is None and guard is None and buffer.size < 2**31 else INT64
+        offsets = self.indices.lanes(offset, at, run.name, run.width, index)
+        if lookup is not None:
+            offsets = self.indices.op("add", offsets, b.splat(lookup, run.width))
+        if guard is not None:
+            offsets = elementwise.apply(b, "where", [guard, offsets, constant(0, index, run.width)])
+        steps = (b.shuffle(offsets, None, [lane]) for lane in range(run.count))
+        pointers = [self._advance(self.pointers[buffer], buffer, step) for step in steps]
+        found = self._assemble([self._contiguous(p, dtype, 1, 1) for p in pointers], run)
+        if guard is None:
+            return found
+        return b.value(
+            f"select {guard}, {found}, {constant(0, dtype, run.width)}", dtype, run.width
+        )
+
+    def _assemble(self, elements: Sequence[Value], run: Run) -> Value:
+        vector = constant(0, elements[0].dtype, run.width)
+        for lane, x in enumerate(elements):
+            vector = self.b.value(
+                f"insertelement {vector}, {x}, i32 {lane}", x.dtype, run.width, "x"
+            )
+        return vector
+
+    def group(self, buffer: Buffer, run: Run) -> int:
+        """How many rows `load_turned` gives at once: what one shuffle lane of 16 bytes holds."""
+        return min(16 // buffer.dtype.itemsize, run.width)
+
+    def load_turned(
+        self, buffer: Buffer, offset: Affine, at: Point, run: Run, rows: int
+    ) -> list[Value]:
+        """The vectors at `offset`, `offset` + 1 and so on, loaded across and then transposed."""
+        b, dtype, side = self.b, _in_memory(buffer.dtype), self.group(buffer, run)
+
+        def piece(lane: int) -> Value:
+            if lane >= run.count:
+                return constant(0, dtype, side)
+            pointer = self.pointer(buffer, offset, shifted(at, run.name, lane))
+            return self._contiguous(pointer, dtype, rows, side)
+
+        vectors = []
+        for first in range(side):
+            pieces = [piece(lane) for lane in range(first, run.width, side)]
+            while len(pieces) > 1:
+                pairs = zip(pieces[::2], pieces[1::2], strict=True)
+                pieces = [b.shuffle(x, y, range(2 * x.lanes)) for x, y in pairs]
+            vectors.append(pieces[0])
+        half = side // 2
+        low = [n - n % side + n % side // 2 + n % 2 * run.width for n in range(run.width)]
+        for _ in range(side.bit_length() - 1):
+            pairs = zip(vectors[:half], vectors[half:], strict=True)
+            vectors = [b.shuffle(x, y, [n + up for n in low]) for x, y in pairs for up in (0, half)]
+        return vectors[:rows]
+
+    def from_memory(self, x: Value, buffer: Buffer, dtype: DType) -> Value:
+        if buffer.dtype == BOOL:
+            return self.indices.op("icmp ne", x, 0)
+        return x if x.dtype == dtype else elementwise.cast(self.b, x, dtype)
+
+    # ---- Stores
+
+    def store(self, buffer: Buffer, offset: Affine, at: Point, run: Run | None, x: Value) -> None:
+        dtype = _in_memory(buffer.dtype)
+        if x.dtype != dtype:
+            x = elementwise.cast(self.b, x, dtype)
+        if run is None or offset.pace(run.name, run.width) == 1:
+            if run is not None:
+                x = self.b.splat(x, run.width)
+                if run.count < run.width:  # a narrower store, as masked ones are slow on some cores
+                    x = self.b.shuffle(x, None, range(run.count))
+            self.b.line(
+                f"store {x}, ptr {self.pointer(buffer, offset, at)}, align {dtype.itemsize}"
+            )
+            return
+        for lane in range(run.count):
+            element = self.b.shuffle(x, None, [lane]) if x.lanes > 1 else x
+            self.store(buffer, offset, shifted(at, run.name, lane), None, element)
+
+
+def first_lanes(count: int, width: int) -> Value:
+    bits = ", ".join("i1 true" if lane < count else "i1 false" for lane in range(width))
+    return Value(f"<{bits}>", BOOL, width)

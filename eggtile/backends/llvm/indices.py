@@ -1,0 +1,99 @@
+"""Index arithmetic in LLVM, with each value computed once in the scope that first needs it."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeAlias, TypeVar
+
+from eggtile.backends.llvm.builder import Builder, Value, constant, type_of
+from eggtile.ir.affine import Affine, Digit
+from eggtile.ir.dtypes import BOOL, INT32, INT64, DType
+
+T = TypeVar("T")
+
+# Each variable's value: the name of a register, or "" for none, plus a constant.
+Point: TypeAlias = Mapping[str, tuple[str, int]]
+
+
+def integer(n: int) -> Value:
+    return constant(n, INT64)
+
+
+class Indices:
+    def __init__(self, b: Builder) -> None:
+        self.b = b
+        self._known: dict[Hashable, Any] = {}
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """What is computed inside a loop or a branch is forgotten after it."""
+        count = len(self._known)
+        yield
+        while len(self._known) > count:
+            self._known.popitem()
+
+    def once(self, key: Hashable, make: Callable[[], T]) -> T:
+        if key not in self._known:
+            self._known[key] = make()
+        known: T = self._known[key]
+        return known
+
+    def recall(self, key: Hashable) -> Any:
+        return self._known.get(key)
+
+    def op(self, name: str, a: Value, b: Value | int) -> Value:
+        """An integer instruction, or a comparison."""
+        other = constant(b, a.dtype, a.lanes) if isinstance(b, int) else b
+        text = f"{name} {a}, {other.ref}"
+        dtype = BOOL if name.startswith("icmp") else a.dtype
+        return self.once(text, lambda: self.b.value(text, dtype, a.lanes, "index"))
+
+    def least(self, a: Value, b: Value) -> Value:
+        return self.b.call("llvm.smin.i64", [a, b], INT64, 1, "least")
+
+    def split(self, index: Affine, at: Point) -> tuple[Value | None, int]:
+        """The part of an index that varies at run time, and the constant part."""
+        const, parts = index.const, []
+        for atom, c in index.terms:
+            if isinstance(atom, Digit):
+                parts.append((self._digit(atom, self.scalar(atom.of, at)).ref, c))
+            else:
+                ref, offset = at[atom]
+                const += c * offset
+                parts += [(ref, c)] * bool(ref)
+        total = None
+        # Older registers first, so that the sums of outer loops' terms can leave the inner loops.
+        for ref, c in sorted(parts, key=lambda part: int(part[0].rpartition(".")[2])):
+            term = Value(ref, INT64) if c == 1 else self.op("mul nsw", Value(ref, INT64), c)
+            total = term if total is None else self.op("add nsw", total, term)
+        return total, const
+
+    def scalar(self, index: Affine, at: Point) -> Value:
+        varying, const = self.split(index, at)
+        if varying is None:
+            return integer(const)
+        return self.op("add nsw", varying, const) if const else varying
+
+    def lanes(self, index: Affine, at: Point, vector: str, width: int, dtype: DType) -> Value:
+        """The index in each lane, where `vector` counts up along them."""
+        pace = index.pace(vector, width)
+        if pace is not None:
+            first = self.b.splat(self.narrow(self.scalar(index, at), dtype), width)
+            steps = ", ".join(f"{type_of(dtype)} {pace * lane}" for lane in range(width))
+            return self.op("add", first, Value(f"<{steps}>", dtype, width)) if pace else first
+        plain = tuple(term for term in index.terms if isinstance(term[0], str))
+        total = self.lanes(Affine(index.const, plain), at, vector, width, dtype)
+        for atom, c in index.terms:
+            if isinstance(atom, Digit):
+                part = self._digit(atom, self.lanes(atom.of, at, vector, width, dtype))
+                total = self.op("add", total, self.op("mul", part, c))
+        return total
+
+    def narrow(self, x: Value, dtype: DType) -> Value:
+        if x.dtype == dtype:
+            return x
+        assert dtype == INT32
+        return self.b.value(f"trunc {x} to i32", dtype, hint="index")
+
+    def _digit(self, atom: Digit, of: Value) -> Value:
+        quotient = self.op("udiv", of, atom.div)
+        return self.op("urem", quotient, atom.mod) if atom.mod else quotient

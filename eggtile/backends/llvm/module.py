@@ -1,0 +1,123 @@
+"""A tile program as one LLVM module: a task for each function, and an entry that launches them."""
+
+import math
+from collections.abc import Sequence
+
+from eggtile.backends.executable import Executable
+from eggtile.backends.llvm import machine
+from eggtile.backends.llvm.access import Memory
+from eggtile.backends.llvm.builder import Builder, Unit, Value
+from eggtile.backends.llvm.indices import Indices, Point, integer
+from eggtile.backends.llvm.nest import emit_nest
+from eggtile.ir.dtypes import INT64
+from eggtile.tiles.memory import Arena, plan_arena
+from eggtile.tiles.program import Block, Buffer, Function, Loop, Module, Range, Sizes, values
+
+_TASK = "(ptr %operands, i64 %begin, i64 %end, i64 %worker) nounwind"
+
+
+def generate(module: Module) -> Executable:
+    """The buffers that it takes are the module's inputs, outputs and weights, and the arena."""
+    unit, arena = Unit(module.target.features), plan_arena(module)
+    given = {b: n for n, b in enumerate([*module.inputs, *module.outputs, *module.weights])}
+    operands = [[b for b in f.buffers if b.role != "scratch"] for f in module.functions]
+
+    entry = Builder(unit)
+    table = entry.assign(f"alloca ptr, i64 {max(map(len, operands), default=0) + 1}", "operands")
+    space = _entry_of(entry, "%buffers", len(given), "arena")
+    tasks: dict[str, str] = {}  # equal layers share their code
+    for function, buffers in zip(module.functions, operands, strict=True):
+        task = _task(function, buffers, arena, unit)
+        name = tasks.setdefault(task.text(), function.name)
+        if name == function.name:
+            task.define(name, f"internal void @{name}{_TASK}")
+        entry.line(f"; {function.name}")
+        for slot, buffer in enumerate([*buffers, None]):
+            if buffer in given:
+                pointer = _entry_of(entry, "%buffers", given[buffer], buffer.name)
+            else:
+                offset = arena.offsets[buffer] if buffer else arena.shared_bytes
+                pointer = entry.assign(f"getelementptr i8, ptr {space}, i64 {offset}", "place")
+            place = entry.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
+            entry.line(f"store ptr {pointer}, ptr {place}, align 8")
+        count = math.prod(map(_trips, function.grid))
+        if function.threads > 1:
+            shares = f"i64 {count}, i64 {function.grain}, i64 {function.threads}"
+            entry.line(f"call void %parallel(ptr @{name}, ptr {table}, {shares})")
+        else:
+            entry.line(f"call void @{name}(ptr {table}, i64 0, i64 {count}, i64 0)")
+    entry.line("ret void")
+    entry.define("eggtile_run", "void @eggtile_run(ptr %buffers, ptr %parallel) nounwind")
+    source = str(unit)
+    return Executable(machine.compile_ir(source, module.target), source, arena.nbytes)
+
+
+def _entry_of(b: Builder, table: str, slot: int, hint: str) -> str:
+    place = b.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
+    return b.assign(f"load ptr, ptr {place}, align 8", hint)
+
+
+def _trips(loop: Range) -> int:
+    return -(-loop.extent.const // loop.step)
+
+
+def _task(function: Function, operands: Sequence[Buffer], arena: Arena, unit: Unit) -> Builder:
+    """Runs tiles `begin` to `end` of the grid. Its last operand is the first worker's scratch."""
+    b = Builder(unit)
+    pointers = {
+        buffer: _entry_of(b, "%operands", n, "operand") for n, buffer in enumerate(operands)
+    }
+    if scratch := [buffer for buffer in function.buffers if buffer.role == "scratch"]:
+        first = _entry_of(b, "%operands", len(operands), "scratch")
+        own = b.assign(
+            f"getelementptr [{arena.worker_bytes} x i8], ptr {first}, i64 %worker", "own"
+        )
+        for buffer in scratch:
+            place = f"getelementptr i8, ptr {own}, i64 {arena.offsets[buffer]}"
+            pointers[buffer] = b.assign(place, buffer.name)
+    memory = Memory(Indices(b), pointers)
+
+    def tile(number: Value, _: object) -> tuple[()]:
+        at: Point = {}
+        for loop in reversed(function.grid):
+            at = _enter(loop, memory.indices.op("urem", number, _trips(loop)), at, memory.indices)
+            number = memory.indices.op("udiv", number, _trips(loop))
+        _block(function.body, memory, at, function.sizes)
+        return ()
+
+    b.loop("tile", Value("%begin", INT64), Value("%end", INT64), 1, tile)
+    b.line("ret void")
+    return b
+
+
+def _enter(loop: Range, number: Value, at: Point, indices: Indices) -> Point:
+    at = {**at, loop.name: (number.ref, 0)}
+    if not loop.size.terms:
+        return at
+    left = indices.op("sub", indices.scalar(loop.extent, at), indices.scalar(loop.origin, at))
+    return {**at, loop.size_name: (indices.least(left, integer(loop.step)).ref, 0)}
+
+
+def _block(block: Block, memory: Memory, at: Point, sizes: Sizes) -> None:
+    for statement in block:
+        if isinstance(statement, Loop):
+            _loop(statement, memory, at, sizes)
+        else:
+            emit_nest(statement, memory, at, sizes)
+
+
+def _loop(loop: Loop, memory: Memory, at: Point, sizes: Sizes) -> None:
+    tiles, indices, inner = loop.range, memory.indices, loop.range.within(sizes)
+    if max(values(tiles.extent, sizes)) <= tiles.step:
+        varying, const = indices.split(tiles.extent, at)
+        size = (varying.ref if varying else "", const)
+        _block(loop.body, memory, {**at, tiles.name: ("", 0), tiles.size_name: size}, inner)
+        return
+
+    def tile(number: Value, _: object) -> tuple[()]:
+        with indices.scope():
+            _block(loop.body, memory, _enter(tiles, number, at, indices), inner)
+        return ()
+
+    trips = indices.op("udiv", indices.scalar(tiles.extent.plus(tiles.step - 1), at), tiles.step)
+    memory.b.loop(tiles.name, integer(0), trips, 1, tile)

@@ -1,0 +1,218 @@
+"""A nest as explicit loops over blocks of registers.
+
+Every extent is one of a few known values, so each remainder gets code of its own, and all masks
+are constants.
+"""
+
+from collections.abc import Callable, Sequence
+
+from eggtile.backends.llvm import elementwise
+from eggtile.backends.llvm.access import Memory, first_lanes
+from eggtile.backends.llvm.builder import Value, constant
+from eggtile.backends.llvm.indices import Point, integer
+from eggtile.backends.llvm.values import Piece, Pieces, Place, Values
+from eggtile.ir import expr as ex
+from eggtile.ir.ops import identity
+from eggtile.tiles.program import Axis, Nest, Sizes, values
+
+# A float sum adds this many terms in a row, then this many of those sums, and so on, which gives
+# it about the error of pairwise summation.
+_SUM_RUN = 32
+_PRODUCT_RUN = 1024
+_UNROLLED = 4  # steps of a fold that need no loop
+
+Body = Callable[[Piece, list[Value]], list[Value]]
+
+
+def emit_nest(nest: Nest, memory: Memory, outer: Point, sizes: Sizes) -> None:
+    memory.b.line(f"; {nest.label}")
+    with memory.indices.scope():
+        _Emitter(nest, memory, outer, sizes).kept(nest.axes, {})
+
+
+class _Emitter:
+    def __init__(self, nest: Nest, memory: Memory, outer: Point, sizes: Sizes) -> None:
+        self.nest, self.memory, self.outer, self.sizes = nest, memory, outer, sizes
+        self.b, self.indices, self.values = memory.b, memory.indices, Values(nest, memory, outer)
+        self.stored = ex.walk(store.value for store in nest.stores)
+        self.across = nest.fold is not None and any(a.name == nest.vector for a in nest.fold.axes)
+        self.terms: list[ex.Expr] = []
+        self.factors: tuple[ex.Expr, ...] = ()
+        if fold := nest.fold:
+            fused = fold.product and fold.term.dtype.kind == "f"
+            self.factors = fold.term.args if fused else (fold.term,)
+            self.terms = ex.walk(self.factors)
+
+    # ---- Loops
+
+    def sweep(self, axis: Axis, body: Body, carried: list[Value], run: int = 0) -> list[Value]:
+        """Call `body` for each block of the axis. If `carried` are sums, `run` is the most blocks
+        to add in a row."""
+        extents, block, b = values(axis.extent, self.sizes), axis.block, self.b
+        most = max(extents) // block
+
+        def piece(ref: str, start: int, count: int, carried: list[Value]) -> list[Value]:
+            with self.indices.scope():
+                return body(Piece(ref, start, count), carried)
+
+        def full(i: Value, carried: list[Value]) -> list[Value]:
+            return piece(i.ref, 0, block, carried)
+
+        if len(extents) == 1:
+            extent = max(extents)
+            if most * block <= max(block, _UNROLLED * bool(carried)):
+                for start in range(0, most * block, block):
+                    carried = piece("", start, block, carried)
+            else:
+                carried = self.loop(
+                    axis, integer(0), integer(most * block), most, full, carried, run
+                )
+            return piece("", most * block, extent % block, carried) if extent % block else carried
+
+        length = self.indices.scalar(axis.extent, self.outer)
+        left = self.indices.op("urem", length, block)
+        stop = self.indices.op("sub", length, left)
+        if most == 1:
+            some = self.indices.op("icmp ne", stop, 0)
+            carried = b.when(some, lambda: piece("", 0, block, carried), carried)
+        elif most:
+            carried = self.loop(axis, integer(0), stop, most, full, carried, run)
+        for count in sorted({extent % block for extent in extents} - {0}):
+            matches = self.indices.op("icmp eq", left, count)
+            carried = b.when(matches, lambda: piece(stop.ref, 0, count, carried), carried)  # noqa: B023
+        return carried
+
+    def loop(
+        self,
+        axis: Axis,
+        start: Value,
+        stop: Value,
+        trips: int,
+        body: Callable[[Value, list[Value]], list[Value]],
+        carried: list[Value],
+        run: int,
+    ) -> list[Value]:
+        if not run or trips <= run * 3 // 2:
+            return self.b.loop(axis.name, start, stop, axis.block, body, carried)
+        inner = run
+        while inner * run * 3 // 2 < trips:
+            inner *= run
+
+        def chunk(first: Value, sums: list[Value]) -> list[Value]:
+            with self.indices.scope():
+                end = self.indices.least(self.indices.op("add", first, inner * axis.block), stop)
+                part = self.loop(axis, first, end, inner, body, _zeros(sums), run)
+            return self.add(sums, part)
+
+        return self.b.loop(f"{axis.name}.run", start, stop, inner * axis.block, chunk, carried)
+
+    def add(self, sums: Sequence[Value], more: Sequence[Value]) -> list[Value]:
+        return [elementwise.apply(self.b, "add", pair) for pair in zip(sums, more, strict=True)]
+
+    def kept(self, axes: Sequence[Axis], pieces: Pieces) -> list[Value]:
+        if axes:
+            if not self.nest.fold:  # a fold has better uses for the registers
+                self.values.hoist(self.stored, pieces)
+            self.sweep(axes[0], lambda p, _: self.kept(axes[1:], {**pieces, axes[0].name: p}), [])
+        elif self.nest.fold:
+            self.fold(pieces)
+        else:
+            self.store(pieces, None)
+        return []
+
+    def store(self, pieces: Pieces, folded: Sequence[Value] | None) -> None:
+        for n, place in enumerate(self.values.places(pieces)):
+            found = self.values.compute(self.stored, place, pieces, folded[n] if folded else None)
+            for store in self.nest.stores:
+                self.memory.store(store.buffer, store.offset, *place, found[store.value])
+
+    # ---- Folds
+
+    def fold(self, pieces: Pieces) -> None:
+        """One accumulator for each place of the block. Where the lanes lie along a folded axis,
+        each place has one for each vector of that axis's block instead."""
+        fold, lanes = self.nest.fold, self.nest.lanes
+        assert fold is not None
+        dtype, each = fold.term.dtype, 1
+        if self.across:
+            longest = max(values(fold.axes[-1].extent, self.sizes))
+            each = -(-min(fold.axes[-1].block, longest) // lanes)
+        first = identity(fold.function, dtype)
+        if fold.running and fold.function == "add" and dtype.kind == "f":
+            first = -first  # a scan keeps the sign of a first -0.0
+        places = list(self.values.places(pieces))
+        start = constant(first, dtype, lanes if self.nest.vector else 1)
+        totals = self.folded(fold.axes, pieces, [start] * (len(places) * each), each)
+        if self.across:
+            totals = [self.fold_lanes(totals[n : n + each]) for n in range(0, len(totals), each)]
+        if not fold.running:
+            self.store(pieces, totals)
+
+    def folded(
+        self, axes: Sequence[Axis], pieces: Pieces, totals: list[Value], each: int
+    ) -> list[Value]:
+        fold = self.nest.fold
+        assert fold is not None
+        if not axes:
+            return self.accumulate(pieces, totals, each)
+        self.values.hoist(self.terms, pieces)
+        run = 0
+        if fold.function == "add" and fold.term.dtype.kind == "f" and not fold.running:
+            run = _PRODUCT_RUN if fold.product and not self.across else _SUM_RUN
+        axis, inner = axes[0], axes[1:]
+        steps = [max(values(a.extent, self.sizes)) // a.block for a in inner]
+        apart = run and (len(steps) > 1 or sum(steps) > _UNROLLED)
+
+        def body(piece: Piece, totals: list[Value]) -> list[Value]:
+            within = {**pieces, axis.name: piece}
+            if apart:
+                return self.add(totals, self.folded(inner, within, _zeros(totals), each))
+            return self.folded(inner, within, totals, each)
+
+        return self.sweep(axis, body, totals, run)
+
+    def accumulate(self, pieces: Pieces, totals: list[Value], each: int) -> list[Value]:
+        fold = self.nest.fold
+        assert fold is not None
+        totals = list(totals)
+        kept = {axis.name: pieces[axis.name] for axis in self.nest.axes}
+        steps = self.values.places({axis.name: pieces[axis.name] for axis in fold.axes})
+        rows = list(self.values.places(kept))
+        for vector, step in enumerate(steps):
+            for n, row in enumerate(rows):
+                place = Place({**step.at, **row.at}, step.run or row.run)
+                slot = n * each + vector * self.across
+                found = self.values.compute(self.terms, place, pieces)
+                totals[slot] = self.step(totals[slot], [found[f] for f in self.factors], place)
+        if fold.running:
+            self.store(pieces, totals)
+        return totals
+
+    def step(self, total: Value, factors: list[Value], place: Place) -> Value:
+        fold, b = self.nest.fold, self.b
+        assert fold is not None
+        factors = [self.values.widen(factor, total.lanes) for factor in factors]
+        if len(factors) == 2:
+            new = elementwise.apply(b, "fma", [*factors, total])
+        else:
+            new = elementwise.apply(b, fold.function, [total, *factors])
+        if fold.rounding is not None:
+            new = elementwise.cast(b, elementwise.cast(b, new, fold.rounding), total.dtype)
+        if self.across and place.run and place.run.count < place.run.width:
+            new = elementwise.apply(b, "where", [first_lanes(*place.run[1:]), new, total])
+        return new
+
+    def fold_lanes(self, vectors: list[Value]) -> Value:
+        assert self.nest.fold is not None
+        function, b = self.nest.fold.function, self.b
+        while len(vectors) > 1:
+            vectors = [*vectors[2:], elementwise.apply(b, function, vectors[:2])]
+        total = vectors[0]
+        while (half := total.lanes // 2) > 0:
+            halves = [b.shuffle(total, None, range(at, at + half)) for at in (0, half)]
+            total = elementwise.apply(b, function, halves)
+        return total
+
+
+def _zeros(like: Sequence[Value]) -> list[Value]:
+    return [constant(0, x.dtype, x.lanes) for x in like]

@@ -1,0 +1,148 @@
+"""The values of a nest's expressions, at the points of one block of registers."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from eggtile.backends.llvm import elementwise
+from eggtile.backends.llvm.access import Memory, Run, shifted
+from eggtile.backends.llvm.builder import Value, constant
+from eggtile.backends.llvm.indices import Point
+from eggtile.ir import expr as ex
+from eggtile.ir.dtypes import INT32, INT64
+from eggtile.ir.expr import Expr
+from eggtile.tiles.program import Nest
+
+
+class Piece(NamedTuple):
+    """The steps of an axis that are in registers together."""
+
+    ref: str  # the first is this register, if any, plus `start`
+    start: int
+    count: int
+
+
+Pieces = Mapping[str, Piece]
+
+
+class Place(NamedTuple):
+    """One row of a block, and one vector of that."""
+
+    at: Point
+    run: Run | None
+
+
+class Values:
+    """An expression that does not vary along the lanes is a scalar."""
+
+    def __init__(self, nest: Nest, memory: Memory, outer: Point) -> None:
+        self.nest, self.memory, self.outer = nest, memory, outer
+        self.indices, self.b = memory.indices, memory.b
+        axes = {axis.name for axis in nest.all_axes}
+        self.varies: dict[Expr, tuple[str, ...]] = {}  # with which axes
+        for e in ex.walk(nest.roots):
+            names = {name for index in ex.indices(e) for name in index.variables()} & axes
+            if isinstance(e, ex.Folded):
+                running = nest.fold is not None and nest.fold.running
+                names = {"folded", *(a.name for a in (nest.all_axes if running else nest.axes))}
+            self.varies[e] = tuple(sorted(names.union(*(self.varies[a] for a in e.args))))
+
+    def places(self, pieces: Pieces) -> Iterator[Place]:
+        """A fold keeps each register apart. Elsewhere vectors side by side are one wide vector,
+        whose instructions LLVM interleaves."""
+        vector, lanes = self.nest.vector, self.nest.lanes
+        choices: list[list[tuple[str, str, int, Run | None]]] = []
+        for name, (ref, start, count) in pieces.items():
+            if name != vector:
+                choices.append([(name, ref, start + n, None) for n in range(count)])
+                continue
+            width = lanes
+            if not self.nest.fold and count > lanes and (count - 1) // lanes % 2:
+                width = 2 * lanes
+            runs = ((n, Run(name, min(width, count - n), width)) for n in range(0, count, width))
+            choices.append([(name, ref, start + n, run) for n, run in runs])
+        for choice in itertools.product(*choices):
+            at = {**self.outer, **{name: (ref, n) for name, ref, n, _ in choice}}
+            yield Place(at, next((run for *_, run in choice if run), None))
+
+    def hoist(self, order: Sequence[Expr], pieces: Pieces) -> None:
+        """Compute, before a loop, all that does not vary within it."""
+        ready = [e for e in order if all(name in pieces for name in self.varies[e])]
+        for place in self.places(pieces) if ready else ():
+            self.compute(ready, place, pieces)
+
+    def compute(
+        self, order: Iterable[Expr], place: Place, pieces: Pieces, folded: Value | None = None
+    ) -> dict[Expr, Value]:
+        """`order` has operands first."""
+        values: dict[Expr, Value] = {}
+        for e in order:
+            varies = self.varies[e]
+            run = place.run if self.nest.vector in varies else None
+            key = (e, run, *[place.at.get(name) for name in varies])
+            value = self.indices.recall(key)
+            if value is None:
+                value = self._compute(e, [values[a] for a in e.args], place.at, run, pieces, folded)
+                self.indices.once(key, lambda: value)  # noqa: B023
+            values[e] = value
+        return values
+
+    def widen(self, x: Value, width: int) -> Value:
+        return (
+            x if x.lanes == width else self.indices.once((x, width), lambda: self.b.splat(x, width))
+        )
+
+    def _compute(
+        self,
+        e: Expr,
+        args: list[Value],
+        at: Point,
+        run: Run | None,
+        pieces: Pieces,
+        folded: Value | None,
+    ) -> Value:
+        match e:
+            case ex.Const():
+                return constant(e.value, e.dtype)
+            case ex.Position() if run:
+                return self.indices.lanes(e.index, at, run.name, run.width, e.dtype)
+            case ex.Position():
+                return self.indices.narrow(self.indices.scalar(e.index, at), e.dtype)
+            case ex.Inside() if run:
+                dtype = INT32 if e.extent < 2**29 and abs(e.index.const) < 2**29 else INT64
+                index = self.indices.lanes(e.index, at, run.name, run.width, dtype)
+                return self.indices.op("icmp ult", index, e.extent)
+            case ex.Inside():
+                return self.indices.op("icmp ult", self.indices.scalar(e.index, at), e.extent)
+            case ex.Read():
+                return self.memory.from_memory(
+                    self._load(e, args, at, run, pieces), e.source, e.dtype
+                )
+            case ex.Apply(function="cast"):
+                return elementwise.cast(self.b, args[0], e.dtype)
+            case ex.Apply():
+                width = max(arg.lanes for arg in args)
+                return elementwise.apply(self.b, e.function, [self.widen(a, width) for a in args])
+            case ex.Folded():
+                assert folded is not None
+                return folded
+
+    def _load(
+        self, read: ex.Read, args: list[Value], at: Point, run: Run | None, pieces: Pieces
+    ) -> Value:
+        buffer, (offset,), memory = read.source, read.index, self.memory
+        if run and not args and abs(offset.pace(run.name, run.width) or 0) > 1:
+            side = memory.group(buffer, run)
+            for name, piece in pieces.items():
+                if piece.count > 1 and side > 1 and offset.pace(name, 2**62) == 1:
+                    row = at[name][1] - piece.start
+                    first, rows = shifted(at, name, -(row % side)), piece.count - row + row % side
+                    key = ("turned", read, run, *[first[n] for n in self.varies[read]])
+                    return self.indices.once(
+                        key,
+                        lambda: memory.load_turned(buffer, offset, first, run, min(rows, side)),  # noqa: B023
+                    )[row % side]
+        guard = args[0] if read.guarded else None
+        return memory.load(
+            buffer, offset, at, run, guard, None if read.lookup is None else args[-1]
+        )

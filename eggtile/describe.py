@@ -1,0 +1,111 @@
+"""A plan in words, for someone who has never heard of an e-graph. `runtime.report` prints it."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from eggtile.extract.schedule import Kernel, Launch, Layout, Plan, Stage
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import carrier
+from eggtile.ir.offers import STREAM, loop_of
+from eggtile.saturate.phase import Phase
+from eggtile.targets import Target
+
+_MOST_STAGES = 12  # that are listed
+_OPERANDS = {
+    "InPlace": "read in place",
+    "Pack": "packed in panels",
+    "Prepack": "packed when compiled",
+}
+
+
+def describe(
+    plan: Plan, algebra: Sequence[str], phases: Sequence[Phase], target: Target
+) -> dict[str, Any]:
+    return {
+        "target": f"{target.name} ({target.cpu})" if target.name != target.cpu else target.name,
+        "algebra": dict(Counter(algebra)),
+        "kernels": [_launch(launch, target) for launch in plan.launches],
+        "stats": {"version": 1, "phases": [asdict(phase) for phase in phases]},
+    }
+
+
+def _launch(launch: Launch, target: Target) -> dict[str, Any]:
+    kernel, other = launch.kernel, launch.runner_up
+    work = [
+        t for t in kernel.body.computed if t.args and not isinstance(t.op, ir.View | ir.Reshape)
+    ]
+    stages = list(_stages(kernel, target))
+    if len(stages) > _MOST_STAGES:
+        stages[_MOST_STAGES - 1 :] = [f"and {len(stages) - _MOST_STAGES + 1} more stages"]
+    return {
+        "results": ", ".join(t.type for t in kernel.body.results)
+        + " into a slice" * bool(launch.starts),
+        "operations": [t.name for t in work],
+        "origins": sorted({int(t.line) for t in work or kernel.body.results if t.line.isdecimal()}),
+        "schedule": [_loops(kernel), *stages],
+        "rules": dict(Counter(kernel.rules)),
+        "seconds": kernel.seconds,
+        "bound": kernel.bound,
+        "runner_up": other and {"schedule": _loops(other), "seconds": other.seconds},
+    }
+
+
+def _loops(kernel: Kernel) -> str:
+    body, t = kernel.body, kernel.body.results[0]
+    tile = [kernel.steps.get(loop_of(body.region, a, t.rank), n) for a, n in enumerate(t.shape)]
+    tiles = math.prod(-(-n // kernel.steps[k]) for k, n in body.loops.items() if k != STREAM)
+    lanes = max(layout.lanes for layout in kernel.layouts)
+    if not body.loops and lanes == 1:
+        return "plain loops, 1 thread"
+    words = [f"{tiles} tile{'s' * (tiles > 1)} of {' x '.join(map(str, tile)) or 1}"]
+    if STREAM in body.loops:
+        passes = len({stage.sweep for stage in body.stages if stage.streaming})
+        words.append(f"{passes} pass{'es' * (passes > 1)} over {body.loops[STREAM]}")
+        words[-1] += f" in blocks of {kernel.steps[STREAM]}" + " split among threads" * (
+            kernel.parts > 1
+        )
+    words.append(f"{kernel.threads} thread{'s' * (kernel.threads > 1)}")
+    return ", ".join([*words, f"{lanes} lane{'s' * (lanes > 1)}{_along(kernel)}"])
+
+
+def _along(kernel: Kernel) -> str:
+    t = kernel.body.results[0]
+    if kernel.vector_loop == STREAM:
+        return " along the blocks"
+    axes = [
+        a for a in range(t.rank) if loop_of(kernel.body.region, a, t.rank) == kernel.vector_loop
+    ]
+    return f" along axis {axes[0]}" if kernel.vector_loop and axes else ""
+
+
+def _stages(kernel: Kernel, target: Target) -> Iterator[str]:
+    for stage, layout in zip(kernel.body.stages, kernel.layouts, strict=True):
+        words = [] if stage is kernel.body.stages[-1] else [_scratch(stage, kernel, target)]
+        words += _registers(stage, layout)
+        if words:
+            name = stage.product.name if stage.product else stage.tensor.name
+            yield f"{name}: {', '.join(words)}"
+
+
+def _scratch(stage: Stage, kernel: Kernel, target: Target) -> str:
+    lengths = (span.length(kernel.steps) for span in stage.kept.values())
+    size = math.prod(lengths) * carrier(stage.tensor.dtype).itemsize
+    caches = (("L1", target.l1), ("L2", target.l2), ("L3", target.l3), ("memory", math.inf))
+    level = next(name for name, room in caches if size <= room)
+    how = {"stream": "accumulated", "peak": "kept running"}.get(stage.kind, "staged")
+    if stage.peak:
+        how += " against a running maximum"
+    elif how == "staged":
+        how += " for each block" if stage.streaming else " for each tile"
+    return f"{how} ({size} B, {level})" if size < 1024 else f"{how} ({size / 1024:.0f} KB, {level})"
+
+
+def _registers(stage: Stage, layout: Layout) -> Iterator[str]:
+    if layout.operand:
+        yield f"{layout.rows} x {layout.lanes * layout.vectors} in registers"
+        yield f"{('left', 'right')[layout.side]} factor {_OPERANDS[layout.operand]}"
+    elif layout.rows > 1 and not stage.term:
+        yield f"transposed in blocks of {layout.rows} x {layout.lanes}"

@@ -1,0 +1,1 @@
+"""Choosing from what the rules offer: cost models, search and tuning."""

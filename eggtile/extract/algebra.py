@@ -1,0 +1,165 @@
+"""Choosing one graph from the algebra's equal forms.
+
+It starts from the program as written and moves one class at a time: the classes that only this one
+reads are chosen afresh, as a DAG, with whatever else is in use for free. Each move is local, so
+time is linear in the graph.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import carrier
+from eggtile.ir.forms import Form, Forms
+from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.tensor import Tensor
+from eggtile.targets import Target
+
+_RELEASED = 4  # how far beneath a class its move reaches
+_DEEPEST = 24  # of the forms that one move brings in
+_SWEEPS = 4
+
+
+def choose_graph(forms: Forms, target: Target) -> tuple[Graph, list[str]]:
+    """The cheapest graph found, and the rules that it owes to."""
+    chooser = _Chooser(forms, target)
+    for _ in range(_SWEEPS):
+        if not chooser.sweep():
+            break
+    tensors: dict[int, Tensor] = {}
+    for c in chooser.order():
+        form = chooser.chosen[c]
+        t, args = form.tensor, tuple(tensors[operand] for operand in form.operands)
+        if isinstance(t.op, ir.View):  # its operand may now be a view too
+            rebuilt = build.view(args[0], t.op.map)
+            tensors[c] = rebuilt if rebuilt is args[0] else replace(rebuilt, line=t.line)
+        else:
+            tensors[c] = replace(t, args=args) if args else t
+    rules = [rule for c in tensors if (rule := chooser.rule(c))]
+    return Graph.of(forms.inputs, [tensors[c] for c in forms.outputs]), rules
+
+
+class _Chooser:
+    def __init__(self, forms: Forms, target: Target) -> None:
+        self.classes, self.outputs, self.target = forms.classes, forms.outputs, target
+        self.constant: set[int] = set()
+        self.chosen = {c: options[0] for c, options in enumerate(self.classes)}
+        for c in postorder(range(len(self.classes)), self.operands):
+            form = self.chosen[c]
+            if not isinstance(form.tensor.op, ir.Input) and self.constant.issuperset(form.operands):
+                self.constant.add(c)
+        self.readers: Counter[int] = Counter()
+        self.height: dict[int, int] = {}  # no class is lower than its operands
+        self.hold(self.outputs)
+
+    def operands(self, c: int) -> Sequence[int]:
+        return self.chosen[c].operands
+
+    def order(self) -> list[int]:
+        return postorder(self.outputs, self.operands)
+
+    def rule(self, c: int) -> str:
+        """The rule that changed this class, if the program as written would do more or else."""
+        form = self.chosen[c]
+        dropped = any(other.written and other is not form for other in self.classes[c])
+        return form.rule if dropped or not form.written else ""
+
+    def hold(self, classes: Sequence[int]) -> None:
+        pending = list(classes)
+        for c in pending:
+            self.readers[c] += 1
+            if self.readers[c] == 1:
+                pending += self.operands(c)
+
+    def release(self, classes: Sequence[int]) -> None:
+        pending = list(classes)
+        for c in pending:
+            self.readers[c] -= 1
+            if not self.readers[c]:
+                pending += self.operands(c)
+
+    def sweep(self) -> bool:
+        order = self.order()
+        self.height = {c: n for n, c in enumerate(order)}
+        moves = [self.move(c) for c in order if self.readers[c] and len(self.classes[c]) > 1]
+        return any(moves)
+
+    def move(self, root: int) -> bool:
+        cone, inside, layer = {root}, Counter[int](), [root]
+        for _ in range(_RELEASED):
+            inside.update(operand for c in layer for operand in self.operands(c))
+            layer = [c for c in inside if c not in cone and inside[c] == self.readers[c]]
+            cone.update(layer)
+        current = sum(self.cost(c, self.chosen[c]) for c in cone)
+
+        best: dict[int, dict[int, tuple[Form, float]] | None] = {}  # each class's DAG of choices
+
+        def choose(c: int, depth: int) -> dict[int, tuple[Form, float]] | None:
+            held = self.readers[c] > 0 and c not in cone
+            if held and self.height[c] < self.height[root]:
+                return {}
+            if c in best or depth > _DEEPEST:
+                return best.get(c)
+            best[c], least = None, math.inf  # a cycle finds None
+            found = None
+            for form in (self.chosen[c],) if held else self.classes[c]:
+                parts = {c: (form, 0.0 if held else self.cost(c, form))}
+                for operand in form.operands:
+                    if (beneath := choose(operand, depth + 1)) is None:
+                        break
+                    parts.update(beneath)
+                else:
+                    if (total := sum(cost for _, cost in parts.values())) < least * (1 - 1e-6):
+                        found, least = parts, total
+            best[c] = found
+            return found
+
+        parts = choose(root, 0)
+        if not parts or sum(cost for _, cost in parts.values()) >= current * (1 - 1e-6):
+            return False
+        rewired = [c for c in parts if self.readers[c]]
+        before = [operand for c in rewired for operand in self.operands(c)]
+        for c, (form, _) in parts.items():
+            self.chosen[c], self.height[c] = form, self.height[root]
+        self.hold([operand for c in rewired for operand in self.operands(c)])
+        self.release(before)
+        return True
+
+    def cost(self, c: int, form: Form) -> float:
+        """Cycles on one core, supposing that elementwise work fuses with its neighbours."""
+        t, rates = form.tensor, self.target.rates
+        if not form.operands:
+            return 0.0
+        if self.constant.issuperset(form.operands):
+            return 1e-3
+        per_element = carrier(t.dtype).itemsize / self.target.vector_bytes
+        match t.op:
+            case ir.Map(function):
+                cycles: float = getattr(rates, FUNCTIONS[function].cost.value)
+                return 1 + t.size * per_element * (cycles + 1 / rates.loads)
+            case ir.Matmul():
+                a, b = t.args
+                lanes, (*batch, m, n), k = 1 / per_element, t.shape, a.shape[-1]
+                padded = min(m * math.ceil(n / lanes), n * math.ceil(m / lanes))
+                vectors = min(padded * k, m * n * (math.ceil(k / lanes) + 8))
+                # The right operand is read again for each matrix of a stack, and one that is
+                # computed is computed again for each tile of rows.
+                again = math.prod(batch) * k * n * b.dtype.itemsize
+                fresh = not isinstance(b.op, ir.Input) and form.operands[1] not in self.constant
+                traffic = self.traffic(a.nbytes + t.nbytes) + again * (1 + 0.1 * fresh) / rates.l3
+                return 100 + math.prod(batch) * vectors / rates.fma + traffic
+            case ir.View():
+                return 0.5
+            case ir.Reshape():
+                source = self.classes[form.operands[0]][0].tensor
+                free = c in self.outputs or isinstance(source.op, ir.Input)
+                return 0.5 if free else 1 + self.traffic(2 * t.nbytes)
+        return 1 + max(t.size, t.args[0].size) * per_element
+
+    def traffic(self, size: int) -> float:
+        rates = self.target.rates
+        return size / (rates.l2 if size < self.target.l2 else rates.l3)

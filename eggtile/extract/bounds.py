@@ -1,0 +1,97 @@
+"""Bounds inference: which element of each operand a reader needs, and so each stage's box."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, TypeAlias
+
+from eggtile.extract.schedule import Span, Stage
+from eggtile.ir import tensor as ir
+from eggtile.ir.affine import ZERO, Affine, combine, digit
+from eggtile.ir.indexmap import Shape, reshape_groups, row_major
+from eggtile.ir.offers import loop_of
+from eggtile.ir.tensor import Tensor
+
+Index: TypeAlias = tuple[Affine, ...]
+Ranges: TypeAlias = Mapping[str, tuple[int, int]]
+
+
+class Site(NamedTuple):
+    """A place where a tensor is read."""
+
+    stage: Stage
+    folded: bool  # whether it is inside the stage's reduction
+    index: Index  # in the stage's variables
+
+
+def broadcast_index(index: Index, result: Shape, operand: Shape) -> Index:
+    if operand == result:
+        return index
+    tail = index[len(index) - len(operand) :]
+    return tuple([ZERO if n == 1 else i for i, n in zip(tail, operand, strict=True)])
+
+
+def view_index(t: Tensor, index: Index, ranges: Ranges) -> Index:
+    """Where an element of a view or reshape lies in its operand."""
+    if isinstance(t.op, ir.View):
+        rows = zip(t.op.map.steps, t.op.map.offsets, strict=True)
+        return tuple([combine(zip(index, row, strict=True), offset) for row, offset in rows])
+    shape = t.args[0].shape
+    result = [ZERO] * len(shape)
+    for old, new in reshape_groups(shape, t.shape):
+        strides = row_major([t.shape[a] for a in new])
+        flat = combine(zip([index[a] for a in new], strides, strict=True))
+        count = math.prod(shape[a] for a in old)
+        if len(old) > 1 and strays(flat, count, ranges):
+            flat = digit(flat, 1, count)  # its value goes unused, so any element will do
+        for a, stride in zip(old, row_major([shape[a] for a in old]), strict=True):
+            result[a] = digit(flat, stride, 0 if a == old[0] else shape[a])
+    return tuple(result)
+
+
+def strays(index: Affine, extent: int, ranges: Ranges) -> bool:
+    """Whether an index may fall outside its axis, as it does beside the slice of an update."""
+    lo, hi = index.bounds(ranges)
+    return lo < 0 or hi >= extent
+
+
+def needed_box(site: Site, region: int, ranges: Ranges) -> list[Span]:
+    """What one tile of the site's stage reads of a tensor."""
+    spans, rank = site.stage.spans, len(site.index)
+    return [
+        needed_span(index, loop_of(region, axis, rank), spans, ranges)
+        for axis, index in enumerate(site.index)
+    ]
+
+
+def needed_span(index: Affine, loop: int, spans: Mapping[str, Span], ranges: Ranges) -> Span:
+    """The values of an index within one tile of `loop`, and over all tiles of the other loops."""
+    for n, (atom, c) in enumerate(index.terms if loop else ()):
+        if isinstance(atom, str) and (span := spans[atom]).loop == loop:
+            rest = Affine(index.const, index.terms[:n] + index.terms[n + 1 :])
+            (lo, hi), (least, most) = sorted((c * span.lo, c * span.hi)), rest.bounds(ranges)
+            return Span(loop, c * span.scale, lo + least, hi + most)
+    return Span(0, 0, *index.bounds(ranges))
+
+
+def hull(boxes: Sequence[Sequence[Span]]) -> list[Span]:
+    """The least box around boxes that move together. This is where halos come from."""
+    if len(boxes) == 1:
+        return list(boxes[0])
+    return [
+        Span(spans[0].loop, spans[0].scale, min(s.lo for s in spans), max(s.hi for s in spans))
+        for spans in zip(*boxes, strict=True)
+    ]
+
+
+def is_reused(site: Site, ranges: Ranges) -> bool:
+    """Whether the site reads some element more than once: by a broadcast, a product or a window."""
+    used: set[str] = set()
+    for index in site.index:
+        names = index.variables()
+        used |= names
+        if len(names) > 1:
+            lo, hi = index.bounds(ranges)
+            if math.prod(ranges[n][1] - ranges[n][0] + 1 for n in names) > hi - lo + 1:
+                return True
+    spans = site.stage.spans if site.folded else site.stage.kept
+    return any(name not in used and not span.single for name, span in spans.items())

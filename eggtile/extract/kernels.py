@@ -1,0 +1,164 @@
+"""The kernels on offer for some results, given which tensors are stored."""
+
+import math
+from collections.abc import Collection, Container, Hashable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from eggtile.extract.body import derive
+from eggtile.extract.choices import Chooser, Infeasible
+from eggtile.extract.cost import CostModel, Priced, vector_loop
+from eggtile.extract.schedule import Body
+from eggtile.ir import tensor as ir
+from eggtile.ir.graph import postorder
+from eggtile.ir.offers import STREAM, Offer, Space, in_stream, loop_of
+from eggtile.ir.tensor import Tensor
+
+MAX_OPERATIONS = 160  # in one kernel; it bounds the work of each move, and LLVM's
+
+
+@dataclass(frozen=True)
+class Job:
+    """One kernel's duty: to write `results`, computing `members` and loading `loads`."""
+
+    results: tuple[Tensor, ...]
+    members: frozenset[Tensor]
+    loads: frozenset[Tensor]
+    key: Hashable  # equal for jobs that differ only in which tensors they are about
+
+
+def job(results: Sequence[Tensor], stored: Container[Tensor], own: Collection[Tensor]) -> Job:
+    """The job that computes `own`, which are results, and loads all else that is stored."""
+
+    def loaded(t: Tensor) -> bool:
+        return t in stored and t not in own
+
+    order = postorder(results, lambda t: () if loaded(t) else t.args)
+    at = {t: n for n, t in enumerate(order)}
+    key = tuple(
+        (isinstance(t.op, ir.Weight), t.shape, t.dtype)
+        if loaded(t)
+        else (type(t.op) if not t.args else t.op, t.shape, t.dtype, *[at[a] for a in t.args])
+        for t in order
+    )
+    loads = frozenset(filter(loaded, order))
+    return Job(tuple(results), frozenset(order) - loads, loads, (key, *[at[t] for t in results]))
+
+
+class Kernels:
+    def __init__(self, space: Space, model: CostModel) -> None:
+        self.space, self.model = space, model
+        self._costs: dict[Hashable, float] = {}
+        self._ranked: dict[Hashable, list[tuple[int, int, Offer | None]]] = {}
+
+    def cost(self, job: Job) -> float:
+        """Cycles of the best kernel. Equal layers share one search."""
+        if job.key not in self._costs:
+            found = sorted(self._candidates(job, ()), key=lambda priced: priced.cycles)
+            self._costs[job.key] = found[0].cycles if found else math.inf
+            self._ranked[job.key] = [
+                (p.body.region, p.body.loops.get(STREAM, 0), p.order) for p in found
+            ]
+        return self._costs[job.key]
+
+    def best(self, job: Job, rounded: Container[Tensor], count: int) -> list[Priced]:
+        """The cheapest few, each with another region, stream or vector axis."""
+        self.cost(job)
+        found = []
+        grids = self._grids(job)
+        for region, stream, order in self._ranked[job.key][:count]:
+            with suppress(Infeasible, KeyError):
+                chooser = Chooser(self.space, job.loads.__contains__, stream)
+                body = derive(*chooser.nodes(grids[region]), stream, vector_loop(order), rounded)
+                found.append(self.model.price(body, order))
+        # A user's rules may tell apart two jobs that look alike.
+        return found or sorted(self._candidates(job, rounded), key=lambda p: p.cycles)[:count]
+
+    def _grids(self, job: Job) -> dict[int, list[Offer]]:
+        """For each region that all the results are offered in, those offers."""
+        each = [{o.fields[0]: o for o in self.space.meet("Fill", t)} for t in job.results]
+        return {r: [offers[r] for offers in each] for r in each[0] if all(r in o for o in each)}
+
+    def _candidates(self, job: Job, rounded: Container[Tensor]) -> Iterator[Priced]:
+        if sum(bool(t.args) for t in job.members) > MAX_OPERATIONS:
+            return
+        grids = self._grids(job)
+        promising = _promising(job, grids)
+        for regions in (promising, [r for r in grids if r not in promising]):
+            found = [p for r in regions for p in self._in_region(job, grids[r], rounded)]
+            if found := [priced for priced in found if priced.cycles < math.inf]:
+                yield from found
+                return
+
+    def _in_region(
+        self, job: Job, grids: Sequence[Offer], rounded: Container[Tensor]
+    ) -> Iterator[Priced]:
+        region, t = grids[0].fields[0], job.results[0]
+        walked = {loop_of(region, a, t.rank): n for a, n in enumerate(t.shape)}
+        streams = [walked.get(STREAM, 0)]
+        for stream in streams:
+            chooser = Chooser(self.space, job.loads.__contains__, stream)
+            with suppress(Infeasible):
+                nodes, roots = chooser.nodes(grids)
+                plain = derive(nodes, roots, stream, 0, rounded)
+                for order in self._orders(plain):
+                    body = plain
+                    if vector_loop(order) in plain.copyable:
+                        body = derive(nodes, roots, stream, vector_loop(order), rounded)
+                    yield self.model.price(body, order)
+            if not in_stream(region):
+                streams += sorted(chooser.extents.difference(streams))
+
+    def _orders(self, body: Body) -> list[Offer | None]:
+        """The vector axes worth a price. Another than the last can only help a reduction, or
+        where the last is short."""
+        offers = self.space.meet("Order", body.region)
+        last = [offer for offer in offers if offer.kind == "AlongLast"]
+        others = [
+            offer
+            for offer in offers
+            if offer.kind == "AlongLoop"
+            and vector_loop(offer) in list(body.loops)[-3:]
+            and body.loops[vector_loop(offer)] >= 4
+            and (not last or _may_gain(body, vector_loop(offer)))
+        ]
+        return [*last, *others] or [None]
+
+
+def _may_gain(body: Body, loop: int) -> bool:
+    for stage in body.stages:
+        spans = [span for span in stage.spans.values() if not span.single]
+        if stage.product and len(spans) > 1 and stage.product.shape[-1] > 1:
+            spans = [*spans[-1:], *spans[:-1]]
+        if any(span.loop == loop for span in spans[:-1]):
+            lo, hi = spans[-1].bounds(body.loops)
+            if hi - lo < 24 or (stage.reduced and (stage.product or hi - lo < 200)):
+                return True
+    return False
+
+
+def _promising(job: Job, regions: Collection[int]) -> list[int]:
+    """The regions worth a price. The finest subsumes the others, as its steps can be whole axes,
+    unless they keep an axis that the job reduces, or a short one, off the grid."""
+    t = job.results[0]
+    folded = set()
+    for member in job.members:
+        if isinstance(member.op, ir.Reduce):
+            folded |= {member.args[0].shape[a] for a in member.op.axes}
+        elif isinstance(member.op, ir.Scan):
+            folded.add(member.shape[member.op.axis])
+    folds = folded or any(isinstance(member.op, ir.Matmul) for member in job.members)
+    chained = sum(isinstance(member.op, ir.Matmul) for member in job.members) > 1
+    axes = [a for a, n in enumerate(t.shape) if n > 1]
+
+    def worthwhile(region: int) -> bool:
+        left = [a for a in axes if loop_of(region, a, t.rank) in (0, STREAM)]
+        if not left or (folded and t.shape[left[0]] in folded):
+            return True
+        if in_stream(region) or left != axes[len(axes) - len(left) :]:
+            return False
+        short = math.prod(t.shape[a] for a in left[1:]) < 64 and t.shape[axes[-1]] < 64
+        few = len(left) == len(axes) and t.size <= 1 << 15  # then the threads may split a stream
+        return short or bool(folds and few) or (len(left) == 1 and (chained or len(axes) > 2))
+
+    return [region for region in regions if worthwhile(region)]

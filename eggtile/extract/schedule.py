@@ -1,0 +1,130 @@
+"""A schedule: what extraction chose, with the bounds that follow from it.
+
+Plan      the kernels in launch order
+Kernel    a Body, with a step for each loop, threads, and a Layout for each stage
+Body      loops, and the stages that run in each tile
+Stage     one loop nest: a box of elements, and the expression for each
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from eggtile.ir.dtypes import DType
+from eggtile.ir.expr import Expr, Read
+from eggtile.ir.graph import Graph
+from eggtile.ir.tensor import Tensor
+
+
+class Span(NamedTuple):
+    """The indices `scale * i + j`, for each i in the current tile of `loop` and j from lo to hi.
+    With loop 0, just lo to hi."""
+
+    loop: int
+    scale: int
+    lo: int
+    hi: int
+
+    @property
+    def single(self) -> bool:
+        return not self.loop and self.lo == self.hi
+
+    def length(self, steps: Mapping[int, int]) -> int:
+        """How many indices it covers in a tile that no edge cuts."""
+        return abs(self.scale) * (steps.get(self.loop, 1) - 1) + self.hi - self.lo + 1
+
+    def bounds(self, loops: Mapping[int, int]) -> tuple[int, int]:
+        """The least and greatest index over all tiles."""
+        sweep = self.scale * (loops[self.loop] - 1) if self.loop else 0
+        return self.lo + min(0, sweep), self.hi + max(0, sweep)
+
+
+@dataclass(eq=False)
+class Stage:
+    """For each point of `kept`: fold `term` over `reduced`, if there is one, and store `values`.
+
+    A "stream" stage adds each block's fold to an accumulator, first scaling that by the change of
+    its `peak`, if it has one. A "peak" stage keeps the maximum of the blocks so far. A "scan"
+    stores each step of its fold, which is along the axis of `kept` that `reduced` names too.
+    """
+
+    tensor: Tensor
+    kind: Literal["plain", "stream", "peak", "scan"]
+    kept: dict[str, Span]  # a variable for each axis of the tensor
+    sweep: int  # the pass over the stream that it runs in, or before
+    streaming: bool  # whether it runs in that pass
+    reduced: dict[str, Span] = field(default_factory=dict)
+    function: str = ""
+    rounding: DType | None = None  # a narrower type, that each step of a scan is rounded to
+    term: Expr | None = None
+    product: Tensor | None = None  # the Matmul, if the fold is one
+    peak: Read | None = None
+    values: tuple[Expr, ...] = ()
+
+    @property
+    def spans(self) -> dict[str, Span]:
+        return self.kept | self.reduced
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        return (*filter(None, (self.term, self.peak)), *self.values)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    results: tuple[Tensor, ...]
+    region: int
+    loops: dict[int, int]  # extents: the grid from the outside in, and then the stream
+    stages: tuple[Stage, ...]  # in order; the last writes the results, and the rest scratch
+    computed: tuple[Tensor, ...]
+    rules: tuple[str, ...]
+    copyable: frozenset[int]  # the loops along which some load would be worth a copy
+
+
+class Layout(NamedTuple):
+    """How a stage's loop nest uses registers."""
+
+    vector: str | None = None  # the variable that lies along the lanes
+    lanes: int = 1
+    vectors: int = 1  # side by side
+    row: str | None = None  # the variable that is unrolled
+    rows: int = 1
+    operand: Literal["", "InPlace", "Pack", "Prepack"] = ""  # how a product reads its vectors
+    side: int = 0  # which factor that is
+    resident: int = 0  # how many bytes of it are walked at a time
+    rules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    body: Body
+    steps: dict[int, int]
+    layouts: tuple[Layout, ...]
+    vector_loop: int  # that the lanes lie along; 0 for each stage's last axis
+    threads: int
+    parts: int  # that the stream is split into
+    rules: tuple[str, ...]
+    seconds: float  # predicted
+    bound: Literal["memory", "arithmetic"]
+
+
+@dataclass(frozen=True)
+class Launch:
+    """A kernel, and where its results go."""
+
+    kernel: Kernel
+    into: tuple[Tensor | int, ...]  # a stored tensor, or the number of an output that is a copy
+    starts: tuple[int, ...] | None = None  # for a slice of that
+    steps: tuple[int, ...] | None = None
+    runner_up: Kernel | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    graph: Graph
+    launches: tuple[Launch, ...]
+    homes: Mapping[Tensor, Tensor | int]  # those that lie in another's memory, or in an output
+
+    @property
+    def seconds(self) -> float:
+        return sum(launch.kernel.seconds for launch in self.launches)

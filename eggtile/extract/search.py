@@ -1,0 +1,216 @@
+"""Local search over which tensors are stored, with each kernel priced whole."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from eggtile.extract.body import order_matters
+from eggtile.extract.kernels import MAX_OPERATIONS, Job, Kernels, job
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.graph import postorder
+from eggtile.ir.offers import Space
+from eggtile.ir.tensor import Tensor
+
+_SWEEPS = 3
+_WINDOW = 6  # how many kernels back a merge looks
+_GAIN = 1 - 1e-4  # a move must cost less than this share
+
+
+@dataclass(frozen=True)
+class Making:
+    """How stored tensors are made: by one job, or as an update's base and then its slice."""
+
+    tensors: tuple[Tensor, ...]
+    jobs: tuple[Job, ...]
+    cost: float
+    overwrites: bool = False
+    in_place: bool = False  # the base is stored, has no other reader, and so lends its memory
+
+    @property
+    def loads(self) -> frozenset[Tensor]:
+        base = self.tensors[0].args[:1] if self.in_place else ()
+        return frozenset(base).union(*(job.loads for job in self.jobs))
+
+    @property
+    def sums(self) -> list[Tensor]:
+        """What only one kernel may compute, so that all its readers see the same bits."""
+        return [t for job in self.jobs for t in job.members if order_matters(t)]
+
+
+class Search:
+    def __init__(self, space: Space, kernels: Kernels) -> None:
+        self.space, self.kernels, self.graph = space, kernels, space.graph
+        self.position = {t: n for n, t in enumerate(self.graph.tensors)}
+        self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+        for t in self.graph.tensors:
+            for operand in t.args:
+                self.readers[operand].append(t)
+        self.given = {t for t in self.graph.tensors if isinstance(t.op, ir.Input | ir.Weight)}
+        self.outputs = [self.aliased(t) for t in self.graph.outputs]
+        takes = (t for t in self.graph.tensors if isinstance(t.op, ir.Gather))
+        gathered = {self.aliased(t.args[0]) for t in takes}
+        self.required = self.given | gathered | {t for t in self.outputs if t.size}
+        self.stored: set[Tensor] = set()
+        self.makings: dict[Tensor, Making] = {}
+        self.users: dict[Tensor, set[Tensor]] = defaultdict(set)  # whose jobs load or compute it
+
+    def aliased(self, t: Tensor) -> Tensor:
+        """The tensor whose memory is also this one's."""
+        while any(offer.kind == "Alias" for offer in self.space.meet("Buffer", t)):
+            t = t.args[0]
+        return t
+
+    def run(self) -> list[Making]:
+        """The makings that the outputs need, producers first."""
+        cuts, viewed = self.cuts()
+        self.start(cuts)
+        free = (self.stored | viewed) - self.required
+        dirty = set(free)
+        for t in sorted(free, key=self.position.__getitem__, reverse=True) * _SWEEPS:
+            if t in dirty:
+                dirty.remove(t)
+                dirty |= free.intersection(self.flip(t)) - {t}
+        return self.merge(self.ordered(self.makings.values()))
+
+    def cuts(self) -> tuple[set[Tensor], set[Tensor]]:
+        """Where a kernel boundary is worth considering: those to start with, and the others.
+
+        Elementwise work that reaches one stored tensor alone, at its own shape, never gains by one.
+        """
+        cuts, viewed = set(self.required), set()
+        sink: dict[Tensor, Tensor] = {}
+        size: dict[Tensor, int] = defaultdict(int)
+        for t in reversed(self.graph.tensors):
+            readers = self.readers[t]
+            sinks = {sink[r] for r in readers if r in sink}
+            if not t.args or (not sinks and t not in cuts):
+                if t in cuts:
+                    sink[t] = t
+                continue
+            if isinstance(t.op, ir.View | ir.Reshape):
+                if t not in cuts and not build.is_reshape(t):
+                    if any(isinstance(r.op, ir.Reshape) for r in readers):
+                        viewed.add(t)
+            elif not (
+                isinstance(t.op, ir.Map | ir.Cast)
+                and len(sinks) == 1
+                and size[next(iter(sinks))] < MAX_OPERATIONS // 2
+                and all(_reads_once(reader, t) for reader in readers)
+            ):
+                cuts.add(t)
+            sink[t] = t if t in cuts else min(sinks, key=self.position.__getitem__)
+            size[sink[t]] += 1
+        return cuts, viewed
+
+    def start(self, cuts: set[Tensor]) -> None:
+        """Store the cuts, and also all that the rules do not offer to fuse."""
+        self.stored = cuts
+        pending = sorted(cuts - self.given, key=self.position.__getitem__)
+        while pending:
+            making = self.making(t := pending.pop())
+            if making.cost == math.inf:
+                members = {m for job in making.jobs for m in job.members if m.args} - self.stored
+                more = {m for m in members if not isinstance(m.op, ir.View | ir.Reshape)} or members
+                assert more, f"no kernel is on offer for {t}"
+                self.stored |= more
+                again = {user for m in more for user in self.users[m]}
+                pending += sorted({t, *more, *again}, key=self.position.__getitem__)
+            else:
+                self.install(t, making)
+
+    def making(self, t: Tensor) -> Making:
+        ways = {offer.kind for offer in self.space.meet("Buffer", t)}
+        options = [self.priced((t,), [job([t], self.stored, [t])])]
+        if "Overwrite" in ways:
+            base, value = t.args
+            lends = (
+                base in self.stored and base not in self.required and len(self.readers[base]) == 1
+            )
+            written = [value] if lends or isinstance(base.op, ir.Blank) else [base, value]
+            jobs = [job([part], self.stored, ()) for part in written]
+            options.append(self.priced((t,), jobs, True, lends))
+        return min(options, key=lambda making: making.cost)
+
+    def priced(self, tensors: tuple[Tensor, ...], jobs: Sequence[Job], *flags: bool) -> Making:
+        making = Making(tensors, tuple(jobs), math.inf, *flags)
+        if len(set(making.sums)) < len(making.sums):
+            return making
+        return replace(making, cost=sum(self.kernels.cost(job) for job in jobs))
+
+    def install(self, t: Tensor, making: Making | None) -> None:
+        if old := self.makings.pop(t, None):
+            for used in _involved(old):
+                self.users[used].discard(t)
+        if making:
+            self.makings[t] = making
+            for used in _involved(making):
+                self.users[used].add(t)
+
+    def flip(self, t: Tensor) -> set[Tensor]:
+        """Store `t`, or stop storing it, if that pays. Returns the tensors whose lot changed."""
+        users = sorted(self.users[t] | {t}, key=self.position.__getitem__)
+        if t in self.stored and len(users) > 2 and self.makings[t].sums:
+            return set()
+        before = sum(self.makings[u].cost for u in users if u in self.makings) * _GAIN
+        self.stored ^= {t}
+        trial: dict[Tensor, Making | None] = {}
+        sums: set[Tensor] = set()
+        for u in users:
+            trial[u] = making = self.making(u) if u in self.stored else None
+            if making:
+                before -= making.cost
+                if before <= 0 or not sums.isdisjoint(making.sums):
+                    self.stored ^= {t}
+                    return set()
+                sums.update(making.sums)
+        for u, making in trial.items():
+            self.install(u, making)
+        return {used for making in trial.values() if making for used in _involved(making)}
+
+    def ordered(self, makings: Iterable[Making]) -> list[Making]:
+        maker = {t: making for making in makings for t in making.tensors}
+
+        def producers(making: Making) -> list[Making]:
+            loads = sorted(making.loads, key=self.position.__getitem__)
+            return [maker[t] for t in loads if t in maker]
+
+        return postorder((maker[t] for t in self.outputs if t in maker), producers)
+
+    def merge(self, makings: list[Making]) -> list[Making]:
+        """Give a kernel several results, where a rule allows it and it pays."""
+        plan: list[Making] = []
+        for later in makings:
+            for back in range(1, min(_WINDOW, len(plan)) + 1):
+                earlier = plan[-back]
+                between = plan[len(plan) - back + 1 :]
+                if self.compatible(earlier, later) and not any(
+                    making.loads.intersection(earlier.tensors) for making in between
+                ):
+                    tensors = earlier.tensors + later.tensors
+                    both = self.priced(tensors, [job(tensors, self.stored, tensors)])
+                    if both.cost < (earlier.cost + later.cost) * _GAIN:
+                        del plan[-back]
+                        later = both
+                        break
+            plan.append(later)
+        return plan
+
+    def compatible(self, a: Making, b: Making) -> bool:
+        if a.overwrites or b.overwrites or a.tensors[0].shape != b.tensors[0].shape:
+            return False
+        if b.loads.isdisjoint(a.loads | set(a.tensors)):
+            return False
+        keys = [{o.fields for o in self.space.meet("Siblings", m.tensors[0])} for m in (a, b)]
+        return not keys[0].isdisjoint(keys[1])
+
+
+def _involved(making: Making) -> frozenset[Tensor]:
+    return making.loads.union(*(job.members for job in making.jobs))
+
+
+def _reads_once(reader: Tensor, t: Tensor) -> bool:
+    if isinstance(reader.op, ir.Map | ir.Cast):
+        return reader.size == t.size
+    return isinstance(reader.op, ir.Reduce | ir.Scan)

@@ -1,0 +1,56 @@
+"""The sizes of a kernel's tiles at every step on offer, as arrays with an axis for each loop."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from eggtile.extract.schedule import Span
+from eggtile.ir.offers import STREAM
+
+Amount: TypeAlias = Any  # a number, or an array of one for each choice of steps
+
+
+class Tiling:
+    def __init__(self, loops: Mapping[int, int], menus: Sequence[Sequence[int]]) -> None:
+        self.loops = loops
+        self.shape = tuple(map(len, menus))
+        self.step: dict[int, Amount] = {}
+        self.trips: dict[int, Amount] = {}
+        for axis, ((loop, extent), menu) in enumerate(zip(loops.items(), menus, strict=True)):
+            if len(menu) == 1:
+                self.step[loop], self.trips[loop] = menu[0], -(-extent // menu[0])
+            else:
+                place = [-1 if a == axis else 1 for a in range(len(menus))]
+                self.step[loop] = np.array(menu, float).reshape(place)
+                self.trips[loop] = np.ceil(extent / self.step[loop])
+        self.tiles = math.prod(trips for loop, trips in self.trips.items() if loop != STREAM)
+        self.blocks = self.trips.get(STREAM, 1)
+        self._known: dict[tuple[int, ...], Amount] = {}
+
+    def full(self, span: Span) -> Amount:
+        """The span's length in a tile that no edge cuts."""
+        return self._count(span, 0)
+
+    def mean(self, span: Span, width: int = 1) -> Amount:
+        """How many runs of `width` it takes to cover the span, on average over the tiles."""
+        return self._count(span, width)
+
+    def volume(self, spans: Iterable[Span]) -> Amount:
+        return math.prod([self._count(span, 1) for span in spans])
+
+    def _count(self, span: Span, width: int) -> Amount:
+        loop, scale, lo, hi = span
+        if not loop:
+            return (hi - lo) // (width or 1) + 1
+        key = (loop, abs(scale), hi - lo, width)
+        if key not in self._known:
+            step, trips = self.step[loop], self.trips[loop]
+            count = (abs(scale) * (step - 1) + hi - lo) // (width or 1) + 1
+            if width:
+                edge = self.loops[loop] - step * (trips - 1)
+                last = (abs(scale) * (edge - 1) + hi - lo) // width + 1
+                count = (count * (trips - 1) + last) / trips
+            self._known[key] = count
+        return self._known[key]

@@ -1,0 +1,95 @@
+"""The options of `optimize` and `jit`, checked."""
+
+import inspect
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from eggtile.errors import InvalidType, InvalidValue, RuleError, located
+from eggtile.targets import Target, default_threads
+from eggtile.targets.threads import MAX_THREADS
+
+MATH = ("exact", "reorder", "fast")
+
+Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one phase of saturation may spend."""
+
+    nodes: int
+    seconds: float
+
+
+class Options:
+    def __init__(
+        self,
+        target: str | Target = "host",
+        *,
+        rules: Paths = (),
+        disable: str | Iterable[str] = (),
+        math: str = "reorder",
+        tune: float = 0,
+        threads: int | None = None,
+        node_limit: int | None = None,
+        time_limit: float = 30,
+        **unknown: object,
+    ) -> None:
+        if unknown:
+            known = ", ".join(list(inspect.signature(Options).parameters)[:-1])
+            raise InvalidType(located(f"unknown option {min(unknown)!r}. The options are {known}."))
+        if not isinstance(math, str) or math not in MATH:
+            raise InvalidValue(located(f"math must be one of {', '.join(MATH)}, not {math!r}"))
+        self.target = target if isinstance(target, Target) else Target(target)
+        self.rules = tuple(map(_rule_file, _several("rules", rules, (str, os.PathLike))))
+        self.disable = tuple(sorted(_several("disable", disable, (str,))))
+        self.math = math
+        self.tune = float(_number("tune", tune, Real, 0, 1e6))
+        if threads is None:
+            threads = default_threads(self.target)
+        self.threads = int(_number("threads", threads, Integral, 1, MAX_THREADS))
+        self.node_limit = node_limit
+        if node_limit is not None:
+            self.node_limit = int(_number("node_limit", node_limit, Integral, 0, 2**62))
+        self.time_limit = float(_number("time_limit", time_limit, Real, 0, float("inf")))
+
+    def budget(self, default_nodes: int) -> Budget:
+        return Budget(
+            default_nodes if self.node_limit is None else self.node_limit, self.time_limit
+        )
+
+    def __str__(self) -> str:
+        """All that generated code depends on, but for tuning."""
+        return repr({name: value for name, value in vars(self).items() if name != "tune"})
+
+
+def _several(option: str, given: object, kinds: tuple[type, ...]) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, kinds) else [given]
+    for item in items:
+        if not isinstance(item, kinds):
+            what = "paths" if os.PathLike in kinds else "names"
+            raise InvalidType(located(f"{option} takes {what}, not {item!r}"))
+    return items
+
+
+def _number(option: str, value: Any, kind: type, least: float, most: float) -> Any:
+    if isinstance(value, bool) or not isinstance(value, kind):
+        what = "an integer" if kind is Integral else "a number of seconds"
+        raise InvalidType(located(f"{option} must be {what}, not {value!r}"))
+    if not least <= float(value) <= most:  # type: ignore[arg-type]
+        raise InvalidValue(located(f"{option} must be from {least} to {most:g}, not {value}"))
+    return value
+
+
+def _rule_file(path: str | os.PathLike[str]) -> tuple[str, str]:
+    """A rule file's name and text."""
+    try:
+        return os.fspath(path), Path(path).read_text("utf-8-sig")
+    except OSError as error:
+        raise RuleError(located(f"cannot read the rule file {path}: {error.strerror}")) from None
+    except UnicodeDecodeError:
+        raise RuleError(located(f"the rule file {path} is not UTF-8; save it as that")) from None

@@ -1,0 +1,144 @@
+"""The analyse and algebra phases: a graph in, all its equal forms out.
+
+Types are worked out between iterations, by the IR's own constructors. So each operation's type
+rule is written once, and views compose in Python.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from eggtile.errors import Error, RuleError
+from eggtile.ir.forms import Form, Forms
+from eggtile.ir.graph import Graph
+from eggtile.ir.tensor import Tensor
+from eggtile.options import Options
+from eggtile.saturate.engine import Engine
+from eggtile.saturate.phase import Phase
+from eggtile.saturate.reader import ALGEBRA
+from eggtile.saturate.rulebook import Rulebook
+from eggtile.saturate.terms import PRIMITIVES, SHORTHANDS, Terms, settings
+
+# Rules look a few terms deep, so this reaches far. Without it, time would grow with the square of
+# the graph, as each iteration is typed in full.
+ITERATIONS = 12
+
+_CONSTRUCTORS = PRIMITIVES | SHORTHANDS
+
+
+def saturate_algebra(graph: Graph, rules: Rulebook, options: Options) -> tuple[Forms, list[Phase]]:
+    algebra = _Algebra(graph, rules, options)
+    engine, budget = algebra.engine, options.budget(10_000 + 100 * len(graph.tensors))
+    phases = [
+        engine.run("analyse", ["analyse"], budget),
+        engine.run("algebra", ["analyse", *ALGEBRA], budget, ITERATIONS, algebra.type_new_terms),
+    ]
+    return algebra.forms(), phases
+
+
+class _Algebra:
+    def __init__(self, graph: Graph, rules: Rulebook, options: Options) -> None:
+        self.graph = graph
+        self.where = {command.name: command.where for command in rules.algebra}
+        self.engine = Engine(rules.algebra)
+        self.terms = Terms(bits for command in rules.algebra for bits in command.numbers)
+        self.typed: set[tuple[Any, ...]] = set()
+        for t in graph.tensors:
+            self.terms.add(t)
+            constructor, literals = self.terms.spell(t)
+            self.typed.add((constructor, *literals, *t.args))
+        self.terms.facts += settings(options)
+        self.flush()
+
+    def flush(self) -> bool:
+        facts, self.terms.facts = self.terms.facts, []
+        self.engine.state(facts)
+        return bool(facts)
+
+    def members(self) -> dict[Any, list[Tensor]]:
+        """The named tensors of each e-class, oldest first."""
+        members = defaultdict(list)
+        for _, (number, _), eclass in sorted(self.engine.rows(["Named"]), key=lambda r: r[1][0]):
+            members[eclass].append(self.terms.tensors.values[number])
+        return members
+
+    def type_new_terms(self) -> bool:
+        """Name the tensor that each new e-node stands for, and check that it suits its class."""
+        first = {}
+        for eclass, (oldest, *others) in self.members().items():
+            first[eclass] = oldest
+            for other in others:
+                self.check(eclass, oldest, other)
+        waiting = defaultdict(list)  # rows, by an operand's class that has no tensor yet
+        ready = list(self.engine.rows(_CONSTRUCTORS))
+        for row in ready:
+            constructor, fields, eclass = row
+            split = _CONSTRUCTORS[constructor]
+            if unnamed := [c for c in fields[split:] if c not in first]:
+                waiting[unnamed[0]].append(row)
+                continue
+            literals, args = fields[:split], [first[c] for c in fields[split:]]
+            if (constructor, *literals, *args) in self.typed:
+                continue
+            self.typed.add((constructor, *literals, *args))
+            try:
+                t = self.terms.build(constructor, literals, args)
+            except Error as error:
+                cause = str(error).split(": ", 1)[-1]
+                raise self.blame(eclass, f"it builds an ill-typed term: {cause}") from None
+            if t not in self.terms.tensors.numbers:
+                t = self.terms.add(replace(t, line=first.get(eclass, args[0]).line))
+            self.check(eclass, first.setdefault(eclass, t), t)
+            ready += waiting.pop(eclass, ())
+            if (self.terms.spell(t), t.args) != ((constructor, tuple(literals)), tuple(args)):
+                term = self.terms.term(constructor, literals, args)
+                self.terms.facts.append(f"(union {self.terms.name(t)} {term})")
+        return self.flush()
+
+    def check(self, eclass: Any, old: Tensor, new: Tensor) -> None:
+        if (old.shape, old.dtype) != (new.shape, new.dtype):
+            raise self.blame(eclass, f"it equates {old.type} with {new.type}")
+
+    def blame(self, eclass: Any, fault: str) -> RuleError:
+        """An error that names the last rule to add to this class, or to one that reads it."""
+        joined = {c: rule for _, (rule, c), _ in self.engine.rows(["joined"])}
+        readers = defaultdict(list)
+        for constructor, fields, reader in self.engine.rows(_CONSTRUCTORS):
+            for operand in fields[_CONSTRUCTORS[constructor] :]:
+                readers[operand].append(reader)
+        suspects = [eclass]
+        for suspect in suspects:
+            if rule := joined.get(suspect):
+                return RuleError(f'{self.where[rule]}: rule "{rule}": {fault}')
+            suspects += readers.pop(suspect, ())
+        return RuleError(f"a rule is at fault: {fault}")
+
+    def forms(self) -> Forms:
+        members = self.members()
+        number = {t: n for n, tensors in enumerate(members.values()) for t in tensors}
+        of_class = {eclass: n for n, eclass in enumerate(members)}
+        made: dict[tuple[Any, ...], str] = {}
+        for table, (rule, *fields), _ in self.engine.rows(f"made-{c}" for c in PRIMITIVES):
+            split = PRIMITIVES[table[5:]]
+            key = (table[5:], *fields[:split], *(of_class[c] for c in fields[split:]))
+            made[key] = min(rule, made.get(key, rule))
+        joined = defaultdict(set)
+        for _, (rule, eclass), _ in self.engine.rows(["joined"]):
+            joined[of_class[eclass]].add(rule)
+
+        written = set(self.graph.tensors)
+        classes = []
+        for n, tensors in enumerate(members.values()):
+            forms: dict[tuple[Any, ...], Form] = {}
+            for t in tensors:
+                constructor, literals = self.terms.spell(t)
+                operands = tuple(number[a] for a in t.args)
+                key = (constructor, *literals, *operands)
+                forms.setdefault(key, Form(t, operands, t in written, made.get(key, "")))
+            # Where a rule's right side is no new primitive, its record is only of the class.
+            others = sorted(joined[n] - {form.rule for form in forms.values()})
+            rule = others[0] if others else ""
+            classes.append(tuple(replace(f, rule=f.rule or rule) for f in forms.values()))
+        return Forms(
+            tuple(classes), tuple(number[t] for t in self.graph.outputs), self.graph.inputs
+        )

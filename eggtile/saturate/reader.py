@@ -1,0 +1,251 @@
+"""Rule files to egglog commands.
+
+A rule file is data: only the commands and primitives listed here get through. The reader gives
+each file its own names, expands `define`s and the op table's spellings, and has each rule record
+what it made.
+"""
+
+import difflib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from eggtile.errors import RuleError
+from eggtile.ir.dtypes import FLOAT64, to_bits
+from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
+from eggtile.saturate.syntax import Form, is_symbol, parse, show
+
+ALGEBRA = ("exact", "reorder", "fast")
+RULESETS = ("analyse", *ALGEBRA, "kernels", "fusion", "grids", "tiling")
+MAX_EXPANSION = 200_000  # characters in one rule, once its defines are expanded
+
+_PRIMITIVES = set(
+    "= != < > <= >= + - * / % & | ^ << >> not-i64 min max abs neg to-f64 to-i64".split()
+)
+_LEFT = "left-side"
+_SORTS = {"i64", "f64", "String", "bool"}
+_SPELLINGS: dict[str, tuple[str, str]] = {
+    **{
+        name.title().replace("_", ""): (f"Map{f.arity}", f'"{name}"')
+        for name, f in FUNCTIONS.items()
+    },
+    **{numpy.title(): ("Reduce", f'"{name}"') for name, numpy in REDUCTIONS.items()},
+}
+
+
+@dataclass(frozen=True)
+class Command:
+    """A declaration, or a rule, which has a name and a ruleset."""
+
+    text: str
+    where: str
+    name: str = ""
+    ruleset: str = ""
+    numbers: frozenset[int] = frozenset()  # the scalars that it matches, as float64 bits
+
+
+@dataclass(frozen=True)
+class Name:
+    """What a symbol at the head of a form stands for."""
+
+    kind: str  # the command that declared it
+    spelling: str  # in egglog
+    inputs: tuple[str, ...] = ()  # sorts, or a define's parameters
+    output: str = ""
+    body: Form = ""
+    scope: dict[str, "Name"] = field(default_factory=dict, repr=False)  # that a define's body sees
+
+
+def read(text: str, file: str, scope: dict[str, Name], prefix: str) -> Iterator[Command]:
+    """The file's commands. Its declarations go into `scope`, spelled with `prefix` in egglog."""
+    for line, form in parse(text, file):
+        reader = _Reader(f"{file}:{line}", scope, prefix)
+        try:
+            yield from reader.command(form)
+        except RecursionError:
+            raise reader.error("its defines nest too deeply") from None
+
+
+class _Reader:
+    """Reads one top-level form."""
+
+    def __init__(self, where: str, scope: dict[str, Name], prefix: str) -> None:
+        self.where, self.scope, self.prefix = where, scope, prefix
+        self.rule = ""
+        self.query: list[Form] = []
+        self.numbers: set[int] = set()
+        self.counter = itertools.count()
+        self.length = 0
+
+    def error(self, message: str) -> RuleError:
+        rule = f' rule "{self.rule}":' if self.rule else ""
+        return RuleError(f"{self.where}:{rule} {message}")
+
+    def command(self, form: list[Form]) -> Iterator[Command]:
+        keys = [i for i, f in enumerate(form) if isinstance(f, str) and f.startswith(":")]
+        options = {str(form[i]): form[i + 1] if i + 1 < len(form) else "" for i in keys}
+        match form[: min(keys, default=None)]:
+            case ["rule", list(query), list(actions)]:
+                yield self.read_rule(query, actions, options)
+            case ["rewrite", left, right]:
+                yield self.read_rewrite(left, right, options)
+            case ["birewrite", left, right]:
+                yield self.read_rewrite(left, right, options)
+                yield self.read_rewrite(right, left, options)
+            case ["define", [str(name), *parameters], body]:
+                names = tuple(map(show, parameters))
+                self.scope[name] = Name("define", name, names, "", body, dict(self.scope))
+            case ["sort", str(name)]:
+                yield self.declare("sort", name)
+            case ["datatype", str(name), *variants]:
+                yield self.declare("sort", name)
+                for variant in variants:
+                    if not isinstance(variant, list) or not variant:
+                        raise self.error(f"{show(variant)} is not (Constructor Sort ...)")
+                    yield from self.command(["constructor", variant[0], variant[1:], name])
+            case ["relation", str(name), list(inputs)]:
+                yield self.declare("relation", name, inputs)
+            case ["function", str(name), list(inputs), str(output)]:
+                merge = self.merge(options.get(":merge", "old"))
+                yield self.declare("function", name, inputs, output, f":merge {merge}")
+            case ["constructor", str(name), list(inputs), str(output)]:
+                if output == "Tensor" and self.prefix:
+                    raise self.error("a rule file cannot add a kind of Tensor")
+                yield self.declare("constructor", name, inputs, output)
+                if output == "Tensor":
+                    yield self.declare("relation", f"made-{name}", ["String", *inputs])
+            case ["offer", str(name), list(inputs), str(output)] if not self.prefix:
+                yield self.declare("offer", name, inputs, output)
+            case _:
+                raise self.error(
+                    f"cannot read {show(form)[:60]}; a rule file holds rewrite, birewrite, rule, "
+                    "define, relation, function, sort, datatype and constructor forms"
+                )
+
+    def declare(
+        self, kind: str, name: str, inputs: Form = "", output: str = "", rest: str = ""
+    ) -> Command:
+        sorts = tuple(map(self.sort, inputs)) if isinstance(inputs, list) else ()
+        output = output and self.sort(output)
+        self.scope[name] = Name(kind, self.prefix + name, sorts, output)
+        if kind == "offer":  # its first field is the rule that made it
+            kind, sorts = "constructor", ("String", *sorts)
+        signature = "" if kind == "sort" else f"({' '.join(sorts)}) {output} {rest}"
+        return Command(f"({kind} {self.prefix}{name} {signature})", self.where)
+
+    def sort(self, form: Form) -> str:
+        name = self.scope.get(show(form))
+        if name and name.kind == "sort":
+            return name.spelling
+        if show(form) not in _SORTS:
+            raise self.error(f"{show(form)} is not a sort")
+        return show(form)
+
+    def merge(self, form: Form) -> str:
+        if isinstance(form, list) and form and show(form[0]) in _PRIMITIVES:
+            return show([form[0], *map(self.merge, form[1:])])
+        if form not in ("old", "new") and not isinstance(form, int | float):
+            raise self.error(f"a merge takes old, new, numbers and arithmetic, not {show(form)}")
+        return show(form)
+
+    def read_rewrite(self, left: Form, right: Form, options: dict[str, Form]) -> Command:
+        guards = options.get(":when", [])
+        if not isinstance(guards, list):
+            raise self.error(":when takes a list of guards")
+        if isinstance(right, int | float):
+            right = ["BroadcastLike", ["Number", to_bits(right, FLOAT64), _LEFT], _LEFT]
+        rest = {key: value for key, value in options.items() if key != ":when"}
+        return self.read_rule([["=", _LEFT, left], *guards], [["union", _LEFT, right]], rest)
+
+    def read_rule(
+        self, query: list[Form], actions: list[Form], options: dict[str, Form]
+    ) -> Command:
+        name, ruleset = options.get(":name"), show(options.get(":ruleset", ""))
+        if not isinstance(name, str) or is_symbol(name) or name == '""':
+            raise self.error('a rule needs a name, as in :name "log-exp"')
+        self.rule = name.strip('"')
+        if ruleset not in RULESETS:
+            raise self.error("a rule needs a :ruleset: exact, reorder, fast, fusion or tiling")
+        if unknown := options.keys() - {":name", ":ruleset"}:
+            raise self.error(f"a rule takes no {min(unknown)}")
+        self.query = []
+        facts = [self.term(fact, self.scope, {}, matching=True) for fact in query]
+        effects = [self.term(action, self.scope, {}, matching=False) for action in actions]
+        if ruleset in ALGEBRA:
+            effects += [record for effect in effects for record in self.record(effect)]
+        text = show(["rule", [*facts, *self.query], effects])[:-1]
+        return Command(text, self.where, self.rule, ruleset, frozenset(self.numbers))
+
+    def record(self, effect: Form) -> Iterator[Form]:
+        """Provenance: the e-node that a union made, and the class that it joined."""
+        match effect:
+            case ["union", left, right]:
+                yield ["joined", f'"{self.rule}"', left]
+                if isinstance(right, list) and f"made-{right[0]}" in self.scope:
+                    yield [f"made-{right[0]}", f'"{self.rule}"', *right[1:]]
+
+    def variable(self) -> str:
+        return f"?{next(self.counter)}"
+
+    def term(
+        self, form: Form, scope: dict[str, Name], bound: dict[str, Form], matching: bool
+    ) -> Form:
+        """`form` in plain egglog. It is part of a query if `matching`, and else of an action."""
+        if not isinstance(form, list):
+            return self.atom(form, bound)
+        if not matching and len(form) == 3 and form[0] == "set":  # its target is no lookup
+            target = self.term(form[1], scope, bound, matching=True)
+            return ["set", target, self.term(form[2], scope, bound, matching)]
+        head = show(form[0]) if form else "()"
+        args = [self.term(arg, scope, bound, matching) for arg in form[1:]]
+        if head not in scope and head in _SPELLINGS:
+            head, function = _SPELLINGS[head]
+            args.insert(0, function)
+        if head not in scope:
+            if head in _PRIMITIVES or (head in ("union", "let") and not matching):
+                return [head, *args]
+            nearest = difflib.get_close_matches(head, [*scope, *_SPELLINGS], 1)
+            raise self.error(f"{head} is not defined" + "".join(f"; try {n}" for n in nearest))
+
+        name = scope[head]
+        if len(args) != len(name.inputs):
+            wanted = len(name.inputs) - len(args) + len(form[1:])
+            raise self.error(f"{form[0]} takes {wanted} arguments, not {len(form[1:])}")
+        if name.kind == "define":
+            values = dict(zip(name.inputs, args, strict=True))
+            return self.term(name.body, name.scope, values, matching)
+        args = self.scalars(name, args, matching)
+        if name.kind == "offer":
+            args.insert(0, self.variable() if matching else f'"{self.rule}"')
+        if name.kind == "function" and not matching:  # egglog looks nothing up in an action
+            variable = self.variable()
+            self.query.append(["=", variable, [name.spelling, *args]])
+            return variable
+        return [name.spelling, *args]
+
+    def atom(self, form: Form, bound: dict[str, Form]) -> Form:
+        if form == "_":
+            form = self.variable()
+        elif is_symbol(form) and form not in ("true", "false"):
+            form = bound.get(str(form), f"?{form}")  # so that no declaration can shadow it
+        self.length += len(show(form))
+        if self.length > MAX_EXPANSION:
+            raise self.error(f"it expands past the limit, {MAX_EXPANSION} characters")
+        return form
+
+    def scalars(self, name: Name, args: list[Form], matching: bool) -> list[Form]:
+        """Turn each number that stands where a tensor belongs into a scalar."""
+        places = [i for i, sort in enumerate(name.inputs) if sort == "Tensor"]
+        numbers = [i for i in places if isinstance(args[i], int | float)]
+        siblings = [args[i] for i in places[-2:] if i not in numbers]
+        for i in numbers:
+            bits = to_bits(args[i], FLOAT64)
+            if matching:
+                args[i] = self.variable()
+                self.query.append(["equals", args[i], bits])
+                self.numbers.add(bits)
+            elif siblings:
+                args[i] = ["Number", bits, siblings[0]]
+            else:
+                raise self.error(f"{args[i]} needs a tensor beside it, to take its dtype from")
+        return args

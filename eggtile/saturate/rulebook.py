@@ -1,0 +1,92 @@
+"""The rules in force: the built-in files and the user's, less those that are disabled."""
+
+import difflib
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from eggtile.errors import InvalidValue, RuleError, located
+from eggtile.saturate.reader import ALGEBRA, Command, Name, read
+
+_FOLDER = Path(__file__).parent.parent / "rules"
+_SHARED = ("language.egg", "fusion/terms.egg", "tiling/terms.egg")  # their names are everyone's
+GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
+
+
+@dataclass(frozen=True)
+class Rulebook:
+    """The commands for each of the two e-graphs."""
+
+    algebra: tuple[Command, ...]
+    scheduling: tuple[Command, ...]
+
+
+@functools.cache
+def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
+    """The commands of each file, and the shared names."""
+    files = sorted(path.relative_to(_FOLDER).as_posix() for path in _FOLDER.rglob("*.egg"))
+    scope: dict[str, Name] = {}
+    commands = {}
+    for file in dict.fromkeys([*_SHARED, *files]):
+        text = (_FOLDER / file).read_text("utf-8")
+        own, prefix = (scope, "") if file in _SHARED else (dict(scope), f"{Path(file).stem}.")
+        commands[file] = list(read(text, file, own, prefix))
+    return commands, scope
+
+
+def rulebook(files: Sequence[tuple[str, str]], disable: Iterable[str], math: str) -> Rulebook:
+    """`files` are the names and texts of the user's rule files."""
+    built_in, scope = _built_in()
+    theirs = [
+        command
+        for number, (file, text) in enumerate(files)
+        for command in read(text, file, dict(scope), f"user{number}.")
+    ]
+    for command in theirs:
+        if command.ruleset == "kernels":
+            raise RuleError(f"{command.where}: the ruleset kernels is closed; use fusion")
+
+    def ours(*starts: str) -> list[Command]:
+        return [
+            c for file, commands in built_in.items() if file.startswith(starts) for c in commands
+        ]
+
+    off = _disabled([*ours(""), *theirs], disable)
+    refused = ALGEBRA[ALGEBRA.index(math) + 1 :]
+    algebra = [*ours("language", "algebra/", *(_SHARED if theirs else ())), *theirs]
+    scheduling = [*ours("language", "fusion/", "tiling/"), *theirs]
+    later = ("kernels", "fusion", "grids", "tiling")
+    return Rulebook(
+        tuple(c for c in algebra if c.name not in off and c.ruleset not in (*refused, *later)),
+        tuple(c for c in scheduling if c.name not in off and c.ruleset not in ALGEBRA),
+    )
+
+
+def _disabled(commands: list[Command], disable: Iterable[str]) -> set[str]:
+    rules: dict[str, Command] = {}
+    for rule in commands:
+        if rule.name in GROUPS:
+            raise RuleError(f'{rule.where}: "{rule.name}" names a group; choose another name')
+        first = rules.setdefault(rule.name, rule)
+        # A user's rule may share the name of a built-in one, or a new built-in would break it.
+        same_file = first.where.rpartition(":")[0] == rule.where.rpartition(":")[0]
+        if rule.name and same_file and first.where != rule.where:
+            raise RuleError(f'{rule.where}: the name "{rule.name}" is taken by {first.where}')
+        rules[rule.name] = rule
+    optional = {
+        name: rule for name, rule in rules.items() if rule.ruleset not in ("", "analyse", "kernels")
+    }
+    off = set()
+    for name in disable:
+        if name in GROUPS:
+            off |= {n for n, rule in optional.items() if rule.ruleset in GROUPS[name]}
+        elif name in optional:
+            off.add(name)
+        elif name and name in rules:
+            raise InvalidValue(located(f'rule "{name}" cannot be disabled: all programs need it'))
+        else:
+            nearest = difflib.get_close_matches(name, [*GROUPS, *optional], 1)
+            hint = "".join(f'; try "{n}"' for n in nearest)
+            raise InvalidValue(located(f'no rule or group is named "{name}"{hint}'))
+    return off

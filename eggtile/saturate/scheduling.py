@@ -1,0 +1,98 @@
+"""The fuse and tile phases: a graph in, every way on offer to compute it out."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.graph import Graph
+from eggtile.ir.indexmap import reshape_groups
+from eggtile.ir.offers import Offer, Space
+from eggtile.ir.tensor import MAX_RANK, Tensor
+from eggtile.options import Options
+from eggtile.saturate.engine import Engine
+from eggtile.saturate.phase import Phase
+from eggtile.saturate.rulebook import Rulebook
+from eggtile.saturate.terms import Terms, settings
+
+# Each offer's arguments after its rule: a tensor, a number or string, or a goal.
+_OFFERS = {
+    "Kernel": "tg", "Alias": "tg", "Overwrite": "tgg", "Grid": "tngg", "Share": "tn",
+    "Load": "tn", "Copy": "tn", "Stage": "tng", "Inline": "tng",
+    "Generate": "tn", "Apply1": "tng", "Apply2": "tngg", "Apply3": "tnggg", "Index": "tng",
+    "Select": "tngg", "Pick": "tng", "Fold": "tng", "Prefix": "tng", "Dot": "tngg",
+    "Stream": "tnng", "Rescale": "tnngg", "Peak": "tng",
+    "Step": "nn", "ShareGrid": "n", "SplitStream": "nn", "AlongLast": "n", "AlongLoop": "nn",
+    "Lanes": "nn", "Block": "nnn", "InPlace": "tn", "Pack": "tn", "Prepack": "tn",
+}  # fmt: skip
+_TENSOR_GOALS = ("Buffer", "Fill", "Siblings", "Operand")
+_PLAIN_GOALS = ("Loop", "Threads", "Order", "Vector", "Registers")
+
+
+def saturate_schedules(
+    graph: Graph, rules: Rulebook, options: Options
+) -> tuple[Space, list[Phase]]:
+    engine = Engine(rules.scheduling)
+    terms = Terms(bits for command in rules.scheduling for bits in command.numbers)
+    for t in graph.tensors:
+        terms.add(t)
+        terms.facts += _facts(t, terms)
+    unit = (n for n, where in enumerate(terms.slices.values) if set(where.steps) == {1})
+    engine.state([*terms.facts, *settings(options), *(f"(unit-steps {n})" for n in unit)])
+
+    budget = options.budget(100_000 + 3000 * len(graph.tensors))
+    engine.run("analyse", ["analyse"], budget)
+    phases = [
+        engine.run("fuse", ["analyse", "kernels", "grids", "fusion"], budget),
+        engine.run("tile", ["tiling"], budget),
+    ]
+    engine.run("finish", ["kernels"], None)  # whatever was cut short, each goal can still be met
+    return _space(engine, graph, terms), phases
+
+
+def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
+    name = terms.name(t)
+    if isinstance(t.op, ir.Scalar | ir.Iota | ir.Blank):
+        yield f"(generated {name})"
+    if not isinstance(t.op, ir.Input | ir.Weight):
+        yield f"(computed {name})"
+    if build.is_reshape(t):
+        yield f"(same-order {name} {terms.name(t.args[0])})"
+    if isinstance(t.op, ir.View | ir.Reshape | ir.Gather):
+        yield f"(operand {name} {terms.name(t.args[-1])})"
+        for j, axis in enumerate(reversed(_leaders(t))):
+            yield f"(walks {name} {j} {MAX_RANK if axis is None else t.rank - 1 - axis})"
+
+
+def _leaders(t: Tensor) -> list[int | None]:
+    """For each axis of the last operand, the axis of `t` that it moves with."""
+    x = t.args[-1]
+    if isinstance(t.op, ir.View):
+        return [t.op.map.leader(a) for a in range(x.rank)]
+    if isinstance(t.op, ir.Gather):
+        return [t.op.axis + a if n > 1 else None for a, n in enumerate(x.shape)]
+    kept = {old[0]: new[0] for old, new in reshape_groups(x.shape, t.shape) if len(old) == 1}
+    return [kept.get(a) for a in range(x.rank)]
+
+
+def _space(engine: Engine, graph: Graph, terms: Terms) -> Space:
+    tensors = {c: terms.tensors.values[n] for _, (n, _), c in engine.rows(["Named"])}
+    numbers: dict[Any, int] = defaultdict(lambda: len(numbers))
+    offers: dict[int, list[Offer]] = defaultdict(list)
+    layouts = {
+        kind: (sorts[0] == "t", 1 + (sorts[0] == "t"), 1 + len(sorts.rstrip("g")))
+        for kind, sorts in _OFFERS.items()
+    }
+    for kind, fields, eclass in engine.rows(_OFFERS):
+        has_tensor, start, end = layouts[kind]
+        t = tensors.get(fields[1]) if has_tensor else None
+        goals = tuple([numbers[c] for c in fields[end:]])
+        offers[numbers[eclass]].append(Offer(kind, tuple(fields[start:end]), fields[0], t, goals))
+    goals_by_key = {
+        (kind, tensors.get(key) if kind in _TENSOR_GOALS else key): numbers[eclass]
+        for kind, (key,), eclass in engine.rows([*_TENSOR_GOALS, *_PLAIN_GOALS])
+    }
+    # E-class ids differ between versions of egglog, so order by content.
+    ordered = {n: tuple(sorted(found, key=lambda o: o[:3])) for n, found in offers.items()}
+    return Space(graph, ordered, goals_by_key)

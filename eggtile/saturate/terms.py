@@ -1,0 +1,237 @@
+"""Tensors as terms of `language.egg`, and the facts that rules may ask of them."""
+
+import math
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from eggtile.errors import InvalidValue
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import BY_NAME, FLOAT64, from_bits, kind, to_bits
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import IndexMap, Shape, axis_set, axes_in, transpose_map
+from eggtile.ir.interpret import evaluate
+from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
+from eggtile.ir.tensor import Tensor
+from eggtile.options import MATH, Options
+
+T = TypeVar("T", bound=Hashable)
+
+# Each constructor, and how many of its arguments are literals. The rest are tensors.
+PRIMITIVES = {
+    "Leaf": 1, "Map1": 1, "Map2": 1, "Map3": 1, "Astype": 1, "Reduce": 2, "Accumulate": 2,
+    "Matmul": 0, "View": 1, "Reshape": 1, "Update": 1, "Take": 1,
+}  # fmt: skip
+SHORTHANDS = {
+    "MatrixTranspose": 0,
+    "ReshapeLike": 0,
+    "BroadcastLike": 0,
+    "StackRows": 0,
+    "Number": 1,
+}
+_TARGET_FACTS = ("vector_bytes", "registers", "cores", "l1", "l2", "l3", "line")
+
+
+class Numbering(Generic[T]):
+    """Gives each distinct value the next number."""
+
+    def __init__(self) -> None:
+        self.values: list[T] = []
+        self.numbers: dict[T, int] = {}
+
+    def __call__(self, value: T) -> int:
+        if value not in self.numbers:
+            self.numbers[value] = len(self.values)
+            self.values.append(value)
+        return self.numbers[value]
+
+    def get(self, number: int) -> T:
+        if not 0 <= number < len(self.values):
+            raise InvalidValue(f"no view, shape or slice has the number {number}")
+        return self.values[number]
+
+
+def settings(options: Options) -> Iterator[str]:
+    for fact in _TARGET_FACTS:
+        yield f'(set (target "{fact}") {getattr(options.target, fact)})'
+    yield f'(set (target "threads") {options.threads})'
+    for admitted in MATH[: MATH.index(options.math) + 1]:
+        yield f'(admits "{admitted}")'
+
+
+class Terms:
+    """The tensors that an e-graph knows by name. `facts` collects what it has yet to be told."""
+
+    def __init__(self, numbers: Iterable[int]) -> None:
+        self.tensors: Numbering[Tensor] = Numbering()
+        self.constant: set[Tensor] = set()
+        self.facts: list[str] = []
+        self.slices: Numbering[ir.Update] = Numbering()
+        self._maps: Numbering[IndexMap] = Numbering()
+        self._shapes: Numbering[Shape] = Numbering()
+        self._types: Numbering[tuple[Shape, Any]] = Numbering()
+        self._unique: dict[Hashable, Tensor] = {}
+        self._numbers = sorted(numbers)
+
+    def name(self, t: Tensor) -> str:
+        return f"(Named {self.tensors.numbers[t]} {self._type(t)})"
+
+    def add(self, root: Tensor) -> Tensor:
+        """The known tensor that equals `root`, which becomes known if there is none."""
+        known, same = self.tensors.numbers, {}
+        for t in postorder([root], lambda t: () if t in known else t.args):
+            same[t] = t if t in known else self._add(t, tuple(same[a] for a in t.args))
+        return same[root]
+
+    def _add(self, t: Tensor, args: tuple[Tensor, ...]) -> Tensor:
+        key = (t.op, args, t.shape, t.dtype)
+        if key not in self._unique:
+            t = self._unique[key] = t if args == t.args else replace(t, args=args)
+            self.tensors(t)
+            self.facts.append(f"(union {self.name(t)} {self.term(*self.spell(t), args)})")
+            self.facts += self._describe(t)
+        return self._unique[key]
+
+    def term(self, constructor: str, literals: Sequence[Any], args: Sequence[Tensor]) -> str:
+        fields = (f'"{x}"' if isinstance(x, str) else str(x) for x in literals)
+        return f"({' '.join([constructor, *fields, *map(self.name, args)])})"
+
+    def spell(self, t: Tensor) -> tuple[str, tuple[Any, ...]]:
+        """The constructor of `t`, and its literals."""
+        match t.op:
+            case ir.Map(function):
+                return f"Map{len(t.args)}", (function,)
+            case ir.Cast():
+                return "Astype", (t.dtype.name,)
+            case ir.Reduce(function, axes):
+                return "Reduce", (function, axis_set(axes, t.rank))
+            case ir.Scan(function, axis):
+                return "Accumulate", (function, axis_set([axis], t.rank))
+            case ir.Matmul():
+                return "Matmul", ()
+            case ir.View(map):
+                return "View", (self._maps(map),)
+            case ir.Reshape():
+                return "Reshape", (self._shapes(t.shape),)
+            case ir.Update():
+                return "Update", (self.slices(t.op),)
+            case ir.Gather(axis):
+                return "Take", (axis_set([axis], t.args[0].rank),)
+        return "Leaf", (self.tensors(t),)
+
+    def build(self, constructor: str, literals: Sequence[Any], args: Sequence[Tensor]) -> Tensor:
+        """The tensor that an e-node stands for. It raises an `Error` if that is ill-typed."""
+        match constructor, *literals, *args:
+            case "Leaf", number:
+                return self.tensors.get(number)
+            case ("Map1" | "Map2" | "Map3", function, *_) if function in FUNCTIONS:
+                return _folded(build.map_(function, *args))
+            case "Astype", name, x if name in BY_NAME:
+                return _folded(build.cast(x, BY_NAME[name]))
+            case "Reduce", function, axes, x:
+                return build.reduce(function, x, axes_in(axes, x.rank))
+            case "Accumulate", function, axes, x if function in REDUCTIONS and x.rank:
+                return build.scan(function, x, _one_axis(axes, x))
+            case "Matmul", a, b:
+                return build.matmul(a, b)
+            case "View", number, x if self._maps.get(number).fits(x.shape):
+                return build.view(x, self._maps.get(number))
+            case "Reshape", number, x:
+                return build.reshape(x, self._shapes.get(number))
+            case "Update", number, base, value if _fits(self.slices.get(number), base, value):
+                where = self.slices.get(number)
+                return build.update(base, value, where.starts, where.steps)
+            case "Take", axes, source, indices if self._indexes(indices, source, axes):
+                return build.gather(source, indices, _one_axis(axes, source))
+            case "MatrixTranspose", x if x.rank > 1:
+                return build.transpose(x, _swapped(x.rank))
+            case "ReshapeLike", x, like:
+                return build.reshape(x, like.shape)
+            case "BroadcastLike", x, like:
+                return build.broadcast(x, like.shape)
+            case "StackRows", x if x.rank:
+                return build.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+            case "Number", bits, like:
+                with np.errstate(all="ignore"):
+                    return build.scalar(from_bits(bits, FLOAT64), like.dtype)
+        operands = ", ".join([*map(str, literals), *(a.type for a in args)])
+        raise InvalidValue(f"{constructor} does not take ({operands})")
+
+    def _indexes(self, indices: Tensor, source: Tensor, axes: int) -> bool:
+        """Whether the program already uses these indices on an axis as short. Others may stray."""
+        extent = source.shape[_one_axis(axes, source)]
+        return any(
+            t.args[1] is indices and t.args[0].shape[t.op.axis] <= extent
+            for t in self.tensors.values
+            if isinstance(t.op, ir.Gather)
+        )
+
+    def _type(self, t: Tensor) -> int:
+        new = (t.shape, t.dtype) not in self._types.numbers
+        number = self._types((t.shape, t.dtype))
+        if new:
+            family = "f" if kind(t.dtype) == "f" else "i"
+            axes = axis_set((a for a, n in enumerate(t.shape) if n != 1), t.rank)
+            fields = (t.dtype.itemsize, t.rank, min(t.size, 2**59), axes, self._shapes(t.shape))
+            self.facts.append(
+                f'(type-of {number} "{t.dtype.name}" "{family}" {" ".join(map(str, fields))})'
+            )
+            self.facts += (f"(type-extent {number} {k} {n})" for k, n in enumerate(t.shape[::-1]))
+        return number
+
+    def _describe(self, t: Tensor) -> list[str]:
+        name, facts = self.name(t), []
+        if not isinstance(t.op, ir.Input) and self.constant.issuperset(t.args):
+            self.constant.add(t)
+            facts.append(f"(constant {name})")
+        if isinstance(t.op, ir.View) and (x := t.args[0]).rank > 1:
+            if t.op.map == transpose_map(x.shape, _swapped(x.rank)):
+                facts.append(f"(union {name} (MatrixTranspose {self.name(x)}))")
+        elif isinstance(t.op, ir.Scalar):
+            value = float(from_bits(t.op.bits, t.dtype))
+            if math.isfinite(value):
+                facts.append(f"(set (value {name}) {value:.17e})")
+            if kind(t.dtype) == "f" and abs(math.frexp(value)[0]) == 0.5:
+                with np.errstate(all="ignore"):
+                    if float(t.dtype.type(1 / value)) * value == 1:
+                        facts.append(f"(power-of-two {name})")
+            facts += (f"(equals {name} {bits})" for bits in self._numbers if _equals(t, bits))
+        return facts
+
+
+def _equals(scalar: Tensor, bits: int) -> bool:
+    """Whether the float64 with these bits, written in a program, would be this scalar."""
+    assert isinstance(scalar.op, ir.Scalar)
+    number = from_bits(bits, FLOAT64)
+    if kind(scalar.dtype) != "f":
+        return float(number) == int(from_bits(scalar.op.bits, scalar.dtype))
+    with np.errstate(all="ignore"):
+        return to_bits(number, scalar.dtype) == scalar.op.bits
+
+
+def _folded(t: Tensor) -> Tensor:
+    if t.args and all(isinstance(a.op, ir.Scalar) for a in t.args):
+        return build.constant(evaluate([t], {})[0])
+    return t
+
+
+def _swapped(rank: int) -> list[int]:
+    return [*range(rank - 2), rank - 1, rank - 2]
+
+
+def _one_axis(axes: int, x: Tensor) -> int:
+    if len(found := axes_in(axes, x.rank)) != 1:
+        raise InvalidValue(f"{axes:#x} is not one axis of {x.type}")
+    return found[0]
+
+
+def _fits(where: ir.Update, base: Tensor, value: Tensor) -> bool:
+    spans = zip(where.starts, where.steps, value.shape, base.shape, strict=False)
+    return (
+        base.dtype == value.dtype
+        and base.rank == value.rank == len(where.starts)
+        and all(start + step * (n - 1) < extent for start, step, n, extent in spans)
+    )

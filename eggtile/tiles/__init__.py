@@ -1,0 +1,1 @@
+"""The tile program that all targets share, its passes and its interpreter."""

@@ -1,0 +1,107 @@
+"""What a tile program means, in NumPy: the back ends' oracle. It checks every access."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eggtile.ir import expr as ex
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.expr import Expr
+from eggtile.ir.interpret import evaluate
+from eggtile.ir.ops import FUNCTIONS
+from eggtile.tiles.manager import Malformed
+from eggtile.tiles.memory import plan_arena
+from eggtile.tiles.program import Block, Buffer, Loop, Module, Nest, Range
+
+
+def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
+    """The outputs, flat. Memory starts as all ones, which floats read as NaN."""
+    arena = plan_arena(module)
+    space = np.full(arena.nbytes, 0xFF, np.uint8)
+    memory = {b: np.ravel(x) for b, x in zip(module.inputs, inputs, strict=True)}
+    memory |= {b: np.full(b.nbytes, 0xFF, np.uint8).view(b.dtype) for b in module.outputs}
+    memory |= {b: np.ravel(evaluate([b.recipe], {})[0]) for b in module.weights if b.recipe}
+    for buffer, offset in arena.offsets.items():
+        start = offset + arena.shared_bytes * (buffer.role == "scratch")
+        memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
+    with np.errstate(all="ignore"):
+        for function in module.functions:
+            for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):
+                _run(function.body, {k: v for part in tile for k, v in part.items()}, memory)
+    return [memory[buffer] for buffer in module.outputs]
+
+
+def _tiles(loop: Range, bound: dict[str, Any]) -> list[dict[str, int]]:
+    extent = loop.extent.evaluate(bound)
+    return [
+        {loop.name: n, loop.size_name: min(loop.step, extent - start)}
+        for n, start in enumerate(range(0, extent, loop.step))
+    ]
+
+
+def _run(block: Block, bound: dict[str, Any], memory: dict[Buffer, NDArray]) -> None:
+    for statement in block:
+        if isinstance(statement, Loop):
+            for tile in _tiles(statement.range, bound):
+                _run(statement.body, bound | tile, memory)
+        else:
+            _run_nest(statement, bound, memory)
+
+
+def _run_nest(nest: Nest, bound: dict[str, Any], memory: dict[Buffer, NDArray]) -> None:
+    shape = [axis.extent.evaluate(bound) for axis in nest.all_axes]
+    grids = np.indices(shape, sparse=True)
+    bound = bound | {axis.name: grid for axis, grid in zip(nest.all_axes, grids, strict=True)}
+    folded = None
+    if fold := nest.fold:
+        terms = np.broadcast_to(_values([fold.term], bound, memory, None)[0], shape)
+        ufunc, axes = getattr(np, fold.function), tuple(range(len(nest.axes), len(shape)))
+        if fold.running:
+            folded = ufunc.accumulate(terms, axes[0], fold.rounding or terms.dtype)
+        else:
+            folded = ufunc.reduce(terms, axes, terms.dtype, keepdims=True)
+        folded = np.asarray(folded, terms.dtype)
+    results = _values([store.value for store in nest.stores], bound, memory, folded)
+    for store, value in zip(nest.stores, [np.array(r) for r in results], strict=True):
+        offsets, value = np.broadcast_arrays(store.offset.evaluate(bound), value)
+        memory[store.buffer][_checked(offsets, store.buffer)] = value
+
+
+def _values(
+    roots: list[Expr], bound: dict[str, Any], memory: dict[Buffer, NDArray], folded: Any
+) -> list[NDArray]:
+    values: dict[Expr, NDArray] = {}
+    for e in ex.walk(roots):
+        args = [values[a] for a in e.args]
+        match e:
+            case ex.Const():
+                value = e.value
+            case ex.Position():
+                value = e.index.evaluate(bound)
+            case ex.Inside():
+                index = e.index.evaluate(bound)
+                value = (index >= 0) & (index < e.extent)
+            case ex.Read():
+                offsets = e.index[0].evaluate(bound) + (0 if e.lookup is None else args[-1])
+                wanted = args[0] if e.guarded else True
+                found = memory[e.source][_checked(np.where(wanted, offsets, 0), e.source)]
+                value = np.where(wanted, np.asarray(found).astype(e.dtype), e.dtype.type(0))
+            case ex.Apply(function="cast"):
+                value = args[0]
+            case ex.Apply(function="power") if e.dtype.kind == "i":  # NumPy raises; we may not
+                value = np.power(args[0], np.maximum(args[1], 0))
+            case ex.Apply():
+                value = FUNCTIONS[e.function].numpy(*args)
+            case ex.Folded():
+                value = folded
+        values[e] = np.asarray(value).astype(e.dtype, copy=False)
+    return [values[root] for root in roots]
+
+
+def _checked(offsets: NDArray, buffer: Buffer) -> NDArray:
+    if offsets.min() < 0 or offsets.max() >= buffer.size:
+        span = f"{offsets.min()} to {offsets.max()}"
+        raise Malformed(f"{buffer.name} holds {buffer.size} elements, and is touched at {span}")
+    return offsets

@@ -1,0 +1,113 @@
+"""Spelling out how a CPU walks a product's panels."""
+
+import math
+from dataclasses import replace
+
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import Affine, Digit, combine, variable
+from eggtile.tiles.manager import Pass, substitute
+from eggtile.tiles.program import (
+    Axis,
+    Block,
+    Buffer,
+    Loop,
+    Nest,
+    Range,
+    Sizes,
+    Statement,
+    Store,
+    values,
+)
+
+_PACK_ROWS = 8  # of the factor, read side by side
+
+
+def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
+    """
+    for i, j: c[i, j] = sum(a[i, k] * b[k, j] for k)
+
+    ->  for each group of columns that stays in cache:
+            for each panel in it: packed[panel, k, j] = b[k, j]
+            for each band of rows, each panel:
+                for i, j in registers: c[i, j] = sum(a[i, k] * packed[panel, k, j] for k)
+    """
+    if isinstance(nest, Loop) or not (nest.panels and nest.fold):
+        return None
+    how, (k,), (*others, columns) = nest.panels, nest.fold.axes, nest.axes
+    factor = nest.fold.term.args[how.side]
+    assert isinstance(factor, ex.Read)
+    depends = {n for e in ex.walk([factor]) for i in ex.indices(e) for n in i.variables()}
+    stack = [axis for axis in others if axis.name in depends]
+    rows = [axis for axis in others if axis.name not in depends]
+    width, depth = columns.block, max(values(k.extent, sizes))
+
+    count = math.ceil(max(values(columns.extent, sizes)) / width)
+    fit = max(1, how.resident // (depth * width * factor.dtype.itemsize))
+    group = Range("group", columns.extent, math.ceil(count / math.ceil(count / fit)) * width)
+    panel = Range("panel", group.size, width)
+    outer = [*(Range(f"{a.name}.each", a.extent, 1) for a in stack), group]
+    bands = [Range(f"{a.name}.band", a.extent, a.block) for a in rows]
+
+    lane = variable(columns.name)
+    by = {a.name: r.origin for a, r in zip(stack, outer, strict=False)}
+    by[columns.name] = combine([(group.origin, 1), (panel.origin, 1), (lane, 1)])
+    by |= {
+        a.name: combine([(r.origin, 1), (variable(a.name), 1)])
+        for a, r in zip(rows, bands, strict=True)
+    }
+    axes = [
+        replace(a, extent=r.size) for a, r in zip([*rows, columns], [*bands, panel], strict=True)
+    ]
+    inner = replace(substitute(nest, by), axes=tuple(axes), panels=None)
+    assert inner.fold
+    factors = list(inner.fold.term.args)
+    source = factors[how.side]
+    assert isinstance(source, ex.Read)
+
+    before: Block = ()
+    if how.operand == "Pack":
+        packed = Buffer(f"{nest.label}.panels", "scratch", factor.dtype, group.step * depth)
+        offset = combine([(panel.origin, depth), (variable(k.name), width), (lane, 1)])
+        before = (_pack(Store(packed, offset, source), k, axes[-1], panel, nest.lanes),)
+        factors[how.side] = ex.Read(factor.dtype, packed, (offset,))
+    elif how.operand == "Prepack":  # a lane is its own remainder, and adds nothing to the quotient
+        first = Affine(0, ((group.name, group.step // width), (panel.name, 1)))
+        parts = [
+            (
+                (lane if atom.mod else first)
+                if _is_digit_of(atom, by[columns.name])
+                else Affine(0, ((atom, 1),)),
+                c,
+            )  # type: ignore[union-attr]
+            for atom, c in source.index[0].terms
+        ]
+        factors[how.side] = replace(source, index=(combine(parts, source.index[0].const),))
+    term = ex.apply("multiply", *factors)
+    inner = replace(inner, fold=replace(inner.fold, term=term))
+    return _loops(outer, (*before, *_loops([*bands, panel], (inner,))))
+
+
+def _is_digit_of(atom: str | Digit, index: Affine) -> bool:
+    return isinstance(atom, Digit) and atom.of == index
+
+
+def _pack(store: Store, k: Axis, columns: Axis, panel: Range, lanes: int) -> Loop:
+    """Copy the factor along its own rows, whichever way they lie."""
+    assert isinstance(store.value, ex.Read)
+    offset = store.value.index[0]
+    if offset.pace(columns.name, lanes) != 1 and offset.pace(k.name, lanes) == 1:
+        axes = (replace(k, block=lanes), replace(columns, block=lanes))
+        return Loop(panel, (Nest("pack", axes, None, (store,), columns.name, lanes),))
+    rows = Range("rows", k.extent, _PACK_ROWS)
+    copy = Nest("pack", (Axis(k.name, rows.size), columns), None, (store,), columns.name, lanes)
+    copy = substitute(copy, {k.name: combine([(rows.origin, 1), (variable(k.name), 1)])})
+    return Loop(rows, (Loop(panel, (copy,)),))
+
+
+def _loops(ranges: list[Range], body: Block) -> Block:
+    for one in reversed(ranges):
+        body = (Loop(one, body),)
+    return body
+
+
+PANELS = Pass("walk-panels", "statement", walk_panels)

@@ -1,0 +1,191 @@
+"""The tile program.
+
+    Module      functions, in launch order, over buffers
+    Function    a grid of parallel loops around a block
+    block       statements, in order
+    statement   Loop(range, block) | Nest(axes, fold, stores)
+    Nest        for each point of the axes: fold a term over more axes, then store expressions
+
+Buffers are flat. Offsets and extents are affine in the variables of the enclosing loops, each of
+which binds two: the number of its tile, and that tile's size.
+"""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import Affine, variable
+from eggtile.ir.dtypes import DType
+from eggtile.ir.expr import Expr
+from eggtile.ir.tensor import Tensor
+from eggtile.targets import Target
+
+Sizes: TypeAlias = Mapping[str, frozenset[int]]  # the values that each tile size takes
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A "shared" buffer lies in the arena. So does "scratch", once for each worker."""
+
+    name: str
+    role: Literal["input", "output", "weight", "shared", "scratch"]
+    dtype: DType
+    size: int
+    number: int = 0  # among the inputs or outputs
+    recipe: Tensor | None = None  # of a weight
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Range:
+    """[0, extent), cut in tiles of `step`. The last may be shorter."""
+
+    name: str
+    extent: Affine
+    step: int
+
+    @property
+    def size_name(self) -> str:
+        return f"{self.name}.size"
+
+    @property
+    def origin(self) -> Affine:
+        return Affine(0, ((self.name, self.step),))
+
+    @property
+    def size(self) -> Affine:
+        even = all(
+            c % self.step == 0 for c in (self.extent.const, *(c for _, c in self.extent.terms))
+        )
+        return Affine(self.step) if even else variable(self.size_name)
+
+    def within(self, sizes: Sizes) -> Sizes:
+        """`sizes`, and this loop's."""
+        extents = values(self.extent, sizes)
+        own = {min(e, self.step) for e in extents} | {e % self.step for e in extents}
+        return {**sizes, self.size_name: frozenset(own - {0})}
+
+
+def values(extent: Affine, sizes: Sizes) -> set[int]:
+    """All that an extent may be. There are few, so each can have code of its own."""
+    names = sorted(extent.variables())
+    choices = itertools.product(*(sizes[name] for name in names))
+    return {extent.evaluate(dict(zip(names, choice, strict=True))) for choice in choices}
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    extent: Affine
+    block: int = 1  # elements at a time, in registers
+
+
+@dataclass(frozen=True)
+class Fold:
+    function: str
+    term: Expr
+    axes: tuple[Axis, ...]
+    product: bool = False  # the term is a multiplication, which may fuse with the addition
+    running: bool = False  # the stores happen at each step
+    rounding: DType | None = None  # a narrower type that each step is rounded to
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    offset: Affine
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Panels:
+    """How a product is to read the factor that it loads as vectors."""
+
+    side: int
+    operand: Literal["InPlace", "Pack", "Prepack"]
+    resident: int  # bytes of it that are walked at a time
+
+
+@dataclass(frozen=True)
+class Nest:
+    """All values of a point are computed before any is stored."""
+
+    label: str
+    axes: tuple[Axis, ...]  # from the outside in
+    fold: Fold | None
+    stores: tuple[Store, ...]
+    vector: str | None = None  # the axis that lies along the lanes
+    lanes: int = 1
+    panels: Panels | None = None
+
+    @property
+    def roots(self) -> list[Expr]:
+        return [*([self.fold.term] if self.fold else []), *(store.value for store in self.stores)]
+
+    @property
+    def reads(self) -> list[ex.Read]:
+        return [e for e in ex.walk(self.roots) if isinstance(e, ex.Read)]
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return (*self.axes, *(self.fold.axes if self.fold else ()))
+
+
+@dataclass(frozen=True)
+class Loop:
+    range: Range
+    body: "Block"
+
+
+Statement: TypeAlias = Loop | Nest
+Block: TypeAlias = tuple[Statement, ...]
+
+
+def nests(block: Block) -> Iterator[Nest]:
+    for statement in block:
+        if isinstance(statement, Loop):
+            yield from nests(statement.body)
+        else:
+            yield statement
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    grid: tuple[Range, ...]
+    body: Block
+    threads: int = 1
+    grain: int = 1  # tiles worth handing to a thread at once
+
+    @property
+    def sizes(self) -> Sizes:
+        sizes: Sizes = {}
+        for loop in self.grid:
+            sizes = loop.within(sizes)
+        return sizes
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        found: dict[Buffer, None] = {}
+        for nest in nests(self.body):
+            found |= {read.source: None for read in nest.reads}
+            found |= {store.buffer: None for store in nest.stores}
+        return list(found)
+
+
+@dataclass(frozen=True)
+class Module:
+    target: Target
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    functions: tuple[Function, ...] = field(repr=False)
+
+    @property
+    def weights(self) -> list[Buffer]:
+        found = (b for f in self.functions for b in f.buffers if b.role == "weight")
+        return list(dict.fromkeys(found))
