@@ -5,14 +5,18 @@ from dataclasses import replace
 from eggtile.backends.llvm.module import generate
 from eggtile.describe import describe
 from eggtile.extract.algebra import choose_graph
-from eggtile.extract.plan import choose_plan
+from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
+from eggtile.extract.tune import Runnable, Tuning, tune
 from eggtile.ir.graph import Graph
-from eggtile.ir.tensor import Input
+from eggtile.ir.offers import Space
+from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.options import Options
-from eggtile.runtime.compiled import Compiled, Spec
+from eggtile.runtime.compiled import Compiled, specs
+from eggtile.runtime.program import Program
 from eggtile.saturate.algebra import saturate_algebra
+from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
 from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.tiles.lower import lower
@@ -20,25 +24,31 @@ from eggtile.tiles.manager import run_passes
 from eggtile.tiles.panels import PANELS
 from eggtile.tiles.passes import COMMON
 
+PASSES = (*COMMON, PANELS)
 
-def compile_graph(written: Graph, options: Options) -> Compiled:
+
+def compile_program(traced: Traced, options: Options) -> Compiled:
+    def load(plan: Plan) -> Runnable:
+        return Program(emit(plan, traced.graph, options), replace(traced, checks=()))._run
+
+    space, algebra, phases = explore(traced.graph, options)
+    planner = Planner(space, options)
+    plan, tuning = tune(planner, load, options.tune) if options.tune else (planner.plan(), Tuning())
+    report = describe(plan, algebra, phases, tuning, options.target)
+    return replace(emit(plan, traced.graph, options), report=report)
+
+
+def explore(written: Graph, options: Options) -> tuple[Space, list[str], list[Phase]]:
+    """The schedules on offer for the graph's cheapest form, and the rules that gave that form."""
     rules = rulebook(options.rules, options.disable, options.math)
     forms, early = saturate_algebra(written.numbered(), rules, options)
     graph, algebra = choose_graph(forms, options.target)
     space, late = saturate_schedules(fold_constants(graph), rules, options)
-    plan = choose_plan(space, options)
-    compiled = compile_plan(plan, written, options)
-    return replace(compiled, report=describe(plan, algebra, [*early, *late], options.target))
+    return space, algebra, [*early, *late]
 
 
-def compile_plan(plan: Plan, written: Graph, options: Options) -> Compiled:
-    module = run_passes(lower(plan, options.target), [*COMMON, PANELS])
-    return Compiled(
-        options.target,
-        options.threads,
-        tuple(Spec(t.op.name, t.shape, t.dtype) for t in written.inputs if isinstance(t.op, Input)),
-        tuple(Spec(str(n), t.shape, t.dtype) for n, t in enumerate(written.outputs)),
-        generate(module),
-        recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants),
-        {},
-    )
+def emit(plan: Plan, written: Graph, options: Options) -> Compiled:
+    module = run_passes(lower(plan, options.target), PASSES)
+    weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
+    inputs, outputs = specs(written.inputs), specs(written.outputs)
+    return Compiled(options.target, options.threads, inputs, outputs, generate(module), weights, {})

@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from eggtile.extract.schedule import Kernel, Launch, Layout, Plan, Stage
+from eggtile.extract.tune import Tuning
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import STREAM, loop_of
@@ -22,13 +23,13 @@ _OPERANDS = {
 
 
 def describe(
-    plan: Plan, algebra: Sequence[str], phases: Sequence[Phase], target: Target
+    plan: Plan, algebra: Sequence[str], phases: Sequence[Phase], tuning: Tuning, target: Target
 ) -> dict[str, Any]:
     return {
         "target": f"{target.name} ({target.cpu})" if target.name != target.cpu else target.name,
         "algebra": dict(Counter(algebra)),
         "kernels": [_launch(launch, target) for launch in plan.launches],
-        "stats": {"version": 1, "phases": [asdict(phase) for phase in phases]},
+        "stats": {"version": 1, "phases": [asdict(phase) for phase in phases], "tuning": asdict(tuning)},
     }
 
 

@@ -42,11 +42,11 @@ def optimize(
 
 
 def compile_traced(traced: Traced, options: Options) -> Program:
-    key = cache.key(str(traced.graph), str(options))
+    key = cache.key(str(traced.graph), str(options), "tuned" if options.tune else "")
     compiled = cache.get(key)
-    if compiled is None:
-        from eggtile.compiler import compile_graph  # egglog is slow to import
+    if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
+        from eggtile.compiler import compile_program  # egglog is slow to import
 
-        compiled = compile_graph(traced.graph, options)
+        compiled = compile_program(traced, options)
         cache.put(key, compiled)
     return Program(compiled, traced)

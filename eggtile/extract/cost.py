@@ -1,7 +1,7 @@
 """The predicted time of a kernel on a CPU, at every tiling on offer at once."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,6 +22,12 @@ _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the l
 _JITTER = 0.04  # of a task, by which threads finish apart
 
 Noise = Callable[[tuple[int, ...]], Amount]  # factors of this shape, to scale costs by
+Choices = tuple[Stage, list[tuple[Layout, Amount]]]  # a stage's layouts, each with its cycles
+
+
+def lognormal(seed: int, spread: float) -> Noise:
+    random = np.random.default_rng(seed)
+    return lambda shape: random.lognormal(0, spread) * random.lognormal(0, spread, shape)
 
 
 @dataclass(frozen=True)
@@ -63,7 +69,7 @@ class CostModel:
     def price(self, body: Body, order: Offer | None) -> Priced:
         tiling, menus = self.tiling(body)
         best = (math.inf, 0, None)
-        work = self._work(body, order, tiling)
+        work = self._work(body, self._stages(body, order, tiling), tiling)
         for threads, cycles in self._makespans(body, tiling, work):
             cycles = np.broadcast_to(cycles * self.noise(tiling.shape), tiling.shape)
             at = int(cycles.argmin())
@@ -77,11 +83,12 @@ class CostModel:
         """The whole of the choice, with a layout for each stage."""
         body, threads = priced.body, priced.threads
         tiling = Tiling(body.loops, [[step] for step in priced.steps])
-        layouts = tuple(
-            min(options, key=lambda option: option[1] * self.noise(()))[0]
-            for _, options in self._stages(body, priced.order, tiling)
-        )
-        work = self._work(body, priced.order, tiling)
+        chosen = [
+            (stage, [min(options, key=lambda option: option[1] * self.noise(()))])
+            for stage, options in self._stages(body, priced.order, tiling)
+        ]
+        layouts = tuple(options[0][0] for _, options in chosen)
+        work = self._work(body, chosen, tiling)
         cycles = next(c for t, c in self._makespans(body, tiling, work) if t == threads)
         steps = dict(zip(body.loops, priced.steps, strict=True))
         offers = [priced.order, threads]
@@ -103,7 +110,7 @@ class CostModel:
 
     def _stages(
         self, body: Body, order: Offer | None, tiling: Tiling
-    ) -> Iterator[tuple[Stage, list[tuple[Layout, Amount]]]]:
+    ) -> Iterator[Choices]:
         strides: dict[Stage, list[int]] = {}
         for stage in body.stages:
             exprs = (ex.walk([stage.term] if stage.term else []), ex.walk(stage.values))
@@ -114,9 +121,9 @@ class CostModel:
                 strides[stage] = scratch_strides(stage, vector)
             yield stage, list(self.nests.options(stage, vector, lanes, strides, exprs, tiling))
 
-    def _work(self, body: Body, order: Offer | None, tiling: Tiling) -> "_Work":
+    def _work(self, body: Body, stages: Iterable[Choices], tiling: Tiling) -> "_Work":
         cycles: list[Amount] = [_TILE, 0]  # outside the stream, and inside
-        for stage, options in self._stages(body, order, tiling):
+        for stage, options in stages:
             least = options[0][1]
             for _, other in options[1:]:
                 least = np.minimum(least, other)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from eggtile.extract.body import derive
 from eggtile.extract.choices import Chooser, Infeasible
 from eggtile.extract.cost import CostModel, Priced, vector_loop
-from eggtile.extract.schedule import Body
+from eggtile.extract.schedule import Body, Kernel
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
 from eggtile.ir.offers import STREAM, Offer, Space, in_stream, loop_of
@@ -61,18 +61,20 @@ class Kernels:
             ]
         return self._costs[job.key]
 
-    def best(self, job: Job, rounded: Container[Tensor], count: int) -> list[Priced]:
+    def best(
+        self, job: Job, rounded: Container[Tensor], count: int, model: CostModel | None = None
+    ) -> list[Kernel]:
         """The cheapest few, each with another region, stream or vector axis."""
         self.cost(job)
-        found = []
-        grids = self._grids(job)
+        model, grids, found = model or self.model, self._grids(job), []
         for region, stream, order in self._ranked[job.key][:count]:
             with suppress(Infeasible, KeyError):
                 chooser = Chooser(self.space, job.loads.__contains__, stream)
                 body = derive(*chooser.nodes(grids[region]), stream, vector_loop(order), rounded)
-                found.append(self.model.price(body, order))
+                found.append(model.price(body, order))
         # A user's rules may tell apart two jobs that look alike.
-        return found or sorted(self._candidates(job, rounded), key=lambda p: p.cycles)[:count]
+        found = found or sorted(self._candidates(job, rounded), key=lambda p: p.cycles)[:count]
+        return [model.kernel(priced) for priced in found]
 
     def _grids(self, job: Job) -> dict[int, list[Offer]]:
         """For each region that all the results are offered in, those offers."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from eggtile.extract.cost import CostModel, Noise
 from eggtile.extract.kernels import Job, Kernels, job
-from eggtile.extract.schedule import Launch, Plan
+from eggtile.extract.schedule import Kernel, Launch, Plan
 from eggtile.extract.search import Making, Search
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import HALVES
@@ -25,28 +25,37 @@ class Duty:
     steps: tuple[int, ...] | None = None
 
 
-def choose_plan(space: Space, options: Options, noise: Noise | None = None) -> Plan:
-    model = CostModel(space, options, noise)
-    kernels = Kernels(space, model)
-    search = Search(space, kernels)
-    makings = search.run()
-    duties = [duty for making in makings for duty in _duties(making)]
+class Planner:
+    """`noise` scales the model's costs, to find other schedules than the best."""
 
-    homes: dict[Tensor, Tensor | int] = {}
-    for number, t in enumerate(search.outputs):  # each is fresh memory, so some are copies
-        if t.size and (t in search.given or t in homes):
-            duties.append(Duty(job([t], search.stored, ()), (number,)))
-        elif t.size:
-            homes[t] = number
-    homes |= {making.tensors[0].args[0]: making.tensors[0] for making in makings if making.in_place}
+    def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
+        self.space, self.options = space, options
+        self.kernels = Kernels(space, CostModel(space, options, noise))
+        search = Search(space, self.kernels)
+        makings = search.run()
+        self.duties = [duty for making in makings for duty in _duties(making)]
+        self.homes: dict[Tensor, Tensor | int] = {
+            making.tensors[0].args[0]: making.tensors[0] for making in makings if making.in_place
+        }
+        for number, t in enumerate(search.outputs):  # each is fresh memory, so some are copies
+            if t.size and (t in search.given or t in self.homes):
+                self.duties.append(Duty(job([t], search.stored, ()), (number,)))
+            elif t.size:
+                self.homes[t] = number
+        written = {t for duty in self.duties for t in duty.job.results}
+        self.rounded = _rounded(space.graph, written, options.math)
 
-    written = {t for duty in duties for t in duty.job.results}
-    rounded = _rounded(space.graph, written, options.math)
-    launches = []
-    for duty in duties:
-        best, *others = (model.kernel(priced) for priced in kernels.best(duty.job, rounded, 2))
-        launches.append(Launch(best, duty.into, duty.starts, duty.steps, *others))
-    return Plan(space.graph, tuple(launches), homes)
+    def plan(self) -> Plan:
+        launches = []
+        for duty in self.duties:
+            best, *others = self.kernels.best(duty.job, self.rounded, 2)
+            launches.append(Launch(best, duty.into, duty.starts, duty.steps, *others))
+        return Plan(self.space.graph, tuple(launches), self.homes)
+
+    def alternatives(self, duty: Duty, noise: Noise, count: int) -> list[Kernel]:
+        """Kernels that could stand in for the duty's: the best few, if costs were so far off."""
+        model = CostModel(self.space, self.options, noise)
+        return self.kernels.best(duty.job, self.rounded, count, model)
 
 
 def _duties(making: Making) -> Iterator[Duty]:

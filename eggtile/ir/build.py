@@ -107,6 +107,8 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     shape = (*broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     if a.shape[-1] == 0:
         return full(shape, 0, a.dtype)
+    if a.shape[-1] == 1:  # a sum of one term
+        return map_("add", map_("multiply", a, b), scalar(0, a.dtype))
     return _node(ir.Matmul(), (a, b), shape, a.dtype)
 
 

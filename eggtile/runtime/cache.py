@@ -1,4 +1,4 @@
-"""The disk cache: compiled programs, and small notes such as the results of tuning."""
+"""The disk cache of compiled programs."""
 
 import base64
 import hashlib
@@ -42,7 +42,7 @@ def key(*parts: str) -> str:
 
 
 def get(key: str) -> Compiled | None:
-    data = _read(f"program {key}")
+    data = _read(key)
     try:
         return None if data is None else _from_data(data)
     except (LookupError, TypeError, ValueError):
@@ -50,16 +50,7 @@ def get(key: str) -> Compiled | None:
 
 
 def put(key: str, compiled: Compiled) -> None:
-    _write(f"program {key}", _to_data(compiled))
-
-
-def get_note(key: str) -> Any:
-    """The JSON value that `put_note` was given, or None."""
-    return _read(f"note {key}")
-
-
-def put_note(key: str, data: Any) -> None:
-    _write(f"note {key}", data)
+    _write(key, _to_data(compiled))
 
 
 def _read(name: str) -> Any:

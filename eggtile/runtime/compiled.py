@@ -1,5 +1,6 @@
 """A compiled program as plain data: what the compiler makes, and the cache keeps."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,7 @@ from eggtile.backends.executable import Executable
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.tensor import Input, Tensor
 from eggtile.targets import Target
 
 
@@ -35,3 +37,11 @@ class Compiled:
     executable: Executable
     weights: Graph
     report: dict[str, Any]
+
+
+def specs(tensors: Iterable[Tensor]) -> tuple[Spec, ...]:
+    """Those that are not inputs are named by position."""
+    return tuple(
+        Spec(t.op.name if isinstance(t.op, Input) else str(n), t.shape, t.dtype)
+        for n, t in enumerate(tensors)
+    )

@@ -38,6 +38,10 @@ def explain(report: dict[str, Any], lines: Sequence[str]) -> str:
     for phase in report["stats"]["phases"]:
         if phase["stop"] != "saturated":
             text += _field("budget", [f"the {phase['name']} phase stopped at its {phase['stop']}"])
+    if (tuning := report["stats"]["tuning"])["measured"]:
+        default, best = duration(tuning["default_seconds"]), duration(tuning["best_seconds"])
+        found = f"{tuning['measured']} schedules measured: the model's took {default}, this {best}"
+        text += _field("tuning", [found])
     for number, k in enumerate(report["kernels"], 1):
         predicted = f"predicted {duration(k['seconds'])}, bound by {k['bound']}"
         text += ["", f"kernel {number} of {count}   {k['results']}   {predicted}"]

@@ -56,12 +56,6 @@ def test_a_fresh_process_runs_a_hit_with_no_compiler():
         assert programs.run_python(script, WARM=warm) == "[ 6. 12.]\nFalse"
 
 
-def test_notes_are_apart_from_programs():
-    cache.put_note("../k", {"best": [1, 2]})
-    assert cache.get_note("../k") == {"best": [1, 2]}
-    assert cache.get("../k") is None and cache.get_note("other") is None
-
-
 def test_keys_tell_their_parts_apart():
     parts = [(), ("",), ("ab",), ("a", "b"), ("b", "a"), ("\ud800",)]
     assert len({cache.key(*p) for p in parts}) == len(parts)
@@ -78,7 +72,7 @@ def test_the_fingerprint_follows_rule_files(tmp_path):
 
 
 def test_files_are_private(folder):
-    cache.put_note("k", 1)
+    cache._write("k", 1)
     modes = [stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.rglob("*"))]
     assert sorted(modes) == [0o600, 0o700, 0o700]
 
@@ -110,23 +104,23 @@ def test_a_damaged_entry_is_a_miss_and_can_be_replaced(folder, damage):
 
 
 def test_the_entry_of_another_key_is_a_miss(folder):
-    cache.put_note("a", 1)
+    cache._write("a", 1)
     (first,) = files(folder)
-    cache.put_note("b", 2)
+    cache._write("b", 2)
     first.replace(*(files(folder) - {first}))
-    assert cache.get_note("b") is None
+    assert cache._read("b") is None
 
 
 def test_the_entry_of_another_user_is_a_miss(monkeypatch):
-    cache.put_note("k", 1)
+    cache._write("k", 1)
     monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    assert cache.get_note("k") is None
+    assert cache._read("k") is None
 
 
 def test_a_folder_that_cannot_be_made_is_a_miss(folder):
     folder.write_text("a file")
-    cache.put_note("k", 1)
-    assert cache.get_note("k") is None
+    cache._write("k", 1)
+    assert cache._read("k") is None
 
 
 @pytest.mark.parametrize("code", [errno.ENOSPC, errno.EROFS])
@@ -134,10 +128,10 @@ def test_a_failed_write_keeps_the_old_entry_and_leaves_nothing(folder, monkeypat
     def fail(*_):
         raise OSError(code, os.strerror(code))
 
-    cache.put_note("k", 1)
+    cache._write("k", 1)
     monkeypatch.setattr(Path, "replace", fail)
-    cache.put_note("k", 2)
-    assert cache.get_note("k") == 1 and len(files(folder)) == 1
+    cache._write("k", 2)
+    assert cache._read("k") == 1 and len(files(folder)) == 1
 
 
 def test_eviction_takes_the_longest_unused_and_only_our_own(folder, monkeypatch):

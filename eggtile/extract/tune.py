@@ -1,0 +1,148 @@
+"""Measuring the model's best few schedules, to keep the one that is really fastest."""
+
+import itertools
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from tqdm import tqdm
+
+from eggtile.extract.cost import lognormal
+from eggtile.extract.plan import Planner
+from eggtile.extract.schedule import Kernel, Plan
+from eggtile.ir.dtypes import NDArray, kind
+from eggtile.ir.tensor import Tensor
+
+Runnable = Callable[..., Sequence[NDArray]]
+
+_SPREAD = 0.15  # about how far the model errs, as a logarithm
+_DRAWS = 4  # of alternatives for each kernel, in a round
+_MARGIN = 0.98  # a challenger must take less than this share, twice running
+_BARREN = 3  # rounds with no new schedule, after which there are taken to be none
+
+
+@dataclass(frozen=True)
+class Tuning:
+    budget: float = 0  # seconds
+    measured: int = 0  # schedules
+    rejected: int = 0  # of those, for results that differ
+    default_seconds: float = 0
+    best_seconds: float = 0
+
+
+def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> tuple[Plan, Tuning]:
+    """`load` compiles a plan to a function of the graph's inputs."""
+    start = time.perf_counter()
+    inputs = sample_inputs(planner.space.graph.inputs)
+    explorer = Explorer(planner)
+    default = best = load(explorer.best)
+    expected = default(*inputs)
+    measured, rejected = 1, 0
+    bar = "{desc}: {bar} {n:.0f}/{total:.0f} s{postfix}"
+    with tqdm(desc="tuning", total=budget, bar_format=bar, disable=None, leave=False) as progress:
+        for owner, plan in explorer.plans(_SPREAD):
+            if time.perf_counter() - start > budget:
+                break
+            challenger = load(plan)
+            measured += 1
+            if not all(map(_agree, challenger(*inputs), expected)):
+                rejected += 1
+            elif all(_ratio(challenger, best, inputs) < _MARGIN for _ in range(2)):
+                best = challenger
+                explorer.adopt(owner, plan)
+            progress.set_postfix_str(f"{measured} schedules", refresh=False)
+            progress.update(min(budget, time.perf_counter() - start) - progress.n)
+    before, after = race([default, best], inputs)
+    return explorer.best, Tuning(budget, measured, rejected, before, before if best is default else after)
+
+
+class Explorer:
+    """Plans near the best so far: with one kind of kernel changed, or with another fusion."""
+
+    def __init__(self, planner: Planner) -> None:
+        self.planner, self.best = planner, planner.plan()
+        self._seen = {_identity(self.best)}
+        self._seeds = itertools.count()
+
+    def adopt(self, planner: Planner, plan: Plan) -> None:
+        self.planner, self.best = planner, plan
+
+    def plans(self, spread: float) -> Iterator[tuple[Planner, Plan]]:
+        """Each new plan, and the planner that has its kernel boundaries."""
+        barren = 0
+        while barren < _BARREN:
+            barren += 1
+            for planner, plan in self._round(spread):
+                if _identity(plan) not in self._seen:
+                    self._seen.add(_identity(plan))
+                    barren = 0
+                    yield planner, plan
+
+    def _round(self, spread: float) -> Iterator[tuple[Planner, Plan]]:
+        planner, launches = self.planner, self.best.launches
+        alike = defaultdict(list)  # equal layers change together
+        for at, duty in enumerate(planner.duties):
+            alike[duty.job.key].append(at)
+
+        def draw(at: int, seed: int) -> list[Kernel]:
+            return planner.alternatives(planner.duties[at], lognormal(seed, spread), 3)
+
+        changes = []
+        for places in alike.values():
+            now = launches[places[0]].kernel.seconds
+            if now * len(places) > 0.03 * self.best.seconds:
+                for seed in itertools.islice(self._seeds, _DRAWS):
+                    drawn = enumerate(draw(places[0], seed))
+                    changes += [(kernel.seconds / now, places, seed, n) for n, kernel in drawn]
+        for _, places, seed, n in sorted(changes)[: len(changes) * 2 // 3 + 1]:
+            changed = list(self.best.launches)
+            for at in places:
+                changed[at] = replace(changed[at], kernel=draw(at, seed)[n], runner_up=None)
+            yield planner, replace(self.best, launches=tuple(changed))
+        other = Planner(planner.space, planner.options, lognormal(next(self._seeds), spread))
+        yield other, other.plan()
+
+
+def _identity(plan: Plan) -> Hashable:
+    kernels = (launch.kernel for launch in plan.launches)
+    return tuple(
+        (k.body.results, k.body.region, tuple(k.steps.items()), k.layouts, k.threads, k.parts)
+        for k in kernels
+    )
+
+
+def sample_inputs(inputs: Sequence[Tensor]) -> list[NDArray]:
+    """Positive and near 1, so that most functions are defined and sums do not cancel."""
+    random = np.random.default_rng(0)
+    return [np.asarray(random.random(t.shape, "float32") + 0.5).astype(t.dtype) for t in inputs]
+
+
+def race(runners: Sequence[Runnable], inputs: Sequence[NDArray], rounds: int = 5) -> list[float]:
+    """Each runner's median seconds a call. They take turns, so that noise falls on all alike."""
+    times: list[list[float]] = [[] for _ in runners]
+    for _ in range(rounds):
+        for runner, taken in zip(runners, times, strict=True):
+            runner(*inputs)
+            start, calls = time.perf_counter(), 0
+            while (elapsed := time.perf_counter() - start) < 2e-3:
+                runner(*inputs)
+                calls += 1
+            taken.append(elapsed / max(calls, 1))
+    return [statistics.median(taken) for taken in times]
+
+
+def _ratio(challenger: Runnable, holder: Runnable, inputs: Sequence[NDArray]) -> float:
+    new, old = race([challenger, holder], inputs, 3)
+    return new / old
+
+
+def _agree(got: NDArray, want: NDArray) -> bool:
+    if kind(want.dtype) != "f":
+        return bool(np.array_equal(got, want))
+    tolerance = {2: 2e-2, 4: 1e-3, 8: 1e-9}[want.itemsize]
+    got, want = got.astype(float), want.astype(float)
+    scale = np.abs(want[np.isfinite(want)]).max(initial=0)
+    return bool(np.allclose(got, want, tolerance, tolerance * scale, equal_nan=True))

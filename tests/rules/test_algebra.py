@@ -1,0 +1,106 @@
+"""Each algebra rule wins where it should, keeps NumPy's answer, and stays out where it should."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import eggtile as et
+from eggtile.extract.algebra import choose_graph
+from eggtile.frontends import trace_expression
+from eggtile.ir.interpret import evaluate
+from eggtile.options import Options
+from eggtile.saturate.algebra import saturate_algebra
+from eggtile.saturate.rulebook import rulebook
+
+rng = np.random.default_rng(0)
+SHAPES = {
+    "a": (200, 200), "b": (200, 200), "c": (200, 200), "tall": (200, 4), "wide": (4, 200),
+    "column": (200, 1), "row": (200,), "stack": (50, 2, 200), "cube": (8, 25, 200),
+}  # fmt: skip
+a, b, c, tall, wide, column, row, stack, cube = (et.tensor(n, s, "float64") for n, s in SHAPES.items())
+DATA = {name: rng.random(shape) + 0.5 for name, shape in SHAPES.items()}
+W, V = rng.random((2, 200, 200))
+merged = np.exp(cube).reshape(200, 200)
+
+
+def rewritten(expr, math):
+    """The rules behind the cheapest form, once that is seen to have the written form's value."""
+    graph, options = trace_expression(expr).graph, Options("x86-64-v3", math=math)
+    forms, _ = saturate_algebra(graph, rulebook((), (), math), options)
+    best, rules = choose_graph(forms, options.target)
+    (got,), (want,) = (evaluate(g.outputs, DATA) for g in (best, graph))
+    np.testing.assert_allclose(got, want, rtol=1e-11, strict=True)
+    return rules
+
+
+WINS = {
+    "times-one": ("exact", np.exp(1 * a)),
+    "divide-by-one": ("exact", np.exp(a / 1)),
+    "minus-zero": ("exact", np.exp(a - 0)),
+    "negate-twice": ("exact", np.exp(np.negative(-a))),
+    "divide-by-power-of-two": ("exact", a / 8),
+    "transpose-matmul": ("exact", (a.T @ b.T).T),
+    "stack-rows": ("exact", stack @ a),
+    "reshape-after-map": ("exact", np.sqrt(merged)),
+    "reshape-after-first": ("exact", merged - row),
+    "reshape-after-second": ("exact", row - merged),
+    "chain-right": ("reorder", a @ b @ tall),
+    "chain-left": ("reorder", wide @ (a @ b)),
+    "distribute-right": ("reorder", wide @ (a + tall @ wide)),
+    "distribute-left": ("reorder", (tall @ wide + a) @ tall),
+    "factor-left": ("reorder", a @ b + a @ c),
+    "factor-right": ("reorder", a @ c + b @ c),
+    "sum-rows-before-matmul": ("reorder", (a @ b).sum(1)),
+    "sum-columns-before-matmul": ("reorder", (a @ b).sum(0)),
+    "sum-all-before-matmul": ("reorder", (a @ b).sum()),
+    "scale-rows-after-matmul": ("reorder", (a / column) @ tall),
+    "scale-columns-after-matmul": ("reorder", wide @ (a * row)),
+    "scale-left-operand": ("reorder", (W @ a) * 3),
+    "scale-right-operand": ("reorder", (a @ W) * V[0]),
+    "scale-after-sum": ("reorder", (a * column).sum(1)),
+    "plus-zero": ("fast", np.exp(a + 0)),
+    "multiply-by-reciprocal": ("fast", a / column),
+    "contract": ("fast", a * b + c),
+    "exp-of-sum": ("fast", np.exp(a) * np.exp(b)),
+}
+
+
+@pytest.mark.parametrize("rule", WINS)
+def test_a_rule_wins_in_its_class_and_not_above(rule):
+    math, expr = WINS[rule]
+    assert rule in rewritten(expr, math)
+    if stricter := {"reorder": "exact", "fast": "reorder"}.get(math):
+        assert rule not in rewritten(expr, stricter)
+
+
+def test_every_rewrite_has_a_case():
+    text = "".join(p.read_text() for p in (Path(et.__file__).parent / "rules/algebra").glob("*.egg"))
+    rewrites = [form for form in text.split("\n(") if form.startswith("rewrite") or "(union" in form]
+    assert {re.search(r':name "(.*?)"', form)[1] for form in rewrites} == set(WINS)
+
+
+@pytest.mark.parametrize(
+    "expr",
+    [
+        a / 3,
+        a / 2.0**-1074,
+        a + 0,
+        a - -0.0,
+        (a / b) @ tall,
+        (a / row) @ tall,
+        wide @ (a * column),
+        (a * row).sum(1),
+        wide @ (a - b),
+        (a - a.mean(0)) @ tall,
+        tall @ (wide @ a),
+    ],
+)
+def test_what_must_stay_stays(expr):
+    assert not rewritten(expr, "reorder")
+
+
+def test_a_low_rank_term_folds_into_constant_weights():
+    program = et.optimize(a @ W + (a @ V[:, :4]) @ V[:4])
+    assert [k.operations for k in program.kernels] == [("matmul",)]

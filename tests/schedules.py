@@ -1,0 +1,56 @@
+"""Running a program under a random legal schedule, in the tile interpreter and as machine code."""
+
+import random
+
+from eggtile import Program, Target
+from eggtile.compiler import PASSES, emit, explore
+from eggtile.extract.cost import lognormal
+from eggtile.extract.plan import Planner
+from eggtile.options import Options
+from eggtile.tiles.interpret import interpret
+from eggtile.tiles.lower import lower
+from eggtile.tiles.manager import run_passes
+from tests.programs import assert_matches, random_program, run
+
+
+def odd_options(seed, math):
+    """A machine with tiny caches and cheap threads, so that small programs get every schedule."""
+    pick = random.Random(seed).choice
+    target = Target("host").replace(
+        vector_bytes=pick([16, 32, 64]),
+        registers=pick([16, 32]),
+        l1=pick([256, 32768]),
+        l2=pick([1024, 16384]),
+        cores=4,
+        rates={"launch": pick([1, 100])},
+    )
+    return Options(target, math=math, threads=pick([1, 2, 3]))
+
+
+def plan_for(traced, options, seed=None):
+    """The best plan, or a random one."""
+    space, _, _ = explore(traced.graph, options)
+    return Planner(space, options, None if seed is None else lognormal(seed, 1.5)).plan()
+
+
+def interpreted(plan, traced, options, inputs, passes=PASSES):
+    module = run_passes(lower(plan, options.target), passes, verify=True)
+    outputs = zip(interpret(module, inputs), traced.graph.outputs, strict=True)
+    return [flat.reshape(t.shape) for flat, t in outputs][: len(traced.names)]
+
+
+def compiled(plan, traced, options, inputs):
+    return Program(emit(plan, traced.graph, options), traced)._run(*inputs)
+
+
+def check_random_program(seed):
+    special = seed % 3 == 0
+    math = "exact" if special else "reorder"
+    fn, args = random_program(seed, special=special)
+    for options, noise in ((Options(math=math), None), (odd_options(seed, math), seed)):
+        for back_end in (interpreted, compiled) if noise is not None else (compiled,):
+
+            def execute(traced, inputs, options=options, noise=noise, back_end=back_end):
+                return back_end(plan_for(traced, options, noise), traced, options, inputs)
+
+            assert_matches(run(fn, args, execute), fn, args)

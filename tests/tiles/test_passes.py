@@ -1,0 +1,83 @@
+"""The tile program means the same after each pass, and its checks catch a broken one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import eggtile as et
+from eggtile.compiler import PASSES
+from eggtile.frontends import trace_expression
+from eggtile.ir.affine import variable
+from eggtile.options import Options
+from eggtile.tiles.interpret import interpret
+from eggtile.tiles.lower import lower
+from eggtile.tiles.manager import Malformed, Pass, run_passes, substitute
+from eggtile.tiles.memory import plan_arena
+from eggtile.tiles.program import Nest
+from eggtile.tiles.text import module_text
+from tests.schedules import odd_options, plan_for
+
+rng = np.random.default_rng(0)
+X, W = rng.random((2, 37, 29), "float32")
+
+
+def program(x):
+    d = np.exp(x[1:] - x[:-1])
+    p, q = d * d, d * 3
+    return np.tanh(p[:, 1:] + p[:, :-1] + q[:, 1:] * q[:, :-1]) @ W.T[:28] @ x
+
+
+def lowered(expr, options, seed=None):
+    return lower(plan_for(trace_expression(expr), options, seed), options.target)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_each_pass_keeps_the_meaning(seed):
+    module = lowered(program(et.tensor("x", X.shape)), odd_options(seed, "exact"), seed)
+    seen = []
+
+    def check(name, applied, module):
+        seen.append(name)
+        np.testing.assert_allclose(interpret(module, [X])[0], program(X).ravel(), rtol=1e-5)
+
+    check("lower", True, module)
+    run_passes(module, PASSES, verify=True, show=check)
+    assert seen[1:] == [one.name for one in PASSES]
+
+
+def test_contiguous_axes_become_one_loop():
+    module = lowered(et.tensor("x", (50, 3)) + 1, Options("x86-64-v3", threads=1))
+    applied = {}
+    module = run_passes(module, PASSES, show=lambda name, did, _: applied.update({name: did}))
+    assert applied["collapse-axes"] and not applied["walk-panels"]
+    assert module_text(module).splitlines()[3:] == [
+        "    add: i1 < 150 by 16 in 8 lanes",
+        "      t3 = add(input0[i1], 1.0)",
+        "      output0[i1] = t3",
+    ]
+
+
+def broken(change):
+    def run(statement, sizes):
+        return (substitute(statement, change),) if isinstance(statement, Nest) else None
+
+    return [Pass("broken", "statement", run)]
+
+
+def test_a_broken_pass_is_caught():
+    module = lowered(et.tensor("x", (50,)) + 1, Options(threads=1))
+    with pytest.raises(Malformed, match=r"after broken.*free variables"):
+        run_passes(module, broken({"i0": variable("j")}), verify=True)
+    with pytest.raises(Malformed, match="holds 50 elements"):
+        interpret(run_passes(module, broken({"i0": variable("i0").plus(1)})), [X.ravel()[:50]])
+
+
+def test_intermediates_share_the_arena():
+    x = et.tensor("x", (1000, 1000))
+    for _ in range(8):
+        x = np.sqrt(x)
+    module = lowered(x, Options(disable="fusion"))
+    assert 8e6 <= plan_arena(module).nbytes < 8.1e6
+    assert plan_arena(replace(module, functions=())).nbytes == 0
+    assert plan_arena(lowered(x, Options())).nbytes == 0
