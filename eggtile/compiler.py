@@ -19,12 +19,9 @@ from eggtile.saturate.algebra import saturate_algebra
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
 from eggtile.saturate.scheduling import saturate_schedules
+from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
-from eggtile.tiles.panels import PANELS
-from eggtile.tiles.passes import COMMON
-
-PASSES = (*COMMON, PANELS)
 
 
 def compile_program(traced: Traced, options: Options) -> Compiled:
@@ -48,7 +45,7 @@ def explore(written: Graph, options: Options) -> tuple[Space, list[str], list[Ph
 
 
 def emit(plan: Plan, written: Graph, options: Options) -> Compiled:
-    module = run_passes(lower(plan, options.target), PASSES)
+    module = run_passes(lower(plan, options.target), cpu_passes(options.target))
     weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
     inputs, outputs = specs(written.inputs), specs(written.outputs)
     return Compiled(options.target, options.threads, inputs, outputs, generate(module), weights, {})

@@ -29,7 +29,11 @@ def describe(
         "target": f"{target.name} ({target.cpu})" if target.name != target.cpu else target.name,
         "algebra": dict(Counter(algebra)),
         "kernels": [_launch(launch, target) for launch in plan.launches],
-        "stats": {"version": 1, "phases": [asdict(phase) for phase in phases], "tuning": asdict(tuning)},
+        "stats": {
+            "version": 1,
+            "phases": [asdict(phase) for phase in phases],
+            "tuning": asdict(tuning),
+        },
     }
 
 

@@ -3,10 +3,11 @@
 import random
 
 from eggtile import Program, Target
-from eggtile.compiler import PASSES, emit, explore
+from eggtile.compiler import emit, explore
 from eggtile.extract.cost import lognormal
 from eggtile.extract.plan import Planner
 from eggtile.options import Options
+from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.interpret import interpret
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
@@ -33,8 +34,8 @@ def plan_for(traced, options, seed=None):
     return Planner(space, options, None if seed is None else lognormal(seed, 1.5)).plan()
 
 
-def interpreted(plan, traced, options, inputs, passes=PASSES):
-    module = run_passes(lower(plan, options.target), passes, verify=True)
+def interpreted(plan, traced, options, inputs):
+    module = run_passes(lower(plan, options.target), cpu_passes(options.target), verify=True)
     outputs = zip(interpret(module, inputs), traced.graph.outputs, strict=True)
     return [flat.reshape(t.shape) for flat, t in outputs][: len(traced.names)]
 

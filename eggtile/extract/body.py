@@ -6,6 +6,7 @@ it joins its reader's loops or gets a stage and a box. A second builds the expre
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from eggtile.extract import bounds
@@ -175,7 +176,9 @@ class _Builder:
         ):
             return False
         if node.offer.kind not in _FOLDS:
-            return True
+            # A nest has one fold, so in a sum of products each addition takes a nest of its own.
+            products = any(o.offer.kind == "Dot" and "Inline" in o.access for o in node.operands)
+            return free or site == result or site.folded or not products
         plain = all(len(i.terms) < 2 and all(c == 1 for _, c in i.terms) for i in site.index)
         simple = all(isinstance(atom, str) for i in site.index for atom, _ in i.terms)
         return free and plain and simple and self.operations[site.stage] <= MAX_EPILOGUE
@@ -307,6 +310,9 @@ class _Builder:
                 return ex.cast(ex.cast(operands[0], t.dtype), dtype)
             case ir.Map(function):
                 value = ex.apply(function, *operands)
+                if node.variant:
+                    value = replace(value, variant=node.variant.fields[0])
+                    self.rules.append(node.variant.rule)
             case _:
                 if node.offer.kind == "Rescale":
                     peak = operands.pop()

@@ -26,6 +26,7 @@ class Node:
     offer: Offer  # a Load, or what met its Def
     access: dict[str, Offer]
     operands: Sequence["Node"] = ()  # of a Rescale, the Peak comes last
+    variant: Offer | None = None
 
 
 def stream_axis(offer: Offer) -> int:
@@ -37,7 +38,7 @@ class Chooser:
     """Loads what is stored, and streams the reductions that have the stream's extent."""
 
     def __init__(self, space: Space, loaded: Callable[[Tensor], bool], stream: int) -> None:
-        self.offers, self.loaded, self.stream = space.offers, loaded, stream
+        self.space, self.offers, self.loaded, self.stream = space, space.offers, loaded, stream
         self.extents: set[int] = set()  # of all the streams that were on offer
 
     def nodes(self, grids: Sequence[Offer]) -> tuple[list[Node], list[Node]]:
@@ -74,7 +75,8 @@ class Chooser:
         goals = offer.goals
         if offer.kind in STREAMS:
             goals = (*self.offers[goals[-1]][0].goals, *goals[:-1])
-        return Node(t, region, offer, access), goals
+        variants = self.space.meet("Code", t) if offer.kind == "Apply1" else ()
+        return Node(t, region, offer, access, (), *variants[:1]), goals
 
     def _define(self, goal: int) -> Offer:
         offers = self.offers.get(goal, ())

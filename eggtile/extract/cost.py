@@ -19,7 +19,7 @@ from eggtile.options import Options
 _TILE = 20  # cycles to set one up
 _CALL = 30  # and a kernel
 _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the longer cannot hide
-_JITTER = 0.04  # of a task, by which threads finish apart
+_JITTER = 0.2  # of a task, by which threads finish apart: cores are seldom equally fast
 
 Noise = Callable[[tuple[int, ...]], Amount]  # factors of this shape, to scale costs by
 Choices = tuple[Stage, list[tuple[Layout, Amount]]]  # a stage's layouts, each with its cycles
@@ -48,7 +48,7 @@ class CostModel:
         graph = space.graph
         resident = {*graph.outputs, *(t for t in graph.tensors if isinstance(t.op, Input | Weight))}
         self.nests = NestModel(space, self.target)
-        self.traffic = TrafficModel(self.target, self.threads, sum(t.nbytes for t in resident))
+        self.traffic = TrafficModel(space, self.target, self.threads, sum(t.nbytes for t in resident))
         self._tilings: dict[tuple[tuple[int, int], ...], tuple[Tiling, list[list[int]]]] = {}
 
     def tiling(self, body: Body) -> tuple[Tiling, list[list[int]]]:
@@ -91,7 +91,8 @@ class CostModel:
         work = self._work(body, chosen, tiling)
         cycles = next(c for t, c in self._makespans(body, tiling, work) if t == threads)
         steps = dict(zip(body.loops, priced.steps, strict=True))
-        offers = [priced.order, threads]
+        bypass = [o for t in body.results if (o := self.traffic.bypass(t, body))]
+        offers = [priced.order, threads, *bypass]
         for loop, extent in body.loops.items():
             menu = self.space.meet("Loop", extent)
             offers.append(next((o for o in menu if o.fields[1] == steps[loop]), None))
@@ -103,14 +104,13 @@ class CostModel:
             vector_loop(priced.order),
             self.threads if threads else 1,
             threads.fields[1] if threads and threads.kind == "SplitStream" else 1,
+            frozenset(offer.tensor for offer in bypass),
             (*body.rules, *rules),
             float(cycles) / self.target.rates.ghz * 1e-9,
             "memory" if work.traffic > work.inside + work.outside else "arithmetic",
         )
 
-    def _stages(
-        self, body: Body, order: Offer | None, tiling: Tiling
-    ) -> Iterator[Choices]:
+    def _stages(self, body: Body, order: Offer | None, tiling: Tiling) -> Iterator[Choices]:
         strides: dict[Stage, list[int]] = {}
         for stage in body.stages:
             exprs = (ex.walk([stage.term] if stage.term else []), ex.walk(stage.values))

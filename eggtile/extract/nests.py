@@ -25,6 +25,8 @@ _ENTRY = 10  # into a nest
 _ROW = 3  # into an inner loop
 _DRAIN = 14  # at the end of a fold, while its last additions retire
 _ACROSS = 6  # to fold the lanes of one vector
+_WAYS = 8  # of a cache
+_STREAMS = 12  # that a prefetcher follows at once
 _LANE = 0.9  # to load or store one lane by itself
 
 
@@ -67,6 +69,17 @@ class NestModel:
             elif isinstance(e, ex.Position | ex.Inside):
                 cycles += self.rates.compound
         return Work(cycles, accesses)
+
+    def scatter(self, lines: Amount, stride: int) -> Amount:
+        """Cycles to come back to each of some lines that lie `stride` bytes apart. A stride with
+        many factors of 2 crowds them into a few of a cache's sets."""
+        target, cost = self.target, 0.0
+        if stride <= target.line:
+            return cost
+        for size, refill in ((target.l1, 1 / self.rates.l2), (target.l2, 2.5 / self.rates.l3)):
+            taken = lines * (max(target.line, math.gcd(stride, size // _WAYS)) / size)
+            cost = cost + np.minimum(np.maximum(taken - 0.45, 0), 1) * (refill * target.line)
+        return cost
 
     def options(
         self,
@@ -128,6 +141,32 @@ class _Nest:
         touches = sum(self.touch(access, turned) for access in work.accesses)
         return max(work.cycles, touches) + 0.3 * min(work.cycles, touches) + 0.15
 
+    def stride(self, access: Access, name: str) -> int:
+        """Bytes from one step of a variable to the next."""
+        source = access.read.source if access.read else self.stage
+        t = source.tensor if isinstance(source, Stage) else source
+        return int(abs(access.offset.coefficient(name)) * t.dtype.itemsize)
+
+    def revisits(self, strided: Sequence[Access]) -> Amount:
+        """Cycles for each lane of these accesses, for the line that an earlier row touched too."""
+        if self.vector is None:
+            return 0
+        lines = self.tiling.full(self.spans[self.vector])
+        return sum(self.model.scatter(lines, self.stride(a, self.vector)) for a in strided)
+
+    def columns(self, access: Access) -> Amount:
+        """Cycles for each line of an access that a fold walks down, a row at a time."""
+        name = next((n for n in reversed(self.stage.reduced) if n in self.spans), None)
+        if name is None or name == self.vector:
+            return 0
+        depth, stride = self.tiling.full(self.spans[name]), self.stride(access, name)
+        cycles = self.model.scatter(depth, stride)
+        if access.read and isinstance(access.read.source, Tensor):
+            # Rows far apart are each a stream of their own, and soon too many to prefetch.
+            apart = min(1, stride / (16 * self.model.target.line))
+            cycles = cycles + np.minimum(np.maximum(depth / _STREAMS - 1, 0), 1) * (6 * apart)
+        return cycles
+
     def volume(self, *besides: str | None) -> Amount:
         return self.tiling.volume(s for name, s in self.spans.items() if name not in besides)
 
@@ -143,22 +182,24 @@ class _Nest:
         else:
             vectors = self.tiling.mean(self.spans[self.vector], self.lanes)
         rows = self.volume(*run)
-        cycles = _ENTRY + rows * (vectors * self.per_vector(self.outer) + _ROW)
+        strided = [a for a in self.outer.accesses if self.pace(a) not in (0, 1)]
+        each = self.per_vector(self.outer) + self.revisits(strided) * self.lanes
+        cycles = _ENTRY + rows * (vectors * each + _ROW)
         plain = Layout(self.vector, self.lanes)
         wide = self.model.blocks["map"]
         for offer in wide:
             yield plain._replace(vectors=offer.fields[2], rules=(offer.rule,)), cycles
         if not wide:
             yield plain, cycles
-        strided = [a for a in self.outer.accesses if a.read and self.pace(a) not in (0, 1)]
         for row in self.kept if strided else ():
-            if row != self.vector and any(a.offset.pace(row, self.lanes) == 1 for a in strided):
+            if row != self.vector and any(a.read and a.offset.pace(row, self.lanes) == 1 for a in strided):
                 span, per_vector = self.spans[row], self.per_vector(self.outer, row)
                 for offer in self.model.blocks["transpose"]:
                     side = min(offer.fields[1], self.lanes)
                     blocks = self.volume(row, *run) * self.tiling.mean(span, side)
                     layout = plain._replace(row=row, rows=side, rules=(offer.rule,))
-                    yield layout, _ENTRY + blocks * (vectors * side * per_vector + _ROW)
+                    cost = per_vector + self.revisits(strided) * (self.lanes / side)
+                    yield layout, _ENTRY + blocks * (vectors * side * cost + _ROW)
 
     def contiguous_run(self) -> list[str]:
         """The innermost variables that every access walks as one, which become one loop."""
@@ -229,6 +270,17 @@ class _Nest:
         arithmetic = rows * vectors * inner.cycles
         latency = bands * groups * self.rates.latency
         step = np.maximum(np.maximum(arithmetic, loads), latency) + 0.2 * loads
+        for access in inner.accesses:
+            pace, across = self.pace(access), rows if row in access.variables else bands
+            if pace == 0:
+                waits = groups * (across if row and self.stride(access, row) >= 64 else bands)
+            else:
+                waits = vectors * across * (0.5 if pace == 1 else self.lanes)
+            step = step + waits * self.columns(access)
+            if pace not in (0, 1):
+                step = step + waits * self.revisits([access]) * (vector in self.stage.reduced)
+            if not all(isinstance(atom, str) for atom, _ in access.offset.terms):
+                step = step + waits * 3 * any(s.loop for s in self.stage.reduced.values())
         depth = tiling.volume(s for name, s in self.stage.reduced.items() if name != vector)
         if self.stage.kind == "scan":
             finish = depth * rows * vectors * self.per_vector(self.outer)
@@ -266,7 +318,7 @@ class _Nest:
         width = layout.vectors * self.lanes
         vectors = tiling.mean(span, self.lanes)
         itemsize = factor.read.dtype.itemsize
-        line = self.model.target.line
+        target = self.model.target
 
         packed = Access(variable(vector), factor.variables, factor.read)
         ideal = self.fold(Work(inner.cycles, [packed, other]), layout)[1]
@@ -277,33 +329,31 @@ class _Nest:
             for n in self.kept
             if n not in factor.variables
         )
-        feed = once * passes * (self.lanes * itemsize / rates.l2)
-        panel = depth * width * itemsize
-        spill = np.clip(panel / self.model.target.l2 - 0.4, 0, 1) * (rates.l2 / rates.l3)
-        fits = depth * vectors * self.lanes * itemsize <= self.model.target.l1 / 2
-        ideal = np.maximum(ideal, feed * (1 + spill) * (1 - fits)) + 0.1 * feed * (1 - fits)
+        size = depth * vectors * (self.lanes * itemsize)
+        spill = 1 + np.maximum(depth * (width * itemsize / target.l2) - 0.4, 0) * 2
+        band = 1 + (depth * (layout.rows * itemsize) > target.l1 / 2) * (layout.rows / width)
+        feed = once * passes * (self.lanes * itemsize / rates.l2) * (size > target.l1 / 2)
+        feed = feed * (np.minimum(spill, rates.l2 / rates.l3) * band)
+        ideal = np.maximum(ideal, feed) + 0.1 * feed
 
         offers = self.model.space.meet("Operand", stage.product.args[layout.side])
         if not offers:
             yield self.fold(inner, layout)
         for offer in offers:
+            # The other factor is read again for each group of panels.
+            again = np.ceil(np.minimum(size / offer.fields[0], vectors / layout.vectors)) - 1
+            cycles = ideal + again * self.volume(vector) * (0.5 * itemsize / rates.l3)
             if offer.kind == "InPlace":
-                cycles = ideal
-                if self.touch(factor) > 1 / rates.loads:
-                    cycles = ideal + once * passes * self.touch(factor)
-                if isinstance(factor.read.source, Tensor):
-                    # Rows far apart defeat the prefetcher, and evict each other.
-                    apart = abs(factor.offset.coefficient(k)) * itemsize
-                    far = min(1, apart / (16 * line)) * np.clip(depth / 16 - 0.5, 0, 2)
-                    cycles = cycles + once * passes * far
-                cycles = cycles + 0.05 * feed * (1 - fits)
+                lines = 0.5 if self.pace(factor) == 1 else self.lanes
+                slower = self.touch(factor) - 1 / rates.loads + lines * self.columns(factor)
+                cycles = cycles + once * passes * slower + 0.05 * feed
             elif offer.kind == "Pack":
                 copy = self.touch(factor, k if self.model.blocks["transpose"] else None)
-                cycles = ideal + once * (copy + 1.5) + 2 * _ENTRY
+                cycles = cycles + once * (copy + 2) + again * depth * _DRAIN + 2 * _ENTRY
             elif self.can_prepack(factor.read):
                 step = tiling.full(span)
                 aligned = (step % width == 0) | (step >= tiling.loops.get(span.loop, 0))
-                cycles = np.where(aligned, ideal, np.inf)
+                cycles = np.where(aligned, cycles, np.inf)
             else:
                 continue
             rules = (*layout.rules, offer.rule)

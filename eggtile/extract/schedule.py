@@ -103,6 +103,7 @@ class Kernel:
     vector_loop: int  # that the lanes lie along; 0 for each stage's last axis
     threads: int
     parts: int  # that the stream is split into
+    bypass: frozenset[Tensor]  # results that are stored past the caches
     rules: tuple[str, ...]
     seconds: float  # predicted
     bound: Literal["memory", "arithmetic"]

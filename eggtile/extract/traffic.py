@@ -11,25 +11,39 @@ from eggtile.extract.schedule import Body, Span, Stage
 from eggtile.extract.tiling import Amount, Tiling
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import carrier
-from eggtile.ir.offers import STREAM
+from eggtile.ir.offers import STREAM, Offer, Space
 from eggtile.ir.tensor import Tensor, Weight
 from eggtile.targets import Target
 
 _RESTART = 3  # lines that a jump costs, before the prefetcher has found the next run
-_WRITE = 1.5  # a line that is written is first read, and later written back
+_WRITE = 1.7  # a line that is written is first read, and later written back
 
 
 class TrafficModel:
-    def __init__(self, target: Target, threads: int, resident: int) -> None:
+    def __init__(self, space: Space, target: Target, threads: int, resident: int) -> None:
         """`resident` is the bytes of the program's inputs, weights and results."""
-        rates, self.line, self.resident = target.rates, target.line, resident
+        rates, self.space, self.line, self.resident = target.rates, space, target.line, resident
         memory = min(rates.memory, rates.memory_shared / min(threads, target.cores))
-        knees = np.maximum.accumulate(
-            [target.l1 * 0.75, target.l1 * 1.5, target.l2 * 0.6, target.l2 * 1.5]
-            + [target.l3 * 0.3, target.l3]
-        )
-        self.knees = knees
+        l1, l2, l3 = target.l1, target.l2, target.l3
+        self.knees = np.maximum.accumulate([l1 * 0.6, l1 * 1.5, l2 * 0.5, l2 * 1.5, l3 / 4, l3])
         self.costs = [0, *[1 / rates.l2] * 2, *[1 / rates.l3] * 2, 1 / memory]
+
+    def bypass(self, t: Tensor, body: Body) -> Offer | None:
+        """The offer to store a result past the caches, if it is written in whole lines and that
+        is quicker than where its lines would be found."""
+        offers = self.space.meet("Result", t)
+        if not offers or self.per_byte(max(self.resident, t.nbytes)) * _WRITE < self.costs[-1]:
+            return None
+        run = t.dtype.itemsize
+        for span, extent in zip(reversed(body.stages[-1].kept.values()), t.shape[::-1], strict=True):
+            if span.loop and run > t.dtype.itemsize:
+                return offers[0]
+            run *= extent
+            if run % self.line == 0:
+                return offers[0]
+            if span.loop and t.rank > 1:
+                return None
+        return offers[0]
 
     def per_byte(self, working_set: Amount) -> Amount:
         """Cycles to fetch a byte again, after so many others have gone by."""
@@ -66,7 +80,7 @@ class TrafficModel:
                     moves = tuple([span[:2] for span in box])
                     groups[e.source, moves].append((box, stage))
         touched = sum(t.nbytes for t in {*(t for t, _ in groups), *body.results})
-        first = self.per_byte(max(touched, self.resident / 2))
+        first = self.per_byte(max(touched, self.resident))
 
         total = 0
         for (t, _), reads in groups.items():
@@ -78,7 +92,8 @@ class TrafficModel:
         box = list(body.stages[-1].kept.values())
         count = tiling.tiles * (tiling.blocks if body.stages[-1].streaming else 1)
         for t in body.results:
-            total = total + self.tile_bytes(t, box, tiling, False) * count * (first * _WRITE)
+            rate = self.costs[-1] * 0.8 if self.bypass(t, body) else first * _WRITE
+            total = total + self.tile_bytes(t, box, tiling, False) * count * rate
         return total
 
     def tile_bytes(self, t: Tensor, box: Sequence[Span], tiling: Tiling, dense: bool) -> Amount:

@@ -56,7 +56,9 @@ def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> t
             progress.set_postfix_str(f"{measured} schedules", refresh=False)
             progress.update(min(budget, time.perf_counter() - start) - progress.n)
     before, after = race([default, best], inputs)
-    return explorer.best, Tuning(budget, measured, rejected, before, before if best is default else after)
+    return explorer.best, Tuning(
+        budget, measured, rejected, before, before if best is default else after
+    )
 
 
 class Explorer:

@@ -61,6 +61,7 @@ class Apply:
     dtype: DType
     function: str
     args: tuple["Expr", ...]
+    variant: str = ""  # shorter code with the same bits, which holds for these operands
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -101,10 +102,14 @@ def rewrite(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> dict[Expr,
     return new
 
 
-def substitute(e: Expr, values: Mapping[str, Affine]) -> Expr:
-    """`e` with other variables in its own indices."""
+def reindex(e: Expr, change: Callable[[Affine], Affine]) -> Expr:
+    """`e` with its own indices changed."""
     if isinstance(e, Read):
-        return replace(e, index=tuple(i.substitute(values) for i in e.index))
+        return replace(e, index=tuple(map(change, e.index)))
     if isinstance(e, Position | Inside):
-        return replace(e, index=e.index.substitute(values))
+        return replace(e, index=change(e.index))
     return e
+
+
+def substitute(e: Expr, values: Mapping[str, Affine]) -> Expr:
+    return reindex(e, lambda index: index.substitute(values))

@@ -72,8 +72,8 @@ FUNCTIONS: dict[str, Function] = {
         *_ufuncs("divide sqrt", "f", Cost.DIVIDE),
         *_ufuncs("floor_divide remainder fmod power", "iuf", Cost.HEAVY),
         *_ufuncs("exp exp2 expm1 log log2 log10 log1p tanh", "f", Cost.POLYNOMIAL),
-        *_ufuncs("sin cos arctan arcsin arccos", "f", Cost.POLYNOMIAL),
-        *_ufuncs("tan sinh cosh arcsinh arccosh arctanh arctan2", "f", Cost.HEAVY),
+        *_ufuncs("sin cos tan sinh cosh arcsin arccos arctan arctan2", "f", Cost.POLYNOMIAL),
+        *_ufuncs("arcsinh arccosh arctanh", "f", Cost.HEAVY),
         *_ufuncs("cbrt hypot logaddexp logaddexp2", "f", Cost.HEAVY),
         Function("erf", _erf, 1, "f", Cost.POLYNOMIAL),
         Function("fma", lambda a, b, c: a * b + c, 3, "biuf", Cost.SIMPLE),  # may round only once

@@ -25,8 +25,9 @@ _OFFERS = {
     "Stream": "tnng", "Rescale": "tnngg", "Peak": "tng",
     "Step": "nn", "ShareGrid": "n", "SplitStream": "nn", "AlongLast": "n", "AlongLoop": "nn",
     "Lanes": "nn", "Block": "nnn", "InPlace": "tn", "Pack": "tn", "Prepack": "tn",
+    "Variant": "tn", "Bypass": "t",
 }  # fmt: skip
-_TENSOR_GOALS = ("Buffer", "Fill", "Siblings", "Operand")
+_TENSOR_GOALS = ("Buffer", "Fill", "Siblings", "Code", "Operand", "Result")
 _PLAIN_GOALS = ("Loop", "Threads", "Order", "Vector", "Registers")
 
 
@@ -38,6 +39,7 @@ def saturate_schedules(
     for t in graph.tensors:
         terms.add(t)
         terms.facts += _facts(t, terms)
+    terms.facts += (f"(output {terms.name(build.before_reshapes(t))})" for t in graph.outputs)
     unit = (n for n, where in enumerate(terms.slices.values) if set(where.steps) == {1})
     engine.state([*terms.facts, *settings(options), *(f"(unit-steps {n})" for n in unit)])
 

@@ -234,8 +234,10 @@ class _Kernel:
             index = [combine([(i, step)], start) for i, start, step in places]
             shape = self.buffers.shape(launch.into[0])
         offset = address(index, row_major(shape))
-        homes = map(self.buffers.of, launch.into)
-        return [Store(home, offset, value) for home, value in zip(homes, values, strict=True)]
+        return [
+            Store(self.buffers.of(home), offset, value, t in self.kernel.bypass)
+            for t, home, value in zip(self.body.results, launch.into, values, strict=True)
+        ]
 
     def keep(self, stage: Stage, store: Store, flat: dict[Expr, Expr]) -> list[Store]:
         """The stores of a stage into scratch, which in a stream take in the blocks before."""

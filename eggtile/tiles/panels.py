@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, Digit, combine, variable
-from eggtile.tiles.manager import Pass, substitute
+from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import (
     Axis,
     Block,
@@ -108,6 +108,3 @@ def _loops(ranges: list[Range], body: Block) -> Block:
     for one in reversed(ranges):
         body = (Loop(one, body),)
     return body
-
-
-PANELS = Pass("walk-panels", "statement", walk_panels)

@@ -100,6 +100,7 @@ class Store:
     buffer: Buffer
     offset: Affine
     value: Expr
+    bypass: bool = False  # the caches, if it writes whole lines
 
 
 @dataclass(frozen=True)

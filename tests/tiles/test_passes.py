@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.compiler import PASSES
 from eggtile.frontends import trace_expression
 from eggtile.ir.affine import variable
 from eggtile.options import Options
+from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.interpret import interpret
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import Malformed, Pass, run_passes, substitute
@@ -18,6 +18,7 @@ from eggtile.tiles.program import Nest
 from eggtile.tiles.text import module_text
 from tests.schedules import odd_options, plan_for
 
+PASSES = cpu_passes(et.Target("x86-64-v3"))
 rng = np.random.default_rng(0)
 X, W = rng.random((2, 37, 29), "float32")
 

@@ -8,7 +8,7 @@ from eggtile.backends.llvm.builder import Value, constant, suffix, type_of
 from eggtile.backends.llvm.indices import Indices, Point
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT32, INT64, DType
-from eggtile.tiles.program import Buffer
+from eggtile.tiles.program import Buffer, Store
 
 _BYTE = BY_NAME["uint8"]
 _SHUFFLED = 4  # the longest stride that is quicker to load whole than lane by lane
@@ -30,9 +30,14 @@ def _in_memory(dtype: DType) -> DType:
     return _BYTE if dtype == BOOL else dtype
 
 
+def _in_groups(buffer: Buffer, offset: Affine, size: int) -> bool:
+    return all(n % size == 0 for n in (buffer.size, *(c for _, c in offset.terms)))
+
+
 class Memory:
     def __init__(self, indices: Indices, pointers: Mapping[Buffer, str]) -> None:
         self.indices, self.b, self.pointers = indices, indices.b, pointers
+        self.bypassed = False  # whether some store needs a fence before other threads can see it
 
     def pointer(self, buffer: Buffer, offset: Affine, at: Point, more: Value | None = None) -> str:
         varying, const = self.indices.split(offset, at)
@@ -45,12 +50,6 @@ class Memory:
     def _advance(self, pointer: str, buffer: Buffer, step: object) -> str:
         text = f"getelementptr {type_of(_in_memory(buffer.dtype))}, ptr {pointer}, {step}"
         return self.indices.once(text, lambda: self.b.assign(text, "at"))
-
-    def prefetch(self, pointer: str, write: bool = False, level: int = 3) -> None:
-        self.b.unit.globals["llvm.prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
-        self.b.line(
-            f"call void @llvm.prefetch.p0(ptr {pointer}, i32 {int(write)}, i32 {level}, i32 1)"
-        )
 
     # ---- Loads
 
@@ -84,11 +83,15 @@ class Memory:
             return self._gathered(buffer, offset, at, run, guard, lookup)
         if pace is None and run.width > 4 and offset.pace(run.name, 4) is not None:
             return self._halves(buffer, offset, at, run)
-        if pace is not None and abs(pace) <= _SHUFFLED and run.count > 1:
-            first = min(0, pace * (run.count - 1))
-            length = abs(pace) * (run.count - 1) + 1
+        if pace is not None and 0 < abs(pace) <= _SHUFFLED and run.count > 1:
+            first, length = min(0, pace * (run.count - 1)), abs(pace) * (run.count - 1) + 1
+            if pace > 0 and lookup is None and _in_groups(buffer, offset, pace):
+                # Whole groups, which the reads of their other members then share.
+                first, length = -(offset.const % pace), pace * run.count
             pointer = self.pointer(buffer, offset.plus(first), at, lookup)
-            span = self._contiguous(pointer, dtype, length, 1 << length.bit_length())
+            span = self.indices.once(
+                (pointer, length), lambda: self._contiguous(pointer, dtype, length, length)
+            )
             picks = [pace * min(lane, run.count - 1) - first for lane in range(run.width)]
             return self.b.shuffle(span, None, picks)
         places = (shifted(at, run.name, lane) for lane in range(run.count))
@@ -203,22 +206,30 @@ class Memory:
 
     # ---- Stores
 
-    def store(self, buffer: Buffer, offset: Affine, at: Point, run: Run | None, x: Value) -> None:
+    def store(self, store: Store, at: Point, run: Run | None, x: Value) -> None:
+        buffer, offset, b = store.buffer, store.offset, self.b
         dtype = _in_memory(buffer.dtype)
         if x.dtype != dtype:
-            x = elementwise.cast(self.b, x, dtype)
-        if run is None or offset.pace(run.name, run.width) == 1:
-            if run is not None:
-                x = self.b.splat(x, run.width)
-                if run.count < run.width:  # a narrower store, as masked ones are slow on some cores
-                    x = self.b.shuffle(x, None, range(run.count))
-            self.b.line(
-                f"store {x}, ptr {self.pointer(buffer, offset, at)}, align {dtype.itemsize}"
-            )
+            x = elementwise.cast(b, x, dtype)
+        if run and offset.pace(run.name, run.width) != 1:
+            for lane in range(run.count):
+                element = b.shuffle(x, None, [lane]) if x.lanes > 1 else x
+                self.store(store, shifted(at, run.name, lane), None, element)
             return
-        for lane in range(run.count):
-            element = self.b.shuffle(x, None, [lane]) if x.lanes > 1 else x
-            self.store(buffer, offset, shifted(at, run.name, lane), None, element)
+        if run:
+            x = b.splat(x, run.width)
+            if run.count < run.width:  # a narrower store, as masked ones are slow on some cores
+                x = b.shuffle(x, None, range(run.count))
+        pointer, size = self.pointer(buffer, offset, at), x.lanes * dtype.itemsize
+        plain = f"store {x}, ptr {pointer}, align {dtype.itemsize}"
+        if not (store.bypass and run and size >= 16 and size.bit_count() == 1):
+            b.line(plain)
+            return
+        # Such a store must be aligned, and a caller's own buffer may not be.
+        self.bypassed, align = True, min(size, 64)
+        base = b.value(f"ptrtoint ptr {self.pointers[buffer]} to i64", INT64, hint="base")
+        aligned = self.indices.op("icmp eq", self.indices.op("and", base, 63), 0)
+        b.either(aligned, f"store {x}, ptr {pointer}, align {align}, !nontemporal !{{i32 1}}", plain)
 
 
 def first_lanes(count: int, width: int) -> Value:

@@ -145,6 +145,18 @@ class Builder:
             self.line(f"br label %{end}")
         return self._leave(end, otherwise, before, results)
 
+    def either(self, condition: Value, usually: str, otherwise: str) -> None:
+        """One of two instructions that have no result."""
+        then, other, end = self.fresh("then"), self.fresh("else"), self.fresh("end")
+        weights = '!prof !{!"branch_weights", i32 2000, i32 1}'
+        self.line(f"br {condition}, label %{then}, label %{other}, {weights}")
+        with self._nested():
+            for label, instruction in ((then, usually), (other, otherwise)):
+                self.label(label)
+                self.line(instruction)
+                self.line(f"br label %{end}")
+        self.label(end)
+
     def _leave(
         self, end: str, skipped: Sequence[Value], before: str, results: Sequence[Value]
     ) -> list[Value]:

@@ -86,6 +86,9 @@ def _task(function: Function, operands: Sequence[Buffer], arena: Arena, unit: Un
         return ()
 
     b.loop("tile", Value("%begin", INT64), Value("%end", INT64), 1, tile)
+    if memory.bypassed:
+        b.unit.globals["sfence"] = "declare void @llvm.x86.sse.sfence()"
+        b.line("call void @llvm.x86.sse.sfence()")
     b.line("ret void")
     return b
 

@@ -124,7 +124,7 @@ class _Emitter:
         for n, place in enumerate(self.values.places(pieces)):
             found = self.values.compute(self.stored, place, pieces, folded[n] if folded else None)
             for store in self.nest.stores:
-                self.memory.store(store.buffer, store.offset, *place, found[store.value])
+                self.memory.store(store, *place, found[store.value])
 
     # ---- Folds
 

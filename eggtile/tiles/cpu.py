@@ -1,0 +1,74 @@
+"""The passes that a tile program takes on its way to a CPU."""
+
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import Affine, Digit, combine, variable
+from eggtile.targets import Target
+from eggtile.tiles.manager import Pass, map_expressions, substitute
+from eggtile.tiles.panels import walk_panels
+from eggtile.tiles.passes import COMMON
+from eggtile.tiles.program import Axis, Block, Loop, Sizes, Statement, Store
+
+
+def cpu_passes(target: Target) -> tuple[Pass, ...]:
+    return (
+        *COMMON,
+        Pass("walk-panels", "statement", walk_panels),
+        Pass("split-digits", "statement", split_digits),
+        Pass("cache-split-lines", "statement", partial(cache_split_lines, target.line)),
+    )
+
+
+def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
+    """fold over k < 12: a[100 * (k // 4) + k % 4]  ->  fold over j < 3, k < 4: a[100 * j + k]"""
+    if isinstance(nest, Loop) or not nest.fold or len(nest.fold.axes) != 1:
+        return None
+    (axis,) = nest.fold.axes
+    whole = variable(axis.name)
+    offsets = (i for e in ex.walk([nest.fold.term]) for i in ex.indices(e))
+    digits = {a for i in offsets for a, _ in i.terms if isinstance(a, Digit) and a.of == whole}
+    if not digits or axis.extent.terms or axis.name == nest.vector or nest.fold.running:
+        return None
+    ends = (d.div * d.mod for d in digits if d.mod)
+    cuts = sorted({1, axis.extent.const, *(d.div for d in digits), *ends})
+    if any(outer % inner for inner, outer in pairwise(cuts)) or cuts[-1] != axis.extent.const:
+        return None
+    parts = {cut: Axis(f"{axis.name}.by{cut}", Affine(end // cut)) for cut, end in pairwise(cuts)}
+
+    def spelled(div: int, mod: int) -> Affine:
+        within = (cut for cut in parts if cut >= div and (not mod or cut < div * mod))
+        return combine((variable(parts[cut].name), cut // div) for cut in within)
+
+    def plain(index: Affine) -> Affine:
+        terms = (
+            (spelled(a.div, a.mod) if a in digits else Affine(0, ((a, 1),)), c)  # type: ignore[union-attr]
+            for a, c in index.terms
+        )
+        return combine(terms, index.const)
+
+    nest = map_expressions(nest, lambda e: ex.reindex(e, plain))
+    nest = substitute(nest, {axis.name: spelled(1, 0)})
+    assert nest.fold
+    *outer, inner = reversed(parts.values())
+    block = inner.extent.const if inner.extent.const < 2 * axis.block else axis.block
+    return (replace(nest, fold=replace(nest.fold, axes=(*outer, replace(inner, block=block)))),)
+
+
+def cache_split_lines(line: int, nest: Statement, sizes: Sizes) -> Block | None:
+    """A store can bypass the caches only in vectors that are aligned, and that fill their lines."""
+    if isinstance(nest, Loop):
+        return None
+
+    def whole_lines(store: Store) -> bool:
+        others = [c for atom, c in store.offset.terms if atom != nest.vector]
+        count = max(line, 64) // store.buffer.dtype.itemsize
+        along = nest.vector is not None and store.offset.coefficient(nest.vector) == 1
+        if nest.fold and along:  # each block of registers is far in time from the next
+            others.append(nest.axes[-1].block)
+        return along and all(n % count == 0 for n in (store.offset.const, *others))
+
+    stores = tuple(replace(s, bypass=s.bypass and whole_lines(s)) for s in nest.stores)
+    return None if stores == nest.stores else (replace(nest, stores=stores),)
