@@ -1,25 +1,35 @@
 """How a stage's loop nest touches memory, once its vector axis is known."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal, NamedTuple
 
 from eggtile.extract.schedule import Body, Stage
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine, address, variable
+from eggtile.ir.affine import ZERO, Affine, address, variable
 from eggtile.ir.indexmap import Shape, row_major
+from eggtile.ir.tensor import Weight
+
+_LONG = 80  # stands for the length of a span whose step is not yet known
 
 
-@dataclass(frozen=True)
-class Access:
-    offset: Affine  # in elements, with scratch laid out as if its spans were long
+class Access(NamedTuple):
+    """All that the cost of a load or store depends on."""
+
+    # A "matrix" is a weight, read along its last two axes by a variable each.
+    place: Literal["scratch", "memory", "matrix", "store"]
+    offset: Affine  # in elements, less its constant
     variables: frozenset[str]
-    read: ex.Read | None  # None for a store
+    pace: int | None  # elements from one lane to the next, if that is fixed
+    itemsize: int
+    tested: bool  # whether it is guarded or looked up
 
+    def stride(self, name: str) -> int:
+        """Bytes from one step of a variable to the next."""
+        return abs(self.offset.coefficient(name)) * self.itemsize
 
-@lru_cache(4096)
-def memory_offset(index: tuple[Affine, ...], shape: Shape) -> Affine:
-    return address(index, row_major(shape))
+    @property
+    def has_digits(self) -> bool:
+        return not all(isinstance(atom, str) for atom, _ in self.offset.terms)
 
 
 def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> str | None:
@@ -46,28 +56,52 @@ def scratch_order(stage: Stage, vector: str | None) -> list[str]:
     return sorted(stage.kept, key=lambda name: name == vector)
 
 
-def scratch_strides(stage: Stage, vector: str | None) -> list[int]:
-    """Strides that tell which axes are contiguous, before the steps are known."""
-    strides, stride = {}, 1
-    for name in reversed(scratch_order(stage, vector)):
-        span = stage.kept[name]
-        strides[name] = stride
-        stride *= 80 if span.loop else span.hi - span.lo + 1
-    return [strides[name] for name in stage.kept]
+class Accesses:
+    """Describes a body's accesses. Each stage's store comes before the reads of it."""
+
+    def __init__(self, body: Body) -> None:
+        self._last = body.stages[-1]
+        self._strides: dict[Stage, tuple[int, ...]] = {}
+
+    def store(self, stage: Stage, vector: str | None, lanes: int) -> Access:
+        strides, stride = {}, 1
+        for name in reversed(scratch_order(stage, vector)):
+            span = stage.kept[name]
+            strides[name] = stride
+            stride *= _LONG if span.loop else span.hi - span.lo + 1
+        own = tuple([strides[name] for name in stage.kept])
+        self._strides[stage] = row_major(stage.tensor.shape) if stage is self._last else own
+        index = tuple([ZERO if span.single else variable(n) for n, span in stage.kept.items()])
+        found = _walk(index, self._strides[stage], vector, lanes)
+        return Access("store", *found, stage.tensor.dtype.itemsize, False)
+
+    def read(self, read: ex.Read, vector: str | None, lanes: int) -> Access:
+        source, index = read.source, read.index
+        if isinstance(source, Stage):
+            found = _walk(index, self._strides[source], vector, lanes)
+            return Access("scratch", *found, read.dtype.itemsize, False)
+        offset, variables, pace = _walk(index, _row_major(source.shape), vector, lanes)
+        if read.lookup is not None:
+            variables |= ex.variables(read.args[-1])
+            pace = None if vector in ex.variables(read.args[-1]) else pace
+        matrix = isinstance(source.op, Weight) and not read.args and _is_matrix(index)
+        place: Literal["matrix", "memory"] = "matrix" if matrix else "memory"
+        return Access(place, offset, variables, pace, source.dtype.itemsize, bool(read.args))
 
 
-def read_access(read: ex.Read, strides: Mapping[Stage, list[int]]) -> Access:
-    if isinstance(read.source, Stage):
-        offset = address(read.index, strides[read.source])
-    else:
-        offset = memory_offset(read.index, read.source.shape)
-    return Access(offset, frozenset(offset.variables()), read)
+def _is_matrix(index: tuple[Affine, ...]) -> bool:
+    names = [name for i in index for name in i.variables()]
+    own = [variable(name) for name in names[-2:] if names.count(name) == 1]
+    return len(own) == 2 and tuple(own) == index[-2:]
 
 
-def store_access(stage: Stage, strides: Mapping[Stage, list[int]]) -> Access:
-    names = tuple(Affine() if span.single else variable(n) for n, span in stage.kept.items())
-    if stage in strides:
-        offset = address(names, strides[stage])
-    else:
-        offset = memory_offset(names, stage.tensor.shape)
-    return Access(offset, frozenset(offset.variables()), None)
+_row_major = lru_cache(1024)(row_major)
+
+
+@lru_cache(4096)
+def _walk(
+    index: tuple[Affine, ...], strides: Shape, vector: str | None, lanes: int
+) -> tuple[Affine, frozenset[str], int | None]:
+    offset = address(index, strides)
+    pace = offset.pace(vector, lanes) if vector else 0
+    return Affine(0, offset.terms), frozenset(offset.variables()), pace

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from eggtile.extract.access import scratch_strides, vector_variable
-from eggtile.extract.nests import NestModel
-from eggtile.extract.schedule import Body, Kernel, Layout, Stage
+from eggtile.extract.schedule import Body, Kernel, Stage
+from eggtile.extract.stages import StageModel
 from eggtile.extract.tiling import Amount, Tiling
 from eggtile.extract.traffic import TrafficModel
-from eggtile.ir import expr as ex
+from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import STREAM, Offer, Space
-from eggtile.ir.tensor import Input, Weight
+from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Weight
 from eggtile.options import Options
 
 _TILE = 20  # cycles to set one up
@@ -22,7 +22,6 @@ _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the l
 _JITTER = 0.2  # of a task, by which threads finish apart: cores are seldom equally fast
 
 Noise = Callable[[tuple[int, ...]], Amount]  # factors of this shape, to scale costs by
-Choices = tuple[Stage, list[tuple[Layout, Amount]]]  # a stage's layouts, each with its cycles
 
 
 def lognormal(seed: int, spread: float) -> Noise:
@@ -47,7 +46,8 @@ class CostModel:
         self.noise = noise or (lambda shape: 1.0)
         graph = space.graph
         resident = {*graph.outputs, *(t for t in graph.tensors if isinstance(t.op, Input | Weight))}
-        self.nests = NestModel(space, self.target)
+        self.stages = StageModel(space, self.target)
+        self._traffic: tuple[Body | None, Amount] = None, 0
         self.traffic = TrafficModel(space, self.target, self.threads, sum(t.nbytes for t in resident))
         self._tilings: dict[tuple[tuple[int, int], ...], tuple[Tiling, list[list[int]]]] = {}
 
@@ -66,33 +66,50 @@ class CostModel:
             self._tilings[key] = Tiling(body.loops, menus), menus
         return self._tilings[key]
 
+    def floor(self, members: Iterable[Tensor], moved: Iterable[Tensor]) -> float:
+        """Cycles that no kernel beats, if it computes `members` and loads or stores `moved`."""
+        rates, cycles = self.target.rates, 0.0
+        for t in members:
+            vectors = t.size * carrier(t.dtype).itemsize / self.target.vector_bytes
+            if isinstance(t.op, Matmul):
+                cycles += vectors * t.args[0].shape[-1] * (1.06 / rates.fma)
+            elif isinstance(t.op, Map):
+                cycles += vectors * getattr(rates, FUNCTIONS[t.op.function].cost.value)
+        size = sum(t.nbytes for t in moved)
+        traffic = size * float(self.traffic.per_byte(max(size, self.traffic.resident)))
+        return float(_overlapped(cycles, traffic)) / min(self.threads, self.target.cores)
+
     def price(self, body: Body, order: Offer | None) -> Priced:
         tiling, menus = self.tiling(body)
-        best = (math.inf, 0, None)
-        work = self._work(body, self._stages(body, order, tiling), tiling)
+        if self._traffic[0] is not body:  # it is the same for each vector axis
+            self._traffic = body, self.traffic.cycles(body, tiling)
+        stages = self.stages.costs(body, vector_loop(order) if order else None, tiling)
+        work = _work([(s.stage, s.least + s.epilogue) for s in stages], self._traffic[1], tiling)
+        best = Priced(math.inf, body, order, (), None)
         for threads, cycles in self._makespans(body, tiling, work):
-            cycles = np.broadcast_to(cycles * self.noise(tiling.shape), tiling.shape)
+            cycles = np.asarray(cycles * self.noise(tiling.shape))
             at = int(cycles.argmin())
-            if cycles.flat[at] < best[0]:
-                best = (float(cycles.flat[at]), at, threads)  # type: ignore[assignment]
-        place = np.unravel_index(best[1], tiling.shape) if menus else ()
-        steps = tuple(menu[i] for menu, i in zip(menus, place, strict=True))
-        return Priced(best[0], body, order, steps, best[2])
+            if cycles.flat[at] < best.cycles:
+                place = np.unravel_index(at, cycles.shape or (1,) * len(menus) or (1,))
+                steps = tuple(menu[i] for menu, i in zip(menus, place, strict=False))
+                best = Priced(float(cycles.flat[at]), body, order, steps, threads)
+        return best
 
     def kernel(self, priced: Priced) -> Kernel:
         """The whole of the choice, with a layout for each stage."""
-        body, threads = priced.body, priced.threads
+        body, order, threads = priced.body, priced.order, priced.threads
         tiling = Tiling(body.loops, [[step] for step in priced.steps])
-        chosen = [
-            (stage, [min(options, key=lambda option: option[1] * self.noise(()))])
-            for stage, options in self._stages(body, priced.order, tiling)
-        ]
-        layouts = tuple(options[0][0] for _, options in chosen)
-        work = self._work(body, chosen, tiling)
+        layouts, stages = [], []
+        for cost in self.stages.costs(body, vector_loop(order) if order else None, tiling):
+            layout, cycles = min(cost.options, key=lambda option: option[1] * self.noise(()))
+            layouts.append(layout)
+            stages.append((cost.stage, cycles + cost.epilogue))
+        work = _work(stages, self.traffic.cycles(body, tiling), tiling)
         cycles = next(c for t, c in self._makespans(body, tiling, work) if t == threads)
+
         steps = dict(zip(body.loops, priced.steps, strict=True))
         bypass = [o for t in body.results if (o := self.traffic.bypass(t, body))]
-        offers = [priced.order, threads, *bypass]
+        offers = [order, threads, *bypass]
         for loop, extent in body.loops.items():
             menu = self.space.meet("Loop", extent)
             offers.append(next((o for o in menu if o.fields[1] == steps[loop]), None))
@@ -100,8 +117,8 @@ class CostModel:
         return Kernel(
             body,
             steps,
-            layouts,
-            vector_loop(priced.order),
+            tuple(layouts),
+            vector_loop(order),
             self.threads if threads else 1,
             threads.fields[1] if threads and threads.kind == "SplitStream" else 1,
             frozenset(offer.tensor for offer in bypass),
@@ -110,37 +127,11 @@ class CostModel:
             "memory" if work.traffic > work.inside + work.outside else "arithmetic",
         )
 
-    def _stages(self, body: Body, order: Offer | None, tiling: Tiling) -> Iterator[Choices]:
-        strides: dict[Stage, list[int]] = {}
-        for stage in body.stages:
-            exprs = (ex.walk([stage.term] if stage.term else []), ex.walk(stage.values))
-            width = self.nests.lanes(exprs[0] or exprs[1]) if order else None
-            lanes = width.fields[1] if width else 1
-            vector = vector_variable(stage, body, vector_loop(order), lanes) if width else None
-            if stage is not body.stages[-1]:
-                strides[stage] = scratch_strides(stage, vector)
-            yield stage, list(self.nests.options(stage, vector, lanes, strides, exprs, tiling))
-
-    def _work(self, body: Body, stages: Iterable[Choices], tiling: Tiling) -> "_Work":
-        cycles: list[Amount] = [_TILE, 0]  # outside the stream, and inside
-        for stage, options in stages:
-            least = options[0][1]
-            for _, other in options[1:]:
-                least = np.minimum(least, other)
-            cycles[stage.streaming] = cycles[stage.streaming] + least
-        held, moved = self.traffic.scratch(body, tiling)
-        traffic = self.traffic.memory(body, tiling, held)
-        traffic = traffic + moved * tiling.tiles * self.traffic.per_byte(held)
-        return _Work(cycles[0] * tiling.tiles, cycles[1] * tiling.tiles * tiling.blocks, traffic)
-
     def _makespans(
         self, body: Body, tiling: Tiling, work: "_Work"
     ) -> Iterator[tuple[Offer | None, Amount]]:
         """The kernel's cycles from start to end, for each way to use the threads."""
-        arithmetic = work.inside + work.outside
-        total = np.maximum(arithmetic, work.traffic) + _EXPOSED * np.minimum(
-            arithmetic, work.traffic
-        )
+        total = _overlapped(work.inside + work.outside, work.traffic)
         yield None, _CALL + total
         cores, launch = min(self.threads, self.target.cores), self.target.rates.launch
         grid = [loop for loop in body.loops if loop != STREAM]
@@ -170,6 +161,16 @@ class _Work:
     outside: Amount  # the stream
     inside: Amount
     traffic: Amount
+
+
+def _work(stages: list[tuple[Stage, Amount]], traffic: Amount, tiling: Tiling) -> _Work:
+    outside = sum((cycles for stage, cycles in stages if not stage.streaming), _TILE)
+    inside = sum(cycles for stage, cycles in stages if stage.streaming)
+    return _Work(outside * tiling.tiles, inside * (tiling.tiles * tiling.blocks), traffic)
+
+
+def _overlapped(arithmetic: Amount, traffic: Amount) -> Amount:
+    return np.maximum(arithmetic, traffic) + _EXPOSED * np.minimum(arithmetic, traffic)
 
 
 def vector_loop(order: Offer | None) -> int:

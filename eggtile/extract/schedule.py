@@ -8,10 +8,11 @@ Stage     one loop nest: a box of elements, and the expression for each
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from eggtile.ir.dtypes import DType
-from eggtile.ir.expr import Expr, Read
+from eggtile.ir.expr import Expr, Read, walk
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor
 
@@ -68,6 +69,16 @@ class Stage:
     @property
     def roots(self) -> tuple[Expr, ...]:
         return (*filter(None, (self.term, self.peak)), *self.values)
+
+    # These two are read only once the stage is complete.
+
+    @cached_property
+    def terms(self) -> list[Expr]:
+        return walk([self.term] if self.term else [])
+
+    @cached_property
+    def expressions(self) -> list[Expr]:
+        return walk(self.values)
 
 
 @dataclass(frozen=True, eq=False)

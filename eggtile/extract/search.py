@@ -155,6 +155,9 @@ class Search:
             return set()
         before = sum(self.makings[u].cost for u in users if u in self.makings) * _GAIN
         self.stored ^= {t}
+        if t in self.stored and sum(self.floor(u) for u in users) >= before:
+            self.stored.remove(t)
+            return set()
         trial: dict[Tensor, Making | None] = {}
         sums: set[Tensor] = set()
         for u in users:
@@ -168,6 +171,12 @@ class Search:
         for u, making in trial.items():
             self.install(u, making)
         return {used for making in trial.values() if making for used in _involved(making)}
+
+    def floor(self, t: Tensor) -> float:
+        """A quick guess at the least that making `t` could cost. It supposes that the operands
+        which are computed are needed whole."""
+        own = job([t], self.stored, [t])
+        return self.kernels.model.floor(own.members, [t, *own.loads])
 
     def ordered(self, makings: Iterable[Making]) -> list[Making]:
         maker = {t: making for making in makings for t in making.tensors}

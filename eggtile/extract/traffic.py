@@ -49,12 +49,16 @@ class TrafficModel:
         """Cycles to fetch a byte again, after so many others have gone by."""
         return np.interp(working_set, self.knees, self.costs)
 
+    def cycles(self, body: Body, tiling: Tiling) -> Amount:
+        held, moved = self.scratch(body, tiling)
+        return self.memory(body, tiling, held) + moved * tiling.tiles * self.per_byte(held)
+
     def scratch(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
         """The bytes of scratch that a tile holds at its fullest, and the bytes it moves there."""
         sizes: dict[Stage, Amount] = {}
         ends: dict[Stage, int] = {}
         for at, stage in enumerate(body.stages):
-            for e in ex.walk(stage.roots):
+            for e in (*stage.terms, *stage.expressions):
                 if isinstance(e, ex.Read) and isinstance(e.source, Stage):
                     outlives = stage.streaming and not e.source.streaming
                     ends[e.source] = len(body.stages) if outlives else at
@@ -74,7 +78,7 @@ class TrafficModel:
         groups = defaultdict(list)
         for stage in body.stages:
             ranges = {name: span.bounds(body.loops) for name, span in stage.spans.items()}
-            for e in ex.walk(stage.roots):
+            for e in (*stage.terms, *stage.expressions):
                 if isinstance(e, ex.Read) and isinstance(e.source, Tensor):
                     box = _box(e, stage, ranges)
                     moves = tuple([span[:2] for span in box])
@@ -142,8 +146,7 @@ def _box(read: ex.Read, stage: Stage, ranges: bounds.Ranges) -> list[Span]:
     for axis, index in enumerate(read.index):
         loops = [spans[name].loop for name in sorted(index.variables())]
         if axis == read.lookup:  # other rows for each tile
-            looked_up = ex.walk(read.args[-1:])
-            names = sorted({n for e in looked_up for i in ex.indices(e) for n in i.variables()})
+            names = sorted(ex.variables(read.args[-1]))
             box.append(max((spans[n] for n in names), default=Span(0, 0, 0, 0)))
         elif any(loops) and not all(isinstance(atom, str) for atom, _ in index.terms):
             # Digits of one index: charge the tile to the last of them.

@@ -93,6 +93,10 @@ def indices(e: Expr) -> tuple[Affine, ...]:
     return (e.index,) if isinstance(e, Position | Inside) else ()
 
 
+def variables(root: Expr) -> set[str]:
+    return {name for e in walk([root]) for index in indices(e) for name in index.variables()}
+
+
 def rewrite(roots: Iterable[Expr], change: Callable[[Expr], Expr]) -> dict[Expr, Expr]:
     """What each expression becomes when `change` is applied from the leaves up."""
     new: dict[Expr, Expr] = {}

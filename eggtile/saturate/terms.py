@@ -12,7 +12,7 @@ from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, from_bits, kind, to_bits
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import IndexMap, Shape, axis_set, axes_in, transpose_map
+from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.ir.tensor import Tensor

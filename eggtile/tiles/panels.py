@@ -36,7 +36,7 @@ def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
     how, (k,), (*others, columns) = nest.panels, nest.fold.axes, nest.axes
     factor = nest.fold.term.args[how.side]
     assert isinstance(factor, ex.Read)
-    depends = {n for e in ex.walk([factor]) for i in ex.indices(e) for n in i.variables()}
+    depends = ex.variables(factor)
     stack = [axis for axis in others if axis.name in depends]
     rows = [axis for axis in others if axis.name not in depends]
     width, depth = columns.block, max(values(k.extent, sizes))

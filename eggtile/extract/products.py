@@ -1,0 +1,94 @@
+"""The CPU cost of a product in a tile: its block of registers, and how its vectors reach them."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from eggtile.extract.access import Access
+from eggtile.extract.nests import DRAIN, ENTRY, NestCost, Option, Work
+from eggtile.extract.schedule import Layout
+from eggtile.ir.affine import variable
+from eggtile.ir.offers import Offer
+
+_CLOSE = 1.12  # blocks whose bare loops are this near the best one's get a full price
+
+
+def vector_side(nest: NestCost, factors: Sequence[Access]) -> int | None:
+    """If two factors make an outer product in the lanes, which one is loaded as vectors."""
+    varies = [nest.vector in factor.variables for factor in factors]
+    return varies.index(True) if nest.vector in nest.kept and sum(varies) == 1 else None
+
+
+def products(
+    nest: NestCost, work: Work, side: int, blocks: Sequence[Offer], operands: Sequence[Offer]
+) -> Iterator[Option]:
+    tiling, rates, target, vector = nest.tiling, nest.rates, nest.target, nest.vector
+    assert vector is not None
+    factor, other = work.accesses[side], work.accesses[1 - side]
+    ((k, reduced),) = nest.reduced.items()
+    sharing = [name for name in nest.kept if name not in factor.variables]
+    row = sharing[-1] if sharing else None
+    span, depth, itemsize = nest.kept[vector], tiling.mean(reduced), factor.itemsize
+    vectors = tiling.mean(span, nest.lanes)
+    size = depth * vectors * (nest.lanes * itemsize)  # of the factor's tile
+    once = depth * vectors * nest.volume(vector, k, *sharing)  # vectors in all such tiles
+    others = math.prod([tiling.mean(nest.kept[name]) for name in sharing[:-1]])
+    packed = Work(work.cycles, (factor._replace(offset=variable(vector), pace=1), other))
+    lines = 0.5 if factor.pace == 1 else nest.lanes
+    unpacked = nest.touch(factor) - 1 / rates.loads + lines * nest.descent(factor)
+    rereading = nest.volume(vector) * (0.5 * itemsize / rates.l3)
+
+    for block in _close(nest, row, blocks):
+        _, height, count = block.fields
+        layout = Layout(vector, nest.lanes, count, row, height if row else 1, "", side)
+        width = count * nest.lanes
+        # Unless the first cache holds them, the vectors come from the second for each band of rows.
+        loads = once * (others * (tiling.mean(nest.kept[row], height) if row else 1))
+        spill = 1 + np.maximum(depth * (width * itemsize / target.l2) - 0.4, 0) * 2
+        band = 1 + (depth * (height * itemsize) > target.l1 / 2) * (height / width)
+        rate = np.minimum(spill, rates.l2 / rates.l3) * band * (nest.lanes * itemsize / rates.l2)
+        feed = loads * rate * (size > target.l1 / 2)
+        ideal = np.maximum(nest.fold(packed, layout), feed) + 0.1 * feed
+        if not operands:
+            yield layout._replace(rules=(block.rule,)), ideal + loads * unpacked
+
+        for offer in operands:
+            # The other factor is read again for each group of panels.
+            again = np.ceil(np.minimum(size / offer.fields[0], vectors / count)) - 1
+            cycles = ideal + again * rereading
+            if offer.kind == "InPlace":
+                cycles = cycles + loads * unpacked + 0.05 * feed
+            elif offer.kind == "Pack":
+                cycles = cycles + once * (nest.touch(factor, k) + 2) + again * depth * DRAIN
+                cycles = cycles + 2 * ENTRY
+            elif factor.place == "matrix" and span.lo == 0 and (span.scale == 1 or not span.loop):
+                step = tiling.full(span)  # its panels must line up with the tiles
+                aligned = (step % width == 0) | (step >= tiling.loops.get(span.loop, 0))
+                cycles = np.where(aligned & (not span.loop or span.hi == 0), cycles, np.inf)
+            else:
+                continue
+            how = {"operand": offer.kind, "resident": offer.fields[0]}
+            yield layout._replace(**how, rules=(block.rule, offer.rule)), cycles
+
+
+def _close(nest: NestCost, row: str | None, blocks: Sequence[Offer]) -> list[Offer]:
+    """The blocks that suit the product's whole extents, edges included."""
+
+    def extent(name: str | None) -> int:
+        lo, hi = nest.kept[name].bounds(nest.tiling.loops) if name else (0, 0)
+        return hi - lo + 1
+
+    def cuts(total: int, size: int) -> list[tuple[int, int]]:
+        return [(total // size, size), (int(total % size > 0), total % size)]
+
+    rates, rows, vectors = nest.rates, extent(row), -(-extent(nest.vector) // nest.lanes)
+    cycles = [
+        sum(
+            m * n * (max(rates.latency, r * v / rates.fma) + 0.3 * (r + v) / rates.loads)
+            for m, r in cuts(rows, block.fields[1])
+            for n, v in cuts(vectors, block.fields[2])
+        )
+        for block in blocks
+    ]
+    return [block for block, c in zip(blocks, cycles, strict=True) if c <= _CLOSE * min(cycles)]
