@@ -47,7 +47,7 @@ def _launch(launch: Launch, target: Target) -> dict[str, Any]:
         stages[_MOST_STAGES - 1 :] = [f"and {len(stages) - _MOST_STAGES + 1} more stages"]
     return {
         "results": ", ".join(t.type for t in kernel.body.results)
-        + " into a slice" * bool(launch.starts),
+        + " into a slice" * bool(launch.into[0].slice),
         "operations": [t.name for t in work],
         "origins": sorted({int(t.line) for t in work or kernel.body.results if t.line.isdecimal()}),
         "schedule": [_loops(kernel), *stages],

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import combinations
 
 from eggtile.extract import bounds
 from eggtile.extract.bounds import Index, Site
@@ -165,8 +166,10 @@ class _Builder:
 
     def joins_reader(self, node: Node, sites: list[Site], result: Site | None) -> bool:
         """What is read at one site, and once there, gains nothing from scratch."""
-        if len(sites) != 1 or node.offer.kind in (*STREAMS, "Peak"):
+        if node.offer.kind in (*STREAMS, "Peak"):
             return False
+        if len(sites) != 1:
+            return self.splits(node, sites)
         site = sites[0]
         free = not site.stage.reduced and not site.folded
         if node.offer.kind == "Prefix":
@@ -182,6 +185,15 @@ class _Builder:
         plain = all(len(i.terms) < 2 and all(c == 1 for _, c in i.terms) for i in site.index)
         simple = all(isinstance(atom, str) for i in site.index for atom, _ in i.terms)
         return free and plain and simple and self.operations[site.stage] <= MAX_EPILOGUE
+
+    def splits(self, node: Node, sites: list[Site]) -> bool:
+        """Whether these sites read parts of a pointwise node that do not overlap, each once."""
+        if "Inline" not in node.access or node.offer.kind in _FOLDS or len(sites) > 8:
+            return False
+        if any(bounds.is_reused(site, self.ranges[site.stage]) for site in sites):
+            return False
+        parts = [(site.index, self.ranges[site.stage]) for site in sites]
+        return all(bounds.disjoint(*a, *b) for a, b in combinations(parts, 2))
 
     def wants_copy(self, node: Node, site: Site) -> bool:
         """Whether a load is read many times, and would be gathered or converted each time."""

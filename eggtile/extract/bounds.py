@@ -95,3 +95,13 @@ def is_reused(site: Site, ranges: Ranges) -> bool:
                 return True
     spans = site.stage.spans if site.folded else site.stage.kept
     return any(name not in used and not span.single for name, span in spans.items())
+
+
+def disjoint(a: Index, within_a: Ranges, b: Index, within_b: Ranges) -> bool:
+    """Whether along some axis two indices keep to ranges apart, or interleave."""
+    for i, j in zip(a, b, strict=True):
+        (lo, hi), (least, most) = i.bounds(within_a), j.bounds(within_b)
+        spacing = math.gcd(*(c for _, c in (*i.terms, *j.terms)))
+        if hi < least or most < lo or (spacing > 1 and (i.const - j.const) % spacing):
+            return True
+    return False

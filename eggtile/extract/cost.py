@@ -19,6 +19,7 @@ from eggtile.options import Options
 _TILE = 20  # cycles to set one up
 _CALL = 30  # and a kernel
 _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the longer cannot hide
+_EXPOSED_BY_PRODUCTS = 0.3  # whose long loops give the prefetcher time
 _JITTER = 0.2  # of a task, by which threads finish apart: cores are seldom equally fast
 
 Noise = Callable[[tuple[int, ...]], Amount]  # factors of this shape, to scale costs by
@@ -47,8 +48,10 @@ class CostModel:
         graph = space.graph
         resident = {*graph.outputs, *(t for t in graph.tensors if isinstance(t.op, Input | Weight))}
         self.stages = StageModel(space, self.target)
-        self._traffic: tuple[Body | None, Amount] = None, 0
-        self.traffic = TrafficModel(space, self.target, self.threads, sum(t.nbytes for t in resident))
+        self._traffic: tuple[Body | None, tuple[Amount, Amount]] = None, (0, 0)
+        self.traffic = TrafficModel(
+            space, self.target, self.threads, sum(t.nbytes for t in resident)
+        )
         self._tilings: dict[tuple[tuple[int, int], ...], tuple[Tiling, list[list[int]]]] = {}
 
     def tiling(self, body: Body) -> tuple[Tiling, list[list[int]]]:
@@ -77,7 +80,7 @@ class CostModel:
                 cycles += vectors * getattr(rates, FUNCTIONS[t.op.function].cost.value)
         size = sum(t.nbytes for t in moved)
         traffic = size * float(self.traffic.per_byte(max(size, self.traffic.resident)))
-        return float(_overlapped(cycles, traffic)) / min(self.threads, self.target.cores)
+        return float(_overlapped(cycles, traffic, _EXPOSED_BY_PRODUCTS)) / min(self.threads, self.target.cores)
 
     def price(self, body: Body, order: Offer | None) -> Priced:
         tiling, menus = self.tiling(body)
@@ -124,14 +127,14 @@ class CostModel:
             frozenset(offer.tensor for offer in bypass),
             (*body.rules, *rules),
             float(cycles) / self.target.rates.ghz * 1e-9,
-            "memory" if work.traffic > work.inside + work.outside else "arithmetic",
+            "memory" if work.memory_bound else "arithmetic",
         )
 
     def _makespans(
         self, body: Body, tiling: Tiling, work: "_Work"
     ) -> Iterator[tuple[Offer | None, Amount]]:
         """The kernel's cycles from start to end, for each way to use the threads."""
-        total = _overlapped(work.inside + work.outside, work.traffic)
+        total = work.total
         yield None, _CALL + total
         cores, launch = min(self.threads, self.target.cores), self.target.rates.launch
         grid = [loop for loop in body.loops if loop != STREAM]
@@ -158,19 +161,24 @@ class CostModel:
 class _Work:
     """Cycles over all tiles."""
 
-    outside: Amount  # the stream
-    inside: Amount
-    traffic: Amount
+    total: Amount
+    outside: Amount  # of that, the arithmetic outside the stream
+    memory_bound: Amount
 
 
-def _work(stages: list[tuple[Stage, Amount]], traffic: Amount, tiling: Tiling) -> _Work:
+def _work(
+    stages: list[tuple[Stage, Amount]], traffic: tuple[Amount, Amount], tiling: Tiling
+) -> _Work:
     outside = sum((cycles for stage, cycles in stages if not stage.streaming), _TILE)
     inside = sum(cycles for stage, cycles in stages if stage.streaming)
-    return _Work(outside * tiling.tiles, inside * (tiling.tiles * tiling.blocks), traffic)
+    outside, inside = outside * tiling.tiles, inside * (tiling.tiles * tiling.blocks)
+    exposed = _EXPOSED_BY_PRODUCTS if any(stage.product for stage, _ in stages) else _EXPOSED
+    total = _overlapped(outside + inside, traffic[0], exposed) + traffic[1]
+    return _Work(total, outside, traffic[0] + traffic[1] > outside + inside)
 
 
-def _overlapped(arithmetic: Amount, traffic: Amount) -> Amount:
-    return np.maximum(arithmetic, traffic) + _EXPOSED * np.minimum(arithmetic, traffic)
+def _overlapped(arithmetic: Amount, traffic: Amount, exposed: float) -> Amount:
+    return np.maximum(arithmetic, traffic) + exposed * np.minimum(arithmetic, traffic)
 
 
 def vector_loop(order: Offer | None) -> int:

@@ -22,6 +22,10 @@ DRAIN = 14  # at the end of a fold, while its last additions retire
 _ROW = 3  # into an inner loop
 _ACROSS = 6  # to fold the lanes of one vector
 _LANE = 0.9  # to load or store one lane by itself
+_LOADS = 0.12  # the share of a fold's loads that its arithmetic cannot hide
+_UNFETCHED = 6  # to wait for a line that no prefetcher foresaw
+_CROWDED = 2.5  # the same, over its share of the third cache's bandwidth
+_SHORT = 8  # steps of a fold, up to which the next fold overlaps it
 _WAYS = 8  # of a cache
 _STREAMS = 12  # that a prefetcher follows at once
 
@@ -81,7 +85,7 @@ class NestCost:
         if stride <= target.line:
             return cost
         lines = self.tiling.full(self.spans[name])
-        for size, refill in ((target.l1, 1 / self.rates.l2), (target.l2, 2.5 / self.rates.l3)):
+        for size, refill in ((target.l1, 1 / self.rates.l2), (target.l2, _CROWDED / self.rates.l3)):
             taken = lines * (max(target.line, math.gcd(stride, size // _WAYS)) / size)
             cost = cost + np.minimum(np.maximum(taken - 0.45, 0), 1) * (refill * target.line)
         return cost
@@ -94,9 +98,9 @@ class NestCost:
         cycles = self.scatter(access, name)
         if access.place != "scratch":
             # Rows far apart are each a stream of their own, and soon too many to prefetch.
-            apart = min(1, access.stride(name) / (16 * self.target.line))
+            apart = min(1, max(0, access.stride(name) / self.target.line - 4) / 16)
             excess = self.tiling.full(self.spans[name]) / _STREAMS - 1
-            cycles = cycles + np.minimum(np.maximum(excess, 0), 1) * (6 * apart)
+            cycles = cycles + np.minimum(np.maximum(excess, 0), 1) * (_UNFETCHED * apart)
         return cycles
 
     def volume(self, *besides: str | None) -> Amount:
@@ -129,7 +133,7 @@ class NestCost:
                     side = min(offer.fields[1], self.lanes)
                     blocks = self.volume(row, *run) * self.tiling.mean(span, side)
                     each = side * self.per_vector(work, row) + revisits
-                    layout = plain._replace(row=row, rows=side, rules=(offer.rule,))
+                    layout = Layout(vector, self.lanes, offer.fields[2], row, side, rules=(offer.rule,))
                     yield layout, ENTRY + blocks * (vectors * each + _ROW)
 
     def contiguous_run(self, work: Work) -> list[str]:
@@ -185,18 +189,25 @@ class NestCost:
             loads = loads + count * self.touch(access)
             stall = self.descent(access)
             if vector and access.pace not in (0, 1):
-                stall = (stall + self.scatter(access, vector) * (vector in self.reduced)) * self.lanes
+                stall = (
+                    stall + self.scatter(access, vector) * (vector in self.reduced)
+                ) * self.lanes
             elif along:
                 stall = stall * 0.5
             elif row and access.stride(row) < self.target.line:
                 stall = stall / layout.rows
+            if down and access.place == "memory" and self.target.line < access.stride(row or "") < 4096:
+                stall = stall + 0.5 * (layout.rows > 1)  # rows of one page, out of order
             if access.has_digits and any(span.loop for span in self.reduced.values()):
                 stall = stall + 3
             if isinstance(stall, np.ndarray) or stall:
                 waits = waits + count * stall
+        short = all(not s.loop for s in self.reduced.values()) and vector not in self.reduced
         registers = bands * groups
+        if short and tiling.volume(self.reduced.values()) <= _SHORT:
+            registers = registers / 4
         step = np.maximum(rows * vectors * work.cycles, registers * self.rates.latency)
-        step = np.maximum(step, loads) + 0.2 * loads + waits
+        step = np.maximum(step, loads) + _LOADS * loads + waits
         depth = tiling.volume([span for name, span in self.reduced.items() if name != vector])
         if vector in self.reduced:
             finish = rows * (_ACROSS + layout.vectors) + bands * DRAIN

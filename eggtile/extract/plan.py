@@ -1,28 +1,28 @@
 """From the search's result to a Plan: each kernel in full, and where its results go."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from eggtile.extract.cost import CostModel, Noise
 from eggtile.extract.kernels import Job, Kernels, job
-from eggtile.extract.schedule import Kernel, Launch, Plan
+from eggtile.extract.schedule import Destination, Kernel, Launch, Plan
 from eggtile.extract.search import Making, Search
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import HALVES
 from eggtile.ir.graph import Graph
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 
+_MOST_SLICES = 8  # that one kernel writes
+
 
 @dataclass(frozen=True)
 class Duty:
-    """A job, and where its results go. The fields are those of `Launch`."""
-
     job: Job
-    into: tuple[Tensor | int, ...]
-    starts: tuple[int, ...] | None = None
-    steps: tuple[int, ...] | None = None
+    into: tuple[Destination, ...]
 
 
 class Planner:
@@ -33,13 +33,18 @@ class Planner:
         self.kernels = Kernels(space, CostModel(space, options, noise))
         search = Search(space, self.kernels)
         makings = search.run()
-        self.duties = [duty for making in makings for duty in _duties(making)]
+        self.duties: list[Duty] = []
+        for duty in (duty for making in makings for duty in _duties(making)):
+            if self.duties and (both := _joined(search, self.duties[-1], duty)):
+                self.duties[-1] = both
+            else:
+                self.duties.append(duty)
         self.homes: dict[Tensor, Tensor | int] = {
             making.tensors[0].args[0]: making.tensors[0] for making in makings if making.in_place
         }
         for number, t in enumerate(search.outputs):  # each is fresh memory, so some are copies
             if t.size and (t in search.given or t in self.homes):
-                self.duties.append(Duty(job([t], search.stored, ()), (number,)))
+                self.duties.append(Duty(job([t], search.stored, ()), (Destination(number),)))
             elif t.size:
                 self.homes[t] = number
         written = {t for duty in self.duties for t in duty.job.results}
@@ -49,7 +54,7 @@ class Planner:
         launches = []
         for duty in self.duties:
             best, *others = self.kernels.best(duty.job, self.rounded, 2)
-            launches.append(Launch(best, duty.into, duty.starts, duty.steps, *others))
+            launches.append(Launch(best, duty.into, *others))
         return Plan(self.space.graph, tuple(launches), self.homes)
 
     def alternatives(self, duty: Duty, noise: Noise, count: int) -> list[Kernel]:
@@ -59,17 +64,42 @@ class Planner:
 
 
 def _duties(making: Making) -> Iterator[Duty]:
-    where = making.tensors[0].op
-    if making.overwrites and isinstance(where, ir.Update):
-        yield from (Duty(base, making.tensors) for base in making.jobs[:-1])
-        yield Duty(making.jobs[-1], making.tensors, where.starts, where.steps)
+    whole = tuple(map(Destination, making.tensors))
+    t = making.tensors[0]
+    if making.overwrites and isinstance(t.op, ir.Update):
+        yield from (Duty(base, whole) for base in making.jobs[:-1])
+        yield Duty(making.jobs[-1], (Destination(t, t.op),))
     else:
-        yield Duty(making.jobs[0], making.tensors)
+        yield Duty(making.jobs[0], whole)
 
 
-def _rounded(graph: Graph, written: set[Tensor], math: str) -> set[Tensor]:
+def _joined(search: Search, first: Duty, second: Duty) -> Duty | None:
+    """One kernel for slices that are written one after another, if it is allowed and pays."""
+    a, b, (home, where) = first.job, second.job, second.into[0]
+    results, shape = a.results + b.results, b.results[0].shape
+    if not (isinstance(home, Tensor) and where and all(d.slice for d in first.into)):
+        return None
+    if home.args[0] is not first.into[-1].home or len(results) > _MOST_SLICES:
+        return None
+    if a.loads.isdisjoint(b.loads) or not search.siblings(a.results[0], b.results[0]):
+        return None
+    if home.args[0] in b.loads or any(d.slice and _overlap(d.slice, where, shape) for d in first.into):
+        return None
+    both, cost = job(results, search.stored, ()), search.kernels.cost
+    return Duty(both, first.into + second.into) if cost(both) < cost(a) + cost(b) else None
+
+
+def _overlap(a: ir.Update, b: ir.Update, shape: Shape) -> bool:
+    axes = zip(a.starts, a.steps, b.starts, b.steps, shape, strict=True)
+    return all(
+        i + s * (n - 1) >= j and j + t * (n - 1) >= i and (i - j) % math.gcd(s, t) == 0
+        for i, s, j, t, n in axes
+    )
+
+
+def _rounded(graph: Graph, written: set[Tensor], admitted: str) -> set[Tensor]:
     """The 16-bit floats that every reader sees rounded: those that are stored or feed a product."""
-    rounded = set(graph.tensors if math == "exact" else written)
+    rounded = set(graph.tensors if admitted == "exact" else written)
     for t in reversed(graph.tensors):
         moves = isinstance(t.op, ir.View | ir.Reshape | ir.Update | ir.Gather)
         if isinstance(t.op, ir.Matmul) or (moves and t in rounded):

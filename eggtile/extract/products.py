@@ -11,6 +11,8 @@ from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
 from eggtile.ir.offers import Offer
 
+_PACK = 3  # cycles to store a vector in a panel, and wait for the next
+_FEED = 0.15  # the share of the second cache's time that the arithmetic cannot hide
 _CLOSE = 1.12  # blocks whose bare loops are this near the best one's get a full price
 
 
@@ -49,7 +51,7 @@ def products(
         band = 1 + (depth * (height * itemsize) > target.l1 / 2) * (height / width)
         rate = np.minimum(spill, rates.l2 / rates.l3) * band * (nest.lanes * itemsize / rates.l2)
         feed = loads * rate * (size > target.l1 / 2)
-        ideal = np.maximum(nest.fold(packed, layout), feed) + 0.1 * feed
+        ideal = np.maximum(nest.fold(packed, layout), feed) + _FEED * feed
         if not operands:
             yield layout._replace(rules=(block.rule,)), ideal + loads * unpacked
 
@@ -60,7 +62,7 @@ def products(
             if offer.kind == "InPlace":
                 cycles = cycles + loads * unpacked + 0.05 * feed
             elif offer.kind == "Pack":
-                cycles = cycles + once * (nest.touch(factor, k) + 2) + again * depth * DRAIN
+                cycles = cycles + once * (nest.touch(factor, k) + _PACK) + again * depth * DRAIN
                 cycles = cycles + 2 * ENTRY
             elif factor.place == "matrix" and span.lo == 0 and (span.scale == 1 or not span.loop):
                 step = tiling.full(span)  # its panels must line up with the tiles

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr, Read, walk
 from eggtile.ir.graph import Graph
-from eggtile.ir.tensor import Tensor
+from eggtile.ir.tensor import Tensor, Update
 
 
 class Span(NamedTuple):
@@ -120,14 +120,17 @@ class Kernel:
     bound: Literal["memory", "arithmetic"]
 
 
+class Destination(NamedTuple):
+    home: Tensor | int  # a stored tensor, or the number of an output that is a copy
+    slice: Update | None = None  # of that
+
+
 @dataclass(frozen=True)
 class Launch:
     """A kernel, and where its results go."""
 
     kernel: Kernel
-    into: tuple[Tensor | int, ...]  # a stored tensor, or the number of an output that is a copy
-    starts: tuple[int, ...] | None = None  # for a slice of that
-    steps: tuple[int, ...] | None = None
+    into: tuple[Destination, ...]
     runner_up: Kernel | None = None
 
 

@@ -15,7 +15,9 @@ from eggtile.ir.tensor import Tensor
 
 _SWEEPS = 3
 _WINDOW = 6  # how many kernels back a merge looks
-_GAIN = 1 - 1e-4  # a move must cost less than this share
+# Storing a tensor must gain this share, and fusing it may lose as much. Fusing a small tensor gains
+# nothing by itself, but may open the way to fusing the large one behind it.
+_BIAS = 0.02
 
 
 @dataclass(frozen=True)
@@ -153,7 +155,8 @@ class Search:
         users = sorted(self.users[t] | {t}, key=self.position.__getitem__)
         if t in self.stored and len(users) > 2 and self.makings[t].sums:
             return set()
-        before = sum(self.makings[u].cost for u in users if u in self.makings) * _GAIN
+        before = sum(self.makings[u].cost for u in users if u in self.makings)
+        before *= 1 + _BIAS if t in self.stored else 1 / (1 + _BIAS)
         self.stored ^= {t}
         if t in self.stored and sum(self.floor(u) for u in users) >= before:
             self.stored.remove(t)
@@ -199,7 +202,7 @@ class Search:
                 ):
                     tensors = earlier.tensors + later.tensors
                     both = self.priced(tensors, [job(tensors, self.stored, tensors)])
-                    if both.cost < (earlier.cost + later.cost) * _GAIN:
+                    if both.cost < earlier.cost + later.cost:
                         del plan[-back]
                         later = both
                         break
@@ -207,12 +210,14 @@ class Search:
         return plan
 
     def compatible(self, a: Making, b: Making) -> bool:
-        if a.overwrites or b.overwrites or a.tensors[0].shape != b.tensors[0].shape:
+        if a.overwrites or b.overwrites or b.loads.isdisjoint(a.loads | set(a.tensors)):
             return False
-        if b.loads.isdisjoint(a.loads | set(a.tensors)):
-            return False
-        keys = [{o.fields for o in self.space.meet("Siblings", m.tensors[0])} for m in (a, b)]
-        return not keys[0].isdisjoint(keys[1])
+        return self.siblings(a.tensors[0], b.tensors[0])
+
+    def siblings(self, a: Tensor, b: Tensor) -> bool:
+        """Whether a rule lets these be results of one kernel."""
+        keys = [{offer.fields for offer in self.space.meet("Siblings", t)} for t in (a, b)]
+        return a.shape == b.shape and not keys[0].isdisjoint(keys[1])
 
 
 def _involved(making: Making) -> frozenset[Tensor]:

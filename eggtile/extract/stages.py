@@ -74,7 +74,9 @@ class StageModel:
         return Work(cycles, tuple(reads))
 
     def cost(self, stage: Stage, nest: NestCost, outer: Work, accesses: Accesses) -> StageCost:
-        def priced(key: Hashable, options: Callable[[], Iterator[Option]]) -> tuple[list[Option], Amount]:
+        def priced(
+            key: Hashable, options: Callable[[], Iterator[Option]]
+        ) -> tuple[list[Option], Amount]:
             key = (nest.tiling, nest.shape, key)
             if key not in self._known:
                 found = list(options())

@@ -16,6 +16,8 @@ from eggtile.ir.tensor import Tensor, Weight
 from eggtile.targets import Target
 
 _RESTART = 3  # lines that a jump costs, before the prefetcher has found the next run
+_ROOM = 1.2  # scratch shares its cache with the operands that pass through
+_SPILL = 0.6  # of the time to move scratch, the share that arithmetic cannot hide
 _WRITE = 1.7  # a line that is written is first read, and later written back
 
 
@@ -35,7 +37,9 @@ class TrafficModel:
         if not offers or self.per_byte(max(self.resident, t.nbytes)) * _WRITE < self.costs[-1]:
             return None
         run = t.dtype.itemsize
-        for span, extent in zip(reversed(body.stages[-1].kept.values()), t.shape[::-1], strict=True):
+        for span, extent in zip(
+            reversed(body.stages[-1].kept.values()), t.shape[::-1], strict=True
+        ):
             if span.loop and run > t.dtype.itemsize:
                 return offers[0]
             run *= extent
@@ -49,9 +53,11 @@ class TrafficModel:
         """Cycles to fetch a byte again, after so many others have gone by."""
         return np.interp(working_set, self.knees, self.costs)
 
-    def cycles(self, body: Body, tiling: Tiling) -> Amount:
+    def cycles(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
+        """Over all tiles: for operands and results, and for scratch."""
         held, moved = self.scratch(body, tiling)
-        return self.memory(body, tiling, held) + moved * tiling.tiles * self.per_byte(held)
+        spilled = moved * tiling.tiles * self.per_byte(held * _ROOM)
+        return self.memory(body, tiling, held), spilled * _SPILL
 
     def scratch(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
         """The bytes of scratch that a tile holds at its fullest, and the bytes it moves there."""
@@ -83,8 +89,9 @@ class TrafficModel:
                     box = _box(e, stage, ranges)
                     moves = tuple([span[:2] for span in box])
                     groups[e.source, moves].append((box, stage))
-        touched = sum(t.nbytes for t in {*(t for t, _ in groups), *body.results})
-        first = self.per_byte(max(touched, self.resident))
+        bypassed = {t for t in body.results if self.bypass(t, body)}
+        touched = sum(t.nbytes for t in {*(t for t, _ in groups), *body.results} - bypassed)
+        first = self.per_byte(max(touched, self.resident - sum(t.nbytes for t in bypassed)))
 
         total = 0
         for (t, _), reads in groups.items():
@@ -96,7 +103,7 @@ class TrafficModel:
         box = list(body.stages[-1].kept.values())
         count = tiling.tiles * (tiling.blocks if body.stages[-1].streaming else 1)
         for t in body.results:
-            rate = self.costs[-1] * 0.8 if self.bypass(t, body) else first * _WRITE
+            rate = self.costs[-1] * 0.8 if t in bypassed else first * _WRITE
             total = total + self.tile_bytes(t, box, tiling, False) * count * rate
         return total
 

@@ -228,16 +228,16 @@ class _Kernel:
         )
 
     def results(self, index: list[Affine], values: list[Expr]) -> list[Store]:
-        launch, shape = self.launch, self.body.results[0].shape
-        if launch.starts and launch.steps:
-            places = zip(index, launch.starts, launch.steps, strict=True)
-            index = [combine([(i, step)], start) for i, start, step in places]
-            shape = self.buffers.shape(launch.into[0])
-        offset = address(index, row_major(shape))
-        return [
-            Store(self.buffers.of(home), offset, value, t in self.kernel.bypass)
-            for t, home, value in zip(self.body.results, launch.into, values, strict=True)
-        ]
+        stores = []
+        for t, (home, where), value in zip(self.body.results, self.launch.into, values, strict=True):
+            place, shape = index, t.shape
+            if where:
+                moved = zip(index, where.starts, where.steps, strict=True)
+                place = [combine([(i, step)], start) for i, start, step in moved]
+                shape = self.buffers.shape(home)
+            offset = address(place, row_major(shape))
+            stores.append(Store(self.buffers.of(home), offset, value, t in self.kernel.bypass))
+        return stores
 
     def keep(self, stage: Stage, store: Store, flat: dict[Expr, Expr]) -> list[Store]:
         """The stores of a stage into scratch, which in a stream take in the blocks before."""

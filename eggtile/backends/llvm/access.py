@@ -229,7 +229,9 @@ class Memory:
         self.bypassed, align = True, min(size, 64)
         base = b.value(f"ptrtoint ptr {self.pointers[buffer]} to i64", INT64, hint="base")
         aligned = self.indices.op("icmp eq", self.indices.op("and", base, 63), 0)
-        b.either(aligned, f"store {x}, ptr {pointer}, align {align}, !nontemporal !{{i32 1}}", plain)
+        b.either(
+            aligned, f"store {x}, ptr {pointer}, align {align}, !nontemporal !{{i32 1}}", plain
+        )
 
 
 def first_lanes(count: int, width: int) -> Value:

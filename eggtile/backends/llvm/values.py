@@ -122,7 +122,9 @@ class Values:
                 return elementwise.cast(self.b, args[0], e.dtype)
             case ex.Apply():
                 width = max(arg.lanes for arg in args)
-                return elementwise.apply(self.b, e.variant or e.function, [self.widen(a, width) for a in args])
+                return elementwise.apply(
+                    self.b, e.variant or e.function, [self.widen(a, width) for a in args]
+                )
             case ex.Folded():
                 assert folded is not None
                 return folded
