@@ -29,7 +29,9 @@ def test_the_explanation_names_lines_rules_and_times():
     x = et.tensor("x", (512, 512))
     e = np.exp(x - x.max(axis=-1, keepdims=True))
     text = et.optimize(e / e.sum(axis=-1, keepdims=True)).explain()
-    assert re.search(r"kernel 1 of 1   float32\[512, 512\]   predicted [\d.]+ [um]s, bound by", text)
+    assert re.search(
+        r"kernel 1 of 1   float32\[512, 512\]   predicted [\d.]+ [um]s, bound by", text
+    )
     assert re.search(r"max, subtract, exp, sum, divide   \(test_optimize.py:\d+-\d+\)", text)
     assert all(word in text for word in ("schedule", "lanes", "stage", "inline", "runner-up"))
 

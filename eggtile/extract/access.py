@@ -27,10 +27,6 @@ class Access(NamedTuple):
         """Bytes from one step of a variable to the next."""
         return abs(self.offset.coefficient(name)) * self.itemsize
 
-    @property
-    def has_digits(self) -> bool:
-        return not all(isinstance(atom, str) for atom, _ in self.offset.terms)
-
 
 def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> str | None:
     """The stage's variable that lies along the lanes: the vector loop's, or else the last."""

@@ -100,7 +100,7 @@ class _Builder:
                         own = next(s for s in self.own[node] if s.stage is stage)
                         stage.values = (values[node, own],)
                         stages.append(stage)
-                    values[node, site] = self.read_stage(node, stage, site.index)
+                    values[node, site] = self.read_stage(node, stage, site.at)
         last.stage.values = tuple(values[root, last] for root in roots)
         stages.sort(key=lambda stage: (stage.sweep, stage.streaming))
         computed = (n.tensor for n in self.nodes if n.offer.kind != "Load" and self.own[n])
@@ -182,8 +182,8 @@ class _Builder:
             # A nest has one fold, so in a sum of products each addition takes a nest of its own.
             products = any(o.offer.kind == "Dot" and "Inline" in o.access for o in node.operands)
             return free or site == result or site.folded or not products
-        plain = all(len(i.terms) < 2 and all(c == 1 for _, c in i.terms) for i in site.index)
-        simple = all(isinstance(atom, str) for i in site.index for atom, _ in i.terms)
+        plain = all(len(i.terms) < 2 and all(c == 1 for _, c in i.terms) for i in site.at)
+        simple = not any(index.digits for index in site.at)
         return free and plain and simple and self.operations[site.stage] <= MAX_EPILOGUE
 
     def splits(self, node: Node, sites: list[Site]) -> bool:
@@ -192,7 +192,7 @@ class _Builder:
             return False
         if any(bounds.is_reused(site, self.ranges[site.stage]) for site in sites):
             return False
-        parts = [(site.index, self.ranges[site.stage]) for site in sites]
+        parts = [(site.at, self.ranges[site.stage]) for site in sites]
         return all(bounds.disjoint(*a, *b) for a, b in combinations(parts, 2))
 
     def wants_copy(self, node: Node, site: Site) -> bool:
@@ -219,7 +219,7 @@ class _Builder:
         if not site.folded and node.offer.kind not in _FREE:
             self.operations[site.stage] += 1
         if node.offer.kind != "Load" and order_matters(node.tensor):
-            how = (node.region, site.index, tuple(site.stage.spans.values()))
+            how = (node.region, site.at, tuple(site.stage.spans.values()))
             if self.sums.setdefault(node.tensor, how) != how:
                 raise Infeasible
 
@@ -250,7 +250,7 @@ class _Builder:
         """The index into an update's slice, and the tests that it lies there; None if it cannot."""
         assert isinstance(t.op, ir.Update)
         ranges, shape = self.ranges[site.stage], t.args[1].shape
-        inner = [i.plus(-start) for i, start in zip(site.index, t.op.starts, strict=True)]
+        inner = [i.plus(-start) for i, start in zip(site.at, t.op.starts, strict=True)]
         tests: list[Expr] = []
         for i, extent in zip(inner, shape, strict=True):
             lo, hi = i.bounds(ranges)
@@ -262,7 +262,7 @@ class _Builder:
 
     def open_fold(self, node: Node, site: Site) -> list[Index]:
         """Give the site's stage the node's reduction, and return the operands' indices in it."""
-        t, stage, index, way = node.tensor, site.stage, site.index, node.offer.kind
+        t, stage, index, way = node.tensor, site.stage, site.at, node.offer.kind
         x = node.operands[0]
         streamed = -1
         if way in STREAMS:
@@ -297,7 +297,7 @@ class _Builder:
     # ---- From the operands up
 
     def express(self, node: Node, site: Site, operands: list[Expr]) -> Expr:
-        t, stage, index = node.tensor, site.stage, site.index
+        t, stage, index = node.tensor, site.stage, site.at
         dtype = carrier(t.dtype)
         value: Expr
         if node.offer.kind == "Load":

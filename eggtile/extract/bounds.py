@@ -20,7 +20,7 @@ class Site(NamedTuple):
 
     stage: Stage
     folded: bool  # whether it is inside the stage's reduction
-    index: Index  # in the stage's variables
+    at: Index  # in the stage's variables
 
 
 def broadcast_index(index: Index, result: Shape, operand: Shape) -> Index:
@@ -56,10 +56,10 @@ def strays(index: Affine, extent: int, ranges: Ranges) -> bool:
 
 def needed_box(site: Site, region: int, ranges: Ranges) -> list[Span]:
     """What one tile of the site's stage reads of a tensor."""
-    spans, rank = site.stage.spans, len(site.index)
+    spans, rank = site.stage.spans, len(site.at)
     return [
         needed_span(index, loop_of(region, axis, rank), spans, ranges)
-        for axis, index in enumerate(site.index)
+        for axis, index in enumerate(site.at)
     ]
 
 
@@ -86,7 +86,7 @@ def hull(boxes: Sequence[Sequence[Span]]) -> list[Span]:
 def is_reused(site: Site, ranges: Ranges) -> bool:
     """Whether the site reads some element more than once: by a broadcast, a product or a window."""
     used: set[str] = set()
-    for index in site.index:
+    for index in site.at:
         names = index.variables()
         used |= names
         if len(names) > 1:

@@ -80,7 +80,9 @@ class CostModel:
                 cycles += vectors * getattr(rates, FUNCTIONS[t.op.function].cost.value)
         size = sum(t.nbytes for t in moved)
         traffic = size * float(self.traffic.per_byte(max(size, self.traffic.resident)))
-        return float(_overlapped(cycles, traffic, _EXPOSED_BY_PRODUCTS)) / min(self.threads, self.target.cores)
+        return float(_overlapped(cycles, traffic, _EXPOSED_BY_PRODUCTS)) / min(
+            self.threads, self.target.cores
+        )
 
     def price(self, body: Body, order: Offer | None) -> Priced:
         tiling, menus = self.tiling(body)

@@ -26,6 +26,7 @@ _LOADS = 0.12  # the share of a fold's loads that its arithmetic cannot hide
 _UNFETCHED = 6  # to wait for a line that no prefetcher foresaw
 _CROWDED = 2.5  # the same, over its share of the third cache's bandwidth
 _SHORT = 8  # steps of a fold, up to which the next fold overlaps it
+_MIXED = 0.3  # of the lesser of arithmetic and accesses, the share that the greater cannot hide
 _WAYS = 8  # of a cache
 _STREAMS = 12  # that a prefetcher follows at once
 
@@ -76,7 +77,7 @@ class NestCost:
 
     def per_vector(self, work: Work, turned: str | None = None) -> float:
         touches = sum(self.touch(access, turned) for access in work.accesses)
-        return max(work.cycles, touches) + 0.3 * min(work.cycles, touches) + 0.15
+        return max(work.cycles, touches) + _MIXED * min(work.cycles, touches) + 0.15
 
     def scatter(self, access: Access, name: str) -> Amount:
         """Cycles to come back to each line that the access touches along a variable. A stride
@@ -133,7 +134,9 @@ class NestCost:
                     side = min(offer.fields[1], self.lanes)
                     blocks = self.volume(row, *run) * self.tiling.mean(span, side)
                     each = side * self.per_vector(work, row) + revisits
-                    layout = Layout(vector, self.lanes, offer.fields[2], row, side, rules=(offer.rule,))
+                    layout = Layout(
+                        vector, self.lanes, offer.fields[2], row, side, rules=(offer.rule,)
+                    )
                     yield layout, ENTRY + blocks * (vectors * each + _ROW)
 
     def contiguous_run(self, work: Work) -> list[str]:
@@ -182,7 +185,7 @@ class NestCost:
         groups = tiling.mean(self.spans[vector], self.lanes * layout.vectors) if vector else 1
         rows = tiling.mean(self.spans[row]) if row else 1
         bands = tiling.mean(self.spans[row], layout.rows) if row else 1
-        loads = waits = 0
+        loads = waits = 0.0
         for access in work.accesses:
             down, along = row in access.variables, vector in access.variables
             count = (rows if down else bands) * (vectors if along else groups)
@@ -196,9 +199,13 @@ class NestCost:
                 stall = stall * 0.5
             elif row and access.stride(row) < self.target.line:
                 stall = stall / layout.rows
-            if down and access.place == "memory" and self.target.line < access.stride(row or "") < 4096:
+            if (
+                down
+                and access.place == "memory"
+                and self.target.line < access.stride(row or "") < 4096
+            ):
                 stall = stall + 0.5 * (layout.rows > 1)  # rows of one page, out of order
-            if access.has_digits and any(span.loop for span in self.reduced.values()):
+            if access.offset.digits and any(span.loop for span in self.reduced.values()):
                 stall = stall + 3
             if isinstance(stall, np.ndarray) or stall:
                 waits = waits + count * stall

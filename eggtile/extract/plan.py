@@ -83,7 +83,9 @@ def _joined(search: Search, first: Duty, second: Duty) -> Duty | None:
         return None
     if a.loads.isdisjoint(b.loads) or not search.siblings(a.results[0], b.results[0]):
         return None
-    if home.args[0] in b.loads or any(d.slice and _overlap(d.slice, where, shape) for d in first.into):
+    if home.args[0] in b.loads or any(
+        d.slice and _overlap(d.slice, where, shape) for d in first.into
+    ):
         return None
     both, cost = job(results, search.stored, ()), search.kernels.cost
     return Duty(both, first.into + second.into) if cost(both) < cost(a) + cost(b) else None

@@ -92,9 +92,9 @@ class Search:
                     sink[t] = t
                 continue
             if isinstance(t.op, ir.View | ir.Reshape):
-                if t not in cuts and not build.is_reshape(t):
-                    if any(isinstance(r.op, ir.Reshape) for r in readers):
-                        viewed.add(t)
+                merged = any(isinstance(reader.op, ir.Reshape) for reader in readers)
+                if merged and t not in cuts and not build.is_reshape(t):
+                    viewed.add(t)
             elif not (
                 isinstance(t.op, ir.Map | ir.Cast)
                 and len(sinks) == 1

@@ -18,6 +18,8 @@ from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
+_JOIN = 1.5  # cycles to add a vector to its accumulator
+
 
 class StageCost(NamedTuple):
     stage: Stage
@@ -94,7 +96,7 @@ class StageModel:
         else:
             step = 1 / rates.fma - rates.simple if stage.term.dtype.kind == "f" else rates.compound
         inner = inner._replace(cycles=inner.cycles + step)
-        joining = {"stream": 1.5, "peak": rates.polynomial}.get(stage.kind, 0)
+        joining = {"stream": _JOIN, "peak": rates.polynomial}.get(stage.kind, 0)
         outer = outer._replace(cycles=outer.cycles + joining)
         epilogue = nest.epilogue(outer, stage.kind == "scan")
 

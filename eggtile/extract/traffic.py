@@ -17,7 +17,7 @@ from eggtile.targets import Target
 
 _RESTART = 3  # lines that a jump costs, before the prefetcher has found the next run
 _ROOM = 1.2  # scratch shares its cache with the operands that pass through
-_SPILL = 0.6  # of the time to move scratch, the share that arithmetic cannot hide
+_SPILL = (0, 0.6, 0.6, 1, 1, 1.4)  # at each knee, the share of scratch's time that is not hidden
 _WRITE = 1.7  # a line that is written is first read, and later written back
 
 
@@ -29,6 +29,7 @@ class TrafficModel:
         l1, l2, l3 = target.l1, target.l2, target.l3
         self.knees = np.maximum.accumulate([l1 * 0.6, l1 * 1.5, l2 * 0.5, l2 * 1.5, l3 / 4, l3])
         self.costs = [0, *[1 / rates.l2] * 2, *[1 / rates.l3] * 2, 1 / memory]
+        self.spills = np.multiply(self.costs, _SPILL)
 
     def bypass(self, t: Tensor, body: Body) -> Offer | None:
         """The offer to store a result past the caches, if it is written in whole lines and that
@@ -56,8 +57,8 @@ class TrafficModel:
     def cycles(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
         """Over all tiles: for operands and results, and for scratch."""
         held, moved = self.scratch(body, tiling)
-        spilled = moved * tiling.tiles * self.per_byte(held * _ROOM)
-        return self.memory(body, tiling, held), spilled * _SPILL
+        spilled = moved * tiling.tiles * np.interp(held * _ROOM, self.knees, self.spills)
+        return self.memory(body, tiling, held), spilled
 
     def scratch(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
         """The bytes of scratch that a tile holds at its fullest, and the bytes it moves there."""
@@ -155,9 +156,9 @@ def _box(read: ex.Read, stage: Stage, ranges: bounds.Ranges) -> list[Span]:
         if axis == read.lookup:  # other rows for each tile
             names = sorted(ex.variables(read.args[-1]))
             box.append(max((spans[n] for n in names), default=Span(0, 0, 0, 0)))
-        elif any(loops) and not all(isinstance(atom, str) for atom, _ in index.terms):
+        elif any(loops) and index.digits:
             # Digits of one index: charge the tile to the last of them.
-            low = all(isinstance(atom, str) or atom.div == 1 for atom, _ in index.terms)
+            low = all(digit.div == 1 for digit in index.digits)
             box.append(Span(max(loops), 1, 0, 0) if low else Span(0, 0, 0, 0))
         else:
             walked = [(abs(c), spans[a].loop) for a, c in index.terms if isinstance(a, str)]

@@ -34,6 +34,18 @@ class Affine(NamedTuple):
             names |= {atom} if isinstance(atom, str) else atom.of.variables()
         return names
 
+    def replacing(self, digits: Mapping[Digit, "Affine"]) -> "Affine":
+        """This, where simpler forms of some digits are known."""
+        parts = (
+            (digits[a] if isinstance(a, Digit) and a in digits else Affine(0, ((a, 1),)), c)
+            for a, c in self.terms
+        )
+        return combine(parts, self.const)
+
+    @property
+    def digits(self) -> list[Digit]:
+        return [atom for atom, _ in self.terms if isinstance(atom, Digit)]
+
     def substitute(self, values: Mapping[str, "Affine"]) -> "Affine":
         def replaced(atom: str | Digit) -> Affine:
             if isinstance(atom, str):

@@ -114,7 +114,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 def view(x: Tensor, map: IndexMap) -> Tensor:
     if isinstance(x.op, ir.View):
-        x, map = x.args[0], map.after(x.op.map)
+        map, x = map.after(x.op.map), x.args[0]
     if map == identity_map(x.shape):
         return x
     return _node(ir.View(map), (x,), map.shape, x.dtype)

@@ -53,7 +53,7 @@ class Graph:
         return tuple(t for t in self.tensors if isinstance(t.op, Constant))
 
     def numbered(self) -> "Graph":
-        """The graph with each tensor's position for its line, which moving the code leaves alone."""
+        """The graph with each tensor's position for its line, so that moved code is equal."""
         new: dict[Tensor, Tensor] = {}
         for n, t in enumerate(self.tensors):
             new[t] = replace(t, args=tuple(new[a] for a in t.args), line=str(n))

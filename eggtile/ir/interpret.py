@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -73,7 +74,8 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
 
 def _view(x: NDArray, map: IndexMap) -> NDArray:
     bits = x.view(f"u{x.itemsize}")  # as_strided does not know bfloat16
-    first = bits[(*(slice(offset, None) for offset in map.offsets), ...)]
+    corner: Any = (*(slice(offset, None) for offset in map.offsets), ...)
+    first = bits[corner]
     strides = [
         sum(row[b] * stride for row, stride in zip(map.steps, x.strides, strict=True))
         for b in range(len(map.shape))

@@ -19,9 +19,10 @@ ALGEBRA = ("exact", "reorder", "fast")
 RULESETS = ("analyse", *ALGEBRA, "kernels", "fusion", "grids", "tiling")
 MAX_EXPANSION = 200_000  # characters in one rule, once its defines are expanded
 
-_PRIMITIVES = set(
-    "= != < > <= >= + - * / % & | ^ << >> not-i64 min max abs neg to-f64 to-i64".split()
-)
+_PRIMITIVES = {
+    "=", "!=", "<", ">", "<=", ">=", "+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>",
+    "not-i64", "min", "max", "abs", "neg", "to-f64", "to-i64",
+}  # fmt: skip
 _LEFT = "left-side"
 _SORTS = {"i64", "f64", "String", "bool"}
 _SPELLINGS: dict[str, tuple[str, str]] = {

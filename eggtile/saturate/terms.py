@@ -81,7 +81,8 @@ class Terms:
 
     def add(self, root: Tensor) -> Tensor:
         """The known tensor that equals `root`, which becomes known if there is none."""
-        known, same = self.tensors.numbers, {}
+        known = self.tensors.numbers
+        same: dict[Tensor, Tensor] = {}
         for t in postorder([root], lambda t: () if t in known else t.args):
             same[t] = t if t in known else self._add(t, tuple(same[a] for a in t.args))
         return same[root]
@@ -124,7 +125,8 @@ class Terms:
 
     def build(self, constructor: str, literals: Sequence[Any], args: Sequence[Tensor]) -> Tensor:
         """The tensor that an e-node stands for. It raises an `Error` if that is ill-typed."""
-        match constructor, *literals, *args:
+        row: list[Any] = [constructor, *literals, *args]
+        match row:
             case "Leaf", number:
                 return self.tensors.get(number)
             case ("Map1" | "Map2" | "Map3", function, *_) if function in FUNCTIONS:

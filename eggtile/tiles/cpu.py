@@ -5,7 +5,7 @@ from functools import partial
 from itertools import pairwise
 
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine, Digit, combine, variable
+from eggtile.ir.affine import Affine, combine, variable
 from eggtile.targets import Target
 from eggtile.tiles.manager import Pass, map_expressions, substitute
 from eggtile.tiles.panels import walk_panels
@@ -29,7 +29,7 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
     (axis,) = nest.fold.axes
     whole = variable(axis.name)
     offsets = (i for e in ex.walk([nest.fold.term]) for i in ex.indices(e))
-    digits = {a for i in offsets for a, _ in i.terms if isinstance(a, Digit) and a.of == whole}
+    digits = {d for index in offsets for d in index.digits if d.of == whole}
     if not digits or axis.extent.terms or axis.name == nest.vector or nest.fold.running:
         return None
     ends = (d.div * d.mod for d in digits if d.mod)
@@ -42,14 +42,8 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
         within = (cut for cut in parts if cut >= div and (not mod or cut < div * mod))
         return combine((variable(parts[cut].name), cut // div) for cut in within)
 
-    def plain(index: Affine) -> Affine:
-        terms = (
-            (spelled(a.div, a.mod) if a in digits else Affine(0, ((a, 1),)), c)  # type: ignore[union-attr]
-            for a, c in index.terms
-        )
-        return combine(terms, index.const)
-
-    nest = map_expressions(nest, lambda e: ex.reindex(e, plain))
+    known = {d: spelled(d.div, d.mod) for d in digits}
+    nest = map_expressions(nest, lambda e: ex.reindex(e, lambda index: index.replacing(known)))
     nest = substitute(nest, {axis.name: spelled(1, 0)})
     assert nest.fold
     *outer, inner = reversed(parts.values())

@@ -132,7 +132,7 @@ class _Kernel:
         for name in reversed(scratch_order(stage, self.layouts[stage].vector)):
             longest = stage.kept[name].length(self.kernel.steps)
             if longest > 1 and size * dtype.itemsize >= 4 * line:
-                # Rows start on lines, and an odd number of those spreads them over the cache's sets.
+                # Rows start on lines; an odd number of those spreads them over the cache's sets.
                 size = (math.ceil(size * dtype.itemsize / line) | 1) * line // dtype.itemsize
             strides[name], size = size, size * longest
         shared = self.parts and (stage.kind == "stream" or not stage.streaming)
@@ -229,7 +229,9 @@ class _Kernel:
 
     def results(self, index: list[Affine], values: list[Expr]) -> list[Store]:
         stores = []
-        for t, (home, where), value in zip(self.body.results, self.launch.into, values, strict=True):
+        for t, (home, where), value in zip(
+            self.body.results, self.launch.into, values, strict=True
+        ):
             place, shape = index, t.shape
             if where:
                 moved = zip(index, where.starts, where.steps, strict=True)
@@ -248,7 +250,9 @@ class _Kernel:
             stores, self.corrections[stage] = accumulate.peak(store, block, self.blocks)
             return stores
         if stage.peak:
-            correction = replace(flat[stage.peak], source=self.corrections[stage.peak.source])  # type: ignore[call-arg]
+            peak = flat[stage.peak]
+            assert isinstance(peak, ex.Read)
+            correction = replace(peak, source=self.corrections[stage.peak.source])
             return accumulate.rescaled(store, block, correction)
         if self.parts:
             buffer, stride = self.partials(stage)

@@ -7,7 +7,17 @@ from typing import Any, Literal
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr
-from eggtile.tiles.program import Block, Function, Loop, Module, Nest, Sizes, Statement, values
+from eggtile.tiles.program import (
+    Block,
+    Buffer,
+    Function,
+    Loop,
+    Module,
+    Nest,
+    Sizes,
+    Statement,
+    values,
+)
 
 
 @dataclass(frozen=True)
@@ -88,7 +98,7 @@ class _Walk:
 
 
 def _verify(function: Function, after: str) -> None:
-    written = set()
+    written: set[Buffer] = set()
 
     def require(holds: object, what: str) -> None:
         if not holds:

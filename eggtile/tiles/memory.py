@@ -48,7 +48,7 @@ def _scratch_lives(function: Function) -> dict[Buffer, tuple[int, int]]:
     """The first and last moments when each buffer holds something."""
     clock = itertools.count()
     lives: dict[Buffer, tuple[int, int]] = {}
-    carried = set()  # from one trip of a loop to the next
+    carried: set[Buffer] = set()  # from one trip of a loop to the next
     loops = []
 
     def visit(block: Block) -> None:

@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine, Digit, combine, variable
+from eggtile.ir.affine import Affine, combine, variable
 from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import (
     Axis,
@@ -72,23 +72,12 @@ def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
         factors[how.side] = ex.Read(factor.dtype, packed, (offset,))
     elif how.operand == "Prepack":  # a lane is its own remainder, and adds nothing to the quotient
         first = Affine(0, ((group.name, group.step // width), (panel.name, 1)))
-        parts = [
-            (
-                (lane if atom.mod else first)
-                if _is_digit_of(atom, by[columns.name])
-                else Affine(0, ((atom, 1),)),
-                c,
-            )  # type: ignore[union-attr]
-            for atom, c in source.index[0].terms
-        ]
-        factors[how.side] = replace(source, index=(combine(parts, source.index[0].const),))
+        (offset,) = source.index
+        known = {d: lane if d.mod else first for d in offset.digits if d.of == by[columns.name]}
+        factors[how.side] = replace(source, index=(offset.replacing(known),))
     term = ex.apply("multiply", *factors)
     inner = replace(inner, fold=replace(inner.fold, term=term))
     return _loops(outer, (*before, *_loops([*bands, panel], (inner,))))
-
-
-def _is_digit_of(atom: str | Digit, index: Affine) -> bool:
-    return isinstance(atom, Digit) and atom.of == index
 
 
 def _pack(store: Store, k: Axis, columns: Axis, panel: Range, lanes: int) -> Loop:

@@ -37,13 +37,7 @@ def collapse_axes(nest: Statement, sizes: Sizes) -> Block | None:
         return None
     offsets = [i for e in ex.walk(nest.roots) for i in ex.indices(e)]
     offsets += [store.offset for store in nest.stores]
-    in_digits = {
-        name
-        for offset in offsets
-        for atom, _ in offset.terms
-        if not isinstance(atom, str)
-        for name in atom.of.variables()
-    }
+    in_digits = {name for offset in offsets for d in offset.digits for name in d.of.variables()}
     for outer, inner in reversed(list(pairwise(nest.axes))):
         if inner.extent.terms or outer.block > 1 or {outer.name, inner.name} & in_digits:
             continue

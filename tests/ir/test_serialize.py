@@ -19,7 +19,10 @@ def test_every_operation_survives_json():
     flat = build.reshape(build.transpose(joined, (1, 0)), (15,))
     picked = build.map_("multiply", build.gather(flat, build.iota(4), 0), build.scalar(-2, FLOAT32))
     graph = Graph.of([unused, x], [build.cast(build.reduce("add", picked, [0]), BFLOAT16), flat])
-    assert {type(t.op) for t in graph.tensors} == set(get_args(tensor.Op)) - {tensor.Constant, tensor.Weight}
+    assert {type(t.op) for t in graph.tensors} == set(get_args(tensor.Op)) - {
+        tensor.Constant,
+        tensor.Weight,
+    }
 
     copy = from_data(json.loads(json.dumps(to_data(graph))))
     assert str(copy) == str(graph)

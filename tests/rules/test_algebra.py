@@ -19,7 +19,9 @@ SHAPES = {
     "a": (200, 200), "b": (200, 200), "c": (200, 200), "tall": (200, 4), "wide": (4, 200),
     "column": (200, 1), "row": (200,), "stack": (50, 2, 200), "cube": (8, 25, 200),
 }  # fmt: skip
-a, b, c, tall, wide, column, row, stack, cube = (et.tensor(n, s, "float64") for n, s in SHAPES.items())
+a, b, c, tall, wide, column, row, stack, cube = (
+    et.tensor(n, s, "float64") for n, s in SHAPES.items()
+)
 DATA = {name: rng.random(shape) + 0.5 for name, shape in SHAPES.items()}
 W, V = rng.random((2, 200, 200))
 merged = np.exp(cube).reshape(200, 200)
@@ -76,8 +78,12 @@ def test_a_rule_wins_in_its_class_and_not_above(rule):
 
 
 def test_every_rewrite_has_a_case():
-    text = "".join(p.read_text() for p in (Path(et.__file__).parent / "rules/algebra").glob("*.egg"))
-    rewrites = [form for form in text.split("\n(") if form.startswith("rewrite") or "(union" in form]
+    text = "".join(
+        p.read_text() for p in (Path(et.__file__).parent / "rules/algebra").glob("*.egg")
+    )
+    rewrites = [
+        form for form in text.split("\n(") if form.startswith("rewrite") or "(union" in form
+    ]
     assert {re.search(r':name "(.*?)"', form)[1] for form in rewrites} == set(WINS)
 
 

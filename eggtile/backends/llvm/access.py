@@ -18,7 +18,7 @@ class Run(NamedTuple):
     """Some steps of the vector axis, in the first lanes of a vector."""
 
     name: str
-    count: int
+    used: int
     width: int
 
 
@@ -78,23 +78,23 @@ class Memory:
         pace = offset.pace(run.name, run.width) if lookup is None or lookup.lanes == 1 else None
         if pace == 1:
             pointer = self.pointer(buffer, offset, at, lookup)
-            return self._contiguous(pointer, dtype, run.count, run.width, guard)
+            return self._contiguous(pointer, dtype, run.used, run.width, guard)
         if guard is not None or (pace is None and lookup is not None):
             return self._gathered(buffer, offset, at, run, guard, lookup)
         if pace is None and run.width > 4 and offset.pace(run.name, 4) is not None:
             return self._halves(buffer, offset, at, run)
-        if pace is not None and 0 < abs(pace) <= _SHUFFLED and run.count > 1:
-            first, length = min(0, pace * (run.count - 1)), abs(pace) * (run.count - 1) + 1
+        if pace is not None and 0 < abs(pace) <= _SHUFFLED and run.used > 1:
+            first, length = min(0, pace * (run.used - 1)), abs(pace) * (run.used - 1) + 1
             if pace > 0 and lookup is None and _in_groups(buffer, offset, pace):
                 # Whole groups, which the reads of their other members then share.
-                first, length = -(offset.const % pace), pace * run.count
+                first, length = -(offset.const % pace), pace * run.used
             pointer = self.pointer(buffer, offset.plus(first), at, lookup)
             span = self.indices.once(
                 (pointer, length), lambda: self._contiguous(pointer, dtype, length, length)
             )
-            picks = [pace * min(lane, run.count - 1) - first for lane in range(run.width)]
+            picks = [pace * min(lane, run.used - 1) - first for lane in range(run.width)]
             return self.b.shuffle(span, None, picks)
-        places = (shifted(at, run.name, lane) for lane in range(run.count))
+        places = (shifted(at, run.name, lane) for lane in range(run.used))
         return self._assemble(
             [self.load(buffer, offset, p, None, None, lookup) for p in places], run
         )
@@ -117,8 +117,8 @@ class Memory:
         name = f"llvm.masked.load.{suffix(dtype, width)}.p0"
         mask = self._mask(count, width, guard)
         self.b.unit.globals[name] = f"declare {kind} @{name}(ptr, {mask.type}, {kind})"
-        call = f"call {kind} @{name}(ptr align {dtype.itemsize} {pointer}, {mask}, {kind} zeroinitializer)"
-        return self.b.value(call, dtype, width, "x")
+        args = f"ptr align {dtype.itemsize} {pointer}, {mask}, {kind} zeroinitializer"
+        return self.b.value(f"call {kind} @{name}({args})", dtype, width, "x")
 
     def _mask(self, count: int, width: int, guard: Value | None) -> Value:
         mask = first_lanes(count, width)
@@ -128,10 +128,10 @@ class Memory:
 
     def _halves(self, buffer: Buffer, offset: Affine, at: Point, run: Run) -> Value:
         half = run.width // 2
-        low = self.load(buffer, offset, at, Run(run.name, min(run.count, half), half))
+        low = self.load(buffer, offset, at, Run(run.name, min(run.used, half), half))
         high = constant(0, low.dtype, half)
-        if run.count > half:
-            rest = Run(run.name, run.count - half, half)
+        if run.used > half:
+            rest = Run(run.name, run.used - half, half)
             high = self.load(buffer, offset, shifted(at, run.name, half), rest)
         return self.b.shuffle(low, high, range(run.width))
 
@@ -152,7 +152,7 @@ class Memory:
             offsets = self.indices.op("add", offsets, b.splat(lookup, run.width))
         if guard is not None:
             offsets = elementwise.apply(b, "where", [guard, offsets, constant(0, index, run.width)])
-        steps = (b.shuffle(offsets, None, [lane]) for lane in range(run.count))
+        steps = (b.shuffle(offsets, None, [lane]) for lane in range(run.used))
         pointers = [self._advance(self.pointers[buffer], buffer, step) for step in steps]
         found = self._assemble([self._contiguous(p, dtype, 1, 1) for p in pointers], run)
         if guard is None:
@@ -180,7 +180,7 @@ class Memory:
         b, dtype, side = self.b, _in_memory(buffer.dtype), self.group(buffer, run)
 
         def piece(lane: int) -> Value:
-            if lane >= run.count:
+            if lane >= run.used:
                 return constant(0, dtype, side)
             pointer = self.pointer(buffer, offset, shifted(at, run.name, lane))
             return self._contiguous(pointer, dtype, rows, side)
@@ -212,14 +212,14 @@ class Memory:
         if x.dtype != dtype:
             x = elementwise.cast(b, x, dtype)
         if run and offset.pace(run.name, run.width) != 1:
-            for lane in range(run.count):
+            for lane in range(run.used):
                 element = b.shuffle(x, None, [lane]) if x.lanes > 1 else x
                 self.store(store, shifted(at, run.name, lane), None, element)
             return
         if run:
             x = b.splat(x, run.width)
-            if run.count < run.width:  # a narrower store, as masked ones are slow on some cores
-                x = b.shuffle(x, None, range(run.count))
+            if run.used < run.width:  # a narrower store, as masked ones are slow on some cores
+                x = b.shuffle(x, None, range(run.used))
         pointer, size = self.pointer(buffer, offset, at), x.lanes * dtype.itemsize
         plain = f"store {x}, ptr {pointer}, align {dtype.itemsize}"
         if not (store.bypass and run and size >= 16 and size.bit_count() == 1):

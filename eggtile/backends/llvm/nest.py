@@ -198,7 +198,7 @@ class _Emitter:
             new = elementwise.apply(b, fold.function, [total, *factors])
         if fold.rounding is not None:
             new = elementwise.cast(b, elementwise.cast(b, new, fold.rounding), total.dtype)
-        if self.across and place.run and place.run.count < place.run.width:
+        if self.across and place.run and place.run.used < place.run.width:
             new = elementwise.apply(b, "where", [first_lanes(*place.run[1:]), new, total])
         return new
 

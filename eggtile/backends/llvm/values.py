@@ -19,7 +19,7 @@ class Piece(NamedTuple):
 
     ref: str  # the first is this register, if any, plus `start`
     start: int
-    count: int
+    length: int
 
 
 Pieces = Mapping[str, Piece]
@@ -136,9 +136,9 @@ class Values:
         if run and not args and abs(offset.pace(run.name, run.width) or 0) > 1:
             side = memory.group(buffer, run)
             for name, piece in pieces.items():
-                if piece.count > 1 and side > 1 and offset.pace(name, 2**62) == 1:
+                if piece.length > 1 and side > 1 and offset.pace(name, 2**62) == 1:
                     row = at[name][1] - piece.start
-                    first, rows = shifted(at, name, -(row % side)), piece.count - row + row % side
+                    first, rows = shifted(at, name, -(row % side)), piece.length - row + row % side
                     key = ("turned", read, run, *[first[n] for n in self.varies[read]])
                     return self.indices.once(
                         key,
