@@ -9,6 +9,7 @@ from eggtile.ir.affine import ZERO, Affine, address, variable
 from eggtile.ir.indexmap import Shape, row_major
 from eggtile.ir.tensor import Weight
 
+_FEW = 4
 _LONG = 80  # stands for the length of a span whose step is not yet known
 
 
@@ -36,10 +37,16 @@ def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> s
     if not spans:
         return None
     last = max(spans, key=lambda name: (int(name[1:]), name in stage.kept))
-    if stage.product:  # along the columns, unless there is only one
+    if stage.product and stage.term:
         last = max(spans, key=lambda name: (name in stage.kept, int(name[1:])))
-        if stage.product.shape[-1] == 1:
-            last = next(iter(stage.reduced))
+        # With few rows or columns, turning the large factor would cost more than the product.
+        rows, columns = stage.product.shape[-2:]
+        large = stage.term.args[rows <= columns]
+        if min(rows, columns) <= _FEW and isinstance(large, ex.Read):
+            for name in large.index[-1].variables() & spans.keys():
+                lo, hi = spans[name].bounds(body.loops)
+                if large.index[-1].terms == variable(name).terms and hi - lo + 1 >= lanes:
+                    last = name
     if stage is body.stages[-1] and not stage.reduced:  # results are written a line at a time
         lo, hi = spans[last].bounds(body.loops)
         if hi - lo + 1 >= lanes:

@@ -20,6 +20,7 @@ from eggtile.ir.affine import ZERO, Affine, variable
 from eggtile.ir.dtypes import HALVES, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.offers import STREAM, in_stream, loop_of
+from eggtile.ir.ops import VARIANTS
 from eggtile.ir.tensor import Tensor
 
 MAX_SITES = 2000  # in one kernel
@@ -322,7 +323,7 @@ class _Builder:
                 return ex.cast(ex.cast(operands[0], t.dtype), dtype)
             case ir.Map(function):
                 value = ex.apply(function, *operands)
-                if node.variant:
+                if node.variant and VARIANTS[node.variant.fields[0]] == function:
                     value = replace(value, variant=node.variant.fields[0])
                     self.rules.append(node.variant.rule)
             case _:

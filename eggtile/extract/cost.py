@@ -16,11 +16,11 @@ from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Weight
 from eggtile.options import Options
 
-_TILE = 20  # cycles to set one up
+_TILE = 15  # cycles to set one up
 _CALL = 30  # and a kernel
 _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the longer cannot hide
-_EXPOSED_BY_PRODUCTS = 0.3  # whose long loops give the prefetcher time
-_JITTER = 0.2  # of a task, by which threads finish apart: cores are seldom equally fast
+_EXPOSED_BY_PRODUCTS = 0.4  # whose long loops give the prefetcher time
+_JITTER = 0.3  # of a task, by which threads finish apart: cores are seldom equally fast
 
 Noise = Callable[[tuple[int, ...]], Amount]  # factors of this shape, to scale costs by
 

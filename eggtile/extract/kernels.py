@@ -130,7 +130,10 @@ class Kernels:
 def _may_gain(body: Body, loop: int) -> bool:
     for stage in body.stages:
         spans = [span for span in stage.spans.values() if not span.single]
-        if stage.product and len(spans) > 1 and stage.product.shape[-1] > 1:
+        if stage.product and min(stage.product.shape[-2:]) <= 4:
+            if any(span.loop == loop for span in spans):
+                return True
+        elif stage.product:  # its last axis is its columns, not the contracted one
             spans = [*spans[-1:], *spans[:-1]]
         if any(span.loop == loop for span in spans[:-1]):
             lo, hi = spans[-1].bounds(body.loops)

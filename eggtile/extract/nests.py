@@ -17,18 +17,19 @@ from eggtile.ir.offers import Offer
 from eggtile.targets import Target
 
 # Cycles that are much the same on every out-of-order core.
-ENTRY = 10  # into a nest
+ENTRY = 8  # into a nest
 DRAIN = 14  # at the end of a fold, while its last additions retire
 _ROW = 3  # into an inner loop
 _ACROSS = 6  # to fold the lanes of one vector
-_LANE = 0.9  # to load or store one lane by itself
-_LOADS = 0.12  # the share of a fold's loads that its arithmetic cannot hide
-_UNFETCHED = 6  # to wait for a line that no prefetcher foresaw
-_CROWDED = 2.5  # the same, over its share of the third cache's bandwidth
+_LANE = 1.25  # to load or store one lane by itself
+_LOADS = 0.25  # the share of a fold's loads that its arithmetic cannot hide
+_UNFETCHED = 4  # to wait for a line that no prefetcher foresaw
+_CROWDED = 3.5  # the same, over its share of the third cache's bandwidth
 _SHORT = 8  # steps of a fold, up to which the next fold overlaps it
 _MIXED = 0.3  # of the lesser of arithmetic and accesses, the share that the greater cannot hide
+_PAGE = 4096
 _WAYS = 8  # of a cache
-_STREAMS = 12  # that a prefetcher follows at once
+_STREAMS = 16  # that a prefetcher follows at once
 
 Option = tuple[Layout, Amount]
 
@@ -199,12 +200,9 @@ class NestCost:
                 stall = stall * 0.5
             elif row and access.stride(row) < self.target.line:
                 stall = stall / layout.rows
-            if (
-                down
-                and access.place == "memory"
-                and self.target.line < access.stride(row or "") < 4096
-            ):
-                stall = stall + 0.5 * (layout.rows > 1)  # rows of one page, out of order
+            in_a_page = row and self.target.line < access.stride(row) < _PAGE
+            if along and in_a_page and layout.rows > 1 and access.place == "memory":
+                stall = stall + 0.5  # its lines are read out of order, which confuses prefetching
             if access.offset.digits and any(span.loop for span in self.reduced.values()):
                 stall = stall + 3
             if isinstance(stall, np.ndarray) or stall:

@@ -12,7 +12,7 @@ from eggtile.ir.affine import variable
 from eggtile.ir.offers import Offer
 
 _PACK = 3  # cycles to store a vector in a panel, and wait for the next
-_FEED = 0.15  # the share of the second cache's time that the arithmetic cannot hide
+_FEED = 0.2  # the share of the second cache's time that the arithmetic cannot hide
 _CLOSE = 1.12  # blocks whose bare loops are this near the best one's get a full price
 
 

@@ -18,7 +18,7 @@ from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
-_JOIN = 1.5  # cycles to add a vector to its accumulator
+_JOIN = 1.2  # cycles to add a vector to its accumulator
 
 
 class StageCost(NamedTuple):

@@ -15,10 +15,10 @@ from eggtile.ir.offers import STREAM, Offer, Space
 from eggtile.ir.tensor import Tensor, Weight
 from eggtile.targets import Target
 
-_RESTART = 3  # lines that a jump costs, before the prefetcher has found the next run
-_ROOM = 1.2  # scratch shares its cache with the operands that pass through
+_RESTART = 5  # lines that a jump costs, before the prefetcher has found the next run
+_ROOM = 1.4  # scratch shares its cache with the operands that pass through
 _SPILL = (0, 0.6, 0.6, 1, 1, 1.4)  # at each knee, the share of scratch's time that is not hidden
-_WRITE = 1.7  # a line that is written is first read, and later written back
+_WRITE = 1.5  # a line that is written is first read, and later written back
 
 
 class TrafficModel:

@@ -81,6 +81,9 @@ FUNCTIONS: dict[str, Function] = {
     )
 }
 
+# Shorter code for a row, with the same bits on part of its domain. A rule says where.
+VARIANTS = {"exp_nonpositive": "exp"}
+
 # The functions that reduce and scan, and the names that NumPy gives their reductions.
 # On bools, "maximum" is `any` and "minimum" is `all`.
 REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}

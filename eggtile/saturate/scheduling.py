@@ -1,14 +1,16 @@
 """The fuse and tile phases: a graph in, every way on offer to compute it out."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
+from eggtile.errors import RuleError
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import reshape_groups
 from eggtile.ir.offers import Offer, Space
+from eggtile.ir.ops import VARIANTS
 from eggtile.ir.tensor import MAX_RANK, Tensor
 from eggtile.options import Options
 from eggtile.saturate.engine import Engine
@@ -27,6 +29,14 @@ _OFFERS = {
     "Lanes": "nn", "Block": "nnn", "InPlace": "tn", "Pack": "tn", "Prepack": "tn",
     "Variant": "tn", "Bypass": "t",
 }  # fmt: skip
+# What code can be made for: the numbers after an offer's key.
+_RANGES: dict[str, Container[Any]] = {
+    "Lanes": {2, 4, 8, 16, 32, 64},
+    "Block": range(1, 33),
+    "SplitStream": range(1, 2**16),
+    **dict.fromkeys(("InPlace", "Pack", "Prepack"), range(1, 2**62)),
+    "Variant": VARIANTS,
+}
 _TENSOR_GOALS = ("Buffer", "Fill", "Siblings", "Code", "Operand", "Result")
 _PLAIN_GOALS = ("Loop", "Threads", "Order", "Vector", "Registers")
 
@@ -89,6 +99,9 @@ def _space(engine: Engine, graph: Graph, terms: Terms) -> Space:
     for kind, fields, eclass in engine.rows(_OFFERS):
         has_tensor, start, end = layouts[kind]
         t = tensors.get(fields[1]) if has_tensor else None
+        if kind in _RANGES and not all(n in _RANGES[kind] for n in fields[2:end]):
+            offer = " ".join(map(str, [kind, *fields[1:end]]))
+            raise RuleError(f'rule "{fields[0]}" offers ({offer}), which is out of range')
         goals = tuple([numbers[c] for c in fields[end:]])
         offers[numbers[eclass]].append(Offer(kind, tuple(fields[start:end]), fields[0], t, goals))
     goals_by_key = {
