@@ -1,16 +1,29 @@
 """The passes that a tile program takes on its way to a CPU."""
 
+import math
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, combine, variable
+from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.targets import Target
 from eggtile.tiles.manager import Pass, map_expressions, substitute
 from eggtile.tiles.panels import walk_panels
 from eggtile.tiles.passes import COMMON
-from eggtile.tiles.program import Axis, Block, Loop, Sizes, Statement, Store
+from eggtile.tiles.program import (
+    Axis,
+    Block,
+    Function,
+    Hint,
+    Loop,
+    Nest,
+    Sizes,
+    Statement,
+    Store,
+    values,
+)
 
 
 def cpu_passes(target: Target) -> tuple[Pass, ...]:
@@ -18,6 +31,7 @@ def cpu_passes(target: Target) -> tuple[Pass, ...]:
         *COMMON,
         Pass("walk-panels", "statement", walk_panels),
         Pass("split-digits", "statement", split_digits),
+        Pass("prefetch-next-tile", "function", partial(prefetch_next_tile, target.l2 // 8)),
         Pass("cache-split-lines", "statement", partial(cache_split_lines, target.line)),
     )
 
@@ -42,6 +56,7 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
         within = (cut for cut in parts if cut >= div and (not mod or cut < div * mod))
         return combine((variable(parts[cut].name), cut // div) for cut in within)
 
+    nest = replace(nest, prefetches=())
     known = {d: spelled(d.div, d.mod) for d in digits}
     nest = map_expressions(nest, lambda e: ex.reindex(e, lambda index: index.replacing(known)))
     nest = substitute(nest, {axis.name: spelled(1, 0)})
@@ -49,6 +64,38 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
     *outer, inner = reversed(parts.values())
     block = inner.extent.const if inner.extent.const < 2 * axis.block else axis.block
     return (replace(nest, fold=replace(nest.fold, axes=(*outer, replace(inner, block=block)))),)
+
+
+def prefetch_next_tile(room: int, function: Function, sizes: Sizes) -> Function | None:
+    """A tile of several nests waits for memory in the first, and leaves it idle in the rest. So
+    nests of the same shape fetch the next tile's operands, those with most arithmetic first."""
+    body = list(function.body)
+    if not function.grid or len(body) < 2:
+        return None
+    maps = {n: nest for n, nest in enumerate(body) if isinstance(nest, Nest) and not nest.fold}
+    work = {n: sum(map(_weight, ex.walk(nest.roots))) for n, nest in maps.items()}
+    hints: dict[int, list[Hint]] = {n: [] for n in maps}
+    seen = set()
+    for reader in maps.values():
+        points = math.prod(max(values(axis.extent, sizes)) for axis in reader.axes)
+        for read in reader.reads:
+            (offset,), buffer = read.index, read.source
+            ahead = offset.coefficient(function.grid[-1].name)
+            along = offset.coefficient(reader.vector or "") == 1 and not read.args
+            if ahead and along and buffer not in seen and points * buffer.dtype.itemsize <= room:
+                seen.add(buffer)
+                alike = [n for n, nest in maps.items() if nest.axes == reader.axes]
+                host = max(alike, key=lambda n: (work[n] / (1 + len(hints[n])), n))
+                hints[host].append((buffer, offset.plus(ahead)))
+    for n, nest in maps.items():
+        body[n] = replace(nest, prefetches=tuple(hints[n]))
+    return replace(function, body=tuple(body)) if seen else None
+
+
+def _weight(e: ex.Expr) -> int:
+    if not isinstance(e, ex.Apply) or e.function == "cast":
+        return 0
+    return 1 if FUNCTIONS[e.function].cost in (Cost.SIMPLE, Cost.COMPOUND) else 10
 
 
 def cache_split_lines(line: int, nest: Statement, sizes: Sizes) -> Block | None:

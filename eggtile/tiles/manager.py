@@ -63,7 +63,8 @@ def map_expressions(nest: Nest, change: Callable[[Expr], Expr]) -> Nest:
 def substitute(nest: Nest, by: dict[str, Affine]) -> Nest:
     nest = map_expressions(nest, lambda e: ex.substitute(e, by))
     stores = tuple(replace(store, offset=store.offset.substitute(by)) for store in nest.stores)
-    return replace(nest, stores=stores)
+    hints = tuple((buffer, offset.substitute(by)) for buffer, offset in nest.prefetches)
+    return replace(nest, stores=stores, prefetches=hints)
 
 
 class _Walk:

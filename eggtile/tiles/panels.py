@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import TypeGuard
 
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, combine, variable
@@ -77,6 +78,11 @@ def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
         factors[how.side] = replace(source, index=(offset.replacing(known),))
     term = ex.apply("multiply", *factors)
     inner = replace(inner, fold=replace(inner.fold, term=term))
+    other = factors[1 - how.side]
+    if rows and _in_memory(other) and other.index[0].coefficient(k.name) == 1:
+        # Each panel's turn fetches one row of the next band.
+        ahead = {rows[-1].name: variable(panel.name).plus(rows[-1].block)}
+        inner = replace(inner, prefetches=((other.source, other.index[0].substitute(ahead)),))
     return _loops(outer, (*before, *_loops([*bands, panel], (inner,))))
 
 
@@ -90,7 +96,14 @@ def _pack(store: Store, k: Axis, columns: Axis, panel: Range, lanes: int) -> Loo
     rows = Range("rows", k.extent, _PACK_ROWS)
     copy = Nest("pack", (Axis(k.name, rows.size), columns), None, (store,), columns.name, lanes)
     copy = substitute(copy, {k.name: combine([(rows.origin, 1), (variable(k.name), 1)])})
+    if _in_memory(source := copy.stores[0].value):
+        ahead = {k.name: variable(k.name).plus(2 * _PACK_ROWS)}
+        copy = replace(copy, prefetches=((source.source, source.index[0].substitute(ahead)),))
     return Loop(rows, (Loop(panel, (copy,)),))
+
+
+def _in_memory(e: ex.Expr) -> TypeGuard[ex.Read]:
+    return isinstance(e, ex.Read) and e.source.role != "scratch"
 
 
 def _loops(ranges: list[Range], body: Block) -> Block:

@@ -41,6 +41,9 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
 
+Hint: TypeAlias = tuple[Buffer, Affine]  # an element that will be wanted soon, if there is one
+
+
 @dataclass(frozen=True)
 class Range:
     """[0, extent), cut in tiles of `step`. The last may be shorter."""
@@ -123,6 +126,7 @@ class Nest:
     vector: str | None = None  # the axis that lies along the lanes
     lanes: int = 1
     panels: Panels | None = None
+    prefetches: tuple[Hint, ...] = ()  # for each block of the innermost loop
 
     @property
     def roots(self) -> list[Expr]:

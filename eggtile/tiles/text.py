@@ -47,6 +47,7 @@ def _nest(nest: Nest) -> Iterator[str]:
                     names[e] = f"t{len(names)}"
 
     yield f"{nest.label}: {axes(nest.axes)}"
+    yield from (f"  prefetch {buffer.name}[{offset}]" for buffer, offset in nest.prefetches)
     if fold := nest.fold:
         yield f"  {'scan' if fold.running else 'fold'} by {fold.function}: {axes(fold.axes)}"
         yield from define([fold.term], "    ")

@@ -51,6 +51,12 @@ class Memory:
         text = f"getelementptr {type_of(_in_memory(buffer.dtype))}, ptr {pointer}, {step}"
         return self.indices.once(text, lambda: self.b.assign(text, "at"))
 
+    def prefetch(self, buffer: Buffer, offset: Affine, at: Point) -> None:
+        """Into the second cache. The address need not be valid."""
+        self.b.unit.globals["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"
+        pointer = self.pointer(buffer, offset, at)
+        self.b.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
+
     # ---- Loads
 
     def load(
@@ -107,15 +113,31 @@ class Memory:
             return self.b.value(
                 f"load {kind}, ptr {pointer}, align {dtype.itemsize}", dtype, width, "x"
             )
-        if guard is None and (dtype.itemsize < 4 or "avx" not in self.b.unit.features):
-            part = self._contiguous(pointer, dtype, count, count)  # there is no masked load
-            if count == 1:
-                return self._assemble([part], Run("", 1, width))
-            return self.b.shuffle(
-                part, constant(0, dtype, count), [min(n, count) for n in range(width)]
+        if dtype.itemsize >= 4 and "avx" in self.b.unit.features:
+            return self._masked(pointer, dtype, self._mask(count, width, guard))
+        if guard is not None:  # a masked load goes lane by lane, so keep it for the very edge
+            b, mask = self.b, self._mask(count, width, guard)
+            bits = b.assign(f"bitcast {mask} to i{width}", "bits")
+            every, some = (
+                b.value(f"icmp {t}", BOOL)
+                for t in (f"eq i{width} {bits}, -1", f"ne i{width} {bits}, 0")
             )
-        name = f"llvm.masked.load.{suffix(dtype, width)}.p0"
-        mask = self._mask(count, width, guard)
+            edge = self.indices.op("xor", every, some)
+            found = b.when(
+                every,
+                lambda: [self._contiguous(pointer, dtype, width, width)],
+                [constant(0, dtype, width)],
+            )
+            return b.when(edge, lambda: [self._masked(pointer, dtype, mask)], found, rare=True)[0]
+        part = self._contiguous(pointer, dtype, count, count)
+        if count == 1:
+            return self._assemble([part], Run("", 1, width))
+        picks = [min(n, count) for n in range(width)]
+        return self.b.shuffle(part, constant(0, dtype, count), picks)
+
+    def _masked(self, pointer: str, dtype: DType, mask: Value) -> Value:
+        width = mask.lanes
+        name, kind = f"llvm.masked.load.{suffix(dtype, width)}.p0", type_of(dtype, width)
         self.b.unit.globals[name] = f"declare {kind} @{name}(ptr, {mask.type}, {kind})"
         args = f"ptr align {dtype.itemsize} {pointer}, {mask}, {kind} zeroinitializer"
         return self.b.value(f"call {kind} @{name}({args})", dtype, width, "x")

@@ -117,8 +117,14 @@ class _Emitter:
         elif self.nest.fold:
             self.fold(pieces)
         else:
+            self.prefetch(pieces)
             self.store(pieces, None)
         return []
+
+    def prefetch(self, pieces: Pieces) -> None:
+        for buffer, offset in self.nest.prefetches:
+            at = {**self.outer, **{name: piece[:2] for name, piece in pieces.items()}}
+            self.memory.prefetch(buffer, offset, at)
 
     def store(self, pieces: Pieces, folded: Sequence[Value] | None) -> None:
         for n, place in enumerate(self.values.places(pieces)):
@@ -174,6 +180,7 @@ class _Emitter:
     def accumulate(self, pieces: Pieces, totals: list[Value], each: int) -> list[Value]:
         fold = self.nest.fold
         assert fold is not None
+        self.prefetch(pieces)
         totals = list(totals)
         kept = {axis.name: pieces[axis.name] for axis in self.nest.axes}
         steps = self.values.places({axis.name: pieces[axis.name] for axis in fold.axes})
