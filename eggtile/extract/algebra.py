@@ -19,8 +19,8 @@ from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
-_RELEASED = 4  # how far beneath a class its move reaches
-_DEEPEST = 24  # of the forms that one move brings in
+_RELEASED = 40  # the most classes that one move chooses afresh
+_DEEPEST = 64  # of the forms that one move brings in
 _SWEEPS = 4
 
 
@@ -39,7 +39,7 @@ def choose_graph(forms: Forms, target: Target) -> tuple[Graph, list[str]]:
             tensors[c] = rebuilt if rebuilt is args[0] else replace(rebuilt, line=t.line)
         else:
             tensors[c] = replace(t, args=args) if args else t
-    rules = [rule for c in tensors if (rule := chooser.rule(c))]
+    rules = [rule for c in tensors for rule in chooser.rules(c)]
     return Graph.of(forms.inputs, [tensors[c] for c in forms.outputs]), rules
 
 
@@ -62,11 +62,11 @@ class _Chooser:
     def order(self) -> list[int]:
         return postorder(self.outputs, self.operands)
 
-    def rule(self, c: int) -> str:
-        """The rule that changed this class, if the program as written would do more or else."""
+    def rules(self, c: int) -> Sequence[str]:
+        """Those that changed this class from what the user wrote."""
         form = self.chosen[c]
         dropped = any(other.written and other is not form for other in self.classes[c])
-        return form.rule if dropped or not form.written else ""
+        return form.rules if dropped or not form.written else ()
 
     def hold(self, classes: Sequence[int]) -> None:
         pending = list(classes)
@@ -89,11 +89,12 @@ class _Chooser:
         return any(moves)
 
     def move(self, root: int) -> bool:
-        cone, inside, layer = {root}, Counter[int](), [root]
-        for _ in range(_RELEASED):
-            inside.update(operand for c in layer for operand in self.operands(c))
-            layer = [c for c in inside if c not in cone and inside[c] == self.readers[c]]
-            cone.update(layer)
+        cone, inside = [root], Counter[int]()
+        for c in cone:
+            for operand in self.operands(c):
+                inside[operand] += 1
+                if inside[operand] == self.readers[operand] and len(cone) < _RELEASED:
+                    cone.append(operand)
         current = sum(self.cost(c, self.chosen[c]) for c in cone)
 
         best: dict[int, dict[int, tuple[Form, float]] | None] = {}  # each class's DAG of choices

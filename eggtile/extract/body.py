@@ -199,12 +199,16 @@ class _Builder:
     def wants_copy(self, node: Node, site: Site) -> bool:
         """Whether a load is read many times, and would be gathered or converted each time."""
         t = node.tensor
-        if "Copy" not in node.access or not bounds.is_reused(site, self.ranges[site.stage]):
+        if (
+            "Copy" not in node.access
+            or not t.rank
+            or not bounds.is_reused(site, self.ranges[site.stage])
+        ):
             return False
         if site.stage.product and site.folded:
             if isinstance(t.op, ir.Weight):
                 return False
-            if t.dtype in HALVES:
+            if t.dtype in HALVES or _is_wide_transpose(t, site):
                 return True
         last = max((a for a, n in enumerate(t.shape) if n > 1), default=0)
         strided = {loop_of(node.region, a, t.rank) for a in range(last)} - {0}
@@ -357,6 +361,14 @@ class _Builder:
         ]
         args = (*([_all(tests)] if tests else ()), *(lookup[1:] if lookup else ()))
         return ex.Read(carrier(t.dtype), t, index, args, bool(tests), lookup[0] if lookup else None)
+
+
+def _is_wide_transpose(t: Tensor, site: Site) -> bool:
+    """Whether a product reads its left factor down long rows, a few elements from each line."""
+    assert site.stage.product
+    rows = f"i{len(site.stage.kept) - 2}"
+    wide = min(t.shape[-1] * t.dtype.itemsize // 8, site.stage.product.shape[-1]) >= 64
+    return wide and t.rank > 1 and site.at[-1].coefficient(rows) == 1
 
 
 def _span(loop: int, extent: int) -> Span:

@@ -39,6 +39,7 @@ def products(
     packed = Work(work.cycles, (factor._replace(offset=variable(vector), pace=1), other))
     lines = 0.5 if factor.pace == 1 else nest.lanes
     unpacked = nest.touch(factor) - 1 / rates.loads + lines * nest.descent(factor)
+    unpacked = unpacked + _PACK * bool(factor.offset.digits)  # whose strides could be anything
     rereading = nest.volume(vector) * (0.5 * itemsize / rates.l3)
 
     for block in _close(nest, row, blocks):

@@ -12,7 +12,7 @@ class Form:
     tensor: Tensor
     operands: tuple[int, ...]
     written: bool  # whether the user's program has it
-    rule: str  # that put it in its class
+    rules: tuple[str, ...]  # that put it in its class
 
 
 @dataclass(frozen=True)

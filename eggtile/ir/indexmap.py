@@ -79,7 +79,7 @@ def broadcast_map(operand: Shape, shape: Shape) -> IndexMap:
     return index_map(shape, [0] * len(operand), steps)
 
 
-def slice_map(shape: Shape, starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
+def slice_map(shape: Sequence[int], starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
     """`shape` elements from `starts` on, `steps` apart."""
     rows = [[step * (a == b) for b in range(len(shape))] for a, step in enumerate(steps)]
     return index_map(shape, starts, rows)

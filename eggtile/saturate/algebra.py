@@ -47,7 +47,8 @@ class _Algebra:
             self.terms.add(t)
             constructor, literals = self.terms.spell(t)
             self.typed.add((constructor, *literals, *t.args))
-        self.terms.facts += settings(options)
+        self.terms.facts += [*settings(options), f"(written-below {len(graph.tensors)})"]
+        self.terms.facts += self.terms.shifts()
         self.flush()
 
     def flush(self) -> bool:
@@ -87,7 +88,7 @@ class _Algebra:
                 cause = str(error).split(": ", 1)[-1]
                 raise self.blame(eclass, f"it builds an ill-typed term: {cause}") from None
             if t not in self.terms.tensors.numbers:
-                t = self.terms.add(replace(t, line=first.get(eclass, args[0]).line))
+                t = self.terms.add(t, first.get(eclass, args[0]).line)
             self.check(eclass, first.setdefault(eclass, t), t)
             ready += waiting.pop(eclass, ())
             if (self.terms.spell(t), t.args) != ((constructor, tuple(literals)), tuple(args)):
@@ -134,11 +135,11 @@ class _Algebra:
                 constructor, literals = self.terms.spell(t)
                 operands = tuple(number[a] for a in t.args)
                 key = (constructor, *literals, *operands)
-                forms.setdefault(key, Form(t, operands, t in written, made.get(key, "")))
+                rules = (made[key],) if key in made else ()
+                forms.setdefault(key, Form(t, operands, t in written, rules))
             # Where a rule's right side is no new primitive, its record is only of the class.
-            others = sorted(joined[n] - {form.rule for form in forms.values()})
-            rule = others[0] if others else ""
-            classes.append(tuple(replace(f, rule=f.rule or rule) for f in forms.values()))
+            others = tuple(sorted(joined[n].difference(*(f.rules for f in forms.values()))))
+            classes.append(tuple(replace(f, rules=f.rules or others) for f in forms.values()))
         return Forms(
             tuple(classes), tuple(number[t] for t in self.graph.outputs), self.graph.inputs
         )

@@ -12,7 +12,7 @@ from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, from_bits, kind, to_bits
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
+from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, slice_map, transpose_map
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.ir.tensor import Tensor
@@ -26,12 +26,10 @@ PRIMITIVES = {
     "Matmul": 0, "View": 1, "Reshape": 1, "Update": 1, "Take": 1,
 }  # fmt: skip
 SHORTHANDS = {
-    "MatrixTranspose": 0,
-    "ReshapeLike": 0,
-    "BroadcastLike": 0,
-    "StackRows": 0,
+    "MatrixTranspose": 0, "ReshapeLike": 0, "BroadcastLike": 0, "StackRows": 0,
+    "FirstHalf": 1, "SecondHalf": 1, "Evens": 1, "Odds": 1, "Interleave": 1, "Concatenate": 1,
     "Number": 1,
-}
+}  # fmt: skip
 _TARGET_FACTS = ("vector_bytes", "registers", "cores", "l1", "l2", "l3", "line")
 
 
@@ -79,12 +77,16 @@ class Terms:
     def name(self, t: Tensor) -> str:
         return f"(Named {self.tensors.numbers[t]} {self._type(t)})"
 
-    def add(self, root: Tensor) -> Tensor:
-        """The known tensor that equals `root`, which becomes known if there is none."""
+    def add(self, root: Tensor, line: str | None = None) -> Tensor:
+        """The known tensor that equals `root`, which becomes known, at `line`, if there is none."""
         known = self.tensors.numbers
         same: dict[Tensor, Tensor] = {}
         for t in postorder([root], lambda t: () if t in known else t.args):
-            same[t] = t if t in known else self._add(t, tuple(same[a] for a in t.args))
+            if t in known:
+                same[t] = t
+            else:
+                own = t if line is None else replace(t, line=line)
+                same[t] = self._add(own, tuple(same[a] for a in t.args))
         return same[root]
 
     def _add(self, t: Tensor, args: tuple[Tensor, ...]) -> Tensor:
@@ -156,11 +158,29 @@ class Terms:
                 return build.broadcast(x, like.shape)
             case "StackRows", x if x.rank:
                 return build.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
+            case "FirstHalf" | "SecondHalf", axes, x:
+                return _half(x, _one_axis(axes, x), constructor == "SecondHalf")
+            case "Evens" | "Odds", axes, x:
+                return build.view(x, _alternate(x.shape, _one_axis(axes, x), constructor == "Odds"))
+            case "Interleave", axes, a, b if a.type == b.type:
+                return _interleaved(a, b, _one_axis(axes, a))
+            case "Concatenate", axes, a, b if _alike(a, b, _one_axis(axes, a)):
+                return build.concatenate([a, b], _one_axis(axes, a))
             case "Number", bits, like:
                 with np.errstate(all="ignore"):
                     return build.scalar(from_bits(bits, FLOAT64), like.dtype)
         operands = ", ".join([*map(str, literals), *(a.type for a in args)])
         raise InvalidValue(f"{constructor} does not take ({operands})")
+
+    def shifts(self) -> Iterator[str]:
+        """The views of one tensor that differ by a step along one of their axes."""
+        views = {(t.args[0], t.op.map): t for t in self.tensors.values if isinstance(t.op, ir.View)}
+        for (x, map), t in views.items():
+            for axis in range(t.rank):
+                moved = tuple(o + row[axis] for o, row in zip(map.offsets, map.steps, strict=True))
+                other = views.get((x, replace(map, offsets=moved)), t)
+                if other is not t:
+                    yield f"(shifted {self.name(t)} {self.name(other)} {axis_set([axis], t.rank)})"
 
     def _indexes(self, indices: Tensor, source: Tensor, axes: int) -> bool:
         """Whether the program already uses these indices on an axis as short. Others may stray."""
@@ -222,6 +242,30 @@ def _folded(t: Tensor) -> Tensor:
 
 def _swapped(rank: int) -> list[int]:
     return [*range(rank - 2), rank - 1, rank - 2]
+
+
+def _half(x: Tensor, axis: int, second: bool) -> Tensor:
+    shape, starts, middle = list(x.shape), [0] * x.rank, (x.shape[axis] + 1) // 2
+    shape[axis], starts[axis] = (shape[axis] - middle, middle) if second else (middle, 0)
+    return build.view(x, slice_map(shape, starts, [1] * x.rank))
+
+
+def _alternate(shape: Shape, axis: int, odd: bool) -> IndexMap:
+    along = [int(a == axis) for a in range(len(shape))]
+    halved = [(n + 1 - odd) // 2 if on else n for n, on in zip(shape, along, strict=True)]
+    return slice_map(halved, [odd * on for on in along], [1 + on for on in along])
+
+
+def _interleaved(evens: Tensor, odds: Tensor, axis: int) -> Tensor:
+    steps = [1 + (a == axis) for a in range(evens.rank)]
+    result = build.blank(tuple(n * s for n, s in zip(evens.shape, steps, strict=True)), evens.dtype)
+    result = build.update(result, evens, [0] * evens.rank, steps)
+    return build.update(result, odds, [step - 1 for step in steps], steps)
+
+
+def _alike(a: Tensor, b: Tensor, axis: int) -> bool:
+    others = [(*t.shape[:axis], *t.shape[axis + 1 :], t.rank, t.dtype) for t in (a, b)]
+    return others[0] == others[1]
 
 
 def _one_axis(axes: int, x: Tensor) -> int:

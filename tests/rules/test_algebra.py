@@ -18,12 +18,14 @@ rng = np.random.default_rng(0)
 SHAPES = {
     "a": (200, 200), "b": (200, 200), "c": (200, 200), "tall": (200, 4), "wide": (4, 200),
     "column": (200, 1), "row": (200,), "stack": (50, 2, 200), "cube": (8, 25, 200),
+    "odd": (301, 150), "large": (1024, 1026), "image": (2, 14, 18, 40),
 }  # fmt: skip
-a, b, c, tall, wide, column, row, stack, cube = (
+a, b, c, tall, wide, column, row, stack, cube, odd, large, image = (
     et.tensor(n, s, "float64") for n, s in SHAPES.items()
 )
 DATA = {name: rng.random(shape) + 0.5 for name, shape in SHAPES.items()}
 W, V = rng.random((2, 200, 200))
+TAPS, NINE = rng.random((3, 3, 40, 48)), list(np.ndindex(3, 3))
 merged = np.exp(cube).reshape(200, 200)
 
 
@@ -62,6 +64,10 @@ WINS = {
     "scale-left-operand": ("reorder", (W @ a) * 3),
     "scale-right-operand": ("reorder", (a @ W) * V[0]),
     "scale-after-sum": ("reorder", (a * column).sum(1)),
+    "symmetric-rows": ("exact", odd @ odd.T),
+    "symmetric-columns": ("exact", large.T @ large),
+    "strassen": ("fast", large @ np.exp(large.T)),
+    "winograd": ("fast", sum(image[:, i : i + 12, j : j + 16] @ TAPS[i, j] for i, j in NINE)),
     "plus-zero": ("fast", np.exp(a + 0)),
     "multiply-by-reciprocal": ("fast", a / column),
     "contract": ("fast", a * b + c),
@@ -110,3 +116,12 @@ def test_what_must_stay_stays(expr):
 def test_a_low_rank_term_folds_into_constant_weights():
     program = et.optimize(a @ W + (a @ V[:, :4]) @ V[:4])
     assert [k.operations for k in program.kernels] == [("matmul",)]
+
+
+@pytest.mark.parametrize("rule", ["symmetric-rows", "strassen", "winograd"])
+def test_products_in_blocks_compile_to_the_same_value(rule):
+    math, expr = WINS[rule]
+    program = et.optimize(expr, "host", math=math)
+    assert rule in program.explain()
+    (want,) = evaluate(trace_expression(expr).graph.outputs, DATA)
+    np.testing.assert_allclose(program({name: DATA[name] for name in program.inputs}), want, 1e-11)

@@ -4,6 +4,7 @@ Every extent is one of a few known values, so each remainder gets code of its ow
 are constants.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 from eggtile.backends.llvm import elementwise
@@ -166,8 +167,8 @@ class _Emitter:
         if fold.function == "add" and fold.term.dtype.kind == "f" and not fold.running:
             run = _PRODUCT_RUN if fold.product and not self.across else _SUM_RUN
         axis, inner = axes[0], axes[1:]
-        steps = [max(values(a.extent, self.sizes)) // a.block for a in inner]
-        apart = run and (len(steps) > 1 or sum(steps) > _UNROLLED)
+        steps = math.prod(max(1, max(values(a.extent, self.sizes)) // a.block) for a in inner)
+        apart = run and steps > run // 8  # whether the inner axes are summed by themselves
 
         def body(piece: Piece, totals: list[Value]) -> list[Value]:
             within = {**pieces, axis.name: piece}
