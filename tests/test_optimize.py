@@ -50,7 +50,7 @@ def test_constants_are_kept_apart_from_cached_code():
         want, program = (data @ w) * 3, et.optimize((x @ w) * 3)
         w[:] = 0
         np.testing.assert_allclose(program(x=data), want, atol=1e-4)
-        assert "prepack" in program.kernels[0].rules
+        assert program.kernels[0].operations == ("matmul",)
 
 
 def test_stats_are_json():

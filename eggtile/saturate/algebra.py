@@ -137,8 +137,10 @@ class _Algebra:
                 key = (constructor, *literals, *operands)
                 rules = (made[key],) if key in made else ()
                 forms.setdefault(key, Form(t, operands, t in written, rules))
-            # Where a rule's right side is no new primitive, its record is only of the class.
-            others = tuple(sorted(joined[n].difference(*(f.rules for f in forms.values()))))
+            # A form with no record of its own is owed to rules whose right side was a variable or
+            # a shorthand, or came down to this form as 0 + x does to x.
+            apart = [form.rules for form in forms.values() if n not in form.operands]
+            others = tuple(sorted(joined[n].difference(*apart)))
             classes.append(tuple(replace(f, rules=f.rules or others) for f in forms.values()))
         return Forms(
             tuple(classes), tuple(number[t] for t in self.graph.outputs), self.graph.inputs

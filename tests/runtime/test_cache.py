@@ -91,8 +91,8 @@ def flip_a_bit(path):
         lambda path: path.write_bytes(path.read_bytes()[:-1]),
         lambda path: path.chmod(0o666),
         lambda path: (path.unlink(), os.mkfifo(path)),
-        lambda path: store.write("program k", b"another format"),
-        lambda path: cache._write("program k", {"another": "layout"}),
+        lambda path: store.write("k", b"another format"),
+        lambda path: cache._write("k", {"another": "layout"}),
     ],
 )
 def test_a_damaged_entry_is_a_miss_and_can_be_replaced(folder, damage):
