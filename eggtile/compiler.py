@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from eggtile.backends.llvm.module import generate
 from eggtile.describe import describe
+from eggtile.errors import OutOfMemory, located
 from eggtile.extract.algebra import choose_graph
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
@@ -14,6 +15,7 @@ from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.options import Options
 from eggtile.runtime.compiled import Compiled, specs
+from eggtile.runtime.memory import shortage
 from eggtile.runtime.program import Program
 from eggtile.saturate.algebra import saturate_algebra
 from eggtile.saturate.phase import Phase
@@ -28,6 +30,9 @@ def compile_program(traced: Traced, options: Options) -> Compiled:
     def load(plan: Plan) -> Runnable:
         return Program(emit(plan, traced.graph, options), replace(traced, checks=()))._run
 
+    samples = (*traced.graph.inputs, *traced.graph.outputs)
+    if options.tune and (lack := shortage(sum(t.nbytes for t in samples))):
+        raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))
     space, algebra, phases = explore(traced.graph, options)
     planner = Planner(space, options)
     plan, tuning = tune(planner, load, options.tune) if options.tune else (planner.plan(), Tuning())

@@ -80,7 +80,7 @@ def _number(option: str, value: Any, kind: type, least: float, most: float) -> A
     if isinstance(value, bool) or not isinstance(value, kind):
         what = "an integer" if kind is Integral else "a number of seconds"
         raise InvalidType(located(f"{option} must be {what}, not {value!r}"))
-    if not least <= float(value) <= most:  # type: ignore[arg-type]
+    if not least <= value <= most:  # type: ignore[operator]
         raise InvalidValue(located(f"{option} must be from {least} to {most:g}, not {value}"))
     return value
 
@@ -93,3 +93,5 @@ def _rule_file(path: str | os.PathLike[str]) -> tuple[str, str]:
         raise RuleError(located(f"cannot read the rule file {path}: {error.strerror}")) from None
     except UnicodeDecodeError:
         raise RuleError(located(f"the rule file {path} is not UTF-8; save it as that")) from None
+    except ValueError as error:
+        raise RuleError(located(f"cannot read the rule file {path!r}: {error}")) from None

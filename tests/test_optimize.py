@@ -25,6 +25,25 @@ def test_results_come_back_as_they_were_given():
     assert list(results) == ["twice", "top"] and results["top"] == data.max()
 
 
+def test_an_input_stays_though_no_value_of_it_is_needed():
+    x, empty = et.tensor("x", (4, 6)), et.tensor("empty", (0, 6))
+    got = et.optimize(np.exp(empty).sum(0) + x)(x=np.ones((4, 6), "f"), empty=np.ones((0, 6), "f"))
+    assert (got == 1).all()
+    written = x.copy()
+    written[:0] = empty
+    assert list(et.optimize(written).inputs) == ["x", "empty"]
+    for expr in (x[:0] + 1, np.zeros_like(x), np.split(x * 2, [0])[0], x):
+        assert list(et.optimize(expr).inputs) == ["x"]
+
+
+def test_huge_shapes_compile_or_are_refused():
+    assert et.optimize(et.tensor("x", (2**28, 2**28), "float64").sum()).kernels
+    with pytest.raises(et.Error, match="too big"):
+        et.tensor("x", (2**40, 1)) + et.tensor("y", (2**40,))
+    with pytest.raises(et.Error, match="cannot tune"):
+        et.optimize(et.tensor("x", (2**50,)) + 1, tune=0.1)
+
+
 def test_the_explanation_names_lines_rules_and_times():
     x = et.tensor("x", (512, 512))
     e = np.exp(x - x.max(axis=-1, keepdims=True))
@@ -147,6 +166,8 @@ def test_tuning_measures_checks_and_remembers():
         ({"disable": ["load"]}, ValueError, "cannot be disabled"),
         ({"disable": [3]}, TypeError, "takes names"),
         ({"rules": ["nowhere.egg"]}, ValueError, "cannot read the rule file nowhere.egg"),
+        ({"rules": ["a\0"]}, ValueError, "cannot read the rule file"),
+        ({"threads": 10**400}, ValueError, "threads must be from 1"),
         ({"threads": 0}, ValueError, "threads must be from 1"),
         ({"threads": 1.5}, TypeError, "an integer"),
         ({"tune": float("nan")}, ValueError, "tune must be"),

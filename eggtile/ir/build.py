@@ -4,6 +4,7 @@ Broadcasting is implicit, and promotion is not. No operation has an empty operan
 view is one view, and whatever would do nothing returns its operand.
 """
 
+import itertools
 import math
 from collections.abc import Iterable, Sequence
 
@@ -23,10 +24,14 @@ from eggtile.ir.indexmap import (
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, identity
 from eggtile.ir.tensor import MAX_RANK, Tensor
 
+MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
+
 
 def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
     if len(shape) > MAX_RANK:
         raise Unsupported(located(f"an array of {len(shape)} axes is over the limit, {MAX_RANK}"))
+    if math.prod(filter(None, shape)) > MAX_SIZE:
+        raise InvalidValue(located(f"an array of shape {tuple(shape)} is too big"))
     if 0 in shape and not isinstance(op, ir.Input):
         op, args = ir.Blank(), ()
     return Tensor(op, tuple(args), tuple(shape), dtype, user_line())
@@ -35,11 +40,11 @@ def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType)
 def broadcast_shapes(*shapes: Shape) -> Shape:
     if len(set(shapes)) == 1:
         return shapes[0]
-    try:
-        return np.broadcast_shapes(*shapes)
-    except ValueError:
+    axes = [set(ns) - {1} for ns in itertools.zip_longest(*map(reversed, shapes), fillvalue=1)]
+    if any(len(extents) > 1 for extents in axes):
         listed = " and ".join(map(str, shapes))
-        raise InvalidValue(located(f"shapes {listed} do not broadcast together")) from None
+        raise InvalidValue(located(f"shapes {listed} do not broadcast together"))
+    return tuple(max(extents, default=1) for extents in reversed(axes))
 
 
 def input_(name: str, shape: Shape, dtype: DType) -> Tensor:

@@ -17,6 +17,17 @@ from eggtile.saturate.reader import RULESETS, Command
 _BATCH = 16  # egglog 13.2 takes time quadratic in the size of one text
 
 
+def _reworded(message: str, where: str) -> RuleError:
+    """egglog's error, less its positions, which are in text that the user never saw."""
+    if action := re.search(r"Panic: In \S+ of <(.*?)>: (.*)", message):
+        where, message = action.groups()
+    elif "All alternative definitions" in message:
+        message = "it mixes sorts in arithmetic or a comparison; an f64 is written 0.0, an i64 0"
+    lines = [line.strip() for line in message.splitlines()]
+    cause = " ".join(line for line in lines if not line.startswith("In "))
+    return RuleError(f"{where}: " + re.sub(r"\?|user\d+\.", "", cause))
+
+
 class Engine:
     def __init__(self, commands: Sequence[Command]) -> None:
         self._egraph = bindings.EGraph()
@@ -31,13 +42,11 @@ class Engine:
 
     def _execute(self, text: str, where: str = "a rule failed") -> list[Any]:
         try:
-            return self._egraph.run_program(*self._egraph.parse_program(text))
+            return self._egraph.run_program(*self._egraph.parse_program(text, f"<{where}>"))
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # a panic in egglog is no Exception
-            lines = [line for line in str(error).splitlines() if not line.startswith("In ")]
-            cause = re.sub(r"\?|user\d+\.", "", " ".join(lines))
-            raise RuleError(f"{where}: {cause}") from None
+            raise _reworded(str(error), where) from None
 
     def state(self, facts: Sequence[str]) -> None:
         """Carry out actions. As rules they load three times quicker than as commands."""

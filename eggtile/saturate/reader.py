@@ -7,11 +7,12 @@ what it made.
 
 import difflib
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from eggtile.errors import RuleError
-from eggtile.ir.dtypes import FLOAT64, to_bits
+from eggtile.ir.dtypes import BY_NAME, FLOAT64, to_bits
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.saturate.syntax import Form, is_symbol, parse, show
 
@@ -23,7 +24,22 @@ _PRIMITIVES = {
     "=", "!=", "<", ">", "<=", ">=", "+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>",
     "not-i64", "min", "max", "abs", "neg", "to-f64", "to-i64",
 }  # fmt: skip
+_USAGE = {
+    "rewrite": 'left right :name "..." :ruleset ...',
+    "birewrite": 'left right :name "..." :ruleset ...',
+    "rule": '(fact ...) (action ...) :name "..." :ruleset ...',
+    "define": "(name parameter ...) body",
+    "relation": "name (Sort ...)",
+    "function": "name (Sort ...) Sort",
+    "sort": "Name",
+    "datatype": "Name (Constructor Sort ...) ...",
+    "constructor": "Name (Sort ...) Sort",
+}
 _LEFT = "left-side"
+_TAKE_AXES = {
+    "Reduce", "Accumulate", "Take", "FirstHalf", "SecondHalf", "Evens", "Odds", "Interleave",
+    "Concatenate",
+}  # fmt: skip
 _SORTS = {"i64", "f64", "String", "bool"}
 _SPELLINGS: dict[str, tuple[str, str]] = {
     **{
@@ -67,6 +83,10 @@ def read(text: str, file: str, scope: dict[str, Name], prefix: str) -> Iterator[
             raise reader.error("its defines nest too deeply") from None
 
 
+def _is_keyword(form: Form) -> bool:
+    return isinstance(form, str) and form.startswith(":")
+
+
 class _Reader:
     """Reads one top-level form."""
 
@@ -77,15 +97,16 @@ class _Reader:
         self.numbers: set[int] = set()
         self.counter = itertools.count()
         self.length = 0
+        self.sorts: dict[str, str] = {}  # of variables and of what heads give, where known
 
     def error(self, message: str) -> RuleError:
         rule = f' rule "{self.rule}":' if self.rule else ""
         return RuleError(f"{self.where}:{rule} {message}")
 
     def command(self, form: list[Form]) -> Iterator[Command]:
-        keys = [i for i, f in enumerate(form) if isinstance(f, str) and f.startswith(":")]
-        options = {str(form[i]): form[i + 1] if i + 1 < len(form) else "" for i in keys}
-        match form[: min(keys, default=None)]:
+        end = next((i for i, f in enumerate(form) if _is_keyword(f)), len(form))
+        options = self.options(form[end:])
+        match form[:end]:
             case ["rule", list(query), list(actions)]:
                 yield self.read_rule(query, actions, options)
             case ["rewrite", left, right]:
@@ -117,11 +138,24 @@ class _Reader:
                     yield self.declare("relation", f"made-{name}", ["String", *inputs])
             case ["offer", str(name), list(inputs), str(output)] if not self.prefix:
                 yield self.declare("offer", name, inputs, output)
+            case [str(head), *_] if head in _USAGE:
+                raise self.error(f"cannot read {show(form)[:60]}; write ({head} {_USAGE[head]})")
             case _:
                 raise self.error(
-                    f"cannot read {show(form)[:60]}; a rule file holds rewrite, birewrite, rule, "
-                    "define, relation, function, sort, datatype and constructor forms"
+                    f"cannot read {show(form)[:60]}; a rule file holds {', '.join(_USAGE)}"
                 )
+
+    def options(self, forms: list[Form]) -> dict[str, Form]:
+        options: dict[str, Form] = {}
+        for key, value in itertools.zip_longest(forms[::2], forms[1::2], fillvalue=""):
+            if not _is_keyword(key):
+                raise self.error(f"{show(key)} is left over: an option takes one value")
+            if value == "" or _is_keyword(value):
+                raise self.error(f"{key} has no value")
+            if show(key) in options:
+                raise self.error(f"{key} is given twice")
+            options[show(key)] = value
+        return options
 
     def declare(
         self, kind: str, name: str, inputs: Form = "", output: str = "", rest: str = ""
@@ -153,8 +187,10 @@ class _Reader:
         guards = options.get(":when", [])
         if not isinstance(guards, list):
             raise self.error(":when takes a list of guards")
+        if not isinstance(left, list) and not guards:
+            raise self.error(f"{left} alone is nothing to match: rewrite from an operation")
         if isinstance(right, int | float):
-            right = ["BroadcastLike", ["Number", to_bits(right, FLOAT64), _LEFT], _LEFT]
+            right = ["BroadcastLike", ["Number", right, _LEFT], _LEFT]
         rest = {key: value for key, value in options.items() if key != ":when"}
         return self.read_rule([["=", _LEFT, left], *guards], [["union", _LEFT, right]], rest)
 
@@ -169,21 +205,35 @@ class _Reader:
             raise self.error("a rule needs a :ruleset: exact, reorder, fast, fusion or tiling")
         if unknown := options.keys() - {":name", ":ruleset"}:
             raise self.error(f"a rule takes no {min(unknown)}")
+        if loose := [form for form in (*query, *actions) if not isinstance(form, list)]:
+            raise self.error(f"guards, facts and actions come in a list: write (({loose[0]} ...))")
         self.query = []
         facts = [self.term(fact, self.scope, {}, matching=True) for fact in query]
         effects = [self.term(action, self.scope, {}, matching=False) for action in actions]
+        records = [record for effect in effects for record in self.record(effect)]
         if ruleset in ALGEBRA:
-            effects += [record for effect in effects for record in self.record(effect)]
+            effects += records
+        elif records:
+            raise self.error(f"it rewrites tensors, so its :ruleset is one of {', '.join(ALGEBRA)}")
         text = show(["rule", [*facts, *self.query], effects])[:-1]
         return Command(text, self.where, self.rule, ruleset, frozenset(self.numbers))
 
     def record(self, effect: Form) -> Iterator[Form]:
         """Provenance: the e-node that a union made, and the class that it joined."""
         match effect:
-            case ["union", left, right]:
+            case ["union", left, right] if "Tensor" in (self.sort_of(left), self.sort_of(right)):
                 yield ["joined", f'"{self.rule}"', left]
-                if isinstance(right, list) and f"made-{right[0]}" in self.scope:
+                if isinstance(right, list) and self.sort_of(right) == "Tensor":
                     yield [f"made-{right[0]}", f'"{self.rule}"', *right[1:]]
+            case _ if self.sort_of(effect) == "Tensor":
+                yield ["joined", f'"{self.rule}"', effect]
+
+    def sort_of(self, term: Form) -> str:
+        return self.sorts.get(show(term[0] if isinstance(term, list) else term), "")
+
+    def note(self, term: Form, sort: str) -> None:
+        if sort and is_symbol(term):
+            self.sorts[str(term)] = sort
 
     def variable(self) -> str:
         return f"?{next(self.counter)}"
@@ -204,9 +254,8 @@ class _Reader:
             args.insert(0, function)
         if head not in scope:
             if head in _PRIMITIVES or (head in ("union", "let") and not matching):
-                return [head, *args]
-            nearest = difflib.get_close_matches(head, [*scope, *_SPELLINGS], 1)
-            raise self.error(f"{head} is not defined" + "".join(f"; try {n}" for n in nearest))
+                return self.primitive(head, args)
+            raise self.undefined(head, [*_SPELLINGS, *scope])
 
         name = scope[head]
         if len(args) != len(name.inputs):
@@ -215,16 +264,33 @@ class _Reader:
         if name.kind == "define":
             values = dict(zip(name.inputs, args, strict=True))
             return self.term(name.body, name.scope, values, matching)
-        args = self.scalars(name, args, matching)
+        args = self.scalars(name, self.literals(name, args), matching)
+        for arg, sort in zip([name.spelling, *args], [name.output, *name.inputs], strict=True):
+            self.note(arg, sort)
         if name.kind == "offer":
             args.insert(0, self.variable() if matching else f'"{self.rule}"')
         if name.kind == "function" and not matching:  # egglog looks nothing up in an action
             variable = self.variable()
-            self.query.append(["=", variable, [name.spelling, *args]])
+            self.query.append(self.primitive("=", [variable, [name.spelling, *args]]))
             return variable
         return [name.spelling, *args]
 
+    def primitive(self, head: str, args: list[Form]) -> Form:
+        if head in ("=", "let"):
+            for arg, other in itertools.permutations(args, 2):
+                self.note(arg, self.sort_of(other))
+        elif head not in ("!=", "union") and "Tensor" in map(self.sort_of, args):
+            raise self.error(f"{head} is for numbers; tensors take NumPy's names, such as Multiply")
+        return [head, *args]
+
+    def undefined(self, head: str, known: list[str]) -> RuleError:
+        longer = [name for name in known if name.lower().startswith(head.lower())]
+        nearest = longer[:1] or difflib.get_close_matches(head, known, 1)
+        return self.error(f"{head} is not defined" + "".join(f"; try {n}" for n in nearest))
+
     def atom(self, form: Form, bound: dict[str, Form]) -> Form:
+        if form in BY_NAME:
+            raise self.error(f'a dtype is a string: write "{form}"')
         if form == "_":
             form = self.variable()
         elif is_symbol(form) and form not in ("true", "false"):
@@ -234,13 +300,30 @@ class _Reader:
             raise self.error(f"it expands past the limit, {MAX_EXPANSION} characters")
         return form
 
+    def literals(self, name: Name, args: list[Form]) -> list[Form]:
+        """Check the sets of axes that are spelled out, and encode the number of a `Number`."""
+        if name.spelling == "Number":
+            return [self.bits(args[0]), args[1]]
+        if name.spelling in _TAKE_AXES:
+            axes = args[name.inputs.index("i64")]
+            if isinstance(axes, int) and not re.fullmatch("f[0f]*", f"{axes:x}"):
+                raise self.error(f"{axes} is not a set of axes, such as (last-axis) or 0xF0")
+        return args
+
+    def bits(self, number: Form) -> int:
+        if not isinstance(number, int | float):
+            raise self.error("Number takes a number that is spelled out")
+        if isinstance(number, int) and float(number) != number:
+            raise self.error(f"the scalar {number} has more digits than a float64 keeps")
+        return to_bits(number, FLOAT64)
+
     def scalars(self, name: Name, args: list[Form], matching: bool) -> list[Form]:
         """Turn each number that stands where a tensor belongs into a scalar."""
         places = [i for i, sort in enumerate(name.inputs) if sort == "Tensor"]
         numbers = [i for i in places if isinstance(args[i], int | float)]
         siblings = [args[i] for i in places[-2:] if i not in numbers]
         for i in numbers:
-            bits = to_bits(args[i], FLOAT64)
+            bits = self.bits(args[i])
             if matching:
                 args[i] = self.variable()
                 self.query.append(["equals", args[i], bits])

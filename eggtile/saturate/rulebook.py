@@ -11,6 +11,7 @@ from eggtile.saturate.reader import ALGEBRA, Command, Name, read
 
 _FOLDER = Path(__file__).parent.parent / "rules"
 _SHARED = ("language.egg", "fusion/terms.egg", "tiling/terms.egg")  # their names are everyone's
+_PRIVATE = ("Named", "joined", "equals", "written-below", "type-of", "type-extent", "made-")
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
 
 
@@ -24,7 +25,7 @@ class Rulebook:
 
 @functools.cache
 def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
-    """The commands of each file, and the shared names."""
+    """The commands of each file, and the names that users' files see."""
     files = sorted(path.relative_to(_FOLDER).as_posix() for path in _FOLDER.rglob("*.egg"))
     scope: dict[str, Name] = {}
     commands = {}
@@ -32,7 +33,7 @@ def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
         text = (_FOLDER / file).read_text("utf-8")
         own, prefix = (scope, "") if file in _SHARED else (dict(scope), f"{Path(file).stem}.")
         commands[file] = list(read(text, file, own, prefix))
-    return commands, scope
+    return commands, {key: name for key, name in scope.items() if not key.startswith(_PRIVATE)}
 
 
 def rulebook(files: Sequence[tuple[str, str]], disable: Iterable[str], math: str) -> Rulebook:
@@ -58,12 +59,12 @@ def rulebook(files: Sequence[tuple[str, str]], disable: Iterable[str], math: str
     scheduling = [*ours("language", "fusion/", "tiling/"), *theirs]
     later = ("kernels", "fusion", "grids", "tiling")
     return Rulebook(
-        tuple(c for c in algebra if c.name not in off and c.ruleset not in (*refused, *later)),
-        tuple(c for c in scheduling if c.name not in off and c.ruleset not in ALGEBRA),
+        tuple(c for c in algebra if c not in off and c.ruleset not in (*refused, *later)),
+        tuple(c for c in scheduling if c not in off and c.ruleset not in ALGEBRA),
     )
 
 
-def _disabled(commands: list[Command], disable: Iterable[str]) -> set[str]:
+def _disabled(commands: list[Command], disable: Iterable[str]) -> set[Command]:
     rules: dict[str, Command] = {}
     for rule in commands:
         if rule.name in GROUPS:
@@ -74,19 +75,18 @@ def _disabled(commands: list[Command], disable: Iterable[str]) -> set[str]:
         if rule.name and same_file and first.where != rule.where:
             raise RuleError(f'{rule.where}: the name "{rule.name}" is taken by {first.where}')
         rules[rule.name] = rule
-    optional = {
-        name: rule for name, rule in rules.items() if rule.ruleset not in ("", "analyse", "kernels")
-    }
+    optional = [rule for rule in commands if rule.ruleset not in ("", "analyse", "kernels")]
+    names = [rule.name for rule in optional]
     off = set()
     for name in disable:
         if name in GROUPS:
-            off |= {n for n, rule in optional.items() if rule.ruleset in GROUPS[name]}
-        elif name in optional:
-            off.add(name)
+            off |= {rule for rule in optional if rule.ruleset in GROUPS[name]}
+        elif name in names:
+            off |= {rule for rule in optional if rule.name == name}
         elif name and name in rules:
             raise InvalidValue(located(f'rule "{name}" cannot be disabled: all programs need it'))
         else:
-            nearest = difflib.get_close_matches(name, [*GROUPS, *optional], 1)
+            nearest = difflib.get_close_matches(name, [*GROUPS, *names], 1)
             hint = "".join(f'; try "{n}"' for n in nearest)
             raise InvalidValue(located(f'no rule or group is named "{name}"{hint}'))
     return off

@@ -60,7 +60,7 @@ def saturate_schedules(
         engine.run("tile", ["tiling"], budget),
     ]
     engine.run("finish", ["kernels"], None)  # whatever was cut short, each goal can still be met
-    return _space(engine, graph, terms), phases
+    return _space(engine, graph, terms, rules), phases
 
 
 def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
@@ -88,7 +88,7 @@ def _leaders(t: Tensor) -> list[int | None]:
     return [kept.get(a) for a in range(x.rank)]
 
 
-def _space(engine: Engine, graph: Graph, terms: Terms) -> Space:
+def _space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> Space:
     tensors = {c: terms.tensors.values[n] for _, (n, _), c in engine.rows(["Named"])}
     numbers: dict[Any, int] = defaultdict(lambda: len(numbers))
     offers: dict[int, list[Offer]] = defaultdict(list)
@@ -101,7 +101,8 @@ def _space(engine: Engine, graph: Graph, terms: Terms) -> Space:
         t = tensors.get(fields[1]) if has_tensor else None
         if kind in _RANGES and not all(n in _RANGES[kind] for n in fields[2:end]):
             offer = " ".join(map(str, [kind, *fields[1:end]]))
-            raise RuleError(f'rule "{fields[0]}" offers ({offer}), which is out of range')
+            where = {rule.name: rule.where for rule in rules.scheduling}[fields[0]]
+            raise RuleError(f'{where}: rule "{fields[0]}": ({offer}) is out of range')
         goals = tuple([numbers[c] for c in fields[end:]])
         offers[numbers[eclass]].append(Offer(kind, tuple(fields[start:end]), fields[0], t, goals))
     goals_by_key = {

@@ -10,7 +10,7 @@ import numpy as np
 from eggtile.errors import InvalidValue
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import BY_NAME, FLOAT64, from_bits, kind, to_bits
+from eggtile.ir.dtypes import BY_NAME, FLOAT64, DType, from_bits, kind, to_bits
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, slice_map, transpose_map
 from eggtile.ir.interpret import evaluate
@@ -167,8 +167,7 @@ class Terms:
             case "Concatenate", axes, a, b if _alike(a, b, _one_axis(axes, a)):
                 return build.concatenate([a, b], _one_axis(axes, a))
             case "Number", bits, like:
-                with np.errstate(all="ignore"):
-                    return build.scalar(from_bits(bits, FLOAT64), like.dtype)
+                return _number(float(from_bits(bits, FLOAT64)), like.dtype)
         operands = ", ".join([*map(str, literals), *(a.type for a in args)])
         raise InvalidValue(f"{constructor} does not take ({operands})")
 
@@ -232,6 +231,13 @@ def _equals(scalar: Tensor, bits: int) -> bool:
         return float(number) == int(from_bits(scalar.op.bits, scalar.dtype))
     with np.errstate(all="ignore"):
         return to_bits(number, scalar.dtype) == scalar.op.bits
+
+
+def _number(value: float, dtype: DType) -> Tensor:
+    with np.errstate(all="ignore"):
+        if kind(dtype) != "f" and np.array(value).astype(dtype).item() != value:
+            raise InvalidValue(f"{dtype} cannot hold {value:g}. Guard it with (floating x).")
+        return build.scalar(value, dtype)
 
 
 def _folded(t: Tensor) -> Tensor:

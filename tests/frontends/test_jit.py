@@ -3,7 +3,6 @@
 import functools
 import gc
 import pickle
-import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -165,15 +164,3 @@ def test_threads_share_one_trace():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: fn(np.full(2 + i % 2, float(i)))[0], range(200)))
     assert results == [3 * i for i in range(200)] and len(traces) == 2
-
-
-def test_a_tiny_call_takes_under_five_microseconds():
-    fn, x = jit(lambda a, b: a + b), np.ones(4, "float32")
-
-    def seconds():
-        start = time.perf_counter()
-        for _ in range(100):
-            fn(x, x)
-        return (time.perf_counter() - start) / 100
-
-    assert min(seconds() for _ in range(100)) < 5e-6

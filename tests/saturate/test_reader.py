@@ -8,6 +8,7 @@ import eggtile as et
 LOG_EXP = """;; log(exp(x)) = x, unless exp overflows. Déjà vu.
 (rewrite (Log (Exp x)) x :name "log-exp" :ruleset fast)
 """
+FAST = ':name "r" :ruleset fast'
 x = et.tensor("x", (4, 6))
 
 
@@ -59,6 +60,28 @@ def test_guards_numbers_and_defines(compile_with):
         assert operations(compile_with(other, text)) == ["divide"]
 
 
+@pytest.mark.parametrize("half", [".5", "+0.5", "5E-1"])
+def test_a_number_in_any_spelling_is_no_variable(compile_with, half):
+    text = f"(rewrite (Add x {half}) x {FAST})"
+    assert operations(compile_with((x + 0.5) + 3, text, math="fast")) == ["add"]
+
+
+def test_number_takes_a_value(compile_with):
+    program = compile_with(np.exp(x), f"(rewrite (Exp x) (Add x (Number 2 x)) {FAST})", math="fast")
+    assert (program(x=np.ones((4, 6), "float32")) == 3).all()
+
+
+def test_a_rule_with_a_built_in_name_is_disabled_by_itself(compile_with):
+    for disable in ("load", "algebra"):
+        text = LOG_EXP.replace('"log-exp"', '"load"')
+        program = compile_with(np.log(np.exp(x)), text, math="fast", disable=disable)
+        assert operations(program) == ["exp", "log"]
+
+
+def test_a_file_rewrites_terms_of_its_own(compile_with):
+    assert compile_with(x + 1, f"(datatype T (A) (B)) (rewrite (A) (B) {FAST})", math="fast")
+
+
 def test_a_files_names_are_its_own(compile_with):
     text = """
     (relation size (Tensor))
@@ -96,6 +119,28 @@ def test_a_rule_that_never_stops_is_stopped(compile_with):
         ('(rewrite (Exp x) (View 99 x) :name "r" :ruleset fast)', "ill-typed"),
         ('(include "other.egg")', "cannot read"),
         ('(rule () ((py-exec "1")) :name "r" :ruleset fast)', "py-exec is not defined"),
+        ("(rewrite (Exp x) x :name \u201cr\u201d :ruleset fast)", "straight double quotes"),
+        (f"(rewrite (Add x \u22122) x {FAST})", "neither a name nor a number"),
+        (f"(rewrite (Add x 1/2) x {FAST})", "neither a name nor a number"),
+        (f"(rewrite (Add x 0,5) x {FAST})", "neither a name nor a number"),
+        (f"(rewrite (Add x {10**400}) x {FAST})", "does not fit"),
+        (f"(rewrite (Add x {2**63 - 1}) x {FAST})", "more digits"),
+        (f"(rewrite (Exp x) x :when ((= (dtype x) float64)) {FAST})", 'write "float64"'),
+        (f"(rewrite (Exp x) x :when ((floating x)) ((constant x)) {FAST})", "left over"),
+        (f"(rewrite (Exp x) x :when ((constant x)) :when () {FAST})", "given twice"),
+        (f"(rewrite (Exp x) x :when (floating x) {FAST})", r"write \(\(floating"),
+        (f"(rewrite (Exp x) x :when ((> (value x) 0)) {FAST})", "an f64 is written 0.0"),
+        (f"(rewrite (Exp x) (+ x 1) {FAST})", "is for numbers"),
+        (f"(rewrite (Abs x) x {FAST})", "try Absolute"),
+        (f"(rewrite (Sum -1 x) x {FAST})", "not a set of axes"),
+        (f"(rewrite (Exp x) (Sum (/ 1 0) x) {FAST})", "/ failed"),
+        (f'(rewrite (Exp x) (Add (Astype "int8" x) 0.5) {FAST})', "int8 cannot hold 0.5"),
+        (f"(rewrite (Exp x) (Named 500 0) {FAST})", "Named is not defined"),
+        (f"(birewrite (Log (Exp x)) x {FAST})", "nothing to match"),
+        (f"(rule ((Exp x)) ((Matmul x x)) {FAST})", "ill-typed"),
+        ('(rewrite (Log (Exp x)) x :name "r" :ruleset fusion)', "rewrites tensors"),
+        ('(rule ((= t (Exp x))) ((union t x)) :name "r" :ruleset analyse)', "rewrites tensors"),
+        ('(rule () ((union (Vector 4) (Lanes 4 3))) :name "r" :ruleset tiling)', "out of range"),
         ("(" * 200 + ")" * 200, "nest deeper than the limit"),
     ],
 )

@@ -3,14 +3,14 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from eggtile import errors
 from eggtile.errors import Error, InvalidAttribute, InvalidType, Unsupported, located
-from eggtile.frontends.numpy.memory import Place
+from eggtile.frontends.numpy.memory import Buffer, Origin, Place
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import Shape
 
@@ -52,7 +52,21 @@ def _call(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
                 "or call it outside the compiled code."
             )
         )
-    return reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
+    before = {buffer: buffer.assignments for buffer in _buffers([*args, *kwargs.values()])}
+    origin = Origin(tuple(buffer.origin for buffer in before))
+    result = reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
+    for buffer in (*before, *_buffers([result])):
+        if before.get(buffer) != buffer.assignments:  # it is new, or was written
+            buffer.origin = origin
+    return result
+
+
+def _buffers(values: Iterable[object]) -> Iterator[Buffer]:
+    for value in values:
+        if isinstance(value, Array):
+            yield value._place.buffer
+        elif isinstance(value, list | tuple):
+            yield from _buffers(value)
 
 
 def _method(function: Any) -> Callable[..., Any]:

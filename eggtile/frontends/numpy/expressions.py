@@ -2,16 +2,17 @@
 
 import itertools
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.numpy.array import Array, reported
+from eggtile.frontends.numpy.memory import Origin
 from eggtile.frontends.numpy.operands import new_array, read, supported
 from eggtile.ir import build
-from eggtile.ir.graph import Graph
+from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Input, Tensor
 
@@ -23,12 +24,14 @@ def tensor(name: str, shape: int | Sequence[int], dtype: Any = "float32") -> Arr
     """An input of a program, for NumPy's functions and operators to build expressions from."""
     x: Tensor = reported("tensor", _input, name, shape, dtype)
     _BIRTHS[x] = next(_count)
-    return new_array(x)
+    array = new_array(x)
+    array._place.buffer.origin = Origin(input=x)
+    return array
 
 
 def _input(name: object, shape: Any, dtype: Any) -> Tensor:
     if not isinstance(name, str) or not name:
-        raise InvalidType(located(f"an input's name must be a string, not {name!r}"))
+        raise InvalidType(located(f"an input's name must be a non-empty string, not {name!r}"))
     extents = [shape] if isinstance(shape, str) or not hasattr(shape, "__iter__") else list(shape)
     if any(isinstance(n, str) for n in extents):
         raise Unsupported(located(f"named dimensions are not supported: give {name!r} integers"))
@@ -51,7 +54,8 @@ def trace_expression(expr: Any) -> Traced:
         raise InvalidValue(located("there is nothing to compile: pass at least one expression"))
     results = [_result(name, value) for name, value in named.items()]
     checks, tensors = checks_and_tensors(results)
-    graph = Graph.of(_inputs(tensors), [*results, *(witness for _, witness in checks)])
+    inputs = _inputs([*tensors, *_mentioned(named.values())])
+    graph = Graph.of(inputs, [*results, *(witness for _, witness in checks)])
     return Traced(graph, form, tuple(named), tuple(check for check, _ in checks))
 
 
@@ -67,6 +71,12 @@ def _result(name: object, value: object) -> Tensor:
         )
     x: Tensor = reported("the result", read, value)
     return x
+
+
+def _mentioned(results: Iterable[object]) -> list[Tensor]:
+    """The inputs that the results were written with: a call is then alike for every shape."""
+    origins = [x._place.buffer.origin for x in results if isinstance(x, Array)]
+    return [origin.input for origin in postorder(origins, lambda o: o.parents) if origin.input]
 
 
 def _inputs(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -34,11 +34,21 @@ class Clock:
     doubt: str = ""
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Origin:
+    """What an array was written in terms of. Its value may need less, as that of `x[:0]` does."""
+
+    parents: tuple["Origin", ...] = ()
+    input: Tensor | None = None
+
+
 @dataclass(eq=False)
 class Buffer:
     value: Tensor
     clock: Clock = field(default_factory=Clock)
     time: int = 0  # behind the clock once another buffer of the group is written
+    assignments: int = 0  # unlike the clock, this counts those of no elements too
+    origin: Origin = Origin()
 
     def current(self) -> Tensor:
         if self.time != self.clock.writes:
@@ -93,6 +103,7 @@ class Place:
         if self.refusal:
             raise self.refusal[0](located(self.refusal[1]))
         bases = [self.buffer.current()]
+        self.buffer.assignments += 1
         if value.size == 0:
             return
         for step in self.path[:-1]:
