@@ -40,6 +40,8 @@ def test_huge_shapes_compile_or_are_refused():
     assert et.optimize(et.tensor("x", (2**28, 2**28), "float64").sum()).kernels
     with pytest.raises(et.Error, match="too big"):
         et.tensor("x", (2**40, 1)) + et.tensor("y", (2**40,))
+    with pytest.raises(et.Error, match="allocate"):
+        np.arange(2**55, like=et.tensor("x", ()))
     with pytest.raises(et.Error, match="cannot tune"):
         et.optimize(et.tensor("x", (2**50,)) + 1, tune=0.1)
 

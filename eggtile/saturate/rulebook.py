@@ -11,7 +11,7 @@ from eggtile.saturate.reader import ALGEBRA, Command, Name, read
 
 _FOLDER = Path(__file__).parent.parent / "rules"
 _SHARED = ("language.egg", "fusion/terms.egg", "tiling/terms.egg")  # their names are everyone's
-_PRIVATE = ("Named", "joined", "equals", "written-below", "type-of", "type-extent", "made-")
+_PRIVATE = ("Named", "joined", "equals", "no-peak", "written-below", "type-", "made-")
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
 
 

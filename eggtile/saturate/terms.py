@@ -66,6 +66,7 @@ class Terms:
     def __init__(self, numbers: Iterable[int]) -> None:
         self.tensors: Numbering[Tensor] = Numbering()
         self.constant: set[Tensor] = set()
+        self.peaks: set[Tensor] = set()
         self.facts: list[str] = []
         self.slices: Numbering[ir.Update] = Numbering()
         self._maps: Numbering[IndexMap] = Numbering()
@@ -203,11 +204,26 @@ class Terms:
             self.facts += (f"(type-extent {number} {k} {n})" for k, n in enumerate(t.shape[::-1]))
         return number
 
+    def _is_peak(self, t: Tensor) -> bool:
+        """Whether it is a maximum or minimum of the data, or elementwise in such and constants."""
+        match t.op:
+            case _ if t in self.constant:
+                return False
+            case ir.Reduce("maximum" | "minimum"):
+                return True
+            case ir.Map() | ir.Cast() | ir.View() | ir.Reshape():
+                return all(a in self.peaks or a in self.constant for a in t.args)
+        return False
+
     def _describe(self, t: Tensor) -> list[str]:
         name, facts = self.name(t), []
         if not isinstance(t.op, ir.Input) and self.constant.issuperset(t.args):
             self.constant.add(t)
             facts.append(f"(constant {name})")
+        if self._is_peak(t):
+            self.peaks.add(t)
+        elif kind(t.dtype) == "f":
+            facts.append(f"(no-peak {name})")
         if isinstance(t.op, ir.View) and (x := t.args[0]).rank > 1:
             if t.op.map == transpose_map(x.shape, _swapped(x.rank)):
                 facts.append(f"(union {name} (MatrixTranspose {self.name(x)}))")

@@ -106,6 +106,8 @@ def test_every_rewrite_has_a_case():
         (a * row).sum(1),
         wide @ (a - b),
         (a - a.mean(0)) @ tall,
+        (a / a.max()).sum(),
+        ((1 / np.maximum(abs(a).max(1, keepdims=True), 1e-9)) * a) @ tall,
         tall @ (wide @ a),
     ],
 )

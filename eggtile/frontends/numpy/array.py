@@ -22,6 +22,7 @@ _KINDS: dict[type[Exception], type[Error]] = {
     np.exceptions.AxisError: errors.InvalidAxis,
     IndexError: errors.InvalidIndex,
     OverflowError: errors.Overflow,
+    MemoryError: errors.OutOfMemory,
     ValueError: errors.InvalidValue,
     TypeError: errors.InvalidType,
 }
