@@ -16,13 +16,13 @@ _LONG = 80  # stands for the length of a span whose step is not yet known
 class Access(NamedTuple):
     """All that the cost of a load or store depends on."""
 
-    # A "matrix" is a weight, read along its last two axes by a variable each.
-    place: Literal["scratch", "memory", "matrix", "store"]
+    place: Literal["scratch", "memory", "store"]
     offset: Affine  # in elements, less its constant
     variables: frozenset[str]
     pace: int | None  # elements from one lane to the next, if that is fixed
     itemsize: int
     tested: bool  # whether it is guarded or looked up
+    matrix: frozenset[str] = frozenset()  # of a weight, the variables that walk its last two axes
 
     def stride(self, name: str) -> int:
         """Bytes from one step of a variable to the next."""
@@ -87,15 +87,15 @@ class Accesses:
         if read.lookup is not None:
             variables |= ex.variables(read.args[-1])
             pace = None if vector in ex.variables(read.args[-1]) else pace
-        matrix = isinstance(source.op, Weight) and not read.args and _is_matrix(index)
-        place: Literal["matrix", "memory"] = "matrix" if matrix else "memory"
-        return Access(place, offset, variables, pace, source.dtype.itemsize, bool(read.args))
+        tested = bool(read.args)
+        matrix = _matrix(index) if isinstance(source.op, Weight) and not tested else frozenset()
+        return Access("memory", offset, variables, pace, source.dtype.itemsize, tested, matrix)
 
 
-def _is_matrix(index: tuple[Affine, ...]) -> bool:
+def _matrix(index: tuple[Affine, ...]) -> frozenset[str]:
     names = [name for i in index for name in i.variables()]
     own = [variable(name) for name in names[-2:] if names.count(name) == 1]
-    return len(own) == 2 and tuple(own) == index[-2:]
+    return frozenset(names[-2:] if len(own) == 2 and tuple(own) == index[-2:] else ())
 
 
 _row_major = lru_cache(1024)(row_major)

@@ -65,7 +65,9 @@ def products(
             elif offer.kind == "Pack":
                 cycles = cycles + once * (nest.touch(factor, k) + _PACK) + again * depth * DRAIN
                 cycles = cycles + 2 * ENTRY
-            elif factor.place == "matrix" and span.lo == 0 and (span.scale == 1 or not span.loop):
+            elif (
+                factor.matrix == {k, vector} and span.lo == 0 and (span.scale == 1 or not span.loop)
+            ):
                 step = tiling.full(span)  # its panels must line up with the tiles
                 aligned = (step % width == 0) | (step >= tiling.loops.get(span.loop, 0))
                 cycles = np.where(aligned & (not span.loop or span.hi == 0), cycles, np.inf)

@@ -7,7 +7,7 @@ from eggtile.backends.llvm import elementwise
 from eggtile.backends.llvm.builder import Value, constant, suffix, type_of
 from eggtile.backends.llvm.indices import Indices, Point
 from eggtile.ir.affine import Affine
-from eggtile.ir.dtypes import BOOL, BY_NAME, INT32, INT64, DType
+from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
 from eggtile.tiles.program import Buffer, Store
 
 _BYTE = BY_NAME["uint8"]
@@ -168,7 +168,7 @@ class Memory:
     ) -> Value:
         """Lane by lane. A lane that may not read takes the first element, and then 0."""
         b, dtype = self.b, _in_memory(buffer.dtype)
-        index = INT32 if lookup is None and guard is None and buffer.size < 2**31 else INT64
+        index = self.indices.narrowest(offset) if lookup is None and guard is None else INT64
         offsets = self.indices.lanes(offset, at, run.name, run.width, index)
         if lookup is not None:
             offsets = self.indices.op("add", offsets, b.splat(lookup, run.width))

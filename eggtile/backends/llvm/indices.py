@@ -22,6 +22,18 @@ class Indices:
     def __init__(self, b: Builder) -> None:
         self.b = b
         self._known: dict[Hashable, Any] = {}
+        self._ranges: dict[str, tuple[int, int]] = {}
+
+    def declare(self, name: str, most: int) -> None:
+        """From here on, the variable lies between 0 and `most`."""
+        self._ranges[name] = (0, most)
+
+    def narrowest(self, index: Affine, limit: int = 0) -> DType:
+        """The type for lanes that holds an index, all that goes into it, and `limit`."""
+        parts = [limit, *index.bounds(self._ranges), *(c for _, c in index.terms)]
+        parts += [n for d in index.digits for n in (d.div, d.mod)]
+        wide = any(self.narrowest(d.of) == INT64 for d in index.digits)
+        return INT64 if wide or max(map(abs, parts)) >= 2**30 else INT32
 
     @contextmanager
     def scope(self) -> Iterator[None]:

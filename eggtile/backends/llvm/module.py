@@ -76,6 +76,8 @@ def _task(function: Function, operands: Sequence[Buffer], arena: Arena, unit: Un
             place = f"getelementptr i8, ptr {own}, i64 {arena.offsets[buffer]}"
             pointers[buffer] = b.assign(place, buffer.name)
     memory = Memory(Indices(b), pointers)
+    for loop in function.grid:
+        _declare(loop, {}, memory.indices)
 
     def tile(number: Value, _: object) -> tuple[()]:
         at: Point = {}
@@ -91,6 +93,11 @@ def _task(function: Function, operands: Sequence[Buffer], arena: Arena, unit: Un
         b.line("call void @llvm.x86.sse.sfence()")
     b.line("ret void")
     return b
+
+
+def _declare(loop: Range, sizes: Sizes, indices: Indices) -> None:
+    indices.declare(loop.name, max(values(loop.extent, sizes)) // loop.step)
+    indices.declare(loop.size_name, loop.step)
 
 
 def _enter(loop: Range, number: Value, at: Point, indices: Indices) -> Point:
@@ -111,6 +118,7 @@ def _block(block: Block, memory: Memory, at: Point, sizes: Sizes) -> None:
 
 def _loop(loop: Loop, memory: Memory, at: Point, sizes: Sizes) -> None:
     tiles, indices, inner = loop.range, memory.indices, loop.range.within(sizes)
+    _declare(tiles, sizes, indices)
     if max(values(tiles.extent, sizes)) <= tiles.step:
         varying, const = indices.split(tiles.extent, at)
         size = (varying.ref if varying else "", const)

@@ -35,6 +35,8 @@ class _Emitter:
     def __init__(self, nest: Nest, memory: Memory, outer: Point, sizes: Sizes) -> None:
         self.nest, self.memory, self.outer, self.sizes = nest, memory, outer, sizes
         self.b, self.indices, self.values = memory.b, memory.indices, Values(nest, memory, outer)
+        for axis in nest.all_axes:
+            self.indices.declare(axis.name, max(values(axis.extent, sizes)) + axis.block)
         self.stored = ex.walk(store.value for store in nest.stores)
         self.across = nest.fold is not None and any(a.name == nest.vector for a in nest.fold.axes)
         self.terms: list[ex.Expr] = []

@@ -9,7 +9,6 @@ from eggtile.backends.llvm.access import Memory, Run, shifted
 from eggtile.backends.llvm.builder import Value, constant
 from eggtile.backends.llvm.indices import Point
 from eggtile.ir import expr as ex
-from eggtile.ir.dtypes import INT32, INT64
 from eggtile.ir.expr import Expr
 from eggtile.tiles.program import Nest
 
@@ -39,6 +38,10 @@ class Values:
         self.nest, self.memory, self.outer = nest, memory, outer
         self.indices, self.b = memory.indices, memory.b
         axes = {axis.name for axis in nest.all_axes}
+        # Index arithmetic relies on each vector starting at a multiple of its width.
+        self.paired = not nest.fold and any(
+            axis.name == nest.vector and axis.block % (2 * nest.lanes) == 0 for axis in nest.axes
+        )
         self.varies: dict[Expr, tuple[str, ...]] = {}  # with which axes
         for e in ex.walk(nest.roots):
             names = {name for index in ex.indices(e) for name in index.variables()} & axes
@@ -57,7 +60,7 @@ class Values:
                 choices.append([(name, ref, start + n, None) for n in range(count)])
                 continue
             width = lanes
-            if not self.nest.fold and count > lanes and (count - 1) // lanes % 2:
+            if self.paired and count > lanes and (count - 1) // lanes % 2:
                 width = 2 * lanes
             runs = ((n, Run(name, min(width, count - n), width)) for n in range(0, count, width))
             choices.append([(name, ref, start + n, run) for n, run in runs])
@@ -109,7 +112,7 @@ class Values:
             case ex.Position():
                 return self.indices.narrow(self.indices.scalar(e.index, at), e.dtype)
             case ex.Inside() if run:
-                dtype = INT32 if e.extent < 2**29 and abs(e.index.const) < 2**29 else INT64
+                dtype = self.indices.narrowest(e.index, e.extent)
                 index = self.indices.lanes(e.index, at, run.name, run.width, dtype)
                 return self.indices.op("icmp ult", index, e.extent)
             case ex.Inside():

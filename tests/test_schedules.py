@@ -1,0 +1,31 @@
+"""Programs whose schedules the random ones, being small, seldom reach."""
+
+import numpy as np
+import pytest
+
+import eggtile as et
+
+
+def integers(*shape):
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype("float32")
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(33, 3), (5, 7)])
+def test_lanes_may_lie_along_a_stack_of_constant_factors(rows, columns):
+    x, stack = integers(rows, 70), integers(64, 70, columns)
+    np.testing.assert_array_equal(et.jit(lambda x: x @ stack)(x), x @ stack)
+
+
+def test_a_pad_longer_than_32_bits_can_count():
+    def total(x):
+        return np.pad(x, (0, 2**32 + 100)).sum(dtype="int8")
+
+    assert et.jit(total)(np.arange(1, 9, dtype="int8")) == 36
+
+
+def test_merged_axes_longer_than_32_bits_can_count():
+    def far(x):
+        return np.broadcast_to(x, (2**31, 3)).reshape(-1)[2**32 - 9 : 2**32 + 20] + 1
+
+    want = np.arange(2**32 - 9, 2**32 + 20) % 3 + 1
+    np.testing.assert_array_equal(et.jit(far)(np.arange(3, dtype="int32")), want)
