@@ -29,3 +29,24 @@ def test_merged_axes_longer_than_32_bits_can_count():
 
     want = np.arange(2**32 - 9, 2**32 + 20) % 3 + 1
     np.testing.assert_array_equal(et.jit(far)(np.arange(3, dtype="int32")), want)
+
+
+def test_a_stored_half_maximum_is_the_one_that_a_stream_subtracts():
+    def parts(x):
+        scores = x * np.float16(30.7)
+        top = scores.max(1, keepdims=True)
+        return top, np.exp(scores - top).sum(1, keepdims=True)
+
+    x = (np.random.default_rng(0).standard_normal((8, 9000)) * 9).astype("float16")
+    np.testing.assert_allclose(et.jit(parts)(x)[1], parts(x)[1], rtol=2e-3)
+
+
+def test_a_chain_of_shuffles_compiles_in_linear_time():
+    def shuffled(x):
+        x = x.reshape(6, 10)
+        for _ in range(24):
+            x = x.T.reshape(6, 10)
+        return x + 1
+
+    x = integers(60)
+    np.testing.assert_array_equal(et.jit(shuffled)(x), shuffled(x))

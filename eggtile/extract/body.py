@@ -24,6 +24,7 @@ from eggtile.ir.ops import VARIANTS
 from eggtile.ir.tensor import Tensor
 
 MAX_SITES = 2000  # in one kernel
+MAX_NESTING = 4  # of digits in an index, whose length is exponential in that
 MAX_EPILOGUE = 6  # operations; each is unrolled over a whole block of registers
 
 _FREE = ("Load", "Index", "Generate")
@@ -236,6 +237,8 @@ class _Builder:
                 return []
             case "Index", _:
                 indices = [bounds.view_index(t, index, self.ranges[stage])]
+                if any(bounds.nesting(i) > MAX_NESTING for i in indices[0]):
+                    raise Infeasible
             case "Pick", ir.Gather(axis):
                 indices = [index[axis : axis + t.args[1].rank]]
             case "Select", ir.Update():

@@ -48,6 +48,11 @@ def view_index(t: Tensor, index: Index, ranges: Ranges) -> Index:
     return tuple(result)
 
 
+def nesting(index: Affine) -> int:
+    """How deep its digits lie within digits."""
+    return max((1 + nesting(d.of) for d in index.digits), default=0)
+
+
 def strays(index: Affine, extent: int, ranges: Ranges) -> bool:
     """Whether an index may fall outside its axis, as it does beside the slice of an update."""
     lo, hi = index.bounds(ranges)

@@ -100,10 +100,14 @@ def _overlap(a: ir.Update, b: ir.Update, shape: Shape) -> bool:
 
 
 def _rounded(graph: Graph, written: set[Tensor], admitted: str) -> set[Tensor]:
-    """The 16-bit floats that every reader sees rounded: those that are stored or feed a product."""
+    """The 16-bit floats that every reader sees rounded: those that are stored or feed a product.
+
+    So are those that they are picked from, as an element of a view or a maximum is.
+    """
     rounded = set(graph.tensors if admitted == "exact" else written)
     for t in reversed(graph.tensors):
         moves = isinstance(t.op, ir.View | ir.Reshape | ir.Update | ir.Gather)
-        if isinstance(t.op, ir.Matmul) or (moves and t in rounded):
+        extreme = isinstance(t.op, ir.Reduce) and t.op.function in ("maximum", "minimum")
+        if isinstance(t.op, ir.Matmul) or ((moves or extreme) and t in rounded):
             rounded.update(t.args)
     return {t for t in rounded if t.dtype in HALVES}

@@ -114,7 +114,8 @@ class Search:
             making = self.making(t := pending.pop())
             if making.cost == math.inf:
                 members = {m for job in making.jobs for m in job.members if m.args} - self.stored
-                more = {m for m in members if not isinstance(m.op, ir.View | ir.Reshape)} or members
+                more = {m for m in members if not isinstance(m.op, ir.View | ir.Reshape)}
+                more = more or {m for m in members if self.aliased(m) is m}
                 assert more, f"no kernel is on offer for {t}"
                 self.stored |= more
                 again = {user for m in more for user in self.users[m]}
