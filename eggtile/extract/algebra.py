@@ -19,7 +19,7 @@ from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
-_RELEASED = 40  # the most classes that one move chooses afresh
+_RELEASED = 48  # the most classes that one move chooses afresh
 _DEEPEST = 64  # of the forms that one move brings in
 _SWEEPS = 4
 
@@ -52,6 +52,7 @@ class _Chooser:
             form = self.chosen[c]
             if not isinstance(form.tensor.op, ir.Input) and self.constant.issuperset(form.operands):
                 self.constant.add(c)
+        self.open = {c for c, forms in enumerate(self.classes) if len(forms) > 1} - self.constant
         self.readers: Counter[int] = Counter()
         self.height: dict[int, int] = {}  # no class is lower than its operands
         self.hold(self.outputs)
@@ -85,7 +86,7 @@ class _Chooser:
     def sweep(self) -> bool:
         order = self.order()
         self.height = {c: n for n, c in enumerate(order)}
-        moves = [self.move(c) for c in order if self.readers[c] and len(self.classes[c]) > 1]
+        moves = [self.move(c) for c in order if self.readers[c] and c in self.open]
         return any(moves)
 
     def move(self, root: int) -> bool:
@@ -93,7 +94,8 @@ class _Chooser:
         for c in cone:
             for operand in self.operands(c):
                 inside[operand] += 1
-                if inside[operand] == self.readers[operand] and len(cone) < _RELEASED:
+                own = inside[operand] == self.readers[operand] and operand not in self.constant
+                if own and len(cone) < _RELEASED:
                     cone.append(operand)
         current = sum(self.cost(c, self.chosen[c]) for c in cone)
 
@@ -101,7 +103,7 @@ class _Chooser:
 
         def choose(c: int, depth: int) -> dict[int, tuple[Form, float]] | None:
             held = self.readers[c] > 0 and c not in cone
-            if held and self.height[c] < self.height[root]:
+            if c in self.constant or (held and self.height[c] < self.height[root]):
                 return {}
             if c in best or depth > _DEEPEST:
                 return best.get(c)
@@ -147,20 +149,34 @@ class _Chooser:
                 lanes, (*batch, m, n), k = 1 / per_element, t.shape, a.shape[-1]
                 padded = min(m * math.ceil(n / lanes), n * math.ceil(m / lanes))
                 vectors = min(padded * k, m * n * (math.ceil(k / lanes) + 8))
-                # The right operand is read again for each matrix of a stack, and one that is
-                # computed is computed again for each tile of rows.
-                again = math.prod(batch) * k * n * b.dtype.itemsize
+                # For each matrix of a stack, a few rows leave registers idle, and a right operand
+                # that outgrows the cache is fetched again.
+                stack, right = math.prod(batch), k * n * b.dtype.itemsize
+                vectors *= max(1, 0.8 + 4 / max(m, 4)) if n > 1 else 1
+                fetched = stack * right if right > self.target.l2 / 2 else b.nbytes
+                # One that is computed is computed again for each tile of rows.
                 fresh = not isinstance(b.op, ir.Input) and form.operands[1] not in self.constant
-                traffic = self.traffic(a.nbytes + t.nbytes) + again * (1 + 0.1 * fresh) / rates.l3
-                return 100 + math.prod(batch) * vectors / rates.fma + traffic
+                traffic = (
+                    self.traffic(min(a.nbytes, _beneath(a).nbytes))
+                    + self.traffic(t.nbytes)
+                    + fetched * (1 + 0.1 * fresh) / rates.l3
+                )
+                return 100 + stack * vectors / rates.fma + traffic
             case ir.View():
                 return 0.5
             case ir.Reshape():
-                source = self.classes[form.operands[0]][0].tensor
+                source = _beneath(t)
                 free = c in self.outputs or isinstance(source.op, ir.Input)
-                return 0.5 if free else 1 + self.traffic(2 * t.nbytes)
+                return 0.5 if free else 1 + self.traffic(2 * min(t.nbytes, source.nbytes))
         return 1 + max(t.size, t.args[0].size) * per_element
 
     def traffic(self, size: int) -> float:
         rates = self.target.rates
         return size / (rates.l2 if size < self.target.l2 else rates.l3)
+
+
+def _beneath(t: Tensor) -> Tensor:
+    """What a view or reshape is read from."""
+    while isinstance(t.op, ir.View | ir.Reshape):
+        t = t.args[0]
+    return t

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NoReturn, TypeVar
 
 import numpy as np
 
 from eggtile.backends.llvm import machine
-from eggtile.errors import InvalidType, InvalidValue, located
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Traced
 from eggtile.runtime import arguments, entry, report, weights
@@ -91,6 +91,11 @@ class Program:
             raise InvalidValue(located(f'the source comes as "llvm" or "asm", not {language!r}'))
         text = self._compiled.executable.source
         return text if language == "llvm" else machine.assembly(text, self.target)
+
+    def __reduce__(self) -> NoReturn:
+        raise Unsupported(
+            located("a Program cannot be pickled or copied; compile it where it runs")
+        )
 
     def __repr__(self) -> str:
         inputs, outputs = (

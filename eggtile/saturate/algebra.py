@@ -17,7 +17,8 @@ from eggtile.saturate.engine import Engine
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.reader import ALGEBRA
 from eggtile.saturate.rulebook import Rulebook
-from eggtile.saturate.terms import PRIMITIVES, SHORTHANDS, Terms, settings
+from eggtile.saturate.shorthands import SHORTHANDS
+from eggtile.saturate.terms import PRIMITIVES, Terms, settings
 
 # Rules look a few terms deep, so this reaches far. Without it, time would grow with the square of
 # the graph, as each iteration is typed in full.
@@ -141,7 +142,9 @@ class _Algebra:
             # a shorthand, or came down to this form as 0 + x does to x.
             apart = [form.rules for form in forms.values() if n not in form.operands]
             others = tuple(sorted(joined[n].difference(*apart)))
-            classes.append(tuple(replace(f, rules=f.rules or others) for f in forms.values()))
+            oldest = next(iter(forms.values()))  # if it is new, the class was made for it
+            owed = {f: () if f is oldest and not f.written else others for f in forms.values()}
+            classes.append(tuple(replace(f, rules=f.rules or rules) for f, rules in owed.items()))
         return Forms(
             tuple(classes), tuple(number[t] for t in self.graph.outputs), self.graph.inputs
         )

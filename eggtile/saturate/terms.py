@@ -10,13 +10,14 @@ import numpy as np
 from eggtile.errors import InvalidValue
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import BY_NAME, FLOAT64, DType, from_bits, kind, to_bits
+from eggtile.ir.dtypes import BY_NAME, FLOAT64, from_bits, kind, to_bits
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, slice_map, transpose_map
+from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
+from eggtile.saturate.shorthands import expand, one_axis, swapped
 
 T = TypeVar("T", bound=Hashable)
 
@@ -24,11 +25,6 @@ T = TypeVar("T", bound=Hashable)
 PRIMITIVES = {
     "Leaf": 1, "Map1": 1, "Map2": 1, "Map3": 1, "Astype": 1, "Reduce": 2, "Accumulate": 2,
     "Matmul": 0, "View": 1, "Reshape": 1, "Update": 1, "Take": 1,
-}  # fmt: skip
-SHORTHANDS = {
-    "MatrixTranspose": 0, "ReshapeLike": 0, "BroadcastLike": 0, "StackRows": 0,
-    "FirstHalf": 1, "SecondHalf": 1, "Evens": 1, "Odds": 1, "Interleave": 1, "Concatenate": 1,
-    "Number": 1,
 }  # fmt: skip
 _TARGET_FACTS = ("vector_bytes", "registers", "cores", "l1", "l2", "l3", "line")
 
@@ -139,7 +135,7 @@ class Terms:
             case "Reduce", function, axes, x:
                 return build.reduce(function, x, axes_in(axes, x.rank))
             case "Accumulate", function, axes, x if function in REDUCTIONS and x.rank:
-                return build.scan(function, x, _one_axis(axes, x))
+                return build.scan(function, x, one_axis(axes, x))
             case "Matmul", a, b:
                 return build.matmul(a, b)
             case "View", number, x if self._maps.get(number).fits(x.shape):
@@ -150,25 +146,9 @@ class Terms:
                 where = self.slices.get(number)
                 return build.update(base, value, where.starts, where.steps)
             case "Take", axes, source, indices if self._indexes(indices, source, axes):
-                return build.gather(source, indices, _one_axis(axes, source))
-            case "MatrixTranspose", x if x.rank > 1:
-                return build.transpose(x, _swapped(x.rank))
-            case "ReshapeLike", x, like:
-                return build.reshape(x, like.shape)
-            case "BroadcastLike", x, like:
-                return build.broadcast(x, like.shape)
-            case "StackRows", x if x.rank:
-                return build.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1]))
-            case "FirstHalf" | "SecondHalf", axes, x:
-                return _half(x, _one_axis(axes, x), constructor == "SecondHalf")
-            case "Evens" | "Odds", axes, x:
-                return build.view(x, _alternate(x.shape, _one_axis(axes, x), constructor == "Odds"))
-            case "Interleave", axes, a, b if a.type == b.type:
-                return _interleaved(a, b, _one_axis(axes, a))
-            case "Concatenate", axes, a, b if _alike(a, b, _one_axis(axes, a)):
-                return build.concatenate([a, b], _one_axis(axes, a))
-            case "Number", bits, like:
-                return _number(float(from_bits(bits, FLOAT64)), like.dtype)
+                return build.gather(source, indices, one_axis(axes, source))
+        if expanded := expand(row):
+            return expanded
         operands = ", ".join([*map(str, literals), *(a.type for a in args)])
         raise InvalidValue(f"{constructor} does not take ({operands})")
 
@@ -184,7 +164,7 @@ class Terms:
 
     def _indexes(self, indices: Tensor, source: Tensor, axes: int) -> bool:
         """Whether the program already uses these indices on an axis as short. Others may stray."""
-        extent = source.shape[_one_axis(axes, source)]
+        extent = source.shape[one_axis(axes, source)]
         return any(
             t.args[1] is indices and t.args[0].shape[t.op.axis] <= extent
             for t in self.tensors.values
@@ -225,7 +205,7 @@ class Terms:
         elif kind(t.dtype) == "f":
             facts.append(f"(no-peak {name})")
         if isinstance(t.op, ir.View) and (x := t.args[0]).rank > 1:
-            if t.op.map == transpose_map(x.shape, _swapped(x.rank)):
+            if t.op.map == transpose_map(x.shape, swapped(x.rank)):
                 facts.append(f"(union {name} (MatrixTranspose {self.name(x)}))")
         elif isinstance(t.op, ir.Scalar):
             value = float(from_bits(t.op.bits, t.dtype))
@@ -249,51 +229,10 @@ def _equals(scalar: Tensor, bits: int) -> bool:
         return to_bits(number, scalar.dtype) == scalar.op.bits
 
 
-def _number(value: float, dtype: DType) -> Tensor:
-    with np.errstate(all="ignore"):
-        if kind(dtype) != "f" and np.array(value).astype(dtype).item() != value:
-            raise InvalidValue(f"{dtype} cannot hold {value:g}. Guard it with (floating x).")
-        return build.scalar(value, dtype)
-
-
 def _folded(t: Tensor) -> Tensor:
     if t.args and all(isinstance(a.op, ir.Scalar) for a in t.args):
         return build.constant(evaluate([t], {})[0])
     return t
-
-
-def _swapped(rank: int) -> list[int]:
-    return [*range(rank - 2), rank - 1, rank - 2]
-
-
-def _half(x: Tensor, axis: int, second: bool) -> Tensor:
-    shape, starts, middle = list(x.shape), [0] * x.rank, (x.shape[axis] + 1) // 2
-    shape[axis], starts[axis] = (shape[axis] - middle, middle) if second else (middle, 0)
-    return build.view(x, slice_map(shape, starts, [1] * x.rank))
-
-
-def _alternate(shape: Shape, axis: int, odd: bool) -> IndexMap:
-    along = [int(a == axis) for a in range(len(shape))]
-    halved = [(n + 1 - odd) // 2 if on else n for n, on in zip(shape, along, strict=True)]
-    return slice_map(halved, [odd * on for on in along], [1 + on for on in along])
-
-
-def _interleaved(evens: Tensor, odds: Tensor, axis: int) -> Tensor:
-    steps = [1 + (a == axis) for a in range(evens.rank)]
-    result = build.blank(tuple(n * s for n, s in zip(evens.shape, steps, strict=True)), evens.dtype)
-    result = build.update(result, evens, [0] * evens.rank, steps)
-    return build.update(result, odds, [step - 1 for step in steps], steps)
-
-
-def _alike(a: Tensor, b: Tensor, axis: int) -> bool:
-    others = [(*t.shape[:axis], *t.shape[axis + 1 :], t.rank, t.dtype) for t in (a, b)]
-    return others[0] == others[1]
-
-
-def _one_axis(axes: int, x: Tensor) -> int:
-    if len(found := axes_in(axes, x.rank)) != 1:
-        raise InvalidValue(f"{axes:#x} is not one axis of {x.type}")
-    return found[0]
 
 
 def _fits(where: ir.Update, base: Tensor, value: Tensor) -> bool:

@@ -68,6 +68,10 @@ WINS = {
     "symmetric-columns": ("exact", large.T @ large),
     "strassen": ("fast", large @ np.exp(large.T)),
     "winograd": ("fast", sum(image[:, i : i + 12, j : j + 16] @ TAPS[i, j] for i, j in NINE)),
+    "join-taps": (
+        "reorder",
+        sum(image[:, i : i + 11 : 2, j : j + 15] @ TAPS[i, j] for i, j in NINE),
+    ),
     "plus-zero": ("fast", np.exp(a + 0)),
     "multiply-by-reciprocal": ("fast", a / column),
     "contract": ("fast", a * b + c),
@@ -120,10 +124,19 @@ def test_a_low_rank_term_folds_into_constant_weights():
     assert [k.operations for k in program.kernels] == [("matmul",)]
 
 
-@pytest.mark.parametrize("rule", ["symmetric-rows", "strassen", "winograd"])
+@pytest.mark.parametrize("rule", ["symmetric-rows", "join-taps", "strassen", "winograd"])
 def test_products_in_blocks_compile_to_the_same_value(rule):
     math, expr = WINS[rule]
     program = et.optimize(expr, "host", math=math)
     assert rule in program.explain()
     (want,) = evaluate(trace_expression(expr).graph.outputs, DATA)
     np.testing.assert_allclose(program({name: DATA[name] for name in program.inputs}), want, 1e-11)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_taps_in_any_order_keep_their_sum(seed):
+    random = np.random.default_rng(seed)
+    taps = [NINE[n] for n in (random.permutation(9)[:5] if seed % 2 else range(seed % 8 + 2))]
+    weights = [a[i : i + 40, j : j + 48] if seed % 3 else TAPS[i, j] for i, j in taps]
+    views = [image[:, i : i + 12, 2 * j : 2 * j + 14] for i, j in taps]
+    rewritten(sum(view @ weight for view, weight in zip(views, weights, strict=True)), "reorder")
