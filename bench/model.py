@@ -17,11 +17,11 @@ import eggtile as et
 from bench.suite import Workload
 from bench.variety import VARIETY
 from bench.workloads import WORKLOADS
-from eggtile.compiler import emit, explore
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Explorer
 from eggtile.frontends import trace_expression
+from eggtile.optimize import emit, explore
 from eggtile.options import Options
 
 SPREAD = 0.3

@@ -3,9 +3,9 @@
 import random
 
 from eggtile import Program, Target
-from eggtile.compiler import emit, explore
 from eggtile.extract.cost import lognormal
 from eggtile.extract.plan import Planner
+from eggtile.optimize import emit, explore
 from eggtile.options import Options
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.interpret import interpret

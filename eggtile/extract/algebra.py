@@ -148,7 +148,7 @@ class _Chooser:
                 a, b = t.args
                 lanes, (*batch, m, n), k = 1 / per_element, t.shape, a.shape[-1]
                 padded = min(m * math.ceil(n / lanes), n * math.ceil(m / lanes))
-                vectors = min(padded * k, m * n * (math.ceil(k / lanes) + 8))
+                vectors: float = min(padded * k, m * n * (math.ceil(k / lanes) + 8))
                 # For each matrix of a stack, a few rows leave registers idle, and a right operand
                 # that outgrows the cache is fetched again.
                 stack, right = math.prod(batch), k * n * b.dtype.itemsize

@@ -53,8 +53,9 @@ class Planner:
     def plan(self) -> Plan:
         launches = []
         for duty in self.duties:
-            best, *others = self.kernels.best(duty.job, self.rounded, 2)
-            launches.append(Launch(best, duty.into, *others))
+            best, *others = self.kernels.best(duty.job, self.rounded, 3)
+            slower = (other for other in others if other.seconds > best.seconds * 1.001)
+            launches.append(Launch(best, duty.into, next(slower, None)))
         return Plan(self.space.graph, tuple(launches), self.homes)
 
     def alternatives(self, duty: Duty, noise: Noise, count: int) -> list[Kernel]:

@@ -258,6 +258,8 @@ class _Reader:
             raise self.undefined(head, [*_SPELLINGS, *scope])
 
         name = scope[head]
+        if name.spelling in ("extent", "axis") and isinstance(k := form[-1], int) and k >= 0:
+            raise self.error(f"axes count from the end, where the last is -1; {k} is none")
         if len(args) != len(name.inputs):
             wanted = len(name.inputs) - len(args) + len(form[1:])
             raise self.error(f"{form[0]} takes {wanted} arguments, not {len(form[1:])}")

@@ -181,7 +181,9 @@ class Terms:
             self.facts.append(
                 f'(type-of {number} "{t.dtype.name}" "{family}" {" ".join(map(str, fields))})'
             )
-            self.facts += (f"(type-extent {number} {k} {n})" for k, n in enumerate(t.shape[::-1]))
+            self.facts += (
+                f"(type-extent {number} {k} {n})" for k, n in enumerate(t.shape, -t.rank)
+            )
         return number
 
     def _is_peak(self, t: Tensor) -> bool:

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.compiler import explore
 from eggtile.extract.cost import CostModel
 from eggtile.extract.kernels import Kernels
 from eggtile.extract.search import Search
 from eggtile.frontends import trace_expression
+from eggtile.optimize import explore
 from eggtile.options import Options
 
 x, w = et.tensor("x", (1024, 512)), et.tensor("w", (512, 512))

@@ -51,7 +51,7 @@ def test_an_edited_file_is_not_served_stale_code(compile_with):
 
 def test_guards_numbers_and_defines(compile_with):
     text = """
-    (define (wide t) (> (extent t 0) 5))
+    (define (wide t) (> (extent t -1) 5))
     (rewrite (Divide x 3.0) (Multiply x 0.25)
       :when ((wide x) (= (dtype x) "float32")) :name "lie" :ruleset exact)
     """
@@ -117,6 +117,7 @@ def test_a_rule_that_never_stops_is_stopped(compile_with):
         ('(rewrite (Exp x) (Isnan x) :name "r" :ruleset fast)', "equates float32.* with bool"),
         ('(rewrite (Exp x) (Sqrt (Matmul x x)) :name "r" :ruleset fast)', "ill-typed"),
         ('(rewrite (Exp x) (View 99 x) :name "r" :ruleset fast)', "ill-typed"),
+        ('(rewrite (Exp x) x :when ((> (extent x 0) 1)) :name "r" :ruleset fast)', "last is -1"),
         ('(include "other.egg")', "cannot read"),
         ('(rule () ((py-exec "1")) :name "r" :ruleset fast)', "py-exec is not defined"),
         ("(rewrite (Exp x) x :name \u201cr\u201d :ruleset fast)", "straight double quotes"),
