@@ -62,7 +62,7 @@ def _loops(kernel: Kernel) -> str:
     body, t = kernel.body, kernel.body.results[0]
     tile = [kernel.steps.get(loop_of(body.region, a, t.rank), n) for a, n in enumerate(t.shape)]
     tiles = math.prod(-(-n // kernel.steps[k]) for k, n in body.loops.items() if k != STREAM)
-    lanes = max(layout.lanes for layout in kernel.layouts)
+    lanes = min((layout.lanes for layout in kernel.layouts if layout.vector), default=1)
     if not body.loops and lanes == 1:
         return "plain loops, 1 thread"
     words = [f"{tiles} tile{'s' * (tiles > 1)} of {' x '.join(map(str, tile)) or 1}"]

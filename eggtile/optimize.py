@@ -16,6 +16,7 @@ from eggtile.ir.offers import Space
 from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.options import Options, Paths
+from eggtile.respawn import with_egglog
 from eggtile.runtime import cache
 from eggtile.runtime.compiled import Compiled, specs
 from eggtile.runtime.memory import shortage
@@ -63,7 +64,7 @@ def compile_traced(traced: Traced, options: Options) -> Program:
     key = cache.key(str(traced.graph), str(options), "tuned" if options.tune else "")
     compiled = cache.get(key)
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
-        compiled = compile_program(traced, options)
+        compiled = with_egglog(compile_program, traced, options)
         cache.put(key, compiled)
     return Program(compiled, traced)
 

@@ -1,6 +1,8 @@
 """`optimize` as its users meet it: options, explanations, the cache and errors."""
 
 import json
+import multiprocessing
+import pickle
 import re
 import tracemalloc
 
@@ -187,3 +189,25 @@ def test_an_index_out_of_range_names_its_line():
     with pytest.raises(IndexError, match=r"test_optimize.py:\d+: index 5 is out of"):
         program(x=x, i=np.int32([0, 5, 1, 1]))
     np.testing.assert_array_equal(program(x=x, i=np.int32([0, -5, 4, 1])), x[[0, -5, 4, 1]])
+
+
+def compile_and_run(n):
+    x = et.tensor("x", (n,))
+    for _ in range(500):
+        x = x + np.arange(n, dtype="float32")
+    with pytest.raises(et.Error, match="no rule or group"):
+        et.optimize(x, disable="nothing")
+    return et.optimize(x)(x=np.zeros(n, "float32"))
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_can_compile():
+    et.optimize(et.tensor("x", (123,)) - 0.125, node_limit=12345)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        result = pool.apply_async(compile_and_run, (7,)).get(timeout=120)
+    np.testing.assert_array_equal(result, 500 * np.arange(7))
+
+
+def test_a_program_says_that_it_does_not_pickle():
+    with pytest.raises(et.Error, match="cannot be pickled"):
+        pickle.dumps(et.optimize(et.tensor("x", (3,)) + 1))

@@ -95,5 +95,7 @@ class Chooser:
         return plain[0]
 
     def _needs_peak(self, rescale: Offer) -> bool:
-        peak = self.offers[rescale.goals[0]][0]
-        return not (self.loaded(peak.tensor) or self.loaded(rescale.tensor.args[0]))
+        peaks = self.offers.get(rescale.goals[0], ())
+        if not peaks or self.loaded(rescale.tensor.args[0]):
+            return False
+        return not self.loaded(peaks[0].tensor)

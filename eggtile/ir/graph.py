@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from eggtile.ir.tensor import Constant, Tensor
 
@@ -60,6 +60,10 @@ class Graph:
         inputs, outputs = (tuple(new[t] for t in part) for part in (self.inputs, self.outputs))
         return Graph(inputs, outputs, tuple(new.values()))
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Operands first, so that pickling does not recurse on the graph's depth."""
+        return _unpickled, (self.tensors, self.inputs, self.outputs)
+
     def __str__(self) -> str:
         """All that generated code depends on: no source lines, and no values of arrays."""
         names = {t: f"%{i}" for i, t in enumerate(self.tensors)}
@@ -68,3 +72,8 @@ class Graph:
             for t in self.tensors
         ]
         return "\n".join([*lines, " ".join(["return", *(names[t] for t in self.outputs)])])
+
+
+def _unpickled(*parts: tuple[Tensor, ...]) -> Graph:
+    tensors, inputs, outputs = parts
+    return Graph(inputs, outputs, tensors)

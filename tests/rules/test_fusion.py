@@ -48,7 +48,8 @@ def test_one_kernel(name):
 def test_a_long_row_of_scores_is_streamed_against_a_running_maximum():
     keys = et.tensor("keys", (65536, 64))
     expr = softmax(q[0] @ keys.T) @ keys
-    assert "rescale-matmul" in compiled(expr).kernels[0].rules
+    (kernel,) = compiled(expr).kernels
+    assert "rescale-matmul" in kernel.rules and kernel.schedule.count("kept running") == 1
     assert all("rescale-matmul" not in k.rules for k in et.optimize(expr, V3, math="exact").kernels)
 
 
