@@ -51,6 +51,12 @@ class Memory:
         text = f"getelementptr {type_of(_in_memory(buffer.dtype))}, ptr {pointer}, {step}"
         return self.indices.once(text, lambda: self.b.assign(text, "at"))
 
+    def load_afresh(self, buffer: Buffer, offset: Affine, at: Point) -> Value:
+        """One element, by a load that LLVM will not share with another of the same address."""
+        dtype, pointer = _in_memory(buffer.dtype), self.pointer(buffer, offset, at)
+        text = f"load volatile {type_of(dtype)}, ptr {pointer}, align {dtype.itemsize}"
+        return self.b.value(text, dtype, hint="x")
+
     def prefetch(self, buffer: Buffer, offset: Affine, at: Point) -> None:
         """Into the second cache. The address need not be valid."""
         self.b.unit.globals["prefetch"] = "declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"

@@ -9,6 +9,7 @@ from eggtile.backends.llvm.access import Memory, Run, shifted
 from eggtile.backends.llvm.builder import Value, constant
 from eggtile.backends.llvm.indices import Point
 from eggtile.ir import expr as ex
+from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr
 from eggtile.tiles.program import Nest
 
@@ -132,6 +133,16 @@ class Values:
                 assert folded is not None
                 return folded
 
+    def _slides(self, offset: Affine) -> bool:
+        """Whether a block's rows read a window that its fold slides along. They then meet the same
+        elements again, and to keep those in registers would push the accumulators out."""
+        fold = self.nest.fold
+        if not (fold and fold.product and fold.axes and len(self.nest.axes) > 1):
+            return False
+        row, step = self.nest.axes[-2], fold.axes[-1]
+        down, along = (abs(offset.coefficient(axis.name)) for axis in (row, step))
+        return 0 < down < along * max(step.block, 4) and along < down * row.block
+
     def _load(
         self, read: ex.Read, args: list[Value], at: Point, run: Run | None, pieces: Pieces
     ) -> Value:
@@ -147,6 +158,8 @@ class Values:
                         key,
                         lambda: memory.load_turned(buffer, offset, first, run, min(rows, side)),  # noqa: B023
                     )[row % side]
+        if not run and not args and self._slides(offset):
+            return memory.load_afresh(buffer, offset, at)
         guard = args[0] if read.guarded else None
         return memory.load(
             buffer, offset, at, run, guard, None if read.lookup is None else args[-1]
