@@ -10,6 +10,7 @@ from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.tensor import Constant, Tensor
 
+_SAMPLE = 16384  # elements that are hashed; arrays that agree on those are compared in full
 _LIVE: WeakValueDictionary[tuple[Shape, DType, int], Tensor] = WeakValueDictionary()
 
 
@@ -27,7 +28,8 @@ def snapshot(array: NDArray) -> Tensor:
 
 def _shared(bits: NDArray, dtype: DType) -> Tensor:
     own = np.array(bits, order="C")
-    key = (own.shape, dtype, zlib.crc32(own.data))
+    sample = own.ravel()[:: own.size // _SAMPLE | 1]
+    key = (own.shape, dtype, zlib.crc32(sample.tobytes()))
     known = _LIVE.get(key)
     if known and isinstance(known.op, Constant) and np.array_equal(_bits(known.op.value), own):
         return known

@@ -9,6 +9,8 @@ from eggtile.ir.interpret import evaluate
 from eggtile.ir.tensor import Constant, Reshape, Tensor
 from eggtile.runtime import memory
 
+_ROWS = 64
+
 
 def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
     """The outputs of `weights`, given the constants of `program`: dense, aligned and our own."""
@@ -20,11 +22,23 @@ def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
         for t in reversed(weights.outputs):
             value = pending.pop()  # so that each is freed once it is copied
             buffer = memory.aligned(value.shape, value.dtype)
-            np.copyto(buffer, value)
+            _copy(buffer, value)
             buffers.append(buffer.reshape(t.shape))
     except MemoryError as error:
         raise OutOfMemory(located("out of memory for the program's constants")) from error
     return tuple(reversed(buffers))
+
+
+def _copy(buffer: NDArray, value: NDArray) -> None:
+    """Panels have short rows that lie far apart. Those go quickest as single elements, and a few
+    from each panel at a time."""
+    if value.ndim < 3 or value.strides[-1] != value.itemsize or value.flags.c_contiguous:
+        np.copyto(buffer, value)
+        return
+    row = np.dtype((np.void, value.shape[-1] * value.itemsize))
+    to, of = buffer.view(row), value.view(row)
+    for start in range(0, value.shape[-2], _ROWS):
+        to[..., start : start + _ROWS, :] = of[..., start : start + _ROWS, :]
 
 
 def _before_reshapes(t: Tensor) -> Tensor:
