@@ -3,10 +3,11 @@
 import numpy as np
 
 from eggtile.errors import OutOfMemory, located
+from eggtile.ir.build import before_reshapes
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.interpret import evaluate
-from eggtile.ir.tensor import Constant, Reshape, Tensor
+from eggtile.ir.tensor import Constant
 from eggtile.runtime import memory
 
 _ROWS = 64
@@ -18,7 +19,8 @@ def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
     constants = {str(i): value for i, value in enumerate(values)}
     buffers = []
     try:
-        pending = evaluate([_before_reshapes(t) for t in weights.outputs], constants)
+        # Reshaping a view would copy it, and reshaping its dense copy does not.
+        pending = evaluate([before_reshapes(t) for t in weights.outputs], constants)
         for t in reversed(weights.outputs):
             value = pending.pop()  # so that each is freed once it is copied
             buffer = memory.aligned(value.shape, value.dtype)
@@ -39,10 +41,3 @@ def _copy(buffer: NDArray, value: NDArray) -> None:
     to, of = buffer.view(row), value.view(row)
     for start in range(0, value.shape[-2], _ROWS):
         to[..., start : start + _ROWS, :] = of[..., start : start + _ROWS, :]
-
-
-def _before_reshapes(t: Tensor) -> Tensor:
-    """Reshaping a view would copy it, and reshaping its dense copy does not."""
-    while isinstance(t.op, Reshape):
-        t = t.args[0]
-    return t
