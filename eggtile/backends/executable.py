@@ -1,6 +1,7 @@
 """What a back end hands to the runtime. It is plain data, so that the cache can keep it."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -24,3 +25,43 @@ class Executable:
     code: bytes
     source: str
     arena_bytes: int
+
+
+class Pointer(NamedTuple):
+    """An address: so many bytes into one of the program's buffers, as `Executable` orders them."""
+
+    buffer: int
+    offset: int
+
+
+class TensorMap(NamedTuple):
+    """A dense matrix of 16-bit elements, of which the tensor memory accelerator copies boxes 64
+    wide, with the 128-byte swizzle. What lies outside the matrix reads as zero."""
+
+    buffer: int
+    offset: int
+    rows: int
+    columns: int
+    box_rows: int
+
+
+class Launch(NamedTuple):
+    """A kernel takes its tensor maps by value, and then its pointers."""
+
+    kernel: str
+    blocks: int
+    threads: int
+    shared_bytes: int  # dynamic
+    maps: tuple[TensorMap, ...]
+    pointers: tuple[Pointer, ...]
+
+
+@dataclass(frozen=True)
+class DeviceExecutable:
+    """A cubin, whose kernels run one after another. Each buffer is dense, in the device's memory,
+    and aligned to 16 bytes. No output overlaps another buffer."""
+
+    code: bytes
+    source: str
+    arena_bytes: int
+    launches: tuple[Launch, ...]

@@ -7,13 +7,15 @@ from dataclasses import asdict, dataclass, fields
 from functools import cache
 from numbers import Integral, Real
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.targets import host
 
+T = TypeVar("T", "Rates", "Gpu")
+
 _FOLDER = Path(__file__).parent
-_PLANNED = ("aarch64", "arm", "cuda")
+_PLANNED = ("aarch64", "arm")
 
 
 @dataclass(frozen=True)
@@ -37,12 +39,26 @@ class Rates:
     launch: float  # cycles to hand work to the other threads and see it done
 
 
+@dataclass(frozen=True)
+class Gpu:
+    """The [gpu] table of a GPU's file. There a core is a multiprocessor, `l1` its shared memory,
+    `l3` the cache that all share and `l2` one's part of that, and rates count a warp as a vector."""
+
+    block_bytes: float  # of shared memory, that one block may use
+    warps: float  # resident on a core
+    register_file: float  # 32-bit registers a core
+    double: float  # the rate of float64 arithmetic, over that of float32
+    mma: float  # multiply-adds a cycle, by the warps' matrix instructions
+    wgmma: float  # the same, by the warpgroups'
+    wait: float  # cycles, for a load from memory
+
+
 @dataclass(frozen=True, init=False, repr=False)
 class Target:
     """A machine to compile for: `Target("host")`, `Target("x86-64-v3")`."""
 
     name: str
-    arch: Literal["x86"]
+    arch: Literal["x86", "nvgpu"]
     os: Literal["linux", "macos", "windows"]  # this process's, unless the file names one
     bits: int
     cpu: str  # as LLVM names it; it guides instruction scheduling
@@ -55,6 +71,7 @@ class Target:
     l3: int  # bytes, shared
     line: int  # bytes
     rates: Rates
+    gpu: Gpu | None
 
     def __init__(self, name: str = "host") -> None:
         if not isinstance(name, str):
@@ -62,9 +79,10 @@ class Target:
         vars(self).update(vars(_host() if name == "host" else _machine(name)))
 
     def replace(self, **facts: Any) -> "Target":
-        """This target with other facts. `rates` may be a mapping of only those that change."""
-        if isinstance(facts.get("rates"), Mapping):
-            facts["rates"] = {**asdict(self.rates), **facts["rates"]}
+        """This target with other facts. `rates` and `gpu` may map only those that change."""
+        for table in ("rates", "gpu"):
+            if isinstance(facts.get(table), Mapping) and (known := getattr(self, table)):
+                facts[table] = {**asdict(known), **facts[table]}
         return from_facts({**vars(self), **facts})
 
     def __repr__(self) -> str:
@@ -81,7 +99,7 @@ def from_facts(facts: Mapping[str, Any]) -> Target:
     _check_keys("fact", facts, [field.name for field in fields(Target)])
     if not isinstance(facts["name"], str):
         raise InvalidType(located(f"a target's name is a string, not {facts['name']!r}"))
-    arch = _one_of("arch", facts["arch"], ["x86"])
+    arch = _one_of("arch", facts["arch"], ["x86", "nvgpu"])
     target = object.__new__(Target)
     vars(target).update(
         {fact: _count(fact, facts[fact]) for fact in ("cores", "l1", "l2", "l3")},
@@ -94,7 +112,8 @@ def from_facts(facts: Mapping[str, Any]) -> Target:
         vector_bytes=_one_of("vector_bytes", facts["vector_bytes"], [16, 32, 64]),
         registers=_count("registers", facts["registers"]),
         line=_count("line", facts["line"]),
-        rates=_rates(facts["rates"]),
+        rates=_table("rates", Rates, facts["rates"]),
+        gpu=_table("gpu", Gpu, facts["gpu"]) if arch == "nvgpu" else None,
     )
     if target.line.bit_count() != 1:
         raise InvalidValue(located(f"line must be a power of two, not {target.line}"))
@@ -128,12 +147,12 @@ def _machine(name: str) -> Target:
             raise Unsupported(located(f"the target {name!r} is not supported yet. {known}"))
         raise InvalidValue(located(f"unknown target {name!r}. {known}"))
     facts = tomllib.loads((_FOLDER / "machines" / f"{name}.toml").read_text("utf-8"))
-    return from_facts({"name": name, "os": host.OS, **facts})
+    return from_facts({"name": name, "os": host.OS, "gpu": None, **facts})
 
 
 @cache
 def _host() -> Target:
-    runnable = [t for t in map(_machine, machine_names()) if not obstacle(t)]
+    runnable = [t for t in map(_machine, machine_names()) if not t.gpu and not obstacle(t)]
     if not runnable:
         raise Unsupported(
             located(f"this machine ({host.architecture()}, {host.CPU}) is not supported yet")
@@ -177,12 +196,13 @@ def _features(arch: str, names: object) -> frozenset[str]:
     return frozenset(_one_of("feature", name, llvm_names(arch)["features"]) for name in names)
 
 
-def _rates(rates: object) -> Rates:
-    table = asdict(rates) if isinstance(rates, Rates) else rates
+def _table(name: str, kind: type[T], given: object) -> T:
+    table = asdict(given) if isinstance(given, kind) else given
     if not isinstance(table, Mapping):
-        raise InvalidType(located(f"rates must be a mapping of names to numbers, not {rates!r}"))
-    _check_keys("rate", table, [field.name for field in fields(Rates)])
-    for name, value in table.items():
+        raise InvalidType(located(f"{name} must be a mapping of names to numbers, not {given!r}"))
+    what = "rate" if kind is Rates else "GPU fact"
+    _check_keys(what, table, [field.name for field in fields(kind)])
+    for key, value in table.items():
         if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-            raise InvalidValue(located(f"the rate {name} must be positive, not {value!r}"))
-    return Rates(**{name: float(value) for name, value in table.items()})
+            raise InvalidValue(located(f"the {what} {key} must be positive, not {value!r}"))
+    return kind(**{key: float(value) for key, value in table.items()})

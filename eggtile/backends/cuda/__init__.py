@@ -1,0 +1,1 @@
+"""Tile programs as CUDA C."""
