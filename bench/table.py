@@ -18,7 +18,7 @@ def page(run: Run, verdicts: Sequence[Verdict]) -> str:
         sections += [f"{title}: milliseconds a call", speed_table(rows)]
         sections += [f"{title}: compile time and memory", cost_table(rows)]
     targets = [[verdict.target, verdict.status, verdict.detail] for verdict in verdicts]
-    sections += ["## Targets", _table(["Target", "Status", "Measured"], targets, left=3)]
+    sections += ["## Targets", markdown(["Target", "Status", "Measured"], targets, left=3)]
     failures = [
         f"- {row.name}, {PEERS[peer].label}: {reason.splitlines()[0][:200]}"
         for row in run.rows
@@ -49,7 +49,7 @@ def speed_table(rows: Sequence[Row]) -> str:
         figure(geometric_mean(row.floor for row in rows), 1e3),
     ]
     header = ["Workload", *(PEERS[p].label for p in peers), "Speed-up over best", "Floor"]
-    return _table(header, [*body, means])
+    return markdown(header, [*body, means])
 
 
 def cost_table(rows: Sequence[Row]) -> str:
@@ -62,7 +62,7 @@ def cost_table(rows: Sequence[Row]) -> str:
     }
     body = [[row.name, *(figure(c[i]) for c in columns.values())] for i, row in enumerate(rows)]
     means = ["Geometric mean", *(figure(geometric_mean(c)) for c in columns.values())]
-    return _table(["Workload", *columns], [*body, means])
+    return markdown(["Workload", *columns], [*body, means])
 
 
 def figure(value: float | None, scale: float = 1.0) -> str:
@@ -76,7 +76,7 @@ def _ratio(value: float | None) -> str:
     return "-" if value is None else f"{value:.2f}"
 
 
-def _table(header: list[str], body: Iterable[list[str]], left: int = 1) -> str:
+def markdown(header: list[str], body: Iterable[list[str]], left: int = 1) -> str:
     """A table that also lines up as plain text. Columns after the first `left` align right."""
     lines = [header, *body]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]

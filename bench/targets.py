@@ -26,12 +26,12 @@ def judge(run: Run, smaller: Run | None = None) -> list[Verdict]:
 
 def _speed(run: Run) -> Iterator[Verdict]:
     best = Row.speedup
-    yield _mean("Main suite: at least 1.5x the best peer on average", run, MAIN, 1.5)
-    yield _each("Main suite: none under 0.9x the best peer", run, MAIN, best, least=0.9)
-    yield _each("Variety suite: none under 0.9x the best peer", run, list(VARIETY), best, least=0.9)
-    yield _mean("Memory-bound: at least 1.0x the best peer on average", run, MEMORY_BOUND, 1.0)
-    yield _each("Both matmuls: 0.9x the best peer", run, ["matmul", "matmul_odd"], best, least=0.9)
-    yield _each(
+    yield average("Main suite: at least 1.5x the best peer on average", run, MAIN, 1.5)
+    yield each("Main suite: none under 0.9x the best peer", run, MAIN, best, least=0.9)
+    yield each("Variety suite: none under 0.9x the best peer", run, list(VARIETY), best, least=0.9)
+    yield average("Memory-bound: at least 1.0x the best peer on average", run, MEMORY_BOUND, 1.0)
+    yield each("Both matmuls: 0.9x the best peer", run, ["matmul", "matmul_odd"], best, least=0.9)
+    yield each(
         "Main suite: none under 0.8x NumPy", run, MAIN, lambda r: r.speedup("numpy"), least=0.8
     )
 
@@ -58,9 +58,9 @@ def _costs(run: Run) -> Iterator[Verdict]:
     def extra_mb(row: Row) -> float | None:
         return None if row.peak_bytes is None else (row.peak_bytes - row.data_bytes) / 1e6
 
-    yield _each("Cache hit: under 50 ms", run, MAIN, hit_ms, most=50)
-    yield _each("Cache hit: imports of egglog", run, MAIN, lambda r: r.hit_imports_egglog, most=0)
-    yield _each("Fused programs: at most 8 MB beyond their data", run, ONE_KERNEL, extra_mb, most=8)
+    yield each("Cache hit: under 50 ms", run, MAIN, hit_ms, most=50)
+    yield each("Cache hit: imports of egglog", run, MAIN, lambda r: r.hit_imports_egglog, most=0)
+    yield each("Fused programs: at most 8 MB beyond their data", run, ONE_KERNEL, extra_mb, most=8)
 
 
 def _growth(run: Run, smaller: Run) -> Iterator[Verdict]:
@@ -74,15 +74,15 @@ def _growth(run: Run, smaller: Run) -> Iterator[Verdict]:
     # Larger data falls out of the caches, so time is judged against the floor, which does too.
     time = growth(lambda r: r.times.get(OURS, 0) / r.floor)
     memory = growth(lambda r: (r.peak_bytes or 0) / r.data_bytes)
-    yield _each(
+    yield each(
         "Ten times the work: time over the floor grows 1.5x at most", run, MAIN, time, most=1.5
     )
-    yield _each(
+    yield each(
         "Ten times the work: memory over the data grows 2x at most", run, MAIN, memory, most=2
     )
 
 
-def _mean(target: str, run: Run, names: list[str], least: float) -> Verdict:
+def average(target: str, run: Run, names: list[str], least: float) -> Verdict:
     rows = _rows(run, names)
     if failed := [row.name for row in rows if OURS in row.failures]:
         return Verdict(target, "missed", f"{', '.join(failed)} failed")
@@ -94,7 +94,7 @@ def _mean(target: str, run: Run, names: list[str], least: float) -> Verdict:
     return _verdict(target, mean >= least, len(ratios) == len(names), detail)
 
 
-def _each(
+def each(
     target: str,
     run: Run,
     names: list[str],

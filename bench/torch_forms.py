@@ -27,7 +27,7 @@ class Module(torch.nn.Module):
         super().__init__()
         self.fused, self.plain = FUSED.get(workload.name), workload.fn
         self.weights = torch.nn.ParameterList(
-            torch.nn.Parameter(_in_torch_layout(torch.tensor(w)), requires_grad=False)
+            torch.nn.Parameter(in_torch_layout(torch.tensor(w)), requires_grad=False)
             for w in weights
         )
         self.eval()
@@ -38,7 +38,7 @@ class Module(torch.nn.Module):
         return self.plain(XP, *inputs, *self.weights)
 
 
-def _in_torch_layout(weight: torch.Tensor) -> torch.Tensor:
+def in_torch_layout(weight: torch.Tensor) -> torch.Tensor:
     """A filter as [out, in, rows, columns] with its channels last in memory; others unchanged."""
     if weight.ndim != 4:
         return weight

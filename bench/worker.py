@@ -27,7 +27,7 @@ class Worker:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._end(grace=5)
+        self.end(grace=5)
 
     def call(self, method: Callable[..., Any], *args: Any) -> Any:
         """The result of `method(subject, *args)`."""
@@ -37,11 +37,11 @@ class Worker:
             self._signal(signal.SIGCONT)
             self._pipe.send((method, args))
             if not self._pipe.poll(self._timeout):
-                self._end()
+                self.end()
                 raise WorkerError(f"no answer in {self._timeout:g} s")
             result, error = self._pipe.recv()
         except (EOFError, ConnectionError):
-            raise WorkerError(f"the process ended with status {self._end(grace=5)}") from None
+            raise WorkerError(f"the process ended with status {self.end(grace=5)}") from None
         self._signal(signal.SIGSTOP)
         if error:
             raise WorkerError(error)
@@ -59,7 +59,7 @@ class Worker:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self._process.pid, number)
 
-    def _end(self, grace: float = 0) -> int | None:
+    def end(self, grace: float = 0) -> int | None:
         """Gives the process `grace` seconds to leave, ends its group, and returns its status."""
         if self._process is None:
             return None
