@@ -70,7 +70,7 @@ def test_a_broken_pipeline_is_caught(code, right, wrong, cause):
         check_product(code.replace(right, wrong), (64, 64, 256))
 
 
-# Each body has `t`, 256 floats `x`, `s` in shared memory, and a map of 16 x 64 with boxes of 8 rows.
+# Each body has `t`, 256 floats `x`, `s` in shared memory, and a 16 x 64 map with boxes of 8 rows.
 HEAD = """
 extern "C" __global__ void __launch_bounds__(1024, 1)
 {name}(const __grid_constant__ TensorMap map, float* x) {{
@@ -250,7 +250,9 @@ def test_a_box_is_swizzled_and_zero_outside_the_matrix(small):
 
 def test_kernels_meet_in_a_poisoned_arena():
     source = """
-    extern "C" __global__ void twice(const float* x, float* y) { y[blockIdx.x] = 2 * x[blockIdx.x]; }
+    extern "C" __global__ void twice(const float* x, float* y) {
+      y[blockIdx.x] = 2 * x[blockIdx.x];
+    }
     """
     first = Launch("twice", 2, 1, 0, (), (Pointer(0, 0), Pointer(2, 16)))
     second = Launch("twice", 3, 1, 0, (), (Pointer(2, 16), Pointer(1, 0)))

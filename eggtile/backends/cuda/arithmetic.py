@@ -35,10 +35,12 @@ _INTEGER = {
     "shift_left": "{u}{0} << {1}",
     "shift_right": "{0} >> {1}",
 }
-_FLOAT = {"add": "{0} + {1}", "subtract": "{0} - {1}", "negative": "-({0})"}
-# The compiler never contracts or approximates the functions that name their rounding.
+# The compiler never contracts or approximates the functions that name their rounding. Sums need
+# them too: a division by 2 becomes a plain product, which a plain sum would absorb.
 _FLOAT32 = {
-    **_FLOAT,
+    "add": "__fadd_rn({0}, {1})",
+    "subtract": "__fsub_rn({0}, {1})",
+    "negative": "-({0})",
     "multiply": "__fmul_rn({0}, {1})",
     "divide": "__fdiv_rn({0}, {1})",
     "sqrt": "__fsqrt_rn({0})",
@@ -54,7 +56,9 @@ _FLOAT32 = {
     "saturate": "__saturatef({0})",  # clamped to [0, 1], with 0 for NaN
 }
 _FLOAT64 = {
-    **_FLOAT,
+    "add": "__dadd_rn({0}, {1})",
+    "subtract": "__dsub_rn({0}, {1})",
+    "negative": "-({0})",
     "multiply": "__dmul_rn({0}, {1})",
     "divide": "__ddiv_rn({0}, {1})",
     "sqrt": "__dsqrt_rn({0})",

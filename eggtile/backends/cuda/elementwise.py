@@ -80,6 +80,7 @@ def _exp(x: Num) -> Num:
 
     The hardware's 2^r is within 2.5 ULP, and rounding r twice adds at most 0.7 while |r| < 1. A
     finite result with a larger r is subnormal, where the ULP grows faster than the error.
+    Where the ULP halves, just below 1, this counts on 2^r being at most 1 for a negative r.
     """
     position = primitive("saturate", fma(x, _LOG2_E / 253, 126 / 253))
     shifter = 1.5 * 2**23 + 127  # adding this leaves the biased exponent in the low bits

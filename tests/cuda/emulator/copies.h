@@ -170,7 +170,8 @@ void tensor_copy(void* destination, const TensorMap* map, int column, int row, u
   if (barrier.maker_fences == fences[barrier.maker] + init_fences[barrier.maker])
     fault("a tensor_copy on a barrier that was made with no barrier_init_fence");
   if (column % 8) fault("a tensor_copy from column %d is misaligned: it needs 16 bytes", column);
-  i64 bytes = map->box_rows * 128, offset = shared_offset(destination, bytes, 1024, "a tensor_copy");
+  i64 bytes = map->box_rows * 128;
+  i64 offset = shared_offset(destination, bytes, 1024, "a tensor_copy");
   check_overwrite(offset, bytes, "a tensor_copy");
   for (i64 at = offset; at < offset + bytes; at++) {
     check_settled(at, "a tensor_copy");

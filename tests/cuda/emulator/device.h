@@ -73,6 +73,10 @@ struct Address {
 #define __fsqrt_rn __builtin_sqrtf
 #define __dsqrt_rn __builtin_sqrt
 
+WRAPPER float __fadd_rn(float a, float b) { return a + b; }
+WRAPPER double __dadd_rn(double a, double b) { return a + b; }
+WRAPPER float __fsub_rn(float a, float b) { return a - b; }
+WRAPPER double __dsub_rn(double a, double b) { return a - b; }
 WRAPPER float __fmul_rn(float a, float b) { return a * b; }
 WRAPPER double __dmul_rn(double a, double b) { return a * b; }
 WRAPPER float __fdiv_rn(float a, float b) { return a / b; }
@@ -95,7 +99,9 @@ WRAPPER auto min(A a, B b) { return (a | b, a < b ? a : b); }
 template <class A, class B>
 WRAPPER auto max(A a, B b) { return (a | b, a > b ? a : b); }
 
-WRAPPER u32 shared_address(const void* shared) { return (u64)shared - (u64)emulator::shared_memory(); }
+WRAPPER u32 shared_address(const void* shared) {
+  return (u64)shared - (u64)emulator::shared_memory();
+}
 
 template <int N, class T>
 WRAPPER void load(T* registers, const T* memory, HERE) {

@@ -79,7 +79,7 @@ static void check_settled(i64 at, const char* what) {
     fault("%s of shared byte %lld, where %s", what, at, holders[cells[at].state]);
 }
 
-// The latest write must be ordered before whatever `who` does now, for `count` threads from `first`.
+// The latest write must be ordered before what `who` does now, for `count` threads from `first`.
 static void check_written(i64 at, short who, int first, int count, const char* what) {
   const Cell& cell = cells[at];
   if (cell.written != epoch || cell.writer == who) return;
@@ -143,7 +143,8 @@ static void set_state(i64 offset, i64 bytes, State state) {
 
 static bool is_global(const void* address, u64 bytes) {
   for (const Buffer* b = launch.buffers; b < launch.buffers + launch.buffer_count; b++)
-    if (u64 offset = (u64)address - (u64)b->address; offset < b->bytes && offset + bytes <= b->bytes)
+    if (u64 offset = (u64)address - (u64)b->address;
+        offset < b->bytes && offset + bytes <= b->bytes)
       return true;
   return false;
 }
@@ -158,7 +159,8 @@ static void check_global(const void* address, int bytes, const char* what) {
   }
   if (!nearest) fault("%s is out of bounds: the kernel was given no buffer", what);
   fault("%s of %d bytes at byte %lld of buffer %lld, which has %lld, is %s", what, bytes, offset,
-        nearest->number, nearest->bytes, is_global(address, bytes) ? "misaligned" : "out of bounds");
+        nearest->number, nearest->bytes,
+        is_global(address, bytes) ? "misaligned" : "out of bounds");
 }
 
 static void check_access(const void* address, int bytes, bool writes) {

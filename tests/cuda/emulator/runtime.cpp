@@ -37,7 +37,8 @@ static const void* library_of(const void* address) {
     return;
   }
   site = __builtin_return_address(0);
-  if (!writes && !is_shared(address) && !is_global(address, bytes) && library_of(address) == library)
+  if (!writes && !is_shared(address) && !is_global(address, bytes) &&
+      library_of(address) == library)
     return;  // a constant table
   check_access(address, bytes, writes);
 }

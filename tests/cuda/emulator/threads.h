@@ -109,7 +109,8 @@ static void wake(Thread& thread) {
 
 // Waits for the rest of an aligned group of `size` threads. The last to come runs `act(first)`.
 template <class Act>
-static void meet(Meeting& meeting, int size, const char* wrapper, int line, void* operands, Act act) {
+static void meet(Meeting& meeting, int size, const char* wrapper, int line, void* operands,
+                 Act act) {
   enter(line);
   Thread* group = threads + me->id / size * size;
   if (group->id + size > launch.threads)

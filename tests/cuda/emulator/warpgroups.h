@@ -1,4 +1,4 @@
-// A warpgroup's products. Each reads its operands and changes its accumulators only when waited for.
+// A warpgroup's products. Each reads its operands and sets its accumulators only when waited for.
 
 namespace emulator {
 
@@ -60,7 +60,8 @@ static void check_register(const void* address, bool writes) {
   if (writes) mine.changed[((const char*)address - me->stack) / 4] = true;
   for (Row& row : mine.rows)
     if (u64 i = ((u64)address - (u64)row.sums) / 4; i < row.count) {
-      if (row.flying) fault("a %s of an accumulator of a wgmma in flight", writes ? "write" : "read");
+      if (row.flying)
+        fault("a %s of an accumulator of a wgmma in flight", writes ? "write" : "read");
       if (writes) row.unpinned &= ~(1ull << i);
       if (row.unpinned >> i & 1) fault("a read of an accumulator with no pin after its wgmma_wait");
     }
