@@ -45,6 +45,10 @@ class OutOfMemory(Error, MemoryError):
     pass
 
 
+class DeviceError(Error, RuntimeError):
+    """There is no GPU to use, or its driver reports a failure."""
+
+
 class RuleError(Error, ValueError):
     """A rule file that cannot be read, or a rule that is ill-typed."""
 

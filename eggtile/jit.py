@@ -8,13 +8,19 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, overload
 
+import numpy as np
+
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
-from eggtile.frontends.numpy.arguments import AlreadyTraced, describe
+from eggtile.frontends.numpy.arguments import AlreadyTraced, describe, map_tree, memory_order
 from eggtile.frontends.numpy.functions import is_tracing
 from eggtile.ir.dtypes import NDArray
 from eggtile.optimize import compile_traced
 from eggtile.options import Options
+from eggtile.runtime import memory
+from eggtile.runtime.cuda.libraries import device_view
+from eggtile.runtime.cuda.runner import FRESH
+from eggtile.runtime.cuda.views import View
 from eggtile.runtime.program import Program
 
 
@@ -31,6 +37,7 @@ class _Variants:
 
     def __init__(self, options: Options) -> None:
         self.options = options
+        self.foreign = _describe_device_array if options.target.gpu else None
         self.by_signature: dict[Hashable, _Variant] = {}
         self.lock = threading.RLock()
         # Of the last program that took just dense arrays and wrote to none: `_try` and `rebuild`.
@@ -44,13 +51,16 @@ class _Variants:
         inputs: list[NDArray],
     ) -> tuple[TracedFunction, Program]:
         """The program for this call. Its inputs are appended to `inputs`."""
-        key: Hashable = describe(args, inputs)
+        key: Hashable = describe(args, inputs, self.foreign)
         if kwargs:
-            key = (None, key, tuple(kwargs), describe(tuple(kwargs.values()), inputs))
+            values = describe(tuple(kwargs.values()), inputs, self.foreign)
+            key = (None, key, tuple(kwargs), values)
         variant = self.by_signature.get(key) or self._trace(key, fn, args, kwargs, ())
-        if variant.function.written and (aliases := variant.function.aliases(inputs)):
-            key = (None, key, aliases)
-            variant = self.by_signature.get(key) or self._trace(key, fn, args, kwargs, aliases)
+        if variant.function.written:
+            arrays = [*map(_layout, inputs)] if self.foreign else inputs
+            if aliases := variant.function.aliases(arrays):
+                key = (None, key, aliases)
+                variant = self.by_signature.get(key) or self._trace(key, fn, args, kwargs, aliases)
         return variant.function, variant.program or self._compile(variant)
 
     def _trace(
@@ -63,6 +73,8 @@ class _Variants:
     ) -> _Variant:
         with self.lock:
             if key not in self.by_signature:
+                if self.foreign:
+                    args, kwargs = map_tree(_stand_in, (tuple(args), dict(kwargs)))
                 self.by_signature[key] = _Variant(trace_function(fn, args, kwargs, aliases))
             return self.by_signature[key]
 
@@ -71,6 +83,32 @@ class _Variants:
             if variant.program is None:
                 variant.program = compile_traced(variant.function.traced, self.options)
             return variant.program
+
+
+def _describe_device_array(value: Any, inputs: list[Any]) -> Hashable:
+    """As `describe` does a NumPy array, so that the two share a program."""
+    view = device_view(value, "an argument")
+    if view is None:
+        return None
+    order = None if view.dense else memory_order(view.ghost())
+    inputs.append(view if order is None else view.transposed(order))
+    return (view.dtype, view.shape) if view.dense else (view.dtype, view.shape, order)
+
+
+def _stand_in(value: Any, name: str) -> Any:
+    """For a device array, one on the host that traces alike. Its pages are never touched."""
+    view = device_view(value, "an argument")
+    if view is None:
+        return value
+    order = memory_order(view.ghost())
+    if order is None:
+        return np.broadcast_to(np.empty((), view.dtype), view.shape)
+    dense = memory.aligned(view.transposed(order).shape, view.dtype)
+    return dense.transpose(np.argsort(order).tolist())
+
+
+def _layout(array: NDArray | View) -> NDArray:
+    return array.ghost() if isinstance(array, View) else array
 
 
 class _Compiled:
@@ -93,6 +131,10 @@ class _Compiled:
             function, program = variants.find(self._fn, args, kwargs, inputs)
         except AlreadyTraced:
             return self._fn(*args, **kwargs)
+        if function.written and program._runner:
+            fresh = [FRESH] * (len(program.outputs) - len(function.written))
+            targets = [*fresh, *(inputs[i] for i in function.written)]
+            return function.rebuild(program._runner.run(inputs, targets))
         outputs = program._try(*inputs)
         if outputs is NotImplemented:
             outputs = program._run(*inputs)

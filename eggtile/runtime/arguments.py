@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, located
-from eggtile.ir.dtypes import NDArray, kind
+from eggtile.ir.dtypes import DType, NDArray, kind
+from eggtile.ir.indexmap import Shape
 from eggtile.runtime import memory
 from eggtile.runtime.compiled import Spec
 
@@ -68,16 +69,20 @@ def as_output(value: Any, spec: Spec) -> NDArray:
 def _array(what: str, value: Any, spec: Spec) -> NDArray:
     array = value if type(value) is np.ndarray else _view(f"{what} {spec.name!r}", value)
     dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    check_type(what, array.shape, dtype, spec)
+    return array
+
+
+def check_type(what: str, shape: Shape, dtype: DType, spec: Spec) -> None:
     if dtype != spec.dtype:
         advice = " Convert it with .astype." if what == "input" else ""
         raise InvalidType(
             located(f"{what} {spec.name!r} must have dtype {spec.dtype}, not {dtype}.{advice}")
         )
-    if array.shape != spec.shape:
+    if shape != spec.shape:
         raise InvalidValue(
-            located(f"{what} {spec.name!r} must have shape {spec.shape}, not {array.shape}")
+            located(f"{what} {spec.name!r} must have shape {spec.shape}, not {shape}")
         )
-    return array
 
 
 def _view(who: str, value: Any) -> NDArray:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import operator
 import os
 import zlib
 from contextlib import suppress
@@ -11,7 +12,7 @@ from typing import Any
 
 import llvmlite
 
-from eggtile.backends.executable import Executable
+from eggtile.backends.executable import DeviceExecutable, Executable, Launch, Pointer, TensorMap
 from eggtile.ir import serialize
 from eggtile.ir.dtypes import BY_NAME
 from eggtile.runtime import store
@@ -25,7 +26,7 @@ def _fingerprint(package: Path) -> str:
     for folder, children, names in os.walk(package):
         children[:] = [child for child in children if child != "__pycache__"]
         for name in names:
-            if name.endswith((".py", ".egg", ".toml", ".ll")):
+            if name.endswith((".py", ".egg", ".toml", ".ll", ".cuh")):
                 with suppress(FileNotFoundError):  # an editor's dangling link
                     status = os.stat(path := os.path.join(folder, name))
                     files.append((path, status.st_size, status.st_mtime_ns))
@@ -62,7 +63,7 @@ def _read(name: str) -> Any:
 
 
 def _write(name: str, data: Any) -> None:
-    store.write(name, zlib.compress(json.dumps(data).encode(), 1))
+    store.write(name, zlib.compress(json.dumps(data, default=operator.index).encode(), 1))
 
 
 def _to_data(compiled: Compiled) -> dict[str, Any]:
@@ -85,13 +86,23 @@ def _from_data(data: dict[str, Any]) -> Compiled:
     def specs(of: list[Any]) -> tuple[Spec, ...]:
         return tuple(Spec(name, tuple(shape), BY_NAME[dtype]) for name, shape, dtype in of)
 
-    code = base64.b64decode(data["executable"]["code"])
     return Compiled(
         target=from_facts(data["target"]),
         threads=data["threads"],
         inputs=specs(data["inputs"]),
         outputs=specs(data["outputs"]),
-        executable=Executable(**{**data["executable"], "code": code}),
+        executable=_executable(data["executable"]),
         weights=serialize.from_data(data["weights"]),
         report=data["report"],
     )
+
+
+def _executable(data: dict[str, Any]) -> Executable | DeviceExecutable:
+    fields = {**data, "code": base64.b64decode(data["code"])}
+    if "launches" not in data:
+        return Executable(**fields)
+    fields["launches"] = tuple(
+        Launch._make((*head, tuple(map(TensorMap._make, maps)), tuple(map(Pointer._make, places))))
+        for *head, maps, places in data["launches"]
+    )
+    return DeviceExecutable(**fields)

@@ -1,13 +1,16 @@
 """A compiled program as plain data: what the compiler makes, and the cache keeps."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
-from eggtile.backends.executable import Executable
+from eggtile.backends.executable import DeviceExecutable, Executable
+from eggtile.errors import InvalidIndex, InvalidValue, located
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.signature import Check
 from eggtile.ir.tensor import Input, Tensor
 from eggtile.targets import Target
 
@@ -34,9 +37,20 @@ class Compiled:
     threads: int
     inputs: tuple[Spec, ...]
     outputs: tuple[Spec, ...]
-    executable: Executable
+    executable: Executable | DeviceExecutable
     weights: Graph
     report: dict[str, Any]
+
+
+def nbytes(spec: Spec) -> int:
+    return math.prod(spec.shape) * spec.dtype.itemsize
+
+
+def fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
+    """Raise the error of a check whose output is `value`."""
+    check = checks[index]
+    kind = InvalidIndex if check.kind == "index" else InvalidValue
+    raise kind(located(f"{check.before}{value}{check.after}"))
 
 
 def specs(tensors: Iterable[Tensor]) -> tuple[Spec, ...]:

@@ -1,7 +1,6 @@
 """A compiled program as two built-in functions, which `entry.ll` runs from a table made here."""
 
 import ctypes
-import math
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_int64, c_void_p, py_object
 from functools import partial
@@ -10,11 +9,11 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from eggtile.backends.llvm import machine
-from eggtile.errors import InvalidIndex, InvalidValue, OutOfMemory, Unsupported, located
+from eggtile.errors import OutOfMemory, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Check
 from eggtile.runtime import memory, native
-from eggtile.runtime.compiled import Compiled, Spec
+from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
 from eggtile.targets.target import obstacle
 
 
@@ -67,7 +66,7 @@ def link(compiled: Compiled, weights: Sequence[NDArray], checks: Sequence[Check]
     if reason := obstacle(compiled.target):
         message = f'cannot run code for {compiled.target.name}: {reason}. Compile it for "host".'
         return _refusal(Unsupported, message)
-    if shortage := memory.shortage(arena_bytes + sum(map(_bytes, results))):
+    if shortage := memory.shortage(arena_bytes + sum(map(nbytes, results))):
         return _refusal(OutOfMemory, shortage)
 
     native.apply_thread_limit()
@@ -85,7 +84,7 @@ def link(compiled: Compiled, weights: Sequence[NDArray], checks: Sequence[Check]
         arenas=arenas,
         pop_arena=arenas.pop,
         allocate_arena=partial(memory.aligned, (arena_bytes,), np.dtype("uint8")),
-        fail=partial(_fail, checks),
+        fail=partial(fail, checks),
         ndarray=np.ndarray,
         not_implemented=NotImplemented,
     )
@@ -95,19 +94,9 @@ def link(compiled: Compiled, weights: Sequence[NDArray], checks: Sequence[Check]
     return Entry(*(_new_function(runtime[f"eggtile_{f}"], owner, None) for f in Entry._fields))
 
 
-def _bytes(spec: Spec) -> int:
-    return math.prod(spec.shape) * spec.dtype.itemsize
-
-
 def _slot(spec: Spec) -> _Slot:
     rank, allocate = len(spec.shape), memory.allocator(spec.shape, spec.dtype)
-    return _Slot(spec.dtype, rank, (c_int64 * rank)(*spec.shape), _bytes(spec), allocate)
-
-
-def _fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
-    check = checks[index]
-    kind = InvalidIndex if check.kind == "index" else InvalidValue
-    raise kind(located(f"{check.before}{value}{check.after}"))
+    return _Slot(spec.dtype, rank, (c_int64 * rank)(*spec.shape), nbytes(spec), allocate)
 
 
 def _refusal(kind: type[Exception], message: str) -> Entry:

@@ -1,18 +1,22 @@
 """A compiled program, ready to call."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, Literal, NoReturn, TypeVar
 
 import numpy as np
 
+from eggtile.backends.cuda.nvrtc import compile_cuda
+from eggtile.backends.executable import DeviceExecutable
 from eggtile.backends.llvm import machine
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Traced
 from eggtile.runtime import arguments, entry, report, weights
 from eggtile.runtime.compiled import Compiled, Spec
+from eggtile.runtime.cuda.runner import Runner
 from eggtile.targets import Target
 
 Out = TypeVar("Out")
@@ -32,10 +36,20 @@ class Program:
             for name, spec in zip(traced.names, compiled.outputs, strict=False)
         }
         buffers = weights.prepare(compiled.weights, traced.graph)
-        self._try, self._try_into = entry.link(compiled, buffers, traced.checks)
+        self._runner: Runner | None = None
+        self._try: Callable[..., Any]
+        if isinstance(compiled.executable, DeviceExecutable):
+            results = tuple(self._outputs.values())
+            self._runner = Runner(compiled, results, buffers, traced.checks)
+            self._try = self._runner.try_tensors
+        else:
+            self._try, self._try_into = entry.link(compiled, buffers, traced.checks)
 
     def __call__(self, mapping: Mapping[str, Any] | None = None, /, **inputs: Any) -> Any:
-        """The results, as new arrays: one, a tuple or a dict, as the expression was given."""
+        """The results, as new arrays: one, a tuple or a dict, as the expression was given.
+
+        They are NumPy arrays, unless an input is on a GPU. Then they stay there, as its kind.
+        """
         if mapping is None and tuple(inputs) == self._order:
             results = self._try(*inputs.values())
             if results is NotImplemented:
@@ -52,7 +66,10 @@ class Program:
         Its arrays may have any strides and may overlap the inputs, at the cost of a copy.
         """
         values, targets = self._in_order(mapping, inputs), self._unpack(out)
-        if self._try_into(*values, *targets) is NotImplemented:
+        if self._runner:
+            if self._try(*values, into=targets) is NotImplemented:
+                self._runner.run(values, targets)
+        elif self._try_into(*values, *targets) is NotImplemented:
             targets = list(map(arguments.as_output, targets, self._outputs.values()))
             values = list(map(arguments.as_input, values, self._inputs.values()))
             if self._try_into(*values, *targets) is NotImplemented:
@@ -85,12 +102,21 @@ class Program:
         """Each kernel: what it computes, its schedule, its rules and its predicted time."""
         return report.explain(self._compiled.report, self._lines)
 
-    def source(self, language: Literal["llvm", "asm"] = "llvm") -> str:
-        """The generated code, as LLVM IR or as assembly."""
-        if language not in ("llvm", "asm"):
-            raise InvalidValue(located(f'the source comes as "llvm" or "asm", not {language!r}'))
+    def source(self, language: Literal["llvm", "asm", "cuda", "ptx"] | None = None) -> str:
+        """The generated code: "llvm" or "asm" for a CPU, "cuda" or "ptx" for a GPU.
+
+        The first of each is the default.
+        """
+        high, low = ("cuda", "ptx") if self._runner else ("llvm", "asm")
         text = self._compiled.executable.source
-        return text if language == "llvm" else machine.assembly(text, self.target)
+        if language in (None, high):
+            return text
+        if language != low:
+            comes = f'the source for {self.target.name} comes as "{high}" or "{low}"'
+            raise InvalidValue(located(f"{comes}, not {language!r}"))
+        if self._runner:
+            return compile_cuda(text, self.target, kind="ptx").decode()
+        return machine.assembly(text, self.target)
 
     def __reduce__(self) -> NoReturn:
         raise Unsupported(
@@ -111,8 +137,25 @@ class Program:
             if len(values) != len(self._inputs):
                 count = len(self._inputs)
                 raise InvalidType(located(f"the program takes {count} inputs, not {len(values)}"))
+            if self._runner:
+                return self._runner.run(values)
             results = self._try(*map(arguments.as_input, values, self._inputs.values()))
         return results
+
+    def _timer(self, *inputs: NDArray) -> Callable[[], float]:
+        """A function that runs the program on these inputs, and gives the seconds of one run.
+
+        On a GPU they are uploaded once, and no copying is timed.
+        """
+        if self._runner:
+            return self._runner.timer(inputs)
+
+        def timed() -> float:
+            start = time.perf_counter()
+            self._run(*inputs)
+            return time.perf_counter() - start
+
+        return timed
 
     def _in_order(self, mapping: object, keywords: dict[str, Any]) -> list[Any]:
         if mapping is None and tuple(keywords) == self._order:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
-from eggtile.targets import host
+from eggtile.targets import device, host
 
 T = TypeVar("T", "Rates", "Gpu")
 
@@ -42,7 +42,7 @@ class Rates:
 @dataclass(frozen=True)
 class Gpu:
     """The [gpu] table of a GPU's file. There a core is a multiprocessor, `l1` its shared memory,
-    `l3` the cache that all share and `l2` one's part of that, and rates count a warp as a vector."""
+    `l3` the cache that all share and `l2` one's part of that. Rates count a warp as a vector."""
 
     block_bytes: float  # of shared memory, that one block may use
     warps: float  # resident on a core
@@ -55,7 +55,7 @@ class Gpu:
 
 @dataclass(frozen=True, init=False, repr=False)
 class Target:
-    """A machine to compile for: `Target("host")`, `Target("x86-64-v3")`."""
+    """A machine to compile for: `Target("host")`, `Target("x86-64-v3")`, `Target("cuda")`."""
 
     name: str
     arch: Literal["x86", "nvgpu"]
@@ -76,7 +76,11 @@ class Target:
     def __init__(self, name: str = "host") -> None:
         if not isinstance(name, str):
             raise InvalidType(located(f"a target's name is a string, not {type(name).__name__}"))
-        vars(self).update(vars(_host() if name == "host" else _machine(name)))
+        if name == "cuda":
+            found = _cuda(device.facts(device.current()), device.package())
+        else:
+            found = _host() if name == "host" else _machine(name)
+        vars(self).update(vars(found))
 
     def replace(self, **facts: Any) -> "Target":
         """This target with other facts. `rates` and `gpu` may map only those that change."""
@@ -121,12 +125,28 @@ def from_facts(facts: Mapping[str, Any]) -> Target:
 
 
 def obstacle(target: Target) -> str | None:
-    """Why this machine cannot run the target's code, or None if it can."""
+    """Why this machine's CPU cannot run the target's code, or None if it can."""
     if (target.arch, target.os) != (host.architecture(), host.OS):
         return f"it is for {target.os} on {target.arch}, not {host.OS} on {host.architecture()}"
     if missing := target.features - host.FEATURES:
         return f"this CPU lacks {', '.join(sorted(missing))}"
     return None
+
+
+def gpu_obstacle(target: Target, gpu: device.Facts) -> str | None:
+    """Why a GPU cannot run the target's code, or None if it can."""
+    if _runs(target.cpu, gpu.capability):
+        return None
+    major, minor = gpu.capability
+    return f"it is for {target.cpu}, and this GPU ({gpu.name}) is sm_{major}{minor}"
+
+
+def _runs(cpu: str, capability: tuple[int, int]) -> bool:
+    """A cubin runs on later minor versions too, unless its architecture ends in "a"."""
+    major, minor = divmod(int(cpu.removeprefix("sm_").removesuffix("a")), 10)
+    if cpu.endswith("a"):
+        return (major, minor) == capability
+    return major == capability[0] and minor <= capability[1]
 
 
 @cache
@@ -142,7 +162,7 @@ def machine_names() -> list[str]:
 @cache
 def _machine(name: str) -> Target:
     if name not in machine_names():
-        known = f"The targets are {', '.join(['host', *machine_names()])}."
+        known = f"The targets are {', '.join(['host', 'cuda', *machine_names()])}."
         if name.startswith(_PLANNED):
             raise Unsupported(located(f"the target {name!r} is not supported yet. {known}"))
         raise InvalidValue(located(f"unknown target {name!r}. {known}"))
@@ -165,6 +185,40 @@ def _host() -> Target:
         features=host.FEATURES.intersection(known["features"]),
         cores=host.cores(),
         **host.caches(),
+    )
+
+
+@cache
+def _cuda(gpu: device.Facts, package: str) -> Target:
+    major, minor = gpu.capability
+    cpus = [cpu for cpu in llvm_names("nvgpu")["cpus"] if _runs(cpu, gpu.capability)]
+    if not cpus:
+        why = "eggtile needs 8.0 or later" if major < 8 else "that is not supported yet"
+        raise Unsupported(
+            located(f"this GPU ({gpu.name}) has compute capability {major}.{minor}, and {why}")
+        )
+    nearest = _machine("cuda-sm80" if major == 8 else "cuda-sm90")
+    features = set(nearest.features)
+    if cpus[-1] != "sm_90a":
+        features.discard("wgmma")
+    if package != device.BINDINGS:
+        features.discard("tensor_maps")
+    reached = 0.9 * gpu.bandwidth / (nearest.rates.ghz * 1e9)  # a copy gets nine tenths of the pins
+    return nearest.replace(
+        name="cuda",
+        cpu=cpus[-1],
+        features=features,
+        cores=gpu.multiprocessors,
+        l1=gpu.shared_bytes,
+        l2=gpu.l2_bytes // gpu.multiprocessors,
+        l3=gpu.l2_bytes,
+        rates={"memory_shared": round(reached) or nearest.rates.memory_shared},
+        gpu={
+            "block_bytes": gpu.block_bytes,
+            "warps": gpu.threads // 32,
+            "register_file": gpu.registers,
+            "double": 1 / max(gpu.single_to_double, 1),
+        },
     )
 
 

@@ -13,7 +13,7 @@ V3 = Target("x86-64-v3")
 
 def test_the_public_facts():
     assert " ".join(field.name for field in fields(Target)) == (
-        "name arch os bits cpu features vector_bytes registers cores l1 l2 l3 line rates"
+        "name arch os bits cpu features vector_bytes registers cores l1 l2 l3 line rates gpu"
     )
 
 
@@ -66,11 +66,13 @@ def test_bad_facts(facts, cause):
 
 @pytest.mark.parametrize("name", ["x86", "", "../x86", "amdgpu"])
 def test_an_unknown_name_lists_the_known(name):
-    with pytest.raises(InvalidValue, match="host, x86-64-v2, x86-64-v3, x86-64-v4"):
+    with pytest.raises(
+        InvalidValue, match="host, cuda, cuda-sm80, cuda-sm90, x86-64-v2, x86-64-v3, x86-64-v4"
+    ):
         Target(name)
 
 
-@pytest.mark.parametrize("name", ["aarch64", "aarch64-neoverse-v1", "cuda", "cuda-sm90"])
+@pytest.mark.parametrize("name", ["aarch64", "aarch64-neoverse-v1"])
 def test_planned_targets(name):
     with pytest.raises(Unsupported, match="not supported yet"):
         Target(name)

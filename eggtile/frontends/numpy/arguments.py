@@ -19,6 +19,9 @@ _FIXED = (
     | type(np.sum)
 )  # fmt: skip
 
+# Given an array of another library, it appends that to the inputs and describes it. Else None.
+Foreign = Callable[[Any, list[Any]], Hashable]
+
 
 class AlreadyTraced(Exception):
     """An argument is a traced array."""
@@ -52,7 +55,9 @@ def memory_order(array: NDArray) -> tuple[int, ...] | None:
     return order if array.transpose(order).flags.c_contiguous else None
 
 
-def describe(values: Sequence[Any], inputs: list[NDArray]) -> tuple[Hashable, ...]:
+def describe(
+    values: Sequence[Any], inputs: list[NDArray], foreign: Foreign | None = None
+) -> tuple[Hashable, ...]:
     """All that tracing can see of `values`. The program's inputs are appended to `inputs`."""
     key: list[Hashable] = []
     for value in values:
@@ -69,17 +74,17 @@ def describe(values: Sequence[Any], inputs: list[NDArray]) -> tuple[Hashable, ..
         elif kind is int or kind is bool or kind is str:
             key.append((kind, value))
         else:
-            key.append(_describe_other(value, inputs))
+            key.append(_describe_other(value, inputs, foreign))
     return tuple(key)
 
 
-def _describe_other(value: Any, inputs: list[NDArray]) -> Hashable:
+def _describe_other(value: Any, inputs: list[NDArray], foreign: Foreign | None) -> Hashable:
     kind: Any = type(value)
     if isinstance(value, dict):
         keys = tuple(value)
-        return kind, keys, tuple(map(type, keys)), describe(tuple(value.values()), inputs)
+        return kind, keys, tuple(map(type, keys)), describe(tuple(value.values()), inputs, foreign)
     if isinstance(value, tuple | list):
-        return kind, describe(value, inputs)
+        return kind, describe(value, inputs, foreign)
     if isinstance(value, np.ndarray):
         array = plain(value)
         order = memory_order(array)
@@ -94,6 +99,8 @@ def _describe_other(value: Any, inputs: list[NDArray]) -> Hashable:
         return kind, *(_bound(x) for x in (value.start, value.stop, value.step))
     if isinstance(value, Array):
         raise AlreadyTraced
+    if foreign and (key := foreign(value, inputs)):
+        return key
     raise Unsupported(
         located(
             f"an argument of type {kind.__name__} is not supported. Pass arrays, numbers and "

@@ -1,0 +1,210 @@
+"""Calling a program that runs on a GPU."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eggtile.backends.executable import DeviceExecutable
+from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.signature import PASSED, Check
+from eggtile.runtime import arguments, memory
+from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
+from eggtile.runtime.cuda import devices, tensors
+from eggtile.runtime.cuda.devices import Device, Resident, as_bytes
+from eggtile.runtime.cuda.driver import DEFAULT_STREAM
+from eggtile.runtime.cuda.libraries import device_view
+from eggtile.runtime.cuda.transfers import Transfers
+from eggtile.runtime.cuda.views import ALIGNMENT, View
+from eggtile.targets import Target
+from eggtile.targets import device as system
+from eggtile.targets.target import gpu_obstacle
+
+FRESH = object()  # in place of an array to write into: make a new one
+
+_REPLAYS = 10  # in one timing, so that the wait for the device is a small part of it
+_WARM_UPS = 3
+
+
+class Runner:
+    """A program, which is loaded on each device when it is first called there."""
+
+    def __init__(
+        self,
+        compiled: Compiled,
+        results: Sequence[Spec],
+        weights: Sequence[NDArray],
+        checks: Sequence[Check],
+    ) -> None:
+        assert isinstance(compiled.executable, DeviceExecutable)
+        self._target, self._executable = compiled.target, compiled.executable
+        self._inputs, self._results = compiled.inputs, results
+        self._weights, self._checks = weights, checks
+        self._residents: dict[Device, Resident] = {}
+        self._shortcuts: dict[int, tensors.Shortcut] = {}  # by device
+        self._tensor: Any = None  # PyTorch's, once one has been passed
+        self._lock = threading.Lock()
+
+    def try_tensors(self, *values: Any, into: Sequence[Any] | None = None) -> Any:
+        """The results, or NotImplemented unless all are PyTorch tensors that need no copy."""
+        if values and type(values[0]) is self._tensor:
+            shortcut = self._shortcuts.get(values[0].get_device())
+            if shortcut:
+                return shortcut(values, into)
+        return NotImplemented
+
+    def run(self, values: Sequence[Any], into: Sequence[Any] | None = None) -> tuple[Any, ...]:
+        """The results, from any arrays on the host or on one device."""
+        targets = [FRESH] * len(self._results) if into is None else into
+        inputs = list(map(_input, values, self._inputs))
+        outputs = list(map(_output, targets, self._results))
+        views = [x for x in (*inputs, *outputs) if isinstance(x, View)]
+        device = devices.device(_ordinal(views))
+        resident = self._residents.get(device) or self._load(device)
+
+        # Other libraries may change the thread's context, so they allocate before ours is entered.
+        results, fresh = list(targets), set()
+        for n, spec in enumerate(self._results):
+            if targets[n] is FRESH:
+                fresh.add(n)
+                if views:
+                    outputs[n] = made = views[0].make(spec, device)
+                    results[n] = made.owner
+                else:
+                    outputs[n] = results[n] = memory.allocator(spec.shape, spec.dtype)()
+        with device.entered():
+            self._queue(resident, inputs, outputs, fresh)
+        if views and device.ordinal not in self._shortcuts:
+            self._offer_shortcut(resident, views[0].owner)
+        return tuple(results)
+
+    def timer(self, values: Sequence[NDArray]) -> Callable[[], float]:
+        device = self._able(devices.device(system.current()))
+        inputs = map(arguments.as_input, values, self._inputs)
+        sizes = [*map(nbytes, self._results), *[8] * len(self._checks)]
+        outputs = [np.empty(size, "uint8") for size in sizes]
+        repeated = replace(self._executable, launches=self._executable.launches * _REPLAYS)
+        with device.entered():
+            resident = Resident(device, repeated, [*inputs, *outputs, *self._weights])
+
+        def timed() -> float:
+            with device.entered():
+                start = time.perf_counter()
+                resident.run((), DEFAULT_STREAM)
+                device.driver.wait(DEFAULT_STREAM)
+                return (time.perf_counter() - start) / _REPLAYS
+
+        for _ in range(_WARM_UPS):  # by which it has become a graph
+            timed()
+        return timed
+
+    def _queue(
+        self, resident: Resident, inputs: list[Any], outputs: list[Any], fresh: set[int]
+    ) -> None:
+        driver = resident.device.driver
+        streams = [x.stream for x in (*inputs, *outputs) if isinstance(x, View)]
+        named = [DEFAULT_STREAM if stream is None else stream for stream in streams]
+        stream = named[0] if named and driver.takes_streams else DEFAULT_STREAM
+        others = set(named) - {stream}
+        for other in others:
+            driver.order(other, stream)
+        transfers = Transfers(resident.device, self._target, stream)
+        try:
+            addresses = list(map(transfers.input, inputs))
+            busy = [x for x in inputs if isinstance(x, View)]
+            for n, output in enumerate(outputs):
+                addresses.append(transfers.output(output, () if n in fresh else busy))
+                if isinstance(output, View):
+                    busy.append(output)
+            if self._checks:
+                self._run_checked(resident, addresses, transfers, stream)
+            else:
+                resident.run(addresses, stream)
+            transfers.deliver()
+        finally:
+            transfers.close()
+            # Their owners may go on to overwrite the inputs or free them, and to read the results.
+            if transfers.reads_host or None in streams:
+                driver.wait(stream)
+            else:
+                for other in others:
+                    driver.order(stream, other)
+
+    def _run_checked(
+        self, resident: Resident, addresses: list[int], transfers: Transfers, stream: int
+    ) -> None:
+        found = np.empty((len(self._checks), ALIGNMENT // 8), "int64")
+        start = transfers.scratch(found.nbytes)
+        resident.run([*addresses, *range(start, start + found.nbytes, ALIGNMENT)], stream)
+        resident.device.driver.download(as_bytes(found), start, stream)
+        for index, value in enumerate(found[:, 0].tolist()):
+            if value != PASSED:
+                fail(self._checks, index, value)
+
+    def _load(self, device: Device) -> Resident:
+        with self._lock, self._able(device).entered():
+            if device not in self._residents:
+                self._residents[device] = Resident(device, self._executable, self._weights)
+            return self._residents[device]
+
+    def _able(self, device: Device) -> Device:
+        if reason := obstacle(self._target, self._executable, device):
+            message = f'cannot run code for {self._target.name}: {reason}. Compile it for "cuda".'
+            raise Unsupported(located(message))
+        return device
+
+    def _offer_shortcut(self, resident: Resident, first: Any) -> None:
+        torch = sys.modules.get("torch")
+        if torch and type(first) is torch.Tensor and not self._checks:
+            shortcut = tensors.shortcut(torch, resident, self._inputs, self._results)
+            self._shortcuts[resident.device.ordinal] = shortcut
+            self._tensor = torch.Tensor
+
+
+def obstacle(target: Target, executable: DeviceExecutable, device: Device) -> str | None:
+    """Why the device cannot run the code, or None if it can."""
+    if reason := gpu_obstacle(target, device.facts):
+        return reason
+    if device.package != system.BINDINGS and any(k.maps for k in executable.launches):
+        return "it uses tensor maps, which need cuda-bindings and not PyCUDA"
+    needed, most = (
+        max((k.shared_bytes for k in executable.launches), default=0),
+        device.facts.block_bytes,
+    )
+    if needed > most:
+        return f"it needs {needed:,} bytes of shared memory, and {device.facts.name} has {most:,}"
+    return None
+
+
+def _input(value: Any, spec: Spec) -> NDArray | View:
+    view = device_view(value, f"input {spec.name!r}")
+    if view is None:
+        return arguments.as_input(value, spec)
+    arguments.check_type("input", view.shape, view.dtype, spec)
+    return view
+
+
+def _output(value: Any, spec: Spec) -> NDArray | View | None:
+    if value is FRESH:
+        return None
+    view = device_view(value, f"output {spec.name!r}")
+    if view is None:
+        return arguments.as_output(value, spec)
+    arguments.check_type("output", view.shape, view.dtype, spec)
+    if not view.writable:
+        raise InvalidValue(located(f"output {spec.name!r} is read-only"))
+    return view
+
+
+def _ordinal(views: Sequence[View]) -> int:
+    found = sorted({view.ordinal for view in views if view.ordinal is not None})
+    if len(found) > 1:
+        raise InvalidValue(
+            located(f"the arrays are on GPUs {found[0]} and {found[1]}. Move them all to one.")
+        )
+    return found[0] if found else system.current()
