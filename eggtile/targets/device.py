@@ -60,7 +60,7 @@ def current() -> int:
     """The device of this thread's context, which PyTorch and CuPy set, or else the first."""
     refuse_if_forked()
     ordinal = c_int()
-    return 0 if _library().cuCtxGetDevice(byref(ordinal)) else ordinal.value
+    return 0 if library().cuCtxGetDevice(byref(ordinal)) else ordinal.value
 
 
 def owner(address: int) -> tuple[int, int] | None:
@@ -69,24 +69,24 @@ def owner(address: int) -> tuple[int, int] | None:
     context, kind, ordinal = values = c_uint64(), c_int(), c_int()
     attributes = (c_int * 3)(1, 2, 9)  # CUpointer_attribute
     places = (c_void_p * 3)(*map(ctypes.addressof, values))
-    failed = _library().cuPointerGetAttributes(3, attributes, places, c_uint64(address))
+    failed = library().cuPointerGetAttributes(3, attributes, places, c_uint64(address))
     return None if failed or not kind.value else (ordinal.value, context.value)
 
 
 @cache
 def facts(ordinal: int) -> Facts:
     refuse_if_forked()
-    library, device = _library(), c_int()
-    _check(library, library.cuDeviceGet(byref(device), ordinal), f"find GPU {ordinal}")
+    cuda, device = library(), c_int()
+    _check(cuda, cuda.cuDeviceGet(byref(device), ordinal), f"find GPU {ordinal}")
     name, memory = ctypes.create_string_buffer(256), ctypes.c_size_t()
-    _check(library, library.cuDeviceGetName(name, len(name), device), "name the GPU")
-    _check(library, library.cuDeviceTotalMem_v2(byref(memory), device), "size the GPU")
+    _check(cuda, cuda.cuDeviceGetName(name, len(name), device), "name the GPU")
+    _check(cuda, cuda.cuDeviceTotalMem_v2(byref(memory), device), "size the GPU")
 
     def ask(attribute: int, optional: bool = False) -> int:
         """By its number in CUdevice_attribute."""
         value = c_int()
-        status = library.cuDeviceGetAttribute(byref(value), attribute, device)
-        _check(library, 0 if optional else status, "describe the GPU")
+        status = cuda.cuDeviceGetAttribute(byref(value), attribute, device)
+        _check(cuda, 0 if optional else status, "describe the GPU")
         return value.value
 
     kilohertz, bus_bits = ask(36, optional=True), ask(37, optional=True)
@@ -106,9 +106,10 @@ def facts(ordinal: int) -> Facts:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
+    """The driver, started."""
     try:
-        library = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError as error:
         raise DeviceError(
             located(
@@ -116,10 +117,8 @@ def _library() -> ctypes.CDLL:
                 'Compiling for "cuda-sm80" or "cuda-sm90" needs none.'
             )
         ) from None
-    status, count = library.cuInit(0), c_int()
-    if status == _NO_DEVICE or not (
-        status or library.cuDeviceGetCount(byref(count)) or count.value
-    ):
+    status, count = cuda.cuInit(0), c_int()
+    if status == _NO_DEVICE or not (status or cuda.cuDeviceGetCount(byref(count)) or count.value):
         raise DeviceError(
             located("the NVIDIA driver finds no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
         )
@@ -127,9 +126,9 @@ def _library() -> ctypes.CDLL:
         raise DeviceError(
             located(f"CUDA cannot start, as in a fork of a process that used it. {_FORK_ADVICE}")
         )
-    _check(library, status, "start")
+    _check(cuda, status, "start")
     os.register_at_fork(after_in_child=_note_fork)
-    return library
+    return cuda
 
 
 def _note_fork() -> None:
@@ -137,10 +136,10 @@ def _note_fork() -> None:
     forked = True
 
 
-def _check(library: ctypes.CDLL, status: int, action: str) -> None:
+def _check(cuda: ctypes.CDLL, status: int, action: str) -> None:
     if status:
         text = c_char_p()
-        library.cuGetErrorString(status, byref(text))
+        cuda.cuGetErrorString(status, byref(text))
         reason = text.value.decode(errors="replace") if text.value else f"error {status}"
         raise DeviceError(
             located(f"the NVIDIA driver could not {action}: {reason}. Check nvidia-smi.")

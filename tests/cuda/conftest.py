@@ -38,13 +38,15 @@ def _using(package):
 
     def forget():
         copies._kernel.cache_clear()
+        if bindings := sys.modules.get("eggtile.runtime.cuda.bindings"):
+            bindings._encode.cache_clear()
         gc.collect()
         for device in devices._devices.values():
             with device.entered():
                 device.pool.release()
         devices._devices.clear()
         system.facts.cache_clear()
-        system._library.cache_clear()
+        system.library.cache_clear()
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(system, "packages", (package,))

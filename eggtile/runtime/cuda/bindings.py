@@ -12,9 +12,11 @@ from cuda.bindings import driver as cu
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
 from eggtile.ir.dtypes import NDArray
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM, failure, opt_ins
+from eggtile.targets.device import library
 
 _GRAPH_LAUNCHES = 3  # fewer are as quick one by one
 _GRAPH_AFTER = 2  # calls at the same addresses: a graph costs many launches to make
+_GRAPH_AFTER_MOST = 256
 _REMEMBERED = 64  # sets of addresses
 _MAP_BYTES = 128
 
@@ -160,6 +162,7 @@ class _Frame:
             for k, table in zip(launches, self._tables, strict=True)
         ]
         self._replays = len(launches) >= _GRAPH_LAUNCHES
+        self._patience = _GRAPH_AFTER
         self.seen: dict[tuple[int, ...], Any] = {}  # a count of calls, and later a graph
 
     def run(self, addresses: tuple[int, ...], stream: Any) -> None:
@@ -178,6 +181,8 @@ class _Frame:
         known = self.seen.pop(next(iter(self.seen)))
         if not isinstance(known, int):
             cu.cuGraphExecDestroy(known)  # if it is running, the driver lets it finish
+            # Addresses wander in this process, so graphs must not cost more than they save.
+            self._patience = min(2 * self._patience, _GRAPH_AFTER_MOST)
 
     def _fill(self, addresses: tuple[int, ...]) -> None:
         if self._maps or self._inner:
@@ -191,7 +196,7 @@ class _Frame:
         """Allocators hand out the same addresses in a loop, so graphs are kept by address."""
         known = self.seen.pop(addresses, 0)
         if isinstance(known, int):
-            known = known + 1 if known < _GRAPH_AFTER else self._instantiate(addresses)
+            known = known + 1 if known < self._patience else self._instantiate(addresses)
         self.seen[addresses] = known
         if len(self.seen) > _REMEMBERED:
             self.forget_oldest()
@@ -216,18 +221,25 @@ class _Frame:
 
 @lru_cache(maxsize=4096)
 def _encode(address: int, rows: int, columns: int, box_rows: int) -> bytes:
-    """A tensor map. Its axes are listed innermost first."""
-    encoded = cu.cuTensorMapEncodeTiled(
-        cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16,
+    """A tensor map. Its axes are listed innermost first.
+
+    The package's own wrapper does not give the driver the 64-byte alignment that it asks for.
+    """
+    room = ctypes.create_string_buffer(2 * _MAP_BYTES)
+    start = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_BYTES
+    status = library().cuTensorMapEncodeTiled(
+        ctypes.c_void_p(start),
+        int(cu.CUtensorMapDataType.CU_TENSOR_MAP_DATA_TYPE_UINT16),
         2,
-        address,
-        [cu.cuuint64_t(columns), cu.cuuint64_t(rows)],
-        [cu.cuuint64_t(2 * columns)],
-        [cu.cuuint32_t(64), cu.cuuint32_t(box_rows)],
-        [cu.cuuint32_t(1), cu.cuuint32_t(1)],
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B,
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+        ctypes.c_void_p(address),
+        (ctypes.c_uint64 * 2)(columns, rows),
+        (ctypes.c_uint64 * 1)(2 * columns),
+        (ctypes.c_uint32 * 2)(64, box_rows),
+        (ctypes.c_uint32 * 2)(1, 1),
+        int(cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE),
+        int(cu.CUtensorMapSwizzle.CU_TENSOR_MAP_SWIZZLE_128B),
+        int(cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B),
+        int(cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
     )
-    return ctypes.string_at(_check("make a tensor map", encoded).getPtr(), _MAP_BYTES)
+    _check("make a tensor map", (cu.CUresult(status),))
+    return ctypes.string_at(start, _MAP_BYTES)

@@ -9,6 +9,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Hashable
+from functools import lru_cache
 from typing import NamedTuple
 
 from eggtile.errors import OutOfMemory, located
@@ -23,6 +24,7 @@ class Block(NamedTuple):
     stream: Hashable  # None if it is not known which streams have work on it
 
 
+@lru_cache(maxsize=1024)
 def rounded(size: int) -> int:
     """Sizes come in eight steps to each doubling, so that programs can share blocks."""
     step = max(512, 1 << size.bit_length() >> 4)
@@ -54,9 +56,11 @@ class Pool:
 
     def give(self, *blocks: Block) -> None:
         """Take back blocks whose work has all been queued, and those that were dropped."""
-        self.dropped.extend(blocks)
         with self._lock:
-            self._collect()
+            for block in blocks:
+                self._keep(block)
+            while self.dropped:
+                self._keep(self.dropped.popleft())
         if self._bytes > self.limit or self._blocks > _MOST_BLOCKS:
             self.release()
 
@@ -73,7 +77,8 @@ class Pool:
     def release(self) -> None:
         """Give the idle blocks back to the driver."""
         with self._lock:
-            self._collect()
+            while self.dropped:
+                self._keep(self.dropped.popleft())
             idle, self._idle = self._idle, {}
             self._bytes = self._blocks = 0
         if any(idle.values()):
@@ -82,12 +87,11 @@ class Pool:
             for block in blocks:
                 self.driver.free(block.address)
 
-    def _collect(self) -> None:
-        while self.dropped:
-            block = self.dropped.popleft()
-            self._idle.setdefault(block[1:], []).append(block)
-            self._bytes += block.size
-            self._blocks += 1
+    def _keep(self, block: Block) -> None:
+        _, size, stream = block
+        self._idle.setdefault((size, stream), []).append(block)
+        self._bytes += size
+        self._blocks += 1
 
     def _reclaim(self) -> None:
         """Dead arrays and programs may hold memory, and so may the pools of other libraries."""
