@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from eggtile.extract.schedule import Kernel, Launch, Layout, Plan, Stage
+from eggtile.extract.schedule import CpuKernel, GpuKernel, Kernel, Launch, Layout, Plan, Stage
 from eggtile.extract.tune import Tuning
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier
@@ -15,6 +15,12 @@ from eggtile.saturate.phase import Phase
 from eggtile.targets import Target
 
 _MOST_STAGES = 12  # that are listed
+_INSTRUCTIONS = {
+    "fma": "by FMA",
+    "mma": "on tensor cores (mma)",
+    "wgmma": "on tensor cores (wgmma)",
+}
+_COPIES = {"async": "cp.async", "tensor": "TMA"}
 _OPERANDS = {
     "InPlace": "read in place",
     "Pack": "packed in panels",
@@ -42,7 +48,7 @@ def _launch(launch: Launch, target: Target) -> dict[str, Any]:
     work = [
         t for t in kernel.body.computed if t.args and not isinstance(t.op, ir.View | ir.Reshape)
     ]
-    stages = list(_stages(kernel, target))
+    stages = list(_placements(kernel) if isinstance(kernel, GpuKernel) else _stages(kernel, target))
     if len(stages) > _MOST_STAGES:
         stages[_MOST_STAGES - 1 :] = [f"and {len(stages) - _MOST_STAGES + 1} more stages"]
     return {
@@ -62,21 +68,24 @@ def _loops(kernel: Kernel) -> str:
     body, t = kernel.body, kernel.body.results[0]
     tile = [kernel.steps.get(loop_of(body.region, a, t.rank), n) for a, n in enumerate(t.shape)]
     tiles = math.prod(-(-n // kernel.steps[k]) for k, n in body.loops.items() if k != STREAM)
-    lanes = min((layout.lanes for layout in kernel.layouts if layout.vector), default=1)
-    if not body.loops and lanes == 1:
+    layouts = kernel.layouts if isinstance(kernel, CpuKernel) else ()
+    lanes = min((layout.lanes for layout in layouts if layout.vector), default=1)
+    if not body.loops and lanes == 1 and kernel.threads == 1:
         return "plain loops, 1 thread"
     words = [f"{tiles} tile{'s' * (tiles > 1)} of {' x '.join(map(str, tile)) or 1}"]
     if STREAM in body.loops:
         passes = len({stage.sweep for stage in body.stages if stage.streaming})
         words.append(f"{passes} pass{'es' * (passes > 1)} over {body.loops[STREAM]}")
-        words[-1] += f" in blocks of {kernel.steps[STREAM]}" + " split among threads" * (
-            kernel.parts > 1
-        )
+        words[-1] += f" in blocks of {kernel.steps[STREAM]}"
+        if kernel.parts > 1:
+            words[-1] += " split among threads" if layouts else f" split in {kernel.parts}"
+    if isinstance(kernel, GpuKernel):
+        return ", ".join([*words, f"{kernel.threads} threads a tile, {kernel.resident} to a core"])
     words.append(f"{kernel.threads} thread{'s' * (kernel.threads > 1)}")
     return ", ".join([*words, f"{lanes} lane{'s' * (lanes > 1)}{_along(kernel)}"])
 
 
-def _along(kernel: Kernel) -> str:
+def _along(kernel: CpuKernel) -> str:
     t = kernel.body.results[0]
     if kernel.vector_loop == STREAM:
         return " along the blocks"
@@ -86,7 +95,7 @@ def _along(kernel: Kernel) -> str:
     return f" along axis {axes[0]}" if kernel.vector_loop and axes else ""
 
 
-def _stages(kernel: Kernel, target: Target) -> Iterator[str]:
+def _stages(kernel: CpuKernel, target: Target) -> Iterator[str]:
     for stage, layout in zip(kernel.body.stages, kernel.layouts, strict=True):
         words = [] if stage is kernel.body.stages[-1] else [_scratch(stage, kernel, target)]
         words += _registers(stage, layout)
@@ -100,12 +109,18 @@ def _scratch(stage: Stage, kernel: Kernel, target: Target) -> str:
     size = math.prod(lengths) * carrier(stage.tensor.dtype).itemsize
     caches = (("L1", target.l1), ("L2", target.l2), ("L3", target.l3), ("memory", math.inf))
     level = next(name for name, room in caches if size <= room)
-    how = {"stream": "accumulated", "peak": "kept running"}.get(stage.kind, "staged")
+    return f"{_kept(stage)} ({_bytes(size)}, {level})"
+
+
+def _kept(stage: Stage) -> str:
     if stage.peak:
-        how += " against a running maximum"
-    elif how == "staged":
-        how += " for each block" if stage.streaming else " for each tile"
-    return f"{how} ({size} B, {level})" if size < 1024 else f"{how} ({size / 1024:.0f} KB, {level})"
+        return "accumulated against a running maximum"
+    staged = f"staged for each {'block' if stage.streaming else 'tile'}"
+    return {"stream": "accumulated", "peak": "kept running"}.get(stage.kind, staged)
+
+
+def _bytes(size: int) -> str:
+    return f"{size} B" if size < 1024 else f"{size / 1024:.0f} KB"
 
 
 def _registers(stage: Stage, layout: Layout) -> Iterator[str]:
@@ -114,3 +129,24 @@ def _registers(stage: Stage, layout: Layout) -> Iterator[str]:
         yield f"{('left', 'right')[layout.side]} factor {_OPERANDS[layout.operand]}"
     elif layout.rows > 1 and not stage.term:
         yield f"transposed in blocks of {layout.rows} x {layout.lanes}"
+
+
+def _placements(kernel: GpuKernel) -> Iterator[str]:
+    for stage, placement in zip(kernel.body.stages, kernel.layouts, strict=True):
+        factor, spreads = placement.factor, dict(reversed(placement.spreads))
+        held = " x ".join(str(s.held) for n, s in spreads.items() if n in stage.kept and s.held > 1)
+        words = [_INSTRUCTIONS[placement.instruction]] if placement.instruction else []
+        if placement.home == "shared":
+            dtype = factor.dtype if factor else carrier(stage.tensor.dtype)
+            size = math.prod(n for _, n in placement.shape) * dtype.itemsize
+            words.append(f"{_kept(stage)} ({_bytes(size)}, shared memory)")
+        elif placement.home == "registers":
+            words.append(f"{_kept(stage)} (registers, {held or 1} a thread)")
+        else:
+            words.append(f"{held or 1} a thread")
+        if factor and factor.copy:
+            words.append(f"copied ahead into {kernel.slots} slots by {_COPIES[factor.copy]}")
+        folded = math.prod(spread.threads for n, spread in spreads.items() if n in stage.reduced)
+        words += [f"folded across {folded} threads"] * (folded > 1)
+        name = "factor" if factor else (stage.product or stage.tensor).name
+        yield f"{name}: {', '.join(words)}"

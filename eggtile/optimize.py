@@ -1,9 +1,10 @@
 """The pipeline: an expression in, machine code out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from eggtile.backends.llvm.module import generate
+from eggtile.backends.cuda import module as cuda
+from eggtile.backends.llvm import module as llvm
 from eggtile.describe import describe
 from eggtile.errors import OutOfMemory, located
 from eggtile.extract.algebra import choose_graph
@@ -26,7 +27,8 @@ from eggtile.saturate.rulebook import rulebook
 from eggtile.targets import Target
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import run_passes
+from eggtile.tiles.manager import Pass, run_passes
+from eggtile.tiles.passes import SETTLE_TESTS
 
 
 def optimize(
@@ -71,7 +73,7 @@ def compile_traced(traced: Traced, options: Options) -> Program:
 
 def compile_program(traced: Traced, options: Options) -> Compiled:
     def load(plan: Plan) -> Runnable:
-        return Program(emit(plan, traced.graph, options), replace(traced, checks=()))._run
+        return Program(emit(plan, traced.graph, options), replace(traced, checks=()))
 
     samples = (*traced.graph.inputs, *traced.graph.outputs)
     if options.tune and (lack := shortage(sum(t.nbytes for t in samples))):
@@ -92,12 +94,20 @@ def explore(written: Graph, options: Options) -> tuple[Space, list[str], list[Ph
     rules = rulebook(options.rules, options.disable, options.math)
     forms, early = saturate_algebra(written.numbered(), rules, options)
     graph, algebra = choose_graph(forms, options.target)
-    space, late = saturate_schedules(fold_constants(graph), rules, options)
+    space, late = saturate_schedules(
+        fold_constants(graph, bool(options.target.gpu)), rules, options
+    )
     return space, algebra, [*early, *late]
 
 
+def passes(target: Target) -> Sequence[Pass]:
+    return [SETTLE_TESTS] if target.gpu else cpu_passes(target)
+
+
 def emit(plan: Plan, written: Graph, options: Options) -> Compiled:
-    module = run_passes(lower(plan, options.target), cpu_passes(options.target))
+    target = options.target
+    module = run_passes(lower(plan, target), passes(target))
+    executable = cuda.generate(module) if target.gpu else llvm.generate(module)
     weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
     inputs, outputs = specs(written.inputs), specs(written.outputs)
-    return Compiled(options.target, options.threads, inputs, outputs, generate(module), weights, {})
+    return Compiled(target, options.threads, inputs, outputs, executable, weights, {})

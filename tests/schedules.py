@@ -3,11 +3,10 @@
 import random
 
 from eggtile import Program, Target
-from eggtile.extract.cost import lognormal
+from eggtile.extract.model import lognormal
 from eggtile.extract.plan import Planner
-from eggtile.optimize import emit, explore
+from eggtile.optimize import emit, explore, passes
 from eggtile.options import Options
-from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.interpret import interpret
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
@@ -35,7 +34,7 @@ def plan_for(traced, options, seed=None):
 
 
 def interpreted(plan, traced, options, inputs):
-    module = run_passes(lower(plan, options.target), cpu_passes(options.target), verify=True)
+    module = run_passes(lower(plan, options.target), passes(options.target), verify=True)
     outputs = zip(interpret(module, inputs), traced.graph.outputs, strict=True)
     return [flat.reshape(t.shape) for flat, t in outputs][: len(traced.names)]
 

@@ -12,12 +12,13 @@ from dataclasses import replace
 
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import carrier
+from eggtile.ir.dtypes import BFLOAT16, HALVES, carrier
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
-from eggtile.targets import Target
+from eggtile.ir.threads import WARP
+from eggtile.targets import Gpu, Target
 
 _RELEASED = 48  # the most classes that one move chooses afresh
 _DEEPEST = 64  # of the forms that one move brings in
@@ -139,11 +140,14 @@ class _Chooser:
             return 0.0
         if self.constant.issuperset(form.operands):
             return 1e-3
-        per_element = carrier(t.dtype).itemsize / self.target.vector_bytes
+        gpu = self.target.gpu
+        per_element = carrier(t.dtype).itemsize / (4 * WARP if gpu else self.target.vector_bytes)
         match t.op:
             case ir.Map(function):
                 cycles: float = getattr(rates, FUNCTIONS[function].cost.value)
                 return 1 + t.size * per_element * (cycles + 1 / rates.loads)
+            case ir.Matmul() if gpu:
+                return self.on_gpu(t, gpu)
             case ir.Matmul():
                 a, b = t.args
                 lanes, (*batch, m, n), k = 1 / per_element, t.shape, a.shape[-1]
@@ -162,6 +166,8 @@ class _Chooser:
                     + fetched * (1 + 0.1 * fresh) / rates.l3
                 )
                 return 100 + stack * vectors / rates.fma + traffic
+            case ir.View() | ir.Cast() if gpu:  # a cast comes with the load
+                return 0.5
             case ir.View():
                 return 0.5
             case ir.Reshape():
@@ -169,6 +175,19 @@ class _Chooser:
                 free = c in self.outputs or isinstance(source.op, ir.Input)
                 return 0.5 if free else 1 + self.traffic(2 * min(t.nbytes, source.nbytes))
         return 1 + max(t.size, t.args[0].size) * per_element
+
+    def on_gpu(self, t: Tensor, gpu: Gpu) -> float:
+        """A product, which is far quicker while its operands are 16-bit floats."""
+        rates, (a, b) = self.target.rates, t.args
+        left, right = ((build.narrow_source(x) or x).dtype for x in t.args)
+        rate = rates.fma * WARP * (gpu.double if t.dtype.itemsize == 8 else 1)
+        if right in HALVES and (left == right or right == BFLOAT16):
+            rate = gpu.mma / (1 if left == right else 3)
+        moved = sum(_beneath(build.narrow_source(x) or x).nbytes for x in (a, b)) + t.nbytes / 2
+        launch = rates.launch * self.target.cores / 2  # it may fuse with its neighbours
+        return (
+            launch + t.size * a.shape[-1] / rate + moved * self.target.cores / rates.memory_shared
+        )
 
     def traffic(self, size: int) -> float:
         rates = self.target.rates

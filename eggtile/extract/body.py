@@ -33,7 +33,7 @@ _FOLDS = ("Fold", "Dot")
 
 def order_matters(t: Tensor) -> bool:
     """Whether computing `t` in two ways could give its readers different bits."""
-    if isinstance(t.op, ir.Reduce):
+    if isinstance(t.op, ir.Reduce | ir.Scan):
         return t.op.function in ("add", "multiply") and kind(t.dtype) == "f"
     return isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f"
 
@@ -42,8 +42,8 @@ def derive(
     nodes: Sequence[Node],
     roots: Sequence[Node],
     stream: int,
-    vector_loop: int,
     rounded: Container[Tensor],
+    vector_loop: int | None,
 ) -> Body:
     """`rounded` holds the 16-bit tensors that may not be left in float32."""
     first = roots[0]
@@ -59,7 +59,7 @@ class _Builder:
         self,
         nodes: Sequence[Node],
         loops: dict[int, int],
-        vector_loop: int,
+        vector_loop: int | None,
         rounded: Container[Tensor],
     ) -> None:
         self.nodes, self.loops, self.vector_loop, self.rounded = nodes, loops, vector_loop, rounded
@@ -202,6 +202,7 @@ class _Builder:
         t = node.tensor
         if (
             "Copy" not in node.access
+            or self.vector_loop is None
             or not t.rank
             or not bounds.is_reused(site, self.ranges[site.stage])
         ):

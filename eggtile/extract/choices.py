@@ -76,7 +76,7 @@ class Chooser:
         if offer.kind in STREAMS:
             goals = (*self.offers[goals[-1]][0].goals, *goals[:-1])
         variants = self.space.meet("Code", t) if offer.kind == "Apply1" else ()
-        return Node(t, region, offer, access, (), *variants[:1]), goals
+        return Node(t, region, offer, access, (), *variants[-1:]), goals
 
     def _define(self, goal: int) -> Offer:
         offers = self.offers.get(goal, ())

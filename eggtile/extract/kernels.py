@@ -4,11 +4,12 @@ import math
 from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from eggtile.extract.body import derive
 from eggtile.extract.choices import Chooser, Infeasible
-from eggtile.extract.cost import CostModel, Priced, vector_loop
-from eggtile.extract.schedule import Body, Kernel
+from eggtile.extract.model import CostModel, Priced
+from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
 from eggtile.ir.offers import STREAM, Offer, Space, in_stream, loop_of
@@ -49,7 +50,7 @@ class Kernels:
     def __init__(self, space: Space, model: CostModel) -> None:
         self.space, self.model = space, model
         self._costs: dict[Hashable, float] = {}
-        self._ranked: dict[Hashable, list[tuple[int, int, Offer | None]]] = {}
+        self._ranked: dict[Hashable, list[tuple[int, int, Hashable]]] = {}
 
     def cost(self, job: Job) -> float:
         """Cycles of the best kernel. Equal layers share one search."""
@@ -57,21 +58,22 @@ class Kernels:
             found = sorted(self._candidates(job, ()), key=lambda priced: priced.cycles)
             self._costs[job.key] = found[0].cycles if found else math.inf
             self._ranked[job.key] = [
-                (p.body.region, p.body.loops.get(STREAM, 0), p.order) for p in found
+                (p.body.region, p.body.loops.get(STREAM, 0), p.variant) for p in found
             ]
         return self._costs[job.key]
 
     def best(
         self, job: Job, rounded: Container[Tensor], count: int, model: CostModel | None = None
     ) -> list[Kernel]:
-        """The cheapest few, each with another region, stream or vector axis."""
+        """The cheapest few, each with another region, stream or variant."""
         self.cost(job)
         model, grids, found = model or self.model, self._grids(job), []
-        for region, stream, order in self._ranked[job.key][:count]:
+        for region, stream, variant in self._ranked[job.key][:count]:
             with suppress(Infeasible, KeyError):
                 chooser = Chooser(self.space, job.loads.__contains__, stream)
-                body = derive(*chooser.nodes(grids[region]), stream, vector_loop(order), rounded)
-                found.append(model.price(body, order))
+                body = partial(derive, *chooser.nodes(grids[region]), stream, rounded)
+                found.append(model.price(body, variant))
+        found = sorted((p for p in found if p.cycles < math.inf), key=lambda p: p.cycles)
         # A user's rules may tell apart two jobs that look alike.
         found = found or sorted(self._candidates(job, rounded), key=lambda p: p.cycles)[:count]
         return [model.kernel(priced) for priced in found]
@@ -101,45 +103,11 @@ class Kernels:
         for stream in streams:
             chooser = Chooser(self.space, job.loads.__contains__, stream)
             with suppress(Infeasible):
-                nodes, roots = chooser.nodes(grids)
-                plain = derive(nodes, roots, stream, 0, rounded)
-                for order in self._orders(plain):
-                    body = plain
-                    if vector_loop(order) in plain.copyable:
-                        body = derive(nodes, roots, stream, vector_loop(order), rounded)
-                    yield self.model.price(body, order)
+                yield from self.model.prices(
+                    partial(derive, *chooser.nodes(grids), stream, rounded)
+                )
             if not in_stream(region):
                 streams += sorted(chooser.extents.difference(streams))
-
-    def _orders(self, body: Body) -> list[Offer | None]:
-        """The vector axes worth a price. Another than the last can only help a reduction, or
-        where the last is short."""
-        offers = self.space.meet("Order", body.region)
-        last = [offer for offer in offers if offer.kind == "AlongLast"]
-        others = [
-            offer
-            for offer in offers
-            if offer.kind == "AlongLoop"
-            and vector_loop(offer) in list(body.loops)[-3:]
-            and body.loops[vector_loop(offer)] >= 4
-            and (not last or _may_gain(body, vector_loop(offer)))
-        ]
-        return [*last, *others] or [None]
-
-
-def _may_gain(body: Body, loop: int) -> bool:
-    for stage in body.stages:
-        spans = [span for span in stage.spans.values() if not span.single]
-        if stage.product and min(stage.product.shape[-2:]) <= 4:
-            if any(span.loop == loop for span in spans):
-                return True
-        elif stage.product:  # its last axis is its columns, not the contracted one
-            spans = [*spans[-1:], *spans[:-1]]
-        if any(span.loop == loop for span in spans[:-1]):
-            lo, hi = spans[-1].bounds(body.loops)
-            if hi - lo < 24 or (stage.reduced and (stage.product or hi - lo < 200)):
-                return True
-    return False
 
 
 def _promising(job: Job, regions: Collection[int]) -> list[int]:

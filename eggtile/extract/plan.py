@@ -4,10 +4,13 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from eggtile.extract.cost import CostModel, Noise
+from eggtile.extract.cpu.cost import CpuModel
+from eggtile.extract.gpu.cost import GpuModel
 from eggtile.extract.kernels import Job, Kernels, job
+from eggtile.extract.model import CostModel, Noise
 from eggtile.extract.schedule import Destination, Kernel, Launch, Plan
 from eggtile.extract.search import Making, Search
+from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import HALVES
 from eggtile.ir.graph import Graph
@@ -25,12 +28,18 @@ class Duty:
     into: tuple[Destination, ...]
 
 
+def cost_model(space: Space, options: Options, noise: Noise | None = None) -> CostModel:
+    if options.target.gpu:
+        return GpuModel(space, options, noise)
+    return CpuModel(space, options, noise)
+
+
 class Planner:
     """`noise` scales the model's costs, to find other schedules than the best."""
 
     def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
         self.space, self.options = space, options
-        self.kernels = Kernels(space, CostModel(space, options, noise))
+        self.kernels = Kernels(space, cost_model(space, options, noise))
         search = Search(space, self.kernels)
         makings = search.run()
         self.duties: list[Duty] = []
@@ -60,7 +69,7 @@ class Planner:
 
     def alternatives(self, duty: Duty, noise: Noise, count: int) -> list[Kernel]:
         """Kernels that could stand in for the duty's: the best few, if costs were so far off."""
-        model = CostModel(self.space, self.options, noise)
+        model = cost_model(self.space, self.options, noise)
         return self.kernels.best(duty.job, self.rounded, count, model)
 
 
@@ -111,4 +120,6 @@ def _rounded(graph: Graph, written: set[Tensor], admitted: str) -> set[Tensor]:
         extreme = isinstance(t.op, ir.Reduce) and t.op.function in ("maximum", "minimum")
         if isinstance(t.op, ir.Matmul) or ((moves or extreme) and t in rounded):
             rounded.update(t.args)
+        if isinstance(t.op, ir.Matmul):
+            rounded.update(filter(None, map(build.narrow_source, t.args)))
     return {t for t in rounded if t.dtype in HALVES}

@@ -1,7 +1,7 @@
 """A schedule: what extraction chose, with the bounds that follow from it.
 
 Plan      the kernels in launch order
-Kernel    a Body, with a step for each loop, threads, and a Layout for each stage
+Kernel    a Body, with a step for each loop, threads, and a Layout or Placement for each stage
 Body      loops, and the stages that run in each tile
 Stage     one loop nest: a box of elements, and the expression for each
 """
@@ -9,12 +9,13 @@ Stage     one loop nest: a box of elements, and the expression for each
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr, Read, walk
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor, Update
+from eggtile.ir.threads import Instruction, Spread
 
 
 class Span(NamedTuple):
@@ -106,18 +107,52 @@ class Layout(NamedTuple):
     rules: tuple[str, ...] = ()
 
 
+class Factor(NamedTuple):
+    """A stage that holds one factor of a product, with zeros past the contracted axis's end."""
+
+    contracted: str
+    quantum: int  # that the contracted axis is padded to a multiple of
+    inner: str  # the variable that is contiguous
+    dtype: DType
+    copy: Literal["", "async", "tensor"] = ""  # how it is fetched ahead of the stream, if it is
+
+
+class Placement(NamedTuple):
+    """How a stage lies on a block's threads, and where its values are kept."""
+
+    spreads: tuple[tuple[str, Spread], ...]  # for each variable, from the inside out
+    home: Literal["registers", "shared", "global"]
+    shape: tuple[tuple[str, int], ...]  # of its scratch, from the inside out
+    factor: Factor | None = None
+    instruction: Instruction = ""  # of a product whose factors are staged
+
+
 @dataclass(frozen=True, eq=False)
-class Kernel:
+class _Kernel:
     body: Body
     steps: dict[int, int]
-    layouts: tuple[Layout, ...]
-    vector_loop: int  # that the lanes lie along; 0 for each stage's last axis
-    threads: int
+    threads: int  # of the pool, or of a block
     parts: int  # that the stream is split into
-    bypass: frozenset[Tensor]  # results that are stored past the caches
     rules: tuple[str, ...]
     seconds: float  # predicted
-    bound: Literal["memory", "arithmetic"]
+    bound: Literal["memory", "arithmetic", "latency"]
+
+
+@dataclass(frozen=True, eq=False)
+class CpuKernel(_Kernel):
+    layouts: tuple[Layout, ...]
+    vector_loop: int  # that the lanes lie along; 0 for each stage's last axis
+    bypass: frozenset[Tensor]  # results that are stored past the caches
+
+
+@dataclass(frozen=True, eq=False)
+class GpuKernel(_Kernel):
+    layouts: tuple[Placement, ...]
+    slots: int  # of each factor that is fetched ahead
+    resident: int  # blocks that fit on a core
+
+
+Kernel: TypeAlias = CpuKernel | GpuKernel
 
 
 class Destination(NamedTuple):

@@ -18,8 +18,6 @@ _WINDOW = 6  # how many kernels back a merge looks
 # Storing a tensor must gain this share, and fusing it may lose as much. Fusing a small tensor gains
 # nothing by itself, but may open the way to fusing the large one behind it.
 _BIAS = 0.02
-# Cycles for each byte of a large intermediate. It holds memory, and needs a cache that is shared.
-_RENT = 0.05
 
 
 @dataclass(frozen=True)
@@ -142,9 +140,8 @@ class Search:
         making = Making(tensors, tuple(jobs), math.inf, *flags)
         if len(set(making.sums)) < len(making.sums):
             return making
-        large = self.kernels.model.target.l3 // 4
-        held = sum(t.nbytes for t in tensors if t.nbytes > large and t not in self.required)
-        return replace(making, cost=sum(self.kernels.cost(job) for job in jobs) + _RENT * held)
+        rent = sum(self.kernels.model.rent(t) for t in tensors if t not in self.required)
+        return replace(making, cost=sum(self.kernels.cost(job) for job in jobs) + rent)
 
     def install(self, t: Tensor, making: Making | None) -> None:
         if old := self.makings.pop(t, None):

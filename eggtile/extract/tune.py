@@ -6,17 +6,24 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 from tqdm import tqdm
 
-from eggtile.extract.cost import lognormal
+from eggtile.extract.model import lognormal
 from eggtile.extract.plan import Planner
-from eggtile.extract.schedule import Kernel, Plan
+from eggtile.extract.schedule import GpuKernel, Kernel, Plan
 from eggtile.ir.dtypes import NDArray, kind
 from eggtile.ir.tensor import Tensor
 
-Runnable = Callable[..., Sequence[NDArray]]
+Timer = Callable[[], float]  # runs a program, and gives the seconds that it took
+
+
+class Runnable(Protocol):
+    def _run(self, *inputs: NDArray) -> Sequence[NDArray]: ...
+    def _timer(self, *inputs: NDArray) -> Timer: ...
+
 
 _SPREAD = 0.15  # about how far the model errs, as a logarithm
 _DRAWS = 4  # of alternatives for each kernel, in a round
@@ -34,28 +41,29 @@ class Tuning:
 
 
 def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> tuple[Plan, Tuning]:
-    """`load` compiles a plan to a function of the graph's inputs."""
+    """`load` compiles a plan."""
     start = time.perf_counter()
     inputs = sample_inputs(planner.space.graph.inputs)
     explorer = Explorer(planner)
-    default = best = load(explorer.best)
-    expected = default(*inputs)
+    program = load(explorer.best)
+    expected, default = program._run(*inputs), program._timer(*inputs)
+    best = default
     measured, rejected = 1, 0
     bar = "{desc}: {bar} {n:.0f}/{total:.0f} s{postfix}"
     with tqdm(desc="tuning", total=budget, bar_format=bar, disable=None, leave=False) as progress:
         for owner, plan in explorer.plans(_SPREAD):
             if time.perf_counter() - start > budget:
                 break
-            challenger = load(plan)
+            program = load(plan)
             measured += 1
-            if not all(map(_agree, challenger(*inputs), expected)):
+            if not all(map(_agree, program._run(*inputs), expected)):
                 rejected += 1
-            elif all(_ratio(challenger, best, inputs) < _MARGIN for _ in range(2)):
+            elif _beats(challenger := program._timer(*inputs), best):
                 best = challenger
                 explorer.adopt(owner, plan)
             progress.set_postfix_str(f"{measured} schedules", refresh=False)
             progress.update(min(budget, time.perf_counter() - start) - progress.n)
-    before, after = race([default, best], inputs)
+    before, after = race([default, best])
     return explorer.best, Tuning(
         budget, measured, rejected, before, before if best is default else after
     )
@@ -111,7 +119,15 @@ class Explorer:
 def _identity(plan: Plan) -> Hashable:
     kernels = (launch.kernel for launch in plan.launches)
     return tuple(
-        (k.body.results, k.body.region, tuple(k.steps.items()), k.layouts, k.threads, k.parts)
+        (
+            k.body.results,
+            k.body.region,
+            *k.steps.items(),
+            k.layouts,
+            k.threads,
+            k.parts,
+            k.slots if isinstance(k, GpuKernel) else 1,
+        )
         for k in kernels
     )
 
@@ -122,23 +138,22 @@ def sample_inputs(inputs: Sequence[Tensor]) -> list[NDArray]:
     return [np.asarray(random.random(t.shape, "float32") + 0.5).astype(t.dtype) for t in inputs]
 
 
-def race(runners: Sequence[Runnable], inputs: Sequence[NDArray], rounds: int = 5) -> list[float]:
-    """Each runner's median seconds a call. They take turns, so that noise falls on all alike."""
-    times: list[list[float]] = [[] for _ in runners]
+def race(timers: Sequence[Timer], rounds: int = 5) -> list[float]:
+    """Each one's median seconds a run. They take turns, so that noise falls on all alike."""
+    times: list[list[float]] = [[] for _ in timers]
     for _ in range(rounds):
-        for runner, taken in zip(runners, times, strict=True):
-            runner(*inputs)
-            start, calls = time.perf_counter(), 0
-            while (elapsed := time.perf_counter() - start) < 2e-3:
-                runner(*inputs)
-                calls += 1
-            taken.append(elapsed / max(calls, 1))
+        for timer, taken in zip(timers, times, strict=True):
+            timer()
+            start, runs = time.perf_counter(), [timer()]
+            while time.perf_counter() - start < 2e-3:
+                runs.append(timer())
+            taken.append(statistics.fmean(runs))
     return [statistics.median(taken) for taken in times]
 
 
-def _ratio(challenger: Runnable, holder: Runnable, inputs: Sequence[NDArray]) -> float:
-    new, old = race([challenger, holder], inputs, 3)
-    return new / old
+def _beats(challenger: Timer, holder: Timer) -> bool:
+    races = (race([challenger, holder], 3) for _ in range(2))
+    return all(new < _MARGIN * old for new, old in races)
 
 
 def _agree(got: NDArray, want: NDArray) -> bool:

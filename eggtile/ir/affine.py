@@ -98,6 +98,20 @@ class Affine(NamedTuple):
                     return None
         return total
 
+    def aligned(self, name: str, width: int) -> bool:
+        """Whether each run of `width` steps of a variable, from a multiple of that, covers
+        `width` offsets side by side, from a multiple of that."""
+        if self.pace(name, width) != 1 or self.const % width:
+            return False
+        moving = (name, *(d for d in self.digits if d.div == 1 and name in d.of.variables()))
+        return all(c % width == 0 or (c == 1 and atom in moving) for atom, c in self.terms)
+
+    def divided(self, pitch: int) -> tuple["Affine", "Affine"]:
+        """The rows and columns of an offset into a matrix, if the columns stay below `pitch`."""
+        rows = tuple((atom, c // pitch) for atom, c in self.terms if c % pitch == 0)
+        columns = tuple((atom, c) for atom, c in self.terms if c % pitch)
+        return Affine(self.const // pitch, rows), Affine(self.const % pitch, columns)
+
     def __str__(self) -> str:
         parts = [str(atom) if c == 1 else f"{c}*{atom}" for atom, c in self.terms]
         return " + ".join([*parts, str(self.const)] if self.const or not parts else parts)

@@ -12,7 +12,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located, user_line
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import INT64, DType, NDArray, to_bits
+from eggtile.ir.dtypes import FLOAT32, HALVES, INT64, DType, NDArray, to_bits
 from eggtile.ir.indexmap import (
     IndexMap,
     Shape,
@@ -146,6 +146,14 @@ def before_reshapes(x: Tensor) -> Tensor:
     while is_reshape(x):
         x = x.args[0]
     return x
+
+
+def narrow_source(x: Tensor) -> Tensor | None:
+    """If `x` is 16-bit floats as float32, however they are arranged, the tensor of those."""
+    while isinstance(x.op, ir.View | ir.Reshape):
+        x = x.args[0]
+    widened = isinstance(x.op, ir.Cast) and x.dtype == FLOAT32 and x.args[0].dtype in HALVES
+    return x.args[0] if widened else None
 
 
 def reshape(x: Tensor, shape: Shape) -> Tensor:

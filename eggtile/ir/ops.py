@@ -81,8 +81,8 @@ FUNCTIONS: dict[str, Function] = {
     )
 }
 
-# Shorter code for a row, with the same bits on part of its domain. A rule says where.
-VARIANTS = {"exp_nonpositive": "exp"}
+# Shorter code for a row, which is as good for some operands. A rule says for which.
+VARIANTS = {"exp_nonpositive": "exp", "exp_rough": "exp"}
 
 # The functions that reduce and scan, and the names that NumPy gives their reductions.
 # On bools, "maximum" is `any` and "minimum" is `all`.

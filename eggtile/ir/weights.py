@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from eggtile.ir import tensor as ir
+from eggtile.ir.build import narrow_source
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.tensor import Tensor
 
 
-def fold_constants(graph: Graph) -> Graph:
-    """The graph with a `Weight` for each tensor that is made from constant arrays alone."""
+def fold_constants(graph: Graph, keep_narrow: bool) -> Graph:
+    """The graph with a `Weight` for each tensor that is made from constant arrays alone. With
+    `keep_narrow`, 16-bit weights stay so, and are widened where they are read."""
     known: set[Tensor] = set()  # without any input
     from_arrays: set[Tensor] = set()
     new: dict[Tensor, Tensor] = {}
@@ -19,7 +21,7 @@ def fold_constants(graph: Graph) -> Graph:
             if isinstance(t.op, ir.Constant) or not from_arrays.isdisjoint(t.args):
                 from_arrays.add(t)
         broadcast = isinstance(t.op, ir.View) and t.size > t.args[0].size
-        if t in from_arrays and not broadcast:
+        if t in from_arrays and not broadcast and not (keep_narrow and narrow_source(t)):
             new[t] = Tensor(ir.Weight(t), (), t.shape, t.dtype, t.line)
         else:
             new[t] = replace(t, args=tuple(new[a] for a in t.args)) if t.args else t

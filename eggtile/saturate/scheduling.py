@@ -28,6 +28,8 @@ _OFFERS = {
     "Step": "nn", "ShareGrid": "n", "SplitStream": "nn", "AlongLast": "n", "AlongLoop": "nn",
     "Lanes": "nn", "Block": "nnn", "InPlace": "tn", "Pack": "tn", "Prepack": "tn",
     "Variant": "tn", "Bypass": "t",
+    "ThreadBlock": "nn", "Coalesce": "nn", "Warps": "nnnn",
+    "Shared": "t", "Pipeline": "tn", "TensorCopy": "t", "Thirds": "t",
 }  # fmt: skip
 # What code can be made for: the numbers after an offer's key.
 _RANGES: dict[str, Container[Any]] = {
@@ -36,6 +38,10 @@ _RANGES: dict[str, Container[Any]] = {
     "SplitStream": range(1, 2**16),
     **dict.fromkeys(("InPlace", "Pack", "Prepack"), range(1, 2**62)),
     "Variant": VARIANTS,
+    "ThreadBlock": {32, 64, 128, 256, 512, 1024},
+    "Coalesce": {2**n for n in range(11)},
+    "Warps": {"fma", "mma", "wgmma", 1, 2, 4, 8, 16},
+    "Pipeline": range(2, 17),
 }
 _TENSOR_GOALS = ("Buffer", "Fill", "Siblings", "Code", "Operand", "Result")
 _PLAIN_GOALS = ("Loop", "Threads", "Order", "Vector", "Registers")

@@ -52,6 +52,11 @@ def settings(options: Options) -> Iterator[str]:
     for fact in _TARGET_FACTS:
         yield f'(set (target "{fact}") {getattr(options.target, fact)})'
     yield f'(set (target "threads") {options.threads})'
+    gpu = options.target.gpu
+    yield f'(set (target "gpu") {int(gpu is not None)})'
+    yield f'(set (target "warps") {int(gpu.warps) if gpu else 1})'
+    yield f'(architecture "{options.target.arch}")'
+    yield from (f'(supports "{feature}")' for feature in sorted(options.target.features))
     for admitted in MATH[: MATH.index(options.math) + 1]:
         yield f'(admits "{admitted}")'
 

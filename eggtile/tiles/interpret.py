@@ -23,6 +23,8 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
     memory = {b: np.ravel(x) for b, x in zip(module.inputs, inputs, strict=True)}
     memory |= {b: np.full(b.nbytes, 0xFF, np.uint8).view(b.dtype) for b in module.outputs}
     memory |= {b: np.ravel(evaluate([b.recipe], {})[0]) for b in module.weights if b.recipe}
+    for buffer in (b for f in module.functions for b in f.buffers if b.chip):
+        memory[buffer] = np.full(buffer.nbytes, 0xFF, np.uint8).view(buffer.dtype)
     for buffer, offset in arena.offsets.items():
         start = offset + arena.shared_bytes * (buffer.role == "scratch")
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)

@@ -61,7 +61,7 @@ def _scratch_lives(function: Function) -> dict[Buffer, tuple[int, int]]:
             read = [r.source for r in statement.reads]
             carried.update(buffer for buffer in read if buffer not in lives)
             for buffer in (*read, *(store.buffer for store in statement.stores)):
-                if buffer.role == "scratch":
+                if buffer.role == "scratch" and not buffer.chip:
                     lives[buffer] = (lives.get(buffer, (now, now))[0], now)
 
     visit(function.body)

@@ -1,4 +1,4 @@
-"""Passes that every target runs. None changes a result's bits or a choice of the schedule."""
+"""Passes that suit any machine. None changes a result's bits or a choice of the schedule."""
 
 from dataclasses import replace
 from itertools import pairwise
@@ -92,9 +92,10 @@ def drop_unread_scratch(function: Function, sizes: Sizes) -> Function | None:
     return replace(function, body=tuple(map(pruned, function.body))) if unread else None
 
 
+SETTLE_TESTS = Pass("settle-tests", "expression", settle_tests)
 COMMON = (
     Pass("drop-unit-axes", "statement", drop_unit_axes),
-    Pass("settle-tests", "expression", settle_tests),
+    SETTLE_TESTS,
     Pass("join-nests", "block", join_nests),
     Pass("drop-unread-scratch", "function", drop_unread_scratch),
     Pass("collapse-axes", "statement", collapse_axes),

@@ -8,6 +8,9 @@
 
 Buffers are flat. Offsets and extents are affine in the variables of the enclosing loops, each of
 which binds two: the number of its tile, and that tile's size.
+
+On a GPU a block of threads runs each tile of the grid. Each axis then has a `Spread` over those
+threads, and each scratch buffer a place on the chip. Neither changes what a program means.
 """
 
 import itertools
@@ -20,9 +23,21 @@ from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.tensor import Tensor
+from eggtile.ir.threads import Instruction, Spread
 from eggtile.targets import Target
 
 Sizes: TypeAlias = Mapping[str, frozenset[int]]  # the values that each tile size takes
+
+
+@dataclass(frozen=True)
+class Chip:
+    """Where a GPU keeps scratch. In registers, each thread has just the elements that it wrote."""
+
+    place: Literal["registers", "shared"]
+    factor: bool = False  # of a product, which may read all of it
+    pitch: int = 0  # of a factor for matrix instructions, which is swizzled in panels
+    slots: int = 1  # for copies that run ahead
+    thirds: bool = False  # a float32 factor, which is multiplied as three bfloat16s
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +50,7 @@ class Buffer:
     size: int
     number: int = 0  # among the inputs or outputs
     recipe: Tensor | None = None  # of a weight
+    chip: Chip | None = None
 
     @property
     def nbytes(self) -> int:
@@ -51,6 +67,11 @@ class Range:
     name: str
     extent: Affine
     step: int
+
+    @property
+    def trips(self) -> int:
+        """Of a range whose extent is fixed."""
+        return -(-self.extent.const // self.step)
 
     @property
     def size_name(self) -> str:
@@ -86,6 +107,8 @@ class Axis:
     name: str
     extent: Affine
     block: int = 1  # elements at a time, in registers
+    spread: Spread = field(default=Spread())
+    padded: int = 0  # the extent up to which a GPU stores zeros
 
 
 @dataclass(frozen=True)
@@ -96,6 +119,8 @@ class Fold:
     product: bool = False  # the term is a multiplication, which may fuse with the addition
     running: bool = False  # the stores happen at each step
     rounding: DType | None = None  # a narrower type that each step is rounded to
+    instruction: Instruction = ""  # on a GPU, of a product of two padded factors
+    accumulates: bool = False  # it is added to what its store holds, and so may start from that
 
 
 @dataclass(frozen=True)
@@ -127,6 +152,7 @@ class Nest:
     lanes: int = 1
     panels: Panels | None = None
     prefetches: tuple[Hint, ...] = ()  # for each block of the innermost loop
+    copy: Literal["", "async", "tensor"] = ""  # how a GPU runs it ahead of the enclosing loop
 
     @property
     def roots(self) -> list[Expr]:
@@ -160,12 +186,20 @@ def nests(block: Block) -> Iterator[Nest]:
 
 
 @dataclass(frozen=True)
+class ThreadBlock:
+    threads: int
+    resident: int  # on one core, which bounds the registers; 0 leaves that to the compiler
+    group: int  # tiles of the last loop but one that run together, to share what they read
+
+
+@dataclass(frozen=True)
 class Function:
     name: str
     grid: tuple[Range, ...]
     body: Block
     threads: int = 1
     grain: int = 1  # tiles worth handing to a thread at once
+    block: ThreadBlock | None = None
 
     @property
     def sizes(self) -> Sizes:

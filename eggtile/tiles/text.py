@@ -36,6 +36,7 @@ def _nest(nest: Nest) -> Iterator[str]:
     def axes(of: tuple[Axis, ...]) -> str:
         lanes = {nest.vector: f" in {nest.lanes} lanes"}
         by = {a: f" by {a.block}" * (a.block > 1) + lanes.get(a.name, "") for a in of}
+        by |= {a: f" over {a.spread.threads} threads" for a in of if a.spread.digits}
         return ", ".join(f"{a.name} < {a.extent}{by[a]}" for a in of) or "once"
 
     def define(roots: list[Expr], indent: str) -> Iterator[str]:

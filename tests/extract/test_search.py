@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.extract.cost import CostModel
 from eggtile.extract.kernels import Kernels
+from eggtile.extract.plan import cost_model
 from eggtile.extract.search import Search
 from eggtile.frontends import trace_expression
 from eggtile.optimize import explore
@@ -42,7 +42,7 @@ def enumerated(search):
 def test_search_is_near_the_optimum(name):
     options = Options("x86-64-v3")
     space, _, _ = explore(trace_expression(PROGRAMS[name]).graph, options)
-    kernels = Kernels(space, CostModel(space, options))
+    kernels = Kernels(space, cost_model(space, options))
     found = sum(making.cost for making in Search(space, kernels).run())
     # Moves flip one tensor at a time, so a gain that takes two may be missed.
     assert found <= 1.1 * min(enumerated(Search(space, kernels)))

@@ -87,6 +87,29 @@ def test_a_rule_wins_in_its_class_and_not_above(rule):
         assert rule not in rewritten(expr, stricter)
 
 
+h, v = et.tensor("h", (256, 512), "float16"), et.tensor("v", (512, 16), "float16")
+rows = h.astype("float32")
+NARROW = {
+    "divide-after-narrow-matmul": ("reorder", (h / h[:, :1]) @ v),
+    "divide-after-widening": ("reorder", (h / h[:, :1]) @ v.astype("float32")),
+    "divide-after-rounding": ("fast", (rows / rows[:, :1]).astype("float16") @ v.astype("float32")),
+}
+
+
+@pytest.mark.parametrize("rule", NARROW)
+def test_a_narrow_division_follows_its_product(rule):
+    math, expr = NARROW[rule]
+    data = {t: (rng.random(s) + 0.5).astype("float16") for t, s in (("h", h.shape), ("v", v.shape))}
+    program, without = (
+        et.optimize(expr, math=math, disable=["multiply-by-reciprocal", *off])
+        for off in ([], [rule])
+    )
+    for version, order in ((program, ["matmul", "divide"]), (without, ["divide", "matmul"])):
+        assert [op for k in version.kernels for op in k.operations if op in order] == order
+    (want,) = evaluate(trace_expression(expr).graph.outputs, data)
+    np.testing.assert_allclose(program(data), want, 2e-3)
+
+
 def test_every_rewrite_has_a_case():
     text = "".join(
         p.read_text() for p in (Path(et.__file__).parent / "rules/algebra").glob("*.egg")
@@ -94,7 +117,7 @@ def test_every_rewrite_has_a_case():
     rewrites = [
         form for form in text.split("\n(") if form.startswith("rewrite") or "(union" in form
     ]
-    assert {re.search(r':name "(.*?)"', form)[1] for form in rewrites} == set(WINS)
+    assert {re.search(r':name "(.*?)"', form)[1] for form in rewrites} == {*WINS, *NARROW}
 
 
 @pytest.mark.parametrize(

@@ -90,8 +90,8 @@ def _by_nvrtc(
         return bytes(data)
 
     options = [*flags, f"-arch={chip if kind == 'cubin' else _virtual(chip)}"]
-    if _VERBOSE in flags and tuple(nvrtc.nvrtcVersion()[1:]) >= (12, 9):
-        options.append("--no-cache")  # a hit in the driver's cache would skip the assembler
+    if tuple(nvrtc.nvrtcVersion()[1:]) >= (12, 9):
+        options.append("--no-cache")  # which would start the driver, and skip the assembler's log
     program = checked(*nvrtc.nvrtcCreateProgram(source.encode(), b"kernels.cu", 0, [], []))
     try:
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), [o.encode() for o in options])

@@ -59,7 +59,7 @@ class Writer:
         self._depth += 1
         yield
         self._depth -= 1
-        self.line(f"}} {tail}".rstrip())
+        self.line("}" + tail)
 
     def text(self) -> str:
         return "\n".join(self._lines)

@@ -40,7 +40,7 @@ def generate(module: Module) -> Executable:
                 pointer = entry.assign(f"getelementptr i8, ptr {space}, i64 {offset}", "place")
             place = entry.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
             entry.line(f"store ptr {pointer}, ptr {place}, align 8")
-        count = math.prod(map(_trips, function.grid))
+        count = math.prod(loop.trips for loop in function.grid)
         if function.threads > 1:
             shares = f"i64 {count}, i64 {function.grain}, i64 {function.threads}"
             entry.line(f"call void %parallel(ptr @{name}, ptr {table}, {shares})")
@@ -55,10 +55,6 @@ def generate(module: Module) -> Executable:
 def _entry_of(b: Builder, table: str, slot: int, hint: str) -> str:
     place = b.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
     return b.assign(f"load ptr, ptr {place}, align 8", hint)
-
-
-def _trips(loop: Range) -> int:
-    return -(-loop.extent.const // loop.step)
 
 
 def _task(function: Function, operands: Sequence[Buffer], arena: Arena, unit: Unit) -> Builder:
@@ -82,8 +78,8 @@ def _task(function: Function, operands: Sequence[Buffer], arena: Arena, unit: Un
     def tile(number: Value, _: object) -> tuple[()]:
         at: Point = {}
         for loop in reversed(function.grid):
-            at = _enter(loop, memory.indices.op("urem", number, _trips(loop)), at, memory.indices)
-            number = memory.indices.op("udiv", number, _trips(loop))
+            at = _enter(loop, memory.indices.op("urem", number, loop.trips), at, memory.indices)
+            number = memory.indices.op("udiv", number, loop.trips)
         _block(function.body, memory, at, function.sizes)
         return ()
 

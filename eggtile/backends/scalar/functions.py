@@ -37,7 +37,7 @@ _FLOAT = _named(
     *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
     *(angles.arcsin, angles.arccos, angles.arctan, angles.arctan2, angles.hypot),
     erf,
-)
+) | {"exp_rough": exponential.exp}  # unless the back end has shorter code
 _BY_KIND = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
 
 

@@ -1,15 +1,16 @@
 """The predicted time of a kernel on a CPU, at every tiling on offer at once."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from eggtile.extract.schedule import Body, Kernel, Stage
-from eggtile.extract.stages import StageModel
-from eggtile.extract.tiling import Amount, Tiling
-from eggtile.extract.traffic import TrafficModel
+from eggtile.extract.cpu.stages import StageModel
+from eggtile.extract.cpu.tiling import Tiling
+from eggtile.extract.cpu.traffic import TrafficModel
+from eggtile.extract.model import Amount, Derive, Noise
+from eggtile.extract.schedule import Body, CpuKernel, Stage
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import STREAM, Offer, Space
 from eggtile.ir.ops import FUNCTIONS
@@ -21,13 +22,7 @@ _CALL = 30  # and a kernel
 _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the longer cannot hide
 _EXPOSED_BY_PRODUCTS = 0.4  # whose long loops give the prefetcher time
 _JITTER = 0.3  # of a task, by which threads finish apart: cores are seldom equally fast
-
-Noise = Callable[[tuple[int, ...]], Amount]  # factors of this shape, to scale costs by
-
-
-def lognormal(seed: int, spread: float) -> Noise:
-    random = np.random.default_rng(seed)
-    return lambda shape: random.lognormal(0, spread) * random.lognormal(0, spread, shape)
+_RENT = 0.05  # cycles for each byte of a large intermediate, which needs a cache that is shared
 
 
 @dataclass(frozen=True)
@@ -36,12 +31,12 @@ class Priced:
 
     cycles: float
     body: Body
-    order: Offer | None
+    variant: Offer | None  # the vector axis
     steps: tuple[int, ...]
     threads: Offer | None
 
 
-class CostModel:
+class CpuModel:
     def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
         self.space, self.target, self.threads = space, options.target, options.threads
         self.noise = noise or (lambda shape: 1.0)
@@ -70,7 +65,6 @@ class CostModel:
         return self._tilings[key]
 
     def floor(self, members: Iterable[Tensor], moved: Iterable[Tensor]) -> float:
-        """Cycles that no kernel beats, if it computes `members` and loads or stores `moved`."""
         rates, cycles = self.target.rates, 0.0
         for t in members:
             vectors = t.size * carrier(t.dtype).itemsize / self.target.vector_bytes
@@ -84,7 +78,34 @@ class CostModel:
             self.threads, self.target.cores
         )
 
-    def price(self, body: Body, order: Offer | None) -> Priced:
+    def rent(self, t: Tensor) -> float:
+        return _RENT * t.nbytes * (t.nbytes > self.target.l3 // 4)
+
+    def prices(self, derive: Derive) -> Iterator[Priced]:
+        plain = derive(0)
+        for order in self._orders(plain):
+            copies = vector_loop(order) in plain.copyable
+            yield self._price(derive(vector_loop(order)) if copies else plain, order)
+
+    def price(self, derive: Derive, variant: Offer | None) -> Priced:
+        return self._price(derive(vector_loop(variant)), variant)
+
+    def _orders(self, body: Body) -> list[Offer | None]:
+        """The vector axes worth a price. Another than the last can only help a reduction, or
+        where the last is short."""
+        offers = self.space.meet("Order", body.region)
+        last = [offer for offer in offers if offer.kind == "AlongLast"]
+        others = [
+            offer
+            for offer in offers
+            if offer.kind == "AlongLoop"
+            and vector_loop(offer) in list(body.loops)[-3:]
+            and body.loops[vector_loop(offer)] >= 4
+            and (not last or _may_gain(body, vector_loop(offer)))
+        ]
+        return [*last, *others] or [None]
+
+    def _price(self, body: Body, order: Offer | None) -> Priced:
         tiling, menus = self.tiling(body)
         if self._traffic[0] is not body:  # it is the same for each vector axis
             self._traffic = body, self.traffic.cycles(body, tiling)
@@ -100,9 +121,8 @@ class CostModel:
                 best = Priced(float(cycles.flat[at]), body, order, steps, threads)
         return best
 
-    def kernel(self, priced: Priced) -> Kernel:
-        """The whole of the choice, with a layout for each stage."""
-        body, order, threads = priced.body, priced.order, priced.threads
+    def kernel(self, priced: Priced) -> CpuKernel:
+        body, order, threads = priced.body, priced.variant, priced.threads
         tiling = Tiling(body.loops, [[step] for step in priced.steps])
         layouts, stages = [], []
         for cost in self.stages.costs(body, vector_loop(order) if order else None, tiling):
@@ -119,17 +139,17 @@ class CostModel:
             menu = self.space.meet("Loop", extent)
             offers.append(next((o for o in menu if o.fields[1] == steps[loop]), None))
         rules = (*(o.rule for o in offers if o), *(r for layout in layouts for r in layout.rules))
-        return Kernel(
+        return CpuKernel(
             body,
             steps,
-            tuple(layouts),
-            vector_loop(order),
             self.threads if threads else 1,
             threads.fields[1] if threads and threads.kind == "SplitStream" else 1,
-            frozenset(offer.tensor for offer in bypass),
             (*body.rules, *rules),
             float(cycles) / self.target.rates.ghz * 1e-9,
             "memory" if work.memory_bound else "arithmetic",
+            tuple(layouts),
+            vector_loop(order),
+            frozenset(offer.tensor for offer in bypass),
         )
 
     def _makespans(
@@ -185,6 +205,21 @@ def _overlapped(arithmetic: Amount, traffic: Amount, exposed: float) -> Amount:
 
 def vector_loop(order: Offer | None) -> int:
     return order.fields[1] if order and order.kind == "AlongLoop" else 0
+
+
+def _may_gain(body: Body, loop: int) -> bool:
+    for stage in body.stages:
+        spans = [span for span in stage.spans.values() if not span.single]
+        if stage.product and min(stage.product.shape[-2:]) <= 4:
+            if any(span.loop == loop for span in spans):
+                return True
+        elif stage.product:  # its last axis is its columns, not the contracted one
+            spans = [*spans[-1:], *spans[:-1]]
+        if any(span.loop == loop for span in spans[:-1]):
+            lo, hi = spans[-1].bounds(body.loops)
+            if hi - lo < 24 or (stage.reduced and (stage.product or hi - lo < 200)):
+                return True
+    return False
 
 
 def _can_split(body: Body) -> bool:

@@ -2,14 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
 
 import numpy as np
 
+from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Span
 from eggtile.ir.offers import STREAM
-
-Amount: TypeAlias = Any  # a number, or an array of one for each choice of steps
 
 
 class Tiling:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eggtile.extract.access import Access
+from eggtile.extract.cpu.access import Access
+from eggtile.extract.cpu.tiling import Tiling
+from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Layout, Span
-from eggtile.extract.tiling import Amount, Tiling
 from eggtile.ir.offers import Offer
 from eggtile.targets import Target
 

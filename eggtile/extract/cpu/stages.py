@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eggtile.extract.access import Accesses, vector_variable
-from eggtile.extract.nests import NestCost, Option, Shape, Work
-from eggtile.extract.products import products, vector_side
+from eggtile.extract.cpu.access import Accesses, vector_variable
+from eggtile.extract.cpu.nests import NestCost, Option, Shape, Work
+from eggtile.extract.cpu.products import products, vector_side
+from eggtile.extract.cpu.tiling import Tiling
+from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Body, Stage
-from eggtile.extract.tiling import Amount, Tiling
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import HALVES
 from eggtile.ir.offers import Offer, Space

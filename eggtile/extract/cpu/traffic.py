@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from eggtile.extract import bounds
+from eggtile.extract.cpu.tiling import Tiling
+from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Body, Span, Stage
-from eggtile.extract.tiling import Amount, Tiling
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import STREAM, Offer, Space

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from eggtile.extract.access import Access
-from eggtile.extract.nests import DRAIN, ENTRY, NestCost, Option, Work
+from eggtile.extract.cpu.access import Access
+from eggtile.extract.cpu.nests import DRAIN, ENTRY, NestCost, Option, Work
 from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
 from eggtile.ir.offers import Offer

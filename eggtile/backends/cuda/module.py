@@ -1,0 +1,111 @@
+"""A tile program as one file of CUDA C, and the launches that run it."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from eggtile.backends.cuda.access import Memory, in_registers
+from eggtile.backends.cuda.indices import Indices
+from eggtile.backends.cuda.nvrtc import compile_cuda
+from eggtile.backends.cuda.prelude import with_prelude
+from eggtile.backends.cuda.stream import emit_block, enter
+from eggtile.backends.cuda.writer import Unit, Writer, c_type
+from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.tiles.memory import plan_arena
+from eggtile.tiles.program import Buffer, Function, Module, Range, nests
+
+_SWIZZLE_BYTES = 1024  # that a swizzle's pattern repeats after
+
+
+def generate(module: Module) -> DeviceExecutable:
+    source, arena_bytes, launches = write(module)
+    return DeviceExecutable(compile_cuda(source, module.target), source, arena_bytes, launches)
+
+
+def write(module: Module) -> tuple[str, int, tuple[Launch, ...]]:
+    """The source, the arena's size, and the launches."""
+    unit, arena = Unit(), plan_arena(module)
+    given = [*module.inputs, *module.outputs, *module.weights]
+    places = {buffer: Pointer(len(given), offset) for buffer, offset in arena.offsets.items()}
+    places |= {buffer: Pointer(number, 0) for number, buffer in enumerate(given)}
+    names: dict[str, str] = {}  # equal layers share their code
+    launches = []
+    for function in module.functions:
+        text, launch = _kernel(function, places, unit)
+        launches.append(launch._replace(kernel=names.setdefault(text, function.name)))
+    kernels = [text.replace("<name>", name, 1) for text, name in names.items()]
+    source = with_prelude("\n\n".join([*unit.definitions.values(), *kernels]) + "\n")
+    return source, arena.shared_bytes, tuple(launches)
+
+
+def _kernel(function: Function, places: Mapping[Buffer, Pointer], unit: Unit) -> tuple[str, Launch]:
+    assert function.block
+    w, block, buffers = Writer(unit), function.block, function.buffers
+    memory = Memory(Indices(w, block.threads))
+    operands = [buffer for buffer in buffers if not buffer.chip]
+    written = {store.buffer for nest in nests(function.body) for store in nest.stores}
+    memory.names |= {buffer: w.name(buffer.name) for buffer in operands}
+    pointers = [
+        f"{'const ' * (b not in written)}{c_type(b.dtype)}* __restrict__ {memory.names[b]}"
+        for b in operands
+    ]
+    maps: dict[TensorMap, str] = {}
+
+    def map_of(buffer: Buffer, columns: int, box_rows: int) -> str:
+        matrix = TensorMap(*places[buffer], buffer.size // columns, columns, box_rows)
+        return maps.get(matrix) or maps.setdefault(matrix, w.name(f"{buffer.name}_map"))
+
+    w.line("const u32 thread = threadIdx.x;")
+    _grid(function.grid, block.group, memory.indices)
+    memory.indices.sizes = function.sizes
+    for nest in nests(function.body):
+        if nest.fold and nest.fold.instruction == "wgmma":
+            memory.fenced |= {read.source for read in nest.reads}
+        for axis in nest.all_axes if nest.copy != "tensor" else ():
+            memory.indices.place(axis.spread)
+    shared = [buffer for buffer in buffers if buffer.chip and not in_registers(buffer)]
+    for buffer in sorted(shared, key=lambda b: not (b.chip and b.chip.pitch)):
+        assert buffer.chip
+        alignment = _SWIZZLE_BYTES if buffer.chip.pitch else 16
+        nbytes = buffer.nbytes * buffer.chip.slots
+        memory.names[buffer] = memory.shared(buffer.name, c_type(buffer.dtype), nbytes, alignment)
+    emit_block(function.body, memory, map_of)
+
+    parameters = [
+        *(f"const __grid_constant__ TensorMap {name}" for name in maps.values()),
+        *pointers,
+    ]
+    bounds = f"__launch_bounds__({block.threads}{f', {block.resident}' * bool(block.resident)})"
+    lines = [
+        f'extern "C" __global__ void {bounds} <name>(',
+        ",\n".join(f"    {parameter}" for parameter in parameters) + ") {",
+        *(["  SHARED_MEMORY(memory);"] if memory.shared_bytes else []),
+        w.text(),
+        "}",
+    ]
+    blocks = math.prod(loop.trips for loop in function.grid)
+    arguments = tuple(maps), tuple(places[buffer] for buffer in operands)
+    return "\n".join(lines), Launch("", blocks, block.threads, memory.shared_bytes, *arguments)
+
+
+def _grid(grid: Sequence[Range], group: int, indices: Indices) -> None:
+    """Each block's tile. With a group, blocks go down so many rows of tiles before across."""
+    numbers, size = {}, 1
+    total = math.prod(loop.trips for loop in grid)
+
+    def digit(div: int, count: int) -> str:
+        return "blockIdx.x" + f" / {div}" * (div > 1) + f" % {count}" * (div * count < total)
+
+    for loop in reversed(grid):
+        numbers[loop.name], size = digit(size, loop.trips), size * loop.trips
+    if group > 1:
+        rows, columns = grid[-2:]
+        w, band = indices.w, group * columns.trips
+        w.line(f"const u32 number = {digit(1, rows.trips * columns.trips)};")
+        w.line(f"const u32 top = number / {band} * {group};")
+        height = f"{rows.trips} - top < {group} ? {rows.trips} - top : {group}"
+        w.line(f"const u32 height = {height if rows.trips % group else group};")
+        numbers[rows.name] = f"top + number % {band} % height"
+        numbers[columns.name] = f"number % {band} / height"
+    for loop in grid:
+        indices.declare(loop.name, loop.trips - 1, numbers[loop.name])
+        enter(loop, indices)

@@ -1,0 +1,188 @@
+"""The code for a batch of a thread's points: all their loads, their values, and their stores."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+from eggtile.backends.cuda import elementwise
+from eggtile.backends.cuda.access import Local, Memory, in_registers, is_factor
+from eggtile.backends.cuda.indices import Point
+from eggtile.backends.cuda.writer import Value, c_type
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import Affine
+from eggtile.ir.dtypes import FLOAT32, HALVES
+from eggtile.ir.expr import Expr
+from eggtile.tiles.program import Axis, Buffer, Store
+
+
+def guarded(tests: Sequence[str], statement: str) -> str:
+    return f"if ({' && '.join(tests)}) {statement}" if tests else statement
+
+
+def selected(tests: Sequence[str], value: str, otherwise: str) -> str:
+    return f"{' && '.join(tests)} ? {value} : {otherwise}" if tests else value
+
+
+class Batch:
+    """One run of each of `axes`, and all the runs of those that are `whole`. Threads whose points
+    lie past an extent load zeros, compute like the rest, and store nothing."""
+
+    def __init__(
+        self, memory: Memory, point: Point, axes: Sequence[Axis], whole: Sequence[Axis]
+    ) -> None:
+        self.memory, self.indices, self.w = memory, memory.indices, memory.w
+        self.point, self.axes, self.whole = point, axes, whole
+        self.loaded: dict[tuple[Buffer, Affine], Local] = {}
+
+    @contextmanager
+    def walk(self, axes: Sequence[Axis], widths: dict[str, int] | None = None) -> Iterator[Point]:
+        whole = [axis for axis in axes if axis in self.whole]
+        with (
+            self.indices.repeats(self.point, whole) as point,
+            self.indices.elements(point, axes, widths) as point,
+        ):
+            yield point
+
+    def _along(self, offset: Affine, widths: dict[str, int]) -> list[Axis]:
+        """The axes that an access moves along, with that of its vectors last."""
+        names = offset.variables()
+        return sorted((a for a in self.axes if a.name in names), key=lambda a: a.name in widths)
+
+    # ---- Loads
+
+    def load(self, roots: Sequence[Expr]) -> None:
+        """From global memory all that can be, so that it is in flight together; else vectors."""
+        for e in ex.walk(roots):
+            if not isinstance(e, ex.Read) or e.args or in_registers(e.source):
+                continue
+            buffer, (offset,) = e.source, e.index
+            widths = self.memory.vector(buffer, offset, self.axes, is_factor(buffer))
+            if (buffer, offset) in self.loaded or (buffer.chip and not widths):
+                continue
+            axes = self._along(offset, widths)
+            masked = bool(self._tests(buffer, axes, self.point))
+            array = self.memory.local(buffer.name, buffer.dtype, axes, self.whole, masked)
+            self.loaded[buffer, offset] = array
+            with self.walk(axes, widths) as point:
+                name, at = self.memory.names[buffer], self.memory.offset(buffer, offset, point)
+                to = array.element(point, self.indices)
+                load = f"{to} = {name}[{at}];"
+                for width in widths.values():
+                    load = f"load<{width}>(&{to}, &{name}[{at}]);"
+                self.w.line(guarded(self._tests(buffer, axes, point), load))
+
+    def _tests(self, buffer: Buffer, axes: Sequence[Axis], point: Point) -> list[str]:
+        return [] if is_factor(buffer) else self.indices.tests([point[a.name] for a in axes])
+
+    def _read(self, e: ex.Read, args: list[Value], point: Point) -> Value:
+        buffer, (offset,) = e.source, e.index
+        if in_registers(buffer):
+            array = self.memory.registers(buffer, offset, self.axes)
+            return Value(array.element(point, self.indices), buffer.dtype)
+        if not e.args and (buffer, offset) in self.loaded:
+            return Value(self.loaded[buffer, offset].element(point, self.indices), buffer.dtype)
+        names = ex.variables(e)
+        tests = self._tests(buffer, [a for a in self.axes if a.name in names], point)
+        tests += [args[0].text] if e.guarded else []
+        at = self.memory.offset(buffer, offset, point)
+        at += "" if e.lookup is None else f" + {args[-1].text}"
+        zero = f"{c_type(buffer.dtype)}(0)"
+        return self.w.let(buffer.dtype, selected(tests, f"{self.memory.names[buffer]}[{at}]", zero))
+
+    # ---- Values
+
+    def values(self, roots: Sequence[Expr], point: Point, folded: Local | None) -> list[Value]:
+        w, found = self.w, dict[Expr, Value]()
+        for e in ex.walk(roots):
+            args = [found[a] for a in e.args]
+            match e:
+                case ex.Const():
+                    found[e] = elementwise.constant(e.value, e.dtype)
+                case ex.Position():
+                    found[e] = w.let(e.dtype, self.indices.at(e.index, point), "position")
+                case ex.Inside():
+                    test = self.indices.inside(e.index, e.extent, point)
+                    found[e] = w.let(e.dtype, test, "inside")
+                case ex.Read():
+                    found[e] = elementwise.cast(w, self._read(e, args, point), e.dtype)
+                case ex.Apply(function="cast"):
+                    found[e] = elementwise.cast(w, args[0], e.dtype)
+                case ex.Apply():
+                    found[e] = elementwise.apply(w, e.variant or e.function, args)
+                case ex.Folded():
+                    assert folded
+                    found[e] = Value(folded.element(point, self.indices), e.dtype)
+        return [found[root] for root in roots]
+
+    def each(self, roots: Sequence[Expr], use: Callable[[Point, list[Value]], Any]) -> None:
+        self.load(roots)
+        with self.walk(self.axes) as point:
+            use(point, self.values(roots, point, None))
+
+    # ---- Stores
+
+    def store(self, stores: Sequence[Store], folded: Local | None) -> None:
+        roots = [_unrounded(store) for store in stores]
+        self.load(roots)
+        vectors: dict[Store, tuple[Local, dict[str, int]]] = {}
+        for store, root in zip(stores, roots, strict=True):
+            buffer = store.buffer
+            if not in_registers(buffer) and (
+                widths := self.memory.vector(buffer, store.offset, self.axes, is_factor(buffer))
+            ):
+                axes = self._along(store.offset, widths)
+                array = self.memory.local("out", root.dtype, axes, self.whole, False)
+                vectors[store] = array, widths
+        with self.walk(self.axes) as point:
+            values = self.values(roots, point, folded)
+            padding = self.indices.tests([point[a.name] for a in self.axes if a.padded])
+            if padding or len(stores) > 1:  # one may be a register that another overwrites
+                zeros = (f"{c_type(value.dtype)}(0)" for value in values)
+                pairs = zip(values, zeros, strict=True)
+                values = [self.w.let(v.dtype, selected(padding, v.text, zero)) for v, zero in pairs]
+            for store, value in zip(stores, values, strict=True):
+                self._put(store, value, point, vectors[store][0] if store in vectors else None)
+        for store, (array, widths) in vectors.items():
+            with self.walk(array.axes, widths) as point:
+                self._put_vector(store, array, max(widths.values()), point)
+
+    def store_tests(self, point: Point) -> list[str]:
+        tests = self.indices.tests([point[axis.name] for axis in self.axes], padded=True)
+        return self.indices.first_of_copies([axis.spread for axis in self.axes]) + tests
+
+    def _put(self, store: Store, value: Value, point: Point, array: Local | None) -> None:
+        buffer = store.buffer
+        if in_registers(buffer):
+            array = self.memory.registers(buffer, store.offset, self.axes)
+        if array:
+            self.w.line(f"{array.element(point, self.indices)} = {value.text};")
+            return
+        value = elementwise.cast(self.w, value, buffer.dtype)
+        place = f"{self.memory.names[buffer]}[{self.memory.offset(buffer, store.offset, point)}]"
+        self.w.line(guarded(self.store_tests(point), f"{place} = {value.text};"))
+
+    def _put_vector(self, store: Store, array: Local, width: int, point: Point) -> None:
+        buffer, w = store.buffer, self.w
+        place = f"&{self.memory.names[buffer]}[{self.memory.offset(buffer, store.offset, point)}]"
+        tests, first = self.store_tests(point), f"&{array.element(point, self.indices)}"
+        if _unrounded(store).dtype == buffer.dtype:
+            w.line(guarded(tests, f"store<{width}>({place}, {first});"))
+            return
+        with w.block(guarded(tests, "").strip()) if tests else nullcontext():
+            pairs, wide = w.name("pairs"), w.name("wide")
+            w.line(f"const float* {wide} = {first};")
+            packed = (
+                f"pack_{c_type(buffer.dtype)}({wide}[{n}], {wide}[{n + 1}])"
+                for n in range(0, width, 2)
+            )
+            w.line(f"const u32 {pairs}[] = {{{', '.join(packed)}}};")
+            w.line(f"store<{width // 2}>((u32*){place}, {pairs});")
+
+
+def _unrounded(store: Store) -> Expr:
+    """The value, less a rounding that the store does anyway."""
+    match store.value:
+        case ex.Apply(function="cast", args=(ex.Apply(function="cast", args=(wide,)) as narrow,)):
+            if narrow.dtype == store.buffer.dtype in HALVES and wide.dtype == FLOAT32:
+                return wide
+    return store.value

@@ -1,0 +1,1 @@
+"""The cost model of GPUs, and the thread layouts that it prices."""

@@ -1,0 +1,249 @@
+"""The predicted time of a kernel on a GPU, for every schedule on offer at once."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eggtile.extract.gpu.frames import Frames
+from eggtile.extract.gpu.spreads import Schedules, Spreads, settled, whole
+from eggtile.extract.gpu.staging import Staged, hold_loads, inline_loads, stage_factors
+from eggtile.extract.gpu.timing import timing
+from eggtile.extract.model import Derive, Noise
+from eggtile.extract.schedule import Body, GpuKernel, Placement, Stage
+from eggtile.ir.offers import STREAM, Offer, Space
+from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.tensor import Map, Matmul, Tensor
+from eggtile.ir.threads import MMA_DEPTH, WARP, Instruction
+from eggtile.options import Options
+
+_LARGEST_TILE = 1 << 17  # elements
+_LARGEST_SIDE = 256  # of a product's tile
+_LARGE_SIDE = 32
+
+
+class Variant(NamedTuple):
+    instruction: Instruction = ""  # for the products; with none, they are folds like any other
+    holds: bool = False  # whether a load that several stages make is kept
+
+
+@dataclass(frozen=True)
+class Priced:
+    cycles: float
+    body: Body
+    variant: Variant
+    frames: Frames | None = None
+    schedule: Schedules | None = None
+
+
+class GpuModel:
+    def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
+        assert options.target.gpu
+        self.space, self.target, self.gpu = space, options.target, options.target.gpu
+        self.noise = noise or (lambda shape: 1.0)
+        self.warps = [o for o in space.meet("Registers", "product") if o.kind == "Warps"]
+        self.scan = next(iter(space.meet("Registers", "scan")), None)
+        self.vectors = next(iter(space.meet("Vector", 4)), None)
+
+    def rent(self, t: Tensor) -> float:
+        return 0
+
+    def floor(self, members: Iterable[Tensor], moved: Iterable[Tensor]) -> float:
+        rates, cycles = self.target.rates, 0.0
+        for t in members:
+            if isinstance(t.op, Matmul):
+                cycles += t.size * t.args[0].shape[-1] / self.gpu.wgmma
+            elif isinstance(t.op, Map):
+                cycles += t.size / WARP * getattr(rates, FUNCTIONS[t.op.function].cost.value) / 2
+        traffic = sum(t.nbytes for t in moved) / rates.l3
+        return rates.launch + max(cycles, traffic) / self.target.cores
+
+    def prices(self, derive: Derive) -> Iterator[Priced]:
+        """The ways to multiply come quickest first. One that takes every product, each large enough
+        to fill its tiles, leaves the rest no chance."""
+        body = inline_loads(derive(None))
+        products = [stage.product for stage in body.stages if stage.product]
+        large = all(min(t.shape[-2:]) >= _LARGE_SIDE for t in products)
+        for instructions in (("wgmma", "mma"), ("fma",)) if products else ():
+            found = [self._price(body, Variant(instruction)) for instruction in instructions]
+            yield from found
+            staged = (p.frames.staged for p in found if p.frames and p.cycles < math.inf)
+            if large and any(len(s.products) == len(products) for s in staged):
+                return
+        yield from (self._price(body, Variant(holds=holds)) for holds in (False, True))
+
+    def price(self, derive: Derive, variant: Variant) -> Priced:
+        return self._price(inline_loads(derive(None)), variant)
+
+    def _staged(self, body: Body, variant: Variant) -> Staged | None:
+        if variant.instruction:
+            if all(offer.fields[1] != variant.instruction for offer in self.warps):
+                return None
+            return stage_factors(body, self.space, variant.instruction)
+        if not variant.holds:
+            return Staged(body)
+        holding = self._copy_offer(body) and hold_loads(body)
+        return (
+            Staged(holding, offers=[*filter(None, [self._copy_offer(body)])]) if holding else None
+        )
+
+    def _copy_offer(self, body: Body) -> Offer | None:
+        """That a load be staged, which its rule offers for every region that a loop walks."""
+        grid = next(
+            o for o in self.space.meet("Fill", body.results[0]) if o.fields[0] == body.region
+        )
+        return next((o for o in self.space.offers[grid.goals[0]] if o.kind == "Copy"), None)
+
+    def _price(self, body: Body, variant: Variant) -> Priced:
+        if not (staged := self._staged(body, variant)):
+            return Priced(math.inf, body, variant)
+        frames = Frames(staged, self.scan is not None, self.vectors is not None)
+        schedules = self._schedules(frames, variant.instruction)
+        if not schedules.count:
+            return Priced(math.inf, body, variant)
+        cycles = timing(self.target, Spreads(frames, schedules, variant.instruction)).cycles
+        cycles = np.broadcast_to(cycles * self.noise((schedules.count,)), schedules.count)
+        best = int(cycles.argmin())
+        return Priced(float(cycles[best]), staged.body, variant, frames, schedules.row(best))
+
+    def _offers(self, goal: str, body: Body, kind: str) -> list[Offer]:
+        return [offer for offer in self.space.meet(goal, body.region) if offer.kind == kind]
+
+    def _schedules(self, frames: Frames, instruction: Instruction) -> Schedules:
+        """Every combination of the offers, less those that could never win."""
+        body, staged = frames.body, frames.staged
+        table = self._steps(frames)
+        if instruction:
+            grids = [o.fields[2:] for o in self.warps if o.fields[1] == instruction]
+            if any(staged.fragments.values()):  # a warp must hold whole rows of the first product
+                grids = [grid for grid in grids if grid[1] == 1]
+            if instruction == "wgmma":
+                grids = [(down, across) for down, across in grids if across == 1 and not down % 4]
+            rows = [(down, across, WARP * down * across, WARP) for down, across in grids]
+            if not rows:
+                return Schedules({}, 0)
+            table = table.times(["down", "across", "threads", "along"], rows)
+        else:
+            table = table.times(["threads"], _numbers(self._offers("Threads", body, "ThreadBlock")))
+            alongs = _numbers(self._offers("Order", body, "Coalesce"))
+            several = any(len(frame.dimensions) > 1 for frame in frames.frames)
+            table = table.times(["along"], alongs if several else alongs[:1])
+            volume = np.maximum.reduce([_volume(table, stage) for stage in body.stages])
+            table = table.preferring(table["threads"] <= np.maximum(WARP, 2 * volume))
+        table = table.times(["slots"], [o.fields for o in staged.rings] or [(1,)])
+
+        splits = _numbers(self._offers("Threads", body, "SplitStream")) if _can_split(body) else []
+        table = table.times(["parts"], sorted({(1,), *splits}))
+        blocks = table.trips(body.loops, False) * table["parts"]
+        sensible = (blocks <= 8 * self.target.cores) & (
+            table["parts"] <= table.trips(body.loops, True)
+        )
+        return table.where((table["parts"] == 1) | sensible)
+
+    def _steps(self, frames: Frames) -> Schedules:
+        """Loops outside the grid's inner two take only their least step."""
+        body = frames.body
+        inner = [loop for loop in body.loops if loop != STREAM][-2:]
+        sides = {
+            dimension.span.loop
+            for stage in frames.staged.products
+            for dimension in frames.on[stage].values()
+            if dimension.role != "stack"
+        }
+        table = Schedules({})
+        for loop, extent in body.loops.items():
+            menu = sorted({o.fields[1] for o in self.space.meet("Loop", extent)} | {extent})
+            menu = [step for step in menu if 0 < step <= extent]
+            if loop == STREAM:
+                menu = menu[:-1] or menu
+            if loop in sides:
+                least = min(MMA_DEPTH, menu[-1])
+                menu = [step for step in menu if least <= step <= _LARGEST_SIDE] or menu[:1]
+            elif loop not in (*inner, STREAM):
+                menu = menu[:1]
+            table = table.times([loop], [(step,) for step in menu])
+        if not frames.staged.products and body.loops:
+            volume = np.maximum.reduce([_volume(table, stage) for stage in body.stages])
+            table = table.preferring(volume <= max(_LARGEST_TILE, 4 * volume.min()))
+            volume = np.maximum.reduce([_volume(table, stage) for stage in body.stages])
+            table = table.preferring(volume >= min(128, volume.max()))
+        return table
+
+    def kernel(self, priced: Priced) -> GpuKernel:
+        frames, schedule, instruction = priced.frames, priced.schedule, priced.variant.instruction
+        assert frames and schedule
+        body, staged = frames.body, frames.staged
+        spreads = Spreads(frames, schedule, instruction)
+        time = timing(self.target, spreads)
+        chosen = {name: whole(column) for name, column in schedule.columns.items()}
+        offers = [*staged.offers, *self._chosen(frames, chosen, instruction)]
+        bound: Any = max(time.bounds, key=lambda name: np.asarray(time.bounds[name]).item())
+        return GpuKernel(
+            body,
+            {loop: chosen[loop] for loop in body.loops},
+            chosen["threads"],
+            chosen["parts"],
+            (*body.rules, *(offer.rule for offer in offers)),
+            np.asarray(time.cycles).item() / self.target.rates.ghz * 1e-9,
+            bound,
+            tuple(_placement(stage, spreads) for stage in body.stages),
+            chosen["slots"],
+            whole(time.resident),
+        )
+
+    def _chosen(
+        self, frames: Frames, chosen: dict[int | str, int], instruction: Instruction
+    ) -> Iterator[Offer]:
+        """The offers that a schedule took."""
+        body = frames.body
+        menus: list[tuple[Sequence[Offer], int]]
+        menus = [(self.space.meet("Loop", n), chosen[loop]) for loop, n in body.loops.items()]
+        menus += [(frames.staged.rings, chosen["slots"])]
+        menus += [(self._offers("Threads", body, "SplitStream"), chosen["parts"])]
+        if instruction:
+            grid = (instruction, chosen["down"], chosen["across"])
+            yield next(offer for offer in self.warps if offer.fields[1:] == grid)
+        else:
+            menus += [(self._offers("Threads", body, "ThreadBlock"), chosen["threads"])]
+            menus += [(self._offers("Order", body, "Coalesce"), chosen["along"])]
+        for offers, number in menus:
+            yield from [offer for offer in offers if offer.fields[-1] == number][:1]
+        dimensions = [d for frame in frames.frames for d in frame.dimensions]
+        if self.vectors and any(d.width > 1 for d in dimensions):
+            yield self.vectors
+        if self.scan and any(d.role == "scan" for d in dimensions):
+            yield self.scan
+
+
+def _numbers(offers: Sequence[Offer]) -> list[tuple[int]]:
+    return [(offer.fields[1],) for offer in reversed(offers)] or [(1,)]
+
+
+def _volume(table: Schedules, stage: Stage) -> Any:
+    volume = math.prod([table.length(span) for span in stage.spans.values()])
+    return np.broadcast_to(np.asarray(volume, float), table.count)
+
+
+def _can_split(body: Body) -> bool:
+    """Parts have one pass, whose blocks may come in any order."""
+    passes = {stage.sweep for stage in body.stages if stage.streaming}
+    ordered = any(stage.kind == "peak" for stage in body.stages)
+    return len(passes) == 1 and not ordered and not body.stages[-1].streaming
+
+
+def _placement(stage: Stage, spreads: Spreads) -> Placement:
+    frames = spreads.frames
+    each = tuple((name, settled(spread)) for name, spread in spreads.stage(stage).items())
+    product = frames.staged.products.get(stage)
+    instruction = product.instruction if product else ""
+    if stage is frames.body.stages[-1]:
+        return Placement(each, "global", (), None, instruction)
+    return Placement(
+        each,
+        "registers" if stage in frames.in_registers else "shared",
+        tuple((name, whole(size)) for name, size in spreads.shape(stage)),
+        frames.staged.factors.get(stage),
+        instruction,
+    )

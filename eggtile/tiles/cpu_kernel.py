@@ -1,0 +1,201 @@
+"""A CPU's kernel as functions of the tile program."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import groupby
+
+from eggtile.extract.cpu.access import scratch_order
+from eggtile.extract.schedule import CpuKernel, Launch, Layout, Span, Stage
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
+from eggtile.ir.dtypes import carrier
+from eggtile.ir.expr import Expr
+from eggtile.ir.indexmap import row_major
+from eggtile.ir.offers import STREAM
+from eggtile.targets import Target
+from eggtile.tiles import accumulate
+from eggtile.tiles.buffers import Buffers
+from eggtile.tiles.kernel import KernelLowering, Tile, label
+from eggtile.tiles.program import (
+    Axis,
+    Block,
+    Buffer,
+    Fold,
+    Function,
+    Loop,
+    Nest,
+    Panels,
+    Store,
+)
+
+_GRAIN = 4e-6  # seconds of work that are worth a thread's claim
+_UNROLL = 4  # steps of a product's contracted axis
+
+
+class CpuLowering(KernelLowering):
+    def __init__(self, launch: Launch, kernel: CpuKernel, buffers: Buffers, target: Target) -> None:
+        super().__init__(launch, buffers)
+        self.kernel, self.target = kernel, target
+        self.layouts = dict(zip(self.body.stages, kernel.layouts, strict=True))
+        self.parted: dict[Stage, Buffer] = {}
+
+    def functions(self, name: str) -> Iterator[Function]:
+        """One function; or, where threads split the stream, one for each pass and each gap."""
+        pending: Block = ()
+        threads, count = self.kernel.threads, 0
+        for (_, streaming), group in groupby(self.body.stages, lambda s: (s.sweep, s.streaming)):
+            stages = list(group)
+            block: Block = tuple(map(self.nest, stages))
+            if not streaming:
+                pending += block
+            elif not self.parts:
+                pending += (Loop(self.stream, block),)
+            else:
+                if pending:
+                    yield Function(f"{name}.before{count + 1}", (), pending)
+                count += 1
+                body = (Loop(self.stream, block),)
+                yield Function(f"{name}.pass{count}", (self.parts,), body, threads)
+                pending = tuple(self.combine(s) for s in stages if s.kind == "stream")
+        if pending:
+            tiles = math.prod(r.trips for r in self.grid)
+            grain = math.ceil(_GRAIN * tiles / (self.kernel.seconds * threads))
+            yield Function(name, tuple(self.grid), pending, threads if tiles > 1 else 1, grain)
+
+    def tile(self, stage: Stage) -> Tile:
+        dtype, line = carrier(stage.tensor.dtype), self.target.line
+        strides, size = {}, 1
+        for name in reversed(scratch_order(stage, self.layouts[stage].vector)):
+            longest = stage.kept[name].length(self.kernel.steps)
+            if longest > 1 and size * dtype.itemsize >= 4 * line:
+                # Rows start on lines; an odd number of those spreads them over the cache's sets.
+                size = (math.ceil(size * dtype.itemsize / line) | 1) * line // dtype.itemsize
+            strides[name], size = size, size * longest
+        shared = self.parts and (stage.kind == "stream" or not stage.streaming)
+        name = f"{label(stage)}{len(self.tiles)}"
+        buffer = Buffer(name, "shared" if shared else "scratch", dtype, size)
+        starts = tuple(map(self.start, stage.kept.values()))
+        return Tile(buffer, tuple(strides[name] for name in stage.kept), starts)
+
+    def axes(self, spans: dict[str, Span], layout: Layout, unroll: int = 1) -> tuple[Axis, ...]:
+        blocks = {layout.row: layout.rows, layout.vector: layout.lanes * layout.vectors}
+        names = [name for name, span in spans.items() if not span.single]
+        names.sort(key=lambda name: (name == layout.vector, name == layout.row))
+        return tuple(Axis(n, self.extent(spans[n]), blocks.get(n, unroll)) for n in names)
+
+    def nest(self, stage: Stage) -> Nest:
+        layout = self.layouts[stage]
+        at = {
+            name: combine([(self.start(span), 1), (variable(name), not span.single)])
+            for name, span in stage.spans.items()
+        }
+        factor = stage.term.args[layout.side] if stage.term and layout.operand else None
+
+        def flatten(e: Expr) -> Expr:
+            if layout.operand == "Prepack" and e is factor:
+                assert isinstance(e, ex.Read)
+                return self.prepacked(e, stage, at)
+            e = ex.substitute(e, at)
+            return self.flat_read(e) if isinstance(e, ex.Read) else e
+
+        flat = ex.rewrite(stage.roots, flatten)
+        fold = None
+        if stage.term:
+            unroll = _UNROLL if layout.operand else 1
+            fold = Fold(
+                stage.function,
+                flat[stage.term],
+                self.axes(stage.reduced, layout, unroll),
+                stage.product is not None,
+                stage.kind == "scan",
+                stage.rounding,
+            )
+        index = [at[name] for name in stage.kept]
+        values = [flat[value] for value in stage.values]
+        if stage is self.body.stages[-1]:
+            stores = self.results(index, values, self.kernel.bypass)
+        else:
+            tile = self.tiles[stage] = self.tile(stage)
+            stores = self.keep(stage, Store(tile.buffer, tile.offset(index), values[0]), flat)
+        kept = {name: span for name, span in stage.kept.items() if name not in stage.reduced}
+        panels = Panels(layout.side, layout.operand, layout.resident) if layout.operand else None
+        axes = self.axes(kept, layout)
+        return Nest(label(stage), axes, fold, tuple(stores), layout.vector, layout.lanes, panels)
+
+    def prepacked(self, read: ex.Read, stage: Stage, at: dict[str, Affine]) -> ex.Read:
+        layout = self.layouts[stage]
+        assert layout.vector
+        ((k, depth),) = stage.reduced.items()
+        width, lane = layout.lanes * layout.vectors, variable(layout.vector)
+        turned = read.index[-1] != lane
+        rows = depth.length(self.kernel.steps)
+        buffer, shape = self.buffers.panels(read.source, turned, rows, width)
+        block = ZERO
+        if depth.loop:
+            block = Affine(
+                0, tuple((n, c // self.stream.step) for n, c in self.origin[STREAM].terms)
+            )
+        start = self.start(stage.kept[layout.vector])
+        first = Affine(0, tuple((n, c // width) for n, c in start.terms))
+        index = [
+            *(i.substitute(at) for i in read.index[:-2]),
+            block,
+            combine([(first, 1), (digit(lane, width, 0), 1)]),
+            variable(k),
+            digit(lane, 1, width),
+        ]
+        return replace(
+            read, source=buffer, index=(combine(zip(index, row_major(shape), strict=True)),)
+        )
+
+    def keep(self, stage: Stage, store: Store, flat: dict[Expr, Expr]) -> list[Store]:
+        """The stores of a stage into scratch, which in a stream take in the blocks before."""
+        if stage.kind not in ("stream", "peak"):
+            return [store]
+        block = variable(self.stream.name)
+        if stage.kind == "peak":
+            stores, self.corrections[stage] = accumulate.peak(store, block, self.blocks)
+            return stores
+        if stage.peak:
+            return accumulate.rescaled(store, block, self.correction(stage, flat))
+        if self.parts:
+            buffer, stride = self.partials(stage)
+            offset = combine([(store.offset, 1), (variable(self.parts.name), stride)])
+            whole, store = store, Store(buffer, offset, store.value)
+        else:
+            whole = store
+        return accumulate.folded(
+            store, whole, stage.function, block, self.blocks, bool(stage.product)
+        )
+
+    def partials(self, stage: Stage) -> tuple[Buffer, int]:
+        """A buffer with an accumulator for each part, each on lines of its own, and its stride."""
+        total = self.tiles[stage].buffer
+        lines = math.ceil(total.nbytes / self.target.line) | 1
+        stride = lines * self.target.line // total.dtype.itemsize
+        if stage not in self.parted:
+            size = stride * self.kernel.parts
+            self.parted[stage] = Buffer(f"{total.name}.parts", "shared", total.dtype, size)
+        return self.parted[stage], stride
+
+    def combine(self, stage: Stage) -> Nest:
+        """Fold the parts' accumulators, in order."""
+        assert self.parts
+        tile, (partials, stride) = self.tiles[stage], self.partials(stage)
+        spans = {name: span for name, span in stage.kept.items() if not span.single}
+        names = [name for name in scratch_order(stage, self.layouts[stage].vector) if name in spans]
+        offset = combine(
+            (variable(n), s * (n in spans)) for n, s in zip(stage.kept, tile.strides, strict=True)
+        )
+        dtype, lanes = partials.dtype, self.layouts[stage].lanes if names else 1
+        term = ex.Read(dtype, partials, (combine([(offset, 1), (variable("each"), stride)]),))
+        count = Affine(self.parts.trips)
+        return Nest(
+            f"{label(stage)}.parts",
+            tuple(Axis(n, self.extent(spans[n]), lanes if n == names[-1] else 1) for n in names),
+            Fold(stage.function, term, (Axis("each", count),)),
+            (Store(tile.buffer, offset, ex.Folded(dtype)),),
+            names[-1] if names else None,
+            lanes,
+        )

@@ -1,0 +1,241 @@
+"""A GPU's kernel as functions of the tile program."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from eggtile.extract.schedule import GpuKernel, Launch, Span, Stage
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import ZERO, Affine, combine, variable
+from eggtile.ir.dtypes import HALVES, carrier
+from eggtile.ir.expr import Expr
+from eggtile.ir.indexmap import row_major
+from eggtile.ir.threads import Spread
+from eggtile.tiles import accumulate
+from eggtile.tiles.buffers import Buffers
+from eggtile.tiles.kernel import KernelLowering, Tile, label
+from eggtile.tiles.program import (
+    Axis,
+    Block,
+    Buffer,
+    Chip,
+    Fold,
+    Function,
+    Loop,
+    Nest,
+    Range,
+    Store,
+    ThreadBlock,
+    nests,
+)
+
+_RESIDENT = 512  # threads on a core, past which the compiler is not asked to save registers
+_GROUP = 8  # rows of a product's tiles that run together
+
+
+class GpuLowering(KernelLowering):
+    """A stream accumulates in registers, and what others must see is published after its loop."""
+
+    def __init__(self, launch: Launch, kernel: GpuKernel, buffers: Buffers) -> None:
+        super().__init__(launch, buffers)
+        self.kernel = kernel
+        self.placements = dict(zip(self.body.stages, kernel.layouts, strict=True))
+        self.accumulators: dict[Stage, Tile] = {}
+
+    def functions(self, name: str) -> Iterator[Function]:
+        """One function; or, where blocks split the stream, a second to combine the parts."""
+        block: Block = ()
+        for (_, streaming), group in groupby(self.body.stages, lambda s: (s.sweep, s.streaming)):
+            stages = list(group)
+            inner = tuple(nest for stage in stages for nest in self.nests(stage))
+            if not streaming:
+                block += inner
+                continue
+            sums = [stage for stage in stages if stage.kind == "stream"]
+            clear = tuple(self.clear(s) for s in sums if self.placements[s].instruction)
+            loop: Block = (*clear, Loop(self.stream, inner))
+            if self.parts:
+                spills, folds = zip(*map(self.split, sums), strict=True)
+                grid = (self.parts, *self.grid)
+                yield self.function(f"{name}_parts", grid, block + loop + spills)
+                loop = folds
+            block += (*loop, *(self.publish(s) for s in sums if self.is_shared(s)))
+        yield self.function(name, self.grid, block)
+
+    def function(self, name: str, grid: Sequence[Range], body: Block) -> Function:
+        body = _live(body)
+        products = any(nest.fold and nest.fold.instruction for nest in nests(body))
+        group = _GROUP if products and len(self.grid) > 1 and grid[-1].trips > _GROUP else 1
+        # Only a product's registers are counted well enough to hold the compiler to them.
+        resident = max(1, min(self.kernel.resident, _RESIDENT // self.kernel.threads)) * products
+        block = ThreadBlock(self.kernel.threads, resident, group)
+        return Function(name, tuple(grid), body, block=block)
+
+    # ---- Boxes
+
+    def is_shared(self, stage: Stage) -> bool:
+        return self.placements[stage].home == "shared"
+
+    def axes(self, stage: Stage, spans: dict[str, Span]) -> tuple[Axis, ...]:
+        """From the outside in, less those of one element."""
+        return tuple(
+            Axis(name, self.extent(spans[name]), spread=spread)
+            for name, spread in reversed(self.placements[stage].spreads)
+            if name in spans and spread.covered > 1
+        )
+
+    def points(self, stage: Stage) -> dict[str, Affine]:
+        walked = {axis.name for axis in self.axes(stage, stage.spans)}
+        return {
+            name: combine([(self.start(span), 1), (variable(name), name in walked)])
+            for name, span in stage.spans.items()
+        }
+
+    def tile(self, stage: Stage, shape: Sequence[tuple[str, int]], chip: Chip) -> Tile:
+        factor, names = self.placements[stage].factor, [name for name, _ in shape]
+        dtype = factor.dtype if factor and chip.place == "shared" else carrier(stage.tensor.dtype)
+        strides = dict(zip(names[::-1], row_major([n for _, n in shape][::-1]), strict=True))
+        size = math.prod(n for _, n in shape)
+        name = f"{'factor' if factor else label(stage)}{len(self.tiles)}"
+        starts = tuple(map(self.start, stage.kept.values()))
+        buffer = Buffer(name, "scratch", dtype, size, chip=chip)
+        return Tile(buffer, tuple(strides.get(name, 0) for name in stage.kept), starts)
+
+    def home(self, stage: Stage) -> Tile:
+        placement = self.placements[stage]
+        chip, factor = Chip("shared" if self.is_shared(stage) else "registers"), placement.factor
+        if factor and self.is_shared(stage):
+            pitch = placement.shape[0][1] if factor.dtype in HALVES else 0
+            chip = Chip("shared", True, pitch, self.kernel.slots if factor.copy else 1)
+        elif factor:
+            chip = Chip("registers", thirds=factor.dtype not in HALVES)
+        return self.tile(stage, placement.shape, chip)
+
+    def store(self, stage: Stage, tile: Tile, value: Expr) -> Store:
+        at = self.points(stage)
+        return Store(tile.buffer, tile.offset([at[name] for name in stage.kept]), value)
+
+    def held(self, stage: Stage) -> Expr:
+        tile = self.accumulators[stage]
+        store = self.store(stage, tile, ex.Folded(tile.buffer.dtype))
+        return ex.Read(tile.buffer.dtype, tile.buffer, (store.offset,))
+
+    # ---- Stages
+
+    def nests(self, stage: Stage) -> Iterator[Nest]:
+        placement, at = self.placements[stage], self.points(stage)
+
+        def flatten(e: Expr) -> Expr:
+            e = ex.substitute(e, at)
+            return self.flat_read(e) if isinstance(e, ex.Read) else e
+
+        flat = ex.rewrite(stage.roots, flatten)
+        values = [flat[value] for value in stage.values]
+        axes = self.axes(stage, {n: s for n, s in stage.kept.items() if n not in stage.reduced})
+        fold = (
+            None
+            if stage.term is None
+            else Fold(
+                stage.function,
+                flat[stage.term],
+                self.axes(stage, stage.reduced),
+                stage.product is not None,
+                stage.kind == "scan",
+                stage.rounding,
+                placement.instruction,
+            )
+        )
+        if stage is self.body.stages[-1]:
+            stores = self.results([at[name] for name in stage.kept], values)
+            yield Nest(label(stage), axes, fold, tuple(stores))
+            return
+        self.tiles[stage] = self.home(stage)
+        if stage.kind in ("stream", "peak"):
+            assert fold
+            yield from self.accumulate(stage, Nest(label(stage), axes, fold, ()), flat)
+            return
+        stores = [self.store(stage, self.tiles[stage], values[0])]
+        if factor := placement.factor:
+            depth = stage.kept[factor.contracted].length(self.steps)
+            padded = -(-depth // factor.quantum) * factor.quantum
+            axes = tuple(replace(a, padded=padded * (a.name == factor.contracted)) for a in axes)
+            yield Nest("factor", axes, None, tuple(stores), copy=factor.copy)
+        else:
+            yield Nest(label(stage), axes, fold, tuple(stores))
+
+    def accumulate(self, stage: Stage, nest: Nest, flat: dict[Expr, Expr]) -> Iterator[Nest]:
+        assert nest.fold
+        home = tile = self.tiles[stage]
+        if self.is_shared(stage):
+            shape = [(axis.name, axis.spread.covered) for axis in reversed(nest.axes)]
+            tile = self.tile(stage, shape, Chip("registers"))
+        self.accumulators[stage] = tile
+        store, block = self.store(stage, tile, flat[stage.values[0]]), variable(self.stream.name)
+        if stage.kind == "peak":
+            stores, correction = accumulate.peak(store, block, self.blocks)
+            if self.is_shared(stage):
+                correction = replace(home.buffer, name=correction.name)
+                stand_in, factor = (self.store(stage, home, s.value) for s in stores[1:])
+                stores[1:] = stand_in, replace(factor, buffer=correction)
+            self.corrections[stage] = correction
+        elif nest.fold.instruction:
+            if stage.peak:
+                scaled = ex.apply("multiply", self.held(stage), self.correction(stage, flat))
+                yield Nest("rescale", nest.axes, None, (replace(store, value=scaled),))
+            nest = replace(nest, fold=replace(nest.fold, accumulates=True))
+            stores = [replace(store, value=ex.apply("add", self.held(stage), store.value))]
+        elif stage.peak:
+            stores = accumulate.rescaled(store, block, self.correction(stage, flat))
+        else:
+            product = stage.product is not None
+            stores = accumulate.folded(store, store, stage.function, block, self.blocks, product)
+        yield replace(nest, stores=tuple(stores))
+
+    def map(self, stage: Stage, name: str, store: Store) -> Nest:
+        return Nest(name, self.axes(stage, stage.kept), None, (store,))
+
+    def clear(self, stage: Stage) -> Nest:
+        dtype = self.accumulators[stage].buffer.dtype
+        zero = self.store(stage, self.accumulators[stage], ex.Const(dtype, dtype.type(0)))
+        return self.map(stage, "clear", zero)
+
+    def publish(self, stage: Stage) -> Nest:
+        return self.map(stage, "publish", self.store(stage, self.tiles[stage], self.held(stage)))
+
+    def split(self, stage: Stage) -> tuple[Nest, Nest]:
+        """A nest that writes one part's accumulator to memory, and one that folds them all, with
+        the threads that shared the stream's blocks."""
+        assert self.parts
+        tile, count = self.accumulators[stage], self.parts.trips
+        dtype, size = tile.buffer.dtype, tile.buffer.size
+        trips = [*(loop.trips for loop in self.grid), count, size]
+        partials = Buffer(f"{tile.buffer.name}.parts", "shared", dtype, math.prod(trips))
+        total = self.store(stage, tile, ex.Folded(dtype))
+
+        def offset(part: str) -> Affine:
+            index = [*(variable(loop.name) for loop in self.grid), variable(part), total.offset]
+            return combine(zip(index, row_major(trips), strict=True))
+
+        digits, threads = [], 1
+        for axis in reversed(self.axes(stage, stage.reduced)):
+            for div, n, _ in axis.spread.digits:
+                digits.append((div, n, threads))
+                threads *= n
+        spread = Spread(1, tuple(digits), -(-count // threads), threads)
+        each = Axis("each", ZERO.plus(count), spread=spread)
+        fold = Fold(stage.function, ex.Read(dtype, partials, (offset("each"),)), (each,))
+        spill = Store(partials, offset(self.parts.name), self.held(stage))
+        return self.map(stage, "part", spill), replace(self.map(stage, "parts", total), fold=fold)
+
+
+def _live(block: Block) -> Block:
+    """Less the nests whose scratch nothing reads, as a split stream's two functions have."""
+    read: set[Buffer] = set()
+    kept = []
+    for statement in reversed(block):
+        stores = [store.buffer for nest in nests((statement,)) for store in nest.stores]
+        if any(buffer.role != "scratch" or buffer in read for buffer in stores):
+            kept.append(statement)
+            read |= {r.source for nest in nests((statement,)) for r in nest.reads}
+    return tuple(reversed(kept))

@@ -1,0 +1,112 @@
+"""What lowering a kernel takes on any target: its loops, and where each element lies."""
+
+import math
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
+
+from eggtile.extract.schedule import Launch, Span, Stage
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import ZERO, Affine, address, combine
+from eggtile.ir.dtypes import INT64
+from eggtile.ir.expr import Expr
+from eggtile.ir.indexmap import row_major
+from eggtile.ir.offers import STREAM
+from eggtile.ir.tensor import Tensor
+from eggtile.tiles.buffers import Buffers
+from eggtile.tiles.program import Buffer, Range, Store
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Where a stage's values lie."""
+
+    buffer: Buffer
+    strides: tuple[int, ...]
+    starts: tuple[Affine, ...]
+
+    def offset(self, index: Sequence[Affine]) -> Affine:
+        return address([*index, *self.starts], [*self.strides, *(-s for s in self.strides)])
+
+
+class KernelLowering:
+    def __init__(self, launch: Launch, buffers: Buffers) -> None:
+        self.launch, self.body, self.buffers = launch, launch.kernel.body, buffers
+        self.steps, parts = launch.kernel.steps, launch.kernel.parts
+        self.tiles: dict[Stage, Tile] = {}
+        self.corrections: dict[Stage, Buffer] = {}  # of each running maximum
+        self.origin: dict[int, Affine] = {}
+        self.size: dict[int, Affine] = {}
+        self.grid: list[Range] = []
+        self.parts: Range | None = None
+        self.blocks = 1  # that one accumulator takes
+        for loop, extent in self.body.loops.items():
+            step = self.steps[loop]
+            tiles, outer = Range(f"tile{loop}", Affine(extent), step), ZERO
+            if loop == STREAM:
+                self.blocks = math.ceil(math.ceil(extent / step) / parts)
+                if parts > 1:
+                    self.parts = Range("part", Affine(extent), self.blocks * step)
+                    outer = self.parts.origin
+                tiles = Range("block", self.parts.size if self.parts else tiles.extent, step)
+                self.stream = tiles
+            elif step >= extent:
+                self.origin[loop], self.size[loop] = ZERO, tiles.extent
+                continue
+            else:
+                self.grid.append(tiles)
+            self.origin[loop], self.size[loop] = (
+                combine([(outer, 1), (tiles.origin, 1)]),
+                tiles.size,
+            )
+
+    def start(self, span: Span) -> Affine:
+        if not span.loop:
+            return Affine(span.lo)
+        if span.scale > 0:
+            return combine([(self.origin[span.loop], span.scale)], span.lo)
+        ends = [(self.origin[span.loop], span.scale), (self.size[span.loop], span.scale)]
+        return combine(ends, span.lo - span.scale)
+
+    def extent(self, span: Span) -> Affine:
+        size = self.size[span.loop] if span.loop else ZERO
+        return combine([(size, abs(span.scale))], span.hi - span.lo + 1 - abs(span.scale))
+
+    def flat_read(self, read: ex.Read) -> ex.Read:
+        if isinstance(read.source, Stage):
+            tile = self.tiles[read.source]
+            return replace(read, source=tile.buffer, index=(tile.offset(read.index),))
+        strides = row_major(read.source.shape)
+        flat = replace(
+            read, source=self.buffers.of(read.source), index=(address(read.index, strides),)
+        )
+        if read.lookup is None:
+            return flat
+        jump = ex.apply("multiply", read.args[-1], ex.Const(INT64, strides[read.lookup]))
+        return replace(flat, args=(*read.args[:-1], jump), lookup=0)
+
+    def results(
+        self, index: list[Affine], values: list[Expr], bypass: Container[Tensor] = ()
+    ) -> list[Store]:
+        stores = []
+        for t, (home, where), value in zip(
+            self.body.results, self.launch.into, values, strict=True
+        ):
+            place, shape = index, t.shape
+            if where:
+                moved = zip(index, where.starts, where.steps, strict=True)
+                place = [combine([(i, step)], start) for i, start, step in moved]
+                shape = self.buffers.shape(home)
+            offset = address(place, row_major(shape))
+            stores.append(Store(self.buffers.of(home), offset, value, t in bypass))
+        return stores
+
+    def correction(self, stage: Stage, flat: dict[Expr, Expr]) -> Expr:
+        """What an accumulator is scaled by, as its running maximum moves."""
+        assert stage.peak
+        peak = flat[stage.peak]
+        assert isinstance(peak, ex.Read)
+        return replace(peak, source=self.corrections[stage.peak.source])
+
+
+def label(stage: Stage) -> str:
+    return "peak" if stage.kind == "peak" else stage.tensor.name
