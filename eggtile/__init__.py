@@ -3,8 +3,9 @@
 from eggtile.errors import Error
 from eggtile.frontends import erf, tensor
 from eggtile.jit import jit
+from eggtile.operation import Operation
 from eggtile.optimize import optimize
 from eggtile.runtime.program import Program
 from eggtile.targets import Target
 
-__all__ = ["Error", "Program", "Target", "erf", "jit", "optimize", "tensor"]
+__all__ = ["Error", "Operation", "Program", "Target", "erf", "jit", "optimize", "tensor"]

@@ -17,6 +17,10 @@ class InvalidValue(Error, ValueError):
     pass
 
 
+class NotForced(InvalidValue):
+    """A rule or a schedule that was asked for, and that the program cannot use."""
+
+
 class InvalidType(Error, TypeError):
     pass
 

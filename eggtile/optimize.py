@@ -8,6 +8,7 @@ from eggtile.backends.llvm import module as llvm
 from eggtile.describe import describe
 from eggtile.errors import OutOfMemory, located
 from eggtile.extract.algebra import choose_graph
+from eggtile.extract.forcing import require_forced
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Runnable, Tuning, tune
@@ -16,7 +17,8 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
-from eggtile.options import Options, Paths
+from eggtile.operation import Operation
+from eggtile.options import Options, Paths, Schedule
 from eggtile.respawn import with_egglog
 from eggtile.runtime import cache
 from eggtile.runtime.compiled import Compiled, specs
@@ -42,12 +44,17 @@ def optimize(
     threads: int | None = None,
     node_limit: int | None = None,
     time_limit: float = 30,
+    operations: Operation | Iterable[Operation] = (),
+    force: str | Iterable[str] = (),
+    schedule: Schedule | None = None,
 ) -> Program:
     """Compile one expression, a tuple or a mapping of them. Results come back alike.
 
     `rules` are paths of more rule files. `disable` names rules, or the groups "algebra", "fusion"
     and "tiling". `math` is "exact", "reorder" or "fast". `tune` is seconds to spend measuring.
-    `node_limit` and `time_limit` bound each phase of saturation.
+    `node_limit` and `time_limit` bound each phase of saturation. `operations` are your own
+    kernels, for your rules to use. `force` names rules to use whatever they cost, and `schedule`
+    overrides the choice for kernels by number.
     """
     options = Options(
         target,
@@ -58,11 +65,16 @@ def optimize(
         threads=threads,
         node_limit=node_limit,
         time_limit=time_limit,
+        operations=operations,
+        force=force,
+        schedule=schedule,
     )
     return compile_traced(trace_expression(expr), options)
 
 
 def compile_traced(traced: Traced, options: Options) -> Program:
+    if options.operations:  # their code comes from Python, which no key can stand for
+        return Program(with_egglog(compile_program, traced, options), traced)
     key = cache.key(str(traced.graph), str(options), "tuned" if options.tune else "")
     compiled = cache.get(key)
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
@@ -81,6 +93,7 @@ def compile_program(traced: Traced, options: Options) -> Compiled:
     space, algebra, phases = explore(traced.graph, options)
     planner = Planner(space, options)
     plan, tuning = tune(planner, load, options.tune) if options.tune else (planner.plan(), Tuning())
+    require_forced(options.force, algebra, plan)
     report = describe(plan, algebra, phases, tuning, options.target)
     return replace(emit(plan, traced.graph, options), report=report)
 
@@ -91,9 +104,9 @@ def explore(written: Graph, options: Options) -> tuple[Space, list[str], list[Ph
     from eggtile.saturate.algebra import saturate_algebra
     from eggtile.saturate.scheduling import saturate_schedules
 
-    rules = rulebook(options.rules, options.disable, options.math)
+    rules = rulebook(options.rules, options.disable, options.math, options.operations)
     forms, early = saturate_algebra(written.numbered(), rules, options)
-    graph, algebra = choose_graph(forms, options.target)
+    graph, algebra = choose_graph(forms, options.target, options.force)
     space, late = saturate_schedules(
         fold_constants(graph, bool(options.target.gpu)), rules, options
     )

@@ -2,19 +2,30 @@
 
 import inspect
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from eggtile.errors import InvalidType, InvalidValue, RuleError, located
+from eggtile.operation import Operation
 from eggtile.targets import Target, default_threads
 from eggtile.targets.threads import MAX_THREADS
 
 MATH = ("exact", "reorder", "fast")
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Schedule: TypeAlias = Mapping[int, str | Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Pin:
+    """What `schedule=` asks of one kernel: its runner-up, or else these steps."""
+
+    runner_up: bool = False
+    tile: tuple[int, ...] | None = None
+    block: int | None = None
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,9 @@ class Options:
         threads: int | None = None,
         node_limit: int | None = None,
         time_limit: float = 30,
+        operations: Operation | Iterable[Operation] = (),
+        force: str | Iterable[str] = (),
+        schedule: Schedule | None = None,
         **unknown: object,
     ) -> None:
         if unknown:
@@ -56,6 +70,16 @@ class Options:
         if node_limit is not None:
             self.node_limit = int(_number("node_limit", node_limit, Integral, 0, 2**62))
         self.time_limit = float(_number("time_limit", time_limit, Real, 0, float("inf")))
+        self.operations: tuple[Operation, ...] = tuple(
+            _several("operations", operations, (Operation,))
+        )
+        names = [operation.name for operation in self.operations]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InvalidValue(located(f"two operations are named {twice[0]}. Rename one."))
+        self.force = tuple(sorted(_several("force", force, (str,))))
+        if both := set(self.force) & set(self.disable):
+            raise InvalidValue(located(f'rule "{min(both)}" is both forced and disabled'))
+        self.schedule = _pins({} if schedule is None else schedule)
 
     def budget(self, default_nodes: int) -> Budget:
         return Budget(
@@ -71,7 +95,7 @@ def _several(option: str, given: object, kinds: tuple[type, ...]) -> list[Any]:
     items = list(given) if isinstance(given, Iterable) and not isinstance(given, kinds) else [given]
     for item in items:
         if not isinstance(item, kinds):
-            what = "paths" if os.PathLike in kinds else "names"
+            what = {"rules": "paths", "operations": "Operations"}.get(option, "names")
             raise InvalidType(located(f"{option} takes {what}, not {item!r}"))
     return items
 
@@ -83,6 +107,30 @@ def _number(option: str, value: Any, kind: type, least: float, most: float) -> A
     if not least <= value <= most:  # type: ignore[operator]
         raise InvalidValue(located(f"{option} must be from {least} to {most:g}, not {value}"))
     return value
+
+
+def _pins(schedule: object) -> dict[int, Pin]:
+    usage = 'as in schedule={1: "runner-up", 2: {"tile": (64, 256), "block": 128}}'
+    if not isinstance(schedule, Mapping):
+        raise InvalidType(located(f"schedule maps the numbers of kernels to choices, {usage}"))
+    pins = {}
+    for key, asked in schedule.items():
+        number = int(_number("a kernel's number", key, Integral, 1, 2**62))
+        if isinstance(asked, str) and asked == "runner-up":
+            pins[number] = Pin(runner_up=True)
+        elif isinstance(asked, Mapping) and asked and asked.keys() <= {"tile", "block"}:
+            tile, block = asked.get("tile"), asked.get("block")
+            if tile is not None:
+                sizes = tile if isinstance(tile, Iterable) else [tile]
+                tile = tuple(int(_number("a tile's size", n, Integral, 1, 2**62)) for n in sizes)
+            if block is not None:
+                block = int(_number("block", block, Integral, 1, 2**62))
+            pins[number] = Pin(False, tile, block)
+        else:
+            raise InvalidValue(
+                located(f"cannot schedule kernel {key} by {asked!r}. Write it {usage}")
+            )
+    return dict(sorted(pins.items()))
 
 
 def _rule_file(path: str | os.PathLike[str]) -> tuple[str, str]:

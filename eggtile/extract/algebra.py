@@ -7,7 +7,7 @@ time is linear in the graph.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from eggtile.ir import build
@@ -25,7 +25,9 @@ _DEEPEST = 64  # of the forms that one move brings in
 _SWEEPS = 4
 
 
-def choose_graph(forms: Forms, target: Target) -> tuple[Graph, list[str]]:
+def choose_graph(
+    forms: Forms, target: Target, force: Collection[str] = ()
+) -> tuple[Graph, list[str]]:
     """The cheapest graph found, and the rules that it owes to."""
     chooser = _Chooser(forms, target)
     for _ in range(_SWEEPS):

@@ -22,6 +22,7 @@ from eggtile.ir.indexmap import (
     transpose_map,
 )
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, identity
+from eggtile.ir.own import Type
 from eggtile.ir.tensor import MAX_RANK, Tensor
 
 MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
@@ -200,3 +201,12 @@ def gather(source: Tensor, indices: Tensor, axis: int) -> Tensor:
     if source.size == 0:  # no index is in range, and the front end's check says so
         return full(shape, 0, source.dtype)
     return _node(ir.Gather(axis), (source, indices), shape, source.dtype)
+
+
+def call(op: ir.Call, args: Sequence[Tensor]) -> Tensor:
+    results, name = op.operation._results([Type(a.shape, a.dtype) for a in args]), op.operation.name
+    if op.result >= len(results):
+        raise InvalidValue(located(f"{name} has no result {op.result}; they count from 0"))
+    if op.epilogue and len(results) > 1:
+        raise InvalidValue(located(f"{name} has several results, so it cannot take an epilogue"))
+    return _node(op, args, *results[op.result])

@@ -70,6 +70,8 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
             return result
         case ir.Gather(axis):
             return np.take(args[0], args[1], axis)
+        case ir.Call(operation, result):
+            return operation._evaluate(*args)[result]
 
 
 def _view(x: NDArray, map: IndexMap) -> NDArray:

@@ -10,7 +10,9 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import IndexMap
 from eggtile.ir.tensor import Tensor
 
-_RECORDS = {cls.__name__: cls for cls in (*get_args(ir.Op), IndexMap) if cls is not ir.Constant}
+_RECORDS = {
+    cls.__name__: cls for cls in (*get_args(ir.Op), IndexMap) if cls not in (ir.Constant, ir.Call)
+}
 
 
 def to_data(graph: Graph) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import TypeAlias
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
 from eggtile.ir.ops import REDUCTIONS
+from eggtile.ir.own import OwnOperation, Type
 
 MAX_RANK = 14  # a region spends one hex digit on each axis, and names 14 grid loops
 
@@ -106,9 +107,18 @@ class Gather:
     axis: int
 
 
+@dataclass(frozen=True)
+class Call:
+    """One result of a user's operation. With `epilogue`, elementwise work may join its kernel."""
+
+    operation: OwnOperation
+    result: int
+    epilogue: bool
+
+
 Op: TypeAlias = (
     Input | Constant | Weight | Scalar | Iota | Blank | Map | Cast | Reduce | Scan | Matmul
-    | View | Reshape | Update | Gather
+    | View | Reshape | Update | Gather | Call
 )  # fmt: skip
 
 
@@ -144,7 +154,13 @@ class Tensor:
                 return REDUCTIONS[function]
             case Scan(function):
                 return f"cum{REDUCTIONS[function]}"
+            case Call(operation):
+                return operation.name
         return {Cast: "astype", Gather: "take"}.get(type(self.op), type(self.op).__name__.lower())
+
+    @property
+    def operand_types(self) -> tuple[Type, ...]:
+        return tuple(Type(a.shape, a.dtype) for a in self.args)
 
     @property
     def type(self) -> str:

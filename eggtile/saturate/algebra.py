@@ -18,13 +18,11 @@ from eggtile.saturate.phase import Phase
 from eggtile.saturate.reader import ALGEBRA
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.shorthands import SHORTHANDS
-from eggtile.saturate.terms import PRIMITIVES, Terms, settings
+from eggtile.saturate.terms import Terms, settings
 
 # Rules look a few terms deep, so this reaches far. Without it, time would grow with the square of
 # the graph, as each iteration is typed in full.
 ITERATIONS = 12
-
-_CONSTRUCTORS = PRIMITIVES | SHORTHANDS
 
 
 def saturate_algebra(graph: Graph, rules: Rulebook, options: Options) -> tuple[Forms, list[Phase]]:
@@ -42,7 +40,8 @@ class _Algebra:
         self.graph = graph
         self.where = {command.name: command.where for command in rules.algebra}
         self.engine = Engine(rules.algebra)
-        self.terms = Terms(bits for command in rules.algebra for bits in command.numbers)
+        self.terms = Terms((bits for c in rules.algebra for bits in c.numbers), rules.operations)
+        self.constructors = self.terms.primitives | SHORTHANDS
         self.typed: set[tuple[Any, ...]] = set()
         for t in graph.tensors:
             self.terms.add(t)
@@ -72,10 +71,10 @@ class _Algebra:
             for other in others:
                 self.check(eclass, oldest, other)
         waiting = defaultdict(list)  # rows, by an operand's class that has no tensor yet
-        ready = list(self.engine.rows(_CONSTRUCTORS))
+        ready = list(self.engine.rows(self.constructors))
         for row in ready:
             constructor, fields, eclass = row
-            split = _CONSTRUCTORS[constructor]
+            split = self.constructors[constructor]
             if unnamed := [c for c in fields[split:] if c not in first]:
                 waiting[unnamed[0]].append(row)
                 continue
@@ -105,8 +104,8 @@ class _Algebra:
         """An error that names the last rule to add to this class, or to one that reads it."""
         joined = {c: rule for _, (rule, c), _ in self.engine.rows(["joined"])}
         readers = defaultdict(list)
-        for constructor, fields, reader in self.engine.rows(_CONSTRUCTORS):
-            for operand in fields[_CONSTRUCTORS[constructor] :]:
+        for constructor, fields, reader in self.engine.rows(self.constructors):
+            for operand in fields[self.constructors[constructor] :]:
                 readers[operand].append(reader)
         suspects = [eclass]
         for suspect in suspects:
@@ -120,8 +119,10 @@ class _Algebra:
         number = {t: n for n, tensors in enumerate(members.values()) for t in tensors}
         of_class = {eclass: n for n, eclass in enumerate(members)}
         made: dict[tuple[Any, ...], str] = {}
-        for table, (rule, *fields), _ in self.engine.rows(f"made-{c}" for c in PRIMITIVES):
-            split = PRIMITIVES[table[5:]]
+        for table, (rule, *fields), _ in self.engine.rows(
+            f"made-{c}" for c in self.terms.primitives
+        ):
+            split = self.terms.primitives[table[5:]]
             key = (table[5:], *fields[:split], *(of_class[c] for c in fields[split:]))
             made[key] = min(rule, made.get(key, rule))
         joined = defaultdict(set)

@@ -9,7 +9,8 @@ import difflib
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from eggtile.errors import RuleError
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, to_bits
@@ -18,6 +19,7 @@ from eggtile.saturate.syntax import Form, is_symbol, parse, show
 
 ALGEBRA = ("exact", "reorder", "fast")
 RULESETS = ("analyse", *ALGEBRA, "kernels", "fusion", "grids", "tiling")
+OWN = "own."  # before the name of a user's operation
 MAX_EXPANSION = 200_000  # characters in one rule, once its defines are expanded
 
 _PRIMITIVES = {
@@ -36,6 +38,7 @@ _USAGE = {
     "constructor": "Name (Sort ...) Sort",
 }
 _LEFT = "left-side"
+_EPILOGUE = "with an epilogue"
 _TAKE_AXES = {
     "Reduce", "Accumulate", "Take", "FirstHalf", "SecondHalf", "Evens", "Odds", "Interleave",
     "Concatenate",
@@ -50,6 +53,11 @@ _SPELLINGS: dict[str, tuple[str, str]] = {
 }
 
 
+class Fact(NamedTuple):
+    written: str
+    egglog: tuple[str, ...]  # it, and the lookups that it needs; variables start with "?"
+
+
 @dataclass(frozen=True)
 class Command:
     """A declaration, or a rule, which has a name and a ruleset."""
@@ -59,6 +67,10 @@ class Command:
     name: str = ""
     ruleset: str = ""
     numbers: frozenset[int] = frozenset()  # the scalars that it matches, as float64 bits
+    facts: tuple[Fact, ...] = ()  # of a rule: its pattern and guards, in the order written
+    actions: tuple[str, ...] = ()  # and what it does, in egglog, less its records of provenance
+    source: str = ""  # the form as it was written, on one line
+    comment: str = ""  # the `;;` lines just above it
 
 
 @dataclass(frozen=True)
@@ -75,12 +87,27 @@ class Name:
 
 def read(text: str, file: str, scope: dict[str, Name], prefix: str) -> Iterator[Command]:
     """The file's commands. Its declarations go into `scope`, spelled with `prefix` in egglog."""
+    lines = text.split("\n")
     for line, form in parse(text, file):
+        above = itertools.takewhile(lambda text: text.startswith(";"), reversed(lines[: line - 1]))
+        comment = " ".join(text.lstrip("; ").rstrip() for text in reversed(list(above)))
         reader = _Reader(f"{file}:{line}", scope, prefix)
         try:
-            yield from reader.command(form)
+            for command in reader.command(form):
+                yield replace(command, source=show(form), comment=comment)
         except RecursionError:
             raise reader.error("its defines nest too deeply") from None
+
+
+def declare_operation(name: str, arity: int, scope: dict[str, Name]) -> list[Command]:
+    """The constructor of a user's operation, which goes into `scope`."""
+    sorts, spelling = ("i64", *["Tensor"] * arity), OWN + name
+    scope[name] = Name("operation", spelling, sorts, "Tensor")
+    texts = (
+        f"(constructor {spelling} ({' '.join(sorts)}) Tensor)",
+        f"(relation made-{spelling} (String {' '.join(sorts)}))",
+    )
+    return [Command(text, f"the operation {name}") for text in texts]
 
 
 def _is_keyword(form: Form) -> bool:
@@ -187,12 +214,22 @@ class _Reader:
         guards = options.get(":when", [])
         if not isinstance(guards, list):
             raise self.error(":when takes a list of guards")
+        if isinstance(left, list) and left[:1] == ["Elementwise"] and left[0] not in self.scope:
+            left, right = self.with_epilogue(left, right)
         if not isinstance(left, list) and not guards:
             raise self.error(f"{left} alone is nothing to match: rewrite from an operation")
         if isinstance(right, int | float):
             right = ["BroadcastLike", ["Number", right, _LEFT], _LEFT]
         rest = {key: value for key, value in options.items() if key != ":when"}
         return self.read_rule([["=", _LEFT, left], *guards], [["union", _LEFT, right]], rest)
+
+    def with_epilogue(self, left: list[Form], right: Form) -> tuple[Form, Form]:
+        """Which elementwise work follows is left to fusion. The rule needs just what is under."""
+        match left, right:
+            case [_, str(region), under], [str(head), str(same), *args] if region == same:
+                if head in self.scope and self.scope[head].kind == "operation":
+                    return under, ["Output", _EPILOGUE, [head, *args]]
+        raise self.error("write (rewrite (Elementwise f pattern) (YourOperation f operand ...))")
 
     def read_rule(
         self, query: list[Form], actions: list[Form], options: dict[str, Form]
@@ -208,15 +245,26 @@ class _Reader:
         if loose := [form for form in (*query, *actions) if not isinstance(form, list)]:
             raise self.error(f"guards, facts and actions come in a list: write (({loose[0]} ...))")
         self.query = []
-        facts = [self.term(fact, self.scope, {}, matching=True) for fact in query]
+        facts, written = [], []
+        for fact in query:
+            known = len(self.query)
+            facts.append(self.term(fact, self.scope, {}, matching=True))
+            words = show(fact[2] if isinstance(fact, list) and fact[:2] == ["=", _LEFT] else fact)
+            written.append(Fact(words, tuple(map(show, [facts[-1], *self.query[known:]]))))
+        known = len(self.query)
         effects = [self.term(action, self.scope, {}, matching=False) for action in actions]
+        if lookups := tuple(map(show, self.query[known:])):
+            written.append(Fact("the values that its right side looks up", lookups))
+        done = tuple(map(show, effects))
         records = [record for effect in effects for record in self.record(effect)]
         if ruleset in ALGEBRA:
             effects += records
         elif records:
             raise self.error(f"it rewrites tensors, so its :ruleset is one of {', '.join(ALGEBRA)}")
         text = show(["rule", [*facts, *self.query], effects])[:-1]
-        return Command(text, self.where, self.rule, ruleset, frozenset(self.numbers))
+        return Command(
+            text, self.where, self.rule, ruleset, frozenset(self.numbers), tuple(written), done
+        )
 
     def record(self, effect: Form) -> Iterator[Form]:
         """Provenance: the e-node that a union made, and the class that it joined."""
@@ -248,7 +296,11 @@ class _Reader:
             target = self.term(form[1], scope, bound, matching=True)
             return ["set", target, self.term(form[2], scope, bound, matching)]
         head = show(form[0]) if form else "()"
+        if head == "Output" and head not in scope:
+            return self.output(form, scope, bound, matching)
         args = [self.term(arg, scope, bound, matching) for arg in form[1:]]
+        if head in scope and scope[head].kind == "operation":
+            args.insert(0, 0)
         if head not in scope and head in _SPELLINGS:
             head, function = _SPELLINGS[head]
             args.insert(0, function)
@@ -276,6 +328,20 @@ class _Reader:
             self.query.append(self.primitive("=", [variable, [name.spelling, *args]]))
             return variable
         return [name.spelling, *args]
+
+    def output(
+        self, form: list[Form], scope: dict[str, Name], bound: dict[str, Form], matching: bool
+    ) -> Form:
+        """A result of an operation. Its literal is twice its number, plus 1 for an epilogue."""
+        match form:
+            case [_, number, [str(head), *_] as call] if (
+                head in scope and scope[head].kind == "operation"
+            ):
+                term = self.term(call, scope, bound, matching)
+                if isinstance(term, list) and (number is _EPILOGUE or number in range(2**16)):
+                    term[1] = 2 * number if isinstance(number, int) else 1
+                    return term
+        raise self.error("write (Output number (YourOperation operand ...)), counting from 0")
 
     def primitive(self, head: str, args: list[Form]) -> Form:
         if head in ("=", "let"):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from eggtile.errors import InvalidValue, RuleError, located
-from eggtile.saturate.reader import ALGEBRA, Command, Name, read
+from eggtile.ir.own import OwnOperation
+from eggtile.saturate.reader import ALGEBRA, OWN, Command, Name, declare_operation, read
 
 _FOLDER = Path(__file__).parent.parent / "rules"
 _SHARED = ("language.egg", "fusion/terms.egg", "tiling/terms.egg")  # their names are everyone's
@@ -21,6 +22,7 @@ class Rulebook:
 
     algebra: tuple[Command, ...]
     scheduling: tuple[Command, ...]
+    operations: dict[str, OwnOperation]  # by constructor
 
 
 @functools.cache
@@ -36,10 +38,17 @@ def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
     return commands, {key: name for key, name in scope.items() if not key.startswith(_PRIVATE)}
 
 
-def rulebook(files: Sequence[tuple[str, str]], disable: Iterable[str], math: str) -> Rulebook:
+def rulebook(
+    files: Sequence[tuple[str, str]],
+    disable: Iterable[str],
+    math: str,
+    operations: Sequence[OwnOperation] = (),
+) -> Rulebook:
     """`files` are the names and texts of the user's rule files."""
     built_in, scope = _built_in()
-    theirs = [
+    scope = dict(scope)
+    theirs = [c for op in operations for c in declare_operation(op.name, op._arity, scope)]
+    theirs += [
         command
         for number, (file, text) in enumerate(files)
         for command in read(text, file, dict(scope), f"user{number}.")
@@ -61,6 +70,7 @@ def rulebook(files: Sequence[tuple[str, str]], disable: Iterable[str], math: str
     return Rulebook(
         tuple(c for c in algebra if c not in off and c.ruleset not in (*refused, *later)),
         tuple(c for c in scheduling if c not in off and c.ruleset not in ALGEBRA),
+        {OWN + operation.name: operation for operation in operations},
     )
 
 

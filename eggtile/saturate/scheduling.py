@@ -22,7 +22,8 @@ from eggtile.saturate.terms import Terms, settings
 _OFFERS = {
     "Kernel": "tg", "Alias": "tg", "Overwrite": "tgg", "Grid": "tngg", "Share": "tn",
     "Load": "tn", "Copy": "tn", "Stage": "tng", "Inline": "tng",
-    "Generate": "tn", "Apply1": "tng", "Apply2": "tngg", "Apply3": "tnggg", "Index": "tng",
+    "Generate": "tn", "Invoke": "tn",
+    "Apply1": "tng", "Apply2": "tngg", "Apply3": "tnggg", "Index": "tng",
     "Select": "tngg", "Pick": "tng", "Fold": "tng", "Prefix": "tng", "Dot": "tngg",
     "Stream": "tnng", "Rescale": "tnngg", "Peak": "tng",
     "Step": "nn", "ShareGrid": "n", "SplitStream": "nn", "AlongLast": "n", "AlongLoop": "nn",
@@ -51,7 +52,7 @@ def saturate_schedules(
     graph: Graph, rules: Rulebook, options: Options
 ) -> tuple[Space, list[Phase]]:
     engine = Engine(rules.scheduling)
-    terms = Terms(bits for command in rules.scheduling for bits in command.numbers)
+    terms = Terms((bits for c in rules.scheduling for bits in c.numbers), rules.operations)
     for t in graph.tensors:
         terms.add(t)
         terms.facts += _facts(t, terms)
@@ -75,6 +76,8 @@ def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
         yield f"(generated {name})"
     if not isinstance(t.op, ir.Input | ir.Weight):
         yield f"(computed {name})"
+    if isinstance(t.op, ir.Call):
+        yield f"(called {name} {int(t.op.epilogue)})"
     if build.is_reshape(t):
         yield f"(same-order {name} {terms.name(t.args[0])})"
     if isinstance(t.op, ir.View | ir.Reshape | ir.Gather):

@@ -1,7 +1,7 @@
 """Tensors as terms of `language.egg`, and the facts that rules may ask of them."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
@@ -15,8 +15,10 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
+from eggtile.ir.own import OwnOperation
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
+from eggtile.saturate.reader import OWN
 from eggtile.saturate.shorthands import expand, one_axis, swapped
 
 T = TypeVar("T", bound=Hashable)
@@ -64,7 +66,9 @@ def settings(options: Options) -> Iterator[str]:
 class Terms:
     """The tensors that an e-graph knows by name. `facts` collects what it has yet to be told."""
 
-    def __init__(self, numbers: Iterable[int]) -> None:
+    def __init__(self, numbers: Iterable[int], operations: Mapping[str, OwnOperation]) -> None:
+        self.operations = operations
+        self.primitives = PRIMITIVES | dict.fromkeys(operations, 1)
         self.tensors: Numbering[Tensor] = Numbering()
         self.constant: set[Tensor] = set()
         self.peaks: set[Tensor] = set()
@@ -125,6 +129,8 @@ class Terms:
                 return "Update", (self.slices(t.op),)
             case ir.Gather(axis):
                 return "Take", (axis_set([axis], t.args[0].rank),)
+            case ir.Call(operation, result, epilogue):
+                return OWN + operation.name, (2 * result + epilogue,)
         return "Leaf", (self.tensors(t),)
 
     def build(self, constructor: str, literals: Sequence[Any], args: Sequence[Tensor]) -> Tensor:
@@ -152,6 +158,9 @@ class Terms:
                 return build.update(base, value, where.starts, where.steps)
             case "Take", axes, source, indices if self._indexes(indices, source, axes):
                 return build.gather(source, indices, one_axis(axes, source))
+            case _, number, *_ if constructor in self.operations:
+                op = ir.Call(self.operations[constructor], number // 2, bool(number % 2))
+                return build.call(op, args)
         if expanded := expand(row):
             return expanded
         operands = ", ".join([*map(str, literals), *(a.type for a in args)])
