@@ -70,7 +70,8 @@ class Command:
     facts: tuple[Fact, ...] = ()  # of a rule: its pattern and guards, in the order written
     actions: tuple[str, ...] = ()  # and what it does, in egglog, less its records of provenance
     source: str = ""  # the form as it was written, on one line
-    comment: str = ""  # the `;;` lines just above it
+    comment: str = ""  # the `;;` lines just above it, or above the declarations that lead up to it
+    built_in: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,9 +89,12 @@ class Name:
 def read(text: str, file: str, scope: dict[str, Name], prefix: str) -> Iterator[Command]:
     """The file's commands. Its declarations go into `scope`, spelled with `prefix` in egglog."""
     lines = text.split("\n")
+    carried = ""
     for line, form in parse(text, file):
         above = itertools.takewhile(lambda text: text.startswith(";"), reversed(lines[: line - 1]))
         comment = " ".join(text.lstrip("; ").rstrip() for text in reversed(list(above)))
+        comment = comment or (carried if lines[line - 2].strip() else "")
+        carried = "" if ":name" in form else comment
         reader = _Reader(f"{file}:{line}", scope, prefix)
         try:
             for command in reader.command(form):

@@ -3,7 +3,7 @@
 import difflib
 import functools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eggtile.errors import InvalidValue, RuleError, located
@@ -34,8 +34,55 @@ def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
     for file in dict.fromkeys([*_SHARED, *files]):
         text = (_FOLDER / file).read_text("utf-8")
         own, prefix = (scope, "") if file in _SHARED else (dict(scope), f"{Path(file).stem}.")
-        commands[file] = list(read(text, file, own, prefix))
+        commands[file] = [replace(c, built_in=True) for c in read(text, file, own, prefix)]
     return commands, {key: name for key, name in scope.items() if not key.startswith(_PRIVATE)}
+
+
+def _ours(*starts: str) -> list[Command]:
+    files = _built_in()[0].items()
+    return [command for file, commands in files if file.startswith(starts) for command in commands]
+
+
+def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[OwnOperation]) -> list[Command]:
+    scope = dict(_built_in()[1])
+    commands = [c for op in operations for c in declare_operation(op.name, op._arity, scope)]
+    for number, (file, text) in enumerate(files):
+        commands += read(text, file, dict(scope), f"user{number}.")
+    # A user's rule may share the name of a built-in one, or a new built-in would break it.
+    taken: dict[str, Command] = {}
+    for rule in (command for command in commands if command.name):
+        if rule.ruleset == "kernels":
+            raise RuleError(f"{rule.where}: the ruleset kernels is closed; use fusion")
+        if rule.name in GROUPS:
+            raise RuleError(f'{rule.where}: "{rule.name}" names a group; choose another name')
+        first = taken.setdefault(rule.name, rule)
+        if (first.where, first.source) != (rule.where, rule.source):
+            raise RuleError(f'{rule.where}: the name "{rule.name}" is taken by {first.where}')
+    return commands
+
+
+def catalogue(
+    files: Sequence[tuple[str, str]], operations: Sequence[OwnOperation] = ()
+) -> list[Command]:
+    """Every rule of any class, the built-in ones first. A `birewrite` is two of one name."""
+    return [command for command in (*_ours(""), *_theirs(files, operations)) if command.name]
+
+
+def is_optional(rule: Command) -> bool:
+    """Whether it can be disabled. All programs need the others."""
+    return rule.ruleset not in ("", "analyse", "kernels")
+
+
+def require_known(names: Iterable[str], rules: Sequence[Command], groups: bool = False) -> None:
+    """Raise, with the nearest name, unless each names one of `rules`, or a group if allowed."""
+    known = [*(GROUPS if groups else ()), *(rule.name for rule in rules if rule.name)]
+    for name in names:
+        if name in GROUPS and not groups:
+            raise InvalidValue(located(f'"{name}" is a group; name one of its rules'))
+        if name not in known:
+            hint = "".join(f'; try "{n}"' for n in difflib.get_close_matches(name, known, 1))
+            what = "rule or group" if groups else "rule"
+            raise InvalidValue(located(f'no {what} is named "{name}"{hint}'))
 
 
 def rulebook(
@@ -43,29 +90,17 @@ def rulebook(
     disable: Iterable[str],
     math: str,
     operations: Sequence[OwnOperation] = (),
+    force: Iterable[str] = (),
 ) -> Rulebook:
-    """`files` are the names and texts of the user's rule files."""
-    built_in, scope = _built_in()
-    scope = dict(scope)
-    theirs = [c for op in operations for c in declare_operation(op.name, op._arity, scope)]
-    theirs += [
-        command
-        for number, (file, text) in enumerate(files)
-        for command in read(text, file, dict(scope), f"user{number}.")
-    ]
-    for command in theirs:
-        if command.ruleset == "kernels":
-            raise RuleError(f"{command.where}: the ruleset kernels is closed; use fusion")
-
-    def ours(*starts: str) -> list[Command]:
-        return [
-            c for file, commands in built_in.items() if file.startswith(starts) for c in commands
-        ]
-
-    off = _disabled([*ours(""), *theirs], disable)
+    """`files` are the names and texts of the user's rule files. `force` is only checked."""
+    theirs = _theirs(files, operations)
+    everything = [*_ours(""), *theirs]
+    off = {rule for name in disable for rule in _disabled(name, everything)}
     refused = ALGEBRA[ALGEBRA.index(math) + 1 :]
-    algebra = [*ours("language", "algebra/", *(_SHARED if theirs else ())), *theirs]
-    scheduling = [*ours("language", "fusion/", "tiling/"), *theirs]
+    for name in force:
+        _check_forced(name, everything, off, math)
+    algebra = [*_ours("language", "algebra/", *(_SHARED if theirs else ())), *theirs]
+    scheduling = [*_ours("language", "fusion/", "tiling/"), *theirs]
     later = ("kernels", "fusion", "grids", "tiling")
     return Rulebook(
         tuple(c for c in algebra if c not in off and c.ruleset not in (*refused, *later)),
@@ -74,29 +109,24 @@ def rulebook(
     )
 
 
-def _disabled(commands: list[Command], disable: Iterable[str]) -> set[Command]:
-    rules: dict[str, Command] = {}
-    for rule in commands:
-        if rule.name in GROUPS:
-            raise RuleError(f'{rule.where}: "{rule.name}" names a group; choose another name')
-        first = rules.setdefault(rule.name, rule)
-        # A user's rule may share the name of a built-in one, or a new built-in would break it.
-        same_file = first.where.rpartition(":")[0] == rule.where.rpartition(":")[0]
-        if rule.name and same_file and first.where != rule.where:
-            raise RuleError(f'{rule.where}: the name "{rule.name}" is taken by {first.where}')
-        rules[rule.name] = rule
-    optional = [rule for rule in commands if rule.ruleset not in ("", "analyse", "kernels")]
-    names = [rule.name for rule in optional]
-    off = set()
-    for name in disable:
-        if name in GROUPS:
-            off |= {rule for rule in optional if rule.ruleset in GROUPS[name]}
-        elif name in names:
-            off |= {rule for rule in optional if rule.name == name}
-        elif name and name in rules:
-            raise InvalidValue(located(f'rule "{name}" cannot be disabled: all programs need it'))
-        else:
-            nearest = difflib.get_close_matches(name, [*GROUPS, *names], 1)
-            hint = "".join(f'; try "{n}"' for n in nearest)
-            raise InvalidValue(located(f'no rule or group is named "{name}"{hint}'))
-    return off
+def _disabled(name: str, commands: list[Command]) -> list[Command]:
+    require_known([name], commands, groups=True)
+    if name in GROUPS:
+        return [rule for rule in commands if rule.ruleset in GROUPS[name]]
+    if named := [rule for rule in commands if rule.name == name and is_optional(rule)]:
+        return named
+    raise InvalidValue(located(f'rule "{name}" cannot be disabled: all programs need it'))
+
+
+def _check_forced(name: str, commands: list[Command], off: set[Command], math: str) -> None:
+    require_known([name], commands)
+    rule = [rule for rule in commands if rule.name == name][-1]  # the user's, if there are two
+    if rule in off:
+        raise InvalidValue(located(f'rule "{name}" is forced, but its group is disabled'))
+    if rule.ruleset in ALGEBRA[ALGEBRA.index(math) + 1 :]:
+        raise InvalidValue(
+            located(
+                f'rule "{name}" is forced, but math="{math}" does not admit its class; '
+                f'pass math="{rule.ruleset}"'
+            )
+        )
