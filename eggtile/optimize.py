@@ -26,6 +26,7 @@ from eggtile.runtime.memory import shortage
 from eggtile.runtime.program import Program
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
+from eggtile.stats import Clock, stats
 from eggtile.targets import Target
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.lower import lower
@@ -90,26 +91,38 @@ def compile_program(traced: Traced, options: Options) -> Compiled:
     samples = (*traced.graph.inputs, *traced.graph.outputs)
     if options.tune and (lack := shortage(sum(t.nbytes for t in samples))):
         raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))
-    space, algebra, phases = explore(traced.graph, options)
-    planner = Planner(space, options)
-    plan, tuning = tune(planner, load, options.tune) if options.tune else (planner.plan(), Tuning())
+    clock = Clock()
+    space, algebra, phases = explore(traced.graph, options, clock)
+    with clock.step("search"):
+        planner = Planner(space, options)
+        plan, tuning = (
+            tune(planner, load, options.tune) if options.tune else (planner.plan(), Tuning())
+        )
     require_forced(options.force, algebra, plan)
     report = describe(plan, algebra, phases, tuning, options.target)
-    return replace(emit(plan, traced.graph, options), report=report)
+    compiled = emit(plan, traced.graph, options, clock)
+    return replace(compiled, report=report | {"stats": stats(plan, algebra, phases, tuning, clock)})
 
 
-def explore(written: Graph, options: Options) -> tuple[Space, list[str], list[Phase]]:
+def explore(
+    written: Graph, options: Options, clock: Clock | None = None
+) -> tuple[Space, list[str], list[Phase]]:
     """The schedules on offer for the graph's cheapest form, and the rules that gave that form."""
     # egglog is slow to import, and a program from the cache does without it.
     from eggtile.saturate.algebra import saturate_algebra
     from eggtile.saturate.scheduling import saturate_schedules
 
-    rules = rulebook(options.rules, options.disable, options.math, options.operations)
-    forms, early = saturate_algebra(written.numbered(), rules, options)
-    graph, algebra = choose_graph(forms, options.target, options.force)
-    space, late = saturate_schedules(
-        fold_constants(graph, bool(options.target.gpu)), rules, options
-    )
+    clock = clock or Clock()
+    with clock.step("algebra_saturation"):
+        rules = rulebook(
+            options.rules, options.disable, options.math, options.operations, options.force
+        )
+        forms, early = saturate_algebra(written.numbered(), rules, options)
+    with clock.step("algebra_extraction"):
+        graph, algebra = choose_graph(forms, options.target, options.force)
+        graph = fold_constants(graph, bool(options.target.gpu))
+    with clock.step("schedule_saturation"):
+        space, late = saturate_schedules(graph, rules, options)
     return space, algebra, [*early, *late]
 
 
@@ -117,10 +130,12 @@ def passes(target: Target) -> Sequence[Pass]:
     return [SETTLE_TESTS] if target.gpu else cpu_passes(target)
 
 
-def emit(plan: Plan, written: Graph, options: Options) -> Compiled:
-    target = options.target
-    module = run_passes(lower(plan, target), passes(target))
-    executable = cuda.generate(module) if target.gpu else llvm.generate(module)
+def emit(plan: Plan, written: Graph, options: Options, clock: Clock | None = None) -> Compiled:
+    target, clock = options.target, clock or Clock()
+    with clock.step("lowering"):
+        module = run_passes(lower(plan, target), passes(target))
+    with clock.step("code_generation"):
+        executable = cuda.generate(module) if target.gpu else llvm.generate(module)
     weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
     inputs, outputs = specs(written.inputs), specs(written.outputs)
     return Compiled(target, options.threads, inputs, outputs, executable, weights, {})

@@ -6,6 +6,7 @@ rule is written once, and views compose in Python.
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from eggtile.errors import Error, RuleError
@@ -25,21 +26,26 @@ from eggtile.saturate.terms import Terms, settings
 ITERATIONS = 12
 
 
-def saturate_algebra(graph: Graph, rules: Rulebook, options: Options) -> tuple[Forms, list[Phase]]:
-    algebra = _Algebra(graph, rules, options)
-    engine, budget = algebra.engine, options.budget(10_000 + 100 * len(graph.tensors))
+def saturate_algebra(
+    graph: Graph, rules: Rulebook, options: Options, engine: Engine | None = None
+) -> tuple[Forms, list[Phase]]:
+    """`engine` is a fresh one for `rules.algebra`, if the caller has a use for it."""
+    engine = engine or Engine(rules.algebra)
+    algebra = _Algebra(graph, rules, options, engine)
+    budget = options.budget(10_000 + 100 * len(graph.tensors))
+    typing, classes = algebra.type_new_terms, partial(engine.classes, "Named")
     phases = [
-        engine.run("analyse", ["analyse"], budget),
-        engine.run("algebra", ["analyse", *ALGEBRA], budget, ITERATIONS, algebra.type_new_terms),
+        engine.run("analyse", ["analyse"], budget, classes=lambda: len(graph.tensors)),
+        engine.run("algebra", ["analyse", *ALGEBRA], budget, ITERATIONS, typing, classes),
     ]
     return algebra.forms(), phases
 
 
 class _Algebra:
-    def __init__(self, graph: Graph, rules: Rulebook, options: Options) -> None:
+    def __init__(self, graph: Graph, rules: Rulebook, options: Options, engine: Engine) -> None:
         self.graph = graph
         self.where = {command.name: command.where for command in rules.algebra}
-        self.engine = Engine(rules.algebra)
+        self.engine = engine
         self.terms = Terms((bits for c in rules.algebra for bits in c.numbers), rules.operations)
         self.constructors = self.terms.primitives | SHORTHANDS
         self.typed: set[tuple[Any, ...]] = set()

@@ -46,12 +46,14 @@ _RANGES: dict[str, Container[Any]] = {
 }
 _TENSOR_GOALS = ("Buffer", "Fill", "Siblings", "Code", "Operand", "Result")
 _PLAIN_GOALS = ("Loop", "Threads", "Order", "Vector", "Registers")
+_ONE_TO_A_CLASS = ("Named", "Use", "Def", *_TENSOR_GOALS, *_PLAIN_GOALS)
 
 
 def saturate_schedules(
-    graph: Graph, rules: Rulebook, options: Options
+    graph: Graph, rules: Rulebook, options: Options, engine: Engine | None = None
 ) -> tuple[Space, list[Phase]]:
-    engine = Engine(rules.scheduling)
+    """`engine` is a fresh one for `rules.scheduling`, if the caller has a use for it."""
+    engine = engine or Engine(rules.scheduling)
     terms = Terms((bits for c in rules.scheduling for bits in c.numbers), rules.operations)
     for t in graph.tensors:
         terms.add(t)
@@ -60,11 +62,14 @@ def saturate_schedules(
     unit = (n for n, where in enumerate(terms.slices.values) if set(where.steps) == {1})
     engine.state([*terms.facts, *settings(options), *(f"(unit-steps {n})" for n in unit)])
 
+    def classes() -> int:  # no rule here equates two tensors, or two goals
+        return sum(engine.sizes()[table] for table in _ONE_TO_A_CLASS)
+
     budget = options.budget(100_000 + 3000 * len(graph.tensors))
     engine.run("analyse", ["analyse"], budget)
     phases = [
-        engine.run("fuse", ["analyse", "kernels", "grids", "fusion"], budget),
-        engine.run("tile", ["tiling"], budget),
+        engine.run("fuse", ["analyse", "kernels", "grids", "fusion"], budget, classes=classes),
+        engine.run("tile", ["tiling"], budget, classes=classes),
     ]
     engine.run("finish", ["kernels"], None)  # whatever was cut short, each goal can still be met
     return _space(engine, graph, terms, rules), phases

@@ -1,0 +1,58 @@
+"""What a compile cost, and what each rule did: the data behind `Program.stats`."""
+
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict
+from typing import Any
+
+from eggtile.extract.schedule import Plan
+from eggtile.extract.tune import Tuning
+from eggtile.saturate.phase import Phase
+
+VERSION = 1  # keys may be added within a version, and none may change
+STEPS = (
+    "algebra_saturation", "algebra_extraction", "schedule_saturation", "search", "lowering",
+    "code_generation",
+)  # fmt: skip
+
+
+class Clock:
+    """Seconds for each step of a compile."""
+
+    def __init__(self) -> None:
+        self.seconds = dict.fromkeys(STEPS, 0.0)
+
+    @contextmanager
+    def step(self, name: str) -> Iterator[None]:
+        start = time.perf_counter()
+        yield
+        self.seconds[name] += time.perf_counter() - start
+
+
+def stats(
+    plan: Plan, algebra: Sequence[str], phases: Sequence[Phase], tuning: Tuning, clock: Clock
+) -> dict[str, Any]:
+    uses = Counter([*algebra, *(rule for launch in plan.launches for rule in launch.kernel.rules)])
+    names = {*uses, *(rule for phase in phases for rule in (*phase.matches, *phase.rule_seconds))}
+    return {
+        "version": VERSION,
+        "phases": [_phase(phase) for phase in phases],
+        "rules": {
+            name: {
+                "matches": sum(phase.matches.get(name, 0) for phase in phases),
+                "seconds": sum(phase.rule_seconds.get(name, 0.0) for phase in phases),
+                "uses": uses[name],
+            }
+            for name in sorted(names)
+        },
+        "seconds": dict(clock.seconds),
+        "tuning": asdict(tuning),
+    }
+
+
+def _phase(phase: Phase) -> dict[str, Any]:
+    data = asdict(phase)
+    del data["rule_seconds"]
+    return data | {"history": list(data["history"])}
