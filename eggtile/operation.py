@@ -30,7 +30,7 @@ class Call:
         """The statement that stores an element of a result, after the epilogue if there is one.
 
         With `lanes`, the value is so many elements along the last axis: a vector in LLVM, and a
-        pointer to them in CUDA C.
+        pointer to them in CUDA C, where the last index must be a multiple of `lanes`.
         """
         output = _count("output", output, 0, len(self.outputs) - 1)
         shape = self.outputs[output].shape

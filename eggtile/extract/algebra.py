@@ -6,9 +6,10 @@ time is linear in the graph.
 """
 
 import math
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -29,7 +30,7 @@ def choose_graph(
     forms: Forms, target: Target, force: Collection[str] = ()
 ) -> tuple[Graph, list[str]]:
     """The cheapest graph found, and the rules that it owes to."""
-    chooser = _Chooser(forms, target)
+    chooser = _Chooser(forms, target, force)
     for _ in range(_SWEEPS):
         if not chooser.sweep():
             break
@@ -42,12 +43,32 @@ def choose_graph(
             tensors[c] = rebuilt if rebuilt is args[0] else replace(rebuilt, line=t.line)
         else:
             tensors[c] = replace(t, args=args) if args else t
-    rules = [rule for c in tensors for rule in chooser.rules(c)]
+    rules = [rule for c in tensors for rule in chooser.rules(c, chooser.chosen[c])]
     return Graph.of(forms.inputs, [tensors[c] for c in forms.outputs]), rules
 
 
+def form_costs(forms: Forms, target: Target) -> list[list[float]]:
+    """Cycles of each form by itself, by class."""
+    chooser = _Chooser(forms, target)
+    return [[chooser.cost(c, form) for form in options] for c, options in enumerate(forms.classes)]
+
+
+class _Price(NamedTuple):
+    unforced: int  # minus the number of forms that are owed to forced rules
+    cycles: float
+
+    def beats(self, other: "_Price") -> bool:
+        return self.cycles < math.inf and self < (other.unforced, other.cycles * (1 - 1e-6))
+
+
+def _total(prices: Iterable[_Price]) -> _Price:
+    unforced, cycles = zip(_Price(0, 0), *prices, strict=True)
+    return _Price(sum(unforced), sum(cycles))
+
+
 class _Chooser:
-    def __init__(self, forms: Forms, target: Target) -> None:
+    def __init__(self, forms: Forms, target: Target, force: Collection[str] = ()) -> None:
+        self.force = frozenset(force)
         self.classes, self.outputs, self.target = forms.classes, forms.outputs, target
         self.constant: set[int] = set()
         self.chosen = {c: options[0] for c, options in enumerate(self.classes)}
@@ -59,6 +80,11 @@ class _Chooser:
         self.readers: Counter[int] = Counter()
         self.height: dict[int, int] = {}  # no class is lower than its operands
         self.hold(self.outputs)
+        self.calls: dict[Hashable, set[int]] = defaultdict(set)  # the classes of each one's results
+        for c, options in enumerate(self.classes):
+            for form in options:
+                if isinstance(form.tensor.op, ir.Call):
+                    self.calls[form.tensor.op.operation, form.operands].add(c)
 
     def operands(self, c: int) -> Sequence[int]:
         return self.chosen[c].operands
@@ -66,9 +92,8 @@ class _Chooser:
     def order(self) -> list[int]:
         return postorder(self.outputs, self.operands)
 
-    def rules(self, c: int) -> Sequence[str]:
-        """Those that changed this class from what the user wrote."""
-        form = self.chosen[c]
+    def rules(self, c: int, form: Form) -> Sequence[str]:
+        """Those by which this form differs from what the user wrote."""
         dropped = any(other.written and other is not form for other in self.classes[c])
         return form.rules if dropped or not form.written else ()
 
@@ -100,32 +125,32 @@ class _Chooser:
                 own = inside[operand] == self.readers[operand] and operand not in self.constant
                 if own and len(cone) < _RELEASED:
                     cone.append(operand)
-        current = sum(self.cost(c, self.chosen[c]) for c in cone)
+        current = _total(self.price(c, self.chosen[c]) for c in cone)
 
-        best: dict[int, dict[int, tuple[Form, float]] | None] = {}  # each class's DAG of choices
+        best: dict[int, dict[int, tuple[Form, _Price]] | None] = {}  # each class's DAG of choices
 
-        def choose(c: int, depth: int) -> dict[int, tuple[Form, float]] | None:
+        def choose(c: int, depth: int) -> dict[int, tuple[Form, _Price]] | None:
             held = self.readers[c] > 0 and c not in cone
             if c in self.constant or (held and self.height[c] < self.height[root]):
                 return {}
             if c in best or depth > _DEEPEST:
                 return best.get(c)
-            best[c], least = None, math.inf  # a cycle finds None
+            best[c], least = None, _Price(0, math.inf)  # a cycle finds None
             found = None
             for form in (self.chosen[c],) if held else self.classes[c]:
-                parts = {c: (form, 0.0 if held else self.cost(c, form))}
+                parts = {c: (form, _Price(0, 0) if held else self.price(c, form))}
                 for operand in form.operands:
                     if (beneath := choose(operand, depth + 1)) is None:
                         break
                     parts.update(beneath)
                 else:
-                    if (total := sum(cost for _, cost in parts.values())) < least * (1 - 1e-6):
+                    if (total := _total(price for _, price in parts.values())).beats(least):
                         found, least = parts, total
             best[c] = found
             return found
 
         parts = choose(root, 0)
-        if not parts or sum(cost for _, cost in parts.values()) >= current * (1 - 1e-6):
+        if not parts or not _total(price for _, price in parts.values()).beats(current):
             return False
         rewired = [c for c in parts if self.readers[c]]
         before = [operand for c in rewired for operand in self.operands(c)]
@@ -134,6 +159,10 @@ class _Chooser:
         self.hold([operand for c in rewired for operand in self.operands(c)])
         self.release(before)
         return True
+
+    def price(self, c: int, form: Form) -> _Price:
+        forced = len(self.force.intersection(self.rules(c, form))) if self.force else 0
+        return _Price(-forced, self.cost(c, form))
 
     def cost(self, c: int, form: Form) -> float:
         """Cycles on one core, supposing that elementwise work fuses with its neighbours."""
@@ -148,6 +177,12 @@ class _Chooser:
             case ir.Map(function):
                 cycles: float = getattr(rates, FUNCTIONS[function].cost.value)
                 return 1 + t.size * per_element * (cycles + 1 / rates.loads)
+            case ir.Call(operation):  # its results share its cost
+                used = sum(
+                    self.readers[other] > 0 for other in self.calls[operation, form.operands]
+                )
+                seconds = operation._seconds(t.operand_types, bool(gpu)) / max(1, used)
+                return seconds * rates.ghz * 1e9 * self.target.cores
             case ir.Matmul() if gpu:
                 return self.on_gpu(t, gpu)
             case ir.Matmul():

@@ -35,7 +35,7 @@ def order_matters(t: Tensor) -> bool:
     """Whether computing `t` in two ways could give its readers different bits."""
     if isinstance(t.op, ir.Reduce | ir.Scan):
         return t.op.function in ("add", "multiply") and kind(t.dtype) == "f"
-    return isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f"
+    return isinstance(t.op, ir.Call) or (isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f")
 
 
 def derive(
@@ -82,7 +82,7 @@ class _Builder:
         walked = (loop_of(region, a, t.rank) for a in range(t.rank))
         box = [_span(loop, n) for loop, n in zip(walked, t.shape, strict=True)]
         sweep = max(self.ready[root] for root in roots)
-        last = self.stage(t, box, sweep, in_stream(region))
+        last = self.last = self.stage(t, box, sweep, in_stream(region))
         for root in roots:
             self.sites[root][last] = None
         for node in reversed(self.nodes):
@@ -132,6 +132,10 @@ class _Builder:
         way = node.offer.kind
         if way == "Load":
             apart = [site for site in sites if self.wants_copy(node, site)]
+        elif way == "Invoke":  # it visits each of its elements once, in an order of its own
+            if sites != [self.last] or node.tensor.shape != self.last.stage.tensor.shape:
+                raise Infeasible
+            apart = []
         elif way in _FREE or self.joins_reader(node, sites, result):
             apart = []
         elif "Stage" in node.access or sites == [result]:
@@ -234,7 +238,7 @@ class _Builder:
         t, (stage, folded, index), operands = node.tensor, site, node.operands
         indices: list[Index]
         match node.offer.kind, t.op:
-            case "Load" | "Generate", _:
+            case "Load" | "Generate" | "Invoke", _:
                 return []
             case "Index", _:
                 indices = [bounds.view_index(t, index, self.ranges[stage])]
@@ -327,6 +331,8 @@ class _Builder:
                 if not (tests := self.slice_tests(t, site)[1]):
                     return operands[0]
                 return ex.apply("where", _all(tests), operands[1], operands[0])
+            case ir.Call():
+                value = ex.Folded(dtype)
             case ir.Cast():
                 return ex.cast(ex.cast(operands[0], t.dtype), dtype)
             case ir.Map(function):

@@ -3,19 +3,23 @@
 import math
 from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from operator import itemgetter
 
 from eggtile.extract.body import derive
 from eggtile.extract.choices import Chooser, Infeasible
 from eggtile.extract.model import CostModel, Priced
+from eggtile.extract.own import own_kernel
 from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
 from eggtile.ir.offers import STREAM, Offer, Space, in_stream, loop_of
 from eggtile.ir.tensor import Tensor
+from eggtile.options import Options
 
 MAX_OPERATIONS = 160  # in one kernel; it bounds the work of each move, and LLVM's
+_FORCED = 1e-4  # of a kernel's cost is counted, for each forced rule that it uses
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,11 @@ class Job:
     members: frozenset[Tensor]
     loads: frozenset[Tensor]
     key: Hashable  # equal for jobs that differ only in which tensors they are about
+
+    @property
+    def calls(self) -> bool:
+        """Whether it calls a user's operation."""
+        return any(isinstance(t.op, ir.Call) for t in self.members)
 
 
 def job(results: Sequence[Tensor], stored: Container[Tensor], own: Collection[Tensor]) -> Job:
@@ -47,18 +56,24 @@ def job(results: Sequence[Tensor], stored: Container[Tensor], own: Collection[Te
 
 
 class Kernels:
-    def __init__(self, space: Space, model: CostModel) -> None:
-        self.space, self.model = space, model
+    def __init__(self, space: Space, model: CostModel, options: Options) -> None:
+        self.space, self.model, self.target = space, model, options.target
+        self.force = frozenset(options.force)
         self._costs: dict[Hashable, float] = {}
         self._ranked: dict[Hashable, list[tuple[int, int, Hashable]]] = {}
 
     def cost(self, job: Job) -> float:
         """Cycles of the best kernel. Equal layers share one search."""
+        if job.calls:
+            own = self._own(job, ())
+            return self._cycles(own[0]) if own else math.inf
         if job.key not in self._costs:
-            found = sorted(self._candidates(job, ()), key=lambda priced: priced.cycles)
-            self._costs[job.key] = found[0].cycles if found else math.inf
+            found = sorted(
+                ((self._rank(job, p), p) for p in self._candidates(job, ())), key=itemgetter(0)
+            )
+            self._costs[job.key] = found[0][0] if found else math.inf
             self._ranked[job.key] = [
-                (p.body.region, p.body.loops.get(STREAM, 0), p.variant) for p in found
+                (p.body.region, p.body.loops.get(STREAM, 0), p.variant) for _, p in found
             ]
         return self._costs[job.key]
 
@@ -66,6 +81,8 @@ class Kernels:
         self, job: Job, rounded: Container[Tensor], count: int, model: CostModel | None = None
     ) -> list[Kernel]:
         """The cheapest few, each with another region, stream or variant."""
+        if job.calls:
+            return self._own(job, rounded)
         self.cost(job)
         model, grids, found = model or self.model, self._grids(job), []
         for region, stream, variant in self._ranked[job.key][:count]:
@@ -73,10 +90,39 @@ class Kernels:
                 chooser = Chooser(self.space, job.loads.__contains__, stream)
                 body = partial(derive, *chooser.nodes(grids[region]), stream, rounded)
                 found.append(model.price(body, variant))
-        found = sorted((p for p in found if p.cycles < math.inf), key=lambda p: p.cycles)
         # A user's rules may tell apart two jobs that look alike.
-        found = found or sorted(self._candidates(job, rounded), key=lambda p: p.cycles)[:count]
-        return [model.kernel(priced) for priced in found]
+        found = [p for p in found if p.cycles < math.inf] or list(self._candidates(job, rounded))
+        found.sort(key=partial(self._rank, job))
+        return [self._kernel(job, priced, model) for priced in found[:count]]
+
+    def every(self, job: Job, rounded: Container[Tensor]) -> list[Kernel]:
+        """The best in each region, stream and variant, however unpromising, the cheapest first."""
+        grids = {} if job.calls else self._grids(job)
+        found = (p for offers in grids.values() for p in self._in_region(job, offers, rounded))
+        ranked = sorted((p for p in found if p.cycles < math.inf), key=partial(self._rank, job))
+        return [self._kernel(job, priced, self.model) for priced in ranked]
+
+    def _own(self, job: Job, rounded: Container[Tensor]) -> list[Kernel]:
+        with suppress(Infeasible):
+            own = own_kernel(self.space, self.model, self.target, job.results, job.loads, rounded)
+            return [self._credited(job, own)]
+        return []
+
+    def _kernel(self, job: Job, priced: Priced, model: CostModel) -> Kernel:
+        return self._credited(job, model.kernel(priced))
+
+    def _credited(self, job: Job, kernel: Kernel) -> Kernel:
+        """With the rules that gave it its grid and its several results."""
+        offers = self._grids(job)[kernel.body.region][:1]
+        offers += self.space.meet("Siblings", job.results[0])[: len(job.results) > 1]
+        return replace(kernel, rules=(*kernel.rules, *(offer.rule for offer in offers)))
+
+    def _cycles(self, kernel: Kernel) -> float:
+        cycles = kernel.seconds * self.target.rates.ghz * 1e9
+        return cycles * _FORCED ** len(self.force.intersection(kernel.rules))
+
+    def _rank(self, job: Job, priced: Priced) -> float:
+        return self._cycles(self._kernel(job, priced, self.model)) if self.force else priced.cycles
 
     def _grids(self, job: Job) -> dict[int, list[Offer]]:
         """For each region that all the results are offered in, those offers."""
@@ -87,7 +133,7 @@ class Kernels:
         if sum(bool(t.args) for t in job.members) > MAX_OPERATIONS:
             return
         grids = self._grids(job)
-        promising = _promising(job, grids)
+        promising = list(grids) if self.force else _promising(job, grids)
         for regions in (promising, [r for r in grids if r not in promising]):
             found = [p for r in regions for p in self._in_region(job, grids[r], rounded)]
             if found := [priced for priced in found if priced.cycles < math.inf]:

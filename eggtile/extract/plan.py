@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from eggtile.errors import NotForced, located
 from eggtile.extract.cpu.cost import CpuModel
+from eggtile.extract.forcing import Menus, obeys, without_rivals
 from eggtile.extract.gpu.cost import GpuModel
 from eggtile.extract.kernels import Job, Kernels, job
 from eggtile.extract.model import CostModel, Noise
-from eggtile.extract.schedule import Destination, Kernel, Launch, Plan
+from eggtile.extract.schedule import Destination, Kernel, Launch, OwnKernel, Plan
 from eggtile.extract.search import Making, Search
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -17,7 +19,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
-from eggtile.options import Options
+from eggtile.options import Options, Pin
 
 _MOST_SLICES = 8  # that one kernel writes
 
@@ -28,18 +30,26 @@ class Duty:
     into: tuple[Destination, ...]
 
 
-def cost_model(space: Space, options: Options, noise: Noise | None = None) -> CostModel:
-    if options.target.gpu:
-        return GpuModel(space, options, noise)
-    return CpuModel(space, options, noise)
+def cost_model(
+    space: Space, options: Options, noise: Noise | None = None, pin: Pin | None = None
+) -> CostModel:
+    kind = GpuModel if options.target.gpu else CpuModel
+    return kind(space, options, Menus(space, options.force, pin), noise)
+
+
+def kernels_for(
+    space: Space, options: Options, noise: Noise | None = None, pin: Pin | None = None
+) -> Kernels:
+    return Kernels(space, cost_model(space, options, noise, pin), options)
 
 
 class Planner:
     """`noise` scales the model's costs, to find other schedules than the best."""
 
     def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
-        self.space, self.options = space, options
-        self.kernels = Kernels(space, cost_model(space, options, noise))
+        self.space, self.options = without_rivals(space, options.force), options
+        space = self.space
+        self.kernels = kernels_for(space, options, noise)
         search = Search(space, self.kernels)
         makings = search.run()
         self.duties: list[Duty] = []
@@ -60,12 +70,42 @@ class Planner:
         self.rounded = _rounded(space.graph, written, options.math)
 
     def plan(self) -> Plan:
-        launches = []
+        launches: list[Launch] = []
+        made: set[Tensor] = set()  # by calls with several results
         for duty in self.duties:
+            if duty.job.calls and not made.isdisjoint(duty.job.members):
+                continue
             best, *others = self.kernels.best(duty.job, self.rounded, 3)
             slower = (other for other in others if other.seconds > best.seconds * 1.001)
-            launches.append(Launch(best, duty.into, next(slower, None)))
-        return Plan(self.space.graph, tuple(launches), self.homes)
+            launch = Launch(best, duty.into, next(slower, None))
+            if isinstance(best, OwnKernel):
+                made.update(best.siblings)
+                launch = replace(
+                    launch, kernel=replace(best, seconds=best.seconds * len(best.siblings))
+                )
+            if pin := self.options.schedule.get(len(launches) + 1):
+                launch = Launch(self.pinned(len(launches) + 1, duty, launch, pin), duty.into, best)
+            launches.append(launch)
+        if (last := max(self.options.schedule, default=0)) > len(launches):
+            raise NotForced(
+                located(f"schedule names kernel {last}, of a program with {len(launches)}")
+            )
+        return Plan(self.space.graph, tuple(launches), self.homes, self.options.threads)
+
+    def pinned(self, number: int, duty: Duty, launch: Launch, pin: Pin) -> Kernel:
+        if pin.runner_up:
+            found, lack = [launch.runner_up], "has no runner-up"
+        else:
+            kernels = kernels_for(self.space, self.options, None, pin).every(duty.job, self.rounded)
+            found = [kernel for kernel in kernels if obeys(kernel, pin)]
+            lack = f"cannot make its {duty.job.results[0].type} with"
+            lack += f" the tile {pin.tile}" * (pin.tile is not None) + " and" * bool(
+                pin.tile and pin.block
+            )
+            lack += f" blocks of {pin.block}" * bool(pin.block)
+        if not (found and found[0]):
+            raise NotForced(located(f"kernel {number} {lack}"))
+        return found[0]
 
     def alternatives(self, duty: Duty, noise: Noise, count: int) -> list[Kernel]:
         """Kernels that could stand in for the duty's: the best few, if costs were so far off."""

@@ -135,7 +135,7 @@ class _Kernel:
     parts: int  # that the stream is split into
     rules: tuple[str, ...]
     seconds: float  # predicted
-    bound: Literal["memory", "arithmetic", "latency"]
+    bound: Literal["memory", "arithmetic", "latency", "its own cost"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,7 +152,16 @@ class GpuKernel(_Kernel):
     resident: int  # blocks that fit on a core
 
 
-Kernel: TypeAlias = CpuKernel | GpuKernel
+@dataclass(frozen=True, eq=False)
+class OwnKernel(_Kernel):
+    """A user's operation. Its body is what happens to each element that it stores."""
+
+    layouts: tuple[()]
+    call: Tensor
+    siblings: tuple[Tensor, ...]  # all the results of that call that the program uses
+
+
+Kernel: TypeAlias = CpuKernel | GpuKernel | OwnKernel
 
 
 class Destination(NamedTuple):
@@ -174,6 +183,7 @@ class Plan:
     graph: Graph
     launches: tuple[Launch, ...]
     homes: Mapping[Tensor, Tensor | int]  # those that lie in another's memory, or in an output
+    threads: int
 
     @property
     def seconds(self) -> float:

@@ -53,6 +53,9 @@ class Search:
         self.outputs = [self.aliased(t) for t in self.graph.outputs]
         takes = (t for t in self.graph.tensors if isinstance(t.op, ir.Gather))
         gathered = {self.aliased(t.args[0]) for t in takes}
+        for t in self.graph.tensors:
+            if isinstance(t.op, ir.Call):  # it takes its operands, and any siblings, in memory
+                gathered.update(map(self.aliased, t.args), () if t.op.epilogue else [t])
         self.required = self.given | gathered | {t for t in self.outputs if t.size}
         self.stored: set[Tensor] = set()
         self.makings: dict[Tensor, Making] = {}
@@ -66,6 +69,9 @@ class Search:
 
     def run(self) -> list[Making]:
         """The makings that the outputs need, producers first."""
+        return self.merge(self.improve())
+
+    def improve(self) -> list[Making]:
         cuts, viewed = self.cuts()
         self.start(cuts)
         free = (self.stored | viewed) - self.required
@@ -74,7 +80,21 @@ class Search:
             if t in dirty:
                 dirty.remove(t)
                 dirty |= free.intersection(self.flip(t)) - {t}
-        return self.merge(self.ordered(self.makings.values()))
+        return self.ordered(self.makings.values())
+
+    def total(self) -> float:
+        """The cost of all that the outputs need, with just what is now stored."""
+        makings: dict[Tensor, Making] = {}
+
+        def loads(t: Tensor) -> frozenset[Tensor]:
+            makings[t] = self.making(t)
+            return makings[t].loads - self.given
+
+        postorder(
+            (t for t in self.outputs if t.size and t not in self.given), lambda t: [*loads(t)]
+        )
+        sums = [t for making in makings.values() for t in making.sums]
+        return sum(m.cost for m in makings.values()) if len(set(sums)) == len(sums) else math.inf
 
     def cuts(self) -> tuple[set[Tensor], set[Tensor]]:
         """Where a kernel boundary is worth considering: those to start with, and the others.
@@ -181,6 +201,8 @@ class Search:
         """A quick guess at the least that making `t` could cost. It supposes that the operands
         which are computed are needed whole."""
         own = job([t], self.stored, [t])
+        if own.calls or self.kernels.force:
+            return 0
         return self.kernels.model.floor(own.members, [t, *own.loads])
 
     def ordered(self, makings: Iterable[Making]) -> list[Making]:
@@ -209,7 +231,16 @@ class Search:
                         later = both
                         break
             plan.append(later)
-        return plan
+        loaded = self.required.union(*(making.loads for making in plan))
+        return [self.trimmed(making, loaded) for making in plan]
+
+    def trimmed(self, making: Making, loaded: set[Tensor]) -> Making:
+        """Less the results that only the others read, now that they share a kernel."""
+        tensors = tuple(t for t in making.tensors if t in loaded)
+        if len(tensors) in (0, len(making.tensors)):
+            return making
+        fewer = self.priced(tensors, [job(tensors, self.stored, making.tensors)])
+        return fewer if fewer.cost <= making.cost else making
 
     def compatible(self, a: Making, b: Making) -> bool:
         if a.overwrites or b.overwrites or b.loads.isdisjoint(a.loads | set(a.tensors)):

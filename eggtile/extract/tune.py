@@ -94,7 +94,9 @@ class Explorer:
     def _round(self, spread: float) -> Iterator[tuple[Planner, Plan]]:
         planner, launches = self.planner, self.best.launches
         alike = defaultdict(list)  # equal layers change together
-        for at, duty in enumerate(planner.duties):
+        for at, duty in enumerate(planner.duties if len(launches) == len(planner.duties) else ()):
+            if duty.job.calls or at + 1 in planner.options.schedule:
+                continue
             alike[duty.job.key].append(at)
 
         def draw(at: int, seed: int) -> list[Kernel]:
@@ -112,8 +114,9 @@ class Explorer:
             for at in places:
                 changed[at] = replace(changed[at], kernel=draw(at, seed)[n], runner_up=None)
             yield planner, replace(self.best, launches=tuple(changed))
-        other = Planner(planner.space, planner.options, lognormal(next(self._seeds), spread))
-        yield other, other.plan()
+        if not planner.options.schedule:  # which names kernels by number
+            other = Planner(planner.space, planner.options, lognormal(next(self._seeds), spread))
+            yield other, other.plan()
 
 
 def _identity(plan: Plan) -> Hashable:

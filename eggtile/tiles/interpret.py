@@ -13,7 +13,7 @@ from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.tiles.manager import Malformed
 from eggtile.tiles.memory import plan_arena
-from eggtile.tiles.program import Block, Buffer, Loop, Module, Nest, Range
+from eggtile.tiles.program import Block, Buffer, Loop, Module, Nest, Own, Range
 
 
 def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
@@ -30,9 +30,18 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
     with np.errstate(all="ignore"):
         for function in module.functions:
+            if function.own:
+                _run_own(function.own, memory)
             for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):
                 _run(function.body, {k: v for part in tile for k, v in part.items()}, memory)
     return [memory[buffer] for buffer in module.outputs]
+
+
+def _run_own(own: Own, memory: dict[Buffer, NDArray]) -> None:
+    operands = zip(own.operands, own.inputs, strict=True)
+    results = own.operation._evaluate(*(memory[b].reshape(t.shape) for b, t in operands))
+    for nest, result in zip(own.nests, results, strict=True):
+        _run_nest(nest, {}, memory, result)
 
 
 def _tiles(loop: Range, bound: dict[str, Any]) -> list[dict[str, int]]:
@@ -52,11 +61,12 @@ def _run(block: Block, bound: dict[str, Any], memory: dict[Buffer, NDArray]) -> 
             _run_nest(statement, bound, memory)
 
 
-def _run_nest(nest: Nest, bound: dict[str, Any], memory: dict[Buffer, NDArray]) -> None:
+def _run_nest(
+    nest: Nest, bound: dict[str, Any], memory: dict[Buffer, NDArray], folded: Any = None
+) -> None:
     shape = [axis.extent.evaluate(bound) for axis in nest.all_axes]
     grids = np.indices(shape, sparse=True)
     bound = bound | {axis.name: grid for axis, grid in zip(nest.all_axes, grids, strict=True)}
-    folded = None
     if fold := nest.fold:
         terms = np.broadcast_to(_values([fold.term], bound, memory, None)[0], shape)
         ufunc, axes = getattr(np, fold.function), tuple(range(len(nest.axes), len(shape)))

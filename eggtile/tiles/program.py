@@ -22,6 +22,7 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr
+from eggtile.ir.own import OwnOperation, Type
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.targets import Target
@@ -193,6 +194,26 @@ class ThreadBlock:
 
 
 @dataclass(frozen=True)
+class Own:
+    """A user's operation. Each result has a nest over its elements, which `Folded` stands for."""
+
+    operation: OwnOperation
+    inputs: tuple[Type, ...]
+    outputs: tuple[Type, ...]
+    operands: tuple[Buffer, ...]
+    nests: tuple[Nest, ...]
+    epilogue: bool
+
+    @property
+    def named(self) -> list[tuple[str, Buffer]]:
+        """The buffers that its code may touch by itself."""
+        direct = [] if self.epilogue else [nest.stores[0].buffer for nest in self.nests]
+        names = [f"input{n}" for n in range(len(self.operands))]
+        names += [f"output{n}" for n in range(len(direct))]
+        return list(zip(names, [*self.operands, *direct], strict=True))
+
+
+@dataclass(frozen=True)
 class Function:
     name: str
     grid: tuple[Range, ...]
@@ -200,6 +221,7 @@ class Function:
     threads: int = 1
     grain: int = 1  # tiles worth handing to a thread at once
     block: ThreadBlock | None = None
+    own: Own | None = None  # in place of a grid and a body
 
     @property
     def sizes(self) -> Sizes:
@@ -209,9 +231,13 @@ class Function:
         return sizes
 
     @property
+    def nests(self) -> tuple[Nest, ...]:
+        return self.own.nests if self.own else tuple(nests(self.body))
+
+    @property
     def buffers(self) -> list[Buffer]:
-        found: dict[Buffer, None] = {}
-        for nest in nests(self.body):
+        found = dict.fromkeys(self.own.operands if self.own else ())
+        for nest in self.nests:
             found |= {read.source: None for read in nest.reads}
             found |= {store.buffer: None for store in nest.stores}
         return list(found)
@@ -223,6 +249,7 @@ class Module:
     inputs: tuple[Buffer, ...]
     outputs: tuple[Buffer, ...]
     functions: tuple[Function, ...] = field(repr=False)
+    threads: int = 1  # of the pool, on a CPU
 
     @property
     def weights(self) -> list[Buffer]:

@@ -1,15 +1,10 @@
 """The local search, against enumeration of every set of stored tensors."""
 
-import itertools
-import math
-
 import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.extract.kernels import Kernels
-from eggtile.extract.plan import cost_model
-from eggtile.extract.search import Search
+from eggtile.extract.exhaustive import gap
 from eggtile.frontends import trace_expression
 from eggtile.optimize import explore
 from eggtile.options import Options
@@ -27,22 +22,9 @@ PROGRAMS = {
 }
 
 
-def enumerated(search):
-    cuts, _ = search.cuts()
-    free = sorted(cuts - search.required, key=search.position.get)
-    for count in range(len(free) + 1):
-        for chosen in itertools.combinations(free, count):
-            search.stored = search.required | set(chosen)
-            makings = [search.making(t) for t in search.stored - search.given]
-            sums = [t for making in makings for t in making.sums]
-            yield sum(m.cost for m in makings) if len(set(sums)) == len(sums) else math.inf
-
-
+@pytest.mark.parametrize("target", ["x86-64-v3", "cuda-sm90"])
 @pytest.mark.parametrize("name", PROGRAMS)
-def test_search_is_near_the_optimum(name):
-    options = Options("x86-64-v3")
+def test_search_is_near_the_optimum(name, target):
+    options = Options(target)
     space, _, _ = explore(trace_expression(PROGRAMS[name]).graph, options)
-    kernels = Kernels(space, cost_model(space, options))
-    found = sum(making.cost for making in Search(space, kernels).run())
-    # Moves flip one tensor at a time, so a gain that takes two may be missed.
-    assert found <= 1.1 * min(enumerated(Search(space, kernels)))
+    assert 0.9 < gap(space, options, 256) <= 1.02

@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from eggtile.backends.cuda.access import Memory, in_registers
 from eggtile.backends.cuda.indices import Indices
 from eggtile.backends.cuda.nvrtc import compile_cuda
+from eggtile.backends.cuda.own import emit_own
 from eggtile.backends.cuda.prelude import with_prelude
-from eggtile.backends.cuda.stream import emit_block, enter
+from eggtile.backends.cuda.stream import MapOf, emit_block, enter
 from eggtile.backends.cuda.writer import Unit, Writer, c_type
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.targets import Target
 from eggtile.tiles.memory import plan_arena
-from eggtile.tiles.program import Buffer, Function, Module, Range, nests
+from eggtile.tiles.program import Buffer, Function, Module, Range, ThreadBlock
 
 _SWIZZLE_BYTES = 1024  # that a swizzle's pattern repeats after
 
@@ -30,61 +32,68 @@ def write(module: Module) -> tuple[str, int, tuple[Launch, ...]]:
     names: dict[str, str] = {}  # equal layers share their code
     launches = []
     for function in module.functions:
-        text, launch = _kernel(function, places, unit)
+        text, launch = _kernel(function, places, unit, module.target)
         launches.append(launch._replace(kernel=names.setdefault(text, function.name)))
     kernels = [text.replace("<name>", name, 1) for text, name in names.items()]
     source = with_prelude("\n\n".join([*unit.definitions.values(), *kernels]) + "\n")
     return source, arena.shared_bytes, tuple(launches)
 
 
-def _kernel(function: Function, places: Mapping[Buffer, Pointer], unit: Unit) -> tuple[str, Launch]:
-    assert function.block
-    w, block, buffers = Writer(unit), function.block, function.buffers
-    memory = Memory(Indices(w, block.threads))
-    operands = [buffer for buffer in buffers if not buffer.chip]
-    written = {store.buffer for nest in nests(function.body) for store in nest.stores}
+def _kernel(
+    function: Function, places: Mapping[Buffer, Pointer], unit: Unit, target: Target
+) -> tuple[str, Launch]:
+    w, block = Writer(unit), function.block
+    memory = Memory(Indices(w, block.threads if block else 1))
+    operands = [buffer for buffer in function.buffers if not buffer.chip]
+    written = {store.buffer for nest in function.nests for store in nest.stores}
     memory.names |= {buffer: w.name(buffer.name) for buffer in operands}
-    pointers = [
-        f"{'const ' * (b not in written)}{c_type(b.dtype)}* __restrict__ {memory.names[b]}"
-        for b in operands
-    ]
     maps: dict[TensorMap, str] = {}
 
     def map_of(buffer: Buffer, columns: int, box_rows: int) -> str:
         matrix = TensorMap(*places[buffer], buffer.size // columns, columns, box_rows)
         return maps.get(matrix) or maps.setdefault(matrix, w.name(f"{buffer.name}_map"))
 
-    w.line("const u32 thread = threadIdx.x;")
+    if function.own:
+        code = emit_own(function.own, memory, target)
+        blocks, block, shared = code.tasks, ThreadBlock(code.threads, 0, 1), code.shared_bytes
+    else:
+        assert block
+        _body(function, block, memory, map_of)
+        blocks, shared = math.prod(loop.trips for loop in function.grid), memory.shared_bytes
+
+    parameters = [f"const __grid_constant__ TensorMap {name}" for name in maps.values()]
+    parameters += (
+        f"{'const ' * (b not in written)}{c_type(b.dtype)}* __restrict__ {memory.names[b]}"
+        for b in operands
+    )
+    bounds = f"__launch_bounds__({block.threads}{f', {block.resident}' * bool(block.resident)})"
+    lines = [
+        f'extern "C" __global__ void {bounds} <name>(',
+        ",\n".join(f"    {parameter}" for parameter in parameters) + ") {",
+        *(["  SHARED_MEMORY(memory);"] if shared else []),
+        w.text(),
+        "}",
+    ]
+    arguments = tuple(maps), tuple(places[buffer] for buffer in operands)
+    return "\n".join(lines), Launch("", blocks, block.threads, shared, *arguments)
+
+
+def _body(function: Function, block: ThreadBlock, memory: Memory, map_of: MapOf) -> None:
+    memory.w.line("const u32 thread = threadIdx.x;")
     _grid(function.grid, block.group, memory.indices)
     memory.indices.sizes = function.sizes
-    for nest in nests(function.body):
+    for nest in function.nests:
         if nest.fold and nest.fold.instruction == "wgmma":
             memory.fenced |= {read.source for read in nest.reads}
         for axis in nest.all_axes if nest.copy != "tensor" else ():
             memory.indices.place(axis.spread)
-    shared = [buffer for buffer in buffers if buffer.chip and not in_registers(buffer)]
+    shared = [buffer for buffer in function.buffers if buffer.chip and not in_registers(buffer)]
     for buffer in sorted(shared, key=lambda b: not (b.chip and b.chip.pitch)):
         assert buffer.chip
         alignment = _SWIZZLE_BYTES if buffer.chip.pitch else 16
         nbytes = buffer.nbytes * buffer.chip.slots
         memory.names[buffer] = memory.shared(buffer.name, c_type(buffer.dtype), nbytes, alignment)
     emit_block(function.body, memory, map_of)
-
-    parameters = [
-        *(f"const __grid_constant__ TensorMap {name}" for name in maps.values()),
-        *pointers,
-    ]
-    bounds = f"__launch_bounds__({block.threads}{f', {block.resident}' * bool(block.resident)})"
-    lines = [
-        f'extern "C" __global__ void {bounds} <name>(',
-        ",\n".join(f"    {parameter}" for parameter in parameters) + ") {",
-        *(["  SHARED_MEMORY(memory);"] if memory.shared_bytes else []),
-        w.text(),
-        "}",
-    ]
-    blocks = math.prod(loop.trips for loop in function.grid)
-    arguments = tuple(maps), tuple(places[buffer] for buffer in operands)
-    return "\n".join(lines), Launch("", blocks, block.threads, memory.shared_bytes, *arguments)
 
 
 def _grid(grid: Sequence[Range], group: int, indices: Indices) -> None:

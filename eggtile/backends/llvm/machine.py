@@ -6,11 +6,11 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-from eggtile.errors import Error
+from eggtile.errors import Error, InvalidValue, located
 from eggtile.targets import Target
 from eggtile.targets.target import llvm_names
 
@@ -42,6 +42,39 @@ def compile_ir(text: str, target: Target) -> bytes:
     """A position-independent object file. No IR passes run: the text is already as we want it."""
     with _prepared(text, target) as (machine, module):
         return bytes(machine.emit_object(module))
+
+
+class Foreign(NamedTuple):
+    """A module that holds a user's code."""
+
+    operation: str
+    entry: str
+    text: str
+
+
+def linked(text: str, others: Iterable[Foreign], target: Target) -> str:
+    """The IR with these modules in it, each optimised and keeping its names to itself."""
+    with _prepared(text, target) as (machine, module):
+        entries = []
+        for other in others:
+            try:
+                theirs = llvm.parse_assembly(other.text, module._context)
+                theirs.triple, theirs.data_layout = module.triple, module.data_layout
+                theirs.verify()
+            except RuntimeError as error:
+                cause = f"LLVM refused the code of {other.operation}: {error}"
+                raise InvalidValue(located(cause)) from None
+            for value in (*theirs.functions, *theirs.global_variables):
+                if not value.is_declaration and value.name != other.entry:
+                    value.linkage = "internal"
+            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
+            builder = llvm.create_pass_builder(machine, tuning)
+            builder.getModulePassManager().run(theirs, builder)
+            module.link_in(theirs)
+            entries.append(other.entry)
+        for entry in entries:
+            module.get_function(entry).linkage = "internal"
+        return str(module)
 
 
 def assembly(text: str, target: Target) -> str:

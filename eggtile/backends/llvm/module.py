@@ -9,6 +9,7 @@ from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Builder, Unit, Value
 from eggtile.backends.llvm.indices import Indices, Point, integer
 from eggtile.backends.llvm.nest import emit_nest
+from eggtile.backends.llvm.own import own_module
 from eggtile.ir.dtypes import INT64
 from eggtile.tiles.memory import Arena, plan_arena
 from eggtile.tiles.program import Block, Buffer, Function, Loop, Module, Range, Sizes, values
@@ -26,11 +27,18 @@ def generate(module: Module) -> Executable:
     table = entry.assign(f"alloca ptr, i64 {max(map(len, operands), default=0) + 1}", "operands")
     space = _entry_of(entry, "%buffers", len(given), "arena")
     tasks: dict[str, str] = {}  # equal layers share their code
+    theirs: list[machine.Foreign] = []
     for function, buffers in zip(module.functions, operands, strict=True):
-        task = _task(function, buffers, arena, unit)
-        name = tasks.setdefault(task.text(), function.name)
-        if name == function.name:
-            task.define(name, f"internal void @{name}{_TASK}")
+        count, threads = math.prod(loop.trips for loop in function.grid), function.threads
+        if function.own:
+            name, (text, count) = function.name, own_module(function, module.target, module.threads)
+            theirs.append(machine.Foreign(function.own.operation.name, name, text))
+            unit.globals[name], threads = f"declare void @{name}{_TASK}", min(count, module.threads)
+        else:
+            task = _task(function, buffers, arena, unit)
+            name = tasks.setdefault(task.text(), function.name)
+            if name == function.name:
+                task.define(name, f"internal void @{name}{_TASK}")
         entry.line(f"; {function.name}")
         for slot, buffer in enumerate([*buffers, None]):
             if buffer in given:
@@ -40,15 +48,14 @@ def generate(module: Module) -> Executable:
                 pointer = entry.assign(f"getelementptr i8, ptr {space}, i64 {offset}", "place")
             place = entry.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
             entry.line(f"store ptr {pointer}, ptr {place}, align 8")
-        count = math.prod(loop.trips for loop in function.grid)
-        if function.threads > 1:
-            shares = f"i64 {count}, i64 {function.grain}, i64 {function.threads}"
+        if threads > 1:
+            shares = f"i64 {count}, i64 {function.grain}, i64 {threads}"
             entry.line(f"call void %parallel(ptr @{name}, ptr {table}, {shares})")
         else:
             entry.line(f"call void @{name}(ptr {table}, i64 0, i64 {count}, i64 0)")
     entry.line("ret void")
     entry.define("eggtile_run", "void @eggtile_run(ptr %buffers, ptr %parallel) nounwind")
-    source = str(unit)
+    source = machine.linked(str(unit), theirs, module.target) if theirs else str(unit)
     return Executable(machine.compile_ir(source, module.target), source, arena.nbytes)
 
 

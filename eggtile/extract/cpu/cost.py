@@ -9,6 +9,7 @@ import numpy as np
 from eggtile.extract.cpu.stages import StageModel
 from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.cpu.traffic import TrafficModel
+from eggtile.extract.forcing import Menus
 from eggtile.extract.model import Amount, Derive, Noise
 from eggtile.extract.schedule import Body, CpuKernel, Stage
 from eggtile.ir.dtypes import carrier
@@ -37,7 +38,8 @@ class Priced:
 
 
 class CpuModel:
-    def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
+    def __init__(self, space: Space, options: Options, menus: Menus, noise: Noise | None) -> None:
+        self.menus = menus
         self.space, self.target, self.threads = space, options.target, options.threads
         self.noise = noise or (lambda shape: 1.0)
         graph = space.graph
@@ -50,17 +52,9 @@ class CpuModel:
         self._tilings: dict[tuple[tuple[int, int], ...], tuple[Tiling, list[list[int]]]] = {}
 
     def tiling(self, body: Body) -> tuple[Tiling, list[list[int]]]:
-        """The steps on offer. Loops outside the grid's inner two take only their least and most."""
         key = tuple(body.loops.items())
         if key not in self._tilings:
-            inner = [loop for loop in body.loops if loop != STREAM][-2:]
-            menus = []
-            for loop, extent in key:
-                menu = sorted({o.fields[1] for o in self.space.meet("Loop", extent)} | {extent})
-                menu = [step for step in menu if 0 < step <= extent]
-                if loop == STREAM:
-                    menu = menu[:-1] or menu
-                menus.append(menu if loop in (*inner, STREAM) else menu[:1])
+            menus = [self.menus.steps(loop, body.loops) for loop in body.loops]
             self._tilings[key] = Tiling(body.loops, menus), menus
         return self._tilings[key]
 
@@ -112,7 +106,9 @@ class CpuModel:
         stages = self.stages.costs(body, vector_loop(order) if order else None, tiling)
         work = _work([(s.stage, s.least + s.epilogue) for s in stages], self._traffic[1], tiling)
         best = Priced(math.inf, body, order, (), None)
-        for threads, cycles in self._makespans(body, tiling, work):
+        ways = list(self._makespans(body, tiling, work))
+        forced = [way for way in ways if way[0] and self.menus.forces([way[0]])]
+        for threads, cycles in forced or ways:
             cycles = np.asarray(cycles * self.noise(tiling.shape))
             at = int(cycles.argmin())
             if cycles.flat[at] < best.cycles:

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eggtile.extract.forcing import Menus
 from eggtile.extract.gpu.frames import Frames
 from eggtile.extract.gpu.spreads import Schedules, Spreads, settled, whole
 from eggtile.extract.gpu.staging import Staged, hold_loads, inline_loads, stage_factors
 from eggtile.extract.gpu.timing import timing
 from eggtile.extract.model import Derive, Noise
 from eggtile.extract.schedule import Body, GpuKernel, Placement, Stage
-from eggtile.ir.offers import STREAM, Offer, Space
+from eggtile.ir.offers import Offer, Space
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Map, Matmul, Tensor
 from eggtile.ir.threads import MMA_DEPTH, WARP, Instruction
@@ -39,7 +40,8 @@ class Priced:
 
 
 class GpuModel:
-    def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
+    def __init__(self, space: Space, options: Options, menus: Menus, noise: Noise | None) -> None:
+        self.menus = menus
         assert options.target.gpu
         self.space, self.target, self.gpu = space, options.target, options.target.gpu
         self.noise = noise or (lambda shape: 1.0)
@@ -70,7 +72,11 @@ class GpuModel:
             found = [self._price(body, Variant(instruction)) for instruction in instructions]
             yield from found
             staged = (p.frames.staged for p in found if p.frames and p.cycles < math.inf)
-            if large and any(len(s.products) == len(products) for s in staged):
+            if (
+                large
+                and not self.menus.force
+                and any(len(s.products) == len(products) for s in staged)
+            ):
                 return
         yield from (self._price(body, Variant(holds=holds)) for holds in (False, True))
 
@@ -140,12 +146,12 @@ class GpuModel:
         sensible = (blocks <= 8 * self.target.cores) & (
             table["parts"] <= table.trips(body.loops, True)
         )
+        if self.menus.forces(self._offers("Threads", body, "SplitStream")):
+            return table.preferring(table["parts"] > 1)
         return table.where((table["parts"] == 1) | sensible)
 
     def _steps(self, frames: Frames) -> Schedules:
-        """Loops outside the grid's inner two take only their least step."""
         body = frames.body
-        inner = [loop for loop in body.loops if loop != STREAM][-2:]
         sides = {
             dimension.span.loop
             for stage in frames.staged.products
@@ -154,15 +160,10 @@ class GpuModel:
         }
         table = Schedules({})
         for loop, extent in body.loops.items():
-            menu = sorted({o.fields[1] for o in self.space.meet("Loop", extent)} | {extent})
-            menu = [step for step in menu if 0 < step <= extent]
-            if loop == STREAM:
-                menu = menu[:-1] or menu
-            if loop in sides:
+            menu = self.menus.steps(loop, body.loops)
+            if loop in sides and not self.menus.is_fixed(loop, extent):
                 least = min(MMA_DEPTH, menu[-1])
                 menu = [step for step in menu if least <= step <= _LARGEST_SIDE] or menu[:1]
-            elif loop not in (*inner, STREAM):
-                menu = menu[:1]
             table = table.times([loop], [(step,) for step in menu])
         if not frames.staged.products and body.loops:
             volume = np.maximum.reduce([_volume(table, stage) for stage in body.stages])

@@ -1,0 +1,148 @@
+"""A user's own kernels."""
+
+import numpy as np
+import pytest
+
+import eggtile as et
+from examples import own_product
+from examples.own_product import RULES, row_product
+from tests.cuda.conftest import gpu  # noqa: F401
+
+rng = np.random.default_rng(0)
+X, W = (rng.integers(-3, 4, s).astype("float32") for s in ((9, 20), (20, 32)))
+BIAS, SCALE = np.arange(32, dtype="float32"), np.arange(9, dtype="float16")[:, None]
+
+FOLLOWERS = {
+    "nothing": (lambda y: y, 1),
+    "a bias": (lambda y: np.maximum(y + BIAS, 0), 1),
+    "a cast": (lambda y: (y * SCALE).astype("float16"), 1),
+    "a test": (lambda y: y * y > 9, 1),
+    "two results": (lambda y: (y + 1, np.abs(y) * 2), 1),
+    "a transpose": (lambda y: y.T + 1, 2),
+    "a reduction": (lambda y: (y * 2).sum(1), 2),
+    "another product": (lambda y: np.abs(y) @ W.T[:, :16].copy(), 2),
+}
+
+
+def agree(got, want):
+    for g, w in zip(*(x if isinstance(x, tuple) else (x,) for x in (got, want)), strict=True):
+        np.testing.assert_array_equal(g, w, strict=True)
+
+
+def check_follower(name, target):
+    follow, count = FOLLOWERS[name]
+    options = {"rules": RULES, "operations": row_product, "force": "row-product"}
+    compiled = et.jit(lambda x, w: follow(x @ w), target=target, math="exact", **options)
+    agree(compiled(X, W), follow(X @ W))
+    kernels = compiled.program(X, W).kernels
+    assert "RowProduct" in kernels[0].operations
+    assert len(kernels) == count
+
+
+@pytest.mark.parametrize("name", FOLLOWERS)
+def test_one_rule_gives_a_product_any_epilogue(name):
+    check_follower(name, "host")
+
+
+@pytest.mark.parametrize("name", ["nothing", "a cast", "two results"])
+def test_the_same_on_a_gpu(gpu, name):  # noqa: F811
+    check_follower(name, "cuda" if gpu else "cuda-sm80")
+
+
+def test_the_example_runs(capsys):
+    own_product.main()
+    assert "1 kernel" in capsys.readouterr().out
+
+
+def sum_and_difference(cost=0.0, body=None):
+    def llvm(call):
+        return call.kernel(
+            body
+            or f"""
+            %a.at = getelementptr double, ptr %input0, i64 %task
+            %b.at = getelementptr double, ptr %input1, i64 %task
+            %a = load double, ptr %a.at
+            %b = load double, ptr %b.at
+            %sum = fadd double %a, %b
+            %difference = fsub double %a, %b
+            %to = getelementptr double, ptr %output0, i64 %task
+            store double %sum, ptr %to
+            {call.store(["%task"], "%difference", output=1)}
+            ret void""",
+            tasks=call.inputs[0].shape[0],
+        )
+
+    return et.Operation("Butterfly", lambda a, b: (a + b, a - b), cost=lambda a, b: cost, llvm=llvm)
+
+
+@pytest.fixture
+def butterfly(tmp_path):
+    path = tmp_path / "butterfly.egg"
+    path.write_text(
+        """
+        (rewrite (Add a b) (Butterfly a b) :when ((same-shape a b)) :name "sum" :ruleset exact)
+        (rewrite (Subtract a b) (Output 1 (Butterfly a b)) :when ((same-shape a b))
+          :name "difference" :ruleset exact)
+        """
+    )
+    return path
+
+
+A, B = rng.standard_normal((2, 50))
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [lambda a, b: (a + b) * (a - b), lambda a, b: (a - b, a + b), lambda a, b: a[::-1] - b * b],
+)
+def test_several_results_come_from_one_call(butterfly, fn):
+    compiled = et.jit(fn, rules=butterfly, operations=[sum_and_difference()])
+    agree(compiled(A, B), fn(A, B))
+    assert sum("Butterfly" in k.operations for k in compiled.program(A, B).kernels) == 1
+
+
+@pytest.mark.parametrize(("cost", "target"), [(1.0, "host"), (0.0, "cuda-sm90")])
+def test_an_operation_that_is_slow_or_has_no_code_loses(butterfly, cost, target):
+    options = {"rules": butterfly, "operations": sum_and_difference(cost), "target": target}
+    assert "Butterfly" not in et.jit(np.add, **options).program(A, B).explain()
+
+
+def test_bad_code_is_an_error_that_names_the_operation(butterfly):
+    with pytest.raises(et.Error, match=r"(?s)code of Butterfly.*%nowhere"):
+        et.jit(np.add, rules=butterfly, operations=sum_and_difference(body="ret ptr %nowhere"))(
+            A, B
+        )
+
+
+def test_new_code_is_never_served_from_the_cache(butterfly):
+    zeros = (
+        "%to = getelementptr double, ptr %output0, i64 %task\nstore double 0.0, ptr %to\nret void"
+    )
+    for operation, want in ((sum_and_difference(), A + B), (sum_and_difference(body=zeros), 0 * A)):
+        np.testing.assert_array_equal(
+            et.jit(np.add, rules=butterfly, operations=operation)(A, B), want
+        )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ({"name": "my gemm"}, "a word like"),
+        ({"numpy": lambda *xs: xs[0]}, "name its inputs"),
+        ({"llvm": None}, "needs code"),
+        ({"cost": 3}, "must be functions"),
+    ],
+)
+def test_a_mistaken_operation_is_refused(arguments, words):
+    good = {
+        "name": "Mine",
+        "numpy": np.add,
+        "cost": seconds_of_nothing,
+        "llvm": own_product.for_cpu,
+    }
+    with pytest.raises(et.Error, match=words):
+        et.Operation(**good | arguments)
+
+
+def seconds_of_nothing(a, b):
+    return 0
