@@ -1,5 +1,6 @@
 """The options of `optimize` and `jit`, checked."""
 
+import copy
 import inspect
 import os
 from collections.abc import Iterable, Mapping
@@ -14,6 +15,7 @@ from eggtile.targets import Target, default_threads
 from eggtile.targets.threads import MAX_THREADS
 
 MATH = ("exact", "reorder", "fast")
+MEMORY_LIMIT = 2 << 30
 
 Paths: TypeAlias = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 Schedule: TypeAlias = Mapping[int, str | Mapping[str, Any]]
@@ -48,6 +50,7 @@ class Options:
         threads: int | None = None,
         node_limit: int | None = None,
         time_limit: float = 30,
+        memory_limit: int = MEMORY_LIMIT,
         operations: Operation | Iterable[Operation] = (),
         force: str | Iterable[str] = (),
         schedule: Schedule | None = None,
@@ -70,6 +73,7 @@ class Options:
         if node_limit is not None:
             self.node_limit = int(_number("node_limit", node_limit, Integral, 0, 2**62))
         self.time_limit = float(_number("time_limit", time_limit, Real, 0, float("inf")))
+        self.memory_limit = int(_number("memory_limit", memory_limit, Integral, 0, 2**62))
         self.operations: tuple[Operation, ...] = tuple(
             _several("operations", operations, (Operation,))
         )
@@ -85,6 +89,12 @@ class Options:
         return Budget(
             default_nodes if self.node_limit is None else self.node_limit, self.time_limit
         )
+
+    def within(self, seconds: float) -> "Options":
+        """These options, with a time limit of no more than that."""
+        hurried = copy.copy(self)
+        hurried.time_limit = min(self.time_limit, seconds)
+        return hurried
 
     def __str__(self) -> str:
         """All that generated code depends on, but for tuning."""
@@ -133,13 +143,22 @@ def _pins(schedule: object) -> dict[int, Pin]:
     return dict(sorted(pins.items()))
 
 
-def _rule_file(path: str | os.PathLike[str]) -> tuple[str, str]:
-    """A rule file's name and text."""
+def _rule_file(path: str | os.PathLike[str], limit: int = 1 << 20) -> tuple[str, str]:
+    """A rule file's name and text. It holds at most `limit` bytes."""
     try:
-        return os.fspath(path), Path(path).read_text("utf-8-sig")
+        with Path(path).open("rb") as file:
+            data = file.read(limit + 1)
     except OSError as error:
         raise RuleError(located(f"cannot read the rule file {path}: {error.strerror}")) from None
-    except UnicodeDecodeError:
-        raise RuleError(located(f"the rule file {path} is not UTF-8; save it as that")) from None
     except ValueError as error:
         raise RuleError(located(f"cannot read the rule file {path!r}: {error}")) from None
+    if len(data) > limit:
+        raise RuleError(f"{path}:1: a rule file holds at most {limit >> 20} MiB; split it")
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")) or b"\0" in data[:2]:
+        raise RuleError(f"{path}:1: the file is UTF-16 or UTF-32, not UTF-8; save it as UTF-8")
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    try:
+        return os.fspath(path), data.decode("utf-8").removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = 1 + data.count(b"\n", 0, error.start)
+        raise RuleError(f"{path}:{line}: this line is not UTF-8; save the file as that") from None

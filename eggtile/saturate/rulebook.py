@@ -1,6 +1,5 @@
 """The rules in force: the built-in files and the user's, less those that are disabled."""
 
-import difflib
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,10 +7,19 @@ from pathlib import Path
 
 from eggtile.errors import InvalidValue, RuleError, located
 from eggtile.ir.own import OwnOperation
-from eggtile.saturate.reader import ALGEBRA, OWN, Command, Name, declare_operation, read
+from eggtile.saturate.commands import (
+    ALGEBRA,
+    FUSION_TERMS,
+    OWN,
+    TILING_TERMS,
+    Command,
+    Name,
+    nearest,
+)
+from eggtile.saturate.reader import declare_operation, read
 
 _FOLDER = Path(__file__).parent.parent / "rules"
-_SHARED = ("language.egg", "fusion/terms.egg", "tiling/terms.egg")  # their names are everyone's
+_SHARED = ("language.egg", FUSION_TERMS, TILING_TERMS)  # their names are everyone's
 _PRIVATE = ("Named", "joined", "equals", "no-peak", "written-below", "type-", "made-")
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
 
@@ -27,15 +35,17 @@ class Rulebook:
 
 @functools.cache
 def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
-    """The commands of each file, and the names that users' files see."""
+    """The commands of each file, and the names that they share."""
     files = sorted(path.relative_to(_FOLDER).as_posix() for path in _FOLDER.rglob("*.egg"))
     scope: dict[str, Name] = {}
     commands = {}
     for file in dict.fromkeys([*_SHARED, *files]):
         text = (_FOLDER / file).read_text("utf-8")
         own, prefix = (scope, "") if file in _SHARED else (dict(scope), f"{Path(file).stem}.")
-        commands[file] = [replace(c, built_in=True) for c in read(text, file, own, prefix)]
-    return commands, {key: name for key, name in scope.items() if not key.startswith(_PRIVATE)}
+        commands[file] = [
+            replace(c, built_in=True) for c in read(text, file, own, prefix, scope)
+        ]
+    return commands, scope
 
 
 def _ours(*starts: str) -> list[Command]:
@@ -44,10 +54,11 @@ def _ours(*starts: str) -> list[Command]:
 
 
 def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[OwnOperation]) -> list[Command]:
-    scope = dict(_built_in()[1])
+    language = _built_in()[1]
+    scope = {key: name for key, name in language.items() if not key.startswith(_PRIVATE)}
     commands = [c for op in operations for c in declare_operation(op.name, op._arity, scope)]
     for number, (file, text) in enumerate(files):
-        commands += read(text, file, dict(scope), f"user{number}.")
+        commands += read(text, file, dict(scope), f"user{number}.", language)
     # A user's rule may share the name of a built-in one, or a new built-in would break it.
     taken: dict[str, Command] = {}
     for rule in (command for command in commands if command.name):
@@ -80,7 +91,7 @@ def require_known(names: Iterable[str], rules: Sequence[Command], groups: bool =
         if name in GROUPS and not groups:
             raise InvalidValue(located(f'"{name}" is a group; name one of its rules'))
         if name not in known:
-            hint = "".join(f'; try "{n}"' for n in difflib.get_close_matches(name, known, 1))
+            hint = nearest(name, known, '"')
             what = "rule or group" if groups else "rule"
             raise InvalidValue(located(f'no {what} is named "{name}"{hint}'))
 

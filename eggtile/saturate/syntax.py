@@ -1,11 +1,13 @@
-"""Rule text to nested lists."""
+"""Rule text to nested lists, which know their lines."""
 
 import re
+from collections.abc import Iterable, Iterator
 from typing import TypeAlias
 
 from eggtile.errors import RuleError
 
 MAX_DEPTH = 100
+MAX_FORMS = 5000
 
 _TOKEN = re.compile(r'"[^"\\\n]*"|;[^\n]*|[()\n]|[^\s()";]+|"')
 _INTEGER = re.compile(r"[-+]?(0x[0-9a-f]+|[0-9]+)", re.IGNORECASE)
@@ -18,10 +20,33 @@ _OTHER_QUOTES = tuple("'`\u2018\u2019\u201c\u201d\u201e\u00ab")
 Form: TypeAlias = "str | int | float | list[Form]"
 
 
+class Word(str):
+    """A symbol or a string, on a line."""
+
+    line = 0
+
+
+class Node(list["Form"]):
+    """A form in brackets, which starts on `line`. If it is derived, `source` was written there."""
+
+    def __init__(self, items: Iterable[Form] = (), line: int = 0, source: Form = "") -> None:
+        super().__init__(items)
+        self.line, self.source = line, source
+        self.depth: int = 1 + max((f.depth for f in self if isinstance(f, Node)), default=0)
+
+
+class Mistake(Exception):
+    """What is wrong with a form. The reader adds the file and the rule."""
+
+    def __init__(self, cause: str, *forms: Form) -> None:
+        super().__init__(cause)
+        self.line = next(filter(None, map(line_of, forms)), 0)
+
+
 def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
     """The top-level forms, each with the line that it starts on."""
-    forms: list[tuple[int, list[Form]]] = []
-    stack: list[list[Form]] = []
+    forms: list[Node] = []
+    stack: list[Node] = []
     line = 1
     for token in _TOKEN.findall(text):
         if token == "\n":
@@ -31,45 +56,88 @@ def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
         elif token == '"':
             raise RuleError(f"{file}:{line}: a string must end on its line, and hold no backslash")
         elif token == "(":
-            form: list[Form] = []
-            if stack:
-                stack[-1].append(form)
-            else:
-                forms.append((line, form))
+            form = Node((), line)
+            (stack[-1] if stack else forms).append(form)
             stack.append(form)
             if len(stack) > MAX_DEPTH:
                 raise RuleError(f"{file}:{line}: brackets nest deeper than the limit, {MAX_DEPTH}")
+            if len(forms) > MAX_FORMS:
+                raise RuleError(f"{file}:{line}: a file holds at most {MAX_FORMS} forms; split it")
         elif not stack:
             hint = "it closes nothing" if token == ")" else "a comment starts with ;"
-            raise RuleError(f"{file}:{line}: {token!r} stands outside any form; {hint}")
+            if token[0] == ":" and forms:
+                hint = f"the form on line {forms[-1].line} has a ) too many"
+            raise RuleError(f"{file}:{line}: {token[:64]!r} stands outside any form; {hint}")
         elif token == ")":
             stack.pop()
         else:
-            stack[-1].append(_atom(token, f"{file}:{line}"))
+            stack[-1].append(_atom(token, file, line))
     if stack:
-        raise RuleError(f"{file}:{forms[-1][0]}: this form's bracket is never closed")
-    return forms
+        raise RuleError(f"{file}:{forms[-1].line}: this form's bracket is never closed")
+    return [(form.line, form) for form in forms]
 
 
-def _atom(token: str, where: str) -> Form:
+def _atom(token: str, file: str, line: int) -> Form:
     """A variable matches anything, so a mistyped number or string must not pass for one."""
+    where, short = f"{file}:{line}", token[:64]
     if _INTEGER.fullmatch(token):
         base = 16 if "x" in token.lower() else 10
         if len(token) > 64 or not -(2**63) <= int(token, base) < 2**63:
-            raise RuleError(f"{where}: {token[:64]} does not fit in an i64; write it as a float")
+            raise RuleError(f"{where}: {short} does not fit in an i64; write it as a float")
         return int(token, base)
     if _FLOAT.fullmatch(token):
         return float(token)
     if token[0] == '"' or _OPERATOR.fullmatch(token) or _PUNCTUATION.sub("_", token).isidentifier():
-        return token
+        return word(token, line)
     if token.startswith(_OTHER_QUOTES):
-        raise RuleError(f'{where}: {token}: a string takes straight double quotes, "like these"')
-    raise RuleError(f"{where}: {token!a} is neither a name nor a number such as -0.5 or 1e-6")
+        raise RuleError(f'{where}: {short}: a string takes straight double quotes, "like these"')
+    if token[0] in "[]{}":
+        raise RuleError(f"{where}: {short}: all brackets are round")
+    raise RuleError(f"{where}: {short!a} is neither a name nor a number such as -0.5 or 1e-6")
+
+
+def word(text: str, line: int) -> Word:
+    result = Word(text)
+    result.line = line
+    return result
+
+
+def line_of(form: Form) -> int:
+    """0 if it is not known."""
+    return form.line if isinstance(form, Node | Word) else 0
 
 
 def is_symbol(form: Form) -> bool:
     return isinstance(form, str) and not form.startswith('"')
 
 
+def is_keyword(form: Form) -> bool:
+    return isinstance(form, str) and form.startswith(":")
+
+
+def is_variable(form: Form) -> bool:
+    """In plain egglog, where the reader has marked each."""
+    return isinstance(form, str) and form.startswith("?")
+
+
+def walk(*forms: Form) -> Iterator[Form]:
+    """These forms and all within them, in the order written."""
+    stack = list(reversed(forms))
+    while stack:
+        yield (form := stack.pop())
+        if isinstance(form, list):
+            stack += reversed(form)
+
+
 def show(form: Form) -> str:
-    return f"({' '.join(map(show, form))})" if isinstance(form, list) else str(form)
+    if isinstance(form, list):
+        return f"({' '.join(map(show, form))})"
+    return str(form) if form == form else "NaN"
+
+
+def quote(form: Form) -> str:
+    """As its author wrote it, cut short for a message."""
+    if is_variable(form):
+        return "_" if str(form)[1:].isdigit() else str(form)[1:65]
+    text = show(form.source if isinstance(form, Node) and form.source != "" else form)
+    return text if len(text) <= 64 else text[:60] + " ..."

@@ -18,7 +18,7 @@ from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.ir.own import OwnOperation
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
-from eggtile.saturate.reader import OWN
+from eggtile.saturate.commands import MACHINE_FACTS, OWN
 from eggtile.saturate.shorthands import expand, one_axis, swapped
 
 T = TypeVar("T", bound=Hashable)
@@ -28,7 +28,6 @@ PRIMITIVES = {
     "Leaf": 1, "Map1": 1, "Map2": 1, "Map3": 1, "Astype": 1, "Reduce": 2, "Accumulate": 2,
     "Matmul": 0, "View": 1, "Reshape": 1, "Update": 1, "Take": 1,
 }  # fmt: skip
-_TARGET_FACTS = ("vector_bytes", "registers", "cores", "l1", "l2", "l3", "line")
 
 
 class Numbering(Generic[T]):
@@ -51,7 +50,7 @@ class Numbering(Generic[T]):
 
 
 def settings(options: Options) -> Iterator[str]:
-    for fact in _TARGET_FACTS:
+    for fact in MACHINE_FACTS:
         yield f'(set (target "{fact}") {getattr(options.target, fact)})'
     yield f'(set (target "threads") {options.threads})'
     gpu = options.target.gpu

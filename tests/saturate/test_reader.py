@@ -109,8 +109,8 @@ def test_a_rule_that_never_stops_is_stopped(compile_with):
     [
         ('(rewrite (Exp x) x :name "r" :ruleset fast', "never closed"),
         ('(rewrite (Epx x) x :name "r" :ruleset fast)', "Epx is not defined; try Exp"),
-        ('(rewrite (Exp x y) x :name "r" :ruleset fast)', "Exp takes 1 arguments, not 2"),
-        ('(rewrite (Exp x) y :name "r" :ruleset fast)', "Unbound symbol y"),
+        ('(rewrite (Exp x y) x :name "r" :ruleset fast)', "Exp takes 1 argument, not 2"),
+        ('(rewrite (Exp x) y :name "r" :ruleset fast)', "y is unbound"),
         ("(rewrite (Exp x) x :ruleset fast)", "needs a name"),
         ('(rewrite (Exp x) x :name "r")', "needs a :ruleset"),
         ('(rewrite (Exp x) (Sum 0xF x) :name "r" :ruleset fast)', r"equates float32\[4, 6\] with"),

@@ -1,0 +1,261 @@
+"""A rule's terms to plain egglog: its defines, NumPy's names, scalars and lookups, spelled out.
+
+Only the file's names and the primitives here get through, which is what keeps a rule file data.
+"""
+
+import itertools
+import re
+from collections.abc import Collection
+
+from eggtile.ir.dtypes import BY_NAME, FLOAT64, to_bits
+from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
+from eggtile.saturate.commands import ALGEBRA, MACHINE_FACTS, File, Name, nearest
+from eggtile.saturate.sorts import PRIMITIVES
+from eggtile.saturate.syntax import (
+    Form,
+    Mistake,
+    Node,
+    is_keyword,
+    is_symbol,
+    line_of,
+    quote,
+    show,
+    word,
+)
+
+MAX_RULE = 200_000  # characters, once defines are expanded
+MAX_FILE = 5_000_000
+MAX_EXPANDED_DEPTH = 250
+
+# No file can spell these, as they hold spaces.
+EPILOGUE = "with an epilogue"
+BUILT_IN = "the built-in "  # before a name, which the file may have hidden
+
+_TAKE_AXES = {
+    "Reduce", "Accumulate", "Take", "FirstHalf", "SecondHalf", "Evens", "Odds", "Interleave",
+    "Concatenate",
+}  # fmt: skip
+_SPELLINGS: dict[str, tuple[str, str]] = {
+    **{
+        name.title().replace("_", ""): (f"Map{f.arity}", f'"{name}"')
+        for name, f in FUNCTIONS.items()
+    },
+    **{numpy.title(): ("Reduce", f'"{name}"') for name, numpy in REDUCTIONS.items()},
+}
+_DTYPES = ("a dtype", ["float32", *BY_NAME, "bfloat16"])
+# What a string may be, as the first argument of each. Any other would quietly match nothing.
+_STRINGS: dict[str, tuple[str, Collection[str]]] = {
+    "Astype": _DTYPES,
+    "admits": ("a class of rules", ALGEBRA),
+    "target": ("a fact of the target", (*MACHINE_FACTS, "threads", "warps", "gpu")),
+    **dict.fromkeys(("Map1", "Map2", "Map3"), ("a function", FUNCTIONS)),
+    **dict.fromkeys(("Reduce", "Accumulate"), ("a function that reduces", REDUCTIONS)),
+}
+_ADVICE = {
+    "and": "all guards in the list must hold, so list them",
+    "or": "write a rule for each case, or have each case state one relation",
+    "not": "a guard cannot ask that a fact is missing; compare with != or <",
+    "if": "write a rule for each case, with guards",
+    "==": "try =",
+    "Transpose": "try MatrixTranspose",
+    "Mul": "try Multiply",
+    "Mean": "it is a Sum, divided",
+    **dict.fromkeys(("union", "let", "set"), "it is an action, of a rule's second list"),
+}
+
+
+class Expansion:
+    """Expands the terms of one rule."""
+
+    def __init__(self, file: File, rule: str) -> None:
+        self.file, self.rule = file, rule
+        self.lookups: list[Node] = []  # facts that the terms need beside them
+        self.numbers: set[int] = set()
+        self.names: dict[str, Name] = {}  # those used, by spelling
+        self._counter = itertools.count()
+        self._length = 0
+        self._call: Form = ""  # where a built-in define is used, while within it
+
+    def expand(self, form: Form, matching: bool) -> Node:
+        """A fact of the query if `matching`, and else an action."""
+        term = self._term(form, self.file.scope, {}, matching)
+        if not isinstance(term, Node):
+            raise Mistake(f"{quote(form)} is a value, not a fact or an action", form)
+        return term
+
+    def _term(
+        self, form: Form, scope: dict[str, Name], bound: dict[str, Form], matching: bool
+    ) -> Form:
+        try:
+            if isinstance(form, list):
+                return self._bracket(form, scope, bound, matching)
+            return self._atom(form, bound)
+        except Mistake as mistake:
+            mistake.line = mistake.line or line_of(self._call or form)
+            raise
+
+    def _node(self, items: list[Form], source: Form) -> Node:
+        source = self._call or source
+        written = source.source if isinstance(source, Node) and source.source != "" else source
+        node = Node(items, line_of(source), written)
+        if node.depth > MAX_EXPANDED_DEPTH:
+            raise Mistake(f"its defines nest terms deeper than the limit, {MAX_EXPANDED_DEPTH}")
+        return node
+
+    def _variable(self) -> str:
+        return f"?{next(self._counter)}"
+
+    def _spend(self, characters: int) -> None:
+        self._length += characters
+        self.file.expanded += characters
+        if self._length > MAX_RULE:
+            raise Mistake(f"it expands past the limit, {MAX_RULE} characters")
+        if self.file.expanded > MAX_FILE:
+            raise Mistake(f"the file expands past the limit, {MAX_FILE} characters")
+
+    def _atom(self, form: Form, bound: dict[str, Form]) -> Form:
+        if form in BY_NAME:
+            raise Mistake(f'a dtype is a string: write "{form}"')
+        if is_keyword(form) and form not in bound:
+            raise Mistake(f"{form} is inside a term; a ) is missing before it")
+        if form == "_":
+            form = self._variable()
+        elif is_symbol(form) and form not in ("true", "false"):
+            # Marked, so that no declaration can shadow it.
+            form = bound.get(str(form), word(f"?{form}", line_of(self._call or form)))
+        self._spend(len(show(form)))
+        return form
+
+    def _bracket(
+        self, form: list[Form], scope: dict[str, Name], bound: dict[str, Form], matching: bool
+    ) -> Form:
+        if not form or not is_symbol(form[0]):
+            raise Mistake(f"{quote(form)} must start with a name; are there brackets to spare?")
+        head = str(form[0])
+        self._spend(1)
+        if not matching and len(form) == 3 and head == "set":  # its target is no lookup
+            target = self._term(form[1], scope, bound, matching=True)
+            return self._node(["set", target, self._term(form[2], scope, bound, matching)], form)
+        if head == "Output" and head not in scope:
+            return self._output(form, scope, bound, matching)
+        name, args = self._resolve(head, scope)
+        plain = head.removeprefix(BUILT_IN)
+        if not (name or plain in PRIMITIVES or (plain in ("union", "let", "set") and not matching)):
+            advice = f"; {_ADVICE[head]}" if head in _ADVICE else ""
+            known = [*_SPELLINGS, *self.file.scope, *(PRIMITIVES if head[0].islower() else ())]
+            if head in self.file.scope:
+                advice = " yet; a define can use only what stands above it"
+            raise Mistake(f"{quote(head)} is not defined{advice or nearest(head, known)}")
+        args += [self._term(arg, scope, bound, matching) for arg in form[1:]]
+        if not name:
+            if plain in ("=", "!=") and len(args) == 2:
+                for term, other in itertools.permutations(args):
+                    if isinstance(term, list) and term[0] == "dtype":
+                        _require_among(other, *_DTYPES)
+            return self._node([plain, *args], form)
+
+        if len(args) != len(name.inputs):
+            wanted = name.inputs[len(args) - len(form[1:]) :]
+            if name.spelling in _TAKE_AXES:
+                wanted = tuple("axes" if sort == "i64" else sort for sort in wanted)
+            usage = re.sub(r"user\d+\.", "", " ".join([head, *wanted]))
+            count = f"{len(wanted)} argument{'s' * (len(wanted) != 1)}"
+            raise Mistake(f"{head} takes {count}, not {len(form[1:])}: ({usage})")
+        args = _literals(name, args)
+        if name.kind == "define":
+            return self._define(name, form, args, matching)
+        args = self._scalars(name, form, args, matching)
+        self.names[name.spelling] = name
+        if name.kind == "offer":
+            args.insert(0, self._variable() if matching else f'"{self.rule}"')
+        term = self._node([name.spelling, *args], form)
+        if name.kind == "function" and not matching:  # egglog looks nothing up in an action
+            variable = self._variable()
+            self.lookups.append(self._node(["=", variable, term], form))
+            return variable
+        return term
+
+    def _resolve(self, head: str, scope: dict[str, Name]) -> tuple[Name | None, list[Form]]:
+        """What `head` names, and the arguments that it implies."""
+        if name := scope.get(head):
+            if name.kind == "sort":
+                raise Mistake(f"{head} is a sort, not a term")
+            return name, [0] if name.kind == "operation" else []
+        if head in _SPELLINGS:
+            constructor, function = _SPELLINGS[head]
+            return self.file.language[constructor], [function]
+        if head.startswith(BUILT_IN):
+            return self.file.language.get(head.removeprefix(BUILT_IN)), []
+        return None, []
+
+    def _define(self, name: Name, form: Form, args: list[Form], matching: bool) -> Form:
+        outer = self._call
+        if name.file != self.file.name:
+            self._call = outer or form
+        values = dict(zip(name.inputs, args, strict=True))
+        term = self._term(name.body, name.scope, values, matching)
+        self._call = outer
+        return term
+
+    def _output(
+        self, form: list[Form], scope: dict[str, Name], bound: dict[str, Form], matching: bool
+    ) -> Form:
+        """A result of an operation. Its literal is twice its number, plus 1 for an epilogue."""
+        match form:
+            case [_, number, [str(head), *_] as call] if (
+                head in scope and scope[head].kind == "operation"
+            ):
+                term = self._term(call, scope, bound, matching)
+                counted = isinstance(number, int) and 0 <= number < 2**16
+                if isinstance(term, list) and (number == EPILOGUE or counted):
+                    term[1] = 2 * number if isinstance(number, int) else 1
+                    return term
+        raise Mistake("write (Output number (YourOperation operand ...)), counting from 0")
+
+    def _scalars(self, name: Name, form: Form, args: list[Form], matching: bool) -> list[Form]:
+        """Turn each number that stands where a tensor belongs into a scalar."""
+        places = [i for i, sort in enumerate(name.inputs) if sort == "Tensor"]
+        numbers = [i for i in places if isinstance(args[i], int | float)]
+        siblings = [args[i] for i in places[-2:] if i not in numbers]
+        for i in numbers:
+            bits = _bits(args[i])
+            if matching:
+                args[i] = self._variable()
+                self.lookups.append(self._node(["equals", args[i], bits], form))
+                self.numbers.add(bits)
+            elif siblings:
+                args[i] = self._node(["Number", bits, siblings[0]], form)
+            else:
+                raise Mistake(f"{args[i]} needs a tensor beside it, to take its dtype from")
+            spelling = "equals" if matching else "Number"
+            self.names[spelling] = self.file.language[spelling]
+        return args
+
+
+def _literals(name: Name, args: list[Form]) -> list[Form]:
+    """Check the axes and strings that are spelled out, and encode the number of a `Number`."""
+    if name.spelling == "Number":
+        return [_bits(args[0]), args[1]]
+    if name.spelling in _STRINGS:
+        _require_among(args[0], *_STRINGS[name.spelling])
+    if name.spelling in ("extent", "axis") and isinstance(k := args[-1], int) and k >= 0:
+        raise Mistake(f"axes count from the end, where the last is -1; {k} is none")
+    if name.spelling in (*_TAKE_AXES, "varies-along", "constant-along"):
+        axes = args[-1 if name.kind == "define" else name.inputs.index("i64")]
+        if isinstance(axes, int) and not re.fullmatch("f[0f]*", f"{axes:x}"):
+            raise Mistake(f"{axes} is not a set of axes, such as (last-axis) or (axis -2)")
+    return args
+
+
+def _require_among(form: Form, what: str, known: Collection[str]) -> None:
+    if isinstance(form, str) and form.startswith('"') and form[1:-1] not in known:
+        hint = nearest(form[1:-1], known, '"') or f"; there are {', '.join(dict.fromkeys(known))}"
+        raise Mistake(f"{quote(form)} is not {what}{hint}")
+
+
+def _bits(number: Form) -> int:
+    if not isinstance(number, int | float):
+        raise Mistake("Number takes a number that is spelled out")
+    if isinstance(number, int) and float(number) != number:
+        raise Mistake(f"the scalar {number} has more digits than a float64 keeps")
+    return to_bits(number, FLOAT64)

@@ -1,0 +1,100 @@
+"""That each variable of an expanded rule gets a value, and from where its author meant."""
+
+from collections.abc import Iterator, Sequence
+
+from eggtile.saturate.commands import Name, nearest
+from eggtile.saturate.sorts import Sorts
+from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote, walk
+
+
+def variables(*forms: Form) -> list[str]:
+    return [form for form in walk(*forms) if isinstance(form, str) and is_variable(form)]
+
+
+def check_bound(
+    query: Sequence[Node], lookups: Sequence[Node], actions: Sequence[Node], names: dict[str, Name]
+) -> None:
+    """`lookups` are the values that the actions read, which egglog needs in the query."""
+    bound = _grounded(query, names)
+    for variable in variables(*query):
+        if variable not in bound:
+            raise _only_in_a_guard(variable, bound)
+    made = {name for action in actions if action[0] == "let" for name in variables(*action[1:2])}
+    for variable in variables(*lookups):
+        if variable in made and variable not in bound:
+            cause = f"nothing is known yet of {quote(variable)}, which this rule builds"
+            raise Mistake(f"{cause}; ask it of a term that the rule matched", variable)
+    bound |= _grounded([*query, *lookups], names)
+    matched = set(variables(*query))
+    for variable in variables(*lookups):
+        if variable not in matched and quote(variable) != "_":
+            raise _unbound(variable, matched)
+    for action in actions:
+        is_let = action[0] == "let" and len(action) == 3
+        for variable in variables(*action[1 + is_let :]):
+            if variable not in bound:
+                raise _unbound(variable, bound, action)
+        if is_let:
+            if not is_variable(action[1]):
+                raise Mistake("write (let name term)", action)
+            if action[1] in bound:
+                raise Mistake(f"{quote(action[1])} has a value already; choose a new name", action)
+            bound.add(str(action[1]))
+
+
+def check_guards(
+    query: Sequence[Node], actions: Sequence[Node], names: dict[str, Name], sorts: Sorts
+) -> None:
+    """A tensor that is only asked about stands for any at all, and is most likely a slip."""
+    tied = set(variables(*actions))
+    has_pattern = False
+    for term in walk(*query):
+        if not isinstance(term, list):
+            continue
+        name, own = names.get(str(term[0])), [str(arg) for arg in term[1:] if is_variable(arg)]
+        if term[0] == "=" and own:
+            tied.update(variables(term))
+        elif name and name.kind not in ("function", "relation"):
+            has_pattern |= name.output == "Tensor"
+            tied.update(own)
+        elif name and name.kind == "relation" and len(name.inputs) > 1:
+            tied.update(own)
+    for variable in variables(*query) if has_pattern else ():
+        if variable not in tied and sorts.of(variable) == "Tensor" and quote(variable) != "_":
+            raise _only_in_a_guard(variable, tied)
+
+
+def _grounded(query: Sequence[Node], names: dict[str, Name]) -> set[str]:
+    """The variables that tables give values to, and those that are worked out from them."""
+    bound = {variable for fact in query for variable in _in_tables(fact, names)}
+    equations = [fact[1:] for fact in query if fact[0] == "="]
+    known = -1
+    while known < len(bound):
+        known = len(bound)
+        for sides in equations:
+            if any(bound.issuperset(variables(side)) for side in sides):
+                bound.update(str(side) for side in sides if is_variable(side))
+    return bound
+
+
+def _in_tables(fact: Form, names: dict[str, Name]) -> Iterator[str]:
+    for term in walk(fact):
+        if isinstance(term, list) and str(term[0]) in names:
+            yield from (str(arg) for arg in term[1:] if is_variable(arg))
+
+
+def _others(variable: str, bound: set[str]) -> str:
+    named = sorted({quote(other) for other in bound} - {"_", "left-side"})
+    return nearest(quote(variable), named) or f"; it binds {', '.join(named[:12]) or 'nothing'}"
+
+
+def _unbound(variable: str, bound: set[str], within: Form = "") -> Mistake:
+    if quote(variable) == "_":
+        return Mistake("_ matches anything, so nothing can be built from it", within)
+    cause = f"{quote(variable)} is unbound: the pattern does not mention it"
+    return Mistake(cause + _others(variable, bound), variable, within)
+
+
+def _only_in_a_guard(variable: str, bound: set[str]) -> Mistake:
+    cause = f"only a guard mentions {quote(variable)}, and the pattern does not"
+    return Mistake(cause + _others(variable, bound), variable)
