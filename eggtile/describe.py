@@ -2,19 +2,30 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from eggtile.extract.schedule import CpuKernel, GpuKernel, Kernel, Launch, Layout, Plan, Stage
+from eggtile.extract.schedule import (
+    CpuKernel,
+    GpuKernel,
+    Kernel,
+    Launch,
+    Layout,
+    OwnKernel,
+    Plan,
+    Stage,
+)
 from eggtile.extract.tune import Tuning
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import carrier
+from eggtile.ir.dtypes import carrier, from_bits
+from eggtile.ir.graph import Graph
 from eggtile.ir.offers import STREAM, loop_of
 from eggtile.saturate.phase import Phase
 from eggtile.targets import Target
 
 _MOST_STAGES = 12  # that are listed
+_MOST_DIFFERENCES = 4  # of a runner-up's stages
 _INSTRUCTIONS = {
     "fma": "by FMA",
     "mma": "on tensor cores (mma)",
@@ -31,10 +42,15 @@ _OPERANDS = {
 def describe(
     plan: Plan, algebra: Sequence[str], phases: Sequence[Phase], tuning: Tuning, target: Target
 ) -> dict[str, Any]:
+    numbers = {t: n for n, t in enumerate(plan.graph.tensors)}
     return {
         "target": f"{target.name} ({target.cpu})" if target.name != target.cpu else target.name,
         "algebra": dict(Counter(algebra)),
-        "kernels": [_launch(launch, target) for launch in plan.launches],
+        "graph": outline(plan.graph),
+        "kernels": [
+            _launch(launch, target) | {"tensors": _members(launch.kernel, numbers)}
+            for launch in plan.launches
+        ],
         "stats": {
             "version": 1,
             "phases": [asdict(phase) for phase in phases],
@@ -43,25 +59,81 @@ def describe(
     }
 
 
+def outline(graph: Graph) -> dict[str, Any]:
+    """For each tensor its label, type, operands and origin: its position in the traced graph."""
+    numbers = {t: n for n, t in enumerate(graph.tensors)}
+    tensors = [
+        [label(t), t.type, [numbers[a] for a in t.args], int(t.line) if t.line.isdecimal() else -1]
+        for t in graph.tensors
+    ]
+    return {"tensors": tensors, "outputs": [numbers[t] for t in graph.outputs]}
+
+
+def label(t: ir.Tensor) -> str:
+    """An input's name, a scalar's value, or else the operation."""
+    if isinstance(t.op, ir.Input):
+        return t.op.name
+    if isinstance(t.op, ir.Scalar):
+        return str(from_bits(t.op.bits, t.dtype))
+    return t.name
+
+
+def _members(kernel: Kernel, numbers: Mapping[ir.Tensor, int]) -> list[int]:
+    members = (*kernel.body.computed, *kernel.body.results)
+    return sorted({numbers[t] for t in members if t in numbers})
+
+
 def _launch(launch: Launch, target: Target) -> dict[str, Any]:
     kernel, other = launch.kernel, launch.runner_up
     work = [
         t for t in kernel.body.computed if t.args and not isinstance(t.op, ir.View | ir.Reshape)
     ]
-    stages = list(_placements(kernel) if isinstance(kernel, GpuKernel) else _stages(kernel, target))
-    if len(stages) > _MOST_STAGES:
-        stages[_MOST_STAGES - 1 :] = [f"and {len(stages) - _MOST_STAGES + 1} more stages"]
     return {
         "results": ", ".join(t.type for t in kernel.body.results)
         + " into a slice" * bool(launch.into[0].slice),
         "operations": [t.name for t in work],
         "origins": sorted({int(t.line) for t in work or kernel.body.results if t.line.isdecimal()}),
-        "schedule": [_loops(kernel), *stages],
+        "schedule": _abridged(_schedule(kernel, target), 1 + _MOST_STAGES),
         "rules": dict(Counter(kernel.rules)),
         "seconds": kernel.seconds,
         "bound": kernel.bound,
-        "runner_up": other and {"schedule": _loops(other), "seconds": other.seconds},
+        "runner_up": other
+        and {"schedule": _differences(kernel, other, target), "seconds": other.seconds},
+        "launches": 1 + (isinstance(kernel, GpuKernel) and kernel.parts > 1),
     }
+
+
+def _schedule(kernel: Kernel, target: Target) -> list[str]:
+    if isinstance(kernel, OwnKernel):
+        fused = ", which applies the rest as it stores" * (len(kernel.body.computed) > 1)
+        return [f"your kernel {kernel.call.name}{fused}"]
+    stages = _placements(kernel) if isinstance(kernel, GpuKernel) else _stages(kernel, target)
+    return [_loops(kernel), *stages]
+
+
+def _differences(winner: Kernel, other: Kernel, target: Target) -> list[str]:
+    """What tells the other kernel from the winner."""
+    (loops, *stages), (its_loops, *its_stages) = (_schedule(k, target) for k in (winner, other))
+    lines = [its_loops] * (its_loops != loops)
+    lines += _abridged(list(Counter(its_stages) - Counter(stages)), _MOST_DIFFERENCES)
+    gained = [rule for rule in dict.fromkeys(other.rules) if rule not in winner.rules]
+    lost = [rule for rule in dict.fromkeys(winner.rules) if rule not in other.rules]
+    changes = [
+        f"{word} {', '.join(rules)}"
+        for word, rules in (("with", gained), ("without", lost))
+        if rules
+    ]
+    if changes:
+        lines.append("; ".join(changes))
+    elif not lines:
+        lines = [f"without {line}" for line in Counter(stages) - Counter(its_stages)][:1]
+    return lines or ["the same tiles, with the elements of each in another order"]
+
+
+def _abridged(stages: list[str], most: int) -> list[str]:
+    if len(stages) <= most:
+        return stages
+    return [*stages[: most - 1], f"and {len(stages) - most + 1} more stages"]
 
 
 def _loops(kernel: Kernel) -> str:

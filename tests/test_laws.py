@@ -165,11 +165,13 @@ def test_the_public_names():
     assert et.__all__ == ["Error", "Operation", "Program", "Target", "erf", "jit", "optimize", "tensor"]
     public = {name for name in dir(et.Program) if not name.startswith("_")}
     assert public == {
+        "egraph",
         "explain",
         "inputs",
         "into",
         "kernels",
         "outputs",
+        "report",
         "source",
         "stats",
         "target",

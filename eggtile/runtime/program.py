@@ -1,10 +1,11 @@
 """A compiled program, ready to call."""
 
+import os
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, Literal, NoReturn, TypeVar
+from typing import Any, Literal, NoReturn, Protocol, TypeVar
 
 import numpy as np
 
@@ -20,13 +21,22 @@ from eggtile.runtime.cuda.runner import Runner
 from eggtile.targets import Target
 
 Out = TypeVar("Out")
+Layer = Literal["algebra", "schedule"]
+
+
+class Inquiries(Protocol):
+    """Answers what only the compiler can, which is not to be imported from here."""
+
+    def explain(self, rule: str, report: dict[str, Any]) -> str: ...
+    def report(self, path: object, compiled: Compiled) -> None: ...
+    def egraph(self, path: object, layer: Layer) -> None: ...
 
 
 class Program:
     """Machine code for an expression, as `optimize` returns it. Any thread may call it."""
 
-    def __init__(self, compiled: Compiled, traced: Traced) -> None:
-        self._compiled = compiled
+    def __init__(self, compiled: Compiled, traced: Traced, origin: Inquiries | None = None) -> None:
+        self._compiled, self._origin = compiled, origin
         self._form = traced.form
         self._lines = tuple(t.line for t in traced.graph.tensors)
         self._inputs = {spec.name: spec for spec in compiled.inputs}
@@ -98,9 +108,24 @@ class Program:
     def stats(self) -> dict[str, Any]:
         return report.stats(self._compiled.report)
 
-    def explain(self) -> str:
-        """Each kernel: what it computes, its schedule, its rules and its predicted time."""
-        return report.explain(self._compiled.report, self._lines)
+    def explain(self, rule: str | None = None) -> str:
+        """Each kernel: what it computes, its schedule, its rules and its predicted time.
+
+        Given a rule's name, it says where that was used, or why not. This may compile again.
+        """
+        if rule is None:
+            return report.explain(self._compiled.report, self._lines)
+        if not isinstance(rule, str):
+            raise InvalidType(located(f"explain takes the name of a rule, not {rule!r}"))
+        return self._inquiries().explain(rule, self._compiled.report)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Write one HTML file with the graph, the kernels, their code, the search and the rules."""
+        self._inquiries().report(path, self._compiled)
+
+    def egraph(self, path: str | os.PathLike[str], layer: Layer = "algebra") -> None:
+        """Write the e-graph: as serialised JSON to a `.json`, or as egglog's source to a `.egg`."""
+        self._inquiries().egraph(path, layer)
 
     def source(self, language: Literal["llvm", "asm", "cuda", "ptx"] | None = None) -> str:
         """The generated code: "llvm" or "asm" for a CPU, "cuda" or "ptx" for a GPU.
@@ -129,6 +154,11 @@ class Program:
             for specs in (self._inputs, self._outputs)
         )
         return f"<Program ({inputs}) -> ({outputs}) for {self.target.name}>"
+
+    def _inquiries(self) -> Inquiries:
+        if self._origin is None:
+            raise Unsupported(located("this program does not know what it was compiled from"))
+        return self._origin
 
     def _run(self, *values: Any) -> tuple[NDArray, ...]:
         """A tuple of the results, from the inputs in order. Unlike `_try`, it takes anything."""

@@ -2,10 +2,12 @@
 
 import copy
 import textwrap
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
+
+Report: TypeAlias = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
@@ -18,41 +20,96 @@ class Kernel:
     predicted_seconds: float
 
 
-def kernels(report: dict[str, Any]) -> tuple[Kernel, ...]:
+def kernels(report: Report) -> tuple[Kernel, ...]:
     return tuple(
         Kernel(tuple(k["operations"]), "\n".join(k["schedule"]), tuple(k["rules"]), k["seconds"])
         for k in report["kernels"]
     )
 
 
-def stats(report: dict[str, Any]) -> dict[str, Any]:
+def stats(report: Report) -> dict[str, Any]:
     return copy.deepcopy(report["stats"])  # type: ignore[no-any-return]
 
 
-def explain(report: dict[str, Any], lines: Sequence[str]) -> str:
+def explain(report: Report, lines: Sequence[str]) -> str:
     """`lines` has the source line of each tensor that was traced."""
-    count = len(report["kernels"])
-    total = duration(sum(k["seconds"] for k in report["kernels"]))
-    text = [f"{count} kernel{'s' * (count != 1)} for {report['target']}, predicted {total}"]
-    text += _field("algebra", [_counted(report["algebra"])] if report["algebra"] else [])
+    count, text = len(report["kernels"]), [heading(report)]
+    text += field("algebra", [counted(report["algebra"])] if report["algebra"] else [])
+    for name, note in notes(report):
+        text += field(name, [note])
+    for number, k in enumerate(report["kernels"], 1):
+        text += ["", f"kernel {number} of {count}   {k['results']}   {predicted(k)}"]
+        for name, value in fields(k, lines):
+            text += field(name, value)
+    return "\n".join(text)
+
+
+def seconds(report: Report) -> float:
+    return float(sum(k["seconds"] for k in report["kernels"]))
+
+
+def uses(report: Report) -> Counter[str]:
+    """How often the program uses each rule."""
+    counts = Counter[str](report["algebra"])
+    for k in report["kernels"]:
+        counts.update(k["rules"])
+    return counts
+
+
+def heading(report: Report) -> str:
+    count = plural(len(report["kernels"]), "kernel")
+    return f"{count} for {report['target']}, predicted {duration(seconds(report))}"
+
+
+def notes(report: Report) -> Iterator[tuple[str, str]]:
     for phase in report["stats"]["phases"]:
         if phase["stop"] != "saturated":
-            text += _field("budget", [f"the {phase['name']} phase stopped at its {phase['stop']}"])
+            yield "budget", f"{stopped(phase)}; the program is correct, but may not be the quickest"
     if (tuning := report["stats"]["tuning"])["measured"]:
         default, best = duration(tuning["default_seconds"]), duration(tuning["best_seconds"])
         found = f"{tuning['measured']} schedules measured: the model's took {default}, this {best}"
-        text += _field("tuning", [found])
-    for number, k in enumerate(report["kernels"], 1):
-        predicted = f"predicted {duration(k['seconds'])}, bound by {k['bound']}"
-        text += ["", f"kernel {number} of {count}   {k['results']}   {predicted}"]
-        where = _places(lines[n] for n in k["origins"])
-        computes = ", ".join(k["operations"]) or "a copy"
-        text += _field("computes", [*_wrapped(computes + (f"   ({where})" if where else ""))])
-        text += _field("schedule", k["schedule"])
-        text += _field("rules", _wrapped(_counted(k["rules"])))
-        if other := k["runner_up"]:
-            text += _field("runner-up", [f"{other['schedule']}: {duration(other['seconds'])}"])
-    return "\n".join(text)
+        yield "tuning", found
+
+
+def stopped(phase: Report) -> str:
+    runaway = f", as {phase['runaway']} kept matching" if phase["runaway"] else ""
+    return f"the {phase['name']} phase stopped at its {phase['stop']}{runaway}"
+
+
+def predicted(kernel: Report) -> str:
+    return f"predicted {duration(kernel['seconds'])}, bound by {kernel['bound']}"
+
+
+def computes(kernel: Report, lines: Sequence[str]) -> str:
+    where = places(lines[n] for n in kernel["origins"])
+    return (", ".join(kernel["operations"]) or "a copy") + (f"   ({where})" if where else "")
+
+
+def fields(kernel: Report, lines: Sequence[str]) -> Iterator[tuple[str, list[str]]]:
+    yield "computes", [computes(kernel, lines)]
+    yield "schedule", kernel["schedule"]
+    if kernel["rules"]:
+        yield "rules", [counted(kernel["rules"])]
+    if other := kernel["runner_up"]:
+        versus = compared(other["seconds"], kernel["seconds"])
+        first = f"predicted {duration(other['seconds'])}, {versus}; it differs in:"
+        yield "runner-up", [first, *other["schedule"]]
+
+
+def compared(seconds: float, base: float) -> str:
+    """As in "12% slower" or "2.5 times as quick"."""
+    if abs(seconds - base) <= base * 1e-3:
+        return "the same"
+    slow, quick = max(seconds, base), min(seconds, base)
+    if slow < 1.995 * quick:
+        percent = 100 * (slow - quick) / base
+        return f"{percent:.{int(percent < 1)}f}% {'slower' if seconds > base else 'quicker'}"
+    ratio = f"{slow / quick:,.{int(slow < 10 * quick)}f} times" if quick else "many times"
+    return f"{ratio} as {'slow' if seconds > base else 'quick'}"
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def duration(seconds: float) -> str:
@@ -62,29 +119,30 @@ def duration(seconds: float) -> str:
     return f"{seconds / (scale or 1e-9):.3g} {unit}"
 
 
-def _field(name: str, lines: Sequence[str]) -> list[str]:
+def field(name: str, paragraphs: Sequence[str]) -> list[str]:
+    lines = [
+        line
+        for text in paragraphs
+        for line in textwrap.wrap(text, 88, break_on_hyphens=False, break_long_words=False)
+    ]
     return [f"  {name * (n == 0):9} {line}" for n, line in enumerate(lines)]
 
 
-def _wrapped(text: str) -> list[str]:
-    return textwrap.wrap(text, 88, break_on_hyphens=False, break_long_words=False)
-
-
-def _counted(rules: dict[str, int]) -> str:
+def counted(rules: Mapping[str, int]) -> str:
     return ", ".join(rule + f" x{n}" * (n > 1) for rule, n in rules.items())
 
 
-def _places(lines: Iterable[str]) -> str:
+def places(lines: Iterable[str]) -> str:
     """model.py:12-13, model.py:20"""
     files = defaultdict(set)
     for line in lines:
         file, _, number = line.rpartition(":")
         if file and number.isdecimal():
             files[file].add(int(number))
-    places = []
+    spans = []
     for file, numbers in files.items():
         starts = sorted(n for n in numbers if n - 1 not in numbers)
         ends = sorted(n for n in numbers if n + 1 not in numbers)
         runs = (f"{a}" if a == b else f"{a}-{b}" for a, b in zip(starts, ends, strict=True))
-        places.append(f"{file}:{','.join(runs)}")
-    return ", ".join(places)
+        spans.append(f"{file}:{','.join(runs)}")
+    return ", ".join(spans)

@@ -1,0 +1,77 @@
+"""The `eggtile` command. A subcommand is a module with `arguments(parser)` and `run(args)`."""
+
+import argparse
+import importlib
+import importlib.metadata
+import io
+import os
+import re
+import signal
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from eggtile.errors import Error
+
+SUBCOMMANDS = ("run", "explain", "rules", "check")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See `{self.prog} --help`.\n")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """The exit status is 0 for success, 1 for a check that failed, and 2 for a mistake."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            args = _parse(list(sys.argv[1:] if argv is None else argv))
+            return int(args.run(args))
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+        return 128 + signal.SIGPIPE
+    except Error as error:
+        print(f"eggtile: {_one_line(error)}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+
+
+def _one_line(error: Error) -> str:
+    """Less its place, where that is just the script that started us."""
+    starters = "|".join(map(re.escape, {"<unknown>", os.path.basename(sys.argv[0])}))
+    message = re.sub(rf"^({starters})(:\d+)?: ", "", str(error))
+    return " ".join(line.strip() for line in message.splitlines())
+
+
+def _parse(argv: list[str]) -> argparse.Namespace:
+    # An abbreviated flag would break once another began alike.
+    parser = _Parser("eggtile", description="A rule-based tensor compiler.", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=f"eggtile {_version()}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in SUBCOMMANDS:
+        module = importlib.import_module(f"{__name__}.{name}")
+        text = module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        module.arguments(command)
+        command.set_defaults(run=module.run)
+        if argv[:1] == [name]:  # so that flags may stand between the other arguments
+            return command.parse_intermixed_args(argv[1:])
+    return parser.parse_args(argv)
+
+
+def _version() -> str:
+    try:
+        return importlib.metadata.version("eggtile")
+    except importlib.metadata.PackageNotFoundError:
+        return "(not installed)"

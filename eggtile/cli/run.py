@@ -1,0 +1,126 @@
+"""Compile a function, run it, time it, and compare it with NumPy.
+
+  eggtile run model.py:layer 256x768 768x768 768:float32
+  eggtile run model.py:layer x.npy w.npy b.npy --out y.npy
+
+A shape is filled with seeded random data. The status is 1 if a result differs from NumPy's.
+"""
+
+import argparse
+import copy
+import statistics
+import time
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eggtile.cli import compiling, loading
+from eggtile.errors import InvalidValue
+from eggtile.inquiry.files import replacing
+from eggtile.ir.dtypes import BFLOAT16, NDArray, kind
+from eggtile.runtime.report import compared, duration, plural, seconds
+
+_SECONDS = 0.25  # that each side is timed for
+_MOST_RUNS = 1000
+_TOLERANCES = {2: 5e-2, 4: 1e-3, 8: 1e-9}  # by itemsize, as a share of the largest element
+
+
+def arguments(parser: argparse.ArgumentParser) -> None:
+    compiling.arguments(parser)
+    parser.add_argument("--out", metavar="PATH", help="save the result (.npy) or all (.npz)")
+
+
+def run(args: argparse.Namespace) -> int:
+    out = None if args.out is None else Path(args.out)
+    if out and out.suffix not in (".npy", ".npz"):
+        raise InvalidValue(f"--out takes a .npy or a .npz file, not {args.out!r}")
+    call = compiling.compiled(args, filled=True)
+    with loading.their_code(call.file), np.errstate(all="ignore"):
+        ours, theirs = _results(call.jitted, call), _results(call.plain, call)
+        if out and out.suffix == ".npy" and len(ours) != 1:
+            raise InvalidValue(f"a .npy holds one result, not {len(ours)}; save them as a .npz")
+        (taken, runs), (numpy, _) = _time(call.jitted, call), _time(call.plain, call)
+    verdicts = {name: _compare(result, theirs.get(name)) for name, result in ours.items()}
+    agreed = all(agrees for agrees, _ in verdicts.values())
+    if out and agreed:
+        _save(out, ours)
+    width = max([7, *map(len, ours)])
+    for name, result in ours.items():
+        print(f"{name:{width}}  {result.dtype}{list(result.shape)}, {verdicts[name][1]}")
+    report = call.program._compiled.report
+    copies = ", with copies to and from the GPU" * bool(call.program.target.gpu)
+    kernels = f"{plural(len(report['kernels']), 'kernel')}, predicted {duration(seconds(report))}"
+    print(f"{'eggtile':{width}}  {duration(taken)}, the median of {runs}{copies} ({kernels})")
+    print(f"{'NumPy':{width}}  {duration(numpy)}, {compared(numpy, taken)}")
+    if out and not agreed:
+        print(f"{out} was not written, as a result differs")
+    return 0 if agreed else 1
+
+
+def _results(fn: Callable[..., Any], call: compiling.Call) -> dict[str, NDArray]:
+    """What it returns, and then the arguments that it writes to."""
+    args, kwargs = copy.deepcopy((call.args, call.kwargs))
+    results = dict(_leaves(fn(*args, **kwargs), ""))
+    given = {f"arg{n}": value for n, value in enumerate(args)} | kwargs
+    arrays = [item for item in given.items() if isinstance(item[1], np.ndarray | float)]
+    function, _ = call.jitted._variants.find(call.plain, call.args, call.kwargs, [])
+    return results | {arrays[n][0]: np.asarray(arrays[n][1]) for n in function.written}
+
+
+def _leaves(tree: Any, name: str) -> Iterator[tuple[str, NDArray]]:
+    if isinstance(tree, Mapping | tuple | list):
+        for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+            yield from _leaves(branch, f"{name}.{key}" if name else str(key))
+    elif isinstance(tree, np.ndarray | np.generic | int | float):
+        yield name or "result", np.asarray(tree)
+
+
+def _time(fn: Callable[..., Any], call: compiling.Call) -> tuple[float, int]:
+    """The median seconds of a call, and how many calls that is of."""
+    args, kwargs = copy.deepcopy((call.args, call.kwargs))
+    times: list[float] = []
+    end = time.perf_counter() + _SECONDS
+    while len(times) < _MOST_RUNS and (not times or time.perf_counter() < end):
+        start = time.perf_counter()
+        fn(*args, **kwargs)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times), len(times)
+
+
+def _compare(got: NDArray, want: NDArray | None) -> tuple[bool, str]:
+    if want is None or want.shape != got.shape:
+        other = "nothing" if want is None else f"{want.dtype}{list(want.shape)}"
+        return False, f"DIFFERS from NumPy, which gives {other}"
+    if np.array_equal(got, want):
+        return True, "equal to NumPy's"
+    if kind(got.dtype) != "f":
+        return False, f"DIFFERS from NumPy in {plural(np.count_nonzero(got != want), 'element')}"
+    tolerance = _TOLERANCES[got.itemsize]
+    got, want = got.astype(float), want.astype(float)
+    finite = np.isfinite(got) & np.isfinite(want)
+    if count := np.count_nonzero(~finite & (got != want) & ~(np.isnan(got) & np.isnan(want))):
+        return False, f"DIFFERS from NumPy in {plural(count, 'element')}, by NaN or infinity"
+    error = np.abs(got[finite] - want[finite]).max(initial=0)
+    scale = np.abs(want[finite]).max(initial=0)
+    if not error:
+        return True, "equal to NumPy's"
+    figures = f"by at most {error:.2g}, in values up to {scale:.2g}"
+    if error > tolerance * scale:
+        return False, f"DIFFERS from NumPy {figures}"
+    return True, f"agrees with NumPy (off {figures})"
+
+
+def _save(path: Path, results: Mapping[str, NDArray]) -> None:
+    """The format has no bfloat16, so that is widened, which keeps its value."""
+    arrays = {k: a.astype("float32") if a.dtype == BFLOAT16 else a for k, a in results.items()}
+    with replacing(path) as file:
+        if path.suffix == ".npy":
+            np.save(file, *arrays.values())
+            return
+        with zipfile.ZipFile(file, "w") as archive:  # np.savez cannot take a result named "file"
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    np.save(member, array)

@@ -1,0 +1,55 @@
+"""Writing the files that a user asks for, whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, Literal
+
+from eggtile.errors import Error, InvalidType, InvalidValue, located
+
+
+class NotWritten(Error, OSError):
+    pass
+
+
+def as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidType(located(f"a path is needed, not {path!r}"))
+    return Path(os.fsdecode(path))
+
+
+def egraph_form(path: Path) -> Literal["json", "egg"]:
+    if (suffix := path.suffix.lower()) not in (".json", ".egg"):
+        raise InvalidValue(located(f"an e-graph's file ends in .json or .egg, and {path} does not"))
+    return "json" if suffix == ".json" else "egg"
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode("utf-8", "backslashreplace"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is complete. A pipe is written as it is."""
+    try:
+        if path.exists() and not path.is_file():
+            with path.open("wb") as file:
+                yield file
+            return
+        real = Path(os.path.realpath(path))
+        part = real.with_name(f".eggtile-{os.urandom(8).hex()}.part")
+        try:
+            with part.open("xb") as file:
+                with suppress(FileNotFoundError):
+                    shutil.copymode(real, part)
+                yield file
+            part.replace(real)
+        finally:
+            part.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise NotWritten(located(f"cannot write {path}: {error.strerror or error}")) from None
