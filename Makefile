@@ -1,11 +1,11 @@
 # Each target first builds the environment it needs in .venv, from nothing but Python 3.11 or later.
-# ARGS reaches pytest or the comparison: make bench ARGS="--suite all".
+# ARGS reaches pytest or a benchmark: make bench ARGS="--suite all".
 
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench bench-saturation
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,10 @@ lint: $(VENV)/.extra-lint
 
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m bench.compare $(ARGS)
+
+bench-saturation: $(VENV)/.extra-cuda
+	$(BIN)/pip install -qq matplotlib
+	$(BIN)/python -m bench.saturation $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -1,0 +1,1 @@
+"""How compiling grows with the graph, and what rules are worth: `python -m bench.saturation`."""
