@@ -50,7 +50,7 @@ hopper(const __grid_constant__ TensorMap map, float* y) {
   u64 a = matrix_descriptor(shared, 16), b = matrix_descriptor(shared + 8192, 8192);
   wgmma_fence();
   wgmma_bf16_n256<true>(upper, lower, a, b);
-  wgmma_f16_n256<false>(upper, lower, a, b);
+  wgmma_f16_n256<false, true>(upper, lower, a, b);
   wgmma_f16_n8<true>(upper, lower, a, b);
   wgmma_bf16_n72<false>(upper, lower, a, b);
   wgmma_commit();

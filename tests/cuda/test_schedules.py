@@ -45,6 +45,13 @@ def test_a_product_uses_what_the_target_has(target, wanted, unwanted):
     assert unwanted not in ptx
 
 
+@pytest.mark.parametrize("target", [SM80, SM90], ids=["sm80", "sm90"])
+def test_a_16_bit_product_is_stored_16_bytes_at_a_time(target):
+    stores = re.findall(r"st\.global\S*", only_kernel(product("float16"), target)[1])
+    assert stores
+    assert all(".v4." in store for store in stores)
+
+
 def test_a_float32_product_is_tiled_in_registers_and_keeps_off_tensor_cores():
     schedule, ptx = only_kernel(product("float32"), SM90)
     rows, columns = re.search(r"by FMA.*registers, (\d+) x (\d+)", schedule).groups()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eggtile.backends.cuda.indices import Indices, Point
 from eggtile.backends.cuda.writer import c_type
-from eggtile.ir.affine import Affine
+from eggtile.ir.affine import ZERO, Affine
 from eggtile.ir.dtypes import DType
 from eggtile.ir.threads import VECTOR_BYTES
 from eggtile.tiles.program import Axis, Buffer
@@ -35,12 +35,15 @@ class Local(NamedTuple):
     name: str
     axes: tuple[Axis, ...]
     whole: frozenset[str]
+    batched: bool = False  # whether it lacks the runs of earlier batches
 
     def lengths(self) -> list[int]:
         return [a.spread.held if a.name in self.whole else a.spread.run for a in self.axes]
 
     def element(self, point: Point, indices: Indices) -> str:
-        steps = (point[axis.name] for axis in self.axes)
+        steps = [point[axis.name] for axis in self.axes]
+        if self.batched:
+            steps = [step._replace(earlier=ZERO) for step in steps]
         numbers = (step.held if step.axis.name in self.whole else step.element for step in steps)
         pairs = zip(numbers, self.lengths(), strict=True)
         return self.name + "".join(f"[{indices.text(n)}]" for n, length in pairs if length > 1)

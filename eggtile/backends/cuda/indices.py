@@ -18,11 +18,13 @@ class Step(NamedTuple):
     axis: Axis
     repeat: Affine = ZERO
     element: Affine = ZERO
+    earlier: Affine = ZERO  # the runs of the batches before, which `repeat` leaves out
 
     @property
     def held(self) -> Affine:
         """The element's number among those that the thread holds."""
-        return combine([(self.repeat, self.axis.spread.run), (self.element, 1)])
+        run = self.axis.spread.run
+        return combine([(self.earlier, run), (self.repeat, run), (self.element, 1)])
 
 
 Point: TypeAlias = Mapping[str, Step]
@@ -69,7 +71,8 @@ class Indices:
 
     def index(self, step: Step) -> Affine:
         spread = step.axis.spread
-        return combine([(self.place(spread), 1), (step.repeat, spread.stride), (step.element, 1)])
+        runs = (step.earlier, spread.stride), (step.repeat, spread.stride)
+        return combine([(self.place(spread), 1), *runs, (step.element, 1)])
 
     def at(self, index: Affine, point: Point) -> str:
         """An index in the nest's variables, at this thread's point."""

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from eggtile.backends.cuda.access import Local, Memory, in_registers
-from eggtile.backends.cuda.indices import Step
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir import expr as ex
+from eggtile.ir.affine import combine
 from eggtile.ir.threads import MMA_DEPTH, PANEL, WARP
 from eggtile.tiles.program import Axis, Buffer, Nest
 
@@ -59,16 +59,19 @@ def _by_warps(left: _Factor, right: _Factor, steps: int, totals: str, memory: Me
                 _pack(memory.names[left.buffer], f"{a}[{m}]", m, k, kind, thirds, memory)
             else:
                 _load(left, True, f"{a}[{m}]", m, k, memory)
-        with indices.loop("n", across) as tile:
-            n = indices.text(tile)
+        with indices.loop("n", across) as across_at:
+            n = indices.text(across_at)
             w.line(f"u32 {b}[4];")
             _load(right, False, b, n, k, memory)
             with indices.loop("m", down) as tile:
                 m = indices.text(tile)
                 for third in reversed(range(thirds)):
                     for half in (0, 2):
-                        column = f"[4 * {n}{f' + {half}' * bool(half)}]"
-                        rows = f"&{totals}[2 * {m}]{column}, &{totals}[2 * {m} + 1]{column}"
+                        column = indices.text(combine([(across_at, 4)]).plus(half))
+                        rows = ", ".join(
+                            f"&{totals}[{indices.text(combine([(tile, 2)]).plus(lower))}][{column}]"
+                            for lower in (0, 1)
+                        )
                         fragment = f"{a}[{m}]" + f" + {4 * third}" * bool(third)
                         w.line(f"mma_{kind}({rows}, {fragment}, {b}[{half}], {b}[{half + 1}]);")
 
@@ -112,7 +115,7 @@ def _by_warpgroups(
         a = _descriptor(left, f"thread / {4 * WARP} * 64", k, memory)
         b = _descriptor(right, "0", k, memory)
         name = f"wgmma_{c_type(right.buffer.dtype)}_n{right.own.spread.covered}"
-        turned = str(right.turned).lower()
+        turned = str(right.turned).lower() + ", true" * left.turned
         w.line(f"{name}<{turned}>({totals.name}[0], {totals.name}[1], {a}, {b});")
     w.line("wgmma_commit();")
     if overlap:
@@ -140,9 +143,4 @@ def finish(totals: Local, memory: Memory) -> None:
 
 def pin(totals: Local, memory: Memory) -> None:
     """Keep the compiler from moving other uses of the totals past this point."""
-    indices, origin = memory.indices, {axis.name: Step(axis) for axis in totals.axes}
-    with (
-        indices.repeats(origin, totals.axes) as point,
-        indices.elements(point, totals.axes) as point,
-    ):
-        memory.w.line(f"pin({totals.element(point, indices)});")
+    memory.w.line(f"pin_all({totals.name});")

@@ -3,14 +3,15 @@
 import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 
 from eggtile.backends.cuda import elementwise, matrix
 from eggtile.backends.cuda.access import Local, Memory, in_registers
 from eggtile.backends.cuda.indices import Point, Step, digit_text, thread_bits
-from eggtile.backends.cuda.points import Batch, guarded, selected
+from eggtile.backends.cuda.points import QUAD, Batch, guarded, in_quads, selected
 from eggtile.backends.cuda.writer import Value, c_type
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import ZERO
+from eggtile.ir.affine import ZERO, combine
 from eggtile.ir.dtypes import kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import identity
@@ -65,14 +66,29 @@ class _Nest:
 
     def finish(self, point: Point, axes: Sequence[Axis], folded: Local | None) -> None:
         """The stores, at each run of these axes."""
+        if axes and any(in_quads(store, axes[-1], self.indices) for store in self.nest.stores):
+            self.finish_quads(point, axes, folded)
+            return
         others = math.prod(a.spread.run for a in self.nest.axes if a not in axes)
         outer, whole, unroll = self.plan(axes, self.values, others)
         with self.indices.repeats(point, outer, None if folded else unroll) as point:
             Batch(self.memory, point, self.nest.axes, whole).store(self.nest.stores, folded)
 
+    def finish_quads(self, point: Point, axes: Sequence[Axis], folded: Local | None) -> None:
+        """The same, in batches of as many runs as make a 16-byte store for each lane."""
+        *outer, last = axes
+        quad = replace(last, spread=last.spread._replace(repeats=QUAD))
+        with (
+            self.indices.repeats(point, outer) as point,
+            self.indices.loop("quad", last.spread.repeats // QUAD) as number,
+        ):
+            point = {**point, last.name: Step(last, earlier=combine([(number, QUAD)]))}
+            batch_axes = [quad if axis is last else axis for axis in self.nest.axes]
+            Batch(self.memory, point, batch_axes, [quad]).store(self.nest.stores, folded)
+
     def combine(self, fold: Fold, total: str, value: Value) -> None:
         joined = elementwise.apply(self.w, fold.function, [Value(total, value.dtype), value])
-        self.w.line(f"{total} = {joined.text};")
+        self.w.line(f"{total} = {self.w.take(joined)};")
 
     # ---- Folds
 
@@ -120,7 +136,7 @@ class _Nest:
                 new = elementwise.apply(w, "fma", [*values, total])
             else:
                 new = elementwise.apply(w, fold.function, [total, *values])
-            w.line(guarded(self.indices.tests(steps), f"{total.text} = {new.text};"))
+            w.line(guarded(self.indices.tests(steps), f"{total.text} = {w.take(new)};"))
 
         outer, whole, unroll = self.plan(fold.axes, [fold.term], math.prod(totals.lengths()))
         with self.indices.repeats(point, outer, unroll) as point:
@@ -187,7 +203,7 @@ class _Nest:
             start = -start  # which leaves a first element of -0.0 as it is
         nothing = elementwise.constant(start, dtype).text
         rolled = {axis.name: 1 for axis in nest.axes if axis.name not in self.pinned}
-        ahead = {axis.name: 4 for axis in fold.axes if axis.name not in self.pinned}
+        ahead = {axis.name: IN_FLIGHT for axis in fold.axes if axis.name not in self.pinned}
         with indices.repeats(point, nest.axes, rolled) as point:
             carry = memory.local("carry", dtype, nest.axes, (), False)
             with indices.elements(point, nest.axes) as at:

@@ -1,18 +1,36 @@
 """The code for a batch of a thread's points: all their loads, their values, and their stores."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any
 
 from eggtile.backends.cuda import elementwise
 from eggtile.backends.cuda.access import Local, Memory, in_registers, is_factor
-from eggtile.backends.cuda.indices import Point
+from eggtile.backends.cuda.indices import Indices, Point
 from eggtile.backends.cuda.writer import Value, c_type
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine
-from eggtile.ir.dtypes import FLOAT32, HALVES
+from eggtile.ir.affine import Affine, combine, variable
+from eggtile.ir.dtypes import FLOAT32, HALVES, DType
 from eggtile.ir.expr import Expr
+from eggtile.ir.graph import postorder
 from eggtile.tiles.program import Axis, Buffer, Store
+
+QUAD = 4  # lanes that share a row of a matrix instruction's result, with two columns each
+_SHARED_DIVISOR = 4  # dividends, from which one reciprocal pays
+
+
+def in_quads(store: Store, axis: Axis, indices: Indices) -> bool:
+    """Whether a quad's lanes can swap their pairs of 16-bit results, to store 16 bytes each."""
+    spread, buffer, row = axis.spread, store.buffer, 2 * QUAD
+    return (
+        not buffer.chip
+        and buffer.dtype in HALVES
+        and _unrounded(store).dtype == FLOAT32
+        and (spread.run, spread.stride, spread.repeats % QUAD) == (2, row, 0)
+        and spread.digits[:1] == ((1, QUAD, 2),)
+        and store.offset.aligned(axis.name, row)
+        and indices.divides(axis, row)
+    )
 
 
 def guarded(tests: Sequence[str], statement: str) -> str:
@@ -33,6 +51,10 @@ class Batch:
         self.memory, self.indices, self.w = memory, memory.indices, memory.w
         self.point, self.axes, self.whole = point, axes, whole
         self.loaded: dict[tuple[Buffer, Affine], Local] = {}
+        self.quotients: dict[Expr, Local] = {}
+
+    def _array(self, hint: str, dtype: DType, axes: Sequence[Axis], zero: bool = False) -> Local:
+        return self.memory.local(hint, dtype, axes, self.whole, zero)._replace(batched=True)
 
     @contextmanager
     def walk(self, axes: Sequence[Axis], widths: dict[str, int] | None = None) -> Iterator[Point]:
@@ -61,7 +83,7 @@ class Batch:
                 continue
             axes = self._along(offset, widths)
             masked = bool(self._tests(buffer, axes, self.point))
-            array = self.memory.local(buffer.name, buffer.dtype, axes, self.whole, masked)
+            array = self._array("loaded", buffer.dtype, axes, masked)
             self.loaded[buffer, offset] = array
             with self.walk(axes, widths) as point:
                 name, at = self.memory.names[buffer], self.memory.offset(buffer, offset, point)
@@ -93,7 +115,10 @@ class Batch:
 
     def values(self, roots: Sequence[Expr], point: Point, folded: Local | None) -> list[Value]:
         w, found = self.w, dict[Expr, Value]()
-        for e in ex.walk(roots):
+        for e in postorder(roots, lambda e: () if e in self.quotients else e.args):
+            if array := self.quotients.get(e):
+                found[e] = Value(array.element(point, self.indices), e.dtype)
+                continue
             args = [found[a] for a in e.args]
             match e:
                 case ex.Const():
@@ -114,8 +139,37 @@ class Batch:
                     found[e] = Value(folded.element(point, self.indices), e.dtype)
         return [found[root] for root in roots]
 
+    def divide(self, roots: Sequence[Expr], folded: Local | None) -> None:
+        """Work out ahead the quotients that share a divisor, and so a reciprocal and a branch."""
+        for e in ex.walk(roots):
+            if not (isinstance(e, ex.Apply) and e.function == "divide" and e.dtype == FLOAT32):
+                continue
+            above, below = map(self._varies, e.args)
+            shared = [axis for axis in above if axis not in below]
+            along = max(reversed(shared), key=self._length, default=None)
+            if along is None or self._length(along) < _SHARED_DIVISOR:
+                continue
+            others = [axis for axis in self._varies(e) if axis is not along]
+            array = self._array("quotient", FLOAT32, [*others, along])
+            with self.walk(array.axes) as point:
+                (dividend,) = self.values(e.args[:1], point, folded)
+                self.w.line(f"{array.element(point, self.indices)} = {self.w.take(dividend)};")
+            with self.walk(others) as point:
+                (divisor,) = self.values(e.args[1:], point, folded)
+                first = array.element(point, self.indices)
+                self.w.line(f"divide_all<{self._length(along)}>(&{first}, {divisor.text});")
+            self.quotients[e] = array
+
+    def _length(self, axis: Axis) -> int:
+        return axis.spread.held if axis in self.whole else axis.spread.run
+
+    def _varies(self, e: Expr) -> list[Axis]:
+        names, folded = ex.variables(e), any(isinstance(x, ex.Folded) for x in ex.walk([e]))
+        return [axis for axis in self.axes if folded or axis.name in names]
+
     def each(self, roots: Sequence[Expr], use: Callable[[Point, list[Value]], Any]) -> None:
         self.load(roots)
+        self.divide(roots, None)
         with self.walk(self.axes) as point:
             use(point, self.values(roots, point, None))
 
@@ -124,6 +178,7 @@ class Batch:
     def store(self, stores: Sequence[Store], folded: Local | None) -> None:
         roots = [_unrounded(store) for store in stores]
         self.load(roots)
+        self.divide(roots, folded)
         vectors: dict[Store, tuple[Local, dict[str, int]]] = {}
         for store, root in zip(stores, roots, strict=True):
             buffer = store.buffer
@@ -131,7 +186,7 @@ class Batch:
                 widths := self.memory.vector(buffer, store.offset, self.axes, is_factor(buffer))
             ):
                 axes = self._along(store.offset, widths)
-                array = self.memory.local("out", root.dtype, axes, self.whole, False)
+                array = self._array("out", root.dtype, axes)
                 vectors[store] = array, widths
         with self.walk(self.axes) as point:
             values = self.values(roots, point, folded)
@@ -143,6 +198,10 @@ class Batch:
             for store, value in zip(stores, values, strict=True):
                 self._put(store, value, point, vectors[store][0] if store in vectors else None)
         for store, (array, widths) in vectors.items():
+            last = array.axes[-1]
+            if self._length(last) == 2 * QUAD and in_quads(store, last, self.indices):
+                self._put_quads(store, array)
+                continue
             with self.walk(array.axes, widths) as point:
                 self._put_vector(store, array, max(widths.values()), point)
 
@@ -155,7 +214,7 @@ class Batch:
         if in_registers(buffer):
             array = self.memory.registers(buffer, store.offset, self.axes)
         if array:
-            self.w.line(f"{array.element(point, self.indices)} = {value.text};")
+            self.w.line(f"{array.element(point, self.indices)} = {self.w.take(value)};")
             return
         value = elementwise.cast(self.w, value, buffer.dtype)
         place = f"{self.memory.names[buffer]}[{self.memory.offset(buffer, store.offset, point)}]"
@@ -167,16 +226,25 @@ class Batch:
         tests, first = self.store_tests(point), f"&{array.element(point, self.indices)}"
         if _unrounded(store).dtype == buffer.dtype:
             w.line(guarded(tests, f"store<{width}>({place}, {first});"))
-            return
-        with w.block(guarded(tests, "").strip()) if tests else nullcontext():
-            pairs, wide = w.name("pairs"), w.name("wide")
-            w.line(f"const float* {wide} = {first};")
-            packed = (
-                f"pack_{c_type(buffer.dtype)}({wide}[{n}], {wide}[{n + 1}])"
-                for n in range(0, width, 2)
+        else:
+            w.line(guarded(tests, f"store_{c_type(buffer.dtype)}<{width}>({place}, {first});"))
+
+    def _put_quads(self, store: Store, array: Local) -> None:
+        buffer, w, indices, (*outer, last) = store.buffer, self.w, self.indices, array.axes
+        with self.walk(outer) as point:
+            pairs, lane = w.name("pairs"), w.name("lane")
+            w.line(f"u32 {pairs}[{QUAD}];")
+            first = array.element(point, indices)
+            w.line(f"pack_all_{c_type(buffer.dtype)}<{2 * QUAD}>({pairs}, &{first});")
+            indices.declare(lane, QUAD - 1, f"thread % {QUAD}")
+            w.line(f"transpose_quad({pairs}, {lane});")
+            # Each lane now has all of one run, and none of the others.
+            own = point[last.name]._replace(
+                repeat=variable(lane), element=combine([(variable(lane), -2)])
             )
-            w.line(f"const u32 {pairs}[] = {{{', '.join(packed)}}};")
-            w.line(f"store<{width // 2}>((u32*){place}, {pairs});")
+            point = {**point, last.name: own}
+            place = f"&{self.memory.names[buffer]}[{indices.at(store.offset, point)}]"
+            w.line(guarded(self.store_tests(point), f"store<{QUAD}>((u32*){place}, {pairs});"))
 
 
 def _unrounded(store: Store) -> Expr:

@@ -73,14 +73,14 @@ def _wgmma(element: str, columns: int) -> str:
     return f"""\
 // A warpgroup starts to add a 64x16 by 16x{columns} product to its accumulators. Warp w has row
 // 16w + lane / 4 in `upper` and the row 8 below in `lower`; their elements 2j and 2j + 1 are
-// columns 8j + 2 (lane % 4) and the next. B's rows lie along the contracted axis unless transposed.
-template <bool TRANSPOSE_B>
+// columns 8j + 2 (lane % 4) and the next. Both lie along the contracted axis unless transposed.
+template <bool TRANSPOSE_B, bool TRANSPOSE_A = false>
 DEVICE void wgmma_{element}_n{columns}(float* upper, float* lower, u64 a, u64 b) {{
   asm volatile(
       "{{ .reg .pred accumulate; setp.ne.b32 accumulate, %{count + 2}, 0;\\n"
       "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{element}.{element} {{"
       "{slot_lines}"
-      "}}, %{count}, %{count + 1}, accumulate, 1, 1, 0, %{count + 3}; }}"
+      "}}, %{count}, %{count + 1}, accumulate, 1, 1, %{count + 3}, %{count + 4}; }}"
       : {operand_lines}
-      : "l"(a), "l"(b), "r"(1), "n"((int)TRANSPOSE_B));
+      : "l"(a), "l"(b), "r"(1), "n"((int)TRANSPOSE_A), "n"((int)TRANSPOSE_B));
 }}"""

@@ -53,6 +53,13 @@ class Writer:
         self.line(f"{c_type(dtype)} {name} = {expression};")
         return Value(name, dtype)
 
+    def take(self, value: Value) -> str:
+        """The text for a value's only use: if it was named just now, its expression instead."""
+        head = f"{'  ' * self._depth}{c_type(value.dtype)} {value.text} = "
+        if self._lines and self._lines[-1].startswith(head):
+            return self._lines.pop().removeprefix(head).removesuffix(";")
+        return value.text
+
     @contextmanager
     def block(self, head: str = "", tail: str = "") -> Iterator[None]:
         self.line(f"{head} {{".lstrip())

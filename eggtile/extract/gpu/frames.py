@@ -13,7 +13,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from eggtile.extract.gpu import reads
-from eggtile.extract.gpu.staging import Staged, copy_width
+from eggtile.extract.gpu.copies import copy_width
+from eggtile.extract.gpu.staging import Staged
 from eggtile.extract.schedule import Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,8 @@ from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.offers import STREAM
 from eggtile.ir.threads import PANEL, VECTOR_BYTES, WARP, Instruction, Spread
 
+_LARGEST_BOX = 256  # rows
+
 
 @dataclass(frozen=True)
 class Schedules:
@@ -21,6 +23,7 @@ class Schedules:
 
     columns: Mapping[int | str, Any]
     count: int = 1
+    _lengths: dict[Span, Amount] = field(default_factory=dict, compare=False, repr=False)
 
     def __getitem__(self, name: int | str) -> Amount:
         return self.columns[name]
@@ -44,8 +47,10 @@ class Schedules:
 
     def length(self, span: Span) -> Amount:
         """In a tile that no edge cuts."""
-        sweep = abs(span.scale) * (self[span.loop] - 1) if span.loop else 0
-        return sweep + span.hi - span.lo + 1
+        if span not in self._lengths:
+            sweep = abs(span.scale) * (self[span.loop] - 1) if span.loop else 0
+            self._lengths[span] = sweep + (span.hi - span.lo + 1)
+        return self._lengths[span]
 
     def trips(self, loops: Mapping[int, int], streaming: bool) -> Amount:
         """Of the stream, or else of all the grid's loops."""
@@ -73,6 +78,7 @@ class Spreads:
     def __init__(self, frames: Frames, schedules: Schedules, instruction: Instruction) -> None:
         self.frames, self.schedules, self.instruction = frames, schedules, instruction
         self.of: dict[Dimension, Spread] = {}
+        self._stages: dict[Stage, dict[str, Spread]] = {}
         self.valid: Amount = True
         for frame in frames.frames:
             if frame.tiled:
@@ -86,9 +92,18 @@ class Spreads:
             if product.instruction == "wgmma":
                 rows, columns = (self.stage(stage)[n] for n in (product.row, product.column))
                 self.valid = self.valid & (rows.repeats == 2) & (columns.covered <= 256)
-        for stage, factor in frames.staged.factors.items():
-            if factor.copy == "tensor":
-                self.valid = self.valid & (self.shape(stage)[1][1] <= 256)
+        for stage, zeros_follow in frames.staged.boxes.items():
+            self.valid = self.valid & self._boxes_fit(stage, zeros_follow)
+
+    def _boxes_fit(self, stage: Stage, zeros_follow: bool) -> Amount:
+        """A box is multiplied whole. It must hold none of the next block, or of the next matrix."""
+        factor = self.frames.staged.factors[stage]
+        span = stage.kept[factor.contracted]
+        first, last = span.bounds(self.frames.body.loops)
+        depth, extent = self.schedules.length(span), last + 1 - first
+        unpadded = depth % factor.quantum == 0
+        fits = unpadded | (depth == extent) if zeros_follow else unpadded & (extent % depth == 0)
+        return fits & (self.shape(stage)[1][1] <= _LARGEST_BOX)
 
     def length(self, dimension: Dimension) -> Amount:
         length = self.schedules.length(dimension.span)
@@ -96,9 +111,11 @@ class Spreads:
 
     def stage(self, stage: Stage) -> dict[str, Spread]:
         """For each of its variables, from the inside out."""
-        on, order = self.frames.on[stage], self.frames.frame[stage].dimensions
-        names = sorted(on, key=lambda n: order.index(on[n]) if on[n] in order else len(order))
-        return {name: self.of[on[name]] for name in names}
+        if stage not in self._stages:
+            on, order = self.frames.on[stage], self.frames.frame[stage].dimensions
+            names = sorted(on, key=lambda n: order.index(on[n]) if on[n] in order else len(order))
+            self._stages[stage] = {name: self.of[on[name]] for name in names}
+        return self._stages[stage]
 
     def _tiled(self, dimension: Dimension) -> Spread:
         length, role = self.length(dimension), dimension.role

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from eggtile.extract.gpu import reads
+from eggtile.extract.gpu import copies, reads
 from eggtile.extract.schedule import Body, Factor, Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import variable
@@ -18,7 +18,7 @@ from eggtile.ir.expr import Expr
 from eggtile.ir.graph import postorder
 from eggtile.ir.offers import STREAM, Offer, Space
 from eggtile.ir.tensor import Tensor
-from eggtile.ir.threads import MMA_DEPTH, PANEL, VECTOR_BYTES, Instruction
+from eggtile.ir.threads import MMA_DEPTH, VECTOR_BYTES, Instruction
 
 
 class Product(NamedTuple):
@@ -38,6 +38,8 @@ class Staged:
     factors: dict[Stage, Factor] = field(default_factory=dict)
     fragments: dict[Stage, bool] = field(default_factory=dict)
     """The left factors that stay in registers, and whether each is made from another product."""
+    boxes: dict[Stage, bool] = field(default_factory=dict)
+    """The factors that tensor maps fetch, and whether zeros follow each one's contracted axis."""
     offers: list[Offer] = field(default_factory=list)
     rings: list[Offer] = field(default_factory=list)  # on offer to the factors fetched ahead
 
@@ -201,7 +203,7 @@ def _stage_product(
     inners = [_inner(sides[0][0], row, k, k), _inner(sides[1][0], column, k, column)]
     fragment = chained or thirds
     instruction: Instruction = "mma" if matrix else "fma"
-    if matrix and wanted == "wgmma" and not fragment and inners[0] == k:
+    if matrix and wanted == "wgmma" and not fragment:
         instruction = "wgmma"
 
     factors, operands = [], []
@@ -214,13 +216,15 @@ def _stage_product(
         if fragment and not side:
             staged.fragments[made], factor = chained, factor._replace(inner=k)
             staged.offers += [offers[0]["Thirds"]] if thirds else []
-        elif "Pipeline" in offers[side] and _copies_ahead(made, factor, copier.body):
+        elif "Pipeline" in offers[side] and copies.copies_ahead(made, factor, copier.body):
             rings = [o for o in space.meet("Operand", t) if o.kind == "Pipeline"]
             staged.rings = staged.rings or rings
             factor = factor._replace(copy="async")
             offer = offers[side].get("TensorCopy")
             outer = ({k, (row, column)[side]} - {factor.inner}).pop()
-            if offer and wanted == "wgmma" and matrix and _is_box(made, factor, outer, copier.body):
+            box = made, factor, outer, copier.body
+            if offer and wanted == "wgmma" and matrix and copies.is_box(*box):
+                staged.boxes[made] = copies.ends_at_edge(*box)
                 factor = factor._replace(copy="tensor")
                 staged.offers.append(offer)
         else:
@@ -260,41 +264,3 @@ def _inner(value: Expr, own: str, k: str, otherwise: str) -> str:
             name = reads.contiguous(e)
             return name if name in (own, k) else otherwise
     return otherwise
-
-
-def copy_width(stage: Stage, factor: Factor, body: Body) -> int:
-    """How many elements of a factor that is a mere load can be copied at once."""
-    (load,), most = stage.values, VECTOR_BYTES // factor.dtype.itemsize
-    assert isinstance(load, ex.Read)
-    at = reads.offset(load)
-    return reads.width(at, factor.inner, stage.kept[factor.inner], body.loops, most)
-
-
-def _copies_ahead(stage: Stage, factor: Factor, body: Body) -> bool:
-    (load,) = stage.values
-    if not (stage.streaming and isinstance(load, ex.Read) and isinstance(load.source, Tensor)):
-        return False
-    plain = not load.args and load.source.dtype == factor.dtype
-    return plain and copy_width(stage, factor, body) * factor.dtype.itemsize >= 4
-
-
-def _is_box(stage: Stage, factor: Factor, outer: str, body: Body) -> bool:
-    """Whether the factor is a box of its tensor, seen as one matrix, and all that such a box may
-    hold past the contracted axis's end is zeros."""
-    (load,) = stage.values
-    assert isinstance(load, ex.Read)
-    at, size = reads.offset(load), load.source.size
-    pitch, wide = at.coefficient(outer), copy_width(stage, factor, body) * 2 == VECTOR_BYTES
-    if not wide or at.digits or pitch < PANEL or size % pitch or size >= pitch * 2**31:
-        return False
-    if any(span.loop and span.scale != 1 for span in stage.kept.values()):
-        return False
-    rows, columns = at.divided(pitch)
-    ranges = {name: span.bounds(body.loops) for name, span in stage.kept.items()}
-    least, most = columns.bounds(ranges)
-    if least < 0 or most >= pitch or pitch >= 2**31:
-        return False
-    k = factor.contracted
-    extent = ranges[k][1] + 1
-    edge = (columns, pitch) if factor.inner == k else (rows, size // pitch)
-    return edge == (variable(k), extent) or extent % MMA_DEPTH == 0

@@ -20,6 +20,7 @@ _SPARE = 1.25  # times the registers that are counted, which the compiler will t
 _TAIL = 6  # warps' shares of the traffic, by which cores finish apart
 _FETCH = 4e-5  # of the time, for each unrolled instruction, which crowds the instruction cache
 _RESERVED = 1024  # bytes of shared memory that the system keeps in each block
+_QUARTERS = 4  # of a core, each with its own warps and registers
 _BLOCKS = 32  # that fit on a core, however small
 _START = 300  # cycles to start a block
 _SETUP = 25  # instructions, for each of its warps
@@ -111,7 +112,8 @@ def timing(target: Target, spreads: Spreads) -> Timing:
     needed, room = registers(spreads, work), shared_bytes(spreads, work)
     resident = np.minimum(np.floor(gpu.warps / warps), _BLOCKS)
     spare = np.minimum(needed if frames.staged.products else _SPARE * needed, target.registers)
-    by_registers = gpu.register_file / (round_up(np.maximum(spare, 40), 8) * warps * WARP)
+    per_warp = round_up(np.maximum(spare, 40), 8) * WARP
+    by_registers = _QUARTERS * np.floor(gpu.register_file / _QUARTERS / per_warp) / warps
     resident = np.floor(
         np.minimum(np.minimum(resident, by_registers), target.l1 / (room + _RESERVED))
     )
@@ -131,7 +133,9 @@ def timing(target: Target, spreads: Spreads) -> Timing:
             for u, mine in zip(units, used, strict=True)
         ]
         factor = frames.staged.factors.get(stage)
-        own = np.maximum(w.issue * np.maximum(1, 6 / warps), w.matrix * np.maximum(1, 4 / warps))
+        own = np.maximum(
+            w.issue * np.maximum(1, 6 / warps), w.matrix * np.maximum(1, _QUARTERS / warps)
+        )
         own = np.maximum(own, w.access) + w.wait + (0 if factor and factor.copy else moved)
         alone[stage.streaming] = alone[stage.streaming] + own
     if any(factor.copy for factor in frames.staged.factors.values()):

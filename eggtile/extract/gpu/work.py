@@ -50,6 +50,7 @@ class StageWork:
         self.factor = self.frames.staged.factors.get(stage)
         self.work = Work()
         self.loads: Amount = 0  # instructions a thread
+        self.loaded: Amount = 0  # registers for one run of every load, which all come first
 
     def run(self) -> Work:
         stage, work = self.stage, self.work
@@ -65,7 +66,7 @@ class StageWork:
             self.matrix_product(product.instruction == "wgmma")
         elif stage.term:
             self.fold(kept)
-        self.evaluate(stage.expressions, held(kept))
+        self.evaluate(stage.expressions)
         if stage is self.frames.body.stages[-1]:
             at = reads.result_offset(stage)
             for t in self.frames.body.results:
@@ -77,7 +78,9 @@ class StageWork:
             work.wait = work.wait + _BARRIER * (not (self.factor and self.factor.copy))
         if work.fetched and not (self.factor and self.factor.copy):
             work.wait = work.wait + self.gpu.wait * np.ceil(self.loads / IN_FLIGHT)
-            work.registers = work.registers + 3 * np.minimum(self.loads, IN_FLIGHT)
+            work.registers = work.registers + np.maximum(
+                3 * np.minimum(self.loads, IN_FLIGHT), self.loaded
+            )
         return work
 
     def spend(self, cycles: Amount) -> None:
@@ -90,7 +93,7 @@ class StageWork:
 
     # ---- Arithmetic
 
-    def evaluate(self, exprs: Sequence[Expr], points: Amount) -> None:
+    def evaluate(self, exprs: Sequence[Expr]) -> None:
         """Each expression runs once for each value of the variables that it depends on."""
         names: dict[Expr, frozenset[str]] = {}
         cycles: dict[frozenset[str], float] = defaultdict(float)
@@ -127,7 +130,7 @@ class StageWork:
         assert stage.term
         points, results = held(self.spreads.values()), held(kept)
         words = math.ceil(stage.term.dtype.itemsize / 4)
-        self.evaluate(stage.terms[:-1] if stage.product else stage.terms, points)
+        self.evaluate(stage.terms[:-1] if stage.product else stage.terms)
         step = 1 / rates.fma if stage.product else rates.simple
         self.spend(points * step / (self.gpu.double if words > 1 else 1))
         folded = [spread for name, spread in self.spreads.items() if name in stage.reduced]
@@ -142,9 +145,13 @@ class StageWork:
         work.wait = work.wait + rounds * _SHUFFLE + (apart > 1) * 2 * _BARRIER
         at_once = np.minimum(results, ACCUMULATORS)
         threads = math.prod([spread.threads for spread in kept])
-        work.shared = (apart > 1) * apart * threads * results * 4 * words
-        if stage in self.frames.staged.products:  # the factors of one run of steps
-            work.registers = words * (2 * kept[0].held + 2 * kept[1].held)
+        work.shared = (apart > 1) * (apart * threads * results * 4 * words + VECTOR_BYTES)
+        if product := self.frames.staged.products.get(stage):
+            # A factor is loaded a step ahead; or a run of steps at once, if those are contiguous.
+            for name, made in zip((product.row, product.column), product.factors, strict=True):
+                factor = self.frames.staged.factors[made]
+                steps = max(2, factor.quantum * (factor.inner == product.contracted))
+                work.registers = work.registers + words * steps * self.spreads[name].held
         else:
             work.registers = (
                 words * at_once * (stage.kind != "plain" or stage not in self.frames.in_registers)
@@ -187,6 +194,9 @@ class StageWork:
                 terms = [term for term in at.terms if term[0] not in looked_up]
                 at = Affine(0, (*terms, *((name, jump * 4) for name in sorted(looked_up))))
             self.loads = self.loads + self.touch(at, itemsize, not read.args)
+            if not read.args:
+                run = math.prod([s.run for name, s in self.spreads.items() if name in names])
+                self.loaded = self.loaded + np.ceil(run * itemsize / 4)
             size = self.footprint(at, itemsize)
             # Reads of one tensor mostly overlap, and the first cache serves all but the first.
             known = self.work.fetched.get(source, 0)

@@ -188,12 +188,12 @@ DEFINE_MMA(mma_f16, F16)
 DEFINE_MMA(mma_bf16, BF16)
 
 #define DEFINE_WGMMA(name, element, N)                                          \
-  template <bool TRANSPOSE_B>                                                   \
+  template <bool TRANSPOSE_B, bool TRANSPOSE_A = false>                         \
   WRAPPER void name(float* upper, float* lower, u64 a, u64 b, HERE) {           \
     static_assert(N % 8 == 0 && 8 <= N && N <= 256, "no instruction is that wide"); \
     NEED_REGISTERS(upper, N / 4);                                               \
     NEED_REGISTERS(lower, N / 4);                                               \
-    emulator::wgmma(emulator::element, N, TRANSPOSE_B, upper, lower, a, b, line); \
+    emulator::wgmma(emulator::element, N, TRANSPOSE_A, TRANSPOSE_B, upper, lower, a, b, line); \
   }
 WRAPPER void wgmma_fence(HERE) { emulator::wgmma_fence(line); }
 WRAPPER void wgmma_commit(HERE) { emulator::wgmma_commit(line); }

@@ -40,8 +40,8 @@ void copy_wait(int pending, int line);
 void load_matrices(u32* four, const void* shared, bool transpose, int line);
 void mma(Element, float* upper, float* lower, const u32* a, u32 b0, u32 b1, int line);
 
-void wgmma(Element, int columns, bool transpose_b, float* upper, float* lower, u64 a, u64 b,
-           int line);
+void wgmma(Element, int columns, bool transpose_a, bool transpose_b, float* upper, float* lower,
+           u64 a, u64 b, int line);
 void wgmma_fence(int line);
 void wgmma_commit(int line);
 void wgmma_wait(int pending, int line);

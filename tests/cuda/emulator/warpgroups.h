@@ -5,7 +5,7 @@ namespace emulator {
 struct Shape {
   Element element;
   int columns;
-  bool transpose_b;
+  bool transpose_a, transpose_b;
   u64 a, b;
 };
 struct ProductOperands {
@@ -112,7 +112,7 @@ static void start(const Shape& shape, Thread* group) {
       cells[at].products++;
     }
   };
-  each_chunk(shape.a, 64, false, hold);
+  each_chunk(shape.a, 64, shape.transpose_a, hold);
   each_chunk(shape.b, shape.columns, shape.transpose_b, hold);
   Products& ours = products[group->id / 128];
   Product& product = ours.flying.emplace_back(Product{shape, ours.groups});
@@ -134,7 +134,7 @@ static void finish(const Product& product, Thread* group) {
       }
     });
   };
-  release(rows, shape.a, 64, false);
+  release(rows, shape.a, 64, shape.transpose_a);
   release(columns, shape.b, shape.columns, shape.transpose_b);
   int count = shape.columns / 4;
   for (int t = 0; t < 128; t++)
@@ -149,10 +149,10 @@ static void finish(const Product& product, Thread* group) {
     }
 }
 
-void wgmma(Element element, int columns, bool transpose_b, float* upper, float* lower, u64 a, u64 b,
-           int line) {
+void wgmma(Element element, int columns, bool transpose_a, bool transpose_b, float* upper,
+           float* lower, u64 a, u64 b, int line) {
   enter(line);
-  ProductOperands mine = {{element, columns, transpose_b, a, b}, {upper, lower}};
+  ProductOperands mine = {{element, columns, transpose_a, transpose_b, a, b}, {upper, lower}};
   if (!registers[me->id].fenced) fault("a wgmma with no wgmma_fence before it");
   for (float* sums : mine.sums) {
     u64 word = ((u64)sums - (u64)me->stack) / 4;
