@@ -48,8 +48,8 @@ class Menus:
         return loop in self.pinned or self.forces(self.space.meet("Loop", extent))
 
     def steps(self, loop: int, loops: Mapping[int, int]) -> list[int]:
-        """In order. A stream has two blocks or more, and the grid's loops but for its inner two take
-        only their least step."""
+        """In order. A stream has two blocks or more, and the grid's loops but for its inner two
+        take only their least step."""
         extent, offers = loops[loop], self.space.meet("Loop", loops[loop])
         if loop in self.pinned:
             return [min(self.pinned[loop], extent)]

@@ -18,6 +18,8 @@ _WINDOW = 6  # how many kernels back a merge looks
 # Storing a tensor must gain this share, and fusing it may lose as much. Fusing a small tensor gains
 # nothing by itself, but may open the way to fusing the large one behind it.
 _BIAS = 0.02
+_FEW = 12  # places for a boundary, up to which moves of several flips are tried too
+_LEAP = 0.01  # the share that such a move must gain
 
 
 @dataclass(frozen=True)
@@ -75,12 +77,33 @@ class Search:
         cuts, viewed = self.cuts()
         self.start(cuts)
         free = (self.stored | viewed) - self.required
-        dirty = set(free)
+        self.settle(free, free)
+        for _ in free if 1 < len(free) <= _FEW else ():
+            if not (changed := self.leap(free)):
+                break
+            self.settle(free, free & changed)
+        return self.ordered(self.makings.values())
+
+    def settle(self, free: set[Tensor], dirty: set[Tensor]) -> None:
+        """Flip one tensor at a time, readers first."""
+        dirty = set(dirty)
         for t in sorted(free, key=self.position.__getitem__, reverse=True) * _SWEEPS:
             if t in dirty:
                 dirty.remove(t)
-                dirty |= free.intersection(self.flip(t)) - {t}
-        return self.ordered(self.makings.values())
+                bias = 1 + _BIAS if t in self.stored else 1 / (1 + _BIAS)
+                dirty |= free.intersection(self.flip({t}, bias)) - {t}
+
+    def leap(self, free: set[Tensor]) -> set[Tensor]:
+        """A gain that takes several flips: a boundary that moves, or some that go together."""
+        for t in sorted(free & self.stored, key=self.position.__getitem__, reverse=True):
+            near = self.users[t] | {t}
+            near = free & near.union(*(_involved(self.makings[u]) for u in near)) - {t}
+            others = sorted(near, key=self.position.__getitem__)
+            together = {t} | (near & self.stored)
+            for flips in (*({t, u} for u in others), together, *(together | {u} for u in others)):
+                if changed := self.flip(flips, 1 - _LEAP):
+                    return changed
+        return set()
 
     def total(self) -> float:
         """The cost of all that the outputs need, with just what is now stored."""
@@ -172,30 +195,31 @@ class Search:
             for used in _involved(making):
                 self.users[used].add(t)
 
-    def flip(self, t: Tensor) -> set[Tensor]:
-        """Store `t`, or stop storing it, if that pays. Returns the tensors whose lot changed."""
-        users = sorted(self.users[t] | {t}, key=self.position.__getitem__)
-        if t in self.stored and len(users) > 2 and self.makings[t].sums:
+    def flip(self, flips: set[Tensor], bias: float) -> set[Tensor]:
+        """Store these, or stop storing them, if the cost is then below `bias` times what it is.
+        Returns the tensors whose lot changed."""
+        users = sorted(flips.union(*(self.users[t] for t in flips)), key=self.position.__getitem__)
+        (first, *more), fusing = flips, flips <= self.stored
+        if not more and fusing and len(users) > 2 and self.makings[first].sums:
             return set()
-        before = sum(self.makings[u].cost for u in users if u in self.makings)
-        before *= 1 + _BIAS if t in self.stored else 1 / (1 + _BIAS)
-        self.stored ^= {t}
-        if t in self.stored and sum(self.floor(u) for u in users) >= before:
-            self.stored.remove(t)
-            return set()
-        trial: dict[Tensor, Making | None] = {}
+        allowed = bias * sum(self.makings[u].cost for u in users if u in self.makings)
+        self.stored ^= flips
+        floors = {u: self.floor(u) for u in users if u in self.stored and (more or not fusing)}
+        allowed -= sum(floors.values())
+        trial: dict[Tensor, Making | None] = dict.fromkeys(users)
         sums: set[Tensor] = set()
-        for u in users:
-            trial[u] = making = self.making(u) if u in self.stored else None
-            if making:
-                before -= making.cost
-                if before <= 0 or not sums.isdisjoint(making.sums):
-                    self.stored ^= {t}
-                    return set()
-                sums.update(making.sums)
-        for u, making in trial.items():
-            self.install(u, making)
-        return {used for making in trial.values() if making for used in _involved(making)}
+        for u in filter(self.stored.__contains__, users):
+            if allowed <= 0:
+                break
+            trial[u] = making = self.making(u)
+            allowed -= making.cost - floors.get(u, 0) if sums.isdisjoint(making.sums) else math.inf
+            sums.update(making.sums)
+        if allowed <= 0:
+            self.stored ^= flips
+            return set()
+        for u, made in trial.items():
+            self.install(u, made)
+        return {used for made in trial.values() if made for used in _involved(made)}
 
     def floor(self, t: Tensor) -> float:
         """A quick guess at the least that making `t` could cost. It supposes that the operands
