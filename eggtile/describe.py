@@ -98,7 +98,11 @@ def _launch(launch: Launch, target: Target) -> dict[str, Any]:
         "seconds": kernel.seconds,
         "bound": kernel.bound,
         "runner_up": other
-        and {"schedule": _differences(kernel, other, target), "seconds": other.seconds},
+        and {
+            "schedule": _differences(kernel, other, target),
+            "rules": sorted(set(other.rules)),
+            "seconds": other.seconds,
+        },
         "launches": 1 + (isinstance(kernel, GpuKernel) and kernel.parts > 1),
     }
 

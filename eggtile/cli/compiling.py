@@ -51,7 +51,7 @@ def compiled(flags: argparse.Namespace, filled: bool) -> Call:
     file, plain = loading.function(flags.function)
     base = Options()
     if isinstance(plain, _Compiled):
-        plain, base = plain._fn, plain._variants.options
+        base, plain = plain._variants.options, plain._fn
     _check_signature(flags.function, plain, args, kwargs)
     jitted = Jitted(plain, _options(flags, base))
     with loading.their_code(file):

@@ -11,11 +11,10 @@ import argparse
 import textwrap
 
 from eggtile.cli import loading
+from eggtile.inquiry.verdict import brief
 from eggtile.options import Options
 from eggtile.saturate.commands import RULESETS
 from eggtile.saturate.rulebook import GROUPS, catalogue
-
-_LONGEST = 300  # characters of a rule's text that stand in for its equation
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     width = max((len(name) for name, _ in rules), default=0)
     for rule in rules.values():
         print(f"{rule.name:{width}}  {rule.ruleset:8} {rule.where}")
-        texts = [rule.comment or textwrap.shorten(rule.source, _LONGEST, placeholder=" ...")]
+        texts = [rule.comment or brief(rule)]
         for text in filter(None, [rule.comment, rule.source] if args.source else texts):
             lines = textwrap.wrap(text, 96, break_on_hyphens=False, break_long_words=False)
             print(*(f"    {line}" for line in lines), sep="\n")

@@ -97,11 +97,11 @@ def _compare(got: NDArray, want: NDArray | None) -> tuple[bool, str]:
     if np.array_equal(got, want):
         return True, "equal to NumPy's"
     if kind(got.dtype) != "f":
-        return False, f"DIFFERS from NumPy in {plural(np.count_nonzero(got != want), 'element')}"
+        return False, f"DIFFERS from NumPy in {plural(int((got != want).sum()), 'element')}"
     tolerance = _TOLERANCES[got.itemsize]
     got, want = got.astype(float), want.astype(float)
     finite = np.isfinite(got) & np.isfinite(want)
-    if count := np.count_nonzero(~finite & (got != want) & ~(np.isnan(got) & np.isnan(want))):
+    if count := int((~finite & (got != want) & ~(np.isnan(got) & np.isnan(want))).sum()):
         return False, f"DIFFERS from NumPy in {plural(count, 'element')}, by NaN or infinity"
     error = np.abs(got[finite] - want[finite]).max(initial=0)
     scale = np.abs(want[finite]).max(initial=0)
@@ -118,7 +118,7 @@ def _save(path: Path, results: Mapping[str, NDArray]) -> None:
     arrays = {k: a.astype("float32") if a.dtype == BFLOAT16 else a for k, a in results.items()}
     with replacing(path) as file:
         if path.suffix == ".npy":
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
             return
         with zipfile.ZipFile(file, "w") as archive:  # np.savez cannot take a result named "file"
             for name, array in arrays.items():

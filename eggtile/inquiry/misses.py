@@ -1,7 +1,7 @@
 """How near a rule came to matching, in words."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,7 +28,9 @@ from eggtile.saturate.syntax import Form, show
 
 _DEEPEST = 4  # rules that are followed back
 _MOST_SHOWN = 2  # places at which a guard failed
-_MOST_SEEDS = 500
+_MOST_CASES = 2000  # that are put into words, or followed back
+_LEFT = "?left-side"  # what a rewrite matched
+_CASE = "?_0case"  # in a rule that is followed back: which of its reader's cases it is on
 _MEANINGS = {  # of facts that no rule states
     "written": "the tensor is not in the program as you wrote it",
     "constant": "the tensor is not known when compiling",
@@ -72,7 +74,7 @@ class Detective:
         outcome = max(outcomes, key=_progress)
         if outcome.failed is None:
             return None
-        details = list(self.story(outcome, rules))
+        details = list(self.story(outcome, [rules[outcomes.index(outcome)]]))
         if outcome.partial:
             details.append("There were too many candidates to follow them all.")
         is_guard = self.is_guard(outcome.failed, outcome.bindings[0])
@@ -89,79 +91,102 @@ class Detective:
         return tests or (given and not self.sources(step))
 
     def story(self, outcome: Outcome, trail: Sequence[Command]) -> Iterator[str]:
-        step = outcome.failed
+        step, passed = outcome.failed, outcome.passed
         assert step
-        bindings = sorted(outcome.bindings, key=self.order)
+        found = sorted(outcome.bindings, key=self.order)[:_MOST_CASES]
         if step.head in self.terms or step.head == "equals":
-            yield from self.pattern(step, outcome.passed, bindings)
+            yield from self.pattern(step, passed, found)
             return
-        is_guard = self.is_guard(step, bindings[0])
         meaning = f": {_MEANINGS[step.head]}" if step.head in _MEANINGS else ""
-        if is_guard:
+        if self.is_guard(step, found[0]):
             yield f"The guard {step.fact.written} does not hold{meaning}."
         else:
             yield f"It needs {step.fact.written}, and finds none{meaning}."
-        sightings = list(dict.fromkeys(self.seen(step, outcome.passed, b) for b in bindings))
-        if sightings != [""]:
-            yield from sightings[:_MOST_SHOWN]
-            if more := len(sightings[_MOST_SHOWN:]):
-                yield f"It fails alike in {plural(more, 'more case')}."
-        if len(trail) <= _DEEPEST:
-            yield from self.follow(step, bindings[:_MOST_SEEDS], trail)
+        cause, origins = self.follow(step, found, trail) if len(trail) <= _DEEPEST else ([], [])
+        if len(trail) == 1 or not cause:
+            yield from _some(self.seen(step, passed, b) for b in origins or found)
+        yield from cause
 
     def pattern(self, step: Step, passed: Sequence[Step], found: list[Binding]) -> Iterator[str]:
         """Where a part of a pattern was looked for, and what was there."""
-        scalar = step.head == "equals"
-        subject = step.operands[0 if scalar else -1]
-        wanted = f"the scalar {from_bits(value(step.operands[1], {}), FLOAT64):g}" if scalar else ""
-        wanted = wanted or spelled(step.term)
-        if value(subject, found[0]) is None:
-            literals = [value(operand, {}) for operand in step.operands]
-            alike = [
-                row[-1]
-                for row in self.tables.rows(step.head)
-                if all(a in (None, b) for a, b in zip(literals, row, strict=True))
-            ]
-            if alike:
-                first = self.tensor(min(alike, key=self.origin))
-                yield f"Nothing has the operands that {wanted} asks for. The nearest is {first}."
-            else:
-                head = wanted.strip("()").split()[0]
-                yield f"Its pattern has {wanted}, and the program has no such {head}."
+        subject, wanted = step.operands[-1], spelled(step.term)
+        if step.head == "equals":
+            subject = step.operands[0]
+            wanted = f"the scalar {from_bits(value(step.operands[1], {}), FLOAT64):g}"
+        readers = [s for s in passed if s.head in self.terms and subject in s.operands[:-1]]
+        is_root = step.head != "equals" and not readers
+        if value(subject, found[0]) is None or (is_root and not self.alike(step)):
+            yield self.nowhere(step, wanted)
             return
-        sightings = []
-        for binding in found:
-            readers = (s for s in passed if s.head in self.terms and subject in s.operands[:-1])
-            reader = next((binding[str(s.operands[-1])] for s in readers), None)
+
+        def sighting(binding: Binding) -> str:
             there = self.tensor(binding[str(subject)])
-            if reader:
-                sightings.append(f"It matches {self.tensor(reader)}, but the operand is {there}.")
-            else:
-                sightings.append(f"What it finds there is {there}.")
-        yield f"In {step.fact.written}, it finds no {wanted.removeprefix('the ')}."
-        sightings = list(dict.fromkeys(sightings))
-        yield from sightings[:_MOST_SHOWN]
-        if more := len(sightings[_MOST_SHOWN:]):
-            yield f"It fails alike in {plural(more, 'more case')}."
+            if known := _listed(self.values(variables(step.term), binding, but=subject)):
+                there += f", while {known}"
+            if readers:
+                return f"It matches {self.matched(readers[0], binding)}, but finds {there}."
+            return f"In its place it finds {there}."
+
+        whole = step.fact.written
+        if re.fullmatch(rf"(\(= \S+ )?{re.escape(wanted)}\)?", whole):
+            yield f"It wants {whole}."
+        else:
+            yield f"It wants {wanted} within {whole}."
+        yield from _some(map(sighting, found))
+
+    def alike(self, step: Step) -> list[Any]:
+        """The classes that have this operation, on any operands."""
+        literals = [value(operand, {}) for operand in step.operands]
+        return [
+            row[-1]
+            for row in self.tables.rows(step.head)
+            if all(a in (None, b) for a, b in zip(literals, row, strict=True))
+        ]
+
+    def nowhere(self, step: Step, wanted: str) -> str:
+        """Of a pattern's root."""
+        if alike := self.alike(step):
+            nearest = self.tensor(min(alike, key=self.origin))
+            return f"Nothing has the operands of {wanted}. The nearest is {nearest}."
+        head, *args = wanted.strip("()").split()
+        such = "such " * (bool(args) and args[0][0] in '"0123456789')
+        return f"It wants {wanted}, and the program has no {such}{head}."
+
+    def values(self, names: Iterable[str], binding: Binding, but: Form = "") -> list[str]:
+        """Those of the variables that the rule's author named."""
+        return [
+            f"{name[1:]} is {self.words(binding[name])}"
+            for name in names
+            if name in binding and name not in (but, _LEFT) and spelled(name) != "_"
+        ]
 
     def seen(self, step: Step, passed: Sequence[Step], binding: Binding) -> str:
         """The values that a fact was tried on."""
         named = [name for text in step.fact.egglog for name in variables(read(text))]
-        values = [
-            f"{name[1:]} is {self.words(binding[name])}"
-            for name in named
-            if name in binding and not name.startswith(("?_", "?left-side"))
-        ]
-        values += (
+        values = self.values(named, binding) + [
             f"{spelled(s.term)} is {self.words(binding[str(s.operands[-1])])}"
             for s in passed
             if s.fact is step.fact and s.head in self.functions - {"axes", "shape", "dtype"}
-        )
-        roots = (binding[str(s.operands[-1])] for s in passed if s.head in self.terms)
-        root = next(roots, None)
-        if root and not any(binding.get(name) is root for name in named if name != "?left-side"):
-            return f"It matches {self.tensor(root)}" + ", where " * bool(values) + _listed(values)
-        return "Here " + _listed(values) if values else ""
+        ]
+        sums = {s.operands[-1] for s in passed if s.head in ("+", "-", "*", "/", "min", "max")}
+        if step.head in ("<", ">", "<=", ">=") and sums.intersection(step.operands):
+            left, right = (value(operand, binding) for operand in step.operands[:2])
+            values.append(f"so it asks whether {left} {step.head} {right}")
+        root = next((s for s in passed if s.head in self.terms), None)
+        if root and (root.operands[-1] == _LEFT or root.operands[-1] not in named):
+            where = f", where {_listed(values)}" * bool(values)
+            return f"It matches {self.matched(root, binding)}{where}."
+        return f"Here {_listed(values)}." * bool(values)
+
+    def matched(self, step: Step, binding: Binding) -> str:
+        """A class goes by its oldest term, which need not be the one that matched."""
+        eclass, name = binding[str(step.operands[-1])], step.head.lower()
+        if step.head.startswith("Map") or step.head == "Reduce":
+            name = value(step.operands[0], binding)
+            name = REDUCTIONS[name] if step.head == "Reduce" else name
+        elif step.head not in ("Matmul", "Astype"):
+            return self.tensor(eclass)
+        return "a form of " * bool(eclass.tensor.name != name) + self.tensor(eclass)
 
     def sources(self, step: Step) -> list[tuple[Command, list[Form]]]:
         """The rules that add to the table of this lookup, each with the term that it adds."""
@@ -175,13 +200,18 @@ class Detective:
             if term[0] == step.head
         ]
 
-    def follow(self, step: Step, found: list[Binding], trail: Sequence[Command]) -> Iterator[str]:
-        """Why the rule that came nearest to stating a missing fact did not."""
-        wanted = [[value(operand, binding) for operand in step.operands[:-1]] for binding in found]
+    def follow(
+        self, step: Step, found: list[Binding], trail: Sequence[Command]
+    ) -> tuple[list[str], list[Binding]]:
+        """Why the rule that came nearest to stating a missing fact did not, and in which cases."""
         tried = []
         for rule, (_, *args) in self.sources(step):
-            names = [f"?_wanted{n}" if isinstance(arg, list) else arg for n, arg in enumerate(args)]
-            seeds = [seed for values in wanted if (seed := unify(names, values, {})) is not None]
+            names = [f"?_0.{n}" if isinstance(arg, list) else arg for n, arg in enumerate(args)]
+            seeds = []
+            for case, binding in enumerate(found):
+                wanted = (value(operand, binding) for operand in step.operands[:-1])
+                if seed := unify(names, wanted, {_CASE: case}):
+                    seeds.append(seed)
             if seeds and rule not in trail:
                 built = [
                     Fact(spelled(arg), (show(["=", name, arg]),))
@@ -190,18 +220,17 @@ class Detective:
                 ]
                 tried.append((self.attempt([*rule.facts, *built], seeds), rule))
         if not tried:
-            return
+            return [], []
         outcome, rule = max(tried, key=lambda pair: _progress(pair[0]))
-        others = len({other.name for _, other in tried}) - 1
-        source = f'rule "{rule.name}" ({rule.where})'
-        source += f", the nearest of {others + 1}" * bool(others)
-        if rule in self.absent and not (outcome.failed and others):
-            yield f"That would come from {source}, but {self.absent[rule]}."
-        elif outcome.failed:
-            yield f"That would come from {source}:"
-            yield from self.story(outcome, [*trail, rule])
-        else:
-            yield f"That would come from {source}, which did not run again in time to state it."
+        cases = [found[case] for case in sorted({binding[_CASE] for binding in outcome.bindings})]
+        count = len({other.name for _, other in tried})
+        source = f'That would come from rule "{rule.name}" ({rule.where})'
+        source += f", the nearest of {count}" * (count > 1)
+        if rule in self.absent and not (outcome.failed and count > 1):
+            return [f"{source}, but {self.absent[rule]}."], cases
+        if outcome.failed:
+            return [f"{source}:", *self.story(outcome, [*trail, rule])], cases
+        return [f"{source}, which did not run again in time to state it."], cases
 
     def origin(self, thing: Any) -> int:
         t = getattr(thing, "tensor", None)
@@ -209,7 +238,8 @@ class Detective:
 
     def order(self, binding: Binding) -> list[int]:
         """The program's own order, which the tables' is not."""
-        return [self.origin(thing) for thing in binding.values()]
+        derived = any(getattr(thing, "derived", False) for thing in binding.values())
+        return [derived, *map(self.origin, binding.values())]
 
     def words(self, thing: Any) -> str:
         if isinstance(thing, str):
@@ -224,6 +254,8 @@ class Detective:
         if isinstance(t.op, ir.Scalar):
             return f"the scalar {label(t)} ({t.dtype.name})"
         line = self.lines[origin] if (origin := self.origin(eclass)) < len(self.lines) else ""
+        if eclass.derived:
+            return f"the {t.name} that a rule made{f' from {line}' * bool(line)} ({t.type})"
         return f"the {t.name}{f' at {line}' * bool(line)} ({t.type})"
 
 
@@ -234,6 +266,8 @@ def spelled(term: Form) -> str:
             return "_" if re.match(r"\?_\d", str(term)) else str(term)[1:]
         return str(term)
     head, *args = term
+    if head in ("Reduce", "Accumulate") and isinstance(args[1], int):
+        args[1] = f"0x{args[1]:X}"
     if head in ("Map1", "Map2", "Map3", "Reduce") and str(args[0]).startswith('"'):
         function = str(args.pop(0)).strip('"')
         head = (REDUCTIONS.get(function, function) if head == "Reduce" else function).title()
@@ -242,7 +276,13 @@ def spelled(term: Form) -> str:
 
 
 def _listed(values: Sequence[str]) -> str:
-    return "; ".join(dict.fromkeys(values)) + "."
+    return "; ".join(dict.fromkeys(values))
+
+
+def _some(sightings: Iterable[str]) -> list[str]:
+    distinct = list(dict.fromkeys(filter(None, sightings)))
+    more = len(distinct[_MOST_SHOWN:])
+    return distinct[:_MOST_SHOWN] + [f"It fails alike in {plural(more, 'more case')}."] * bool(more)
 
 
 def _progress(outcome: Outcome) -> tuple[bool, int]:

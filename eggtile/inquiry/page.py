@@ -9,6 +9,7 @@ from pathlib import Path
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.describe import outline
 from eggtile.inquiry.drawing import COLOURS, Row, badge, growth, listing, text
+from eggtile.inquiry.verdict import brief
 from eggtile.ir.graph import postorder
 from eggtile.ir.signature import Traced
 from eggtile.options import Options
@@ -18,7 +19,7 @@ from eggtile.runtime.report import Report
 from eggtile.saturate.commands import Command
 from eggtile.saturate.rulebook import catalogue
 
-_MOST_OPEN = 12  # kernels; of more, each is folded to a line
+_MOST_OPEN = 12  # kernels, or inputs; more are folded away
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'"
 _LLVM_FUNCTION = re.compile(r"^define [^@\n]*@([\w.]+)\(.*?^}", re.M | re.S)
 _LLVM_LAUNCH = re.compile(r"^ *; kernel(\d+)\S*$.*?call void [^@\n]*@([\w.]+)", re.M | re.S)
@@ -44,8 +45,10 @@ def page(traced: Traced, options: Options, compiled: Compiled) -> str:
         f"<title>eggtile: {heading}</title>",
         f"<style>{Path(__file__).with_suffix('.css').read_text('utf-8')}</style>",
         f"<h1>{heading}</h1>",
-        f'<p class="note">Inputs: <code>{inputs or "none"}</code><br>',
-        f'Compiled with <code>math="{options.math}"</code>.</p>',
+        f'<p class="note">Compiled with <code>math="{options.math}"</code>.</p>',
+        f"<details{' open' * (len(compiled.inputs) <= _MOST_OPEN)}>",
+        f"<summary>{words.plural(len(compiled.inputs), 'input')}</summary>",
+        f"<p><code>{inputs}</code></p></details>",
         *(f"<p><b>{name.title()}:</b> {text(note)}</p>" for name, note in words.notes(report)),
         "<nav>" + "".join(f'<a href="#{name.lower()}">{name}</a>' for name in sections) + "</nav>",
     ]
@@ -67,12 +70,12 @@ def _graphs(
     before, after = outline(traced.graph.numbered()), report["graph"]
     covering = defaultdict(list)
     for number, kernel in enumerate(report["kernels"], 1):
-        for origin in kernel["origins"]:
+        for origin in {after["tensors"][n][3] for n in kernel["tensors"]}:
             covering[origin].append(number)
     written = [Row(n, covering[n]) for n in _operations(before)]
     algebra = _linked(report["algebra"], anchors)
     yield '<p class="note">One row an operation, joined to those that read it. A number marks the'
-    yield "kernel that computes it. Views and reshapes move no data.</p>"
+    yield "kernel that computes it; a row with none was rewritten, or needs no work.</p>"
     yield (f"<p>Rewritten by {algebra}.</p>" if algebra else "<p>No rewrite was chosen.</p>")
     yield '<div class="columns">'
     sides = ("As written", before, written, "a"), ("As compiled", after, _by_kernel(report), "b")
@@ -124,7 +127,7 @@ def _kernels(compiled: Compiled, lines: Sequence[str], anchors: Mapping[str, str
         opened = " open" * (len(kernels) <= _MOST_OPEN)
         names = words.counted(Counter(k["operations"])) or "a copy"
         yield f'<details class="kernel c{number % COLOURS}"{opened}><summary><h3>{badge(number)}'
-        yield f"{text(k['results'])}<small>{words.predicted(k)}, {k['seconds'] / total:.0%}"
+        yield f"{text(k['results'])}<small>{words.predicted(k)}, {k['seconds'] / total:.1%}"
         yield f" · {text(names)}" * (not opened) + "</small></h3></summary>"
         yield f'<dl id="kernel{number}">'
         for name, value in words.fields(k, lines):
@@ -175,6 +178,10 @@ def _search(report: Report) -> Iterator[str]:
     yield "</div>"
 
 
+def _meaning(rule: Command) -> str:
+    return text(rule.comment) or f"<small><code>{text(brief(rule))}</code></small>"
+
+
 def _rules(
     report: Report, rules: Mapping[str, Command], anchors: Mapping[str, str]
 ) -> Iterator[str]:
@@ -187,7 +194,7 @@ def _rules(
         (used if uses[name] else matched if its["matches"] else idle).append(
             f'<tr id="{anchors[name]}"><td><code>{text(name)}</code><td>{rule.ruleset}'
             + "".join(f'<td class="number">{figure}' for figure in figures)
-            + f"<td><small>{text(rule.where)}</small><td>{text(rule.comment)}"
+            + f"<td><small>{text(rule.where)}</small><td>{_meaning(rule)}"
         )
     head = "<tr><th>Rule<th>Class" + "".join(
         f'<th class="number">{name}' for name in ("Uses", "Matches", "Time")

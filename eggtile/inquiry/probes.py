@@ -56,7 +56,7 @@ def nearest_miss(name: str, written: Graph, options: Options) -> Miss | None:
         tables = Tables.of_algebra(engine, saturate_algebra(graph, rules, options, engine)[0])
     else:
         saturate_schedules(graph, rules, options, engine)
-        tables = Tables(engine, graph.tensors)
+        tables = Tables.of_schedules(engine, graph)
     absent = {
         r: why for r, why in left_out(options).items() if (r.ruleset in ALGEBRA) == is_algebra
     }

@@ -2,8 +2,9 @@
 
 import copy
 import difflib
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -32,13 +33,18 @@ def verdict(name: str, traced: Traced, options: Options, report: Report) -> str:
         return _unknown(name, everything, report)
     summary, fields = _Case(rules, everything, traced, options, report).judge()
     rule = rules[-1]  # the user's, if there are two
-    source = rule.source[:_LONGEST_SOURCE] + " ..." * (len(rule.source) > _LONGEST_SOURCE)
     about = [
         ("meaning", [rule.comment]),
-        ("defined", [f"{rule.where}, in the class {rule.ruleset}", source]),
+        ("defined", [f"{rule.where}, in the class {rule.ruleset}", brief(rule)]),
     ]
     lines = (line for title, text in (*fields, *about) for line in words.field(title, text))
     return "\n".join([f'rule "{name}" {summary}', *lines])
+
+
+def brief(rule: Command) -> str:
+    """Its text, less its name and class."""
+    source = re.sub(r' :(name "[^"]*"|ruleset \w+)', "", rule.source)
+    return source[:_LONGEST_SOURCE] + " ..." * (len(source) > _LONGEST_SOURCE)
 
 
 def _unknown(name: str, rules: Sequence[Command], report: Report) -> str:
@@ -102,8 +108,11 @@ class _Case:
         options = self.changed(math=math)
         if isinstance(report := self.compiled(options), NotForced):
             return f"is not used: {why}", []
-        summary, _ = _Case(self.rules, self.everything, self.traced, options, report).judge()
-        return f"is not used: {why}", [("otherwise", [f'With math="{math}" it {summary}.'])]
+        summary, fields = replace(self, options=options, report=report).judge()
+        return f"is not used: {why}", [
+            ("otherwise", [f'With math="{math}" it {summary}.']),
+            *fields,
+        ]
 
     def where(self) -> list[str]:
         if self.name in self.report["algebra"]:
@@ -143,7 +152,9 @@ class _Case:
         if isinstance(forced, NotForced):
             if not self.is_algebra and (step := self.as_a_step()):
                 return step
-            why = "But no kernel of this program can be built with what it offers."
+            if second := self.runner_up(matched):
+                return second
+            why = "But even when it is forced, no kernel is found that has a use for its offer."
             if self.is_algebra:
                 why = "But what it offers is there already, or is of a term that is not needed."
             return "is not used: nothing can take its offer", [
@@ -164,6 +175,15 @@ class _Case:
             outcome += [heading, *schedule]
         advice = f'compile with force="{self.name}" and measure it'
         return summary, [("why", [f"{matched} {why}"]), ("forced", outcome), ("to check", [advice])]
+
+    def runner_up(self, matched: str) -> Finding | None:
+        for number, k in enumerate(self.report["kernels"], 1):
+            if (other := k["runner_up"]) and self.name in other["rules"]:
+                versus = words.compared(other["seconds"], k["seconds"])
+                why = f"{matched} The runner-up of kernel {number} uses it, and is {versus}."
+                advice = f'compile with schedule={{{number}: "runner-up"}} and measure it'
+                return "is not used: it lost on cost", [("why", [why]), ("to check", [advice])]
+        return None
 
     def as_a_step(self) -> Finding | None:
         """Only the last rule to touch a term is credited with it. Others may have led there."""

@@ -1,6 +1,7 @@
 """What a program says about itself. It reads the plain data that `eggtile.describe` makes."""
 
 import copy
+import re
 import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -8,6 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 Report: TypeAlias = Mapping[str, Any]
+
+_UNBROKEN = re.compile(r"\[[\d, ]+\]| x\d+\b")  # a shape, or a count after a name
 
 
 @dataclass(frozen=True)
@@ -120,11 +123,12 @@ def duration(seconds: float) -> str:
 
 
 def field(name: str, paragraphs: Sequence[str]) -> list[str]:
-    lines = [
-        line
-        for text in paragraphs
-        for line in textwrap.wrap(text, 88, break_on_hyphens=False, break_long_words=False)
-    ]
+    wrapper = textwrap.TextWrapper(88, break_on_hyphens=False, break_long_words=False)
+    wrapper.subsequent_indent = "  " * (len(paragraphs) > 1)
+    glued = (_UNBROKEN.sub(lambda part: part[0].replace(" ", "\0"), text) for text in paragraphs)
+    lines = [line.replace("\0", " ") for text in glued for line in wrapper.wrap(text)]
+    if name in ("schedule", "runner-up", "budget"):  # each line is one thing, to be searched for
+        lines = list(paragraphs)
     return [f"  {name * (n == 0):9} {line}" for n, line in enumerate(lines)]
 
 
