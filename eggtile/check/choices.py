@@ -1,0 +1,31 @@
+"""Random choices that have names, so that a search can keep some and draw others again."""
+
+import random
+from collections.abc import Hashable, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+class Choices:
+    def __init__(self, rng: random.Random) -> None:
+        self.rng = rng
+        self.kept: dict[Hashable, Any] = {}
+        self.made: dict[Hashable, Any] = {}  # since `restart`
+        self._decks: dict[Hashable, list[int]] = {}
+
+    def __call__(self, key: Hashable, options: Sequence[T]) -> T:
+        if key not in self.made:
+            kept = self.kept.get(key)
+            self.made[key] = self._deal(key, len(options)) if kept is None else kept
+        return options[int(self.made[key]) % len(options)]
+
+    def restart(self, kept: dict[Hashable, Any]) -> None:
+        self.kept, self.made = kept, {}
+
+    def _deal(self, key: Hashable, count: int) -> int:
+        """From a shuffled deck, so that few draws meet every dtype and every function."""
+        deck = self._decks.setdefault((key, count), [])
+        if not deck:
+            deck += self.rng.sample(range(count), count)
+        return deck.pop()

@@ -1,0 +1,235 @@
+"""What a program must hold for a rule to match.
+
+A fact that other rules derive is replaced by the query of one of those, chosen at random, as a
+Prolog interpreter would. What is left are terms and guards.
+"""
+
+import itertools
+import random
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from eggtile.saturate.reader import Command
+from eggtile.saturate.syntax import Form, parse
+
+# A number, a string in its quotes, a variable (which starts with "?"), or a tuple: (head, term ...)
+Term: TypeAlias = Any
+
+_MOST_STEPS = 48  # rules in one derivation
+
+
+def is_variable(term: Term) -> bool:
+    return isinstance(term, str) and term.startswith("?")
+
+
+def subterms(terms: Iterable[Term]) -> list[Term]:
+    """Each once, outer ones first."""
+    found = list(dict.fromkeys(terms))
+    seen = set(found)
+    for term in found:
+        for inner in term[1:] if isinstance(term, tuple) else ():
+            if inner not in seen or isinstance(inner, int | float):  # 1 == 1.0
+                seen.add(inner)
+                found.append(inner)
+    return found
+
+
+def _read(text: str) -> Term:
+    def frozen(form: Form) -> Term:
+        return tuple(map(frozen, form)) if isinstance(form, list) else form
+
+    return frozen(parse(f"({text})", "")[0][1])
+
+
+def _replaced(term: Term, values: dict[Term, Term]) -> Term:
+    if isinstance(term, tuple):
+        return tuple(_replaced(inner, values) for inner in term)
+    return values.get(term, term)
+
+
+class Table(NamedTuple):
+    kind: str  # "relation", "function" or "constructor"
+    inputs: tuple[str, ...]
+    output: str
+    given: bool  # whether the compiler itself fills it
+
+
+class Entry(NamedTuple):
+    """A row that a rule needs or makes, and its value if that is stated."""
+
+    row: Term
+    value: Term = None
+
+
+@dataclass(frozen=True)
+class Pattern:
+    terms: tuple[Term, ...]  # of tensors, outer ones first
+    guards: tuple[Term, ...]
+    rules: tuple[Command, ...]  # that it goes through
+
+
+class Library:
+    """The rules and tables of some commands, and who derives what."""
+
+    def __init__(self, commands: Sequence[Command]) -> None:
+        self.tables: dict[str, Table] = {}
+        for command in commands:
+            match None if command.name else _read(command.text)[0]:
+                case kind, name, tuple(inputs), *rest:
+                    given = command.built_in and command.where.startswith("language.egg")
+                    self.tables[name] = Table(kind, inputs, rest[0] if rest else "", given)
+        rules = [command for command in commands if command.name]
+        self.queries = {r: _read(" ".join(t for f in r.facts for t in f.egglog)) for r in rules}
+        self.actions = {rule: _read(" ".join(rule.actions)) for rule in rules}
+        self.makers: dict[str, list[tuple[Command, Entry]]] = defaultdict(list)
+        for rule in rules:
+            if not (rule.built_in and rule.where.startswith("language.egg")):
+                for entry in self._made(rule):
+                    self.makers[entry.row[0]].append((rule, entry))
+
+    def table(self, term: Term) -> Table | None:
+        return self.tables.get(term[0]) if isinstance(term, tuple) else None
+
+    def builds_tensor(self, term: Term) -> bool:
+        table = self.table(term)
+        return bool(table and (table.kind, table.output) == ("constructor", "Tensor"))
+
+    def tensors(self, terms: Iterable[Term]) -> list[Term]:
+        """Those of the terms and their parts that are seen to be tensors."""
+        found: dict[Term, None] = {}
+        parts = [part for part in subterms(terms) if isinstance(part, tuple)]
+        for part in parts:
+            if table := self.table(part):
+                sorts = zip((part, *part[1:]), (table.output, *table.inputs), strict=True)
+                found |= dict.fromkeys(term for term, sort in sorts if sort == "Tensor")
+        for part in parts * 2:
+            if part[0] in ("=", "let") and any(side in found for side in part[1:]):
+                found |= dict.fromkeys(part[1:])
+        return list(found)
+
+    def unions(self, rule: Command) -> list[bool]:
+        """For each action, whether it equates tensors."""
+        tensors = self.tensors([*self.queries[rule], *self.actions[rule]])
+        return [a[0] == "union" and any(t in tensors for t in a[1:]) for a in self.actions[rule]]
+
+    def _made(self, rule: Command) -> Iterator[Entry]:
+        named: dict[Term, Term] = {}
+        for action, equates in zip(self.actions[rule], self.unions(rule), strict=True):
+            match _replaced(action, named):
+                case "let", name, value:
+                    named[name] = value
+                case "set", row, value:
+                    yield Entry(row, value)
+                case "union", a, b:
+                    if not (equates or rule.built_in or rule.ruleset in ("grids", "tiling")):
+                        yield from (Entry(x, y) for x, y in ((a, b), (b, a)) if self._own(x))
+                case row if self.table(row) and not self.builds_tensor(row):
+                    yield Entry(row)
+
+    def _own(self, term: Term) -> bool:
+        return isinstance(term, tuple) and term[0].startswith("user")
+
+    def needs(self, rule: Command) -> list[Command]:
+        """The rules whose facts this one may read, directly or not."""
+        found: list[Command] = []
+        for reader in itertools.chain([rule], found):
+            for part in subterms(self.queries[reader]):
+                for maker, _ in self.makers.get(part[0], ()) if isinstance(part, tuple) else ():
+                    if maker not in found:
+                        found.append(maker)
+        return found
+
+    def pattern(self, rule: Command, rng: random.Random) -> Pattern | None:
+        """One way for the rule to match, or None if this try came to nothing."""
+        derivation = _Derivation(self, rng)
+        if not derivation.follow(rule, None, None, ()):
+            return None
+        facts = [derivation.resolved(fact) for fact in derivation.facts]
+        terms = [t for t in self.tensors(facts) if is_variable(t) or self.builds_tensor(t)]
+        guards = (fact for fact in facts if not self.builds_tensor(fact))
+        return Pattern(tuple(terms), tuple(dict.fromkeys(guards)), tuple(derivation.rules))
+
+
+class _Derivation:
+    def __init__(self, library: Library, rng: random.Random) -> None:
+        self.library, self.rng = library, rng
+        self.values: dict[str, Term] = {}
+        self.facts: list[Term] = []
+        self.rules: list[Command] = []
+        self.recursion = rng.choice([1, 2, 2, 3, 4])  # how often a table may lead back to itself
+        self.counter = itertools.count()
+
+    def follow(
+        self, rule: Command, made: Entry | None, wanted: Entry | None, path: tuple[str, ...]
+    ) -> bool:
+        """Add the rule's query, such that what it makes is what is wanted."""
+        query, number = self.library.queries[rule], len(self.rules)
+        self.rules.append(rule)
+        fresh = {v: f"{v}#{number}" for v in subterms([*query, *(made or ())]) if is_variable(v)}
+        pending: list[Entry] = []
+        for fact in _replaced(query, fresh):
+            if fact[0] != "=":
+                self.facts.append(self.lifted(fact, pending))
+            elif not self.unify(*(self.lifted(side, pending) for side in fact[1:3])):
+                return False
+        if made and wanted:
+            row, value = _replaced(tuple(made), fresh)
+            pairs = [*zip(row[1:], wanted.row[1:], strict=True), (value, wanted.value)]
+            if not all(None in pair or self.unify(*pair) for pair in pairs):
+                return False
+        return all(self.derive(entry, path) for entry in pending)
+
+    def lifted(self, term: Term, pending: list[Entry]) -> Term:
+        """The term with a variable for each row that rules derive. Those go into `pending`."""
+        if not isinstance(term, tuple):
+            return term
+        term = (term[0], *(self.lifted(inner, pending) for inner in term[1:]))
+        table = self.library.table(term)
+        if table and term[0] in self.library.makers and not (table.given and self.rng.randrange(2)):
+            value = f"?{next(self.counter)}#value"
+            pending.append(Entry(term, None if table.kind == "relation" else value))
+            return value
+        if self.library.builds_tensor(term):
+            self.facts.append(term)
+        return term
+
+    def derive(self, wanted: Entry, path: tuple[str, ...]) -> bool:
+        head = wanted.row[0]
+        makers = self.library.makers[head]
+        if path.count(head) >= self.recursion:
+            makers = [m for m in makers if m[0] not in self.library.needs(m[0])]
+        for rule, made in self.rng.sample(makers, len(makers)):
+            if len(self.rules) >= _MOST_STEPS:
+                break
+            values, facts, rules = dict(self.values), list(self.facts), list(self.rules)
+            if self.follow(rule, made, wanted, (*path, head)):
+                return True
+            self.values, self.facts, self.rules = values, facts, rules
+            if next(self.counter) > 10 * _MOST_STEPS:
+                break
+        return False
+
+    def resolved(self, term: Term) -> Term:
+        if isinstance(term, tuple):
+            return tuple(map(self.resolved, term))
+        return self.resolved(self.values[term]) if term in self.values else term
+
+    def computed(self, term: Term) -> bool:
+        table = self.library.table(term)
+        return isinstance(term, tuple) and not (table and table.kind == "constructor")
+
+    def unify(self, a: Term, b: Term) -> bool:
+        a, b = self.resolved(a), self.resolved(b)
+        if self.computed(a) or self.computed(b):
+            self.facts.append(("=", a, b))
+            return True
+        if a == b:
+            return True
+        for variable, value in ((a, b), (b, a)):
+            if is_variable(variable):
+                self.values[variable] = value
+                return variable not in subterms([value])
+        alike = isinstance(a, tuple) and isinstance(b, tuple) and a[0] == b[0]
+        return alike and all(map(self.unify, a[1:], b[1:]))

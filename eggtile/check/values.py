@@ -1,0 +1,91 @@
+"""Values for a program's arrays: ordinary ones, ties, extremes and special values."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import DType, NDArray, kind
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.tensor import Tensor
+
+Data: TypeAlias = dict[Tensor, NDArray]
+
+# Each style of data. All but the last two are finite.
+FINITE = ("small", "normal", "positive", "wide", "edges", "zeros")
+SPECIAL = ("sprinkled", "special")
+SIMPLE = (1, 0, 2, -1, -2, 3, -3, 0.5, -0.5, 0.1, 10, 100, -100)  # the simplest first
+
+
+def leaves(roots: Sequence[Tensor]) -> list[Tensor]:
+    order = postorder(roots, lambda t: t.args)
+    return [t for t in order if isinstance(t.op, ir.Input | ir.Constant)]
+
+
+@functools.lru_cache(256)
+def _edges(dtype: DType, numbers: tuple[float, ...], special: bool) -> NDArray:
+    if kind(dtype) != "f":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        bits = 8 * dtype.itemsize
+        near = [int(n) + d for n in numbers if math.isfinite(n) for d in (-1, 0, 1)]
+        whole = [low, low + 1, high, high - 1, high // 2 + 1, 0, 1, -1, 2, -2, 3, bits, bits - 1]
+        return np.array([n for n in (*whole, *near) if low <= n <= high], dtype)
+    info = ml_dtypes.finfo(dtype)
+    eps, tiny = float(info.eps), float(info.smallest_normal)
+    pool = [0, 1, 2, 0.5, 1.5, 2.5, 1 + eps, 1 - eps / 2, 1 / eps, 1 / eps + 1, 1e-9, 1e5, 1e20]
+    pool += [n * scale for n in numbers for scale in (1, 1 + eps, 1 - eps, 2, 0.5)]
+    if special:
+        pool += [0, math.inf, math.nan, float(info.max), float(info.max) / 2, 1e3, 90, 1e-30]
+        pool += [tiny, tiny * (1 + eps), tiny * eps, tiny * eps * 3]
+    values = np.array([*pool, *(-float(n) for n in pool)]).astype(dtype)
+    return values if special else values[np.isfinite(values)]
+
+
+class Sampler:
+    """`numbers` are those that the rule spells out."""
+
+    def __init__(self, rng: np.random.Generator, numbers: Sequence[float] = ()) -> None:
+        self.rng, self.numbers = rng, tuple(numbers)
+
+    def data(self, roots: Sequence[Tensor], style: str, shape: Shape | None = None) -> Data:
+        """With `shape`, every array has that in place of its own."""
+        limits: dict[Tensor, int] = {}
+        for t in postorder(roots, lambda t: t.args):
+            for index in leaves(t.args[1:]) if isinstance(t.op, ir.Gather) else ():
+                limits[index] = min(limits.get(index, 2**62), t.args[0].shape[t.op.axis])  # type: ignore[union-attr]
+        return {
+            t: np.asarray(self.rng.integers(0, limits[t], t.shape)).astype(t.dtype)
+            if t in limits
+            else self.array(shape or t.shape, t.dtype, style)
+            for t in leaves(roots)
+        }
+
+    def array(self, shape: Shape, dtype: DType, style: str) -> NDArray:
+        rng, floating = self.rng, kind(dtype) == "f"
+        if kind(dtype) == "b":
+            return np.asarray(rng.random(shape) < {"positive": 0.9, "zeros": 0.1}.get(style, 0.5))
+        values: object
+        match style:
+            case "small":
+                values = rng.integers(0 if kind(dtype) == "u" else -3, 4, shape)
+            case "zeros":
+                values = rng.choice([0.0, -0.0, -0.0, 1, -1] if floating else [0, 0, 1], shape)
+            case "normal":
+                values = rng.standard_normal(shape) if floating else rng.integers(-99, 99, shape)
+            case "positive":
+                values = rng.uniform(0.1, 2, shape) if floating else rng.integers(1, 9, shape)
+            case "wide" if floating:
+                values = rng.standard_normal(shape) * 10 ** rng.uniform(-3, 2.5, shape)
+            case "wide":
+                values = rng.integers(-(2**63), 2**63, shape) >> rng.integers(0, 48, shape)
+            case _:
+                edges = _edges(dtype, self.numbers, style in SPECIAL)
+                share = min(0.5, 1.5 / math.prod(shape)) if style == "sprinkled" else 0.7
+                others = self.array(shape, dtype, "wide" if style == "special" else "small")
+                values = np.where(rng.random(shape) < share, rng.choice(edges, shape), others)
+        return np.asarray(values).astype(dtype)
