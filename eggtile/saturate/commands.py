@@ -62,7 +62,7 @@ class File:
 
 def nearest(word: str, known: Iterable[str], quote: str = "") -> str:
     """The end of a message, that suggests the likeliest of `known`, if any is likely."""
-    names = {name.lower(): name for name in reversed(list(known))}
+    names = {name.lower(): name for name in reversed(dict.fromkeys(known))}
     word = word.lower()[:64]
     longer = sorted((n for n in reversed(names) if word and n.startswith(word)), key=len)
     found = longer[:1] or difflib.get_close_matches(word, names, 1)

@@ -21,6 +21,7 @@ from eggtile.saturate.syntax import (
     quote,
     show,
     word,
+    written,
 )
 
 MAX_RULE = 200_000  # characters, once defines are expanded
@@ -59,6 +60,7 @@ _ADVICE = {
     "==": "try =",
     "Transpose": "try MatrixTranspose",
     "Mul": "try Multiply",
+    "Square": "write (Multiply x x)",
     "Mean": "it is a Sum, divided",
     **dict.fromkeys(("union", "let", "set"), "it is an action, of a rule's second list"),
 }
@@ -96,8 +98,7 @@ class Expansion:
 
     def _node(self, items: list[Form], source: Form) -> Node:
         source = self._call or source
-        written = source.source if isinstance(source, Node) and source.source != "" else source
-        node = Node(items, line_of(source), written)
+        node = Node(items, line_of(source), written(source))
         if node.depth > MAX_EXPANDED_DEPTH:
             raise Mistake(f"its defines nest terms deeper than the limit, {MAX_EXPANDED_DEPTH}")
         return node
@@ -132,9 +133,12 @@ class Expansion:
         if not form or not is_symbol(form[0]):
             raise Mistake(f"{quote(form)} must start with a name; are there brackets to spare?")
         head = str(form[0])
-        self._spend(1)
+        self._spend(len(head))
         if not matching and len(form) == 3 and head == "set":  # its target is no lookup
-            target = self._term(form[1], scope, bound, matching=True)
+            before = len(self.lookups)
+            target = self._term(form[1], scope, bound, matching)
+            if len(self.lookups) > before and self.lookups[-1][1] == target:
+                target = self.lookups.pop()[2]
             return self._node(["set", target, self._term(form[2], scope, bound, matching)], form)
         if head == "Output" and head not in scope:
             return self._output(form, scope, bound, matching)
@@ -170,7 +174,7 @@ class Expansion:
             args.insert(0, self._variable() if matching else f'"{self.rule}"')
         term = self._node([name.spelling, *args], form)
         if name.kind == "function" and not matching:  # egglog looks nothing up in an action
-            variable = self._variable()
+            variable = word(self._variable(), term.line, term.source)
             self.lookups.append(self._node(["=", variable, term], form))
             return variable
         return term
@@ -236,6 +240,10 @@ def _literals(name: Name, args: list[Form]) -> list[Form]:
     """Check the axes and strings that are spelled out, and encode the number of a `Number`."""
     if name.spelling == "Number":
         return [_bits(args[0]), args[1]]
+    if name.spelling == "between":
+        return [float(arg) if isinstance(arg, int) else arg for arg in args]
+    if name.spelling in ("Reduce", "Accumulate") and isinstance(args[-1], int):
+        raise Mistake("the axes come before the tensor, as in (Sum (last-axis) x)")
     if name.spelling in _STRINGS:
         _require_among(args[0], *_STRINGS[name.spelling])
     if name.spelling in ("extent", "axis") and isinstance(k := args[-1], int) and k >= 0:

@@ -5,8 +5,12 @@ from collections.abc import Sequence
 from eggtile.saturate.commands import ALGEBRA, FUSION_TERMS, TILING_TERMS, Name
 from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote, show, walk
 
-# The goal that each of these offers leaves to be met, which has the offer's own key.
-_INNER = {"Kernel": "Fill", "Stage": "Def", "Inline": "Def"}
+# The goals that an offer leaves to be met, where they are not each a Use.
+_INNER = {
+    "Kernel": ["Fill"], "Alias": ["Buffer"], "Overwrite": ["Fill", "Fill"], "Grid": ["Use", "Def"],
+    "Stage": ["Def"], "Inline": ["Def"], "Stream": ["Def"], "Rescale": ["Def", "Def"],
+}  # fmt: skip
+_SAME_KEY = ("Kernel", "Stage", "Inline")  # as the goal that they leave
 
 
 def check_ruleset(
@@ -56,11 +60,14 @@ def check_offers(
                     b[2],
                 )
     for term in walk(*actions):
-        if isinstance(term, list) and term[0] in _INNER and (inner := goal_of(term[-1])):
-            wanted = _INNER[str(term[0])]
-            if inner[0] != wanted or not same.all(inner[1], term[2:-1]):
-                cause = f"{quote(term)} must end with the {wanted} of its own key"
-                raise Mistake(cause, term[-1], term)
+        if not (isinstance(term, list) and (name := names.get(str(term[0]))) and name.goal):
+            continue
+        left = [arg for arg, sort in zip(term[2:], name.inputs, strict=True) if sort == "Goal"]
+        for arg, wanted in zip(left, _INNER.get(name.spelling, ["Use"] * len(left)), strict=True):
+            if (inner := goal_of(arg)) and inner[0] != wanted:
+                raise Mistake(f"{term[0]} takes a {wanted}, not {quote(arg)}", arg, term)
+            if inner and term[0] in _SAME_KEY and not same.all(inner[1], term[2:-1]):
+                raise Mistake(f"{quote(term)} must end with the {wanted} of its own key", arg, term)
 
 
 def check_no_new_tensors(

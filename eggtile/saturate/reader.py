@@ -25,6 +25,7 @@ from eggtile.saturate.syntax import (
     quote,
     show,
     walk,
+    written,
 )
 from eggtile.saturate.variables import check_bound, check_guards
 
@@ -254,16 +255,16 @@ class _Reader:
             raise Mistake(cause, loose[0])
         expansion = Expansion(self.file, self.rule)
         lookups, names = expansion.lookups, expansion.names
-        facts, written = [], []
+        facts, stated = [], []
         for fact in query:
             known = len(lookups)
             facts.append(expansion.expand(fact, matching=True))
-            words = show(fact.source if isinstance(fact, Node) and fact.source != "" else fact)
-            written.append(Fact(words, tuple(map(show, [facts[-1], *lookups[known:]]))))
+            words = show(written(fact))
+            stated.append(Fact(words, tuple(map(show, [facts[-1], *lookups[known:]]))))
         known = len(lookups)
         effects = [expansion.expand(action, matching=False) for action in actions]
         if late := lookups[known:]:
-            written.append(Fact("the values that its right side looks up", tuple(map(show, late))))
+            stated.append(Fact("the values that its right side looks up", tuple(map(show, late))))
 
         check_bound([*facts, *lookups[:known]], late, effects, names)
         facts += lookups
@@ -280,7 +281,7 @@ class _Reader:
 
         text = show(["rule", [*facts], [*effects, *records]])[:-1]
         numbers, done = frozenset(expansion.numbers), tuple(map(show, effects))
-        return Command(text, self.where, self.rule, ruleset, numbers, tuple(written), done)
+        return Command(text, self.where, self.rule, ruleset, numbers, tuple(stated), done)
 
     def record(self, effect: list[Form], sorts: Sorts) -> Iterator[Form]:
         """Provenance: the e-node that a union made, and the class that it joined."""

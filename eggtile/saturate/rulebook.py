@@ -42,9 +42,7 @@ def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
     for file in dict.fromkeys([*_SHARED, *files]):
         text = (_FOLDER / file).read_text("utf-8")
         own, prefix = (scope, "") if file in _SHARED else (dict(scope), f"{Path(file).stem}.")
-        commands[file] = [
-            replace(c, built_in=True) for c in read(text, file, own, prefix, scope)
-        ]
+        commands[file] = [replace(c, built_in=True) for c in read(text, file, own, prefix, scope)]
     return commands, scope
 
 

@@ -68,8 +68,8 @@ class Sorts:
             if {found, sort} == set(_NUMBERS):
                 hint = "; an f64 is written 0.0 and an i64 0, and to-f64 converts"
             elif sort == "Tensor" and found in _NUMBERS:
-                hint = "; only a number that is spelled out becomes a scalar"
-            cause = f"{_subject(term)} is {_a(found)} where {_a(sort)} belongs"
+                hint = "; a scalar is a number spelled out as an operand, and (value c) reads one"
+            cause = f"{_subject(term, within)} is {_a(found)} where {_a(sort)} belongs"
             raise Mistake(f"in {quote(within)}, {cause}{hint}", term, within)
 
     def _fact(self, fact: Node) -> None:
@@ -87,13 +87,13 @@ class Sorts:
         if head not in _STATEMENTS:
             self._call(action, "")
             return
-        sort, target = self._alike(action), action[1]
-        if head == "union" and sort in (*BASE_SORTS, _CONDITION):
-            raise Mistake(f"only terms can be equated, and this is {_a(sort)}", action)
-        if head == "set":
+        if head == "set" and len(action) == 3:
+            target = action[1]
             name = self._names.get(str(target[0])) if isinstance(target, list) else None
             if not name or name.kind != "function":
                 raise Mistake(f"set is for functions, and {quote(target)} is none", action)
+        if (sort := self._alike(action)) in (*BASE_SORTS, _CONDITION) and head == "union":
+            raise Mistake(f"only terms can be equated, and this is {_a(sort)}", action)
 
     def _alike(self, form: Node) -> str:
         if len(form) != 3:
@@ -130,8 +130,8 @@ class Sorts:
             self.expect(arg, sort, term)
 
 
-def _subject(term: Form) -> str:
-    return "an argument" if quote(term) == "_" else quote(term)
+def _subject(term: Form, within: Form) -> str:
+    return "an argument" if quote(term) in ("_", quote(within)) else quote(term)
 
 
 def _a(sort: str) -> str:

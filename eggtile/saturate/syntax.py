@@ -21,9 +21,10 @@ Form: TypeAlias = "str | int | float | list[Form]"
 
 
 class Word(str):
-    """A symbol or a string, on a line."""
+    """A symbol or a string, on a line. If it is derived, `source` was written there."""
 
     line = 0
+    source: Form = ""
 
 
 class Node(list["Form"]):
@@ -47,7 +48,7 @@ def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
     """The top-level forms, each with the line that it starts on."""
     forms: list[Node] = []
     stack: list[Node] = []
-    line = 1
+    line, closed = 1, 0
     for token in _TOKEN.findall(text):
         if token == "\n":
             line += 1
@@ -65,11 +66,12 @@ def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
                 raise RuleError(f"{file}:{line}: a file holds at most {MAX_FORMS} forms; split it")
         elif not stack:
             hint = "it closes nothing" if token == ")" else "a comment starts with ;"
-            if token[0] == ":" and forms:
+            if forms and (token[0] == ":" or closed == line):
                 hint = f"the form on line {forms[-1].line} has a ) too many"
             raise RuleError(f"{file}:{line}: {token[:64]!r} stands outside any form; {hint}")
         elif token == ")":
             stack.pop()
+            closed = line
         else:
             stack[-1].append(_atom(token, file, line))
     if stack:
@@ -96,9 +98,9 @@ def _atom(token: str, file: str, line: int) -> Form:
     raise RuleError(f"{where}: {short!a} is neither a name nor a number such as -0.5 or 1e-6")
 
 
-def word(text: str, line: int) -> Word:
+def word(text: str, line: int, source: Form = "") -> Word:
     result = Word(text)
-    result.line = line
+    result.line, result.source = line, source
     return result
 
 
@@ -135,9 +137,13 @@ def show(form: Form) -> str:
     return str(form) if form == form else "NaN"
 
 
+def written(form: Form) -> Form:
+    return form.source if isinstance(form, Node | Word) and form.source != "" else form
+
+
 def quote(form: Form) -> str:
     """As its author wrote it, cut short for a message."""
-    if is_variable(form):
+    if is_variable(form := written(form)):
         return "_" if str(form)[1:].isdigit() else str(form)[1:65]
-    text = show(form.source if isinstance(form, Node) and form.source != "" else form)
+    text = show(form)
     return text if len(text) <= 64 else text[:60] + " ..."

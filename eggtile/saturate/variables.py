@@ -1,10 +1,13 @@
 """That each variable of an expanded rule gets a value, and from where its author meant."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from eggtile.saturate.commands import Name, nearest
 from eggtile.saturate.sorts import Sorts
 from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote, walk
+
+_TAKE_STRINGS = ("target", "supports", "architecture", "admits")
 
 
 def variables(*forms: Form) -> list[str]:
@@ -27,7 +30,7 @@ def check_bound(
     bound |= _grounded([*query, *lookups], names)
     matched = set(variables(*query))
     for variable in variables(*lookups):
-        if variable not in matched and quote(variable) != "_":
+        if variable not in matched and not variable[1:].isdigit():
             raise _unbound(variable, matched)
     for action in actions:
         is_let = action[0] == "let" and len(action) == 3
@@ -47,11 +50,15 @@ def check_guards(
 ) -> None:
     """A tensor that is only asked about stands for any at all, and is most likely a slip."""
     tied = set(variables(*actions))
+    mentions = Counter(variables(*query, *actions))
     has_pattern = False
     for term in walk(*query):
         if not isinstance(term, list):
             continue
         name, own = names.get(str(term[0])), [str(arg) for arg in term[1:] if is_variable(arg)]
+        if term[0] in _TAKE_STRINGS and own and mentions[own[0]] == 1 and quote(own[0]) != "_":
+            cause = f"only a guard mentions {quote(own[0])}, which as a variable matches anything"
+            raise Mistake(f'{cause}; write "{quote(own[0])}"', term)
         if term[0] == "=" and own:
             tied.update(variables(term))
         elif name and name.kind not in ("function", "relation"):

@@ -1,5 +1,8 @@
 """Users' rule files."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -9,6 +12,7 @@ LOG_EXP = """;; log(exp(x)) = x, unless exp overflows. Déjà vu.
 (rewrite (Log (Exp x)) x :name "log-exp" :ruleset fast)
 """
 FAST = ':name "r" :ruleset fast'
+FUSION, TILING = ':name "r" :ruleset fusion', ':name "r" :ruleset tiling'
 x = et.tensor("x", (4, 6))
 
 
@@ -38,8 +42,11 @@ def test_a_rule_applies_in_its_class_unless_disabled(compile_with):
 def test_a_file_as_windows_saves_it(compile_with):
     text = LOG_EXP.replace("\n", "\r\n").replace(" :", "\t:")
     assert not operations(compile_with(np.log(np.exp(x)), text, encoding="utf-8-sig", math="fast"))
-    with pytest.raises(et.Error, match="not UTF-8"):
-        compile_with(x, text, encoding="utf-16")
+    for encoding in ("utf-16", "utf-16-le", "utf-16-be"):
+        with pytest.raises(et.Error, match=r"mine.egg:1: .*UTF-16"):
+            compile_with(x, text, encoding=encoding)
+    with pytest.raises(et.Error, match=r"mine.egg:2: .*not UTF-8"):
+        compile_with(x, "\n" + text, encoding="latin-1")
 
 
 def test_an_edited_file_is_not_served_stale_code(compile_with):
@@ -142,6 +149,33 @@ def test_a_rule_that_never_stops_is_stopped(compile_with):
         ('(rewrite (Log (Exp x)) x :name "r" :ruleset fusion)', "rewrites tensors"),
         ('(rule ((= t (Exp x))) ((union t x)) :name "r" :ruleset analyse)', "rewrites tensors"),
         ('(rule () ((union (Vector 4) (Lanes 4 3))) :name "r" :ruleset tiling)', "out of range"),
+        (f"(rewrite (exp x) x {FAST})", "try Exp"),
+        (f"(rewrite (Log (Exp x))) x {FAST})", r"has a \) too many"),
+        (f"(rewrite (Log (Exp x) x {FAST}))", r"a \) is missing"),
+        (f"(rewrite (Sum x -1) x {FAST})", "axes come before"),
+        (f'(rewrite (Exp x) (Astype x "int8") {FAST})', "x is a Tensor where a String belongs"),
+        (f'(rewrite (Exp x) (Astype "float" x) {FAST})', 'not a dtype; try "float32"'),
+        (f"(rewrite (Exp x) (Add x (size x)) {FAST})", r"\(size x\) is an i64 where a Tensor"),
+        (f"(rewrite (Exp x) (Sum (axes y) x) {FAST})", "y is unbound"),
+        (f"(rewrite (Exp x) x :when ((same-shape x y)) {FAST})", "only a guard mentions y"),
+        (f"(rewrite (Exp x) x :when ((> (size x) n)) {FAST})", "only a guard mentions n"),
+        (f"(rewrite (Exp x) x :when ((supports avx2)) {FAST})", 'write "avx2"'),
+        (f'(rewrite (Exp x) x :when ((> (target "L2") 1)) {FAST})', 'try "l2"'),
+        (f"(rewrite (Exp x) x :when ((% (size x) 2)) {FAST})", "not a condition"),
+        (f"(rule ((Exp x)) ((let z (Log x)) (Sum (axes z) z)) {FAST})", "nothing is known yet"),
+        ('(rewrite (Exp x) x :name "r" :ruleset exat)', "not a ruleset; try exact"),
+        ("(function low (Tensor) f64 :merge (max old 0))", "an f64 is written 0.0"),
+        ("(relation r (i64)) (relation r (f64))", "declared twice"),
+        (f"(rewrite (Loop n) (Step 320 n) {TILING})", r"key of its goal, \(Loop n\)"),
+        (f"(rewrite (Loop n) (Lanes n 4) {TILING})", "is for a Vector"),
+        (f"(rule ((Loop n)) ((Step n 4)) {TILING})", "offered to nothing"),
+        (f"(rule ((Loop n) (Loop m)) ((union (Loop n) (Loop m))) {TILING})", "key of its goal"),
+        (f"(rewrite (Use t r) (Load t (whole)) {FUSION})", "key of its goal"),
+        (f"(rewrite (Use t r) (Stage t r (Def t 0)) {FUSION})", "Def of its own key"),
+        (f"(rewrite (Def t r) (Apply1 t r (Fill t)) {FUSION})", "takes a Use"),
+        (f"(rewrite (Def t r) (Apply1 t r (Use (Exp t) r)) {FUSION})", "only algebra may"),
+        (f"(rewrite (Loop n) (Step n 4) {FUSION})", "never fire in fusion.*:ruleset tiling"),
+        (f"(rewrite (Exp x) x :when ((output x)) {FAST})", "never fire in fast"),
         ("(" * 200 + ")" * 200, "nest deeper than the limit"),
     ],
 )
@@ -153,3 +187,71 @@ def test_a_mistake_is_reported_at_its_line(compile_with, text, cause):
 def test_a_name_is_used_once_in_a_file(compile_with):
     with pytest.raises(et.Error, match=r'mine.egg:4: the name "log-exp" is taken by .*egg:2'):
         compile_with(x, LOG_EXP * 2)
+    with pytest.raises(et.Error, match=r'mine1.egg:2: the name "log-exp" is taken by .*mine.egg'):
+        compile_with(x, LOG_EXP, LOG_EXP)
+
+
+def test_a_file_is_small(compile_with):
+    with pytest.raises(et.Error, match=r"mine.egg:1: .*at most 1 MiB"):
+        compile_with(x, "(" * (2**20 + 1))
+
+
+def test_accents_in_names(compile_with):
+    text = (
+        '(define (carré é) (Multiply é é)) (rewrite (Sqrt (carré à)) à :name "déjà" :ruleset fast)'
+    )
+    assert "déjà" in compile_with(np.sqrt(x * x) + 1, text, math="fast").explain()
+
+
+def test_hiding_a_name_leaves_what_is_built_on_it(compile_with):
+    text = f"""(datatype Mine (Number f64) (Map1) (BroadcastLike)) (define (axis k) k)
+    (rewrite (Exp x) 2 :when ((> (size x) (axis 0))) {FAST})"""
+    assert (compile_with(np.exp(x), text, math="fast")(x=np.ones((4, 6), "float32")) == 2).all()
+
+
+@pytest.mark.parametrize(
+    ("guard", "holds", "fails"),
+    [
+        ("(positive c)", 3, -3),
+        ("(negative c)", -3, 3),
+        ("(between c -1 3.5)", 3.5, 4),
+        ("(between c -1 3.5)", -1, -2),
+        ("(whole-number c)", -3, 2.5),
+        ("(multiple-of (extent x -1) (to-i64 (value c)))", 3, 4),
+    ],
+)
+def test_guards_on_numbers(compile_with, guard, holds, fails):
+    text = f'(rewrite (Add x c) x :when ({guard}) :name "lie" :ruleset exact)'
+    assert not operations(compile_with(x + holds, text))
+    assert operations(compile_with(x + fails, text)) == ["add"]
+
+
+def test_a_guard_on_the_target(compile_with):
+    text = '(rewrite (Exp x) x :when ((on-cpu) (supports "avx2")) :name "lie" :ruleset exact)'
+    assert operations(compile_with(np.exp(x) + 1, text, target="x86-64-v3")) == ["add"]
+    assert "exp" in operations(compile_with(np.exp(x) + 1, text, target="cuda-sm90"))
+
+
+def test_the_analysis_in_the_reference(compile_with):
+    reference = (Path(__file__).parents[2] / "docs/rules.md").read_text("utf-8")
+    text = "".join(re.findall(r"```lisp\n(.*?)```", reference, re.S))
+    floor = np.maximum(np.maximum(x, 2), np.exp(x))
+    assert "absolute" not in operations(compile_with(abs(floor), text, math="fast"))
+    assert "absolute" in operations(compile_with(abs(np.maximum(x, -2)), text, math="fast"))
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "cuda-sm90"])
+def test_a_fusion_rule_joins_kernels(compile_with, target):
+    text = f"(rewrite (Use t r) (Inline t r (Def t r)) :when ((= t (Exp x))) {FUSION})"
+    expr = np.sqrt(np.exp(et.tensor("x", (512, 512))))
+    options = {"target": target, "disable": ["inline", "stage", "share-kernel"]}
+    assert len(compile_with(expr, **options).kernels) == 2
+    (kernel,) = compile_with(expr, text, **options).kernels
+    assert "r" in kernel.rules
+
+
+def test_a_tiling_rule_for_a_gpu(compile_with):
+    text = f"(rule ((region r) (on-gpu)) ((union (Threads r) (ThreadBlock r 64))) {TILING})"
+    expr = np.exp(et.tensor("x", (1 << 20,)))
+    (kernel,) = compile_with(expr, text, target="cuda-sm90", disable="thread-block").kernels
+    assert "r" in kernel.rules and "64 threads" in kernel.schedule
