@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from eggtile import runaway
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.llvm import module as llvm
 from eggtile.describe import describe
@@ -13,12 +14,13 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Runnable, Tuning, tune
 from eggtile.frontends import trace_expression
+from eggtile.inquiry import Origin
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.operation import Operation
-from eggtile.options import Options, Paths, Schedule
+from eggtile.options import MEMORY_LIMIT, Options, Paths, Schedule
 from eggtile.respawn import with_egglog
 from eggtile.runtime import cache
 from eggtile.runtime.compiled import Compiled, specs
@@ -45,6 +47,7 @@ def optimize(
     threads: int | None = None,
     node_limit: int | None = None,
     time_limit: float = 30,
+    memory_limit: int = MEMORY_LIMIT,
     operations: Operation | Iterable[Operation] = (),
     force: str | Iterable[str] = (),
     schedule: Schedule | None = None,
@@ -53,9 +56,9 @@ def optimize(
 
     `rules` are paths of more rule files. `disable` names rules, or the groups "algebra", "fusion"
     and "tiling". `math` is "exact", "reorder" or "fast". `tune` is seconds to spend measuring.
-    `node_limit` and `time_limit` bound each phase of saturation. `operations` are your own
-    kernels, for your rules to use. `force` names rules to use whatever they cost, and `schedule`
-    overrides the choice for kernels by number.
+    `node_limit` and `time_limit` bound each phase of saturation, and `memory_limit` the bytes that
+    it may take with your rules. `operations` are your own kernels, for your rules to use. `force`
+    names rules to use whatever they cost, and `schedule` overrides the choice of kernels by number.
     """
     options = Options(
         target,
@@ -66,6 +69,7 @@ def optimize(
         threads=threads,
         node_limit=node_limit,
         time_limit=time_limit,
+        memory_limit=memory_limit,
         operations=operations,
         force=force,
         schedule=schedule,
@@ -74,14 +78,15 @@ def optimize(
 
 
 def compile_traced(traced: Traced, options: Options) -> Program:
-    if options.operations:  # their code comes from Python, which no key can stand for
-        return Program(with_egglog(compile_program, traced, options), traced)
     key = cache.key(str(traced.graph), str(options), "tuned" if options.tune else "")
-    compiled = cache.get(key)
+    cacheable = not options.operations  # their code comes from Python, which no key can stand for
+    compiled = cache.get(key) if cacheable else None
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
         compiled = with_egglog(compile_program, traced, options)
-        cache.put(key, compiled)
-    return Program(compiled, traced)
+        if cacheable and runaway.reproducible(compiled.report["stats"]["phases"]):
+            cache.put(key, compiled)
+    runaway.warn(compiled.report["stats"]["phases"])
+    return Program(compiled, traced, Origin(traced, options))
 
 
 def compile_program(traced: Traced, options: Options) -> Compiled:
@@ -93,6 +98,7 @@ def compile_program(traced: Traced, options: Options) -> Compiled:
         raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))
     clock = Clock()
     space, algebra, phases = explore(traced.graph, options, clock)
+    runaway.refuse_forced(options.force, phases)
     with clock.step("search"):
         planner = Planner(space, options)
         plan, tuning = (
@@ -108,22 +114,18 @@ def explore(
     written: Graph, options: Options, clock: Clock | None = None
 ) -> tuple[Space, list[str], list[Phase]]:
     """The schedules on offer for the graph's cheapest form, and the rules that gave that form."""
-    # egglog is slow to import, and a program from the cache does without it.
-    from eggtile.saturate.algebra import saturate_algebra
-    from eggtile.saturate.scheduling import saturate_schedules
-
     clock = clock or Clock()
     with clock.step("algebra_saturation"):
         rules = rulebook(
             options.rules, options.disable, options.math, options.operations, options.force
         )
-        forms, early = saturate_algebra(written.numbered(), rules, options)
+        early = runaway.saturate("algebra", written.numbered(), rules, options)
     with clock.step("algebra_extraction"):
-        graph, algebra = choose_graph(forms, options.target, options.force)
+        graph, algebra = choose_graph(early.result, options.target, options.force)
         graph = fold_constants(graph, bool(options.target.gpu))
     with clock.step("schedule_saturation"):
-        space, late = saturate_schedules(graph, rules, options)
-    return space, algebra, [*early, *late]
+        late = runaway.saturate("schedule", graph, early.rules, options)
+    return late.result, algebra, [*early.phases, *late.phases]
 
 
 def passes(target: Target) -> Sequence[Pass]:

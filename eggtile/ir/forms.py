@@ -12,7 +12,7 @@ class Form:
     tensor: Tensor
     operands: tuple[int, ...]
     written: bool  # whether the user's program has it
-    rules: tuple[str, ...]  # that put it in its class
+    rules: tuple[str, ...]  # that put it in its class, after any that it built on
 
 
 @dataclass(frozen=True)

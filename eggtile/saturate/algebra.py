@@ -4,6 +4,7 @@ Types are worked out between iterations, by the IR's own constructors. So each o
 rule is written once, and views compose in Python.
 """
 
+import bisect
 from collections import defaultdict
 from dataclasses import replace
 from functools import partial
@@ -14,9 +15,10 @@ from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
+from eggtile.saturate.commands import ALGEBRA
+from eggtile.saturate.credit import with_stepping_stones
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.phase import Phase
-from eggtile.saturate.reader import ALGEBRA
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.shorthands import SHORTHANDS
 from eggtile.saturate.terms import Terms, settings
@@ -49,6 +51,7 @@ class _Algebra:
         self.terms = Terms((bits for c in rules.algebra for bits in c.numbers), rules.operations)
         self.constructors = self.terms.primitives | SHORTHANDS
         self.typed: set[tuple[Any, ...]] = set()
+        self.generations: list[int] = []  # how many tensors there were after each iteration
         for t in graph.tensors:
             self.terms.add(t)
             constructor, literals = self.terms.spell(t)
@@ -60,6 +63,7 @@ class _Algebra:
     def flush(self) -> bool:
         facts, self.terms.facts = self.terms.facts, []
         self.engine.state(facts)
+        self.generations.append(len(self.terms.tensors.values))
         return bool(facts)
 
     def members(self) -> dict[Any, list[Tensor]]:
@@ -152,6 +156,8 @@ class _Algebra:
             oldest = next(iter(forms.values()))  # if it is new, the class was made for it
             owed = {f: () if f is oldest and not f.written else others for f in forms.values()}
             classes.append(tuple(replace(f, rules=f.rules or rules) for f, rules in owed.items()))
-        return Forms(
-            tuple(classes), tuple(number[t] for t in self.graph.outputs), self.graph.inputs
-        )
+        outputs = tuple(number[t] for t in self.graph.outputs)
+        return Forms(with_stepping_stones(classes, self.born), outputs, self.graph.inputs)
+
+    def born(self, form: Form) -> int:
+        return bisect.bisect(self.generations, self.terms.tensors.numbers[form.tensor])

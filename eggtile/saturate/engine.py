@@ -11,8 +11,8 @@ from egglog import bindings
 
 from eggtile.errors import RuleError
 from eggtile.options import Budget
+from eggtile.saturate.commands import RULESETS, Command
 from eggtile.saturate.phase import Iteration, Phase
-from eggtile.saturate.reader import RULESETS, Command
 from eggtile.saturate.watch import Watch
 
 _BATCH = 16  # egglog 13.2 takes time quadratic in the size of one text
@@ -112,7 +112,8 @@ class Engine:
         """
         start, first, watch = time.perf_counter(), self.size(), self._watch
         matches: Counter[str] = Counter()
-        times: dict[str, float] = defaultdict(float)
+        rulesets = list(rulesets)
+        times = {str(n): 0.0 for n, rule in enumerate(self.commands) if rule.ruleset in rulesets}
         history: list[Iteration] = []
 
         def spent() -> str:
@@ -120,7 +121,7 @@ class Engine:
                 return "node limit"
             return "time limit" if budget and time.perf_counter() - start > budget.seconds else ""
 
-        steps, stop = self._steps(list(rulesets)), ""
+        steps, stop = self._steps(rulesets), ""
         watch.phase(name if budget else "")
         while not stop:
             began, updated = time.perf_counter(), False

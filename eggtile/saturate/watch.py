@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from eggtile.saturate.reader import Command
+from eggtile.saturate.commands import Command
 
 
 class Watch:

@@ -55,3 +55,16 @@ def test_the_time_of_a_slow_rule_is_in_seconds():
     engine.state([f"(a {n})" for n in range(60)])
     phase = engine.run("analyse", ["analyse"], None)
     assert phase.seconds / 50 < phase.rule_seconds["cube"] < phase.seconds
+
+
+def test_a_stepping_stone_is_credited():
+    h, v = et.tensor("h", (256, 512), "float16"), et.tensor("v", (512, 16))
+    rules = et.optimize((h / h[:, :1]) @ v).stats["rules"]
+    assert rules["divide-after-widening"]["uses"] == rules["scale-rows-after-matmul"]["uses"] == 1
+
+
+def test_a_rule_that_only_matched_nearby_is_not_credited():
+    a, b, c = (et.tensor(n, s) for n, s in (("a", (200, 200)), ("b", (200, 200)), ("c", (200, 2))))
+    rules = et.optimize((a / a[:, :1]) @ c + (b @ a) @ c).stats["rules"]
+    assert rules["chain-right"]["uses"] == rules["scale-rows-after-matmul"]["uses"] == 1
+    assert rules["chain-left"]["matches"] > rules["chain-left"]["uses"] == 0
