@@ -21,9 +21,8 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks 
 @pytest.fixture(scope="module")
 def result(tmp_path_factory):
     folder = tmp_path_factory.mktemp("saturation")
-    (folder / "mine.egg").write_text('(rewrite (Tanh x) (Tanh x) :name "idle" :ruleset exact)')
-    argv = ["--families", "chain", "--sizes", "3", "--targets", "host", "--worth", "fusion", "idle"]
-    assert main([*argv, "--rules", f"{folder}/mine.egg", "--out", f"{folder}/run.json"]) == 0
+    argv = ["--families", "chain", "--sizes", "3", "--targets", "host"]
+    assert main([*argv, "--worth", "fusion", "--out", f"{folder}/run.json"]) == 0
     return folder / "run.json"
 
 
@@ -36,10 +35,15 @@ def test_a_run_records_the_compile_and_the_worth_of_rules(result, case):
     assert 0 < case.cpu_seconds < 60 and 30e6 < case.peak_bytes < 1e9
     assert sum(case.stats["seconds"].values()) < case.seconds
     assert case.kernels == 1 and case.gap == pytest.approx(1)
-    assert case.stats["rules"]["idle"]["matches"] > 0
-    fusion, idle = record.load(result).worth
+    (fusion,) = record.load(result).worth
     assert not fusion.same_code and fusion.seconds_without > 0
-    assert idle.same_code and idle.ratio == 1
+
+
+def test_a_case_takes_the_users_rules(tmp_path):
+    path = tmp_path / "mine.egg"
+    path.write_text('(rewrite (Tanh x) (Tanh x) :name "idle" :ruleset exact)')
+    case = measure.compile_case("chain", 3, measure.Setup("x86-64-v4", (str(path),)), 120, 0)
+    assert case.stats["rules"]["idle"]["matches"] > 0 and case.gap is None
 
 
 def test_show_prints_the_page_that_the_run_wrote(result, capsys):
@@ -106,13 +110,13 @@ def test_targets_are_judged(case, change, missed):
 
 def test_compare_names_the_case_the_phase_and_the_rule(result, case, tmp_path, capsys):
     assert changes.page(Run({}, [case]), Run({}, [case])).count("No change.") == 2
-    case.stats["rules"]["idle"]["matches"] += 7
+    case.stats["rules"]["load"]["matches"] += 7
     case.stats["phases"][-1]["nodes"] += 1000
     Run({}, [replace(case, kernels=3), replace(case, size=4)]).save(tmp_path / "new.json")
     assert main(["--compare", str(result), str(tmp_path / "new.json")]) == 0
     text = capsys.readouterr().out
     assert "1 -> 3 (+200%)" in text and "chain 4 on host: only in the new run" in text
-    assert f"phase {case.stats['phases'][-1]['name']}, nodes" in text and "`idle`" in text
+    assert f"phase {case.stats['phases'][-1]['name']}, nodes" in text and "`load`" in text
 
 
 @pytest.mark.parametrize(

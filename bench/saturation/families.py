@@ -84,7 +84,7 @@ def encoder(layers: int) -> Workload:
 
 FAMILIES = {
     "chain": Family(chain, "steps", (3, 30, 300, 3000), 30),
-    "diamonds": Family(diamonds, "diamonds", (1, 3, 10, 100), 3),
+    "diamonds": Family(diamonds, "diamonds", (1, 3, 30), 3),
     "matrices": Family(matrices, "products", (2, 5, 50), 5),
     "stencil": Family(stencil, "sweeps", (1, 4, 40), 4),
     "convolutions": Family(convolutions, "layers", (1, 2, 20), 2),

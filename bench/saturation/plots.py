@@ -14,6 +14,7 @@ from bench.saturation.report import worth_text
 from bench.saturation.targets import GAP
 
 COLOURS = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c6d31"]
+LABEL = {"padding": 3, "fontsize": 9, "bbox": {"facecolor": "white", "linewidth": 0, "pad": 0.5}}
 STYLE = {
     "text.parse_math": False,  # a rule's name may hold a dollar sign
     "axes.spines.top": False,
@@ -114,7 +115,7 @@ def _iterations(run: Run) -> Figure:
     colours = _colours(phase["name"] for c in run.compiled() for phase in c.stats["phases"])
     shown: dict[str, Case] = {}
     for (family, _), cases in run.series().items():
-        shown.setdefault(family, cases[-1])  # Targets differ in the last phase alone.
+        shown.setdefault(family, cases[-1])  # More than one target would crowd the panel.
     for family, case in shown.items():
         panel, done = panels[family], 0
         for phase in case.stats["phases"]:
@@ -159,7 +160,7 @@ def _gaps(run: Run) -> Figure:
     most = 100 * (GAP - 1)
     colours = [COLOURS[gap > most] for gap in gaps.values()]
     bars = panel.barh(range(len(gaps)), list(gaps.values()), 0.7, color=colours)
-    panel.bar_label(bars, [f"{gap:+.1f}%" for gap in gaps.values()], padding=3, fontsize=9)
+    panel.bar_label(bars, [f"{gap:+.1f}%" for gap in gaps.values()], **LABEL)
     panel.axvline(most, color="black", linestyle="--", linewidth=0.8, label="target")
     panel.set_xlim(min(0, 1.5 * min(gaps.values())), 1.15 * max(most, *gaps.values()))
     panel.xaxis.set_major_formatter("{x:g}%")
@@ -177,7 +178,7 @@ def _worth(run: Run) -> Figure:
         places = [programs.index(row.name) - 0.4 + (i + 0.5) * thickness for row in rows]
         widths = [(row.ratio or 1) - 1 for row in rows]
         bars = panel.barh(places, widths, 0.9 * thickness, 1, color=colour, label=f"without {name}")
-        panel.bar_label(bars, list(map(worth_text, rows)), padding=3, fontsize=9)
+        panel.bar_label(bars, list(map(worth_text, rows)), color=colour, **LABEL)
     ratios = [1, *(row.ratio for row in run.worth if row.ratio)]
     panel.set(xscale="log", xlim=(min(ratios) / 1.6, max(ratios) * 1.6))
     _plain_log(panel.xaxis)
