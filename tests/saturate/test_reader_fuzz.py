@@ -24,7 +24,7 @@ SEEDS = [
     ),
     """(datatype Sign (Plus) (Both Sign Sign)) (function least (Tensor) f64 :merge (max old new))
     (rule ((= t (Exp x))) ((set (least t) 0.0) (Both (Plus) (Plus))) :name "a" :ruleset analyse)
-    (birewrite (Absolute x) (Sqrt (Multiply x x)) :when ((>= (least x) 0.0)) :name "b" :ruleset fast)
+    (birewrite (Absolute x) (Sqrt (Multiply x x)) :when ((> (least x) 0.0)) :name "b" :ruleset fast)
     """,
 ]
 ODD = [
