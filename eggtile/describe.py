@@ -131,7 +131,10 @@ def _differences(winner: Kernel, other: Kernel, target: Target) -> list[str]:
         lines.append("; ".join(changes))
     elif not lines:
         lines = [f"without {line}" for line in Counter(stages) - Counter(its_stages)][:1]
-    return lines or ["the same tiles, with the elements of each in another order"]
+    mine, its = len(winner.body.loops), len(other.body.loops)
+    if not lines and mine != its:
+        lines = [f"the same tiles, from {its} loop{'s' * (its != 1)} in place of {mine}"]
+    return lines or ["the same tiles, with another layout in registers or scratch"]
 
 
 def _abridged(stages: list[str], most: int) -> list[str]:
@@ -140,7 +143,7 @@ def _abridged(stages: list[str], most: int) -> list[str]:
     return [*stages[: most - 1], f"and {len(stages) - most + 1} more stages"]
 
 
-def _loops(kernel: Kernel) -> str:
+def _loops(kernel: CpuKernel | GpuKernel) -> str:
     body, t = kernel.body, kernel.body.results[0]
     tile = [kernel.steps.get(loop_of(body.region, a, t.rank), n) for a, n in enumerate(t.shape)]
     tiles = math.prod(-(-n // kernel.steps[k]) for k, n in body.loops.items() if k != STREAM)

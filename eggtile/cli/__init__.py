@@ -14,6 +14,7 @@ from typing import NoReturn
 from eggtile.errors import Error
 
 SUBCOMMANDS = ("run", "explain", "rules", "check")
+_NEGATIVE = re.compile(r"-(\.?\d|inf$)")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -63,6 +64,7 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,
         )
+        command._negative_number_matcher = _NEGATIVE  # argparse's own takes -1e-3 for a flag
         module.arguments(command)
         command.set_defaults(run=module.run)
         if argv[:1] == [name]:  # so that flags may stand between the other arguments

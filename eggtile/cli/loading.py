@@ -10,8 +10,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from eggtile.errors import Error, InvalidValue
 from eggtile.operation import Operation
+
+_PACKAGES = Path(__file__).parents[1], Path(os.__file__).parent, Path(np.__file__).parents[1]
+_NOT_THEIRS = ("<", *(f"{folder}{os.sep}" for folder in _PACKAGES))
 
 
 class UsersError(Error):
@@ -20,20 +25,24 @@ class UsersError(Error):
 
 @contextmanager
 def their_code(file: str) -> Iterator[None]:
-    """Turn an exception into an `Error` at the last line of `file` that it passed through.
+    """Turn an exception into an `Error` at the last of the user's lines that it passed through.
 
-    One that passed through none is ours, and keeps its traceback.
+    Those are in `file`, or in no installed package. One that passed through none is our fault, and
+    keeps its traceback.
     """
     try:
         yield
     except (Error, BrokenPipeError):
         raise
     except (Exception, SystemExit) as error:
-        frames = traceback.extract_tb(error.__traceback__)
-        lines = [frame.lineno for frame in frames if frame.filename == os.path.abspath(file)]
-        if not lines:
+        places = [
+            f"{os.path.basename(frame.filename)}:{frame.lineno}"
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename == os.path.abspath(file) or not frame.filename.startswith(_NOT_THEIRS)
+        ]
+        if not places:
             raise
-        raise UsersError(f"{file}:{lines[-1]}: {type(error).__name__}: {error}") from None
+        raise UsersError(f"{places[-1]}: {type(error).__name__}: {error}") from None
 
 
 def load(file: str) -> types.ModuleType:

@@ -14,7 +14,7 @@ from eggtile.cli import loading
 from eggtile.inquiry.verdict import brief
 from eggtile.options import Options
 from eggtile.saturate.commands import RULESETS
-from eggtile.saturate.rulebook import GROUPS, catalogue
+from eggtile.saturate.rulebook import GROUPS, catalogue, is_optional
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         and args.match.casefold() in f"{rule.where} {rule.comment} {rule.source}".casefold()
     }
     width = max((len(name) for name, _ in rules), default=0)
-    for rule in rules.values():
+    for rule in sorted(rules.values(), key=lambda rule: rule.built_in and not is_optional(rule)):
         print(f"{rule.name:{width}}  {rule.ruleset:8} {rule.where}")
         texts = [rule.comment or brief(rule)]
         for text in filter(None, [rule.comment, rule.source] if args.source else texts):

@@ -12,14 +12,15 @@ import statistics
 import time
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from eggtile.cli import compiling, loading
 from eggtile.errors import InvalidValue
-from eggtile.inquiry.files import replacing
+from eggtile.inquiry.files import write
 from eggtile.ir.dtypes import BFLOAT16, NDArray, kind
 from eggtile.runtime.report import compared, duration, plural, seconds
 
@@ -46,10 +47,12 @@ def run(args: argparse.Namespace) -> int:
     verdicts = {name: _compare(result, theirs.get(name)) for name, result in ours.items()}
     agreed = all(agrees for agrees, _ in verdicts.values())
     if out and agreed:
-        _save(out, ours)
+        write(out, partial(_save, ours, out.suffix))
     width = max([7, *map(len, ours)])
+    given = [*map(_type, call.args), *(f"{k}={_type(v)}" for k, v in call.kwargs.items())]
+    print(f"{'given':{width}}  {', '.join(given) or 'nothing'}")
     for name, result in ours.items():
-        print(f"{name:{width}}  {result.dtype}{list(result.shape)}, {verdicts[name][1]}")
+        print(f"{name:{width}}  {_type(result)}, {verdicts[name][1]}")
     report = call.program._compiled.report
     copies = ", with copies to and from the GPU" * bool(call.program.target.gpu)
     kernels = f"{plural(len(report['kernels']), 'kernel')}, predicted {duration(seconds(report))}"
@@ -58,6 +61,12 @@ def run(args: argparse.Namespace) -> int:
     if out and not agreed:
         print(f"{out} was not written, as a result differs")
     return 0 if agreed else 1
+
+
+def _type(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype.name}{list(value.shape)}"
+    return f"the number {value}"
 
 
 def _results(fn: Callable[..., Any], call: compiling.Call) -> dict[str, NDArray]:
@@ -92,7 +101,7 @@ def _time(fn: Callable[..., Any], call: compiling.Call) -> tuple[float, int]:
 
 def _compare(got: NDArray, want: NDArray | None) -> tuple[bool, str]:
     if want is None or want.shape != got.shape:
-        other = "nothing" if want is None else f"{want.dtype}{list(want.shape)}"
+        other = "nothing" if want is None else _type(want)
         return False, f"DIFFERS from NumPy, which gives {other}"
     if np.array_equal(got, want):
         return True, "equal to NumPy's"
@@ -113,14 +122,13 @@ def _compare(got: NDArray, want: NDArray | None) -> tuple[bool, str]:
     return True, f"agrees with NumPy (off {figures})"
 
 
-def _save(path: Path, results: Mapping[str, NDArray]) -> None:
+def _save(results: Mapping[str, NDArray], suffix: str, file: BinaryIO) -> None:
     """The format has no bfloat16, so that is widened, which keeps its value."""
     arrays = {k: a.astype("float32") if a.dtype == BFLOAT16 else a for k, a in results.items()}
-    with replacing(path) as file:
-        if path.suffix == ".npy":
-            np.save(file, next(iter(arrays.values())))
-            return
-        with zipfile.ZipFile(file, "w") as archive:  # np.savez cannot take a result named "file"
-            for name, array in arrays.items():
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.save(member, array)
+    if suffix == ".npy":
+        np.save(file, next(iter(arrays.values())))
+        return
+    with zipfile.ZipFile(file, "w") as archive:  # np.savez cannot take a result named "file"
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.save(member, array)

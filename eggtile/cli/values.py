@@ -47,6 +47,8 @@ def _value(word: str, random: np.random.Generator | None) -> Any:
         if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * dtype.itemsize >= 2**62:
             raise InvalidValue(f"the shape {word} is too large, or has over {MAX_RANK} axes")
         if random is None:
+            with suppress(MemoryError):
+                return np.empty(shape, dtype)  # its pages are never touched
             return np.broadcast_to(np.zeros((), dtype), shape)
         if lack := shortage(math.prod(shape) * (dtype.itemsize + 4)):
             raise OutOfMemory(f"cannot make an array of {word}: {lack}")
@@ -82,4 +84,4 @@ def _read(file: str, mapped: bool) -> NDArray:
         raise InvalidValue(f"cannot read {file}: {cause}") from None
     if array.dtype.name not in BY_NAME:
         raise InvalidValue(f"{file} holds {array.dtype}, and not one of {', '.join(BY_NAME)}")
-    return np.asarray(array)
+    return np.asarray(array, array.dtype.newbyteorder("="))

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO, Literal
 
@@ -17,7 +17,9 @@ class NotWritten(Error, OSError):
 def as_path(path: object) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InvalidType(located(f"a path is needed, not {path!r}"))
-    return Path(os.fsdecode(path))
+    if "\0" in (name := os.fsdecode(path)):
+        raise InvalidValue(located(f"{name!r} is no path"))
+    return Path(name)
 
 
 def egraph_form(path: Path) -> Literal["json", "egg"]:
@@ -27,17 +29,15 @@ def egraph_form(path: Path) -> Literal["json", "egg"]:
 
 
 def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
-        file.write(text.encode("utf-8", "backslashreplace"))
+    write(path, lambda file: file.write(text.encode("utf-8", "backslashreplace")))
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is complete. A pipe is written as it is."""
+def write(path: Path, fill: Callable[[BinaryIO], object]) -> None:
+    """The file takes the place of `path` once it is complete. A pipe is written as it is."""
     try:
         if path.exists() and not path.is_file():
             with path.open("wb") as file:
-                yield file
+                fill(file)
             return
         real = Path(os.path.realpath(path))
         part = real.with_name(f".eggtile-{os.urandom(8).hex()}.part")
@@ -45,7 +45,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             with part.open("xb") as file:
                 with suppress(FileNotFoundError):
                     shutil.copymode(real, part)
-                yield file
+                fill(file)
             part.replace(real)
         finally:
             part.unlink(missing_ok=True)

@@ -163,6 +163,10 @@ def _code(compiled: Compiled) -> tuple[dict[str, str], dict[int, list[str]]]:
     functions = {f[1]: f[0] for f in _LLVM_FUNCTION.finditer(executable.source)}
     for digits, name in _LLVM_LAUNCH.findall(functions["eggtile_run"]):
         called[int(digits)].append(name)
+    if not called:  # LLVM's passes, which run on a user's own code, drop the comments
+        for name in functions:
+            if number_in := re.match(r"kernel(\d+)", name):
+                called[int(number_in[1])].append(name)
     return functions, called
 
 
