@@ -4,11 +4,13 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from eggtile.check.algebra import Algebra
-from eggtile.check.schedules import Schedules, check_code
+from eggtile.check.runs import check_code
+from eggtile.check.schedules import Schedules
 from eggtile.check.verdict import Verdict
 from eggtile.ir.own import OwnOperation
+from eggtile.respawn import Killed
+from eggtile.saturate.commands import Command
 from eggtile.saturate.engine import Engine
-from eggtile.saturate.reader import Command
 from eggtile.saturate.rulebook import catalogue, rulebook
 
 __all__ = ["Verdict", "check"]
@@ -33,6 +35,14 @@ def check(
         return built_in or not all(other.built_in for other in (rule, *needs))
 
     def verdict(rule: Command) -> Verdict:
+        try:
+            return tested(rule)
+        except Killed as limit:
+            return Verdict(
+                rule, "not exercised", [f"it, or a rule that it needs, passed the {limit}"]
+            )
+
+    def tested(rule: Command) -> Verdict:
         if algebra.rewrites(rule):
             found = algebra.check(rule)
             if found.outcome == "passed" and (rights := algebra.calls.get(rule)):

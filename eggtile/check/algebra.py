@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 import numpy as np
 
 from eggtile.check.judge import Judge
+from eggtile.check.limits import limited
 from eggtile.check.patterns import Library
 from eggtile.check.programs import stock
 from eggtile.check.search import MACHINES, Candidate, Search, numbers, settings, work
@@ -15,12 +16,12 @@ from eggtile.check.verdict import Verdict, counted, shown, spell, typed
 from eggtile.ir import tensor as ir
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
+from eggtile.saturate.commands import Command
 from eggtile.saturate.probe import CLAIMED, Claim, Probe, probe, with_actions
-from eggtile.saturate.reader import Command
 from eggtile.saturate.rulebook import Rulebook
 
 _BATCH = 48  # programs in one e-graph
-_ELEMENTS = 2**23  # that are evaluated for one rule, once it has been exercised
+_ELEMENTS = 2**16  # that are evaluated, on average, for each case
 
 
 class Algebra:
@@ -98,7 +99,7 @@ class Algebra:
         actions = zip(rule.actions, self.library.unions(rule), strict=True)
         claiming = [a.replace("union", CLAIMED, union) for a, union in actions]
         commands.append(with_actions(rule, claiming, "exact"))
-        found = probe(roots, commands, self.rules.operations, options)
+        found = limited(commands, probe, roots, commands, self.rules.operations, options)
         self.fired |= found.fired
         return found
 
@@ -116,12 +117,13 @@ class Algebra:
             if key in seen:
                 count += 1
                 continue
-            if count and (elements := elements + judge.size * (not judge.flat)) > _ELEMENTS:
+            elements += 0 if judge.flat else judge.size
+            if count and elements > _ELEMENTS * self.cases:
                 break
             if found := judge.counterexample(options.math):
                 lines = shown(found, left, right, judge.flat)
                 if found.remark:
-                    lines.append(f"{found.remark}, which only fast may" + " do")
+                    lines.append(f"{found.remark}, which only fast may do")
                 elif options.math == "exact" and not judge.counterexample("fast"):
                     lines.append(
                         "this case holds over the reals, so the rule may suit a later class"

@@ -52,17 +52,15 @@ class Instance:
         self.values: dict[Term, Any] = {}
         self.roots: list[Tensor] = []
         self.names: list[str] = []
-        parts = [part for part in subterms(pattern.guards) if isinstance(part, tuple)]
+        parts = pattern.parts
         self.numbers = {p[1] for p in parts if p[0] in ("equals", "value", "power-of-two")}
         self.constants = set(subterms(p[1] for p in parts if p[0] == "constant"))
         self.shifts = [p[1:] for p in parts if p[0] == "shifted"]
 
     def build(self) -> None:
         """It raises an `Error` if the choices do not fit together."""
-        inner = set(subterms(t for p in self.pattern.terms if isinstance(p, tuple) for t in p[1:]))
         shape = self.shape("root", self.pick("rank", (0, 1, 1, 2, 2, 2, 2, 3, 3, 4)))
-        outer = (term for term in self.pattern.terms if term not in inner)
-        for term in sorted(outer, key=lambda term: -len(subterms([term]))):
+        for term in self.pattern.outermost:
             if term not in self.values:
                 self.roots.append(self.make(term, shape, self.pick("dtype", DTYPES)))
 

@@ -91,15 +91,17 @@ class Judge:
         left = self.sides[0]
         whole = all(kind(t.dtype) != "f" for t in (left, *leaves(self.sides)))
         if math == "exact" or whole:
-            found = self.search(self.by_bits, (*FINITE, *SPECIAL))
             sums = any(is_sum(t) or isinstance(t.op, ir.Call) for s in self.terms for t in s)
+            # Much of a sum is left open, so more rests on special values, where order is no excuse.
+            more = ("sprinkled",) * 3 if sums and self.size < 1000 else ()
+            found = self.search(self.by_bits, (*FINITE, *SPECIAL, *more))
             return found or (self.search(self.over_reals, FINITE) if sums else None)
         if found := self.search(self.over_reals, FINITE):
             return found
         if math == "fast":
             return None
         if found := self.search(
-            self.by_nans, ("poisoned",) * 3, "a NaN must reach what depends on it"
+            self.by_nans, ("poisoned",) * 3, "it changes where an input's NaN reaches"
         ):
             return found
         law = self.fast_law()
@@ -156,7 +158,7 @@ class Judge:
             data = next((point for point in points if compare(point).wrong.any()), data)
         budget = _SHRINKS if self.flat else min(_SHRINKS, 2_000_000 // self.size)
         places = [(t, (...,)) for t in data]
-        places += [(t, i) for t, x in data.items() if 1 < x.size < 65 for i in np.ndindex(x.shape)]  # type: ignore[misc]
+        places += [(t, i) for t, x in data.items() if 1 < x.size < 65 for i in np.ndindex(x.shape)]
         for t, place in places:
             for number in SIMPLE if data[t].size == 1 else SIMPLE[:4]:
                 simpler = data[t].copy()

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
-from eggtile.check.values import Data
+from eggtile.check.values import Data, finfo
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BOOL, FLOAT64, DType, NDArray, kind
 from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
@@ -47,7 +47,7 @@ def step(op: ir.Op, t: Tensor, args: Sequence[NDArray], dtype: DType) -> NDArray
     return evaluate([Tensor(op, inputs, t.shape, dtype)], dense)[0]
 
 
-def _reach(t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: object) -> NDArray:
+def _reach(t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: Shape) -> NDArray:
     """The elements of `t` that depend on those of its operands that are masked."""
     reached: object = False
     if any(mask.any() for mask in masks):
@@ -68,7 +68,7 @@ def _reach(t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: 
                 reached = True
             case _:
                 reached = step(t.op, t, masks, BOOL)
-    return np.full(shape, reached, BOOL)  # type: ignore[call-overload, no-any-return]
+    return np.full(shape, reached, BOOL)
 
 
 def _tame(x: NDArray) -> NDArray:
@@ -132,7 +132,8 @@ class Bits(Meaning):
         regrouped = len({any(isinstance(t.op, ir.Matmul) for t in side) for side in terms}) > 1
         for side in terms:
             for t in reversed(side):
-                joins = is_sum(t) or function_of(t) == "add"
+                joins = function_of(t) in ("add", "subtract") and not isinstance(t.op, ir.Matmul)
+                joins |= is_sum(t) and isinstance(t.op, ir.Reduce)
                 if regrouped or joins or (isinstance(t.op, MOVES) and t in self.parts):
                     self.parts.update(t.args)
             self.parts.update(side if regrouped else ())
@@ -172,7 +173,7 @@ class Bits(Meaning):
         else:
             bound = step(t.op, t, [np.maximum(sizes[0], 1 / (sizes[0] + (sizes[0] == 0)))], wide)
             scale = np.abs(total)
-        error, info = scale * count * np.finfo(wide).eps, ml_dtypes.finfo(t.dtype)
+        error, info = scale * count * np.finfo(wide).eps, finfo(t.dtype)
         array, low, high = (
             np.asarray(x).astype(FLOAT64).astype(t.dtype)
             for x in (total, total - error, total + error)
@@ -220,7 +221,7 @@ class Reals(Meaning):
         sizes = [np.abs(a.astype(FLOAT64, copy=False)) for a in args]
         size, finite = np.abs(array), np.isfinite(array)
         broken = ~finite & ~_reach(t, [~np.isfinite(a) for a in args], args, array.shape)
-        limit = float(ml_dtypes.finfo(t.dtype).max) / 4 if self.native else np.inf
+        limit = float(finfo(t.dtype).max) / 4 if self.native else np.inf
         loose = finite & (size > 0) & ((size > min(limit, 1e150)) | (size < 1e-150))
         if function in _GROWING or (function == "multiply" and not isinstance(t.op, ir.Map)):
             zero = _reach(t, [(a == 0) & (n == 0) for n, a in enumerate(args)], args, array.shape)
@@ -241,7 +242,7 @@ class Reals(Meaning):
     def shaken(self, array: NDArray, size: NDArray, dtype: DType) -> NDArray:
         if not self.rng:
             return array
-        info = ml_dtypes.finfo(dtype)
+        info = finfo(dtype)
         unit = size * float(info.eps) * (4 if dtype == FLOAT64 else 0.5)
         floor = info.smallest_normal if self.native else info.smallest_subnormal
         unit = np.where(np.isfinite(size) & (size > 0), unit + float(floor), 0)

@@ -9,9 +9,10 @@ import random
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
-from eggtile.saturate.reader import Command
+from eggtile.saturate.commands import Command
 from eggtile.saturate.syntax import Form, parse
 
 # A number, a string in its quotes, a variable (which starts with "?"), or a tuple: (head, term ...)
@@ -69,6 +70,18 @@ class Pattern:
     guards: tuple[Term, ...]
     rules: tuple[Command, ...]  # that it goes through
 
+    @cached_property
+    def parts(self) -> list[Term]:
+        """The guards, and the calls within them."""
+        return [part for part in subterms(self.guards) if isinstance(part, tuple)]
+
+    @cached_property
+    def outermost(self) -> list[Term]:
+        """The terms that are in no other, the largest first."""
+        inner = set(subterms(t for term in self.terms if isinstance(term, tuple) for t in term[1:]))
+        outer = (term for term in self.terms if term not in inner)
+        return sorted(outer, key=lambda term: -len(subterms([term])))
+
 
 class Library:
     """The rules and tables of some commands, and who derives what."""
@@ -83,6 +96,7 @@ class Library:
         rules = [command for command in commands if command.name]
         self.queries = {r: _read(" ".join(t for f in r.facts for t in f.egglog)) for r in rules}
         self.actions = {rule: _read(" ".join(rule.actions)) for rule in rules}
+        self._needs: dict[Command, list[Command]] = {}
         self.makers: dict[str, list[tuple[Command, Entry]]] = defaultdict(list)
         for rule in rules:
             if not (rule.built_in and rule.where.startswith("language.egg")):
@@ -133,7 +147,9 @@ class Library:
 
     def needs(self, rule: Command) -> list[Command]:
         """The rules whose facts this one may read, directly or not."""
-        found: list[Command] = []
+        if rule in self._needs:
+            return self._needs[rule]
+        found = self._needs[rule] = []
         for reader in itertools.chain([rule], found):
             for part in subterms(self.queries[reader]):
                 for maker, _ in self.makers.get(part[0], ()) if isinstance(part, tuple) else ():

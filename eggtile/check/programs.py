@@ -8,9 +8,34 @@ from typing import Any
 import numpy as np
 
 from eggtile.frontends import trace_function
+from eggtile.ir import build
 from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import FLOAT32
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.own import Code
+from eggtile.operation import Call, Operation
+
+
+def _negate(call: Call) -> Code:
+    body = f"""
+        %from = getelementptr float, ptr %input0, i64 %task
+        %x = load float, ptr %from
+        %negated = fneg float %x
+        {call.store(["%task"], "%negated")}
+        ret void
+    """
+    return call.kernel(body, tasks=call.inputs[0].shape[0])
+
+
+NEGATION = Operation("StockNegation", np.negative, cost=lambda x: 0.0, llvm=_negate)
+
+
+@functools.cache
+def calling() -> Graph:
+    """A program with an operation, for the rules that fuse those."""
+    x = ir.Tensor(ir.Input("x"), (), (37,), FLOAT32, "x")
+    return Graph.of([x], [build.map_("add", build.call(ir.Call(NEGATION, 0, True), [x]), x)])
 
 
 def _weights(x: Any) -> Any:

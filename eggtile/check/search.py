@@ -1,10 +1,10 @@
 """Searching for programs, targets and classes in which a rule's guards hold."""
 
 import functools
+import itertools
 import math
 import random
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from eggtile.ir.dtypes import FLOAT64, DType, from_bits, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
-from eggtile.saturate.reader import Command
+from eggtile.saturate.commands import Command
 from eggtile.targets import Target
 
 MOST_ELEMENTS = 2**25  # in all of a program's arrays; a product counts a 256th of its terms too
@@ -27,7 +27,8 @@ MACHINES = ("x86-64-v3", "x86-64-v2", "x86-64-v4", "cuda-sm90", "cuda-sm80")
 _EXTENTS = (1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 8, 11)
 _SCALARS = (2, -1, 3, 0, 0.5, 1, -2, 0.1, 4, -0.25, 7, 1.5, -3, -0.0, 0.25, 10, -0.7, 8, 100, 5)
 _EXTREMES = (2**-14, 2**15, 2**-24, 2**-126, 2**127, 2**-149, 255, -128, 2**31 - 1, 2**-1074)
-_STEPS = 400  # that one search may take
+_STEPS = 300  # that one search may take
+_PATIENCE = 60_000  # terms that may be built, in vain, before the first program is found
 
 
 class Candidate(NamedTuple):
@@ -65,54 +66,58 @@ class Search:
         self.library, self.rule, self.rng, self.folded = library, rule, rng, folded
         self.pick = Choices(rng)
         self.numbers = numbers(library, rule)
-        self.unmet: list[Term] = []  # the guards that the nearest miss failed
-        self.nearest = math.inf
-        self.too_large = False
+        self.too_large = False  # whether guards have held only of arrays past the limit
+        self.hard_won: dict[Hashable, Any] = {}  # the choices that ended the last long search
 
     def candidates(self, count: int) -> Iterator[Candidate]:
         """So many, unless they take long to find, or to evaluate."""
-        steps, elements = 40 * count + 8 * _STEPS, MOST_ELEMENTS // 2
-        while count and steps > 0 and elements > 0:
-            steps -= 5
+        effort, elements, any_found = 500 * count, count << 18, False
+        while count and elements > 0 and effort > (0 if any_found else -_PATIENCE):
+            effort -= 40
             if pattern := self.library.pattern(self.rule, self.rng):
-                found, taken = self._climb(pattern)
-                steps -= taken
+                found, steps = self._climb(pattern)
+                effort -= steps * (4 + len(pattern.terms))
                 if found:
-                    count, elements = count - 1, elements - work(found.roots)
+                    count, elements, any_found = count - 1, elements - work(found.roots), True
                     yield found
 
     def _climb(self, pattern: Pattern) -> tuple[Candidate | None, int]:
         """Draw a few choices again at a time, and keep them unless that is worse."""
-        rng, best, kept = self.rng, math.inf, dict[Hashable, Any]()
-        bounds = _bounds(pattern.guards)
+        rng, best, bounds = self.rng, math.inf, _bounds(pattern.guards)
+        kept = {key: value for key, value in self.hard_won.items() if rng.random() < 0.7}
+        # Small shapes come first, as they give small counterexamples.
+        widen = 0 if kept or rng.random() < 0.25 else 12
         for step in range(_STEPS):
-            # Small shapes come first, as they give small counterexamples.
-            extents = (*_EXTENTS, *bounds) if step > 12 or "wide" in kept else _EXTENTS
-            if step == 13 and bounds:
+            extents = (*_EXTENTS, *bounds) if step >= widen else _EXTENTS
+            if step == widen > 0 and bounds:
                 kept, best = {}, math.inf
-            again = rng.sample(list(kept), min(len(kept), rng.choice([1, 1, 2, 3, 6])))
+            keys = [key for key in kept if _is_global(key)] if rng.randrange(3) else list(kept)
+            again = rng.sample(keys, min(len(keys), rng.choice([1, 1, 2, 3, 6])))
             self.pick.restart({key: value for key, value in kept.items() if key not in again})
             instance = Instance(pattern, self.pick, extents, self._scalar(pattern), self.folded)
             try:
                 instance.build()
                 options = self._options(pattern, bounds)
-                distance = self._distance(pattern, instance, options)
+                room = 2**16 if step < 80 else 2**20 if step < 150 else MOST_ELEMENTS
+                distance = self._distance(pattern, instance, options, room)
             except Error as error:
                 distance = 1e6 - len(instance.values)
-                if isinstance(error, InvalidType) and distance <= best:
+                if isinstance(error, InvalidType):
                     self.pick.made = {k: v for k, v in self.pick.made.items() if not _is_dtype(k)}
             if not distance:
+                if step > 40:
+                    self.hard_won = self.pick.made
                 return Candidate(instance.roots, options), step
             if distance <= best:
                 best, kept = distance, self.pick.made
         return None, _STEPS
 
-    def _distance(self, pattern: Pattern, instance: Instance, options: Options) -> float:
+    def _distance(self, pattern: Pattern, instance: Instance, options: Options, room: int) -> float:
         guards = Guards(instance.values, options, lambda k: self.pick(k, (-1, -2, -3, -4)))
         distance = guards.distance(pattern.guards)
-        if (excess := work(instance.roots) / MOST_ELEMENTS) > 1:
-            self.too_large |= not distance
-            distance += math.log(excess) / 100
+        if (excess := work(instance.roots) / room) > 1:
+            self.too_large |= not distance and room == MOST_ELEMENTS
+            distance += math.log(excess) / 1000
         return distance
 
     def _scalar(self, pattern: Pattern) -> Any:
@@ -132,7 +137,7 @@ class Search:
 
     def _options(self, pattern: Pattern, bounds: Sequence[int]) -> Options:
         """The strictest class that lets the rules run, and a target if they ask about one."""
-        parts = [part for part in subterms(pattern.guards) if isinstance(part, tuple)]
+        parts = pattern.parts
         classes = [rule.ruleset for rule in pattern.rules]
         classes += [part[1][1:-1] for part in parts if part[0] == "admits"]
         math = max(["exact", *(c for c in classes if c in MATH)], key=MATH.index)
@@ -156,17 +161,23 @@ def _is_dtype(key: Hashable) -> bool:
     return key == "dtype" or (isinstance(key, tuple) and key[0] == "dtype")
 
 
-def _bounds(guards: Sequence[Term]) -> list[int]:
+def _is_global(key: Hashable) -> bool:
+    """Whether it is a choice for a variable or the whole program, and so one that guards see."""
+    return not isinstance(key, tuple) or key[0] in ("dtype", "extent") or isinstance(key[1], tuple)
+
+
+@functools.lru_cache(64)
+def _bounds(guards: tuple[Term, ...]) -> list[int]:
     """Extents near the numbers that guards compare sizes with."""
     found: list[int] = []
+    limits: list[int] = []
     for guard in guards:
         parts = subterms([guard])
         heads = {part[0] for part in parts if isinstance(part, tuple)}
-        if heads.isdisjoint(("equals", "axes", "&", "<<", "itemsize")) or "size" in heads:
-            for n in (part for part in parts if isinstance(part, int) and 2 < part < 2**40):
-                found += [n, n + 1, n - 1, 2 * n, n + 2, 3 * n]
-                with suppress(ValueError):
-                    found += [math.isqrt(n) + 1] * 2 * ("size" in heads)
-        elif "extent" in heads:
-            found += [n + d for n in parts if isinstance(n, int) and 2 < n < 2**24 for d in (0, 1)]
+        if heads.isdisjoint(("equals", "axes", "<<", "ndim")) or "size" in heads:
+            limits += (own := [n for n in parts if isinstance(n, int) and 2 < n < 2**40])
+            found += [m for n in own for m in (n, n + 1, n - 1, 2 * n, n + 2, 3 * n)]
+            found += [math.isqrt(n) + 1 for n in own * 2 if "size" in heads]
+    for low, n in itertools.combinations(sorted(set(limits)), 2):
+        found += [(n // low + 1) * low + rest for rest in (0, 0, 1, min(limits))]
     return found

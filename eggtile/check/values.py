@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -22,6 +22,9 @@ SPECIAL = ("sprinkled", "special")
 SIMPLE = (1, 0, 2, -1, -2, 3, -3, 0.5, -0.5, 0.1, 10, 100, -100)  # the simplest first
 
 
+finfo: Callable[[DType], Any] = ml_dtypes.finfo  # NumPy's does not know bfloat16
+
+
 def leaves(roots: Sequence[Tensor]) -> list[Tensor]:
     order = postorder(roots, lambda t: t.args)
     return [t for t in order if isinstance(t.op, ir.Input | ir.Constant)]
@@ -35,7 +38,7 @@ def _edges(dtype: DType, numbers: tuple[float, ...], special: bool) -> NDArray:
         near = [int(n) + d for n in numbers if math.isfinite(n) for d in (-1, 0, 1)]
         whole = [low, low + 1, high, high - 1, high // 2 + 1, 0, 1, -1, 2, -2, 3, bits, bits - 1]
         return np.array([n for n in (*whole, *near) if low <= n <= high], dtype)
-    info = ml_dtypes.finfo(dtype)
+    info = finfo(dtype)
     eps, tiny = float(info.eps), float(info.smallest_normal)
     pool = [0, 1, 2, 0.5, 1.5, 2.5, 1 + eps, 1 - eps / 2, 1 / eps, 1 / eps + 1, 1e-9, 1e5, 1e20]
     pool += [n * scale for n in numbers for scale in (1, 1 + eps, 1 - eps, 2, 0.5)]
@@ -56,8 +59,9 @@ class Sampler:
         """With `shape`, every array has that in place of its own."""
         limits: dict[Tensor, int] = {}
         for t in postorder(roots, lambda t: t.args):
-            for index in leaves(t.args[1:]) if isinstance(t.op, ir.Gather) else ():
-                limits[index] = min(limits.get(index, 2**62), t.args[0].shape[t.op.axis])  # type: ignore[union-attr]
+            if isinstance(t.op, ir.Gather):
+                extent = t.args[0].shape[t.op.axis]
+                limits |= {i: min(limits.get(i, extent), extent) for i in leaves(t.args[1:])}
         return {
             t: np.asarray(self.rng.integers(0, limits[t], t.shape)).astype(t.dtype)
             if t in limits

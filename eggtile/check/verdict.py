@@ -10,7 +10,7 @@ from eggtile.check.judge import Counterexample
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import NDArray, from_bits, kind
 from eggtile.ir.tensor import Tensor
-from eggtile.saturate.reader import Command
+from eggtile.saturate.commands import Command
 
 _LONGEST = 160  # characters of one term
 
@@ -55,7 +55,8 @@ def spell(t: Tensor, depth: int = 8) -> str:
     args = [spell(a, depth - 1) for a in t.args] if depth else ["..."]
     match t.op:
         case ir.Reduce(_, axes):
-            args.append(f"axis={tuple(a - t.rank for a in axes)}".replace(",)", ")"))
+            ends = tuple(a - t.rank for a in axes)
+            args.append(f"axis={ends if len(ends) > 1 else ends[0]}")
         case ir.Scan(_, axis) | ir.Gather(axis):
             args.append(f"axis={axis - t.args[0].rank}")
         case ir.Cast():

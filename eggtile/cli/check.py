@@ -1,12 +1,11 @@
 """Test that rules are true, and show a counterexample to each that is not."""
 
 import argparse
-import runpy
-import traceback
 from collections import Counter
+from contextlib import ExitStack
 
-from eggtile.errors import Error, InvalidValue
-from eggtile.operation import Operation
+from eggtile.cli import loading
+from eggtile.errors import InvalidValue
 from eggtile.options import Options
 
 
@@ -28,27 +27,15 @@ def run(args: argparse.Namespace) -> int:
 
     if not (args.files or args.built_in):
         raise InvalidValue("name a rule file to check, or give --built-in")
-    operations = [operation for path in args.operations for operation in _operations(path)]
-    options = Options(rules=args.files, operations=operations)
+    options = Options(rules=args.files, operations=loading.operations(args.operations))
     outcomes: Counter[str] = Counter()
-    for verdict in check(options.rules, options.operations, args.built_in, args.seed):
-        print(verdict, flush=True)
-        outcomes[verdict.outcome] += 1
+    with ExitStack() as stack:
+        for file in args.operations:
+            stack.enter_context(loading.their_code(file))
+        for verdict in check(options.rules, options.operations, args.built_in, args.seed):
+            print(verdict, flush=True)
+            outcomes[verdict.outcome] += 1
     if not outcomes:
         raise InvalidValue(f"there is no rule in {', '.join(args.files)}")
     print(", ".join(f"{outcomes[o]} {o}" for o in ("passed", "false", "not exercised")))
     return int(outcomes["passed"] < outcomes.total())
-
-
-def _operations(path: str) -> list[Operation]:
-    try:
-        names = runpy.run_path(path)
-    except Error:
-        raise
-    except Exception as error:
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == path]
-        where = f"{path}:{lines[-1]}" if lines else path
-        raise InvalidValue(f"{where}: {type(error).__name__}: {error}") from None
-    if not (found := [value for value in names.values() if isinstance(value, Operation)]):
-        raise InvalidValue(f"{path} has no eggtile.Operation at module level")
-    return list(dict.fromkeys(found))

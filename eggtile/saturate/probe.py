@@ -1,6 +1,6 @@
 """Running one rule to see what it would equate, and equating nothing.
 
-Each class then holds one tensor, so a false claim is owed to that rule or to the facts that it read.
+Each class then holds one tensor, so a false claim is owed to that rule or to the facts it read.
 """
 
 from collections import Counter, defaultdict
@@ -12,9 +12,9 @@ from eggtile.errors import Error
 from eggtile.ir.own import OwnOperation
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Budget, Options
+from eggtile.saturate.commands import Command
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.phase import Phase
-from eggtile.saturate.reader import Command
 from eggtile.saturate.shorthands import SHORTHANDS
 from eggtile.saturate.terms import Terms, settings
 
