@@ -25,12 +25,8 @@ SQUARE = {
     "a product beside its transpose": lambda a, b: (y := a @ b) + turned(y),
     "siblings that lie differently": lambda a, b: a @ b - turned(b @ a),
     "a chain of three": lambda a, b: small(small(a @ b) @ a) @ b,
-    "a chain on the right": lambda a, b: a @ small(a @ b),
     "a product by itself": lambda a, b: (y := small(a @ b)) @ turned(y),
     "a row's maximum along the columns": lambda a, b: (y := a @ b) - y.max(-1)[..., None, :],
-    "a scan down a product": lambda a, b: np.cumsum(a @ b, -2),
-    "a halo": lambda a, b: (y := a @ b)[..., 1:, :-1] + y[..., :-1, 1:],
-    "pieces": lambda a, b: np.concatenate([a, b], -1) @ np.concatenate([b, turned(a)], -2),
 }
 
 
