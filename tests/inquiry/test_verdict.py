@@ -179,10 +179,10 @@ def test_a_runner_up_says_how_it_differs():
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "cuda-sm90"])
 def test_the_matcher_agrees_with_egglog_on_every_built_in_rule(target):
-    x, w = et.tensor("x", (2, 64, 600)), et.tensor("w", (600, 600))
+    x, w = et.tensor("x", (128, 600)), et.tensor("w", (600, 600))
     e = np.exp((s := (x * x + 3) @ w) - s.max(-1, keepdims=True))
     y = (e / e.sum(-1, keepdims=True)) @ w.T
-    graph = et.frontends.trace_expression(y.cumsum(1).reshape(128, 600) - 0).graph.numbered()
+    graph = et.frontends.trace_expression(np.abs(y.cumsum(1).reshape(-1))).graph.numbered()
     options = Options(target, math="fast")
     rules = probes.in_force(options)
     algebra, scheduling = Engine(rules.algebra), Engine(rules.scheduling)
