@@ -46,6 +46,10 @@ def _shares(x: Any) -> Any:
     return (e := _weights(x)) / e.sum(-1, keepdims=True)
 
 
+def _averages(q: Any, k: Any, v: Any) -> Any:
+    return (e := _weights(q @ k.T)) @ v / e.sum(-1, keepdims=True)
+
+
 def _taps(x: Any, w: Any, start: Any = None) -> Any:
     terms = [x[i : i + 6, j : j + 4] @ w[3 * i + j] for i in range(3) for j in range(3)]
     return sum(terms[1:], terms[0] if start is None else start + terms[0])
@@ -64,10 +68,11 @@ def _mixed(x: Any, y: Any) -> Any:
 def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
     fixed = np.linspace(-1, 1, 72 * 40, dtype="float32").reshape(72, 40)
     yield lambda x, y: np.exp(x) * y + x, [(37, 344), (344,)], "float32"
+    yield lambda x, w: np.exp(x @ w / 64), [(136, 200), (200, 72)], "float16"
+    yield lambda x, y: x.astype("float32") / 3 @ y.astype("float32"), [(64, 64)] * 2, "bfloat16"
     yield lambda x, w, b: np.maximum(x @ w + b, 0), [(67, 136), (136, 72), (72,)], "float32"
     yield _shares, [(19, 700)], "float32"
-    yield lambda q, k, v: _shares(q @ k.T) @ v, [(40, 16), (200, 16), (200, 24)], "float32"
-    yield lambda x, w: np.exp(x @ w / 64), [(136, 200), (200, 72)], "float16"
+    yield _averages, [(40, 16), (200, 16), (200, 24)], "float32"
     yield lambda x: (x.sum(), np.abs(x).max(0) + 1), [(333, 21)], "float64"
     yield lambda x: x - x.mean((0, 2), keepdims=True), [(7, 5, 33)], "float32"
     yield lambda x, y: (x.T + y, x.T * y), [(70, 45), (45, 70)], "int32"
@@ -78,7 +83,6 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
     yield lambda x: np.abs(x.T).reshape(-1)[::-1] + np.arange(273), [(13, 21)], "float64"
     yield lambda x: x[np.arange(9) * 5 % 13].reshape(-1), [(13, 21)], "float32"
     yield lambda x, y: (x.T * 2) @ y.T.astype("float32"), [(64, 72), (80, 64)], "bfloat16"
-    yield lambda x, y: x.astype("float32") / 3 @ y.astype("float32"), [(64, 64)] * 2, "bfloat16"
     yield _taps, [(8, 6, 3), (9, 3, 5)], "float32"
     yield lambda x, w: _taps(x, w, fixed[0, :5]), [(8, 6, 3), (9, 3, 5)], "float32"
 

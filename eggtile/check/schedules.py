@@ -30,7 +30,7 @@ from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
 
-_RUNS = 4  # of a user's rule. A built-in one has one, as the test suite runs each in many more.
+_RUNS = 4  # of a user's rule
 _PLANS = 24  # that are tried for one rule
 _CRAMPED = (("l1", 1024), ("l2", 16384), ("l3", 65536))  # so that small arrays count as large
 _SMALL = (("cores", 4), ("l2", 16384))
@@ -99,11 +99,11 @@ class Schedules:
 
     def cases(self, rule: Command, rng: random.Random) -> Iterator[Case]:
         """Programs made from its pattern, in turn with common ones."""
-        search = Search(self.library, rule, rng, folded=True)
-        made = iter(()) if rule.built_in else search.candidates(2 * _PLANS)
-        own = [
+        made = Search(self.library, rule, rng, folded=True).candidates(_PLANS)
+        fitted = (
             Case(_around(c.roots, rng) if c.roots else rng.choice(stock()), c.options) for c in made
-        ]
+        )
+        own = [] if rule.built_in else list(fitted)  # built-in rules share the runs of common ones
         machine = "host" if obstacle(Target("x86-64-v3")) else "x86-64-v3"
         targets = [settings(machine, _CRAMPED, 2, "fast"), settings("cuda-sm90", _SMALL, 1, "fast")]
         if own and all(case.options.target.gpu for case in own):
@@ -126,6 +126,7 @@ class Schedules:
             if not (options.target.gpu and g is calling())
         )
         yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(own, common)))
+        yield from fitted
 
     def explore(self, case: Case, rule: Command) -> tuple[Space, set[str]]:
         """With the built-in rules, this one, and those of the user's that it works with."""
