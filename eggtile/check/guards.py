@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from eggtile.check.patterns import Term, is_variable
+from eggtile.check.patterns import Term, is_variable, subterms
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import from_bits, kind
 from eggtile.ir.indexmap import axis_set
@@ -123,3 +123,17 @@ class Guards:
                     self.values[args[1]] = self.axis(args[1])
                 return _FUNCTIONS[head](*map(self.value, args))
         raise Unknown
+
+
+def hopeless(guards: Sequence[Term], options: Options) -> bool:
+    """Whether some fail whatever the types and the target, as where an analysis counts too few."""
+
+    def unknown(variable: str) -> int:
+        raise Unknown
+
+    sums = [g for g in guards if g[0] in _COMPARISONS and not any(map(_asks_target, subterms([g])))]
+    return Guards({}, options, unknown).distance(sums) > 0
+
+
+def _asks_target(term: Term) -> bool:
+    return isinstance(term, tuple) and term[0] == "target"

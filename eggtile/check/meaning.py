@@ -215,6 +215,11 @@ class Reals(Meaning):
             salt = 1 + list(FUNCTIONS).index(function) / 16
             mixed = sum(np.arcsinh(a * (salt + n)) for n, a in enumerate(args))
             return self.shaken(np.asarray(mixed), np.abs(mixed), FLOAT64), False, False
+        if isinstance(t.op, ir.Call):  # its steps are hidden, so its operands take their noise
+            args = [
+                self.shaken(x, 4 * np.abs(x), a.dtype) if kind(a.dtype) == "f" else x
+                for x, a in zip(args, t.args, strict=True)
+            ]
         array = step(t.op, t, args, dtype)
         if not floating or function in SELECTIONS or isinstance(t.op, MOVES):
             return array, False, False

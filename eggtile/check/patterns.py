@@ -174,7 +174,8 @@ class _Derivation:
         self.values: dict[str, Term] = {}
         self.facts: list[Term] = []
         self.rules: list[Command] = []
-        self.recursion = rng.choice([1, 2, 2, 3, 4])  # how often a table may lead back to itself
+        self.recursion = 0  # how often a table may lead back to itself
+        self.greedy = False  # whether it does so whenever it may, as a count needs to grow
         self.counter = itertools.count()
 
     def follow(
@@ -214,9 +215,16 @@ class _Derivation:
     def derive(self, wanted: Entry, path: tuple[str, ...]) -> bool:
         head = wanted.row[0]
         makers = self.library.makers[head]
+        if not path:
+            self.recursion = self.rng.choice([0, 1, 2, 2, 3, 4])
+            self.greedy = self.rng.random() < 0.3
+        makers = self.rng.sample(makers, len(makers))
+        ends = [m for m in makers if m[0] not in self.library.needs(m[0])]
         if path.count(head) >= self.recursion:
-            makers = [m for m in makers if m[0] not in self.library.needs(m[0])]
-        for rule, made in self.rng.sample(makers, len(makers)):
+            makers = ends or makers * (not path)
+        elif self.greedy:
+            makers.sort(key=ends.__contains__)
+        for rule, made in makers:
             if len(self.rules) >= _MOST_STEPS:
                 break
             values, facts, rules = dict(self.values), list(self.facts), list(self.rules)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eggtile.check.choices import Choices
-from eggtile.check.guards import Guards
+from eggtile.check.guards import Guards, hopeless
 from eggtile.check.instances import Instance, held
 from eggtile.check.patterns import Library, Pattern, Term, subterms
 from eggtile.errors import Error, InvalidType
@@ -74,7 +74,8 @@ class Search:
         effort, elements, any_found = 500 * count, count << 18, False
         while count and elements > 0 and effort > (0 if any_found else -_PATIENCE):
             effort -= 40
-            if pattern := self.library.pattern(self.rule, self.rng):
+            pattern = self.library.pattern(self.rule, self.rng)
+            if pattern and not hopeless(pattern.guards, settings(MACHINES[0], (), 2, "exact")):
                 found, steps = self._climb(pattern)
                 effort -= steps * (4 + len(pattern.terms))
                 if found:
