@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from eggtile.ir.dims import Dim
+
 
 @dataclass(frozen=True)
 class Executable:
@@ -20,11 +22,15 @@ class Executable:
     `parallel` calls the task on ranges that cover [0, count) once, and returns when all are done.
     Ranges should be at least `grain` long. Calls that overlap in time have different workers, all
     below `threads`. Results do not depend on how the ranges fall.
+
+    If there are `sizes`, one more buffer stands before the arena, with their values as int64s.
+    They, and then `arena_bytes` too, are expressions in the program's named dimensions.
     """
 
     code: bytes
     source: str
     arena_bytes: int
+    sizes: tuple[Dim, ...] = ()
 
 
 class Pointer(NamedTuple):

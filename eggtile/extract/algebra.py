@@ -7,7 +7,7 @@ time is linear in the graph.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -80,7 +80,7 @@ class _Chooser:
         self.readers: Counter[int] = Counter()
         self.height: dict[int, int] = {}  # no class is lower than its operands
         self.hold(self.outputs)
-        self.calls: dict[Hashable, set[int]] = defaultdict(set)  # the classes of each one's results
+        self.calls: dict[object, set[int]] = defaultdict(set)  # the classes of each one's results
         for c, options in enumerate(self.classes):
             for form in options:
                 if isinstance(form.tensor.op, ir.Call):

@@ -17,7 +17,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import HALVES
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
-from eggtile.ir.offers import Space
+from eggtile.ir.offers import STREAM, Space
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
 
@@ -77,7 +77,7 @@ class Planner:
                 continue
             best, *others = self.kernels.best(duty.job, self.rounded, 3)
             slower = (other for other in others if other.seconds > best.seconds * 1.001)
-            launch = Launch(best, duty.into, next(slower, None))
+            launch = Launch(best, duty.into, next(slower, None) or self.retiled(duty, best))
             if isinstance(best, OwnKernel):
                 made.update(best.siblings)
                 launch = replace(
@@ -91,6 +91,20 @@ class Planner:
                 located(f"schedule names kernel {last}, of a program with {len(launches)}")
             )
         return Plan(self.space.graph, tuple(launches), self.homes, self.options.threads)
+
+    def retiled(self, duty: Duty, best: Kernel) -> Kernel | None:
+        """For a kernel with one variant: the same, with the next step on offer for one loop."""
+        menus, loops = Menus(self.space, self.options.force), best.body.loops
+        for loop in loops:
+            if others := [n for n in menus.steps(loop, loops) if n != best.steps[loop]]:
+                steps = best.steps | {loop: min(others, key=lambda n: abs(n - best.steps[loop]))}
+                tile = tuple(steps.get(k, 1) for k in range(best.body.results[0].rank, 0, -1))
+                model = cost_model(
+                    self.space, self.options, None, Pin(False, tile, steps.get(STREAM))
+                )
+                found = self.kernels.best(duty.job, self.rounded, 1, model)
+                return next((kernel for kernel in found if kernel.steps != best.steps), None)
+        return None
 
     def pinned(self, number: int, duty: Duty, launch: Launch, pin: Pin) -> Kernel:
         if pin.runner_up:

@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from eggtile.errors import RuleError, located
 from eggtile.extract.body import order_matters
 from eggtile.extract.kernels import MAX_OPERATIONS, Job, Kernels, job
 from eggtile.ir import build
@@ -13,12 +14,13 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
 
-_SWEEPS = 3
+_SIZES = (32, 32, 64, 128, math.inf, math.inf)  # of kernel, that each sweep may make
 _WINDOW = 6  # how many kernels back a merge looks
 # Storing a tensor must gain this share, and fusing it may lose as much. Fusing a small tensor gains
 # nothing by itself, but may open the way to fusing the large one behind it.
 _BIAS = 0.02
 _FEW = 12  # places for a boundary, up to which moves of several flips are tried too
+_SURE = 0.7  # of a floor, that it is trusted for in such a move
 _LEAP = 0.01  # the share that such a move must gain
 
 
@@ -85,25 +87,55 @@ class Search:
         return self.ordered(self.makings.values())
 
     def settle(self, free: set[Tensor], dirty: set[Tensor]) -> None:
-        """Flip one tensor at a time, readers first."""
-        dirty = set(dirty)
-        for t in sorted(free, key=self.position.__getitem__, reverse=True) * _SWEEPS:
-            if t in dirty:
+        """Flip one tensor at a time, readers first. Large kernels grow by doubling, and are not cut
+        again, or pricing them after each small addition would take quadratic time."""
+        dirty, order = set(dirty), sorted(free, key=self.position.__getitem__, reverse=True)
+        for limit in _SIZES:
+            for t in order:
+                if t not in dirty or (t in self.stored and self.fused_size(t) > limit):
+                    continue
                 dirty.remove(t)
                 bias = 1 + _BIAS if t in self.stored else 1 / (1 + _BIAS)
-                dirty |= free.intersection(self.flip({t}, bias)) - {t}
+                changed = free.intersection(self.flip({t}, bias)) - {t}
+                large = t not in self.stored and changed and self.fused_size(t) > _SIZES[0]
+                dirty = (dirty - changed) | (changed & self.stored) if large else dirty | changed
+
+    def fused_size(self, t: Tensor) -> int:
+        """Operations in the largest kernel that would compute `t`, were it not stored."""
+        sizes = {
+            u: sum(bool(m.args) for job in self.makings[u].jobs for m in job.members)
+            for u in (t, *self.users[t])
+            if u in self.makings
+        }
+        return sizes.pop(t, 0) + max(sizes.values(), default=0)
 
     def leap(self, free: set[Tensor]) -> set[Tensor]:
-        """A gain that takes several flips: a boundary that moves, or some that go together."""
-        for t in sorted(free & self.stored, key=self.position.__getitem__, reverse=True):
-            near = self.users[t] | {t}
-            near = free & near.union(*(_involved(self.makings[u]) for u in near)) - {t}
-            others = sorted(near, key=self.position.__getitem__)
-            together = {t} | (near & self.stored)
-            for flips in (*({t, u} for u in others), together, *(together | {u} for u in others)):
-                if changed := self.flip(flips, 1 - _LEAP):
+        """A gain that takes several flips at once."""
+        for t in sorted(self.makings, key=self.position.__getitem__, reverse=True):
+            for flips in self.moves(t, free):
+                if flips and (changed := self.flip(flips, 1 - _LEAP)):
                     return changed
         return set()
+
+    def moves(self, t: Tensor, free: set[Tensor]) -> Iterator[set[Tensor]]:
+        """Store all the statistics near a kernel; move its boundary; or drop those around it."""
+        kernels = self.users[t] | {t}
+        near = free & kernels.union(*(_involved(self.makings[u]) for u in kernels)) - {t}
+        small = {u for u in near - self.stored if self.is_broadcast(u)}
+        yield small
+        if t in free:
+            others, together = sorted(near, key=self.position.__getitem__), near & self.stored
+            for more in (
+                small,
+                *({u} for u in others),
+                together,
+                *(together | {u} for u in others),
+            ):
+                yield more | {t}
+
+    def is_broadcast(self, t: Tensor) -> bool:
+        views = (r for r in self.readers[t] if isinstance(r.op, ir.View))
+        return any(r.size > t.size for u in (t, *views) for r in self.readers[u])
 
     def total(self) -> float:
         """The cost of all that the outputs need, with just what is now stored."""
@@ -159,7 +191,8 @@ class Search:
                 members = {m for job in making.jobs for m in job.members if m.args} - self.stored
                 more = {m for m in members if not isinstance(m.op, ir.View | ir.Reshape)}
                 more = more or {m for m in members if self.aliased(m) is m}
-                assert more, f"no kernel is on offer for {t}"
+                if not more:
+                    raise RuleError(located(f"the rules offer no kernel for {t.name}, {t.type}"))
                 self.stored |= more
                 again = {user for m in more for user in self.users[m]}
                 pending += sorted({t, *more, *again}, key=self.position.__getitem__)
@@ -205,6 +238,7 @@ class Search:
         allowed = bias * sum(self.makings[u].cost for u in users if u in self.makings)
         self.stored ^= flips
         floors = {u: self.floor(u) for u in users if u in self.stored and (more or not fusing)}
+        floors = {u: _SURE * least for u, least in floors.items()} if more else floors
         allowed -= sum(floors.values())
         trial: dict[Tensor, Making | None] = dict.fromkeys(users)
         sums: set[Tensor] = set()

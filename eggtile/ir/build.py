@@ -23,6 +23,7 @@ from eggtile.ir.indexmap import (
 )
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, identity
 from eggtile.ir.own import Type
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import MAX_RANK, Tensor
 
 MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
@@ -31,7 +32,7 @@ MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
 def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
     if len(shape) > MAX_RANK:
         raise Unsupported(located(f"an array of {len(shape)} axes is over the limit, {MAX_RANK}"))
-    if math.prod(filter(None, shape)) > MAX_SIZE:
+    if math.prod([n for n in shape if not varies(n) and n]) > MAX_SIZE:
         raise InvalidValue(located(f"an array of shape {tuple(shape)} is too big"))
     if 0 in shape and not isinstance(op, ir.Input):
         op, args = ir.Blank(), ()
@@ -75,6 +76,10 @@ def iota(extent: int, dtype: DType = INT64) -> Tensor:
     return _node(ir.Iota(), (), (extent,), dtype)
 
 
+def size(extent: int) -> Tensor:
+    return _node(ir.Size(extent), (), (), INT64) if varies(extent) else scalar(extent, INT64)
+
+
 def map_(function: str, *args: Tensor) -> Tensor:
     dtype = FUNCTIONS[function].result([a.dtype for a in args])
     if dtype is None:
@@ -97,7 +102,7 @@ def reduce(function: str, x: Tensor, axes: Iterable[int]) -> Tensor:
     if shape == x.shape:  # a sum starts from 0.0, which clears the sign of a -0.0
         return map_(function, x, scalar(0, x.dtype)) if function == "add" else x
     return _node(
-        ir.Reduce(function, tuple(a for a in axes if x.shape[a] > 1)), (x,), shape, x.dtype
+        ir.Reduce(function, tuple(a for a in axes if x.shape[a] != 1)), (x,), shape, x.dtype
     )
 
 
@@ -181,7 +186,7 @@ def update(
     if value.shape == base.shape:
         return value
     apart = zip(steps or (1,) * base.rank, value.shape, strict=True)
-    op = ir.Update(tuple(starts), tuple(step if n > 1 else 1 for step, n in apart))
+    op = ir.Update(tuple(starts), tuple(step if n != 1 else 1 for step, n in apart))
     return _node(op, (base, value), base.shape, base.dtype)
 
 

@@ -1,10 +1,13 @@
 """A whole program in the algebra, and its text form."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
-from eggtile.ir.tensor import Constant, Tensor
+from eggtile.ir.dims import names
+from eggtile.ir.indexmap import IndexMap
+from eggtile.ir.sized import dim_of, varies
+from eggtile.ir.tensor import Constant, Size, Tensor, Update, View
 
 T = TypeVar("T", bound=Hashable)
 
@@ -57,6 +60,29 @@ class Graph:
         new: dict[Tensor, Tensor] = {}
         for n, t in enumerate(self.tensors):
             new[t] = replace(t, args=tuple(new[a] for a in t.args), line=str(n))
+        inputs, outputs = (tuple(new[t] for t in part) for part in (self.inputs, self.outputs))
+        return Graph(inputs, outputs, tuple(new.values()))
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        """The names in its inputs' shapes, in order."""
+        found = (sorted(names(dim_of(n))) for t in self.inputs for n in t.shape)
+        return tuple(dict.fromkeys(name for some in found for name in some))
+
+    def resized(self, change: Callable[[Any], int]) -> "Graph":
+        """The graph with each extent, offset and step changed. It is not simplified again."""
+
+        def changed(x: Any) -> Any:
+            if isinstance(x, tuple):
+                return tuple(map(changed, x))
+            if isinstance(x, Size | View | IndexMap | Update):
+                return type(x)(*(changed(getattr(x, field.name)) for field in fields(x)))
+            return change(x) if varies(x) else x
+
+        new: dict[Tensor, Tensor] = {}
+        for t in self.tensors:
+            args = tuple(new[a] for a in t.args)
+            new[t] = replace(t, op=changed(t.op), args=args, shape=changed(t.shape))
         inputs, outputs = (tuple(new[t] for t in part) for part in (self.inputs, self.outputs))
         return Graph(inputs, outputs, tuple(new.values()))
 

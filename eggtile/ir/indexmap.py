@@ -58,7 +58,7 @@ class IndexMap:
 def index_map(
     shape: Sequence[int], offsets: Sequence[int], steps: Sequence[Sequence[int]]
 ) -> IndexMap:
-    rows = (tuple(s * (n > 1) for s, n in zip(row, shape, strict=True)) for row in steps)
+    rows = (tuple(s * (n != 1) for s, n in zip(row, shape, strict=True)) for row in steps)
     return IndexMap(tuple(shape), tuple(offsets), tuple(rows))
 
 
@@ -74,7 +74,7 @@ def identity_map(shape: Shape) -> IndexMap:
 def broadcast_map(operand: Shape, shape: Shape) -> IndexMap:
     new = len(shape) - len(operand)
     steps = [
-        [int(b == a + new and n > 1) for b in range(len(shape))] for a, n in enumerate(operand)
+        [int(b == a + new and n != 1) for b in range(len(shape))] for a, n in enumerate(operand)
     ]
     return index_map(shape, [0] * len(operand), steps)
 
@@ -91,20 +91,22 @@ def reshape_map(view: IndexMap, shape: Shape) -> IndexMap | None:
     runs: list[tuple[int, list[int]]] = []  # extent and step, outermost first
     for b, n in enumerate(view.shape):
         step = [row[b] for row in view.steps]
-        if n > 1 and runs and runs[-1][1] == [s * n for s in step]:
+        if n != 1 and runs and runs[-1][1] == [s * n for s in step]:
             runs[-1] = (runs[-1][0] * n, step)
-        elif n > 1:
+        elif n != 1:
             runs.append((n, step))
     columns = []
     for n in reversed(shape):
         if n == 1:
             columns.append([0] * len(view.steps))
             continue
+        if not runs:
+            return None
         extent, step = runs.pop()
         if extent % n:
             return None
         columns.append(step)
-        if extent > n:
+        if extent != n:
             runs.append((extent // n, [s * n for s in step]))
     rows = [[column[a] for column in reversed(columns)] for a in range(len(view.steps))]
     return index_map(shape, view.offsets, rows)
@@ -121,7 +123,7 @@ def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int
     while olds:
         before, after = [olds.pop(0)], [news.pop(0)]
         while gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after):
-            if gap < 0:
+            if (gap < 0 and olds) or not news:
                 before.append(olds.pop(0))
             else:
                 after.append(news.pop(0))

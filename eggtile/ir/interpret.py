@@ -46,6 +46,8 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
             return from_bits(bits, t.dtype)
         case ir.Iota():
             return np.arange(t.size)
+        case ir.Size(extent):
+            return extent
         case ir.Blank():
             return np.zeros(t.shape, t.dtype)
         case ir.Map(function):

@@ -5,9 +5,11 @@ from typing import Any, get_args
 
 from eggtile.errors import InvalidValue
 from eggtile.ir import tensor as ir
+from eggtile.ir.dims import Atom, Dim, Extent, Quotient, polynomial
 from eggtile.ir.dtypes import BY_NAME
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import IndexMap
+from eggtile.ir.sized import dim_of, varies
 from eggtile.ir.tensor import Tensor
 
 _RECORDS = {
@@ -35,16 +37,40 @@ def from_data(data: dict[str, Any]) -> Graph:
     try:
         for op, args, shape, dtype, line in data["tensors"]:
             operands = tuple(tensors[i] for i in args)
-            tensors.append(Tensor(_decode(op), operands, tuple(shape), BY_NAME[dtype], line))
+            tensors.append(Tensor(_decode(op), operands, _decode(shape), BY_NAME[dtype], line))
         inputs, outputs = (tuple(tensors[i] for i in data[k]) for k in ("inputs", "outputs"))
     except (LookupError, TypeError, ValueError) as error:
         raise InvalidValue(f"not a serialised graph: {error!r}") from None
     return Graph(inputs, outputs, tuple(tensors))
 
 
+def extent_to_data(extent: Extent) -> Any:
+    """An int, or {"sum": [[coefficient, factor, ...], ...]}, where a factor is a name or the pair
+    [dividend, divisor]."""
+    if not isinstance(extent := dim_of(extent), Dim):
+        return int(extent)
+    return {
+        "sum": [
+            [c, *(a if isinstance(a, str) else [*map(extent_to_data, a)] for a in atoms)]
+            for atoms, c in extent.terms
+        ]
+    }
+
+
+def extent_from_data(data: Any) -> Extent:
+    def atom(factor: Any) -> Atom:
+        return factor if isinstance(factor, str) else Quotient(*map(extent_from_data, factor))
+
+    if not isinstance(data, dict):
+        return int(data)
+    return polynomial((tuple(map(atom, factors)), int(c)) for c, *factors in data["sum"])
+
+
 def _encode(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_encode(item) for item in value]
+    if varies(value):
+        return extent_to_data(value)
     if (name := type(value).__name__) in _RECORDS:
         return {name: {f.name: _encode(getattr(value, f.name)) for f in fields(value)}}
     return value if isinstance(value, str) else int(value)
@@ -53,6 +79,8 @@ def _encode(value: Any) -> Any:
 def _decode(data: Any) -> Any:
     if isinstance(data, list):
         return tuple(_decode(item) for item in data)
+    if isinstance(data, dict) and "sum" in data:
+        return extent_from_data(data)
     if isinstance(data, dict):
         ((name, values),) = data.items()
         return _RECORDS[name](**{field: _decode(values[field]) for field in values})

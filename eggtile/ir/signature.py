@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from eggtile.ir.dims import Requirement
 from eggtile.ir.graph import Graph
 
 PASSED = -(2**63)
@@ -29,3 +30,4 @@ class Traced:
     form: Literal["single", "tuple", "mapping"]
     names: tuple[str, ...]  # of the results: a mapping's keys, or else "0", "1", ...
     checks: tuple[Check, ...] = ()
+    requirements: tuple[Requirement, ...] = ()  # on its named dimensions

@@ -1,4 +1,7 @@
-"""The algebra's terms. Build them with `eggtile.ir.build`, which checks their types."""
+"""The algebra's terms. Build them with `eggtile.ir.build`, which checks their types.
+
+Wherever they hold an extent, an offset or a step, a named dimension may stand for the int.
+"""
 
 import math
 from dataclasses import dataclass, field
@@ -8,6 +11,7 @@ from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
 from eggtile.ir.ops import REDUCTIONS
 from eggtile.ir.own import OwnOperation, Type
+from eggtile.ir.sized import varies
 
 MAX_RANK = 14  # a region spends one hex digit on each axis, and names 14 grid loops
 
@@ -41,6 +45,13 @@ class Scalar:
 @dataclass(frozen=True)
 class Iota:
     """0, 1, 2, ... as a vector of int32 or int64."""
+
+
+@dataclass(frozen=True)
+class Size:
+    """The value of an expression in named dimensions, as an int64 of shape ()."""
+
+    extent: int
 
 
 @dataclass(frozen=True)
@@ -117,7 +128,7 @@ class Call:
 
 
 Op: TypeAlias = (
-    Input | Constant | Weight | Scalar | Iota | Blank | Map | Cast | Reduce | Scan | Matmul
+    Input | Constant | Weight | Scalar | Iota | Size | Blank | Map | Cast | Reduce | Scan | Matmul
     | View | Reshape | Update | Gather | Call
 )  # fmt: skip
 
@@ -157,6 +168,19 @@ class Tensor:
             case Call(operation):
                 return operation.name
         return {Cast: "astype", Gather: "take"}.get(type(self.op), type(self.op).__name__.lower())
+
+    @property
+    def varies(self) -> bool:
+        """Whether its shape or its operation, apart from its operands, has a named dimension."""
+        numbers: tuple[int, ...] = ()
+        match self.op:
+            case Size():
+                return True
+            case View(map):
+                numbers = (*map.offsets, *(step for row in map.steps for step in row))
+            case Update(starts):
+                numbers = starts
+        return varies(*self.shape, *numbers)
 
     @property
     def operand_types(self) -> tuple[Type, ...]:

@@ -16,7 +16,7 @@ def fold_constants(graph: Graph, keep_narrow: bool) -> Graph:
     from_arrays: set[Tensor] = set()
     new: dict[Tensor, Tensor] = {}
     for t in graph.tensors:
-        if not isinstance(t.op, ir.Input) and known.issuperset(t.args):
+        if not (isinstance(t.op, ir.Input) or t.varies) and known.issuperset(t.args):
             known.add(t)
             if isinstance(t.op, ir.Constant) or not from_arrays.isdisjoint(t.args):
                 from_arrays.add(t)

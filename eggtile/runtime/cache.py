@@ -100,6 +100,7 @@ def _from_data(data: dict[str, Any]) -> Compiled:
 def _executable(data: dict[str, Any]) -> Executable | DeviceExecutable:
     fields = {**data, "code": base64.b64decode(data["code"])}
     if "launches" not in data:
+        fields["sizes"] = tuple(fields["sizes"])
         return Executable(**fields)
     fields["launches"] = tuple(
         Launch._make((*head, tuple(map(TensorMap._make, maps)), tuple(map(Pointer._make, places))))

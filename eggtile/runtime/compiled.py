@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import InvalidIndex, InvalidValue, located
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
@@ -40,6 +41,16 @@ class Compiled:
     executable: Executable | DeviceExecutable
     weights: Graph
     report: dict[str, Any]
+    variants: tuple["Variant", ...] = ()
+
+
+@dataclass(frozen=True)
+class Variant:
+    """Code for the sizes at which each expression is at most its limit. A call takes the first
+    variant that admits it, or else the program's own code, which is for any size."""
+
+    limits: tuple[tuple[Dim, int], ...]
+    compiled: Compiled
 
 
 def nbytes(spec: Spec) -> int:

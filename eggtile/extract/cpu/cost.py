@@ -131,6 +131,10 @@ class CpuModel:
         steps = dict(zip(body.loops, priced.steps, strict=True))
         bypass = [o for t in body.results if (o := self.traffic.bypass(t, body))]
         offers = [order, threads, *bypass]
+        stages_in_lanes = (
+            s for s, layout in zip(body.stages, layouts, strict=True) if layout.vector
+        )
+        offers += {self.stages.lanes(s.terms or s.expressions): None for s in stages_in_lanes}
         for loop, extent in body.loops.items():
             menu = self.space.meet("Loop", extent)
             offers.append(next((o for o in menu if o.fields[1] == steps[loop]), None))

@@ -1,0 +1,220 @@
+"""Sizes that are known only at a call: polynomials in named dimensions.
+
+A front end sees a `Dim`, which is no int, so that nothing can depend on its value by accident.
+`ir/sized.py` has the form that the compiler works with.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any, NamedTuple, NoReturn, TypeAlias
+
+from eggtile.errors import Unsupported, located
+
+Extent: TypeAlias = "int | Dim"
+Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each name's least and greatest value
+
+
+class Quotient(NamedTuple):
+    """of // by, of sizes that are not negative. It is 0 if `by` is."""
+
+    of: Extent
+    by: Extent
+
+    def __str__(self) -> str:
+        return f"({_bracketed(self.of)} // {_bracketed(self.by)})"
+
+
+Atom: TypeAlias = str | Quotient
+Terms: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Dim:
+    """A sum of products, never a mere number: arithmetic that comes to one gives an int.
+
+    Two are equal if they are for all sizes. One is never 0 or 1, in the sense that code for it has
+    to work for any size. An order that depends on the sizes is an error.
+    """
+
+    terms: Terms
+
+    def __add__(self, other: Any) -> Any:
+        if (theirs := _terms(other)) is None:
+            return NotImplemented
+        return polynomial([*self.terms, *theirs])
+
+    def __mul__(self, other: Any) -> Any:
+        if (theirs := _terms(other)) is None:
+            return NotImplemented
+        return polynomial((a + b, c * d) for a, c in self.terms for b, d in theirs)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Any:
+        return self * -1
+
+    def __sub__(self, other: Any) -> Any:
+        return NotImplemented if _terms(other) is None else self + other * -1
+
+    def __rsub__(self, other: Any) -> Any:
+        return NotImplemented if _terms(other) is None else -self + other
+
+    def __floordiv__(self, other: Any) -> Any:
+        return NotImplemented if _terms(other) is None else quotient(self, other)
+
+    def __rfloordiv__(self, other: Any) -> Any:
+        return NotImplemented if _terms(other) is None else quotient(other, self)
+
+    def __mod__(self, other: Any) -> Any:
+        return NotImplemented if _terms(other) is None else self - self // other * other
+
+    def __rmod__(self, other: Any) -> Any:
+        return NotImplemented if _terms(other) is None else other - other // self * self
+
+    def __lt__(self, other: Any) -> bool:
+        return _is_positive(other - self)
+
+    def __gt__(self, other: Any) -> bool:
+        return _is_positive(self - other)
+
+    def __le__(self, other: Any) -> bool:
+        return _is_positive(other - self + 1)
+
+    def __ge__(self, other: Any) -> bool:
+        return _is_positive(self - other + 1)
+
+    def __index__(self) -> NoReturn:
+        raise Unsupported(
+            located(f"this needs the value of {self}, which is not known until a call")
+        )
+
+    def __repr__(self) -> str:
+        words = []
+        for atoms, c in sorted(self.terms, key=lambda term: (term[1] < 0, not term[0])):
+            factors = [str(abs(c))] * (abs(c) != 1 or not atoms) + [*map(str, atoms)]
+            words += ["-" if c < 0 else "+", " * ".join(factors)]
+        return " ".join(words[1:]) if words[0] == "+" else "-" + " ".join(words[1:])
+
+
+def named(name: str) -> Dim:
+    return Dim((((name,), 1),))
+
+
+def _terms(x: object) -> Terms | None:
+    if isinstance(x, Dim):
+        return x.terms
+    return (((), int(x)),) if isinstance(x, Integral) else None
+
+
+def _bracketed(x: Extent) -> str:
+    return f"({x})" if " " in str(x) else str(x)
+
+
+def polynomial(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Extent:
+    total: dict[tuple[Atom, ...], int] = defaultdict(int)
+    for atoms, c in terms:
+        total[tuple(sorted(atoms, key=str)) if len(atoms) > 1 else atoms] += c
+    kept = sorted((term for term in total.items() if term[1]), key=lambda t: [*map(str, t[0])])
+    return Dim(tuple(kept)) if any(atoms for atoms, _ in kept) else total[()]
+
+
+def quotient(of: Extent, by: Extent) -> Any:
+    """Floor division, which is exact wherever it can be."""
+    if not isinstance(by, Dim) and (by < 0 or not isinstance(of, Dim)):
+        return quotient(-of, -by) if by < 0 else of // by
+    terms, divisor = _terms(of) or (), _terms(by) or ()
+    if isinstance(by, Dim):
+        for atoms, c in terms:  # a quotient of one term, if there is one, shows in some term
+            rest = list(atoms)
+            if c % divisor[-1][1] == 0 and all(_take(rest, atom) for atom in divisor[-1][0]):
+                single = polynomial([(tuple(rest), c // divisor[-1][1])])
+                if (left := of - single * by) == 0:
+                    return single
+                if len(_terms(left) or ()) < len(terms) and (more := left // by) * by == left:
+                    return single + more
+    else:
+        whole = polynomial((atoms, c // by) for atoms, c in terms if c % by == 0 or not atoms)
+        if not isinstance(of := of - whole * by, Dim):
+            return whole
+        if whole != 0:
+            return whole + quotient(of, by)
+    if isinstance(of, Dim) and all(c < 0 for atoms, c in of.terms if atoms):
+        return -quotient(by - 1 - of, by)
+    return Dim((((Quotient(of, by),), 1),))
+
+
+def _take(atoms: list[Atom], atom: Atom) -> bool:
+    found = atom in atoms
+    if found:
+        atoms.remove(atom)
+    return found
+
+
+def evaluate(x: Extent, sizes: Mapping[str, Any]) -> Any:
+    """Its value, given that of each name."""
+    if not isinstance(x, Dim):
+        return x
+
+    def value(atom: Atom) -> Any:
+        if isinstance(atom, str):
+            return sizes[atom]
+        by = evaluate(atom.by, sizes)
+        return evaluate(atom.of, sizes) // by if by else 0
+
+    return sum(c * math.prod(map(value, atoms)) for atoms, c in x.terms)
+
+
+def names(x: Extent) -> set[str]:
+    atoms = [atom for atoms, _ in x.terms for atom in atoms] if isinstance(x, Dim) else []
+    found = ({a} if isinstance(a, str) else names(a.of) | names(a.by) for a in atoms)
+    return set().union(*found)
+
+
+def least(x: Extent, bounds: Bounds) -> float:
+    """A number that it is never below. A name that `bounds` lacks is any size."""
+    if not isinstance(x, Dim):
+        return x
+    found = sum(c * _product([_end(a, c < 0, bounds) for a in atoms]) for atoms, c in x.terms)
+    for atoms, c in x.terms:  # by * (of // by) lies between of - by + 1 and of
+        if len(atoms) == 1 and isinstance(q := atoms[0], Quotient) and isinstance(q.by, int):
+            rest = x - Dim(((atoms, c),))
+            scaled = least(rest * q.by + c * (q.of - (q.by - 1) * (c > 0)), bounds)
+            return max(found, -(-scaled // q.by)) if scaled > -math.inf else found
+    return found
+
+
+def most(x: Extent, bounds: Bounds) -> float:
+    return -least(-x, bounds)
+
+
+def _product(factors: list[float]) -> float:
+    return 0 if 0 in factors else math.prod(factors)
+
+
+def _end(atom: Atom, upper: bool, bounds: Bounds) -> float:
+    if isinstance(atom, str):
+        return bounds.get(atom, (0, math.inf))[upper]
+    top = most(atom.of, bounds) if upper else max(0, least(atom.of, bounds))
+    under = max(1, least(atom.by, bounds)) if upper else most(atom.by, bounds)
+    return top if top == math.inf else 0 if under == math.inf else top // max(1, under)
+
+
+def _is_positive(x: Extent) -> bool:
+    """For all sizes from 2 up, or for none of them."""
+    general = dict.fromkeys(names(x), (2, math.inf))
+    if (above := least(x, general) > 0) or most(x, general) <= 0:
+        return above
+    raise Unsupported(located(f"this depends on whether {x} is above 0, which only a call shows"))
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """That `margin` is not negative, or the call raises the error that `kind` names."""
+
+    margin: Dim
+    kind: str  # "index" or "value"
+    reason: str  # such as "the maximum over an axis of seq elements needs seq >= 1"
+    excused_if_empty: bool = False  # when every result then has no elements
