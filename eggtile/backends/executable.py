@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from eggtile.ir.dims import Dim
+from eggtile.ir.dims import Dim, Extent
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Pointer(NamedTuple):
     """An address: so many bytes into one of the program's buffers, as `Executable` orders them."""
 
     buffer: int
-    offset: int
+    offset: Extent
 
 
 class TensorMap(NamedTuple):
@@ -45,21 +45,23 @@ class TensorMap(NamedTuple):
     wide, with the 128-byte swizzle. What lies outside the matrix reads as zero."""
 
     buffer: int
-    offset: int
-    rows: int
-    columns: int
+    offset: Extent
+    rows: Extent
+    columns: Extent
     box_rows: int
 
 
 class Launch(NamedTuple):
-    """A kernel takes its tensor maps by value, and then its pointers."""
+    """A kernel takes its tensor maps by value, then its pointers, and then its sizes as int64s.
+    A launch of no blocks is skipped. An empty matrix's tensor map is never used."""
 
     kernel: str
-    blocks: int
+    blocks: Extent
     threads: int
     shared_bytes: int  # dynamic
     maps: tuple[TensorMap, ...]
     pointers: tuple[Pointer, ...]
+    sizes: tuple[Dim, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -69,5 +71,5 @@ class DeviceExecutable:
 
     code: bytes
     source: str
-    arena_bytes: int
+    arena_bytes: Extent
     launches: tuple[Launch, ...]
