@@ -1,9 +1,10 @@
 """What a back end hands to the runtime. It is plain data, so that the cache can keep it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from eggtile.ir.dims import Dim, Extent
+from eggtile.ir.dims import Dim, Extent, evaluate
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,15 @@ class Launch(NamedTuple):
     shared_bytes: int  # dynamic
     maps: tuple[TensorMap, ...]
     pointers: tuple[Pointer, ...]
-    sizes: tuple[Dim, ...] = ()
+    sizes: tuple[Extent, ...] = ()
+
+    def at(self, sizes: Mapping[str, int]) -> "Launch":
+        return self._replace(
+            blocks=evaluate(self.blocks, sizes),
+            maps=tuple(TensorMap(*(evaluate(n, sizes) for n in m)) for m in self.maps),
+            pointers=tuple(Pointer(n, evaluate(offset, sizes)) for n, offset in self.pointers),
+            sizes=tuple(evaluate(n, sizes) for n in self.sizes),
+        )
 
 
 @dataclass(frozen=True)
@@ -73,3 +82,8 @@ class DeviceExecutable:
     source: str
     arena_bytes: Extent
     launches: tuple[Launch, ...]
+
+    def at(self, sizes: Mapping[str, int]) -> "DeviceExecutable":
+        """With numbers in place of its named dimensions, and only the launches that have blocks."""
+        launches = tuple(k for k in (launch.at(sizes) for launch in self.launches) if k.blocks)
+        return replace(self, arena_bytes=evaluate(self.arena_bytes, sizes), launches=launches)

@@ -1,5 +1,6 @@
 """The driver through NVIDIA's cuda-bindings, with streams, graphs and tensor maps."""
 
+import copy
 import ctypes
 import os
 import struct
@@ -123,10 +124,18 @@ class _Module:
         finally:
             self._frames.append(frame)
 
-    def unload(self) -> None:
+    def at(self, launches: Sequence[Launch]) -> "_Module":
+        other = copy.copy(self)
+        other._launches, other._frames = list(launches), []
+        return other
+
+    def forget(self) -> None:
         for frame in self._frames:
             while frame.seen:
                 frame.forget_oldest()
+
+    def unload(self) -> None:
+        self.forget()
         _check("unload the program", cu.cuModuleUnload(self._handle))
 
 
@@ -147,16 +156,16 @@ class _Frame:
         start = ctypes.addressof(ctypes.c_char.from_buffer(room))
         self._slots = memoryview(room)[-start % _MAP_BYTES :]
         start += -start % _MAP_BYTES
-        places: dict[tuple[int, ...], int] = {}
+        places: dict[TensorMap | Pointer, int] = {}
         for parameter in (*self._maps, *pointers):
             places[parameter] = start
             start += _MAP_BYTES if isinstance(parameter, TensorMap) else 8
-        self._tables = [
-            (ctypes.c_void_p * (len(k.maps) + len(k.pointers)))(
-                *map(places.__getitem__, (*k.maps, *k.pointers))
-            )
-            for k in launches
-        ]
+        self._sizes = {n: ctypes.c_int64(int(n)) for launch in launches for n in launch.sizes}
+        self._tables = []
+        for k in launches:
+            slots = [places[parameter] for parameter in (*k.maps, *k.pointers)]
+            slots += [ctypes.addressof(self._sizes[n]) for n in k.sizes]
+            self._tables.append((ctypes.c_void_p * len(slots))(*slots))
         self._launches = [
             (functions[k.kernel], k.blocks, k.threads, k.shared_bytes, ctypes.addressof(table))
             for k, table in zip(launches, self._tables, strict=True)
@@ -225,6 +234,8 @@ def _encode(address: int, rows: int, columns: int, box_rows: int) -> bytes:
 
     The package's own wrapper does not give the driver the 64-byte alignment that it asks for.
     """
+    if not rows:  # the driver would refuse, and no kernel uses it
+        return bytes(_MAP_BYTES)
     room = ctypes.create_string_buffer(2 * _MAP_BYTES)
     start = ctypes.addressof(room) + -ctypes.addressof(room) % _MAP_BYTES
     status = library().cuTensorMapEncodeTiled(

@@ -1,9 +1,12 @@
 """A GPU in use: its driver, its pool, and what lives there for as long as some object does."""
 
+import copy
 import threading
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import DeviceError, Error, OutOfMemory, located
@@ -18,6 +21,7 @@ class Device:
         self.ordinal, self.facts, self.package = ordinal, system.facts(ordinal), system.package()
         self.driver = _open(self.package, ordinal)
         self.pool = Pool(self.driver, limit=self.facts.memory_bytes // 8)
+        self.uploads = weakref.WeakValueDictionary[int, _Upload]()  # by the array's id
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -69,26 +73,39 @@ class Resident:
     """An executable on a device, with buffers that stay there. Make it in the device's context."""
 
     def __init__(self, on: Device, executable: DeviceExecutable, data: Sequence[NDArray]) -> None:
-        self.device, self.arena_bytes = on, executable.arena_bytes
+        self.device = on
+        self.arena_bytes: Any = executable.arena_bytes  # a number, by the time that it runs
         try:
             self.module = on.driver.load(executable)
         except OutOfMemory:
             on.pool.release()
             self.module = on.driver.load(executable)
-        addresses: list[int] = []
-        evict = weakref.finalize(self, _evict, on, self.module, addresses)
-        evict.atexit = False
+        unload = _finally(self, on, self.module.unload)
+        self._uploads: list[_Upload] = []
         try:
             for array in data:
-                addresses.append(on.pool.allocate(max(array.nbytes, 1)))
-                if array.size:
-                    on.driver.upload(addresses[-1], as_bytes(array), DEFAULT_STREAM)
+                self._uploads.append(on.uploads.get(id(array)) or _Upload(on, array))
             if data:
                 on.driver.wait(DEFAULT_STREAM)  # any stream may read them
         except BaseException:
-            evict()
+            self._uploads.clear()
+            unload()
             raise
-        self.addresses = tuple(addresses)
+        self.addresses = tuple(upload.address for upload in self._uploads)
+
+    def at(self, executable: DeviceExecutable) -> "Resident":
+        """The same code and buffers, for the executable at one binding of its named dimensions."""
+        other = copy.copy(self)
+        other.arena_bytes, other.module = (
+            executable.arena_bytes,
+            self.module.at(executable.launches),
+        )
+        # The finalizer keeps this one, and so the code, until it has run.
+        _finally(other, self.device, partial(self._forget, other.module), wait=False)
+        return other
+
+    def _forget(self, module: Module) -> None:
+        module.forget()
 
     def run(self, addresses: Sequence[int], stream: int) -> None:
         """Queue a run whose buffers are these, then those that stay, and then an arena."""
@@ -103,10 +120,30 @@ class Resident:
             pool.give(arena)
 
 
-def _evict(on: Device, module: Module, addresses: Sequence[int]) -> None:
+class _Upload:
+    """An array's copy on a device, which the variants of a program share."""
+
+    def __init__(self, on: Device, array: NDArray) -> None:
+        self._array = array  # so that no other takes its id
+        self.address = on.pool.allocate(max(array.nbytes, 1))
+        _finally(self, on, partial(on.driver.free, self.address))
+        if array.size:
+            on.driver.upload(self.address, as_bytes(array), DEFAULT_STREAM)
+        on.uploads[id(array)] = self
+
+
+def _finally(
+    owner: object, on: Device, release: Callable[[], None], wait: bool = True
+) -> Callable[[], object]:
+    """Release something when its owner dies, or when the result is called."""
+    finalizer = weakref.finalize(owner, _evict, on, release, wait)
+    finalizer.atexit = False
+    return finalizer
+
+
+def _evict(on: Device, release: Callable[[], None], wait: bool) -> None:
     # After a fork or a fault of the device, there is nothing to give back and nobody to tell.
     with suppress(Error), on.entered():
-        on.driver.wait()
-        module.unload()
-        for address in addresses:
-            on.driver.free(address)
+        if wait:
+            on.driver.wait()
+        release()

@@ -20,6 +20,12 @@ class Module(Protocol):
     def run(self, addresses: tuple[int, ...], stream: int) -> None:
         """Queue its launches, on the buffers at these addresses."""
 
+    def at(self, launches: Sequence[Launch]) -> "Module":
+        """The same code for other launches. It must be forgotten before this one is unloaded."""
+
+    def forget(self) -> None:
+        """Free what it keeps for replaying its launches."""
+
     def unload(self) -> None:
         """Its work must have finished."""
 

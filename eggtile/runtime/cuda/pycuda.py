@@ -1,14 +1,15 @@
 """The driver through PyCUDA, which takes no stream but its own and has no graphs or tensor maps."""
 
+import copy
 import ctypes
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from pycuda import driver as cu
 
-from eggtile.backends.executable import DeviceExecutable
+from eggtile.backends.executable import DeviceExecutable, Launch
 from eggtile.ir.dtypes import NDArray
 from eggtile.runtime.cuda.driver import failure, opt_ins
 
@@ -88,18 +89,29 @@ class _Module:
             limit = cu.function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES
             for name, size in opt_ins(launches).items():
                 functions[name].set_attribute(limit, size)
-        self._launches = [
-            (functions[k.kernel], k, struct.Struct(f"{len(k.pointers)}Q").pack) for k in launches
-        ]
-        self._loaded = loaded
+        self._functions, self._loaded = functions, loaded
+        self._prepare(launches)
         loaded.add(self)
+
+    def _prepare(self, launches: Sequence[Launch]) -> None:
+        layouts = (struct.Struct(f"{len(k.pointers)}Q{len(k.sizes)}q") for k in launches)
+        self._launches = [(k, layout.pack) for k, layout in zip(launches, layouts, strict=True)]
 
     def run(self, addresses: tuple[int, ...], stream: int) -> None:
         with _checked("launch a kernel"):
-            for function, k, pack in self._launches:
-                parameters = pack(*[addresses[n] + at for n, at in k.pointers])
+            for k, pack in self._launches:
+                parameters = pack(*[addresses[n] + at for n, at in k.pointers], *k.sizes)
+                function = self._functions[k.kernel]
                 function._launch_kernel((k.blocks,), (k.threads,), parameters, k.shared_bytes, None)
 
-    def unload(self) -> None:
+    def at(self, launches: Sequence[Launch]) -> "_Module":
+        other = copy.copy(self)
+        other._prepare(launches)
+        return other
+
+    def forget(self) -> None:
         self._launches.clear()
+
+    def unload(self) -> None:
+        self._functions.clear()
         self._loaded.discard(self)

@@ -1,9 +1,10 @@
 """Calling a program that runs on a GPU."""
 
+import copy
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import NDArray
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import PASSED, Check
 from eggtile.runtime import arguments, memory
 from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
@@ -29,6 +31,7 @@ FRESH = object()  # in place of an array to write into: make a new one
 
 _REPLAYS = 10  # in one timing, so that the wait for the device is a small part of it
 _WARM_UPS = 3
+_MOST_BLOCKS = 2**31 - 1
 
 
 class Runner:
@@ -49,6 +52,24 @@ class Runner:
         self._shortcuts: dict[int, tensors.Shortcut] = {}  # by device
         self._tensor: Any = None  # PyTorch's, once one has been passed
         self._lock = threading.Lock()
+        self._general: Runner | None = None  # that this one binds the named dimensions of
+
+    def at(
+        self, sizes: Mapping[str, int], inputs: tuple[Spec, ...], results: tuple[Spec, ...]
+    ) -> "Runner":
+        """For one binding of the named dimensions. It shares this one's code and weights."""
+        other = copy.copy(self)
+        other._executable, other._inputs, other._results = (
+            self._executable.at(sizes),
+            inputs,
+            results,
+        )
+        other._general, other._residents, other._shortcuts = self, {}, {}
+        other._lock = threading.Lock()
+        if any(launch.blocks > _MOST_BLOCKS for launch in other._executable.launches):
+            message = f"the sizes {dict(sizes)} need more blocks than a GPU can launch"
+            raise Unsupported(located(f"{message}. Work on smaller arrays."))
+        return other
 
     def try_tensors(self, *values: Any, into: Sequence[Any] | None = None) -> Any:
         """The results, or NotImplemented unless all are PyTorch tensors that need no copy."""
@@ -149,7 +170,11 @@ class Runner:
     def _load(self, device: Device) -> Resident:
         with self._lock, self._able(device).entered():
             if device not in self._residents:
-                self._residents[device] = Resident(device, self._executable, self._weights)
+                self._residents[device] = (
+                    self._general._load(device).at(self._executable)
+                    if self._general
+                    else Resident(device, self._executable, self._weights)
+                )
             return self._residents[device]
 
     def _able(self, device: Device) -> Device:
@@ -179,6 +204,15 @@ def obstacle(target: Target, executable: DeviceExecutable, device: Device) -> st
     if needed > most:
         return f"it needs {needed:,} bytes of shared memory, and {device.facts.name} has {most:,}"
     return None
+
+
+def shape_of(value: Any, name: str = "") -> Shape | None:
+    """Of an array that shows its shape only through DLPack or CUDA's array interface. None if it
+    is no such array. `name` is the input's, for errors."""
+    who = f"input {name!r}" if name else "an input"
+    if view := device_view(value, who):
+        return view.shape
+    return arguments._view(who, value).shape if hasattr(value, "__dlpack__") else None
 
 
 def _input(value: Any, spec: Spec) -> NDArray | View:

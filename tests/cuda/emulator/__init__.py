@@ -34,6 +34,7 @@ class Kernel(NamedTuple):
     most_threads: int
     maps: int
     pointers: int
+    sizes: int
 
 
 class _Launch(ctypes.Structure):
@@ -56,7 +57,8 @@ def _kernels(source):
     kernels = {}
     for threads, name, parameters in _KERNEL.findall(source):
         maps = len(re.findall(r"\bTensorMap\b", parameters))
-        kernels[name] = Kernel(int(threads or 1024), maps, parameters.count("*"))
+        sizes = len(re.findall(r"\bi64 \w", parameters))
+        kernels[name] = Kernel(int(threads or 1024), maps, parameters.count("*"), sizes)
     return kernels
 
 
@@ -68,6 +70,7 @@ def _host_source(source, kernels):
     for name, kernel in kernels.items():
         arguments = [f"maps[{i}]" for i in range(kernel.maps)]
         arguments += [f"emulator::Address{{pointers[{i}]}}" for i in range(kernel.pointers)]
+        arguments += [f"(long long)pointers[{kernel.pointers + i}]" for i in range(kernel.sizes)]
         lines.append(f"ENTRY(enter_{name}) {{ {name}({', '.join(arguments)}); }}")
     return "\n".join(lines) + "\n"
 
@@ -98,7 +101,8 @@ class Emulated:
             [(buffers[m.buffer][0] + m.offset, m.rows, m.columns, m.box_rows) for m in launch.maps],
             "int64",
         )
-        pointers = np.array([buffers[p.buffer][0] + p.offset for p in launch.pointers], "int64")
+        pointers = [buffers[p.buffer][0] + p.offset for p in launch.pointers]
+        pointers = np.array([*pointers, *launch.sizes], "int64")
         used = np.array([(*buffers[i], i) for i in {p.buffer for p in launch.pointers}], "int64")
         entry = ctypes.cast(getattr(self._library, f"enter_{launch.kernel}"), ctypes.c_void_p)
         sizes = (launch.blocks, launch.threads, launch.shared_bytes)
@@ -127,13 +131,15 @@ def _problems(launch, kernel, buffers):
         return
     if (len(launch.maps), len(launch.pointers)) != (kernel.maps, kernel.pointers):
         yield f"it takes {kernel.maps} tensor maps and {kernel.pointers} pointers"
+    if len(launch.sizes) != kernel.sizes:
+        yield f"it takes {kernel.sizes} sizes"
     if not 1 <= launch.threads <= min(kernel.most_threads, 1024):
         yield f"it cannot have {launch.threads} threads"
     if not 1 <= launch.blocks < 2**31:
         yield f"it cannot have {launch.blocks} blocks"
     if not 0 <= launch.shared_bytes <= _MOST_SHARED_BYTES:
         yield f"it cannot have {launch.shared_bytes} bytes of shared memory"
-    for m in launch.maps:
+    for m in (m for m in launch.maps if m.rows):  # an empty one faults if it is used
         address, size = buffers[m.buffer]
         if (address + m.offset) % 16 or m.columns % 8:
             yield f"{m} is misaligned: its address and its pitch need 16 bytes"
