@@ -162,11 +162,21 @@ def test_shared_terms_stay_shared():
 
 
 def test_the_public_names():
-    assert et.__all__ == ["Error", "Operation", "Program", "Target", "erf", "jit", "optimize", "tensor"]
+    assert et.__all__ == [
+        "Error",
+        "Operation",
+        "Program",
+        "Target",
+        "erf",
+        "jit",
+        "optimize",
+        "tensor",
+    ]
     public = {name for name in dir(et.Program) if not name.startswith("_")}
     assert public == {
         "egraph",
         "explain",
+        "export",
         "inputs",
         "into",
         "kernels",

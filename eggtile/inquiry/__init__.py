@@ -7,21 +7,19 @@ imported until a question is put.
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
-from eggtile.ir.graph import Graph
+from eggtile.ir.serialize import hollow, with_constants
 from eggtile.ir.signature import Traced
-from eggtile.ir.tensor import Constant, Tensor
 from eggtile.options import Options
 from eggtile.runtime.compiled import Compiled
 from eggtile.runtime.program import Layer
+from eggtile.runtime.weights import Weights
 
 
 class Origin:
     """What a program was compiled from. It is the `runtime.program.Inquiries` of that program."""
 
     def __init__(self, traced: Traced, options: Options) -> None:
-        self.traced, self.options = replace(traced, graph=_hollow(traced.graph)), options
+        self.traced, self.options = replace(traced, graph=hollow(traced.graph)), options
 
     def explain(self, rule: str, report: dict[str, Any]) -> str:
         from eggtile.inquiry.verdict import verdict
@@ -41,17 +39,8 @@ class Origin:
         file = as_path(path)
         write_text(file, export(self.traced, self.options, layer, egraph_form(file)))
 
+    def export(self, compiled: Compiled, weights: Weights, folder: Any, name: str) -> None:
+        from eggtile.export import export
 
-def _hollow(graph: Graph) -> Graph:
-    """The graph with zeros for its constant arrays, so that a program does not hold them twice.
-    Nothing that the compiler decides depends on their values."""
-    if not graph.constants:
-        return graph
-    new: dict[Tensor, Tensor] = {}
-    for t in graph.tensors:
-        op = t.op
-        if isinstance(op, Constant):
-            op = Constant(np.broadcast_to(np.zeros((), t.dtype), t.shape))
-        new[t] = Tensor(op, tuple(new[a] for a in t.args), t.shape, t.dtype, t.line)
-    inputs, outputs = (tuple(new[t] for t in part) for part in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs, tuple(new.values()))
+        graph = with_constants(self.traced.graph, weights.constants())
+        export(compiled, replace(self.traced, graph=graph), folder, name)

@@ -1,25 +1,56 @@
-"""A graph as JSON-able data. The values of constants are kept apart, so it may have none."""
+"""A graph as JSON-able data. The values of its constants are kept apart.
 
+Saved programs hold this form, so every later release must read the names and fields of today's ops.
+"""
+
+from collections.abc import Iterable
 from dataclasses import fields
 from typing import Any, get_args
+
+import numpy as np
 
 from eggtile.errors import InvalidValue
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Atom, Dim, Extent, Quotient, polynomial
-from eggtile.ir.dtypes import BY_NAME
+from eggtile.ir.dtypes import BY_NAME, DType, NDArray
 from eggtile.ir.graph import Graph
-from eggtile.ir.indexmap import IndexMap
+from eggtile.ir.indexmap import IndexMap, Shape
 from eggtile.ir.sized import dim_of, varies
 from eggtile.ir.tensor import Tensor
 
 _RECORDS = {
     cls.__name__: cls for cls in (*get_args(ir.Op), IndexMap) if cls not in (ir.Constant, ir.Call)
 }
+_CONSTANT: dict[str, Any] = {"Constant": {}}
+
+
+def constant_values(graph: Graph) -> list[NDArray]:
+    return [t.op.value for t in graph.tensors if isinstance(t.op, ir.Constant)]
+
+
+def with_constants(graph: Graph, values: Iterable[NDArray]) -> Graph:
+    """The graph with these values for its constants, in order."""
+    if not graph.constants:
+        return graph
+    ops = dict(zip(graph.constants, map(ir.Constant, values), strict=True))
+    new: dict[Tensor, Tensor] = {}
+    for t in graph.tensors:
+        new[t] = Tensor(ops.get(t, t.op), tuple(new[a] for a in t.args), t.shape, t.dtype, t.line)
+    inputs, outputs = (tuple(new[t] for t in part) for part in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs, tuple(new.values()))
+
+
+def hollow(graph: Graph) -> Graph:
+    """The graph with zeros, which take no memory, for its constants. Nothing that the compiler
+    decides depends on their values."""
+    return with_constants(graph, (_zeros(t.shape, t.dtype) for t in graph.constants))
+
+
+def _zeros(shape: Shape, dtype: DType) -> NDArray:
+    return np.broadcast_to(np.zeros((), dtype), shape)
 
 
 def to_data(graph: Graph) -> dict[str, Any]:
-    if graph.constants:
-        raise InvalidValue("a graph with constants cannot be serialised: make them inputs")
     index = {t: i for i, t in enumerate(graph.tensors)}
     return {
         "tensors": [
@@ -32,12 +63,14 @@ def to_data(graph: Graph) -> dict[str, Any]:
 
 
 def from_data(data: dict[str, Any]) -> Graph:
-    """The graph that `to_data` was given. It does not check the type rules again."""
+    """The graph that `to_data` was given, hollow. It does not check the type rules again."""
     tensors: list[Tensor] = []
     try:
         for op, args, shape, dtype, line in data["tensors"]:
             operands = tuple(tensors[i] for i in args)
-            tensors.append(Tensor(_decode(op), operands, _decode(shape), BY_NAME[dtype], line))
+            shape, dtype = _decode(shape), BY_NAME[dtype]
+            op = ir.Constant(_zeros(shape, dtype)) if op == _CONSTANT else _decode(op)
+            tensors.append(Tensor(op, operands, shape, dtype, line))
         inputs, outputs = (tuple(tensors[i] for i in data[k]) for k in ("inputs", "outputs"))
     except (LookupError, TypeError, ValueError) as error:
         raise InvalidValue(f"not a serialised graph: {error!r}") from None
@@ -71,6 +104,8 @@ def _encode(value: Any) -> Any:
         return [_encode(item) for item in value]
     if varies(value):
         return extent_to_data(value)
+    if isinstance(value, ir.Constant):
+        return _CONSTANT
     if (name := type(value).__name__) in _RECORDS:
         return {name: {f.name: _encode(getattr(value, f.name)) for f in fields(value)}}
     return value if isinstance(value, str) else int(value)

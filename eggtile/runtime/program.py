@@ -14,10 +14,12 @@ from eggtile.backends.executable import DeviceExecutable
 from eggtile.backends.llvm import machine
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import NDArray
+from eggtile.ir.serialize import constant_values
 from eggtile.ir.signature import Traced
-from eggtile.runtime import arguments, entry, report, weights
+from eggtile.runtime import arguments, entry, report
 from eggtile.runtime.compiled import Compiled, Spec
 from eggtile.runtime.cuda.runner import Runner
+from eggtile.runtime.weights import Weights
 from eggtile.targets import Target
 
 Out = TypeVar("Out")
@@ -30,14 +32,22 @@ class Inquiries(Protocol):
     def explain(self, rule: str, report: dict[str, Any]) -> str: ...
     def report(self, path: object, compiled: Compiled) -> None: ...
     def egraph(self, path: object, layer: Layer) -> None: ...
+    def export(self, compiled: Compiled, weights: Weights, folder: Any, name: str) -> None: ...
 
 
 class Program:
     """Machine code for an expression, as `optimize` returns it. Any thread may call it."""
 
-    def __init__(self, compiled: Compiled, traced: Traced, origin: Inquiries | None = None) -> None:
+    def __init__(
+        self,
+        compiled: Compiled,
+        traced: Traced,
+        origin: Inquiries | None = None,
+        weights: Weights | None = None,
+    ) -> None:
         self._compiled, self._origin = compiled, origin
-        self._form = traced.form
+        self._form, self._checks = traced.form, traced.checks
+        self._requirements = traced.requirements
         self._lines = tuple(t.line for t in traced.graph.tensors)
         self._inputs = {spec.name: spec for spec in compiled.inputs}
         self._order = tuple(self._inputs)
@@ -45,15 +55,22 @@ class Program:
             name: replace(spec, name=name)
             for name, spec in zip(traced.names, compiled.outputs, strict=False)
         }
-        buffers = weights.prepare(compiled.weights, traced.graph)
+        self._weights = weights or Weights(constant_values(traced.graph))
         self._runner: Runner | None = None
         self._try: Callable[..., Any]
+        self._try_into: Callable[..., Any]
+        self._link()
+
+    def _link(self) -> None:
+        """Load the code and its weights: set `_try`, and `_try_into` or else `_runner`."""
+        compiled = self._compiled
+        buffers = self._weights.prepare(compiled.weights)
         if isinstance(compiled.executable, DeviceExecutable):
             results = tuple(self._outputs.values())
-            self._runner = Runner(compiled, results, buffers, traced.checks)
+            self._runner = Runner(compiled, results, buffers, self._checks)
             self._try = self._runner.try_tensors
         else:
-            self._try, self._try_into = entry.link(compiled, buffers, traced.checks)
+            self._try, self._try_into = entry.link(compiled, buffers, self._checks)
 
     def __call__(self, mapping: Mapping[str, Any] | None = None, /, **inputs: Any) -> Any:
         """The results, as new arrays: one, a tuple or a dict, as the expression was given.
@@ -126,6 +143,10 @@ class Program:
     def egraph(self, path: str | os.PathLike[str], layer: Layer = "algebra") -> None:
         """Write the e-graph: as serialised JSON to a `.json`, or as egglog's source to a `.egg`."""
         self._inquiries().egraph(path, layer)
+
+    def export(self, folder: str | os.PathLike[str], name: str = "model") -> None:
+        """Write the code, a C header and the weights, for use with no Python."""
+        self._inquiries().export(self._compiled, self._weights, folder, name)
 
     def source(self, language: Literal["llvm", "asm", "cuda", "ptx"] | None = None) -> str:
         """The generated code: "llvm" or "asm" for a CPU, "cuda" or "ptx" for a GPU.
@@ -202,3 +223,13 @@ class Program:
         if isinstance(out, tuple | list) and len(out) == len(self._outputs):
             return [*out]
         raise InvalidType(located(f"out must be a tuple of {len(self._outputs)} arrays"))
+
+
+def program_for(
+    compiled: Compiled,
+    traced: Traced,
+    origin: Inquiries | None = None,
+    weights: Weights | None = None,
+) -> Program:
+    """The kind of program that runs this code. `weights` stands in for the graph's constants."""
+    return Program(compiled, traced, origin, weights)

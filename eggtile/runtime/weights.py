@@ -1,34 +1,105 @@
-"""Working out a program's weight buffers from its constants."""
+"""A program's constants, and the weight buffers that are worked out from them."""
+
+from collections.abc import Iterable
 
 import numpy as np
 
 from eggtile.errors import OutOfMemory, located
-from eggtile.ir.build import before_reshapes
+from eggtile.ir import tensor as ir
+from eggtile.ir.build import before_reshapes, narrow_source
 from eggtile.ir.dtypes import NDArray
-from eggtile.ir.graph import Graph
+from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.indexmap import row_major
 from eggtile.ir.interpret import evaluate
-from eggtile.ir.tensor import Constant
+from eggtile.ir.serialize import constant_values
+from eggtile.ir.tensor import Tensor
 from eggtile.runtime import memory
 
 _ROWS = 64
 
 
-def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
-    """The outputs of `weights`, given the constants of `program`: dense, aligned and our own."""
-    values = (t.op.value for t in program.tensors if isinstance(t.op, Constant))
-    constants = {str(i): value for i, value in enumerate(values)}
-    buffers = []
-    try:
+class Weights:
+    """Saving needs the constants, which must not be held twice. So one that a buffer merely
+    rearranges is let go, and read back from there."""
+
+    def __init__(self, constants: Iterable[NDArray]) -> None:
+        # By its input's name in a recipe: an array, and the recipe that made it if it is a buffer.
+        self._sources: dict[str, tuple[NDArray, Tensor | None]] = {
+            str(n): (value, None) for n, value in enumerate(constants)
+        }
+        self._buffers: dict[str, NDArray] = {}  # by the text of their recipes
+
+    def constants(self) -> Iterable[NDArray]:
+        """Each in turn, in the order of the graph. They are not to be written to."""
+        return map(self._constant, self._sources)
+
+    def prepare(self, recipes: Graph) -> tuple[NDArray, ...]:
+        """The outputs of `recipes`, dense and aligned. Equal recipes share one, in any graph."""
+        keys = [str(Graph.of([], [t])) for t in recipes.outputs]
+        new = {k: t for k, t in zip(keys, recipes.outputs, strict=True) if k not in self._buffers}
+        names = {key: _rearranged(t) for key, t in new.items()}
+        try:
+            # The first may share work. The others go singly, so that each frees its constant.
+            self._fill({key: new[key] for key, name in names.items() if name is None})
+            for key, name in names.items():
+                if name is not None:
+                    self._fill({key: new[key]})
+                    self._sources[name] = self._buffers[key], new[key]
+        except MemoryError as error:
+            raise OutOfMemory(located("out of memory for the program's constants")) from error
+        return tuple(self._buffers[key] for key in keys)
+
+    def _fill(self, recipes: dict[str, Tensor]) -> None:
         # Reshaping a view would copy it, and reshaping its dense copy does not.
-        pending = evaluate([before_reshapes(t) for t in weights.outputs], constants)
-        for t in reversed(weights.outputs):
-            value = pending.pop()  # so that each is freed once it is copied
-            buffer = memory.aligned(value.shape, value.dtype)
-            _copy(buffer, value)
-            buffers.append(buffer.reshape(t.shape))
-    except MemoryError as error:
-        raise OutOfMemory(located("out of memory for the program's constants")) from error
-    return tuple(reversed(buffers))
+        roots = [before_reshapes(t) for t in recipes.values()]
+        ops = (t.op for t in postorder(roots, lambda t: t.args))
+        pending = evaluate(
+            roots, {op.name: self._constant(op.name) for op in ops if isinstance(op, ir.Input)}
+        )
+        for key, t in reversed(recipes.items()):
+            buffer = value = pending.pop()  # so that each is freed once it is copied
+            whole = isinstance(roots.pop().op, ir.Input) and value.flags.c_contiguous
+            if not whole or value.ctypes.data % memory.ALIGNMENT:
+                _copy(buffer := memory.aligned(value.shape, value.dtype), value)
+            self._buffers[key] = buffer.reshape(t.shape)
+
+    def _constant(self, name: str) -> NDArray:
+        value, t = self._sources[name]
+        while t is not None and t.args:
+            operand = t.args[-1]
+            if isinstance(t.op, ir.Update):
+                spans = zip(t.op.starts, t.op.steps, operand.shape, strict=True)
+                value = value[(*(slice(lo, lo + step * n, step) for lo, step, n in spans), ...)]
+            elif order := _order(t):
+                value = value.transpose(order)
+            value, t = value.reshape(operand.shape).astype(operand.dtype, copy=False), operand
+        return value
+
+
+def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
+    """The outputs of `weights`, given the constants of `program`."""
+    return Weights(constant_values(program)).prepare(weights)
+
+
+def _rearranged(t: Tensor) -> str | None:
+    """The name of the constant, if the recipe only moves, pads or widens all of one."""
+    while not isinstance(t.op, ir.Input):
+        widens = isinstance(t.op, ir.Cast) and narrow_source(t)
+        if not (widens or isinstance(t.op, ir.Reshape | ir.Update) or _order(t) is not None):
+            return None
+        t = t.args[-1]
+    return t.op.name
+
+
+def _order(t: Tensor) -> list[int] | None:
+    """For a view that takes each element once, the order of its axes that is the operand's."""
+    if not isinstance(t.op, ir.View) or not 0 < t.size == t.args[0].size:
+        return None
+    rows = list(zip(t.op.map.steps, row_major(t.args[0].shape), strict=True))
+    strides = [sum(row[b] * stride for row, stride in rows) for b in range(t.rank)]
+    order = sorted(range(t.rank), key=lambda b: -strides[b])
+    dense = zip(order, row_major([t.shape[b] for b in order]), strict=True)
+    return order if all(t.shape[b] == 1 or strides[b] == s for b, s in dense) else None
 
 
 def _copy(buffer: NDArray, value: NDArray) -> None:

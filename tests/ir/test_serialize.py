@@ -6,10 +6,11 @@ import pytest
 
 from eggtile.errors import InvalidValue
 from eggtile.ir import build, tensor
-from eggtile.ir.dtypes import BFLOAT16, FLOAT32
+from eggtile.ir.dims import named
+from eggtile.ir.dtypes import BFLOAT16, FLOAT32, INT64
 from eggtile.ir.graph import Graph
 from eggtile.ir.interpret import evaluate
-from eggtile.ir.serialize import from_data, to_data
+from eggtile.ir.serialize import constant_values, from_data, to_data, with_constants
 
 
 def test_every_operation_survives_json():
@@ -22,6 +23,8 @@ def test_every_operation_survives_json():
     assert {type(t.op) for t in graph.tensors} == set(get_args(tensor.Op)) - {
         tensor.Constant,
         tensor.Weight,
+        tensor.Size,
+        tensor.Call,
     }
 
     copy = from_data(json.loads(json.dumps(to_data(graph))))
@@ -40,9 +43,20 @@ def test_a_long_chain():
     assert len(from_data(to_data(Graph.of([x], [y]))).tensors) == 3001
 
 
-def test_constants_are_refused():
-    with pytest.raises(InvalidValue, match="constants"):
-        to_data(Graph.of([], [build.constant(np.arange(3))]))
+def test_named_dimensions_survive_json():
+    n, m = named("n"), named("é")
+    x = tensor.Tensor(tensor.Input("x"), (), (n, 2 * m + 1), FLOAT32)
+    size = tensor.Tensor(tensor.Size((n * m + 3) // (m + 1) - n // 4), (), (), INT64)
+    copy = from_data(json.loads(json.dumps(to_data(Graph.of([x], [x, size])))))
+    assert [(t.op, t.shape) for t in copy.outputs] == [(x.op, x.shape), (size.op, ())]
+
+
+def test_the_values_of_constants_are_kept_apart():
+    graph = Graph.of([], [build.scan("add", build.constant(np.arange(3)), 0)])
+    copy = from_data(json.loads(json.dumps(to_data(graph))))
+    assert evaluate(copy.outputs, {})[0].tolist() == [0, 0, 0]
+    copy = with_constants(copy, constant_values(graph))
+    assert evaluate(copy.outputs, {})[0].tolist() == [0, 1, 3]
 
 
 @pytest.mark.parametrize(

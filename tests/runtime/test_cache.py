@@ -8,10 +8,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
 from eggtile.ir import build
+from eggtile.ir.dims import named
 from eggtile.ir.dtypes import BFLOAT16
 from eggtile.ir.graph import Graph
 from eggtile.runtime import cache, store
+from eggtile.runtime.compiled import Spec, Variant
 from tests.runtime import programs
 
 
@@ -37,6 +40,20 @@ def test_a_program_comes_back_whole():
     found = cache.get("k")
     assert str(found.weights) == str(compiled.weights)
     assert replace(found, weights=compiled.weights) == compiled
+
+
+def test_named_dimensions_and_variants_come_back():
+    n, plain = named("n"), programs.compiled_subtract()
+    launch = Launch("k", (n + 7) // 8, 32, 0, (TensorMap(0, 0, n, 64, 8),), (Pointer(1, 4 * n),))
+    on_gpu = replace(plain, executable=DeviceExecutable(b"\xff", "", 4 * n, (launch,)))
+    compiled = replace(
+        plain,
+        inputs=(Spec("x", (n, 3), BFLOAT16),),
+        executable=replace(plain.executable, arena_bytes=64 * n, sizes=(n, n * n)),
+        variants=(Variant(((n, 8),), on_gpu),),
+    )
+    cache.put("k", compiled)
+    assert cache.get("k") == compiled
 
 
 def test_a_fresh_process_runs_a_hit_with_no_compiler():
