@@ -1,5 +1,6 @@
 """What the operating system and the CPU say about this machine."""
 
+import ctypes
 import math
 import os
 import platform
@@ -9,19 +10,65 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-OS = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
+from eggtile.targets.facts import System
+
+_SYSTEMS: dict[str, System] = {"darwin": "macos", "win32": "windows"}
+_ARCHITECTURES = {"x86_64": "x86", "amd64": "x86", "aarch64": "arm", "arm64": "arm"}
+OS = _SYSTEMS.get(sys.platform, "linux")
+BITS = 64 if sys.maxsize > 2**32 else 32
 
 _ROOT = Path("/")
+
+# Where Linux reports each AArch64 feature: an entry of the auxiliary vector, and bits of that.
+_HWCAP, _HWCAP2 = 16, 26
+_CAPABILITIES = {
+    "aes": (_HWCAP, 1 << 3 | 1 << 4),
+    "sha2": (_HWCAP, 1 << 5 | 1 << 6),
+    "crc": (_HWCAP, 1 << 7),
+    "lse": (_HWCAP, 1 << 8),
+    "fullfp16": (_HWCAP, 1 << 9 | 1 << 10),
+    "rdm": (_HWCAP, 1 << 12),
+    "rcpc": (_HWCAP, 1 << 15),
+    "sha3": (_HWCAP, 1 << 17 | 1 << 21),
+    "dotprod": (_HWCAP, 1 << 20),
+    "fp16fml": (_HWCAP, 1 << 23),
+    "i8mm": (_HWCAP2, 1 << 13),
+    "bf16": (_HWCAP2, 1 << 14),
+}
 
 
 def architecture() -> str:
     machine = platform.machine().lower()
-    return "x86" if machine in ("x86_64", "amd64") and sys.maxsize > 2**32 else machine
+    return _ARCHITECTURES.get(machine, machine)
+
+
+def arm_features() -> frozenset[str]:
+    """LLVM would read these from /proc/cpuinfo, which under an emulator is of another CPU."""
+    found = {"fp-armv8", "neon"}
+    if OS == "macos":  # every Mac has those of the M1
+        found |= {name for name, (entry, _) in _CAPABILITIES.items() if entry == _HWCAP}
+    elif sys.platform == "linux":
+        found |= {name for name, (e, bits) in _CAPABILITIES.items() if _auxiliary(e) & bits == bits}
+    return frozenset(found)
+
+
+def _auxiliary(entry: int) -> int:
+    getauxval = ctypes.CFUNCTYPE(ctypes.c_ulong, ctypes.c_ulong)(("getauxval", ctypes.CDLL(None)))
+    return int(getauxval(entry))
+
+
+def _features() -> frozenset[str]:
+    if architecture() == "arm":
+        return arm_features()
+    try:
+        return frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
+    except RuntimeError:  # a CPU that we have no back end for can still compile for others
+        return frozenset()
 
 
 # The CPU is asked on import, so that no later call enters LLVM without the back end's lock.
 CPU: str = llvm.get_host_cpu_name()
-FEATURES = frozenset[str](name for name, on in llvm.get_host_cpu_features().items() if on)
+FEATURES = _features()
 
 
 def cores() -> int:

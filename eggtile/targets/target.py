@@ -1,66 +1,36 @@
-"""A machine's facts: reading them from its file, and checking them."""
+"""`Target`, the targets of this machine, and whether it can run another's code."""
 
-import math
-import tomllib
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from contextlib import suppress
+from dataclasses import asdict, dataclass
 from functools import cache
-from numbers import Integral, Real
-from pathlib import Path
-from typing import Any, Literal, TypeVar
+from os import PathLike, fsdecode
+from typing import Any, assert_never
 
-from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
-from eggtile.targets import device, host
-
-T = TypeVar("T", "Rates", "Gpu")
-
-_FOLDER = Path(__file__).parent
-_PLANNED = ("aarch64", "arm")
-
-
-@dataclass(frozen=True)
-class Rates:
-    """The [rates] table of a machine's file. A new rate is a field here and a line in each file."""
-
-    ghz: float
-    fma: float  # vector FMAs a cycle
-    loads: float  # vectors a cycle
-    stores: float
-    latency: float  # cycles, of an FMA
-    simple: float  # cycles a vector of float32, for each cost class of the op table
-    compound: float
-    divide: float
-    polynomial: float
-    heavy: float
-    l2: float  # bytes a cycle that one core can read from each level
-    l3: float
-    memory: float
-    memory_shared: float  # the same, for all cores together
-    launch: float  # cycles to hand work to the other threads and see it done
-
-
-@dataclass(frozen=True)
-class Gpu:
-    """The [gpu] table of a GPU's file. There a core is a multiprocessor, `l1` its shared memory,
-    `l3` the cache that all share and `l2` one's part of that. Rates count a warp as a vector."""
-
-    block_bytes: float  # of shared memory, that one block may use
-    warps: float  # resident on a core
-    register_file: float  # 32-bit registers a core
-    double: float  # the rate of float64 arithmetic, over that of float32
-    mma: float  # multiply-adds a cycle, by the warps' matrix instructions
-    wgmma: float  # the same, by the warpgroups'
-    wait: float  # cycles, for a load from memory
+from eggtile.errors import InvalidType, Unsupported, located
+from eggtile.targets import device, host, names
+from eggtile.targets.facts import (
+    Arch,
+    Facts,
+    Gpu,
+    Rates,
+    System,
+    blaming,
+    changed,
+    checked,
+    llvm_names,
+)
+from eggtile.targets.names import machine_names
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Target:
-    """A machine to compile for: `Target("host")`, `Target("x86-64-v3")`, `Target("cuda")`."""
+    """A machine to compile for: `Target("host")`, `Target("aarch64-macos")`, `Target("cuda")`,
+    `Target("x86-64-v3,cores=16")`, or a file of your own, `Target("mine.toml")`."""
 
     name: str
-    arch: Literal["x86", "nvgpu"]
-    os: Literal["linux", "macos", "windows"]  # this process's, unless the file names one
-    bits: int
+    arch: Arch
+    os: System  # this process's, unless the name or the file says otherwise
+    bits: int  # of a pointer
     cpu: str  # as LLVM names it; it guides instruction scheduling
     features: frozenset[str]  # as LLVM names them; they decide which instructions are used
     vector_bytes: int
@@ -73,21 +43,35 @@ class Target:
     rates: Rates
     gpu: Gpu | None
 
-    def __init__(self, name: str = "host") -> None:
-        if not isinstance(name, str):
-            raise InvalidType(located(f"a target's name is a string, not {type(name).__name__}"))
-        if name == "cuda":
-            found = _cuda(device.facts(device.current()), device.package())
+    def __init__(self, name: str | PathLike[str] = "host") -> None:
+        if not isinstance(name, str | PathLike):
+            kind = type(name).__name__
+            raise InvalidType(located(f"a target's name is a string or a path, not {kind}"))
+        if isinstance(name, PathLike) or names.is_file(name):
+            found = _from_file(fsdecode(name))
         else:
-            found = _host() if name == "host" else _machine(name)
+            found = _parsed(name)
         vars(self).update(vars(found))
 
     def replace(self, **facts: Any) -> "Target":
-        """This target with other facts. `rates` and `gpu` may map only those that change."""
-        for table in ("rates", "gpu"):
-            if isinstance(facts.get(table), Mapping) and (known := getattr(self, table)):
-                facts[table] = {**asdict(known), **facts[table]}
-        return from_facts({**vars(self), **facts})
+        """This target with other facts. `rates` and `gpu` may map only those that change, and
+        `features` may list changes, as in ["+avx512f", "-fma"]."""
+        with blaming():
+            return _made(changed(to_facts(self), facts))
+
+    def __str__(self) -> str:
+        """A name and what differs from it, which `Target` reads back."""
+        facts = to_facts(self)
+        bases = {name: _machine(name) for name in machine_names()}
+        if self.name == "host":
+            with suppress(Unsupported):
+                bases["host"] = _host()
+        texts = {
+            name: names.spelled(name, to_facts(base), facts)
+            for name, base in bases.items()
+            if base.arch == self.arch
+        }
+        return texts.get(self.name) or min(texts.values(), key=len)
 
     def __repr__(self) -> str:
         """Every fact, in the same words in every process."""
@@ -99,38 +83,31 @@ def to_facts(target: Target) -> dict[str, Any]:
     return {**asdict(target), "features": sorted(target.features)}
 
 
-def from_facts(facts: Mapping[str, Any]) -> Target:
-    _check_keys("fact", facts, [field.name for field in fields(Target)])
-    if not isinstance(facts["name"], str):
-        raise InvalidType(located(f"a target's name is a string, not {facts['name']!r}"))
-    arch = _one_of("arch", facts["arch"], ["x86", "nvgpu"])
-    target = object.__new__(Target)
-    vars(target).update(
-        {fact: _count(fact, facts[fact]) for fact in ("cores", "l1", "l2", "l3")},
-        name=facts["name"],
-        arch=arch,
-        os=_one_of("os", facts["os"], ["linux", "macos", "windows"]),
-        bits=_one_of("bits", facts["bits"], [64]),
-        cpu=_one_of("cpu", facts["cpu"], llvm_names(arch)["cpus"]),
-        features=_features(arch, facts["features"]),
-        vector_bytes=_one_of("vector_bytes", facts["vector_bytes"], [16, 32, 64]),
-        registers=_count("registers", facts["registers"]),
-        line=_count("line", facts["line"]),
-        rates=_table("rates", Rates, facts["rates"]),
-        gpu=_table("gpu", Gpu, facts["gpu"]) if arch == "nvgpu" else None,
-    )
-    if target.line.bit_count() != 1:
-        raise InvalidValue(located(f"line must be a power of two, not {target.line}"))
-    return target
+def from_facts(facts: Facts) -> Target:
+    with blaming():
+        return _made(facts)
 
 
 def obstacle(target: Target) -> str | None:
     """Why this machine's CPU cannot run the target's code, or None if it can."""
-    if (target.arch, target.os) != (host.architecture(), host.OS):
-        return f"it is for {target.os} on {target.arch}, not {host.OS} on {host.architecture()}"
+    theirs = f"{target.os} on {target.bits}-bit {target.arch}"
+    ours = f"{host.OS} on {host.BITS}-bit {host.architecture()}"
+    if theirs != ours:
+        return f"it is for {theirs}, not {ours}"
     if missing := target.features - host.FEATURES:
         return f"this CPU lacks {', '.join(sorted(missing))}"
     return None
+
+
+def on_gpu(target: Target) -> bool:
+    """Which of the two families of cost model, passes and back end serves the target."""
+    match target.arch:
+        case "x86" | "arm":
+            return False
+        case "nvgpu":
+            return True
+        case _:
+            assert_never(target.arch)
 
 
 def gpu_obstacle(target: Target, gpu: device.Facts) -> str | None:
@@ -149,38 +126,58 @@ def _runs(cpu: str, capability: tuple[int, int]) -> bool:
     return major == capability[0] and minor <= capability[1]
 
 
-@cache
-def llvm_names(arch: str) -> dict[str, list[str]]:
-    """The `cpus` and `features` that LLVM knows."""
-    return tomllib.loads((_FOLDER / f"{arch}.toml").read_text("utf-8"))
+def _made(facts: Facts) -> Target:
+    target = object.__new__(Target)
+    vars(target).update(checked(facts))
+    return target
 
 
-def machine_names() -> list[str]:
-    return sorted(file.stem for file in (_FOLDER / "machines").glob("*.toml"))
+def _parsed(text: str, place: str | None = None) -> Target:
+    with blaming(place):
+        name, changes = names.parse(text)
+    if name == "cuda":
+        base = _cuda(device.facts(device.current()), device.package())
+    elif names.is_file(name):
+        base = _from_file(name)
+    else:
+        base = _host() if name == "host" else _machine(name)
+    with blaming(place):
+        return _made(changed(to_facts(base), changes)) if changes else base
+
+
+def _from_file(path: str) -> Target:
+    with blaming(path):
+        extends, facts = names.read(path)
+    base = to_facts(_parsed(extends, path)) if extends else None
+    with blaming(path):
+        return _made(changed(base, facts) if base else {"os": host.OS, "gpu": None, **facts})
 
 
 @cache
 def _machine(name: str) -> Target:
-    if name not in machine_names():
-        known = f"The targets are {', '.join(['host', 'cuda', *machine_names()])}."
-        if name.startswith(_PLANNED):
-            raise Unsupported(located(f"the target {name!r} is not supported yet. {known}"))
-        raise InvalidValue(located(f"unknown target {name!r}. {known}"))
-    facts = tomllib.loads((_FOLDER / "machines" / f"{name}.toml").read_text("utf-8"))
-    return from_facts({"name": name, "os": host.OS, "gpu": None, **facts})
+    return _from_file(str(names.MACHINES / f"{name}.toml"))
 
 
 @cache
 def _host() -> Target:
-    runnable = [t for t in map(_machine, machine_names()) if not t.gpu and not obstacle(t)]
+    """The most capable file that this CPU can run gives the rates, and the system the rest."""
+    runnable = [
+        t
+        for t in map(_machine, machine_names())
+        if (t.arch, t.bits) == (host.architecture(), host.BITS)
+        and t.bits == 64  # as runtime/entry.ll lays out Python's objects
+        and t.features <= host.FEATURES
+        and (not t.cpu.startswith("apple") or host.CPU.startswith("apple"))
+    ]
     if not runnable:
-        raise Unsupported(
-            located(f"this machine ({host.architecture()}, {host.CPU}) is not supported yet")
-        )
-    best = max(runnable, key=lambda t: (t.cpu == host.CPU, len(t.features)))
+        machine = f"{host.BITS}-bit {host.architecture()}, {host.CPU}"
+        needs = "a 64-bit Python on AArch64, or on x86 with SSE4.2"
+        raise Unsupported(located(f"this machine ({machine}) is not supported. It takes {needs}."))
+    best = max(runnable, key=lambda t: (t.cpu[:5] == host.CPU[:5] == "apple", len(t.features)))
     known = llvm_names(best.arch)
     return best.replace(
         name="host",
+        os=host.OS,
         cpu=host.CPU if host.CPU in known["cpus"] else best.cpu,
         features=host.FEATURES.intersection(known["features"]),
         cores=host.cores(),
@@ -220,43 +217,3 @@ def _cuda(gpu: device.Facts, package: str) -> Target:
             "double": 1 / max(gpu.single_to_double, 1),
         },
     )
-
-
-def _check_keys(what: str, given: Collection[str], known: list[str]) -> None:
-    for key in given:
-        _one_of(what, key, known)
-    if missing := [key for key in known if key not in given]:
-        raise InvalidValue(located(f"the target lacks the {what} {missing[0]!r}"))
-
-
-def _one_of(what: str, value: object, known: list[Any]) -> Any:
-    if not isinstance(value, str | Integral) or value not in known:
-        listed = ", ".join(map(str, known))
-        raise InvalidValue(located(f"unknown {what} {value!r} for a target. Choose from {listed}."))
-    return known[known.index(value)]
-
-
-def _count(fact: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise InvalidType(located(f"{fact} must be an integer, not {value!r}"))
-    if not 0 < int(value) <= 2**48:
-        raise InvalidValue(located(f"{fact} must be from 1 to 2**48, not {value}"))
-    return int(value)
-
-
-def _features(arch: str, names: object) -> frozenset[str]:
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        raise InvalidType(located(f"features must be a set of names, not {names!r}"))
-    return frozenset(_one_of("feature", name, llvm_names(arch)["features"]) for name in names)
-
-
-def _table(name: str, kind: type[T], given: object) -> T:
-    table = asdict(given) if isinstance(given, kind) else given
-    if not isinstance(table, Mapping):
-        raise InvalidType(located(f"{name} must be a mapping of names to numbers, not {given!r}"))
-    what = "rate" if kind is Rates else "GPU fact"
-    _check_keys(what, table, [field.name for field in fields(kind)])
-    for key, value in table.items():
-        if not isinstance(value, Real) or not 0 < float(value) < math.inf:
-            raise InvalidValue(located(f"the {what} {key} must be positive, not {value!r}"))
-    return kind(**{key: float(value) for key, value in table.items()})

@@ -10,12 +10,9 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+from eggtile.backends.llvm import architectures
 from eggtile.errors import Error, InvalidValue, located
 from eggtile.targets import Target
-from eggtile.targets.target import llvm_names
-
-_SYSTEMS = {"linux": "unknown-linux-gnu", "macos": "apple-macosx", "windows": "pc-windows-msvc"}
-_BASELINE = frozenset({"64bit", "cmov", "cx8", "sse", "sse2"})  # the calling convention needs them
 
 # A fork waits for this lock, so that no child inherits LLVM in the middle of a change.
 _lock = threading.RLock()
@@ -100,31 +97,19 @@ def load(code: bytes, symbols: Iterable[str]) -> Library:
 @contextmanager
 def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """A target machine and the verified module, in a context of its own so that all is freed."""
-    triple = f"x86_64-{_SYSTEMS[target.os]}"
+    triple, cpu, flags = architectures.settings(target)
     with (
         _inside_llvm(),
         llvm.Target.from_triple(triple) as family,
-        family.create_target_machine(
-            target.cpu, _feature_flags(target), opt=2, reloc="pic", codemodel="small"
-        ) as machine,
+        family.create_target_machine(cpu, flags, opt=2, reloc="pic", codemodel="small") as machine,
         machine.target_data as layout,
         llvm.create_context() as context,
-        llvm.parse_assembly(text, context) as module,
+        llvm.parse_assembly(architectures.tuned(text, target), context) as module,
     ):
         module.triple = triple
         module.data_layout = str(layout)
         module.verify()
         yield machine, module
-
-
-def _feature_flags(target: Target) -> str:
-    """The target's features, and none of the others that its CPU's name would bring."""
-    wanted = target.features | _BASELINE
-    flags = [f"-{name}" for name in llvm_names(target.arch)["features"] if name not in wanted]
-    flags += [f"+{name}" for name in sorted(wanted)]
-    if target.vector_bytes == 64:
-        flags.append("-prefer-256-bit")
-    return ",".join(flags)
 
 
 @contextmanager

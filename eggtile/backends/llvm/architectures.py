@@ -1,0 +1,53 @@
+"""All that the LLVM back end does differently for each architecture."""
+
+import re
+from typing import NamedTuple, NoReturn, assert_never
+
+from eggtile.errors import Unsupported, located
+from eggtile.targets import Target
+from eggtile.targets.facts import llvm_names
+
+_SYSTEMS = {"linux": "unknown-linux-gnu", "macos": "apple-macosx11.0", "windows": "pc-windows-msvc"}
+_X86_BASELINE = frozenset({"cmov", "cx8", "sse", "sse2"})  # the calling convention needs them
+_DEFINITION = re.compile(r"^(define .* (?:nounwind|#\d+)) \{$", re.MULTILINE)
+
+
+class Settings(NamedTuple):
+    """What makes one of LLVM's target machines."""
+
+    triple: str
+    cpu: str
+    flags: str
+
+
+def settings(target: Target) -> Settings:
+    """The target's features, and none of the others that its CPU's name would bring."""
+    system = _SYSTEMS[target.os]
+    match target.arch:
+        case "x86":
+            wanted = target.features | _X86_BASELINE | ({"64bit"} if target.bits == 64 else set())
+            flags = [f"-{name}" for name in llvm_names("x86")["features"] if name not in wanted]
+            flags += [f"+{name}" for name in sorted(wanted)]
+            if target.vector_bytes == 64:
+                flags.append("-prefer-256-bit")
+            family = "x86_64" if target.bits == 64 else "i686"
+            return Settings(f"{family}-{system}", target.cpu, ",".join(flags))
+        case "arm":  # a name brings hundreds here, so it reaches LLVM only through `tuned`
+            flags = [f"+{name}" for name in sorted(target.features)]
+            family = "arm64" if target.os == "macos" else "aarch64"
+            return Settings(f"{family}-{system}", "generic", ",".join(flags))
+        case "nvgpu":
+            _refuse(target)
+        case _:
+            assert_never(target.arch)
+
+
+def tuned(text: str, target: Target) -> str:
+    """The IR, with its functions scheduled for the target's CPU."""
+    if settings(target).cpu == target.cpu:
+        return text
+    return _DEFINITION.sub(rf'\1 "tune-cpu"="{target.cpu}" {{', text)
+
+
+def _refuse(target: Target) -> NoReturn:
+    raise Unsupported(located(f"LLVM makes code for CPUs only, and {target.name} is a GPU"))
