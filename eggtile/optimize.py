@@ -23,9 +23,9 @@ from eggtile.operation import Operation
 from eggtile.options import MEMORY_LIMIT, Options, Paths, Schedule
 from eggtile.respawn import with_egglog
 from eggtile.runtime import cache
-from eggtile.runtime.compiled import Compiled, specs
+from eggtile.runtime.compiled import Compiled, Variant, specs
 from eggtile.runtime.memory import shortage
-from eggtile.runtime.program import Program
+from eggtile.runtime.program import Program, program_for
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
 from eggtile.stats import Clock, stats
@@ -34,6 +34,7 @@ from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import Pass, run_passes
 from eggtile.tiles.passes import SETTLE_TESTS
+from eggtile.variants import ranges
 
 
 def optimize(
@@ -78,7 +79,8 @@ def optimize(
 
 
 def compile_traced(traced: Traced, options: Options) -> Program:
-    key = cache.key(str(traced.graph), str(options), "tuned" if options.tune else "")
+    margins = sorted(str(requirement.margin) for requirement in traced.requirements)
+    key = cache.key(str(traced.graph), *margins, str(options), "tuned" if options.tune else "")
     cacheable = not options.operations  # their code comes from Python, which no key can stand for
     compiled = cache.get(key) if cacheable else None
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
@@ -86,18 +88,35 @@ def compile_traced(traced: Traced, options: Options) -> Program:
         if cacheable and runaway.reproducible(compiled.report["stats"]["phases"]):
             cache.put(key, compiled)
     runaway.warn(compiled.report["stats"]["phases"])
-    return Program(compiled, traced, Origin(traced, options))
+    return program_for(compiled, traced, Origin(traced, options))
 
 
 def compile_program(traced: Traced, options: Options) -> Compiled:
-    def load(plan: Plan) -> Runnable:
-        return Program(emit(plan, traced.graph, options), replace(traced, checks=()))
+    """With named dimensions, a variant for each range of sizes."""
+    if not traced.graph.dimensions:
+        return compile_graph(traced, traced.graph, options)
+    variants = []
+    for limits, sizes in ranges(traced, options.target):
+        compiled = compile_graph(traced, traced.graph.resized(sizes.of), options)
+        typical = ", ".join(f"{name} = {size}" for name, size in sizes.typical.items())
+        variants.append(
+            Variant(limits, replace(compiled, report=compiled.report | {"typical": typical}))
+        )
+    return replace(variants[-1].compiled, variants=tuple(variants[:-1]))
 
-    samples = (*traced.graph.inputs, *traced.graph.outputs)
+
+def compile_graph(traced: Traced, graph: Graph, options: Options) -> Compiled:
+    """`graph` is the traced one, with typical sizes for any named dimensions."""
+
+    def load(plan: Plan) -> Runnable:
+        bare = replace(traced, checks=(), requirements=())
+        return program_for(emit(plan, traced.graph, options), bare)
+
+    samples = (*graph.inputs, *graph.outputs)
     if options.tune and (lack := shortage(sum(t.nbytes for t in samples))):
         raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))
     clock = Clock()
-    space, algebra, phases = explore(traced.graph, options, clock)
+    space, algebra, phases = explore(graph, options, clock)
     runaway.refuse_forced(options.force, phases)
     with clock.step("search"):
         planner = Planner(space, options)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from eggtile.ir.dims import Dim, Extent, evaluate
 
@@ -30,7 +30,7 @@ class Executable:
 
     code: bytes
     source: str
-    arena_bytes: int
+    arena_bytes: Any  # an int, or a Dim
     sizes: tuple[Dim, ...] = ()
 
 

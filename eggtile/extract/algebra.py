@@ -17,6 +17,7 @@ from eggtile.ir.dtypes import BFLOAT16, HALVES, carrier
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import WARP
 from eggtile.targets import Gpu, Target
@@ -74,7 +75,8 @@ class _Chooser:
         self.chosen = {c: options[0] for c, options in enumerate(self.classes)}
         for c in postorder(range(len(self.classes)), self.operands):
             form = self.chosen[c]
-            if not isinstance(form.tensor.op, ir.Input) and self.constant.issuperset(form.operands):
+            fixed = not (isinstance(form.tensor.op, ir.Input) or form.tensor.varies)
+            if fixed and self.constant.issuperset(form.operands):
                 self.constant.add(c)
         self.open = {c for c, forms in enumerate(self.classes) if len(forms) > 1} - self.constant
         self.readers: Counter[int] = Counter()
@@ -169,8 +171,10 @@ class _Chooser:
         t, rates = form.tensor, self.target.rates
         if not form.operands:
             return 0.0
-        if self.constant.issuperset(form.operands):
+        if self.constant.issuperset(form.operands) and not t.varies:
             return 1e-3
+        if isinstance(t.op, ir.Call) and varies(t.size, *(a.size for a in t.args)):
+            return math.inf  # its code is written for fixed shapes
         gpu = self.target.gpu
         per_element = carrier(t.dtype).itemsize / (4 * WARP if gpu else self.target.vector_bytes)
         match t.op:

@@ -21,6 +21,7 @@ from eggtile.ir.dtypes import HALVES, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.offers import STREAM, in_stream, loop_of
 from eggtile.ir.ops import VARIANTS
+from eggtile.ir.sized import surely, varies
 from eggtile.ir.tensor import Tensor
 
 MAX_SITES = 2000  # in one kernel
@@ -163,9 +164,10 @@ class _Builder:
         for (sweep, _), readers in groups.items():
             box = bounds.hull([box for _, box in readers])
             if isinstance(op := node.tensor.op, ir.Scan) and way != "Load":
-                if box[op.axis].lo < 0:
-                    raise Infeasible
-                box[op.axis] = Span(0, 0, 0, max(1, box[op.axis].hi))
+                end = box[op.axis].hi
+                box[op.axis] = Span(0, 0, 0, end if varies(end) else max(1, end))
+            if not bounds.can_hold(box, [box for _, box in readers]):
+                raise Infeasible
             own = self.stage(node.tensor, box, sweep, streaming or way in STREAMS)
             self.staged.update(((node, site), own.stage) for site, _ in readers)
             self.compute(node, own)
@@ -267,9 +269,9 @@ class _Builder:
         tests: list[Expr] = []
         for i, extent in zip(inner, shape, strict=True):
             lo, hi = i.bounds(ranges)
-            if hi < 0 or lo >= extent:
+            if surely(hi, -1) or surely(extent, lo):
                 return (), None
-            if (lo < 0 or hi >= extent) and not isinstance(t.args[0].op, ir.Blank):
+            if bounds.strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
                 tests.append(ex.Inside(i, extent))
         return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
 
@@ -322,6 +324,8 @@ class _Builder:
                 return ex.Const(dtype, dtype.type(0))
             case ir.Iota():
                 return ex.Position(dtype, index[0])
+            case ir.Size(extent):
+                return ex.Position(dtype, Affine(extent))
             case ir.View() | ir.Reshape():
                 return operands[0]
             case ir.Gather(axis):

@@ -9,6 +9,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.affine import ZERO, Affine, combine, digit
 from eggtile.ir.indexmap import Shape, reshape_groups, row_major
 from eggtile.ir.offers import loop_of
+from eggtile.ir.sized import most, surely
 from eggtile.ir.tensor import Tensor
 
 Index: TypeAlias = tuple[Affine, ...]
@@ -56,7 +57,7 @@ def nesting(index: Affine) -> int:
 def strays(index: Affine, extent: int, ranges: Ranges) -> bool:
     """Whether an index may fall outside its axis, as it does beside the slice of an update."""
     lo, hi = index.bounds(ranges)
-    return lo < 0 or hi >= extent
+    return not (surely(0, lo) and surely(hi + 1, extent))
 
 
 def needed_box(site: Site, region: int, ranges: Ranges) -> list[Span]:
@@ -73,8 +74,9 @@ def needed_span(index: Affine, loop: int, spans: Mapping[str, Span], ranges: Ran
     for n, (atom, c) in enumerate(index.terms if loop else ()):
         if isinstance(atom, str) and (span := spans[atom]).loop == loop:
             rest = Affine(index.const, index.terms[:n] + index.terms[n + 1 :])
-            (lo, hi), (least, most) = sorted((c * span.lo, c * span.hi)), rest.bounds(ranges)
-            return Span(loop, c * span.scale, lo + least, hi + most)
+            lo, hi = (c * span.lo, c * span.hi) if c > 0 else (c * span.hi, c * span.lo)
+            below, above = rest.bounds(ranges)
+            return Span(loop, c * span.scale, lo + below, hi + above)
     return Span(0, 0, *index.bounds(ranges))
 
 
@@ -86,6 +88,16 @@ def hull(boxes: Sequence[Sequence[Span]]) -> list[Span]:
         Span(spans[0].loop, spans[0].scale, min(s.lo for s in spans), max(s.hi for s in spans))
         for spans in zip(*boxes, strict=True)
     ]
+
+
+def can_hold(box: Sequence[Span], boxes: Sequence[Sequence[Span]]) -> bool:
+    """Whether scratch of a fixed size can take a box that covers the others at every size."""
+    covers = (
+        surely(span.lo, inner.lo) and surely(inner.hi, span.hi)
+        for other in boxes
+        for span, inner in zip(box, other, strict=True)
+    )
+    return all(covers) and all(most(s.hi - s.lo + abs(s.scale)) < math.inf for s in box)
 
 
 def is_reused(site: Site, ranges: Ranges) -> bool:
@@ -105,8 +117,8 @@ def is_reused(site: Site, ranges: Ranges) -> bool:
 def disjoint(a: Index, within_a: Ranges, b: Index, within_b: Ranges) -> bool:
     """Whether along some axis two indices keep to ranges apart, or interleave."""
     for i, j in zip(a, b, strict=True):
-        (lo, hi), (least, most) = i.bounds(within_a), j.bounds(within_b)
+        (lo, hi), (first, last) = i.bounds(within_a), j.bounds(within_b)
         spacing = math.gcd(*(c for _, c in (*i.terms, *j.terms)))
-        if hi < least or most < lo or (spacing > 1 and (i.const - j.const) % spacing):
+        if hi < first or last < lo or (spacing > 1 and (i.const - j.const) % spacing):
             return True
     return False

@@ -50,7 +50,7 @@ class Menus:
     def steps(self, loop: int, loops: Mapping[int, int]) -> list[int]:
         """In order. A stream has two blocks or more, and the grid's loops but for its inner two
         take only their least step."""
-        extent, offers = loops[loop], self.space.meet("Loop", loops[loop])
+        extent, offers = int(loops[loop]), self.space.meet("Loop", loops[loop])
         if loop in self.pinned:
             return [min(self.pinned[loop], extent)]
         menu = sorted({offer.fields[1] for offer in offers if 0 < offer.fields[1] < extent})

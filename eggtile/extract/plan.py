@@ -18,6 +18,7 @@ from eggtile.ir.dtypes import HALVES
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.offers import STREAM, Space
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
 
@@ -156,6 +157,8 @@ def _joined(search: Search, first: Duty, second: Duty) -> Duty | None:
 
 
 def _overlap(a: ir.Update, b: ir.Update, shape: Shape) -> bool:
+    if varies(*a.starts, *b.starts, *shape):
+        return True
     axes = zip(a.starts, a.steps, b.starts, b.steps, shape, strict=True)
     return all(
         i + s * (n - 1) >= j and j + t * (n - 1) >= i and (i - j) % math.gcd(s, t) == 0

@@ -74,7 +74,12 @@ class Affine(NamedTuple):
             elif atom.mod:
                 lo, hi = 0, atom.mod - 1
             else:
-                lo, hi = (end // atom.div for end in atom.of.bounds(ranges))
+                lo, hi = atom.of.bounds(ranges)
+                whole = (hi + 1) % atom.div == 0  # which a named dimension shows only in this form
+                lo, hi = (
+                    lo and lo // atom.div,
+                    (hi + 1) // atom.div - 1 if whole else hi // atom.div,
+                )
             least += c * (lo if c > 0 else hi)
             most += c * (hi if c > 0 else lo)
         return least, most

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from eggtile.ir.graph import Graph
+from eggtile.ir.sized import Sized
 
 STREAM = 0xF
 
@@ -38,4 +39,5 @@ class Space:
     goals: Mapping[tuple[str, Hashable], int]  # by constructor and key
 
     def meet(self, goal: str, key: Hashable) -> tuple[Offer, ...]:
+        key = int(key) if isinstance(key, Sized) else key
         return self.offers.get(self.goals.get((goal, key), -1), ())

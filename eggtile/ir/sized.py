@@ -15,13 +15,15 @@ from eggtile.ir import dims
 from eggtile.ir.dims import Bounds, Dim, Extent
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Sizes:
     """What one variant knows of the names."""
 
     typical: Mapping[str, int]
     bounds: Bounds
-    _known: dict[Any, Any] = field(default_factory=dict, repr=False)  # results of arithmetic
+    _known: dict[Any, Any] = field(
+        default_factory=dict, repr=False, compare=False
+    )  # arithmetic done
 
     def of(self, x: Extent) -> int:
         return Sized(x, self) if isinstance(x, Dim) else x
@@ -70,7 +72,9 @@ class Sized(int):
         return True
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sized) and (self is other or self.dim == other.dim)
+        return self is other or (
+            isinstance(other, Sized) and self.dim == other.dim and self.sizes == other.sizes
+        )
 
     def __ne__(self, other: object) -> bool:
         return not self == other

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import IndexMap, index_map
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import MAX_RANK, Tensor
 
 Offsets = tuple[int, ...]
@@ -63,6 +64,8 @@ def _taps(t: Tensor, axis: int) -> _Taps | None:
     if not isinstance(view.op, ir.View) or end < axis:
         return None
     map = view.op.map
+    if varies(*map.shape[axis : end + 1]):
+        return None
     if (map.shape[:axis], map.shape[end + 1 :]) != (t.shape[:axis], t.shape[axis + 1 :]):
         return None
     offsets = [

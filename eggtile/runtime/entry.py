@@ -59,10 +59,23 @@ _new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
 )
 
 
-def link(compiled: Compiled, weights: Sequence[NDArray], checks: Sequence[Check]) -> Entry:
-    """Load the code. If this machine cannot run it, the functions say so when they are called."""
+def load(compiled: Compiled) -> machine.Library:
+    return machine.load(compiled.executable.code, ["eggtile_run"])
+
+
+def link(
+    compiled: Compiled,
+    weights: Sequence[NDArray],
+    checks: Sequence[Check],
+    loaded: Callable[[], machine.Library] | None = None,
+    arenas: list[NDArray] | None = None,
+) -> Entry:
+    """Load the code. If this machine cannot run it, the functions say so when they are called.
+
+    Entries for other sizes may share the code that `loaded` gives, and the idle `arenas`.
+    """
     results = compiled.outputs[: len(compiled.outputs) - len(checks)]
-    arena_bytes = compiled.executable.arena_bytes
+    arena_bytes: Any = compiled.executable.arena_bytes
     if reason := obstacle(compiled.target):
         message = f'cannot run code for {compiled.target.name}: {reason}. Compile it for "host".'
         return _refusal(Unsupported, message)
@@ -70,9 +83,9 @@ def link(compiled: Compiled, weights: Sequence[NDArray], checks: Sequence[Check]
         return _refusal(OutOfMemory, shortage)
 
     native.apply_thread_limit()
-    code = machine.load(compiled.executable.code, ["eggtile_run"])
+    code = loaded() if loaded else load(compiled)
     slots = [_slot(spec) for spec in (*compiled.inputs, *results)]
-    arenas: list[NDArray] = []
+    arenas = [] if arenas is None else arenas
     plan = _Plan(
         run=code["eggtile_run"],
         slots=(_Slot * len(slots))(*slots),

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any, Literal, NoReturn, Protocol, TypeVar
+from typing import Any, Literal, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Inquiries(Protocol):
     def report(self, path: object, compiled: Compiled) -> None: ...
     def egraph(self, path: object, layer: Layer) -> None: ...
     def export(self, compiled: Compiled, weights: Weights, folder: Any, name: str) -> None: ...
+    def save(self, compiled: Compiled, weights: Weights, path: object) -> None: ...
+    def reduce(self, compiled: Compiled, weights: Weights) -> tuple[Any, ...]: ...
 
 
 class Program:
@@ -144,6 +146,10 @@ class Program:
         """Write the e-graph: as serialised JSON to a `.json`, or as egglog's source to a `.egg`."""
         self._inquiries().egraph(path, layer)
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, whole or not at all, that `eggtile.load` opens on any machine."""
+        self._inquiries().save(self._compiled, self._weights, path)
+
     def export(self, folder: str | os.PathLike[str], name: str = "model") -> None:
         """Write the code, a C header and the weights, for use with no Python."""
         self._inquiries().export(self._compiled, self._weights, folder, name)
@@ -164,10 +170,14 @@ class Program:
             return compile_cuda(text, self.target, kind="ptx").decode()
         return machine.assembly(text, self.target)
 
-    def __reduce__(self) -> NoReturn:
-        raise Unsupported(
-            located("a Program cannot be pickled or copied; compile it where it runs")
-        )
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self._inquiries().reduce(self._compiled, self._weights)
+
+    def __copy__(self) -> Self:
+        return self  # it never changes
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __repr__(self) -> str:
         inputs, outputs = (
@@ -232,4 +242,8 @@ def program_for(
     weights: Weights | None = None,
 ) -> Program:
     """The kind of program that runs this code. `weights` stands in for the graph's constants."""
-    return Program(compiled, traced, origin, weights)
+    if not traced.graph.dimensions:
+        return Program(compiled, traced, origin, weights)
+    from eggtile.runtime.varying import VaryingProgram  # which is a Program
+
+    return VaryingProgram(compiled, traced, origin, weights)

@@ -55,6 +55,7 @@ def saturate_schedules(
     """`engine` is a fresh one for `rules.scheduling`, if the caller has a use for it."""
     engine = engine or Engine(rules.scheduling)
     terms = Terms((bits for c in rules.scheduling for bits in c.numbers), rules.operations)
+    terms.typical = True
     for t in graph.tensors:
         terms.add(t)
         terms.facts += _facts(t, terms)
@@ -77,7 +78,7 @@ def saturate_schedules(
 
 def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
     name = terms.name(t)
-    if isinstance(t.op, ir.Scalar | ir.Iota | ir.Blank):
+    if isinstance(t.op, ir.Scalar | ir.Iota | ir.Size | ir.Blank):
         yield f"(generated {name})"
     if not isinstance(t.op, ir.Input | ir.Weight):
         yield f"(computed {name})"

@@ -16,6 +16,7 @@ from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_ma
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.ir.own import OwnOperation
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import MACHINE_FACTS, OWN
@@ -67,6 +68,8 @@ class Terms:
 
     def __init__(self, numbers: Iterable[int], operations: Mapping[str, OwnOperation]) -> None:
         self.operations = operations
+        # Whether a named axis has its typical extent, which may steer a schedule but prove nothing.
+        self.typical = False
         self.primitives = PRIMITIVES | dict.fromkeys(operations, 1)
         self.tensors: Numbering[Tensor] = Numbering()
         self.constant: set[Tensor] = set()
@@ -190,12 +193,20 @@ class Terms:
         if new:
             family = "f" if kind(t.dtype) == "f" else "i"
             axes = axis_set((a for a, n in enumerate(t.shape) if n != 1), t.rank)
-            fields = (t.dtype.itemsize, t.rank, min(t.size, 2**59), axes, self._shapes(t.shape))
+            fields = (
+                t.dtype.itemsize,
+                t.rank,
+                min(int(t.size), 2**59),
+                axes,
+                self._shapes(t.shape),
+            )
             self.facts.append(
                 f'(type-of {number} "{t.dtype.name}" "{family}" {" ".join(map(str, fields))})'
             )
             self.facts += (
-                f"(type-extent {number} {k} {n})" for k, n in enumerate(t.shape, -t.rank)
+                f"(type-extent {number} {k} {int(n)})"
+                for k, n in enumerate(t.shape, -t.rank)
+                if self.typical or not varies(n)
             )
         return number
 
@@ -212,7 +223,7 @@ class Terms:
 
     def _describe(self, t: Tensor) -> list[str]:
         name, facts = self.name(t), []
-        if not isinstance(t.op, ir.Input) and self.constant.issuperset(t.args):
+        if not (isinstance(t.op, ir.Input) or t.varies) and self.constant.issuperset(t.args):
             self.constant.add(t)
             facts.append(f"(constant {name})")
         if self._is_peak(t):

@@ -11,6 +11,7 @@ import numpy as np
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr, apply
+from eggtile.ir.sized import most
 from eggtile.tiles.program import Buffer, Store
 
 # Past this many blocks a float sum carries its rounding error along, as in Kahan's summation.
@@ -32,7 +33,7 @@ def folded(
 ) -> list[Store]:
     """`one` is `store` as it would be if the stream were not split into parts."""
     first, total, part = ex.Inside(block, 1), _held(store), store.value
-    long = blocks > (_PLAIN_PRODUCT if product else _PLAIN_SUM)
+    long = most(blocks) > (_PLAIN_PRODUCT if product else _PLAIN_SUM)
     if not (long and function == "add" and part.dtype.kind == "f"):
         return [replace(store, value=apply("where", first, part, apply(function, total, part)))]
     error, zero = _beside(one, "error"), ex.Const(part.dtype, 0)

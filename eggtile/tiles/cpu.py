@@ -8,6 +8,7 @@ from itertools import pairwise
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.ops import FUNCTIONS, Cost
+from eggtile.ir.sized import varies
 from eggtile.targets import Target
 from eggtile.tiles.manager import Pass, map_expressions, substitute
 from eggtile.tiles.panels import walk_panels
@@ -22,7 +23,7 @@ from eggtile.tiles.program import (
     Sizes,
     Statement,
     Store,
-    values,
+    longest,
 )
 
 
@@ -48,6 +49,8 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
         return None
     ends = (d.div * d.mod for d in digits if d.mod)
     cuts = sorted({1, axis.extent.const, *(d.div for d in digits), *ends})
+    if varies(*cuts):
+        return None
     if any(outer % inner for inner, outer in pairwise(cuts)) or cuts[-1] != axis.extent.const:
         return None
     parts = {cut: Axis(f"{axis.name}.by{cut}", Affine(end // cut)) for cut, end in pairwise(cuts)}
@@ -77,7 +80,7 @@ def prefetch_next_tile(room: int, function: Function, sizes: Sizes) -> Function 
     hints: dict[int, list[Hint]] = {n: [] for n in maps}
     seen = set()
     for reader in maps.values():
-        points = math.prod(max(values(axis.extent, sizes)) for axis in reader.axes)
+        points = math.prod(longest(axis.extent, sizes) for axis in reader.axes)
         for read in reader.reads:
             (offset,), buffer = read.index, read.source
             ahead = offset.coefficient(function.grid[-1].name)

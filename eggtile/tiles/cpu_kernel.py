@@ -13,6 +13,7 @@ from eggtile.ir.dtypes import carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.offers import STREAM
+from eggtile.ir.sized import most, varies
 from eggtile.targets import Target
 from eggtile.tiles import accumulate
 from eggtile.tiles.buffers import Buffers
@@ -26,6 +27,7 @@ from eggtile.tiles.program import (
     Loop,
     Nest,
     Panels,
+    Range,
     Store,
 )
 
@@ -35,10 +37,31 @@ _UNROLL = 4  # steps of a product's contracted axis
 
 class CpuLowering(KernelLowering):
     def __init__(self, launch: Launch, kernel: CpuKernel, buffers: Buffers, target: Target) -> None:
-        super().__init__(launch, buffers)
         self.kernel, self.target = kernel, target
-        self.layouts = dict(zip(self.body.stages, kernel.layouts, strict=True))
+        self.layouts = dict(zip(kernel.body.stages, kernel.layouts, strict=True))
+        super().__init__(launch, buffers)
         self.parted: dict[Stage, Buffer] = {}
+
+    def grid_loop(self, loop: int) -> Range:
+        """A named extent is cut evenly at the call, into tiles no longer than the step: as many for
+        each thread, unless other loops see to that, and each of whole blocks of registers."""
+        tiles, threads = super().grid_loop(loop), self.kernel.threads
+        extent, step = tiles.extent.const, tiles.step
+        if not varies(extent) or step == 1:
+            return tiles
+        blocks = [
+            size
+            for stage, layout in self.layouts.items()
+            for name, size in _blocks(layout).items()
+            if name in stage.kept and stage.kept[name].loop == loop
+            if stage.product or name == layout.vector
+        ]
+        unit = math.gcd(step, math.lcm(*blocks))
+        others = ((n, self.steps[k]) for k, n in self.body.loops.items() if k != STREAM)
+        fixed = math.prod(-(-n // each) for n, each in others if not varies(n))
+        shares = 1 if fixed % threads == 0 or fixed >= 8 * threads else threads
+        count = -(-extent // (step * shares)) * shares
+        return replace(tiles, step=-(-extent // (count * unit)) * unit, cap=step)
 
     def functions(self, name: str) -> Iterator[Function]:
         """One function; or, where threads split the stream, one for each pass and each gap."""
@@ -53,21 +76,22 @@ class CpuLowering(KernelLowering):
                 pending += (Loop(self.stream, block),)
             else:
                 if pending:
-                    yield Function(f"{name}.before{count + 1}", (), pending)
+                    yield Function(f"{name}.before{count + 1}", (), pending, work=self.work)
                 count += 1
                 body = (Loop(self.stream, block),)
-                yield Function(f"{name}.pass{count}", (self.parts,), body, threads)
+                yield Function(f"{name}.pass{count}", (self.parts,), body, threads, work=self.work)
                 pending = tuple(self.combine(s) for s in stages if s.kind == "stream")
         if pending:
             tiles = math.prod(r.trips for r in self.grid)
-            grain = math.ceil(_GRAIN * tiles / (self.kernel.seconds * threads))
-            yield Function(name, tuple(self.grid), pending, threads if tiles > 1 else 1, grain)
+            grain = max(1, math.ceil(_GRAIN * tiles / (self.kernel.seconds * threads)))
+            threads = threads if varies(tiles) or tiles > 1 else 1
+            yield Function(name, tuple(self.grid), pending, threads, grain, work=self.work)
 
     def tile(self, stage: Stage) -> Tile:
         dtype, line = carrier(stage.tensor.dtype), self.target.line
         strides, size = {}, 1
         for name in reversed(scratch_order(stage, self.layouts[stage].vector)):
-            longest = stage.kept[name].length(self.kernel.steps)
+            longest = most(stage.kept[name].length(self.kernel.steps))
             if longest > 1 and size * dtype.itemsize >= 4 * line:
                 # Rows start on lines; an odd number of those spreads them over the cache's sets.
                 size = (math.ceil(size * dtype.itemsize / line) | 1) * line // dtype.itemsize
@@ -79,7 +103,7 @@ class CpuLowering(KernelLowering):
         return Tile(buffer, tuple(strides[name] for name in stage.kept), starts)
 
     def axes(self, spans: dict[str, Span], layout: Layout, unroll: int = 1) -> tuple[Axis, ...]:
-        blocks = {layout.row: layout.rows, layout.vector: layout.lanes * layout.vectors}
+        blocks = _blocks(layout)
         names = [name for name, span in spans.items() if not span.single]
         names.sort(key=lambda name: (name == layout.vector, name == layout.row))
         return tuple(Axis(n, self.extent(spans[n]), blocks.get(n, unroll)) for n in names)
@@ -199,3 +223,8 @@ class CpuLowering(KernelLowering):
             names[-1] if names else None,
             lanes,
         )
+
+
+def _blocks(layout: Layout) -> dict[str | None, int]:
+    """How many steps of each variable are in registers together."""
+    return {layout.row: layout.rows, layout.vector: layout.lanes * layout.vectors}

@@ -1,6 +1,5 @@
 """What lowering a kernel takes on any target: its loops, and where each element lies."""
 
-import math
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,6 +10,7 @@ from eggtile.ir.dtypes import INT64
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.offers import STREAM
+from eggtile.ir.sized import surely
 from eggtile.ir.tensor import Tensor
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Buffer, Range, Store
@@ -39,25 +39,27 @@ class KernelLowering:
         self.grid: list[Range] = []
         self.parts: Range | None = None
         self.blocks = 1  # that one accumulator takes
+        self.work = self.body.results[0].size
         for loop, extent in self.body.loops.items():
-            step = self.steps[loop]
-            tiles, outer = Range(f"tile{loop}", Affine(extent), step), ZERO
+            step, outer = self.steps[loop], ZERO
             if loop == STREAM:
-                self.blocks = math.ceil(math.ceil(extent / step) / parts)
+                # An accumulator gets its first value from the first block, however empty.
+                tiles = Range("block", Affine(extent), step, not surely(1, extent))
+                self.blocks = -(-tiles.trips // parts)
                 if parts > 1:
-                    self.parts = Range("part", Affine(extent), self.blocks * step)
-                    outer = self.parts.origin
-                tiles = Range("block", self.parts.size if self.parts else tiles.extent, step)
+                    self.parts = replace(tiles, name="part", step=self.blocks * step)
+                    tiles, outer = replace(tiles, extent=self.parts.size), self.parts.origin
                 self.stream = tiles
-            elif step >= extent:
-                self.origin[loop], self.size[loop] = ZERO, tiles.extent
+            elif surely(extent, step):
+                self.origin[loop], self.size[loop] = ZERO, Affine(extent)
                 continue
             else:
-                self.grid.append(tiles)
-            self.origin[loop], self.size[loop] = (
-                combine([(outer, 1), (tiles.origin, 1)]),
-                tiles.size,
-            )
+                self.grid.append(tiles := self.grid_loop(loop))
+            self.origin[loop] = combine([(outer, 1), (tiles.origin, 1)])
+            self.size[loop] = tiles.size
+
+    def grid_loop(self, loop: int) -> Range:
+        return Range(f"tile{loop}", Affine(self.body.loops[loop]), self.steps[loop])
 
     def start(self, span: Span) -> Affine:
         if not span.loop:

@@ -21,4 +21,5 @@ def lower(plan: Plan, target: Target) -> Module:
                 functions += GpuLowering(launch, kernel, buffers).functions(name)
             case OwnKernel() as kernel:
                 functions.append(own_function(name, launch, kernel, buffers))
-    return Module(target, buffers.inputs, buffers.outputs, tuple(functions), plan.threads)
+    given = buffers.inputs, buffers.outputs
+    return Module(target, *given, tuple(functions), plan.threads, plan.graph.dimensions)

@@ -115,7 +115,7 @@ def _verify(function: Function, after: str) -> None:
             names = {axis.name for axis in statement.all_axes}
             for axis in statement.all_axes:
                 require(axis.extent.variables() <= sizes.keys(), f"{axis.name} has a free extent")
-                require(min(values(axis.extent, sizes)) > 0, f"{axis.name} may be empty")
+                require(min(values(axis.extent, sizes) or [1]) > 0, f"{axis.name} may be empty")
             require(statement.vector in (None, *names), "the vector axis is none of the nest's")
             exprs = ex.walk(statement.roots)
             offsets = [

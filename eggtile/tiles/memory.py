@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from eggtile.ir.sized import surely, varies
 from eggtile.tiles.program import Block, Buffer, Function, Loop, Module
 
 _ALIGN = 64
@@ -32,7 +33,7 @@ def plan_arena(module: Module) -> Arena:
         for buffer in function.buffers:
             if buffer.role == "shared":
                 lives[buffer] = (lives.get(buffer, (at, at))[0], at)
-    offsets, shared = _place(lives)
+    offsets, shared = (_place_any_size if varies(*(b.size for b in lives)) else _place)(lives)
     workers = max((function.threads for function in module.functions), default=1)
     each = 0
     for function in module.functions:
@@ -90,6 +91,22 @@ def _place(lives: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], 
             at = end
         bisect.insort(taken, (at, at + size, last))
         offsets[buffer], top = at, max(top, at + size)
+    return offsets, top
+
+
+def _place_any_size(lives: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
+    """Each takes the least free slot that is large enough at every size, or else a new one."""
+    offsets: dict[Buffer, int] = {}
+    slots: list[list[int]] = []  # start, bytes, and the last moment
+    top = 0
+    for buffer in sorted(lives, key=lambda b: lives[b][0]):
+        (first, last), size = lives[buffer], buffer.nbytes
+        free = [slot for slot in slots if slot[2] < first and surely(size, slot[1])]
+        if not free:
+            slots.append([top, size, last])
+            free, top = slots[-1:], top + _round_up(size, _ALIGN) + _STAGGER
+        slot = min(free, key=lambda slot: slot[1])
+        offsets[buffer], slot[2] = slot[0], last
     return offsets, top
 
 

@@ -17,7 +17,7 @@ from eggtile.tiles.program import (
     Sizes,
     Statement,
     Store,
-    values,
+    longest,
 )
 
 _PACK_ROWS = 8  # of the factor, read side by side
@@ -40,11 +40,13 @@ def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
     depends = ex.variables(factor)
     stack = [axis for axis in others if axis.name in depends]
     rows = [axis for axis in others if axis.name not in depends]
-    width, depth = columns.block, max(values(k.extent, sizes))
+    width, depth = columns.block, longest(k.extent, sizes)
 
-    count = math.ceil(max(values(columns.extent, sizes)) / width)
-    fit = max(1, how.resident // (depth * width * factor.dtype.itemsize))
-    group = Range("group", columns.extent, math.ceil(count / math.ceil(count / fit)) * width)
+    fit = max(1, int(how.resident // (depth * width * factor.dtype.itemsize)))
+    if (most := longest(columns.extent, sizes)) < math.inf:
+        count = math.ceil(most / width)
+        fit = math.ceil(count / math.ceil(count / fit))
+    group = Range("group", columns.extent, fit * width)
     panel = Range("panel", group.size, width)
     outer = [*(Range(f"{a.name}.each", a.extent, 1) for a in stack), group]
     bands = [Range(f"{a.name}.band", a.extent, a.block) for a in rows]

@@ -7,13 +7,14 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, combine
 from eggtile.ir.dtypes import BOOL, HALVES
 from eggtile.ir.expr import Expr
+from eggtile.ir.sized import varies
 from eggtile.tiles.manager import Pass, map_expressions, substitute
 from eggtile.tiles.program import Axis, Block, Function, Loop, Nest, Sizes, Statement, nests
 
 
 def settle_tests(e: Expr, sizes: Sizes) -> Expr | None:
     """where(0 <= 3 < 8, a, b)  ->  a"""
-    if isinstance(e, ex.Inside) and not e.index.terms:
+    if isinstance(e, ex.Inside) and not (e.index.terms or varies(e.index.const, e.extent)):
         return ex.Const(BOOL, 0 <= e.index.const < e.extent)
     if isinstance(e, ex.Apply) and e.function == "where" and isinstance(e.args[0], ex.Const):
         return e.args[1] if e.args[0].value else e.args[2]

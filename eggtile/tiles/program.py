@@ -11,23 +11,31 @@ which binds two: the number of its tile, and that tile's size.
 
 On a GPU a block of threads runs each tile of the grid. Each axis then has a `Spread` over those
 threads, and each scratch buffer a place on the chip. Neither changes what a program means.
+
+With named dimensions any number may be `Sized`, but for the size of scratch.
 """
 
 import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.own import OwnOperation, Type
+from eggtile.ir.sized import most, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.targets import Target
 
-Sizes: TypeAlias = Mapping[str, frozenset[int]]  # the values that each tile size takes
+
+class AtMost(NamedTuple):
+    bound: float
+
+
+Sizes: TypeAlias = Mapping[str, frozenset[int] | AtMost]  # the values that each tile size takes
 
 
 @dataclass(frozen=True)
@@ -68,11 +76,14 @@ class Range:
     name: str
     extent: Affine
     step: int
+    nonempty: bool = False  # whether it has one tile even if the extent is 0
+    cap: int = 0  # on a step that is worked out at the call
 
     @property
     def trips(self) -> int:
-        """Of a range whose extent is fixed."""
-        return -(-self.extent.const // self.step)
+        """Of a range whose extent depends on no other loop."""
+        extent = self.extent.const
+        return -(-extent // self.step) + (1 // (extent + 1) if self.nonempty else 0)
 
     @property
     def size_name(self) -> str:
@@ -84,23 +95,32 @@ class Range:
 
     @property
     def size(self) -> Affine:
-        even = all(
-            c % self.step == 0 for c in (self.extent.const, *(c for _, c in self.extent.terms))
-        )
+        numbers = (self.extent.const, *(c for _, c in self.extent.terms))
+        even = not self.nonempty and all(c % self.step == 0 for c in numbers)
         return Affine(self.step) if even else variable(self.size_name)
 
     def within(self, sizes: Sizes) -> Sizes:
         """`sizes`, and this loop's."""
-        extents = values(self.extent, sizes)
+        if (extents := values(self.extent, sizes)) is None or varies(self.step):
+            bound = min(longest(self.extent, sizes), self.cap or most(self.step))
+            return {**sizes, self.size_name: AtMost(bound)}
         own = {min(e, self.step) for e in extents} | {e % self.step for e in extents}
         return {**sizes, self.size_name: frozenset(own - {0})}
 
 
-def values(extent: Affine, sizes: Sizes) -> set[int]:
-    """All that an extent may be. There are few, so each can have code of its own."""
+def values(extent: Affine, sizes: Sizes) -> set[int] | None:
+    """All that an extent may be, if there are so few that each can have code of its own. With a
+    named dimension there are not, and it may be anything up to its `longest`, or even negative."""
     names = sorted(extent.variables())
-    choices = itertools.product(*(sizes[name] for name in names))
-    return {extent.evaluate(dict(zip(names, choice, strict=True))) for choice in choices}
+    known = [some for name in names if isinstance(some := sizes[name], frozenset)]
+    if len(known) < len(names) or varies(extent.const, *(c for _, c in extent.terms)):
+        return None
+    return {extent.evaluate(dict(zip(names, c, strict=True))) for c in itertools.product(*known)}
+
+
+def longest(extent: Affine, sizes: Sizes) -> Any:
+    """An int, or else infinity."""
+    return most(extent.const) + sum(most(c) * max(sizes[str(name)]) for name, c in extent.terms)
 
 
 @dataclass(frozen=True)
@@ -222,6 +242,7 @@ class Function:
     grain: int = 1  # tiles worth handing to a thread at once
     block: ThreadBlock | None = None
     own: Own | None = None  # in place of a grid and a body
+    work: int = 1  # the elements of its result; with none, it must not run
 
     @property
     def sizes(self) -> Sizes:
@@ -250,6 +271,7 @@ class Module:
     outputs: tuple[Buffer, ...]
     functions: tuple[Function, ...] = field(repr=False)
     threads: int = 1  # of the pool, on a CPU
+    dimensions: tuple[str, ...] = ()  # the names that its sizes are in
 
     @property
     def weights(self) -> list[Buffer]:

@@ -1,6 +1,7 @@
 """Loads and stores of vectors: contiguous, masked, strided, transposed and gathered."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from eggtile.backends.llvm import elementwise
@@ -8,6 +9,7 @@ from eggtile.backends.llvm.builder import Value, constant, suffix, type_of
 from eggtile.backends.llvm.indices import Indices, Point
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
+from eggtile.ir.sized import varies
 from eggtile.tiles.program import Buffer, Store
 
 _BYTE = BY_NAME["uint8"]
@@ -20,6 +22,7 @@ class Run(NamedTuple):
     name: str
     used: int
     width: int
+    there: Value | None = None  # how many of those are there, if only a call shows that
 
 
 def shifted(at: Point, name: str, by: int) -> Point:
@@ -31,7 +34,8 @@ def _in_memory(dtype: DType) -> DType:
 
 
 def _in_groups(buffer: Buffer, offset: Affine, size: int) -> bool:
-    return all(n % size == 0 for n in (buffer.size, *(c for _, c in offset.terms)))
+    numbers = (buffer.size, *(c for _, c in offset.terms))
+    return all(n % size == 0 for n in numbers) and not varies(offset.const % size)
 
 
 class Memory:
@@ -88,6 +92,9 @@ class Memory:
             return self._contiguous(self.pointer(buffer, offset, at, lookup), dtype, 1, 1)
 
         pace = offset.pace(run.name, run.width) if lookup is None or lookup.lanes == 1 else None
+        if run.there is not None:
+            there = self.indices.below(run.there, run.width)
+            guard = there if guard is None else self.indices.op("and", guard, there)
         if pace == 1:
             pointer = self.pointer(buffer, offset, at, lookup)
             return self._contiguous(pointer, dtype, run.used, run.width, guard)
@@ -95,7 +102,7 @@ class Memory:
             return self._gathered(buffer, offset, at, run, guard, lookup)
         if pace is None and run.width > 4 and offset.pace(run.name, 4) is not None:
             return self._halves(buffer, offset, at, run)
-        if pace is not None and 0 < abs(pace) <= _SHUFFLED and run.used > 1:
+        if pace is not None and not varies(pace) and 0 < abs(pace) <= _SHUFFLED and run.used > 1:
             first, length = min(0, pace * (run.used - 1)), abs(pace) * (run.used - 1) + 1
             if pace > 0 and lookup is None and _in_groups(buffer, offset, pace):
                 # Whole groups, which the reads of their other members then share.
@@ -242,7 +249,14 @@ class Memory:
         if run and offset.pace(run.name, run.width) != 1:
             for lane in range(run.used):
                 element = b.shuffle(x, None, [lane]) if x.lanes > 1 else x
-                self.store(store, shifted(at, run.name, lane), None, element)
+                put = partial(self.store, store, shifted(at, run.name, lane), None, element)
+                if run.there is None or not lane:
+                    put()
+                else:
+                    self._only_if(self.indices.op("icmp sgt", run.there, lane), put)
+            return
+        if run and run.there is not None:
+            self._store_some(self.pointer(buffer, offset, at), b.splat(x, run.width), run.there)
             return
         if run:
             x = b.splat(x, run.width)
@@ -260,6 +274,25 @@ class Memory:
         b.either(
             aligned, f"store {x}, ptr {pointer}, align {align}, !nontemporal !{{i32 1}}", plain
         )
+
+    def _only_if(self, condition: Value, emit: Callable[[], object]) -> None:
+        def body() -> tuple[()]:
+            with self.indices.scope():
+                emit()
+            return ()
+
+        self.b.when(condition, body)
+
+    def _store_some(self, pointer: str, x: Value, count: Value) -> None:
+        """Its first lanes. A masked store is slow on some cores, so a full vector takes none."""
+        name, mask = (
+            f"llvm.masked.store.{suffix(x.dtype, x.lanes)}.p0",
+            self.indices.below(count, x.lanes),
+        )
+        self.b.unit.globals[name] = f"declare void @{name}({x.type}, ptr, {mask.type})"
+        full, align = self.indices.op("icmp eq", count, x.lanes), x.dtype.itemsize
+        masked = f"call void @{name}({x}, ptr align {align} {pointer}, {mask})"
+        self.b.either(full, f"store {x}, ptr {pointer}, align {align}", masked)
 
 
 def first_lanes(count: int, width: int) -> Value:

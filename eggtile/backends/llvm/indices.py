@@ -5,8 +5,11 @@ from contextlib import contextmanager
 from typing import Any, TypeAlias, TypeVar
 
 from eggtile.backends.llvm.builder import Builder, Value, constant, type_of
+from eggtile.ir import sized
 from eggtile.ir.affine import Affine, Digit
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT32, INT64, DType
+from eggtile.ir.sized import Sized
 
 T = TypeVar("T")
 
@@ -19,21 +22,33 @@ def integer(n: int) -> Value:
 
 
 class Indices:
-    def __init__(self, b: Builder) -> None:
-        self.b = b
+    def __init__(self, b: Builder, table: dict[Dim, int] | None = None) -> None:
+        """`table` numbers the sizes that a call works out. `used` must be loaded from it."""
+        self.b, self.table = b, {} if table is None else table
+        self.used: dict[int, Value] = {}
         self._known: dict[Hashable, Any] = {}
         self._ranges: dict[str, tuple[int, int]] = {}
 
-    def declare(self, name: str, most: int) -> None:
+    def number(self, n: int) -> Value:
+        if not isinstance(n, Sized):
+            return integer(n)
+        slot = self.table.setdefault(n.dim, len(self.table))
+        return self.used.setdefault(slot, Value(f"%size{slot}.0", INT64))
+
+    def declare(self, name: str, most: float) -> None:
         """From here on, the variable lies between 0 and `most`."""
-        self._ranges[name] = (0, most)
+        self._ranges[name] = (0, int(min(most, 2**62)))
 
     def narrowest(self, index: Affine, limit: int = 0) -> DType:
         """The type for lanes that holds an index, all that goes into it, and `limit`."""
         parts = [limit, *index.bounds(self._ranges), *(c for _, c in index.terms)]
         parts += [n for d in index.digits for n in (d.div, d.mod)]
         wide = any(self.narrowest(d.of) == INT64 for d in index.digits)
-        return INT64 if wide or max(map(abs, parts)) >= 2**30 else INT32
+        return (
+            INT64
+            if wide or max(sized.most(n * s) for n in parts for s in (1, -1)) >= 2**30
+            else INT32
+        )
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -54,6 +69,11 @@ class Indices:
 
     def op(self, name: str, a: Value, b: Value | int) -> Value:
         """An integer instruction, or a comparison."""
+        if isinstance(b, Sized):
+            size = self.once(
+                (b, a.type), lambda: self.b.splat(self.narrow(self.number(b), a.dtype), a.lanes)
+            )
+            return self.op(name, a, size)
         other = constant(b, a.dtype, a.lanes) if isinstance(b, int) else b
         text = f"{name} {a}, {other.ref}"
         dtype = BOOL if name.startswith("icmp") else a.dtype
@@ -72,6 +92,9 @@ class Indices:
                 ref, offset = at[atom]
                 const += c * offset
                 parts += [(ref, c)] * bool(ref)
+        if isinstance(const, Sized):
+            fixed = sum(c for atoms, c in const.dim.terms if not atoms)
+            parts, const = [*parts, (self.number(const - fixed).ref, 1)], fixed
         total = None
         # Older registers first, so that the sums of outer loops' terms can leave the inner loops.
         for ref, c in sorted(parts, key=lambda part: int(part[0].rpartition(".")[2])):
@@ -90,8 +113,9 @@ class Indices:
         pace = index.pace(vector, width)
         if pace is not None:
             first = self.b.splat(self.narrow(self.scalar(index, at), dtype), width)
-            steps = ", ".join(f"{type_of(dtype)} {pace * lane}" for lane in range(width))
-            return self.op("add", first, Value(f"<{steps}>", dtype, width)) if pace else first
+            if isinstance(pace, Sized):
+                return self.op("add", first, self.op("mul", _counting(1, dtype, width), pace))
+            return self.op("add", first, _counting(pace, dtype, width)) if pace else first
         plain = tuple(term for term in index.terms if isinstance(term[0], str))
         total = self.lanes(Affine(index.const, plain), at, vector, width, dtype)
         for atom, c in index.terms:
@@ -107,5 +131,20 @@ class Indices:
         return self.b.value(f"trunc {x} to i32", dtype, hint="index")
 
     def _digit(self, atom: Digit, of: Value) -> Value:
-        quotient = self.op("udiv", of, atom.div)
-        return self.op("urem", quotient, atom.mod) if atom.mod else quotient
+        quotient = self.op("udiv", of, _divisor(atom.div))
+        return self.op("urem", quotient, _divisor(atom.mod)) if atom.mod else quotient
+
+    def below(self, count: Value, width: int) -> Value:
+        """Which lanes are among the first `count`."""
+        limit = self.once((count, width), lambda: self.b.splat(self.narrow(count, INT32), width))
+        return self.op("icmp slt", _counting(1, INT32, width), limit)
+
+
+def _divisor(n: int) -> int:
+    """1 for 0, since an index may be worked out ahead of a loop that is empty."""
+    return n if sized.surely(1, n) else n + 1 // (n + 1)
+
+
+def _counting(pace: int, dtype: DType, width: int) -> Value:
+    steps = ", ".join(f"{type_of(dtype)} {pace * lane}" for lane in range(width))
+    return Value(f"<{steps}>", dtype, width)

@@ -1,11 +1,12 @@
 """A nest as explicit loops over blocks of registers.
 
 Every extent is one of a few known values, so each remainder gets code of its own, and all masks
-are constants.
+are constants. Only a named dimension needs a mask that is worked out as the code runs.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 from eggtile.backends.llvm import elementwise
 from eggtile.backends.llvm.access import Memory, first_lanes
@@ -13,13 +14,15 @@ from eggtile.backends.llvm.builder import Value, constant
 from eggtile.backends.llvm.indices import Point, integer
 from eggtile.backends.llvm.values import Piece, Pieces, Place, Values
 from eggtile.ir import expr as ex
+from eggtile.ir.dtypes import INT64
 from eggtile.ir.ops import identity
-from eggtile.tiles.program import Axis, Nest, Sizes, values
+from eggtile.tiles.program import Axis, Nest, Sizes, longest, values
 
 # A float sum adds this many terms in a row, then this many of those sums, and so on, which gives
 # it about the error of pairwise summation.
 _SUM_RUN = 32
 _PRODUCT_RUN = 1024
+_LONGEST = 2**32
 _UNROLLED = 4  # steps of a fold that need no loop
 
 Body = Callable[[Piece, list[Value]], list[Value]]
@@ -36,7 +39,7 @@ class _Emitter:
         self.nest, self.memory, self.outer, self.sizes = nest, memory, outer, sizes
         self.b, self.indices, self.values = memory.b, memory.indices, Values(nest, memory, outer)
         for axis in nest.all_axes:
-            self.indices.declare(axis.name, max(values(axis.extent, sizes)) + axis.block)
+            self.indices.declare(axis.name, longest(axis.extent, sizes) + axis.block)
         self.stored = ex.walk(store.value for store in nest.stores)
         self.across = nest.fold is not None and any(a.name == nest.vector for a in nest.fold.axes)
         self.terms: list[ex.Expr] = []
@@ -52,7 +55,7 @@ class _Emitter:
         """Call `body` for each block of the axis. If `carried` are sums, `run` is the most blocks
         to add in a row."""
         extents, block, b = values(axis.extent, self.sizes), axis.block, self.b
-        most = max(extents) // block
+        most = self.longest(axis) // block
 
         def piece(ref: str, start: int, count: int, carried: list[Value]) -> list[Value]:
             with self.indices.scope():
@@ -61,7 +64,7 @@ class _Emitter:
         def full(i: Value, carried: list[Value]) -> list[Value]:
             return piece(i.ref, 0, block, carried)
 
-        if len(extents) == 1:
+        if extents and len(extents) == 1:
             extent = max(extents)
             if most * block <= max(block, _UNROLLED * bool(carried)):
                 for start in range(0, most * block, block):
@@ -73,6 +76,8 @@ class _Emitter:
             return piece("", most * block, extent % block, carried) if extent % block else carried
 
         length = self.indices.scalar(axis.extent, self.outer)
+        if extents is None:
+            length = b.call("llvm.smax.i64", [length, integer(0)], INT64, 1, "length")
         left = self.indices.op("urem", length, block)
         stop = self.indices.op("sub", length, left)
         if most == 1:
@@ -80,9 +85,38 @@ class _Emitter:
             carried = b.when(some, lambda: piece("", 0, block, carried), carried)
         elif most:
             carried = self.loop(axis, integer(0), stop, most, full, carried, run)
+        if extents is None:
+            return self.remainder(axis, body, carried, stop, left)
         for count in sorted({extent % block for extent in extents} - {0}):
             matches = self.indices.op("icmp eq", left, count)
             carried = b.when(matches, lambda: piece(stop.ref, 0, count, carried), carried)  # noqa: B023
+        return carried
+
+    def longest(self, axis: Axis) -> int:
+        """Only the depth of a sum's runs rests on the limit."""
+        return int(min(longest(axis.extent, self.sizes), _LONGEST))
+
+    def remainder(
+        self, axis: Axis, body: Body, carried: list[Value], start: Value, left: Value
+    ) -> list[Value]:
+        """What is left of a named extent: so many vectors, of which the last is masked; or so many
+        rows of a fold; or else a step at a time."""
+        b, op, vector = self.b, self.indices.op, axis.name == self.nest.vector
+
+        def scoped(piece: Piece, carried: list[Value]) -> list[Value]:
+            with self.indices.scope():
+                return body(piece, carried)
+
+        if axis.block > 1 and not vector and not (self.nest.fold and axis in self.nest.axes):
+            end = op("add", start, left)
+            return b.loop(
+                axis.name, start, end, 1, lambda i, c: scoped(Piece(i.ref, 0, 1), c), carried
+            )
+        unit = self.nest.lanes if vector else 1
+        units = op("udiv", op("add", left, unit - 1), unit) if unit > 1 else left
+        for count in range(1, -(-min(axis.block - 1, self.longest(axis)) // unit) + 1):
+            piece = Piece(start.ref, 0, count * unit, left if unit > 1 else None)
+            carried = b.when(op("icmp eq", units, count), partial(scoped, piece, carried), carried)
         return carried
 
     def loop(
@@ -144,8 +178,7 @@ class _Emitter:
         assert fold is not None
         dtype, each = fold.term.dtype, 1
         if self.across:
-            longest = max(values(fold.axes[-1].extent, self.sizes))
-            each = -(-min(fold.axes[-1].block, longest) // lanes)
+            each = -(-min(fold.axes[-1].block, self.longest(fold.axes[-1])) // lanes)
         first = identity(fold.function, dtype)
         if fold.running and fold.function == "add" and dtype.kind == "f":
             first = -first  # a scan keeps the sign of a first -0.0
@@ -169,7 +202,7 @@ class _Emitter:
         if fold.function == "add" and fold.term.dtype.kind == "f" and not fold.running:
             run = _PRODUCT_RUN if fold.product and not self.across else _SUM_RUN
         axis, inner = axes[0], axes[1:]
-        steps = math.prod(max(1, max(values(a.extent, self.sizes)) // a.block) for a in inner)
+        steps = math.prod(max(1, self.longest(a) // a.block) for a in inner)
         apart = run and steps > run // 8  # whether the inner axes are summed by themselves
 
         def body(piece: Piece, totals: list[Value]) -> list[Value]:
@@ -208,8 +241,11 @@ class _Emitter:
             new = elementwise.apply(b, fold.function, [total, *factors])
         if fold.rounding is not None:
             new = elementwise.cast(b, elementwise.cast(b, new, fold.rounding), total.dtype)
-        if self.across and place.run and place.run.used < place.run.width:
-            new = elementwise.apply(b, "where", [first_lanes(*place.run[1:]), new, total])
+        if self.across and (run := place.run) and (run.there or run.used < run.width):
+            there = (
+                self.indices.below(run.there, run.width) if run.there else first_lanes(*run[1:3])
+            )
+            new = elementwise.apply(b, "where", [there, new, total])
         return new
 
     def fold_lanes(self, vectors: list[Value]) -> Value:

@@ -20,6 +20,7 @@ class Piece(NamedTuple):
     ref: str  # the first is this register, if any, plus `start`
     start: int
     length: int
+    there: Value | None = None  # of a vector axis, if only a call shows where its last vector ends
 
 
 Pieces = Mapping[str, Piece]
@@ -56,14 +57,17 @@ class Values:
         whose instructions LLVM interleaves."""
         vector, lanes = self.nest.vector, self.nest.lanes
         choices: list[list[tuple[str, str, int, Run | None]]] = []
-        for name, (ref, start, count) in pieces.items():
+        for name, (ref, start, count, actual) in pieces.items():
             if name != vector:
                 choices.append([(name, ref, start + n, None) for n in range(count)])
                 continue
             width = lanes
             if self.paired and count > lanes and (count - 1) // lanes % 2:
                 width = 2 * lanes
-            runs = ((n, Run(name, min(width, count - n), width)) for n in range(0, count, width))
+            runs = [(n, Run(name, min(width, count - n), width)) for n in range(0, count, width)]
+            if actual is not None:
+                n, run = runs[-1]
+                runs[-1] = n, run._replace(there=self.indices.op("sub", actual, n))
             choices.append([(name, ref, start + n, run) for n, run in runs])
         for choice in itertools.product(*choices):
             at = {**self.outer, **{name: (ref, n) for name, ref, n, _ in choice}}
@@ -147,7 +151,7 @@ class Values:
         self, read: ex.Read, args: list[Value], at: Point, run: Run | None, pieces: Pieces
     ) -> Value:
         buffer, (offset,), memory = read.source, read.index, self.memory
-        if run and not args and abs(offset.pace(run.name, run.width) or 0) > 1:
+        if run and not (args or run.there) and abs(offset.pace(run.name, run.width) or 0) > 1:
             side = memory.group(buffer, run)
             for name, piece in pieces.items():
                 if piece.length > 1 and side > 1 and offset.pace(name, 2**62) == 1:

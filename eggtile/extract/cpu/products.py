@@ -10,6 +10,7 @@ from eggtile.extract.cpu.nests import DRAIN, ENTRY, NestCost, Option, Work
 from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
 from eggtile.ir.offers import Offer
+from eggtile.ir.sized import most, varies
 
 _PACK = 3  # cycles to store a vector in a panel, and wait for the next
 _FEED = 0.2  # the share of the second cache's time that the arithmetic cannot hide
@@ -27,6 +28,7 @@ def products(
 ) -> Iterator[Option]:
     tiling, rates, target, vector = nest.tiling, nest.rates, nest.target, nest.vector
     assert vector is not None
+    loops = nest.tiling.named
     factor, other = work.accesses[side], work.accesses[1 - side]
     ((k, reduced),) = nest.reduced.items()
     sharing = [name for name in nest.kept if name not in factor.variables]
@@ -63,8 +65,12 @@ def products(
             if offer.kind == "InPlace":
                 cycles = cycles + loads * unpacked + 0.05 * feed
             elif offer.kind == "Pack":
+                if most(reduced.hi - reduced.lo) == math.inf:
+                    continue
                 cycles = cycles + once * (nest.touch(factor, k) + _PACK) + again * depth * DRAIN
                 cycles = cycles + 2 * ENTRY
+            elif varies(*(s.bounds(loops)[1] for s in (span, reduced))):
+                continue  # panels are laid out when compiling
             elif (
                 factor.matrix == {k, vector} and span.lo == 0 and (span.scale == 1 or not span.loop)
             ):

@@ -12,7 +12,8 @@ from eggtile.ir.offers import STREAM
 
 class Tiling:
     def __init__(self, loops: Mapping[int, int], menus: Sequence[Sequence[int]]) -> None:
-        self.loops = loops
+        self.named = loops
+        loops = self.loops = {loop: int(extent) for loop, extent in loops.items()}
         self.shape = tuple(map(len, menus))
         self.step: dict[int, Amount] = {}
         self.trips: dict[int, Amount] = {}
@@ -39,7 +40,7 @@ class Tiling:
         return math.prod([self._count(span, 1) for span in spans])
 
     def _count(self, span: Span, width: int) -> Amount:
-        loop, scale, lo, hi = span
+        loop, scale, lo, hi = map(int, span)
         if not loop:
             return (hi - lo) // (width or 1) + 1
         key = (loop, abs(scale), hi - lo, width)
