@@ -5,12 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
+from eggtile.extract.gpu.spreads import widest
 from eggtile.extract.schedule import GpuKernel, Launch, Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine, variable
 from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
+from eggtile.ir.sized import varies
 from eggtile.ir.threads import Spread
 from eggtile.tiles import accumulate
 from eggtile.tiles.buffers import Buffers
@@ -66,11 +68,21 @@ class GpuLowering(KernelLowering):
     def function(self, name: str, grid: Sequence[Range], body: Block) -> Function:
         body = _live(body)
         products = any(nest.fold and nest.fold.instruction for nest in nests(body))
-        group = _GROUP if products and len(self.grid) > 1 and grid[-1].trips > _GROUP else 1
+        group = _GROUP if self.shares_factors() and grid[-1].trips > _GROUP else 1
         # Only a product's registers are counted well enough to hold the compiler to them.
         resident = max(1, min(self.kernel.resident, _RESIDENT // self.kernel.threads)) * products
         block = ThreadBlock(self.kernel.threads, resident, group)
-        return Function(name, tuple(grid), body, block=block)
+        return Function(name, tuple(grid), body, block=block, work=self.work)
+
+    def shares_factors(self) -> bool:
+        """Whether the grid's last two loops walk the rows and the columns of a product."""
+        inner = {loop.origin for loop in self.grid[-2:]}
+        for stage, placement in self.placements.items():
+            if placement.instruction:
+                sides = (stage.kept[axis.name] for axis in self.axes(stage, stage.kept))
+                if len(inner) == 2 and {self.origin.get(span.loop) for span in sides} == inner:
+                    return True
+        return False
 
     # ---- Boxes
 
@@ -79,11 +91,12 @@ class GpuLowering(KernelLowering):
 
     def axes(self, stage: Stage, spans: dict[str, Span]) -> tuple[Axis, ...]:
         """From the outside in, less those of one element."""
-        return tuple(
+        axes = (
             Axis(name, self.extent(spans[name]), spread=spread)
             for name, spread in reversed(self.placements[stage].spreads)
-            if name in spans and spread.covered > 1
+            if name in spans
         )
+        return tuple(a for a in axes if a.spread.covered != 1 or a.extent != Affine(1))
 
     def points(self, stage: Stage) -> dict[str, Affine]:
         walked = {axis.name for axis in self.axes(stage, stage.spans)}
@@ -157,7 +170,7 @@ class GpuLowering(KernelLowering):
             return
         stores = [self.store(stage, self.tiles[stage], values[0])]
         if factor := placement.factor:
-            depth = stage.kept[factor.contracted].length(self.steps)
+            depth = widest(stage.kept[factor.contracted].length(self.steps))
             padded = -(-depth // factor.quantum) * factor.quantum
             axes = tuple(replace(a, padded=padded * (a.name == factor.contracted)) for a in axes)
             yield Nest("factor", axes, None, tuple(stores), copy=factor.copy)
@@ -209,7 +222,8 @@ class GpuLowering(KernelLowering):
         assert self.parts
         tile, count = self.accumulators[stage], self.parts.trips
         dtype, size = tile.buffer.dtype, tile.buffer.size
-        trips = [*(loop.trips for loop in self.grid), count, size]
+        greatest = self.kernel.parts if varies(count) else count
+        trips = [*(loop.trips for loop in self.grid), greatest, size]
         partials = Buffer(f"{tile.buffer.name}.parts", "shared", dtype, math.prod(trips))
         total = self.store(stage, tile, ex.Folded(dtype))
 
@@ -222,7 +236,7 @@ class GpuLowering(KernelLowering):
             for div, n, _ in axis.spread.digits:
                 digits.append((div, n, threads))
                 threads *= n
-        spread = Spread(1, tuple(digits), -(-count // threads), threads)
+        spread = Spread(1, tuple(digits), -(-greatest // threads), threads)
         each = Axis("each", ZERO.plus(count), spread=spread)
         fold = Fold(stage.function, ex.Read(dtype, partials, (offset("each"),)), (each,))
         spill = Store(partials, offset(self.parts.name), self.held(stage))

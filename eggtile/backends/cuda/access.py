@@ -104,7 +104,9 @@ class Memory:
         for axis in reversed(axes):
             width = min(axis.spread.run, VECTOR_BYTES // buffer.dtype.itemsize)
             while width > 1:
-                whole = self.indices.divides(axis, width) or (padded and axis.padded % width == 0)
+                whole = self.indices.divides(axis.extent, width) or (
+                    padded and axis.padded % width == 0
+                )
                 if offset.aligned(axis.name, width) and (whole or (padded and not axis.padded)):
                     return {axis.name: width}
                 width //= 2

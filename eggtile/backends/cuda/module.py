@@ -11,10 +11,13 @@ from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.cuda.stream import MapOf, emit_block, enter
 from eggtile.backends.cuda.writer import Unit, Writer, c_type
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.ir.dims import Extent
+from eggtile.ir.sized import dim_of, most, varies
 from eggtile.targets import Target
 from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Buffer, Function, Module, Range, ThreadBlock
 
+_MOST_BLOCKS = 2**31 - 1
 _SWIZZLE_BYTES = 1024  # that a swizzle's pattern repeats after
 
 
@@ -23,11 +26,11 @@ def generate(module: Module) -> DeviceExecutable:
     return DeviceExecutable(compile_cuda(source, module.target), source, arena_bytes, launches)
 
 
-def write(module: Module) -> tuple[str, int, tuple[Launch, ...]]:
+def write(module: Module) -> tuple[str, Extent, tuple[Launch, ...]]:
     """The source, the arena's size, and the launches."""
     unit, arena = Unit(), plan_arena(module)
     given = [*module.inputs, *module.outputs, *module.weights]
-    places = {buffer: Pointer(len(given), offset) for buffer, offset in arena.offsets.items()}
+    places = {buffer: Pointer(len(given), dim_of(at)) for buffer, at in arena.offsets.items()}
     places |= {buffer: Pointer(number, 0) for number, buffer in enumerate(given)}
     names: dict[str, str] = {}  # equal layers share their code
     launches = []
@@ -36,7 +39,7 @@ def write(module: Module) -> tuple[str, int, tuple[Launch, ...]]:
         launches.append(launch._replace(kernel=names.setdefault(text, function.name)))
     kernels = [text.replace("<name>", name, 1) for text, name in names.items()]
     source = with_prelude("\n\n".join([*unit.definitions.values(), *kernels]) + "\n")
-    return source, arena.shared_bytes, tuple(launches)
+    return source, dim_of(arena.shared_bytes), tuple(launches)
 
 
 def _kernel(
@@ -44,13 +47,14 @@ def _kernel(
 ) -> tuple[str, Launch]:
     w, block = Writer(unit), function.block
     memory = Memory(Indices(w, block.threads if block else 1))
-    operands = [buffer for buffer in function.buffers if not buffer.chip]
     written = {store.buffer for nest in function.nests for store in nest.stores}
+    read = {r.source for nest in function.nests if nest.copy != "tensor" for r in nest.reads}
+    operands = [b for b in function.buffers if not b.chip and (function.own or b in read | written)]
     memory.names |= {buffer: w.name(buffer.name) for buffer in operands}
     maps: dict[TensorMap, str] = {}
 
     def map_of(buffer: Buffer, columns: int, box_rows: int) -> str:
-        matrix = TensorMap(*places[buffer], buffer.size // columns, columns, box_rows)
+        matrix = TensorMap(*places[buffer], dim_of(buffer.size // columns), columns, box_rows)
         return maps.get(matrix) or maps.setdefault(matrix, w.name(f"{buffer.name}_map"))
 
     if function.own:
@@ -60,12 +64,15 @@ def _kernel(
         assert block
         _body(function, block, memory, map_of)
         blocks, shared = math.prod(loop.trips for loop in function.grid), memory.shared_bytes
+    if varies(function.work):
+        blocks *= 1 - 1 // (function.work + 1)  # none, if there is no work
 
     parameters = [f"const __grid_constant__ TensorMap {name}" for name in maps.values()]
     parameters += (
         f"{'const ' * (b not in written)}{c_type(b.dtype)}* __restrict__ {memory.names[b]}"
         for b in operands
     )
+    parameters += (f"const i64 {name}" for name in memory.indices.parameters.values())
     bounds = f"__launch_bounds__({block.threads}{f', {block.resident}' * bool(block.resident)})"
     lines = [
         f'extern "C" __global__ void {bounds} <name>(',
@@ -74,8 +81,12 @@ def _kernel(
         w.text(),
         "}",
     ]
-    arguments = tuple(maps), tuple(places[buffer] for buffer in operands)
-    return "\n".join(lines), Launch("", blocks, block.threads, shared, *arguments)
+    arguments = (
+        tuple(maps),
+        tuple(places[buffer] for buffer in operands),
+        tuple(memory.indices.parameters),
+    )
+    return "\n".join(lines), Launch("", dim_of(blocks), block.threads, shared, *arguments)
 
 
 def _body(function: Function, block: ThreadBlock, memory: Memory, map_of: MapOf) -> None:
@@ -101,20 +112,26 @@ def _grid(grid: Sequence[Range], group: int, indices: Indices) -> None:
     numbers, size = {}, 1
     total = math.prod(loop.trips for loop in grid)
 
+    def u32(n: int) -> str:
+        """No count is 0, or past 31 bits, in a launch that takes place."""
+        return indices.number(n, "u32")
+
     def digit(div: int, count: int) -> str:
-        return "blockIdx.x" + f" / {div}" * (div > 1) + f" % {count}" * (div * count < total)
+        text = "blockIdx.x" if div == 1 else f"blockIdx.x / {u32(div)}"
+        return text if div * count == total else f"{text} % {u32(count)}"
 
     for loop in reversed(grid):
         numbers[loop.name], size = digit(size, loop.trips), size * loop.trips
     if group > 1:
         rows, columns = grid[-2:]
-        w, band = indices.w, group * columns.trips
+        w, band = indices.w, u32(group * columns.trips)
         w.line(f"const u32 number = {digit(1, rows.trips * columns.trips)};")
         w.line(f"const u32 top = number / {band} * {group};")
-        height = f"{rows.trips} - top < {group} ? {rows.trips} - top : {group}"
+        left = f"{u32(rows.trips)} - top"
+        height = f"{left} < {group} ? {left} : {group}"
         w.line(f"const u32 height = {height if rows.trips % group else group};")
         numbers[rows.name] = f"top + number % {band} % height"
         numbers[columns.name] = f"number % {band} / height"
     for loop in grid:
-        indices.declare(loop.name, loop.trips - 1, numbers[loop.name])
+        indices.declare(loop.name, min(most(loop.trips), _MOST_BLOCKS) - 1, numbers[loop.name])
         enter(loop, indices)

@@ -15,6 +15,7 @@ from eggtile.ir.affine import ZERO, combine
 from eggtile.ir.dtypes import kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import identity
+from eggtile.ir.sized import varies
 from eggtile.ir.threads import ACCUMULATORS, IN_FLIGHT, WARP
 from eggtile.tiles.program import Axis, Fold, Nest
 
@@ -51,7 +52,7 @@ class _Nest:
         loads = sum(isinstance(e, ex.Read) and e.source.chip is None for e in exprs)
         size, runs = within * math.prod(axis.spread.run for axis in axes), 1
         outer, whole, unroll = list(axes), list[Axis](), {}
-        while outer and loads:
+        while outer and loads and not varies(outer[-1].spread.repeats):
             repeats = outer[-1].spread.repeats
             if repeats > 1 and (runs * repeats > IN_FLIGHT or size * repeats * loads > _LOADED):
                 break
@@ -61,7 +62,7 @@ class _Nest:
         for axis in reversed(outer):
             if axis.name not in self.pinned:
                 unroll[axis.name] = room
-            room = max(1, room // axis.spread.repeats)
+            room = 1 if varies(axis.spread.repeats) else max(1, room // axis.spread.repeats)
         return outer, whole, unroll
 
     def finish(self, point: Point, axes: Sequence[Axis], folded: Local | None) -> None:
@@ -95,8 +96,10 @@ class _Nest:
     def fold(self, point: Point, fold: Fold, overlap: bool) -> None:
         outer, inner = list(self.nest.axes), list[Axis]()
         count = math.prod(axis.spread.run for axis in outer)
-        while outer and (fold.instruction or count * outer[-1].spread.repeats <= ACCUMULATORS):
-            count *= outer[-1].spread.repeats
+        while outer and not varies(repeats := outer[-1].spread.repeats):
+            count *= repeats
+            if count > ACCUMULATORS and not fold.instruction:
+                break
             inner.insert(0, outer.pop())
         unroll = {axis.name: 1 for axis in outer if axis.name not in self.pinned}
         with self.indices.repeats(point, outer, unroll) as point:
@@ -106,7 +109,7 @@ class _Nest:
             else:
                 self.gather(point, fold, inner, totals)
                 self.across_lanes(point, fold, inner, totals)
-                again = any(axis.spread.repeats > 1 for axis in outer) or self.memory.looping
+                again = any(axis.spread.repeats != 1 for axis in outer) or self.memory.looping
                 self.across_warps(point, fold, inner, totals, again)
             if not fold.accumulates:
                 self.finish(point, inner, totals)

@@ -13,6 +13,7 @@ from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.dtypes import FLOAT32, HALVES, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.graph import postorder
+from eggtile.ir.sized import varies
 from eggtile.tiles.program import Axis, Buffer, Store
 
 QUAD = 4  # lanes that share a row of a matrix instruction's result, with two columns each
@@ -26,10 +27,11 @@ def in_quads(store: Store, axis: Axis, indices: Indices) -> bool:
         not buffer.chip
         and buffer.dtype in HALVES
         and _unrounded(store).dtype == FLOAT32
+        and not varies(spread.repeats)
         and (spread.run, spread.stride, spread.repeats % QUAD) == (2, row, 0)
         and spread.digits[:1] == ((1, QUAD, 2),)
         and store.offset.aligned(axis.name, row)
-        and indices.divides(axis, row)
+        and indices.divides(axis.extent, row)
     )
 
 

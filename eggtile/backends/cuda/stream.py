@@ -11,8 +11,8 @@ from eggtile.backends.cuda.points import Batch, guarded
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, combine
-from eggtile.ir.threads import PANEL
-from eggtile.tiles.program import Block, Buffer, Loop, Nest, Range, nests, values
+from eggtile.ir.threads import PANEL, VECTOR_BYTES
+from eggtile.tiles.program import Block, Buffer, Loop, Nest, Range, longest, nests, values
 
 # The parameter that holds a buffer as a matrix of so many columns, in boxes of so many rows.
 MapOf = Callable[[Buffer, int, int], str]
@@ -22,7 +22,13 @@ def enter(loop: Range, indices: Indices) -> None:
     """Declare the size of the loop's current tile, if that varies."""
     if loop.size.terms:
         left = indices.text(combine([(loop.extent, 1), (loop.origin, -1)]))
-        indices.declare(loop.size_name, loop.step, f"{left} < {loop.step} ? {left} : {loop.step}")
+        step = indices.number(loop.step)
+        size = f"{left} < {step} ? {left} : {step}"
+        indices.declare(loop.size_name, loop.step, size)
+        units = (1 << n for n in range(VECTOR_BYTES.bit_length()))
+        indices.units[loop.size_name] = max(
+            n for n in units if loop.step % n == 0 and indices.divides(loop.extent, n)
+        )
 
 
 def emit_block(block: Block, memory: Memory, map_of: MapOf, overlap: bool = False) -> None:
@@ -74,17 +80,25 @@ class _Stream:
         # Products that run on into the next trip keep their slot for a trip longer.
         self.overlap = self.slots > 2 and all(running)
         self.ahead = self.slots - 1 - self.overlap
+        self.filled = ""  # the test that the stream is not empty, if it may be
 
     def emit(self) -> None:
         memory, indices, w, tiles = self.memory, self.indices, self.w, self.range
         outer = indices.sizes
-        most = -(-max(values(tiles.extent, outer)) // tiles.step)
-        count, kind, name = str(most), indices.type(most + self.slots), tiles.name
-        if tiles.extent.terms:
+        known, top = values(tiles.extent, outer), longest(tiles.extent, outer)
+        top = max(known) if known else top
+        trips = top if top == math.inf else max(1, -(-top // tiles.step))
+        count, kind, name = str(trips), indices.type(trips + self.slots), tiles.name
+        if tiles.extent.terms or not known:
             count = w.name("blocks")
-            end = indices.text(tiles.extent.plus(tiles.step - 1))
-            w.line(f"const {kind} {count} = ({end}) / {tiles.step};")
-        indices.sizes, indices.ranges[name] = tiles.within(outer), (0, most - 1)
+            end = f"({indices.text(tiles.extent.plus(tiles.step - 1))}) / {tiles.step}"
+            if (
+                tiles.nonempty
+            ):  # an empty stream has one empty block, which gives each fold its start
+                self.filled = f"{indices.text(tiles.extent)} > 0"
+                end = f"{self.filled} ? {end} : 1"
+            w.line(f"const {kind} {count} = {end};")
+        indices.sizes, indices.ranges[name] = tiles.within(outer), (0, trips - 1)
         running = [
             memory.registers(nest.stores[0].buffer, nest.stores[0].offset, nest.axes)
             for nest in self.rest
@@ -112,6 +126,8 @@ class _Stream:
             with w.block("if (thread == 0)"):
                 w.line(f"for (int n = 0; n < {self.slots}; n++) barrier_init(&{arrived}[n], 1);")
                 w.line("barrier_init_fence();")
+            if self.filled:
+                self.clear_boxes()
             memory.barrier()
         fetch = w.name("fetch")
         with w.block(f"auto {fetch} = [&]({kind} {name})", ";"):
@@ -121,7 +137,7 @@ class _Stream:
                 if nest.copy == "async":
                     self.copy_runs(nest)
             if self.boxes:
-                with w.block("if (thread == 0)"):
+                with w.block(f"if ({' && '.join(filter(None, ['thread == 0', self.filled]))})"):
                     nbytes = sum(nest.stores[0].buffer.nbytes for nest in self.boxes)
                     w.line(f"barrier_expect(&{arrived}[slot], {nbytes});")
                     for nest in self.boxes:
@@ -129,6 +145,16 @@ class _Stream:
         with self.indices.loop("first", self.ahead) as first:
             self.fetch(fetch, self.indices.text(first), count)
         return fetch, arrived
+
+    def clear_boxes(self) -> None:
+        """An empty stream may have no matrix to copy from, and its one block must be zeros."""
+        w, threads = self.w, self.indices.threads
+        with w.block(f"if (!({self.filled}))"):
+            for buffer in _ordered_writes(self.boxes):
+                w.line("#pragma unroll 1")
+                each = f"for (int n = thread; n < {buffer.size}; n += {threads})"
+                w.line(f"{each} {self.rings[buffer]}[n] = 0;")
+            w.line("fence_async();")
 
     def fetch(self, function: str, trip: str, count: str) -> None:
         self.w.line(f"if ({trip} < {count}) {function}({trip});")
@@ -143,7 +169,8 @@ class _Stream:
         self.fetch(fetch, f"{name} + {self.ahead}", count)
         self.select()
         if self.boxes:
-            w.line(f"barrier_wait(&{arrived}[slot], {name} / {self.slots} % 2);")
+            wait = f"barrier_wait(&{arrived}[slot], {name} / {self.slots} % 2);"
+            w.line(guarded([self.filled] * bool(self.filled), wait))
 
     def select(self) -> None:
         """Point at the slots of the trip at hand."""

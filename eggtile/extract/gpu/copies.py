@@ -4,6 +4,7 @@ from eggtile.extract.gpu import reads
 from eggtile.extract.schedule import Body, Factor, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import variable
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import MMA_DEPTH, PANEL, VECTOR_BYTES
 
@@ -40,9 +41,11 @@ def is_box(stage: Stage, factor: Factor, outer: str, body: Body) -> bool:
         return False
     if any(span.loop and span.scale != 1 for span in stage.kept.values()):
         return False
+    if varies(pitch, *(span.hi - span.lo for span in stage.kept.values())):
+        return False
     ranges = {name: span.bounds(body.loops) for name, span in stage.kept.items()}
     least, most = at.divided(pitch)[1].bounds(ranges)
-    if least < 0 or most >= pitch:
+    if varies(least, most) or least < 0 or most >= pitch:
         return False
     first, last = ranges[factor.contracted]
     useful = PANEL if stage.kept[factor.contracted].loop else MMA_DEPTH

@@ -1,7 +1,7 @@
 """The predicted time of a kernel on a GPU, for every schedule on offer at once."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from eggtile.extract.forcing import Menus
 from eggtile.extract.gpu.frames import Frames
-from eggtile.extract.gpu.spreads import Schedules, Spreads, settled, whole
+from eggtile.extract.gpu.spreads import Schedules, Spreads, settled, whole, widest
 from eggtile.extract.gpu.staging import Staged, hold_loads, inline_loads, stage_factors
 from eggtile.extract.gpu.timing import timing
 from eggtile.extract.model import Derive, Noise
@@ -103,7 +103,7 @@ class GpuModel:
         return next((o for o in self.space.offers[grid.goals[0]] if o.kind == "Copy"), None)
 
     def _price(self, body: Body, variant: Variant) -> Priced:
-        if not (staged := self._staged(body, variant)):
+        if not (staged := self._staged(body, variant)) or not _is_bounded(staged.body):
             return Priced(math.inf, body, variant)
         frames = Frames(staged, self.scan is not None, self.vectors is not None)
         schedules = self._schedules(frames, variant.instruction)
@@ -179,17 +179,18 @@ class GpuModel:
         spreads = Spreads(frames, schedule, instruction)
         time = timing(self.target, spreads)
         chosen = {name: whole(column) for name, column in schedule.columns.items()}
+        steps = {loop: chosen[loop] for loop in body.loops}
         offers = [*staged.offers, *self._chosen(frames, chosen, instruction)]
         bound: Any = max(time.bounds, key=lambda name: np.asarray(time.bounds[name]).item())
         return GpuKernel(
             body,
-            {loop: chosen[loop] for loop in body.loops},
+            steps,
             chosen["threads"],
             chosen["parts"],
             (*body.rules, *(offer.rule for offer in offers)),
             np.asarray(time.cycles).item() / self.target.rates.ghz * 1e-9,
             bound,
-            tuple(_placement(stage, spreads) for stage in body.stages),
+            tuple(_placement(stage, spreads, steps) for stage in body.stages),
             chosen["slots"],
             whole(time.resident),
         )
@@ -227,6 +228,12 @@ def _volume(table: Schedules, stage: Stage) -> Any:
     return np.broadcast_to(np.asarray(volume, float), table.count)
 
 
+def _is_bounded(body: Body) -> bool:
+    """Whether all its scratch has a greatest size."""
+    spans = (span for stage in body.stages[:-1] for span in stage.kept.values())
+    return all(widest(span.hi - span.lo) < math.inf for span in spans)
+
+
 def _can_split(body: Body) -> bool:
     """Parts have one pass, whose blocks may come in any order."""
     passes = {stage.sweep for stage in body.stages if stage.streaming}
@@ -234,9 +241,10 @@ def _can_split(body: Body) -> bool:
     return len(passes) == 1 and not ordered and not body.stages[-1].streaming
 
 
-def _placement(stage: Stage, spreads: Spreads) -> Placement:
+def _placement(stage: Stage, spreads: Spreads, steps: Mapping[int, int]) -> Placement:
     frames = spreads.frames
-    each = tuple((name, settled(spread)) for name, spread in spreads.stage(stage).items())
+    on = frames.on[stage]
+    each = tuple((n, settled(spread, on[n], steps)) for n, spread in spreads.stage(stage).items())
     product = frames.staged.products.get(stage)
     instruction = product.instruction if product else ""
     if stage is frames.body.stages[-1]:

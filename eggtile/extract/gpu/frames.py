@@ -19,6 +19,7 @@ from eggtile.extract.schedule import Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.graph import postorder
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import VECTOR_BYTES
 
@@ -36,6 +37,7 @@ class Dimension:
     width: int = 1  # the longest run that is of use
     quantum: int = 1  # that its length is padded to a multiple of
     exact: bool = False  # whether a copy needs its runs to be that long
+    counted: bool = False  # whether it is walked by a loop whose count is known only at the call
 
 
 @dataclass(eq=False)
@@ -79,6 +81,11 @@ class Frames:
             dimension = self.on[stage][factor.contracted]
             dimension.quantum = max(dimension.quantum, factor.quantum)
         self.in_registers = set(filter(self._stays, self.body.stages[:-1]))
+        # Scratch has room for a named extent's bound. A dimension that no scratch has needs none.
+        held = {d for s in self.body.stages[:-1] for n, d in self.on[s].items() if n in s.kept}
+        for frame in (frame for frame in self.frames if not frame.tiled):
+            for d in frame.dimensions:
+                d.counted = varies(d.span.hi - d.span.lo) and d not in held
 
     def _note_reads(self, stage: Stage) -> None:
         for read in reads.reads(stage):

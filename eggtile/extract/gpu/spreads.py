@@ -12,6 +12,7 @@ from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Span, Stage
 from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.offers import STREAM
+from eggtile.ir.sized import most, varies
 from eggtile.ir.threads import PANEL, VECTOR_BYTES, WARP, Instruction, Spread
 
 _LARGEST_BOX = 256  # rows
@@ -46,17 +47,31 @@ class Schedules:
         return Schedules({name: column[at : at + 1] for name, column in self.columns.items()})
 
     def length(self, span: Span) -> Amount:
-        """In a tile that no edge cuts."""
+        """In a tile that no edge cuts, at typical sizes."""
         if span not in self._lengths:
             sweep = abs(span.scale) * (self[span.loop] - 1) if span.loop else 0
-            self._lengths[span] = sweep + (span.hi - span.lo + 1)
+            self._lengths[span] = sweep + max(1, int(span.hi - span.lo + 1))
         return self._lengths[span]
+
+    def room(self, span: Span) -> Amount:
+        """The same, at the greatest sizes."""
+        width = span.hi - span.lo + 1
+        return self.length(span) + (widest(width) - max(1, int(width)) if varies(width) else 0)
 
     def trips(self, loops: Mapping[int, int], streaming: bool) -> Amount:
         """Of the stream, or else of all the grid's loops."""
         return math.prod(
-            [np.ceil(n / self[loop]) for loop, n in loops.items() if (loop == STREAM) == streaming]
+            [
+                np.ceil(max(1, n) / self[loop])
+                for loop, n in loops.items()
+                if (loop == STREAM) == streaming
+            ]
         )
+
+
+def widest(n: int) -> Any:
+    """The room for a length. A named one gets two at least, since an axis of one has no mask."""
+    return max(2, most(n)) if varies(n) else n
 
 
 def round_up(n: Amount, unit: Amount) -> Amount:
@@ -102,11 +117,19 @@ class Spreads:
         first, last = span.bounds(self.frames.body.loops)
         depth, extent = self.schedules.length(span), last + 1 - first
         unpadded = depth % factor.quantum == 0
-        fits = unpadded | (depth == extent) if zeros_follow else unpadded & (extent % depth == 0)
+        if varies(extent):
+            even = np.isin(depth, [n for n in map(int, np.unique(depth)) if extent % n == 0])
+            fits = unpadded & (zeros_follow | even)
+        elif zeros_follow:
+            fits = unpadded | (depth == extent)
+        else:
+            fits = unpadded & (extent % depth == 0)
         return fits & (self.shape(stage)[1][1] <= _LARGEST_BOX)
 
     def length(self, dimension: Dimension) -> Amount:
-        length = self.schedules.length(dimension.span)
+        length = (self.schedules.length if dimension.counted else self.schedules.room)(
+            dimension.span
+        )
         return round_up(length, dimension.quantum) if dimension.quantum > 1 else length
 
     def stage(self, stage: Stage) -> dict[str, Spread]:
@@ -121,7 +144,9 @@ class Spreads:
         length, role = self.length(dimension), dimension.role
         down, across = self.schedules["down"], self.schedules["across"]
         if role == "stack":
-            self.valid = self.valid & (length == 1)
+            loop = dimension.span.loop
+            may_be_empty = loop == STREAM and varies(self.frames.body.loops[loop])
+            self.valid = self.valid & (length == 1) & (not may_be_empty)
             return Spread()
         self.valid = self.valid & (length > 1)
         rows = role == "row"
@@ -163,7 +188,7 @@ class Spreads:
         if stage in frames.in_registers:
             return [(name, spreads[name].covered) for name in names]
         itemsize = carrier(stage.tensor.dtype).itemsize
-        sizes = {name: self.schedules.length(stage.kept[name]) for name in names}
+        sizes = {name: self.schedules.room(stage.kept[name]) for name in names}
         if factor := frames.staged.factors.get(stage):
             ((reader, _),) = frames.readers[stage]
             wanted, itemsize = self.stage(reader), factor.dtype.itemsize
@@ -185,11 +210,14 @@ def whole(amount: Amount) -> int:
     return int(np.asarray(amount).item())
 
 
-def settled(spread: Spread) -> Spread:
+def settled(spread: Spread, dimension: Dimension, steps: Mapping[int, int]) -> Spread:
     """A spread of one schedule, in integers."""
     digits = (tuple(map(whole, digit)) for digit in spread.digits)
     kept = tuple((div, count, step) for div, count, step in digits if count > 1)
-    return Spread(whole(spread.run), kept, whole(spread.repeats), whole(spread.stride))
+    repeats, stride = whole(spread.repeats), whole(spread.stride)
+    if dimension.counted:
+        repeats = (dimension.span.length(steps) + stride - 1) // stride
+    return Spread(whole(spread.run), kept, repeats, stride)
 
 
 def held(spreads: Iterable[Spread]) -> Amount:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eggtile.extract.gpu.spreads import Spreads, held, round_up
+from eggtile.extract.gpu.spreads import Spreads, held, round_up, widest
 from eggtile.extract.gpu.work import StageWork, Work, is_float_sum
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Stage
@@ -240,6 +240,9 @@ def _inaccuracy(spreads: Spreads, steps: Amount) -> Amount:
     factor: Amount = 1
     for stage in filter(is_float_sum, spreads.frames.body.stages):
         terms = held(s for name, s in spreads.stage(stage).items() if name in stage.reduced)
+        for d in (spreads.frames.on[stage].get(name) for name in stage.reduced):
+            if d and d.counted:  # it must be accurate at the greatest sizes too
+                terms = terms * widest(d.span.hi - d.span.lo + 1) / spreads.length(d)
         limit = _LONG_SUM
         if stage in spreads.frames.staged.products:
             terms, limit = terms * (steps if stage.kind == "stream" else 1), _LONG_PRODUCT

@@ -255,10 +255,10 @@ def _paces(at: Affine) -> Mapping[str, int]:
     paces: dict[str, int] = {}
     for atom, c in at.terms:
         if isinstance(atom, str):
-            paces[atom] = abs(c)
+            paces[atom] = abs(int(c))
         else:
             for name, pace in _paces(atom.of).items():
-                moved = max(1, abs(c) * pace // atom.div)
+                moved = max(1, abs(int(c)) * pace // max(1, int(atom.div)))
                 paces[name] = moved if atom.div == 1 else paces.get(name, moved)
     return paces
 

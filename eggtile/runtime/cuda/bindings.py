@@ -156,7 +156,7 @@ class _Frame:
         start = ctypes.addressof(ctypes.c_char.from_buffer(room))
         self._slots = memoryview(room)[-start % _MAP_BYTES :]
         start += -start % _MAP_BYTES
-        places: dict[TensorMap | Pointer, int] = {}
+        places: dict[tuple[Any, ...], int] = {}
         for parameter in (*self._maps, *pointers):
             places[parameter] = start
             start += _MAP_BYTES if isinstance(parameter, TensorMap) else 8

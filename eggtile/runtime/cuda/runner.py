@@ -31,7 +31,7 @@ FRESH = object()  # in place of an array to write into: make a new one
 
 _REPLAYS = 10  # in one timing, so that the wait for the device is a small part of it
 _WARM_UPS = 3
-_MOST_BLOCKS = 2**31 - 1
+_MOST = 2**31 - 1  # blocks in a launch, or rows in a tensor map
 
 
 class Runner:
@@ -66,8 +66,9 @@ class Runner:
         )
         other._general, other._residents, other._shortcuts = self, {}, {}
         other._lock = threading.Lock()
-        if any(launch.blocks > _MOST_BLOCKS for launch in other._executable.launches):
-            message = f"the sizes {dict(sizes)} need more blocks than a GPU can launch"
+        launches = other._executable.launches
+        if any(n > _MOST for k in launches for n in (k.blocks, *(m.rows for m in k.maps))):
+            message = f"the sizes {dict(sizes)} are too large for one launch on a GPU"
             raise Unsupported(located(f"{message}. Work on smaller arrays."))
         return other
 

@@ -169,6 +169,7 @@ void tensor_copy(void* destination, const TensorMap* map, int column, int row, u
   Barrier& barrier = use_barrier(address, "a tensor_copy's barrier");
   if (barrier.maker_fences == fences[barrier.maker] + init_fences[barrier.maker])
     fault("a tensor_copy on a barrier that was made with no barrier_init_fence");
+  if (!map->rows) fault("a tensor_copy from an empty matrix");
   if (column % 8) fault("a tensor_copy from column %d is misaligned: it needs 16 bytes", column);
   i64 bytes = map->box_rows * 128;
   i64 offset = shared_offset(destination, bytes, 1024, "a tensor_copy");

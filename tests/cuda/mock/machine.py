@@ -146,7 +146,9 @@ class Machine:
         def run():
             require(function.module in self.objects, "the module was unloaded", 700)
             buffers, maps, pointers = [], [], []
-            for data in parameters:
+            last = len(parameters) - _emulated(function.source).kernels[function.name].sizes
+            sizes = tuple(struct.unpack("q", data)[0] for data in parameters[last:])
+            for data in parameters[:last]:
                 address, *shape = struct.unpack("Q" if len(data) == 8 else MAP.format, data)
                 start, size = 0, 0
                 if address:
@@ -159,7 +161,9 @@ class Machine:
                 (maps if shape else pointers).append(
                     (TensorMap if shape else Pointer)(*place, *shape)
                 )
-            launch = Launch(function.name, blocks, threads, shared, tuple(maps), tuple(pointers))
+            launch = Launch(
+                function.name, blocks, threads, shared, tuple(maps), tuple(pointers), sizes
+            )
             try:
                 _emulated(function.source).launch(launch, buffers)
             except Exception as error:
