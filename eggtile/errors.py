@@ -21,6 +21,10 @@ class NotForced(InvalidValue):
     """A rule or a schedule that was asked for, and that the program cannot use."""
 
 
+class UnmetRequirement(InvalidValue):
+    """Sizes that NumPy has an answer for, and that a program with named dimensions does not."""
+
+
 class InvalidType(Error, TypeError):
     pass
 

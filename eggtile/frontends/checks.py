@@ -24,13 +24,13 @@ def checked(
     """The signed integers `x` clamped to [low, high], with a check that this changes none."""
     if x.size == 0:
         return x
-    above = build.map_("maximum", x, build.scalar(low, x.dtype))
-    clamped = build.map_("minimum", above, build.scalar(high, x.dtype))
+    above = build.map_("maximum", x, build.number(low, x.dtype))
+    clamped = build.map_("minimum", above, build.number(high, x.dtype))
     # Comparing with `clamped` itself would make the table's value keep its key alive.
     outside = build.map_(
         "bitwise_or",
-        build.map_("less", x, build.scalar(low, x.dtype)),
-        build.map_("greater", x, build.scalar(high, x.dtype)),
+        build.map_("less", x, build.number(low, x.dtype)),
+        build.map_("greater", x, build.number(high, x.dtype)),
     )
     offender = build.map_("maximum", build.cast(x, INT64), build.scalar(PASSED + 1, INT64))
     marked = build.map_("where", outside, offender, build.scalar(PASSED, INT64))

@@ -7,6 +7,7 @@ view is one view, and whatever would do nothing returns its operand.
 import itertools
 import math
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -39,13 +40,20 @@ def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType)
     return Tensor(op, tuple(args), tuple(shape), dtype, user_line())
 
 
+def hint(*shapes: Shape) -> str:
+    """The end of an error about shapes that might agree at some sizes."""
+    if not any(varies(*shape) for shape in shapes):
+        return ""
+    return ". A named extent never broadcasts, and matches only the same expression."
+
+
 def broadcast_shapes(*shapes: Shape) -> Shape:
     if len(set(shapes)) == 1:
         return shapes[0]
     axes = [set(ns) - {1} for ns in itertools.zip_longest(*map(reversed, shapes), fillvalue=1)]
     if any(len(extents) > 1 for extents in axes):
         listed = " and ".join(map(str, shapes))
-        raise InvalidValue(located(f"shapes {listed} do not broadcast together"))
+        raise InvalidValue(located(f"shapes {listed} do not broadcast together{hint(*shapes)}"))
     return tuple(max(extents, default=1) for extents in reversed(axes))
 
 
@@ -78,6 +86,11 @@ def iota(extent: int, dtype: DType = INT64) -> Tensor:
 
 def size(extent: int) -> Tensor:
     return _node(ir.Size(extent), (), (), INT64) if varies(extent) else scalar(extent, INT64)
+
+
+def number(value: Any, dtype: DType) -> Tensor:
+    """A scalar that may be a named extent."""
+    return cast(size(value), dtype) if varies(value) else scalar(value, dtype)
 
 
 def map_(function: str, *args: Tensor) -> Tensor:
@@ -137,7 +150,7 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
 
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     if broadcast_shapes(x.shape, shape) != shape:
-        raise InvalidValue(located(f"shape {x.shape} does not broadcast to {shape}"))
+        raise InvalidValue(located(f"shape {x.shape} does not broadcast to {shape}{hint(x.shape)}"))
     return view(x, broadcast_map(x.shape, shape))
 
 

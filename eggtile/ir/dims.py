@@ -173,6 +173,18 @@ def names(x: Extent) -> set[str]:
     return set().union(*found)
 
 
+def quotients(x: Extent) -> list[Quotient]:
+    """Those that are factors of its terms."""
+    terms = x.terms if isinstance(x, Dim) else ()
+    return [atom for atoms, _ in terms for atom in atoms if isinstance(atom, Quotient)]
+
+
+def large(x: Extent) -> int:
+    """Its value when every name is large, for choices that cannot make a result wrong."""
+    value: int = evaluate(x, dict.fromkeys(names(x), 4099))
+    return value
+
+
 def least(x: Extent, bounds: Bounds) -> float:
     """A number that it is never below. A name that `bounds` lacks is any size."""
     if not isinstance(x, Dim):

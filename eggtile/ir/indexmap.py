@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from eggtile.ir.dims import large
+
 Shape: TypeAlias = tuple[int, ...]
 
 
@@ -51,8 +53,9 @@ class IndexMap:
 
     def leader(self, axis: int) -> int | None:
         """The result axis that sweeps most of this axis of the operand, if any moves along it."""
-        sweeps = [abs(s) * (n - 1) for s, n in zip(self.steps[axis], self.shape, strict=True)]
-        return sweeps.index(max(sweeps)) if any(sweeps) else None
+        pairs = enumerate(zip(self.steps[axis], self.shape, strict=True))
+        sweeps = {b: abs(large(s)) * (large(n) - 1) for b, (s, n) in pairs if s and n != 1}
+        return max(sweeps, key=sweeps.__getitem__, default=None)
 
 
 def index_map(
@@ -123,7 +126,7 @@ def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int
     while olds:
         before, after = [olds.pop(0)], [news.pop(0)]
         while gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after):
-            if (gap < 0 and olds) or not news:
+            if (large(gap) < 0 and olds) or not news:
                 before.append(olds.pop(0))
             else:
                 after.append(news.pop(0))

@@ -43,7 +43,7 @@ def test_inputs_of_one_name_and_type_are_one():
 @pytest.mark.parametrize(
     ("make", "kind", "message"),
     [
-        (lambda: tensor("x", ("batch", 3)), TypeError, "named dimensions"),
+        (lambda: tensor("x", ("batch size", 3)), ValueError, "is not a dimension"),
         (lambda: tensor("x", (-1,)), ValueError, "negative"),
         (lambda: tensor("x", (1.5,)), TypeError, "integer"),
         (lambda: tensor("x", 3, "complex64"), TypeError, "complex64 is not supported"),

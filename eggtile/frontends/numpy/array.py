@@ -10,9 +10,13 @@ import numpy as np
 
 from eggtile import errors
 from eggtile.errors import Error, InvalidAttribute, InvalidType, Unsupported, located
-from eggtile.frontends.numpy.memory import Buffer, Origin, Place
+from eggtile.frontends.numpy.memory import Origin, Place
+from eggtile.frontends.requirements import gathering
 from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Size
 
 # Keyed by NumPy's function. A method with no such function is keyed by ndarray's, a ufunc's method
 # by np.ufunc's, and an operator that differs from its ufunc by the function in `operator`.
@@ -53,21 +57,32 @@ def _call(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
                 "or call it outside the compiled code."
             )
         )
-    before = {buffer: buffer.assignments for buffer in _buffers([*args, *kwargs.values()])}
-    origin = Origin(tuple(buffer.origin for buffer in before))
-    result = reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
-    for buffer in (*before, *_buffers([result])):
+    operands = [*_arrays([*args, *kwargs.values()])]
+    before = {x._place.buffer: x._place.buffer.assignments for x in operands}
+    contents = [buffer.origin for buffer in before]
+    with gathering() as found:
+        result = reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
+    own = Origin(tuple(x._origin for x in operands), requirements=tuple(found))
+    origin, results = Origin((*contents, own)), [*_arrays([result])]
+    for buffer in (*before, *(x._place.buffer for x in results)):
         if before.get(buffer) != buffer.assignments:  # it is new, or was written
             buffer.origin = origin
+    for x in results:
+        if not any(x is operand for operand in operands):
+            x._origin = Origin((x._origin, own))
     return result
 
 
-def _buffers(values: Iterable[object]) -> Iterator[Buffer]:
+def _arrays(values: Iterable[object]) -> Iterator["Array"]:
     for value in values:
         if isinstance(value, Array):
-            yield value._place.buffer
+            yield value
         elif isinstance(value, list | tuple):
-            yield from _buffers(value)
+            yield from _arrays(value)
+        elif isinstance(value, slice):
+            yield from _arrays([value.start, value.stop])
+        elif isinstance(value, dict):
+            yield from _arrays(value.values())
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -96,18 +111,26 @@ class Array:
     """An array whose shape and dtype are known and whose values are not.
 
     A `_scalar` stands for a NumPy scalar, which is immutable. If it is also `_weak` it stands for
-    a Python float or bool, which takes its dtype from the other operand.
+    a Python float or bool, which takes its dtype from the other operand. `_origin` has what
+    this view of its buffer owes to named dimensions.
     """
 
-    __slots__ = ("_place", "_scalar", "_weak")
+    __slots__ = ("_origin", "_place", "_scalar", "_weak")
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     def __init__(self, place: Place, scalar: bool = False, weak: bool = False) -> None:
         self._place, self._scalar, self._weak = place, scalar, weak
+        self._origin = Origin()
+
+    @property
+    def _shape(self) -> Shape:
+        """With a `Dim` where `shape` has a `Dimension`."""
+        return self._place.shape
 
     @property
     def shape(self) -> Shape:
-        return self._place.shape
+        shape: Shape = IMPLEMENTATIONS[np.shape](self)
+        return shape
 
     @property
     def dtype(self) -> DType:
@@ -115,11 +138,12 @@ class Array:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len(self._shape)
 
     @property
     def size(self) -> int:
-        return self._place.last.size
+        size: int = IMPLEMENTATIONS[np.size](self)
+        return size
 
     @property
     def itemsize(self) -> int:
@@ -194,7 +218,14 @@ class Array:
     def __len__(self) -> int:
         if not self.shape:
             raise InvalidType(located("an array of no axes has no length and no items"))
-        return self.shape[0]
+        if varies(n := self._shape[0]):
+            raise Unsupported(
+                located(
+                    f"len() or a loop over an array needs the value of {n}, which is not known "
+                    "until a call. Use x.shape[0], and work on the whole axis at once."
+                )
+            )
+        return n
 
     def __iter__(self) -> Iterator["Array"]:
         return (self[i] for i in range(len(self)))
@@ -245,7 +276,11 @@ class Array:
         )
 
     def _refuse(self, what: str, instead: str) -> NoReturn:
-        if self._weak:
+        if self._weak and any(
+            isinstance(t.op, Size) for t in postorder([self._place.last], lambda t: t.args)
+        ):
+            value = "a named dimension"
+        elif self._weak:
             value = "a float argument"
             instead += " To fix the float while tracing, bind it with functools.partial."
         else:

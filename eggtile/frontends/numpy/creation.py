@@ -1,12 +1,15 @@
 """Copies, casts and new arrays. `like=x` makes NumPy's constructors give traced arrays."""
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidValue, located
+from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.dimension import extent
+from eggtile.frontends.numpy.extents import is_named, new_shape, positions
 from eggtile.frontends.numpy.formulas import apply
 from eggtile.frontends.numpy.operands import (
     as_array,
@@ -26,8 +29,9 @@ from eggtile.frontends.numpy.operands import (
 )
 from eggtile.frontends.numpy.ufuncs import read_mask
 from eggtile.frontends.numpy.views import transposed
+from eggtile.frontends.requirements import assume, at_most
 from eggtile.ir import build
-from eggtile.ir.dtypes import INT32
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 
@@ -52,7 +56,7 @@ def array(x: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "
         return _ordered(value, order, x)
     if order not in ("C", "F") or (x.T if order == "F" else x)._place.is_dense:
         return x
-    if x._place.strides is None:
+    if x._place.strides is None or x._place.layout_varies:
         return Array(x._place.view_or_copy(value, f"order={order!r}"))
     return _ordered(value, order, x)
 
@@ -81,7 +85,7 @@ def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None =
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None, order: str = "C") -> Array:
     value = read(fill_value, None if dtype is None else supported(dtype))
-    return _ordered(fitted(value, outline(static(shape)).shape), order, None)
+    return _ordered(fitted(value, new_shape(shape)), order, None)
 
 
 @implements(np.full_like)
@@ -89,7 +93,7 @@ def full_like(
     a: Array, fill_value: Any, dtype: Any = None, order: str = "K", *, shape: Any = None
 ) -> Array:
     filled = full(
-        a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
+        a._shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
     )
     return _ordered(read(filled), order, a)
 
@@ -104,16 +108,48 @@ def _filled_like(value: int) -> Callable[..., Array]:
     )
 
 
-def _constant(function: Callable[..., Any]) -> Callable[..., Array]:
-    return lambda *args, **kwargs: array(function(*static(args), **kwargs))
+def _generated(function: Callable[..., Any], named: Callable[..., Array]) -> None:
+    """NumPy's own result as a constant, or with named dimensions that of `named`."""
+
+    @implements(function)
+    def generate(*args: Any, **kwargs: Any) -> Array:
+        if is_named([*args, *kwargs.values()]):
+            return named(*args, **kwargs)
+        return array(function(*static(args), **kwargs))
+
+
+def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
+    if any(isinstance(x, float | np.floating) for x in (start, stop, step)):
+        raise Unsupported(located("with a named dimension np.arange takes ints. Scale its result."))
+    start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    start, stop, step = extent(start), extent(stop), 1 if step is None else operator.index(step)
+    if step == 0:
+        raise InvalidValue(located("np.arange's step cannot be 0"))
+    count = -((start - stop) // step)
+    count = 0 if at_most(count, 0) else count
+    assume(0, count, f"np.arange from {start} to {stop}")
+    value = build.iota(count)
+    value = value if step == 1 else apply("multiply", value, step)
+    value = value if start == 0 else apply("add", value, start)
+    return new_array(build.cast(value, supported(int if dtype is None else dtype)))
+
+
+def _banded(comparison: str) -> Callable[..., Array]:
+    def banded(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, order: str = "C") -> Array:
+        band = _band(new_shape((N, N if M is None else M)), comparison, k)
+        return _ordered(build.cast(band, supported(dtype)), order, None)
+
+    return banded
 
 
 implements(np.zeros, np.empty)(_filled(0))
 implements(np.ones)(_filled(1))
 implements(np.zeros_like, np.empty_like)(_filled_like(0))
 implements(np.ones_like)(_filled_like(1))
-for _function in np.arange, np.eye, np.identity, np.tri:
-    implements(_function)(_constant(_function))
+_generated(np.arange, _arange)
+_generated(np.eye, _banded("equal"))
+_generated(np.identity, lambda n, dtype=None: _banded("equal")(n, dtype=dtype))
+_generated(np.tri, _banded("less_equal"))
 
 
 @implements(np.copyto)
@@ -121,28 +157,36 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     target = destination(dst)
     weak = type(src) in (int, float) or getattr(src, "_weak", False)
     check_cast(common_dtype(target, src) if weak else read(src).dtype, target.dtype, casting)
-    value = fitted(read(src, target.dtype), target.shape)
+    value = fitted(read(src, target.dtype), target._shape)
     if where is not True:
-        value = apply("where", build.broadcast(read_mask(where), target.shape), value, read(target))
+        value = apply(
+            "where", build.broadcast(read_mask(where), target._shape), value, read(target)
+        )
     result(value, (), target)
 
 
 @implements(np.ndarray.fill)
 def fill(a: Array, value: Any) -> None:
-    result(build.broadcast(fitted(read(value, a.dtype), ()), a.shape), (), a)
+    result(build.broadcast(fitted(read(value, a.dtype), ()), a._shape), (), a)
 
 
 def _band(shape: tuple[int, ...], comparison: str, k: int) -> Tensor:
     """Where column - row compares so with `k`."""
     rows, columns = shape
-    row = build.reshape(build.iota(rows, INT32), (rows, 1))
-    k = max(-rows, min(static(k), columns))
-    return apply(comparison, build.iota(columns, INT32), apply("add", row, k) if k else row)
+    row = build.reshape(positions(rows, "a triangle"), (rows, 1))
+    k = extent(k) if is_named(k) else static(k)
+    k = -rows if at_most(k, -rows) else columns if at_most(columns, k) else k
+    if k:
+        row = apply("add", row, k)
+        if varies(rows, k):
+            assume(rows + k, 2**31 - 1, "a triangle")
+            assume(-k, 2**31, "a triangle")
+    return apply(comparison, positions(columns, "a triangle"), row)
 
 
 def _triangle(comparison: str) -> Callable[..., Array]:
     def triangle(m: Array, k: int = 0) -> Array:
-        band = _band(m.shape * 2 if m.ndim == 1 else m.shape[-2:], comparison, k)
+        band = _band(m._shape * 2 if m.ndim == 1 else m._shape[-2:], comparison, k)
         return result(apply("where", band, read(m), 0), [m])
 
     return triangle
@@ -158,7 +202,7 @@ def diag(v: Array, k: int = 0) -> Any:
         return v.diagonal(k)
     if v.ndim != 1:
         raise InvalidValue(located(f"np.diag takes one axis or two, not {v.ndim}"))
-    n = v.size + abs(static(k))
+    n = v._shape[0] + abs(operator.index(k))
     by_column = build.update(build.full((n,), 0, v.dtype), read(v), [max(k, 0)])
     return result(apply("where", _band((n, n), "equal", k), by_column, 0))
 
@@ -166,9 +210,12 @@ def diag(v: Array, k: int = 0) -> Any:
 @implements(np.meshgrid)
 def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Array, ...]:
     values = [read(x) for x in xi]
-    outlines = [outline(value.size) for value in values]
+    outlines = [outline(2) for _ in values]
     grids = np.meshgrid(*outlines, copy=False, sparse=True, indexing=indexing)  # type: ignore[call-overload]
-    values = [build.reshape(value, grid.shape) for value, grid in zip(values, grids, strict=True)]
+    values = [
+        build.reshape(value, tuple(1 if n == 1 else value.size for n in grid.shape))
+        for value, grid in zip(values, grids, strict=True)
+    ]
     if not sparse:
         shape = build.broadcast_shapes(*(value.shape for value in values))
         values = [build.broadcast(value, shape) for value in values]

@@ -1,18 +1,22 @@
 """Inputs, and the graph of an expression over them."""
 
 import itertools
-import operator
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from weakref import WeakKeyDictionary
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.checks import checks_and_tensors
+from eggtile.frontends.declarations import parse
 from eggtile.frontends.numpy.array import Array, reported
+from eggtile.frontends.numpy.dimension import extent
 from eggtile.frontends.numpy.memory import Origin
 from eggtile.frontends.numpy.operands import new_array, read, supported
+from eggtile.frontends.requirements import at_most, distinct, gathering
 from eggtile.ir import build
+from eggtile.ir.binding import sources
 from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Input, Tensor
 
@@ -20,8 +24,11 @@ _BIRTHS: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
 _count = itertools.count()
 
 
-def tensor(name: str, shape: int | Sequence[int], dtype: Any = "float32") -> Array:
-    """An input of a program, for NumPy's functions and operators to build expressions from."""
+def tensor(name: str, shape: int | str | Sequence[int | str], dtype: Any = "float32") -> Array:
+    """An input of a program, for NumPy's functions and operators to build expressions from.
+
+    An extent may be a name, or an expression such as "past + seq": one program serves all sizes.
+    """
     x: Tensor = reported("tensor", _input, name, shape, dtype)
     _BIRTHS[x] = next(_count)
     array = new_array(x)
@@ -32,13 +39,13 @@ def tensor(name: str, shape: int | Sequence[int], dtype: Any = "float32") -> Arr
 def _input(name: object, shape: Any, dtype: Any) -> Tensor:
     if not isinstance(name, str) or not name:
         raise InvalidType(located(f"an input's name must be a non-empty string, not {name!r}"))
-    extents = [shape] if isinstance(shape, str) or not hasattr(shape, "__iter__") else list(shape)
-    if any(isinstance(n, str) for n in extents):
-        raise Unsupported(located(f"named dimensions are not supported: give {name!r} integers"))
-    extents = [operator.index(n) for n in extents]
-    if any(n < 0 for n in extents):
+    single = isinstance(shape, str | Array) or not hasattr(shape, "__iter__")
+    extents = [
+        parse(n) if isinstance(n, str) else extent(n) for n in ([shape] if single else shape)
+    ]
+    if any(at_most(n, -1) for n in extents):
         raise InvalidValue(located(f"the shape of {name!r}, {shape}, has a negative extent"))
-    return build.input_(name, tuple(extents), supported(dtype))
+    return build.input_(name, cast(Shape, tuple(extents)), supported(dtype))
 
 
 def trace_expression(expr: Any) -> Traced:
@@ -54,9 +61,12 @@ def trace_expression(expr: Any) -> Traced:
         raise InvalidValue(located("there is nothing to compile: pass at least one expression"))
     results = [_result(name, value) for name, value in named.items()]
     checks, tensors = checks_and_tensors(results)
-    inputs = _inputs([*tensors, *_mentioned(named.values())])
+    origins = _origins(named.values())
+    inputs = _inputs([*tensors, *(origin.input for origin in origins if origin.input)])
+    sources({t.op.name: t.shape for t in inputs if isinstance(t.op, Input)})
+    requirements = distinct(r for origin in origins for r in origin.requirements)
     graph = Graph.of(inputs, [*results, *(witness for _, witness in checks)])
-    return Traced(graph, form, tuple(named), tuple(check for check, _ in checks))
+    return Traced(graph, form, tuple(named), tuple(check for check, _ in checks), requirements)
 
 
 def _result(name: object, value: object) -> Tensor:
@@ -69,14 +79,16 @@ def _result(name: object, value: object) -> Tensor:
                 "eggtile.jit takes functions and nested results."
             )
         )
-    x: Tensor = reported("the result", read, value)
+    with gathering():
+        x: Tensor = reported("the result", read, value)
     return x
 
 
-def _mentioned(results: Iterable[object]) -> list[Tensor]:
-    """The inputs that the results were written with: a call is then alike for every shape."""
-    origins = [x._place.buffer.origin for x in results if isinstance(x, Array)]
-    return [origin.input for origin in postorder(origins, lambda o: o.parents) if origin.input]
+def _origins(results: Iterable[object]) -> list[Origin]:
+    """All that the results were written with: a call is then alike for every shape."""
+    arrays = [x for x in results if isinstance(x, Array)]
+    roots = [origin for x in arrays for origin in (x._place.buffer.origin, x._origin)]
+    return postorder(roots, lambda origin: origin.parents)
 
 
 def _inputs(tensors: Sequence[Tensor]) -> list[Tensor]:

@@ -24,7 +24,7 @@ def apply(function: str, *args: Tensor | float) -> Tensor:
     """A row of the op table. Numbers take the dtype of the last tensor."""
     dtype = [a for a in args if isinstance(a, Tensor)][-1].dtype
     return build.map_(
-        function, *(a if isinstance(a, Tensor) else build.scalar(a, dtype) for a in args)
+        function, *(a if isinstance(a, Tensor) else build.number(a, dtype) for a in args)
     )
 
 

@@ -13,6 +13,8 @@ from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, Unsupported,
 from eggtile.frontends.checks import checked
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.dimension import Dimension
+from eggtile.frontends.numpy.extents import is_backward, span
 from eggtile.frontends.numpy.formulas import apply
 from eggtile.frontends.numpy.joining import select
 from eggtile.frontends.numpy.memory import Place
@@ -27,10 +29,15 @@ from eggtile.frontends.numpy.operands import (
     read,
     result,
 )
+from eggtile.frontends.requirements import require
 from eggtile.ir import build
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT64, NDArray, kind
 from eggtile.ir.indexmap import IndexMap, Shape, index_map, row_major
-from eggtile.ir.tensor import Tensor
+from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Iota, Tensor
+
+_ADVANCED = int | Dim | Array | np.ndarray
 
 
 @dataclass(frozen=True)
@@ -52,14 +59,20 @@ class _Index:
     scalar: bool  # a result with no axes is a scalar
 
 
+def _shape(array: Array | NDArray) -> Shape:
+    return array._shape if isinstance(array, Array) else array.shape
+
+
 def _item(item: Any) -> Any:
-    """None, an ellipsis, a slice, an int, or an array of integers or bools."""
+    """None, an ellipsis, a slice, an int, a `Dim`, or an array of integers or bools."""
     if item is None or item is ... or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
         return int(item)
+    if isinstance(item, Dimension):
+        return item._dim
     array = as_array(item) if is_traced(item) else np.asarray(item)
-    if array.size == 0 and isinstance(item, list | tuple):
+    if isinstance(item, list | tuple) and 0 in _shape(array):
         array = array.astype(INT64)
     if array.dtype.kind not in "biu":
         raise InvalidIndex(located(f"an index must be of integers or bools, not {array.dtype}"))
@@ -85,9 +98,9 @@ def _parse(index: Any, shape: Shape) -> _Index:
     picks = []
 
     def walk(by: slice) -> None:
-        span = range(*by.indices(shape[len(offsets)]))
-        axes.append((len(span), len(offsets), span.step))
-        offsets.append(span.start)
+        start, count, step = span(by, shape[len(offsets)])
+        axes.append((count, len(offsets), step))
+        offsets.append(start)
 
     for item in items if ellipses else [*items, ...]:
         axis = len(offsets)
@@ -95,21 +108,19 @@ def _parse(index: Any, shape: Shape) -> _Index:
             axes.append((1, None, 0))
         elif isinstance(item, slice):
             walk(item)
-        elif isinstance(item, int):
-            if not -shape[axis] <= item < shape[axis]:
-                raise InvalidIndex(located(f"index {item}{_out_of_bounds(axis, shape[axis])}"))
-            offsets.append(item % shape[axis])
+        elif isinstance(item, int | Dim):
+            offsets.append(_position(item, axis, shape[axis]))
         else:
             if item is not ...:
                 picks.append(_Pick(item, axis, len(axes)))
-                if item.dtype == BOOL and item.shape != shape[axis : axis + item.ndim]:
+                if item.dtype == BOOL and _shape(item) != shape[axis : axis + item.ndim]:
                     raise InvalidIndex(
                         located(f"a mask of shape {item.shape} does not fit {shape} at axis {axis}")
                     )
             for _ in range(spare if item is ... else _axes_taken(item)):
                 walk(slice(None))
     steps = [[step * (source == a) for _, source, step in axes] for a in range(len(shape))]
-    advanced = [i for i, item in enumerate(items) if isinstance(item, int | Array | np.ndarray)]
+    advanced = [i for i, item in enumerate(items) if isinstance(item, _ADVANCED)]
     adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
     sliced = index_map([extent for extent, _, _ in axes], offsets, steps)
     return _Index(sliced, tuple(picks), adjacent, scalar=not ellipses)
@@ -119,18 +130,40 @@ def _out_of_bounds(axis: int, extent: int) -> str:
     return f" is out of bounds for axis {axis} with size {extent}"
 
 
-def _in_range(indices: Array | NDArray, axis: int, extent: int) -> Tensor | NDArray:
+def _position(index: Any, axis: int, extent: int, uses: int = 1) -> int:
+    """The index from 0 on. It must be in range unless `uses` is 0."""
+    reason = f"index {index}{_out_of_bounds(axis, extent)}"
+    if varies(index) and index == extent - 1:  # the last, or else there is none
+        index = -1
+    at: int = index + extent if is_backward(index, f"the index {index}") else index
+    require(0, at * uses, "index", reason)
+    require(0, (extent - 1 - at) * uses, "index", reason)
+    return at
+
+
+def _in_range(indices: Array | NDArray, axis: int, extent: int, picked: Shape) -> Tensor | NDArray:
     """The indices as int64 from 0 on, with a check now if they are known and else at the call."""
+    uses = math.prod(n for n in picked if varies(n) or n == 0)
+    if isinstance(indices, np.ndarray) and varies(extent):
+        known = indices.astype(INT64)
+        for index in (known.min(), known.max()) if known.size else ():
+            _position(int(index), axis, extent, uses)
+        return _from_start(snapshot(known), extent) if (known < 0).any() else known
     if isinstance(indices, np.ndarray):
         known = indices.astype(INT64)
         outside = known[(known < -extent) | (known >= extent)]
         if outside.size:
             raise InvalidIndex(located(f"index {outside[0]}{_out_of_bounds(axis, extent)}"))
         return np.where(known < 0, known + extent, known)
-    if extent == 0 and indices.size:
-        raise InvalidIndex(located(f"every index{_out_of_bounds(axis, extent)}"))
     x = read(indices, INT64)
+    if isinstance(build.before_reshapes(x).op, Iota) and x.size == extent:
+        return x
+    require(uses, extent * uses, "index", f"every index{_out_of_bounds(axis, extent)}")
     x = checked(x, -extent, extent - 1, "index", "index ", _out_of_bounds(axis, extent))
+    return _from_start(x, extent)
+
+
+def _from_start(x: Tensor, extent: int) -> Tensor:
     return apply("where", apply("less", x, 0), apply("add", x, extent), x)
 
 
@@ -139,7 +172,7 @@ def _gather(x: Tensor, indices: Sequence[Tensor | NDArray], axis: int) -> Tensor
     extents = x.shape[axis : axis + len(indices)]
     x = build.reshape(x, (*x.shape[:axis], math.prod(extents), *x.shape[axis + len(indices) :]))
     scaled = list(zip(indices, row_major(extents), strict=True))
-    if not any(isinstance(index, Tensor) for index in indices):
+    if not any(isinstance(index, Tensor) or varies(stride) for index, stride in scaled):
         return select(x, np.asarray(sum(np.asarray(i) * stride for i, stride in scaled)), axis)
     flat = None
     for index, stride in scaled:
@@ -171,7 +204,7 @@ def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
 
 @implements(operator.getitem)
 def getitem(a: Array, index: Any) -> Array:
-    parsed = _parse(index, a.shape)
+    parsed = _parse(index, a._shape)
     place = a._place.view(parsed.map)
     x = place.read()
     if not parsed.picks:
@@ -179,14 +212,19 @@ def getitem(a: Array, index: Any) -> Array:
             return result(x)
         return new_array(x) if a._scalar else Array(place)
     picks = _integer_picks(parsed.picks)
-    shapes = [pick.array.shape for pick in picks]
+    shapes = [_shape(pick.array) for pick in picks]
     try:
-        picked = np.broadcast_shapes(*shapes)
+        picked = build.broadcast_shapes(*shapes)
     except ValueError:
         listed = " and ".join(map(str, shapes))
-        raise InvalidIndex(located(f"indices of shapes {listed} do not broadcast")) from None
-    indices: list[Tensor | NDArray] = [np.zeros(picked, INT64)] * len(picks) if 0 in picked else []
-    indices = indices or [_in_range(p.array, p.axis, x.shape[p.at]) for p in picks]
+        message = f"indices of shapes {listed} do not broadcast{build.hint(*shapes)}"
+        raise InvalidIndex(located(message)) from None
+    indices = [
+        build.blank(picked, INT64)
+        if 0 in picked
+        else _in_range(p.array, p.axis, x.shape[p.at], picked)
+        for p in picks
+    ]
     chosen = [pick.at for pick in picks]
     others = [axis for axis in range(x.rank) if axis not in chosen]
     at = chosen[0] if parsed.adjacent else 0
@@ -201,7 +239,7 @@ def getitem(a: Array, index: Any) -> Array:
 
 @implements(operator.setitem)
 def setitem(a: Array, index: Any, value: Any) -> None:
-    parsed = _parse(index, destination(a).shape)
+    parsed = _parse(index, destination(a)._shape)
     place = a._place.view(parsed.map)
     if isinstance(value, list | tuple | np.generic) and not is_traced(value):
         value = np.array(value, a.dtype)
@@ -258,7 +296,16 @@ def take(
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidValue(located(f"np.take's mode is 'raise', 'wrap' or 'clip', not {mode!r}"))
     if mode == "raise" or extent == 0:
-        return result(_gather(x, [_in_range(indices, axis, extent)], axis), (), out)
+        safe = _in_range(indices, axis, extent, _shape(indices))
+        return result(_gather(x, [safe], axis), (), out)
+    if varies(extent):
+        at = read(indices, INT64)
+        require(at.size, extent * at.size, "index", f"every index{_out_of_bounds(axis, extent)}")
+        if mode == "wrap":
+            at = apply("remainder", at, extent)
+        else:
+            at = apply("maximum", apply("minimum", at, extent - 1), 0)
+        return result(_gather(x, [at], axis), (), out)
     indices = indices.astype(INT64)
     indices = indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
     safe = read(indices) if is_traced(indices) else np.asarray(indices)
@@ -275,6 +322,9 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
         raise InvalidIndex(located(f"an index must be of integers, not {indices.dtype}"))
     if indices.ndim != a.ndim:
         raise InvalidValue(located(f"indices of shape {indices.shape} do not fit {a.shape}"))
-    index: list[Any] = list(np.ix_(*map(np.arange, a.shape)))
+    index: list[Any] = []
+    for i, n in enumerate(a._shape):
+        every = new_array(build.iota(n)) if varies(n) else np.arange(n)
+        index.append(every.reshape([n if j == i else 1 for j in range(a.ndim)]))
     index[axis] = indices
     return getitem(a, tuple(index))

@@ -10,6 +10,8 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.dimension import extent
+from eggtile.frontends.numpy.extents import extents, is_named
 from eggtile.frontends.numpy.operands import (
     as_array,
     cast,
@@ -25,9 +27,11 @@ from eggtile.frontends.numpy.operands import (
     supported,
 )
 from eggtile.frontends.numpy.views import along
+from eggtile.frontends.requirements import assume, at_most, require
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, INT64, NDArray
 from eggtile.ir.indexmap import Shape, slice_map
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
@@ -71,7 +75,10 @@ def concatenate(
     for part in parts:
         if part.rank != parts[0].rank or _with(part.shape, axis) != _with(parts[0].shape, axis):
             raise InvalidValue(
-                located(f"shapes {parts[0].shape} and {part.shape} do not join along axis {axis}")
+                located(
+                    f"shapes {parts[0].shape} and {part.shape} do not join along axis {axis}"
+                    + build.hint(parts[0].shape, part.shape)
+                )
             )
     if out is not None:
         dtype = destination(out).dtype
@@ -85,8 +92,9 @@ def concatenate(
 def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, **options: Any) -> Array:
     parts: list[Any] = [as_array(x) for x in arrays]
     for part in parts:
-        if part.shape != parts[0].shape:
-            raise InvalidValue(located(f"shapes {parts[0].shape} and {part.shape} do not stack"))
+        if (shape := part._shape) != (first := parts[0]._shape):
+            hint = build.hint(first, shape)
+            raise InvalidValue(located(f"shapes {first} and {shape} do not stack{hint}"))
     return concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **options)
 
 
@@ -125,18 +133,22 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values
     x = read(array)
     if isinstance(pad_width, dict):
         by_axis = {normalize_axis_index(a, x.rank): width for a, width in pad_width.items()}
-        pad_width = [np.broadcast_to(by_axis.get(a, 0), 2) for a in range(x.rank)]
-    widths = np.asarray(static(pad_width))
-    if widths.dtype.kind != "i":
-        raise InvalidType(located("np.pad's widths must be integers"))
-    if (widths < 0).any():
-        raise InvalidValue(located("np.pad's widths cannot be negative. Slice to shorten."))
+        pad_width = [np.broadcast_to(_widths(by_axis.get(a, 0)), 2).tolist() for a in range(x.rank)]
+    widths = _widths(pad_width)
+    for width in widths.ravel().tolist():
+        require(0, width, "value", "np.pad's widths cannot be negative. Slice to shorten.")
     pairs = np.broadcast_to(widths, (x.rank, 2)).tolist()
     if mode in ("constant", "empty"):
         x = _pad_with_values(x, pairs, constant_values)
     elif mode in _COPYING_MODES:
         for axis, (before, after) in enumerate(pairs):
-            if before or after:
+            if varies(x.shape[axis], before, after):
+                low_end, high_end = (
+                    _border(x, axis, before, mode),
+                    _border(x, axis, after, mode, True),
+                )
+                x = build.concatenate([low_end, x, high_end], axis)
+            elif before or after:
                 source = np.pad(np.arange(x.shape[axis]), (before, after), mode)
                 low, high = source[:before], source[before + x.shape[axis] :]
                 x = build.concatenate([select(x, low, axis), x, select(x, high, axis)], axis)
@@ -144,6 +156,36 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values
         listed = ", ".join(("constant", *_COPYING_MODES))
         raise Unsupported(located(f"np.pad's mode {mode!r} is not supported. Use {listed}."))
     return new_array(x, in_c_order(array))
+
+
+def _widths(given: Any) -> NDArray:
+    def nested(value: Any) -> Any:
+        if isinstance(value, list | tuple | np.ndarray):
+            return [*map(nested, value)]
+        return extent(value)
+
+    if is_named(given):
+        return np.array(nested(given), object)
+    widths = np.asarray(static(given))
+    if widths.dtype.kind != "i":
+        raise InvalidType(located("np.pad's widths must be integers"))
+    return widths
+
+
+def _border(x: Tensor, axis: int, width: int, mode: str, after: bool = False) -> Tensor:
+    """What a copying mode puts on one side, as long as it need not go over the axis twice."""
+    n, what = x.shape[axis], f"padding by {width} in mode {mode!r}"
+    if width == 0:
+        return _run(x, axis, 0, 0)
+    uses = width if varies(width) else 1
+    require(uses, n * uses, "value", f"{what} needs {n} >= 1")
+    if mode == "edge":
+        return _run(x, axis, n - 1 if after else 0, width, 0)
+    skipped = int(mode == "reflect")
+    assume(width + skipped, n, what)
+    if mode == "wrap":
+        return _run(x, axis, 0 if after else n - width, width)
+    return _run(x, axis, n - 1 - skipped if after else width - 1 + skipped, width, -1)
 
 
 def _pad_with_values(x: Tensor, widths: Sequence[Sequence[int]], given: Any) -> Tensor:
@@ -168,17 +210,29 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         x, axis = build.reshape(x, (x.size,)), 0
     axes = normalize_axis_tuple(static(axis), x.rank, allow_duplicate=True)
-    for by, along_axis in np.broadcast(static(shift), axes):
+    shifts = np.array(extents(shift), object) if is_named(shift) else static(shift)
+    for by, along_axis in np.broadcast(shifts, axes):
         n, at = x.shape[along_axis], int(along_axis)
-        if n and (moved := int(by) % n):
+        if n and (moved := _rolled(by if varies(by) else int(by), n)):
             x = build.concatenate([_run(x, at, n - moved, moved), _run(x, at, 0, n - moved)], at)
-    return new_array(build.reshape(x, a.shape), in_c_order(a))
+    return new_array(build.reshape(x, a._shape), in_c_order(a))
+
+
+def _rolled(by: int, n: int) -> int:
+    """by % n, in a form that leaves both pieces a plain length."""
+    if not varies(by, n):
+        return by % n
+    what = f"rolling {n} elements by {by}"
+    backward = at_most(by, 0) and by != 0
+    assume(0, -by if backward else by, what)
+    assume(-by if backward else by, n, what)
+    return n + by if backward else by
 
 
 def _copies(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
     """`outer` copies of an axis, with `inner` copies of each element."""
-    if min(outer, inner) < 0:
-        raise InvalidValue(located("the number of repeats cannot be negative"))
+    for count in outer, inner:
+        require(0, count, "value", "the number of repeats cannot be negative")
     if outer == inner == 1:
         return x
     n = x.shape[axis]
@@ -189,10 +243,10 @@ def _copies(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Array:
-    x, counts = read(A), np.atleast_1d(static(reps)).tolist()
+    x, counts = read(A), extents(reps)
     x = build.reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
     for axis, count in enumerate(counts, x.rank - len(counts)):
-        x = _copies(x, axis, operator.index(count), 1)
+        x = _copies(x, axis, count, 1)
     return new_array(x, in_c_order(A))
 
 
@@ -202,10 +256,13 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if axis is None or not x.shape:
         x = build.reshape(x, (x.size,))
     axis = normalize_axis_index(0 if axis is None else operator.index(axis), x.rank)
+    if isinstance(repeats, Array):
+        return new_array(_copies(x, axis, 1, extent(repeats)))
     counts = np.asarray(static(repeats))
     if counts.size == 1:
         return new_array(_copies(x, axis, 1, operator.index(counts.item())))
-    return new_array(select(x, np.repeat(np.arange(x.shape[axis]), counts), axis))
+    every = np.arange(operator.index(x.shape[axis]))
+    return new_array(select(x, np.repeat(every, counts), axis))
 
 
 @implements(np.diff)
@@ -218,7 +275,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     axis = normalize_axis_index(axis, a.ndim)
     parts: list[Any] = [as_array(x) for x in (prepend, a, append) if x is not None]
     if len(parts) > 1:
-        edge = _with(a.shape, axis, 1)
+        edge = _with(a._shape, axis, 1)
         a = concatenate([x if x.shape else np.broadcast_to(x, edge) for x in parts], axis)
     difference = np.not_equal if a.dtype == BOOL else np.subtract
     for _ in range(n):

@@ -11,6 +11,7 @@ from typing import TypeAlias
 
 from eggtile.errors import Error, Unsupported, located
 from eggtile.ir import build
+from eggtile.ir.dims import Requirement, large
 from eggtile.ir.indexmap import (
     IndexMap,
     Shape,
@@ -20,6 +21,7 @@ from eggtile.ir.indexmap import (
     row_major,
     slice_map,
 )
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 Step: TypeAlias = IndexMap | Shape  # a view, or a reshape
@@ -40,6 +42,7 @@ class Origin:
 
     parents: tuple["Origin", ...] = ()
     input: Tensor | None = None
+    requirements: tuple[Requirement, ...] = ()
 
 
 @dataclass(eq=False)
@@ -74,7 +77,7 @@ class Place:
 
     @staticmethod
     def new(value: Tensor, dense: bool) -> "Place":
-        known = dense or sum(n > 1 for n in value.shape) < 2
+        known = dense or sum(n not in (0, 1) for n in value.shape) < 2
         return Place(Buffer(value), (), row_major(value.shape) if known else None, value, value)
 
     @property
@@ -90,6 +93,11 @@ class Place:
                 self.shape, self.strides, row_major(self.shape), strict=True
             )
         )
+
+    @property
+    def layout_varies(self) -> bool:
+        """Whether it could be dense at some sizes alone, as a transposed array of one row is."""
+        return varies(*self.shape, *(self.strides or ()))
 
     def read(self) -> Tensor:
         if self.source is not self.buffer.current():
@@ -134,6 +142,8 @@ class Place:
             strides = row_major(shape)
         elif self.strides is not None:
             addresses = reshape_map(self._addresses(self.strides), shape)
+            if addresses is None and self.layout_varies:
+                return self.view_or_copy(value, "reshape")
             if addresses is None:
                 return Place.new(value, dense=True)
             strides = addresses.steps[0]
@@ -169,8 +179,8 @@ class Place:
 def is_row_major(shape: Shape, strides: Sequence[int] | None) -> bool:
     """Whether NumPy lays out what it computes from such an array in C order."""
     if strides is None:
-        return sum(n > 1 for n in shape) < 2
-    moving = [abs(stride) for stride, n in zip(strides, shape, strict=True) if n > 1]
+        return sum(n not in (0, 1) for n in shape) < 2
+    moving = [abs(large(s)) for s, n in zip(strides, shape, strict=True) if n not in (0, 1)]
     return all(outer > inner > 0 for outer, inner in pairwise(moving))
 
 

@@ -9,7 +9,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.array import IMPLEMENTATIONS, Array
+from eggtile.frontends.numpy.dimension import Dimension
 from eggtile.frontends.numpy.memory import Place, is_row_major
+from eggtile.frontends.requirements import assume
 from eggtile.ir import build
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray, from_bits
 from eggtile.ir.indexmap import Shape
@@ -56,6 +58,8 @@ def read(x: Any, dtype: DType | None = None) -> Tensor:
     """The present value of anything array-like, cast to `dtype` if there is one."""
     if isinstance(x, Array):
         value = x._place.read()
+        if isinstance(x, Dimension) and x._weak and dtype is not None:
+            _fit(x, dtype)
     elif is_traced(x):
         return read(IMPLEMENTATIONS[np.stack](x), dtype)
     elif dtype is not None and type(x) in (bool, int, float):
@@ -63,6 +67,14 @@ def read(x: Any, dtype: DType | None = None) -> Tensor:
     else:
         value = snapshot(plain(x))
     return value if dtype is None else cast(value, dtype)
+
+
+def _fit(x: Dimension, dtype: DType) -> None:
+    """NumPy does not wrap a Python int around. No size is near the limits of 64 bits."""
+    if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 8):
+        assume(int(np.iinfo(dtype).min), x._dim, f"{x} as {dtype}")
+        if dtype.itemsize < 8:
+            assume(x._dim, int(np.iinfo(dtype).max), f"{x} as {dtype}")
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
@@ -118,7 +130,7 @@ def in_c_order(*operands: Any) -> bool:
 
     def one(x: Any) -> bool:
         if isinstance(x, Array):
-            return is_row_major(x.shape, x._place.strides)
+            return is_row_major(x._shape, x._place.strides)
         return not isinstance(x, np.ndarray) or is_row_major(x.shape, x.strides)
 
     return all(map(one, operands))
@@ -135,8 +147,8 @@ def result(
     if out is None:
         return Array(Place.new(value, in_c_order(*operands)), scalar=not value.shape)
     target = destination(out)
-    if target.shape != value.shape:
-        raise InvalidValue(located(f"a result of shape {value.shape} does not fit {target.shape}"))
+    if target._shape != value.shape:
+        raise InvalidValue(located(f"a result of shape {value.shape} does not fit {target._shape}"))
     check_cast(value.dtype, target.dtype, casting)
     target._place.write(cast(value, target.dtype))
     return target

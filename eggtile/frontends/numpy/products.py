@@ -26,6 +26,7 @@ from eggtile.frontends.numpy.operands import (
     supported,
 )
 from eggtile.ir import build
+from eggtile.ir.dims import large
 from eggtile.ir.dtypes import BOOL, kind
 from eggtile.ir.indexmap import IndexMap, Shape, index_map
 from eggtile.ir.tensor import Tensor
@@ -64,7 +65,8 @@ def _extents(values: Sequence[Tensor], labels: Sequence[Sequence[Hashable]]) -> 
 
 def _misaligned(values: Sequence[Tensor]) -> InvalidValue:
     listed = " and ".join(str(value.shape) for value in values)
-    return InvalidValue(located(f"shapes {listed} do not line up for this product"))
+    hint = build.hint(*(value.shape for value in values))
+    return InvalidValue(located(f"shapes {listed} do not line up for this product{hint}"))
 
 
 def contract(
@@ -76,7 +78,7 @@ def contract(
         return build.full(tuple(extents[label] for label in output), 0, dtype)
     terms = []
     for value, own in zip(values, labels, strict=True):
-        moving = tuple(dict.fromkeys(k for k, n in zip(own, value.shape, strict=True) if n > 1))
+        moving = tuple(dict.fromkeys(k for k, n in zip(own, value.shape, strict=True) if n != 1))
         terms.append(_Term(build.view(value, _label_map(value.shape, own, moving)), moving))
 
     def needed(*pair: int) -> set[Hashable]:
@@ -85,9 +87,8 @@ def contract(
     def price(pair: tuple[int, int]) -> tuple[int, int]:
         involved = {k for i in pair for k in terms[i].labels}
         size = math.prod(extents[k] for k in involved & needed(*pair))
-        return size - sum(terms[i].value.size for i in pair), math.prod(
-            map(extents.__getitem__, involved)
-        )
+        growth = size - sum(terms[i].value.size for i in pair)
+        return large(growth), large(math.prod(extents[k] for k in involved))
 
     terms = [_summed(term, needed(i)) for i, term in enumerate(terms)]
     while len(terms) > 1:

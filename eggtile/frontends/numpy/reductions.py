@@ -11,6 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.elementwise import inexact
+from eggtile.frontends.numpy.extents import positions
 from eggtile.frontends.numpy.formulas import apply, is_nan, truth, widen
 from eggtile.frontends.numpy.operands import (
     as_array,
@@ -24,9 +25,11 @@ from eggtile.frontends.numpy.operands import (
     supported,
 )
 from eggtile.frontends.numpy.ufuncs import read_mask
+from eggtile.frontends.requirements import require
 from eggtile.ir import build
-from eggtile.ir.dtypes import BOOL, FLOAT64, INT32, INT64, DType, carrier, kind
+from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, carrier, kind
 from eggtile.ir.ops import REDUCTIONS, identity
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 _ON_BOOLS = {
@@ -52,6 +55,8 @@ def reduce(
     lacks_start = ufunc.identity is None and initial is None
     if lacks_start and (where is not True or any(x.shape[a] == 0 for a in axes)):
         raise InvalidValue(located(f"{name} may have nothing to reduce. Pass `initial`."))
+    if lacks_start:
+        _require_elements(x, axes, name)
     start = None if initial is None else build.reshape(read(initial, x.dtype), ())
     if name in _SKIP_NAN and kind(x.dtype) == "f":
         value = _reduce_numbers(_SKIP_NAN[name], _masked(x, where, math.nan), axes)
@@ -97,6 +102,11 @@ def _reducer(ufunc: np.ufunc, dtype: DType, method: str) -> str:
 
 def _axes(axis: Any, rank: int) -> tuple[int, ...]:
     return () if rank == 0 and type(axis) is int and axis in (0, -1) else axes_of(axis, rank)
+
+
+def _require_elements(x: Tensor, axes: tuple[int, ...], function: str) -> None:
+    for n in (x.shape[a] for a in axes):
+        require(1, n, "value", f"the {function} of {n} elements needs {n} >= 1")
 
 
 def _masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
@@ -184,10 +194,13 @@ def _position(function: str) -> Callable[..., Array]:
         count = math.prod(shape)
         if count == 0:
             raise InvalidValue(located(f"an empty sequence has no {function}"))
+        _require_elements(x, axes, function)
         found = apply("equal", x, build.reduce(function, x, axes))
         if kind(x.dtype) == "f":
             found = apply("bitwise_or", found, is_nan(x))
-        index = build.reshape(build.iota(count, INT32 if count < 2**31 else INT64), shape)
+        narrow = varies(count) or count < 2**31
+        index = positions(count, f"finding the {function}") if narrow else build.iota(count)
+        index = build.reshape(index, shape)
         first = build.reduce("minimum", apply("where", found, index, count), axes)
         return result(_kept(cast(first, INT64), axes, keepdims), (), out)
 
@@ -214,9 +227,13 @@ def _average(x: Tensor, axes: tuple[int, ...], where: Any, ddof: Any = 0) -> Ten
     """The sum of `x` over the count less `ddof`, in a float type."""
     total = build.reduce("add", _masked(x, where, 0), axes)
     total = cast(total, inexact(x.dtype))
-    if where is True and not isinstance(ddof, Array):
-        return apply("divide", total, max(math.prod(x.shape[a] for a in axes) - ddof, 0))
-    count = build.reduce("add", _masked(build.full(x.shape, 1, INT64), where, 0), axes)
+    n = math.prod(x.shape[a] for a in axes)
+    if where is True and not isinstance(ddof, Array) and not (varies(n) and ddof):
+        return apply("divide", total, n if varies(n) else max(n - ddof, 0))
+    if where is True:
+        count = build.size(n)
+    else:
+        count = build.reduce("add", _masked(build.full(x.shape, 1, INT64), where, 0), axes)
     freedom = apply("maximum", apply("subtract", cast(count, FLOAT64), read(ddof, FLOAT64)), 0)
     return apply("divide", total, cast(freedom, total.dtype))
 
@@ -283,11 +300,11 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
     a, weights = as_array(a), as_array(weights)
-    if a.shape != weights.shape:
+    if a._shape != weights._shape:
         if axis is None:
             raise InvalidType(located("weights of another shape than the array need an `axis`"))
         axes = axes_of(axis, a.ndim)
-        if weights.shape != tuple(a.shape[i] for i in axes):
+        if weights._shape != tuple(a._shape[i] for i in axes):
             raise InvalidValue(located(f"weights of shape {weights.shape} do not fit axis {axis}"))
         weights = weights.transpose(np.argsort(axes).tolist())
         weights = weights.reshape([n if i in axes else 1 for i, n in enumerate(a.shape)])

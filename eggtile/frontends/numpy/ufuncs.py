@@ -8,6 +8,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.dimension import Dimension
 from eggtile.frontends.numpy.formulas import COMPARISONS, FORMULAS, apply
 from eggtile.frontends.numpy.memory import Place
 from eggtile.frontends.numpy.operands import (
@@ -21,7 +22,7 @@ from eggtile.frontends.numpy.operands import (
 )
 from eggtile.frontends.numpy.products import PRODUCTS
 from eggtile.ir import build
-from eggtile.ir.dtypes import BOOL, DType, kind
+from eggtile.ir.dtypes import BOOL, INT64, DType, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
 
@@ -43,7 +44,7 @@ def call(
     results = []
     for value, target in zip(values, outs, strict=True):
         if target is not None and ufunc.signature is None:
-            value = build.broadcast(value, build.broadcast_shapes(value.shape, target.shape))
+            value = build.broadcast(value, build.broadcast_shapes(value.shape, target._shape))
         if mask is None:
             results.append(result(value, inputs, target, casting))
         elif target is None:  # NumPy leaves the other elements uninitialised
@@ -78,7 +79,12 @@ def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -
 
 def _python_operator(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
     types = {type(specimen(x)) for x in operands}
-    if float not in types and not (types == {bool} and ufunc.__name__ in _KEEP_BOOLS):
+    if int in types and any(isinstance(x, Dimension) for x in operands):
+        if float not in types and ufunc is not np.divide:
+            raise Unsupported(
+                located(f"{ufunc.__name__} of a named dimension is not supported. Use + - * // %.")
+            )
+    elif float not in types and not (types == {bool} and ufunc.__name__ in _KEEP_BOOLS):
         raise Unsupported(
             located("integer arithmetic on a comparison of floats is not supported. Use np.where.")
         )
@@ -106,6 +112,8 @@ def _compute(
     loop = _loop(ufunc, inputs, dtype, casting)
     if name in COMPARISONS and (foregone := _foregone(name, inputs, loop)):
         return (foregone,)
+    if name in COMPARISONS and any(isinstance(x, Dimension) for x in inputs):
+        loop = [INT64 if kind(d) in "iu" and d.itemsize < 4 else d for d in loop]
     args = [read(x, wanted) for x, wanted in zip(inputs, loop, strict=True)]
     values = formula(*args) if formula else apply(name, *args)
     return values if isinstance(values, tuple) else (values,)

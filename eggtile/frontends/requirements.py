@@ -1,0 +1,60 @@
+"""What a traced program asks of its named dimensions, gathered as it is traced."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Literal
+
+from eggtile.errors import InvalidIndex, InvalidValue, located
+from eggtile.ir.dims import Dim, Extent, Requirement, least, most
+
+_FOUND: ContextVar[list[Requirement] | None] = ContextVar("requirements", default=None)
+
+
+@contextmanager
+def gathering() -> Iterator[list[Requirement]]:
+    """The requirements made inside. Unless that fails, an enclosing `gathering` gets them too."""
+    found: list[Requirement] = []
+    token = _FOUND.set(found)
+    try:
+        yield found
+    finally:
+        _FOUND.reset(token)
+    if (outer := _FOUND.get()) is not None:
+        outer += found
+
+
+def at_most(low: Extent, high: Extent) -> bool:
+    """Whether low <= high is known at every size."""
+    return least(high - low, {}) >= 0
+
+
+def require(low: Extent, high: Extent, kind: Literal["index", "value"], reason: str) -> None:
+    """NumPy raises unless low <= high."""
+    if most(high - low, {}) < 0:
+        raise (InvalidIndex if kind == "index" else InvalidValue)(located(reason))
+    _add(high - low, kind, reason, excused=False)
+
+
+def assume(low: Extent, high: Extent, what: str) -> None:
+    """The graph is right only if low <= high, though NumPy has an answer either way."""
+    condition = f"{high} >= {low}" if isinstance(high, Dim) else f"{low} <= {high}"
+    reason = f"{what} is compiled for {condition}"
+    if most(high - low, {}) < 0:
+        raise InvalidValue(located(f"{reason}, which holds at no size"))
+    _add(high - low, "value", reason, excused=True)
+
+
+def _add(margin: Extent, kind: str, reason: str, excused: bool) -> None:
+    if isinstance(margin, Dim) and not at_most(0, margin):
+        found = _FOUND.get()
+        assert found is not None
+        found.append(Requirement(margin, kind, located(reason), excused))
+
+
+def distinct(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
+    """The first of each that ask the same."""
+    first: dict[object, Requirement] = {}
+    for r in requirements:
+        first.setdefault((r.margin, r.excused_if_empty), r)
+    return tuple(first.values())
