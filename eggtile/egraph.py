@@ -17,6 +17,7 @@ from eggtile.respawn import with_egglog
 from eggtile.runaway import saturate
 from eggtile.saturate.export import algebra_json, schedule_json
 from eggtile.saturate.rulebook import rulebook
+from eggtile.variants import at_large_sizes
 
 
 def export(
@@ -41,7 +42,8 @@ def _export(traced: Traced, options: Options, layer: str, script: bool) -> str:
     rules = rulebook(
         options.rules, options.disable, options.math, options.operations, options.force
     )
-    early = saturate("algebra", traced.graph.numbered(), rules, options, script)
+    graph = at_large_sizes(traced, options.target)
+    early = saturate("algebra", graph.numbered(), rules, options, script)
     if layer == "algebra":
         return early.script or algebra_json(early.result, form_costs(early.result, options.target))
     graph, _ = choose_graph(early.result, options.target, options.force)

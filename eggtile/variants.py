@@ -7,12 +7,12 @@ largest tensor's size, each compiled for sizes in its middle.
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from eggtile.errors import Unsupported, located
 from eggtile.ir import dims
 from eggtile.ir.dims import Dim, Extent
+from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import Sizes
 from eggtile.targets import Target
@@ -60,11 +60,10 @@ def ranges(traced: Traced, target: Target) -> list[Range]:
     return [*found, last]
 
 
-def at_large_sizes(traced: Traced, target: Target) -> Traced:
-    """The program as its last variant sees it."""
-    if not traced.graph.dimensions:
-        return traced
-    return replace(traced, graph=traced.graph.resized(ranges(traced, target)[-1].sizes.of))
+def at_large_sizes(traced: Traced, target: Target) -> Graph:
+    """The graph as the last variant sees it."""
+    graph = traced.graph
+    return graph.resized(ranges(traced, target)[-1].sizes.of) if graph.dimensions else graph
 
 
 def _named(numbers: Iterable[Extent]) -> set[Dim]:

@@ -12,17 +12,16 @@ ROOT = Path(__file__).parent.parent
 
 
 def examples(language):
+    """Each page's blocks, as one text."""
     pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
     fence = re.compile(rf"```{language}\n(.*?)```", re.S)
-    return [
-        pytest.param(code, id=page.name)
-        for page in pages
-        for code in fence.findall(page.read_text("utf-8"))
-    ]
+    found = {page.name: fence.findall(page.read_text("utf-8")) for page in pages}
+    return [pytest.param("\n".join(blocks), id=name) for name, blocks in found.items() if blocks]
 
 
 @pytest.mark.parametrize("code", examples("python"))
-def test_python(code):
+def test_python(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     names = {}
     exec(code, names)
     assert isinstance(names["program"], et.Program)
@@ -31,6 +30,8 @@ def test_python(code):
 @pytest.mark.parametrize("text", examples("lisp"))
 def test_rule_file(text, tmp_path):
     (path := tmp_path / "example.egg").write_text(text)
-    program = et.optimize(np.log(np.exp(et.tensor("x", (999,)))), rules=[path], math="fast")
-    name = re.search(r':name "(.*?)"', text)[1]
-    assert any(name in phase["matches"] for phase in program.stats["phases"])
+    e = np.exp(et.tensor("x", (999,)))
+    expr = np.log(e), np.abs(np.maximum(e, -1)), np.abs(np.maximum(-1, e)), np.sqrt(e * e)
+    program = et.optimize(expr, rules=[path], math="fast")
+    for name in re.findall(r':name "(.*?)"', text):
+        assert program.stats["rules"][name]["matches"]

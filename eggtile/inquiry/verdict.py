@@ -10,6 +10,7 @@ from typing import Any
 
 from eggtile.errors import NotForced
 from eggtile.inquiry import probes
+from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
 from eggtile.optimize import compile_program
 from eggtile.options import Options
@@ -18,6 +19,7 @@ from eggtile.runtime import report as words
 from eggtile.runtime.report import Report
 from eggtile.saturate.commands import ALGEBRA, Command
 from eggtile.saturate.rulebook import GROUPS, catalogue, is_optional
+from eggtile.variants import at_large_sizes
 
 _MOST_KERNELS = 6  # that are listed
 _LONGEST_SOURCE = 400  # characters
@@ -74,6 +76,10 @@ class _Case:
     def is_algebra(self) -> bool:
         return self.rules[-1].ruleset in ALGEBRA
 
+    @property
+    def graph(self) -> Graph:
+        return at_large_sizes(self.traced, self.options.target)
+
     def judge(self) -> Finding:
         absent = probes.left_out(self.options)
         if all(rule in absent for rule in self.rules):
@@ -86,7 +92,7 @@ class _Case:
                 return "is not used: it was stopped", [("budget", [words.stopped(phase), advice])]
         matches = self.report["stats"]["rules"].get(self.name, {}).get("matches", 0)
         if not matches:
-            miss = with_egglog(probes.nearest_miss, self.name, self.traced.graph, self.options)
+            miss = with_egglog(probes.nearest_miss, self.name, self.graph, self.options)
             if miss:
                 return f"is not used: {miss.summary}", [("why", miss.details), *self.budgets()]
             if budgets := self.budgets():
@@ -116,7 +122,7 @@ class _Case:
 
     def where(self) -> list[str]:
         if self.name in self.report["algebra"]:
-            lines = with_egglog(probes.rewritten, self.name, self.traced.graph, self.options)
+            lines = with_egglog(probes.rewritten, self.name, self.graph, self.options)
             return [f"it rewrites {words.places(lines) or 'the graph'}"]
         return [heading for heading, _ in self.kernels(self.report)]
 

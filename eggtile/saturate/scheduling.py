@@ -34,6 +34,8 @@ _OFFERS = {
 }  # fmt: skip
 # What code can be made for: the numbers after an offer's key.
 _RANGES: dict[str, Container[Any]] = {
+    "Step": range(1, 2**63),
+    "AlongLoop": range(1, 16),
     "Lanes": {2, 4, 8, 16, 32, 64},
     "Block": range(1, 33),
     "SplitStream": range(1, 2**16),

@@ -1,6 +1,7 @@
 """Each algebra rule wins where it should, keeps NumPy's answer, and stays out where it should."""
 
 import re
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
@@ -52,6 +53,8 @@ WINS = {
     "reshape-after-second": ("exact", row - merged),
     "chain-right": ("reorder", a @ b @ tall),
     "chain-left": ("reorder", wide @ (a @ b)),
+    "chain-right-thin": ("reorder", reduce(np.matmul, [a, b, c] * 4 + [tall])),
+    "chain-left-thin": ("reorder", reduce(lambda y, x: x @ y, [a, b, c] * 4 + [wide])),
     "distribute-right": ("reorder", wide @ (a + tall @ wide)),
     "distribute-left": ("reorder", (tall @ wide + a) @ tall),
     "factor-left": ("reorder", a @ b + a @ c),
