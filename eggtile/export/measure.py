@@ -1,0 +1,159 @@
+"""From the named dimensions to every number that a call needs, as steps for C or LLVM to spell.
+
+The steps fill a table of int64s. It starts as the header's struct of sizes does: the workspace's
+bytes, and each tensor's bytes and shape. Then come the number of the variant to run, and whatever
+that variant wants to know.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeAlias
+
+from eggtile.export.interface import BAD_DIMENSION, Interface
+from eggtile.ir.dims import Dim, Extent, Quotient
+from eggtile.ir.sized import dim_of
+from eggtile.targets import Target
+
+LARGEST = 2**62 - 1  # in magnitude, of any operand, so that a sum of two cannot wrap
+NO_VARIANT = -1
+
+Operand: TypeAlias = int | str
+Operator: TypeAlias = Literal["add", "multiply", "divide", "least"]
+
+
+class Compute(NamedTuple):
+    """A result beyond `LARGEST` is a bad dimension. Division floors, and gives 0 unless b > 0."""
+
+    name: str
+    operator: Operator
+    a: Operand
+    b: Operand
+
+
+class Require(NamedTuple):
+    """That low <= high. Otherwise the status is returned, or with none, the next case is tried."""
+
+    low: Operand
+    high: Operand
+    status: int | None
+
+
+class Put(NamedTuple):
+    slot: int
+    value: Operand
+
+
+Step: TypeAlias = Compute | Require | Put
+
+
+class Needs(NamedTuple):
+    """What one variant is for, and what it takes."""
+
+    limits: Sequence[tuple[Extent, int]]
+    workspace_bytes: Extent
+    numbers: Sequence[Extent]
+
+
+@dataclass(frozen=True)
+class Measure:
+    """The common steps, and then the first case that holds to its end. The last always does."""
+
+    common: tuple[Step, ...]
+    cases: tuple[tuple[Step, ...], ...]
+    public: int  # how many slots the caller sees. The variant's is next, and then its numbers.
+    slots: int
+
+
+def largest(target: Target) -> int:
+    """The most bytes that a buffer may have."""
+    return min(LARGEST, (1 << target.bits - 1) - 1)
+
+
+def measure(face: Interface, variants: Sequence[Needs]) -> Measure:
+    most = largest(face.target)
+    tape = _Tape({}, face, itertools.count())
+    for dimension in face.dimensions.values():
+        tape.require(0, dimension)
+        tape.require(dimension, most)
+    numbered = list(enumerate(face.requirements, 1))
+    for status, requirement in numbered:
+        if not requirement.excused_if_empty:
+            tape.require(0, tape.value(requirement.margin), status)
+    public = 1
+    filled: Operand = 0  # whether any result has an element
+    for tensor in face.tensors:
+        shape = [*map(tape.value, tensor.shape)]
+        for extent in shape:
+            tape.require(0, extent)
+        nbytes = tape.value(tensor.elements * tensor.dtype.itemsize)
+        tape.require(nbytes, most)
+        tape.steps += [Put(public + n, value) for n, value in enumerate([nbytes, *shape])]
+        public += 1 + len(shape)
+        if tensor.written and any(r.excused_if_empty for r in face.requirements):
+            filled = tape.compute("least", tape.compute("add", filled, nbytes), 1)
+
+    cases = []
+    for status, requirement in numbered:
+        if requirement.excused_if_empty:
+            margin = tape.value(requirement.margin)
+            tape.require(0, tape.compute("multiply", margin, filled), status)
+            cases.append((Require(margin, -1, None), Put(0, 0), Put(public, NO_VARIANT)))
+    return Measure(
+        tuple(tape.steps),
+        (*cases, *(_case(tape, n, needs, public, most) for n, needs in enumerate(variants))),
+        public,
+        public + 1 + max(len(needs.numbers) for needs in variants),
+    )
+
+
+def _case(common: "_Tape", number: int, needs: Needs, public: int, most: int) -> tuple[Step, ...]:
+    tape = _Tape(dict(common.known), common.face, common.counter)
+    for expression, limit in needs.limits:
+        tape.require(tape.value(expression), limit, None)
+    workspace = tape.value(needs.workspace_bytes)
+    tape.require(workspace, most)
+    values = enumerate([number, *map(tape.value, needs.numbers)], public)
+    return (*tape.steps, Put(0, workspace), *(Put(*pair) for pair in values))
+
+
+class _Tape:
+    """Steps, in which nothing is computed twice."""
+
+    def __init__(self, known: dict[object, str], face: Interface, counter: Iterator[int]) -> None:
+        self.known, self.face, self.counter = known, face, counter
+        self.steps: list[Step] = []
+
+    def require(self, low: Operand, high: Operand, status: int | None = BAD_DIMENSION) -> None:
+        settled = isinstance(low, int) and isinstance(high, int) and low <= high
+        if not settled and (step := Require(low, high, status)) not in self.steps:
+            self.steps.append(step)
+
+    def compute(self, operator: Operator, a: Operand, b: Operand) -> Operand:
+        if (operator, a) in (("add", 0), ("multiply", 1)):
+            return b
+        if (key := (operator, a, b)) not in self.known:
+            self.known[key] = f"size{next(self.counter)}"
+            self.steps.append(Compute(self.known[key], operator, a, b))
+        return self.known[key]
+
+    def value(self, x: Extent) -> Operand:
+        if not isinstance(x := dim_of(x), Dim):
+            return self._number(x)
+        total: Operand = 0
+        for atoms, coefficient in x.terms:
+            term = self._number(coefficient)
+            for atom in atoms:
+                if isinstance(atom, Quotient):
+                    factor = self.compute("divide", self.value(atom.of), self.value(atom.by))
+                else:
+                    factor = self.face.dimensions[atom]
+                term = self.compute("multiply", term, factor)
+            total = self.compute("add", total, term)
+        return total
+
+    def _number(self, n: int) -> Operand:
+        if abs(n) <= LARGEST:
+            return int(n)
+        self.require(1, 0)
+        return 0
