@@ -6,6 +6,7 @@ from eggtile.jit import jit
 from eggtile.operation import Operation
 from eggtile.optimize import optimize
 from eggtile.runtime.program import Program
+from eggtile.saving import load
 from eggtile.targets import Target
 
-__all__ = ["Error", "Operation", "Program", "Target", "erf", "jit", "optimize", "tensor"]
+__all__ = ["Error", "Operation", "Program", "Target", "erf", "jit", "load", "optimize", "tensor"]

@@ -169,6 +169,7 @@ def test_the_public_names():
         "Target",
         "erf",
         "jit",
+        "load",
         "optimize",
         "tensor",
     ]
@@ -182,6 +183,7 @@ def test_the_public_names():
         "kernels",
         "outputs",
         "report",
+        "save",
         "source",
         "stats",
         "target",

@@ -1,12 +1,17 @@
-"""Questions about a compiled program: why a rule was or was not used, its report, its e-graph.
+"""Questions about a compiled program: why a rule was or was not used, its report, its e-graph,
+and the files that it ships in.
 
 This sits above `optimize.py`, as an answer may take another compilation. So nothing here is
 imported until a question is put.
 """
 
+import copy
+from collections.abc import Mapping
 from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
+from eggtile.errors import Unsupported, located
 from eggtile.ir.serialize import hollow, with_constants
 from eggtile.ir.signature import Traced
 from eggtile.options import Options
@@ -16,26 +21,42 @@ from eggtile.runtime.weights import Weights
 
 
 class Origin:
-    """What a program was compiled from. It is the `runtime.program.Inquiries` of that program."""
+    """What a program was compiled from. It is the `runtime.program.Inquiries` of that program.
 
-    def __init__(self, traced: Traced, options: Options) -> None:
+    A loaded program has the options as its file gave them, `asked`, and the names and arities of
+    the operations whose Python is `absent`.
+    """
+
+    def __init__(
+        self,
+        traced: Traced,
+        options: Options,
+        asked: dict[str, Any] | None = None,
+        absent: Mapping[str, int] | None = None,
+    ) -> None:
         self.traced, self.options = replace(traced, graph=hollow(traced.graph)), options
+        self.asked, self.absent = asked, absent or {}
 
     def explain(self, rule: str, report: dict[str, Any]) -> str:
         from eggtile.inquiry.verdict import verdict
 
+        self._require_operations()
         return verdict(rule, self.traced, self.options, report)
 
     def report(self, path: object, compiled: Compiled) -> None:
         from eggtile.inquiry.files import as_path, write_text
         from eggtile.inquiry.page import page
 
-        write_text(as_path(path), page(self.traced, self.options, compiled))
+        options = copy.copy(self.options)  # the page only lists the rules
+        declared: list[Any] = [SimpleNamespace(name=k, _arity=n) for k, n in self.absent.items()]
+        options.operations += tuple(declared)
+        write_text(as_path(path), page(self.traced, options, compiled))
 
     def egraph(self, path: object, layer: Layer) -> None:
         from eggtile.egraph import export
         from eggtile.inquiry.files import as_path, egraph_form, write_text
 
+        self._require_operations()
         file = as_path(path)
         write_text(file, export(self.traced, self.options, layer, egraph_form(file)))
 
@@ -44,3 +65,19 @@ class Origin:
 
         graph = with_constants(self.traced.graph, weights.constants())
         export(compiled, replace(self.traced, graph=graph), folder, name)
+
+    def save(self, compiled: Compiled, weights: Weights, path: object) -> None:
+        from eggtile import saving
+        from eggtile.inquiry.files import as_path, write
+
+        write(as_path(path), lambda file: saving.write(file, self, compiled, weights))
+
+    def reduce(self, compiled: Compiled, weights: Weights) -> tuple[Any, ...]:
+        from eggtile.saving.pickling import reduce_program
+
+        return reduce_program(self, compiled, weights)
+
+    def _require_operations(self) -> None:
+        if self.absent:
+            needs = f"this compiles again, which needs the code of {', '.join(self.absent)}"
+            raise Unsupported(located(f"{needs}. Pass it to load as operations=."))

@@ -46,6 +46,8 @@ def write(path: Path, fill: Callable[[BinaryIO], object]) -> None:
                 with suppress(FileNotFoundError):
                     shutil.copymode(real, part)
                 fill(file)
+                file.flush()
+                os.fsync(file.fileno())  # or a power cut could keep the name and lose the contents
             part.replace(real)
         finally:
             part.unlink(missing_ok=True)

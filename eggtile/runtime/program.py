@@ -67,6 +67,8 @@ class Program:
         """Load the code and its weights: set `_try`, and `_try_into` or else `_runner`."""
         compiled = self._compiled
         buffers = self._weights.prepare(compiled.weights)
+        if self._origin is None:  # it cannot be saved, so it has no more use for its constants
+            self._weights = Weights(())
         if isinstance(compiled.executable, DeviceExecutable):
             results = tuple(self._outputs.values())
             self._runner = Runner(compiled, results, buffers, self._checks)

@@ -1,6 +1,7 @@
 """A program's constants, and the weight buffers that are worked out from them."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +70,8 @@ class Weights:
             operand = t.args[-1]
             if isinstance(t.op, ir.Update):
                 spans = zip(t.op.starts, t.op.steps, operand.shape, strict=True)
-                value = value[(*(slice(lo, lo + step * n, step) for lo, step, n in spans), ...)]
+                part: Any = (*(slice(lo, lo + step * n, step) for lo, step, n in spans), ...)
+                value = value[part]
             elif order := _order(t):
                 value = value.transpose(order)
             value, t = value.reshape(operand.shape).astype(operand.dtype, copy=False), operand

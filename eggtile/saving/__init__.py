@@ -1,0 +1,136 @@
+"""Saving a program, and loading it: with its code if that will do, or else by compiling again."""
+
+import os
+import warnings
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import IO, Any
+
+from eggtile.errors import DeviceError, InvalidValue, Unsupported, located
+from eggtile.inquiry import Origin
+from eggtile.inquiry.files import as_path
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.serialize import with_constants
+from eggtile.ir.signature import Traced
+from eggtile.operation import Operation
+from eggtile.optimize import compile_traced
+from eggtile.options import Options
+from eggtile.runtime.compiled import Compiled
+from eggtile.runtime.program import Program, program_for
+from eggtile.runtime.weights import Weights
+from eggtile.saving import archive, description
+from eggtile.targets import Target, device
+from eggtile.targets.target import gpu_obstacle, obstacle, on_gpu
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a file holds."""
+
+    name: str
+    traced: Traced  # hollow
+    asked: dict[str, Any]  # the options, as data
+    target: Target | None  # that of the code, or else what the options' target means here
+    compiled: Compiled | None
+    constants: list[NDArray]  # they are taken out when a program is made
+
+
+def load(
+    path: str | os.PathLike[str], target: str | Target | None = None, **options: Any
+) -> Program:
+    """The program that `Program.save` wrote. It holds machine code, so load only what you trust.
+
+    It is compiled again if this machine or this release cannot run that code, or if you ask for
+    another `target` or give `options`, which are `optimize`'s and replace the saved ones.
+    """
+    name = str(as_path(path))
+    saved = read(name, name)
+    if target is None:
+        target = saved.target if saved.target and runs_here(saved.target) else nearest(saved)
+    return restore(saved, target if isinstance(target, Target) else Target(target), **options)
+
+
+def write(file: IO[bytes], origin: Origin, compiled: Compiled, weights: Weights) -> None:
+    for code in (compiled, *(variant.compiled for variant in compiled.variants)):
+        for t in code.weights.tensors:
+            if isinstance(t.op, ir.Call):
+                what = f"cannot save a program that gives {t.name} nothing but constants"
+                raise Unsupported(located(f"{what}. Work that result out beforehand, in NumPy."))
+    asked = origin.asked or description.options_to_data(origin.options)
+    meaning = description.traced_to_data(origin.traced) | {"options": asked}
+    archive.write(file, meaning, weights.constants(), compiled)
+
+
+def read(file: str | IO[bytes], name: str) -> Saved:
+    with archive.reading(file, name) as reader:
+        traced = description.traced_from_data(reader.description)
+        asked, compiled = reader.description["options"], reader.code()
+        target = compiled.target if compiled else description.target_from_data(asked["target"])
+        description.options_from_data(asked, target or Target())  # a fault in them is the file's
+        constants = list(reader.constants(traced.graph.constants))
+    return Saved(name, traced, asked, target, compiled, constants)
+
+
+def restore(
+    saved: Saved,
+    target: Target,
+    operations: Operation | Iterable[Operation] = (),
+    **changes: Any,
+) -> Program:
+    options = description.options_from_data(saved.asked, target, operations=operations, **changes)
+    given = {operation.name for operation in options.operations}
+    absent = {name: arity for name, arity in saved.asked["operations"] if name not in given}
+    constants = (saved.constants.pop(0) for _ in range(len(saved.constants)))
+    if saved.compiled and target == saved.compiled.target and not changes:
+        options.threads = saved.compiled.threads
+        origin = Origin(saved.traced, options, saved.asked, absent)
+        return program_for(saved.compiled, saved.traced, origin, Weights(constants))
+
+    if absent and "rules" not in changes:
+        raise Unsupported(
+            located(
+                f"{saved.name} has to be compiled again for {target.name}, which needs the code of "
+                f"{', '.join(absent)}. Pass it to load as operations=."
+            )
+        )
+    if options.tune and "tune" not in changes and not runs_here(target):
+        options.tune = 0.0
+    traced = replace(saved.traced, graph=with_constants(saved.traced.graph, constants))
+    return _compile(traced, options, {"force", "schedule"} - changes.keys())
+
+
+def runs_here(target: Target) -> bool:
+    if not on_gpu(target):
+        return not obstacle(target)
+    try:
+        able = target.features <= Target("cuda").features
+        return able and not gpu_obstacle(target, device.facts(device.current()))
+    except (DeviceError, Unsupported):
+        return False
+
+
+def nearest(saved: Saved) -> Target:
+    """The target here for a program whose own cannot be run."""
+    if saved.asked["target"].startswith("cuda"):
+        try:
+            return Target("cuda")
+        except (DeviceError, Unsupported) as error:
+            instead = f"{saved.name} is for a GPU, and is compiled for the CPU instead"
+            warnings.warn(f"{instead}: {error}", RuntimeWarning, 3)
+    return Target("host")
+
+
+def _compile(traced: Traced, options: Options, saved_choices: set[str]) -> Program:
+    """A saved `force` or `schedule` was for the kernels of one machine and one release. A file must
+    open even where they no longer fit."""
+    try:
+        return compile_traced(traced, options)
+    except InvalidValue as error:
+        if not (used := sorted(name for name in saved_choices if getattr(options, name))):
+            raise
+        without = f"the program is compiled without its {' and '.join(used)}"
+        warnings.warn(f"{without}: {error}", RuntimeWarning, 4)
+    for name in used:
+        setattr(options, name, type(getattr(options, name))())
+    return compile_traced(traced, options)

@@ -1,0 +1,84 @@
+"""What a program means, and how it was asked for, as JSON-able data.
+
+Every later release must read this. So it is spelt out here, not taken from the records' fields, and
+docs/shipping.md describes it.
+"""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from eggtile.errors import Error
+from eggtile.ir import serialize
+from eggtile.ir.dims import Dim, Requirement
+from eggtile.ir.signature import Check, Traced
+from eggtile.options import Options, Pin
+from eggtile.targets import Target, default_threads
+
+_PLAIN = ("disable", "math", "tune", "threads", "node_limit", "memory_limit", "force")
+
+
+def traced_to_data(traced: Traced) -> dict[str, Any]:
+    return {
+        "graph": serialize.to_data(traced.graph),
+        "form": traced.form,
+        "names": traced.names,
+        "checks": [[c.kind, c.before, c.after] for c in traced.checks],
+        "requirements": [
+            [serialize.extent_to_data(r.margin), r.kind, r.reason, r.excused_if_empty]
+            for r in traced.requirements
+        ],
+    }
+
+
+def traced_from_data(data: Mapping[str, Any]) -> Traced:
+    """Its graph is hollow."""
+    requirements = []
+    for margin, *rest in data["requirements"]:
+        if not isinstance(margin := serialize.extent_from_data(margin), Dim):
+            raise ValueError("a requirement names no dimension")
+        requirements.append(Requirement(margin, *rest))
+    checks = tuple(Check(*check) for check in data["checks"])
+    graph = serialize.from_data(data["graph"])
+    return Traced(graph, data["form"], tuple(data["names"]), checks, tuple(requirements))
+
+
+def options_to_data(options: Options) -> dict[str, Any]:
+    """What was taken from this machine, its "host" or its count of threads, is left to the next."""
+    data = {name: getattr(options, name) for name in _PLAIN}
+    if options.threads == default_threads(options.target):
+        data["threads"] = None
+    return data | {
+        "target": _target_to_data(options.target),
+        "time_limit": None if options.time_limit == math.inf else options.time_limit,
+        "rules": [[name, text] for name, text in options.rules],
+        "operations": [[operation.name, operation._arity] for operation in options.operations],
+        "schedule": {str(n): _pin_to_data(pin) for n, pin in options.schedule.items()},
+    }
+
+
+def options_from_data(data: Mapping[str, Any], target: Target, **changes: Any) -> Options:
+    """`changes` are as `optimize` takes them. Operations are Python, so only they can bring any."""
+    given = {name: data[name] for name in _PLAIN}
+    given["time_limit"] = math.inf if data["time_limit"] is None else data["time_limit"]
+    given["schedule"] = {int(n): pin for n, pin in data["schedule"].items()}
+    options = Options(target, **given | changes)
+    if "rules" not in changes:
+        options.rules = tuple((name, text) for name, text in data["rules"])
+    return options
+
+
+def target_from_data(text: str) -> Target | None:
+    """None if it cannot be had here, as "cuda" cannot with no GPU."""
+    with suppress(Error):
+        return Target(text)
+    return None
+
+
+def _target_to_data(target: Target) -> str:
+    return "cuda" if target.name == "cuda" and target == target_from_data("cuda") else str(target)
+
+
+def _pin_to_data(pin: Pin) -> str | dict[str, Any]:
+    return "runner-up" if pin.runner_up else {"tile": pin.tile, "block": pin.block}
