@@ -13,7 +13,7 @@ from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.dtypes import FLOAT32, HALVES, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.graph import postorder
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import surely, varies
 from eggtile.tiles.program import Axis, Buffer, Store
 
 QUAD = 4  # lanes that share a row of a matrix instruction's result, with two columns each
@@ -84,7 +84,7 @@ class Batch:
             if (buffer, offset) in self.loaded or (buffer.chip and not widths):
                 continue
             axes = self._along(offset, widths)
-            masked = bool(self._tests(buffer, axes, self.point))
+            masked = bool(self._tests(e, axes, self.point))
             array = self._array("loaded", buffer.dtype, axes, masked)
             self.loaded[buffer, offset] = array
             with self.walk(axes, widths) as point:
@@ -93,10 +93,18 @@ class Batch:
                 load = f"{to} = {name}[{at}];"
                 for width in widths.values():
                     load = f"load<{width}>(&{to}, &{name}[{at}]);"
-                self.w.line(guarded(self._tests(buffer, axes, point), load))
+                self.w.line(guarded(self._tests(e, axes, point), load))
 
-    def _tests(self, buffer: Buffer, axes: Sequence[Axis], point: Point) -> list[str]:
-        return [] if is_factor(buffer) else self.indices.tests([point[a.name] for a in axes])
+    def _tests(self, e: ex.Read, axes: Sequence[Axis], point: Point) -> list[str]:
+        if is_factor(e.source):
+            return []
+        return self.indices.tests([point[a.name] for a in axes]) + self.exists(e)
+
+    def exists(self, e: ex.Read) -> list[str]:
+        """An index that was wrapped or clamped is in its buffer, unless that is empty."""
+        if (e.lookup is None and not e.index[0].digits) or surely(1, e.source.size):
+            return []
+        return [f"{self.indices.number(e.source.size)} > 0"]
 
     def _read(self, e: ex.Read, args: list[Value], point: Point) -> Value:
         buffer, (offset,) = e.source, e.index
@@ -106,7 +114,7 @@ class Batch:
         if not e.args and (buffer, offset) in self.loaded:
             return Value(self.loaded[buffer, offset].element(point, self.indices), buffer.dtype)
         names = ex.variables(e)
-        tests = self._tests(buffer, [a for a in self.axes if a.name in names], point)
+        tests = self._tests(e, [a for a in self.axes if a.name in names], point)
         tests += [args[0].text] if e.guarded else []
         at = self.memory.offset(buffer, offset, point)
         at += "" if e.lookup is None else f" + {args[-1].text}"
@@ -123,6 +131,8 @@ class Batch:
                 continue
             args = [found[a] for a in e.args]
             match e:
+                case ex.Const() if varies(e.value):
+                    found[e] = w.let(e.dtype, self.indices.number(e.value), "size")
                 case ex.Const():
                     found[e] = elementwise.constant(e.value, e.dtype)
                 case ex.Position():

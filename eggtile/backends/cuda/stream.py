@@ -190,7 +190,8 @@ class _Stream:
                 for buffer, offset in ((store.buffer, store.offset), (load.source, load.index[0]))
             ]
             depth = [point[axis.name] for axis in nest.axes if axis.padded]
-            operands += self.indices.tests(depth)
+            if tests := self.indices.tests(depth) + batch.exists(load):
+                operands.append(" && ".join(tests))
             call = f"copy_async<{run * store.buffer.dtype.itemsize}>({', '.join(operands)});"
             self.w.line(guarded(batch.store_tests(point), call))
 

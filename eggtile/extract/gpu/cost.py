@@ -11,7 +11,7 @@ from eggtile.extract.forcing import Menus
 from eggtile.extract.gpu.frames import Frames
 from eggtile.extract.gpu.spreads import Schedules, Spreads, settled, whole, widest
 from eggtile.extract.gpu.staging import Staged, hold_loads, inline_loads, stage_factors
-from eggtile.extract.gpu.timing import timing
+from eggtile.extract.gpu.timing import may_fit, timing
 from eggtile.extract.model import Derive, Noise
 from eggtile.extract.schedule import Body, GpuKernel, Placement, Stage
 from eggtile.ir.offers import Offer, Space
@@ -109,7 +109,10 @@ class GpuModel:
         schedules = self._schedules(frames, variant.instruction)
         if not schedules.count:
             return Priced(math.inf, body, variant)
-        cycles = timing(self.target, Spreads(frames, schedules, variant.instruction)).cycles
+        spreads = Spreads(frames, schedules, variant.instruction)
+        if not may_fit(self.target, spreads):
+            return Priced(math.inf, body, variant)
+        cycles = timing(self.target, spreads).cycles
         cycles = np.broadcast_to(cycles * self.noise((schedules.count,)), schedules.count)
         best = int(cycles.argmin())
         return Priced(float(cycles[best]), staged.body, variant, frames, schedules.row(best))

@@ -89,6 +89,17 @@ def shared_bytes(spreads: Spreads, work: dict[Stage, Work]) -> Amount:
     return total
 
 
+def may_fit(target: Target, spreads: Spreads) -> bool:
+    """Whether any schedule can be built and has room for its scratch. `timing` takes far longer."""
+    assert target.gpu
+    if not np.any(spreads.valid):
+        return False
+    idle = dict.fromkeys(spreads.frames.body.stages, Work())
+    few = registers(spreads, idle) <= target.registers
+    room = shared_bytes(spreads, idle) <= target.gpu.block_bytes
+    return bool(np.any(spreads.valid & few & room))
+
+
 def overlaps_products(spreads: Spreads) -> bool:
     """Whether a stream is nothing but copies and warpgroup products, which then run on."""
     staged = spreads.frames.staged

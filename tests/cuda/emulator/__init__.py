@@ -156,9 +156,9 @@ def _device_bytes(size):
     return memory[start:][:size], memory.ctypes.data + start
 
 
-def run(executable, arrays):
+def run(executable, arrays, emulated=None):
     """Run every launch on the inputs, outputs and weights, and a poisoned arena."""
-    emulated = Emulated(executable.source)
+    emulated = emulated or Emulated(executable.source)
     before = [np.ascontiguousarray(a).reshape(-1).view("uint8") for a in arrays]
     memory = [_device_bytes(size) for size in (*map(len, before), executable.arena_bytes)]
     for (copy, _), data in zip(memory, before, strict=False):
