@@ -23,7 +23,7 @@ from eggtile.saturate.commands import Command
 from eggtile.targets import Target
 
 MOST_ELEMENTS = 2**25  # in all of a program's arrays; a product counts a 256th of its terms too
-MACHINES = ("x86-64-v3", "x86-64-v2", "x86-64-v4", "cuda-sm90", "cuda-sm80")
+MACHINES = ("x86-64-v3", "x86-64-v2", "x86-64-v4", "aarch64", "cuda-sm90", "cuda-sm80")
 _EXTENTS = (1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 8, 11)
 _SCALARS = (2, -1, 3, 0, 0.5, 1, -2, 0.1, 4, -0.25, 7, 1.5, -3, -0.0, 0.25, 10, -0.7, 8, 100, 5)
 _EXTREMES = (2**-14, 2**15, 2**-24, 2**-126, 2**127, 2**-149, 255, -128, 2**31 - 1, 2**-1074)

@@ -9,7 +9,7 @@ from string import Template
 
 import llvmlite
 
-from eggtile.backends.llvm import machine
+from eggtile.backends.llvm import architectures, machine
 from eggtile.ir.signature import PASSED
 from eggtile.runtime import store
 from eggtile.targets import Target
@@ -43,7 +43,10 @@ def apply_thread_limit() -> None:
 def _load() -> machine.Library:
     host = Target("host")
     files = (Path(__file__).with_name(file) for file in ("pool.ll", "entry.ll"))
-    text = Template("\n".join(file.read_text("utf-8") for file in files)).substitute(_CONSTANTS)
+    pause = architectures.pause(host)
+    text = Template("\n".join(file.read_text("utf-8") for file in files)).substitute(
+        _CONSTANTS, pause=pause.call, pause_declared=pause.declaration
+    )
     name = " ".join([llvmlite.__version__, host.os, host.cpu, *sorted(host.features), text])
     code = store.read(name)
     if code is None:

@@ -5,6 +5,10 @@
 ; Once the caller finds every share empty it closes the gate, and waits only for those still inside.
 ; So a worker that is asleep or late holds nobody up, and never sees half of a job.
 ;
+; The gate alone orders plain memory, on a weak model too: opening it releases the job and the
+; inputs to each worker that passes, and leaving releases that worker's results to the caller. So a
+; share's counter needs no order of its own.
+;
 ; Names that start with a dollar sign are filled in by native.py.
 
 %Job = type { ptr, ptr, i64, i64 }  ; task, buffers, grain, width (how many workers it is for)
@@ -237,7 +241,7 @@ look:
   br i1 %invited, label %enter, label %wait
 enter:
   %with.us = add i64 %gate, 1
-  %race = cmpxchg ptr @gate, i64 %gate, i64 %with.us acquire monotonic
+  %race = cmpxchg ptr @gate, i64 %gate, i64 %with.us seq_cst monotonic
   %won = extractvalue { i64, i1 } %race, 1
   br i1 %won, label %inside, label %look
 inside:
@@ -259,7 +263,7 @@ sleep:
 }
 
 ; The worker says that it is asleep and then looks at the gate; the caller opens the gate and then
-; looks for sleepers. So one of them sees the other.
+; looks for sleepers, as does a worker that has passed it. All are seq_cst, so one sees the other.
 define internal void @sleep_until_woken(i64 %id, i64 %last) {
 entry:
   %asleep.at = getelementptr %Bed, ptr @beds, i64 %id, i32 0
@@ -322,7 +326,7 @@ yield:
   call i32 @sched_yield()
   ret i64 %turn.next
 pause:
-  call void @llvm.x86.sse2.pause()
+  $pause
   ret i64 %turn.next
 }
 
@@ -350,4 +354,4 @@ declare i32 @sched_yield()
 declare i32 @sigfillset(ptr)
 declare i64 @llvm.smax.i64(i64, i64)
 declare i64 @llvm.smin.i64(i64, i64)
-declare void @llvm.x86.sse2.pause()
+$pause_declared

@@ -1,8 +1,7 @@
 """What is known of a machine, laid out as in its file, and the checks that it must pass."""
 
 import tomllib
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from functools import cache
 from numbers import Integral, Real
@@ -65,13 +64,18 @@ class Gpu:
     wait: float  # cycles, for a load from memory
 
 
-@contextmanager
-def blaming(place: str | None = None) -> Iterator[None]:
-    """Errors from inside start with the place, which by default is the user's line."""
-    try:
-        yield
-    except Error as error:
-        raise type(error)(f"{place or user_line()}: {error}") from None
+@dataclass(frozen=True)
+class Blame:
+    """Errors from inside this context start with the place, which by default is the user's line."""
+
+    place: str | None = None
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, Error):
+            error.args = (f"{self.place or user_line()}: {error}",)
 
 
 @cache
@@ -182,8 +186,11 @@ def _table(name: str, kind: type[T], given: object) -> T:
     what = "rate" if kind is Rates else "GPU fact"
     _check_keys(what, table, [field.name for field in fields(kind)])
     for key, value in table.items():
-        if isinstance(value, bool) or not isinstance(value, Real) or not 0 < value <= 2**48:
-            raise InvalidValue(
-                f"the {what} {key} must be positive, and at most 2**48, not {value!r}"
-            )
+        if (
+            isinstance(value, bool)
+            or not isinstance(value, Real)
+            or value <= 0
+            or not value < 2**48
+        ):
+            raise InvalidValue(f"the {what} {key} must be positive, and below 2**48, not {value!r}")
     return kind(**{key: float(value) for key, value in table.items()})

@@ -12,6 +12,7 @@ from eggtile.backends.llvm.builder import Builder, Unit, Value, constant, type_o
 from eggtile.backends.llvm.elementwise import apply, cast
 from eggtile.ir.dtypes import BOOL, INT64, kind
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.targets import Target, host
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()
@@ -31,11 +32,10 @@ MACHINES = {
     "avx512": Machine(_X86, "x86-64-v4", _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}),
     "aarch64": Machine("aarch64-unknown-linux-gnu", "generic", frozenset({"neon"})),
 }
-_HOST_FEATURES = frozenset(name for name, on in llvm.get_host_cpu_features().items() if on)
 _IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
-HOST = Machine(llvm.get_process_triple(), "", _HOST_FEATURES if _IS_X86 else frozenset({"neon"}))
-# The host with neither FMA nor float16 conversions.
-PLAIN = Machine(HOST.triple, "", frozenset({"sse4.2"} if _IS_X86 else ()))
+HOST = Machine(llvm.get_process_triple(), "", host.FEATURES if _IS_X86 else frozenset({"neon"}))
+# The host with neither FMA nor float16 conversions, unless it is an ARM, which always has both.
+PLAIN = Machine(HOST.triple, "", frozenset({"sse4.2"} if _IS_X86 else {"neon"}))
 
 
 class Kernel(NamedTuple):
@@ -96,7 +96,8 @@ def target_machine(machine):
 
 def module_of(kernels, machine):
     """A checked module with the functions k0, k1 and so on, and their results' dtypes."""
-    unit = Unit(machine.features)
+    family = Target("aarch64" if "neon" in machine.features else "x86")
+    unit = Unit(family.replace(features=machine.features & family.features))
     dtypes = [_define(unit, f"k{i}", kernel) for i, kernel in enumerate(kernels)]
     module = llvm.parse_assembly(str(unit))
     module.triple = machine.triple

@@ -10,6 +10,7 @@ from eggtile.backends.llvm.indices import Indices, Point
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
 from eggtile.ir.sized import varies
+from eggtile.targets.instructions import has_masked_loads
 from eggtile.tiles.program import Buffer, Store
 
 _BYTE = BY_NAME["uint8"]
@@ -60,6 +61,10 @@ class Memory:
         dtype, pointer = _in_memory(buffer.dtype), self.pointer(buffer, offset, at)
         text = f"load volatile {type_of(dtype)}, ptr {pointer}, align {dtype.itemsize}"
         return self.b.value(text, dtype, hint="x")
+
+    def load_together(self, buffer: Buffer, offset: Affine, at: Point, count: int) -> Value:
+        """So many neighbouring elements, in one register."""
+        return self._contiguous(self.pointer(buffer, offset, at), buffer.dtype, count, count)
 
     def prefetch(self, buffer: Buffer, offset: Affine, at: Point) -> None:
         """Into the second cache. The address need not be valid."""
@@ -126,7 +131,7 @@ class Memory:
             return self.b.value(
                 f"load {kind}, ptr {pointer}, align {dtype.itemsize}", dtype, width, "x"
             )
-        if dtype.itemsize >= 4 and "avx" in self.b.unit.features:
+        if dtype.itemsize >= 4 and has_masked_loads(self.b.unit.target):
             return self._masked(pointer, dtype, self._mask(count, width, guard))
         if guard is not None:  # a masked load goes lane by lane, so keep it for the very edge
             b, mask = self.b, self._mask(count, width, guard)

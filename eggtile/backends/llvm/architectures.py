@@ -1,4 +1,4 @@
-"""All that the LLVM back end does differently for each architecture."""
+"""What LLVM is told, and which of its intrinsics are called, for each architecture."""
 
 import re
 from typing import NamedTuple, NoReturn, assert_never
@@ -18,6 +18,13 @@ class Settings(NamedTuple):
     triple: str
     cpu: str
     flags: str
+
+
+class Intrinsic(NamedTuple):
+    """Two lines of IR."""
+
+    declaration: str
+    call: str
 
 
 def settings(target: Target) -> Settings:
@@ -47,6 +54,37 @@ def tuned(text: str, target: Target) -> str:
     if settings(target).cpu == target.cpu:
         return text
     return _DEFINITION.sub(rf'\1 "tune-cpu"="{target.cpu}" {{', text)
+
+
+def pause(target: Target) -> Intrinsic:
+    """One turn of a spin."""
+    match target.arch:
+        case "x86":
+            return _intrinsic("llvm.x86.sse2.pause")
+        case "arm":  # `yield` takes no time on most cores, so a loop of them would hog the line
+            return _intrinsic("llvm.aarch64.isb", "i32 15")
+        case "nvgpu":
+            _refuse(target)
+        case _:
+            assert_never(target.arch)
+
+
+def store_fence(target: Target) -> Intrinsic:
+    """What orders stores that bypassed the caches before the release that publishes them."""
+    match target.arch:
+        case "x86":
+            return _intrinsic("llvm.x86.sse.sfence")
+        case "arm":
+            return _intrinsic("llvm.aarch64.dmb", "i32 10")  # ishst
+        case "nvgpu":
+            _refuse(target)
+        case _:
+            assert_never(target.arch)
+
+
+def _intrinsic(name: str, argument: str = "") -> Intrinsic:
+    kind = argument.partition(" ")[0]
+    return Intrinsic(f"declare void @{name}({kind})", f"call void @{name}({argument})")
 
 
 def _refuse(target: Target) -> NoReturn:

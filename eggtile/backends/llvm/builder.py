@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from eggtile.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, DType, to_bits
+from eggtile.targets import Target
 
 
 class Value(NamedTuple):
@@ -51,8 +52,8 @@ def constant(value: Any, dtype: DType, lanes: int = 1) -> Value:
 class Unit:
     """One LLVM module: its functions, and the declarations and tables that they share."""
 
-    def __init__(self, features: frozenset[str]) -> None:
-        self.features = features  # the target's, as LLVM names them: "avx2", "fma", "neon"
+    def __init__(self, target: Target) -> None:
+        self.target = target
         self.globals: dict[str, str] = {}  # text by name, so that each is written once
 
     def __str__(self) -> str:

@@ -8,6 +8,7 @@ from eggtile.backends.llvm import primitives
 from eggtile.backends.llvm.builder import Builder, Value, constant, suffix
 from eggtile.backends.scalar.arithmetic import Num, where
 from eggtile.ir.dtypes import BOOL, INT64, DType
+from eggtile.targets import instructions
 
 
 def unwrap(x: Num) -> Value:
@@ -21,8 +22,8 @@ class Lanes:
     def __init__(self, b: Builder, lanes: int) -> None:
         self.b = b
         self.lanes = lanes
-        self.fused = primitives.has_fma(b)
-        self.converts_float16 = primitives.has_float16(b)
+        self.fused = instructions.has_fma(b.unit.target)
+        self.converts_float16 = instructions.has_float16(b.unit.target)
         self._folded: set[str] = set()  # results that LLVM will find to be constants
 
     def wrap(self, x: Value) -> Num:

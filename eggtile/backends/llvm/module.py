@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from eggtile.backends.executable import Executable
-from eggtile.backends.llvm import machine
+from eggtile.backends.llvm import architectures, machine
 from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Builder, Unit, Value
 from eggtile.backends.llvm.indices import Indices, Point, integer
@@ -33,7 +33,7 @@ _TASK = "(ptr %operands, i64 %begin, i64 %end, i64 %worker) nounwind"
 
 def generate(module: Module) -> Executable:
     """The buffers that it takes are the module's inputs, outputs and weights, and the arena."""
-    unit, arena = Unit(module.target.features), plan_arena(module)
+    unit, arena = Unit(module.target), plan_arena(module)
     given = {b: n for n, b in enumerate([*module.inputs, *module.outputs, *module.weights])}
     operands = [[b for b in f.buffers if b.role != "scratch"] for f in module.functions]
 
@@ -71,7 +71,7 @@ def generate(module: Module) -> Executable:
                 offset = arena.offsets[buffer] if buffer else arena.shared_bytes
                 pointer = entry.assign(f"getelementptr i8, ptr {space}, {number(offset)}", "place")
             place = entry.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
-            entry.line(f"store ptr {pointer}, ptr {place}, align 8")
+            entry.line(f"store ptr {pointer}, ptr {place}")
         if named:
             place = entry.assign(f"getelementptr ptr, ptr {table}, i64 {len(buffers) + 1}", "slot")
             entry.line(f"store ptr {sizes}, ptr {place}")
@@ -104,7 +104,7 @@ def _load_size(b: Builder, table: str, slot: int) -> str:
 
 def _entry_of(b: Builder, table: str, slot: int, hint: str) -> str:
     place = b.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
-    return b.assign(f"load ptr, ptr {place}, align 8", hint)
+    return b.assign(f"load ptr, ptr {place}", hint)
 
 
 def _task(
@@ -138,8 +138,8 @@ def _task(
 
     b.loop("tile", Value("%begin", INT64), Value("%end", INT64), 1, tile)
     if memory.bypassed:
-        b.unit.globals["sfence"] = "declare void @llvm.x86.sse.sfence()"
-        b.line("call void @llvm.x86.sse.sfence()")
+        unit.globals["fence"], fence = architectures.store_fence(unit.target)
+        b.line(fence)
     b.line("ret void")
     if not memory.indices.used:
         return b

@@ -18,7 +18,7 @@ from eggtile.tiles.program import Axis, Buffer, Function, Nest
 
 def own_module(function: Function, target: Target, threads: int) -> tuple[str, int]:
     """IR that defines the function as a task, and how many times that is to run."""
-    own, unit = function.own, Unit(target.features)
+    own, unit = function.own, Unit(target)
     assert own
     pointers = {buffer: f"%operand{n}" for n, buffer in enumerate(function.buffers)}
     passed = [f"ptr {name}" for name in pointers.values()]
@@ -43,7 +43,7 @@ def own_module(function: Function, target: Target, threads: int) -> tuple[str, i
     task = Builder(unit)
     for n, name in enumerate(pointers.values()):
         place = task.assign(f"getelementptr ptr, ptr %operands, i64 {n}", "slot")
-        task.line(f"{name} = load ptr, ptr {place}, align 8")
+        task.line(f"{name} = load ptr, ptr {place}")
 
     def call(number: Value, _: object) -> tuple[()]:
         arguments = [*passed, *(pointer for _, pointer in named), str(number)]

@@ -2,6 +2,7 @@
 
 from eggtile.backends.llvm.builder import Builder, Value, constant, suffix, type_of
 from eggtile.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, kind
+from eggtile.targets import instructions
 
 # Spellings for floats, for signed integers, and for unsigned integers and bools.
 _BINARY = {
@@ -36,14 +37,6 @@ _INTRINSICS = {
 _COLUMN = {"f": 0, "i": 1, "u": 2, "b": 2}
 
 
-def has_fma(b: Builder) -> bool:
-    return not b.unit.features.isdisjoint(("fma", "neon"))
-
-
-def has_float16(b: Builder) -> bool:
-    return not b.unit.features.isdisjoint(("f16c", "neon"))
-
-
 def is_literal(x: Value) -> bool:
     return not x.ref.startswith("%")
 
@@ -71,14 +64,14 @@ def emit(b: Builder, name: str, *args: Value) -> Value:
             operands = [x, constant(False, BOOL)]  # the least value is not poison
             intrinsic = f"llvm.abs.{suffix(dtype, lanes)}"
             return x if dtype.kind == "u" else b.call(intrinsic, operands, dtype, lanes, name)
-        case "fma" if not (is_float and has_fma(b)):
+        case "fma" if not (is_float and instructions.has_fma(b.unit.target)):
             return emit(b, "add", emit(b, "multiply", args[0], args[1]), x)
         case "multiply_high":
             wide = [b.assign(f"zext {a} to i128") for a in args]
             product = b.assign(f"mul i128 {wide[0]}, {wide[1]}")
             return b.value(f"trunc i128 {b.assign(f'lshr i128 {product}, 64')} to i64", dtype)
         case "maximum" | "minimum" | "at_least" | "at_most" if (
-            is_float and "neon" not in b.unit.features
+            is_float and not instructions.has_ieee_extrema(b.unit.target)
         ):
             return _extremum(b, name, *args)
     intrinsic = f"llvm.{_INTRINSICS[name][column]}.{suffix(dtype, lanes)}"
@@ -124,7 +117,7 @@ def convert(b: Builder, x: Value, dtype: DType) -> Value:
         match x.dtype.kind, dtype.kind:
             case "f", "f":
                 text = f"{'fpext' if widens else 'fptrunc'} {x} to {target}"
-            case "f", "i" if "neon" in b.unit.features:  # saturating is free there
+            case "f", "i" if instructions.saturates(b.unit.target):
                 name = f"llvm.fptosi.sat.{suffix(dtype, lanes)}.{suffix(x.dtype, lanes)}"
                 return b.call(name, [x], dtype, lanes, dtype.name)
             case "f", sign:  # which is poison out of range, until it is frozen

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from eggtile.backends.llvm import elementwise
@@ -10,7 +11,9 @@ from eggtile.backends.llvm.builder import Value, constant
 from eggtile.backends.llvm.indices import Point
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
+from eggtile.ir.dtypes import FLOAT32, FLOAT64
 from eggtile.ir.expr import Expr
+from eggtile.targets.instructions import multiplies_by_lane
 from eggtile.tiles.program import Nest
 
 
@@ -147,6 +150,27 @@ class Values:
         down, along = (abs(offset.coefficient(axis.name)) for axis in (row, step))
         return 0 < down < along * max(step.block, 4) and along < down * row.block
 
+    def _by_lane(self, read: ex.Read, at: Point, pieces: Pieces) -> Value | None:
+        """A product's broadcast factor as one lane of a vector, which holds the next steps or else
+        the next rows too. The FMA then picks the lane, and one load serves them all."""
+        fold, buffer, (offset,) = self.nest.fold, read.source, read.index
+        if not (fold and fold.product and self.nest.vector and read in fold.term.args):
+            return None
+        if not (multiplies_by_lane(self.b.unit.target) and buffer.dtype in (FLOAT32, FLOAT64)):
+            return None
+        for name, piece in reversed([*pieces.items()]):
+            if piece.length > 1 and offset.pace(name, 2**62) == 1:
+                step, count = at[name][1] - piece.start, 16 // buffer.dtype.itemsize
+                while step - step % count + count > piece.length:
+                    count //= 2
+                first = shifted(at, name, -(step % count))
+                vector = self.indices.once(
+                    ("together", read, count, *[first[n] for n in self.varies[read]]),
+                    partial(self.memory.load_together, buffer, offset, first, count),
+                )
+                return self.b.shuffle(vector, None, [step % count]) if count > 1 else vector
+        return None
+
     def _load(
         self, read: ex.Read, args: list[Value], at: Point, run: Run | None, pieces: Pieces
     ) -> Value:
@@ -162,6 +186,8 @@ class Values:
                         key,
                         lambda: memory.load_turned(buffer, offset, first, run, min(rows, side)),  # noqa: B023
                     )[row % side]
+        if not run and not args and (lane := self._by_lane(read, at, pieces)):
+            return lane
         if not run and not args and self._slides(offset):
             return memory.load_afresh(buffer, offset, at)
         guard = args[0] if read.guarded else None

@@ -16,6 +16,7 @@ from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Layout, Span
 from eggtile.ir.offers import Offer
 from eggtile.targets import Target
+from eggtile.targets.instructions import multiplies_by_lane
 
 # Cycles that are much the same on every out-of-order core.
 ENTRY = 8  # into a nest
@@ -40,6 +41,7 @@ class Work(NamedTuple):
 
     cycles: float  # of arithmetic
     accesses: tuple[Access, ...]
+    product: bool = False  # whether those are the two factors of an outer product
 
 
 class Shape(NamedTuple):
@@ -181,6 +183,16 @@ class NestCost:
             layout = Layout(self.vector, self.lanes, vectors, row, height if row else 1)
             yield layout._replace(rules=(offer.rule,)), self.fold(work, layout)
 
+    def sharing(self, access: Access, work: Work, row: str | None) -> int:
+        """How many of a product's broadcasts one load serves, where an FMA can pick a lane."""
+        if (
+            not (work.product and multiplies_by_lane(self.target))
+            or self.vector in access.variables
+        ):
+            return 1
+        along = any(access.offset.coefficient(name) == 1 for name in (*self.reduced, row or ""))
+        return 16 // access.itemsize if along and access.itemsize >= 4 else 1
+
     def fold(self, work: Work, layout: Layout) -> Amount:
         tiling, vector, row = self.tiling, self.vector, layout.row
         vectors = tiling.mean(self.spans[vector], self.lanes) if vector else 1
@@ -191,7 +203,7 @@ class NestCost:
         for access in work.accesses:
             down, along = row in access.variables, vector in access.variables
             count = (rows if down else bands) * (vectors if along else groups)
-            loads = loads + count * self.touch(access)
+            loads = loads + count * self.touch(access) / self.sharing(access, work, row)
             stall = self.descent(access)
             if vector and access.pace not in (0, 1):
                 stall = (

@@ -10,6 +10,7 @@ from eggtile.extract.cpu.nests import DRAIN, ENTRY, NestCost, Option, Work
 from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
 from eggtile.ir.offers import Offer
+from eggtile.targets.instructions import multiplies_by_lane
 from eggtile.ir.sized import most, varies
 
 _PACK = 3  # cycles to store a vector in a panel, and wait for the next
@@ -38,7 +39,7 @@ def products(
     size = depth * vectors * (nest.lanes * itemsize)  # of the factor's tile
     once = depth * vectors * nest.volume(vector, k, *sharing)  # vectors in all such tiles
     others = math.prod([tiling.mean(nest.kept[name]) for name in sharing[:-1]])
-    packed = Work(work.cycles, (factor._replace(offset=variable(vector), pace=1), other))
+    packed = Work(work.cycles, (factor._replace(offset=variable(vector), pace=1), other), True)
     lines = 0.5 if factor.pace == 1 else nest.lanes
     unpacked = nest.touch(factor) - 1 / rates.loads + lines * nest.descent(factor)
     unpacked = unpacked + _PACK * bool(factor.offset.digits)  # whose strides could be anything
@@ -94,9 +95,10 @@ def _close(nest: NestCost, row: str | None, blocks: Sequence[Offer]) -> list[Off
         return [(total // size, size), (int(total % size > 0), total % size)]
 
     rates, rows, vectors = nest.rates, extent(row), -(-extent(nest.vector) // nest.lanes)
+    shared = nest.lanes if multiplies_by_lane(nest.target) else 1  # broadcasts a load
     cycles = [
         sum(
-            m * n * (max(rates.latency, r * v / rates.fma) + 0.3 * (r + v) / rates.loads)
+            m * n * (max(rates.latency, r * v / rates.fma) + 0.3 * (r / shared + v) / rates.loads)
             for m, r in cuts(rows, block.fields[1])
             for n, v in cuts(vectors, block.fields[2])
         )
