@@ -12,8 +12,11 @@ import numpy as np
 
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
+from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arguments import AlreadyTraced, describe, map_tree, memory_order
 from eggtile.frontends.numpy.functions import is_tracing
+from eggtile.frontends.numpy.generality import generalise
+from eggtile.ir.dims import evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.optimize import compile_traced
 from eggtile.options import Options
@@ -22,6 +25,8 @@ from eggtile.runtime.cuda.libraries import device_view
 from eggtile.runtime.cuda.runner import FRESH
 from eggtile.runtime.cuda.views import View
 from eggtile.runtime.program import Program
+
+_REMEMBERED = 1024  # signatures, when axes vary
 
 
 @dataclass(slots=True)
@@ -35,10 +40,11 @@ class _Variant:
 class _Variants:
     """What has been compiled for one function, or for one method of one object."""
 
-    def __init__(self, options: Options) -> None:
-        self.options = options
+    def __init__(self, options: Options, varying: Varying | None) -> None:
+        self.options, self.varying = options, varying
         self.foreign = _describe_device_array if options.target.gpu else None
         self.by_signature: dict[Hashable, _Variant] = {}
+        self.seen: dict[Hashable, _Variant] = {}  # what recent calls ran, by their exact shapes
         self.lock = threading.RLock()
         # Of the last program that took just dense arrays and wrote to none: `_try` and `rebuild`.
         self.shortcut: tuple[Callable[..., Any], Callable[..., Any]] | None = None
@@ -55,15 +61,15 @@ class _Variants:
         if kwargs:
             values = describe(tuple(kwargs.values()), inputs, self.foreign)
             key = (None, key, tuple(kwargs), values)
-        variant = self.by_signature.get(key) or self._trace(key, fn, args, kwargs, ())
+        variant = self.seen.get(key) or self._choose(key, fn, args, kwargs, ())
         if variant.function.written:
             arrays = [*map(_layout, inputs)] if self.foreign else inputs
             if aliases := variant.function.aliases(arrays):
                 key = (None, key, aliases)
-                variant = self.by_signature.get(key) or self._trace(key, fn, args, kwargs, aliases)
+                variant = self.seen.get(key) or self._choose(key, fn, args, kwargs, aliases)
         return variant.function, variant.program or self._compile(variant)
 
-    def _trace(
+    def _choose(
         self,
         key: Hashable,
         fn: Callable[..., Any],
@@ -71,12 +77,28 @@ class _Variants:
         kwargs: Mapping[str, Any],
         aliases: Sequence[tuple[int, int]],
     ) -> _Variant:
-        with self.lock:
+        """The trace for all sizes if it holds at these, and otherwise one for these alone."""
+        if self.foreign:
+            args, kwargs = map_tree(_stand_in, (tuple(args), dict(kwargs)))
+
+        def traced(key: Hashable, varying: Varying | None) -> _Variant:
             if key not in self.by_signature:
-                if self.foreign:
-                    args, kwargs = map_tree(_stand_in, (tuple(args), dict(kwargs)))
-                self.by_signature[key] = _Variant(trace_function(fn, args, kwargs, aliases))
+                self.by_signature[key] = _Variant(
+                    trace_function(fn, args, kwargs, aliases, varying)
+                )
             return self.by_signature[key]
+
+        with self.lock:
+            variant = None
+            if self.varying:
+                general, sizes = generalise(fn, args, kwargs, self.varying)
+                variant = traced((..., general, aliases), self.varying)
+                if any(evaluate(r.margin, sizes) < 0 for r in variant.function.traced.requirements):
+                    variant = None  # the fixed trace gives NumPy's answer, or raises its error
+                if len(self.seen) >= _REMEMBERED:
+                    del self.seen[next(iter(self.seen))]
+            variant = self.seen[key] = variant or traced(key, None)
+            return variant
 
     def _compile(self, variant: _Variant) -> Program:
         with self.lock:
@@ -157,9 +179,9 @@ class _Compiled:
 class Jitted(_Compiled):
     """What `jit` gives. As a method, it is compiled apart for each object."""
 
-    def __init__(self, fn: Callable[..., Any], options: Options) -> None:
+    def __init__(self, fn: Callable[..., Any], options: Options, varying: Varying | None) -> None:
         functools.update_wrapper(self, fn, updated=())
-        super().__init__(fn, _Variants(options))
+        super().__init__(fn, _Variants(options, varying))
         self._by_object: dict[int, _Variants] = {}
         self._pinned: list[object] = []
 
@@ -183,7 +205,8 @@ class Jitted(_Compiled):
             weakref.finalize(instance, self._by_object.pop, id(instance), None)
         except TypeError:  # it cannot tell us when it goes, so it must not give up its id
             self._pinned.append(instance)
-        return self._by_object.setdefault(id(instance), _Variants(self._variants.options))
+        fresh = _Variants(self._variants.options, self._variants.varying)
+        return self._by_object.setdefault(id(instance), fresh)
 
     def __reduce__(self) -> str:
         """By name, as a function is pickled."""
@@ -193,23 +216,31 @@ class Jitted(_Compiled):
         return f"<jitted {self._fn!r}>"
 
 
+Dims = Mapping[str, Sequence[Any] | Mapping[int, str]] | None
+
+
 @overload
-def jit(fn: Callable[..., Any], /, **options: Any) -> Jitted: ...
+def jit(fn: Callable[..., Any], /, *, dims: Dims = None, **options: Any) -> Jitted: ...
 @overload
-def jit(**options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
-def jit(fn: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+def jit(*, dims: Dims = None, **options: Any) -> Callable[[Callable[..., Any]], Jitted]: ...
+def jit(fn: Callable[..., Any] | None = None, /, *, dims: Dims = None, **options: Any) -> Any:
     """Compile a NumPy function when it is called, with the options that `optimize` takes.
 
     Arrays, NumPy scalars and floats are read at each call. Python ints, bools, strings and None
     select a program, as shapes and dtypes do. Whatever else `fn` reads is fixed when it is traced.
+
+    `dims` names the axes that vary, by parameter, so that one program serves all their sizes:
+    `{"x": ("batch", "seq", None), "mask": {0: "batch"}}`.
     """
-    checked = Options(**options)
+    checked, varying = Options(**options), None if dims is None else Varying(dims)
 
     def decorate(fn: Callable[..., Any]) -> Jitted:
         if not callable(fn):
             raise InvalidType(
                 located(f"jit takes a function, not {fn!r}. Give options by name: target=...")
             )
-        return Jitted(fn, checked)
+        if varying:
+            varying.check_parameters(fn)
+        return Jitted(fn, checked, varying)
 
     return decorate if fn is None else decorate(fn)

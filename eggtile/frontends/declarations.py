@@ -1,7 +1,9 @@
 """Named dimensions as users write them: "past + seq", and which axes of an argument vary."""
 
 import ast
+import inspect
 import operator
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -23,6 +25,8 @@ def parse(text: str) -> Extent:
                 return named(name)
             case ast.Constant(number) if type(number) is int:
                 return number
+            case ast.UnaryOp(ast.USub(), operand):
+                return -value(operand)
             case ast.BinOp(left, op, right) if type(op) in _OPERATORS:
                 return _OPERATORS[type(op)](value(left), value(right))
         raise SyntaxError
@@ -47,6 +51,27 @@ class Varying:
                 located(f"dims maps parameters' names to axes, as in {_EXAMPLE}; not {dims!r}")
             )
         self.axes = {key: _axes(key, given) for key, given in dims.items()}
+
+    def check_parameters(self, fn: Callable[..., Any]) -> None:
+        try:
+            parameters = inspect.signature(fn).parameters
+        except (TypeError, ValueError):  # some functions written in C have no signature
+            return
+        kinds = {p.kind for p in parameters.values()}
+        for name in (key.partition(".")[0] for key in self.axes):
+            p = parameters.get(name)
+            extra = inspect.Parameter.VAR_POSITIONAL in kinds and re.fullmatch(r"arg\d+", name)
+            if p and p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
+                raise InvalidValue(
+                    located(
+                        f"dims cannot name {p}. Name each of its arguments: by its keyword, "
+                        'or by its position in the call as "arg0", "arg1", ...'
+                    )
+                )
+            if not (p or extra or inspect.Parameter.VAR_KEYWORD in kinds):
+                raise InvalidValue(
+                    located(f"dims names {name!r}, but the parameters are {', '.join(parameters)}")
+                )
 
     def key(self, path: str) -> str | None:
         """The longest key that covers the array at this path."""

@@ -36,13 +36,22 @@ def require(low: Extent, high: Extent, kind: Literal["index", "value"], reason: 
     _add(high - low, kind, reason, excused=False)
 
 
-def assume(low: Extent, high: Extent, what: str) -> None:
-    """The graph is right only if low <= high, though NumPy has an answer either way."""
+def assume(low: Extent, high: Extent, what: str, empties: bool = False) -> None:
+    """The graph is right only if low <= high, though NumPy has an answer either way.
+
+    With `empties`, all that goes wrong otherwise is that an extent is negative and NumPy's is 0.
+    """
     condition = f"{high} >= {low}" if isinstance(high, Dim) else f"{low} <= {high}"
     reason = f"{what} is compiled for {condition}"
     if most(high - low, {}) < 0:
         raise InvalidValue(located(f"{reason}, which holds at no size"))
-    _add(high - low, "value", reason, excused=True)
+    _add(high - low, "unmet", reason, excused=empties)
+
+
+def rely_on(extents: Iterable[Extent]) -> None:
+    """Other sizes are computed from these, so a negative one can no longer stand for 0."""
+    for n in extents:
+        assume(0, n, f"using the extent {n}")
 
 
 def _add(margin: Extent, kind: str, reason: str, excused: bool) -> None:
@@ -56,5 +65,5 @@ def distinct(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:
     """The first of each that ask the same."""
     first: dict[object, Requirement] = {}
     for r in requirements:
-        first.setdefault((r.margin, r.excused_if_empty), r)
+        first.setdefault((r.margin, r.kind, r.excused_if_empty), r)
     return tuple(first.values())

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from eggtile.errors import Unsupported, located
+from eggtile.errors import Error, InvalidIndex, InvalidValue, UnmetRequirement, Unsupported, located
 
 Extent: TypeAlias = "int | Dim"
 Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each name's least and greatest value
@@ -35,8 +35,9 @@ Terms: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
 class Dim:
     """A sum of products, never a mere number: arithmetic that comes to one gives an int.
 
-    Two are equal if they are for all sizes. One is never 0 or 1, in the sense that code for it has
-    to work for any size. An order that depends on the sizes is an error.
+    Equal ones are equal at all sizes; without `//`, the converse holds too. One is never 0 or 1, in
+    the sense that code for it has to work for any size. An order that depends on the sizes is an
+    error.
     """
 
     terms: Terms
@@ -104,7 +105,7 @@ def named(name: str) -> Dim:
 
 
 def _terms(x: object) -> Terms | None:
-    if isinstance(x, Dim):
+    if isinstance(x := getattr(x, "dim", x), Dim):  # a `Sized` is not its typical value
         return x.terms
     return (((), int(x)),) if isinstance(x, Integral) else None
 
@@ -122,28 +123,53 @@ def polynomial(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Extent:
 
 
 def quotient(of: Extent, by: Extent) -> Any:
-    """Floor division, which is exact wherever it can be."""
+    """Floor division, which is exact wherever it can be: (a * b) // b is a, even if b is 0."""
+    by = by if isinstance(by, Dim) else getattr(by, "dim", None) or int(by)
+    of = of if isinstance(of, Dim) else getattr(of, "dim", None) or int(of)
     if not isinstance(by, Dim) and (by < 0 or not isinstance(of, Dim)):
         return quotient(-of, -by) if by < 0 else of // by
-    terms, divisor = _terms(of) or (), _terms(by) or ()
-    if isinstance(by, Dim):
-        for atoms, c in terms:  # a quotient of one term, if there is one, shows in some term
-            rest = list(atoms)
-            if c % divisor[-1][1] == 0 and all(_take(rest, atom) for atom in divisor[-1][0]):
-                single = polynomial([(tuple(rest), c // divisor[-1][1])])
-                if (left := of - single * by) == 0:
-                    return single
-                if len(_terms(left) or ()) < len(terms) and (more := left // by) * by == left:
-                    return single + more
-    else:
-        whole = polynomial((atoms, c // by) for atoms, c in terms if c % by == 0 or not atoms)
-        if not isinstance(of := of - whole * by, Dim):
-            return whole
-        if whole != 0:
-            return whole + quotient(of, by)
-    if isinstance(of, Dim) and all(c < 0 for atoms, c in of.terms if atoms):
-        return -quotient(by - 1 - of, by)
+    if isinstance(by, Dim) and (exact := _exactly(of, by)) is not None:
+        return exact
+    terms = _terms(of) or ()
+    if all(c < 0 for atoms, c in terms if atoms) and large(of) < 0:
+        of = -of  # a ceiling, negated
+        return -(_by_number(of + by - 1, by) if isinstance(by, int) else _atom(of + by - 1, by))
+    return _by_number(of, by) if isinstance(by, int) else _atom(of, by)
+
+
+def _atom(of: Extent, by: Extent) -> Dim:
     return Dim((((Quotient(of, by),), 1),))
+
+
+def _by_number(of: Any, by: int) -> Any:
+    """What is left to divide has coefficients from 0 to by - 1, so it is never negative."""
+    whole = polynomial((atoms, c // by) for atoms, c in _terms(of) or ())
+    if not isinstance(of := of - whole * by, Dim):
+        return whole
+    common = math.gcd(by, *(c for atoms, c in of.terms if atoms))
+    of, by = polynomial((atoms, c // common) for atoms, c in of.terms), by // common
+    for inner in quotients(of):
+        if isinstance(inner.by, int) and isinstance(rest := of - _atom(*inner), int):
+            return whole + quotient(inner.of + rest * inner.by, inner.by * by)
+    return whole + _atom(of, by)
+
+
+def _exactly(of: Any, by: Dim) -> Any:
+    """Long division, or None if something is left over."""
+
+    def degree(term: tuple[tuple[Atom, ...], int]) -> tuple[int, list[str]]:
+        return len(term[0]), [*map(str, term[0])]
+
+    found: Any = 0
+    leading, factor = max(by.terms, key=degree)
+    while of != 0:
+        atoms, c = max(_terms(of) or (), key=degree)
+        rest = list(atoms)
+        if c % factor or not all(_take(rest, atom) for atom in leading):
+            return None
+        single = polynomial([(tuple(rest), c // factor)])
+        found, of = found + single, of - single * by
+    return found
 
 
 def _take(atoms: list[Atom], atom: Atom) -> bool:
@@ -209,7 +235,9 @@ def _product(factors: list[float]) -> float:
 def _end(atom: Atom, upper: bool, bounds: Bounds) -> float:
     if isinstance(atom, str):
         return bounds.get(atom, (0, math.inf))[upper]
-    top = most(atom.of, bounds) if upper else max(0, least(atom.of, bounds))
+    if not upper and least(atom.by, bounds) < 1:
+        return 0
+    top = max(0, most(atom.of, bounds) if upper else least(atom.of, bounds))
     under = max(1, least(atom.by, bounds)) if upper else most(atom.by, bounds)
     return top if top == math.inf else 0 if under == math.inf else top // max(1, under)
 
@@ -224,9 +252,13 @@ def _is_positive(x: Extent) -> bool:
 
 @dataclass(frozen=True)
 class Requirement:
-    """That `margin` is not negative, or the call raises the error that `kind` names."""
+    """That `margin` is not negative, or the call raises `error`."""
 
     margin: Dim
-    kind: str  # "index" or "value"
+    kind: str  # "index" or "value" where NumPy raises too, and "unmet" where it has an answer
     reason: str  # such as "the maximum over an axis of seq elements needs seq >= 1"
-    excused_if_empty: bool = False  # when every result then has no elements
+    excused_if_empty: bool = False  # when every result, with negative extents as 0, is then empty
+
+    @property
+    def error(self) -> type[Error]:
+        return {"index": InvalidIndex, "unmet": UnmetRequirement}.get(self.kind, InvalidValue)

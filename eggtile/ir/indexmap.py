@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from eggtile.ir.dims import large
+from eggtile.ir.dims import large, least
+from eggtile.ir.sized import Sized, surely
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -41,13 +42,13 @@ class IndexMap:
         )
 
     def fits(self, operand: Shape) -> bool:
-        """Whether every index that the map gives lies within this shape."""
+        """Whether every index that the map gives lies within this shape, at every size."""
         if len(operand) != len(self.offsets):
             return False
         for offset, row, extent in zip(self.offsets, self.steps, operand, strict=True):
-            sweeps = [s * (n - 1) for s, n in zip(row, self.shape, strict=True)]
-            down, up = sum(s for s in sweeps if s < 0), sum(s for s in sweeps if s > 0)
-            if offset + down < 0 or offset + up >= extent:
+            sweeps = [(large(s) < 0, s * (n - 1)) for s, n in zip(row, self.shape, strict=True)]
+            down, up = (sum(s for back, s in sweeps if back == side) for side in (True, False))
+            if not (_at_most(0, offset + down) and _at_most(offset + up, extent - 1)):
                 return False
         return True
 
@@ -56,6 +57,10 @@ class IndexMap:
         pairs = enumerate(zip(self.steps[axis], self.shape, strict=True))
         sweeps = {b: abs(large(s)) * (large(n) - 1) for b, (s, n) in pairs if s and n != 1}
         return max(sweeps, key=sweeps.__getitem__, default=None)
+
+
+def _at_most(low: int, high: int) -> bool:
+    return surely(low, high) if isinstance(high - low, Sized) else least(high - low, {}) >= 0
 
 
 def index_map(

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NoReturn
 
@@ -11,7 +12,7 @@ import numpy as np
 from eggtile import errors
 from eggtile.errors import Error, InvalidAttribute, InvalidType, Unsupported, located
 from eggtile.frontends.numpy.memory import Origin, Place
-from eggtile.frontends.requirements import gathering
+from eggtile.frontends.requirements import gathering, rely_on
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
@@ -62,8 +63,10 @@ def _call(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     contents = [buffer.origin for buffer in before]
     with gathering() as found:
         result = reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
+        results = [*_arrays([result])]
+        _note_new_extents(operands, results)
     own = Origin(tuple(x._origin for x in operands), requirements=tuple(found))
-    origin, results = Origin((*contents, own)), [*_arrays([result])]
+    origin = Origin((*contents, own))
     for buffer in (*before, *(x._place.buffer for x in results)):
         if before.get(buffer) != buffer.assignments:  # it is new, or was written
             buffer.origin = origin
@@ -71,6 +74,15 @@ def _call(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
         if not any(x is operand for operand in operands):
             x._origin = Origin((x._origin, own))
     return result
+
+
+def _note_new_extents(operands: list["Array"], results: list["Array"]) -> None:
+    """`x[1:]` of no elements is as good as empty, until it is joined, padded or reshaped."""
+    named = [n for x in operands for n in x._shape if varies(n)]
+    if named:
+        old = functools.reduce(operator.or_, (Counter(x._shape) for x in operands))
+        if any((Counter(x._shape) - old).keys() - {1} for x in results):
+            rely_on(named)
 
 
 def _arrays(values: Iterable[object]) -> Iterator["Array"]:

@@ -127,7 +127,7 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
         raise InvalidValue(located("np.arange's step cannot be 0"))
     count = -((start - stop) // step)
     count = 0 if at_most(count, 0) else count
-    assume(0, count, f"np.arange from {start} to {stop}")
+    assume(0, count, f"np.arange from {start} to {stop}", empties=True)
     value = build.iota(count)
     value = value if step == 1 else apply("multiply", value, step)
     value = value if start == 0 else apply("add", value, start)

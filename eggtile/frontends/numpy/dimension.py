@@ -14,7 +14,7 @@ import numpy as np
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.memory import Origin, Place
-from eggtile.frontends.requirements import assume, at_most, gathering
+from eggtile.frontends.requirements import assume, at_most, gathering, rely_on
 from eggtile.ir import build
 from eggtile.ir.dims import Dim, Extent, quotients
 
@@ -70,7 +70,7 @@ def _comparison(function: Callable[[Any, Any], bool], sign: str) -> Callable[...
         possible[0] = not at_most(1, gap) and not at_most(gap, -1)
         answers = {function(side, 0) for side, may in possible.items() if may}
         if len(answers) > 1:
-            self._refuse(f"`{self} {sign} {other}`", "Write code that suits every size.")
+            self._refuse(f"`{self} {sign} {other}`", _ANY_SIZE)
         return answers.pop()
 
     return compare
@@ -101,7 +101,7 @@ class Dimension(Array):
         return self
 
     def __abs__(self) -> Any:
-        return self if self >= 0 else -self
+        return -self if at_most(self._dim, 0) or self < 0 else self
 
     def __pow__(self, exponent: Any) -> Any:
         if type(exponent) is not int:
@@ -122,10 +122,10 @@ class Dimension(Array):
         return repr(self._dim)
 
     def __hash__(self) -> NoReturn:  # type: ignore[override]
-        self._refuse("a set or a dict's key", "Write code that suits every size.")
+        self._refuse("a set or a dict's key", _ANY_SIZE)
 
     def __bool__(self) -> NoReturn:
-        self._refuse("`if`, `while`, `and`, `or` or `not`", "Write code that suits every size.")
+        self._refuse("`if`, `while`, `and`, `or` or `not`", _ANY_SIZE)
 
     def __float__(self) -> NoReturn:
         self._refuse("float() or a function of `math`", "Write `n * 1.0`, `n ** 0.5` or np.log(n).")
@@ -145,6 +145,7 @@ class Dimension(Array):
         )
 
 
+_ANY_SIZE = "Write code that suits every size, and give NumPy's constructors `like=x`."
 _TRACED_FORMS = (
     "With a traced array `x`, write np.arange(n, like=x), np.tri(n, like=x), "
     "np.full((n, 4), 0.0, like=x), np.zeros_like(x, shape=(n, 4)), "
@@ -163,4 +164,7 @@ def shown(n: Extent, array: Array) -> Any:
     """An extent of `array`, for the user."""
     if not isinstance(n, Dim):
         return n
-    return Dimension(n, Origin((array._origin, array._place.buffer.origin)))
+    with gathering() as found:
+        rely_on(array._shape)
+    parents = (array._origin, array._place.buffer.origin)
+    return Dimension(n, Origin(parents, requirements=tuple(found)))

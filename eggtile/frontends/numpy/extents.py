@@ -91,12 +91,12 @@ def span(by: slice, n: int) -> tuple[int, int, int]:
     low = 0 if by.start is None else distance(by.start)
     high = n if by.stop is None else distance(by.stop)
     low, high = 0 if at_most(low, 0) else low, n if at_most(n, high) else high
-    if at_most(high, low):
+    if at_most(high, low) or at_most(n, low) or at_most(high, 0):
         return 0, 0, step
     assume(0, low, what)
     assume(high, n, what)
     if (low, high) != (0, n):
-        assume(low - abs(step) + 1, high, what)
+        assume(low - abs(step) + 1, high, what, empties=True)
     return low if step > 0 else n - 1 - low, (high - low + abs(step) - 1) // abs(step), step
 
 

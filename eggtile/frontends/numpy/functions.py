@@ -10,10 +10,12 @@ import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.checks import CHECKED, checks_and_tensors
+from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arguments import is_input, map_tree, memory_order
 from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.memory import Place
 from eggtile.frontends.numpy.operands import plain, read, supported
+from eggtile.frontends.requirements import distinct, gathering
 from eggtile.ir import build
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.graph import Graph
@@ -114,8 +116,8 @@ def is_tracing() -> bool:
 class _Inputs:
     """Makes the traced stand-ins of a call's arguments."""
 
-    def __init__(self, aliases: Mapping[int, int]) -> None:
-        self.aliases = aliases
+    def __init__(self, aliases: Mapping[int, int], varying: Varying | None) -> None:
+        self.aliases, self.varying = aliases, varying
         self.tensors: list[Tensor] = []
         self.places: list[Place] = []
         self.names: set[str] = set()
@@ -126,14 +128,19 @@ class _Inputs:
         array = plain(value)
         order = memory_order(array)
         permuted = order is not None and not array.flags.c_contiguous
-        dense = array.transpose(order) if permuted else array
+        shape = self.varying.shape(name, array.shape) if self.varying else array.shape
+        shape = tuple(shape[a] for a in order) if order and permuted else shape
         name += ".transposed" * permuted
         while name in self.names:
             name += "'"
         self.names.add(name)
-        x = build.input_(name, dense.shape, supported(array.dtype))
+        x = build.input_(name, shape, supported(array.dtype))
         first = self.aliases.get(len(self.tensors))
         place = Place.new(x, dense=True) if first is None else self.places[first]
+        if place.shape != shape:
+            raise InvalidValue(
+                located(f"{name!r} is passed twice and written, so dims must name its axes alike")
+            )
         self.tensors.append(x)
         self.places.append(place)
         if order is None:
@@ -156,17 +163,19 @@ def trace_function(
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
     aliases: Sequence[tuple[int, int]] = (),
+    varying: Varying | None = None,
 ) -> TracedFunction:
     """Trace `fn` on arguments like these. Its inputs are those that `arguments.describe` finds."""
-    inputs = _Inputs(dict(aliases))
-    names = _parameter_names(fn, len(args))
+    inputs = _Inputs(dict(aliases), varying)
+    names = parameter_names(fn, len(args))
     positional = [map_tree(inputs.stand_in, *pair) for pair in zip(args, names, strict=True)]
     keywords = {k: map_tree(inputs.stand_in, value, k) for k, value in (kwargs or {}).items()}
     before = _leaves([positional, keywords])
     checked: list[Tensor] = []
     token = CHECKED.set(checked)
     try:
-        returned = fn(*positional, **keywords)
+        with gathering() as required:
+            returned = fn(*positional, **keywords)
     finally:
         CHECKED.reset(token)
     if _leaves([positional, keywords]).keys() != before.keys():
@@ -192,12 +201,14 @@ def trace_function(
                 )
             )
     graph = Graph.of(inputs.tensors, [*results, *(witness for _, witness in checks)])
-    traced = Traced(graph, form, result_names, tuple(check for check, _ in checks))
+    traced = Traced(
+        graph, form, result_names, tuple(check for check, _ in checks), distinct(required)
+    )
     dense = not kwargs and all(type(x) is np.ndarray and x.flags.c_contiguous for x in args)
     return TracedFunction(traced, tuple(written), rebuild, dense)
 
 
-def _parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
+def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
     try:
         parameters = list(inspect.signature(fn).parameters.values())
     except (TypeError, ValueError):  # some functions written in C have no signature

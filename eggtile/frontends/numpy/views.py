@@ -215,7 +215,7 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     offsets[column if offset > 0 else row] = abs(operator.index(offset))
     count = smaller(a._shape[row] - offsets[row], a._shape[column] - offsets[column], "a diagonal")
     count = 0 if at_most(count, 0) else count
-    assume(0, count, f"diagonal {offset}")
+    assume(0, count, f"diagonal {offset}", empties=True)
     shape = (*(n for i, n in enumerate(a._shape) if i not in (row, column)), count)
     groups = [*([i] for i in range(a.ndim) if i not in (row, column)), [row, column]]
     steps = [[int(i in group) for group in groups] for i in range(a.ndim)]
