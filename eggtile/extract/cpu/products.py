@@ -10,8 +10,8 @@ from eggtile.extract.cpu.nests import DRAIN, ENTRY, NestCost, Option, Work
 from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
 from eggtile.ir.offers import Offer
-from eggtile.targets.instructions import multiplies_by_lane
 from eggtile.ir.sized import most, varies
+from eggtile.targets.instructions import multiplies_by_lane
 
 _PACK = 3  # cycles to store a vector in a panel, and wait for the next
 _FEED = 0.2  # the share of the second cache's time that the arithmetic cannot hide
