@@ -6,12 +6,14 @@ largest tensor's size, each compiled for sizes in its middle.
 
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eggtile.errors import Unsupported, located
 from eggtile.ir import dims
-from eggtile.ir.dims import Dim, Extent
+from eggtile.ir import tensor as ir
+from eggtile.ir.dims import Bounds, Dim, Extent
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import Sizes
@@ -22,7 +24,8 @@ _LIMITS = (2**14, 2**17, 2**20)
 _LARGE = 2**23
 _GPU = 8  # times as much
 _APART = 3  # times the last range's work, that another must reach to be worth compiling
-_STAGED = 8192  # the greatest bound on a name that is worth knowing, to size scratch by
+_STAGED = 4096  # the greatest bound on a name that is worth knowing, to size scratch by
+_HEAD_START = 64  # times the size of a stack, that the axes of its matrices are taken to have
 
 
 class Range(NamedTuple):
@@ -32,32 +35,85 @@ class Range(NamedTuple):
 
 def ranges(traced: Traced, target: Target) -> list[Range]:
     """In order of priority; the last has no limits."""
-    scale = _GPU if target.gpu else 1
-    graph, names, known = traced.graph, traced.graph.dimensions, _bounds(traced)
+    graph, known = traced.graph, _bounds(traced)
+    names, scale = graph.dimensions, _GPU if target.gpu else 1
     extents = _named(n for t in graph.tensors for n in t.shape)
-    sizes = _named(t.size for t in graph.tensors) or {dims.named(names[0])}
+    work = _work(graph)
+    inner = _names(n for t in graph.tensors for n in t.shape[-2:])
+    folded = {n for n in _names(_folded(graph)) if known[n][1] > _STAGED}
 
-    def typical(work: Dim, elements: float) -> dict[str, int]:
-        return _typical(_reaching(work, names, elements), known, extents)
+    def typical(work: Dim, elements: float, least: Mapping[str, int]) -> dict[str, int]:
+        """The first round sizes that reach so much work. Axes of stacks are the last to grow."""
+        for n in _steps():
+            wanted = {name: n if name in inner else max(2, n // _HEAD_START) for name in names}
+            wanted |= {name: max(size, wanted[name]) for name, size in least.items()}
+            if dims.evaluate(work, wanted) >= 0.8 * elements:
+                break
+        return _feasible(wanted, known, extents)
 
-    probe = _typical(256, known, extents)
-    work = max(sizes, key=lambda n: (dims.evaluate(n, probe), str(n)))
-    last = Range((), Sizes(typical(work, _LARGE * scale), known))
+    large = typical(work, _LARGE * scale, {})
     found, reached = [], 0
     for limit in (limit * scale for limit in _LIMITS):
-        middle = typical(work, limit / 3)
+        middle = typical(work, limit / 3, {})
         done = dims.evaluate(work, middle)
-        limit = max(limit, 2 * done)
-        if done < _APART * reached or dims.evaluate(work, last.sizes.typical) < _APART * done:
-            continue
-        bounds, limits, reached = dict(known), [(work, limit)], done
-        for name in names:
-            top = _longest(work, name, names, limit)
-            if top < min(_STAGED, known[name][1]):
-                bounds[name] = known[name][0], max(top, middle[name])
-                limits.append((dims.named(name), int(bounds[name][1])))
-        found.append(Range(tuple(limits), Sizes(middle, bounds)))
-    return [*found, last]
+        if done >= _APART * reached and dims.evaluate(work, large) >= _APART * done:
+            limit, reached = max(limit, 2 * done), done
+            tops = {name: _longest(work, name, names, limit) for name in names}
+            found.append(_range([(work, limit)], middle, tops, folded, known))
+    if any(large[name] <= _STAGED for name in folded):
+        # Only an axis with a bound can be staged whole. Past that, it has to be streamed.
+        found.append(_range([], large, dict.fromkeys(names, math.inf), folded, known))
+        large = typical(work, _LARGE * scale, dict.fromkeys(folded, 2 * _STAGED))
+    return [*found, Range((), Sizes(large, known))]
+
+
+def _range(
+    limits: list[tuple[Dim, int]],
+    typical: dict[str, int],
+    tops: Mapping[str, float],
+    folded: set[str],
+    known: Bounds,
+) -> Range:
+    """With a limit on each name that the others imply, and on those that might be staged."""
+    bounds = dict(known)
+    for name, top in tops.items():
+        if name in folded and typical[name] <= _STAGED:
+            top = min(top, _STAGED)
+        if top <= _STAGED and top < known[name][1]:
+            bounds[name] = known[name][0], max(top, typical[name])
+            limits.append((dims.named(name), int(bounds[name][1])))
+    return Range(tuple(limits), Sizes(typical, bounds))
+
+
+def _work(graph: Graph) -> Dim:
+    """About the size of the largest tensor, whichever that is."""
+    greatest: dict[tuple[dims.Atom, ...], int] = {}
+    for size in _named(t.size for t in graph.tensors):
+        for atoms, c in size.terms:
+            greatest[atoms] = max(c, greatest.get(atoms, 0))
+    # A term is lost beside one that has all its factors and no lesser coefficient.
+    terms = [
+        (atoms, c)
+        for atoms, c in greatest.items()
+        if not any(Counter(atoms) < Counter(more) and c <= d for more, d in greatest.items())
+    ]
+    work = dims.polynomial(term for term in terms if term[0])
+    return work if isinstance(work, Dim) else dims.named(graph.dimensions[0])
+
+
+def _folded(graph: Graph) -> Iterator[Extent]:
+    for t in graph.tensors:
+        match t.op:
+            case ir.Reduce(_, axes):
+                yield from (t.args[0].shape[axis] for axis in axes)
+            case ir.Scan(_, axis):
+                yield t.shape[axis]
+            case ir.Matmul():
+                yield t.args[0].shape[-1]
+
+
+def _names(numbers: Iterable[Extent]) -> set[str]:
+    return {name for n in _named(numbers) for name in dims.names(n)}
 
 
 def at_large_sizes(traced: Traced, target: Target) -> Graph:
@@ -91,29 +147,21 @@ def _steps() -> Iterator[int]:
     return (n << shift for shift in range(40) for n in (2, 3))
 
 
-def _reaching(work: Dim, names: Sequence[str], elements: float) -> int:
-    """A round size, for every name at once, at which the work is about so much."""
-    sizes = (n for n in _steps() if dims.evaluate(work, dict.fromkeys(names, n)) >= 0.8 * elements)
-    return next(sizes, 2**20)
-
-
 def _longest(work: Dim, name: str, names: Sequence[str], limit: int) -> float:
     """A size past which this name breaks the limit by itself."""
     ones = dict.fromkeys(names, 1)
     return next((n for n in _steps() if dims.evaluate(work, ones | {name: n}) >= limit), math.inf)
 
 
-def _typical(
-    size: int, bounds: Mapping[str, tuple[float, float]], extents: set[Dim]
-) -> dict[str, int]:
-    """Sizes near this one, at which no extent could be taken for 0 or 1."""
-    wanted = {name: int(max(least, min(size, most))) for name, (least, most) in bounds.items()}
+def _feasible(sizes: Mapping[str, int], bounds: Bounds, extents: set[Dim]) -> dict[str, int]:
+    """Sizes near these, at which no extent could be taken for 0 or 1."""
+    wanted = {n: int(max(least, min(sizes[n], most))) for n, (least, most) in bounds.items()}
     factors = (1, 2, 0.5, 4, 0.25, 16, 1 / 16, 256, 1 / 256, 4096)
     alike = ([factor] * len(wanted) for factor in factors)
     mixed = itertools.islice(itertools.product(factors, repeat=len(wanted)), 10_000)
     for scales in itertools.chain(alike, mixed):
-        sizes = {n: max(2, int(wanted[n] * s)) for n, s in zip(wanted, scales, strict=True)}
-        if all(dims.evaluate(extent, sizes) >= 2 for extent in extents):
-            return sizes
+        tried = {n: max(2, int(wanted[n] * s)) for n, s in zip(wanted, scales, strict=True)}
+        if all(dims.evaluate(extent, tried) >= 2 for extent in extents):
+            return tried
     listed = ", ".join(sorted(map(str, extents)))
     raise Unsupported(located(f"found no sizes at which these all reach 2: {listed}. Fix a size."))

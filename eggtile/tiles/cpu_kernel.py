@@ -83,9 +83,19 @@ class CpuLowering(KernelLowering):
                 pending = tuple(self.combine(s) for s in stages if s.kind == "stream")
         if pending:
             tiles = math.prod(r.trips for r in self.grid)
-            grain = max(1, math.ceil(_GRAIN * tiles / (self.kernel.seconds * threads)))
             threads = threads if varies(tiles) or tiles > 1 else 1
-            yield Function(name, tuple(self.grid), pending, threads, grain, work=self.work)
+            yield Function(
+                name, tuple(self.grid), pending, threads, self.grain(tiles), work=self.work
+            )
+
+    def grain(self, tiles: int) -> int:
+        """How many tiles make enough work for a thread's claim, at the sizes of the call."""
+        boxes = (
+            [span.bounds(self.body.loops) for span in s.spans.values()] for s in self.body.stages
+        )
+        points = max(math.prod(hi - lo + 1 for lo, hi in box) for box in boxes)
+        enough = round(_GRAIN * points / (self.kernel.seconds * self.kernel.threads))
+        return tiles * enough // points + 1
 
     def tile(self, stage: Stage) -> Tile:
         dtype, line = carrier(stage.tensor.dtype), self.target.line

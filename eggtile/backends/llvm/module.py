@@ -77,7 +77,7 @@ def generate(module: Module) -> Executable:
             entry.line(f"store ptr {sizes}, ptr {place}")
         call = f"call void @{name}(ptr {table}, i64 0, {number(count)}, i64 0)"
         if threads > 1:
-            shares = f"{number(count)}, i64 {function.grain}, i64 {threads}"
+            shares = f"{number(count)}, {number(function.grain)}, i64 {threads}"
             call = f"call void %parallel(ptr @{name}, ptr {table}, {shares})"
         if varies(function.work):
             some = entry.value(f"icmp sgt {number(function.work)}, 0", BOOL, hint="some")
