@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from eggtile.errors import Error
 
-SUBCOMMANDS = ("run", "explain", "rules", "check", "targets")
+SUBCOMMANDS = ("run", "explain", "compile", "rules", "check", "targets")
 _NEGATIVE = re.compile(r"-(\.?\d|inf$)")
 
 

@@ -6,16 +6,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from eggtile import saving
 from eggtile.cli import loading, values
-from eggtile.errors import InvalidType
+from eggtile.errors import InvalidType, InvalidValue
+from eggtile.frontends import trace_function
+from eggtile.frontends.declarations import Varying
+from eggtile.frontends.numpy.arguments import map_tree
+from eggtile.frontends.numpy.functions import parameter_names
 from eggtile.jit import Jitted, _Compiled
+from eggtile.optimize import compile_traced
 from eggtile.options import MATH, Options
 from eggtile.runtime.program import Program
 
 _HELP = (
-    "a shape (1024x768 is float32; 1024x768:float16; 768:float32), a .npy file or a Python "
-    "number; name=ARG passes it by name"
+    "a shape (1024x768 is float32; 1024x768:float16; 768:float32; batch,768), a .npy file or a "
+    "Python number; name=ARG passes it by name"
 )
+_SAVED_OPTIONS = ("math", "rules", "disable", "force", "tune", "threads")
 
 
 @dataclass(frozen=True)
@@ -29,7 +38,7 @@ class Call:
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("function", metavar="FILE.py:FUNCTION")
+    parser.add_argument("function", metavar="FILE.py:FUNCTION", help="or a saved FILE.eggtile")
     parser.add_argument("args", metavar="ARG", nargs="*", default=[], help=_HELP)
     add = parser.add_argument_group("compiling").add_argument
     add("--target", metavar="NAME", help="host (the default), x86-64-v3, cuda-sm90, ...")
@@ -45,17 +54,63 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     add("--threads", metavar="N", type=int, help="schedule for so many threads")
 
 
-def compiled(flags: argparse.Namespace, filled: bool) -> Call:
-    """With `filled`, arguments that are given as shapes hold random data."""
-    args, kwargs = values.arguments(flags.args, filled)
-    file, plain = loading.function(flags.function)
-    base = Options()
-    if isinstance(plain, _Compiled):
-        base, plain = plain._variants.options, plain._fn
-    _check_signature(flags.function, plain, args, kwargs)
-    jitted = Jitted(plain, _options(flags, base))
+def is_saved(path: str) -> bool:
+    return path.lower().endswith(".eggtile")
+
+
+def compiled(flags: argparse.Namespace) -> Call:
+    """A call to make: arguments that are given as shapes hold random data."""
+    args, kwargs, _ = values.arguments(flags.args, filled=True)
+    file, plain, options, varying = _function(flags, args, kwargs)
+    jitted = Jitted(plain, options, varying)
     with loading.their_code(file):
         return Call(file, plain, jitted, args, kwargs, jitted.program(*args, **kwargs))
+
+
+def program(flags: argparse.Namespace, dense: bool = False) -> tuple[str, Program]:
+    """The user's file, and a program for any target. With `dense` it takes arrays in row-major
+    order, however those in .npy files lie."""
+    if is_saved(flags.function):
+        if flags.args:
+            raise InvalidValue(f"{flags.function} knows its inputs; leave out {flags.args[0]}")
+        return flags.function, saved(flags, to_run=False)
+    args, kwargs, axes = values.arguments(flags.args, filled=False)
+    if dense:
+        args, kwargs = map_tree(_row_major, (args, kwargs))
+    file, plain, options, varying = _function(flags, args, kwargs)
+    if axes:  # they replace those that the function was jitted with
+        names = dict(enumerate(parameter_names(plain, len(args))))
+        varying = Varying({names[k] if isinstance(k, int) else k: v for k, v in axes.items()})
+    with loading.their_code(file):
+        traced = trace_function(plain, args, kwargs, (), varying).traced
+        return file, compile_traced(traced, options)
+
+
+def saved(flags: argparse.Namespace, to_run: bool) -> Program:
+    """A flag replaces what the file says. Only `to_run` does this machine decide the target."""
+    changes = {name: getattr(flags, name) for name in _SAVED_OPTIONS}
+    changes = {name: value for name, value in changes.items() if value not in (None, [])}
+    changes["operations"] = loading.operations(flags.operations)
+    if to_run or flags.target is not None:
+        return saving.load(flags.function, flags.target, **changes)
+    contents = saving.read(flags.function, flags.function)
+    return saving.restore(contents, contents.target or saving.nearest(contents), **changes)
+
+
+def _row_major(value: Any, name: str) -> Any:
+    by_columns = isinstance(value, np.ndarray) and value.flags.fnc
+    return np.empty(value.shape, value.dtype) if by_columns else value
+
+
+def _function(
+    flags: argparse.Namespace, args: list[Any], kwargs: dict[str, Any]
+) -> tuple[str, Callable[..., Any], Options, Varying | None]:
+    file, plain = loading.function(flags.function)
+    base, varying = Options(), None
+    if isinstance(plain, _Compiled):
+        base, varying, plain = plain._variants.options, plain._variants.varying, plain._fn
+    _check_signature(flags.function, plain, args, kwargs)
+    return file, plain, _options(flags, base), varying
 
 
 def _options(flags: argparse.Namespace, base: Options) -> Options:

@@ -2,6 +2,7 @@
 
   eggtile explain model.py:layer 256x768 768x768 768:float32
   eggtile explain model.py:layer x.npy w.npy b.npy --rule strassen --html report.html
+  eggtile explain layer.eggtile
 
 Nothing is run unless --tune is given, so any target will do.
 """
@@ -35,9 +36,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.egraph is not None:
         egraph_form(Path(args.egraph))  # before the wait
-    call = compiling.compiled(args, filled=False)
-    program = call.program
-    with loading.their_code(call.file):
+    file, program = compiling.program(args)
+    with loading.their_code(file):
         if args.rule:
             text = "\n\n".join(map(program.explain, args.rule))
         elif args.source:

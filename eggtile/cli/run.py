@@ -2,8 +2,10 @@
 
   eggtile run model.py:layer 256x768 768x768 768:float32
   eggtile run model.py:layer x.npy w.npy b.npy --out y.npy
+  eggtile run layer.eggtile x.npy w.npy b.npy --out y.npy
 
 A shape is filled with seeded random data. The status is 1 if a result differs from NumPy's.
+A saved program has no function to be compared with.
 """
 
 import argparse
@@ -18,10 +20,12 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from eggtile.cli import compiling, loading
+from eggtile.cli import compiling, loading, values
 from eggtile.errors import InvalidValue
 from eggtile.inquiry.files import write
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BFLOAT16, NDArray, kind
+from eggtile.runtime.program import Program
 from eggtile.runtime.report import compared, duration, plural, seconds
 
 _SECONDS = 0.25  # that each side is timed for
@@ -38,12 +42,14 @@ def run(args: argparse.Namespace) -> int:
     out = None if args.out is None else Path(args.out)
     if out and out.suffix not in (".npy", ".npz"):
         raise InvalidValue(f"--out takes a .npy or a .npz file, not {args.out!r}")
-    call = compiling.compiled(args, filled=True)
+    if compiling.is_saved(args.function):
+        return _run_saved(args, out)
+    call = compiling.compiled(args)
     with loading.their_code(call.file), np.errstate(all="ignore"):
         ours, theirs = _results(call.jitted, call), _results(call.plain, call)
-        if out and out.suffix == ".npy" and len(ours) != 1:
-            raise InvalidValue(f"a .npy holds one result, not {len(ours)}; save them as a .npz")
-        (taken, runs), (numpy, _) = _time(call.jitted, call), _time(call.plain, call)
+        _require_room(out, len(ours))
+        taken, runs = _time(call.jitted, call.args, call.kwargs)
+        numpy, _ = _time(call.plain, call.args, call.kwargs)
     verdicts = {name: _compare(result, theirs.get(name)) for name, result in ours.items()}
     agreed = all(agrees for agrees, _ in verdicts.values())
     if out and agreed:
@@ -53,14 +59,44 @@ def run(args: argparse.Namespace) -> int:
     print(f"{'given':{width}}  {', '.join(given) or 'nothing'}")
     for name, result in ours.items():
         print(f"{name:{width}}  {_type(result)}, {verdicts[name][1]}")
-    report = call.program._compiled.report
-    copies = ", with copies to and from the GPU" * bool(call.program.target.gpu)
-    kernels = f"{plural(len(report['kernels']), 'kernel')}, predicted {duration(seconds(report))}"
-    print(f"{'eggtile':{width}}  {duration(taken)}, the median of {runs}{copies} ({kernels})")
+    print(f"{'eggtile':{width}}  {_timing(call.program, taken, runs)}")
     print(f"{'NumPy':{width}}  {duration(numpy)}, {compared(numpy, taken)}")
     if out and not agreed:
         print(f"{out} was not written, as a result differs")
     return 0 if agreed else 1
+
+
+def _run_saved(args: argparse.Namespace, out: Path | None) -> int:
+    positional, named, _ = values.arguments(args.args, filled=True)
+    program = compiling.saved(args, to_run=True)
+    _require_room(out, len(program.outputs))
+    given = dict(zip(program.inputs, positional, strict=False))
+    if len(given) < len(positional) or given.keys() & named.keys():
+        raise InvalidValue(f"{args.function} takes {', '.join(program.inputs)}, each once")
+    given |= named
+    results = dict(_leaves(program(given), ""))
+    timing = _timing(program, *_time(program, [given], {}))
+    if out:
+        write(out, partial(_save, results, out.suffix))
+    rows = [("given", ", ".join(f"{k}={_type(v)}" for k, v in given.items()) or "nothing")]
+    rows += [*((name, _type(result)) for name, result in results.items()), ("eggtile", timing)]
+    width = max(len(name) for name, _ in rows)
+    print("\n".join(f"{name:{width}}  {text}" for name, text in rows))
+    return 0
+
+
+def _require_room(out: Path | None, results: int) -> None:
+    if out and out.suffix == ".npy" and results != 1:
+        raise InvalidValue(f"a .npy holds one result, not {results}; save them as a .npz")
+
+
+def _timing(program: Program, taken: float, runs: int) -> str:
+    copies = ", with copies to and from the GPU" * bool(program.target.gpu)
+    text, report = f"{duration(taken)}, the median of {runs}{copies}", program._compiled.report
+    if any(isinstance(n, Dim) for spec in program.inputs.values() for n in spec.shape):
+        return text  # its kernels and their prediction are for other sizes
+    kernels = plural(len(report["kernels"]), "kernel")
+    return f"{text} ({kernels}, predicted {duration(seconds(report))})"
 
 
 def _type(value: Any) -> str:
@@ -87,9 +123,9 @@ def _leaves(tree: Any, name: str) -> Iterator[tuple[str, NDArray]]:
         yield name or "result", np.asarray(tree)
 
 
-def _time(fn: Callable[..., Any], call: compiling.Call) -> tuple[float, int]:
+def _time(fn: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> tuple[float, int]:
     """The median seconds of a call, and how many calls that is of."""
-    args, kwargs = copy.deepcopy((call.args, call.kwargs))
+    args, kwargs = copy.deepcopy((args, kwargs))
     times: list[float] = []
     end = time.perf_counter() + _SECONDS
     while len(times) < _MOST_RUNS and (not times or time.perf_counter() < end):

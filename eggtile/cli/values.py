@@ -5,43 +5,64 @@ import math
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eggtile.errors import InvalidValue, OutOfMemory
+from eggtile.frontends.declarations import parse
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray, kind
 from eggtile.ir.tensor import MAX_RANK
 from eggtile.runtime.memory import shortage
 
 _SHAPE = re.compile(r"(\d{1,18}(?:x\d{1,18})+|(?:\d{1,18})?(?=:))(?::(.*))?", re.A)
-_USAGE = "a shape (1024x768, 1024x768:float16, 768:float32), a .npy file or a number"
+_LISTED = re.compile(r"([^:]*,[^:]*|[^\W\d]\w*(?=:))(?::(.*))?")  # batch,768 or n:int32
+_USAGE = "a shape (1024x768, 1024x768:float16, 768:float32, batch,768), a .npy file or a number"
 _INTEGERS = 10  # random ones lie below this, so that they can serve as indices
+_STAND_IN = 2  # the length of a named axis, in the array that stands for it
 
 
-def arguments(words: Sequence[str], filled: bool) -> tuple[list[Any], dict[str, Any]]:
+class Arguments(NamedTuple):
+    args: list[Any]
+    kwargs: dict[str, Any]
+    axes: dict[int | str, dict[int, str]]  # the named ones, by an argument's position or name
+
+
+def arguments(words: Sequence[str], filled: bool) -> Arguments:
     """Arrays of the given shapes hold random data if `filled`, and else take no memory."""
     args: list[Any] = []
     kwargs: dict[str, Any] = {}
+    axes: dict[int | str, dict[int, str]] = {}
     for position, word in enumerate(words):
         name, equals, rest = word.partition("=")
         random = np.random.default_rng(position) if filled else None
         if not (equals and name.isidentifier()):
             if kwargs:
                 raise InvalidValue(f"{word} follows an argument that has a name; give it one too")
-            args.append(_value(word, random))
+            args.append(_value(word, random, axes.setdefault(position, {})))
         elif name in kwargs:
             raise InvalidValue(f"the argument {name} is given twice")
         else:
-            kwargs[name] = _value(rest, random)
-    return args, kwargs
+            kwargs[name] = _value(rest, random, axes.setdefault(name, {}))
+    return Arguments(args, kwargs, {key: named for key, named in axes.items() if named})
 
 
-def _value(word: str, random: np.random.Generator | None) -> Any:
+def _value(word: str, random: np.random.Generator | None, named: dict[int, str]) -> Any:
+    """Axes that have names are added to `named`."""
     if word.lower().endswith(".npy"):
         return _read(word, mapped=random is None)
     if spelled := _SHAPE.fullmatch(word):
         shape = tuple(map(int, filter(None, spelled[1].split("x"))))
+    elif spelled := _LISTED.fullmatch(word):
+        sizes = spelled[1].removesuffix(",").split(",")
+        named |= {n: x for n, x in enumerate(sizes) if not re.fullmatch(r"0|[1-9][0-9]*", x)}
+        if not all(isinstance(parse(text), Dim) for text in named.values()):
+            raise InvalidValue(f"cannot read the shape {word}; each axis is a number or has a name")
+        if named and random:
+            raise InvalidValue(f"running needs numbers in place of the names in {word}")
+        shape = tuple(_STAND_IN if n in named else int(x[:20]) for n, x in enumerate(sizes))
+    if spelled:
         if (dtype := BY_NAME.get("float32" if spelled[2] is None else spelled[2])) is None:
             raise InvalidValue(f"{word} has no dtype that is known: {', '.join(BY_NAME)}")
         if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * dtype.itemsize >= 2**62:

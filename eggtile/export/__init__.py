@@ -1,7 +1,6 @@
 """A compiled program as files for a C caller. `docs/export.md` is the promise that they keep."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import OutOfMemory, located
@@ -18,8 +17,7 @@ from eggtile.ir.signature import Traced
 from eggtile.runtime.compiled import Compiled
 
 
-def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> list[Path]:
-    """Write the files, whose paths are returned."""
+def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> None:
     place, face = as_path(folder), interface(compiled, traced, checked_name(name))
     variants = [*(variant.compiled for variant in compiled.variants), compiled]
     limits = [*(variant.limits for variant in compiled.variants), ()]
@@ -42,7 +40,10 @@ def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> lis
         }
     else:
         host = [e for e in executables if isinstance(e, Executable)]
-        needs = [Needs(own, e.arena_bytes, e.sizes) for own, e in zip(limits, host, strict=True)]
+        needs = [
+            Needs(own, e.arena_bytes + face.slack, e.sizes)
+            for own, e in zip(limits, host, strict=True)
+        ]
         _require_room(face, [weights.nbytes, needs[-1].workspace_bytes])
         suffix, kernels = "obj" if face.target.os == "windows" else "o", 0
         files = {suffix: cpu.object_file(face, host, measure(face, needs), weights)}
@@ -53,7 +54,6 @@ def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> lis
     }
     contents[f"{name}.weights"] = weights.parts
     write_all(place, contents)
-    return [place / file for file in contents]
 
 
 def _require_room(face: Interface, sizes: Sequence[Extent]) -> None:

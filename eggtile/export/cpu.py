@@ -146,12 +146,13 @@ def _run(
     tensors = [f"%{tensor.identifier}" for tensor in face.tensors]
     longest = len(tensors) + len(face.checks) + max(map(len, weights.offsets)) + 2
     f.lines += [f"  %buffers = alloca [{longest} x ptr]", "  %pool = alloca [2 x ptr]"]
+    f.lines.append("  %spare = alloca i64, align 64")
     checks = [f.assign("alloca i64, align 64", "check") for _ in face.checks]
     _fill_table(f, face, measure)
-    _check_memory(f, face, weights)
+    usable = _check_memory(f, face, weights)
     f.lines += [f"  store i64 {PASSED}, ptr {check}" for check in checks]
     _store_all(f, "%pool", ["%parallel", "%context"])
-    _store_all(f, "%buffers", [*tensors, *checks])
+    _store_all(f, "%buffers", [*usable, *checks])
 
     chosen = f.load(f.slot("%table", measure.public), "variant")
     cases = " ".join(f"i64 {n}, label %variant{n}" for n in range(len(variants)))
@@ -177,8 +178,10 @@ def _store_all(f: _Function, table: str, pointers: Sequence[str], start: int = 0
         f.lines.append(f"  store ptr {pointer}, ptr {f.slot(table, n, 'ptr')}")
 
 
-def _check_memory(f: _Function, face: Interface, weights: Weights) -> None:
-    def check(pointer: str, nbytes: str, alignment: int) -> None:
+def _check_memory(f: _Function, face: Interface, weights: Weights) -> list[str]:
+    """The tensors' pointers. In place of an empty one's is `%spare`, which may be read."""
+
+    def check(pointer: str, nbytes: str, alignment: int) -> str:
         address = f.assign(f"ptrtoint ptr {pointer} to i64", "address")
         null = f.assign(f"icmp eq i64 {address}, 0", "null")
         excess = f.assign(f"and i64 {address}, {alignment - 1}", "excess")
@@ -186,12 +189,15 @@ def _check_memory(f: _Function, face: Interface, weights: Weights) -> None:
         bad = f.assign(f"or i1 {null}, {askew}", "bad")
         used = f.assign(f"icmp ne i64 {nbytes}, 0", "used")
         f.return_if(f"and i1 {bad}, {used}", codes.BAD_POINTER)
+        return used
 
-    slot = 1
+    slot, pointers = 1, []
     for tensor in face.tensors:
         # A double on 32-bit x86 may be aligned to just 4.
         alignment = min(tensor.dtype.itemsize, face.target.bits // 8)
-        check(f"%{tensor.identifier}", f.load(f.slot("%table", slot), "bytes"), alignment)
+        given = f"%{tensor.identifier}"
+        used = check(given, f.load(f.slot("%table", slot), "bytes"), alignment)
+        pointers.append(f.assign(f"select i1 {used}, ptr {given}, ptr %spare", "tensor"))
         slot += 1 + len(tensor.shape)
     needed, word = f.load("%table", "needed"), f"i{face.target.bits}"
     narrow = needed if word == "i64" else f.assign(f"trunc i64 {needed} to {word}", "needed")
@@ -201,3 +207,4 @@ def _check_memory(f: _Function, face: Interface, weights: Weights) -> None:
         check("%weights", str(weights.nbytes), codes.ALIGNMENT)
         stamp = f.load("%weights", "stamp")
         f.return_if(f"icmp ne i64 {stamp}, {weights.stamp}", codes.WRONG_WEIGHTS)
+    return pointers

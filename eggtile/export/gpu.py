@@ -49,7 +49,7 @@ def kernel_names(variants: Sequence[DeviceExecutable]) -> list[str]:
 
 def workspace_bytes(face: Interface, variant: DeviceExecutable) -> Extent:
     """The checks' results come first, and then the arena."""
-    return _arena_start(face) + dim_of(variant.arena_bytes)
+    return _arena_start(face) + dim_of(variant.arena_bytes) + face.slack
 
 
 def numbers(variant: DeviceExecutable) -> list[Dim]:
@@ -205,11 +205,13 @@ def _variant(
 
 
 def _run(face: Interface, variants: int, measure: Measure, weights: Weights) -> str:
-    lines, slot = _fill_table(face, measure), 1
+    """An empty tensor may be null, so the workspace stands in for it."""
+    lines, slot, pointers = _fill_table(face, measure), 1, []
     for t in face.tensors:
         lines.append(f"TRY(usable({t.identifier}, table[{slot}], {codes.DEVICE_ALIGNMENT}));")
+        pointers.append(f"table[{slot}] ? (const void *){t.identifier} : workspace")
         slot += 1 + len(t.shape)
-    pointers = [*(t.identifier for t in face.tensors), "weights", "workspace"]
+    pointers += ["weights", "workspace"]
     lines += [
         "if (workspace_bytes < (uint64_t)table[0]) return EGGTILE_SMALL_WORKSPACE;",
         f"TRY(usable(workspace, table[0], {codes.ALIGNMENT}));",

@@ -57,6 +57,12 @@ class Interface:
         """What the statuses 1, 2, ... mean."""
         return (*(requirement.reason for requirement in self.requirements), *self.checks)
 
+    @property
+    def slack(self) -> int:
+        """Bytes after the arena. A lane that is masked off may read its buffer's first element,
+        even if a named dimension leaves that buffer empty."""
+        return ALIGNMENT if self.dimensions else 0
+
     def status_of_check(self, index: int) -> int:
         return 1 + len(self.requirements) + index
 
