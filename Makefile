@@ -5,13 +5,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint bench bench-saturation
+.PHONY: demo test test-arm lint bench bench-saturation
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
+
+# The whole package under qemu, with `host` an AArch64 machine. It is slow: choose tests with ARGS.
+# qemu 7.2 itself aborts when the child of a threaded process starts a thread, hence the exception.
+test-arm:
+	PYTHON=$(PYTHON) tests/arm/python.sh -m pytest -n auto $(ARGS) \
+		--deselect tests/runtime/test_pool.py::test_fork_and_exit_during_calls_and_compiles
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -108,6 +108,8 @@ class Schedules:
         targets = [settings(machine, _CRAMPED, 2, "fast"), settings("cuda-sm90", _SMALL, 1, "fast")]
         if own and all(case.options.target.gpu for case in own):
             targets.reverse()
+        other = "x86-64-v3" if Target(machine).arch == "arm" else "aarch64"
+        targets.append(settings(other, _CRAMPED, 2, "fast"))
         said = {
             word
             for part in (*self.library.queries[rule], *self.library.actions[rule])

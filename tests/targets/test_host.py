@@ -49,3 +49,9 @@ def test_caches_are_those_that_the_system_reports(system):
         facts = {"level": level, "type": kind, "size": size, "coherency_line_size": "128"}
         system(f"sys/devices/system/cpu/cpu4/cache/index{i}", facts)
     assert host.caches() == {"l1": 48 << 10, "l2": 2 << 20, "line": 128}
+
+
+def test_arm_features_are_those_that_the_kernel_reports(monkeypatch):
+    monkeypatch.setattr(host, "_auxiliary", {16: 0x10119FFF, 26: 1 << 14}.get)  # an N1's, and one
+    n1 = {"fp-armv8", "neon", "aes", "sha2", "crc", "lse", "fullfp16", "rdm", "rcpc", "dotprod"}
+    assert host.arm_features() == n1 | {"bf16"}

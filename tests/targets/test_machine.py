@@ -60,3 +60,30 @@ def test_a_bad_object_is_an_error():
     for bad, symbol in [(code[:200], "copy"), (code, "absent"), (unresolved, "copy")]:
         with pytest.raises(Error, match="LLVM refused"):
             load(bad, [symbol])
+
+
+@pytest.mark.parametrize(
+    "name, magic",
+    [
+        ("x86-macos", "cffaedfe07000001"),
+        ("x86-windows", "6486"),
+        ("x86-32-linux", "7f454c4601"),
+        ("x86-32-windows", "4c01"),
+        ("aarch64-linux", "7f454c4602"),
+        ("aarch64-macos", "cffaedfe0c000001"),
+        ("aarch64-windows", "64aa"),
+    ],
+)
+def test_each_system_gets_its_kind_of_object(name, magic):
+    assert compile_ir(SQUARE, Target(name)).hex().startswith(magic)
+
+
+def test_the_name_of_an_arm_cpu_brings_no_instruction():
+    text = "define void @f(ptr %p) nounwind {\natomicrmw add ptr %p, i64 1 seq_cst\nret void\n}"
+    assert "ldadd" in assembly(text, Target("aarch64-neoverse-v1"))
+    assert "ldadd" not in assembly(text, Target("aarch64,cpu=neoverse-v1"))
+
+
+def test_a_gpu_is_not_for_llvm():
+    with pytest.raises(Error, match="CPUs only"):
+        compile_ir(SQUARE, Target("nvgpu"))
