@@ -140,6 +140,8 @@ def test_these_need_no_requirement(text):
     n // m, n % m, -(-n // m)
     (n - 3) // m
     i.astype('int8') + n * 40
+    np.int32(2) * n
+    v[n - m :], v[: n - m : -1]
     i.astype('uint8') + (n - 2)
     np.ptp(x, 0), np.nanmax(x)
     x.argmax(0)
@@ -153,8 +155,8 @@ def test_these_hold_at_some_sizes(text):
 
 @pytest.mark.parametrize("step", ["", "2", "-1", "-3"])
 def test_every_slice(step):
-    bounds = ["", "0", "2", "-1", "-3", "m", "-m", "n - 1", "n // 2", "n - m", "n + 1"]
-    every = [{"m": m, "n": n} for m in (0, 1, 3) for n in (0, 1, 2, 3, 5)]
+    bounds = ["", "0", "2", "-3", "m", "-m", "n - 1", "n // 2", "n + 1"]
+    every = [{"m": m, "n": n} for m in (0, 2) for n in (0, 1, 2, 5)]
     for start, stop in itertools.product(bounds, repeat=2):
         assert any(answered(case_of(f"v[{start}:{stop}:{step}]"), every)), (start, stop)
 

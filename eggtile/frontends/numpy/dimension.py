@@ -28,7 +28,7 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 
 
 def _is_size(x: object) -> bool:
-    return isinstance(x, int | np.signedinteger | Dimension)
+    return isinstance(x, int | np.int64 | Dimension)
 
 
 def _compute(function: Callable[[Any, Any], Any], a: Any, b: Any, weak: bool = True) -> Any:

@@ -17,11 +17,12 @@ from eggtile.frontends.numpy.memory import Place
 from eggtile.frontends.numpy.operands import plain, read, supported
 from eggtile.frontends.requirements import distinct, gathering
 from eggtile.ir import build
+from eggtile.ir.dims import names as names_in
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.signature import Traced
-from eggtile.ir.tensor import Input, Tensor
+from eggtile.ir.tensor import Input, Size, Tensor, View
 
 _OVERLAP_EFFORT: Any = 10_000  # deciding whether two strided arrays overlap is NP-complete
 
@@ -128,7 +129,10 @@ class _Inputs:
         array = plain(value)
         order = memory_order(array)
         permuted = order is not None and not array.flags.c_contiguous
-        shape = self.varying.shape(name, array.shape) if self.varying else array.shape
+        scalar = not isinstance(value, np.ndarray)
+        shape = (
+            self.varying.shape(name, array.shape) if self.varying and not scalar else array.shape
+        )
         shape = tuple(shape[a] for a in order) if order and permuted else shape
         name += ".transposed" * permuted
         while name in self.names:
@@ -147,7 +151,6 @@ class _Inputs:
             place.strides = None
         elif permuted:
             place = place.view(transpose_map(x.shape, np.argsort(order).tolist()))
-        scalar = not isinstance(value, np.ndarray)
         return Array(place, scalar, weak=scalar and not isinstance(value, np.generic))
 
     def written(self) -> list[int]:
@@ -201,11 +204,26 @@ def trace_function(
                 )
             )
     graph = Graph.of(inputs.tensors, [*results, *(witness for _, witness in checks)])
+    _check_dimensions(graph)
     traced = Traced(
         graph, form, result_names, tuple(check for check, _ in checks), distinct(required)
     )
     dense = not kwargs and all(type(x) is np.ndarray and x.flags.c_contiguous for x in args)
     return TracedFunction(traced, tuple(written), rebuild, dense)
+
+
+def _check_dimensions(graph: Graph) -> None:
+    own = set(graph.dimensions)
+    for t in graph.tensors:
+        extents = [t.op.extent] if isinstance(t.op, Size) else [*t.shape]
+        extents += t.op.map.offsets if isinstance(t.op, View) else ()
+        if t.varies and (others := set().union(*map(names_in, extents)) - own):
+            raise Unsupported(
+                located(
+                    f"the function uses the dimension {min(others)} at {t.line}, which none of "
+                    "its arguments has. Do not keep traced shapes between calls."
+                )
+            )
 
 
 def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:

@@ -1,6 +1,5 @@
 """Indexing and assignment: slices give views, and integer arrays give gathers."""
 
-import math
 import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +9,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, Unsupported, located
-from eggtile.frontends.checks import checked
-from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.dimension import Dimension
-from eggtile.frontends.numpy.extents import is_backward, span
+from eggtile.frontends.numpy.extents import span
 from eggtile.frontends.numpy.formulas import apply
-from eggtile.frontends.numpy.joining import select
 from eggtile.frontends.numpy.memory import Place
 from eggtile.frontends.numpy.operands import (
     as_array,
@@ -29,13 +25,14 @@ from eggtile.frontends.numpy.operands import (
     read,
     result,
 )
+from eggtile.frontends.numpy.picking import gather, in_range, out_of_bounds, position
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT64, NDArray, kind
-from eggtile.ir.indexmap import IndexMap, Shape, index_map, row_major
+from eggtile.ir.indexmap import IndexMap, Shape, index_map
 from eggtile.ir.sized import varies
-from eggtile.ir.tensor import Iota, Tensor
+from eggtile.ir.tensor import Tensor
 
 _ADVANCED = int | Dim | Array | np.ndarray
 
@@ -109,7 +106,7 @@ def _parse(index: Any, shape: Shape) -> _Index:
         elif isinstance(item, slice):
             walk(item)
         elif isinstance(item, int | Dim):
-            offsets.append(_position(item, axis, shape[axis]))
+            offsets.append(position(item, axis, shape[axis]))
         else:
             if item is not ...:
                 picks.append(_Pick(item, axis, len(axes)))
@@ -124,63 +121,6 @@ def _parse(index: Any, shape: Shape) -> _Index:
     adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
     sliced = index_map([extent for extent, _, _ in axes], offsets, steps)
     return _Index(sliced, tuple(picks), adjacent, scalar=not ellipses)
-
-
-def _out_of_bounds(axis: int, extent: int) -> str:
-    return f" is out of bounds for axis {axis} with size {extent}"
-
-
-def _position(index: Any, axis: int, extent: int, uses: int = 1) -> int:
-    """The index from 0 on. It must be in range unless `uses` is 0."""
-    reason = f"index {index}{_out_of_bounds(axis, extent)}"
-    if varies(index) and index == extent - 1:  # the last, or else there is none
-        index = -1
-    at: int = index + extent if is_backward(index, f"the index {index}") else index
-    require(0, at * uses, "index", reason)
-    require(0, (extent - 1 - at) * uses, "index", reason)
-    return at
-
-
-def _in_range(indices: Array | NDArray, axis: int, extent: int, picked: Shape) -> Tensor | NDArray:
-    """The indices as int64 from 0 on, with a check now if they are known and else at the call."""
-    uses = math.prod(n for n in picked if varies(n) or n == 0)
-    if isinstance(indices, np.ndarray) and varies(extent):
-        known = indices.astype(INT64)
-        for index in (known.min(), known.max()) if known.size else ():
-            _position(int(index), axis, extent, uses)
-        return _from_start(snapshot(known), extent) if (known < 0).any() else known
-    if isinstance(indices, np.ndarray):
-        known = indices.astype(INT64)
-        outside = known[(known < -extent) | (known >= extent)]
-        if outside.size:
-            raise InvalidIndex(located(f"index {outside[0]}{_out_of_bounds(axis, extent)}"))
-        return np.where(known < 0, known + extent, known)
-    x = read(indices, INT64)
-    if isinstance(build.before_reshapes(x).op, Iota) and x.size == extent:
-        return x
-    require(uses, extent * uses, "index", f"every index{_out_of_bounds(axis, extent)}")
-    x = checked(x, -extent, extent - 1, "index", "index ", _out_of_bounds(axis, extent))
-    return _from_start(x, extent)
-
-
-def _from_start(x: Tensor, extent: int) -> Tensor:
-    return apply("where", apply("less", x, 0), apply("add", x, extent), x)
-
-
-def _gather(x: Tensor, indices: Sequence[Tensor | NDArray], axis: int) -> Tensor:
-    """Pick from the axes from `axis` on, one for each of `indices`, which are in range."""
-    extents = x.shape[axis : axis + len(indices)]
-    x = build.reshape(x, (*x.shape[:axis], math.prod(extents), *x.shape[axis + len(indices) :]))
-    scaled = list(zip(indices, row_major(extents), strict=True))
-    if not any(isinstance(index, Tensor) or varies(stride) for index, stride in scaled):
-        return select(x, np.asarray(sum(np.asarray(i) * stride for i, stride in scaled)), axis)
-    flat = None
-    for index, stride in scaled:
-        term = index if isinstance(index, Tensor) else snapshot(index)
-        term = term if stride == 1 else apply("multiply", term, stride)
-        flat = term if flat is None else apply("add", flat, term)
-    assert flat is not None
-    return build.gather(x, flat, axis)
 
 
 def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
@@ -222,13 +162,13 @@ def getitem(a: Array, index: Any) -> Array:
     indices = [
         build.blank(picked, INT64)
         if 0 in picked
-        else _in_range(p.array, p.axis, x.shape[p.at], picked)
+        else in_range(p.array, p.axis, x.shape[p.at], picked)
         for p in picks
     ]
     chosen = [pick.at for pick in picks]
     others = [axis for axis in range(x.rank) if axis not in chosen]
     at = chosen[0] if parsed.adjacent else 0
-    x = _gather(build.transpose(x, [*others[:at], *chosen, *others[at:]]), indices, at)
+    x = gather(build.transpose(x, [*others[:at], *chosen, *others[at:]]), indices, at)
     if parsed.scalar and not x.shape:
         return result(x)
     if not picked:  # NumPy gives a view for an integer scalar, and we cannot write through one
@@ -296,20 +236,20 @@ def take(
     if mode not in ("raise", "wrap", "clip"):
         raise InvalidValue(located(f"np.take's mode is 'raise', 'wrap' or 'clip', not {mode!r}"))
     if mode == "raise" or extent == 0:
-        safe = _in_range(indices, axis, extent, _shape(indices))
-        return result(_gather(x, [safe], axis), (), out)
+        safe = in_range(indices, axis, extent, _shape(indices))
+        return result(gather(x, [safe], axis), (), out)
     if varies(extent):
         at = read(indices, INT64)
-        require(at.size, extent * at.size, "index", f"every index{_out_of_bounds(axis, extent)}")
+        require(at.size, extent * at.size, "index", f"every index{out_of_bounds(axis, extent)}")
         if mode == "wrap":
             at = apply("remainder", at, extent)
         else:
             at = apply("maximum", apply("minimum", at, extent - 1), 0)
-        return result(_gather(x, [at], axis), (), out)
+        return result(gather(x, [at], axis), (), out)
     indices = indices.astype(INT64)
     indices = indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
     safe = read(indices) if is_traced(indices) else np.asarray(indices)
-    return result(_gather(x, [safe], axis), (), out)
+    return result(gather(x, [safe], axis), (), out)
 
 
 @implements(np.take_along_axis)
