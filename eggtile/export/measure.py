@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from eggtile.export.interface import BAD_DIMENSION, Interface
-from eggtile.ir.dims import Dim, Extent, Quotient
+from eggtile.ir.dims import Dim, Extent, Quotient, least
 from eggtile.ir.sized import dim_of
 from eggtile.targets import Target
 
@@ -83,10 +83,10 @@ def measure(face: Interface, variants: Sequence[Needs]) -> Measure:
     public = 1
     filled: Operand = 0  # whether any result has an element
     for tensor in face.tensors:
-        shape = [*map(tape.value, tensor.shape)]
+        shape = [tape.extent(n, tensor.written) for n in tensor.shape]
+        nbytes: Operand = tensor.dtype.itemsize
         for extent in shape:
-            tape.require(0, extent)
-        nbytes = tape.value(tensor.elements * tensor.dtype.itemsize)
+            nbytes = tape.compute("multiply", nbytes, extent)
         tape.require(nbytes, most)
         tape.steps += [Put(public + n, value) for n, value in enumerate([nbytes, *shape])]
         public += 1 + len(shape)
@@ -132,6 +132,8 @@ class _Tape:
     def compute(self, operator: Operator, a: Operand, b: Operand) -> Operand:
         if (operator, a) in (("add", 0), ("multiply", 1)):
             return b
+        if operator == "multiply" and isinstance(a, int) and isinstance(b, int):
+            return self._number(a * b)
         if (key := (operator, a, b)) not in self.known:
             self.known[key] = f"size{next(self.counter)}"
             self.steps.append(Compute(self.known[key], operator, a, b))
@@ -151,6 +153,15 @@ class _Tape:
                 term = self.compute("multiply", term, factor)
             total = self.compute("add", total, term)
         return total
+
+    def extent(self, x: Extent, of_result: bool) -> Operand:
+        """A result's, such as a slice's, is 0 where its expression is negative."""
+        if least(x, {}) >= 0:
+            return self.value(x)
+        if of_result:
+            return self.compute("multiply", -1, self.compute("least", self.value(-x), 0))
+        self.require(0, self.value(x))
+        return self.value(x)
 
     def _number(self, n: int) -> Operand:
         if abs(n) <= LARGEST:

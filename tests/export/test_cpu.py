@@ -1,13 +1,14 @@
 """C callers get NumPy's answers, natively and under emulation."""
 
 import re
+import runpy
 
 import ml_dtypes
 import numpy as np
 import pytest
 
 import eggtile as et
-from tests.export.callers import MACHINES, MANUAL, STRICT, Binary, require, run, tensors
+from tests.export.callers import HERE, MACHINES, MANUAL, STRICT, Binary, require, run, tensors
 
 rng = np.random.default_rng(0)
 W, V = (rng.standard_normal(shape).astype("float32") / 8 for shape in ((96, 80), (80, 24)))
@@ -102,6 +103,16 @@ def test_the_manuals_caller_as_c_and_as_cxx(tmp_path):
         run(compiler, *STRICT, file, "model.o", folder=tmp_path)
         assert run("./a.out", folder=tmp_path) == b"success: 1 22\n"
     run("gcc", "-shared", "-Wl,-z,text,-z,defs", "model.o", "-o", "model.so", folder=tmp_path)
+
+
+def test_a_kernel_of_ones_own(tmp_path):
+    example = runpy.run_path(str(HERE.parents[1] / "examples" / "own_product.py"))
+    options = {"rules": example["RULES"], "operations": example["row_product"], "threads": 2}
+    x, w = X[:32, :64].copy(), W[:64, :64]
+    program = et.optimize(tensors(x=x)[0] @ w + 1, force="row-product", **options)
+    reply = Binary(tmp_path, "host", {"own": program})("own", x, parallel="backwards")
+    assert reply.shared == 1
+    np.testing.assert_allclose(reply.results[0], x @ w + 1, atol=1e-5)
 
 
 def test_names_stay_text(tmp_path):

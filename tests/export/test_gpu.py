@@ -87,18 +87,17 @@ def test_tensor_maps_shared_memory_and_weights(tmp_path, machine):
 
 
 def test_named_dimensions_a_check_and_nvcc(tmp_path, machine):
-    def centred(rows):
-        found = np.asarray(table, like=rows)[rows]
-        return found - found.sum()
+    def lookup(rows):
+        return np.asarray(table, like=rows)[rows][1:]
 
     table = np.arange(10, dtype="int32")
-    program = et.optimize(centred(et.tensor("rows", ("n",), "int32")), "cuda-sm80")
+    program = et.optimize(lookup(et.tensor("rows", ("n",), "int32")), "cuda-sm80")
     assert program._compiled.variants
     loaded = Loaded(program, tmp_path, machine)
     for n in (0, 1, 777):
         rows = rng.integers(0, 10, n, "int32")
-        np.testing.assert_array_equal(loaded(rows, dims=[n])[0], centred(rows))
-    assert loaded(rows + 1, dims=[len(rows)]) == 1
+        np.testing.assert_array_equal(loaded(rows, dims=[n])[0], lookup(rows))
+    assert loaded(rows + 1, dims=[len(rows)]) == 2  # 1 is for the slice
     assert loaded(dims=[-1]) == loaded(dims=[2**61]) == -1
     run("g++", *STRICT, "-fsyntax-only", "-xc++", "model.h", folder=tmp_path)
 

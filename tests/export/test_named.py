@@ -12,8 +12,7 @@ W = rng.standard_normal((32, 40)).astype("float32")
 
 
 def layer(x):
-    y = x @ W
-    return (y - y.mean(0),)
+    return (x @ W + x.shape[0],)
 
 
 def sizes(a, b):
@@ -21,7 +20,7 @@ def sizes(a, b):
 
 
 def peaks(x):
-    return (x[:, 2],)
+    return (x[2:, 2],)
 
 
 @pytest.fixture(scope="module", params=MACHINES)
@@ -32,7 +31,10 @@ def binary(request, tmp_path_factory):
         "sizes": sizes(et.tensor("a", ("past",), "int8"), et.tensor("b", ("new",), "int8")),
         "peaks": peaks(et.tensor("x", ("rows", "columns"), "int16")),
     }
-    programs = {name: et.optimize(e, request.param, threads=2) for name, e in expressions.items()}
+    programs = {  # plain loops compile sooner
+        name: et.optimize(e, request.param, threads=2, disable=["tiling"] * (name != "layer"))
+        for name, e in expressions.items()
+    }
     return Binary(tmp_path_factory.mktemp("named"), request.param, programs)
 
 
@@ -43,7 +45,7 @@ def test_every_variant(binary):
     for n in (0, 1, edges[0], *(edge + 1 for edge in edges)):
         x = rng.standard_normal((n, 32)).astype("float32")
         (y,) = binary("layer", x, dims=[n], parallel="threads").results
-        np.testing.assert_allclose(y, layer(x)[0] if n else x @ W, atol=1e-3, strict=True)
+        np.testing.assert_allclose(y, layer(x)[0], rtol=1e-6, atol=1e-4, strict=True)
 
 
 def test_shapes_are_expressions(binary):
@@ -60,7 +62,20 @@ def test_an_unmet_requirement_has_a_status(binary):
     assert "past" in reply.message
     assert binary("peaks", dims=[4, 2]).status > 0
     x = np.arange(12, dtype="int16").reshape(4, 3)
-    np.testing.assert_array_equal(binary("peaks", x, dims=[4, 3]).results[0], x[:, 2])
+    np.testing.assert_array_equal(binary("peaks", x, dims=[4, 3]).results[0], x[2:, 2])
+
+
+def test_a_slice_past_the_end_is_empty(binary):
+    x = np.ones((1, 3), "int16")
+    assert binary("peaks", x, dims=[1, 3]).results[0].shape == (0,)
+
+
+def test_an_empty_tensor_may_be_null(tmp_path):
+    a, b = (et.tensor(name, (name,), "int8") for name in "ab")
+    binary = Binary(tmp_path, "host", {"joined": et.optimize(np.concatenate([a, b])[::3])})
+    x = np.arange(7, dtype="int8")
+    for dims in ([0, 7], [7, 0]):
+        assert binary("joined", x, dims=dims).results[0].tolist() == [0, 3, 6]
 
 
 @pytest.mark.parametrize(
