@@ -175,6 +175,15 @@ class _Compiled:
                 located("`program` takes NumPy arrays. Compile expressions with eggtile.optimize.")
             ) from None
 
+    def __reduce__(self) -> Any:
+        return _pickling().reduce_method(self._fn)
+
+
+def _pickling() -> Any:
+    from eggtile.saving import functions  # which imports this module
+
+    return functions
+
 
 class Jitted(_Compiled):
     """What `jit` gives. As a method, it is compiled apart for each object."""
@@ -208,9 +217,18 @@ class Jitted(_Compiled):
         fresh = _Variants(self._variants.options, self._variants.varying)
         return self._by_object.setdefault(id(instance), fresh)
 
-    def __reduce__(self) -> str:
-        """By name, as a function is pickled."""
-        return getattr(self._fn, "__qualname__", repr(self))
+    def __reduce__(self) -> Any:
+        return _pickling().reduce(self)
+
+    def __copy__(self) -> "Jitted":
+        return self
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return _pickling().deep_copy(self, memo)
+
+    @functools.cached_property
+    def _carrier(self) -> Any:
+        return _pickling().carrier(self)
 
     def __repr__(self) -> str:
         return f"<jitted {self._fn!r}>"

@@ -31,7 +31,7 @@ def test_each_worker_loads_once_and_starts_no_pool():
 
     shape = example.ROWS, example.FEATURES
     program = et.optimize(example.classify(et.tensor("x", shape)), threads=2)
-    chunks = da.random.default_rng(0).random((16 * shape[0], shape[1]), "float32", chunks=shape)
+    chunks = da.random.default_rng(0).random((6 * shape[0], shape[1]), "float32", chunks=shape)
     before = dict(os.environ)
     try:
         with example.cluster() as cluster, Client(cluster) as client:

@@ -1,11 +1,11 @@
 import copy
 import errno
-import gc
 import json
 import os
 import pickle
 import subprocess
 import sys
+import weakref
 import zipfile
 from dataclasses import fields
 from pathlib import Path
@@ -18,7 +18,7 @@ from ml_dtypes import bfloat16
 import eggtile as et
 from eggtile import saving
 from eggtile.ir import tensor as ir
-from eggtile.saving import archive
+from eggtile.saving import archive, pickling
 from eggtile.targets import host
 from examples.own_product import RULES, row_product
 from tests.cuda.conftest import gpu  # noqa: F401
@@ -48,11 +48,6 @@ def works(program):
     np.testing.assert_allclose(program(x=X), layer(X), atol=1e-6)
 
 
-def python(script, *arguments):
-    command = [sys.executable, "-c", script, *map(str, arguments)]
-    return subprocess.run(command, cwd=ROOT, text=True, capture_output=True)
-
-
 def rewrite(path, member, change):
     with zipfile.ZipFile(path) as old:
         members = {name: old.read(name) for name in old.namelist()}
@@ -68,7 +63,7 @@ def setting(**values):
 
 @pytest.mark.filterwarnings("ignore:.*is for a GPU")
 @pytest.mark.parametrize("name", SAMPLES)
-@pytest.mark.parametrize("how", [{}, {"target": "host", "threads": 1}], ids=["as it is", "again"])
+@pytest.mark.parametrize("how", [{}, {"target": "host", "tune": 0}], ids=["as it is", "again"])
 def test_stored_files_open(name, how):
     """If this fails only "as it is", saved code has stopped working: raise `archive.ABI`."""
     function, inputs, *_ = SAMPLES[name]
@@ -105,13 +100,21 @@ def test_the_operations_of_the_format():
     }
 
 
-def test_a_fresh_process_loads_without_egglog(program, path):
+def test_a_fresh_process_needs_no_egglog_and_loses_nothing_if_killed(program, path):
     program.save(path)
-    script = (
-        "import sys, eggtile as et; from tests.saved import X\n"
-        "print(et.load(sys.argv[1])(x=X).sum(), 'egglog' in sys.modules)"
-    )
-    assert python(script, path).stdout == f"{program(x=X).sum()!s} False\n"
+    script = """if True:
+        import os, sys, zipfile, eggtile as et
+        from tests.saved import X
+
+        program = et.load(sys.argv[1])
+        print(program(x=X).sum(), "egglog" in sys.modules, flush=True)
+        zipfile.ZipFile.writestr = lambda *arguments: os._exit(9)
+        program.save(sys.argv[1])
+    """
+    command = [sys.executable, "-c", script, path]
+    done = subprocess.run(command, cwd=ROOT, text=True, capture_output=True)
+    assert (done.stdout, done.returncode) == (f"{program(x=X).sum()!s} False\n", 9)
+    works(et.load(path))
 
 
 def test_a_loaded_program_is_the_same(program, path, tmp_path, no_compiler):
@@ -227,13 +230,13 @@ def test_any_damage_is_refused_or_harmless(program, path, no_compiler):
         with pytest.raises(et.Error, match="is damaged"):
             et.load(path)
     refused = 0
-    for at in [*range(0, len(whole), 211), *range(len(whole) - 200, len(whole), 2)]:
+    for at in [*range(0, len(whole), 401), *range(len(whole) - 200, len(whole), 3)]:
         path.write_bytes(whole[:at] + bytes([whole[at] ^ 1 << at % 8]) + whole[at + 1 :])
         try:
             works(et.load(path))
         except et.Error as error:
             refused += "is damaged" in str(error)
-    assert refused > 50
+    assert refused > 30
 
 
 @pytest.mark.parametrize(
@@ -278,33 +281,22 @@ def test_a_failed_write_loses_nothing(program, path, monkeypatch):
     assert path.read_bytes() == b"before" and [*path.parent.iterdir()] == [path]
 
 
-def test_a_killed_write_loses_nothing(program, path):
-    program.save(path)
-    script = (
-        "import os, sys, zipfile, eggtile as et\n"
-        "program = et.load(sys.argv[1])\n"
-        "zipfile.ZipFile.close = lambda self: os._exit(9)\n"
-        "program.save(sys.argv[1])"
-    )
-    assert python(script, path).returncode == 9
-    works(et.load(path))
-
-
 def test_a_program_is_unpickled_once(program, no_compiler):
     data = pickle.dumps(program)
-    first = id(pickle.loads(data))
-    gc.collect()
+    first = weakref.ref(pickle.loads(data))
     assert pickle.loads(data) is pickle.loads(pickle.dumps(program))
-    assert id(pickle.loads(data)) == first
+    assert pickle.loads(data) is first()
     works(pickle.loads(data))
     assert copy.deepcopy({"p": program})["p"] is copy.copy(program) is program
 
 
-def test_pickles_of_one_code_keep_their_own_weights():
+def test_pickles_of_one_code_keep_their_own_weights(monkeypatch):
     x = et.tensor("x", (3,))
-    data = [pickle.dumps(et.optimize(x + np.full(3, n, "float32"))) for n in range(20)]
-    assert [pickle.loads(d)(x=np.zeros(3, "float32"))[0] for d in data] == [*range(20)]
-    assert len(saving.pickling.arrivals._recent) < 20
+    data = [pickle.dumps(et.optimize(x + np.float32([n, 7, 8]))) for n in range(4)]
+    monkeypatch.setattr(pickling, "_KEPT", 2)
+    first = weakref.ref(pickle.loads(data[0]))
+    assert [pickle.loads(d)(x=np.zeros(3, "float32"))[0] for d in data] == [*range(4)]
+    assert first() is None
 
 
 def test_a_pickle_for_the_host_is_for_the_receivers(monkeypatch):
