@@ -81,10 +81,8 @@ def main() -> None:
                 f"| {name} | {listed} | {base * 1e6:.1f} | {ours * 1e6:.1f} | {ours / base:.2f} |"
             )
     within = sum(ratio <= TARGET for ratio in ratios)
-    mean = statistics.geometric_mean(ratios)
-    print(
-        f"\nGeometric mean {mean:.2f}, worst {max(ratios):.2f}; {within} of {len(ratios)} within {TARGET}."
-    )
+    mean, worst = statistics.geometric_mean(ratios), max(ratios)
+    print(f"\nGeometric mean {mean:.2f}, worst {worst:.2f}; {within} of {len(ratios)} on target.")
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
 """Named dimensions, as machine code: every variant, at sizes that it was not scheduled for."""
 
 import ctypes
+import math
 import mmap
 import random
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -15,7 +17,7 @@ from eggtile.ir.dims import evaluate
 from eggtile.optimize import emit, explore
 from eggtile.runtime.program import program_for
 from eggtile.variants import ranges
-from tests.dimensions import CASES, softmax
+from tests.dimensions import CASES, Case, softmax
 from tests.schedules import odd_options
 
 _libc = ctypes.CDLL(None)
@@ -29,7 +31,7 @@ def fenced(array, at_end):
     pages = np.frombuffer(mmap.mmap(-1, room + 2 * page), "uint8")
     for start in (0, page + room):
         assert not _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + start), page, 0)
-    first = page + (room - array.nbytes) * (at_end and array.size > 0)
+    first = page + (room - array.nbytes) * at_end
     copy = pages[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
     copy[...] = array
     return copy
@@ -70,6 +72,69 @@ def check_random_schedule(case, seed):
 @pytest.mark.parametrize("seed", range(len(CASES)), ids=[case.name for case in CASES])
 def test_a_variant_is_right_at_every_size_that_it_admits(seed):
     check_random_schedule(CASES[seed], seed)
+
+
+STEPS = (
+    lambda a, b: np.tanh(a) + b,
+    lambda a, b: a.swapaxes(0, -1),
+    lambda a, b: a.swapaxes(-1, -2) * b,
+    lambda a, b: a[1:] - a[:-1],
+    lambda a, b: a[..., 2:] * a[..., :-2] + a[..., 1:-1],
+    lambda a, b: a[..., ::2],
+    lambda a, b: a[1::3],
+    lambda a, b: a[::-1] + b,
+    lambda a, b: a[..., ::-1],
+    lambda a, b: a[..., -1:] * b,
+    lambda a, b: a[:2].sum(0) + b,
+    lambda a, b: a[-3:],
+    lambda a, b: np.pad(a, 1),
+    lambda a, b: np.pad(a, [(0, 0)] * (a.ndim - 1) + [(2, 0)])[..., :-2] + a,
+    lambda a, b: np.concatenate([a, b]),
+    lambda a, b: np.concatenate([b, a * 2, b], -1),
+    lambda a, b: np.concatenate([a[1:], b[:1]]),
+    lambda a, b: a.reshape(a.shape[0] * a.shape[1], *a.shape[2:]),
+    lambda a, b: a.reshape(b.shape) + b,
+    lambda a, b: a[:, None] * b,
+    lambda a, b: a - a.mean(0),
+    lambda a, b: a.sum(-1, keepdims=True) * b,
+    lambda a, b: a.max(0),
+    lambda a, b: softmax(a),
+    lambda a, b: np.cumsum(a, 0) / 8,
+    lambda a, b: np.cumsum(a, -1)[..., 1:] / 8,
+    lambda a, b: a @ b / 8,
+    lambda a, b: a @ b.swapaxes(-1, -2) / 8,
+    lambda a, b: a.swapaxes(-1, -2) @ b / 8,
+    lambda a, b: a + np.arange(a.shape[-1], dtype="float32", like=a) / 8,
+)
+
+
+def random_case(seed):
+    """A few steps, each on the last value and any earlier one, where their shapes allow it."""
+    pick = random.Random(seed).choice
+    shape = pick([("m", "n"), ("n", "n"), ("n", 5), (24, "n"), ("m", 3, "n"), ("m", "n", 16)])
+    shapes, steps = {"x": shape, "y": pick([shape, shape[::-1], ("m", *shape[1:])])}, []
+    values = [et.tensor(name, shape) for name, shape in shapes.items()]
+    while len(steps) < 2 + seed % 5:
+        step, other = pick(STEPS), pick(range(len(values)))
+        with suppress(et.Error, IndexError):
+            value = step(values[-1], values[other])
+            at_most = evaluate(math.prod(value._shape), {"m": 130, "n": 130})
+            if value.ndim > 1 and at_most < 3e6:
+                values.append(value)
+                steps.append((step, other))
+
+    def fn(x, y):
+        values = [x, y]
+        for step, other in steps:
+            values.append(step(values[-1], values[other]))
+        return values[-1], x[...]
+
+    return Case(str(seed), fn, shapes)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_program(seed):
+    check_random_schedule(random_case(seed), seed)
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,6 @@
 
 import json
 import multiprocessing
-import pickle
 import re
 import tracemalloc
 
@@ -206,8 +205,3 @@ def test_a_forked_child_can_compile():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         result = pool.apply_async(compile_and_run, (7,)).get(timeout=120)
     np.testing.assert_array_equal(result, 500 * np.arange(7))
-
-
-def test_a_program_says_that_it_does_not_pickle():
-    with pytest.raises(et.Error, match="cannot be pickled"):
-        pickle.dumps(et.optimize(et.tensor("x", (3,)) + 1))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.backends.executable import Executable
-from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, UnmetRequirement, located
+from eggtile.errors import InvalidType, located
 from eggtile.ir.binding import bind
 from eggtile.ir.dims import Extent, evaluate
 from eggtile.ir.dtypes import NDArray
@@ -118,10 +118,8 @@ class VaryingProgram(Program):
         empty = all(0 in spec.shape for spec in results)
         for need in sorted(unmet, key=lambda need: need.excused_if_empty):
             if not (need.excused_if_empty and empty):
-                kind = InvalidIndex if need.kind == "index" else InvalidValue
                 values = ", ".join(f"{name} is {size}" for name, size in sizes.items())
-                message = located(f"{need.reason}, and here {values}")
-                raise (UnmetRequirement if need.excused_if_empty else kind)(message)
+                raise need.error(located(f"{need.reason}, and here {values}"))
         return not unmet
 
 

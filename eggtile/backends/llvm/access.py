@@ -9,7 +9,7 @@ from eggtile.backends.llvm.builder import Value, constant, suffix, type_of
 from eggtile.backends.llvm.indices import Indices, Point
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import surely, varies
 from eggtile.targets.instructions import has_masked_loads
 from eggtile.tiles.program import Buffer, Store
 
@@ -193,7 +193,12 @@ class Memory:
         if guard is not None:
             offsets = elementwise.apply(b, "where", [guard, offsets, constant(0, index, run.width)])
         steps = (b.shuffle(offsets, None, [lane]) for lane in range(run.used))
-        pointers = [self._advance(self.pointers[buffer], buffer, step) for step in steps]
+        base = self.pointers[buffer]
+        if guard is not None and not surely(1, buffer.size):  # it may have no first element
+            b.unit.globals["nothing"] = "@nothing = private constant i64 0, align 8"
+            some = self.indices.op("icmp sgt", self.indices.number(buffer.size), 0)
+            base = b.assign(f"select {some}, ptr {base}, ptr @nothing", "base")
+        pointers = [self._advance(base, buffer, step) for step in steps]
         found = self._assemble([self._contiguous(p, dtype, 1, 1) for p in pointers], run)
         if guard is None:
             return found
