@@ -9,7 +9,8 @@ from eggtile.ir.dims import Dim, Extent, evaluate
 
 @dataclass(frozen=True)
 class Executable:
-    """An object file with no undefined symbol but C's `memcpy` and `memset`. It exports
+    """An object file with no undefined symbol but C's `memcpy` and `memset`, and what a C compiler
+    links unasked: 64-bit division on a 32-bit target, and Windows's own. It exports
 
         void eggtile_run(void **buffers, Parallel *parallel);
 

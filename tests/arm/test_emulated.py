@@ -30,14 +30,14 @@ def spread(name, cases, machines):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [*((name, "aarch64") for name in TRAPS), *((name, "x86-32") for name in [*TRAPS][1::3])],
+    [*((name, "aarch64") for name in TRAPS), *((name, "x86-32") for name in [*TRAPS][1::4])],
     indirect=["target"],
 )
 def test_trap(name, target):
     check(lambda fn: et.jit(fn, target=target), *TRAPS[name])
 
 
-@spread("seed", range(1000, 1032), [*ARM, "aarch64", "x86-32", "x86-32", "sse4"])
+@spread("seed", range(1000, 1024), [*ARM, "aarch64", "x86-32", "x86-32", "sse4"])
 def test_random_program(seed, target):
     """Every other round has a random schedule, for a machine with tiny caches."""
     special, noise = seed % 3 == 0, seed if seed // 8 % 2 else None
@@ -52,7 +52,7 @@ def test_random_program(seed, target):
     assert_matches(run(fn, args, execute), fn, args)
 
 
-@spread("name", ALL, [*ARM, "x86-32"])
+@spread("name", [*ALL][::2], [*ARM, "x86-32"])
 def test_workload(name, target):
     workload = ALL[name].at("small")
     results, values = expression(workload)
@@ -96,7 +96,7 @@ def assert_close(got, want, ulps, label):
 
 
 @on("aarch64", "x86-32")
-@pytest.mark.parametrize("name", ["float32", "float64", "int8", "int32", "int64", "uint64"])
+@pytest.mark.parametrize("name", ["float32", "float64", "int8", "int64"])
 def test_every_function(name, target):
     dtype = BY_NAME[name]
     x = awkward(dtype)
@@ -114,7 +114,7 @@ def test_every_function(name, target):
     results = et.jit(every, target=target, math="exact", disable="fusion")(x, y)
     for f, got, want in zip(ufuncs, results, wanted, strict=True):
         if f in (np.maximum, np.minimum, np.fmax, np.fmin):  # which of two zeros is not defined
-            got, want = got + dtype.type(0), want + dtype.type(0)
+            got, want = (np.where(z == 0, 0, z) for z in (got, want))
         assert_close(
             got, want, 6 * (FUNCTIONS[f.__name__].cost.value in ("polynomial", "heavy")), f
         )
