@@ -21,6 +21,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier, from_bits
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import STREAM, loop_of
+from eggtile.ir.sized import varies
 from eggtile.saturate.phase import Phase
 from eggtile.targets import Target
 
@@ -146,15 +147,14 @@ def _abridged(stages: list[str], most: int) -> list[str]:
 def _loops(kernel: CpuKernel | GpuKernel) -> str:
     body, t = kernel.body, kernel.body.results[0]
     tile = [kernel.steps.get(loop_of(body.region, a, t.rank), n) for a, n in enumerate(t.shape)]
-    tiles = math.prod(-(-n // kernel.steps[k]) for k, n in body.loops.items() if k != STREAM)
     layouts = kernel.layouts if isinstance(kernel, CpuKernel) else ()
     lanes = min((layout.lanes for layout in layouts if layout.vector), default=1)
     if not body.loops and lanes == 1 and kernel.threads == 1:
         return "plain loops, 1 thread"
-    words = [f"{tiles} tile{'s' * (tiles > 1)} of {' x '.join(map(str, tile)) or 1}"]
+    words = [f"{_tiles(kernel)} of {' x '.join(map(_extent, tile)) or 1}"]
     if STREAM in body.loops:
         passes = len({stage.sweep for stage in body.stages if stage.streaming})
-        words.append(f"{passes} pass{'es' * (passes > 1)} over {body.loops[STREAM]}")
+        words.append(f"{passes} pass{'es' * (passes > 1)} over {_extent(body.loops[STREAM])}")
         words[-1] += f" in blocks of {kernel.steps[STREAM]}"
         if kernel.parts > 1:
             words[-1] += " split among threads" if layouts else f" split in {kernel.parts}"
@@ -162,6 +162,21 @@ def _loops(kernel: CpuKernel | GpuKernel) -> str:
         return ", ".join([*words, f"{kernel.threads} threads a tile, {kernel.resident} to a core"])
     words.append(f"{kernel.threads} thread{'s' * (kernel.threads > 1)}")
     return ", ".join([*words, f"{lanes} lane{'s' * (lanes > 1)}{_along(kernel)}"])
+
+
+def _tiles(kernel: Kernel) -> str:
+    grid = [(n, kernel.steps[k]) for k, n in kernel.body.loops.items() if k != STREAM]
+    fixed = math.prod(-(-n // step) for n, step in grid if not varies(n))
+    named = [
+        _extent(n) if step == 1 else f"ceil({_extent(n)} / {step})" for n, step in grid if varies(n)
+    ]
+    if not named:
+        return f"{fixed} tile{'s' * (fixed > 1)}"
+    return " * ".join([str(fixed)] * (fixed > 1) + named) + " tiles"
+
+
+def _extent(n: int) -> str:
+    return f"({n})" if " " in str(n) else str(n)
 
 
 def _along(kernel: CpuKernel) -> str:

@@ -146,3 +146,10 @@ def test_a_mistaken_operation_is_refused(arguments, words):
 
 def seconds_of_nothing(a, b):
     return 0
+
+
+def test_an_own_kernel_has_no_tile_to_pin():
+    x, w = et.tensor("x", X.shape), et.tensor("w", W.shape)
+    options = {"rules": RULES, "operations": row_product, "force": "row-product"}
+    with pytest.raises(et.Error, match="kernel 1 is your own"):
+        et.optimize(x @ w, schedule={1: {"tile": (9, 32)}}, **options)

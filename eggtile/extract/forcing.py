@@ -66,8 +66,11 @@ def obeys(kernel: Kernel, pin: Pin) -> bool:
     tile = [
         n if k in (0, STREAM) else kernel.steps[k] for k, n in zip(walked, t.shape, strict=True)
     ]
-    if pin.tile is not None and (len(pin.tile) != t.rank or tile != [*map(min, pin.tile, t.shape)]):
-        return False
+    if pin.tile is not None:
+        # A step along a named axis is a plain number, at most the axis's typical extent.
+        wanted = [*map(min, pin.tile, map(int, t.shape))]
+        if len(pin.tile) != t.rank or [*map(int, tile)] != wanted:
+            return False
     return pin.block is None or STREAM in kernel.steps
 
 

@@ -1,7 +1,7 @@
 """From the search's result to a Plan: each kernel in full, and where its results go."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from eggtile.errors import NotForced, located
@@ -69,29 +69,25 @@ class Planner:
                 self.homes[t] = number
         written = {t for duty in self.duties for t in duty.job.results}
         self.rounded = _rounded(space.graph, written, options.math)
+        self.duties = list(_each_call_once(self.duties))
 
     def plan(self) -> Plan:
-        launches: list[Launch] = []
-        made: set[Tensor] = set()  # by calls with several results
-        for duty in self.duties:
-            if duty.job.calls and not made.isdisjoint(duty.job.members):
-                continue
-            best, *others = self.kernels.best(duty.job, self.rounded, 3)
-            slower = (other for other in others if other.seconds > best.seconds * 1.001)
-            launch = Launch(best, duty.into, next(slower, None) or self.retiled(duty, best))
-            if isinstance(best, OwnKernel):
-                made.update(best.siblings)
-                launch = replace(
-                    launch, kernel=replace(best, seconds=best.seconds * len(best.siblings))
-                )
-            if pin := self.options.schedule.get(len(launches) + 1):
-                launch = Launch(self.pinned(len(launches) + 1, duty, launch, pin), duty.into, best)
-            launches.append(launch)
+        launches = [self.launch(n, duty) for n, duty in enumerate(self.duties, 1)]
         if (last := max(self.options.schedule, default=0)) > len(launches):
             raise NotForced(
                 located(f"schedule names kernel {last}, of a program with {len(launches)}")
             )
         return Plan(self.space.graph, tuple(launches), self.homes, self.options.threads)
+
+    def launch(self, number: int, duty: Duty) -> Launch:
+        best, *others = self.kernels.best(duty.job, self.rounded, 3)
+        slower = (other for other in others if other.seconds > best.seconds * 1.001)
+        runner_up = next(slower, None) or self.retiled(duty, best)
+        if isinstance(best, OwnKernel):  # the search charged each result its share
+            best = replace(best, seconds=best.seconds * len(best.siblings))
+        if pin := self.options.schedule.get(number):
+            return Launch(self.pinned(number, duty, runner_up, pin), duty.into, best)
+        return Launch(best, duty.into, runner_up)
 
     def retiled(self, duty: Duty, best: Kernel) -> Kernel | None:
         """For a kernel with one variant: the same, with the next step on offer for one loop."""
@@ -107,20 +103,23 @@ class Planner:
                 return next((kernel for kernel in found if kernel.steps != best.steps), None)
         return None
 
-    def pinned(self, number: int, duty: Duty, launch: Launch, pin: Pin) -> Kernel:
+    def pinned(self, number: int, duty: Duty, runner_up: Kernel | None, pin: Pin) -> Kernel:
         if pin.runner_up:
-            found, lack = [launch.runner_up], "has no runner-up"
-        else:
-            kernels = kernels_for(self.space, self.options, None, pin).every(duty.job, self.rounded)
-            found = [kernel for kernel in kernels if obeys(kernel, pin)]
-            lack = f"cannot make its {duty.job.results[0].type} with"
-            lack += f" the tile {pin.tile}" * (pin.tile is not None) + " and" * bool(
-                pin.tile and pin.block
-            )
-            lack += f" blocks of {pin.block}" * bool(pin.block)
-        if not (found and found[0]):
-            raise NotForced(located(f"kernel {number} {lack}"))
-        return found[0]
+            if not runner_up:
+                raise NotForced(located(f"kernel {number} has no runner-up"))
+            return runner_up
+        if duty.job.calls:
+            raise NotForced(located(f"kernel {number} is your own, and has no tiles or blocks"))
+        kernels = kernels_for(self.space, self.options, None, pin)
+        for kernel in kernels.every(duty.job, self.rounded):
+            if obeys(kernel, pin):
+                return kernel
+        asked = [f"the tile {pin.tile}"] * (pin.tile is not None)
+        asked += [f"blocks of {pin.block}"] * bool(pin.block)
+        result = duty.job.results[0].type
+        raise NotForced(
+            located(f"kernel {number} cannot make its {result} with {' and '.join(asked)}")
+        )
 
     def alternatives(self, duty: Duty, noise: Noise, count: int) -> list[Kernel]:
         """Kernels that could stand in for the duty's: the best few, if costs were so far off."""
@@ -136,6 +135,20 @@ def _duties(making: Making) -> Iterator[Duty]:
         yield Duty(making.jobs[-1], (Destination(t, t.op),))
     else:
         yield Duty(making.jobs[0], whole)
+
+
+def _each_call_once(duties: Iterable[Duty]) -> Iterator[Duty]:
+    """One call of a user's operation writes all its results, so only the first needs a kernel."""
+    called: set[tuple[object, ...]] = set()
+    for duty in duties:
+        calls = {
+            (t.op.operation, t.args)
+            for t in duty.job.members
+            if isinstance(t.op, ir.Call) and not t.op.epilogue
+        }
+        if called.isdisjoint(calls):
+            yield duty
+        called |= calls
 
 
 def _joined(search: Search, first: Duty, second: Duty) -> Duty | None:

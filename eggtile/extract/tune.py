@@ -94,7 +94,7 @@ class Explorer:
     def _round(self, spread: float) -> Iterator[tuple[Planner, Plan]]:
         planner, launches = self.planner, self.best.launches
         alike = defaultdict(list)  # equal layers change together
-        for at, duty in enumerate(planner.duties if len(launches) == len(planner.duties) else ()):
+        for at, duty in enumerate(planner.duties):
             if duty.job.calls or at + 1 in planner.options.schedule:
                 continue
             alike[duty.job.key].append(at)

@@ -38,7 +38,7 @@ _MEANINGS = {  # of facts that no rule states
     "no-peak": "the tensor is no float, or is made of maxima or minima",
     "shifted": "there are no two views of one tensor, a step apart",
     "value": "the tensor is no finite scalar",
-    "extent": "the tensor has no such axis",
+    "extent": "the tensor has no such axis, or the axis is a named dimension",
     "supports": "the target lacks that feature",
     "architecture": "the target has another architecture",
     "admits": "math= does not admit that class",

@@ -12,7 +12,7 @@ from eggtile.errors import NotForced
 from eggtile.inquiry import probes
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
-from eggtile.optimize import compile_program
+from eggtile.optimize import compile_graph
 from eggtile.options import Options
 from eggtile.respawn import with_egglog
 from eggtile.runtime import report as words
@@ -35,7 +35,9 @@ def verdict(name: str, traced: Traced, options: Options, report: Report) -> str:
         return _unknown(name, everything, report)
     summary, fields = _Case(rules, everything, traced, options, report).judge()
     rule = rules[-1]  # the user's, if there are two
+    typical = report.get("typical")
     about = [
+        *[("sizes", [f"This is of the largest sizes, scheduled for {typical}."])] * bool(typical),
         ("meaning", [rule.comment]),
         ("defined", [f"{rule.where}, in the class {rule.ruleset}", brief(rule)]),
     ]
@@ -76,7 +78,7 @@ class _Case:
     def is_algebra(self) -> bool:
         return self.rules[-1].ruleset in ALGEBRA
 
-    @property
+    @cached_property
     def graph(self) -> Graph:
         return at_large_sizes(self.traced, self.options.target)
 
@@ -248,7 +250,7 @@ class _Case:
 
     def compiled(self, options: Options) -> Report | NotForced:
         try:
-            return with_egglog(compile_program, self.traced, options).report
+            return with_egglog(compile_graph, self.traced, self.graph, options).report
         except NotForced as refusal:
             return refusal
 

@@ -13,6 +13,7 @@ from typing import Any
 from eggtile.errors import Error, RuleError
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import Graph
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 from eggtile.saturate.commands import ALGEBRA
@@ -92,6 +93,8 @@ class _Algebra:
             if (constructor, *literals, *args) in self.typed:
                 continue
             self.typed.add((constructor, *literals, *args))
+            if constructor in self.terms.operations:
+                self.require_fixed(eclass, self.terms.operations[constructor].name, args)
             try:
                 t = self.terms.build(constructor, literals, args)
             except Error as error:
@@ -105,6 +108,14 @@ class _Algebra:
                 term = self.terms.term(constructor, literals, args)
                 self.terms.facts.append(f"(union {self.terms.name(t)} {term})")
         return self.flush()
+
+    def require_fixed(self, eclass: Any, operation: str, args: list[Tensor]) -> None:
+        """Its code is written once for each variant, and would serve only the typical size."""
+        for t in args:
+            if named := [k for k, n in enumerate(t.shape, -t.rank) if varies(n)]:
+                cause = f"{operation} is given a {t.type}, but an Operation takes only fixed shapes"
+                guard = f"(> (extent x {named[-1]}) 0)"
+                raise self.blame(eclass, f"{cause}. A guard like {guard} leaves a named axis out.")
 
     def check(self, eclass: Any, old: Tensor, new: Tensor) -> None:
         if (old.shape, old.dtype) != (new.shape, new.dtype):

@@ -166,3 +166,9 @@ def test_taps_in_any_order_keep_their_sum(seed):
     weights = [a[i : i + 40, j : j + 48] if seed % 3 else TAPS[i, j] for i, j in taps]
     views = [image[:, i : i + 12, 2 * j : 2 * j + 14] for i, j in taps]
     rewritten(sum(view @ weight for view, weight in zip(views, weights, strict=True)), "reorder")
+
+
+@pytest.mark.parametrize("same", [lambda y: y - 0, lambda y: 1 * y, lambda y: y / 1 - 0])
+def test_work_that_changes_nothing_is_not_moved_past_a_reshape_for_ever(same):
+    program = et.optimize(same(np.exp(cube).cumsum(1).reshape(200, 200)))
+    assert program.stats["phases"][1]["stop"] == "saturated"
