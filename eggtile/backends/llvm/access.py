@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from eggtile.backends.llvm import elementwise
 from eggtile.backends.llvm.builder import Value, constant, suffix, type_of
-from eggtile.backends.llvm.indices import Indices, Point
+from eggtile.backends.llvm.indices import Indices, Point, integer
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
 from eggtile.ir.sized import surely, varies
@@ -83,7 +83,7 @@ class Memory:
         guard: Value | None = None,
         lookup: Value | None = None,
     ) -> Value:
-        """The elements as they lie in memory. Lanes that are idle or unguarded hold 0."""
+        """The elements as they lie in memory. Unguarded lanes hold 0, and idle ones anything."""
         dtype = _in_memory(buffer.dtype)
         if run is None or (guard is not None and guard.lanes == 1):
             if guard is not None:
@@ -97,6 +97,9 @@ class Memory:
             return self._contiguous(self.pointer(buffer, offset, at, lookup), dtype, 1, 1)
 
         pace = offset.pace(run.name, run.width) if lookup is None or lookup.lanes == 1 else None
+        if run.there is not None and pace != 1 and guard is None and lookup is None:
+            places = (self._lane(at, run, lane) for lane in range(run.used))
+            return self._assemble([self.load(buffer, offset, p, None) for p in places], run)
         if run.there is not None:
             there = self.indices.below(run.there, run.width)
             guard = there if guard is None else self.indices.op("and", guard, there)
@@ -122,6 +125,17 @@ class Memory:
         return self._assemble(
             [self.load(buffer, offset, p, None, None, lookup) for p in places], run
         )
+
+    def _lane(self, at: Point, run: Run, lane: int) -> Point:
+        """A lane's point. Those past the end of a named extent repeat the last."""
+        if run.there is None or not lane:
+            return shifted(at, run.name, lane)
+        (ref, start), op = at[run.name], self.indices.op
+        last = op("sub", run.there, 1)
+        step = self.indices.once(
+            (last, "at most", lane), lambda: self.indices.least(last, integer(lane))
+        )
+        return {**at, run.name: (op("add", Value(ref, INT64), step).ref, start)}
 
     def _contiguous(
         self, pointer: str, dtype: DType, count: int, width: int, guard: Value | None = None
@@ -227,7 +241,7 @@ class Memory:
         def piece(lane: int) -> Value:
             if lane >= run.used:
                 return constant(0, dtype, side)
-            pointer = self.pointer(buffer, offset, shifted(at, run.name, lane))
+            pointer = self.pointer(buffer, offset, self._lane(at, run, lane))
             return self._contiguous(pointer, dtype, rows, side)
 
         vectors = []

@@ -175,7 +175,7 @@ class Values:
         self, read: ex.Read, args: list[Value], at: Point, run: Run | None, pieces: Pieces
     ) -> Value:
         buffer, (offset,), memory = read.source, read.index, self.memory
-        if run and not (args or run.there) and abs(offset.pace(run.name, run.width) or 0) > 1:
+        if run and not args and abs(offset.pace(run.name, run.width) or 0) > 1:
             side = memory.group(buffer, run)
             for name, piece in pieces.items():
                 if piece.length > 1 and side > 1 and offset.pace(name, 2**62) == 1:

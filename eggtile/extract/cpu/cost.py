@@ -15,6 +15,7 @@ from eggtile.extract.schedule import Body, CpuKernel, Stage
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import STREAM, Offer, Space
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.sized import most, varies
 from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Weight
 from eggtile.options import Options
 
@@ -23,6 +24,7 @@ _CALL = 30  # and a kernel
 _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the longer cannot hide
 _EXPOSED_BY_PRODUCTS = 0.4  # whose long loops give the prefetcher time
 _JITTER = 0.3  # of a task, by which threads finish apart: cores are seldom equally fast
+_AMPLE = 32
 _RENT = 0.05  # cycles for each byte of a large intermediate, which needs a cache that is shared
 
 
@@ -138,6 +140,10 @@ class CpuModel:
         for loop, extent in body.loops.items():
             menu = self.space.meet("Loop", extent)
             offers.append(next((o for o in menu if o.fields[1] == steps[loop]), None))
+        for loop, extent in body.loops.items():
+            if loop != STREAM and varies(extent) and steps[loop] >= extent:
+                # To take all of a typical extent is to take all of one that is somewhat longer.
+                steps[loop] = min(most(extent), max(_AMPLE, 2 * steps[loop]))
         rules = (*(o.rule for o in offers if o), *(r for layout in layouts for r in layout.rules))
         return CpuKernel(
             body,
