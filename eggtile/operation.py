@@ -94,6 +94,10 @@ class Operation:
             raise InvalidValue(located(f"{name} needs code: give it llvm= or cuda=, or both"))
         self._name, self._numpy, self._cost, self._writers = name, numpy, cost, (llvm, cuda)
         self._arity = _arity(name, numpy)
+        _require_takes(f"{name}: `cost`", cost, self._arity, "an object for each input")
+        for which, writer in ("llvm", llvm), ("cuda", cuda):
+            if writer:
+                _require_takes(f"{name}: `{which}`", writer, 1, "the call")
         self._known: dict[tuple[Type, ...], Sequence[Type]] = {}
 
     @property
@@ -146,6 +150,16 @@ def _arity(name: str, function: Callable[..., Any]) -> int:
             located(f"{name}: `numpy` must name its inputs, as in lambda a, b: a @ b")
         )
     return count
+
+
+def _require_takes(what: str, function: Callable[..., Any], count: int, given: str) -> None:
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        arguments = f"{count} argument{'s' * (count > 1)}"
+        raise InvalidType(located(f"{what} must take {arguments}: {given}")) from None
+    except ValueError:  # it has no signature
+        pass
 
 
 def _count(what: str, value: object, least: int, most: int) -> int:

@@ -153,3 +153,62 @@ def test_an_own_kernel_has_no_tile_to_pin():
     options = {"rules": RULES, "operations": row_product, "force": "row-product"}
     with pytest.raises(et.Error, match="kernel 1 is your own"):
         et.optimize(x @ w, schedule={1: {"tile": (9, 32)}}, **options)
+
+
+def scale_llvm(call):
+    shape = call.inputs[0].shape
+    body = f"""
+        %at = getelementptr float, ptr %input0, i64 %task
+        %x = load float, ptr %at
+        %c = load float, ptr %input1
+        %product = fmul float %x, %c
+        {call.store(["%task"] * len(shape), "%product")}
+        ret void"""
+    return call.kernel(body, tasks=shape[0] if shape else 1)
+
+
+def scale_cuda(call):
+    shape = call.inputs[0].shape
+    store = call.store(["blockIdx.x"] * len(shape), "input0[blockIdx.x] * input1[0]")
+    return call.kernel(store, tasks=shape[0] if shape else 1)
+
+
+SCALED = {
+    "a sum": lambda x: x.sum() * 3 + 1,
+    "a broadcast": lambda x: np.broadcast_to(x[2], (5,)) * 3,
+    "views": lambda x: x[::-2] * x[3],
+    "another result": lambda x: (x + 1, (x + 1) * 3),
+    "itself": lambda x: (x * 3 + 1) * 5 - x,
+}
+
+
+def check_scaled(fn, target, folder, force):
+    (rules := folder / "scale.egg").write_text("""
+    (rewrite (Elementwise f (Multiply x c)) (Scale f x c)
+      :when ((= (ndim c) 0) (= (ndim x) 1)) :name "scale" :ruleset exact)
+    (rewrite (Elementwise f (Multiply x c)) (Scale f x c)
+      :when ((= (ndim c) 0) (= (ndim x) 0)) :name "scale-scalar" :ruleset exact)""")
+    scale = et.Operation(
+        "Scale", np.multiply, cost=lambda x, c: 0, llvm=scale_llvm, cuda=scale_cuda
+    )
+    compiled = et.jit(fn, target=target, rules=rules, operations=scale, force=force)
+    x = np.arange(7, dtype="float32")
+    agree(compiled(x), fn(x))
+    assert any("Scale" in kernel.operations for kernel in compiled.program(x).kernels)
+
+
+@pytest.mark.parametrize("name", SCALED)
+def test_an_operand_is_written_before_the_kernel_that_reads_it(name, tmp_path):
+    force = "scale-scalar" if name == "a sum" else "scale"
+    check_scaled(SCALED[name], "host", tmp_path, force=force)
+
+
+@pytest.mark.parametrize("name", ["views", "another result"])
+def test_and_on_a_gpu(gpu, name, tmp_path):  # noqa: F811
+    check_scaled(SCALED[name], "cuda" if gpu else "cuda-sm80", tmp_path, force="scale")
+
+
+@pytest.mark.parametrize("wrong", [{"cost": lambda x: 0}, {"llvm": lambda: 0}])
+def test_a_function_with_the_wrong_parameters_is_refused_at_once(wrong):
+    with pytest.raises(et.Error, match=f"Scale: `{next(iter(wrong))}` must take"):
+        et.Operation("Scale", np.multiply, **{"cost": lambda x, c: 0, "llvm": scale_llvm} | wrong)

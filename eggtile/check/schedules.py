@@ -156,7 +156,11 @@ def _words(term: Term) -> list[Term]:
 
 def _saturate(graph: Graph, rules: Rulebook, options: Options) -> tuple[Space, set[str]]:
     engine = Tally(rules.scheduling)
-    return saturate_schedules(graph, rules, options, engine)[0], set(engine.matches)
+    space, phases = saturate_schedules(graph, rules, options, engine)
+    for phase in phases:
+        if phase.stop != "saturated":  # a compile would leave the rule out
+            raise Killed(phase.stop)
+    return space, set(engine.matches)
 
 
 def _around(roots: Sequence[Tensor], rng: random.Random) -> Graph:

@@ -6,6 +6,7 @@ from eggtile.extract.body import derive
 from eggtile.extract.choices import Chooser, Infeasible
 from eggtile.extract.model import CostModel
 from eggtile.extract.schedule import OwnKernel
+from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
@@ -44,6 +45,8 @@ def own_kernel(
     assert isinstance(call.op, ir.Call)
     if not call.op.epilogue and list(results) != calls:
         raise Infeasible
+    if not all(build.before_reshapes(operand) in loads for operand in call.args):
+        raise Infeasible  # the epilogue would write an operand only after the code had read it
     used = siblings(space, call)
     seconds = call.op.operation._seconds(call.operand_types, bool(target.gpu)) / len(used)
     extra = [node.tensor for node in nodes if node.offer.kind == "Load"] + list(results[1:])

@@ -152,3 +152,10 @@ def test_an_operation_is_held_to_the_rule_and_its_code_to_it(meaning, instructio
                        :name "r" :ruleset exact)"""
     mine = et.Operation("Mine", meaning, cost=lambda x: 1.0, llvm=llvm)
     assert expected in str(only(text, operations=[mine], cases=6))
+
+
+def test_a_tiling_rule_that_never_stops_does_not_pass():
+    text = """
+    (rule ((step-size n)) ((step-size (+ n 1)) (step-size (+ n 100003))) :name "up" :ruleset tiling)
+    """
+    assert re.search(r"not exercised\n.* passed the node limit", str(verdicts(text)["up"]))
