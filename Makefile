@@ -14,9 +14,11 @@ test: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -n auto $(ARGS)
 
 # The whole package under qemu, with `host` an AArch64 machine. It is slow: choose tests with ARGS.
-# qemu 7.2 itself aborts when the child of a threaded process starts a thread, hence the exception.
+# Left out are the tests that load what this machine's own C compiler builds, and one in which
+# qemu 7.2 itself aborts, as a threaded process forks and the child starts a thread.
 test-arm:
-	PYTHON=$(PYTHON) tests/arm/python.sh -m pytest -n auto $(ARGS) \
+	PYTHON=$(PYTHON) tests/arm/python.sh -m pytest -n auto $(ARGS) --ignore tests/cuda \
+		--ignore tests/export --deselect tests/test_operations.py::test_the_same_on_a_gpu \
 		--deselect tests/runtime/test_pool.py::test_fork_and_exit_during_calls_and_compiles
 
 lint: $(VENV)/.extra-lint
