@@ -100,15 +100,15 @@ def test_an_algebra_rule_is_placed_and_priced():
 
 def test_it_owns_up_when_forcing_is_quicker(monkeypatch):
     program = compiled(chain, (2, 64), (64, 64), (64, 64))
-    real = verdict.compile_program
+    real = verdict.compile_graph
 
-    def quicker(traced, options):
-        result = real(traced, options)
+    def quicker(traced, graph, options):
+        result = real(traced, graph, options)
         for kernel in result.report["kernels"]:
             kernel["seconds"] /= 1000
         return result
 
-    monkeypatch.setattr(verdict, "compile_program", quicker)
+    monkeypatch.setattr(verdict, "compile_graph", quicker)
     assert "though the program is predicted quicker with it" in why(program, "chain-right")
 
 
