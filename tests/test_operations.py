@@ -212,3 +212,9 @@ def test_and_on_a_gpu(gpu, name, tmp_path):  # noqa: F811
 def test_a_function_with_the_wrong_parameters_is_refused_at_once(wrong):
     with pytest.raises(et.Error, match=f"Scale: `{next(iter(wrong))}` must take"):
         et.Operation("Scale", np.multiply, **{"cost": lambda x, c: 0, "llvm": scale_llvm} | wrong)
+
+
+def test_an_epilogue_pays_only_for_the_part_of_an_operand_that_it_reads():
+    x, w, z = et.tensor("x", X.shape), et.tensor("w", W.shape), et.tensor("z", (50_000, 32))
+    program = et.optimize(x @ w + z[-1], rules=RULES, operations=row_product, force="row-product")
+    assert [kernel.operations for kernel in program.kernels] == [("RowProduct", "add")]

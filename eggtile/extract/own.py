@@ -49,7 +49,9 @@ def own_kernel(
         raise Infeasible  # the epilogue would write an operand only after the code had read it
     used = siblings(space, call)
     seconds = call.op.operation._seconds(call.operand_types, bool(target.gpu)) / len(used)
-    extra = [node.tensor for node in nodes if node.offer.kind == "Load"] + list(results[1:])
+    loaded = (node.tensor for node in nodes if node.offer.kind == "Load")
+    extra = [t if t.size <= call.size else call for t in loaded]  # one read for each element
+    extra += results[1:]
     epilogue = model.floor([t for t in body.computed if t is not call], extra) - model.floor((), ())
     seconds += max(epilogue, 1) / target.rates.ghz * 1e-9
     return OwnKernel(body, {}, 1, 1, body.rules, seconds, "its own cost", (), call, tuple(used))
