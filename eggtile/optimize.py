@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from os import PathLike
 
 from eggtile import runaway
 from eggtile.backends.cuda import module as cuda
@@ -30,6 +31,7 @@ from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
 from eggtile.stats import Clock, stats
 from eggtile.targets import Target
+from eggtile.targets.target import on_gpu
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import Pass, run_passes
@@ -39,7 +41,7 @@ from eggtile.variants import ranges
 
 def optimize(
     expr: object,
-    target: str | Target = "host",
+    target: str | PathLike[str] | Target = "host",
     *,
     rules: Paths = (),
     disable: str | Iterable[str] = (),
@@ -141,14 +143,14 @@ def explore(
         early = runaway.saturate("algebra", written.numbered(), rules, options)
     with clock.step("algebra_extraction"):
         graph, algebra = choose_graph(early.result, options.target, options.force)
-        graph = fold_constants(graph, bool(options.target.gpu))
+        graph = fold_constants(graph, on_gpu(options.target))
     with clock.step("schedule_saturation"):
         late = runaway.saturate("schedule", graph, early.rules, options)
     return late.result, algebra, [*early.phases, *late.phases]
 
 
 def passes(target: Target) -> Sequence[Pass]:
-    return [SETTLE_TESTS] if target.gpu else cpu_passes(target)
+    return [SETTLE_TESTS] if on_gpu(target) else cpu_passes(target)
 
 
 def emit(plan: Plan, written: Graph, options: Options, clock: Clock | None = None) -> Compiled:
@@ -156,7 +158,7 @@ def emit(plan: Plan, written: Graph, options: Options, clock: Clock | None = Non
     with clock.step("lowering"):
         module = run_passes(lower(plan, target), passes(target))
     with clock.step("code_generation"):
-        executable = cuda.generate(module) if target.gpu else llvm.generate(module)
+        executable = cuda.generate(module) if on_gpu(target) else llvm.generate(module)
     weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
     inputs, outputs = specs(written.inputs), specs(written.outputs)
     return Compiled(target, options.threads, inputs, outputs, executable, weights, {})

@@ -41,7 +41,7 @@ class Budget:
 class Options:
     def __init__(
         self,
-        target: str | Target = "host",
+        target: str | os.PathLike[str] | Target = "host",
         *,
         rules: Paths = (),
         disable: str | Iterable[str] = (),

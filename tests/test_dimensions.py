@@ -104,6 +104,10 @@ STEPS = (
     lambda a, b: a @ b / 8,
     lambda a, b: a @ b.swapaxes(-1, -2) / 8,
     lambda a, b: a.swapaxes(-1, -2) @ b / 8,
+    lambda a, b: a[np.array([0, -1, 0])] + 1,
+    lambda a, b: np.take(a, np.array([[-1], [0]]), -1)[..., 0],
+    lambda a, b: np.concatenate([a.T.reshape(-1), b.sum(0).reshape(-1)])[None],
+    lambda a, b: np.roll(a, 1, 0) + np.tile(b[:1], (1,) * b.ndim),
     lambda a, b: a + np.arange(a.shape[-1], dtype="float32", like=a) / 8,
 )
 
@@ -135,6 +139,18 @@ def random_case(seed):
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_program(seed):
     check_random_schedule(random_case(seed), seed)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, y: x[np.array([0, -1])] + y[:1].sum(),
+        lambda x, y: np.concatenate([x.T.reshape(-1), y.sum(0)]) + 1,
+    ],
+    ids=["rows of a named length", "a reshape of nothing"],
+)
+def test_an_awkward_read(fn):
+    check_random_schedule(Case("awkward", fn, {"x": ("m", "n"), "y": ("m", "n")}), 0)
 
 
 @pytest.fixture(scope="module")

@@ -373,6 +373,8 @@ class _Builder:
             for i, n in zip(index, t.shape, strict=True)
             if bounds.strays(i, n, ranges)
         ]
+        if any(bounds.nesting(i) > 1 for i in index) and not surely(1, t.size):
+            tests.append(ex.Inside(ZERO, t.size))  # an index that wraps around needs some element
         args = (*([_all(tests)] if tests else ()), *(lookup[1:] if lookup else ()))
         return ex.Read(carrier(t.dtype), t, index, args, bool(tests), lookup[0] if lookup else None)
 

@@ -84,7 +84,7 @@ def iota(extent: int, dtype: DType = INT64) -> Tensor:
     return _node(ir.Iota(), (), (extent,), dtype)
 
 
-def size(extent: int) -> Tensor:
+def size(extent: Any) -> Tensor:
     return _node(ir.Size(extent), (), (), INT64) if varies(extent) else scalar(extent, INT64)
 
 

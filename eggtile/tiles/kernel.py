@@ -10,7 +10,7 @@ from eggtile.ir.dtypes import INT64
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.offers import STREAM
-from eggtile.ir.sized import surely
+from eggtile.ir.sized import surely, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Buffer, Range, Store
@@ -83,7 +83,9 @@ class KernelLowering:
         )
         if read.lookup is None:
             return flat
-        jump = ex.apply("multiply", read.args[-1], ex.Const(INT64, strides[read.lookup]))
+        step = strides[read.lookup]
+        stride = ex.Position(INT64, Affine(step)) if varies(step) else ex.Const(INT64, step)
+        jump = ex.apply("multiply", read.args[-1], stride)
         return replace(flat, args=(*read.args[:-1], jump), lookup=0)
 
     def results(

@@ -14,6 +14,7 @@ from eggtile.ir.dtypes import BFLOAT16, BY_NAME, FLOAT32, INT64
 from eggtile.ir.graph import Graph
 from eggtile.runtime.compiled import Spec
 from eggtile.targets import host
+from eggtile.targets.facts import llvm_names
 from tests.runtime import programs
 from tests.runtime.programs import HOST
 
@@ -220,7 +221,7 @@ def test_a_program_describes_itself(subtract):
     with pytest.raises(TypeError):
         subtract.inputs["z"] = None
     assert subtract.target == HOST
-    assert "fsub float" in subtract.source() and "subss" in subtract.source("asm")
+    assert "fsub float" in subtract.source() and "sub" in subtract.source("asm")
     assert "x: float32[3, 4]" in repr(subtract)
 
 
@@ -264,7 +265,7 @@ def test_an_arena_bigger_than_memory_is_refused_at_the_call():
 
 
 def test_code_for_another_machine_is_refused_at_the_call():
-    lacking = next(name for name in ("avx512f", "xop") if name not in host.FEATURES)
+    lacking = next(name for name in llvm_names(HOST.arch)["features"] if name not in host.FEATURES)
     for facts, cause in [({"features": {lacking}}, lacking), ({"os": "windows"}, "windows")]:
         program = programs.subtract(target=HOST.replace(**facts))
         assert "eggtile_run" in program.source("asm")

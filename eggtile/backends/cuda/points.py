@@ -131,8 +131,6 @@ class Batch:
                 continue
             args = [found[a] for a in e.args]
             match e:
-                case ex.Const() if varies(e.value):
-                    found[e] = w.let(e.dtype, self.indices.number(e.value), "size")
                 case ex.Const():
                     found[e] = elementwise.constant(e.value, e.dtype)
                 case ex.Position():

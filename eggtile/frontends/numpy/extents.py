@@ -26,13 +26,13 @@ def is_named(value: Any) -> bool:
 
 def extents(value: Any) -> Shape:
     """One extent or a sequence of them, as a tuple."""
-    several = isinstance(value, list | tuple | range) or getattr(value, "ndim", 0)
+    several = isinstance(value, list | tuple | range) or bool(getattr(value, "ndim", 0))
     return tuple(map(extent, value if several else [value]))
 
 
 def new_shape(value: Any) -> Shape:
     if not is_named(value):
-        return outline(static(value)).shape
+        return tuple(outline(static(value)).shape)
     shape = extents(value)
     for n in shape:
         require(0, n, "value", f"the shape {shape} cannot have a negative extent")
@@ -42,7 +42,7 @@ def new_shape(value: Any) -> Shape:
 def reshaped(old: Shape, value: Any) -> Shape:
     """The shape that a reshape asks for. At any size that is allowed, it has as many elements."""
     if not is_named([old, value]):
-        return outline(old).reshape(static(value)).shape
+        return tuple(outline(old).reshape(static(value)).shape)
     asked, size = extents(value), math.prod(old)
     what = f"cannot reshape {old} to {asked}"
     if asked.count(-1) > 1:
