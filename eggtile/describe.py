@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from typing import Any
 
 from eggtile.extract.schedule import (
@@ -16,13 +15,11 @@ from eggtile.extract.schedule import (
     Plan,
     Stage,
 )
-from eggtile.extract.tune import Tuning
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier, from_bits
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import STREAM, loop_of
 from eggtile.ir.sized import varies
-from eggtile.saturate.phase import Phase
 from eggtile.targets import Target
 
 _MOST_STAGES = 12  # that are listed
@@ -40,9 +37,7 @@ _OPERANDS = {
 }
 
 
-def describe(
-    plan: Plan, algebra: Sequence[str], phases: Sequence[Phase], tuning: Tuning, target: Target
-) -> dict[str, Any]:
+def describe(plan: Plan, algebra: Sequence[str], target: Target) -> dict[str, Any]:
     numbers = {t: n for n, t in enumerate(plan.graph.tensors)}
     return {
         "target": f"{target.name} ({target.cpu})" if target.name != target.cpu else target.name,
@@ -52,11 +47,6 @@ def describe(
             _launch(launch, target) | {"tensors": _members(launch.kernel, numbers)}
             for launch in plan.launches
         ],
-        "stats": {
-            "version": 1,
-            "phases": [asdict(phase) for phase in phases],
-            "tuning": asdict(tuning),
-        },
     }
 
 

@@ -8,7 +8,7 @@ from eggtile import runaway
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.llvm import module as llvm
 from eggtile.describe import describe
-from eggtile.errors import OutOfMemory, located
+from eggtile.errors import NotForced, OutOfMemory, located
 from eggtile.extract.algebra import choose_graph
 from eggtile.extract.forcing import require_forced
 from eggtile.extract.plan import Planner
@@ -99,7 +99,13 @@ def compile_program(traced: Traced, options: Options) -> Compiled:
         return compile_graph(traced, traced.graph, options)
     variants = []
     for limits, sizes in ranges(traced, options.target):
-        compiled = compile_graph(traced, traced.graph.resized(sizes.of), options)
+        graph = traced.graph.resized(sizes.of)
+        try:
+            compiled = compile_graph(traced, graph, options)
+        except NotForced:
+            if not limits:
+                raise
+            continue  # a later range takes these sizes, so that what was forced runs at them too
         typical = ", ".join(f"{name} = {size}" for name, size in sizes.typical.items())
         variants.append(
             Variant(limits, replace(compiled, report=compiled.report | {"typical": typical}))
@@ -126,7 +132,7 @@ def compile_graph(traced: Traced, graph: Graph, options: Options) -> Compiled:
             tune(planner, load, options.tune) if options.tune else (planner.plan(), Tuning())
         )
     require_forced(options.force, algebra, plan)
-    report = describe(plan, algebra, phases, tuning, options.target)
+    report = describe(plan, algebra, options.target)
     compiled = emit(plan, traced.graph, options, clock)
     return replace(compiled, report=report | {"stats": stats(plan, algebra, phases, tuning, clock)})
 

@@ -115,7 +115,8 @@ def _number(option: str, value: Any, kind: type, least: float, most: float) -> A
         what = "an integer" if kind is Integral else "a number of seconds"
         raise InvalidType(located(f"{option} must be {what}, not {value!r}"))
     if not least <= value <= most:  # type: ignore[operator]
-        raise InvalidValue(located(f"{option} must be from {least} to {most:g}, not {value}"))
+        allowed = f"from {least} to {most:g}" if most < 2**62 else f"at least {least}"
+        raise InvalidValue(located(f"{option} must be {allowed}, not {value}"))
     return value
 
 

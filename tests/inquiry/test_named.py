@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from examples.own_product import row_product
+from examples.own_product import RULES, row_product
+from tests.cuda.conftest import gpu  # noqa: F401
 
 x, w = et.tensor("x", ("n", 20)), et.tensor("w", (20, 32))
 
@@ -36,3 +37,40 @@ def test_an_operation_refuses_a_named_axis_and_the_guard_that_it_advises_works(t
     assert et.optimize(x @ w, rules=rules, operations=row_product).kernels[0].operations == (
         "matmul",
     )
+
+
+def test_a_rule_that_only_large_sizes_can_use_may_be_forced(tmp_path):
+    (rules := tmp_path / "long.egg").write_text(
+        '(rule ((= l (Loop n)) (> n 5000)) ((union l (Step n 5000))) :name "long" :ruleset tiling)'
+    )
+    program = et.optimize(x + 1, rules=rules, force="long")
+    assert program.explain().count("tiles of 5000") >= program.explain().count("== For") > 0
+    assert (program(x=np.ones((3, 20), "float32")) == 2).all()
+
+
+EPILOGUES = {
+    "multiply": lambda a, b, z: (a @ b) * z.shape[0],
+    "add": lambda a, b, z: a @ b + z[-1],
+    "absolute": lambda a, b, z: np.concatenate([z, np.abs(a @ b)]),
+}
+
+
+def check_epilogue(name, target):
+    fn = EPILOGUES[name]
+    options = {"rules": RULES, "operations": row_product, "force": "row-product"}
+    compiled = et.jit(fn, target=target, dims={"z": {0: "n"}}, **options)
+    for n in 1, 5:
+        shapes = (9, 20), (20, 32), (n, 32)
+        args = [np.random.default_rng(0).integers(-3, 4, s).astype("float32") for s in shapes]
+        np.testing.assert_array_equal(compiled(*args), fn(*args))
+    assert re.search(f"computes .*RowProduct.*{name}", compiled.program(*args).explain())
+
+
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_an_epilogue_may_read_a_named_size(name):
+    check_epilogue(name, "host")
+
+
+@pytest.mark.parametrize("name", EPILOGUES)
+def test_the_same_on_a_gpu(gpu, name):  # noqa: F811
+    check_epilogue(name, "cuda" if gpu else "cuda-sm80")

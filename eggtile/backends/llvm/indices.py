@@ -23,9 +23,9 @@ def integer(n: int) -> Value:
 
 class Indices:
     def __init__(self, b: Builder, table: dict[Dim, int] | None = None) -> None:
-        """`table` numbers the sizes that a call works out. `used` must be loaded from it."""
+        """`table` numbers the sizes that a call works out."""
         self.b, self.table = b, {} if table is None else table
-        self.used: dict[int, Value] = {}
+        self._used: dict[int, Value] = {}
         self._known: dict[Hashable, Any] = {}
         self._ranges: dict[str, tuple[int, int]] = {}
 
@@ -33,7 +33,21 @@ class Indices:
         if not isinstance(n, Sized):
             return integer(n)
         slot = self.table.setdefault(n.dim, len(self.table))
-        return self.used.setdefault(slot, Value(f"%size{slot}.0", INT64))
+        return self._used.setdefault(slot, Value(f"%size{slot}.0", INT64))
+
+    def after_sizes(self, pointers: str, slot: int) -> Builder:
+        """The finished function, after loads of the sizes that it used. A slot of `pointers` has
+        their table."""
+        if not self._used:
+            return self.b
+        head = Builder(self.b.unit)
+        head.line(f"%table.at = getelementptr ptr, ptr {pointers}, i64 {slot}")
+        head.line("%table = load ptr, ptr %table.at")
+        for number, size in self._used.items():
+            head.line(f"{size.ref}.at = getelementptr i64, ptr %table, i64 {number}")
+            head.line(f"{size.ref} = load i64, ptr {size.ref}.at")
+        head.line(self.b.text().lstrip())
+        return head
 
     def declare(self, name: str, most: float) -> None:
         """From here on, the variable lies between 0 and `most`."""

@@ -9,6 +9,7 @@ from eggtile.backends.llvm.indices import Indices
 from eggtile.backends.llvm.nest import emit_nest
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine, variable
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT64, carrier
 from eggtile.ir.own import Site
 from eggtile.targets import Target
@@ -16,19 +17,24 @@ from eggtile.tiles.manager import map_expressions, substitute
 from eggtile.tiles.program import Axis, Buffer, Function, Nest
 
 
-def own_module(function: Function, target: Target, threads: int) -> tuple[str, int]:
-    """IR that defines the function as a task, and how many times that is to run."""
+def own_module(
+    function: Function, target: Target, threads: int, sizes: dict[Dim, int]
+) -> tuple[str, int]:
+    """IR that defines the function as a task, and how many times that is to run.
+
+    `sizes` numbers the named sizes in the call's table, which an epilogue may read.
+    """
     own, unit = function.own, Unit(target)
     assert own
     pointers = {buffer: f"%operand{n}" for n, buffer in enumerate(function.buffers)}
-    passed = [f"ptr {name}" for name in pointers.values()]
+    passed = [f"ptr {name}" for name in (*pointers.values(), "%operands")]
 
     def store(output: int, index: Sequence[str], value: str, lanes: int) -> str:
         name, dtype = f"store{output}.by{lanes}", carrier(own.outputs[output].dtype)
         kind = type_of(BOOL if dtype == BOOL else dtype, lanes).replace("i1", "i8", dtype == BOOL)
         if name not in unit.globals:
-            b, nest = Builder(unit), own.nests[output]
-            _store(b, nest, pointers, Buffer("value", "scratch", dtype, lanes), kind)
+            nest = own.nests[output]
+            b = _store(unit, nest, pointers, Buffer("value", "scratch", dtype, lanes), kind, sizes)
             indices = [f"i64 %{axis.name}.0" for axis in nest.axes]
             parameters = ", ".join([*passed, *indices, f"{kind} %value"])
             b.define(name, f"internal void @{name}({parameters}) alwaysinline nounwind")
@@ -59,11 +65,19 @@ def own_module(function: Function, target: Target, threads: int) -> tuple[str, i
     return "\n\n".join([code.preamble, body, *ours]) + "\n", code.tasks
 
 
-def _store(b: Builder, nest: Nest, pointers: dict[Buffer, str], value: Buffer, kind: str) -> None:
+def _store(
+    unit: Unit,
+    nest: Nest,
+    pointers: dict[Buffer, str],
+    value: Buffer,
+    kind: str,
+    sizes: dict[Dim, int],
+) -> Builder:
     """One run of the nest's last axis. The value passes through memory, which LLVM takes out."""
+    b = Builder(unit)
     place = b.assign(f"alloca {kind}", "value")
     b.line(f"store {kind} %value, ptr {place}")
-    memory, lanes = Memory(Indices(b), {**pointers, value: place}), value.size
+    memory, lanes = Memory(Indices(b, sizes), {**pointers, value: place}), value.size
     for axis in nest.axes:
         memory.indices.declare(axis.name, axis.extent.const)
     at = {axis.name: (f"%{axis.name}.0", 0) for axis in nest.axes}
@@ -79,3 +93,4 @@ def _store(b: Builder, nest: Nest, pointers: dict[Buffer, str], value: Buffer, k
         nest = replace(nest, axes=())
     emit_nest(nest, memory, at, {})
     b.line("ret void")
+    return memory.indices.after_sizes("%operands", len(pointers) + 1)
