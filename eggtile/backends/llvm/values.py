@@ -1,6 +1,7 @@
 """The values of a nest's expressions, at the points of one block of registers."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -44,9 +45,8 @@ class Values:
         self.indices, self.b = memory.indices, memory.b
         axes = {axis.name for axis in nest.all_axes}
         # Index arithmetic relies on each vector starting at a multiple of its width.
-        self.paired = not nest.fold and any(
-            axis.name == nest.vector and axis.block % (2 * nest.lanes) == 0 for axis in nest.axes
-        )
+        block = next((axis.block for axis in nest.axes if axis.name == nest.vector), nest.lanes)
+        self.together = 1 if nest.fold else math.gcd(4, max(1, block // nest.lanes))
         self.varies: dict[Expr, tuple[str, ...]] = {}  # with which axes
         for e in ex.walk(nest.roots):
             names = {name for index in ex.indices(e) for name in index.variables()} & axes
@@ -64,9 +64,7 @@ class Values:
             if name != vector:
                 choices.append([(name, ref, start + n, None) for n in range(count)])
                 continue
-            width = lanes
-            if self.paired and count > lanes and (count - 1) // lanes % 2:
-                width = 2 * lanes
+            width = lanes * math.gcd(self.together, -(-count // lanes))
             runs = [(n, Run(name, min(width, count - n), width)) for n in range(0, count, width)]
             if actual is not None:
                 n, run = runs[-1]

@@ -29,6 +29,7 @@ _UNFETCHED = 4  # to wait for a line that no prefetcher foresaw
 _CROWDED = 3.5  # the same, over its share of the third cache's bandwidth
 _SHORT = 8  # steps of a fold, up to which the next fold overlaps it
 _MIXED = 0.3  # of the lesser of arithmetic and accesses, the share that the greater cannot hide
+_OVERLAPPED = 12  # cycles of arithmetic a vector, up to which the core overlaps steps by itself
 _PAGE = 4096
 _WAYS = 8  # of a cache
 _STREAMS = 16  # that a prefetcher follows at once
@@ -128,7 +129,8 @@ class NestCost:
         cycles = ENTRY + self.volume(*run) * (vectors * (self.per_vector(work) + revisits) + _ROW)
         plain = Layout(vector, self.lanes)
         for offer in wide:
-            yield plain._replace(vectors=offer.fields[2], rules=(offer.rule,)), cycles
+            layout = plain._replace(vectors=offer.fields[2], rules=(offer.rule,))
+            yield layout, cycles * _stalled(work.cycles, layout.vectors)
         if not wide:
             yield plain, cycles
         loads = [access for access in strided if access.place != "store"]
@@ -232,3 +234,11 @@ class NestCost:
         else:
             finish = registers * DRAIN
         return ENTRY + self.volume(vector, row, *self.reduced) * (depth * step + finish)
+
+
+def _stalled(cycles: float, vectors: int) -> float:
+    """The factor by which a chain of dependent operations waits, with so many side by side. Where
+    it does not wait, the shorter code wins."""
+    if cycles <= _OVERLAPPED:
+        return 1 + 1e-4 * (vectors - 2)
+    return 1 + min(cycles / 150, 0.6) * max(0, 4 / vectors - 1)
