@@ -97,7 +97,7 @@ class Kernels:
 
     def every(self, job: Job, rounded: Container[Tensor]) -> list[Kernel]:
         """The best in each region, stream and variant, however unpromising, the cheapest first."""
-        grids = {} if job.calls else self._grids(job)
+        grids = self._grids(job)
         found = (p for offers in grids.values() for p in self._in_region(job, offers, rounded))
         ranked = sorted((p for p in found if p.cycles < math.inf), key=partial(self._rank, job))
         return [self._kernel(job, priced, self.model) for priced in ranked]

@@ -19,7 +19,7 @@ from eggtile.options import Options
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
 from tests.cuda import emulator
-from tests.cuda.schedules import favouring, odd_gpu
+from tests.cuda.schedules import endings, favouring, odd_gpu, product_options
 from tests.schedules import plan_for
 
 SIZES = (0, 1, 2, 7, 33, 64, 130)
@@ -102,20 +102,7 @@ def check_product(seed):
         )
 
     (a, left), (b, right) = operand(*stack, m, k), operand(*pick([(), stack]), k, n)
-    ending = pick(
-        [
-            lambda y, c: y,
-            lambda y, c: y.astype(dtype),
-            lambda y, c: np.maximum(y + c[:, 0], 0),
-            lambda y, c: (y.swapaxes(-1, -2) * 2, y - 1),
-            lambda y, c: y - y.max(-1, keepdims=True),
-            lambda y, c: np.abs(y).astype("float64").sum(-2),
-            lambda y, c: np.clip(y, -2, 2).astype(dtype) @ c,
-        ]
-    )
-    options = odd_gpu(seed)
-    if seed % 2:
-        options = Options(favouring(("wgmma", "mma", "wgmma", "fma")[seed // 2 % 4]))
+    ending, options = pick(endings(dtype)), product_options(seed)
     types = [(shape, dtype) for shape in (a, b, (n, 16))]
 
     def fn(a, b, c):

@@ -49,6 +49,26 @@ def check_random_program(seed, back_ends=(interpreted, compiled)):
         assert_matches(run(fn, args, execute), fn, args)
 
 
+def endings(dtype):
+    """What may follow a product y, given a third operand c."""
+    return [
+        lambda y, c: y,
+        lambda y, c: y.astype(dtype),
+        lambda y, c: np.maximum(y + c[:, 0], 0),
+        lambda y, c: (y.swapaxes(-1, -2) * 2, y - 1),
+        lambda y, c: y - y.max(-1, keepdims=True),
+        lambda y, c: np.abs(y).astype("float64").sum(-2),
+        lambda y, c: np.clip(y, -2, 2).astype(dtype) @ c,
+    ]
+
+
+def product_options(seed):
+    """For every other seed, a card that favours one way to multiply."""
+    if seed % 2:
+        return Options(favouring(("wgmma", "mma", "wgmma", "fma")[seed // 2 % 4]))
+    return odd_gpu(seed)
+
+
 def random_product(seed):
     """Small integers, so that every order of a sum gives the same bits in every dtype."""
     rng = random.Random(seed)
@@ -78,25 +98,14 @@ def random_product(seed):
     (a, left), (b, right) = operand(m, k, stack), operand(k, n, pick([(), stack]))
     c = data.integers(-1, 2, (n, pick([5, 16, 40]))).astype(dtype)
     ending = pick(
-        [
-            lambda y, c: y,
-            lambda y, c: y.astype(dtype),
-            lambda y, c: np.maximum(y + c[:, 0], 0),
-            lambda y, c: (y.swapaxes(-1, -2) * 2, y - 1),
-            lambda y, c: y - y.max(-1, keepdims=True),
-            lambda y, c: np.abs(y).astype("float64").sum(-2),
-            lambda y, c: np.clip(y, -2, 2).astype(dtype) @ c,
-            lambda y, c: np.clip(y, -300, 300) @ c if y.dtype != "float16" else y,
-        ]
+        [*endings(dtype), lambda y, c: np.clip(y, -300, 300) @ c if y.dtype != "float16" else y]
     )
     return (lambda a, b, c: ending(left(a) @ right(b), c)), (a, b, c)
 
 
 def check_random_product(seed, back_ends=(interpreted, compiled)):
     fn, args = random_product(seed)
-    want, options = fn(*args), odd_gpu(seed)
-    if seed % 2:
-        options = Options(favouring(("wgmma", "mma", "wgmma", "fma")[seed // 2 % 4]))
+    want, options = fn(*args), product_options(seed)
     for back_end in back_ends:
         got = run(fn, args, executor(options, seed if seed % 4 else None, back_end))
         for g, w in zip(*((x if isinstance(x, tuple) else (x,)) for x in (got, want)), strict=True):

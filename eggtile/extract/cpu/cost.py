@@ -24,7 +24,7 @@ _CALL = 30  # and a kernel
 _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the longer cannot hide
 _EXPOSED_BY_PRODUCTS = 0.4  # whose long loops give the prefetcher time
 _JITTER = 0.3  # of a task, by which threads finish apart: cores are seldom equally fast
-_AMPLE = 32
+_AMPLE = 32  # the least step for a named loop whose typical extent is one tile
 _RENT = 0.05  # cycles for each byte of a large intermediate, which needs a cache that is shared
 
 
