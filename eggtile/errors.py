@@ -2,11 +2,15 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 import numpy as np
 
 _LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+_PLACE: ContextVar[str] = ContextVar("place", default="")
 
 
 class Error(Exception):
@@ -61,8 +65,20 @@ class RuleError(Error, ValueError):
     """A rule file that cannot be read, or a rule that is ill-typed."""
 
 
+@contextmanager
+def written_at(place: str) -> Iterator[None]:
+    """For a program that is not on the stack, such as a model's graph: `place` is its line."""
+    token = _PLACE.set(place)
+    try:
+        yield
+    finally:
+        _PLACE.reset(token)
+
+
 def user_line() -> str:
     """`file.py:line` of the innermost caller that is neither eggtile nor NumPy."""
+    if place := _PLACE.get():
+        return place
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename

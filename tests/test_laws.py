@@ -105,8 +105,8 @@ def test_a_row_that_outgrows_the_cache_is_not_staged():
     assert "exp: staged for each tile" not in cramped
 
 
-def test_nothing_knows_an_operator_by_name():
-    for path in PACKAGE.rglob("*.py"):
+def test_nothing_past_the_front_ends_knows_an_operator_by_name():
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("frontends/**/*.py")):
         assert not re.search(r"softmax|layer_?norm|attention|gelu", path.read_text(), re.I), path
 
 
