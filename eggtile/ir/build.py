@@ -22,7 +22,7 @@ from eggtile.ir.indexmap import (
     reshape_map,
     transpose_map,
 )
-from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, identity
+from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS, identity
 from eggtile.ir.own import Type
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import MAX_RANK, Tensor
@@ -219,6 +219,21 @@ def gather(source: Tensor, indices: Tensor, axis: int) -> Tensor:
     if source.size == 0:  # no index is in range, and the front end's check says so
         return full(shape, 0, source.dtype)
     return _node(ir.Gather(axis), (source, indices), shape, source.dtype)
+
+
+def scatter(function: str, base: Tensor, indices: Tensor, values: Tensor, axis: int) -> Tensor:
+    """`values` broadcast to the shape that `gather(base, indices, axis)` has."""
+    if function not in SCATTERS or indices.dtype != INT64 or not 0 <= axis < base.rank:
+        what = f"{base.type} at {indices.type} along axis {axis} by {function}"
+        raise InvalidValue(located(f"cannot scatter into {what}"))
+    if function == "replace":
+        values = cast(values, base.dtype)
+    elif values.dtype != base.dtype and not np.can_cast(base.dtype, values.dtype):
+        raise InvalidType(located(f"cannot {function} {values.dtype} into {base.dtype}"))
+    values = broadcast(values, (*base.shape[:axis], *indices.shape, *base.shape[axis + 1 :]))
+    if values.size == 0:
+        return base
+    return _node(ir.Scatter(function, axis), (base, indices, values), base.shape, base.dtype)
 
 
 def call(op: ir.Call, args: Sequence[Tensor]) -> Tensor:

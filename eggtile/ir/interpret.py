@@ -72,8 +72,21 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
             return result
         case ir.Gather(axis):
             return np.take(args[0], args[1], axis)
+        case ir.Scatter(function, axis):
+            result, (_, indices, values) = args[0].copy(), args
+            flat = values.reshape(*t.shape[:axis], indices.size, *t.shape[axis + 1 :])
+            scatter(function, result, (*[slice(None)] * axis, indices.ravel()), flat)
+            return result
         case ir.Call(operation, result):
             return operation._evaluate(*args)[result]
+
+
+def scatter(function: str, x: NDArray, index: Any, values: NDArray) -> None:
+    """Combine `x[index]` with `values`, in place and in order."""
+    if function == "replace":
+        x[index] = values
+    else:
+        getattr(np, function).at(x, index, values)
 
 
 def _view(x: NDArray, map: IndexMap) -> NDArray:

@@ -88,6 +88,9 @@ VARIANTS = {"exp_nonpositive": "exp", "exp_rough": "exp"}
 # On bools, "maximum" is `any` and "minimum" is `all`.
 REDUCTIONS = {"add": "sum", "multiply": "prod", "maximum": "max", "minimum": "min"}
 
+# How a scatter may combine an element with a value.
+SCATTERS = (*REDUCTIONS, "replace")
+
 
 def identity(function: str, dtype: DType) -> Any:
     """The value that a reduction starts from."""

@@ -119,6 +119,19 @@ class Gather:
 
 
 @dataclass(frozen=True)
+class Scatter:
+    """(base, indices, values): the inverse of a `Gather`, whose shape `values` has.
+
+    For each index in C order, that place along `axis` is combined with its values by one of the
+    functions that reduce, or else they "replace" it. The function works in the dtype of `values`,
+    which may be wider, and each result is cast back. The indices are int64 and in range.
+    """
+
+    function: str
+    axis: int
+
+
+@dataclass(frozen=True)
 class Call:
     """One result of a user's operation. With `epilogue`, elementwise work may join its kernel."""
 
@@ -129,7 +142,7 @@ class Call:
 
 Op: TypeAlias = (
     Input | Constant | Weight | Scalar | Iota | Size | Blank | Map | Cast | Reduce | Scan | Matmul
-    | View | Reshape | Update | Gather | Call
+    | View | Reshape | Update | Gather | Scatter | Call
 )  # fmt: skip
 
 

@@ -7,6 +7,7 @@ from eggtile.frontends.numpy import (  # noqa: F401
     joining,
     products,
     reductions,
+    scattering,
     ufuncs,
     views,
 )

@@ -1,4 +1,4 @@
-"""Indexing and assignment: slices give views, and integer arrays give gathers."""
+"""Indexing and assignment: slices give views, and integer arrays give gathers and scatters."""
 
 import operator
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ from eggtile.frontends.numpy.operands import (
     read,
     result,
 )
-from eggtile.frontends.numpy.picking import gather, in_range, out_of_bounds, position
+from eggtile.frontends.numpy.picking import gather, in_range, out_of_bounds, position, scatter
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim
@@ -142,16 +142,9 @@ def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
     return integers
 
 
-@implements(operator.getitem)
-def getitem(a: Array, index: Any) -> Array:
-    parsed = _parse(index, a._shape)
-    place = a._place.view(parsed.map)
-    x = place.read()
-    if not parsed.picks:
-        if parsed.scalar and not x.shape:
-            return result(x)
-        return new_array(x) if a._scalar else Array(place)
-    picks = _integer_picks(parsed.picks)
+def _checked(index: _Index, shape: Shape) -> tuple[list[_Pick], Shape, list[Tensor | NDArray]]:
+    """The picks from a slice of this shape, the shape that they broadcast to, and their indices."""
+    picks = _integer_picks(index.picks)
     shapes = [_shape(pick.array) for pick in picks]
     try:
         picked = build.broadcast_shapes(*shapes)
@@ -162,9 +155,22 @@ def getitem(a: Array, index: Any) -> Array:
     indices = [
         build.blank(picked, INT64)
         if 0 in picked
-        else in_range(p.array, p.axis, x.shape[p.at], picked)
+        else in_range(p.array, p.axis, shape[p.at], picked)
         for p in picks
     ]
+    return picks, picked, indices
+
+
+@implements(operator.getitem)
+def getitem(a: Array, index: Any) -> Array:
+    parsed = _parse(index, a._shape)
+    place = a._place.view(parsed.map)
+    x = place.read()
+    if not parsed.picks:
+        if parsed.scalar and not x.shape:
+            return result(x)
+        return new_array(x) if a._scalar else Array(place)
+    picks, picked, indices = _checked(parsed, x.shape)
     chosen = [pick.at for pick in picks]
     others = [axis for axis in range(x.rank) if axis not in chosen]
     at = chosen[0] if parsed.adjacent else 0
@@ -185,30 +191,58 @@ def setitem(a: Array, index: Any, value: Any) -> None:
         value = np.array(value, a.dtype)
     new = read(value, a.dtype)
     if parsed.picks:
-        new = _under_mask(parsed, new, place.read())
+        old = place.read()
+        masked = _under_mask(parsed, new, old)
+        new = masked or _scattered("replace", parsed, old, new)
     elif isinstance(value, Array) and _same_view(value._place, place):
         return  # the end of `a[i] += x`, which has been written through the view
     place.write(fitted(new, place.shape))
+
+
+def combine_at(function: str, a: Array, index: Any, values: Tensor) -> None:
+    """Combine `a[index]` with `values` in their dtype, once for each time that it is named."""
+    parsed = _parse(index, destination(a)._shape)
+    place = a._place.view(parsed.map)
+    old = place.read()
+    if parsed.picks:
+        place.write(_scattered(function, parsed, old, values))
+    else:
+        new = apply(function, build.cast(old, values.dtype), build.broadcast(values, old.shape))
+        place.write(build.cast(new, old.dtype))
+
+
+def _scattered(function: str, index: _Index, old: Tensor, values: Tensor) -> Tensor:
+    picks, picked, indices = _checked(index, old.shape)
+    chosen = [pick.at for pick in picks]
+    others = [axis for axis in range(old.rank) if axis not in chosen]
+    at, rest, count = chosen[0], [old.shape[axis] for axis in others], len(picked)
+    if index.adjacent:
+        values = fitted(values, (*rest[:at], *picked, *rest[at:]))
+    else:  # NumPy puts the picked axes first
+        values = fitted(values, (*picked, *rest))
+        moved = [*range(count, count + at), *range(count), *range(count + at, values.rank)]
+        values = build.transpose(values, moved)
+    order = [*others[:at], *chosen, *others[at:]]
+    new = scatter(function, build.transpose(old, order), indices, values, at)
+    return build.transpose(new, [order.index(axis) for axis in range(old.rank)])
 
 
 def _same_view(a: Place, b: Place) -> bool:
     return a.buffer is b.buffer and a.path == b.path and not b.refusal
 
 
-def _under_mask(index: _Index, new: Tensor, old: Tensor) -> Tensor:
+def _under_mask(index: _Index, new: Tensor, old: Tensor) -> Tensor | None:
+    """An assignment under one mask as a choice, if each selected place gets the same."""
     pick, *others = index.picks
     if others or pick.array.dtype != BOOL:
-        raise Unsupported(
-            located(
-                "assignment through integer arrays is not supported. "
-                "Assign to slices or under a mask, or use np.where."
-            )
-        )
+        return None
     mask = read(pick.array)
     trailing = old.shape[pick.at + mask.rank :]
     if new.size == 1:
         new = build.reshape(new, ())
     elif new.rank > len(trailing) or not index.adjacent:
+        if not isinstance(pick.array, Array):
+            return None
         raise Unsupported(
             located(
                 "`x[mask] = values` needs the number of true elements, which depends on the data. "
@@ -257,6 +291,11 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
     a = as_array(arr)
     if axis is None:
         a, axis = a.flatten(), 0
+    return getitem(a, along_axis(a, indices, axis))
+
+
+def along_axis(a: Array, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The index that has `indices` along one axis, and walks the others."""
     axis = normalize_axis_index(axis, a.ndim)
     if kind(indices.dtype) not in "iu":
         raise InvalidIndex(located(f"an index must be of integers, not {indices.dtype}"))
@@ -267,4 +306,4 @@ def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
         every = new_array(build.iota(n)) if varies(n) else np.arange(n)
         index.append(every.reshape([n if j == i else 1 for j in range(a.ndim)]))
     index[axis] = indices
-    return getitem(a, tuple(index))
+    return tuple(index)

@@ -1,4 +1,4 @@
-"""Integer indices: checking their range, and gathering with them."""
+"""Integer indices: checking their range, and gathering and scattering with them."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +13,12 @@ from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.extents import is_backward
 from eggtile.frontends.numpy.formulas import apply
 from eggtile.frontends.numpy.joining import select
-from eggtile.frontends.numpy.operands import (
-    read,
-)
+from eggtile.frontends.numpy.memory import Place
+from eggtile.frontends.numpy.operands import read
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT64, NDArray
-from eggtile.ir.indexmap import Shape, row_major
+from eggtile.ir.indexmap import Shape, row_major, slice_map
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Iota, Tensor
 
@@ -67,15 +66,56 @@ def _from_start(x: Tensor, extent: int) -> Tensor:
 
 def gather(x: Tensor, indices: Sequence[Tensor | NDArray], axis: int) -> Tensor:
     """Pick from the axes from `axis` on, one for each of `indices`, which are in range."""
+    x, flat = _merged(x, indices, axis)
+    return build.gather(x, flat, axis) if isinstance(flat, Tensor) else select(x, flat, axis)
+
+
+def scatter(
+    function: str, x: Tensor, indices: Sequence[Tensor | NDArray], values: Tensor, axis: int
+) -> Tensor:
+    """`x`, with what `gather` would pick combined with `values`, which have that shape."""
+    if values.size == 0 or x.size == 0:
+        return x
+    base, flat = _merged(x, indices, axis)
+    if not isinstance(flat, Tensor):
+        if (sliced := _as_slice(function, base, flat, values, axis)) is not None:
+            return build.reshape(sliced, x.shape)
+        flat = snapshot(flat)
+    return build.reshape(build.scatter(function, base, flat, values, axis), x.shape)
+
+
+def _as_slice(
+    function: str, x: Tensor, indices: NDArray, values: Tensor, axis: int
+) -> Tensor | None:
+    """The scatter as an update, if the indices are evenly spaced."""
+    at = indices.ravel()
+    step = int(at[1] - at[0]) if at.size > 1 else 1
+    if not step or (np.diff(at) != step).any():
+        return None
+    shape = (*x.shape[:axis], at.size, *x.shape[axis + 1 :])
+    starts = [int(at[0]) * (a == axis) for a in range(x.rank)]
+    steps = [step if a == axis else 1 for a in range(x.rank)]
+    whole = Place.new(x, dense=True)
+    part, values = whole.view(slice_map(shape, starts, steps)), build.reshape(values, shape)
+    if function != "replace":
+        values = apply(function, build.cast(part.read(), values.dtype), values)
+    part.write(build.cast(values, x.dtype))
+    return whole.read()
+
+
+def _merged(
+    x: Tensor, indices: Sequence[Tensor | NDArray], axis: int
+) -> tuple[Tensor, Tensor | NDArray]:
+    """`x` with the indexed axes as one, and the index into that."""
     extents = x.shape[axis : axis + len(indices)]
     x = build.reshape(x, (*x.shape[:axis], math.prod(extents), *x.shape[axis + len(indices) :]))
     scaled = list(zip(indices, row_major(extents), strict=True))
     if not any(isinstance(index, Tensor) or varies(stride) for index, stride in scaled):
-        return select(x, np.asarray(sum(np.asarray(i) * stride for i, stride in scaled)), axis)
+        return x, np.asarray(sum(np.asarray(i) * stride for i, stride in scaled))
     flat = None
     for index, stride in scaled:
         term = index if isinstance(index, Tensor) else snapshot(index)
         term = term if stride == 1 else apply("multiply", term, stride)
         flat = term if flat is None else apply("add", flat, term)
     assert flat is not None
-    return build.gather(x, flat, axis)
+    return x, flat
