@@ -63,7 +63,8 @@ def reduce(
     else:
         name = _reducer(ufunc, x.dtype, "reduce")
         value = build.reduce(name, _masked(x, where, identity(name, x.dtype)), axes)
-    if start is not None:
+    idle = name in ("maximum", "minimum") and np.isscalar(initial)
+    if start is not None and not (idle and initial == identity(name, x.dtype)):
         value = apply(name, start, value)
     return result(_kept(value, axes, keepdims), [array, where], out)
 
