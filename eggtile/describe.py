@@ -81,6 +81,7 @@ def _launch(launch: Launch, target: Target) -> dict[str, Any]:
     ]
     return {
         "results": ", ".join(t.type for t in kernel.body.results)
+        + (f" scattered into {kernel.body.scatter.type}" if kernel.body.scatter else "")
         + " into a slice" * bool(launch.into[0].slice),
         "operations": [t.name for t in work],
         "origins": sorted({int(t.line) for t in work or kernel.body.results if t.line.isdecimal()}),
@@ -232,5 +233,5 @@ def _placements(kernel: GpuKernel) -> Iterator[str]:
             words.append(f"copied ahead into {kernel.slots} slots by {_COPIES[factor.copy]}")
         folded = math.prod(spread.threads for n, spread in spreads.items() if n in stage.reduced)
         words += [f"folded across {folded} threads"] * (folded > 1)
-        name = "factor" if factor else (stage.product or stage.tensor).name
+        name = "factor" if factor else (stage.product or stage.scatter or stage.tensor).name
         yield f"{name}: {', '.join(words)}"

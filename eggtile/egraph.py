@@ -52,7 +52,8 @@ def _export(traced: Traced, options: Options, layer: str, script: bool) -> str:
     if script:
         return late.script
     plan = Planner(late.result, options).plan()
-    stored = [t for launch in plan.launches for t in launch.kernel.body.results]
+    bodies = (launch.kernel.body for launch in plan.launches)
+    stored = [t for body in bodies for t in ([body.scatter] if body.scatter else body.results)]
     return schedule_json(late.result, _costs(plan), [*graph.outputs, *stored])
 
 
@@ -72,6 +73,10 @@ def _uses(kernel: Kernel, offer: Offer) -> bool:
             return offer.tensor in body.results
         case "Grid":
             fits = offer.tensor in body.results and offer.fields[0] == body.region
+        case "Deposit":
+            fits = offer.tensor is body.scatter and offer.fields[0] == body.region
+        case "Overwrite" if body.scatter:
+            return offer.tensor is body.scatter
         case "Load" | "Copy":
             fits = offer.tensor not in body.computed
         case "Step":

@@ -96,7 +96,7 @@ def test_the_operations_of_the_format():
         **dict.fromkeys(["Iota", "Blank", "Cast", "Matmul", "Reshape"], ""),
         **{"Input": "name", "Scalar": "bits", "Size": "extent", "Map": "function", "View": "map"},
         **{"Reduce": "function axes", "Scan": "function axis", "Update": "starts steps"},
-        "Gather": "axis",
+        **{"Gather": "axis", "Scatter": "function axis"},
     }
 
 

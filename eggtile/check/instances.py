@@ -25,7 +25,7 @@ from eggtile.ir.indexmap import (
     slice_map,
     transpose_map,
 )
-from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
+from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.shorthands import SHORTHANDS, expand, swapped
 
@@ -178,12 +178,26 @@ class Instance:
                 if index.dtype != INT64 or len(found := axes_in(axes, source.rank)) != 1:
                     raise InvalidValue("these are no indices")
                 return build.gather(source, index, found[0])
+            case "Scatter", function, axes, base, indices, values:
+                return self.scatter(term, function, axes, (base, indices, values), shape, dtype)
             case head, *args if head in SHORTHANDS:
                 literals = [self.literal(arg, _ONE_AXIS) for arg in args[: SHORTHANDS[head]]]
                 tensors = [self.make(arg, shape, dtype) for arg in args[SHORTHANDS[head] :]]
                 if expanded := expand([head, *literals, *tensors]):
                     return expanded
         raise InvalidValue("no program holds this term")
+
+    def scatter(
+        self, term: Term, function: Term, axes: Term, args: Term, shape: Shape, dtype: DType
+    ) -> Tensor:
+        function, axes = self.literal(function, list(SCATTERS)), self.literal(axes, _ONE_AXIS)
+        base = self.make(args[0], self.padded(term, shape, (axes.bit_length() + 3) // 4), dtype)
+        rank = self.pick((term, "rank"), (1, 1, 1, 0, 2))
+        index = self.make(args[1], self.shape((term, "indices"), rank), INT64)
+        if len(found := axes_in(axes, base.rank)) != 1:
+            raise InvalidValue("there is no such axis")
+        wanted = (*base.shape[: found[0]], *index.shape, *base.shape[found[0] + 1 :])
+        return build.scatter(function, base, index, self.make(args[2], wanted, dtype), found[0])
 
     def kept(self, t: Tensor, op: ir.Op, *args: Tensor) -> Tensor:
         if self.folded or (type(t.op) is type(op) and t.args == args):

@@ -18,7 +18,7 @@ MOVES = ir.View | ir.Reshape | ir.Update | ir.Gather
 EXTREMA = ("maximum", "minimum", "fmax", "fmin")
 # These never round.
 SELECTIONS = (
-    *EXTREMA, "where", "absolute", "negative", "sign", "copysign", "floor", "ceil", "trunc", "rint",
+    *EXTREMA, "where", "replace", "absolute", "negative", "sign", "copysign", "floor", "ceil", "trunc", "rint",
 )  # fmt: skip
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "fma")
 _GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "power")
@@ -64,6 +64,9 @@ def _reach(t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: 
                 reached = masks[0].any(-1, keepdims=True) | masks[1].any(-2, keepdims=True)
             case ir.Gather():
                 reached = step(t.op, t, [masks[0], args[1]], BOOL) | masks[1].any()
+            case ir.Scatter(function, axis):
+                op = ir.Scatter("replace" if function == "replace" else "maximum", axis)
+                reached = step(op, t, [masks[0], args[1], masks[2]], BOOL) | masks[1].any()
             case ir.Call():
                 reached = True
             case _:
@@ -112,7 +115,7 @@ class Meaning:
                 stray = ~((whole >= info.min) & (whole < info.max + 1))
             case ir.Map("power") if kind(t.dtype) == "i":
                 stray, args[1] = args[1] < 0, np.asarray(np.maximum(args[1], 0))
-            case ir.Gather(axis):
+            case ir.Gather(axis) | ir.Scatter(_, axis):
                 inside = np.asarray(np.clip(args[1], 0, args[0].shape[axis] - 1))
                 stray, args[1] = (inside != args[1]).any(), inside
         return np.asarray(stray)
@@ -234,6 +237,8 @@ class Reals(Meaning):
             loose = loose | (lost & ~zero)
         if self.rng:
             if function == "add" and not isinstance(t.op, ir.Map):
+                if isinstance(t.op, ir.Scatter):
+                    sizes[1] = args[1]
                 size = step(t.op, t, sizes, FLOAT64)
             elif isinstance(t.op, ir.Call):
                 size = size + np.mean(size[finite]) if finite.any() else size

@@ -65,6 +65,12 @@ def _mixed(x: Any, y: Any) -> Any:
     return ((y * e) * y).astype("float64").astype("float32").sum(-1)
 
 
+def _totals(x: Any) -> Any:
+    totals = x[:5] * 2
+    np.add.at(totals, np.arange(13) * 7 % 5, x * x)
+    return totals
+
+
 def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
     fixed = np.linspace(-1, 1, 72 * 40, dtype="float32").reshape(72, 40)
     yield lambda x, y: np.exp(x) * y + x, [(37, 344), (344,)], "float32"
@@ -85,6 +91,7 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
     yield lambda x, y: (x.T * 2) @ y.T.astype("float32"), [(64, 72), (80, 64)], "bfloat16"
     yield _taps, [(8, 6, 3), (9, 3, 5)], "float32"
     yield lambda x, w: _taps(x, w, fixed[0, :5]), [(8, 6, 3), (9, 3, 5)], "float32"
+    yield _totals, [(13, 75)], "float32"
 
 
 @functools.cache

@@ -39,6 +39,7 @@ _MENTIONS: dict[type, tuple[str, ...]] = {
     ir.Matmul: ("Matmul", "factor", '"product"'),
     ir.Scan: ("Accumulate", '"scan"'),
     ir.Reduce: ("Reduce", '"fold"'),
+    ir.Scatter: ("Scatter", "Deposit"),
     ir.Call: ("called",),
 }
 

@@ -59,9 +59,9 @@ class Sampler:
         """With `shape`, every array has that in place of its own."""
         limits: dict[Tensor, int] = {}
         for t in postorder(roots, lambda t: t.args):
-            if isinstance(t.op, ir.Gather):
+            if isinstance(t.op, ir.Gather | ir.Scatter):
                 extent = t.args[0].shape[t.op.axis]
-                limits |= {i: min(limits.get(i, extent), extent) for i in leaves(t.args[1:])}
+                limits |= {i: min(limits.get(i, extent), extent) for i in leaves(t.args[1:2])}
         return {
             t: np.asarray(self.rng.integers(0, limits[t], t.shape)).astype(t.dtype)
             if t in limits

@@ -59,6 +59,8 @@ def spell(t: Tensor, depth: int = 8) -> str:
             args.append(f"axis={ends if len(ends) > 1 else ends[0]}")
         case ir.Scan(_, axis) | ir.Gather(axis):
             args.append(f"axis={axis - t.args[0].rank}")
+        case ir.Scatter(function, axis):
+            args += [function, f"axis={axis - t.rank}"]
         case ir.Cast():
             args.append(t.dtype.name)
         case ir.View() | ir.Reshape():

@@ -47,12 +47,14 @@ def derive(
     vector_loop: int | None,
 ) -> Body:
     """`rounded` holds the 16-bit tensors that may not be left in float32."""
+    deposit = roots[0] if roots[0].offer.kind == "Deposit" else None
+    roots = deposit.operands if deposit else roots
     first = roots[0]
     rank = first.tensor.rank
     loops = {loop_of(first.region, a, rank): n for a, n in enumerate(first.tensor.shape)}
     loops = {loop: n for loop, n in loops.items() if loop not in (0, STREAM)}
     builder = _Builder(nodes, loops | ({STREAM: stream} if stream else {}), vector_loop, rounded)
-    return builder.body(roots)
+    return builder.body(roots, deposit)
 
 
 class _Builder:
@@ -78,16 +80,19 @@ class _Builder:
             start = max([self.ready[operand] for operand in node.operands], default=0)
             self.ready[node] = start + (node.offer.kind in STREAMS)
 
-    def body(self, roots: Sequence[Node]) -> Body:
+    def body(self, roots: Sequence[Node], deposit: Node | None) -> Body:
+        """The roots are the results, or else the values and indices of the `deposit`."""
         t, region = roots[0].tensor, roots[0].region
         walked = (loop_of(region, a, t.rank) for a in range(t.rank))
         box = [_span(loop, n) for loop, n in zip(walked, t.shape, strict=True)]
         sweep = max(self.ready[root] for root in roots)
         last = self.last = self.stage(t, box, sweep, in_stream(region))
-        for root in roots:
-            self.sites[root][last] = None
+        sites = self.deposited(deposit) if deposit else [last] * len(roots)
+        ends = list(zip(roots, sites, strict=True))
+        for root, site in ends:
+            self.sites[root][site] = None
         for node in reversed(self.nodes):
-            self.place(node, last if node in roots else None)
+            self.place(node, last if node in roots and not deposit else None)
             if len(self.reads) > MAX_SITES:
                 raise Infeasible
 
@@ -104,11 +109,12 @@ class _Builder:
                         stage.values = (values[node, own],)
                         stages.append(stage)
                     values[node, site] = self.read_stage(node, stage, site.at)
-        last.stage.values = tuple(values[root, last] for root in roots)
+        last.stage.values = tuple(values[end] for end in ends)
         stages.sort(key=lambda stage: (stage.sweep, stage.streaming))
-        computed = (n.tensor for n in self.nodes if n.offer.kind != "Load" and self.own[n])
+        computed = [n.tensor for n in self.nodes if n.offer.kind != "Load" and self.own[n]]
+        computed += [deposit.tensor] if deposit else []
         return Body(
-            tuple(root.tensor for root in roots),
+            (t,) if deposit else tuple(root.tensor for root in roots),
             region,
             self.loops,
             (*stages, last.stage),
@@ -116,6 +122,16 @@ class _Builder:
             tuple(self.rules),
             frozenset(self.copyable),
         )
+
+    def deposited(self, deposit: Node) -> tuple[Site, Site]:
+        """Make the last stage a scatter's, and return the sites of its values and its indices."""
+        t, (stage, _, index) = deposit.tensor, self.last
+        stage.scatter = t
+        if [node.tensor for node in deposit.operands] != [t.args[2], t.args[1]]:
+            raise Infeasible
+        if any(stage.kept[name].loop for name in stage.ordered):  # tiles would race
+            raise Infeasible
+        return self.last, Site(stage, False, tuple(index[axis] for axis in t.index_axes))
 
     def stage(self, t: Tensor, box: Sequence[Span], sweep: int, streaming: bool) -> Site:
         """A new stage, and the site of its own elements."""
@@ -179,7 +195,7 @@ class _Builder:
         if len(sites) != 1:
             return self.splits(node, sites)
         site = sites[0]
-        free = not site.stage.reduced and not site.folded
+        free = not (site.stage.reduced or site.folded or site.stage.scatter)
         if node.offer.kind == "Prefix":
             return site == result and free
         if site != result and (

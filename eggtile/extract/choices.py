@@ -42,8 +42,9 @@ class Chooser:
         self.extents: set[int] = set()  # of all the streams that were on offer
 
     def nodes(self, grids: Sequence[Offer]) -> tuple[list[Node], list[Node]]:
-        """All the nodes beneath these Grid offers, operands first, and the grids' own."""
-        own = {grid.goals[0]: grid.goals[1] for grid in grids}
+        """All the nodes beneath these offers of a Fill, operands first, and the grids' own."""
+        deposit = grids[0] if grids[0].kind == "Deposit" else None
+        own = {} if deposit else {grid.goals[0]: grid.goals[1] for grid in grids}
         nodes: dict[int, Node] = {}
         operands: dict[int, tuple[int, ...]] = {}
 
@@ -51,10 +52,14 @@ class Chooser:
             nodes[goal], operands[goal] = self._choose(goal, own.get(goal))
             return operands[goal]
 
-        order = postorder(own, visit)
+        order = postorder(deposit.goals if deposit else own, visit)
         for goal in order:
             nodes[goal].operands = [nodes[g] for g in operands[goal]]
-        return [nodes[goal] for goal in order], [nodes[grid.goals[0]] for grid in grids]
+        roots = [nodes[grid.goals[0]] for grid in grids]
+        if deposit:
+            both = [nodes[goal] for goal in deposit.goals]
+            roots = [Node(deposit.tensor, deposit.fields[0], deposit, {}, both)]
+        return [nodes[goal] for goal in order], roots
 
     def _choose(self, goal: int, definition: int | None) -> tuple[Node, tuple[int, ...]]:
         if not (offers := self.offers.get(goal)):

@@ -30,6 +30,7 @@ class Job:
     members: frozenset[Tensor]
     loads: frozenset[Tensor]
     key: Hashable  # equal for jobs that differ only in which tensors they are about
+    scatter: Tensor | None = None  # that it deposits its one result in
 
     @property
     def calls(self) -> bool:
@@ -53,6 +54,14 @@ def job(results: Sequence[Tensor], stored: Container[Tensor], own: Collection[Te
     )
     loads = frozenset(filter(loaded, order))
     return Job(tuple(results), frozenset(order) - loads, loads, (key, *[at[t] for t in results]))
+
+
+def deposit(scatter: Tensor, stored: Container[Tensor]) -> Job:
+    """The job that combines a scatter's values with its base, which is in place already."""
+    _, indices, values = scatter.args
+    both = job([values, indices], stored, ())
+    key = (both.key, scatter.op, scatter.shape, scatter.dtype)
+    return replace(both, results=(values,), key=key, scatter=scatter)
 
 
 class Kernels:
@@ -103,6 +112,8 @@ class Kernels:
         return [self._kernel(job, priced, self.model) for priced in ranked]
 
     def _own(self, job: Job, rounded: Container[Tensor]) -> list[Kernel]:
+        if job.scatter:  # a user's kernel stores in an order of its own
+            return []
         with suppress(Infeasible):
             own = own_kernel(self.space, self.model, self.target, job.results, job.loads, rounded)
             return [self._credited(job, own)]
@@ -126,14 +137,17 @@ class Kernels:
 
     def _grids(self, job: Job) -> dict[int, list[Offer]]:
         """For each region that all the results are offered in, those offers."""
-        each = [{o.fields[0]: o for o in self.space.meet("Fill", t)} for t in job.results]
+        kind, written = ("Deposit", (job.scatter,)) if job.scatter else ("Grid", job.results)
+        each = [
+            {o.fields[0]: o for o in self.space.meet("Fill", t) if o.kind == kind} for t in written
+        ]
         return {r: [offers[r] for offers in each] for r in each[0] if all(r in o for o in each)}
 
     def _candidates(self, job: Job, rounded: Container[Tensor]) -> Iterator[Priced]:
         if sum(bool(t.args) for t in job.members) > MAX_OPERATIONS:
             return
         grids = self._grids(job)
-        promising = list(grids) if self.force else _promising(job, grids)
+        promising = list(grids) if self.force or job.scatter else _promising(job, grids)
         for regions in (promising, [r for r in grids if r not in promising]):
             found = [p for r in regions for p in self._in_region(job, grids[r], rounded)]
             if found := [priced for priced in found if priced.cycles < math.inf]:

@@ -131,11 +131,9 @@ class Planner:
 def _duties(making: Making) -> Iterator[Duty]:
     whole = tuple(map(Destination, making.tensors))
     t = making.tensors[0]
-    if making.overwrites and isinstance(t.op, ir.Update):
-        yield from (Duty(base, whole) for base in making.jobs[:-1])
-        yield Duty(making.jobs[-1], (Destination(t, t.op),))
-    else:
-        yield Duty(making.jobs[0], whole)
+    where = t.op if making.overwrites and isinstance(t.op, ir.Update) else None
+    yield from (Duty(base, whole) for base in making.jobs[:-1])
+    yield Duty(making.jobs[-1], (Destination(t, where),) if where else whole)
 
 
 def _each_call_once(duties: Iterable[Duty]) -> Iterator[Duty]:

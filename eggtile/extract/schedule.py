@@ -48,6 +48,8 @@ class Stage:
     A "stream" stage adds each block's fold to an accumulator, first scaling that by the change of
     its `peak`, if it has one. A "peak" stage keeps the maximum of the blocks so far. A "scan"
     stores each step of its fold, which is along the axis of `kept` that `reduced` names too.
+
+    With a `scatter`, the two `values` are its value and its index, and the nest has no fold.
     """
 
     tensor: Tensor
@@ -62,6 +64,12 @@ class Stage:
     product: Tensor | None = None  # the Matmul, if the fold is one
     peak: Read | None = None
     values: tuple[Expr, ...] = ()
+    scatter: Tensor | None = None  # whose values the tensor is
+
+    @property
+    def ordered(self) -> list[str]:
+        """The variables that one thread must walk, in C order."""
+        return [f"i{axis}" for axis in self.scatter.index_axes] if self.scatter else []
 
     @property
     def spans(self) -> dict[str, Span]:
@@ -91,6 +99,11 @@ class Body:
     computed: tuple[Tensor, ...]
     rules: tuple[str, ...]
     copyable: frozenset[int]  # the loops along which some load would be worth a copy
+
+    @property
+    def scatter(self) -> Tensor | None:
+        """The scatter that its one result is deposited in, if there is one."""
+        return self.stages[-1].scatter
 
 
 class Layout(NamedTuple):

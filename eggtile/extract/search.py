@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from eggtile.errors import RuleError, located
 from eggtile.extract.body import order_matters
-from eggtile.extract.kernels import MAX_OPERATIONS, Job, Kernels, job
+from eggtile.extract.kernels import MAX_OPERATIONS, Job, Kernels, deposit, job
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
@@ -26,7 +26,7 @@ _LEAP = 0.01  # the share that such a move must gain
 
 @dataclass(frozen=True)
 class Making:
-    """How stored tensors are made: by one job, or as an update's base and then its slice."""
+    """How stored tensors are made: by one job, or as a base and then its slice or scatter."""
 
     tensors: tuple[Tensor, ...]
     jobs: tuple[Job, ...]
@@ -78,7 +78,7 @@ class Search:
     def improve(self) -> list[Making]:
         cuts, viewed = self.cuts()
         self.start(cuts)
-        free = (self.stored | viewed) - self.required
+        free = {t for t in self.stored | viewed if not isinstance(t.op, ir.Scatter)} - self.required
         self.settle(free, free)
         for _ in free if 1 < len(free) <= _FEW else ():
             if not (changed := self.leap(free)):
@@ -201,14 +201,16 @@ class Search:
 
     def making(self, t: Tensor) -> Making:
         ways = {offer.kind for offer in self.space.meet("Buffer", t)}
-        options = [self.priced((t,), [job([t], self.stored, [t])])]
-        if "Overwrite" in ways:
-            base, value = t.args
+        scatters = isinstance(t.op, ir.Scatter)
+        options = [] if scatters else [self.priced((t,), [job([t], self.stored, [t])])]
+        if scatters or "Overwrite" in ways:
+            base = t.args[0]
             lends = (
                 base in self.stored and base not in self.required and len(self.readers[base]) == 1
             )
-            written = [value] if lends or isinstance(base.op, ir.Blank) else [base, value]
-            jobs = [job([part], self.stored, ()) for part in written]
+            blank = isinstance(base.op, ir.Blank) and not scatters
+            jobs = [] if lends or blank else [job([base], self.stored, ())]
+            jobs.append(deposit(t, self.stored) if scatters else job(t.args[1:], self.stored, ()))
             options.append(self.priced((t,), jobs, True, lends))
         return min(options, key=lambda making: making.cost)
 

@@ -228,7 +228,9 @@ def scatter(function: str, base: Tensor, indices: Tensor, values: Tensor, axis: 
         raise InvalidValue(located(f"cannot scatter into {what}"))
     if function == "replace":
         values = cast(values, base.dtype)
-    elif values.dtype != base.dtype and not np.can_cast(base.dtype, values.dtype):
+    elif values.dtype != base.dtype and (
+        values.dtype in HALVES or not np.can_cast(base.dtype, values.dtype)
+    ):
         raise InvalidType(located(f"cannot {function} {values.dtype} into {base.dtype}"))
     values = broadcast(values, (*base.shape[:axis], *indices.shape, *base.shape[axis + 1 :]))
     if values.size == 0:

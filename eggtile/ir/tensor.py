@@ -196,6 +196,12 @@ class Tensor:
         return varies(*self.shape, *numbers)
 
     @property
+    def index_axes(self) -> range:
+        """Of a scatter, the axes of its values that its indices span."""
+        assert isinstance(self.op, Scatter)
+        return range(self.op.axis, self.op.axis + self.args[1].rank)
+
+    @property
     def operand_types(self) -> tuple[Type, ...]:
         return tuple(Type(a.shape, a.dtype) for a in self.args)
 

@@ -8,7 +8,7 @@ import re
 from collections.abc import Collection
 
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, to_bits
-from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
+from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
 from eggtile.saturate.commands import ALGEBRA, MACHINE_FACTS, File, Name, nearest
 from eggtile.saturate.sorts import PRIMITIVES
 from eggtile.saturate.syntax import (
@@ -34,7 +34,7 @@ BUILT_IN = "the built-in "  # before a name, which the file may have hidden
 
 _TAKE_AXES = {
     "Reduce", "Accumulate", "Take", "FirstHalf", "SecondHalf", "Evens", "Odds", "Interleave",
-    "Concatenate",
+    "Concatenate", "Scatter", "AxisToEnd", "AxisFromEnd",
 }  # fmt: skip
 _SPELLINGS: dict[str, tuple[str, str]] = {
     **{
@@ -51,6 +51,7 @@ _STRINGS: dict[str, tuple[str, Collection[str]]] = {
     "target": ("a fact of the target", (*MACHINE_FACTS, "threads", "warps", "gpu")),
     **dict.fromkeys(("Map1", "Map2", "Map3"), ("a function", FUNCTIONS)),
     **dict.fromkeys(("Reduce", "Accumulate"), ("a function that reduces", REDUCTIONS)),
+    "Scatter": ("a function that scatters", SCATTERS),
 }
 _ADVICE = {
     "and": "all guards in the list must hold, so list them",

@@ -105,6 +105,8 @@ def _operation(t: Tensor) -> str:
             return f"{t.name}(axis={', '.join(map(str, axes))})"
         case ir.Scan(_, axis) | ir.Gather(axis):
             return f"{t.name}(axis={axis})"
+        case ir.Scatter(function, axis):
+            return f"{t.name}({function}, axis={axis})"
         case ir.Cast():
             return f"astype({t.dtype.name})"
         case ir.Call(_, result) if result:

@@ -8,7 +8,7 @@ from eggtile.errors import RuleError
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import Graph
-from eggtile.ir.indexmap import reshape_groups
+from eggtile.ir.indexmap import axis_set, reshape_groups
 from eggtile.ir.offers import Offer, Space
 from eggtile.ir.ops import VARIANTS
 from eggtile.ir.tensor import MAX_RANK, Tensor
@@ -21,6 +21,7 @@ from eggtile.saturate.terms import Terms, settings
 # Each offer's arguments after its rule: a tensor, a number or string, or a goal.
 _OFFERS = {
     "Kernel": "tg", "Alias": "tg", "Overwrite": "tgg", "Grid": "tngg", "Share": "tn",
+    "Deposit": "tngg",
     "Load": "tn", "Copy": "tn", "Stage": "tng", "Inline": "tng",
     "Generate": "tn", "Invoke": "tn",
     "Apply1": "tng", "Apply2": "tngg", "Apply3": "tnggg", "Index": "tng",
@@ -86,6 +87,8 @@ def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
         yield f"(computed {name})"
     if isinstance(t.op, ir.Call):
         yield f"(called {name} {int(t.op.epilogue)})"
+    if isinstance(t.op, ir.Scatter):
+        yield f"(index-axes {name} {axis_set(t.index_axes, t.args[2].rank)})"
     if build.is_reshape(t):
         yield f"(same-order {name} {terms.name(t.args[0])})"
     if isinstance(t.op, ir.View | ir.Reshape | ir.Gather):

@@ -17,6 +17,7 @@ from eggtile.ir.windows import side_by_side
 SHORTHANDS = {
     "MatrixTranspose": 0, "ReshapeLike": 0, "BroadcastLike": 0, "StackRows": 0, "Number": 1,
     "FirstHalf": 1, "SecondHalf": 1, "Evens": 1, "Odds": 1, "Interleave": 1, "Concatenate": 1,
+    "AxisToEnd": 1, "AxisFromEnd": 1,
 }  # fmt: skip
 
 
@@ -25,6 +26,8 @@ def expand(row: Sequence[Any]) -> Tensor | None:
     match row:
         case "MatrixTranspose", x if x.rank > 1:
             return build.transpose(x, swapped(x.rank))
+        case ("AxisToEnd" | "AxisFromEnd") as which, axes, x:
+            return _moved(x, axes, which == "AxisFromEnd")
         case "ReshapeLike", x, like:
             return build.reshape(x, like.shape)
         case "BroadcastLike", x, like:
@@ -59,6 +62,16 @@ def _number(value: float, dtype: DType) -> Tensor:
         if kind(dtype) != "f" and np.array(value).astype(dtype).item() != value:
             raise InvalidValue(f"{dtype} cannot hold {value:g}. Guard it with (floating x).")
         return build.scalar(value, dtype)
+
+
+def _moved(x: Tensor, axes: int, back: bool) -> Tensor:
+    """As in broadcasting, an axis that `x` lacks has extent 1."""
+    if not x.rank:
+        return x
+    x = build.reshape(x, (1,) * ((axes.bit_length() + 3) // 4 - x.rank) + x.shape)
+    axis = one_axis(axes, x)
+    order = [*range(axis), *range(axis + 1, x.rank), axis]
+    return build.transpose(x, np.argsort(order).tolist() if back else order)
 
 
 def _half(x: Tensor, axis: int, second: bool) -> Tensor:

@@ -27,7 +27,7 @@ T = TypeVar("T", bound=Hashable)
 # Each constructor, and how many of its arguments are literals. The rest are tensors.
 PRIMITIVES = {
     "Leaf": 1, "Map1": 1, "Map2": 1, "Map3": 1, "Astype": 1, "Reduce": 2, "Accumulate": 2,
-    "Matmul": 0, "View": 1, "Reshape": 1, "Update": 1, "Take": 1,
+    "Matmul": 0, "View": 1, "Reshape": 1, "Update": 1, "Take": 1, "Scatter": 2,
 }  # fmt: skip
 
 
@@ -131,6 +131,8 @@ class Terms:
                 return "Update", (self.slices(t.op),)
             case ir.Gather(axis):
                 return "Take", (axis_set([axis], t.args[0].rank),)
+            case ir.Scatter(function, axis):
+                return "Scatter", (function, axis_set([axis], t.rank))
             case ir.Call(operation, result, epilogue):
                 return OWN + operation.name, (2 * result + epilogue,)
         return "Leaf", (self.tensors(t),)
@@ -160,6 +162,8 @@ class Terms:
                 return build.update(base, value, where.starts, where.steps)
             case "Take", axes, source, indices if self._indexes(indices, source, axes):
                 return build.gather(source, indices, one_axis(axes, source))
+            case "Scatter", function, axes, base, at, values if self._indexes(at, base, axes):
+                return build.scatter(function, base, at, values, one_axis(axes, base))
             case _, number, *_ if constructor in self.operations:
                 op = ir.Call(self.operations[constructor], number // 2, bool(number % 2))
                 return build.call(op, args)
@@ -184,7 +188,7 @@ class Terms:
         return any(
             t.args[1] is indices and t.args[0].shape[t.op.axis] <= extent
             for t in self.tensors.values
-            if isinstance(t.op, ir.Gather)
+            if isinstance(t.op, ir.Gather | ir.Scatter)
         )
 
     def _type(self, t: Tensor) -> int:
@@ -231,6 +235,8 @@ class Terms:
         elif kind(t.dtype) == "f":
             facts.append(f"(no-peak {name})")
         if isinstance(t.op, ir.View) and (x := t.args[0]).rank > 1:
+            if t not in self.constant and (axis := t.op.map.innermost(x.shape)) is not None:
+                facts.append(f"(innermost {name} {axis_set([axis], t.rank)})")
             if t.op.map == transpose_map(x.shape, swapped(x.rank)):
                 facts.append(f"(union {name} (MatrixTranspose {self.name(x)}))")
         elif isinstance(t.op, ir.Scalar):

@@ -24,7 +24,7 @@ from eggtile.runtime import codec, memory
 from eggtile.runtime.compiled import Compiled
 
 # Raise it when program.json gains something that an earlier release would misread.
-VERSION = 1
+VERSION = 2
 # Raise it when saved code would no longer work: when the calling convention, the meaning of a field
 # of `Compiled` or the keys of its report change. New or renamed fields are noticed without it.
 ABI = 1

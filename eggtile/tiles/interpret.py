@@ -9,7 +9,7 @@ import numpy as np
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
-from eggtile.ir.interpret import evaluate
+from eggtile.ir.interpret import evaluate, scatter
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.tiles.manager import Malformed
 from eggtile.tiles.memory import plan_arena
@@ -75,10 +75,14 @@ def _run_nest(
         else:
             folded = ufunc.reduce(terms, axes, terms.dtype, keepdims=True)
         folded = np.asarray(folded, terms.dtype)
-    results = _values([store.value for store in nest.stores], bound, memory, folded)
-    for store, value in zip(nest.stores, [np.array(r) for r in results], strict=True):
-        offsets, value = np.broadcast_arrays(store.offset.evaluate(bound), value)
-        memory[store.buffer][_checked(offsets, store.buffer)] = value
+    results = map(np.array, _values(nest.stored, bound, memory, folded))
+    found = dict(zip(nest.stored, results, strict=True))
+    for store in nest.stores:
+        offsets, value = store.offset.evaluate(bound), found[store.value]
+        if store.lookup:
+            offsets = np.broadcast_to(offsets + found[store.lookup], shape)
+        offsets, value = (x.ravel() for x in np.broadcast_arrays(offsets, value))
+        scatter(store.function, memory[store.buffer], _checked(offsets, store.buffer), value)
 
 
 def _values(

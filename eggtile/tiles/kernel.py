@@ -11,7 +11,7 @@ from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.offers import STREAM
 from eggtile.ir.sized import surely, varies
-from eggtile.ir.tensor import Tensor
+from eggtile.ir.tensor import Scatter, Tensor
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Buffer, Range, Store
 
@@ -40,6 +40,8 @@ class KernelLowering:
         self.parts: Range | None = None
         self.blocks = 1  # that one accumulator takes
         self.work = self.body.results[0].size
+        if (scatter := self.body.scatter) and not surely(1, scatter.size):
+            self.work *= 1 - 1 // (scatter.size + 1)  # no index is in range of an empty base
         for loop, extent in self.body.loops.items():
             step, outer = self.steps[loop], ZERO
             if loop == STREAM:
@@ -83,14 +85,14 @@ class KernelLowering:
         )
         if read.lookup is None:
             return flat
-        step = strides[read.lookup]
-        stride = ex.Position(INT64, Affine(step)) if varies(step) else ex.Const(INT64, step)
-        jump = ex.apply("multiply", read.args[-1], stride)
+        jump = _scaled(read.args[-1], strides[read.lookup])
         return replace(flat, args=(*read.args[:-1], jump), lookup=0)
 
     def results(
         self, index: list[Affine], values: list[Expr], bypass: Container[Tensor] = ()
     ) -> list[Store]:
+        if scatter := self.body.scatter:
+            return [self.deposit(scatter, index, *values)]
         stores = []
         for t, (home, where), value in zip(
             self.body.results, self.launch.into, values, strict=True
@@ -104,6 +106,13 @@ class KernelLowering:
             stores.append(Store(self.buffers.of(home), offset, value, t in bypass))
         return stores
 
+    def deposit(self, t: Tensor, index: list[Affine], value: Expr, lookup: Expr) -> Store:
+        assert isinstance(t.op, Scatter)
+        axes, strides = t.index_axes, row_major(t.shape)
+        offset = address([*index[: axes.start], ZERO, *index[axes.stop :]], strides)
+        jump = _scaled(lookup, strides[t.op.axis])
+        return Store(self.buffers.of(t), offset, value, False, jump, t.op.function)
+
     def correction(self, stage: Stage, flat: dict[Expr, Expr]) -> Expr:
         """What an accumulator is scaled by, as its running maximum moves."""
         assert stage.peak
@@ -112,5 +121,11 @@ class KernelLowering:
         return replace(peak, source=self.corrections[stage.peak.source])
 
 
+def _scaled(index: Expr, step: int) -> Expr:
+    if varies(step):
+        return ex.apply("multiply", index, ex.Position(INT64, Affine(step)))
+    return index if step == 1 else ex.apply("multiply", index, ex.Const(INT64, step))
+
+
 def label(stage: Stage) -> str:
-    return "peak" if stage.kind == "peak" else stage.tensor.name
+    return "peak" if stage.kind == "peak" else (stage.scatter or stage.tensor).name

@@ -55,9 +55,10 @@ def run_passes(
 def map_expressions(nest: Nest, change: Callable[[Expr], Expr]) -> Nest:
     new = ex.rewrite(nest.roots, change)
     fold = nest.fold and replace(nest.fold, term=new[nest.fold.term])
-    return replace(
-        nest, fold=fold, stores=tuple(replace(s, value=new[s.value]) for s in nest.stores)
+    stores = (
+        replace(s, value=new[s.value], lookup=s.lookup and new[s.lookup]) for s in nest.stores
     )
+    return replace(nest, fold=fold, stores=tuple(stores))
 
 
 def substitute(nest: Nest, by: dict[str, Affine]) -> Nest:

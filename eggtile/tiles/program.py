@@ -146,10 +146,19 @@ class Fold:
 
 @dataclass(frozen=True)
 class Store:
+    """With a `lookup`, which is added to the offset, points may meet at an element. They then take
+    effect in the order of the nest's axes, and each does so by the `function` of a scatter."""
+
     buffer: Buffer
     offset: Affine
     value: Expr
     bypass: bool = False  # the caches, if it writes whole lines
+    lookup: Expr | None = None
+    function: str = "replace"
+
+    @property
+    def roots(self) -> tuple[Expr, ...]:
+        return (self.value, self.lookup) if self.lookup else (self.value,)
 
 
 @dataclass(frozen=True)
@@ -176,8 +185,12 @@ class Nest:
     copy: Literal["", "async", "tensor"] = ""  # how a GPU runs it ahead of the enclosing loop
 
     @property
+    def stored(self) -> list[Expr]:
+        return [root for store in self.stores for root in store.roots]
+
+    @property
     def roots(self) -> list[Expr]:
-        return [*([self.fold.term] if self.fold else []), *(store.value for store in self.stores)]
+        return [*([self.fold.term] if self.fold else []), *self.stored]
 
     @property
     def reads(self) -> list[ex.Read]:

@@ -54,8 +54,11 @@ def _nest(nest: Nest) -> Iterator[str]:
         yield f"  {'scan' if fold.running else 'fold'} by {fold.function}: {axes(fold.axes)}"
         yield from define([fold.term], "    ")
         yield f"    yield {names[fold.term]}"
-    yield from define([store.value for store in nest.stores], "  ")
-    yield from (f"  {s.buffer.name}[{s.offset}] = {names[s.value]}" for s in nest.stores)
+    yield from define(nest.stored, "  ")
+    for s in nest.stores:
+        lookup = f" + {names[s.lookup]}" if s.lookup else ""
+        sign = "=" if s.function == "replace" else f"{s.function}="
+        yield f"  {s.buffer.name}[{s.offset}{lookup}] {sign} {names[s.value]}"
 
 
 def _spell(e: Expr, args: list[str]) -> str:

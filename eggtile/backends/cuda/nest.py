@@ -27,7 +27,9 @@ def emit_nest(nest: Nest, memory: Memory, overlap: bool = False) -> None:
     """With `overlap`, warpgroup products are left running."""
     emitter, fold = _Nest(nest, memory), nest.fold
     origin = {axis.name: Step(axis) for axis in nest.all_axes}
-    if fold is None:
+    if any(store.lookup for store in nest.stores):
+        emitter.deposit(origin)
+    elif fold is None:
         emitter.finish(origin, nest.axes, None)
     elif fold.running:
         emitter.scan(origin, fold)
@@ -38,7 +40,7 @@ def emit_nest(nest: Nest, memory: Memory, overlap: bool = False) -> None:
 class _Nest:
     def __init__(self, nest: Nest, memory: Memory) -> None:
         self.nest, self.memory, self.indices, self.w = nest, memory, memory.indices, memory.w
-        self.values = [store.value for store in nest.stores]
+        self.values = nest.stored
         offsets = [read.index[0] for read in nest.reads if in_registers(read.source)]
         offsets += [store.offset for store in nest.stores if in_registers(store.buffer)]
         self.pinned = {name for offset in offsets for name in offset.variables()}
@@ -74,6 +76,14 @@ class _Nest:
         outer, whole, unroll = self.plan(axes, self.values, others)
         with self.indices.repeats(point, outer, None if folded else unroll) as point:
             Batch(self.memory, point, self.nest.axes, whole).store(self.nest.stores, folded)
+
+    def deposit(self, point: Point) -> None:
+        """A scatter. Each element has one thread, which meets the indices in order."""
+        (store,), axes = self.nest.stores, self.nest.axes
+        outer, whole, unroll = self.plan(axes, self.values, 1)
+        with self.indices.repeats(point, outer, unroll) as point:
+            batch = Batch(self.memory, point, axes, whole)
+            batch.each(store.roots, lambda at, values: batch.deposit(store, at, *values))
 
     def finish_quads(self, point: Point, axes: Sequence[Axis], folded: Local | None) -> None:
         """The same, in batches of as many runs as make a 16-byte store for each lane."""

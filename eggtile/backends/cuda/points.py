@@ -1,7 +1,7 @@
 """The code for a batch of a thread's points: all their loads, their values, and their stores."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from eggtile.backends.cuda import elementwise
@@ -214,6 +214,16 @@ class Batch:
                 continue
             with self.walk(array.axes, widths) as point:
                 self._put_vector(store, array, max(widths.values()), point)
+
+    def deposit(self, store: Store, point: Point, value: Value, lookup: Value) -> None:
+        buffer, w, tests = store.buffer, self.w, self.store_tests(point)
+        at = self.memory.offset(buffer, store.offset, point)
+        place = f"{self.memory.names[buffer]}[{at} + {lookup.text}]"
+        with w.block(f"if ({' && '.join(tests)})") if tests else nullcontext():
+            if store.function != "replace":
+                old = elementwise.cast(w, w.let(buffer.dtype, place, "old"), value.dtype)
+                value = elementwise.apply(w, store.function, [old, value])
+            w.line(f"{place} = {elementwise.cast(w, value, buffer.dtype).text};")
 
     def store_tests(self, point: Point) -> list[str]:
         tests = self.indices.tests([point[axis.name] for axis in self.axes], padded=True)

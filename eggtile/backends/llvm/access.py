@@ -265,28 +265,49 @@ class Memory:
 
     # ---- Stores
 
-    def store(self, store: Store, at: Point, run: Run | None, x: Value) -> None:
+    def deposit(self, store: Store, at: Point, run: Run | None, x: Value, lookup: Value) -> None:
+        """A store with a lookup. Lanes that may meet at an element go one after another."""
+        buffer, b = store.buffer, self.b
+        if run and (lookup.lanes > 1 or store.offset.pace(run.name, run.width) != 1):
+            self._each_lane(partial(self.deposit, store), at, run, x, lookup)
+            return
+        if store.function != "replace":
+            old = self.load(buffer, store.offset, at, run, None, lookup)
+            old = self.from_memory(old, buffer, x.dtype)
+            old = old if old.dtype == x.dtype else elementwise.cast(b, old, x.dtype)
+            x = elementwise.apply(b, store.function, [old, b.splat(x, old.lanes)])
+        if x.dtype != buffer.dtype:
+            x = elementwise.cast(b, x, buffer.dtype)
+        self.store(store, at, run, x, lookup)
+
+    def _each_lane(self, put: Callable[..., None], at: Point, run: Run, *values: Value) -> None:
+        for lane in range(run.used):
+            elements = [self.b.shuffle(x, None, [lane]) if x.lanes > 1 else x for x in values]
+            one = partial(put, shifted(at, run.name, lane), None, *elements)
+            if run.there is None or not lane:
+                one()
+            else:
+                self._only_if(self.indices.op("icmp sgt", run.there, lane), one)
+
+    def store(
+        self, store: Store, at: Point, run: Run | None, x: Value, lookup: Value | None = None
+    ) -> None:
         buffer, offset, b = store.buffer, store.offset, self.b
         dtype = _in_memory(buffer.dtype)
         if x.dtype != dtype:
             x = elementwise.cast(b, x, dtype)
         if run and offset.pace(run.name, run.width) != 1:
-            for lane in range(run.used):
-                element = b.shuffle(x, None, [lane]) if x.lanes > 1 else x
-                put = partial(self.store, store, shifted(at, run.name, lane), None, element)
-                if run.there is None or not lane:
-                    put()
-                else:
-                    self._only_if(self.indices.op("icmp sgt", run.there, lane), put)
+            self._each_lane(partial(self.store, store), at, run, x)
             return
         if run and run.there is not None:
-            self._store_some(self.pointer(buffer, offset, at), b.splat(x, run.width), run.there)
+            pointer = self.pointer(buffer, offset, at, lookup)
+            self._store_some(pointer, b.splat(x, run.width), run.there)
             return
         if run:
             x = b.splat(x, run.width)
             if run.used < run.width:  # a narrower store, as masked ones are slow on some cores
                 x = b.shuffle(x, None, range(run.used))
-        pointer, size = self.pointer(buffer, offset, at), x.lanes * dtype.itemsize
+        pointer, size = self.pointer(buffer, offset, at, lookup), x.lanes * dtype.itemsize
         plain = f"store {x}, ptr {pointer}, align {dtype.itemsize}"
         if not (store.bypass and run and size >= 16 and size.bit_count() == 1):
             b.line(plain)

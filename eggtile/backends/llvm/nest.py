@@ -40,7 +40,7 @@ class _Emitter:
         self.b, self.indices, self.values = memory.b, memory.indices, Values(nest, memory, outer)
         for axis in nest.all_axes:
             self.indices.declare(axis.name, longest(axis.extent, sizes) + axis.block)
-        self.stored = ex.walk(store.value for store in nest.stores)
+        self.stored = ex.walk(nest.stored)
         self.across = nest.fold is not None and any(a.name == nest.vector for a in nest.fold.axes)
         self.terms: list[ex.Expr] = []
         self.factors: tuple[ex.Expr, ...] = ()
@@ -167,7 +167,8 @@ class _Emitter:
         for n, place in enumerate(self.values.places(pieces)):
             found = self.values.compute(self.stored, place, pieces, folded[n] if folded else None)
             for store in self.nest.stores:
-                self.memory.store(store, *place, found[store.value])
+                put = self.memory.deposit if store.lookup else self.memory.store
+                put(store, *place, *(found[root] for root in store.roots))
 
     # ---- Folds
 

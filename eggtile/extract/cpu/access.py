@@ -75,8 +75,9 @@ class Accesses:
         own = tuple([strides[name] for name in stage.kept])
         self._strides[stage] = row_major(stage.tensor.shape) if stage is self._last else own
         index = tuple([ZERO if span.single else variable(n) for n, span in stage.kept.items()])
-        found = _walk(index, self._strides[stage], vector, lanes)
-        return Access("store", *found, stage.tensor.dtype.itemsize, False)
+        offset, variables, pace = _walk(index, self._strides[stage], vector, lanes)
+        pace, itemsize = None if vector in stage.ordered else pace, stage.tensor.dtype.itemsize
+        return Access("store", offset, variables, pace, itemsize, bool(stage.scatter))
 
     def read(self, read: ex.Read, vector: str | None, lanes: int) -> Access:
         source, index = read.source, read.index

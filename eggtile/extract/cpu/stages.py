@@ -88,7 +88,8 @@ class StageModel:
 
         blocks, rates = self.blocks, self.rates
         if stage.term is None:
-            maps = priced(outer, lambda: nest.maps(outer, blocks["map"], blocks["transpose"]))
+            turns = () if stage.scatter else blocks["transpose"]  # which would reorder the stores
+            maps = priced(outer, lambda: nest.maps(outer, blocks["map"], turns))
             return StageCost(stage, *maps, 0)
 
         inner = self.work(stage.terms, nest.shape, accesses)

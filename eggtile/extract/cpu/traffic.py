@@ -36,7 +36,9 @@ class TrafficModel:
         """The offer to store a result past the caches, if it is written in whole lines and that
         is quicker than where its lines would be found."""
         offers = self.space.meet("Result", t)
-        if not offers or self.per_byte(max(self.resident, t.nbytes)) * _WRITE < self.costs[-1]:
+        if not offers or body.scatter:
+            return None
+        if self.per_byte(max(self.resident, t.nbytes)) * _WRITE < self.costs[-1]:
             return None
         run = t.dtype.itemsize
         for span, extent in zip(

@@ -97,6 +97,8 @@ class GpuModel:
 
     def _copy_offer(self, body: Body) -> Offer | None:
         """That a load be staged, which its rule offers for every region that a loop walks."""
+        if body.scatter:
+            return None
         grid = next(
             o for o in self.space.meet("Fill", body.results[0]) if o.fields[0] == body.region
         )
@@ -227,7 +229,8 @@ def _numbers(offers: Sequence[Offer]) -> list[tuple[int]]:
 
 
 def _volume(table: Schedules, stage: Stage) -> Any:
-    volume = math.prod([table.length(span) for span in stage.spans.values()])
+    spans = (span for name, span in stage.spans.items() if name not in stage.ordered)
+    volume = math.prod([table.length(span) for span in spans])
     return np.broadcast_to(np.asarray(volume, float), table.count)
 
 

@@ -71,6 +71,10 @@ class Frames:
                 parallel = scan_by_warp and not stage.rounding and stage.function != "multiply"
                 self._open(stage)
                 self.on[stage][name].role = "scan" if parallel else "serial"
+        if self.body.scatter:
+            self._open(last := self.body.stages[-1])
+            for name in self.on[last].keys() & last.ordered:
+                self.on[last][name].role = "serial"
         for stage in sorted(self.body.stages, key=lambda s: -len(reads.variables(s))):
             if stage not in self.frame and not self._join(stage):
                 self._open(stage)
@@ -170,6 +174,9 @@ class Frames:
 
     def _arrange(self, frame: Frame) -> None:
         """The dimension along which most memory is contiguous goes first, and then the next."""
+        if frame.members[0].scatter:  # its indices keep their order, outside all else
+            frame.dimensions.sort(key=lambda d: d.role == "serial")
+            return
         weight: dict[Dimension, float] = defaultdict(float)
         widest: dict[Dimension, list[tuple[float, int]]] = defaultdict(list)
         folded = set()

@@ -72,6 +72,8 @@ class StageWork:
             for t in self.frames.body.results:
                 self.touch(at, t.dtype.itemsize, True)
                 work.stored = work.stored + self.footprint(at, t.dtype.itemsize)
+            if stage.scatter:  # each step may read what the one before it wrote
+                work.wait = work.wait + self.gpu.wait * held(kept)
         elif stage not in self.frames.in_registers:
             dtype = self.factor.dtype if self.factor else carrier(stage.tensor.dtype)
             self.touch_shared(list(self.spreads), dtype.itemsize, True)

@@ -6,7 +6,6 @@ import numpy as np
 
 from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.checks import checked
-from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.extents import new_shape
 from eggtile.frontends.numpy.formulas import apply, truth
 from eggtile.frontends.numpy.indexing import along_axis, combine_at, setitem
