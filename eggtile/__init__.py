@@ -2,6 +2,7 @@
 
 from eggtile.errors import Error
 from eggtile.frontends import erf, tensor
+from eggtile.frontends.onnx import from_onnx
 from eggtile.jit import jit
 from eggtile.operation import Operation
 from eggtile.optimize import optimize
@@ -9,4 +10,15 @@ from eggtile.runtime.program import Program
 from eggtile.saving import load
 from eggtile.targets import Target
 
-__all__ = ["Error", "Operation", "Program", "Target", "erf", "jit", "load", "optimize", "tensor"]
+__all__ = [
+    "Error",
+    "Operation",
+    "Program",
+    "Target",
+    "erf",
+    "from_onnx",
+    "jit",
+    "load",
+    "optimize",
+    "tensor",
+]

@@ -168,6 +168,7 @@ def test_the_public_names():
         "Program",
         "Target",
         "erf",
+        "from_onnx",
         "jit",
         "load",
         "optimize",

@@ -1,0 +1,29 @@
+"""ONNX models as expressions. Only the modules beside this one import the onnx package."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from typing import Any
+
+from eggtile.errors import Error
+from eggtile.frontends.numpy.array import Array
+
+
+class MissingExtra(Error, ImportError):
+    pass
+
+
+def require_onnx() -> None:
+    if find_spec("onnx") is None:
+        raise MissingExtra('reading ONNX needs the onnx package: pip install "eggtile[onnx]"')
+
+
+def from_onnx(model: Any, dims: Mapping[str, int | str] | None = None) -> Mapping[str, Array]:
+    """The outputs of an ONNX model, by name, as expressions for `optimize`.
+
+    `model` is a path or a `ModelProto`. `dims` pins named dimensions, each to a number or to an
+    expression in the others.
+    """
+    require_onnx()
+    from eggtile.frontends.onnx.model import Model
+
+    return Model(model).trace(dims)

@@ -1,0 +1,83 @@
+"""Extents that a model needs to be equal, though it names them apart.
+
+Models leave it unsaid that `total` is `past + seq`, or that two unnamed axes are one. Where such
+extents meet, the import starts again with one name less, and a call checks the relation.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from eggtile.errors import InvalidValue, located
+from eggtile.frontends.numpy.operands import new_array, read
+from eggtile.frontends.requirements import require
+from eggtile.ir import build
+from eggtile.ir.dims import Dim, Extent, named, names, quotients
+from eggtile.ir.indexmap import slice_map
+
+
+class Related(Exception):
+    """Any one of these names can be replaced by its expression."""
+
+    def __init__(self, solutions: dict[str, Extent]) -> None:
+        self.solutions = solutions
+
+
+def relate(a: Any, b: Any) -> None:
+    """Raise `Related` if a == b can be solved for a name."""
+    if not isinstance(gap := a - b, Dim):
+        return
+    solutions = {}
+    for name in sorted(names(gap)):
+        if factor := dict(gap.terms).get((name,)):
+            rest = factor * named(name) - gap
+            terms = rest.terms if isinstance(rest, Dim) else [((), rest)]
+            if name not in names(rest) and all(c % factor == 0 for _, c in terms):
+                if all(c * factor >= 0 for atoms, c in terms if atoms or len(terms) == 1):
+                    solutions[name] = rest // factor
+    if solutions:
+        raise Related(solutions)
+
+
+def relate_reshape(old: Sequence[Any], new: Sequence[Any]) -> None:
+    if -1 in new or math.prod(old) == math.prod(new):
+        return
+    ours, theirs = list(old), []
+    for n in new:
+        ours.remove(n) if n in ours else theirs.append(n)
+    relate(math.prod(ours), math.prod(theirs))
+    pairs = [[n for n in side if isinstance(n, Dim)] for side in (ours, theirs)]
+    rests = {math.prod(n for n in side if not isinstance(n, Dim)) for side in (ours, theirs)}
+    if len(pairs[0]) == len(pairs[1]) and len(rests) == 1:
+        for a, b in zip(*pairs, strict=True):
+            relate(a, b)
+
+
+def conformed(x: Any, axis: int, n: Any) -> Any:
+    """`x`, with `n` for the extent of an axis, which it has to be."""
+    if (old := x._shape[axis]) == n:
+        return x
+    if not isinstance(old - n, Dim):
+        raise InvalidValue(located(f"axis {axis} of the shape {x._shape} should be {n} long"))
+    relate(old, n)
+    for low, high in (old, n), (n, old):
+        require(low, high, "value", f"the extents {old} and {n} have to be equal")
+    shape = [*x._shape]
+    shape[axis] = n
+    return new_array(build.view(read(x), slice_map(tuple(shape), [0] * x.ndim, [1] * x.ndim)))
+
+
+def simplest(extents: Sequence[Any]) -> Any:
+    return min(extents, key=lambda n: (isinstance(n, Dim), len(quotients(n))))
+
+
+def aligned(*arrays: Any, skip: int = 0) -> list[Any]:
+    """The arrays, ready to broadcast on all but their last `skip` axes."""
+    made = list(arrays)
+    for axis in range(-max(x.ndim for x in made), -skip):
+        long = [i for i, x in enumerate(made) if x.ndim >= -axis and x._shape[axis] != 1]
+        extents = [made[i]._shape[axis] for i in long]
+        if any(isinstance(n, Dim) for n in extents):
+            for i in long:
+                made[i] = conformed(made[i], axis, simplest(extents))
+    return made

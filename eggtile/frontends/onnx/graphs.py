@@ -1,0 +1,245 @@
+"""Running a model's nodes on traced arrays: graphs, subgraphs and functions."""
+
+import functools
+import inspect
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from eggtile.errors import Error, InvalidValue, Unsupported, located, written_at
+from eggtile.frontends.constants import snapshot
+from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.operands import as_array, new_array
+from eggtile.frontends.onnx import operators  # noqa: F401 (it fills the table)
+from eggtile.frontends.onnx.files import Source
+from eggtile.frontends.onnx.known import SMALL, settled
+from eggtile.frontends.onnx.table import OPERATORS
+from eggtile.ir import build
+from eggtile.ir.tensor import Tensor
+
+_Attribute = onnx.AttributeProto
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
+_DEEPEST = 64  # functions and subgraphs inside each other
+_signature = functools.cache(inspect.signature)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Where a node stands."""
+
+    source: Source
+    opsets: Mapping[str, int]
+    weights: dict[int, tuple[Any, Tensor]]  # by the id of a message, which is kept to hold that id
+    values: ChainMap[str, Any] = field(default_factory=ChainMap)
+    attributes: Mapping[str, Any] = field(default_factory=dict)  # of the function that it is in
+    place: str = ""  # the node of the model that a schema's function stands for
+    depth: int = 0
+
+    def constant(self, tensor: Any) -> Array:
+        if id(tensor) not in self.weights:
+            array = self.source.array(tensor)
+            made = build.constant(array) if array.size > SMALL else snapshot(array)
+            self.weights[id(tensor)] = tensor, made
+        return new_array(self.weights[id(tensor)][1])
+
+
+@dataclass(frozen=True)
+class Body:
+    """A graph as a function from its inputs to its outputs. It can read the values around it."""
+
+    graph: Any
+    outer: Scope
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        scope = replace(self.outer, values=self.outer.values.new_child())
+        constants = initializers(self.graph)
+        scope.values.update({name: scope.constant(tensor) for name, tensor in constants.items()})
+        names = [value.name for value in self.graph.input if value.name not in constants]
+        if len(names) != len(inputs):
+            raise InvalidValue(located(f"a graph takes {len(names)} inputs, not {len(inputs)}"))
+        scope.values.update(zip(names, inputs, strict=True))
+        return _run(self.graph.node, [value.name for value in self.graph.output], scope)
+
+
+def initializers(graph: Any) -> dict[str, Any]:
+    sparse = {tensor.values.name: tensor for tensor in graph.sparse_initializer}
+    return {tensor.name: tensor for tensor in graph.initializer} | sparse
+
+
+def opsets(owner: Any) -> dict[str, int]:
+    return {_domain(entry): entry.version for entry in owner.opset_import}
+
+
+def _domain(message: Any) -> str:
+    return "" if message.domain == "ai.onnx" else str(message.domain)
+
+
+def _name(node: Any) -> str:
+    return f"{_domain(node)}.{node.op_type}".removeprefix(".")
+
+
+def _local(node: Any, model: Any) -> Any:
+    key = (node.domain, node.op_type, node.overload)
+    return next((f for f in model.functions if (f.domain, f.name, f.overload) == key), None)
+
+
+def _schema(node: Any, versions: Mapping[str, int]) -> Any:
+    """The operator's schema, if that defines it by other operators."""
+    try:
+        schema = onnx.defs.get_schema(node.op_type, versions.get(_domain(node), 1), _domain(node))
+    except (onnx.defs.SchemaError, TypeError):
+        return None
+    defined = schema.has_function or schema.has_context_dependent_function
+    return schema if defined and node.op_type != "Bernoulli" else None
+
+
+def unsupported(model: Any) -> Iterator[str]:
+    """The operator of each node that cannot be imported, wherever in the model it is."""
+    seen: set[tuple[str, ...]] = set()
+    stack = [(model.graph.node, opsets(model))]
+    while stack:
+        nodes, versions = stack.pop()
+        for node in nodes:
+            stack += [(a.g.node, versions) for a in node.attribute if a.HasField("g")]
+            if function := _local(node, model):
+                if (key := (node.domain, node.op_type, node.overload)) not in seen:
+                    seen.add(key)
+                    stack.append((function.node, versions | opsets(function)))
+            elif _name(node) not in OPERATORS and not _schema(node, versions):
+                yield _name(node)
+
+
+def _run(nodes: Iterable[Any], outputs: Sequence[str], scope: Scope) -> list[Any]:
+    if scope.depth > _DEEPEST:
+        raise InvalidValue(located("a function calls itself, or graphs are nested too deep"))
+    scope = replace(scope, depth=scope.depth + 1)
+    for node in nodes:
+        label = node.name or f"{node.op_type}({next(iter(node.output), '')})"
+        place = scope.place or f"{scope.source.name}:{label}"
+        with written_at(place):
+            try:
+                _step(node, scope, place)
+            except Error:
+                raise
+            except _MALFORMED as error:
+                raise InvalidValue(located(f"this {node.op_type} is not valid: {error}")) from error
+    return [_value(name, scope) for name in outputs]
+
+
+def _value(name: str, scope: Scope) -> Any:
+    if name and name not in scope.values:
+        raise InvalidValue(located(f"{name!r} is used before any node, input or weight gives it"))
+    return scope.values[name] if name else None
+
+
+def _step(node: Any, scope: Scope, place: str) -> None:
+    inputs = [_value(name, scope) for name in node.input]
+    wanted = max((n + 1 for n, name in enumerate(node.output) if name), default=0)
+    if function := _local(node, scope.source.proto):
+        defaults = _attributes(function.attribute_proto, scope)
+        results = _call(function, inputs, defaults | _attributes(node.attribute, scope), scope)
+    elif _name(node) in OPERATORS and (made := _apply(node, inputs, wanted, scope)):
+        results = made
+    elif schema := _schema(node, scope.opsets):
+        results = _expand(node, schema, inputs, replace(scope, place=place))
+    else:
+        raise Unsupported(located(f"it needs the operator {_name(node)}, which is not supported"))
+    if len(results) < wanted:
+        raise Unsupported(located(f"{node.op_type} gives {len(results)} outputs, not {wanted}"))
+    scope.values.update((name, y) for name, y in zip(node.output, results, strict=False) if name)
+
+
+def _apply(node: Any, inputs: list[Any], wanted: int, scope: Scope) -> list[Any]:
+    function = OPERATORS[_name(node)]
+    signature, given = _signature(function), _attributes(node.attribute, scope)
+    given.pop("consumed_inputs", None)  # a hint about memory, in the first opsets
+    told = {"opset": scope.opsets.get(_domain(node), 1), "outputs": wanted}
+    given |= {name: value for name, value in told.items() if name in signature.parameters}
+    try:
+        signature.bind(*inputs, **given)
+    except TypeError as error:
+        raise Unsupported(located(f"{node.op_type} cannot be imported so: {error}")) from None
+    made = function(*inputs, **given)
+    if made is NotImplemented:
+        return []
+    results = made if isinstance(made, tuple) else (made,)
+    arrays = Array | np.ndarray | np.generic
+    return [settled(as_array(y)) if isinstance(y, arrays) else y for y in results]
+
+
+def _attributes(attributes: Iterable[Any], scope: Scope) -> dict[str, Any]:
+    found = {}
+    for a in attributes:
+        if not a.ref_attr_name:
+            found[a.name] = _attribute(a, scope)
+        elif a.ref_attr_name in scope.attributes:
+            found[a.name] = scope.attributes[a.ref_attr_name]
+    return found
+
+
+def _attribute(attribute: Any, scope: Scope) -> Any:
+    value = helper.get_attribute_value(attribute)
+    match attribute.type:
+        case _Attribute.STRING:
+            return value.decode()
+        case _Attribute.STRINGS:
+            return [text.decode() for text in value]
+        case _Attribute.TENSOR | _Attribute.SPARSE_TENSOR:
+            return scope.constant(value)
+        case _Attribute.GRAPH:
+            return Body(value, scope)
+    return value
+
+
+def _call(function: Any, inputs: list[Any], attributes: dict[str, Any], scope: Scope) -> list[Any]:
+    given = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+    versions = {**scope.opsets, **opsets(function)}
+    inner = replace(scope, opsets=versions, values=ChainMap(given), attributes=attributes)
+    # Some schemas name an optional output that their body gives only when it is asked for.
+    made = {*given, *(name for node in function.node for name in node.output)}
+    return _run(function.node, [name if name in made else "" for name in function.output], inner)
+
+
+def _expand(node: Any, schema: Any, inputs: list[Any], scope: Scope) -> list[Any]:
+    """Run the body that the standard gives for an operator."""
+    declared = [a.default_value for a in schema.attributes.values() if a.default_value.type]
+    attributes = _attributes(declared, scope) | _attributes(node.attribute, scope)
+    dependent = schema.has_context_dependent_function
+    versions = (
+        schema.context_dependent_function_opset_versions
+        if dependent
+        else schema.function_opset_versions
+    )
+    opset = scope.opsets.get(_domain(node), 1)
+    version = max((v for v in versions if v <= opset), default=min(versions))
+    if dependent:
+        own = helper.make_node(node.op_type, node.input, node.output, domain=node.domain)
+        for a in node.attribute:
+            if not a.ref_attr_name:
+                own.attribute.append(a)
+            elif a.name in attributes:
+                own.attribute.append(helper.make_attribute(a.name, attributes[a.name]))
+        types = [_type(x).SerializeToString() for x in inputs]
+        body = schema.get_context_dependent_function_with_opset_version(
+            version, own.SerializeToString(), types
+        )
+    else:
+        body = schema.get_function_with_opset_version(version)
+    function = onnx.FunctionProto.FromString(body)
+    if not function.node:
+        raise Unsupported(located(f"{node.op_type} is not defined for these inputs and attributes"))
+    return _call(function, inputs, attributes, scope)
+
+
+def _type(x: Any) -> Any:
+    if isinstance(x, list):
+        return helper.make_sequence_type_proto(_type(x[0] if x else None))
+    if x is None:
+        return onnx.TypeProto()
+    shape = [n if isinstance(n, int) else str(n) for n in x._shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)

@@ -1,0 +1,157 @@
+"""A model as a whole: its inputs, their dimensions, and its outputs as expressions."""
+
+import keyword
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located, written_at
+from eggtile.frontends.declarations import parse
+from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.expressions import tensor
+from eggtile.frontends.numpy.memory import Origin
+from eggtile.frontends.numpy.operands import as_array, new_array, read
+from eggtile.frontends.onnx import graphs
+from eggtile.frontends.onnx.agreement import Related
+from eggtile.frontends.onnx.files import dtype_of, open_model
+from eggtile.frontends.requirements import distinct, gathering
+from eggtile.ir.dims import Extent, evaluate, named, names
+from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.tensor import Tensor
+
+_UNNAMED = ("", "?", "None", "none", "-1")  # what exporters write where they have no name
+
+
+@dataclass(frozen=True)
+class Input:
+    """A str in `shape` is a dimension's name. A model need not say even how many axes there are."""
+
+    dtype: DType
+    shape: tuple[int | str, ...] | None
+
+
+class Model:
+    """A model that can be traced many times, and reads each weight once."""
+
+    def __init__(self, model: Any) -> None:
+        self.source = open_model(model)
+        self.dimensions: dict[str, str] = {}  # each name as the model spells it, and as we do
+        self._weights: dict[int, tuple[Any, Tensor]] = {}
+        graph = self.source.proto.graph
+        self.outputs: list[str] = [value.name for value in graph.output]
+        with written_at(self.source.name):
+            if lacking := Counter(graphs.unsupported(self.source.proto)):
+                listed = ", ".join(f"{op} ({n})" for op, n in sorted(lacking.items()))
+                raise Unsupported(
+                    located(
+                        f"these operators, in so many nodes, are not supported: {listed}. "
+                        "Export the model without them; docs/onnx.md lists what there is."
+                    )
+                )
+            constants = graphs.initializers(graph)
+            self.inputs = {v.name: self._input(v) for v in graph.input if v.name not in constants}
+
+    def _input(self, value: Any) -> Input:
+        if not value.type.HasField("tensor_type"):
+            raise Unsupported(located(f"the input {value.name!r} is no tensor, and has to be one"))
+        declared = value.type.tensor_type
+        shape = tuple(
+            self._extent(n, f"{value.name}_{a}") for a, n in enumerate(declared.shape.dim)
+        )
+        dtype = dtype_of(declared.elem_type, f"the input {value.name!r}")
+        return Input(dtype, shape if declared.HasField("shape") else None)
+
+    def _extent(self, dim: Any, otherwise: str) -> int | str:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        spelled = str(dim.dim_param)
+        if spelled in _UNNAMED:
+            spelled = otherwise
+            while spelled in self.dimensions:
+                spelled += "_"
+        if spelled not in self.dimensions:
+            name = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", spelled))
+            name = name if name.isidentifier() else "_" + re.sub(r"\W", "_", name, flags=re.A)
+            while keyword.iskeyword(name) or name in self.dimensions.values():
+                name += "_"
+            self.dimensions[spelled] = name
+        return self.dimensions[spelled]
+
+    def shapes(self, dims: Mapping[str, int | str] | None) -> dict[str, list[Extent]]:
+        """Each input's shape, with these dimensions pinned."""
+        pins = self._pins({} if dims is None else dims)
+        found = {}
+        for name, declared in self.inputs.items():
+            if declared.shape is None:
+                raise Unsupported(
+                    f"{self.source.name}: the input {name!r} has no shape. Give it one in the "
+                    "model, or use eggtile.onnx_backend, which compiles for each shape."
+                )
+            found[name] = [
+                pins.get(n, named(n)) if isinstance(n, str) else n for n in declared.shape
+            ]
+        return found
+
+    def _pins(self, dims: Any) -> dict[str, Extent]:
+        if not isinstance(dims, Mapping):
+            raise InvalidType(located(f'dims maps names to sizes, as in {{"n": 8}}; not {dims!r}'))
+        pins: dict[str, Extent] = {}
+        for key, given in dims.items():
+            if (name := self.dimensions.get(key, key)) not in self.dimensions.values():
+                listed = ", ".join(map(repr, self.dimensions)) or "no named dimensions"
+                raise InvalidValue(located(f"dims names {key!r}, but the model has {listed}"))
+            if isinstance(given, bool) or not isinstance(given, Integral | str):
+                raise InvalidType(located(f"dims[{key!r}] must be an int or a str, not {given!r}"))
+            pins[name] = parse(given) if isinstance(given, str) else int(given)
+            if isinstance(pins[name], int) and pins[name] < 0:
+                raise InvalidValue(located(f"dims[{key!r}] cannot be negative, and is {given}"))
+        return {name: _replaced(n, pins) for name, n in pins.items()}
+
+    def trace(self, dims: Mapping[str, int | str] | None = None) -> dict[str, Array]:
+        return self.trace_with(self.shapes(dims), {})
+
+    def trace_with(
+        self, shapes: Mapping[str, Sequence[Extent]], constants: Mapping[str, NDArray]
+    ) -> dict[str, Array]:
+        """The outputs, for inputs of these shapes. Those in `constants` are no inputs."""
+        while True:
+            try:
+                with written_at(self.source.name), np.errstate(all="ignore"):
+                    return self._outputs(shapes, constants)
+            except Related as related:
+                order = [m for s in shapes.values() for n in s for m in sorted(names(n))]
+                name = max(related.solutions, key=order.index)  # the first to be named stays
+                pin = {name: related.solutions[name]}
+                shapes = {key: [_replaced(n, pin) for n in s] for key, s in shapes.items()}
+
+    def _outputs(
+        self, shapes: Mapping[str, Sequence[Any]], constants: Mapping[str, NDArray]
+    ) -> dict[str, Array]:
+        inputs = {
+            name: tensor(name, shapes[name], declared.dtype)
+            for name, declared in self.inputs.items()
+            if name not in constants
+        }
+        given = inputs | {name: as_array(x) for name, x in constants.items()}
+        scope = graphs.Scope(self.source, graphs.opsets(self.source.proto), self._weights)
+        with gathering() as found:
+            results = graphs.Body(self.source.proto.graph, scope)(*map(given.get, self.inputs))
+        parents = tuple(x._place.buffer.origin for x in inputs.values())
+        origin, outputs = Origin(parents, requirements=distinct(found)), {}
+        for name, y in zip(self.outputs, results, strict=True):
+            if not isinstance(y, Array):
+                raise Unsupported(located(f"the output {name!r} is no tensor, and has to be one"))
+            outputs[name] = new_array(read(y))
+            outputs[name]._place.buffer.origin = origin
+        return outputs
+
+
+def _replaced(n: Extent, pins: Mapping[str, Extent]) -> Extent:
+    made: Extent = evaluate(n, {name: pins.get(name, named(name)) for name in names(n)})
+    return made

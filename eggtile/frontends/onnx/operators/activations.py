@@ -1,0 +1,98 @@
+"""Activations."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from eggtile.errors import Unsupported, located
+from eggtile.frontends.layers import formulas
+from eggtile.frontends.onnx.agreement import aligned
+from eggtile.frontends.onnx.known import filled, number, positions
+from eggtile.frontends.onnx.table import OPERATORS, operator, rounded_once
+from eggtile.ir.dtypes import BOOL
+
+
+def _softplus(x: Any) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _elu(x: Any, *, alpha: float = 1.0) -> Any:
+    return np.where(x < 0, alpha * np.expm1(x), x)
+
+
+def _selu(x: Any, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Any:
+    return gamma * _elu(x, alpha=alpha)
+
+
+def _hard_sigmoid(x: Any, *, alpha: float = 0.2, beta: float = 0.5) -> Any:
+    return np.clip(alpha * x + beta, 0, 1)
+
+
+def _shrink(x: Any, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
+    return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0))
+
+
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "Celu": lambda x, *, alpha=1.0: np.where(x < 0, alpha * np.expm1(x / alpha), x),
+    "Elu": _elu,
+    "Gelu": lambda x, *, approximate="none": formulas.gelu(x, approximate == "tanh"),
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": lambda x: x * _hard_sigmoid(x, alpha=1 / 6),
+    "LeakyRelu": lambda x, *, alpha=0.01: np.where(x < 0, alpha * x, x),
+    "Mish": lambda x: x * np.tanh(_softplus(x)),
+    "Selu": _selu,
+    "Shrink": _shrink,
+    "Sigmoid": formulas.sigmoid,
+    "Softplus": _softplus,
+    "Softsign": lambda x: x / (1 + np.abs(x)),
+    "Swish": lambda x, *, alpha=1.0: x * formulas.sigmoid(x if alpha == 1 else alpha * x),
+    "ThresholdedRelu": lambda x, *, alpha=1.0: np.where(x > alpha, x, 0),
+}
+OPERATORS.update({name: rounded_once(formula) for name, formula in FORMULAS.items()})
+
+
+@operator("Relu")
+def relu(x: Any) -> Any:
+    return np.maximum(x, x.dtype.type(0))
+
+
+@operator("PRelu")
+def prelu(x: Any, slope: Any, *, opset: int) -> Any:
+    if opset < 7 and slope.ndim == 1:  # one for each channel
+        slope = slope.reshape(slope._shape + (1,) * (x.ndim - 2))
+    x, slope = aligned(x, slope)
+    return np.where(x < 0, slope * x, x)
+
+
+def _hardmax(x: Any, axes: tuple[int, ...]) -> Any:
+    rows = x if len(axes) == 1 else x.reshape(*x._shape[: axes[0]], -1)
+    at = positions(rows._shape[axes[0]], axes[0], rows.ndim)
+    return (rows.argmax(axes[0], keepdims=True) == at).reshape(x._shape)
+
+
+def _over_rows(formula: Callable[[Any, tuple[int, ...]], Any]) -> Callable[..., Any]:
+    @rounded_once
+    def over_rows(x: Any, *, axis: int | None = None, opset: int) -> Any:
+        """Before opset 13, a row is all the axes from `axis` on."""
+        first = normalize_axis_index((1 if opset < 13 else -1) if axis is None else axis, x.ndim)
+        return formula(x, tuple(range(first, x.ndim if opset < 13 else first + 1)))
+
+    return over_rows
+
+
+OPERATORS.update(
+    Softmax=_over_rows(formulas.softmax),
+    LogSoftmax=_over_rows(formulas.log_softmax),
+    Hardmax=_over_rows(_hardmax),
+)
+
+
+@operator("Dropout")
+def dropout(
+    x: Any, ratio: Any = 0.5, training: Any = None, *, seed: int = 0, is_test: int = 1, opset: int
+) -> Any:
+    if training is not None and number(training, "training_mode") and number(ratio, "the ratio"):
+        raise Unsupported(located("dropout in training is random. Export the model for inference."))
+    return x, filled(x._shape, 1, BOOL if opset >= 10 else x.dtype)

@@ -1,0 +1,119 @@
+"""Reading and writing by index."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from eggtile.errors import InvalidValue, located
+from eggtile.frontends.onnx.agreement import conformed
+from eggtile.frontends.onnx.known import (
+    fixed,
+    numbers,
+    of_size,
+    plain,
+    positions,
+    size,
+    values,
+)
+from eggtile.frontends.onnx.operators.shapes import along
+from eggtile.frontends.onnx.table import cast, operator
+from eggtile.ir.dtypes import INT64
+
+_COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@operator("Gather")
+def gather(x: Any, indices: Any, *, axis: int = 0) -> Any:
+    at = plain(indices)
+    if isinstance(at, np.ndarray) and at.size == 1:
+        axis = normalize_axis_index(axis, x.ndim)
+        return np.expand_dims(along(x, axis, at.item()), tuple(range(axis, axis + at.ndim)))
+    return np.take(x, at, axis)
+
+
+def _elements(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:
+    """An index that takes `indices` on one axis, and each element's own place on the others."""
+    if x.ndim != indices.ndim:
+        raise InvalidValue(located(f"indices of shape {indices._shape} do not fit {x._shape}"))
+    index = [positions(n, a, x.ndim) for a, n in enumerate(indices._shape)]
+    index[axis] = plain(indices)
+    return tuple(index)
+
+
+@operator("GatherElements")
+def gather_elements(x: Any, indices: Any, *, axis: int = 0) -> Any:
+    return x[_elements(x, indices, axis)]
+
+
+def _coordinates(indices: Any) -> tuple[Any, ...]:
+    (count,) = fixed(indices._shape[-1:], "the length of an index")
+    return tuple(plain(indices[..., n]) for n in range(count))
+
+
+@operator("GatherND")
+def gather_nd(x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
+    batch = [positions(n, a, indices.ndim - 1) for a, n in enumerate(indices._shape[:batch_dims])]
+    return x[(*batch, *_coordinates(indices))]
+
+
+def _scattered(x: Any, index: tuple[Any, ...], updates: Any, reduction: str) -> Any:
+    y = x.copy()
+    if reduction == "none":
+        y[index] = updates
+    else:
+        _COMBINE[reduction].at(y, index, updates)
+    return y
+
+
+@operator("Scatter", "ScatterElements")
+def scatter_elements(
+    x: Any, indices: Any, updates: Any, *, axis: int = 0, reduction: str = "none"
+) -> Any:
+    for a, n in enumerate(indices._shape):
+        updates = conformed(updates, a, n)
+    return _scattered(x, _elements(x, indices, axis), updates, reduction)
+
+
+@operator("ScatterND")
+def scatter_nd(x: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
+    index = _coordinates(indices)
+    for a, n in enumerate((*indices._shape[:-1], *x._shape[len(index) :])):
+        updates = conformed(updates, a, n)
+    return _scattered(x, index, updates, reduction)
+
+
+@operator("TensorScatter")
+def tensor_scatter(
+    cache: Any, update: Any, starts: Any = None, *, axis: int = -2, mode: str = "linear"
+) -> Any:
+    at = positions(update._shape[axis], axis, cache.ndim)
+    if starts is not None:
+        at = at + conformed(starts, 0, update._shape[0]).reshape(-1, *[1] * (cache.ndim - 1))
+    at = at % of_size(cache._shape[axis]) if mode == "circular" else at
+    return scatter_elements(cache, np.broadcast_to(at, update._shape), update, axis=axis)
+
+
+@operator("OneHot")
+def one_hot(indices: Any, depth: Any, pair: Any, *, axis: int = -1, opset: int) -> Any:
+    n, at = size(cast(depth, INT64), "the depth"), np.expand_dims(cast(indices, INT64), axis)
+    at = np.where(at < 0, at + of_size(n), at) if opset >= 11 else at
+    return np.where(at == positions(n, axis, at.ndim), pair[1], pair[0])
+
+
+@operator("ReverseSequence")
+def reverse_sequence(x: Any, lengths: Any, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
+    time = positions(x._shape[time_axis], time_axis, x.ndim)
+    ends = conformed(lengths, 0, x._shape[batch_axis])
+    ends = np.expand_dims(ends, tuple(a for a in range(x.ndim) if a != batch_axis))
+    return np.take_along_axis(x, np.where(time < ends, ends - 1 - time, time), time_axis)
+
+
+@operator("Compress")
+def compress(x: Any, condition: Any, *, axis: int | None = None) -> Any:
+    return np.take(x, np.flatnonzero(numbers(condition, "the result's size")), axis)
+
+
+@operator("NonZero")
+def non_zero(x: Any) -> Any:
+    return np.argwhere(values(x != 0, "the result's size")).T.astype(INT64)
