@@ -1,0 +1,80 @@
+"""`torch.compile(module, backend="eggtile")`."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NoReturn
+
+import torch
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+
+from eggtile.errors import Error
+from eggtile.frontends.torch.decompositions import decompositions
+from eggtile.frontends.torch.tracing import Region
+from eggtile.runtime.program import Program
+from eggtile.torch_backend.assembly import Job, assemble
+from eggtile.torch_backend.pieces import PROGRAMS
+from eggtile.torch_backend.settings import Settings
+
+__all__ = ["backend", "programs"]
+
+
+def backend(
+    graph: Any,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+) -> Callable[..., Any]:
+    """What `torch.compile` calls. `options` are those of `eggtile.optimize`, and "freeze"."""
+    try:
+        settings = Settings(options or {}, mode)
+    except Error as error:  # raised here, dynamo would wrap it in an error of its own
+        return partial(_fail, error)
+    compiled: Callable[..., Any] = aot_autograd(
+        inference_compiler=partial(_compile, settings, settings.freeze),
+        fw_compiler=partial(_compile_for_training, settings),
+        bw_compiler=partial(_compile, settings, False),
+        partition_fn=min_cut_rematerialization_partition,
+        decompositions=decompositions(),
+    )(graph, example_inputs)
+    return compiled
+
+
+def programs() -> list[Program]:
+    """The programs that `torch.compile` has made and still holds, oldest first."""
+    return list(PROGRAMS.values())
+
+
+def _fail(error: Error, *args: object) -> NoReturn:
+    raise error
+
+
+def _compile_for_training(settings: Settings, module: Any, example_inputs: Any) -> Any:
+    if settings.freeze:
+        warnings.warn(
+            "eggtile does not freeze weights while gradients are recorded. "
+            "Call the module under torch.no_grad().",
+            stacklevel=1,
+        )
+    return _compile(settings, False, module, example_inputs)
+
+
+def _compile(settings: Settings, freeze: bool, module: Any, example_inputs: Any) -> Any:
+    *nodes, output = module.graph.nodes
+    inputs = [node for node in nodes if node.op == "placeholder"]
+    frozen = {node for node in nodes if node.op == "get_attr"}
+    if freeze:
+        facts = torch._guards.TracingContext.get().fw_metadata
+        static = facts.static_input_indices  # parameters and buffers
+        frozen |= {inputs[i] for i in static if not facts.input_info[i].mutates_data}
+    others = tuple(node for node in nodes if node.op != "placeholder")
+    region = Region(tuple(inputs), others, tuple(output.args[0]))
+    run = assemble(Job(module, settings, frozenset(frozen)), region, {})
+
+    def boxed(args: list[Any]) -> Any:
+        return run(*args)
+
+    boxed._boxed_call = True  # type: ignore[attr-defined]
+    return boxed

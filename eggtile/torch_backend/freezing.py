@@ -1,0 +1,102 @@
+"""Weights as constants.
+
+Dynamo passes weights as arguments, and one graph serves every instance of a class. So what is
+compiled is kept for each set of tensors, for as long as they live and do not change.
+"""
+
+import operator
+import threading
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import torch
+
+from eggtile.frontends.torch.sizes import symbols
+from eggtile.frontends.torch.tensors import as_numpy, reading_order
+from eggtile.frontends.torch.tracing import Region, example
+from eggtile.ir.dtypes import NDArray
+
+T = TypeVar("T")
+
+_CHANGES = 2  # after which a weight is read at each call, since packing it does not pay
+_version, _address = operator.attrgetter("_version"), torch.Tensor.data_ptr
+
+
+class Frozen:
+    """Some of a region's inputs as they are now. It keeps their memory alive, and not the tensors,
+    so no other weights can come to have their addresses."""
+
+    def __init__(self, region: Region, args: Sequence[Any], positions: Sequence[int]) -> None:
+        self.positions = positions
+        self._region, self._tensors = region, [args[i].detach() for i in positions]
+        self._counted = [i for i in positions if not args[i].is_inference()]
+        self._addresses = [*map(_address, self._tensors)]
+        self._versions = [args[i]._version for i in self._counted]
+
+    def holds(self, args: Sequence[Any]) -> bool:
+        at = args.__getitem__
+        return self._addresses == [*map(_address, map(at, self.positions))] and self._versions == [
+            *map(_version, map(at, self._counted))
+        ]
+
+    def changed(self, args: Sequence[Any]) -> set[int]:
+        moved = zip(self.positions, self._addresses, strict=True)
+        written = zip(self._counted, self._versions, strict=True)
+        return {i for i, address in moved if args[i].data_ptr() != address} | {
+            i for i, version in written if args[i]._version != version
+        }
+
+    def constants(self) -> dict[int, NDArray]:
+        """By position. Tied weights give one array."""
+        arrays: dict[Any, NDArray] = {}
+        found = {}
+        for i, x in zip(self.positions, self._tensors, strict=True):
+            if order := reading_order(example(self._region.inputs[i])):
+                x = x.permute(order)
+            key = (x.data_ptr(), x.dtype, x.shape, x.stride())
+            if key not in arrays:
+                arrays[key] = as_numpy(x)
+            found[i] = arrays[key]
+        return found
+
+
+@dataclass
+class _Entry(Generic[T]):
+    frozen: Frozen
+    made: T
+    changes: Counter[int]
+    watches: list[weakref.ref[Any]]
+
+
+class Freezer(Generic[T]):
+    """Keeps what `make` gives for each set of weights."""
+
+    def __init__(
+        self, region: Region, positions: Sequence[int], make: Callable[[Frozen], T]
+    ) -> None:
+        self._region, self._make = region, make
+        self._positions = [i for i in positions if not symbols(example(region.inputs[i]))]
+        self._entries: dict[tuple[int, ...], _Entry[T]] = {}
+        self._lock = threading.Lock()
+
+    def find(self, args: Sequence[Any]) -> T:
+        key = tuple([id(args[i]) for i in self._positions])
+        entry = self._entries.get(key)
+        if entry is None or not entry.frozen.holds(args):
+            with self._lock:
+                entry = self._renew(key, args)
+        return entry.made
+
+    def _renew(self, key: tuple[int, ...], args: Sequence[Any]) -> _Entry[T]:
+        entries, changes = self._entries, Counter[int]()
+        if old := entries.get(key):
+            if old.frozen.holds(args):  # another thread came first
+                return old
+            changes = old.changes + Counter(old.frozen.changed(args))
+        frozen = Frozen(self._region, args, [i for i in self._positions if changes[i] < _CHANGES])
+        watches = [weakref.ref(args[i], lambda _: entries.pop(key, None)) for i in self._positions]
+        entry = entries[key] = _Entry(frozen, self._make(frozen), changes, watches)
+        return entry
