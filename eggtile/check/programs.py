@@ -71,6 +71,12 @@ def _totals(x: Any) -> Any:
     return totals
 
 
+def _turned(x: Any, y: Any) -> Any:
+    t = np.moveaxis(x * 2, -1, 1)
+    t = np.where(t > y, y - np.abs(t), 0).astype("float64")
+    return np.moveaxis(t, 1, -1), t.max((1, 3), keepdims=True), t.sum((0, 2), keepdims=True)
+
+
 def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
     fixed = np.linspace(-1, 1, 72 * 40, dtype="float32").reshape(72, 40)
     yield lambda x, y: np.exp(x) * y + x, [(37, 344), (344,)], "float32"
@@ -84,6 +90,7 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
     yield lambda x, y: (x.T + y, x.T * y), [(70, 45), (45, 70)], "int32"
     yield lambda x: np.cumsum(x, -1).astype("float64"), [(9, 70)], "float32"
     yield _padded, [(21, 35), (6, 35)], "float32"
+    yield _turned, [(2, 5, 6, 9), (9, 1, 1)], "float32"
     yield _mixed, [(5, 600), (600,)], "float32"
     yield lambda x: np.tanh(x @ fixed), [(29, 72)], "float32"
     yield lambda x: np.abs(x.T).reshape(-1)[::-1] + np.arange(273), [(13, 21)], "float64"

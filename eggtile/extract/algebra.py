@@ -25,6 +25,7 @@ from eggtile.targets import Gpu, Target
 _RELEASED = 48  # the most classes that one move chooses afresh
 _DEEPEST = 64  # of the forms that one move brings in
 _SWEEPS = 4
+_ACROSS = 0.5  # cycles a vector, for reading an operand across the order that it lies in
 
 
 def choose_graph(
@@ -177,10 +178,14 @@ class _Chooser:
             return math.inf  # its code is written for fixed shapes
         gpu = self.target.gpu
         per_element = carrier(t.dtype).itemsize / (4 * WARP if gpu else self.target.vector_bytes)
+        across = 0.0
+        if isinstance(t.op, ir.Map | ir.Cast | ir.Reduce):
+            pairs = zip(form.operands, t.args, strict=True)
+            across = _ACROSS * per_element * sum(a.size for n, a in pairs if self.transposes(n))
         match t.op:
             case ir.Map(function):
                 cycles: float = getattr(rates, FUNCTIONS[function].cost.value)
-                return 1 + t.size * per_element * (cycles + 1 / rates.loads)
+                return 1 + t.size * per_element * (cycles + 1 / rates.loads) + across
             case ir.Call(operation):  # its results share its cost
                 used = sum(
                     self.readers[other] > 0 for other in self.calls[operation, form.operands]
@@ -207,15 +212,24 @@ class _Chooser:
                     + fetched * (1 + 0.1 * fresh) / rates.l3
                 )
                 return 100 + stack * vectors / rates.fma + traffic
-            case ir.View() | ir.Cast() if gpu:  # a cast comes with the load
-                return 0.5
+            case ir.Cast() if gpu:  # it comes with the load
+                return 0.5 + across
             case ir.View():
                 return 0.5
             case ir.Reshape():
                 source = _beneath(t)
                 free = c in self.outputs or isinstance(source.op, ir.Input)
                 return 0.5 if free else 1 + self.traffic(2 * min(t.nbytes, source.nbytes))
-        return 1 + max(t.size, t.args[0].size) * per_element
+        return 1 + max(t.size, t.args[0].size) * per_element + across
+
+    def transposes(self, c: int) -> bool:
+        """Whether the class, as it is now chosen, is read across the order that it lies in."""
+        map, seen = None, set()
+        while isinstance(op := self.chosen[c].tensor.op, ir.View) and c not in seen:
+            seen.add(c)
+            map, c = op.map if map is None else map.after(op.map), self.operands(c)[0]
+        shape = self.chosen[c].tensor.shape
+        return bool(map and shape and c not in self.constant and map.innermost(shape) is not None)
 
     def on_gpu(self, t: Tensor, gpu: Gpu) -> float:
         """A product, which is far quicker while its operands are 16-bit floats."""

@@ -51,6 +51,10 @@ def swapped(rank: int) -> list[int]:
     return [*range(rank - 2), rank - 1, rank - 2]
 
 
+def from_end(axis: int, rank: int) -> list[int]:
+    return [*range(axis), rank - 1, *range(axis, rank - 1)]
+
+
 def one_axis(axes: int, x: Tensor) -> int:
     if len(found := axes_in(axes, x.rank)) != 1:
         raise InvalidValue(f"{axes:#x} is not one axis of {x.type}")
@@ -69,9 +73,8 @@ def _moved(x: Tensor, axes: int, back: bool) -> Tensor:
     if not x.rank:
         return x
     x = build.reshape(x, (1,) * ((axes.bit_length() + 3) // 4 - x.rank) + x.shape)
-    axis = one_axis(axes, x)
-    order = [*range(axis), *range(axis + 1, x.rank), axis]
-    return build.transpose(x, np.argsort(order).tolist() if back else order)
+    order = from_end(one_axis(axes, x), x.rank)
+    return build.transpose(x, order if back else np.argsort(order).tolist())
 
 
 def _half(x: Tensor, axis: int, second: bool) -> Tensor:

@@ -20,7 +20,7 @@ from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import MACHINE_FACTS, OWN
-from eggtile.saturate.shorthands import expand, one_axis, swapped
+from eggtile.saturate.shorthands import expand, from_end, one_axis, swapped
 
 T = TypeVar("T", bound=Hashable)
 
@@ -236,7 +236,9 @@ class Terms:
             facts.append(f"(no-peak {name})")
         if isinstance(t.op, ir.View) and (x := t.args[0]).rank > 1:
             if t not in self.constant and (axis := t.op.map.innermost(x.shape)) is not None:
-                facts.append(f"(innermost {name} {axis_set([axis], t.rank)})")
+                facts.append(f"(innermost {name} {(axes := axis_set([axis], t.rank))})")
+                if x.rank == t.rank and t.op.map == transpose_map(x.shape, from_end(axis, x.rank)):
+                    facts.append(f"(union {name} (AxisFromEnd {axes} {self.name(x)}))")
             if t.op.map == transpose_map(x.shape, swapped(x.rank)):
                 facts.append(f"(union {name} (MatrixTranspose {self.name(x)}))")
         elif isinstance(t.op, ir.Scalar):

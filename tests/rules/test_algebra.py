@@ -27,6 +27,7 @@ a, b, c, tall, wide, column, row, stack, cube, odd, large, image = (
 DATA = {name: rng.random(shape) + 0.5 for name, shape in SHAPES.items()}
 W, V = rng.random((2, 200, 200))
 TAPS, NINE = rng.random((3, 3, 40, 48)), list(np.ndindex(3, 3))
+turned = np.moveaxis(np.sqrt(image), -1, 1)
 merged = np.exp(cube).reshape(200, 200)
 
 
@@ -48,6 +49,12 @@ WINS = {
     "divide-by-power-of-two": ("exact", a / 8),
     "transpose-matmul": ("exact", (a.T @ b.T).T),
     "stack-rows": ("exact", stack @ a),
+    "transpose-after-map1": ("exact", np.exp(turned)),
+    "transpose-after-map2": ("exact", turned * column[:40, None]),
+    "transpose-after-map3": ("exact", np.where(turned > 1, turned, 2)),
+    "transpose-after-cast": ("exact", turned.astype("int32")),
+    "transpose-after-reduce": ("exact", turned.max((1, 3), keepdims=True)),
+    "transpose-back": ("exact", np.moveaxis(np.exp(turned + 1), 1, -1)),
     "reshape-after-map": ("exact", np.sqrt(merged)),
     "reshape-after-first": ("exact", merged - row),
     "reshape-after-second": ("exact", row - merged),
