@@ -33,7 +33,7 @@ class Comparison(contextlib.ExitStack):
     def __init__(self, peers: Sequence[str], threads: int, rounds: int) -> None:
         super().__init__()
         self.threads, self.rounds = threads, rounds
-        self.enter_context(_environment(threads))
+        self.enter_context(environment(threads))
         self.workers = {peer: self.enter_context(Worker(Runner(peer, threads))) for peer in peers}
         self.roofline = self.enter_context(Worker(Roofline(threads)))
 
@@ -108,7 +108,7 @@ class Comparison(contextlib.ExitStack):
 
 
 @contextlib.contextmanager
-def _environment(threads: int) -> Iterator[None]:
+def environment(threads: int) -> Iterator[None]:
     """What the workers inherit. XLA has no setting for threads, and counts the CPUs it may use."""
     cpus = os.sched_getaffinity(0)
     with tempfile.TemporaryDirectory(prefix="eggtile-bench-") as caches:

@@ -66,10 +66,10 @@ class Runner:
         """
         seconds = self._compile(workload)
         imported = "egglog" in sys.modules
-        before = _reset_peak_memory()
+        before = reset_peak_memory()
         for _ in range(3):
             self.call()
-        return seconds, imported, workload.argument_bytes + _memory("VmHWM") - before
+        return seconds, imported, workload.argument_bytes + memory("VmHWM") - before
 
     def _compile(self, workload: Workload) -> float:
         compile_ = PEERS[self.peer].prepare(workload, self.threads)
@@ -78,13 +78,13 @@ class Runner:
         return time.perf_counter() - start
 
 
-def _reset_peak_memory() -> int:
+def reset_peak_memory() -> int:
     """Starts a new high-water mark of resident memory, and returns it."""
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)  # Freed pages that stayed resident would hide new ones.
     Path("/proc/self/clear_refs").write_text("5")
-    return _memory("VmRSS")
+    return memory("VmRSS")
 
 
-def _memory(field: str) -> int:
+def memory(field: str) -> int:
     return 1024 * int(re.search(rf"{field}:\s*(\d+) kB", Path("/proc/self/status").read_text())[1])

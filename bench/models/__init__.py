@@ -1,0 +1,1 @@
+"""Pretrained models, beside ONNX Runtime and torch.compile."""
