@@ -132,6 +132,19 @@ def convolve(x):
     return np.einsum("bhwij,ij->bhw", windows(padded, (3, 3), (1, 2)), W[:3, :3])
 
 
+def deposits(x, i):
+    rows, cells = x.copy(), np.zeros_like(x)
+    np.add.at(rows, i, x[i] * 2)
+    cells[:, i] = 1 + i
+    return rows, cells
+
+
+def masked(x, y):
+    x = x.copy()
+    x[y > 0] *= np.sqrt(y[y > 0])[:, None]
+    return x, x[x > 0].sum(), np.bincount((y > 0).astype("int64"), minlength=x.shape[1] + 2)
+
+
 def _case(name, fn, dtype="float32", **shapes):
     return Case(name, fn, shapes, dtype)
 
@@ -164,6 +177,8 @@ CASES = [
     _case("positions", lambda x: x + np.asarray(TABLE, like=x)[: x.shape[1]], x=("b", "seq", 8)),
     _case("embedding", lambda i: np.asarray(TABLE, like=i)[i].sum(1), i=("batch", "seq")),
     _case("gather", lambda x, i: x[i], x=("n", 3), i=("m",)),
+    _case("scatter", deposits, x=("n", "k"), i=("m",)),
+    _case("masked", masked, x=("m", "n"), y=("m",)),
     _case("labels", lambda x, i: x[np.arange(x.shape[0], like=x), i], x=("m", "n"), i=("m",)),
     _case("scaled", lambda x: x / x.shape[0] + x.shape[1] ** 0.5 * x, x=("m", "n")),
     _case("sizes", lambda x: (x + x.size, np.sqrt(math.prod(x.shape))), "int32", x=("m", "n")),

@@ -556,6 +556,26 @@ class Generator:
             also = [indices(shape, x.shape[axis])]
             self.step(MOVES, f"np.take({{0}}, {{1}}, {axis})", x, also=also)
 
+    def scatter(self, x):
+        axis = self.axis(x) % x.ndim
+        extents = x.shape[axis : axis + self.one(1, 1, 2)]
+        require(all(extents))
+        picked = self.one((self.extent(),), (self.extent(),), (2, 3), ())
+        shape = (*x.shape[:axis], *picked, *x.shape[axis + len(extents) :])
+        require(math.prod(shape) <= self.max_size)
+        also = [self.leaf(picked, None, array=self.rng.integers(-n, n, picked)) for n in extents]
+        values = self.pick()
+        if (values.dtype, values.shape) != (x.dtype, shape):
+            # NumPy's ufunc.at fails to broadcast a vector of values for a vector, and reads past it.
+            values = self.leaf(shape[self.one(0, 0, 0, x.ndim > 1) :], x.dtype)
+            if values in self.inputs and self.chance(0.5):
+                values = self.step(MOVES, "np.absolute({0})", values)
+        index = ":, " * axis + "".join(f"{{{2 + n}}}, " for n in range(len(also)))
+        law, name = self.one((MOVES, ""), (SCANS, "add"), (SCANS, "add"), (SELECTS, "maximum"))
+        write = f"np.{name}.at({{r}}, np.s_[{index}], {{1}})" if name else f"{{r}}[{index}] = {{1}}"
+        terms = math.prod(picked)
+        self.step(law, f"{{r}} = {{0}}.copy(); {write}", x, values, terms=terms, also=also)
+
     def assign(self, x):
         index = self.slices(x)
         shape = eval(f"x[{index}]", {"x": x.array}).shape
@@ -601,6 +621,7 @@ DRAWS = {
     Generator.view: 4,
     Generator.join: 2,
     Generator.gather: 1,
+    Generator.scatter: 1.2,
     Generator.assign: 1,
     Generator.softmax: 0.7,
     Generator.normalise: 0.7,

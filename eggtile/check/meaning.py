@@ -18,7 +18,8 @@ MOVES = ir.View | ir.Reshape | ir.Update | ir.Gather
 EXTREMA = ("maximum", "minimum", "fmax", "fmin")
 # These never round.
 SELECTIONS = (
-    *EXTREMA, "where", "replace", "absolute", "negative", "sign", "copysign", "floor", "ceil", "trunc", "rint",
+    *EXTREMA, "where", "absolute", "negative", "sign", "copysign", "floor", "ceil", "trunc", "rint",
+    "replace",
 )  # fmt: skip
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "fma")
 _GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "power")

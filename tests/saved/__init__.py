@@ -28,6 +28,13 @@ def every_operation(x, i):
     }
 
 
+def scatters(x, i):
+    x = x.copy()
+    np.add.at(x, i, x[:3] * 2)
+    x[:, i] = 7
+    return (x,)
+
+
 def varying(x):
     return (x @ W).mean(0), x.max(0), x[1:].reshape(-1)
 
@@ -50,4 +57,5 @@ SAMPLES = {
     "1-operations": (every_operation, {"x": X, "i": np.array([3, -1])}, {}, {"math": "exact"}),
     "1-gpu": (layer, {"x": X}, {}, {"target": "cuda-sm80"}),
     "1-dimensions": (varying, {"x": X}, {"x": ("n", 6)}, {}),
+    "2-scatter": (scatters, {"x": X, "i": np.array([3, 0, -1])}, {}, {"target": "x86-64-v2"}),
 }

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, Unsupported, located
+from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, located
 from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.dimension import Dimension
 from eggtile.frontends.numpy.extents import span
@@ -26,11 +26,12 @@ from eggtile.frontends.numpy.operands import (
     result,
 )
 from eggtile.frontends.numpy.picking import gather, in_range, out_of_bounds, position, scatter
+from eggtile.frontends.numpy.selection import Selection, beside, unsized
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT64, NDArray, kind
-from eggtile.ir.indexmap import IndexMap, Shape, index_map
+from eggtile.ir.indexmap import IndexMap, Shape, index_map, transpose_map
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
@@ -130,12 +131,7 @@ def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
         if pick.array.dtype != BOOL:
             integers.append(pick)
         elif isinstance(pick.array, Array) or not pick.array.shape:
-            raise Unsupported(
-                located(
-                    "the size of x[mask] depends on the data. Use np.where(mask, a, b), "
-                    "`x[mask] = scalar`, or a reduction's `where=mask`."
-                )
-            )
+            raise unsized("this index")
         else:
             positions = enumerate(pick.array.nonzero())
             integers += [_Pick(p, pick.axis + i, pick.at + i) for i, p in positions]
@@ -161,6 +157,20 @@ def _checked(index: _Index, shape: Shape) -> tuple[list[_Pick], Shape, list[Tens
     return picks, picked, indices
 
 
+def _masked(index: _Index, place: Place) -> tuple[Array, Array, int] | None:
+    """If its one array is a mask: the slice with NumPy's order of axes, the mask as it is now, and
+    how many axes follow the mask's."""
+    pick, *others = index.picks
+    if others or pick.array.dtype != BOOL:
+        return None
+    rank, own = len(place.shape), range(pick.at, pick.at + pick.array.ndim)
+    if not index.adjacent:
+        order = [*own, *(axis for axis in range(rank) if axis not in own)]
+        place = place.view(transpose_map(place.shape, order))
+    trailing = rank - (own.stop if index.adjacent else len(own))
+    return Array(place), new_array(read(pick.array)), trailing
+
+
 @implements(operator.getitem)
 def getitem(a: Array, index: Any) -> Array:
     parsed = _parse(index, a._shape)
@@ -170,6 +180,9 @@ def getitem(a: Array, index: Any) -> Array:
         if parsed.scalar and not x.shape:
             return result(x)
         return new_array(x) if a._scalar else Array(place)
+    traced = isinstance(mask := parsed.picks[0].array, Array) and mask.ndim
+    if traced and (masked := _masked(parsed, place)):
+        return Selection(new_array(read(masked[0]), dense=False), *masked[1:])
     picks, picked, indices = _checked(parsed, x.shape)
     chosen = [pick.at for pick in picks]
     others = [axis for axis in range(x.rank) if axis not in chosen]
@@ -189,11 +202,14 @@ def setitem(a: Array, index: Any, value: Any) -> None:
     place = a._place.view(parsed.map)
     if isinstance(value, list | tuple | np.generic) and not is_traced(value):
         value = np.array(value, a.dtype)
+    masked = _masked(parsed, place) if parsed.picks else None
+    # Under a constant mask, each selected place may get values of its own.
+    if masked and (isinstance(parsed.picks[0].array, Array) or np.ndim(value) <= masked[2]):
+        _assign_under_mask(*masked, value)
+        return
     new = read(value, a.dtype)
     if parsed.picks:
-        old = place.read()
-        masked = _under_mask(parsed, new, old)
-        new = masked or _scattered("replace", parsed, old, new)
+        new = _scattered("replace", parsed, place.read(), new)
     elif isinstance(value, Array) and _same_view(value._place, place):
         return  # the end of `a[i] += x`, which has been written through the view
     place.write(fitted(new, place.shape))
@@ -231,26 +247,11 @@ def _same_view(a: Place, b: Place) -> bool:
     return a.buffer is b.buffer and a.path == b.path and not b.refusal
 
 
-def _under_mask(index: _Index, new: Tensor, old: Tensor) -> Tensor | None:
-    """An assignment under one mask as a choice, if each selected place gets the same."""
-    pick, *others = index.picks
-    if others or pick.array.dtype != BOOL:
-        return None
-    mask = read(pick.array)
-    trailing = old.shape[pick.at + mask.rank :]
-    if new.size == 1:
-        new = build.reshape(new, ())
-    elif new.rank > len(trailing) or not index.adjacent:
-        if not isinstance(pick.array, Array):
-            return None
-        raise Unsupported(
-            located(
-                "`x[mask] = values` needs the number of true elements, which depends on the data. "
-                "Assign a scalar, or write x[...] = np.where(mask, values, x)."
-            )
-        )
-    mask = build.reshape(mask, mask.shape + (1,) * len(trailing))
-    return apply("where", mask, build.broadcast(new, trailing), old)
+def _assign_under_mask(view: Array, mask: Array, trailing: int, value: Any) -> None:
+    new = read(beside(value, mask, trailing), view.dtype)
+    where = build.reshape(read(mask), mask._shape + (1,) * trailing)
+    new = fitted(new, view._shape) if new.rank > view.ndim else new
+    view._place.write(fitted(apply("where", where, new, read(view)), view._shape))
 
 
 @implements(np.take)

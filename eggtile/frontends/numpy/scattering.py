@@ -18,6 +18,7 @@ from eggtile.frontends.numpy.operands import (
     is_traced,
     new_array,
     read,
+    result,
     supported,
 )
 from eggtile.frontends.numpy.picking import in_range, scatter
@@ -45,8 +46,6 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
                 "minimum, or logical_or or logical_and on bools."
             )
         )
-    if b is None:
-        raise InvalidValue(located(f"{name}.at needs a second operand"))
     values = read(b)  # NumPy makes an array of it, so a Python scalar is not weak here
     if name.startswith("logical"):
         values = truth(values)
@@ -127,3 +126,39 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     require(indices.size, length * indices.size, "value", f"np.bincount got values{why}")
     safe = checked(cast(indices, INT64), 0, length - 1, "value", "np.bincount got ", why)
     return new_array(build.scatter("add", build.full((length,), 0, values.dtype), safe, values, 0))
+
+
+@implements(np.histogram)
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
+) -> Any:
+    x = as_array(a)
+    even = np.ndim(bins) == 0
+    if is_traced([bins, range]) or isinstance(bins, str) or (even and range is None):
+        raise Unsupported(
+            located(
+                "np.histogram needs bins that are known while tracing. "
+                "Pass their edges, or their number and a `range`."
+            )
+        )
+    if weights is not None and as_array(weights)._shape != x._shape:
+        raise InvalidValue(located(f"np.histogram needs weights of the shape {x._shape}"))
+    x = x.astype("uint8") if x.dtype == BOOL else x
+    edges = np.histogram_bin_edges(np.zeros(0, x.dtype), bins, range)
+    count, table = len(edges) - 1, as_array(edges)
+    low, high = range if even and range[0] != range[1] else edges[[0, -1]]
+    inside = (x >= low) & (x <= high)
+    if even:  # a guess, which rounding leaves at most one bin out
+        x = np.where(inside, x.astype(edges.dtype), edges[0])
+        guess = (x.astype(FLOAT64) - edges[0]) * (count / (float(edges[-1]) - float(edges[0])))
+        at = guess.astype(INT64).clip(0, count - 1)
+        below, above = (result(build.gather(read(table), read(i), 0)) for i in (at, at + 1))
+        at = (at - (x < below) + (x >= above)).clip(0, count - 1)
+    else:
+        at = (x[..., None] >= edges[1:-1]).sum(-1)
+    values = build.scalar(1, INT64) if weights is None else read(weights)
+    wide = FLOAT64 if kind(values.dtype) == "f" else INT64
+    spare = read(np.where(inside, at, count))  # a last bin takes what lies outside
+    totals = build.scatter("add", build.full((count + 1,), 0, wide), spare, cast(values, wide), 0)
+    counts = new_array(totals)[:-1].astype(values.dtype)
+    return (counts / np.diff(edges).astype(FLOAT64) / counts.sum() if density else counts), edges
