@@ -2,6 +2,7 @@
 
   eggtile compile model.py:layer batch,768 768x768 768:float32 --target aarch64 --out build
   eggtile compile model.py:layer 256x768 768x768 768:float32 --out layer.eggtile
+  eggtile compile model.onnx --out model.eggtile
   eggtile compile layer.eggtile --out build --name layer
 
 An export is a C header, an object file and the weights.

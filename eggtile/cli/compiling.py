@@ -11,10 +11,11 @@ import numpy as np
 from eggtile import saving
 from eggtile.cli import loading, values
 from eggtile.errors import InvalidType, InvalidValue
-from eggtile.frontends import trace_function
+from eggtile.frontends import trace_expression, trace_function
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arguments import map_tree
 from eggtile.frontends.numpy.functions import parameter_names
+from eggtile.frontends.onnx import require_onnx
 from eggtile.jit import Jitted, _Compiled
 from eggtile.optimize import compile_traced
 from eggtile.options import MATH, Options
@@ -38,9 +39,13 @@ class Call:
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("function", metavar="FILE.py:FUNCTION", help="or a saved FILE.eggtile")
+    parser.add_argument(
+        "function", metavar="FILE.py:FUNCTION", help="or FILE.onnx, or a saved FILE.eggtile"
+    )
     parser.add_argument("args", metavar="ARG", nargs="*", default=[], help=_HELP)
     add = parser.add_argument_group("compiling").add_argument
+    pin = "pin a named dimension of an ONNX model (repeatable)"
+    add("--dim", metavar="NAME=SIZE", action="append", default=[], help=pin)
     add("--target", metavar="NAME", help="host (the default), x86-64-v3, cuda-sm90, ...")
     add("--math", choices=MATH, help="which rewrites are admitted (default: reorder)")
     for flag, metavar, meaning in (
@@ -58,6 +63,23 @@ def is_saved(path: str) -> bool:
     return path.lower().endswith(".eggtile")
 
 
+def is_model(flags: argparse.Namespace) -> bool:
+    found: bool = flags.function.lower().endswith(".onnx")
+    if flags.dim and not found:
+        raise InvalidValue("--dim is for a .onnx file; give the sizes in the arguments' shapes")
+    return found
+
+
+def model(flags: argparse.Namespace, filled: bool) -> tuple[Program, dict[str, Any]]:
+    """An ONNX model's program and, if `filled`, all its inputs."""
+    require_onnx()
+    from eggtile.cli.models import imported
+
+    options = _options(flags, Options())
+    outputs, inputs = imported(flags.function, flags.args, flags.dim, filled)
+    return compile_traced(trace_expression(outputs), options), inputs
+
+
 def compiled(flags: argparse.Namespace) -> Call:
     """A call to make: arguments that are given as shapes hold random data."""
     args, kwargs, _ = values.arguments(flags.args, filled=True)
@@ -70,6 +92,8 @@ def compiled(flags: argparse.Namespace) -> Call:
 def program(flags: argparse.Namespace, dense: bool = False) -> tuple[str, Program]:
     """The user's file, and a program for any target. With `dense` it takes arrays in row-major
     order, however those in .npy files lie."""
+    if is_model(flags):
+        return flags.function, model(flags, filled=False)[0]
     if is_saved(flags.function):
         if flags.args:
             raise InvalidValue(f"{flags.function} knows its inputs; leave out {flags.args[0]}")

@@ -2,6 +2,7 @@
 
   eggtile explain model.py:layer 256x768 768x768 768:float32
   eggtile explain model.py:layer x.npy w.npy b.npy --rule strassen --html report.html
+  eggtile explain model.onnx --dim batch=1
   eggtile explain layer.eggtile
 
 Nothing is run unless --tune is given, so any target will do.

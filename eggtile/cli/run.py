@@ -3,9 +3,10 @@
   eggtile run model.py:layer 256x768 768x768 768:float32
   eggtile run model.py:layer x.npy w.npy b.npy --out y.npy
   eggtile run layer.eggtile x.npy w.npy b.npy --out y.npy
+  eggtile run model.onnx --dim batch=1 --dim sequence=128
 
 A shape is filled with seeded random data. The status is 1 if a result differs from NumPy's.
-A saved program has no function to be compared with.
+An ONNX model or a saved program has no function to be compared with.
 """
 
 import argparse
@@ -42,6 +43,8 @@ def run(args: argparse.Namespace) -> int:
     out = None if args.out is None else Path(args.out)
     if out and out.suffix not in (".npy", ".npz"):
         raise InvalidValue(f"--out takes a .npy or a .npz file, not {args.out!r}")
+    if compiling.is_model(args):
+        return _run_alone(*compiling.model(args, filled=True), out)
     if compiling.is_saved(args.function):
         return _run_saved(args, out)
     call = compiling.compiled(args)
@@ -69,11 +72,14 @@ def run(args: argparse.Namespace) -> int:
 def _run_saved(args: argparse.Namespace, out: Path | None) -> int:
     positional, named, _ = values.arguments(args.args, filled=True)
     program = compiling.saved(args, to_run=True)
-    _require_room(out, len(program.outputs))
     given = dict(zip(program.inputs, positional, strict=False))
     if len(given) < len(positional) or given.keys() & named.keys():
         raise InvalidValue(f"{args.function} takes {', '.join(program.inputs)}, each once")
-    given |= named
+    return _run_alone(program, given | named, out)
+
+
+def _run_alone(program: Program, given: dict[str, Any], out: Path | None) -> int:
+    _require_room(out, len(program.outputs))
     results = dict(_leaves(program(given), ""))
     timing = _timing(program, *_time(program, [given], {}))
     if out:

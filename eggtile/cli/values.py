@@ -40,16 +40,18 @@ def arguments(words: Sequence[str], filled: bool) -> Arguments:
         if not (equals and name.isidentifier()):
             if kwargs:
                 raise InvalidValue(f"{word} follows an argument that has a name; give it one too")
-            args.append(_value(word, random, axes.setdefault(position, {})))
+            args.append(value(word, random, axes.setdefault(position, {})))
         elif name in kwargs:
             raise InvalidValue(f"the argument {name} is given twice")
         else:
-            kwargs[name] = _value(rest, random, axes.setdefault(name, {}))
+            kwargs[name] = value(rest, random, axes.setdefault(name, {}))
     return Arguments(args, kwargs, {key: named for key, named in axes.items() if named})
 
 
-def _value(word: str, random: np.random.Generator | None, named: dict[int, str]) -> Any:
-    """Axes that have names are added to `named`."""
+def value(
+    word: str, random: np.random.Generator | None, named: dict[int, str], default: str = "float32"
+) -> Any:
+    """Axes that have names are added to `named`. `default` is the dtype of a bare shape."""
     if word.lower().endswith(".npy"):
         return _read(word, mapped=random is None)
     if spelled := _SHAPE.fullmatch(word):
@@ -63,7 +65,7 @@ def _value(word: str, random: np.random.Generator | None, named: dict[int, str])
             raise InvalidValue(f"running needs numbers in place of the names in {word}")
         shape = tuple(_STAND_IN if n in named else int(x[:20]) for n, x in enumerate(sizes))
     if spelled:
-        if (dtype := BY_NAME.get("float32" if spelled[2] is None else spelled[2])) is None:
+        if (dtype := BY_NAME.get(default if spelled[2] is None else spelled[2])) is None:
             raise InvalidValue(f"{word} has no dtype that is known: {', '.join(BY_NAME)}")
         if len(shape) > MAX_RANK or math.prod(filter(None, shape)) * dtype.itemsize >= 2**62:
             raise InvalidValue(f"the shape {word} is too large, or has over {MAX_RANK} axes")

@@ -32,9 +32,9 @@ def relate(a: Any, b: Any) -> None:
         if factor := dict(gap.terms).get((name,)):
             rest = factor * named(name) - gap
             terms = rest.terms if isinstance(rest, Dim) else [((), rest)]
-            if name not in names(rest) and all(c % factor == 0 for _, c in terms):
-                if all(c * factor >= 0 for atoms, c in terms if atoms or len(terms) == 1):
-                    solutions[name] = rest // factor
+            whole = name not in names(rest) and all(c % factor == 0 for _, c in terms)
+            if whole and all(c * factor >= 0 for atoms, c in terms if atoms or len(terms) == 1):
+                solutions[name] = rest // factor
     if solutions:
         raise Related(solutions)
 

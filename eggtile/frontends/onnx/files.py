@@ -143,7 +143,7 @@ def _without_weights(data: mmap.mmap, at: int, end: int, kind: str) -> bytes:
 
     The library would parse them into one copy, and hand them out as a second.
     """
-    parts = []
+    parts: list[bytes] = []
     while at < end:
         start = at
         key, body = _varint(data, at)

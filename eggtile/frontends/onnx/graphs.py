@@ -90,8 +90,9 @@ def _local(node: Any, model: Any) -> Any:
 
 def _schema(node: Any, versions: Mapping[str, int]) -> Any:
     """The operator's schema, if that defines it by other operators."""
+    domain = _domain(node)
     try:
-        schema = onnx.defs.get_schema(node.op_type, versions.get(_domain(node), 1), _domain(node))
+        schema: Any = onnx.defs.get_schema(node.op_type, versions.get(domain, 1), domain)
     except (onnx.defs.SchemaError, TypeError):
         return None
     defined = schema.has_function or schema.has_context_dependent_function
@@ -146,7 +147,7 @@ def _step(node: Any, scope: Scope, place: str) -> None:
     elif _name(node) in OPERATORS and (made := _apply(node, inputs, wanted, scope)):
         results = made
     elif schema := _schema(node, scope.opsets):
-        results = _expand(node, schema, inputs, replace(scope, place=place))
+        results = _expand(node, schema, inputs, replace(scope, place=place, weights={}))
     else:
         raise Unsupported(located(f"it needs the operator {_name(node)}, which is not supported"))
     if len(results) < wanted:

@@ -124,7 +124,7 @@ def settled(x: Array) -> Array:
     if found is not None and found.dtype != object:
         return new_array(snapshot(found))
     if found is not None and kind(x.dtype) != "f":
-        return of_sizes(found.ravel().tolist(), x.dtype).reshape(x._shape)
+        return new_array(build.reshape(read(of_sizes(found.ravel().tolist(), x.dtype)), x._shape))
     return new_array(read(x))
 
 

@@ -83,6 +83,16 @@ class Model:
             self.dimensions[spelled] = name
         return self.dimensions[spelled]
 
+    def check(self, name: str, shape: Sequence[Any]) -> None:
+        """That an input may have this shape."""
+        declared = self.inputs[name].shape
+        if declared is not None and (
+            len(declared) != len(shape)
+            or any(isinstance(n, int) and n != m for n, m in zip(declared, shape, strict=True))
+        ):
+            wanted = ", ".join(map(str, declared))
+            raise InvalidValue(located(f"input {name!r} must have shape ({wanted}), not {shape}"))
+
     def shapes(self, dims: Mapping[str, int | str] | None) -> dict[str, list[Extent]]:
         """Each input's shape, with these dimensions pinned."""
         pins = self._pins({} if dims is None else dims)
@@ -103,7 +113,7 @@ class Model:
             raise InvalidType(located(f'dims maps names to sizes, as in {{"n": 8}}; not {dims!r}'))
         pins: dict[str, Extent] = {}
         for key, given in dims.items():
-            if (name := self.dimensions.get(key, key)) not in self.dimensions.values():
+            if (name := str(self.dimensions.get(key, key))) not in self.dimensions.values():
                 listed = ", ".join(map(repr, self.dimensions)) or "no named dimensions"
                 raise InvalidValue(located(f"dims names {key!r}, but the model has {listed}"))
             if isinstance(given, bool) or not isinstance(given, Integral | str):

@@ -1,4 +1,4 @@
-"""Elementwise functions of sizes. An element is an int, a bool, a `Dim` or, as a float, a `Ratio`."""
+"""Functions of sizes. Each is an int, a bool, a `Dim` or, as a float, a `Ratio`."""
 
 import operator
 from collections.abc import Callable
@@ -27,7 +27,7 @@ def _at_most(a: Any, b: Any) -> bool:
 
 
 def _ordered(a: Any, b: Any, guess: bool) -> bool:
-    """Whether a <= b. A guess is that a size is over 2 and under any other limit, as calls check."""
+    """Whether a <= b. The guess, which calls check, is that a size is over 2, under limits."""
     if _at_most(a, b) or _at_most(b + 1, a):
         return _at_most(a, b)
     if not guess:
@@ -36,7 +36,7 @@ def _ordered(a: Any, b: Any, guess: bool) -> bool:
     if len(names(gap)) > 1:
         raise Undecided
     is_limit = abs(dict(gap.terms).get((), 0)) > _SMALL
-    answer = (large(gap - dict(gap.terms).get((), 0)) > 0) != is_limit
+    answer: bool = (large(gap - dict(gap.terms).get((), 0)) > 0) != is_limit
     assume(*((a, b) if answer else (b + 1, a)), f"comparing {a} with {b}")
     return answer
 

@@ -8,7 +8,7 @@ to the function that the standard defines it by, as with an operator that is not
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from eggtile.frontends.numpy.array import Array
@@ -25,6 +25,11 @@ def operator(*names: str) -> Callable[[F], F]:
         return function
 
     return register
+
+
+def up_to(count: int, inputs: Sequence[Any]) -> list[Any]:
+    """So many inputs, with None for those that the node leaves off."""
+    return [*inputs, *[None] * count][:count]
 
 
 def cast(x: Any, dtype: DType) -> Any:

@@ -8,10 +8,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.layers import formulas
+from eggtile.frontends.numpy.operands import new_array, read
 from eggtile.frontends.onnx.agreement import aligned
 from eggtile.frontends.onnx.known import filled, number, positions
-from eggtile.frontends.onnx.table import OPERATORS, operator, rounded_once
-from eggtile.ir.dtypes import BOOL
+from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once, wide
+from eggtile.ir.dtypes import BOOL, FLOAT32, HALVES
+from eggtile.ir.tensor import Cast, Map, Reduce, Tensor
 
 
 def _softplus(x: Any) -> Any:
@@ -66,6 +68,39 @@ def prelu(x: Any, slope: Any, *, opset: int) -> Any:
     return np.where(x < 0, slope * x, x)
 
 
+def _log_sum(centred: Any, axes: tuple[int, ...]) -> Any:
+    """log(sum(exp(centred))), where the largest is 0. Adding its 1 would round the rest away."""
+    top = centred == 0
+    rest = np.where(top, 0, np.exp(centred)).sum(axes, keepdims=True)
+    return np.log1p(rest + (top.sum(axes, centred.dtype, keepdims=True) - 1))
+
+
+def _log_softmax(x: Any, axes: tuple[int, ...]) -> Any:
+    centred = wide(x) - wide(x).max(axes, keepdims=True, initial=-np.inf)
+    return centred - _log_sum(centred, axes)
+
+
+def _uncast(t: Tensor) -> Tensor:
+    """`t` before moves between 16-bit floats and float32."""
+    while isinstance(t.op, Cast) and {t.dtype, t.args[0].dtype} - {*HALVES} == {FLOAT32}:
+        t = t.args[0]
+    return t
+
+
+@operator("Log")
+def log(x: Any) -> Any:
+    """A LogSoftmax that an exporter has spelled out is as accurate as the operator."""
+    total = _uncast(read(x))
+    if isinstance(total.op, Reduce) and total.op.function == "add":
+        axes, terms = total.op.axes, _uncast(total.args[0])
+        if terms.op == Map("exp") and (centred := terms.args[0]).op == Map("subtract"):
+            scores, top = map(_uncast, centred.args)
+            own = top.op == Reduce("maximum", axes) and _uncast(top.args[0]) is scores
+            if own and centred.dtype == scores.dtype:
+                return cast(_log_sum(wide(new_array(centred)), axes), x.dtype)
+    return np.log(x)
+
+
 def _hardmax(x: Any, axes: tuple[int, ...]) -> Any:
     rows = x if len(axes) == 1 else x.reshape(*x._shape[: axes[0]], -1)
     at = positions(rows._shape[axes[0]], axes[0], rows.ndim)
@@ -73,18 +108,17 @@ def _hardmax(x: Any, axes: tuple[int, ...]) -> Any:
 
 
 def _over_rows(formula: Callable[[Any, tuple[int, ...]], Any]) -> Callable[..., Any]:
-    @rounded_once
     def over_rows(x: Any, *, axis: int | None = None, opset: int) -> Any:
         """Before opset 13, a row is all the axes from `axis` on."""
         first = normalize_axis_index((1 if opset < 13 else -1) if axis is None else axis, x.ndim)
-        return formula(x, tuple(range(first, x.ndim if opset < 13 else first + 1)))
+        return cast(formula(x, tuple(range(first, x.ndim if opset < 13 else first + 1))), x.dtype)
 
     return over_rows
 
 
 OPERATORS.update(
     Softmax=_over_rows(formulas.softmax),
-    LogSoftmax=_over_rows(formulas.log_softmax),
+    LogSoftmax=_over_rows(_log_softmax),
     Hardmax=_over_rows(_hardmax),
 )
 

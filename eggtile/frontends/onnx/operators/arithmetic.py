@@ -15,9 +15,10 @@ from eggtile.frontends.onnx.table import OPERATORS, cast, operator, wide
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, kind
 
 _UNARY = {
-    **{name: name.lower() for name in "Ceil Cos Cosh Exp Expm1 Floor IsNaN Log Log1p".split()},
-    **{name: name.lower() for name in "Reciprocal Sign Sin Sinh Sqrt Tan Tanh".split()},
-    **{name: f"arc{name[1:]}" for name in "Acos Acosh Asin Asinh Atan Atanh".split()},
+    **{name: name.lower() for name in ("Ceil", "Floor", "Sign", "IsNaN", "Reciprocal", "Sqrt")},
+    **{name: name.lower() for name in ("Exp", "Expm1", "Log1p", "Cos", "Sin", "Tan")},
+    **{name: name.lower() for name in ("Cosh", "Sinh", "Tanh")},
+    **{name: f"arc{name[1:]}" for name in ("Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh")},
     "Abs": "absolute",
     "BitwiseNot": "invert",
     "Neg": "negative",

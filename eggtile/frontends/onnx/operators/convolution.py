@@ -10,7 +10,7 @@ from eggtile.errors import InvalidValue, located
 from eggtile.frontends.layers.convolution import convolve, convolve_transposed
 from eggtile.frontends.onnx.agreement import conformed
 from eggtile.frontends.onnx.known import filled, numbers, sizes
-from eggtile.frontends.onnx.table import cast, operator
+from eggtile.frontends.onnx.table import cast, operator, wide
 from eggtile.frontends.requirements import at_most
 
 Ints = Sequence[int] | None
@@ -58,7 +58,7 @@ def per_channel(x: Any, rank: int) -> Any:
 
 
 def _biased(y: Any, bias: Any) -> Any:
-    return y if bias is None else y + per_channel(bias, y.ndim)
+    return y if bias is None else y + per_channel(wide(bias), y.ndim)
 
 
 @operator("Conv")
@@ -66,8 +66,8 @@ def conv(
     x: Any, w: Any, bias: Any = None, *, group: int = 1, kernel_shape: Ints = None, **window: Any
 ) -> Any:
     x = conformed(x, 1, w._shape[1] * group)
-    y = convolve(x, w, groups=group, **placement(x._shape[2:], w._shape[2:], **window))
-    return _biased(cast(y, x.dtype), bias)
+    y = convolve(wide(x), wide(w), groups=group, **placement(x._shape[2:], w._shape[2:], **window))
+    return cast(_biased(y, bias), x.dtype)
 
 
 @operator("ConvTranspose")
@@ -94,8 +94,8 @@ def conv_transpose(
         spare = [a - b for a, b in zip(whole, wanted, strict=True)]
         upper = auto_pad == "SAME_UPPER"
         placed["pads"] = [(0, n) if at_most(n, 0) else _halves(n, upper) for n in spare]
-    y = convolve_transposed(x, w, groups=group, output_padding=more, **placed)
-    return _biased(cast(y, x.dtype), bias)
+    y = convolve_transposed(wide(x), wide(w), groups=group, output_padding=more, **placed)
+    return cast(_biased(y, bias), x.dtype)
 
 
 @operator("Col2Im")

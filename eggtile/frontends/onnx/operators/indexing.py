@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eggtile.errors import InvalidValue, located
+from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.onnx.agreement import conformed
 from eggtile.frontends.onnx.known import (
     fixed,
@@ -61,8 +61,11 @@ def _scattered(x: Any, index: tuple[Any, ...], updates: Any, reduction: str) -> 
     y = x.copy()
     if reduction == "none":
         y[index] = updates
-    else:
+    elif reduction in _COMBINE:
         _COMBINE[reduction].at(y, index, updates)
+    else:
+        listed = ", ".join(("none", *_COMBINE))
+        raise Unsupported(located(f"the reduction {reduction!r} is not one of {listed}"))
     return y
 
 

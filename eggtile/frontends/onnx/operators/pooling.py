@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.errors import Unsupported, located
 from eggtile.frontends.layers import pooling
 from eggtile.frontends.onnx.known import filled, positions, sizes
 from eggtile.frontends.onnx.operators.convolution import placement
@@ -42,9 +43,15 @@ def max_pool(x: Any, *, storage_order: int = 0, outputs: int, **attributes: Any)
 @operator("AveragePool")
 @rounded_once
 def average_pool(x: Any, *, count_include_pad: int = 0, **attributes: Any) -> Any:
-    return pooling.average_pool(
-        x, count_padding=bool(count_include_pad), **_window(x, **attributes)
-    )
+    window = _window(x, **attributes)
+    if count_include_pad and window["ceil"] and max(window["dilations"]) > 1:
+        raise Unsupported(
+            located(
+                "with dilations, ceil_mode and count_include_pad together, ONNX's tests and ONNX "
+                "Runtime count the last window differently. Use Pad before the pooling."
+            )
+        )
+    return pooling.average_pool(x, count_padding=bool(count_include_pad), **window)
 
 
 @operator("LpPool")

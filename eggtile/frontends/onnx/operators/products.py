@@ -30,7 +30,7 @@ def gemm(
     transB: int = 0,
     broadcast: int = 0,
 ) -> Any:
-    y = matmul(wide(a.T if transA else a), wide(b.T if transB else b))
+    y = matmul(wide(a.mT if transA else a), wide(b.mT if transB else b))
     y = y if alpha == 1 else y * alpha
     if c is not None and beta != 0:
         y, c = aligned(y, wide(c))

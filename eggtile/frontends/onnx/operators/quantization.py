@@ -8,7 +8,7 @@ from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.operators.convolution import conv, per_channel
 from eggtile.frontends.onnx.operators.products import matmul
 from eggtile.frontends.onnx.operators.shapes import along
-from eggtile.frontends.onnx.table import cast, operator, wide
+from eggtile.frontends.onnx.table import cast, operator, up_to, wide
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, INT32, DType, kind
 
 
@@ -91,7 +91,7 @@ def qlinear_matmul(*inputs: Any) -> Any:
 
 @operator("QLinearConv")
 def qlinear_conv(*inputs: Any, **attributes: Any) -> Any:
-    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = (*inputs, None)[:9]
+    x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = up_to(9, inputs)
     y = conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), bias, **attributes)
     factor = per_channel(x_scale * w_scale / scale, y.ndim)
     return _saturated(cast(y, FLOAT32) * factor, zero.reshape(()), zero.dtype)

@@ -10,17 +10,26 @@ from eggtile.frontends.onnx.agreement import conformed
 from eggtile.frontends.onnx.known import filled
 from eggtile.frontends.onnx.operators.activations import FORMULAS, relu
 from eggtile.frontends.onnx.operators.control import steps
-from eggtile.frontends.onnx.table import operator, rounded_once
+from eggtile.frontends.onnx.table import operator, rounded_once, up_to
 
 Function = Callable[[Any], Any]
 # From the step's share of the gates, the state, R.T, R's bias, the activations and the direction.
 Cell = Callable[[Any, list[Any], Any, Any, list[Function], int], list[Any]]
 
+
+def _affine(x: Any, *, alpha: float = 1.0, beta: float = 0.0) -> Any:
+    return alpha * x + beta
+
+
+def _scaled_tanh(x: Any, *, alpha: float = 1.0, beta: float = 1.0) -> Any:
+    return alpha * np.tanh(beta * x)
+
+
 _ACTIVATIONS: dict[str, Callable[..., Any]] = {
     **{name.lower(): formula for name, formula in FORMULAS.items()},
-    "affine": lambda x, *, alpha=1.0, beta=0.0: alpha * x + beta,
+    "affine": _affine,
     "relu": relu,
-    "scaledtanh": lambda x, *, alpha=1.0, beta=1.0: alpha * np.tanh(beta * x),
+    "scaledtanh": _scaled_tanh,
     "tanh": lambda x: np.tanh(x),
 }
 
@@ -49,7 +58,7 @@ def _unrolled(
     layout: int = 0,
     output_sequence: int = 0,
 ) -> tuple[Any, ...]:
-    x, w, r, bias, lengths, *initial = (*inputs, *[None] * 4)[: 5 + states]
+    x, w, r, bias, lengths, *initial = up_to(5 + states, inputs)
     x = conformed(x.swapaxes(0, 1) if layout else x, 2, w._shape[2])
     (length, batch, _), (_, gates, hidden) = x._shape, r._shape
     backward = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}[direction]
@@ -116,7 +125,7 @@ def gru(
 @operator("LSTM")
 @rounded_once
 def lstm(*inputs: Any, clip: float | None = None, input_forget: int = 0, **attributes: Any) -> Any:
-    peepholes = (*inputs, *[None] * 5)[7]
+    peepholes = up_to(8, inputs)[7]
 
     def cell(x: Any, state: list[Any], r: Any, bias: Any, fs: list[Function], way: int) -> Any:
         (h, c), (f, g, squash) = state, fs

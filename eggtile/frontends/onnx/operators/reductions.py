@@ -1,5 +1,6 @@
 """Reductions, scans, and finding the largest elements."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from eggtile.frontends.onnx.known import filled, number, numbers, of_size, posit
 from eggtile.frontends.onnx.operators.arithmetic import divide
 from eggtile.frontends.onnx.operators.shapes import along
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once
-from eggtile.frontends.requirements import require
+from eggtile.frontends.requirements import at_most, require
 from eggtile.ir.dtypes import BOOL, INT64, kind
 from eggtile.ir.ops import identity
 
@@ -23,8 +24,13 @@ def total(x: Any, axes: Axes) -> Any:
     return x.sum(axes, dtype=x.dtype, keepdims=True) if axes else x
 
 
+def _start(function: str, x: Any) -> dict[str, Any]:
+    """What NumPy needs to reduce no elements, if there could be none."""
+    return {} if at_most(1, math.prod(x._shape)) else {"initial": identity(function, x.dtype)}
+
+
 def _largest(x: Any, axes: Axes) -> Any:
-    return x.max(axes, keepdims=True, initial=identity("maximum", x.dtype))
+    return x.max(axes, keepdims=True, **_start("maximum", x))
 
 
 def _mean(x: Any, axes: Axes) -> Any:
@@ -48,7 +54,7 @@ _REDUCTIONS: dict[str, Callable[[Any, Axes], Any]] = {
     "LogSumExp": _log_sum_exp,
     "Max": _largest,
     "Mean": _mean,
-    "Min": lambda x, axes: x.min(axes, keepdims=True, initial=identity("minimum", x.dtype)),
+    "Min": lambda x, axes: x.min(axes, keepdims=True, **_start("minimum", x)),
     "Prod": lambda x, axes: x.prod(axes, dtype=x.dtype, keepdims=True),
     "Sum": total,
     "SumSquare": lambda x, axes: total(x * x, axes),

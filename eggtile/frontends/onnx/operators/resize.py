@@ -1,6 +1,7 @@
 """Resizing, an axis at a time. Where sizes are fixed, the places and weights are constants."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,7 @@ from eggtile.frontends.onnx.table import cast, operator, wide
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, INT64, kind
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
@@ -50,7 +51,7 @@ class _Axis:
             case "asymmetric":
                 return at * old / length
             case "align_corners":
-                return np.where(new > 1, at * (old - 1) / (length - 1), 0)
+                return np.where(new > 1, at * (old - 1) / (new - 1), 0)
             case "tf_crop_and_resize":
                 return np.where(new > 1, low + at * (high - low) / (new - 1), (low + high) / 2) * (
                     old - 1

@@ -17,7 +17,7 @@ from eggtile.frontends.onnx.agreement import (
 from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.known import filled, numbers, of_size, of_sizes, positions, sizes
 from eggtile.frontends.onnx.table import cast, operator, wide
-from eggtile.frontends.requirements import assume, require
+from eggtile.frontends.requirements import assume, at_most, require
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, FLOAT32, INT64, kind
 
@@ -60,7 +60,7 @@ def range_(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
         raise InvalidValue(located("the step of a range cannot be 0"))
     if kind(start.dtype) != "f":
         first, last = known.size(start, "the start"), known.size(limit, "the limit")
-        return np.arange(first, last, step, start.dtype, like=start)
+        return np.arange(first, last, step, dtype=start.dtype, like=start)
     first, step = wide(start).reshape(()), wide(delta).reshape(())
     count = known.size(np.ceil((wide(limit) - first) / step).astype(INT64), "the length")
     steps = np.arange(count, like=start).astype(first.dtype)
@@ -70,7 +70,8 @@ def range_(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
 @operator("EyeLike")
 def eye_like(x: Any, *, dtype: int | None = None, k: int = 0) -> Any:
     made = x.dtype if dtype is None else dtype_of(dtype, "the result")
-    return np.eye(*x._shape, k=k, dtype=made, like=x)
+    rows, columns = x._shape
+    return np.eye(rows, columns, k=k, dtype=made, like=x)
 
 
 @operator("Trilu")
@@ -200,9 +201,11 @@ def pad(
     pairs = [[0, 0] for _ in range(x.ndim)]
     for axis, *ends in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
         low, high = (-n if isinstance(n, int) and n < 0 else 0 for n in ends)
-        if low or high:
-            x = along(x, axis, slice(low, -high or None))
-        pairs[axis] = [ends[0] + low, ends[1] + high]
+        if mode == "constant" and at_most(n := x._shape[axis], low + high):  # nothing is left
+            x, pairs[axis] = along(x, axis, slice(0)), [0, n + sum(ends)]
+        else:
+            x = along(x, axis, slice(low, -high or None)) if low or high else x
+            pairs[axis] = [ends[0] + low, ends[1] + high]
     if mode != "constant":
         return np.pad(x, pairs, mode)  # type: ignore[call-overload]
     given = value is not None and getattr(value, "_shape", ()) != (0,)
