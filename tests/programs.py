@@ -566,7 +566,7 @@ class Generator:
         also = [self.leaf(picked, None, array=self.rng.integers(-n, n, picked)) for n in extents]
         values = self.pick()
         if (values.dtype, values.shape) != (x.dtype, shape):
-            # NumPy's ufunc.at fails to broadcast a vector of values for a vector, and reads past it.
+            # Into a vector, NumPy's ufunc.at reads past a vector of values that should broadcast.
             values = self.leaf(shape[self.one(0, 0, 0, x.ndim > 1) :], x.dtype)
             if values in self.inputs and self.chance(0.5):
                 values = self.step(MOVES, "np.absolute({0})", values)

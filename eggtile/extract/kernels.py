@@ -1,11 +1,12 @@
 """The kernels on offer for some results, given which tensors are stored."""
 
 import math
+from collections import Counter
 from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from operator import itemgetter
+from operator import itemgetter, sub
 
 from eggtile.extract.body import derive
 from eggtile.extract.choices import Chooser, Infeasible
@@ -19,6 +20,7 @@ from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 
 MAX_OPERATIONS = 160  # in one kernel; it bounds the work of each move, and LLVM's
+_ALIGNED = 8  # elements, past which a position's alignment changes no kernel
 _FORCED = 1e-4  # of a kernel's cost is counted, for each forced rule that it uses
 
 
@@ -29,7 +31,9 @@ class Job:
     results: tuple[Tensor, ...]
     members: frozenset[Tensor]
     loads: frozenset[Tensor]
-    key: Hashable  # equal for jobs that differ only in which tensors they are about
+    key: (
+        Hashable  # equal for jobs that differ only in which tensors, or which parts, they are about
+    )
     scatter: Tensor | None = None  # that it deposits its one result in
 
     @property
@@ -46,14 +50,45 @@ def job(results: Sequence[Tensor], stored: Container[Tensor], own: Collection[Te
 
     order = postorder(results, lambda t: () if loaded(t) else t.args)
     at = {t: n for n, t in enumerate(order)}
+    loads = frozenset(filter(loaded, order))
+    ops = _moved(results[0], order, loads)
     key = tuple(
         (isinstance(t.op, ir.Weight), t.shape, t.dtype)
         if loaded(t)
-        else (type(t.op) if not t.args else t.op, t.shape, t.dtype, *[at[a] for a in t.args])
+        else (
+            type(t.op) if not t.args else ops.get(t, t.op),
+            t.shape,
+            t.dtype,
+            *map(at.get, t.args),
+        )
         for t in order
     )
-    loads = frozenset(filter(loaded, order))
     return Job(tuple(results), frozenset(order) - loads, loads, (key, *[at[t] for t in results]))
+
+
+def _moved(
+    result: Tensor, order: Sequence[Tensor], loads: Container[Tensor]
+) -> dict[Tensor, object]:
+    """Operations with positions that count from the job's first: the views of each load, and the
+    updates that make the result. So the steps of an unrolled loop share one price."""
+    ops: dict[Tensor, object] = {}
+    origins: dict[Tensor, tuple[int, ...]] = {}
+
+    def relative(t: Tensor, at: tuple[int, ...]) -> Hashable:
+        aligned = math.gcd(at[-1], _ALIGNED) if at else 0
+        return aligned, *map(sub, at, origins.setdefault(t, at))
+
+    computed = [t for t in order if t not in loads]
+    for t in computed:
+        if isinstance(t.op, ir.View) and t.args[0] in loads and not t.varies:
+            ops[t] = t.op.map.steps, relative(t.args[0], t.op.map.offsets)
+    if isinstance(result.op, ir.Update):
+        t, readers = result, Counter(operand for u in computed for operand in u.args)
+        while isinstance(t.op, ir.Update) and not (t in loads or t.varies):
+            if readers[t] > (t is not result):  # which part a view of it meets then matters
+                return {u: op for u, op in ops.items() if isinstance(u.op, ir.View)}
+            ops[t], t = ("update", t.op.steps, relative(result, t.op.starts)), t.args[0]
+    return ops
 
 
 def deposit(scatter: Tensor, stored: Container[Tensor]) -> Job:

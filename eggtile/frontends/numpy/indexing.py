@@ -31,6 +31,7 @@ from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT64, NDArray, kind
+from eggtile.ir.forwarding import forwarded
 from eggtile.ir.indexmap import IndexMap, Shape, index_map, transpose_map
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
@@ -175,7 +176,7 @@ def _masked(index: _Index, place: Place) -> tuple[Array, Array, int] | None:
 def getitem(a: Array, index: Any) -> Array:
     parsed = _parse(index, a._shape)
     place = a._place.view(parsed.map)
-    x = place.read()
+    x = place.last = forwarded(place.read())
     if not parsed.picks:
         if parsed.scalar and not x.shape:
             return result(x)
