@@ -62,6 +62,10 @@ def _larger(a: Any, b: Any, guess: bool) -> Any:
     return a if _ordered(b, a, guess) else b
 
 
+def _smaller(a: Any, b: Any, guess: bool) -> Any:
+    return a + b - _larger(a, b, guess)
+
+
 def _floor(a: Any, b: Any, guess: bool, signed: bool = True) -> Any:
     if isinstance(b, int) and b == 0:
         raise Undecided
@@ -95,7 +99,7 @@ _TESTED: dict[str, Callable[..., Any]] = {
     "less": lambda a, b, guess: not _ordered(b, a, guess),
     "greater": lambda a, b, guess: not _ordered(a, b, guess),
     "maximum": _larger,
-    "minimum": lambda a, b, guess: a + b - _larger(a, b, guess),
+    "minimum": _smaller,
     "absolute": lambda a, guess: a if _ordered(0, a, guess) else -a,
     "floor_divide": _floor,
     "remainder": lambda a, b, guess: a - _floor(a, b, guess) * b,
@@ -106,6 +110,8 @@ _OF_RATIOS: dict[str, Callable[..., Any]] = {
     "subtract": lambda a, b, _: (a.of * b.by - b.of * a.by, a.by * b.by),
     "multiply": lambda a, b, _: (a.of * b.of, a.by * b.by),
     "divide": lambda a, b, _: (a.of * b.by, a.by * b.of),
+    "maximum": lambda a, b, guess: (_larger(a.of * b.by, b.of * a.by, guess), a.by * b.by),
+    "minimum": lambda a, b, guess: (_smaller(a.of * b.by, b.of * a.by, guess), a.by * b.by),
     "negative": lambda a, _: (-a.of, a.by),
     "floor": lambda a, guess: (_floor(a.of, a.by, guess), 1),
     "ceil": lambda a, guess: (_floor(a.of + a.by - 1, a.by, guess), 1),
