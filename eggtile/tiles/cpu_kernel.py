@@ -171,7 +171,7 @@ class CpuLowering(KernelLowering):
                 0, tuple((n, c // self.stream.step) for n, c in self.origin[STREAM].terms)
             )
         start = self.start(stage.kept[layout.vector])
-        first = Affine(0, tuple((n, c // width) for n, c in start.terms))
+        first = Affine(start.const // width, tuple((n, c // width) for n, c in start.terms))
         index = [
             *(i.substitute(at) for i in read.index[:-2]),
             block,

@@ -1,6 +1,7 @@
 """A tile program as one LLVM module: a task for each function, and an entry that launches them."""
 
 import math
+from collections.abc import Hashable
 
 from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import architectures, machine
@@ -15,6 +16,7 @@ from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.sized import dim_of, most, varies
 from eggtile.tiles.memory import Arena, plan_arena
+from eggtile.tiles.outline import outline
 from eggtile.tiles.program import (
     Block,
     Function,
@@ -34,7 +36,7 @@ def generate(module: Module) -> Executable:
     unit, arena = Unit(module.target), plan_arena(module)
     sizes: dict[Dim, int] = {}
     launches = Launches(module, arena, unit, sizes)
-    tasks: dict[str, str] = {}  # equal layers share their code
+    tasks: dict[Hashable, str] = {}  # equal layers share their code
     theirs: list[machine.Foreign] = []
     for function in module.functions:
         if function.own:
@@ -44,10 +46,9 @@ def generate(module: Module) -> Executable:
             unit.globals[name] = f"declare void @{name}{_TASK}"
             launches.add(function, name, count, min(count, module.threads))
             continue
-        task = _task(function, arena, unit, sizes)
-        name = tasks.setdefault(task.text(), function.name)
+        name = tasks.setdefault(outline(function), function.name)
         if name == function.name:
-            task.define(name, f"internal void @{name}{_TASK}")
+            _task(function, arena, unit, sizes).define(name, f"internal void @{name}{_TASK}")
         count = math.prod(loop.trips for loop in function.grid)
         launches.add(function, name, count, function.threads)
     launches.finish()

@@ -72,12 +72,11 @@ def products(
                 cycles = cycles + 2 * ENTRY
             elif varies(*(s.bounds(loops)[1] for s in (span, reduced))):
                 continue  # panels are laid out when compiling
-            elif (
-                factor.matrix == {k, vector} and span.lo == 0 and (span.scale == 1 or not span.loop)
-            ):
-                step = tiling.full(span)  # its panels must line up with the tiles
-                aligned = (step % width == 0) | (step >= tiling.loops.get(span.loop, 0))
-                cycles = np.where(aligned & (not span.loop or span.hi == 0), cycles, np.inf)
+            elif factor.matrix == {k, vector} and span.lo % width == 0 and span.scale >= 0:
+                if span.loop:  # its panels must line up with the tiles
+                    step = tiling.step[span.loop]
+                    aligned = (span.scale * step % width == 0) | (step >= tiling.loops[span.loop])
+                    cycles = np.where(aligned, cycles, np.inf)
             else:
                 continue
             how = {"operand": offer.kind, "resident": offer.fields[0]}
