@@ -14,7 +14,7 @@ from eggtile.errors import Unsupported, located
 from eggtile.ir import dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Bounds, Dim, Extent
-from eggtile.ir.graph import Graph
+from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import Sizes
 from eggtile.targets import Target
@@ -39,8 +39,11 @@ def ranges(traced: Traced, target: Target) -> list[Range]:
     names, scale = graph.dimensions, _GPU if target.gpu else 1
     extents = _named(n for t in graph.tensors for n in t.shape)
     work = _work(graph)
-    inner = _names(n for t in graph.tensors for n in t.shape[-2:])
-    folded = {n for n in _names(_folded(graph)) if known[n][1] > _STAGED}
+    heavy = [t for t in graph.tensors if _weighs(t, work)]
+    products = [t for t in heavy if isinstance(t.op, ir.Matmul)]
+    inner = _names(n for t in products or heavy or graph.tensors for n in t.shape[-2:])
+    results = postorder(graph.outputs[: len(traced.names)], lambda t: t.args)  # less the checks
+    folded = {n for n in _names(_folded(results)) if known[n][1] > _STAGED}
 
     def typical(work: Dim, elements: float, least: Mapping[str, int]) -> dict[str, int]:
         """The first round sizes that reach so much work. Axes of stacks are the last to grow."""
@@ -101,8 +104,15 @@ def _work(graph: Graph) -> Dim:
     return work if isinstance(work, Dim) else dims.named(graph.dimensions[0])
 
 
-def _folded(graph: Graph) -> Iterator[Extent]:
-    for t in graph.tensors:
+def _weighs(t: ir.Tensor, work: Dim) -> bool:
+    """Whether it is among the largest tensors, at some sizes."""
+    most = dict(work.terms)
+    terms = t.size.terms if isinstance(t.size, Dim) else ()
+    return any(atoms in most and 8 * c > most[atoms] for atoms, c in terms)
+
+
+def _folded(tensors: Iterable[ir.Tensor]) -> Iterator[Extent]:
+    for t in tensors:
         match t.op:
             case ir.Reduce(_, axes):
                 yield from (t.args[0].shape[axis] for axis in axes)

@@ -21,12 +21,12 @@ class Sizes:
 
     typical: Mapping[str, int]
     bounds: Bounds
-    _known: dict[Any, Any] = field(
-        default_factory=dict, repr=False, compare=False
-    )  # arithmetic done
+    _known: dict[Dim, int] = field(default_factory=dict, repr=False, compare=False)
 
     def of(self, x: Extent) -> int:
-        return Sized(x, self) if isinstance(x, Dim) else x
+        if not isinstance(x, Dim):
+            return x
+        return self._known.get(x) or self._known.setdefault(x, Sized(x, self))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sizes, (self.typical, self.bounds)
@@ -36,11 +36,10 @@ def _arithmetic(function: Callable[[Any, Any], Any], reflected: bool = False) ->
     def method(x: "Sized", y: Any) -> Any:
         if not isinstance(y, int):
             return function(y, int(x)) if reflected else function(int(x), y)
-        key, known = (function, reflected, x, y), x.sizes._known
-        if key not in known:
+        if (known := x._known.get(key := (method, y))) is None:
             a, b = x.dim, dim_of(y)
-            known[key] = x.sizes.of(function(b, a) if reflected else function(a, b))
-        return known[key]
+            known = x._known[key] = x.sizes.of(function(b, a) if reflected else function(a, b))
+        return known
 
     return method
 
@@ -49,10 +48,11 @@ class Sized(int):
     dim: Dim
     sizes: Sizes
     _hash: int
+    _known: dict[object, int]  # arithmetic that has been done on it
 
     def __new__(cls, dim: Dim, sizes: Sizes) -> "Sized":
         self = super().__new__(cls, dims.evaluate(dim, sizes.typical))
-        self.dim, self.sizes, self._hash = dim, sizes, hash(dim)
+        self.dim, self.sizes, self._hash, self._known = dim, sizes, hash(dim), {}
         return self
 
     __add__ = __radd__ = _arithmetic(operator.add)

@@ -1,5 +1,6 @@
 """A program's constants, and the weight buffers that are worked out from them."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,6 +18,7 @@ from eggtile.ir.tensor import Tensor
 from eggtile.runtime import memory
 
 _ROWS = 64
+_WORK = ir.Map | ir.Reduce | ir.Scan | ir.Matmul
 
 
 class Weights:
@@ -38,14 +40,12 @@ class Weights:
         """The outputs of `recipes`, dense and aligned. Equal recipes share one, in any graph."""
         keys = [str(Graph.of([], [t])) for t in recipes.outputs]
         new = {k: t for k, t in zip(keys, recipes.outputs, strict=True) if k not in self._buffers}
-        names = {key: _rearranged(t) for key, t in new.items()}
         try:
-            # The first may share work. The others go singly, so that each frees its constant.
-            self._fill({key: new[key] for key, name in names.items() if name is None})
-            for key, name in names.items():
-                if name is not None:
-                    self._fill({key: new[key]})
-                    self._sources[name] = self._buffers[key], new[key]
+            for group in _sharing(new):  # a few at a time, so that each frees its constant
+                self._fill(group)
+                for key, t in group.items():
+                    if (name := _rearranged(t)) is not None:
+                        self._sources[name] = self._buffers[key], t
         except MemoryError as error:
             raise OutOfMemory(located("out of memory for the program's constants")) from error
         return tuple(self._buffers[key] for key in keys)
@@ -81,6 +81,15 @@ class Weights:
 def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
     """The outputs of `weights`, given the constants of `program`."""
     return Weights(constant_values(program)).prepare(weights)
+
+
+def _sharing(recipes: dict[str, Tensor]) -> Iterable[dict[str, Tensor]]:
+    """The recipes, in groups by the costliest step that they have, which is then taken once."""
+    groups: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
+    for key, t in recipes.items():
+        steps = (s for s in postorder([t], lambda s: s.args) if isinstance(s.op, _WORK))
+        groups[max(steps, key=lambda s: max(a.size for a in s.args), default=t)][key] = t
+    return groups.values()
 
 
 def _rearranged(t: Tensor) -> str | None:
