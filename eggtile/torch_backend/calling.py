@@ -26,7 +26,7 @@ Place = tuple[int, int | None]  # of a size: an input, and its axis if it is a t
 
 # All of memory from address 1, to make arrays over for the length of a call. `Tensor.numpy` is
 # slower, lacks bfloat16, and leaves the caller's tensor unable to be resized for good.
-_MEMORY = np.frombuffer((ctypes.c_char * (sys.maxsize >> 1)).from_address(1), np.uint8)
+_MEMORY = memoryview((ctypes.c_char * (sys.maxsize >> 1)).from_address(1))
 
 
 def caller(
@@ -101,8 +101,7 @@ def _maker(like: Any) -> Callable[[NDArray], Any] | None:
 
     def make(result: NDArray) -> Any:
         if not result.size:  # NumPy gives it strides of its own
-            result = result.transpose(order) if order else result
-            return torch.empty(result.shape, dtype=like.dtype)
+            return torch.empty(result.transpose(order or range(like.ndim)).shape, dtype=like.dtype)
         x = torch.from_numpy(result.view(np.int16) if brain else result)
         x = x.view(torch.bfloat16) if brain else x
         return _permuted(x, order) if order else x

@@ -84,9 +84,8 @@ def _keep_storage(node: Node, inside: set[Node], free: set[Node], reasons: dict[
     """`as_strided` can see the gaps in a tensor's memory, which a program's results lack."""
     while node in free and node.args and node.args[0] in inside:
         node = node.args[0]
-    x = example(node)
     made = node in inside and node not in free and node.target is not operator.getitem
-    if made and node not in reasons and not is_dense(x):
+    if made and node not in reasons and not is_dense(example(node)):
         reasons[node] = "as_strided reads its memory"
 
 
@@ -109,7 +108,7 @@ def _steps(
 
     places: dict[Node, tuple[int, Any]] = {}  # a round, and a device unless PyTorch runs it
     wanted = set(reached([x for x in region.outputs if isinstance(x, torch.fx.Node)]))
-    last = 0
+    last = floor = 0
     for node in nodes:
         if node.target is operator.getitem and node.args[0] in places:
             places[node] = places[node.args[0]]
@@ -117,6 +116,9 @@ def _steps(
         device = None if node in eager else tensors_in(example(node))[0].device
         earlier = {x: places[x] for x in reached(node.all_input_nodes) if x in places}
         round = max((r + (d not in (None, device)) for r, d in earlier.values()), default=0)
+        round = max(round, floor)
+        if name_of(node.target) and node.target._schema.is_mutable:  # nothing may pass a write
+            floor = round = 1 + max((r for r, _ in places.values()), default=-1)
         if device is None:
             last = round = max(last, round)
         places[node] = round, device

@@ -6,13 +6,16 @@ compiled is kept for each set of tensors, for as long as they live and do not ch
 
 import operator
 import threading
+import uuid
 import weakref
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from eggtile.frontends.torch.sizes import symbols
 from eggtile.frontends.torch.tensors import as_numpy, reading_order
@@ -22,12 +25,13 @@ from eggtile.ir.dtypes import NDArray
 T = TypeVar("T")
 
 _CHANGES = 2  # after which a weight is read at each call, since packing it does not pay
+_NAMES = WeakIdKeyDictionary()  # for tensors: unlike an id, one is never used again
 _version, _address = operator.attrgetter("_version"), torch.Tensor.data_ptr
 
 
 class Frozen:
     """Some of a region's inputs as they are now. It keeps their memory alive, and not the tensors,
-    so no other weights can come to have their addresses."""
+    so no other weights can come to have their addresses. `labels` tell their values apart."""
 
     def __init__(self, region: Region, args: Sequence[Any], positions: Sequence[int]) -> None:
         self.positions = positions
@@ -35,12 +39,18 @@ class Frozen:
         self._counted = [i for i in positions if not args[i].is_inference()]
         self._addresses = [*map(_address, self._tensors)]
         self._versions = [args[i]._version for i in self._counted]
+        versions = dict(zip(self._counted, self._versions, strict=True))
+        self.labels = {
+            i: f"{_NAMES.setdefault(args[i], uuid.uuid4().hex)} {versions.get(i)} {address} "
+            f"{args[i].stride()}"
+            for i, address in zip(positions, self._addresses, strict=True)
+        }
 
     def holds(self, args: Sequence[Any]) -> bool:
         at = args.__getitem__
-        return self._addresses == [*map(_address, map(at, self.positions))] and self._versions == [
-            *map(_version, map(at, self._counted))
-        ]
+        addresses = [*map(_address, map(at, self.positions))]
+        versions = [*map(_version, map(at, self._counted))]
+        return addresses == self._addresses and versions == self._versions
 
     def changed(self, args: Sequence[Any]) -> set[int]:
         moved = zip(self.positions, self._addresses, strict=True)
@@ -58,7 +68,7 @@ class Frozen:
                 x = x.permute(order)
             key = (x.data_ptr(), x.dtype, x.shape, x.stride())
             if key not in arrays:
-                arrays[key] = as_numpy(x)
+                arrays[key] = np.asarray(as_numpy(x), order="C")
             found[i] = arrays[key]
         return found
 

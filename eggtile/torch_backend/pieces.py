@@ -11,11 +11,12 @@ from eggtile.errors import InvalidValue, Unsupported
 from eggtile.frontends.torch.sizes import Sizes, sources
 from eggtile.frontends.torch.tracing import Declined, Node, Region, Trace, example, trace
 from eggtile.ir.dims import Requirement, evaluate
-from eggtile.optimize import compile_traced
+from eggtile.ir.serialize import constant_values
 from eggtile.options import Options
 from eggtile.runtime.program import Program
 from eggtile.torch_backend.calling import Call, caller
 from eggtile.torch_backend.freezing import Freezer, Frozen
+from eggtile.torch_backend.sharing import compile_sharing
 
 PROGRAMS: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
 
@@ -95,12 +96,12 @@ class Piece:
             if call := self._instead or programs.fixed.get(values):
                 return call
             try:
-                found = self._trace(programs, values, ())
+                found = self._trace(programs.frozen, values, ())
             except Declined as declined:
                 run = self._split(declined.reasons)
                 self._instead = lambda args: run(*args)
                 return self._instead
-            return _kept(programs.fixed, values, self._compile(found, ()), _FIXED)
+            return _kept(programs.fixed, values, self._compile(*found, ()), _FIXED)
 
     def _generalise(self, programs: _Programs, values: Values) -> _General | None:
         """Dynamo gives each tensor of a cache its own symbol, though they have to agree. So symbols
@@ -111,23 +112,29 @@ class Piece:
         rows = zip(self._names, values, self._sources, strict=True)
         self._names = names = tuple(first.setdefault((n, v), str(s)) for n, v, s in rows)
         try:
-            found = self._trace(programs, values, names)
+            found, labels = self._trace(programs.frozen, values, names)
             sizes, needs = dict(zip(names, values, strict=True)), found.traced.requirements
             if any(evaluate(need.margin, sizes) < 0 for need in needs):
                 return None
-            programs.general.append(_General(names, needs, self._compile(found, names)))
+            programs.general.append(_General(names, needs, self._compile(found, labels, names)))
         except (Unsupported, InvalidValue):
             self._may_generalise = False
             return None
         return programs.general[-1]
 
-    def _trace(self, programs: _Programs, values: Values, names: Sequence[str]) -> Trace:
+    def _trace(
+        self, frozen: Frozen, values: Values, names: Sequence[str]
+    ) -> tuple[Trace, dict[int, str]]:
+        """With a label for each frozen constant, by its id."""
         known = dict(zip(self._sources, values, strict=True))
         sizes = Sizes(known, dict(zip(self._sources, names, strict=False)))
-        return trace(self._region, sizes, programs.frozen.constants())
+        constants = frozen.constants()
+        found = trace(self._region, sizes, constants)
+        kept = {*map(id, constant_values(found.traced.graph))}  # the ids of others may be reused
+        return found, {id(x): frozen.labels[i] for i, x in constants.items() if id(x) in kept}
 
-    def _compile(self, found: Trace, names: Sequence[str]) -> Call:
-        PROGRAMS[next(_count)] = program = compile_traced(found.traced, self._options())
+    def _compile(self, found: Trace, labels: Mapping[int, str], names: Sequence[str]) -> Call:
+        PROGRAMS[next(_count)] = program = compile_sharing(found.traced, self._options(), labels)
         places = dict(zip(names, self._sources.values(), strict=False))
         measured = [places[name] for name in found.measured]
         return caller(program, self._region, found.taken, measured, self._device)

@@ -1,4 +1,4 @@
-"""Negative log-likelihood, which cross entropy comes to. The classes are axis 1, or the only one."""
+"""Negative log-likelihood, and so cross entropy. The classes are axis 1, or the only one."""
 
 from typing import Any
 

@@ -1,5 +1,6 @@
 """Views, and operators that only move elements."""
 
+from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -9,10 +10,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 from eggtile.frontends.numpy.dimension import extent
 from eggtile.frontends.numpy.operands import new_array, read
 from eggtile.frontends.torch.sizes import at_most, larger, smaller, symbols
-from eggtile.frontends.torch.table import decline, defines, filled, fresh, to
-from eggtile.frontends.torch.tensors import hint, is_dense, memory_order
+from eggtile.frontends.torch.table import count_to, decline, defines, filled, fresh, to, wide
+from eggtile.frontends.torch.tensors import hint, inverse, is_dense, memory_order
 from eggtile.ir import build
-from eggtile.ir.indexmap import index_map
+from eggtile.ir.indexmap import IndexMap, index_map
 
 _ENDLESS = 2**62  # PyTorch writes an open end as the greatest int64
 
@@ -160,14 +161,25 @@ def pad(x: Any, pads: list[Any], value: Any = 0) -> Any:
     return _padded(x, pads, "constant", constant_values=value)
 
 
+def _unpadded(mode: str, dy: Any, x: Any, pads: list[Any]) -> Any:
+    """The gradient: each element is added to the one that it was a copy of."""
+    dx = wide(dy)
+    for axis, pair in enumerate(zip(pads[::2], pads[1::2], strict=True), 1):
+        n, rows = x.shape[-axis], np.moveaxis(dx, -axis, 0)
+        sums = fresh(filled([n, *rows.shape[1:]], 0, dx.dtype))
+        np.add.at(sums, _padded(count_to(n), [*pair], mode), rows)
+        dx = np.moveaxis(sums, 0, -axis)
+    return dx
+
+
 for _rank in 1, 2, 3:
-    defines(f"reflection_pad{_rank}d")(lambda x, pads: _padded(x, pads, "reflect"))
-    defines(f"replication_pad{_rank}d")(lambda x, pads: _padded(x, pads, "edge"))
+    for _name, _mode in ("reflection", "reflect"), ("replication", "edge"):
+        defines(f"{_name}_pad{_rank}d")(partial(_padded, mode=_mode))
+        defines(f"{_name}_pad{_rank}d_backward")(partial(_unpadded, _mode))
 
 
-@defines("as_strided as_strided_copy")
-def as_strided(x: Any, size: Any, stride: Any, offset: Any = None, *, examples: Any) -> Any:
-    source = examples[0]
+def _strided(x: Any, source: Any, size: Any, stride: Any, offset: Any) -> tuple[Any, IndexMap]:
+    """The memory of `x`, whose example is `source`, and a view of that."""
     if not is_dense(source):
         decline("as_strided of a tensor with gaps")
     if offset is not None and symbols(source.storage_offset()):
@@ -176,6 +188,21 @@ def as_strided(x: Any, size: Any, stride: Any, offset: Any = None, *, examples: 
     last = start + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
     if not (at_most(0, start) and at_most(last + 1, x.size)):
         decline("as_strided beyond the tensor")
-    flat = read(x.transpose(memory_order(source)).reshape(x.size))
     map = index_map([extent(n) for n in size], [extent(start)], [[extent(n) for n in stride]])
-    return new_array(build.view(flat, map))
+    return x.transpose(memory_order(source)).reshape(x.size), map
+
+
+@defines("as_strided as_strided_copy")
+def as_strided(x: Any, size: Any, stride: Any, offset: Any = None, *, examples: Any) -> Any:
+    memory, map = _strided(x, examples[0], size, stride, offset)
+    return new_array(build.view(read(memory), map))
+
+
+@defines("as_strided_scatter")
+def as_strided_scatter(
+    x: Any, value: Any, size: Any, stride: Any, offset: Any = None, *, examples: Any
+) -> Any:
+    memory, map = _strided(x, examples[0], size, stride, offset)
+    y = _with(memory, new_array(build.view(read(count_to(x.size)), map)), value)
+    order = memory_order(examples[0])
+    return y.reshape([x.shape[a] for a in order]).transpose(inverse(order))

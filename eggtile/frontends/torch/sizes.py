@@ -115,7 +115,7 @@ def sources(values: list[Any]) -> dict[Any, tuple[int, int | None]]:
         if isinstance(value, torch.Tensor) and not value.is_nested:
             sizes = enumerate(value.shape)
         for axis, n in sizes:
-            if isinstance(n, torch.SymInt) and n.node.expr.is_Symbol and n.node.hint is not None:
-                if axis is None or n.node.expr not in found:
-                    found[n.node.expr] = i, axis
+            backed = isinstance(n, torch.SymInt) and n.node.hint is not None
+            if backed and n.node.expr.is_Symbol and (axis is None or n.node.expr not in found):
+                found[n.node.expr] = i, axis
     return found

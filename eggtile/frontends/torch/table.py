@@ -36,7 +36,10 @@ DEFINITIONS: dict[str, Definition] = {}
 
 def defines(names: str) -> Callable[[F], F]:
     def register(function: F) -> F:
-        definition = Definition(function, frozenset(inspect.signature(function).parameters))
+        parameters = (
+            () if isinstance(function, np.ufunc) else inspect.signature(function).parameters
+        )
+        definition = Definition(function, frozenset(parameters))
         DEFINITIONS.update(dict.fromkeys(names.split(), definition))
         return function
 

@@ -12,10 +12,13 @@ TORCH_DTYPES: dict[DType, Any] = {ours: theirs for theirs, ours in DTYPES.items(
 
 Order = tuple[int, ...]
 
+_UNKNOWN = 2**20  # for a size that depends on the data
+
 
 def hint(n: Any) -> int:
     """A size as it was when the graph was traced. Comparing symbolic ones would add guards."""
-    return n if isinstance(n, int) else int(n.node.hint)
+    value = n if isinstance(n, int) else n.node.hint
+    return _UNKNOWN if value is None else int(value)
 
 
 def memory_order(x: Any) -> Order:
