@@ -9,8 +9,10 @@ import eggtile as et
 from eggtile.ir.dtypes import BY_NAME, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.options import Options
+from tests.cuda.schedules import executor
 from tests.programs import assert_matches, random_program, run
 from tests.schedules import compiled, plan_for
+from tests.test_scatter import check as check_scatter
 from tests.test_traps import TRAPS, check
 from tests.test_workloads import ALL, expression
 
@@ -50,6 +52,12 @@ def test_random_program(seed, target):
         return compiled(plan_for(traced, options, noise), traced, options, inputs)
 
     assert_matches(run(fn, args, execute), fn, args)
+
+
+@spread("seed", range(40, 48), ARM)
+def test_scatter(seed, target):
+    options = Options(target.replace(rates={"launch": 1}), threads=3)
+    check_scatter(seed, executor(options, seed))
 
 
 @spread("name", [*ALL][::2], [*ARM, "x86-32"])
