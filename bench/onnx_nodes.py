@@ -11,6 +11,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import onnx
@@ -19,6 +20,8 @@ from onnx.backend.test.runner import Runner
 
 import eggtile as et
 from eggtile import onnx_backend
+
+_ROUNDING = 'passed only with math="exact"'
 
 
 def cases() -> list[Any]:
@@ -54,12 +57,16 @@ def main() -> int:
     parser.add_argument("--device", default="CPU", choices=("CPU", "CUDA"))
     parser.add_argument("--verbose", action="store_true", help="say why each refusal was made")
     args = parser.parse_args()
-    counts = Counter(dict.fromkeys(("passed", "refused", "wrong", "crashed"), 0))
+    prepare = partial(onnx_backend.prepare, device=args.device)
+    exactly = partial(prepare, math="exact")
+    counts = Counter(dict.fromkeys(("passed", _ROUNDING, "refused", "wrong", "crashed"), 0))
     for case in cases():
         if re.search(args.pattern, case.name):
-            verdict, why = outcome(case, lambda model: onnx_backend.prepare(model, args.device))
+            verdict, why = outcome(case, prepare)
+            if verdict == "wrong" and outcome(case, exactly)[0] == "passed":
+                verdict = _ROUNDING
             counts[verdict] += 1
-            if verdict in ("wrong", "crashed") or (args.verbose and why):
+            if why and (args.verbose or verdict != "refused"):
                 print(f"{verdict}  {case.name}  {why[:300]}", flush=True)
     listed = ", ".join(f"{n} {verdict}" for verdict, n in counts.items())
     print(f"onnx {onnx.__version__}, {counts.total()} cases: {listed}")

@@ -46,6 +46,12 @@ def test_any_spelling_of_a_dimension():
     assert shapes(et.from_onnx(proto, pins)) == {"x": "(2, k + 1, k, 0, x_4, x_4, x_6)"}
 
 
+def test_a_made_up_name_is_no_other_dimension():
+    proto = model("g (float[?, a, x_0, a_b] x) => (float[] y) { y = Neg(x) }")
+    proto.graph.input[0].type.tensor_type.shape.dim[1].dim_param = "a b"
+    assert shapes(et.from_onnx(proto)) == {"x": "(x_0_, a_b_, x_0, a_b)"}
+
+
 @pytest.mark.parametrize("dims", [{"m": 1}, {"n": -1}, {"n": 1.5}, {"n": "1 +"}, ["n"]])
 def test_bad_dims(dims):
     with pytest.raises(et.Error, match=r"dims|dimension"):

@@ -45,6 +45,7 @@ class Model:
         self._weights: dict[int, tuple[Any, Tensor]] = {}
         graph = self.source.proto.graph
         self.outputs: list[str] = [value.name for value in graph.output]
+        self._spelled = {n.dim_param for v in graph.input for n in v.type.tensor_type.shape.dim}
         with written_at(self.source.name):
             if lacking := Counter(graphs.unsupported(self.source.proto)):
                 listed = ", ".join(f"{op} ({n})" for op, n in sorted(lacking.items()))
@@ -73,12 +74,13 @@ class Model:
         spelled = str(dim.dim_param)
         if spelled in _UNNAMED:
             spelled = otherwise
-            while spelled in self.dimensions:
+            while spelled in self._spelled or spelled in self.dimensions:
                 spelled += "_"
         if spelled not in self.dimensions:
             name = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", spelled))
             name = name if name.isidentifier() else "_" + re.sub(r"\W", "_", name, flags=re.A)
-            while keyword.iskeyword(name) or name in self.dimensions.values():
+            taken = {*self.dimensions.values(), *self._spelled - {spelled}}
+            while keyword.iskeyword(name) or name in taken:
                 name += "_"
             self.dimensions[spelled] = name
         return self.dimensions[spelled]
