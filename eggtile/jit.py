@@ -1,6 +1,7 @@
 """`jit`: a function that is traced and compiled once for each signature of its arguments."""
 
 import functools
+import math
 import threading
 import types
 import weakref
@@ -14,6 +15,7 @@ from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arguments import AlreadyTraced, describe, map_tree, memory_order
+from eggtile.frontends.numpy.following import followed, following
 from eggtile.frontends.numpy.functions import is_tracing
 from eggtile.frontends.numpy.generality import generalise
 from eggtile.ir.dims import evaluate
@@ -147,12 +149,13 @@ class _Compiled:
             if outputs is not NotImplemented:
                 return shortcut[1](outputs)
         if is_tracing():
-            return self._fn(*args, **kwargs)
+            return followed(self._fn)(*args, **kwargs)
         inputs: list[NDArray] = []
         try:
             function, program = variants.find(self._fn, args, kwargs, inputs)
         except AlreadyTraced:
-            return self._fn(*args, **kwargs)
+            with following(self._fn, budget=math.inf) as inlined:
+                return inlined(*args, **kwargs)
         if function.written and program._runner:
             fresh = [FRESH] * (len(program.outputs) - len(function.written))
             targets = [*fresh, *(inputs[i] for i in function.written)]

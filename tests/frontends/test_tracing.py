@@ -73,19 +73,17 @@ def test_bad_expressions(make, kind, message):
         ("format(x.sum(), '.2f')", "print it outside"),
         ("x[:k]", "slice's bound"),
         ("x.reshape(k, -1)", "a size"),
-        ("np.asarray(x)", "like=x"),
-        ("np.arange(5)[i]", "like=x"),
-        ("a = np.zeros(6); a += v; a", r"a = a \+ x"),
-        ("a = np.zeros(6); a[:] = v; a", "like=x"),
         ("a = np.asarray(np.zeros(6), like=v); a[:] = v; a", "copy"),
         ("x[m]", "depends on the data"),
         ("np.where(m)", "depends on the data"),
         ("x[m] = v; x", "np.where"),
-        ("x[i] = 0; x", "through integer arrays"),
-        ("x[[0, 1]] = 0; x", "through integer arrays"),
-        ("np.add.at(x, i, 1)", "add.at is not supported"),
-        ("np.sort(x)", "numpy.sort is not supported"),
-        ("np.fft.fft(x)", "numpy.fft.fft is not supported"),
+        ("np.sort(x)", "numpy.sort is not supported. Nothing that sorts"),
+        ("np.fft.fft(x)", "numpy.fft.fft is not supported. FFTs"),
+        ("x.argsort()", "no `argsort`. Nothing that sorts"),
+        ("np.linalg.solve(q, q)", "numpy.linalg.solve is not supported. Solvers"),
+        ("np.unique(x)", "unique is not supported.*depends on the data"),
+        ("max(s, 0)", r"max\(\) needs.*np.where"),
+        ("a = np.zeros(6, complex); a[:] = v; a", "Complex numbers"),
         ("np.gcd(n, n)", "gcd is not supported"),
         ("np.subtract.reduce(x)", "subtract.reduce is not supported"),
         ("x.strides", "no `strides`"),
@@ -99,6 +97,15 @@ def test_bad_expressions(make, kind, message):
 def test_what_cannot_be_traced_says_what_to_write(text, advice):
     with pytest.raises(Error, match=rf"^user.py:1: .*{advice}"):
         run(*function_of(text))
+
+
+@pytest.mark.parametrize(
+    "text", ["np.asarray(x)", "np.arange(5)[i]", "np.zeros(6).__iadd__(v)", "np.array([v, v])"]
+)
+def test_outside_jit_a_plain_array_takes_no_traced_values(text):
+    fn, args = function_of(text)
+    with pytest.raises(Error, match=r"^user.py:1: .*like=x"):
+        fn(tensor("x", args[0].shape, args[0].dtype))
 
 
 def test_a_constant_is_copied_when_it_is_used():

@@ -1,8 +1,9 @@
-"""The arguments and results of a function: trees of tuples, lists and dicts."""
+"""The arguments and results of a function: trees of tuples, lists, dicts and records."""
 
+import dataclasses
 import enum
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +38,28 @@ def map_tree(function: Callable[[Any, str], Any], tree: Any, name: str = "") -> 
     if isinstance(tree, tuple | list):
         items = [map_tree(function, item, f"{name}.{i}") for i, item in enumerate(tree)]
         return getattr(type(tree), "_make", type(tree))(items)
+    if is_record(tree):
+        return with_fields(type(tree), map_tree(function, fields(tree), name))
     return function(tree, name)
+
+
+def is_record(value: object) -> bool:
+    """Whether it is an object that is no more than its attributes."""
+    return type(value) is types.SimpleNamespace or dataclasses.is_dataclass(type(value))
+
+
+def fields(record: Any) -> dict[str, Any]:
+    declared = dataclasses.fields(record) if dataclasses.is_dataclass(record) else ()
+    found = {f.name: getattr(record, f.name) for f in declared if hasattr(record, f.name)}
+    return found | getattr(record, "__dict__", {})
+
+
+def with_fields(kind: Any, values: Mapping[str, Any]) -> Any:
+    """A record of this type. It is not initialised again, which could change the values."""
+    record = kind.__new__(kind)
+    for name, value in values.items():
+        object.__setattr__(record, name, value)
+    return record
 
 
 def is_input(value: object) -> bool:
@@ -99,12 +121,14 @@ def _describe_other(value: Any, inputs: list[NDArray], foreign: Foreign | None) 
         return kind, *(_bound(x) for x in (value.start, value.stop, value.step))
     if isinstance(value, Array):
         raise AlreadyTraced
+    if is_record(value):
+        return kind, _describe_other(fields(value), inputs, foreign)
     if foreign and (key := foreign(value, inputs)):
         return key
     raise Unsupported(
         located(
             f"an argument of type {kind.__name__} is not supported. Pass arrays, numbers and "
-            "strings, in tuples, lists and dicts, or bind it with functools.partial."
+            "strings, in tuples, lists, dicts and dataclasses, or bind it with functools.partial."
         )
     )
 

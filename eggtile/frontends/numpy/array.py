@@ -11,7 +11,11 @@ import numpy as np
 
 from eggtile import errors
 from eggtile.errors import Error, InvalidAttribute, InvalidType, Unsupported, located
+from eggtile.frontends.numpy.flat import Flat
 from eggtile.frontends.numpy.memory import Origin, Place
+from eggtile.frontends.numpy.proxies import Proxy, leaves, resolved
+from eggtile.frontends.numpy.refusals import advice
+from eggtile.frontends.numpy.state import count_operation
 from eggtile.frontends.requirements import gathering, rely_on
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.graph import postorder
@@ -22,6 +26,8 @@ from eggtile.ir.tensor import Size
 # Keyed by NumPy's function. A method with no such function is keyed by ndarray's, a ufunc's method
 # by np.ufunc's, and an operator that differs from its ufunc by the function in `operator`.
 IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
+# The key of what stands in for them all where an operand is `x[mask]`. It takes the function's key.
+ON_SELECTIONS = "on selections"
 
 _KINDS: dict[type[Exception], type[Error]] = {
     np.exceptions.AxisError: errors.InvalidAxis,
@@ -50,14 +56,19 @@ def reported(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: A
         raise kind(located(f"{name}: {error}")) from error
 
 
+def unsupported(name: str) -> Unsupported:
+    return Unsupported(located(f"{name} is not supported. {advice(name)}"))
+
+
 def _call(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if key not in IMPLEMENTATIONS:
-        raise Unsupported(
-            located(
-                f"{name} is not supported. Write it with the functions in docs/numpy.md, "
-                "or call it outside the compiled code."
-            )
-        )
+        raise unsupported(name)
+    count_operation()
+    given = [*leaves((args, kwargs))]
+    if any(isinstance(x, Proxy) for x in given):
+        args, kwargs = reported(name, resolved, key, IMPLEMENTATIONS[key], args, kwargs)
+    if any(isinstance(x, Array) and len(x._parts) > 1 for x in given):
+        key, args = ON_SELECTIONS, (key, *args)
     operands = [*_arrays([*args, *kwargs.values()])]
     before = {x._place.buffer: x._place.buffer.assignments for x in operands}
     contents = [buffer.origin for buffer in before]
@@ -88,7 +99,7 @@ def _note_new_extents(operands: list["Array"], results: list["Array"]) -> None:
 def _arrays(values: Iterable[object]) -> Iterator["Array"]:
     for value in values:
         if isinstance(value, Array):
-            yield value
+            yield from value._parts
         elif isinstance(value, list | tuple):
             yield from _arrays(value)
         elif isinstance(value, slice):
@@ -135,6 +146,11 @@ class Array:
         self._origin = Origin()
 
     @property
+    def _parts(self) -> tuple["Array", ...]:
+        """The arrays in memory that it stands for."""
+        return (self,)
+
+    @property
     def _shape(self) -> Shape:
         """With a `Dim` where `shape` has a `Dimension`."""
         return self._place.shape
@@ -169,6 +185,7 @@ class Array:
     mT = property(_method(np.matrix_transpose))
     real = property(_method(np.real))
     imag = property(_method(np.imag))
+    flat = property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value))
 
     def __repr__(self) -> str:
         return f"<traced {self._place.last.type}>"
@@ -219,6 +236,8 @@ class Array:
     astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
     flatten, fill = _method(np.ndarray.flatten), _method(np.ndarray.fill)
     reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
+    choose, searchsorted = _method(np.choose), _method(np.searchsorted)
+    put, nonzero = _method(np.put), _method(np.nonzero)
     conj = conjugate = _method(np.real)
 
     def __copy__(self) -> Any:
@@ -245,17 +264,16 @@ class Array:
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise InvalidAttribute(
-            located(f"a traced array has no `{name}`. docs/numpy.md lists what it has.")
-        )
+        raise InvalidAttribute(located(f"a traced array has no `{name}`. {advice(name)}"))
 
     def __bool__(self) -> NoReturn:
-        self._refuse("`if`, `while`, `and`, `or` or `not`", "Use np.where, `&`, `|` or `~`.")
+        self._refuse(
+            "`if`, `while`, `and`, `or`, `not`, min() or max()",
+            "Use np.where, `&`, `|` or `~`. Give a loop a fixed count, or jit its body alone.",
+        )
 
     def __float__(self) -> NoReturn:
-        self._refuse(
-            "float(), np.float32() or a function of `math`", "Use .astype() and NumPy's functions."
-        )
+        self._refuse("float() or a function of `math`", "Use .astype() and NumPy's functions.")
 
     def __int__(self) -> NoReturn:
         self._refuse("int()", "Use .astype(int).")
@@ -283,8 +301,9 @@ class Array:
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray:
         self._refuse(
             "making, filling or indexing a plain NumPy array",
-            "Use the traced array `x` as it is, or np.stack, or make the other array a traced "
-            "one: np.zeros(shape, like=x), np.asarray(table, like=x).",
+            "Where jit does not follow the code, use the traced array `x` as it is, or np.stack, "
+            "or make the other array a traced one: np.zeros(shape, like=x), "
+            "np.asarray(table, like=x).",
         )
 
     def _refuse(self, what: str, instead: str) -> NoReturn:

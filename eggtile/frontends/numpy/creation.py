@@ -1,4 +1,7 @@
-"""Copies, casts and new arrays. `like=x` makes NumPy's constructors give traced arrays."""
+"""Copies, casts and new arrays.
+
+NumPy's constructors come here by `like=x`, or under `jit` when one of their arguments is traced.
+"""
 
 import operator
 from collections.abc import Callable
@@ -45,7 +48,12 @@ def _ordered(value: Tensor, order: str | None, model: Any) -> Array:
 
 
 @implements(np.array)
-def array(x: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K") -> Array:
+def array(
+    x: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0
+) -> Array:
+    if ndmin:
+        whole = array(x, dtype, copy=copy, order=order)
+        return Array(whole._place.reshape((1,) * (ndmin - whole.ndim) + whole._shape))
     if not is_traced(x):
         made = np.asarray(x, dtype, order)
         if not copy and isinstance(x, np.ndarray) and np.may_share_memory(made, x):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.errors import InvalidValue, located
 from eggtile.frontends.numpy.array import Array, reported
 from eggtile.frontends.numpy.formulas import apply, truth, widen
 from eggtile.frontends.numpy.operands import (
@@ -23,6 +23,7 @@ from eggtile.frontends.numpy.operands import (
     specimen,
     supported,
 )
+from eggtile.frontends.numpy.selection import Selection
 from eggtile.ir.dtypes import FLOAT64, DType, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
@@ -34,6 +35,8 @@ def erf(x: Any) -> Any:
 
 
 def _erf(x: Any) -> Any:
+    if isinstance(x, Selection):
+        return x._with(_erf(x._values))
     if is_traced(x):
         value = read(x)
         return result(apply("erf", cast(value, inexact(value.dtype))), [x])
@@ -46,11 +49,9 @@ def inexact(dtype: DType) -> DType:
 
 
 @implements(np.where)
-def where(condition: Any, *choices: Any) -> Array:
+def where(condition: Any, *choices: Any) -> Any:
     if not choices:
-        raise Unsupported(
-            located("the size of np.where(mask) depends on the data. Use np.where(mask, a, b).")
-        )
+        return np.nonzero(condition)
     if len(choices) != 2:
         raise InvalidValue(located("np.where takes a condition and two values"))
     dtype = common_dtype(*choices)

@@ -11,8 +11,17 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.checks import CHECKED, checks_and_tensors
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.arguments import is_input, map_tree, memory_order
+from eggtile.frontends.numpy.arguments import (
+    fields,
+    is_input,
+    is_record,
+    map_tree,
+    memory_order,
+    with_fields,
+)
 from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.assignments import tidied
+from eggtile.frontends.numpy.following import following
 from eggtile.frontends.numpy.memory import Place
 from eggtile.frontends.numpy.operands import plain, read, supported
 from eggtile.frontends.requirements import distinct, gathering
@@ -24,6 +33,7 @@ from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Input, Size, Tensor, View
 
+BUDGET = 30_000  # calls of NumPy on traced arrays, in one trace
 _OVERLAP_EFFORT: Any = 10_000  # deciding whether two strided arrays overlap is NP-complete
 
 Getter = Callable[[Sequence[NDArray]], Any]
@@ -177,14 +187,14 @@ def trace_function(
     checked: list[Tensor] = []
     token = CHECKED.set(checked)
     try:
-        with gathering() as required:
-            returned = fn(*positional, **keywords)
+        with gathering() as required, following(fn, BUDGET) as followed:
+            returned = followed(*positional, **keywords)
     finally:
         CHECKED.reset(token)
     if _leaves([positional, keywords]).keys() != before.keys():
         raise Unsupported(
             located(
-                "the function changes a list or dict that it was passed. "
+                "the function changes a list or dict that it was passed, or an attribute. "
                 "Return the new values, or write into the arrays with `a[...] = value`."
             )
         )
@@ -203,7 +213,7 @@ def trace_function(
                     "not one of its arguments. Do not keep traced arrays between calls."
                 )
             )
-    graph = Graph.of(inputs.tensors, [*results, *(witness for _, witness in checks)])
+    graph = Graph.of(inputs.tensors, tidied([*results, *(witness for _, witness in checks)]))
     _check_dimensions(graph)
     traced = Traced(
         graph, form, result_names, tuple(check for check, _ in checks), distinct(required)
@@ -266,6 +276,9 @@ def _rebuilder(returned: Any, results: list[Tensor]) -> Getter:
         getters = [_rebuilder(item, results) for item in returned]
         make = getattr(type(returned), "_make", type(returned))
         return lambda outputs: make([get(outputs) for get in getters])
+    if is_record(returned):
+        kind, attributes = type(returned), _rebuilder(fields(returned), results)
+        return lambda outputs: with_fields(kind, attributes(outputs))
     if isinstance(returned, Array | np.ndarray):
         i = len(results)
         results.append(read(returned))
@@ -281,6 +294,6 @@ def _rebuilder(returned: Any, results: list[Tensor]) -> Getter:
     raise Unsupported(
         located(
             f"a result of type {type(returned).__name__} is not supported. "
-            "Return arrays and numbers, in tuples, lists and dicts."
+            "Return arrays and numbers, in tuples, lists, dicts and dataclasses."
         )
     )

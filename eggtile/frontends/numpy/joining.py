@@ -35,6 +35,7 @@ from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
+_COMPUTING_MODES = ("maximum", "minimum", "mean", "linear_ramp")
 
 
 def _with(shape: Shape, axis: int, *extents: int) -> Shape:
@@ -129,7 +130,14 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Array:
 
 
 @implements(np.pad)
-def pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values: Any = 0) -> Array:
+def pad(
+    array: Array,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+) -> Array:
     x = read(array)
     if isinstance(pad_width, dict):
         by_axis = {normalize_axis_index(a, x.rank): width for a, width in pad_width.items()}
@@ -152,8 +160,16 @@ def pad(array: Array, pad_width: Any, mode: Any = "constant", *, constant_values
                 source = np.pad(np.arange(x.shape[axis]), (before, after), mode)
                 low, high = source[:before], source[before + x.shape[axis] :]
                 x = build.concatenate([select(x, low, axis), x, select(x, high, axis)], axis)
+    elif mode in _COMPUTING_MODES:
+        ends = new_array(build.broadcast(read(end_values), (x.rank, 2)))
+        for axis, pair in enumerate(pairs):
+            low_end, high_end = (
+                _computed_border(new_array(x), axis, width, mode, side, ends[axis, side])
+                for side, width in enumerate(pair)
+            )
+            x = build.concatenate([low_end, x, high_end], axis)
     else:
-        listed = ", ".join(("constant", *_COPYING_MODES))
+        listed = ", ".join(("constant", *_COPYING_MODES, *_COMPUTING_MODES))
         raise Unsupported(located(f"np.pad's mode {mode!r} is not supported. Use {listed}."))
     return new_array(x, in_c_order(array))
 
@@ -186,6 +202,16 @@ def _border(x: Tensor, axis: int, width: int, mode: str, after: bool = False) ->
     if mode == "wrap":
         return _run(x, axis, 0 if after else n - width, width)
     return _run(x, axis, n - 1 - skipped if after else width - 1 + skipped, width, -1)
+
+
+def _computed_border(a: Any, axis: int, width: int, mode: str, side: int, end: Any) -> Tensor:
+    if mode == "linear_ramp":
+        edge = a[along(axis, -side)]
+        ramp = np.linspace(end, edge, width, endpoint=False, dtype=a.dtype, axis=axis)
+        return read(np.flip(ramp, axis) if side else ramp)
+    value = getattr(a, mode if mode == "mean" else mode[:3])(axis, keepdims=True)
+    value = np.rint(value) if mode == "mean" and a.dtype.kind in "iu" else value
+    return build.broadcast(read(value, a.dtype), _with(a._shape, axis, width))
 
 
 def _pad_with_values(x: Tensor, widths: Sequence[Sequence[int]], given: Any) -> Tensor:

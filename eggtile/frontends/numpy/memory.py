@@ -4,10 +4,11 @@ A `Buffer` holds the latest value of one allocation, and a `Place` is a view of 
 place replaces the buffer's value with an update of it, which every other view then reads.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import TypeAlias
+from weakref import WeakSet
 
 from eggtile.errors import Error, Unsupported, located
 from eggtile.ir import build
@@ -27,6 +28,8 @@ from eggtile.ir.tensor import Tensor
 Step: TypeAlias = IndexMap | Shape  # a view, or a reshape
 Refusal: TypeAlias = tuple[type[Error], str]
 
+ASSIGNED: WeakSet[Tensor] = WeakSet()  # the updates that are writes, as padding's are not
+
 
 @dataclass
 class Clock:
@@ -34,6 +37,7 @@ class Clock:
 
     writes: int = 0
     doubt: str = ""
+    before_write: Callable[[], None] | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -110,6 +114,8 @@ class Place:
         """`value` has this place's shape and dtype."""
         if self.refusal:
             raise self.refusal[0](located(self.refusal[1]))
+        if self.buffer.clock.before_write:
+            self.buffer.clock.before_write()
         bases = [self.buffer.current()]
         self.buffer.assignments += 1
         if value.size == 0:
@@ -198,4 +204,7 @@ def _store(base: Tensor, map: IndexMap, value: Tensor) -> Tensor:
     back = [n - 1 if step < 0 else 0 for n, step in zip(extents, steps, strict=True)]
     value = build.view(value, slice_map(extents, back, [1 if s > 0 else -1 for s in steps]))
     starts = [o + step * n for o, step, n in zip(map.offsets, steps, back, strict=True)]
-    return build.update(base, value, starts, [abs(step) for step in steps])
+    stored = build.update(base, value, starts, [abs(step) for step in steps])
+    if stored is not value:
+        ASSIGNED.add(stored)
+    return stored

@@ -11,6 +11,7 @@ from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.dimension import Dimension
 from eggtile.frontends.numpy.memory import Place, is_row_major
+from eggtile.frontends.numpy.proxies import Proxy
 from eggtile.frontends.requirements import assume
 from eggtile.ir import build
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray, from_bits
@@ -35,12 +36,16 @@ def implements(*functions: object) -> Callable[[F], F]:
 def supported(dtype: Any) -> DType:
     dtype = np.dtype(dtype)
     if dtype not in _SUPPORTED:
-        raise Unsupported(located(f"dtype {dtype} is not supported. Use {', '.join(BY_NAME)}."))
+        instead = f"Use {', '.join(BY_NAME)}."
+        if dtype.kind == "c":
+            instead = "Complex numbers cannot be compiled: keep their two parts in real arrays."
+        raise Unsupported(located(f"dtype {dtype} is not supported. {instead}"))
     return _SUPPORTED[dtype]
 
 
 def plain(x: object) -> NDArray:
     """`x` as an ndarray of a supported dtype."""
+    x = x._operand() if isinstance(x, Proxy) else x
     if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
         raise Unsupported(
             located(f"{type(x).__name__} has its own arithmetic. Convert it with np.asarray.")
@@ -51,11 +56,13 @@ def plain(x: object) -> NDArray:
 
 
 def is_traced(x: object) -> bool:
+    x = x._operand() if isinstance(x, Proxy) else x
     return isinstance(x, Array) or (isinstance(x, list | tuple) and any(map(is_traced, x)))
 
 
 def read(x: Any, dtype: DType | None = None) -> Tensor:
     """The present value of anything array-like, cast to `dtype` if there is one."""
+    x = x._operand() if isinstance(x, Proxy) else x
     if isinstance(x, Array):
         value = x._place.read()
         if isinstance(x, Dimension) and x._weak and dtype is not None:
@@ -93,6 +100,11 @@ def as_array(x: Any) -> Array:
         "this is a view of a plain NumPy array, which cannot hold traced values. Use .copy().",
     )
     return Array(place)
+
+
+def traced(x: Any) -> Any:
+    """`as_array` for a composition, whose calls of NumPy's functions are not typed for ours."""
+    return as_array(x._operand() if isinstance(x, Proxy) else x)
 
 
 def specimen(x: Any) -> Any:
@@ -160,8 +172,9 @@ def destination(out: Any) -> Array:
     if isinstance(out, np.ndarray):
         raise Unsupported(
             located(
-                "a plain NumPy array cannot hold traced values. Write `a = a + x` for `a += x`, "
-                "or make it with np.zeros_like(x) or np.zeros(shape, like=x)."
+                "this plain NumPy array cannot hold traced values, as no jitted function made it. "
+                "Pass it as an argument, write `a = a + x` for `a += x`, or make it with "
+                "np.zeros(shape, like=x)."
             )
         )
     if not isinstance(out, Array) or out._scalar:

@@ -21,6 +21,7 @@ from eggtile.frontends.numpy.operands import (
     supported,
 )
 from eggtile.frontends.numpy.products import PRODUCTS
+from eggtile.frontends.numpy.special import UFUNCS
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, INT64, DType, kind
 from eggtile.ir.ops import FUNCTIONS
@@ -104,7 +105,7 @@ def _compute(
     ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any
 ) -> tuple[Tensor, ...]:
     name = ufunc.__name__
-    formula = FORMULAS.get(name) or PRODUCTS.get(name)
+    formula = FORMULAS.get(name) or PRODUCTS.get(name) or UFUNCS.get(name)
     if formula is None and name not in FUNCTIONS:
         raise Unsupported(
             located(f"{name} is not supported. Write it with the functions in docs/numpy.md.")

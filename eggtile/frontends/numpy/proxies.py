@@ -1,0 +1,86 @@
+"""Arguments that stand for a plain or a traced array, and which of the two a call is given."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+IN_PLACE = (
+    "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor",
+    "lshift", "rshift",
+)  # fmt: skip
+
+# The argument that a function writes to, where that is not `out`.
+_WRITES: dict[object, int] = {
+    **{getattr(operator, f"i{name}"): 0 for name in IN_PLACE},
+    **dict.fromkeys([operator.setitem, np.ndarray.fill, np.ndarray.put, np.copyto], 0),
+    **dict.fromkeys([np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal], 0),
+    np.ufunc.at: 1,
+}
+
+
+class Proxy:
+    __slots__ = ()
+
+    def _operand(self) -> Any:
+        """The array to read: a plain one for as long as its values are known."""
+        raise NotImplementedError
+
+    def _destination(self) -> Any:
+        """The array to write traced values to."""
+        raise NotImplementedError
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    """What an argument holds, if it is a sequence, a slice or keywords."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            if type(item) not in (int, float):
+                yield from leaves(item)
+    elif type(value) is slice:
+        yield from (value.start, value.stop, value.step)
+    elif type(value) is dict:
+        yield from leaves([*value.values()])
+    else:
+        yield value
+
+
+def operands(value: Any, method: str = "_operand") -> Any:
+    """`value` without proxies. Whatever holds none is left as it is."""
+    if isinstance(value, Proxy):
+        return getattr(value, method)()
+    if not any(isinstance(leaf, Proxy) for leaf in leaves(value)):
+        return value
+    if type(value) is slice:
+        return slice(*operands((value.start, value.stop, value.step)))
+    if type(value) is dict:
+        return {key: operands(item, method) for key, item in value.items()}
+    items = [operands(item, method) for item in value]
+    return items if isinstance(value, list) else tuple(items)
+
+
+def resolved(
+    function: object,
+    implementation: Callable[..., Any] | None,
+    args: tuple[Any, ...],
+    kwargs: Mapping[str, Any],
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a traced call of NumPy's `function`."""
+    given, named = list(args), dict(kwargs)
+    at = _WRITES.get(function, _position_of_out(implementation))
+    # Destinations go first: an operand may be a view of one.
+    if at is not None and at < len(given):
+        given[at] = operands(given[at], "_destination")
+    if "out" in named:
+        named["out"] = operands(named["out"], "_destination")
+    return tuple(operands(given)), operands(named)
+
+
+@functools.cache
+def _position_of_out(implementation: Callable[..., Any] | None) -> int | None:
+    parameters = inspect.signature(implementation).parameters.values() if implementation else ()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names.index("out") if "out" in names else None

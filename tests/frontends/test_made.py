@@ -1,0 +1,438 @@
+"""Arrays that a function makes, the code that is followed to find them, and what must not leak."""
+
+import collections
+import copy
+import dataclasses
+import functools
+import pickle
+import random
+import sys
+import threading
+import types
+
+import numpy
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.stats
+from numpy import arange, zeros
+
+import eggtile as et
+from eggtile.errors import Error, Unsupported
+from eggtile.frontends import trace_function
+from eggtile.frontends.numpy import functions
+from tests.frontends.oracle import check, check_text, function_of, lines, sample
+from tests.programs import run
+
+FILLED = """
+    a = np.zeros(6); a[1:] = v[1:]; c = np.ones((4, 6), 'f'); c += x; c[0] *= 2; a, c
+    a = np.empty((4, 6)); a[...] = x; c = np.ndarray((2, 6), dtype=np.float32); c[:] = v; a, c
+    a = [np.eye(6), np.identity(6), np.full((6, 6), 2.0), np.tri(6)]; [c.__iadd__(v) for c in a]
+    a = np.arange(6.0); c = np.linspace(0, 1, 6); a *= v; c[::2] = v[:3]; a, c
+    a = np.sin(np.arange(6) * 0.5) + 1; a[2] = w; c = np.zeros_like(np.ones(6)); c -= v; a, c
+    a = np.linalg.inv(np.eye(6) * 2); a[0] = v; c, d = np.meshgrid([1.0, 2], [3.0]); c += s; a, c, d
+    a = np.zeros(6); np.add(v, 1, out=a); c = np.zeros(4, 'f'); np.dot(x, v, c); a, c
+    a = np.zeros(6); np.exp(v, a); c = np.zeros(6); x.sum(0, out=c); d = np.ones(2); d.fill(w); \
+        a, c, d
+    a = np.zeros(6); np.copyto(a, v, where=v > 0); c = np.ones(6); \
+        np.add(c, 1, out=c, where=v > 0); a, c
+    a = np.zeros((4, 6)); c = a[1:, ::2]; d = a.T; g = a.reshape(-1)[3:]; c += 1; \
+        d[0] = x[:, 0]; g[0] = w; a, c, d, g
+    a = np.zeros((4, 6)); c = a[1]; c[:] = v; a[1, 0] = 5; a[2] = c; a, c, a.sum(), a + 1, a.T @ x
+    a = np.zeros((4, 6), order='F'); c = a.T.reshape(-1); d = a.reshape(-1); c[:6] = v; a, c, d
+    a = np.zeros(6); c, d = np.split(a, 2); g = a.copy(); j = a[[0, 1]]; d += v[:3]; a, c, g, j
+    a = np.zeros(6); c = np.asarray(a); d = np.broadcast_to(a, (2, 6)); c += v; a, d
+    a = np.zeros((4, 6)); [row.__iadd__(v) for row in a]; a
+    a = np.zeros(6); a.shape = 2, 3; a[0] = v[:3]; c = np.eye(3); c.flat[::4] = v[:3]; a, c
+    a = np.ones(6); c = v + a; a[0] = 5; d = v + a; a += v; c, d, a
+    a = np.arange(12.0).reshape(4, 3); a[i], a[k], a[1:, i], a.take(i), np.take(a, i, 0), \
+        int(a[1, 1])
+    a = np.zeros((3, 6)); a[k] = v; a[k, 0] += 1; a[i] = 2; a[0, i] += v[:3]; a
+    a = np.zeros((4, 6)); a[m] = x[m]; c = np.ones((4, 6)); c[m] += y[m]; c[~m] = 0; a, c
+    a = np.zeros(5); np.add.at(a, i, v[:3]); c = np.zeros(5); np.put(c, i, w); c.put(0, s); a, c
+    a = np.zeros((4, 6)); np.put_along_axis(a, x.argmax(1)[:, None], 1, 1); a
+    a = np.zeros((4, 6)); a[np.arange(4), x.argmax(1)] = 1; c = np.zeros(6); \
+        c[np.arange(6) > 2] = v[:3]; a, c
+    np.array(x), np.asarray(x, float), np.asanyarray(v), np.array([v[0], 1]), \
+        np.array([[s, w], [0, k]])
+    a = np.asarray(x); a += 1; c = np.array(y); c += 1; np.array([v, v * 2], dtype=np.float32)
+    np.float32(w), np.float64(x), np.int32(s), np.bool_(k), np.float32([s, w]), \
+        x.dtype.type(w), np.float32(1)
+    np.full(3, w), np.full_like(np.ones(6), v), np.sum([s, v[0]]), np.exp([s, w]), \
+        np.transpose([v, v])
+    np.ones((2, 6)).dot(v), np.ones(6).clip(v, 2), np.zeros(3, like=np.ones(1)), \
+        np.max([v, x[0]], axis=0)
+    isinstance(x, np.ndarray), isinstance(w, float), isinstance(s, np.float32), np.isscalar(s), \
+        np.isscalar(x)
+"""
+CONCRETE = """
+    a = np.arange(4); [x[j] for j in range(a[2])], x[a[::-1]], x[a > 1], x.reshape(a[2:] * 2)
+    a = np.array([3, 1, 2]); a.sort(); x * a[0] if a.any() and a.max() > 2 else x, a.tolist(), \
+        np.sort(-a)
+    a = np.zeros(3, np.float32); a.dtype == np.float32, isinstance(a, np.ndarray), len(a), \
+        a.strides, str(a)
+    a = np.array(2); x[a], [1, 2, 3][a], float(a), f'{a:.1f}', 2 in np.arange(3), \
+        np.roll(x, a), x.sum(a - 1)
+    a = np.arange(6.0); np.fft.fft(a).real * v, np.unique(a), a.view(np.int64), \
+        np.linalg.qr(np.eye(2)).Q
+    a = np.arange(6); np.nditer(a).itersize, sum(a), max(a), divmod(7, a + 1), a.flat[2]
+    a = np.zeros(6); c = a[::2]; c += 1; a[1] = 5; a * v, c.base.tolist(), \
+        np.pad(v, np.array([1, 2]))
+"""
+
+
+@pytest.mark.parametrize("text", lines(FILLED + CONCRETE))
+def test_matches_numpy(text):
+    check_text(text)
+
+
+def test_an_untouched_array_goes_to_any_library():
+    def fn(x):
+        a = np.eye(3) + np.arange(3)
+        factors = scipy.linalg.lu_factor(a)
+        solved = scipy.linalg.lu_solve(factors, np.ones(3))
+        solved += x
+        again = pickle.loads(pickle.dumps(a)), copy.deepcopy(a), np.frombuffer(bytes(a))
+        return solved, x @ scipy.linalg.expm(a), again, np.stack(collections.deque([a, a]))
+
+    check(fn, sample(3, float))
+
+
+TABLE = np.arange(12.0).reshape(4, 3)
+
+
+def filled(x, make=np.zeros):
+    out = make(x.shape)
+    out[1:] = x[1:]
+    return out
+
+
+class Grid:
+    def __init__(self, x):
+        self.u = numpy.zeros(x.shape)
+        self.u += x
+
+    @property
+    def doubled(self):
+        out = zeros(self.u.shape)
+        out[:] = 2 * self.u
+        return out
+
+    def __call__(self, i):
+        return TABLE[i]
+
+    @staticmethod
+    def ramp(x):
+        return arange(3.0).__iadd__(x)
+
+
+class Finer(Grid):
+    def __init__(self, x):
+        super().__init__(np.asarray(x) / 2)
+
+    def rows(self):
+        for i in range(2):
+            yield filled(self.u + i)
+
+
+@np.errstate(all="ignore")
+def decorated(x):
+    return filled(x)
+
+
+def imports_inside(x):
+    from numpy import ones as make
+
+    return filled(x, make)
+
+
+def with_other_syntax(x):
+    @dataclasses.dataclass
+    class Box:
+        a: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(3))
+
+    box = Box()
+    try:
+        with np.errstate(all="raise"):
+            np.zeros(1) / np.zeros(1)
+    except FloatingPointError:
+        box.a[:] += filled(*[x], **{"make": np.ones})
+    match box:
+        case Box(a=a):
+            return dict.fromkeys(sorted(locals()), a)
+
+
+OTHER = types.ModuleType("other")
+exec("import numpy as xp\ndef pair(x): return xp.array([x[0], xp.float32(x[1])])", vars(OTHER))
+jitted = et.jit(filled)
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        filled,
+        decorated,
+        imports_inside,
+        with_other_syntax,
+        functools.partial(filled, make=np.ones),
+        lambda x: (Grid(x).doubled, Grid.ramp(x), Grid(x)(x.argmax()), *Finer(x).rows()),
+        lambda x: (OTHER.pair(x), *map(filled, [x, x]), [filled(a) for a in (x, x)]),
+        lambda x: (TABLE[1:][x.argmin()], (TABLE * 2).__iadd__(x), TABLE.copy().__isub__(x)),
+        lambda x: np.apply_along_axis(filled, 0, x),
+    ],
+)
+def test_code_is_followed(fn):
+    check(fn, sample(3, float))
+
+
+def test_a_jitted_function_is_followed_when_it_is_inlined():
+    x = sample(3, float)
+    np.testing.assert_array_equal(run(lambda x: jitted(x), [x]), filled(x))
+    y = jitted(et.tensor("x", 3, float))
+    y += 1
+    np.testing.assert_array_equal(et.optimize(y)(x=x), filled(x) + 1)
+
+
+def test_named_dimensions():
+    traces = []
+
+    @et.jit(dims={"x": ("n", None)})
+    def fn(x):
+        traces.append(None)
+        n = x.shape[0]
+        out, table = np.zeros(x.shape), np.arange(40.0)
+        out[1:] = x[1:] * np.arange(1, n)[:, None] + np.linspace(0, 1, n)[1:, None]
+        table[:n] += np.eye(n) @ np.gradient(x[:, 0]) + np.mgrid[:n] + np.indices(x.shape)[0, :, 0]
+        return out + TABLE[:n, :2], table
+
+    for n in 3, 4:
+        x = sample((n, 2), float)
+        for got, want in zip(fn(x), fn.__wrapped__(x), strict=True):
+            np.testing.assert_allclose(got, want)
+    assert len(traces) == 3
+
+
+count = 0
+
+
+def test_globals_and_nonlocals_are_written():
+    seen = 0
+
+    def fn(x):
+        global count
+        nonlocal seen
+        count, seen = count + 1, seen + 1
+        return filled(x)
+
+    before = count
+    run(fn, [sample(3)])
+    assert (count, seen) == (before + 1, 1)
+
+
+def test_nothing_changes_for_other_threads_or_after_an_error():
+    def looks():
+        return dict(vars(np)), type(np), filled.__code__, zeros, sys.gettrace(), type(np.zeros(1))
+
+    before, during = looks(), []
+
+    def other():
+        during.extend([looks(), run(filled, [np.ones(2)]).tolist()])
+
+    def fn(x):
+        out = np.zeros(3)
+        thread = threading.Thread(target=other)
+        thread.start()
+        thread.join()
+        out += x
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        run(fn, [sample(3)])
+    assert during == [before, [0, 1]] and looks() == before
+
+
+def test_a_closure_that_outlives_its_trace_is_plain_python():
+    kept = []
+    run(lambda x: kept.append(lambda: np.zeros(2) + TABLE[0, :2]), [sample(3)])
+    assert type(kept[0]()) is np.ndarray
+
+
+def test_a_kept_constant_is_a_plain_array():
+    cache, holder = {}, Grid(np.ones(3))
+
+    def fn(x):
+        holder.u = cache.setdefault("a", np.arange(3.0))
+        return x * cache.setdefault("b", (np.ones(3),))[0] + holder.u[x.argmax()]
+
+    check(fn, sample(3))
+    cache.clear()
+    first = run(fn, [sample(3)])
+    assert type(cache["a"]) is np.ndarray and cache["a"] is holder.u
+    np.testing.assert_array_equal(run(fn, [sample(3)]), first)
+    np.testing.assert_array_equal(run(lambda a: a + 1, cache["b"]), cache["b"][0] + 1)
+    with pytest.raises(Unsupported, match="Pass it as an argument"):
+        run(lambda x: cache["b"][0].__iadd__(x), [sample(3)])
+
+
+def test_a_kept_array_cannot_hold_traced_values():
+    cache = {}
+
+    def fn(x):
+        total = cache.setdefault("total", np.zeros(3))
+        total += x
+        return total
+
+    with pytest.raises(Unsupported, match=r"test_made.py:\d+: .* kept after"):
+        run(fn, [sample(3)])
+    for use in np.asarray, np.sum, lambda a: run(fn, [sample(3)]):
+        with pytest.raises(Unsupported, match="has none of its own"):
+            use(cache["total"])
+
+
+@functools.cache
+def workspace():
+    return np.zeros(3)
+
+
+def into_cache(x):
+    workspace()[:] = x
+
+
+def into_table(x):
+    TABLE[0] += x
+
+
+def into_element(x):
+    TABLE[0, 0] = x[0]
+
+
+def into_view_of_table(x):
+    np.asarray(TABLE).reshape(-1)[:3] = x
+
+
+def beside_an_iterator(x):
+    a = np.zeros(3)
+    elements = np.nditer(a)
+    a += x
+    return next(elements)
+
+
+def beside_other_bits(x):
+    a = np.zeros(3)
+    bits = a.view(int)
+    a += x
+    return bits
+
+
+@pytest.mark.parametrize(
+    "fn",
+    [
+        into_cache,
+        into_table,
+        into_element,
+        into_view_of_table,
+        beside_an_iterator,
+        beside_other_bits,
+    ],
+)
+def test_a_write_that_would_be_lost_is_refused(fn):
+    with pytest.raises(Unsupported, match=r"test_made.py:\d+: .*cannot hold traced values"):
+        run(fn, [sample(3)])
+    assert not workspace().any() and TABLE[0, 0] == 0
+
+
+@pytest.mark.parametrize(
+    "use", ["np.linalg.inv(a)", "a.tolist()", "1 if a[0, 0] else 0", "np.sort(a)", "bytes(a)"]
+)
+def test_a_filled_array_has_no_old_values(use):
+    with pytest.raises(Error, match=r"^user.py:1: "):
+        run(*function_of(f"a = np.eye(6); a[0] = v; {use}"))
+
+
+def test_scipy_is_refused_by_name():
+    with pytest.raises(Unsupported, match=r"test_made.py:\d+: scipy.linalg.solve .* Solvers"):
+        run(lambda x: scipy.linalg.solve(np.eye(3).__iadd__(x), np.ones(3)), [sample(3)])
+
+
+def test_a_traced_view_follows_plain_writes():
+    def fn(k):
+        a = np.arange(6.0).reshape(2, 3)
+        before = a[k].copy()
+        a[1] = 7
+        a.sort()
+        return before, a[k], float(a[1, 0])
+
+    check(fn, np.int64(1))
+
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda: np.random.rand(3),
+        lambda: np.random.sample(3),
+        lambda: np.random.default_rng().normal(size=3),
+        lambda: np.random.Generator(np.random.PCG64()).random(),
+        lambda: RNG.random(3),
+        lambda: random.random(),
+        lambda: random.gauss(0, 1),
+        lambda: scipy.stats.norm.rvs(size=3),
+    ],
+)
+def test_a_draw_that_would_be_frozen_is_refused(draw):
+    with pytest.raises(Unsupported, match=r"test_made.py:\d+: random numbers"):
+        run(lambda x: x + draw(), [sample(3)])
+
+
+def test_a_draw_from_a_seed_inside_is_the_same_at_every_call():
+    def fn(x, seed):
+        np.random.seed(seed)
+        noise = np.random.default_rng(seed).normal(size=3)
+        noise += x
+        other = np.random.Generator(np.random.PCG64(1)).random()
+        return noise + np.random.rand(3) + random.Random(2).random() + other
+
+    check(fn, sample(3), 5)
+
+
+def test_a_long_loop_stops_at_the_budget(monkeypatch):
+    def fn(x):
+        while True:
+            x = x + 1
+
+    monkeypatch.setattr(functions, "BUDGET", 100)
+    line = fn.__code__.co_firstlineno + 2
+    with pytest.raises(Unsupported, match=rf"test_made.py:{line}: .*budget of 100 .*jit one step"):
+        trace_function(fn, [sample(3)])
+    functools.reduce(np.add, [et.tensor("x", 3)] * 200)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Parameters:
+    w: np.ndarray
+    rate: float
+    steps: int = 2
+
+
+def test_records_as_arguments_and_results():
+    @et.jit
+    def step(p, *, state):
+        state.total += p.w
+        return dataclasses.replace(p, w=p.w * p.rate**p.steps)
+
+    state = types.SimpleNamespace(total=np.zeros(3))
+    for rate in 0.5, 3.0:
+        new = step(Parameters(np.ones(3), rate), state=state)
+        assert (new.w.tolist(), new.rate, new.steps) == ([rate**2] * 3, rate, 2)
+    assert state.total.tolist() == [2] * 3
+    assert list(step.program(new, state=state).inputs) == ["p.w", "p.rate", "state.total"]
+
+
+def test_rebinding_an_attribute_of_an_argument_is_refused():
+    def step(state):
+        state.u = state.u + 1
+
+    with pytest.raises(Unsupported, match="or an attribute"):
+        trace_function(step, [types.SimpleNamespace(u=sample(2))])
