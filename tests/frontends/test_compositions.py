@@ -175,7 +175,7 @@ def listed():
 
 def implemented():
     names = {*special.UFUNCS, *special.FUNCTIONS, "sliding_window_view", "flat", "ndarray"}
-    names |= {"mgrid", "ogrid", "r_", "c_", *PRODUCTS, "erf", "expit", "eggtile.erf"}
+    names |= {"fromiter", "mgrid", "ogrid", "r_", "c_", *PRODUCTS, "erf", "expit", "eggtile.erf"}
     for prefix, module in [("", np), ("", np.ndarray), (".", np.ufunc), ("linalg.", np.linalg)]:
         known = {id(key) for key in IMPLEMENTATIONS}
         names |= {prefix + n for n, f in vars(module).items() if id(f) in known and n[0] != "_"}

@@ -58,6 +58,9 @@ FILLED = """
     a = np.asarray(x); a += 1; c = np.array(y); c += 1; np.array([v, v * 2], dtype=np.float32)
     np.float32(w), np.float64(x), np.int32(s), np.bool_(k), np.float32([s, w]), \
         x.dtype.type(w), np.float32(1)
+    np.exp((s, w)), np.ones((4, 1)) * [s, w], np.add.reduce([v, v], (0, 1)), np.diag([s, w])
+    a = np.zeros(6); a[:] = v; a.shape = 2, 3; a, np.fromiter((c for c in v), float)
+    a = np.ones((3, 6))[k]; a += v; a
     np.full(3, w), np.full_like(np.ones(6), v), np.sum([s, v[0]]), np.exp([s, w]), \
         np.transpose([v, v])
     np.ones((2, 6)).dot(v), np.ones(6).clip(v, 2), np.zeros(3, like=np.ones(1)), \
@@ -310,6 +313,13 @@ def into_view_of_table(x):
     np.asarray(TABLE).reshape(-1)[:3] = x
 
 
+BYTES = bytearray(24)
+
+
+def into_foreign_memory(x):
+    np.frombuffer(BYTES)[:] = x
+
+
 def beside_an_iterator(x):
     a = np.zeros(3)
     elements = np.nditer(a)
@@ -331,6 +341,7 @@ def beside_other_bits(x):
         into_table,
         into_element,
         into_view_of_table,
+        into_foreign_memory,
         beside_an_iterator,
         beside_other_bits,
     ],

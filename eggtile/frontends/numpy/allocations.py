@@ -23,16 +23,17 @@ from eggtile.ir.tensor import Tensor
 _births = itertools.count()
 
 
-def root(array: NDArray) -> Any:
+def root(array: Any) -> Any:
     """The object that owns the array's memory."""
-    owner: Any = array
+    owner = array
     while (base := getattr(owner, "base", None)) is not None:
         owner = base
     return owner
 
 
 class Allocation:
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, owner: NDArray) -> None:
+        self.owner = weakref.ref(owner)  # every plain alias keeps it alive
         self.trace, self.line = trace, user_line()
         self.views: weakref.WeakSet[View] = weakref.WeakSet()
         self.shown: NDArray | None = None  # what traced views hold, while plain ones exist too
@@ -44,11 +45,10 @@ class Allocation:
             views = sorted(self.views, key=lambda view: view.birth)
             for view in views:
                 view.lent()
-            held = [weakref.ref(x) for view in views for x in view.holders()]
             for view in views:
                 view.plain = None
             self.shown, self.sealed = None, True
-            self.aliased = any(reference() is not None for reference in held)
+            self.aliased = self.owner() is not None
         if self.aliased or not self.sealed:
             raise Unsupported(
                 located(
@@ -74,11 +74,6 @@ class View:
         self.first: View | None = parent and (parent.first or parent)
         self.birth = next(_births)
         allocation.views.add(self)
-
-    def holders(self) -> list[NDArray]:
-        assert self.plain is not None
-        owner = root(self.plain)
-        return [self.plain, owner] if isinstance(owner, np.ndarray) else [self.plain]
 
     def lent(self) -> Array:
         """The traced array. Reading it leaves the plain one in use."""

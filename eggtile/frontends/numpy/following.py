@@ -212,10 +212,18 @@ def _ndarray(shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
     return invoke(np.zeros, shape, dtype, **kwargs)
 
 
+def _from_iterable(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if holds_traced(items) and count <= len(items):
+        return invoke(np.array, items, dtype)
+    return invoke(np.fromiter, items, dtype, count, **kwargs)
+
+
 _SUBSTITUTES: dict[int, Callable[..., Any]] = {
     id(isinstance): _is_instance,
     id(np.isscalar): _is_scalar,
     id(np.ndarray): _ndarray,
+    id(np.fromiter): _from_iterable,
     **{id(f): _calling(f) for f in (map, functools.reduce, itertools.starmap)},
     **{
         id(f): _calling(functools.partial(invoke, f))

@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.errors import InvalidAttribute, InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.allocations import Allocation, View, root
 from eggtile.frontends.numpy.array import Array
 from eggtile.frontends.numpy.flat import Flat
@@ -70,7 +70,9 @@ def adopted(value: Any) -> Any:
         return value
     if not value.flags.writeable or value.dtype.kind in "OSUT":
         return value
-    return Made(View(value, Allocation(trace)))
+    if not isinstance(owner := root(value), np.ndarray):  # a file has it, or another library
+        return value
+    return Made(View(value, Allocation(trace, owner)))
 
 
 class Made(Proxy):
@@ -133,7 +135,12 @@ class Made(Proxy):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "flat":
             Flat(self)[:] = value
-        elif name == "shape" and self._view.plain is not None:
+        elif name == "shape" and self._view.plain is None:
+            old = self._operand()
+            if (new := old.reshape(value))._place.buffer is not old._place.buffer:
+                raise InvalidAttribute(located("this shape may need a copy. Use .reshape()."))
+            self._view.traced = new
+        elif name == "shape":
             other = self.reshape(value, copy=False)
             if type(other) is Made:
                 object.__setattr__(self, "_view", other._view)

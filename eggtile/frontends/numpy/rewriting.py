@@ -123,8 +123,8 @@ def _callee_depth(old: list[Any], i: int) -> int:
     """If a call's own instructions start here, how deep its callable lies. Otherwise 0."""
     name, previous = old[i].name, getattr(old[i - 1], "name", "")
     if name == "CALL_FUNCTION_EX":
-        keywords: int = 1 if sys.version_info >= (3, 14) else old[i].arg & 1
-        return 2 + keywords + _NULL_IS_ABOVE
+        keywords = 1 if sys.version_info >= (3, 14) else old[i].arg & 1
+        return 2 + int(keywords) + _NULL_IS_ABOVE
     if name not in ("KW_NAMES", "PRECALL", "CALL", "CALL_KW") or previous in (
         "KW_NAMES",
         "PRECALL",
@@ -133,4 +133,4 @@ def _callee_depth(old: list[Any], i: int) -> int:
     count: int = old[i + (name == "KW_NAMES")].arg
     if count == 0 and not _NULL_IS_ABOVE and previous in ("CALL", "MAKE_FUNCTION", "GET_ITER"):
         return 0  # a decorator or a comprehension, whose operand lies where callables do
-    return count + 1 + _NULL_IS_ABOVE + (name == "CALL_KW")
+    return count + 1 + _NULL_IS_ABOVE + int(name == "CALL_KW")

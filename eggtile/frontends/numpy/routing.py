@@ -27,9 +27,8 @@ def call_traced(
     if function is operator.getitem or function is operator.setitem:
         return _subscript(function, *args)
     if isinstance(getattr(function, "__self__", function), np.ufunc):
-        # NumPy does not look inside a list for an operand that is ours.
-        stacked = (np.stack(x) if isinstance(x, list) and is_traced(x) else x for x in args)
-        return function(*(args if name == "at" else stacked), **kwargs)
+        count = {"at": 0, "reduce": 1, "accumulate": 1}.get(name, 2)
+        return function(*map(_stacked, args[:count]), *args[count:], **kwargs)
     if getattr(function, "__objclass__", None) is np.ndarray:
         (receiver,), _ = resolved(function, None, args[:1], {})
         return getattr(reported(name, traced, receiver), name)(*args[1:], **kwargs)
@@ -43,6 +42,8 @@ def call_traced(
                 args = (reported(name, traced, args[0]), *args[1:])
             return _call(function, f"{module}.{name}", *args, **kept)
         args, kwargs = resolved(function, None, args, kwargs)
+    if module == "_operator":
+        args = tuple(map(_stacked, args))
     if composed := composition(function):
         return reported(name, composed, *args, **kwargs)
     try:
@@ -50,8 +51,14 @@ def call_traced(
     except (Unsupported, InvalidAttribute):
         if not module.startswith(("numpy", "scipy")):
             raise
-    path = f"{module}.{getattr(function, '__qualname__', name)}".split(".")
+    named = function if inspect.isroutine(function) or inspect.isclass(function) else type(function)
+    path = f"{module}.{named.__qualname__}".split(".")
     raise unsupported(".".join(part for part in path if not part.startswith("_")))
+
+
+def _stacked(x: Any) -> Any:
+    """NumPy does not look inside a list for an operand that is ours."""
+    return reported("array", traced, x) if isinstance(x, list | tuple) and is_traced(x) else x
 
 
 @functools.cache
