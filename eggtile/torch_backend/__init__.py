@@ -66,7 +66,7 @@ def _compile(settings: Settings, freeze: bool, module: Any, example_inputs: Any)
     inputs = [node for node in nodes if node.op == "placeholder"]
     frozen = {node for node in nodes if node.op == "get_attr"}
     if freeze:
-        facts = torch._guards.TracingContext.get().fw_metadata
+        facts: Any = torch._guards.TracingContext.get().fw_metadata
         static = facts.static_input_indices  # parameters and buffers
         frozen |= {inputs[i] for i in static if not facts.input_info[i].mutates_data}
     others = tuple(node for node in nodes if node.op != "placeholder")

@@ -115,6 +115,11 @@ def _permuted(x: Any, order: Sequence[int]) -> Any:
     return x.as_strided_([shape[a] for a in order], [strides[a] for a in order])
 
 
+def _plain(x: Any) -> Any:
+    """The runtime's quick path takes no parameters, and nothing that requires a gradient."""
+    return x if type(x) is torch.Tensor and not x.requires_grad else x.detach()
+
+
 def _on_gpu(program: Program, inputs: list[Any], outputs: list[Any], device: Any) -> _Run:
     orders = [*map(_restoring, outputs)]
     on_host = [x.device.type == "cpu" for x in inputs]
@@ -122,14 +127,10 @@ def _on_gpu(program: Program, inputs: list[Any], outputs: list[Any], device: Any
 
     def run(tensors: list[Any], sizes: list[int]) -> Sequence[Any]:
         values = [
-            as_numpy(x)
-            if host
-            else x
-            if type(x) is torch.Tensor and not x.requires_grad
-            else x.detach()
-            for x, host in zip(tensors, on_host, strict=True)
+            as_numpy(x) if host else _plain(x) for x, host in zip(tensors, on_host, strict=True)
         ]
         values += [torch.empty((n, 0), dtype=torch.bool, device=device) for n in sizes]
+        results: Sequence[Any]
         if sizes or not all(on_host):
             results = program._run(*values)
         else:  # no input says where the results belong

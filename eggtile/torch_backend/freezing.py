@@ -25,7 +25,7 @@ from eggtile.ir.dtypes import NDArray
 T = TypeVar("T")
 
 _CHANGES = 2  # after which a weight is read at each call, since packing it does not pay
-_NAMES = WeakIdKeyDictionary()  # for tensors: unlike an id, one is never used again
+_NAMES: Any = WeakIdKeyDictionary()  # for tensors: unlike an id, one is never used again
 _version, _address = operator.attrgetter("_version"), torch.Tensor.data_ptr
 
 

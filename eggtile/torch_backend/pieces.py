@@ -1,14 +1,15 @@
 """A compiled piece of a graph: which program serves a call, given its weights and its sizes."""
 
 import itertools
+import math
 import threading
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from eggtile.errors import InvalidValue, Unsupported
-from eggtile.frontends.torch.sizes import Sizes, sources
+from eggtile.frontends.torch.sizes import Naming, Sizes, divisors, sources
 from eggtile.frontends.torch.tracing import Declined, Node, Region, Trace, example, trace
 from eggtile.ir.dims import Requirement, evaluate
 from eggtile.ir.serialize import constant_values
@@ -29,18 +30,17 @@ Values = tuple[int, ...]  # of a piece's symbols
 
 
 @dataclass(frozen=True)
-class _General:
-    """A program for all sizes at which symbols of one name are equal, and its requirements hold."""
+class _Domain:
+    """The values that a program with named dimensions serves."""
 
-    names: tuple[str, ...]
+    namings: tuple[Naming, ...]  # of each symbol
     requirements: tuple[Requirement, ...]
-    call: Call
 
     def admits(self, values: Values) -> bool:
-        sizes = dict(zip(self.names, values, strict=True))
+        sizes = {name: n // factor for (name, factor), n in zip(self.namings, values, strict=True)}
         return (
             min(values) >= 0
-            and values == tuple([sizes[name] for name in self.names])
+            and values == tuple([sizes[name] * factor for name, factor in self.namings])
             and all(evaluate(need.margin, sizes) >= 0 for need in self.requirements)
         )
 
@@ -50,7 +50,7 @@ class _Programs:
     """All that are made with one set of weights."""
 
     frozen: Frozen
-    general: list[_General] = field(default_factory=list)
+    general: dict[_Domain, Call] = field(default_factory=dict)
     fixed: dict[Values, Call] = field(default_factory=dict)
     served: dict[Values, Call] = field(default_factory=dict)
 
@@ -71,7 +71,7 @@ class Piece:
         self._sources = sources([*map(example, region.inputs)])
         self._freezer = Freezer(region, frozen, _Programs)
         self._names = ("",) * len(self._sources)
-        self._may_generalise = bool(self._sources)
+        self._factors = _factors(region, self._sources)
         self._instead: Call | None = None
         self._lock = threading.Lock()
 
@@ -90,9 +90,9 @@ class Piece:
 
     def _choose(self, programs: _Programs, values: Values) -> Call:
         with self._lock:
-            general = next((g for g in programs.general if g.admits(values)), None)
+            general = next((f for d, f in programs.general.items() if d.admits(values)), None)
             if general := general or self._generalise(programs, values):
-                return _kept(programs.served, values, general.call, _REMEMBERED)
+                return _kept(programs.served, values, general, _REMEMBERED)
             if call := self._instead or programs.fixed.get(values):
                 return call
             try:
@@ -103,31 +103,36 @@ class Piece:
                 return self._instead
             return _kept(programs.fixed, values, self._compile(*found, ()), _FIXED)
 
-    def _generalise(self, programs: _Programs, values: Values) -> _General | None:
+    def _generalise(self, programs: _Programs, values: Values) -> Call | None:
         """Dynamo gives each tensor of a cache its own symbol, though they have to agree. So symbols
         share a name for as long as they have always been equal."""
-        if not self._may_generalise or len(programs.general) >= _GENERAL or min(values) < 0:
+        if len(programs.general) >= _GENERAL or min(values, default=-1) < 0:
             return None
         first: dict[tuple[str, int], str] = {}
         rows = zip(self._names, values, self._sources, strict=True)
         self._names = names = tuple(first.setdefault((n, v), str(s)) for n, v, s in rows)
-        try:
-            found, labels = self._trace(programs.frozen, values, names)
-            sizes, needs = dict(zip(names, values, strict=True)), found.traced.requirements
-            if any(evaluate(need.margin, sizes) < 0 for need in needs):
-                return None
-            programs.general.append(_General(names, needs, self._compile(found, labels, names)))
-        except (Unsupported, InvalidValue):
-            self._may_generalise = False
-            return None
-        return programs.general[-1]
+        while self._factors:
+            factors = dict.fromkeys(names, 1)
+            for name, factor, n in zip(names, self._factors[0], values, strict=True):
+                factors[name] = math.lcm(factors[name], math.gcd(factor, n))
+            namings = tuple(Naming(name, factors[name]) for name in names)
+            try:
+                found, labels = self._trace(programs.frozen, values, namings)
+                domain = _Domain(namings, found.traced.requirements)
+                if not domain.admits(values):
+                    return None
+                programs.general[domain] = self._compile(found, labels, names)
+                return programs.general[domain]
+            except (Unsupported, InvalidValue):
+                del self._factors[0]
+        return None
 
     def _trace(
-        self, frozen: Frozen, values: Values, names: Sequence[str]
+        self, frozen: Frozen, values: Values, namings: Sequence[Naming]
     ) -> tuple[Trace, dict[int, str]]:
         """With a label for each frozen constant, by its id."""
         known = dict(zip(self._sources, values, strict=True))
-        sizes = Sizes(known, dict(zip(self._sources, names, strict=False)))
+        sizes = Sizes(known, dict(zip(self._sources, namings, strict=False)))
         constants = frozen.constants()
         found = trace(self._region, sizes, constants)
         kept = {*map(id, constant_values(found.traced.graph))}  # the ids of others may be reused
@@ -138,6 +143,13 @@ class Piece:
         places = dict(zip(names, self._sources.values(), strict=False))
         measured = [places[name] for name in found.measured]
         return caller(program, self._region, found.taken, measured, self._device)
+
+
+def _factors(region: Region, symbols: Collection[Any]) -> list[Values]:
+    """What to take the symbols as multiples of, in the order to try. A network that halves an image
+    and doubles it again holds only for even sizes, which dynamo sees to with a guard."""
+    found = divisors([*map(example, region.nodes)])
+    return [*dict.fromkeys([(1,) * len(symbols), tuple(found.get(s, 1) for s in symbols)])]
 
 
 def _kept(cache: dict[Values, Call], values: Values, call: Call, most: int) -> Call:

@@ -18,7 +18,7 @@ from eggtile.ir.signature import PASSED
 from eggtile.torch_backend import pieces, programs
 from eggtile.torch_backend.settings import Settings
 
-__all__ = ["F", "agree", "close", "compiled", "nn", "programs", "torch"]
+__all__ = ["F", "agree", "close", "compiled", "nn", "pieces", "programs", "torch"]
 
 nn, F = torch.nn, torch.nn.functional
 close = partial(torch.testing.assert_close, equal_nan=True)

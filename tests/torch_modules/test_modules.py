@@ -103,3 +103,14 @@ def test_a_program_for_each_size_where_names_are_refused(monkeypatch):
     for n in 3, 4, 5, 4:
         close(fn(torch.arange(n)), torch.arange(n) + 2**n % 7 + int(n**0.5))
     assert [next(iter(p.inputs.values())).shape for p in programs()] == [(4,), (5,)]
+
+
+def test_a_size_that_has_to_be_even():
+    def fn(x):
+        return torch.cat([x, F.interpolate(F.avg_pool1d(x, 2), scale_factor=2)], 1)
+
+    ours = compiled(fn, dynamic=True)
+    for n in 4, 10, 6:
+        x = torch.randn(1, 1, n)
+        close(ours(x), fn(x))
+    assert len(programs()) == 1

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.torch_modules.oracle import F, agree, torch
+from tests.torch_modules.oracle import F, Interpreted, agree, close, compiled, nn, pieces, torch
 
 NAN, INF = math.nan, math.inf
 generator = torch.Generator().manual_seed(0)
@@ -191,3 +191,22 @@ CASES = {
 def test_operator(name):
     loose = {} if name == "halves" else {"rtol": 1e-4, "atol": 1e-4}
     agree(*CASES[name], **loose)
+
+
+@pytest.mark.parametrize("norm_first", [False, True])
+@torch.no_grad()
+def test_fused_encoder_layer(norm_first, monkeypatch):
+    monkeypatch.setattr(pieces, "compile_sharing", Interpreted)
+    activation = "gelu" if norm_first else "relu"
+    layer = nn.TransformerEncoderLayer(
+        8, 2, 6, 0, activation, batch_first=True, norm_first=norm_first
+    )
+    for weight in layer.eval().parameters():
+        weight.normal_(std=0.5)
+
+    def fn(x, hidden):
+        attended = layer.self_attn(x, x, x, key_padding_mask=hidden)
+        return layer(x), layer(x, src_key_padding_mask=hidden), *attended
+
+    arguments = torch.randn(2, 5, 8), ~BLANK_ROW[::2]
+    close(compiled(fn)(*arguments), fn(*arguments), rtol=1e-4, atol=1e-4)

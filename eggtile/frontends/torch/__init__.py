@@ -14,4 +14,5 @@ from eggtile.frontends.torch import (  # noqa: F401
     products,
     reductions,
     shapes,
+    transformer,
 )

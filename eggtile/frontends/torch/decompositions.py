@@ -9,7 +9,7 @@ import torch
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 from eggtile.frontends.torch.table import definition_of
-from eggtile.frontends.torch.tensors import memory_order
+from eggtile.frontends.torch.tensors import inverse, memory_order
 
 aten = torch.ops.aten
 
@@ -34,8 +34,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
 
 def _dropout(x: Any, p: float, train: bool | None) -> tuple[Any, Any]:
     """The mask does not depend on `x`, so PyTorch can draw every mask before one program runs."""
-    blank = aten.empty_permuted(x.shape, memory_order(x), dtype=torch.bool, device=x.device)
     if train is False:
-        return x.clone(), torch.ones_like(blank)
-    mask = aten.bernoulli.p(blank, 1 - p)
+        return x.clone(), torch.ones_like(x, dtype=torch.bool)
+    order = memory_order(x)  # in which eager draws
+    blank = torch.empty([x.shape[a] for a in order], dtype=torch.bool, device=x.device)
+    mask = aten.bernoulli.p(blank, 1 - p).permute(inverse(order))
     return aten.native_dropout_backward(x, mask, 0.0 if p == 1 else 1 / (1 - p)), mask

@@ -84,7 +84,7 @@ def subtract_from(a: Any, b: Any, alpha: Any = 1) -> Any:
     return b - _times(a, alpha)
 
 
-@pointwise("div", 2)
+@pointwise("div true_divide", 2)
 def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return a / b

@@ -6,9 +6,10 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from torch.utils._sympy.functions import FloorDiv
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.dimension import Dimension, extent
@@ -21,14 +22,22 @@ SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _PRESENT: ContextVar[Mapping[str, int]] = ContextVar("present")
 
 
-class Sizes:
-    """The value of each symbol at one call. Those in `names` stand for any size."""
+class Naming(NamedTuple):
+    """A symbol that stands for any multiple of `factor`: it is `factor * name`."""
 
-    def __init__(self, values: Mapping[Any, int], names: Mapping[Any, str]) -> None:
-        self.present = {name: values[symbol] for symbol, name in names.items()}
+    name: str
+    factor: int = 1
+
+
+class Sizes:
+    """The value of each symbol at one call. Those with a naming stand for other sizes too."""
+
+    def __init__(self, values: Mapping[Any, int], namings: Mapping[Any, Naming]) -> None:
+        self.present = {name: values[s] // factor for s, (name, factor) in namings.items()}
+        self.extents = {name: factor * named(name) for name, factor in namings.values()}
         self._known: dict[Any, Any] = dict(values)
-        self._known |= {s: Dimension(named(name), Origin()) for s, name in names.items()}
-        self._values, self._varying = values, set(names)
+        self._known |= {s: Dimension(self.extents[n.name], Origin()) for s, n in namings.items()}
+        self._values, self._varying = values, set(namings)
 
     @contextmanager
     def entered(self) -> Iterator[None]:
@@ -84,27 +93,52 @@ def larger(a: Any, b: Any) -> Any:
     return a if at_most(b, a) else b
 
 
+def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    return lambda *operands: functools.reduce(function, operands)
+
+
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Add": lambda *terms: sum(terms),
-    "Mul": lambda *factors: math.prod(factors),
-    "Min": lambda *sizes: functools.reduce(smaller, sizes),
-    "Max": lambda *sizes: functools.reduce(larger, sizes),
+    "Add": _folding(operator.add),
+    "Mul": _folding(operator.mul),
+    "Min": _folding(smaller),
+    "Max": _folding(larger),
     "ToFloat": lambda n: n * 1.0,
     "OpaqueUnaryFn_sqrt": lambda x: x**0.5,
-    **dict.fromkeys(["Pow", "FloatPow", "PowByNatural"], operator.pow),
-    **dict.fromkeys(["FloorDiv", "CleanDiv"], operator.floordiv),
-    **dict.fromkeys(["Mod", "PythonMod"], operator.mod),
-    **dict.fromkeys(["IntTrueDiv", "FloatTrueDiv"], operator.truediv),
+    "Pow": operator.pow,
+    "FloatPow": operator.pow,
+    "PowByNatural": operator.pow,
+    "FloorDiv": operator.floordiv,
+    "CleanDiv": operator.floordiv,
+    "Mod": operator.mod,
+    "PythonMod": operator.mod,
+    "IntTrueDiv": operator.truediv,
+    "FloatTrueDiv": operator.truediv,
 }
+
+
+def _expressions(value: Any) -> list[Any]:
+    if isinstance(value, SYMBOLIC):
+        return [value.node.expr]
+    if isinstance(value, torch.Tensor) and not value.is_nested:
+        value = value.shape
+    return (
+        [e for item in value for e in _expressions(item)] if isinstance(value, list | tuple) else []
+    )
+
+
+def divisors(value: Any) -> dict[Any, int]:
+    """For each symbol, a multiple of all the numbers that it is divided by."""
+    found: dict[Any, int] = {}
+    for quotient in {q for expr in {*_expressions(value)} for q in expr.atoms(FloorDiv)}:
+        of, by = quotient.args
+        for symbol in of.free_symbols if by.is_Integer else ():
+            found[symbol] = math.lcm(found.get(symbol, 1), int(by))
+    return found
 
 
 def symbols(value: Any) -> set[Any]:
     """Those in a number, in a tensor's shape, or in a list of either."""
-    if isinstance(value, SYMBOLIC):
-        return set(value.node.expr.free_symbols)
-    if isinstance(value, torch.Tensor) and not value.is_nested:
-        value = value.shape
-    return set().union(*map(symbols, value)) if isinstance(value, list | tuple) else set()
+    return {symbol for expr in _expressions(value) for symbol in expr.free_symbols}
 
 
 def sources(values: list[Any]) -> dict[Any, tuple[int, int | None]]:

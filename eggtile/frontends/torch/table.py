@@ -111,5 +111,5 @@ def axes_of(dims: Any, rank: int) -> tuple[int, ...]:
 
 def each(values: Any, count: int) -> tuple[Any, ...]:
     """A value for each spatial axis, where one may stand for all."""
-    values = tuple(values) if isinstance(values, list | tuple) else (values,)
-    return values * count if len(values) == 1 else values
+    given = tuple(values) if isinstance(values, list | tuple) else (values,)
+    return given * count if len(given) == 1 else given

@@ -27,7 +27,6 @@ from eggtile.frontends.torch.tensors import (
     repeated_axes,
 )
 from eggtile.ir import build
-from eggtile.ir.dims import named
 from eggtile.ir.dtypes import BOOL, NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
@@ -122,8 +121,8 @@ def trace(region: Region, sizes: Sizes, constants: Mapping[int, NDArray]) -> Tra
     used = set(tensors)
     inputs = {i: t for i, t in inputs.items() if t in used}
     shown = {n for t in inputs.values() for n in t.shape}
-    measured = tuple(name for name in sizes.present if named(name) not in shown)
-    rulers = [build.input_(name, (extent(named(name)), 0), BOOL) for name in measured]
+    measured = tuple(name for name, n in sizes.extents.items() if n not in shown)
+    rulers = [build.input_(name, (sizes.extents[name], 0), BOOL) for name in measured]
     graph = Graph.of([*inputs.values(), *rulers], [*results, *(witness for _, witness in checks)])
     names = tuple(map(str, range(len(results))))
     traced = Traced(graph, "tuple", names, tuple(c for c, _ in checks), distinct(requirements))
