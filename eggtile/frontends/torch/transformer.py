@@ -57,7 +57,7 @@ def encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_kind = (*rest[15:], None, None)[:2]
 
     def attended(x: Any) -> Any:
-        arguments = (x, x, x, width, heads, *projections, mask, False, False, mask_kind)
+        arguments: Any = (x, x, x, width, heads, *projections, mask, False, False, mask_kind)
         return multi_head_attention(*arguments)[0]
 
     def fed(x: Any) -> Any:
