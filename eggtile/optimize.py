@@ -27,6 +27,7 @@ from eggtile.runtime import cache
 from eggtile.runtime.compiled import Compiled, Variant, specs
 from eggtile.runtime.memory import shortage
 from eggtile.runtime.program import Program, program_for
+from eggtile.runtime.weights import Weights
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
 from eggtile.stats import Clock, stats
@@ -80,9 +81,10 @@ def optimize(
     return compile_traced(trace_expression(expr), options)
 
 
-def compile_traced(traced: Traced, options: Options) -> Program:
-    margins = sorted(str(requirement.margin) for requirement in traced.requirements)
-    key = cache.key(str(traced.graph), *margins, str(options), "tuned" if options.tune else "")
+def compile_traced(traced: Traced, options: Options, weights: Weights | None = None) -> Program:
+    """`weights` stands in for the graph's constants."""
+    sizes = [*sorted(str(need.margin) for need in traced.requirements), str(traced.typical)]
+    key = cache.key(str(traced.graph), *sizes, str(options), "tuned" if options.tune else "")
     cacheable = not options.operations  # their code comes from Python, which no key can stand for
     compiled = cache.get(key) if cacheable else None
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
@@ -90,7 +92,7 @@ def compile_traced(traced: Traced, options: Options) -> Program:
         if cacheable and runaway.reproducible(compiled.report["stats"]["phases"]):
             cache.put(key, compiled)
     runaway.warn(compiled.report["stats"]["phases"])
-    return program_for(compiled, traced, Origin(traced, options))
+    return program_for(compiled, traced, Origin(traced, options), weights)
 
 
 def compile_program(traced: Traced, options: Options) -> Compiled:

@@ -8,12 +8,13 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from eggtile.errors import Unsupported, located
 from eggtile.ir import dims
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import Bounds, Dim, Extent
+from eggtile.ir.dims import Bounds, Dim, Extent, Requirement
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import Sizes
@@ -36,6 +37,8 @@ class Range(NamedTuple):
 def ranges(traced: Traced, target: Target) -> list[Range]:
     """In order of priority; the last has no limits."""
     graph, known = traced.graph, _bounds(traced)
+    if traced.typical:
+        return [Range((), Sizes(dict(traced.typical), known))]
     names, scale = graph.dimensions, _GPU if target.gpu else 1
     extents = _named(n for t in graph.tensors for n in t.shape)
     work = _work(graph)
@@ -68,6 +71,26 @@ def ranges(traced: Traced, target: Target) -> list[Range]:
         found.append(_range([], large, dict.fromkeys(names, math.inf), folded, known))
         large = typical(work, _LARGE * scale, dict.fromkeys(folded, 2 * _STAGED))
     return [*found, Range((), Sizes(large, known))]
+
+
+def narrowed(traced: Traced, target: Target, sizes: Mapping[str, int]) -> Traced:
+    """For a caller that compiles as it goes: only the range of these sizes, scheduled for them."""
+    margins: list[Extent] = []
+    for limits, _ in ranges(traced, target):
+        passed = [n - limit - 1 for n, limit in limits if dims.evaluate(n, sizes) > limit]
+        margins += passed[:1] or [limit - n for n, limit in limits]
+        if not passed:
+            break
+    needs = (
+        Requirement(margin, "unmet", f"this program is for {margin} >= 0")
+        for margin in margins
+        if isinstance(margin, Dim)
+    )
+    traced = replace(traced, requirements=(*traced.requirements, *needs))
+    # Round sizes make the cache serve other runs.
+    near = {name: next(n for n in _steps() if 1.2 * n >= size) for name, size in sizes.items()}
+    extents = _named(n for t in traced.graph.tensors for n in t.shape)
+    return replace(traced, typical=tuple(_feasible(near, _bounds(traced), extents).items()))
 
 
 def _range(
@@ -107,7 +130,8 @@ def _work(graph: Graph) -> Dim:
 def _weighs(t: ir.Tensor, work: Dim) -> bool:
     """Whether it is among the largest tensors, at some sizes."""
     most = dict(work.terms)
-    terms = t.size.terms if isinstance(t.size, Dim) else ()
+    size: Extent = t.size
+    terms = size.terms if isinstance(size, Dim) else ()
     return any(atoms in most and 8 * c > most[atoms] for atoms, c in terms)
 
 

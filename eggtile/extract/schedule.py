@@ -119,6 +119,11 @@ class Layout(NamedTuple):
     resident: int = 0  # how many bytes of it are walked at a time
     rules: tuple[str, ...] = ()
 
+    @property
+    def panel(self) -> int:
+        """Columns in each panel of a prepacked weight. Most blocks can share one packing."""
+        return self.lanes * (self.vectors if self.vectors % 2 else 2)
+
 
 class Factor(NamedTuple):
     """A stage that holds one factor of a product, with zeros past the contracted axis's end."""

@@ -31,3 +31,4 @@ class Traced:
     names: tuple[str, ...]  # of the results: a mapping's keys, or else "0", "1", ...
     checks: tuple[Check, ...] = ()
     requirements: tuple[Requirement, ...] = ()  # on its named dimensions
+    typical: tuple[tuple[str, int], ...] = ()  # sizes of those, if it is to be scheduled for one

@@ -45,23 +45,21 @@ class Buffers:
     def shape(self, what: Tensor | int) -> Shape:
         return (self._graph.outputs[what] if isinstance(what, int) else what).shape
 
-    def panels(self, weight: Tensor, turned: bool, depth: int, width: int) -> tuple[Buffer, Shape]:
-        """The weight's matrices cut in panels, in the order that a product reads them, and the
-        shape of that: (stack..., block of `depth` rows, panel of `width` columns, row, column)."""
+    def panels(self, weight: Tensor, turned: bool, width: int) -> tuple[Buffer, Shape]:
+        """The weight's matrices cut in panels of `width` columns, and the shape of that:
+        (stack..., panel, row, column)."""
         assert isinstance(weight.op, Weight)
         t, rank = weight.op.recipe, weight.rank
         if turned:
             t = build.transpose(t, [*range(rank - 2), rank - 1, rank - 2])
         *stack, k, n = t.shape
-        count, blocks, panels = math.prod(stack), math.ceil(k / depth), math.ceil(n / width)
-        key = (weight, turned, depth, width)
+        panels, key = math.ceil(n / width), (weight, turned, width)
         if key not in self._known:
-            zeros = build.full((*stack, blocks * depth, panels * width), 0, t.dtype)
-            cut = build.reshape(
-                build.update(zeros, t, [0] * rank), (count, blocks, depth, panels, width)
-            )
-            self._known[key] = self._weight(build.transpose(cut, [0, 1, 3, 2, 4]))
-        return self._known[key], (*stack, blocks, panels, depth, width)
+            zeros = build.full((*stack, k, panels * width), 0, t.dtype)
+            whole = build.update(zeros, t, [0] * rank)
+            cut = build.reshape(whole, (math.prod(stack), k, panels, width))
+            self._known[key] = self._weight(build.transpose(cut, [0, 2, 1, 3]))
+        return self._known[key], (*stack, panels, k, width)
 
     def _weight(self, recipe: Tensor) -> Buffer:
         return Buffer(f"weight{len(self._known)}", "weight", recipe.dtype, recipe.size, 0, recipe)

@@ -8,7 +8,7 @@ from itertools import groupby
 from eggtile.extract.cpu.access import scratch_order
 from eggtile.extract.schedule import CpuKernel, Launch, Layout, Span, Stage
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
+from eggtile.ir.affine import Affine, combine, digit, variable
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
@@ -160,23 +160,14 @@ class CpuLowering(KernelLowering):
     def prepacked(self, read: ex.Read, stage: Stage, at: dict[str, Affine]) -> ex.Read:
         layout = self.layouts[stage]
         assert layout.vector
-        ((k, depth),) = stage.reduced.items()
-        width, lane = layout.lanes * layout.vectors, variable(layout.vector)
-        turned = read.index[-1] != lane
-        rows = depth.length(self.kernel.steps)
-        buffer, shape = self.buffers.panels(read.source, turned, rows, width)
-        block = ZERO
-        if depth.loop:
-            block = Affine(
-                0, tuple((n, c // self.stream.step) for n, c in self.origin[STREAM].terms)
-            )
+        (k,), width, lane = stage.reduced, layout.panel, variable(layout.vector)
+        buffer, shape = self.buffers.panels(read.source, read.index[-1] != lane, width)
         start = self.start(stage.kept[layout.vector])
         first = Affine(start.const // width, tuple((n, c // width) for n, c in start.terms))
         index = [
             *(i.substitute(at) for i in read.index[:-2]),
-            block,
             combine([(first, 1), (digit(lane, width, 0), 1)]),
-            variable(k),
+            at[k],
             digit(lane, 1, width),
         ]
         return replace(

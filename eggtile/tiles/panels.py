@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeGuard
 
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine, combine, variable
+from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
 from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import (
     Axis,
@@ -73,10 +73,14 @@ def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
         offset = combine([(panel.origin, depth), (variable(k.name), width), (lane, 1)])
         before = (_pack(Store(packed, offset, source), k, axes[-1], panel, nest.lanes),)
         factors[how.side] = ex.Read(factor.dtype, packed, (offset,))
-    elif how.operand == "Prepack":  # a lane is its own remainder, and adds nothing to the quotient
-        first = Affine(0, ((group.name, group.step // width), (panel.name, 1)))
+    elif how.operand == "Prepack":  # a block is a whole number of the weight's panels
         (offset,) = source.index
-        known = {d: lane if d.mod else first for d in offset.digits if d.of == by[columns.name]}
+        known = {}
+        for d in (d for d in offset.digits if d.of == by[columns.name]):
+            each = d.mod or d.div
+            first = Affine(0, ((group.name, group.step // each), (panel.name, width // each)))
+            within = digit(lane, d.div, d.mod) if each < width else lane if d.mod else ZERO
+            known[d] = combine([(first, not d.mod), (within, 1)])
         factors[how.side] = replace(source, index=(offset.replacing(known),))
     term = ex.apply("multiply", *factors)
     inner = replace(inner, fold=replace(inner.fold, term=term))

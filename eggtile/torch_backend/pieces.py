@@ -5,7 +5,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eggtile.errors import InvalidValue, Unsupported
@@ -13,15 +13,18 @@ from eggtile.frontends.torch.sizes import Naming, Sizes, divisors, sources
 from eggtile.frontends.torch.tracing import Declined, Node, Region, Trace, example, trace
 from eggtile.ir.dims import Requirement, evaluate
 from eggtile.ir.serialize import constant_values
+from eggtile.optimize import compile_traced
 from eggtile.options import Options
 from eggtile.runtime.program import Program
+from eggtile.targets.target import on_gpu
 from eggtile.torch_backend.calling import Call, caller
 from eggtile.torch_backend.freezing import Freezer, Frozen
-from eggtile.torch_backend.sharing import compile_sharing
+from eggtile.torch_backend.sharing import Shared
+from eggtile.variants import narrowed
 
 PROGRAMS: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
 
-_GENERAL = 8  # programs with named dimensions, for one piece
+_GENERAL = 16  # programs with named dimensions, for one piece
 _FIXED = 32  # programs for single sizes
 _REMEMBERED = 1024  # sizes that the former have served
 _count = itertools.count()
@@ -36,8 +39,11 @@ class _Domain:
     namings: tuple[Naming, ...]  # of each symbol
     requirements: tuple[Requirement, ...]
 
+    def sizes(self, values: Values) -> dict[str, int]:
+        return {name: n // factor for (name, factor), n in zip(self.namings, values, strict=True)}
+
     def admits(self, values: Values) -> bool:
-        sizes = {name: n // factor for (name, factor), n in zip(self.namings, values, strict=True)}
+        sizes = self.sizes(values)
         return (
             min(values) >= 0
             and values == tuple([sizes[name] * factor for name, factor in self.namings])
@@ -121,6 +127,12 @@ class Piece:
                 domain = _Domain(namings, found.traced.requirements)
                 if not domain.admits(values):
                     return None
+                if found.traced.graph.dimensions:
+                    traced = narrowed(found.traced, self._options().target, domain.sizes(values))
+                    found, domain = (
+                        replace(found, traced=traced),
+                        _Domain(namings, traced.requirements),
+                    )
                 programs.general[domain] = self._compile(found, labels, names)
                 return programs.general[domain]
             except (Unsupported, InvalidValue):
@@ -139,7 +151,10 @@ class Piece:
         return found, {id(x): frozen.labels[i] for i, x in constants.items() if id(x) in kept}
 
     def _compile(self, found: Trace, labels: Mapping[int, str], names: Sequence[str]) -> Call:
-        PROGRAMS[next(_count)] = program = compile_sharing(found.traced, self._options(), labels)
+        options = self._options()
+        shared = labels and not on_gpu(options.target)
+        weights = Shared(constant_values(found.traced.graph), labels) if shared else None
+        PROGRAMS[next(_count)] = program = compile_traced(found.traced, options, weights)
         places = dict(zip(names, self._sources.values(), strict=False))
         measured = [places[name] for name in found.measured]
         return caller(program, self._region, found.taken, measured, self._device)

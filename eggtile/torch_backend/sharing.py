@@ -8,25 +8,19 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
-from eggtile import runaway
-from eggtile.inquiry import Origin
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.graph import Graph, postorder
-from eggtile.ir.serialize import constant_values
-from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Input, Tensor
-from eggtile.optimize import compile_program, compile_traced
-from eggtile.options import Options
-from eggtile.respawn import with_egglog
-from eggtile.runtime import cache
-from eggtile.runtime.program import Program, program_for
 from eggtile.runtime.weights import Weights
 
 _BUFFERS: WeakValueDictionary[str, NDArray] = WeakValueDictionary()
 
 
-class _Shared(Weights):
-    """It keeps its constants, which are the module's own memory."""
+class Shared(Weights):
+    """It keeps its constants, which are the module's own memory.
+
+    `labels` is by the ids of constants: equal labels mean equal values.
+    """
 
     def __init__(self, constants: list[NDArray], labels: Mapping[int, str]) -> None:
         self._constants = constants
@@ -51,18 +45,3 @@ class _Shared(Weights):
             op = Input(self._labels[int(t.op.name)]) if isinstance(t.op, Input) else t.op
             new[t] = replace(t, op=op, args=tuple(new[a] for a in t.args))
         return str(Graph.of([], [new[recipe]]))
-
-
-def compile_sharing(traced: Traced, options: Options, labels: Mapping[int, str]) -> Program:
-    """As `compile_traced`. `labels` is by the ids of constants: equal labels mean equal values."""
-    if options.target.gpu or options.tune or options.operations or not labels:
-        return compile_traced(traced, options)
-    margins = sorted(str(requirement.margin) for requirement in traced.requirements)
-    key = cache.key(str(traced.graph), *margins, str(options), "")
-    if (compiled := cache.get(key)) is None:
-        compiled = with_egglog(compile_program, traced, options)
-        if runaway.reproducible(compiled.report["stats"]["phases"]):
-            cache.put(key, compiled)
-    runaway.warn(compiled.report["stats"]["phases"])
-    weights = _Shared(constant_values(traced.graph), labels)
-    return program_for(compiled, traced, Origin(traced, options), weights)

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from eggtile.backends.llvm.builder import Builder, Value, constant, type_of
 from eggtile.ir import sized
-from eggtile.ir.affine import Affine, Digit
+from eggtile.ir.affine import Affine, Digit, digit
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT32, INT64, DType
 from eggtile.ir.sized import Sized
@@ -101,7 +101,11 @@ class Indices:
         const, parts = index.const, []
         for atom, c in index.terms:
             if isinstance(atom, Digit):
-                parts.append((self._digit(atom, self.scalar(atom.of, at)).ref, c))
+                varying, known = self.split(atom.of, at)
+                if varying or known < 0 or sized.varies(atom.div, atom.mod):
+                    parts.append((self._digit(atom, self.scalar(atom.of, at)).ref, c))
+                else:
+                    const += c * digit(Affine(known), atom.div, atom.mod).const
             else:
                 ref, offset = at[atom]
                 const += c * offset

@@ -15,6 +15,7 @@ from eggtile.targets.instructions import multiplies_by_lane
 
 _PACK = 3  # cycles to store a vector in a panel, and wait for the next
 _FEED = 0.2  # the share of the second cache's time that the arithmetic cannot hide
+_ODD = 0.015  # against panels of a width that programs for other sizes are unlikely to share
 _CLOSE = 1.12  # blocks whose bare loops are this near the best one's get a full price
 
 
@@ -72,11 +73,12 @@ def products(
                 cycles = cycles + 2 * ENTRY
             elif varies(*(s.bounds(loops)[1] for s in (span, reduced))):
                 continue  # panels are laid out when compiling
-            elif factor.matrix == {k, vector} and span.lo % width == 0 and span.scale >= 0:
+            elif factor.matrix == {k, vector} and span.lo % layout.panel == 0 and span.scale >= 0:
                 if span.loop:  # its panels must line up with the tiles
-                    step = tiling.step[span.loop]
-                    aligned = (span.scale * step % width == 0) | (step >= tiling.loops[span.loop])
+                    step, extent = tiling.step[span.loop], tiling.loops[span.loop]
+                    aligned = (span.scale * step % layout.panel == 0) | (step >= extent)
                     cycles = np.where(aligned, cycles, np.inf)
+                cycles = cycles * (1 + _ODD * (count % 2))
             else:
                 continue
             how = {"operand": offer.kind, "resident": offer.fields[0]}
