@@ -1,7 +1,7 @@
 """From the search's result to a Plan: each kernel in full, and where its results go."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from eggtile.errors import NotForced, located
@@ -54,6 +54,7 @@ class Planner:
         self.kernels = kernels_for(space, options, noise)
         search = Search(space, self.kernels)
         makings = search.run()
+        self.runners_up: dict[Hashable, Kernel | None] = {}
         self.duties: list[Duty] = []
         for duty in (duty for making in makings for duty in _duties(making)):
             if self.duties and (both := _joined(search, self.duties[-1], duty)):
@@ -81,12 +82,16 @@ class Planner:
         return Plan(self.space.graph, tuple(launches), self.homes, self.options.threads)
 
     def launch(self, number: int, duty: Duty) -> Launch:
-        best, *others = self.kernels.best(duty.job, self.rounded, 3)
-        slower = (other for other in others if other.seconds > best.seconds * 1.001)
-        runner_up = next(slower, None) or self.retiled(duty, best)
+        pin, key = self.options.schedule.get(number), duty.job.key
+        if key in self.runners_up and not pin:  # it is only described, so an equal layer's will do
+            best, runner_up = self.kernels.best(duty.job, self.rounded, 1)[0], self.runners_up[key]
+        else:
+            best, *others = self.kernels.best(duty.job, self.rounded, 3)
+            slower = (other for other in others if other.seconds > best.seconds * 1.001)
+            runner_up = self.runners_up[key] = next(slower, None) or self.retiled(duty, best)
         if isinstance(best, OwnKernel):  # the search charged each result its share
             best = replace(best, seconds=best.seconds * len(best.siblings))
-        if pin := self.options.schedule.get(number):
+        if pin:
             return Launch(self.pinned(number, duty, runner_up, pin), duty.into, best)
         return Launch(best, duty.into, runner_up)
 

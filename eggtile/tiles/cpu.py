@@ -30,7 +30,7 @@ from eggtile.tiles.program import (
 def cpu_passes(target: Target) -> tuple[Pass, ...]:
     return (
         *COMMON,
-        Pass("walk-panels", "statement", walk_panels),
+        Pass("walk-panels", "statement", partial(walk_panels, target.line)),
         Pass("split-digits", "statement", split_digits),
         Pass("prefetch-next-tile", "function", partial(prefetch_next_tile, target.l2 // 8)),
         Pass("cache-split-lines", "statement", partial(cache_split_lines, target.line)),
@@ -59,7 +59,7 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
         within = (cut for cut in parts if cut >= div and (not mod or cut < div * mod))
         return combine((variable(parts[cut].name), cut // div) for cut in within)
 
-    nest = replace(nest, prefetches=())
+    nest = replace(nest, prefetches=tuple(h for h in nest.prefetches if h[0].role == "weight"))
     known = {d: spelled(d.div, d.mod) for d in digits}
     nest = map_expressions(nest, lambda e: ex.reindex(e, lambda index: index.replacing(known)))
     nest = substitute(nest, {axis.name: spelled(1, 0)})

@@ -11,6 +11,7 @@ from eggtile.tiles.program import (
     Axis,
     Block,
     Buffer,
+    Hint,
     Loop,
     Nest,
     Range,
@@ -23,7 +24,7 @@ from eggtile.tiles.program import (
 _PACK_ROWS = 8  # of the factor, read side by side
 
 
-def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
+def walk_panels(line: int, nest: Statement, sizes: Sizes) -> Block | None:
     """
     for i, j: c[i, j] = sum(a[i, k] * b[k, j] for k)
 
@@ -89,7 +90,22 @@ def walk_panels(nest: Statement, sizes: Sizes) -> Block | None:
         # Each panel's turn fetches one row of the next band.
         ahead = {rows[-1].name: variable(panel.name).plus(rows[-1].block)}
         inner = replace(inner, prefetches=((other.source, other.index[0].substitute(ahead)),))
+    if how.operand == "Prepack" and rows and longest(rows[-1].extent, sizes) > rows[-1].block:
+        loops = [name.removesuffix(".size") for name in sizes] + [group.name] * (most > group.step)
+        hints = _next_weights(factors[how.side], loops, k, bands[-1], line)
+        inner = replace(inner, prefetches=(*inner.prefetches, *hints))
     return _loops(outer, (*before, *_loops([*bands, panel], (inner,))))
+
+
+def _next_weights(read: ex.Expr, loops: list[str], k: Axis, band: Range, line: int) -> list[Hint]:
+    """Only the first band of rows would wait for a weight to come from memory, and the others
+    leave that idle. So they take turns to fetch the lines that the next trip of a loop will read."""
+    assert isinstance(read, ex.Read)
+    (offset,), each = read.index, line // read.dtype.itemsize
+    ahead = next(filter(None, map(offset.coefficient, reversed(loops))), 0)
+    lines = k.block * offset.coefficient(k.name) // each
+    turn = digit(variable(band.name), 1, lines) if lines > 1 else ZERO
+    return [(read.source, combine([(offset, 1), (turn, each)], ahead))] * bool(ahead)
 
 
 def _pack(store: Store, k: Axis, columns: Axis, panel: Range, lanes: int) -> Loop:

@@ -77,8 +77,14 @@ class Values:
     def hoist(self, order: Sequence[Expr], pieces: Pieces) -> None:
         """Compute, before a loop, all that does not vary within it."""
         ready = [e for e in order if all(name in pieces for name in self.varies[e])]
-        for place in self.places(pieces) if ready else ():
+        bound = {*self.outer, *pieces}
+        # LLVM does not move a division, since that may trap.
+        digits = (d for e in order for index in ex.indices(e) for d in index.digits)
+        known = [d for d in dict.fromkeys(digits) if d.of.variables() <= bound]
+        for place in self.places(pieces) if ready or known else ():
             self.compute(ready, place, pieces)
+            for d in known:
+                self.indices.split(Affine(0, ((d, 1),)), place.at)
 
     def compute(
         self, order: Iterable[Expr], place: Place, pieces: Pieces, folded: Value | None = None

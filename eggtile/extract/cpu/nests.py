@@ -226,6 +226,9 @@ class NestCost:
         registers = bands * groups
         if short and tiling.volume(self.reduced.values()) <= _SHORT:
             registers = registers / 4
+        elif work.product and row:  # a last band of few rows waits for its own sums
+            enough = min(self.rates.latency / (layout.vectors * work.cycles), layout.rows)
+            rows = rows + tiling.shortfall(self.spans[row], layout.rows, enough)
         step = np.maximum(rows * vectors * work.cycles, registers * self.rates.latency)
         step = np.maximum(step, loads) + _LOADS * loads + waits
         depth = tiling.volume([span for name, span in self.reduced.items() if name != vector])

@@ -36,6 +36,16 @@ class Tiling:
         """How many runs of `width` it takes to cover the span, on average over the tiles."""
         return self._count(span, width)
 
+    def shortfall(self, span: Span, width: int, least: float) -> Amount:
+        """By how much the last run of `width` is short of `least`, on average over the tiles."""
+        loop, scale, lo, hi = map(int, span)
+        step, trips = (self.step[loop], self.trips[loop]) if loop else (1, 1)
+        edge = self.loops.get(loop, 1) - step * (trips - 1)
+        full, last = (
+            np.maximum(least - 1 - (abs(scale) * (n - 1) + hi - lo) % width, 0) for n in (step, edge)
+        )
+        return (full * (trips - 1) + last) / trips
+
     def volume(self, spans: Iterable[Span]) -> Amount:
         return math.prod([self._count(span, 1) for span in spans])
 
