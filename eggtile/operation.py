@@ -11,6 +11,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.frontends import trace_function
+from eggtile.frontends.numpy.following import followed
 from eggtile.ir.own import Code, Site, Type
 from eggtile.targets import Target
 
@@ -108,7 +109,7 @@ class Operation:
         return f"<Operation {self.name}>"
 
     def _evaluate(self, *arrays: Any) -> Sequence[Any]:
-        results = self._numpy(*arrays)
+        results = followed(self._numpy)(*arrays)
         return results if isinstance(results, tuple | list) else (results,)
 
     def _results(self, inputs: Sequence[Type]) -> Sequence[Type]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 
-from eggtile import runaway
+from eggtile import collector, runaway
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.llvm import module as llvm
 from eggtile.describe import describe
@@ -18,6 +18,7 @@ from eggtile.frontends import trace_expression
 from eggtile.inquiry import Origin
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
+from eggtile.ir.serialize import constant_values, hollow
 from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.operation import Operation
@@ -78,17 +79,23 @@ def optimize(
         force=force,
         schedule=schedule,
     )
-    return compile_traced(trace_expression(expr), options)
+    traced = [trace_expression(expr)]
+    del expr  # unless the caller keeps it, each constant is then freed as soon as it is packed
+    return compile_traced(traced.pop(), options)
 
 
 def compile_traced(traced: Traced, options: Options, weights: Weights | None = None) -> Program:
     """`weights` stands in for the graph's constants."""
+    weights = weights or Weights(constant_values(traced.graph))
+    if not options.tune:  # code does not depend on their values
+        traced = replace(traced, graph=hollow(traced.graph))
     sizes = [*sorted(str(need.margin) for need in traced.requirements), str(traced.typical)]
     key = cache.key(str(traced.graph), *sizes, str(options), "tuned" if options.tune else "")
     cacheable = not options.operations  # their code comes from Python, which no key can stand for
     compiled = cache.get(key) if cacheable else None
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
-        compiled = with_egglog(compile_program, traced, options)
+        with collector.paused():
+            compiled = with_egglog(compile_program, traced, options)
         if cacheable and runaway.reproducible(compiled.report["stats"]["phases"]):
             cache.put(key, compiled)
     runaway.warn(compiled.report["stats"]["phases"])

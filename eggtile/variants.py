@@ -61,7 +61,8 @@ def ranges(traced: Traced, target: Target) -> list[Range]:
     found, reached = [], 0
     # Beside a large matrix of fixed size, no call is so small as to need other schedules.
     fixed = (a.size for t in products for a in t.args if not isinstance(a.size, Dim))
-    for limit in (limit * scale for limit in _LIMITS[max(fixed, default=0) >= _LIMITS[1] * scale :]):
+    skipped = max(fixed, default=0) >= _LIMITS[1] * scale
+    for limit in (limit * scale for limit in _LIMITS[skipped:]):
         middle = typical(work, limit / 3, {})
         done = dims.evaluate(work, middle)
         if done >= _APART * reached and dims.evaluate(work, large) >= _APART * done:

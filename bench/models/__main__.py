@@ -57,9 +57,15 @@ def measure(model: Model, options: argparse.Namespace, folder: Path) -> Iterator
             yield row(f"{case}, ms", dict(zip(peers, np.min(rounds, 0) * 1e3, strict=True)), peers)
         costs = {peer: one.call(ModelRunner.costs) for peer, one in workers.items()}
         yield row("cold compile, s", {p: cost[0] for p, cost in costs.items()}, peers[-2:])
-        weights = f"{costs[OURS][2] / 1e6:.0f} of weights"
         peaks = {p: cost[1] / 1e6 for p, cost in costs.items()}
-        yield row(f"peak MB, compiling too ({weights})", peaks, peers[-2:])
+        yield row("peak MB, all cases", peaks, peers[-2:])
+        with worker(OURS) as fresh:
+            fresh.call(ModelRunner.start)
+            fresh.call(ModelRunner.select, model.cases[0])
+            _, peak, weights = fresh.call(ModelRunner.costs)
+        twice = f"twice the weights, {figure(2 * weights, 1e-6)}"
+        cached = "peak MB, first case, from the cache"
+        yield [model.name, cached, twice, figure(peak, 1e-6), f"{2 * weights / peak:.2f}"]
 
 
 def main(argv: list[str] | None = None) -> int:

@@ -12,6 +12,8 @@ from eggtile.ir.offers import loop_of
 from eggtile.ir.sized import most, surely
 from eggtile.ir.tensor import Tensor
 
+_ROOMY = 2**24  # elements
+
 Index: TypeAlias = tuple[Affine, ...]
 Ranges: TypeAlias = Mapping[str, tuple[int, int]]
 
@@ -97,7 +99,11 @@ def can_hold(box: Sequence[Span], boxes: Sequence[Sequence[Span]]) -> bool:
         for other in boxes
         for span, inner in zip(box, other, strict=True)
     )
-    return all(covers) and all(most(s.hi - s.lo + abs(s.scale)) < math.inf for s in box)
+    lengths = [s.hi - s.lo + abs(s.scale) + (not s.loop) for s in box]
+    # Several names are seldom at their bounds together, but scratch would have to allow for it.
+    return all(covers) and math.prod(map(most, lengths)) <= max(
+        _ROOMY, math.prod(map(int, lengths))
+    )
 
 
 def is_reused(site: Site, ranges: Ranges) -> bool:

@@ -1,5 +1,6 @@
 """The kernels on offer for some results, given which tensors are stored."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Collection, Container, Hashable, Iterator, Sequence
@@ -10,7 +11,7 @@ from operator import itemgetter, sub
 
 from eggtile.extract.body import derive
 from eggtile.extract.choices import Chooser, Infeasible
-from eggtile.extract.model import CostModel, Priced
+from eggtile.extract.model import CostModel, Derive, Priced
 from eggtile.extract.own import own_kernel
 from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
@@ -21,6 +22,7 @@ from eggtile.options import Options
 
 MAX_OPERATIONS = 160  # in one kernel; it bounds the work of each move, and LLVM's
 _ALIGNED = 8  # elements, past which a position's alignment changes no kernel
+_REFINED, _MUCH = 3, 0.9
 _FORCED = 1e-4  # of a kernel's cost is counted, for each forced rule that it uses
 
 
@@ -142,7 +144,8 @@ class Kernels:
     def every(self, job: Job, rounded: Container[Tensor]) -> list[Kernel]:
         """The best in each region, stream and variant, however unpromising, the cheapest first."""
         grids = self._grids(job)
-        found = (p for offers in grids.values() for p in self._in_region(job, offers, rounded))
+        ways = (way for offers in grids.values() for way in self._in_region(job, offers, rounded))
+        found = itertools.chain(*ways)
         ranked = sorted((p for p in found if p.cycles < math.inf), key=partial(self._rank, job))
         return [self._kernel(job, priced, self.model) for priced in ranked]
 
@@ -184,25 +187,42 @@ class Kernels:
         grids = self._grids(job)
         promising = list(grids) if self.force or job.scatter else _promising(job, grids)
         for regions in (promising, [r for r in grids if r not in promising]):
-            found = [p for r in regions for p in self._in_region(job, grids[r], rounded)]
+            ways = [way for r in regions for way in self._in_region(job, grids[r], rounded)]
+            found = [*itertools.chain(*ways)] if self.force else _coarse_to_fine(ways)
             if found := [priced for priced in found if priced.cycles < math.inf]:
                 yield from found
                 return
 
     def _in_region(
         self, job: Job, grids: Sequence[Offer], rounded: Container[Tensor]
-    ) -> Iterator[Priced]:
+    ) -> Iterator[Iterator[Priced]]:
+        """For each stream, the prices of its variants, which are worked out as they are read."""
         region, t = grids[0].fields[0], job.results[0]
         walked = {loop_of(region, a, t.rank): n for a, n in enumerate(t.shape)}
         streams = [walked.get(STREAM, 0)]
         for stream in streams:
             chooser = Chooser(self.space, job.loads.__contains__, stream)
             with suppress(Infeasible):
-                yield from self.model.prices(
-                    partial(derive, *chooser.nodes(grids), stream, rounded)
-                )
+                yield self._prices(partial(derive, *chooser.nodes(grids), stream, rounded))
             if not in_stream(region):
                 streams += sorted(chooser.extents.difference(streams))
+
+    def _prices(self, body: Derive) -> Iterator[Priced]:
+        with suppress(Infeasible):
+            yield from self.model.prices(body)
+
+
+def _coarse_to_fine(ways: Sequence[Iterator[Priced]]) -> list[Priced]:
+    """The first variant of each way, and the other variants of the best few. Only where those prove
+    much better than a first one are the others of every way priced too."""
+    firsts = [(first, way) for way in ways for first in itertools.islice(way, 1)]
+    firsts.sort(key=lambda pair: pair[0].cycles)
+    found, thorough = [first for first, _ in firsts], False
+    for n, (first, way) in enumerate(firsts):
+        if n < _REFINED or thorough or first.cycles == math.inf:
+            found += (others := list(way))
+            thorough |= any(other.cycles < _MUCH * first.cycles for other in others)
+    return found
 
 
 def _promising(job: Job, regions: Collection[int]) -> list[int]:

@@ -17,10 +17,12 @@ from eggtile.ir.tensor import Tensor
 _SIZES = (32, 32, 64, 128, math.inf, math.inf)  # of kernel, that each sweep may make
 _WINDOW = 6  # how many kernels back a merge looks
 # Storing a tensor must gain this share, and fusing it may lose as much. Fusing a small tensor gains
-# nothing by itself, but may open the way to fusing the large one behind it.
+# nothing by itself, but may open the way to fusing the large one behind it. To compute one in
+# several kernels must gain, or each of a model's layers would redo the sums of those before it.
 _BIAS = 0.02
 _FEW = 12  # places for a boundary, up to which moves of several flips are tried too
 _SURE = 0.7  # of a floor, that it is trusted for in such a move
+_SLIGHT = 0.01  # of a kernel, below which a neighbour is left apart
 _LEAP = 0.01  # the share that such a move must gain
 
 
@@ -95,7 +97,9 @@ class Search:
                 if t not in dirty or (t in self.stored and self.fused_size(t) > limit):
                     continue
                 dirty.remove(t)
-                bias = 1 + _BIAS if t in self.stored else 1 / (1 + _BIAS)
+                bias = 1 / (1 + _BIAS)
+                if t in self.stored:
+                    bias = 1 + _BIAS if len(self.users[t] - {t}) < 2 else 1 - _SLIGHT
                 changed = free.intersection(self.flip({t}, bias)) - {t}
                 large = t not in self.stored and changed and self.fused_size(t) > _SIZES[0]
                 dirty = (dirty - changed) | (changed & self.stored) if large else dirty | changed
@@ -237,6 +241,8 @@ class Search:
         (first, *more), fusing = flips, flips <= self.stored
         if not more and fusing and len(users) > 2 and self.makings[first].sums:
             return set()
+        if not more and fusing and all(self.dwarfs(u, first) for u in users if u is not first):
+            return set()
         allowed = bias * sum(self.makings[u].cost for u in users if u in self.makings)
         self.stored ^= flips
         floors = {u: self.floor(u) for u in users if u in self.stored and (more or not fusing)}
@@ -256,6 +262,14 @@ class Search:
         for u, made in trial.items():
             self.install(u, made)
         return {used for made in trial.values() if made for used in _involved(made)}
+
+    def dwarfs(self, user: Tensor, t: Tensor) -> bool:
+        """Whether `t` is too little, beside this user and its weights, to be worth a price."""
+        large, small = self.makings[user], self.makings[t]
+        weights = sum(u.nbytes for u in large.loads if isinstance(u.op, ir.Weight))
+        moved = sum(u.nbytes for u in (t, *small.loads))
+        slight = small.cost < _SLIGHT * large.cost and moved < 10 * _SLIGHT * weights
+        return slight and not self.kernels.force
 
     def floor(self, t: Tensor) -> float:
         """A quick guess at the least that making `t` could cost. It supposes that the operands

@@ -1,6 +1,7 @@
 """Setting work on constants aside, to be done once before the program runs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from eggtile.ir import tensor as ir
@@ -15,17 +16,31 @@ def fold_constants(graph: Graph, keep_narrow: bool) -> Graph:
     known: set[Tensor] = set()  # without any input
     from_arrays: set[Tensor] = set()
     new: dict[Tensor, Tensor] = {}
+    readers: dict[Tensor, list[Tensor]] = defaultdict(list)
+    for t in graph.tensors:
+        for operand in t.args:
+            readers[operand].append(t)
     for t in graph.tensors:
         if not (isinstance(t.op, ir.Input) or t.varies) and known.issuperset(t.args):
             known.add(t)
             if isinstance(t.op, ir.Constant) or not from_arrays.isdisjoint(t.args):
                 from_arrays.add(t)
         broadcast = isinstance(t.op, ir.View) and t.size > t.args[0].size
-        if t in from_arrays and not broadcast and not (keep_narrow and narrow_source(t)):
+        in_place = broadcast or _is_tied(t, readers) or (keep_narrow and narrow_source(t))
+        if t in from_arrays and not in_place:
             new[t] = Tensor(ir.Weight(t), (), t.shape, t.dtype, t.line)
         else:
             new[t] = replace(t, args=tuple(new[a] for a in t.args)) if t.args else t
     return Graph.of(graph.inputs, [new[t] for t in graph.outputs])
+
+
+def _is_tied(t: Tensor, readers: Mapping[Tensor, Sequence[Tensor]]) -> bool:
+    """Whether `t` views a table that is held as it is, and only one row is multiplied by it. That
+    reads each element once, so a packed copy would cost memory and gain nothing."""
+    if not (isinstance(t.op, ir.View) and isinstance(t.args[0].op, ir.Constant)):
+        return False
+    once = (isinstance(r.op, ir.Matmul) and r.size == r.shape[-1] for r in readers[t])
+    return all(once) and any(isinstance(r.op, ir.Gather) for r in readers[t.args[0]])
 
 
 def recipe_graph(recipes: Sequence[Tensor], constants: Sequence[Tensor]) -> Graph:

@@ -44,14 +44,14 @@ def merged(mapping: object, keywords: dict[str, Any]) -> Mapping[str, Any]:
 
 
 def as_input(value: Any, spec: Spec) -> NDArray:
-    """The value as a dense, aligned ndarray in native byte order, copied only if it must be."""
+    """The value as a dense ndarray in native byte order, copied only if it must be."""
     if isinstance(value, np.generic):
         value = np.asarray(value)
     elif isinstance(value, int | float):
         value = _number(value, spec)
     array = _array("input", value, spec)
     flags = array.flags
-    if flags.c_contiguous and flags.aligned and array.dtype.isnative:
+    if flags.c_contiguous and array.dtype.isnative:
         return array
     dense = memory.allocator(spec.shape, spec.dtype)()
     np.copyto(dense, array)

@@ -78,7 +78,7 @@ argument:
   %array = load ptr, ptr %array.at
   %slot = getelementptr %Slot, ptr %slots, i64 %i
   %is.result = icmp sge i64 %i, %inputs
-  %flags = select i1 %is.result, i32 u0x501, i32 u0x101  ; writable 400, aligned 100, dense 1
+  %flags = select i1 %is.result, i32 u0x501, i32 u0x001  ; writable 400, aligned 100, dense 1
   %fits = call i1 @fits(ptr %array, ptr %ndarray, ptr %slot, i32 %flags)
   br i1 %fits, label %accept, label %decline
 accept:

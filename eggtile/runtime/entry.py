@@ -19,7 +19,7 @@ from eggtile.targets.target import obstacle
 
 class Entry(NamedTuple):
     """Each returns a tuple of the results, or NotImplemented unless every argument is exactly an
-    ndarray of the right dtype and shape, dense and aligned."""
+    ndarray of the right dtype and shape, dense, and aligned if it is a result."""
 
     call: Callable[..., Any]  # (*inputs)
     call_into: Callable[..., Any]  # (*inputs, *results), which are writable and overlap nothing

@@ -137,13 +137,17 @@ def counted(rules: Mapping[str, int]) -> str:
 
 
 def places(lines: Iterable[str]) -> str:
-    """model.py:12-13, model.py:20"""
-    files = defaultdict(set)
+    """model.py:12-13,20 for code, and model.onnx:/fc/MatMul to /fc/Add for a graph's nodes."""
+    files, nodes = defaultdict(set), []
     for line in lines:
         file, _, number = line.rpartition(":")
         if file and number.isdecimal():
             files[file].add(int(number))
-    spans = []
+        elif file:
+            nodes.append(line)
+    spans = nodes[:1]
+    if len(set(nodes)) > 1:
+        spans[0] += f" to {nodes[-1].partition(':')[2]}"
     for file, numbers in files.items():
         starts = sorted(n for n in numbers if n - 1 not in numbers)
         ends = sorted(n for n in numbers if n + 1 not in numbers)

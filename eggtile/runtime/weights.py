@@ -18,6 +18,7 @@ from eggtile.ir.tensor import Tensor
 from eggtile.runtime import memory
 
 _ROWS = 64
+_HUGE = 16 << 20
 _WORK = ir.Map | ir.Reduce | ir.Scan | ir.Matmul
 
 
@@ -60,7 +61,8 @@ class Weights:
         for key, t in reversed(recipes.items()):
             buffer = value = pending.pop()  # so that each is freed once it is copied
             whole = isinstance(roots.pop().op, ir.Input) and value.flags.c_contiguous
-            if not whole or value.ctypes.data % memory.ALIGNMENT:
+            # A table that outgrows the caches gains too little by alignment to be held twice.
+            if not whole or (value.ctypes.data % memory.ALIGNMENT and value.nbytes < _HUGE):
                 _copy(buffer := memory.aligned(value.shape, value.dtype), value)
             self._buffers[key] = buffer.reshape(t.shape)
 

@@ -99,7 +99,7 @@ def walk_panels(line: int, nest: Statement, sizes: Sizes) -> Block | None:
 
 def _next_weights(read: ex.Expr, loops: list[str], k: Axis, band: Range, line: int) -> list[Hint]:
     """Only the first band of rows would wait for a weight to come from memory, and the others
-    leave that idle. So they take turns to fetch the lines that the next trip of a loop will read."""
+    leave that idle. So they take turns to fetch the lines that the next trip will read."""
     assert isinstance(read, ex.Read)
     (offset,), each = read.index, line // read.dtype.itemsize
     ahead = next(filter(None, map(offset.coefficient, reversed(loops))), 0)

@@ -19,7 +19,8 @@ def test_every_operation_survives_json():
     joined = build.concatenate([x, build.scan("add", square, 1)], 0)
     flat = build.reshape(build.transpose(joined, (1, 0)), (15,))
     picked = build.map_("multiply", build.gather(flat, build.iota(4), 0), build.scalar(-2, FLOAT32))
-    graph = Graph.of([unused, x], [build.cast(build.reduce("add", picked, [0]), BFLOAT16), flat])
+    put = build.scatter("add", flat, build.iota(4), picked, 0)
+    graph = Graph.of([unused, x], [build.cast(build.reduce("add", picked, [0]), BFLOAT16), put])
     assert {type(t.op) for t in graph.tensors} == set(get_args(tensor.Op)) - {
         tensor.Constant,
         tensor.Weight,

@@ -80,10 +80,10 @@ def test_results_come_in_the_form_of_the_expression():
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_any_layout_is_accepted_but_not_by_the_fast_path(subtract, layout):
+def test_any_layout_is_accepted_but_only_dense_ones_by_the_fast_path(subtract, layout):
     x = LAYOUTS[layout](X)
     assert_array_equal(subtract(x=x, y=Y), X - Y, strict=True)
-    assert subtract._try(x, Y) is NotImplemented
+    assert (subtract._try(x, Y) is NotImplemented) == (layout != "misaligned")
 
 
 def test_the_fast_path_takes_only_exact_arguments(subtract):

@@ -14,7 +14,7 @@ from eggtile import Target
         ("x86-64-v2", "6 x 8", r"mulps\t%xmm"),
         ("x86-64-v3", "6 x 16", r"vfmadd231ps\t%ymm"),
         ("x86-64-v4", "8 x 48", r"vfmadd231ps\t%zmm"),
-        ("aarch64-neoverse-n1", "7 x 12", r"fmla\t.*\.s\[3\]"),
+        ("aarch64-neoverse-n1", "8 x 8", r"fmla\t.*\.s\[3\]"),
     ],
 )
 def test_the_block_of_a_product(name, block, instruction):

@@ -31,7 +31,7 @@ def compiled(fn, dynamic=None, **options):
 class Interpreted:
     """Stands in for a program, where what a graph means is in question and not its code."""
 
-    def __init__(self, traced, options, labels):
+    def __init__(self, traced, options, weights):
         self.graph, self.count = traced.graph, len(traced.names)
 
     def _run(self, *arrays):
@@ -55,6 +55,6 @@ def agree(fn, *args, **tolerances):
     """In results, gradients and writes to the arguments, with each program interpreted."""
     ours = partial(torch_backend._compile, Settings({}, None), False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "compile_sharing", Interpreted)
+        patch.setattr(pieces, "compile_traced", Interpreted)
         got = _with_gradients(aot_function(fn, ours, decompositions=decompositions()), args)
     close(got, _with_gradients(fn, args), **tolerances)

@@ -196,7 +196,7 @@ def test_operator(name):
 @pytest.mark.parametrize("norm_first", [False, True])
 @torch.no_grad()
 def test_fused_encoder_layer(norm_first, monkeypatch):
-    monkeypatch.setattr(pieces, "compile_sharing", Interpreted)
+    monkeypatch.setattr(pieces, "compile_traced", Interpreted)
     activation = "gelu" if norm_first else "relu"
     layer = nn.TransformerEncoderLayer(
         8, 2, 6, 0, activation, batch_first=True, norm_first=norm_first

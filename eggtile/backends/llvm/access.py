@@ -59,7 +59,7 @@ class Memory:
     def load_afresh(self, buffer: Buffer, offset: Affine, at: Point) -> Value:
         """One element, by a load that LLVM will not share with another of the same address."""
         dtype, pointer = _in_memory(buffer.dtype), self.pointer(buffer, offset, at)
-        text = f"load volatile {type_of(dtype)}, ptr {pointer}, align {dtype.itemsize}"
+        text = f"load volatile {type_of(dtype)}, ptr {pointer}, align 1"
         return self.b.value(text, dtype, hint="x")
 
     def load_together(self, buffer: Buffer, offset: Affine, at: Point, count: int) -> Value:
@@ -72,7 +72,7 @@ class Memory:
         pointer = self.pointer(buffer, offset, at)
         self.b.line(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 2, i32 1)")
 
-    # ---- Loads
+    # ---- Loads. They assume no alignment: weights that are mapped from a file may have none.
 
     def load(
         self,
@@ -142,9 +142,7 @@ class Memory:
     ) -> Value:
         kind = type_of(dtype, width)
         if count == width and guard is None:
-            return self.b.value(
-                f"load {kind}, ptr {pointer}, align {dtype.itemsize}", dtype, width, "x"
-            )
+            return self.b.value(f"load {kind}, ptr {pointer}, align 1", dtype, width, "x")
         if dtype.itemsize >= 4 and has_masked_loads(self.b.unit.target):
             return self._masked(pointer, dtype, self._mask(count, width, guard))
         if guard is not None:  # a masked load goes lane by lane, so keep it for the very edge
@@ -171,7 +169,7 @@ class Memory:
         width = mask.lanes
         name, kind = f"llvm.masked.load.{suffix(dtype, width)}.p0", type_of(dtype, width)
         self.b.unit.globals[name] = f"declare {kind} @{name}(ptr, {mask.type}, {kind})"
-        args = f"ptr align {dtype.itemsize} {pointer}, {mask}, {kind} zeroinitializer"
+        args = f"ptr align 1 {pointer}, {mask}, {kind} zeroinitializer"
         return self.b.value(f"call {kind} @{name}({args})", dtype, width, "x")
 
     def _mask(self, count: int, width: int, guard: Value | None) -> Value:

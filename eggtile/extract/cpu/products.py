@@ -73,6 +73,8 @@ def products(
                 cycles = cycles + 2 * ENTRY
             elif varies(*(s.bounds(loops)[1] for s in (span, reduced))):
                 continue  # panels are laid out when compiling
+            elif not row and factor.pace != 1:
+                continue  # a second copy, turned, for elements that are read once
             elif factor.matrix == {k, vector} and span.lo % layout.panel == 0 and span.scale >= 0:
                 if span.loop:  # its panels must line up with the tiles
                     step, extent = tiling.step[span.loop], tiling.loops[span.loop]

@@ -42,7 +42,8 @@ class Tiling:
         step, trips = (self.step[loop], self.trips[loop]) if loop else (1, 1)
         edge = self.loops.get(loop, 1) - step * (trips - 1)
         full, last = (
-            np.maximum(least - 1 - (abs(scale) * (n - 1) + hi - lo) % width, 0) for n in (step, edge)
+            np.maximum(least - 1 - (abs(scale) * (n - 1) + hi - lo) % width, 0)
+            for n in (step, edge)
         )
         return (full * (trips - 1) + last) / trips
 
