@@ -25,6 +25,7 @@ _EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the l
 _EXPOSED_BY_PRODUCTS = 0.4  # whose long loops give the prefetcher time
 _JITTER = 0.3  # of a task, by which threads finish apart: cores are seldom equally fast
 _AMPLE = 32  # the least step for a named loop whose typical extent is one tile
+_WHOLE = 1024  # the longest that such a loop may be and never be cut
 _RENT = 0.05  # cycles for each byte of a large intermediate, which needs a cache that is shared
 
 
@@ -144,6 +145,8 @@ class CpuModel:
             if loop != STREAM and varies(extent) and steps[loop] >= extent:
                 # To take all of a typical extent is to take all of one that is somewhat longer.
                 steps[loop] = min(most(extent), max(_AMPLE, 2 * steps[loop]))
+                if most(extent) <= _WHOLE and _repeats_product(body, loop):
+                    steps[loop] = most(extent)
         rules = (*(o.rule for o in offers if o), *(r for layout in layouts for r in layout.rules))
         return CpuKernel(
             body,
@@ -226,6 +229,13 @@ def _may_gain(body: Body, loop: int) -> bool:
             if hi - lo < 24 or (stage.reduced and (stage.product or hi - lo < 200)):
                 return True
     return False
+
+
+def _repeats_product(body: Body, loop: int) -> bool:
+    """Whether a second tile of the loop would compute some product again."""
+    return any(
+        s.product and all(span.loop != loop for span in s.kept.values()) for s in body.stages
+    )
 
 
 def _can_split(body: Body) -> bool:

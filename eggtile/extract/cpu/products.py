@@ -15,7 +15,7 @@ from eggtile.targets.instructions import multiplies_by_lane
 
 _PACK = 3  # cycles to store a vector in a panel, and wait for the next
 _FEED = 0.2  # the share of the second cache's time that the arithmetic cannot hide
-_ODD = 0.015  # against panels of a width that programs for other sizes are unlikely to share
+_ODD = 0.01  # against weights in panels of a width that other programs seldom share
 _CLOSE = 1.12  # blocks whose bare loops are this near the best one's get a full price
 
 
@@ -57,6 +57,7 @@ def products(
         rate = np.minimum(spill, rates.l2 / rates.l3) * band * (nest.lanes * itemsize / rates.l2)
         feed = loads * rate * (size > target.l1 / 2)
         ideal = np.maximum(nest.fold(packed, layout), feed) + _FEED * feed
+        ideal = ideal * (1 + _ODD * (count % 2) * bool(factor.matrix))
         if not operands:
             yield layout._replace(rules=(block.rule,)), ideal + loads * unpacked
 
@@ -80,7 +81,6 @@ def products(
                     step, extent = tiling.step[span.loop], tiling.loops[span.loop]
                     aligned = (span.scale * step % layout.panel == 0) | (step >= extent)
                     cycles = np.where(aligned, cycles, np.inf)
-                cycles = cycles * (1 + _ODD * (count % 2))
             else:
                 continue
             how = {"operand": offer.kind, "resident": offer.fields[0]}
