@@ -14,10 +14,15 @@ import numpy as np
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.arguments import AlreadyTraced, describe, map_tree, memory_order
-from eggtile.frontends.numpy.following import followed, following
-from eggtile.frontends.numpy.functions import is_tracing
-from eggtile.frontends.numpy.generality import generalise
+from eggtile.frontends.numpy.following.hooks import followed, following
+from eggtile.frontends.numpy.tracing.arguments import (
+    AlreadyTraced,
+    describe,
+    map_tree,
+    memory_order,
+)
+from eggtile.frontends.numpy.tracing.calls import is_tracing
+from eggtile.frontends.numpy.tracing.generality import generalise
 from eggtile.ir.dims import evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.optimize import compile_traced

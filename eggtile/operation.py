@@ -11,7 +11,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.frontends import trace_function
-from eggtile.frontends.numpy.following import followed
+from eggtile.frontends.numpy.following.hooks import followed
 from eggtile.ir.own import Code, Site, Type
 from eggtile.targets import Target
 

@@ -21,7 +21,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from eggtile.frontends import erf, trace_function
-from eggtile.frontends.numpy.arguments import describe
+from eggtile.frontends.numpy.tracing.arguments import describe
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, FLOAT64, HALVES, carrier, kind
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED

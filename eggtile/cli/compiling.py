@@ -13,8 +13,8 @@ from eggtile.cli import loading, values
 from eggtile.errors import InvalidType, InvalidValue
 from eggtile.frontends import trace_expression, trace_function
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.arguments import map_tree
-from eggtile.frontends.numpy.functions import parameter_names
+from eggtile.frontends.numpy.tracing.arguments import map_tree
+from eggtile.frontends.numpy.tracing.calls import parameter_names
 from eggtile.frontends.onnx import require_onnx
 from eggtile.jit import Jitted, _Compiled
 from eggtile.optimize import compile_traced

@@ -1,8 +1,8 @@
 """Front ends: each turns a user's program into a `Traced` graph."""
 
-from eggtile.frontends.numpy.array import Array
-from eggtile.frontends.numpy.elementwise import erf
-from eggtile.frontends.numpy.expressions import tensor, trace_expression
-from eggtile.frontends.numpy.functions import TracedFunction, trace_function
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.functions.elementwise import erf
+from eggtile.frontends.numpy.tracing.calls import TracedFunction, trace_function
+from eggtile.frontends.numpy.tracing.expressions import tensor, trace_expression
 
 __all__ = ["Array", "TracedFunction", "erf", "tensor", "trace_expression", "trace_function"]

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from eggtile.errors import Error
 from eggtile.frontends import Array
-from eggtile.frontends.numpy.arguments import map_tree
+from eggtile.frontends.numpy.tracing.arguments import map_tree
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, HALVES, kind
 from tests.programs import distance, run
 

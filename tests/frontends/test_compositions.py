@@ -9,10 +9,10 @@ import scipy.spatial.distance
 import scipy.special
 import scipy.stats
 
-from eggtile.frontends.numpy import special
-from eggtile.frontends.numpy.array import IMPLEMENTATIONS
-from eggtile.frontends.numpy.formulas import FORMULAS
-from eggtile.frontends.numpy.products import PRODUCTS
+from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS
+from eggtile.frontends.numpy.functions import special
+from eggtile.frontends.numpy.functions.formulas import FORMULAS
+from eggtile.frontends.numpy.functions.products import PRODUCTS
 from eggtile.ir.ops import FUNCTIONS
 from tests.frontends.oracle import check, check_refusal, check_text, lines, sample
 from tests.programs import distance, run

@@ -20,7 +20,7 @@ from numpy import arange, zeros
 import eggtile as et
 from eggtile.errors import Error, Unsupported
 from eggtile.frontends import trace_function
-from eggtile.frontends.numpy import functions
+from eggtile.frontends.numpy.tracing import calls
 from tests.frontends.oracle import check, check_text, function_of, lines, sample
 from tests.programs import run
 
@@ -413,7 +413,7 @@ def test_a_long_loop_stops_at_the_budget(monkeypatch):
         while True:
             x = x + 1
 
-    monkeypatch.setattr(functions, "BUDGET", 100)
+    monkeypatch.setattr(calls, "BUDGET", 100)
     line = fn.__code__.co_firstlineno + 2
     with pytest.raises(Unsupported, match=rf"test_made.py:{line}: .*budget of 100 .*jit one step"):
         trace_function(fn, [sample(3)])

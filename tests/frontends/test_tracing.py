@@ -9,7 +9,7 @@ import pytest
 
 from eggtile.errors import Error
 from eggtile.frontends import tensor, trace_expression, trace_function
-from eggtile.frontends.numpy.arguments import describe
+from eggtile.frontends.numpy.tracing.arguments import describe
 from eggtile.ir.tensor import View
 from tests.frontends.oracle import check, function_of, sample
 from tests.programs import interpret, run

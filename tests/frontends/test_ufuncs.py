@@ -5,7 +5,7 @@ import pytest
 
 from eggtile.errors import Error
 from eggtile.frontends import erf, tensor, trace_expression
-from eggtile.frontends.numpy.formulas import FORMULAS
+from eggtile.frontends.numpy.functions.formulas import FORMULAS
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, HALVES, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Map

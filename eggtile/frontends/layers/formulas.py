@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.numpy.elementwise import erf
+from eggtile.frontends.numpy.functions.elementwise import erf
 
 
 def sigmoid(x: Any) -> Any:

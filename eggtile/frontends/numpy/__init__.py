@@ -1,19 +1,7 @@
-"""NumPy tracing. Importing a module of functions enters them in `array.IMPLEMENTATIONS`."""
+"""The NumPy front end. Each package uses only those before it.
 
-from eggtile.frontends.numpy import (  # noqa: F401
-    assembling,
-    calculus,
-    choosing,
-    creation,
-    elementwise,
-    indexing,
-    joining,
-    linalg,
-    masks,
-    moments,
-    products,
-    reductions,
-    scattering,
-    ufuncs,
-    views,
-)
+`arrays` has the traced array, and `functions` what NumPy's functions do with one. `following` runs
+the user's code so that arrays can be made in it, and `tracing` gives the graph.
+"""
+
+from eggtile.frontends.numpy import functions  # noqa: F401

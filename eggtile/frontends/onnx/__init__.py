@@ -5,7 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from eggtile.errors import Error
-from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.arrays.array import Array
 
 
 class MissingExtra(Error, ImportError):

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eggtile.errors import InvalidValue, located
-from eggtile.frontends.numpy.operands import new_array, read
+from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim, Extent, named, names, quotients

@@ -13,8 +13,8 @@ from onnx import helper
 
 from eggtile.errors import Error, InvalidValue, Unsupported, located, written_at
 from eggtile.frontends.constants import snapshot
-from eggtile.frontends.numpy.array import Array
-from eggtile.frontends.numpy.operands import as_array, new_array
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import as_array, new_array
 from eggtile.frontends.onnx import operators  # noqa: F401 (it fills the table)
 from eggtile.frontends.onnx.files import Source
 from eggtile.frontends.onnx.known import SMALL, settled

@@ -13,8 +13,8 @@ import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.constants import snapshot
-from eggtile.frontends.numpy.array import Array
-from eggtile.frontends.numpy.operands import new_array, read
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.onnx import symbolic
 from eggtile.frontends.onnx.symbolic import Ratio, Undecided
 from eggtile.ir import build, interpret

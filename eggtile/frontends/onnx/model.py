@@ -13,10 +13,10 @@ import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located, written_at
 from eggtile.frontends.declarations import parse
-from eggtile.frontends.numpy.array import Array
-from eggtile.frontends.numpy.expressions import tensor
-from eggtile.frontends.numpy.memory import Origin
-from eggtile.frontends.numpy.operands import as_array, new_array, read
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.memory import Origin
+from eggtile.frontends.numpy.arrays.operands import as_array, new_array, read
+from eggtile.frontends.numpy.tracing.expressions import tensor
 from eggtile.frontends.onnx import graphs
 from eggtile.frontends.onnx.agreement import Related
 from eggtile.frontends.onnx.files import dtype_of, open_model

@@ -11,7 +11,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.ir.dtypes import FLOAT32, HALVES, DType
 
 F = TypeVar("F", bound=Callable[..., Any])

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.frontends.layers import formulas
-from eggtile.frontends.numpy.elementwise import erf
+from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.torch.elementwise import pointwise
 from eggtile.frontends.torch.table import axes_of, defines, to, wide
 

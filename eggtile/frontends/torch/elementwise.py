@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from eggtile.frontends.numpy.elementwise import erf
+from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.torch.table import defines, filled, is_number, to, wide
 from eggtile.frontends.torch.tensors import DTYPES
 from eggtile.ir.dtypes import BOOL, FLOAT64, DType, carrier, kind

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from eggtile.frontends.checks import checked
-from eggtile.frontends.numpy.dimension import extent
-from eggtile.frontends.numpy.operands import new_array, read
+from eggtile.frontends.numpy.arrays.dimension import extent
+from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.requirements import require
 from eggtile.frontends.torch.table import along, count_to, decline, defines, filled, fresh, to, wide
 from eggtile.ir import build

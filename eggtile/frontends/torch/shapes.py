@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from eggtile.frontends.numpy.dimension import extent
-from eggtile.frontends.numpy.operands import new_array, read
+from eggtile.frontends.numpy.arrays.dimension import extent
+from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.torch.sizes import at_most, larger, smaller, symbols
 from eggtile.frontends.torch.table import count_to, decline, defines, filled, fresh, to, wide
 from eggtile.frontends.torch.tensors import hint, inverse, is_dense, memory_order

@@ -12,8 +12,8 @@ import torch
 from torch.utils._sympy.functions import FloorDiv
 
 from eggtile.errors import Unsupported, located
-from eggtile.frontends.numpy.dimension import Dimension, extent
-from eggtile.frontends.numpy.memory import Origin
+from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
+from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.requirements import assume
 from eggtile.ir.dims import evaluate, named
 

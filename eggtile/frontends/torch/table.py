@@ -15,9 +15,9 @@ from typing import Any, NoReturn, TypeVar
 import numpy as np
 
 from eggtile.errors import Unsupported
-from eggtile.frontends.numpy.array import Array
-from eggtile.frontends.numpy.dimension import Dimension
-from eggtile.frontends.numpy.operands import cast, new_array, read
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.operands import cast, new_array, read
 from eggtile.ir import build
 from eggtile.ir.dtypes import DType, carrier
 

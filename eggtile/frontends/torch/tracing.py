@@ -14,8 +14,8 @@ from torch.fx.node import map_arg
 
 from eggtile.errors import Unsupported, written_at
 from eggtile.frontends.checks import checks_and_tensors
-from eggtile.frontends.numpy.dimension import extent
-from eggtile.frontends.numpy.operands import new_array, read
+from eggtile.frontends.numpy.arrays.dimension import extent
+from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.requirements import distinct, gathering
 from eggtile.frontends.torch.sizes import SYMBOLIC, Sizes
 from eggtile.frontends.torch.table import decline, definition_of, to

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.layers import formulas
-from eggtile.frontends.numpy.operands import new_array, read
+from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.onnx.agreement import aligned
 from eggtile.frontends.onnx.known import filled, number, positions
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once, wide

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidType, Unsupported, located
-from eggtile.frontends.numpy.elementwise import erf
+from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.onnx.agreement import aligned
 from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.known import at_hand

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import Error, Unsupported, located
-from eggtile.frontends.numpy.array import Array
+from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.onnx.agreement import Related
 from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.known import at_hand, filled, fixed, number, of_size

@@ -1,0 +1,323 @@
+"""The traced array. It forwards NumPy's protocols, operators and methods to the functions."""
+
+import functools
+import inspect
+import operator
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from eggtile import errors
+from eggtile.errors import Error, InvalidAttribute, InvalidType, Unsupported, located
+from eggtile.frontends.numpy.arrays.flat import Flat
+from eggtile.frontends.numpy.arrays.memory import Origin, Place
+from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, resolved
+from eggtile.frontends.numpy.arrays.refusals import advice
+from eggtile.frontends.numpy.arrays.state import count_operation
+from eggtile.frontends.requirements import gathering, rely_on
+from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Size
+
+# Keyed by NumPy's function. A method with no such function is keyed by ndarray's, a ufunc's method
+# by np.ufunc's, and an operator that differs from its ufunc by the function in `operator`.
+IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
+# The key of what stands in for them all where an operand is `x[mask]`. It takes the function's key.
+ON_SELECTIONS = "on selections"
+
+_KINDS: dict[type[Exception], type[Error]] = {
+    np.exceptions.AxisError: errors.InvalidAxis,
+    IndexError: errors.InvalidIndex,
+    OverflowError: errors.Overflow,
+    MemoryError: errors.OutOfMemory,
+    ValueError: errors.InvalidValue,
+    TypeError: errors.InvalidType,
+}
+_signature = functools.cache(inspect.signature)
+
+
+def reported(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function`. It may let NumPy check its arguments: those errors become ours."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+    except Error:
+        raise
+    except tuple(_KINDS) as error:
+        try:
+            _signature(function).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise Unsupported(located(f"{name} cannot be traced so: {mismatch}")) from None
+        kind = next(ours for theirs, ours in _KINDS.items() if isinstance(error, theirs))
+        raise kind(located(f"{name}: {error}")) from error
+
+
+def unsupported(name: str) -> Unsupported:
+    return Unsupported(located(f"{name} is not supported. {advice(name)}"))
+
+
+def _call(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if key not in IMPLEMENTATIONS:
+        raise unsupported(name)
+    count_operation()
+    given = [*leaves((args, kwargs))]
+    if any(isinstance(x, Proxy) for x in given):
+        args, kwargs = reported(name, resolved, key, IMPLEMENTATIONS[key], args, kwargs)
+    if any(isinstance(x, Array) and len(x._parts) > 1 for x in given):
+        key, args = ON_SELECTIONS, (key, *args)
+    operands = [*_arrays([*args, *kwargs.values()])]
+    before = {x._place.buffer: x._place.buffer.assignments for x in operands}
+    contents = [buffer.origin for buffer in before]
+    with gathering() as found:
+        result = reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
+        results = [*_arrays([result])]
+        _note_new_extents(operands, results)
+    own = Origin(tuple(x._origin for x in operands), requirements=tuple(found))
+    origin = Origin((*contents, own))
+    for buffer in (*before, *(x._place.buffer for x in results)):
+        if before.get(buffer) != buffer.assignments:  # it is new, or was written
+            buffer.origin = origin
+    for x in results:
+        if not any(x is operand for operand in operands):
+            x._origin = Origin((x._origin, own))
+    return result
+
+
+def _note_new_extents(operands: list["Array"], results: list["Array"]) -> None:
+    """`x[1:]` of no elements is as good as empty, until it is joined, padded or reshaped."""
+    named = [n for x in operands for n in x._shape if varies(n)]
+    if named:
+        old = functools.reduce(operator.or_, (Counter(x._shape) for x in operands))
+        if any((Counter(x._shape) - old).keys() - {1} for x in results):
+            rely_on(named)
+
+
+def _arrays(values: Iterable[object]) -> Iterator["Array"]:
+    for value in values:
+        if isinstance(value, Array):
+            yield from value._parts
+        elif isinstance(value, list | tuple):
+            yield from _arrays(value)
+        elif isinstance(value, slice):
+            yield from _arrays([value.start, value.stop])
+        elif isinstance(value, dict):
+            yield from _arrays(value.values())
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(self: "Array", *args: Any, **kwargs: Any) -> Any:
+        return _call(function, function.__name__, self, *args, **kwargs)
+
+    return method
+
+
+def _operator(ufunc: np.ufunc, form: str = "") -> Callable[..., Any]:
+    def method(self: "Array", *others: Any) -> Any:
+        if others and getattr(others[0], "__array_ufunc__", True) is None:
+            return NotImplemented
+        operands = (*others, self) if form == "reflected" else (self, *others)
+        out = self if form == "in place" and not self._scalar else None
+        return _call(operator.call, ufunc.__name__, ufunc, operands, out)
+
+    return method
+
+
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
+    return tuple(_operator(ufunc, form) for form in ("", "reflected", "in place"))
+
+
+class Array:
+    """An array whose shape and dtype are known and whose values are not.
+
+    A `_scalar` stands for a NumPy scalar, which is immutable. If it is also `_weak` it stands for
+    a Python float or bool, which takes its dtype from the other operand. `_origin` has what
+    this view of its buffer owes to named dimensions.
+    """
+
+    __slots__ = ("_origin", "_place", "_scalar", "_weak")
+    __hash__: ClassVar[None] = None  # type: ignore[assignment]
+
+    def __init__(self, place: Place, scalar: bool = False, weak: bool = False) -> None:
+        self._place, self._scalar, self._weak = place, scalar, weak
+        self._origin = Origin()
+
+    @property
+    def _parts(self) -> tuple["Array", ...]:
+        """The arrays in memory that it stands for."""
+        return (self,)
+
+    @property
+    def _shape(self) -> Shape:
+        """With a `Dim` where `shape` has a `Dimension`."""
+        return self._place.shape
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = IMPLEMENTATIONS[np.shape](self)
+        return shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._place.last.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        size: int = IMPLEMENTATIONS[np.size](self)
+        return size
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real = property(_method(np.real))
+    imag = property(_method(np.imag))
+    flat = property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value))
+
+    def __repr__(self) -> str:
+        return f"<traced {self._place.last.type}>"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+        name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
+        return _call(getattr(np.ufunc, method), name, ufunc, *inputs, **kwargs)
+
+    def __array_function__(
+        self, function: Any, types: object, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+    ) -> Any:
+        # There are no subclasses to keep, and the target decides the device.
+        kwargs = {k: value for k, value in kwargs.items() if k not in ("subok", "device")}
+        return _call(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
+
+    def __array_namespace__(self, api_version: str | None = None) -> Any:
+        return np
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _operators(np.remainder)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _operators(np.matmul)
+    __and__, __rand__, __iand__ = _operators(np.bitwise_and)
+    __or__, __ror__, __ior__ = _operators(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _operators(np.bitwise_xor)
+    __lshift__, __rlshift__, __ilshift__ = _operators(np.left_shift)
+    __rshift__, __rrshift__, __irshift__ = _operators(np.right_shift)
+    __divmod__, __rdivmod__ = _operator(np.divmod), _operator(np.divmod, "reflected")
+    __eq__, __ne__ = _operator(np.equal), _operator(np.not_equal)
+    __lt__, __le__ = _operator(np.less), _operator(np.less_equal)
+    __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
+    __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
+    __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
+    __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
+
+    sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
+    var, std, trace = _method(np.var), _method(np.std), _method(np.trace)
+    min, max, any, all = _method(np.min), _method(np.max), _method(np.any), _method(np.all)
+    argmin, argmax = _method(np.argmin), _method(np.argmax)
+    cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
+    dot, clip, round = _method(np.dot), _method(np.clip), _method(np.round)
+    take, repeat, diagonal = _method(np.take), _method(np.repeat), _method(np.diagonal)
+    ravel, squeeze, swapaxes = _method(np.ravel), _method(np.squeeze), _method(np.swapaxes)
+    astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
+    flatten, fill = _method(np.ndarray.flatten), _method(np.ndarray.fill)
+    reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
+    choose, searchsorted = _method(np.choose), _method(np.searchsorted)
+    put, nonzero = _method(np.put), _method(np.nonzero)
+    conj = conjugate = _method(np.real)
+
+    def __copy__(self) -> Any:
+        return self if self._scalar else self.copy("K")
+
+    def __deepcopy__(self, memo: object) -> Any:
+        return self.__copy__()
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise InvalidType(located("an array of no axes has no length and no items"))
+        if varies(n := self._shape[0]):
+            raise Unsupported(
+                located(
+                    f"len() or a loop over an array needs the value of {n}, which is not known "
+                    "until a call. Use x.shape[0], and work on the whole axis at once."
+                )
+            )
+        return n
+
+    def __iter__(self) -> Iterator["Array"]:
+        return (self[i] for i in range(len(self)))
+
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        raise InvalidAttribute(located(f"a traced array has no `{name}`. {advice(name)}"))
+
+    def __bool__(self) -> NoReturn:
+        self._refuse(
+            "`if`, `while`, `and`, `or`, `not`, min() or max()",
+            "Use np.where, `&`, `|` or `~`. Give a loop a fixed count, or jit its body alone.",
+        )
+
+    def __float__(self) -> NoReturn:
+        self._refuse("float() or a function of `math`", "Use .astype() and NumPy's functions.")
+
+    def __int__(self) -> NoReturn:
+        self._refuse("int()", "Use .astype(int).")
+
+    def __index__(self) -> NoReturn:
+        self._refuse(
+            "a size, an axis, a slice's bound or an index into a list",
+            "Pass a Python int, or index with an integer array.",
+        )
+
+    def __round__(self, digits: int | None = None) -> NoReturn:
+        self._refuse("round()", "Use np.round.")
+
+    def __format__(self, spec: str) -> str:
+        if spec:
+            self._refuse("formatting a number", "Return it, and print it outside.")
+        return repr(self)
+
+    def item(self, *index: Any) -> NoReturn:
+        self._refuse(".item()", "Use the array itself.")
+
+    def tolist(self) -> NoReturn:
+        self._refuse(".tolist()", "Use the array itself.")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NDArray:
+        self._refuse(
+            "making, filling or indexing a plain NumPy array",
+            "Where jit does not follow the code, use the traced array `x` as it is, or np.stack, "
+            "or make the other array a traced one: np.zeros(shape, like=x), "
+            "np.asarray(table, like=x).",
+        )
+
+    def _refuse(self, what: str, instead: str) -> NoReturn:
+        if self._weak and any(
+            isinstance(t.op, Size) for t in postorder([self._place.last], lambda t: t.args)
+        ):
+            value = "a named dimension"
+        elif self._weak:
+            value = "a float argument"
+            instead += " To fix the float while tracing, bind it with functools.partial."
+        else:
+            value = "an array"
+        raise Unsupported(
+            located(
+                f"{what} needs the value of {value}, which is not known while tracing. {instead}"
+            )
+        )

@@ -1,0 +1,197 @@
+"""Between what users pass and tensors: reading operands, and delivering results."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.constants import snapshot
+from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.memory import Place, is_row_major
+from eggtile.frontends.numpy.arrays.proxies import Proxy
+from eggtile.frontends.requirements import assume
+from eggtile.ir import build
+from eggtile.ir.dtypes import BY_NAME, DType, NDArray, from_bits
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.tensor import Scalar, Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+_SUPPORTED = {dtype: dtype for dtype in BY_NAME.values()}
+
+
+def implements(*functions: object) -> Callable[[F], F]:
+    """Enter a function that takes NumPy's arguments, in NumPy's order."""
+
+    def register(implementation: F) -> F:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def supported(dtype: Any) -> DType:
+    dtype = np.dtype(dtype)
+    if dtype not in _SUPPORTED:
+        instead = f"Use {', '.join(BY_NAME)}."
+        if dtype.kind == "c":
+            instead = "Complex numbers cannot be compiled: keep their two parts in real arrays."
+        raise Unsupported(located(f"dtype {dtype} is not supported. {instead}"))
+    return _SUPPORTED[dtype]
+
+
+def plain(x: object) -> NDArray:
+    """`x` as an ndarray of a supported dtype."""
+    x = x._operand() if isinstance(x, Proxy) else x
+    if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+        raise Unsupported(
+            located(f"{type(x).__name__} has its own arithmetic. Convert it with np.asarray.")
+        )
+    array = np.asarray(x)
+    supported(array.dtype)
+    return array
+
+
+def is_traced(x: object) -> bool:
+    x = x._operand() if isinstance(x, Proxy) else x
+    return isinstance(x, Array) or (isinstance(x, list | tuple) and any(map(is_traced, x)))
+
+
+def read(x: Any, dtype: DType | None = None) -> Tensor:
+    """The present value of anything array-like, cast to `dtype` if there is one."""
+    x = x._operand() if isinstance(x, Proxy) else x
+    if isinstance(x, Array):
+        value = x._place.read()
+        if isinstance(x, Dimension) and x._weak and dtype is not None:
+            _fit(x, dtype)
+    elif is_traced(x):
+        return read(IMPLEMENTATIONS[np.stack](x), dtype)
+    elif dtype is not None and type(x) in (bool, int, float):
+        return build.scalar(np.array(x, dtype), dtype)  # NumPy raises if an int does not fit
+    else:
+        value = snapshot(plain(x))
+    return value if dtype is None else cast(value, dtype)
+
+
+def _fit(x: Dimension, dtype: DType) -> None:
+    """NumPy does not wrap a Python int around. No size is near the limits of 64 bits."""
+    if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 8):
+        assume(int(np.iinfo(dtype).min), x._dim, f"{x} as {dtype}")
+        if dtype.itemsize < 8:
+            assume(x._dim, int(np.iinfo(dtype).max), f"{x} as {dtype}")
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    if isinstance(x.op, Scalar) and x.dtype != dtype:
+        return build.scalar(from_bits(x.op.bits, x.dtype), dtype)
+    return build.cast(x, dtype)
+
+
+def as_array(x: Any) -> Array:
+    """`x` itself if it is traced, and otherwise a constant that cannot be written."""
+    if isinstance(x, Array):
+        return x
+    place = Place.new(read(x), dense=in_c_order(x))
+    place.refusal = (
+        Unsupported,
+        "this is a view of a plain NumPy array, which cannot hold traced values. Use .copy().",
+    )
+    return Array(place)
+
+
+def traced(x: Any) -> Any:
+    """`as_array` for a composition, whose calls of NumPy's functions are not typed for ours."""
+    return as_array(x._operand() if isinstance(x, Proxy) else x)
+
+
+def specimen(x: Any) -> Any:
+    """A small value that NumPy promotes as it would `x`."""
+    if x is None or type(x) in (bool, int, float):
+        return x
+    if isinstance(x, Array) and x._weak:
+        return x.dtype.type(1).item()
+    return np.ones(1, x.dtype if isinstance(x, Array | np.ndarray) else read(x).dtype)
+
+
+def common_dtype(*operands: Any) -> DType:
+    return supported(np.result_type(*map(specimen, operands)))
+
+
+def outline(shape: Any) -> NDArray:
+    """An array of this shape that takes no memory, for NumPy to check arguments against."""
+    return np.broadcast_to(False, shape)
+
+
+def static(value: Any) -> Any:
+    """A shape, an axis or the like, which has to be known while tracing."""
+    for item in value if isinstance(value, list | tuple) else [value]:
+        if isinstance(item, Array):
+            item.__index__()
+    return value
+
+
+def axes_of(axis: Any, rank: int) -> tuple[int, ...]:
+    return tuple(range(rank)) if axis is None else normalize_axis_tuple(static(axis), rank)
+
+
+def in_c_order(*operands: Any) -> bool:
+    """Whether NumPy lays out an elementwise result of these in C order."""
+
+    def one(x: Any) -> bool:
+        if isinstance(x, Array):
+            return is_row_major(x._shape, x._place.strides)
+        return not isinstance(x, np.ndarray) or is_row_major(x.shape, x.strides)
+
+    return all(map(one, operands))
+
+
+def new_array(value: Tensor, dense: bool = True) -> Array:
+    return Array(Place.new(value, dense))
+
+
+def result(
+    value: Tensor, operands: Iterable[Any] = (), out: Any = None, casting: Any = "unsafe"
+) -> Array:
+    """A function's result: written to `out`, or else a new array, or a scalar if it has no axes."""
+    if out is None:
+        return Array(Place.new(value, in_c_order(*operands)), scalar=not value.shape)
+    target = destination(out)
+    if target._shape != value.shape:
+        raise InvalidValue(located(f"a result of shape {value.shape} does not fit {target._shape}"))
+    check_cast(value.dtype, target.dtype, casting)
+    target._place.write(cast(value, target.dtype))
+    return target
+
+
+def destination(out: Any) -> Array:
+    if isinstance(out, tuple) and len(out) == 1:
+        (out,) = out
+    if isinstance(out, np.ndarray):
+        raise Unsupported(
+            located(
+                "this plain NumPy array cannot hold traced values, as no jitted function made it. "
+                "Pass it as an argument, write `a = a + x` for `a += x`, or make it with "
+                "np.zeros(shape, like=x)."
+            )
+        )
+    if not isinstance(out, Array) or out._scalar:
+        raise InvalidType(located("only an array can be written to, and this is a scalar"))
+    return out
+
+
+def check_cast(source: DType, target: DType, casting: Any) -> None:
+    if not np.can_cast(source, target, casting):
+        raise InvalidType(
+            located(f"cannot cast {source} to {target} by the rule {casting!r}. Use .astype().")
+        )
+
+
+def fitted(value: Tensor, shape: Shape) -> Tensor:
+    """`value` broadcast as an assignment does it, which may drop leading axes of extent 1."""
+    extra = max(value.rank - len(shape), 0)
+    if extra and set(value.shape[:extra]) == {1}:
+        value = build.reshape(value, value.shape[extra:])
+    return build.broadcast(value, shape)

@@ -1,0 +1,101 @@
+"""Calls with traced arguments that NumPy's protocols would not bring to us, or not in full."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import InvalidAttribute, Unsupported
+from eggtile.frontends.numpy.arrays.array import (
+    IMPLEMENTATIONS,
+    Array,
+    _call,
+    reported,
+    unsupported,
+)
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.operands import is_traced, read, result, supported, traced
+from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, operands, resolved
+from eggtile.frontends.numpy.functions.special import composition
+
+
+def holds_traced(values: Iterable[Any]) -> bool:
+    return any(isinstance(x._operand() if isinstance(x, Proxy) else x, Array) for x in values)
+
+
+def call_traced(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]
+) -> Any:
+    name = getattr(function, "__name__", type(function).__name__)
+    if function is operator.getitem or function is operator.setitem:
+        return _subscript(function, *args)
+    if isinstance(getattr(function, "__self__", function), np.ufunc):
+        count = {"at": 0, "reduce": 1, "accumulate": 1}.get(name, 2)
+        return function(*map(_stacked, args[:count]), *args[count:], **kwargs)
+    if getattr(function, "__objclass__", None) is np.ndarray:
+        (receiver,), _ = resolved(function, None, args[:1], {})
+        return getattr(reported(name, traced, receiver), name)(*args[1:], **kwargs)
+    if isinstance(function, type) and issubclass(function, np.generic):
+        return reported(name, _converted, function, *operands(args))
+    module = getattr(function, "__module__", None) or ""
+    if isinstance(function, type) or hasattr(function, "__name__"):  # else it may not be hashable
+        if function in IMPLEMENTATIONS:
+            kept = {k: v for k, v in kwargs.items() if k not in ("like", "subok", "device")}
+            if args and _starts_with_array(IMPLEMENTATIONS[function]):
+                args = (reported(name, traced, args[0]), *args[1:])
+            return _call(function, f"{module}.{name}", *args, **kept)
+        args, kwargs = resolved(function, None, args, kwargs)
+    if module == "_operator":
+        args = tuple(map(_stacked, args))
+    if composed := composition(function):
+        return reported(name, composed, *args, **kwargs)
+    try:
+        return function(*args, **kwargs)
+    except (Unsupported, InvalidAttribute):
+        if not module.startswith(("numpy", "scipy")):
+            raise
+    named = function if inspect.isroutine(function) or inspect.isclass(function) else type(function)
+    path = f"{module}.{named.__qualname__}".split(".")
+    raise unsupported(".".join(part for part in path if not part.startswith("_")))
+
+
+def _stacked(x: Any) -> Any:
+    """NumPy does not look inside a list for an operand that is ours."""
+    return reported("array", traced, x) if isinstance(x, list | tuple) and is_traced(x) else x
+
+
+@functools.cache
+def _starts_with_array(implementation: Callable[..., Any]) -> bool:
+    """NumPy's protocol gives such a function a traced array. We may have a list or a plain one."""
+    first = next(iter(inspect.signature(implementation).parameters.values()))
+    unannotated = first.annotation is first.empty and first.name in [
+        "a",
+        "ary",
+        "m",
+        "v",
+        "val",
+        "x",
+    ]
+    return unannotated or first.annotation is Array
+
+
+def _subscript(function: Any, array: Any, index: Any, *value: Any) -> Any:
+    if value:
+        return _call(function, "setitem", array, index, *value)
+    items = [x for x in leaves(operands(index)) if isinstance(x, Array)]
+    gives_view = all(x._scalar or isinstance(x, Dimension) for x in items)
+    if gives_view and hasattr(type(array), "_source"):
+        array = array._source()
+    return reported("getitem", traced, array)[index]
+
+
+def _converted(kind: type, value: Any) -> Array:
+    """np.float32(x) and its kin."""
+    dtype = supported(kind)
+    if isinstance(value, Array) and value.ndim:
+        converted: Array = value.astype(dtype, copy=False)
+        return converted
+    return result(read(value, dtype))

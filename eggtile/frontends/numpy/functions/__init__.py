@@ -1,0 +1,19 @@
+"""NumPy's functions, by topic. Importing a module enters them in `array.IMPLEMENTATIONS`."""
+
+from eggtile.frontends.numpy.functions import (  # noqa: F401
+    assembling,
+    calculus,
+    choosing,
+    creation,
+    elementwise,
+    indexing,
+    joining,
+    linalg,
+    masks,
+    moments,
+    products,
+    reductions,
+    scattering,
+    ufuncs,
+    views,
+)

@@ -1,0 +1,317 @@
+"""Indexing and assignment: slices give views, and integer arrays give gathers and scatters."""
+
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, located
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.extents import span
+from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.operands import (
+    as_array,
+    destination,
+    fitted,
+    implements,
+    in_c_order,
+    is_traced,
+    new_array,
+    read,
+    result,
+)
+from eggtile.frontends.numpy.arrays.selection import Selection, beside, unsized
+from eggtile.frontends.numpy.functions.formulas import apply
+from eggtile.frontends.numpy.functions.picking import (
+    gather,
+    in_range,
+    out_of_bounds,
+    position,
+    scatter,
+)
+from eggtile.frontends.requirements import require
+from eggtile.ir import build
+from eggtile.ir.dims import Dim
+from eggtile.ir.dtypes import BOOL, INT64, NDArray, kind
+from eggtile.ir.forwarding import forwarded
+from eggtile.ir.indexmap import IndexMap, Shape, index_map, transpose_map
+from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Tensor
+
+_ADVANCED = int | Dim | Array | np.ndarray
+
+
+@dataclass(frozen=True)
+class _Pick:
+    """An array in an index. It starts at `axis` of the operand, which is `at` in the slice."""
+
+    array: Array | NDArray
+    axis: int
+    at: int
+
+
+@dataclass(frozen=True)
+class _Index:
+    """An index taken apart: a slice that keeps the axes that arrays pick from, and the arrays."""
+
+    map: IndexMap
+    picks: tuple[_Pick, ...]
+    adjacent: bool  # the integers and arrays are side by side, so their axes stay in place
+    scalar: bool  # a result with no axes is a scalar
+
+
+def _shape(array: Array | NDArray) -> Shape:
+    return array._shape if isinstance(array, Array) else array.shape
+
+
+def _item(item: Any) -> Any:
+    """None, an ellipsis, a slice, an int, a `Dim`, or an array of integers or bools."""
+    if item is None or item is ... or isinstance(item, slice):
+        return item
+    if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        return int(item)
+    if isinstance(item, Dimension):
+        return item._dim
+    array = as_array(item) if is_traced(item) else np.asarray(item)
+    if isinstance(item, list | tuple) and 0 in _shape(array):
+        array = array.astype(INT64)
+    if array.dtype.kind not in "biu":
+        raise InvalidIndex(located(f"an index must be of integers or bools, not {array.dtype}"))
+    return array
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if isinstance(item, Array | np.ndarray) and item.dtype == BOOL else 1
+
+
+def _parse(index: Any, shape: Shape) -> _Index:
+    items = [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    spare = len(shape) - sum(map(_axes_taken, items))
+    ellipses = sum(item is ... for item in items)
+    if ellipses > 1:
+        raise InvalidIndex(located("an index can have only one ellipsis"))
+    if spare < 0:
+        raise InvalidIndex(located(f"too many indices for an array of shape {shape}"))
+    offsets: list[int] = []
+    axes: list[tuple[int, int | None, int]] = []  # the slice's: extent, operand's axis, step
+    picks = []
+
+    def walk(by: slice) -> None:
+        start, count, step = span(by, shape[len(offsets)])
+        axes.append((count, len(offsets), step))
+        offsets.append(start)
+
+    for item in items if ellipses else [*items, ...]:
+        axis = len(offsets)
+        if item is None:
+            axes.append((1, None, 0))
+        elif isinstance(item, slice):
+            walk(item)
+        elif isinstance(item, int | Dim):
+            offsets.append(position(item, axis, shape[axis]))
+        else:
+            if item is not ...:
+                picks.append(_Pick(item, axis, len(axes)))
+                if item.dtype == BOOL and _shape(item) != shape[axis : axis + item.ndim]:
+                    raise InvalidIndex(
+                        located(f"a mask of shape {item.shape} does not fit {shape} at axis {axis}")
+                    )
+            for _ in range(spare if item is ... else _axes_taken(item)):
+                walk(slice(None))
+    steps = [[step * (source == a) for _, source, step in axes] for a in range(len(shape))]
+    advanced = [i for i, item in enumerate(items) if isinstance(item, _ADVANCED)]
+    adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
+    sliced = index_map([extent for extent, _, _ in axes], offsets, steps)
+    return _Index(sliced, tuple(picks), adjacent, scalar=not ellipses)
+
+
+def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
+    """The picks, with each mask replaced by the positions where it is true."""
+    integers = []
+    for pick in picks:
+        if pick.array.dtype != BOOL:
+            integers.append(pick)
+        elif isinstance(pick.array, Array) or not pick.array.shape:
+            raise unsized("this index")
+        else:
+            positions = enumerate(pick.array.nonzero())
+            integers += [_Pick(p, pick.axis + i, pick.at + i) for i, p in positions]
+    return integers
+
+
+def _checked(index: _Index, shape: Shape) -> tuple[list[_Pick], Shape, list[Tensor | NDArray]]:
+    """The picks from a slice of this shape, the shape that they broadcast to, and their indices."""
+    picks = _integer_picks(index.picks)
+    shapes = [_shape(pick.array) for pick in picks]
+    try:
+        picked = build.broadcast_shapes(*shapes)
+    except ValueError:
+        listed = " and ".join(map(str, shapes))
+        message = f"indices of shapes {listed} do not broadcast{build.hint(*shapes)}"
+        raise InvalidIndex(located(message)) from None
+    indices = [
+        build.blank(picked, INT64)
+        if 0 in picked
+        else in_range(p.array, p.axis, shape[p.at], picked)
+        for p in picks
+    ]
+    return picks, picked, indices
+
+
+def _masked(index: _Index, place: Place) -> tuple[Array, Array, int] | None:
+    """If its one array is a mask: the slice with NumPy's order of axes, the mask as it is now, and
+    how many axes follow the mask's."""
+    pick, *others = index.picks
+    if others or pick.array.dtype != BOOL:
+        return None
+    rank, own = len(place.shape), range(pick.at, pick.at + pick.array.ndim)
+    if not index.adjacent:
+        order = [*own, *(axis for axis in range(rank) if axis not in own)]
+        place = place.view(transpose_map(place.shape, order))
+    trailing = rank - (own.stop if index.adjacent else len(own))
+    return Array(place), new_array(read(pick.array)), trailing
+
+
+@implements(operator.getitem)
+def getitem(a: Array, index: Any) -> Array:
+    parsed = _parse(index, a._shape)
+    place = a._place.view(parsed.map)
+    x = place.last = forwarded(place.read())
+    if not parsed.picks:
+        if parsed.scalar and not x.shape:
+            return result(x)
+        return new_array(x) if a._scalar else Array(place)
+    traced = isinstance(mask := parsed.picks[0].array, Array) and mask.ndim
+    if traced and (masked := _masked(parsed, place)):
+        return Selection(new_array(read(masked[0]), dense=False), *masked[1:])
+    picks, picked, indices = _checked(parsed, x.shape)
+    chosen = [pick.at for pick in picks]
+    others = [axis for axis in range(x.rank) if axis not in chosen]
+    at = chosen[0] if parsed.adjacent else 0
+    x = gather(build.transpose(x, [*others[:at], *chosen, *others[at:]]), indices, at)
+    if parsed.scalar and not x.shape:
+        return result(x)
+    if not picked:  # NumPy gives a view for an integer scalar, and we cannot write through one
+        return Array(a._place.view_or_copy(x, "indexing with a traced integer"))
+    dense = at == 0 and in_c_order(Array(place), *(pick.array for pick in picks))
+    return Array(Place.new(x, dense))
+
+
+@implements(operator.setitem)
+def setitem(a: Array, index: Any, value: Any) -> None:
+    parsed = _parse(index, destination(a)._shape)
+    place = a._place.view(parsed.map)
+    if isinstance(value, list | tuple | np.generic) and not is_traced(value):
+        value = np.array(value, a.dtype)
+    masked = _masked(parsed, place) if parsed.picks else None
+    # Under a constant mask, each selected place may get values of its own.
+    if masked and (isinstance(parsed.picks[0].array, Array) or np.ndim(value) <= masked[2]):
+        _assign_under_mask(*masked, value)
+        return
+    new = read(value, a.dtype)
+    if parsed.picks:
+        new = _scattered("replace", parsed, place.read(), new)
+    elif isinstance(value, Array) and _same_view(value._place, place):
+        return  # the end of `a[i] += x`, which has been written through the view
+    place.write(fitted(new, place.shape))
+
+
+def combine_at(function: str, a: Array, index: Any, values: Tensor) -> None:
+    """Combine `a[index]` with `values` in their dtype, once for each time that it is named."""
+    parsed = _parse(index, destination(a)._shape)
+    place = a._place.view(parsed.map)
+    old = place.read()
+    if parsed.picks:
+        place.write(_scattered(function, parsed, old, values))
+    else:
+        new = apply(function, build.cast(old, values.dtype), build.broadcast(values, old.shape))
+        place.write(build.cast(new, old.dtype))
+
+
+def _scattered(function: str, index: _Index, old: Tensor, values: Tensor) -> Tensor:
+    picks, picked, indices = _checked(index, old.shape)
+    chosen = [pick.at for pick in picks]
+    others = [axis for axis in range(old.rank) if axis not in chosen]
+    at, rest, count = chosen[0], [old.shape[axis] for axis in others], len(picked)
+    if index.adjacent:
+        values = fitted(values, (*rest[:at], *picked, *rest[at:]))
+    else:  # NumPy puts the picked axes first
+        values = fitted(values, (*picked, *rest))
+        moved = [*range(count, count + at), *range(count), *range(count + at, values.rank)]
+        values = build.transpose(values, moved)
+    order = [*others[:at], *chosen, *others[at:]]
+    new = scatter(function, build.transpose(old, order), indices, values, at)
+    return build.transpose(new, [order.index(axis) for axis in range(old.rank)])
+
+
+def _same_view(a: Place, b: Place) -> bool:
+    return a.buffer is b.buffer and a.path == b.path and not b.refusal
+
+
+def _assign_under_mask(view: Array, mask: Array, trailing: int, value: Any) -> None:
+    new = read(beside(value, mask, trailing), view.dtype)
+    where = build.reshape(read(mask), mask._shape + (1,) * trailing)
+    new = fitted(new, view._shape) if new.rank > view.ndim else new
+    view._place.write(fitted(apply("where", where, new, read(view)), view._shape))
+
+
+@implements(np.take)
+def take(
+    a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
+) -> Array:
+    x = read(a)
+    if axis is None or not x.shape:
+        x = build.reshape(x, (x.size,))
+    axis = normalize_axis_index(0 if axis is None else operator.index(axis), x.rank)
+    extent = x.shape[axis]
+    if not is_traced(indices) and not isinstance(indices, np.ndarray):
+        indices = np.asarray(indices, INT64)
+    indices = as_array(indices) if is_traced(indices) else indices
+    if kind(indices.dtype) == "f":
+        raise InvalidType(located(f"np.take's indices must be integers, not {indices.dtype}"))
+    if mode not in ("raise", "wrap", "clip"):
+        raise InvalidValue(located(f"np.take's mode is 'raise', 'wrap' or 'clip', not {mode!r}"))
+    if mode == "raise" or extent == 0:
+        safe = in_range(indices, axis, extent, _shape(indices))
+        return result(gather(x, [safe], axis), (), out)
+    if varies(extent):
+        at = read(indices, INT64)
+        require(at.size, extent * at.size, "index", f"every index{out_of_bounds(axis, extent)}")
+        if mode == "wrap":
+            at = apply("remainder", at, extent)
+        else:
+            at = apply("maximum", apply("minimum", at, extent - 1), 0)
+        return result(gather(x, [at], axis), (), out)
+    indices = indices.astype(INT64)
+    indices = indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
+    safe = read(indices) if is_traced(indices) else np.asarray(indices)
+    return result(gather(x, [safe], axis), (), out)
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
+    a = as_array(arr)
+    if axis is None:
+        a, axis = a.flatten(), 0
+    return getitem(a, along_axis(a, indices, axis))
+
+
+def along_axis(a: Array, indices: Any, axis: int) -> tuple[Any, ...]:
+    """The index that has `indices` along one axis, and walks the others."""
+    axis = normalize_axis_index(axis, a.ndim)
+    if kind(indices.dtype) not in "iu":
+        raise InvalidIndex(located(f"an index must be of integers, not {indices.dtype}"))
+    if indices.ndim != a.ndim:
+        raise InvalidValue(located(f"indices of shape {indices.shape} do not fit {a.shape}"))
+    index: list[Any] = []
+    for i, n in enumerate(a._shape):
+        every = new_array(build.iota(n)) if varies(n) else np.arange(n)
+        index.append(every.reshape([n if j == i else 1 for j in range(a.ndim)]))
+    index[axis] = indices
+    return tuple(index)

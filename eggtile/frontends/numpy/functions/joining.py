@@ -1,0 +1,309 @@
+"""New arrays made of pieces of old ones: concatenation, padding, rolling and repeating."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.constants import snapshot
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import extent
+from eggtile.frontends.numpy.arrays.extents import extents, is_named
+from eggtile.frontends.numpy.arrays.operands import (
+    as_array,
+    cast,
+    check_cast,
+    common_dtype,
+    destination,
+    implements,
+    in_c_order,
+    new_array,
+    read,
+    result,
+    static,
+    supported,
+)
+from eggtile.frontends.numpy.functions.views import along
+from eggtile.frontends.requirements import assume, at_most, require
+from eggtile.ir import build
+from eggtile.ir.dtypes import BOOL, INT64, NDArray
+from eggtile.ir.indexmap import Shape, slice_map
+from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Tensor
+
+_COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
+_COMPUTING_MODES = ("maximum", "minimum", "mean", "linear_ramp")
+
+
+def _with(shape: Shape, axis: int, *extents: int) -> Shape:
+    return (*shape[:axis], *extents, *shape[axis + 1 :])
+
+
+def _run(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+    starts, steps = _with((0,) * x.rank, axis, start), _with((1,) * x.rank, axis, step)
+    return build.view(x, slice_map(_with(x.shape, axis, count), starts, steps))
+
+
+def select(x: Tensor, indices: NDArray, axis: int) -> Tensor:
+    """np.take of indices that are known and in range: a view if they are evenly spaced."""
+    if indices.ndim == 1 and indices.size:
+        steps = np.diff(indices)
+        step = int(steps[0]) if steps.size else 1
+        if (steps == step).all():
+            return _run(x, axis, int(indices[0]), indices.size, step)
+    return build.gather(x, snapshot(indices.astype(INT64)), axis)
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Sequence[Any],
+    axis: int | None = 0,
+    out: Any = None,
+    *,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Array:
+    arrays = list(arrays)
+    parts = [read(x) for x in arrays]
+    if axis is None:
+        parts, axis = [build.reshape(part, (part.size,)) for part in parts], 0
+    if not parts[0].shape:
+        raise InvalidValue(located("arrays of no axes cannot be concatenated. Use np.stack."))
+    axis = normalize_axis_index(operator.index(axis), parts[0].rank)
+    for part in parts:
+        if part.rank != parts[0].rank or _with(part.shape, axis) != _with(parts[0].shape, axis):
+            raise InvalidValue(
+                located(
+                    f"shapes {parts[0].shape} and {part.shape} do not join along axis {axis}"
+                    + build.hint(parts[0].shape, part.shape)
+                )
+            )
+    if out is not None:
+        dtype = destination(out).dtype
+    dtype = common_dtype(*arrays) if dtype is None else supported(dtype)
+    for part in parts:
+        check_cast(part.dtype, dtype, casting)
+    return result(build.concatenate([cast(part, dtype) for part in parts], axis), arrays, out)
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, **options: Any) -> Array:
+    parts: list[Any] = [as_array(x) for x in arrays]
+    for part in parts:
+        if (shape := part._shape) != (first := parts[0]._shape):
+            hint = build.hint(first, shape)
+            raise InvalidValue(located(f"shapes {first} and {shape} do not stack{hint}"))
+    return concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **options)
+
+
+def _each(function: Any, arrays: Sequence[Any]) -> list[Array]:
+    return [function(as_array(x)) for x in arrays]
+
+
+@implements(np.hstack)
+def hstack(tup: Sequence[Any], **options: Any) -> Array:
+    parts = _each(np.atleast_1d, tup)
+    return concatenate(parts, int(parts[0].ndim > 1), **options)
+
+
+@implements(np.vstack)
+def vstack(tup: Sequence[Any], **options: Any) -> Array:
+    return concatenate(_each(np.atleast_2d, tup), 0, **options)
+
+
+@implements(np.dstack)
+def dstack(tup: Sequence[Any]) -> Array:
+    return concatenate(_each(np.atleast_3d, tup), 2)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Any]) -> Array:
+    return concatenate(_each(lambda a: a.reshape(a.size, 1) if a.ndim < 2 else a, tup), 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concatenate([as_array(arr), as_array(values)], axis)
+
+
+@implements(np.pad)
+def pad(
+    array: Array,
+    pad_width: Any,
+    mode: Any = "constant",
+    *,
+    constant_values: Any = 0,
+    end_values: Any = 0,
+) -> Array:
+    x = read(array)
+    if isinstance(pad_width, dict):
+        by_axis = {normalize_axis_index(a, x.rank): width for a, width in pad_width.items()}
+        pad_width = [np.broadcast_to(_widths(by_axis.get(a, 0)), 2).tolist() for a in range(x.rank)]
+    widths = _widths(pad_width)
+    for width in widths.ravel().tolist():
+        require(0, width, "value", "np.pad's widths cannot be negative. Slice to shorten.")
+    pairs = np.broadcast_to(widths, (x.rank, 2)).tolist()
+    if mode in ("constant", "empty"):
+        x = _pad_with_values(x, pairs, constant_values)
+    elif mode in _COPYING_MODES:
+        for axis, (before, after) in enumerate(pairs):
+            if varies(x.shape[axis], before, after):
+                low_end, high_end = (
+                    _border(x, axis, before, mode),
+                    _border(x, axis, after, mode, True),
+                )
+                x = build.concatenate([low_end, x, high_end], axis)
+            elif before or after:
+                source = np.pad(np.arange(x.shape[axis]), (before, after), mode)
+                low, high = source[:before], source[before + x.shape[axis] :]
+                x = build.concatenate([select(x, low, axis), x, select(x, high, axis)], axis)
+    elif mode in _COMPUTING_MODES:
+        ends = new_array(build.broadcast(read(end_values), (x.rank, 2)))
+        for axis, pair in enumerate(pairs):
+            low_end, high_end = (
+                _computed_border(new_array(x), axis, width, mode, side, ends[axis, side])
+                for side, width in enumerate(pair)
+            )
+            x = build.concatenate([low_end, x, high_end], axis)
+    else:
+        listed = ", ".join(("constant", *_COPYING_MODES, *_COMPUTING_MODES))
+        raise Unsupported(located(f"np.pad's mode {mode!r} is not supported. Use {listed}."))
+    return new_array(x, in_c_order(array))
+
+
+def _widths(given: Any) -> NDArray:
+    def nested(value: Any) -> Any:
+        if isinstance(value, list | tuple | np.ndarray):
+            return [*map(nested, value)]
+        return extent(value)
+
+    if is_named(given):
+        return np.array(nested(given), object)
+    widths = np.asarray(static(given))
+    if widths.dtype.kind != "i":
+        raise InvalidType(located("np.pad's widths must be integers"))
+    return widths
+
+
+def _border(x: Tensor, axis: int, width: int, mode: str, after: bool = False) -> Tensor:
+    """What a copying mode puts on one side, as long as it need not go over the axis twice."""
+    n, what = x.shape[axis], f"padding by {width} in mode {mode!r}"
+    if width == 0:
+        return _run(x, axis, 0, 0)
+    uses = width if varies(width) else 1
+    require(uses, n * uses, "value", f"{what} needs {n} >= 1")
+    if mode == "edge":
+        return _run(x, axis, n - 1 if after else 0, width, 0)
+    skipped = int(mode == "reflect")
+    assume(width + skipped, n, what)
+    if mode == "wrap":
+        return _run(x, axis, 0 if after else n - width, width)
+    return _run(x, axis, n - 1 - skipped if after else width - 1 + skipped, width, -1)
+
+
+def _computed_border(a: Any, axis: int, width: int, mode: str, side: int, end: Any) -> Tensor:
+    if mode == "linear_ramp":
+        edge = a[along(axis, -side)]
+        ramp = np.linspace(end, edge, width, endpoint=False, dtype=a.dtype, axis=axis)
+        return read(np.flip(ramp, axis) if side else ramp)
+    value = getattr(a, mode if mode == "mean" else mode[:3])(axis, keepdims=True)
+    value = np.rint(value) if mode == "mean" and a.dtype.kind in "iu" else value
+    return build.broadcast(read(value, a.dtype), _with(a._shape, axis, width))
+
+
+def _pad_with_values(x: Tensor, widths: Sequence[Sequence[int]], given: Any) -> Tensor:
+    values = cast(read(given), x.dtype)
+    if values.size == 1:
+        shape = tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True))
+        ground = build.broadcast(build.reshape(values, ()), shape)
+        return build.update(ground, x, [before for before, _ in widths])
+    table = new_array(build.broadcast(values, (x.rank, 2)))
+    for axis, pair in enumerate(widths):
+        low, high = (
+            build.broadcast(read(table[axis, side]), _with(x.shape, axis, width))
+            for side, width in enumerate(pair)
+        )
+        x = build.concatenate([low, x, high], axis)
+    return x
+
+
+@implements(np.roll)
+def roll(a: Array, shift: Any, axis: Any = None) -> Array:
+    x = read(a)
+    if axis is None:
+        x, axis = build.reshape(x, (x.size,)), 0
+    axes = normalize_axis_tuple(static(axis), x.rank, allow_duplicate=True)
+    shifts = np.array(extents(shift), object) if is_named(shift) else static(shift)
+    for by, along_axis in np.broadcast(shifts, axes):
+        n, at = x.shape[along_axis], int(along_axis)
+        if n and (moved := _rolled(by if varies(by) else int(by), n)):
+            x = build.concatenate([_run(x, at, n - moved, moved), _run(x, at, 0, n - moved)], at)
+    return new_array(build.reshape(x, a._shape), in_c_order(a))
+
+
+def _rolled(by: int, n: int) -> int:
+    """by % n, in a form that leaves both pieces a plain length."""
+    if not varies(by, n):
+        return by % n
+    what = f"rolling {n} elements by {by}"
+    backward = at_most(by, 0) and by != 0
+    assume(0, -by if backward else by, what)
+    assume(-by if backward else by, n, what)
+    return n + by if backward else by
+
+
+def _copies(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
+    """`outer` copies of an axis, with `inner` copies of each element."""
+    for count in outer, inner:
+        require(0, count, "value", "the number of repeats cannot be negative")
+    if outer == inner == 1:
+        return x
+    n = x.shape[axis]
+    spread = build.reshape(x, _with(x.shape, axis, 1, n, 1))
+    spread = build.broadcast(spread, _with(x.shape, axis, outer, n, inner))
+    return build.reshape(spread, _with(x.shape, axis, outer * n * inner))
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Array:
+    x, counts = read(A), extents(reps)
+    x = build.reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
+    for axis, count in enumerate(counts, x.rank - len(counts)):
+        x = _copies(x, axis, count, 1)
+    return new_array(x, in_c_order(A))
+
+
+@implements(np.repeat)
+def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
+    x = read(a)
+    if axis is None or not x.shape:
+        x = build.reshape(x, (x.size,))
+    axis = normalize_axis_index(0 if axis is None else operator.index(axis), x.rank)
+    if isinstance(repeats, Array):
+        return new_array(_copies(x, axis, 1, extent(repeats)))
+    counts = np.asarray(static(repeats))
+    if counts.size == 1:
+        return new_array(_copies(x, axis, 1, operator.index(counts.item())))
+    every = np.arange(operator.index(x.shape[axis]))
+    return new_array(select(x, np.repeat(every, counts), axis))
+
+
+@implements(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = None) -> Any:
+    if operator.index(n) == 0:
+        return a
+    if n < 0:
+        raise InvalidValue(located(f"np.diff's order cannot be negative, and is {n}"))
+    a = as_array(a)
+    axis = normalize_axis_index(axis, a.ndim)
+    parts: list[Any] = [as_array(x) for x in (prepend, a, append) if x is not None]
+    if len(parts) > 1:
+        edge = _with(a._shape, axis, 1)
+        a = concatenate([x if x.shape else np.broadcast_to(x, edge) for x in parts], axis)
+    difference = np.not_equal if a.dtype == BOOL else np.subtract
+    for _ in range(n):
+        a = difference(a[along(axis, slice(1, None))], a[along(axis, slice(-1))])
+    return a

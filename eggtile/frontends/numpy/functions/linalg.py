@@ -1,0 +1,76 @@
+"""The linear algebra that needs no factorisation."""
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import (
+    axes_of,
+    common_dtype,
+    implements,
+    new_array,
+    read,
+    traced,
+)
+
+
+@implements(np.cross)
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    dtype = common_dtype(traced(a), traced(b))
+    u, v = (np.moveaxis(traced(x).astype(dtype), at, 0) for x, at in [(a, axisa), (b, axisb)])
+    if len(u) != 3 or len(v) != 3:
+        raise InvalidValue(located(f"np.cross takes vectors of 3, not of {len(u)} and {len(v)}"))
+    value = np.stack([u[i] * v[j] - u[j] * v[i] for i, j in [(1, 2), (2, 0), (0, 1)]], axisc)
+    return new_array(read(value), dense=axisc == -1)
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Array, n: int) -> Any:
+    if a.ndim < 2 or a._shape[-1] != a._shape[-2]:
+        raise InvalidValue(located(f"the shape {a.shape} is not that of square matrices"))
+    if (n := operator.index(n)) < 0:
+        raise Unsupported(
+            located("a negative power needs a solver. Invert outside the compiled code.")
+        )
+    if n == 0:
+        return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype, like=a), a.shape).copy()
+    value = a
+    for bit in f"{n:b}"[1:]:
+        value = value @ value @ a if bit == "1" else value @ value
+    return value
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Sequence[Any]) -> Any:
+    """The algebra's rules choose the order."""
+    if len(arrays) < 2:
+        raise InvalidValue(located("np.linalg.multi_dot takes at least two arrays"))
+    return functools.reduce(np.dot, map(traced, arrays))
+
+
+@implements(np.linalg.vector_norm)
+def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
+    axes = axes_of(axis, x.ndim)
+    last = np.moveaxis(traced(x), axes, range(-len(axes), 0))
+    value = np.linalg.norm(last.reshape(*last.shape[: x.ndim - len(axes)], -1), ord, -1)
+    return np.expand_dims(value, axes) if keepdims else value
+
+
+implements(np.linalg.matrix_norm)(
+    lambda x, *, keepdims=False, ord="fro": np.linalg.norm(x, ord, (-2, -1), keepdims)
+)
+implements(np.linalg.cross)(lambda x1, x2, *, axis=-1: cross(x1, x2, axis=axis))
+implements(np.linalg.diagonal)(lambda x, *, offset=0: x.diagonal(offset, -2, -1))
+implements(np.linalg.trace)(lambda x, *, offset=0, dtype=None: x.trace(offset, -2, -1, dtype))
+implements(np.linalg.vecdot)(
+    lambda x1, x2, *, axis=-1: np.vecdot(*(np.moveaxis(traced(x), axis, -1) for x in (x1, x2)))
+)

@@ -1,0 +1,143 @@
+"""Calls of ufuncs and operators: NumPy's promotion, weak scalars, `out` and `where`."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import InvalidType, Unsupported, located
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.operands import (
+    cast,
+    destination,
+    implements,
+    read,
+    result,
+    specimen,
+    supported,
+)
+from eggtile.frontends.numpy.functions.formulas import COMPARISONS, FORMULAS, apply
+from eggtile.frontends.numpy.functions.products import PRODUCTS
+from eggtile.frontends.numpy.functions.special import UFUNCS
+from eggtile.ir import build
+from eggtile.ir.dtypes import BOOL, INT64, DType, kind
+from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.tensor import Tensor
+
+_KEEP_BOOLS = {*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor"}
+
+
+@implements(np.ufunc.__call__)
+def call(
+    ufunc: np.ufunc,
+    *inputs: Any,
+    out: Sequence[Any] | None = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+) -> Any:
+    outs = [o if o is None else destination(o) for o in out or [None] * ufunc.nout]
+    values = _compute(ufunc, inputs, dtype, casting)
+    mask = None if where is True else read_mask(where)
+    results = []
+    for value, target in zip(values, outs, strict=True):
+        if target is not None and ufunc.signature is None:
+            value = build.broadcast(value, build.broadcast_shapes(value.shape, target._shape))
+        if mask is None:
+            results.append(result(value, inputs, target, casting))
+        elif target is None:  # NumPy leaves the other elements uninitialised
+            results.append(result(apply("where", mask, value, 0), [*inputs, where]))
+        else:
+            before = read(target)
+            result(value, (), target, casting)
+            results.append(result(apply("where", mask, read(target), before), (), target))
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+@implements(np.ufunc.outer)
+def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
+    left, right = read(a), read(b)
+    left = build.reshape(left, left.shape + (1,) * right.rank)
+    return call(ufunc, result(left, [a]), result(right, [b]), **options)
+
+
+@implements(operator.call)
+def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -> Any:
+    """An operator: its ufunc, but for `**`, and for Python's own arithmetic on its scalars."""
+    if all(type(x) in (bool, int, float) or getattr(x, "_weak", False) for x in operands):
+        return _python_operator(ufunc, operands)
+    if ufunc is np.power and isinstance(base := operands[0], Array) and not base._scalar:
+        exponent = operands[1]
+        if type(exponent) is int and exponent == 2:
+            ufunc, operands = np.square, [base]
+        elif type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
+            ufunc, operands = np.sqrt, [base]
+    return call(ufunc, *operands, out=None if out is None else [out])
+
+
+def _python_operator(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
+    types = {type(specimen(x)) for x in operands}
+    if int in types and any(isinstance(x, Dimension) for x in operands):
+        if float not in types and ufunc is not np.divide:
+            raise Unsupported(
+                located(f"{ufunc.__name__} of a named dimension is not supported. Use + - * // %.")
+            )
+    elif float not in types and not (types == {bool} and ufunc.__name__ in _KEEP_BOOLS):
+        raise Unsupported(
+            located("integer arithmetic on a comparison of floats is not supported. Use np.where.")
+        )
+    values = _compute(ufunc, operands, None, "same_kind")
+    results = tuple(Array(Place.new(v, dense=True), scalar=True, weak=True) for v in values)
+    return results[0] if ufunc.nout == 1 else results
+
+
+def read_mask(where: Any) -> Tensor:
+    mask = read(where)
+    if mask.dtype != BOOL and isinstance(where, Array | np.ndarray):
+        raise InvalidType(located(f"`where` must be boolean, not {mask.dtype}"))
+    return cast(mask, BOOL)
+
+
+def _compute(
+    ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any
+) -> tuple[Tensor, ...]:
+    name = ufunc.__name__
+    formula = FORMULAS.get(name) or PRODUCTS.get(name) or UFUNCS.get(name)
+    if formula is None and name not in FUNCTIONS:
+        raise Unsupported(
+            located(f"{name} is not supported. Write it with the functions in docs/numpy.md.")
+        )
+    loop = _loop(ufunc, inputs, dtype, casting)
+    if name in COMPARISONS and (foregone := _foregone(name, inputs, loop)):
+        return (foregone,)
+    if name in COMPARISONS and any(isinstance(x, Dimension) for x in inputs):
+        loop = [INT64 if kind(d) in "iu" and d.itemsize < 4 else d for d in loop]
+    args = [read(x, wanted) for x, wanted in zip(inputs, loop, strict=True)]
+    values = formula(*args) if formula else apply(name, *args)
+    return values if isinstance(values, tuple) else (values,)
+
+
+def _loop(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[DType]:
+    """The dtypes that NumPy casts the operands to."""
+    given = [
+        type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in map(specimen, inputs)
+    ]
+    options: dict[str, Any] = {"casting": casting}
+    if dtype is not None:
+        options["signature"] = (None,) * ufunc.nin + (supported(dtype),) * ufunc.nout
+    loop = ufunc.resolve_dtypes((*given, *[None] * ufunc.nout), **options)
+    return [supported(d) for d in loop[: ufunc.nin]]
+
+
+def _foregone(name: str, inputs: Sequence[Any], loop: Sequence[DType]) -> Tensor | None:
+    """A comparison with a Python int that the other operand's dtype cannot hold."""
+    for side, (x, dtype) in enumerate(zip(inputs, loop, strict=True)):
+        if type(x) is int and kind(dtype) in "iu":
+            limits = np.iinfo(dtype)
+            if not limits.min <= x <= limits.max:
+                answer = COMPARISONS[name](*((0, x) if side else (x, 0)))
+                return build.full(read(inputs[1 - side]).shape, answer, BOOL)
+    return None

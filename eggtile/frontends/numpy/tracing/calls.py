@@ -1,0 +1,299 @@
+"""Tracing a function: its arguments become inputs, and its results and writes become outputs."""
+
+import inspect
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.checks import CHECKED, checks_and_tensors
+from eggtile.frontends.declarations import Varying
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.operands import plain, read, supported
+from eggtile.frontends.numpy.following.hooks import following
+from eggtile.frontends.numpy.tracing.arguments import (
+    fields,
+    is_input,
+    is_record,
+    map_tree,
+    memory_order,
+    with_fields,
+)
+from eggtile.frontends.numpy.tracing.assignments import tidied
+from eggtile.frontends.requirements import distinct, gathering
+from eggtile.ir import build
+from eggtile.ir.dims import names as names_in
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.graph import Graph
+from eggtile.ir.indexmap import transpose_map
+from eggtile.ir.signature import Traced
+from eggtile.ir.tensor import Input, Size, Tensor, View
+
+BUDGET = 30_000  # calls of NumPy on traced arrays, in one trace
+_OVERLAP_EFFORT: Any = 10_000  # deciding whether two strided arrays overlap is NP-complete
+
+Getter = Callable[[Sequence[NDArray]], Any]
+
+
+@dataclass(frozen=True)
+class TracedFunction:
+    """The program's results are the function's, and then the new value of each written input."""
+
+    traced: Traced
+    written: tuple[int, ...]  # positions among the inputs
+    rebuild: Getter  # the function's result, from the program's
+    takes_dense_arrays: bool  # and nothing else, by position: the arguments are the inputs
+
+    def aliases(self, inputs: Sequence[NDArray]) -> tuple[tuple[int, int], ...]:
+        """Pairs (later, first) of inputs that are one array, where that array is written.
+
+        Raises if the writes cannot be made as NumPy would make them.
+        """
+        pairs: dict[int, int] = {}
+        apart = _own_distinct_memory(inputs)
+        for i in self.written:
+            array = inputs[i]
+            if not array.flags.writeable:
+                raise InvalidValue(
+                    located(f"the function writes to {self._name(i)}, which is read-only")
+                )
+            if not array.flags.c_contiguous and _overlaps_itself(array):
+                raise Unsupported(
+                    located(f"the function writes to {self._name(i)}, whose elements may overlap")
+                )
+            if apart:
+                continue
+            same = [j for j, other in enumerate(inputs) if j == i or _overlap(array, other)]
+            for j in same[1:]:
+                if not _identical(inputs[j], inputs[same[0]]):
+                    raise Unsupported(
+                        located(
+                            f"{self._name(same[0])} and {self._name(j)} overlap, and the function "
+                            f"writes to {self._name(i)}. Pass a copy, or pass the whole array and "
+                            "slice it inside."
+                        )
+                    )
+                pairs[j] = same[0]
+        return tuple(sorted(pairs.items()))
+
+    def finish(self, outputs: Sequence[NDArray], inputs: Sequence[NDArray]) -> Any:
+        """Make the function's writes, and give its result."""
+        for k, i in enumerate(self.written, len(outputs) - len(self.written)):
+            inputs[i][...] = outputs[k]
+        return self.rebuild(outputs)
+
+    def _name(self, position: int) -> str:
+        op = self.traced.graph.inputs[position].op
+        assert isinstance(op, Input)
+        return f"`{op.name}`"
+
+
+def _own_distinct_memory(arrays: Sequence[NDArray]) -> bool:
+    """The usual case, found without comparing every pair."""
+    owners = {id(a) for a in arrays if a.flags.owndata}
+    return len(owners) == len(arrays)
+
+
+def _overlap(a: NDArray, b: NDArray) -> bool:
+    try:
+        return np.shares_memory(a, b, _OVERLAP_EFFORT)
+    except np.exceptions.TooHardError:
+        return True
+
+
+def _overlaps_itself(array: NDArray) -> bool:
+    reach = array.itemsize
+    for stride, n in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if n > 1 and stride < reach:
+            return True
+        reach += stride * (n - 1)
+    return False
+
+
+def _identical(a: NDArray, b: NDArray) -> bool:
+    return a is b or (
+        (a.dtype, a.shape, a.strides, a.ctypes.data) == (b.dtype, b.shape, b.strides, b.ctypes.data)
+    )
+
+
+def is_tracing() -> bool:
+    return CHECKED.get() is not None
+
+
+class _Inputs:
+    """Makes the traced stand-ins of a call's arguments."""
+
+    def __init__(self, aliases: Mapping[int, int], varying: Varying | None) -> None:
+        self.aliases, self.varying = aliases, varying
+        self.tensors: list[Tensor] = []
+        self.places: list[Place] = []
+        self.names: set[str] = set()
+
+    def stand_in(self, value: Any, name: str) -> Any:
+        if not is_input(value):
+            return value
+        array = plain(value)
+        order = memory_order(array)
+        permuted = order is not None and not array.flags.c_contiguous
+        scalar = not isinstance(value, np.ndarray)
+        shape = (
+            self.varying.shape(name, array.shape) if self.varying and not scalar else array.shape
+        )
+        shape = tuple(shape[a] for a in order) if order and permuted else shape
+        name += ".transposed" * permuted
+        while name in self.names:
+            name += "'"
+        self.names.add(name)
+        x = build.input_(name, shape, supported(array.dtype))
+        first = self.aliases.get(len(self.tensors))
+        place = Place.new(x, dense=True) if first is None else self.places[first]
+        if place.shape != shape:
+            raise InvalidValue(
+                located(f"{name!r} is passed twice and written, so dims must name its axes alike")
+            )
+        self.tensors.append(x)
+        self.places.append(place)
+        if order is None:
+            place.strides = None
+        elif permuted:
+            place = place.view(transpose_map(x.shape, np.argsort(order).tolist()))
+        return Array(place, scalar, weak=scalar and not isinstance(value, np.generic))
+
+    def written(self) -> list[int]:
+        return [
+            i
+            for i, place in enumerate(self.places)
+            if i not in self.aliases and place.buffer.clock.writes
+        ]
+
+
+def trace_function(
+    fn: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any] | None = None,
+    aliases: Sequence[tuple[int, int]] = (),
+    varying: Varying | None = None,
+) -> TracedFunction:
+    """Trace `fn` on arguments like these. Its inputs are those that `arguments.describe` finds."""
+    inputs = _Inputs(dict(aliases), varying)
+    names = parameter_names(fn, len(args))
+    positional = [map_tree(inputs.stand_in, *pair) for pair in zip(args, names, strict=True)]
+    keywords = {k: map_tree(inputs.stand_in, value, k) for k, value in (kwargs or {}).items()}
+    before = _leaves([positional, keywords])
+    checked: list[Tensor] = []
+    token = CHECKED.set(checked)
+    try:
+        with gathering() as required, following(fn, BUDGET) as followed:
+            returned = followed(*positional, **keywords)
+    finally:
+        CHECKED.reset(token)
+    if _leaves([positional, keywords]).keys() != before.keys():
+        raise Unsupported(
+            located(
+                "the function changes a list or dict that it was passed, or an attribute. "
+                "Return the new values, or write into the arrays with `a[...] = value`."
+            )
+        )
+    results: list[Tensor] = []
+    rebuild = _rebuilder(returned, results)
+    written = inputs.written()
+    form, result_names = _form(returned, len(results), written)
+    results += [inputs.places[i].read() for i in written]
+    checks, tensors = checks_and_tensors([*checked, *results])
+    own = set(inputs.tensors)
+    for t in tensors:
+        if isinstance(t.op, Input) and t not in own:
+            raise Unsupported(
+                located(
+                    f"the function uses the traced array {t.op.name!r} from {t.line}, which is "
+                    "not one of its arguments. Do not keep traced arrays between calls."
+                )
+            )
+    graph = Graph.of(inputs.tensors, tidied([*results, *(witness for _, witness in checks)]))
+    _check_dimensions(graph)
+    traced = Traced(
+        graph, form, result_names, tuple(check for check, _ in checks), distinct(required)
+    )
+    dense = not kwargs and all(type(x) is np.ndarray and x.flags.c_contiguous for x in args)
+    return TracedFunction(traced, tuple(written), rebuild, dense)
+
+
+def _check_dimensions(graph: Graph) -> None:
+    own = set(graph.dimensions)
+    for t in graph.tensors:
+        extents = [t.op.extent] if isinstance(t.op, Size) else [*t.shape]
+        extents += t.op.map.offsets if isinstance(t.op, View) else ()
+        if t.varies and (others := set().union(*map(names_in, extents)) - own):
+            raise Unsupported(
+                located(
+                    f"the function uses the dimension {min(others)} at {t.line}, which none of "
+                    "its arguments has. Do not keep traced shapes between calls."
+                )
+            )
+
+
+def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):  # some functions written in C have no signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"arg{i}" for i in range(len(names), count)]
+
+
+def _leaves(tree: Any) -> dict[tuple[str, int], Any]:
+    """Each leaf by its name and its identity, which holding it keeps unique."""
+    leaves: dict[tuple[str, int], Any] = {}
+    map_tree(lambda leaf, name: leaves.setdefault((name, id(leaf)), leaf), tree)
+    return leaves
+
+
+def _form(
+    returned: Any, count: int, written: Sequence[int]
+) -> tuple[Literal["single", "tuple", "mapping"], tuple[str, ...]]:
+    """How the program gives its results when it is called by itself."""
+    if not written and isinstance(returned, Array | np.ndarray):
+        return "single", ("0",)
+    if not written and isinstance(returned, dict):
+        items = returned.items()
+        if all(isinstance(k, str) and isinstance(v, Array | np.ndarray) for k, v in items):
+            return "mapping", tuple(returned)
+    return "tuple", tuple(map(str, range(count + len(written))))
+
+
+def _rebuilder(returned: Any, results: list[Tensor]) -> Getter:
+    """Append the arrays in `returned` to `results`, and give a function that puts values back."""
+    if isinstance(returned, dict):
+        keys, values = tuple(returned), _rebuilder(tuple(returned.values()), results)
+        empty = returned.copy()
+        empty.clear()
+        return lambda outputs: empty | dict(zip(keys, values(outputs), strict=True))
+    if isinstance(returned, tuple | list):
+        getters = [_rebuilder(item, results) for item in returned]
+        make = getattr(type(returned), "_make", type(returned))
+        return lambda outputs: make([get(outputs) for get in getters])
+    if is_record(returned):
+        kind, attributes = type(returned), _rebuilder(fields(returned), results)
+        return lambda outputs: with_fields(kind, attributes(outputs))
+    if isinstance(returned, Array | np.ndarray):
+        i = len(results)
+        results.append(read(returned))
+        if isinstance(returned, np.ndarray) or not returned._scalar:
+            return operator.itemgetter(i)
+        return (
+            (lambda outputs: outputs[i].item())
+            if returned._weak
+            else lambda outputs: outputs[i][()]
+        )
+    if returned is None or isinstance(returned, int | float | str | np.generic | np.dtype):
+        return lambda outputs: returned
+    raise Unsupported(
+        located(
+            f"a result of type {type(returned).__name__} is not supported. "
+            "Return arrays and numbers, in tuples, lists, dicts and dataclasses."
+        )
+    )

@@ -1,0 +1,112 @@
+"""Inputs, and the graph of an expression over them."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, cast
+from weakref import WeakKeyDictionary
+
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.checks import checks_and_tensors
+from eggtile.frontends.declarations import parse
+from eggtile.frontends.numpy.arrays.array import Array, reported
+from eggtile.frontends.numpy.arrays.dimension import extent
+from eggtile.frontends.numpy.arrays.memory import Origin
+from eggtile.frontends.numpy.arrays.operands import new_array, read, supported
+from eggtile.frontends.requirements import at_most, distinct, gathering
+from eggtile.ir import build
+from eggtile.ir.binding import sources
+from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.signature import Traced
+from eggtile.ir.tensor import Input, Tensor
+
+_BIRTHS: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
+_count = itertools.count()
+
+
+def tensor(name: str, shape: int | str | Sequence[int | str], dtype: Any = "float32") -> Array:
+    """An input of a program, for NumPy's functions and operators to build expressions from.
+
+    An extent may be a name, or an expression such as "past + seq": one program serves all sizes.
+    """
+    x: Tensor = reported("tensor", _input, name, shape, dtype)
+    _BIRTHS[x] = next(_count)
+    array = new_array(x)
+    array._place.buffer.origin = Origin(input=x)
+    return array
+
+
+def _input(name: object, shape: Any, dtype: Any) -> Tensor:
+    if not isinstance(name, str) or not name:
+        raise InvalidType(located(f"an input's name must be a non-empty string, not {name!r}"))
+    single = isinstance(shape, str | Array) or not hasattr(shape, "__iter__")
+    extents = [
+        parse(n) if isinstance(n, str) else extent(n) for n in ([shape] if single else shape)
+    ]
+    if any(at_most(n, -1) for n in extents):
+        raise InvalidValue(located(f"the shape of {name!r}, {shape}, has a negative extent"))
+    return build.input_(name, cast(Shape, tuple(extents)), supported(dtype))
+
+
+def trace_expression(expr: Any) -> Traced:
+    """The graph of one expression, a tuple or list of them, or a mapping from names to them."""
+    form: Literal["single", "tuple", "mapping"]
+    if isinstance(expr, Mapping):
+        form, named = "mapping", dict(expr)
+    elif isinstance(expr, tuple | list):
+        form, named = "tuple", {str(i): item for i, item in enumerate(expr)}
+    else:
+        form, named = "single", {"0": expr}
+    if not named:
+        raise InvalidValue(located("there is nothing to compile: pass at least one expression"))
+    results = [_result(name, value) for name, value in named.items()]
+    checks, tensors = checks_and_tensors(results)
+    origins = _origins(named.values())
+    inputs = _inputs([*tensors, *(origin.input for origin in origins if origin.input)])
+    sources({t.op.name: t.shape for t in inputs if isinstance(t.op, Input)})
+    requirements = distinct(r for origin in origins for r in origin.requirements)
+    graph = Graph.of(inputs, [*results, *(witness for _, witness in checks)])
+    return Traced(graph, form, tuple(named), tuple(check for check, _ in checks), requirements)
+
+
+def _result(name: object, value: object) -> Tensor:
+    if not isinstance(name, str):
+        raise InvalidType(located(f"a result's name must be a string, not {name!r}"))
+    if not isinstance(value, Array | int | float) and not hasattr(value, "__array_interface__"):
+        raise InvalidType(
+            located(
+                f"expected an expression made from eggtile.tensor, not a {type(value).__name__}. "
+                "eggtile.jit takes functions and nested results."
+            )
+        )
+    with gathering():
+        x: Tensor = reported("the result", read, value)
+    return x
+
+
+def _origins(results: Iterable[object]) -> list[Origin]:
+    """All that the results were written with: a call is then alike for every shape."""
+    arrays = [x for x in results if isinstance(x, Array)]
+    roots = [origin for x in arrays for origin in (x._place.buffer.origin, x._origin)]
+    return postorder(roots, lambda origin: origin.parents)
+
+
+def _inputs(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """One input for each name, oldest first."""
+    found = {t: t.op.name for t in tensors if isinstance(t.op, Input)}
+    by_name: dict[str, Tensor] = {}
+    for t in found:
+        if t not in _BIRTHS:
+            raise Unsupported(
+                located(f"{found[t]!r} is an argument of a jitted function, used outside it")
+            )
+    for t in sorted(found, key=_BIRTHS.__getitem__):
+        first = by_name.setdefault(found[t], t)
+        if first.type != t.type:
+            raise InvalidValue(
+                located(
+                    f"two inputs are named {found[t]!r}: {first.type} from {first.line} "
+                    f"and {t.type} from {t.line}. Rename one."
+                )
+            )
+    return list(by_name.values())
