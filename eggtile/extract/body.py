@@ -1,27 +1,25 @@
 """From the offers chosen for a kernel to its stages.
 
 A first walk, from the results down, hands each node the sites that read it, and so settles whether
-it joins its reader's loops or gets a stage and a box. A second builds the expressions.
+it joins its reader's loops or gets a stage and a box. A second, from the operands up, builds the
+expressions with `elements.py`.
 """
 
 from collections import defaultdict
 from collections.abc import Container, Sequence
-from dataclasses import replace
-from functools import reduce
 from itertools import combinations
 
 from eggtile.extract import bounds
 from eggtile.extract.bounds import Index, Site
 from eggtile.extract.choices import STREAMS, Infeasible, Node, stream_axis
+from eggtile.extract.elements import Elements
 from eggtile.extract.schedule import Body, Span, Stage
-from eggtile.ir import expr as ex
 from eggtile.ir import tensor as ir
-from eggtile.ir.affine import ZERO, Affine, variable
-from eggtile.ir.dtypes import HALVES, carrier, from_bits, kind
+from eggtile.ir.affine import Affine, variable
+from eggtile.ir.dtypes import HALVES, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.offers import STREAM, in_stream, loop_of
-from eggtile.ir.ops import VARIANTS
-from eggtile.ir.sized import surely, varies
+from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 MAX_SITES = 2000  # in one kernel
@@ -65,7 +63,7 @@ class _Builder:
         vector_loop: int | None,
         rounded: Container[Tensor],
     ) -> None:
-        self.nodes, self.loops, self.vector_loop, self.rounded = nodes, loops, vector_loop, rounded
+        self.nodes, self.loops, self.vector_loop = nodes, loops, vector_loop
         self.sites: dict[Node, dict[Site, None]] = defaultdict(dict)
         self.staged: dict[tuple[Node, Site], Stage] = {}
         self.reads: dict[tuple[Node, Site], list[tuple[Node, Site]]] = {}  # what each is made of
@@ -74,6 +72,7 @@ class _Builder:
         self.operations: dict[Stage, int] = defaultdict(int)
         self.sums: dict[Tensor, object] = {}
         self.rules: list[str] = []
+        self.elements = Elements(self.ranges, rounded, self.rules)
         self.copyable: set[int] = set()
         self.ready: dict[Node, int] = {}  # how many passes must end before each has its value
         for node in nodes:
@@ -101,14 +100,14 @@ class _Builder:
         for node in self.nodes:
             for site in self.own[node]:
                 operands = [values[read] for read in self.reads[node, site]]
-                values[node, site] = self.express(node, site, operands)
+                values[node, site] = self.elements.express(node, site, operands)
             for site in self.sites[node]:
                 if stage := self.staged.get((node, site)):
                     if not stage.values:
                         own = next(s for s in self.own[node] if s.stage is stage)
                         stage.values = (values[node, own],)
                         stages.append(stage)
-                    values[node, site] = self.read_stage(node, stage, site.at)
+                    values[node, site] = self.elements.read_stage(node, stage, site.at)
         last.stage.values = tuple(values[end] for end in ends)
         stages.sort(key=lambda stage: (stage.sweep, stage.streaming))
         computed = [n.tensor for n in self.nodes if n.offer.kind != "Load" and self.own[n]]
@@ -140,8 +139,6 @@ class _Builder:
         self.ranges[stage] = {name: span.bounds(self.loops) for name, span in kept.items()}
         index = (Affine(span.lo) if span.single else variable(n) for n, span in kept.items())
         return Site(stage, False, tuple(index))
-
-    # ---- From the results down
 
     def place(self, node: Node, result: Site | None) -> None:
         """Compute the node at each of its sites, or else in stages that they read."""
@@ -265,7 +262,7 @@ class _Builder:
             case "Pick", ir.Gather(axis):
                 indices = [index[axis : axis + t.args[1].rank]]
             case "Select", ir.Update():
-                inner, tests = self.slice_tests(t, site)
+                inner, tests = self.elements.slice_tests(t, site)
                 base = (operands[0], site)
                 if tests is None:
                     return [base]
@@ -276,20 +273,6 @@ class _Builder:
             case _:
                 folded, indices = True, self.open_fold(node, site)
         return [(o, Site(stage, folded, i)) for o, i in zip(operands, indices, strict=True)]
-
-    def slice_tests(self, t: Tensor, site: Site) -> tuple[Index, list[Expr] | None]:
-        """The index into an update's slice, and the tests that it lies there; None if it cannot."""
-        assert isinstance(t.op, ir.Update)
-        ranges, shape = self.ranges[site.stage], t.args[1].shape
-        inner = [i.plus(-start) for i, start in zip(site.at, t.op.starts, strict=True)]
-        tests: list[Expr] = []
-        for i, extent in zip(inner, shape, strict=True):
-            lo, hi = i.bounds(ranges)
-            if surely(hi, -1) or surely(extent, lo):
-                return (), None
-            if bounds.strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
-                tests.append(ex.Inside(i, extent))
-        return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
 
     def open_fold(self, node: Node, site: Site) -> list[Index]:
         """Give the site's stage the node's reduction, and return the operands' indices in it."""
@@ -325,75 +308,6 @@ class _Builder:
             indices.append(bounds.broadcast_index(index, (), node.operands[-1].tensor.shape))
         return indices
 
-    # ---- From the operands up
-
-    def express(self, node: Node, site: Site, operands: list[Expr]) -> Expr:
-        t, stage, index = node.tensor, site.stage, site.at
-        dtype = carrier(t.dtype)
-        value: Expr
-        if node.offer.kind == "Load":
-            return self.read_memory(t, site, index)
-        match t.op:
-            case ir.Scalar(bits):
-                return ex.Const(dtype, dtype.type(from_bits(bits, t.dtype)))
-            case ir.Blank():
-                return ex.Const(dtype, dtype.type(0))
-            case ir.Iota():
-                return ex.Position(dtype, index[0])
-            case ir.Size(extent):
-                return ex.Position(dtype, Affine(extent))
-            case ir.View() | ir.Reshape():
-                return operands[0]
-            case ir.Gather(axis):
-                within = (*index[:axis], ZERO, *index[axis + t.args[1].rank :])
-                return self.read_memory(t.args[0], site, within, (axis, operands[0]))
-            case ir.Update():
-                if not (tests := self.slice_tests(t, site)[1]):
-                    return operands[0]
-                return ex.apply("where", _all(tests), operands[1], operands[0])
-            case ir.Call():
-                value = ex.Folded(dtype)
-            case ir.Cast():
-                return ex.cast(ex.cast(operands[0], t.dtype), dtype)
-            case ir.Map(function):
-                value = ex.apply(function, *operands)
-                if node.variant and VARIANTS[node.variant.fields[0]] == function:
-                    value = replace(value, variant=node.variant.fields[0])
-                    self.rules.append(node.variant.rule)
-            case _:
-                if node.offer.kind == "Rescale":
-                    peak = operands.pop()
-                    assert isinstance(peak, ex.Read)
-                    stage.peak = peak
-                stage.term = ex.apply("multiply", *operands) if stage.product else operands[0]
-                value = ex.Folded(dtype)
-                if stage.kind == "scan" and t in self.rounded:
-                    stage.rounding = t.dtype
-                if stage.kind != "plain":
-                    return value  # it is rounded when read
-        return self.round(t, value)
-
-    def round(self, t: Tensor, value: Expr) -> Expr:
-        return ex.cast(ex.cast(value, t.dtype), value.dtype) if t in self.rounded else value
-
-    def read_stage(self, node: Node, stage: Stage, index: Index) -> Expr:
-        value = ex.Read(carrier(node.tensor.dtype), stage, index)
-        return self.round(node.tensor, value) if stage.kind == "stream" else value
-
-    def read_memory(
-        self, t: Tensor, site: Site, index: Index, lookup: tuple[int, Expr] | None = None
-    ) -> Expr:
-        ranges = self.ranges[site.stage]
-        tests: list[Expr] = [
-            ex.Inside(i, n)
-            for i, n in zip(index, t.shape, strict=True)
-            if bounds.strays(i, n, ranges)
-        ]
-        if any(bounds.nesting(i) > 1 for i in index) and not surely(1, t.size):
-            tests.append(ex.Inside(ZERO, t.size))  # an index that wraps around needs some element
-        args = (*([_all(tests)] if tests else ()), *(lookup[1:] if lookup else ()))
-        return ex.Read(carrier(t.dtype), t, index, args, bool(tests), lookup[0] if lookup else None)
-
 
 def _is_wide_transpose(t: Tensor, site: Site) -> bool:
     """Whether a product reads its left factor down long rows, a few elements from each line."""
@@ -405,7 +319,3 @@ def _is_wide_transpose(t: Tensor, site: Site) -> bool:
 
 def _span(loop: int, extent: int) -> Span:
     return Span(loop, 1, 0, 0) if loop else Span(0, 0, 0, extent - 1)
-
-
-def _all(tests: Sequence[Expr]) -> Expr:
-    return reduce(lambda a, b: ex.apply("bitwise_and", a, b), tests)

@@ -11,7 +11,8 @@ from eggtile.extract.gpu.cost import GpuModel
 from eggtile.extract.kernels import Job, Kernels, job
 from eggtile.extract.model import CostModel, Noise
 from eggtile.extract.schedule import Destination, Kernel, Launch, OwnKernel, Plan
-from eggtile.extract.search import Making, Search
+from eggtile.extract.search import Search
+from eggtile.extract.storage import Making, Storage
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import HALVES
@@ -155,7 +156,7 @@ def _each_call_once(duties: Iterable[Duty]) -> Iterator[Duty]:
         called |= calls
 
 
-def _joined(search: Search, first: Duty, second: Duty) -> Duty | None:
+def _joined(search: Storage, first: Duty, second: Duty) -> Duty | None:
     """One kernel for slices that are written one after another, if it is allowed and pays."""
     a, b, (home, where) = first.job, second.job, second.into[0]
     results, shape = a.results + b.results, b.results[0].shape

@@ -16,6 +16,7 @@ from eggtile.targets.instructions import multiplies_by_lane
 _PACK = 3  # cycles to store a vector in a panel, and wait for the next
 _FEED = 0.2  # the share of the second cache's time that the arithmetic cannot hide
 _ODD = 0.01  # against weights in panels of a width that other programs seldom share
+_SHORTER = 1.02  # what a block must gain on the tallest of its width, to be priced too
 _CLOSE = 1.12  # blocks whose bare loops are this near the best one's get a full price
 
 
@@ -107,4 +108,14 @@ def _close(nest: NestCost, row: str | None, blocks: Sequence[Offer]) -> list[Off
         )
         for block in blocks
     ]
-    return [block for block, c in zip(blocks, cycles, strict=True) if c <= _CLOSE * min(cycles)]
+    tallest = {b.fields[2]: c for b, c in sorted(zip(blocks, cycles, strict=True), key=_height)}
+    return [
+        block
+        for block, c in zip(blocks, cycles, strict=True)
+        if c <= _CLOSE * min(cycles)
+        and (c == tallest[block.fields[2]] or c * _SHORTER < tallest[block.fields[2]])
+    ]
+
+
+def _height(priced: tuple[Offer, float]) -> int:
+    return int(priced[0].fields[1])

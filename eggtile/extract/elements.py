@@ -1,0 +1,112 @@
+"""The expression for one element of a tensor, given those for its operands."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import replace
+from functools import reduce
+
+from eggtile.extract import bounds
+from eggtile.extract.bounds import Index, Site
+from eggtile.extract.choices import Node
+from eggtile.extract.schedule import Stage
+from eggtile.ir import expr as ex
+from eggtile.ir import tensor as ir
+from eggtile.ir.affine import ZERO, Affine
+from eggtile.ir.dtypes import carrier, from_bits
+from eggtile.ir.expr import Expr
+from eggtile.ir.ops import VARIANTS
+from eggtile.ir.sized import surely
+from eggtile.ir.tensor import Tensor
+
+
+class Elements:
+    """`ranges` has those of each stage's variables. The rules that are used join `rules`."""
+
+    def __init__(
+        self, ranges: Mapping[Stage, bounds.Ranges], rounded: Container[Tensor], rules: list[str]
+    ) -> None:
+        self.ranges, self.rounded, self.rules = ranges, rounded, rules
+
+    def express(self, node: Node, site: Site, operands: list[Expr]) -> Expr:
+        t, stage, index = node.tensor, site.stage, site.at
+        dtype = carrier(t.dtype)
+        value: Expr
+        if node.offer.kind == "Load":
+            return self.read_memory(t, site, index)
+        match t.op:
+            case ir.Scalar(bits):
+                return ex.Const(dtype, dtype.type(from_bits(bits, t.dtype)))
+            case ir.Blank():
+                return ex.Const(dtype, dtype.type(0))
+            case ir.Iota():
+                return ex.Position(dtype, index[0])
+            case ir.Size(extent):
+                return ex.Position(dtype, Affine(extent))
+            case ir.View() | ir.Reshape():
+                return operands[0]
+            case ir.Gather(axis):
+                within = (*index[:axis], ZERO, *index[axis + t.args[1].rank :])
+                return self.read_memory(t.args[0], site, within, (axis, operands[0]))
+            case ir.Update():
+                if not (tests := self.slice_tests(t, site)[1]):
+                    return operands[0]
+                return ex.apply("where", _all(tests), operands[1], operands[0])
+            case ir.Call():
+                value = ex.Folded(dtype)
+            case ir.Cast():
+                return ex.cast(ex.cast(operands[0], t.dtype), dtype)
+            case ir.Map(function):
+                value = ex.apply(function, *operands)
+                if node.variant and VARIANTS[node.variant.fields[0]] == function:
+                    value = replace(value, variant=node.variant.fields[0])
+                    self.rules.append(node.variant.rule)
+            case _:
+                if node.offer.kind == "Rescale":
+                    peak = operands.pop()
+                    assert isinstance(peak, ex.Read)
+                    stage.peak = peak
+                stage.term = ex.apply("multiply", *operands) if stage.product else operands[0]
+                value = ex.Folded(dtype)
+                if stage.kind == "scan" and t in self.rounded:
+                    stage.rounding = t.dtype
+                if stage.kind != "plain":
+                    return value  # it is rounded when read
+        return self.round(t, value)
+
+    def round(self, t: Tensor, value: Expr) -> Expr:
+        return ex.cast(ex.cast(value, t.dtype), value.dtype) if t in self.rounded else value
+
+    def read_stage(self, node: Node, stage: Stage, index: Index) -> Expr:
+        value = ex.Read(carrier(node.tensor.dtype), stage, index)
+        return self.round(node.tensor, value) if stage.kind == "stream" else value
+
+    def read_memory(
+        self, t: Tensor, site: Site, index: Index, lookup: tuple[int, Expr] | None = None
+    ) -> Expr:
+        ranges = self.ranges[site.stage]
+        tests: list[Expr] = [
+            ex.Inside(i, n)
+            for i, n in zip(index, t.shape, strict=True)
+            if bounds.strays(i, n, ranges)
+        ]
+        if any(bounds.nesting(i) > 1 for i in index) and not surely(1, t.size):
+            tests.append(ex.Inside(ZERO, t.size))  # an index that wraps around needs some element
+        args = (*([_all(tests)] if tests else ()), *(lookup[1:] if lookup else ()))
+        return ex.Read(carrier(t.dtype), t, index, args, bool(tests), lookup[0] if lookup else None)
+
+    def slice_tests(self, t: Tensor, site: Site) -> tuple[Index, list[Expr] | None]:
+        """The index into an update's slice, and the tests that it lies there; None if it cannot."""
+        assert isinstance(t.op, ir.Update)
+        ranges, shape = self.ranges[site.stage], t.args[1].shape
+        inner = [i.plus(-start) for i, start in zip(site.at, t.op.starts, strict=True)]
+        tests: list[Expr] = []
+        for i, extent in zip(inner, shape, strict=True):
+            lo, hi = i.bounds(ranges)
+            if surely(hi, -1) or surely(extent, lo):
+                return (), None
+            if bounds.strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
+                tests.append(ex.Inside(i, extent))
+        return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
+
+
+def _all(tests: Sequence[Expr]) -> Expr:
+    return reduce(lambda a, b: ex.apply("bitwise_and", a, b), tests)
