@@ -5,7 +5,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-arm lint bench bench-saturation
+.PHONY: demo test test-arm lint bench bench-models bench-saturation
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ lint: $(VENV)/.extra-lint
 
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m bench.compare $(ARGS)
+
+bench-models: $(VENV)/.extra-bench
+	$(BIN)/python -m bench.models $(ARGS)
 
 bench-saturation: $(VENV)/.extra-cuda
 	$(BIN)/pip install -qq matplotlib
