@@ -10,7 +10,7 @@ MODEL = "distilbert/distilgpt2"
 model = AutoModelForCausalLM.from_pretrained(MODEL).eval()
 tokenizer = AutoTokenizer.from_pretrained(MODEL)
 prompt = tokenizer("The best way to make a program fast is", return_tensors="pt")
-settings = {"max_new_tokens": 24, "do_sample": False, "pad_token_id": tokenizer.eos_token_id}
+settings = {"max_new_tokens": 24, "no_repeat_ngram_size": 2, "pad_token_id": tokenizer.eos_token_id}
 
 expected = model.generate(**prompt, **settings)
 model.forward = torch.compile(model.forward, backend="eggtile", options={"freeze": True})
