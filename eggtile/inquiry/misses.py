@@ -36,7 +36,7 @@ _MEANINGS = {  # of facts that no rule states
     "constant": "the tensor is not known when compiling",
     "power-of-two": "the tensor is no scalar whose reciprocal is exact",
     "no-peak": "the tensor is no float, or is made of maxima or minima",
-    "innermost": "the tensor is no view that moves its operand's last axis",
+    "innermost": "the tensor comes from no transposed stack of matrices",
     "shifted": "there are no two views of one tensor, a step apart",
     "value": "the tensor is no finite scalar",
     "extent": "the tensor has no such axis, or the axis is a named dimension",

@@ -58,9 +58,9 @@ class IndexMap:
         sweeps = {b: abs(large(s)) * (large(n) - 1) for b, (s, n) in pairs if s and n != 1}
         return max(sweeps, key=sweeps.__getitem__, default=None)
 
-    def innermost(self, operand: Shape) -> int | None:
-        """For a stack of matrices, the axis that walks the operand's last, if others follow it."""
-        walks = [b for b, step in enumerate(self.steps[-1]) if step]
+    def innermost(self, operand: Shape, axis: int = -1) -> int | None:
+        """For a stack of matrices, the axis that walks this one, if others follow it."""
+        walks = [b for b, step in enumerate(self.steps[axis]) if step]
         if len(self.shape) < 3 or len(walks) != 1 or math.prod(self.shape) != math.prod(operand):
             return None
         return walks[0] if any(n != 1 for n in self.shape[walks[0] + 1 :]) else None

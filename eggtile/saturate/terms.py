@@ -73,6 +73,7 @@ class Terms:
         self.primitives = PRIMITIVES | dict.fromkeys(operations, 1)
         self.tensors: Numbering[Tensor] = Numbering()
         self.constant: set[Tensor] = set()
+        self.turned: dict[Tensor, int] = {}  # the axis of each that lies along memory
         self.peaks: set[Tensor] = set()
         self.facts: list[str] = []
         self.slices: Numbering[ir.Update] = Numbering()
@@ -225,6 +226,15 @@ class Terms:
                 return all(a in self.peaks or a in self.constant for a in t.args)
         return False
 
+    def _innermost(self, t: Tensor) -> int | None:
+        """As in NumPy, elementwise results lie as their operands do."""
+        if t in self.constant:
+            return None
+        if isinstance(t.op, ir.View) and (x := t.args[0]).rank:
+            return t.op.map.innermost(x.shape, self.turned.get(x, -1))
+        alike = (a for a in t.args if a.shape == t.shape and isinstance(t.op, ir.Map | ir.Cast))
+        return next((self.turned[a] for a in alike if a in self.turned), None)
+
     def _describe(self, t: Tensor) -> list[str]:
         name, facts = self.name(t), []
         if not (isinstance(t.op, ir.Input) or t.varies) and self.constant.issuperset(t.args):
@@ -234,11 +244,13 @@ class Terms:
             self.peaks.add(t)
         elif kind(t.dtype) == "f":
             facts.append(f"(no-peak {name})")
+        if (axis := self._innermost(t)) is not None:
+            self.turned[t] = axis
+            facts.append(f"(innermost {name} {(axes := axis_set([axis], t.rank))})")
         if isinstance(t.op, ir.View) and (x := t.args[0]).rank > 1:
-            if t not in self.constant and (axis := t.op.map.innermost(x.shape)) is not None:
-                facts.append(f"(innermost {name} {(axes := axis_set([axis], t.rank))})")
-                if x.rank == t.rank and t.op.map == transpose_map(x.shape, from_end(axis, x.rank)):
-                    facts.append(f"(union {name} (AxisFromEnd {axes} {self.name(x)}))")
+            moved = axis is not None and x.rank == t.rank and from_end(axis, x.rank)
+            if moved and t.op.map == transpose_map(x.shape, moved):
+                facts.append(f"(union {name} (AxisFromEnd {axes} {self.name(x)}))")
             if t.op.map == transpose_map(x.shape, swapped(x.rank)):
                 facts.append(f"(union {name} (MatrixTranspose {self.name(x)}))")
         elif isinstance(t.op, ir.Scalar):
