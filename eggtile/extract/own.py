@@ -13,17 +13,6 @@ from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
 
-def siblings(space: Space, t: Tensor) -> list[Tensor]:
-    """The results of the same call that the program uses."""
-    assert isinstance(t.op, ir.Call)
-    return [
-        other
-        for other in space.graph.tensors
-        if isinstance(other.op, ir.Call)
-        and (other.op.operation, other.args) == (t.op.operation, t.args)
-    ]
-
-
 def own_kernel(
     space: Space,
     model: CostModel,
@@ -47,7 +36,7 @@ def own_kernel(
         raise Infeasible
     if not all(build.before_reshapes(operand) in loads for operand in call.args):
         raise Infeasible  # the epilogue would write an operand only after the code had read it
-    used = siblings(space, call)
+    used = space.graph.calls[call.op.operation, call.args]
     seconds = call.op.operation._seconds(call.operand_types, bool(target.gpu)) / len(used)
     loaded = (node.tensor for node in nodes if node.offer.kind == "Load")
     extra = [t if t.size <= call.size else call for t in loaded]  # one read for each element

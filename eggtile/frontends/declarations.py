@@ -9,6 +9,7 @@ from typing import Any
 
 from eggtile.errors import InvalidAxis, InvalidType, InvalidValue, located
 from eggtile.ir.dims import Dim, Extent, named
+from eggtile.ir.limits import MAX_CHARACTERS, within
 
 _OPERATORS: dict[type, Callable[[Any, Any], Extent]] = {
     ast.Add: operator.add,
@@ -31,9 +32,10 @@ def parse(text: str) -> Extent:
                 return _OPERATORS[type(op)](value(left), value(right))
         raise SyntaxError
 
+    within(len(text), MAX_CHARACTERS, "a dimension is written in {} characters", "Shorten it.")
     try:
         return value(ast.parse(text.strip(), mode="eval").body)
-    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError):
+    except (SyntaxError, ValueError, ZeroDivisionError, RecursionError, MemoryError):
         raise InvalidValue(
             located(
                 f"{text!r} is not a dimension. Write names that Python allows and integers, "

@@ -13,6 +13,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located, user_line
 from eggtile.ir import tensor as ir
+from eggtile.ir.dims import Dim, Extent
 from eggtile.ir.dtypes import FLOAT32, HALVES, INT64, DType, NDArray, to_bits
 from eggtile.ir.indexmap import (
     IndexMap,
@@ -30,11 +31,23 @@ from eggtile.ir.tensor import MAX_RANK, Tensor
 MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
 
 
-def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
+def require_fits(shape: Sequence[Extent]) -> None:
     if len(shape) > MAX_RANK:
-        raise Unsupported(located(f"an array of {len(shape)} axes is over the limit, {MAX_RANK}"))
-    if math.prod([n for n in shape if not varies(n) and n]) > MAX_SIZE:
+        over = f"an array of {len(shape)} axes is over the limit, {MAX_RANK}"
+        raise Unsupported(located(f"{over}. Merge some axes with reshape."))
+    if math.prod([_factor(n) for n in shape]) > MAX_SIZE:
         raise InvalidValue(located(f"an array of shape {tuple(shape)} is too big"))
+
+
+def _factor(n: Extent) -> int:
+    """What an extent counts as, towards MAX_SIZE."""
+    if isinstance(n, Dim):
+        return max(abs(c) for atoms, c in n.terms if atoms)
+    return 1 if varies(n) else n or 1
+
+
+def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
+    require_fits(shape)
     if 0 in shape and not isinstance(op, ir.Input):
         op, args = ir.Blank(), ()
     return Tensor(op, tuple(args), tuple(shape), dtype, user_line())

@@ -12,9 +12,12 @@ from numbers import Integral
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from eggtile.errors import Error, InvalidIndex, InvalidValue, UnmetRequirement, Unsupported, located
+from eggtile.ir.limits import MAX_CHARACTERS, MAX_FACTORS, MAX_PRODUCTS, MAX_QUOTIENTS, within
 
 Extent: TypeAlias = "int | Dim"
 Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each name's least and greatest value
+
+_SIMPLER = "Give some of its names a size."
 
 
 class Quotient(NamedTuple):
@@ -50,6 +53,9 @@ class Dim:
     def __mul__(self, other: Any) -> Any:
         if (theirs := _terms(other)) is None:
             return NotImplemented
+        if min(len(self.terms), len(theirs)) > 1:
+            count = len(self.terms) * len(theirs)
+            within(count, MAX_PRODUCTS, "a size multiplies out to {} terms", _SIMPLER)
         return polynomial((a + b, c * d) for a, c in self.terms for b, d in theirs)
 
     __radd__, __rmul__ = __add__, __mul__
@@ -111,13 +117,16 @@ def _terms(x: object) -> Terms | None:
 
 
 def _bracketed(x: Extent) -> str:
-    return f"({x})" if " " in str(x) else str(x)
+    return f"({text})" if " " in (text := str(x)) else text
 
 
 def polynomial(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Extent:
     total: dict[tuple[Atom, ...], int] = defaultdict(int)
     for atoms, c in terms:
-        total[tuple(sorted(atoms, key=str)) if len(atoms) > 1 else atoms] += c
+        if len(atoms) > 1:
+            within(len(atoms), MAX_FACTORS, "a size is a product of {} named factors", _SIMPLER)
+            atoms = tuple(sorted(atoms, key=str))
+        total[atoms] += c
     kept = sorted((term for term in total.items() if term[1]), key=lambda t: [*map(str, t[0])])
     return Dim(tuple(kept)) if any(atoms for atoms, _ in kept) else total[()]
 
@@ -138,7 +147,18 @@ def quotient(of: Extent, by: Extent) -> Any:
 
 
 def _atom(of: Extent, by: Extent) -> Dim:
-    return Dim((((Quotient(of, by),), 1),))
+    return Dim((((bounded(Quotient(of, by)),), 1),))
+
+
+def bounded(q: Quotient) -> Quotient:
+    """`q`, if it is within the limits. Those inside it must be."""
+    within(len(str(q)), MAX_CHARACTERS, "a quotient of sizes takes {} characters", _SIMPLER)
+    within(_depth(q), MAX_QUOTIENTS, "a size has {} divisions inside each other", _SIMPLER)
+    return q
+
+
+def _depth(q: Quotient) -> int:
+    return 1 + max((_depth(inner) for part in q for inner in quotients(part)), default=0)
 
 
 def _by_number(of: Any, by: int) -> Any:

@@ -5,6 +5,7 @@ of the array. Each state would then need memory of its own, and so a copy of the
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from eggtile.ir import build
@@ -13,10 +14,18 @@ from eggtile.ir.tensor import Tensor, Update, View
 Box = tuple[tuple[int, int], ...]  # the first and last index along each axis
 
 _SMALL = 8  # times a piece's size, that the array has at least
-_FURTHEST = 256  # updates that one read looks behind, one at a time
+_MOST_HOPS = 256  # that one read makes; orderly writes take the logarithm of their number
 
-# For an update, the array that its chain of small updates began with, and a box around them all.
-_CHAINS: WeakKeyDictionary[Tensor, tuple[Tensor, Box]] = WeakKeyDictionary()
+
+class _Skip(NamedTuple):
+    """A way past the last few updates of a chain. The counts are those of a skew binary number."""
+
+    to: Tensor
+    updates: int
+    around: Box  # all that they write
+
+
+_SKIPS: WeakKeyDictionary[Tensor, _Skip] = WeakKeyDictionary()
 
 
 def forwarded(x: Tensor) -> Tensor:
@@ -29,12 +38,11 @@ def forwarded(x: Tensor) -> Tensor:
         (at + sum(min(s, 0) for s in row), at + sum(max(s, 0) for s in row))
         for at, row in zip(map.offsets, sweeps, strict=True)
     )
-    for _ in range(_FURTHEST):
+    for _ in range(_MOST_HOPS):
         if not _is_piece(t):
             break
-        first, touched = _chain(t)
-        if _apart(wanted, touched):
-            t = first
+        if _apart(wanted, (skip := _skip(t)).around):
+            t = skip.to
         elif _apart(wanted, written := _box(t)):
             t = t.args[0]
         elif all(a <= c and d <= b for (a, b), (c, d) in zip(written, wanted, strict=True)):
@@ -60,14 +68,17 @@ def _apart(one: Box, other: Box) -> bool:
     return any(b < c or d < a for (a, b), (c, d) in zip(one, other, strict=True))
 
 
-def _chain(last: Tensor) -> tuple[Tensor, Box]:
+def _skip(last: Tensor) -> _Skip:
     t, new = last, []
-    while t not in _CHAINS and _is_piece(t):
+    while t not in _SKIPS and _is_piece(t):
         new.append(t)
         t = t.args[0]
-    first, touched = _CHAINS.get(t) or (t, _box(new[-1]))
     for t in reversed(new):
-        pairs = zip(touched, _box(t), strict=True)
-        touched = tuple((min(a, c), max(b, d)) for (a, b), (c, d) in pairs)
-        _CHAINS[t] = first, touched
-    return first, touched
+        near = _SKIPS.get(t.args[0])
+        if near and (far := _SKIPS.get(near.to)) and near.updates == far.updates:
+            spans = zip(_box(t), near.around, far.around, strict=True)
+            around = tuple((min(a for a, _ in axis), max(b for _, b in axis)) for axis in spans)
+            _SKIPS[t] = _Skip(far.to, 2 * far.updates + 1, around)
+        else:
+            _SKIPS[t] = _Skip(t.args[0], 1, _box(t))
+    return _SKIPS[last]

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from eggtile.ir.dims import names
 from eggtile.ir.indexmap import IndexMap
+from eggtile.ir.own import OwnOperation
 from eggtile.ir.sized import dim_of, varies
-from eggtile.ir.tensor import Constant, Size, Tensor, Update, View
+from eggtile.ir.tensor import Call, Constant, Size, Tensor, Update, View
 
 T = TypeVar("T", bound=Hashable)
 
@@ -54,6 +56,15 @@ class Graph:
     @property
     def constants(self) -> tuple[Tensor, ...]:
         return tuple(t for t in self.tensors if isinstance(t.op, Constant))
+
+    @cached_property
+    def calls(self) -> dict[tuple[OwnOperation, tuple[Tensor, ...]], list[Tensor]]:
+        """The results in use of each call of a user's operation, by that and its operands."""
+        found: dict[tuple[OwnOperation, tuple[Tensor, ...]], list[Tensor]] = {}
+        for t in self.tensors:
+            if isinstance(t.op, Call):
+                found.setdefault((t.op.operation, t.args), []).append(t)
+        return found
 
     def numbered(self) -> "Graph":
         """The graph with each tensor's position for its line, so that moved code is equal."""

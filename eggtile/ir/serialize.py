@@ -9,9 +9,10 @@ from typing import Any, get_args
 
 import numpy as np
 
-from eggtile.errors import InvalidValue
+from eggtile.errors import InvalidValue, Unsupported
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import Atom, Dim, Extent, Quotient, polynomial
+from eggtile.ir.build import require_fits
+from eggtile.ir.dims import Atom, Dim, Extent, Quotient, bounded, polynomial
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import IndexMap, Shape
@@ -69,9 +70,12 @@ def from_data(data: dict[str, Any]) -> Graph:
         for op, args, shape, dtype, line in data["tensors"]:
             operands = tuple(tensors[i] for i in args)
             shape, dtype = _decode(shape), BY_NAME[dtype]
+            require_fits(shape)
             op = ir.Constant(_zeros(shape, dtype)) if op == _CONSTANT else _decode(op)
             tensors.append(Tensor(op, operands, shape, dtype, line))
         inputs, outputs = (tuple(tensors[i] for i in data[k]) for k in ("inputs", "outputs"))
+    except Unsupported:  # it is over a limit
+        raise
     except (LookupError, TypeError, ValueError) as error:
         raise InvalidValue(f"not a serialised graph: {error!r}") from None
     return Graph(inputs, outputs, tuple(tensors))
@@ -92,7 +96,9 @@ def extent_to_data(extent: Extent) -> Any:
 
 def extent_from_data(data: Any) -> Extent:
     def atom(factor: Any) -> Atom:
-        return factor if isinstance(factor, str) else Quotient(*map(extent_from_data, factor))
+        if isinstance(factor, str):
+            return factor
+        return bounded(Quotient(*map(extent_from_data, factor)))
 
     if not isinstance(data, dict):
         return int(data)

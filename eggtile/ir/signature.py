@@ -5,6 +5,7 @@ from typing import Literal
 
 from eggtile.ir.dims import Requirement
 from eggtile.ir.graph import Graph
+from eggtile.ir.limits import MAX_DIMENSIONS, MAX_INPUTS, MAX_RESULTS, MAX_TENSORS, within
 
 PASSED = -(2**63)
 
@@ -32,3 +33,13 @@ class Traced:
     checks: tuple[Check, ...] = ()
     requirements: tuple[Requirement, ...] = ()  # on its named dimensions
     typical: tuple[tuple[str, int], ...] = ()  # sizes of those, if it is to be scheduled for one
+
+    def __post_init__(self) -> None:
+        graph = self.graph
+        for count, limit, what, advice in (
+            (len(graph.inputs), MAX_INPUTS, "inputs", "Stack some into one array."),
+            (len(self.names), MAX_RESULTS, "results", "Stack some into one array."),
+            (len(graph.dimensions), MAX_DIMENSIONS, "named dimensions", "Give some a size."),
+            (len(graph.tensors), MAX_TENSORS, "tensors", "Compile a part, such as a loop's body."),
+        ):
+            within(count, limit, f"the program has {{}} {what}", advice)

@@ -8,6 +8,7 @@ code.json          its machine code, which only a release of the same ABI reads
 import hashlib
 import json
 import operator
+import os
 import sys
 import zipfile
 import zlib
@@ -31,6 +32,8 @@ ABI = 1
 
 _FORMAT = "eggtile program"
 _CHUNK = 1 << 18  # stays in cache between being read, summed and copied
+# The members unpack to at most so many bytes, and so many times the file's size more.
+_UNPACKED, _INFLATION = 16 << 20, 100
 
 assert sys.byteorder == "little"
 
@@ -62,7 +65,7 @@ class Reader:
 
     def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
         self._archive, self.name = archive, name
-        self._program = archive.read("program.json")
+        self._program = self._whole("program.json")
         self.description: dict[str, Any] = json.loads(self._program)
         if self.description.pop("format") != _FORMAT:
             raise ValueError("its program.json is of another kind")
@@ -76,7 +79,7 @@ class Reader:
 
     def code(self) -> Compiled | None:
         """None if it was made for another ABI, or another program.json."""
-        data = json.loads(self._archive.read("code.json"))
+        data = json.loads(self._whole("code.json"))
         if data["valid_for"] != _validity(self._program):
             return None
         try:
@@ -96,6 +99,19 @@ class Reader:
                     room[start : start + _CHUNK] = member.read(_CHUNK)
             yield value
 
+    def _whole(self, name: str) -> bytes:
+        with self._archive.open(name) as member:  # `read()` would inflate past the stated size
+            return member.read(self._archive.getinfo(name).file_size)
+
+
+def _require_modest(archive: zipfile.ZipFile, size: int) -> None:
+    """Before anything is unpacked."""
+    members = archive.infolist()
+    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
+        raise ValueError("a member is neither stored nor deflated")
+    if (total := sum(m.file_size for m in members)) > (limit := _UNPACKED + _INFLATION * size):
+        raise ValueError(f"it unpacks to {total:,} bytes, and the limit for its size is {limit:,}")
+
 
 @contextmanager
 def reading(file: str | IO[bytes], name: str) -> Iterator[Reader]:
@@ -106,9 +122,12 @@ def reading(file: str | IO[bytes], name: str) -> Iterator[Reader]:
         raise kind(located(f"cannot read {name}: {error.strerror}")) from None
     try:
         with opened, zipfile.ZipFile(opened) as archive:
+            _require_modest(archive, opened.seek(0, os.SEEK_END))
             yield Reader(archive, name)
     except (Unsupported, OutOfMemory):
         raise
+    except MemoryError:
+        raise OutOfMemory(located(f"there is no memory to read {name}")) from None
     except (
         *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError),  # of the archive
         *(ArithmeticError, AttributeError, LookupError, TypeError, ValueError),  # of its contents

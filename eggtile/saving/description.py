@@ -29,6 +29,7 @@ def traced_to_data(traced: Traced) -> dict[str, Any]:
             [serialize.extent_to_data(r.margin), r.kind, r.reason, r.excused_if_empty]
             for r in traced.requirements
         ],
+        "typical": dict(traced.typical),
     }
 
 
@@ -41,7 +42,8 @@ def traced_from_data(data: Mapping[str, Any]) -> Traced:
         requirements.append(Requirement(margin, *rest))
     checks = tuple(Check(*check) for check in data["checks"])
     graph = serialize.from_data(data["graph"])
-    return Traced(graph, data["form"], tuple(data["names"]), checks, tuple(requirements))
+    typical = tuple((name, int(size)) for name, size in data.get("typical", {}).items())
+    return Traced(graph, data["form"], tuple(data["names"]), checks, tuple(requirements), typical)
 
 
 def options_to_data(options: Options) -> dict[str, Any]:

@@ -24,6 +24,7 @@ _SUM_RUN = 32
 _PRODUCT_RUN = 1024
 _LONGEST = 2**32
 _UNROLLED = 4  # steps of a fold that need no loop
+_UNROLLED_AXES = 3  # the innermost; the code is exponential in their number
 
 Body = Callable[[Piece, list[Value]], list[Value]]
 
@@ -51,7 +52,9 @@ class _Emitter:
 
     # ---- Loops
 
-    def sweep(self, axis: Axis, body: Body, carried: list[Value], run: int = 0) -> list[Value]:
+    def sweep(
+        self, axis: Axis, body: Body, carried: list[Value], run: int = 0, unroll: bool = False
+    ) -> list[Value]:
         """Call `body` for each block of the axis. If `carried` are sums, `run` is the most blocks
         to add in a row."""
         extents, block, b = values(axis.extent, self.sizes), axis.block, self.b
@@ -66,7 +69,7 @@ class _Emitter:
 
         if extents and len(extents) == 1:
             extent = max(extents)
-            if most * block <= max(block, _UNROLLED * bool(carried)):
+            if most * block <= max(block, _UNROLLED * unroll):
                 for start in range(0, most * block, block):
                     carried = piece("", start, block, carried)
             else:
@@ -212,7 +215,7 @@ class _Emitter:
                 return self.add(totals, self.folded(inner, within, _zeros(totals), each))
             return self.folded(inner, within, totals, each)
 
-        return self.sweep(axis, body, totals, run)
+        return self.sweep(axis, body, totals, run, unroll=len(axes) <= _UNROLLED_AXES)
 
     def accumulate(self, pieces: Pieces, totals: list[Value], each: int) -> list[Value]:
         fold = self.nest.fold

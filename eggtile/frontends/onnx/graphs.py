@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,11 +21,11 @@ from eggtile.frontends.onnx.files import Source
 from eggtile.frontends.onnx.known import SMALL, settled
 from eggtile.frontends.onnx.table import OPERATORS
 from eggtile.ir import build
+from eggtile.ir.limits import MAX_NESTING, MAX_NODES
 from eggtile.ir.tensor import Tensor
 
 _Attribute = onnx.AttributeProto
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
-_DEEPEST = 64  # functions and subgraphs inside each other
 _signature = functools.cache(inspect.signature)
 
 
@@ -39,6 +40,7 @@ class Scope:
     attributes: Mapping[str, Any] = field(default_factory=dict)  # of the function that it is in
     place: str = ""  # the node of the model that a schema's function stands for
     depth: int = 0
+    steps: Iterator[int] = field(default_factory=itertools.count)  # that the whole model has run
 
     def constant(self, tensor: Any) -> Array:
         if id(tensor) not in self.weights:
@@ -116,8 +118,9 @@ def unsupported(model: Any) -> Iterator[str]:
 
 
 def _run(nodes: Iterable[Any], outputs: Sequence[str], scope: Scope) -> list[Any]:
-    if scope.depth > _DEEPEST:
-        raise InvalidValue(located("a function calls itself, or graphs are nested too deep"))
+    if scope.depth > MAX_NESTING:
+        nested = f"graphs and functions are nested over {MAX_NESTING} deep"
+        raise InvalidValue(located(f"a function calls itself, or {nested}"))
     scope = replace(scope, depth=scope.depth + 1)
     for node in nodes:
         label = node.name or f"{node.op_type}({next(iter(node.output), '')})"
@@ -139,6 +142,9 @@ def _value(name: str, scope: Scope) -> Any:
 
 
 def _step(node: Any, scope: Scope, place: str) -> None:
+    if next(scope.steps) >= MAX_NODES:
+        many = f"with its loops and functions unrolled, the model has over {MAX_NODES:,} nodes"
+        raise Unsupported(located(f"{many}. Export a part, such as one step."))
     inputs = [_value(name, scope) for name in node.input]
     wanted = max((n + 1 for n, name in enumerate(node.output) if name), default=0)
     if function := _local(node, scope.source.proto):

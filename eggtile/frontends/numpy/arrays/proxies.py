@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.ir.limits import MAX_NESTING, too_deep
+
 IN_PLACE = (
     "add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor",
     "lshift", "rshift",
@@ -34,16 +36,18 @@ class Proxy:
         raise NotImplementedError
 
 
-def leaves(value: Any) -> Iterator[Any]:
+def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
     """What an argument holds, if it is a sequence, a slice or keywords."""
     if isinstance(value, list | tuple):
+        if depth > MAX_NESTING:
+            raise too_deep()
         for item in value:
             if type(item) not in (int, float):
-                yield from leaves(item)
+                yield from leaves(item, depth + 1)
     elif type(value) is slice:
         yield from (value.start, value.stop, value.step)
     elif type(value) is dict:
-        yield from leaves([*value.values()])
+        yield from leaves([*value.values()], depth)
     else:
         yield value
 

@@ -12,6 +12,7 @@ from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import plain
 from eggtile.ir.dtypes import NDArray
+from eggtile.ir.limits import MAX_NESTING, too_deep
 
 # Values that a program is specialised for. They are hashable, and immutable or taken to be.
 _FIXED = (
@@ -19,6 +20,8 @@ _FIXED = (
     | types.EllipsisType | types.FunctionType | types.BuiltinFunctionType | types.ModuleType
     | type(np.sum)
 )  # fmt: skip
+
+_WRAPPERS = 2  # that are put around a call's arguments, to walk them all as one tree
 
 # Given an array of another library, it appends that to the inputs and describes it. Else None.
 Foreign = Callable[[Any, list[Any]], Hashable]
@@ -28,18 +31,20 @@ class AlreadyTraced(Exception):
     """An argument is a traced array."""
 
 
-def map_tree(function: Callable[[Any, str], Any], tree: Any, name: str = "") -> Any:
+def map_tree(function: Callable[[Any, str], Any], tree: Any, name: str = "", depth: int = 0) -> Any:
     """The tree with `function(leaf, name)` for each leaf, named like "params.w.0"."""
+    if depth > MAX_NESTING + _WRAPPERS:
+        raise too_deep()
     if isinstance(tree, dict):
         mapped = tree.copy()
         for key, item in tree.items():
-            mapped[key] = map_tree(function, item, f"{name}.{key}")
+            mapped[key] = map_tree(function, item, f"{name}.{key}", depth + 1)
         return mapped
     if isinstance(tree, tuple | list):
-        items = [map_tree(function, item, f"{name}.{i}") for i, item in enumerate(tree)]
+        items = [map_tree(function, x, f"{name}.{i}", depth + 1) for i, x in enumerate(tree)]
         return getattr(type(tree), "_make", type(tree))(items)
     if is_record(tree):
-        return with_fields(type(tree), map_tree(function, fields(tree), name))
+        return with_fields(type(tree), map_tree(function, fields(tree), name, depth))
     return function(tree, name)
 
 
@@ -78,7 +83,7 @@ def memory_order(array: NDArray) -> tuple[int, ...] | None:
 
 
 def describe(
-    values: Sequence[Any], inputs: list[NDArray], foreign: Foreign | None = None
+    values: Sequence[Any], inputs: list[NDArray], foreign: Foreign | None = None, depth: int = 0
 ) -> tuple[Hashable, ...]:
     """All that tracing can see of `values`. The program's inputs are appended to `inputs`."""
     key: list[Hashable] = []
@@ -96,17 +101,22 @@ def describe(
         elif kind is int or kind is bool or kind is str:
             key.append((kind, value))
         else:
-            key.append(_describe_other(value, inputs, foreign))
+            key.append(_describe_other(value, inputs, foreign, depth))
     return tuple(key)
 
 
-def _describe_other(value: Any, inputs: list[NDArray], foreign: Foreign | None) -> Hashable:
+def _describe_other(
+    value: Any, inputs: list[NDArray], foreign: Foreign | None, depth: int
+) -> Hashable:
     kind: Any = type(value)
+    if depth >= MAX_NESTING and isinstance(value, dict | tuple | list):
+        raise too_deep()
     if isinstance(value, dict):
         keys = tuple(value)
-        return kind, keys, tuple(map(type, keys)), describe(tuple(value.values()), inputs, foreign)
+        values = describe(tuple(value.values()), inputs, foreign, depth + 1)
+        return kind, keys, tuple(map(type, keys)), values
     if isinstance(value, tuple | list):
-        return kind, describe(value, inputs, foreign)
+        return kind, describe(value, inputs, foreign, depth + 1)
     if isinstance(value, np.ndarray):
         array = plain(value)
         order = memory_order(array)
@@ -122,7 +132,7 @@ def _describe_other(value: Any, inputs: list[NDArray], foreign: Foreign | None) 
     if isinstance(value, Array):
         raise AlreadyTraced
     if is_record(value):
-        return kind, _describe_other(fields(value), inputs, foreign)
+        return kind, _describe_other(fields(value), inputs, foreign, depth)
     if foreign and (key := foreign(value, inputs)):
         return key
     raise Unsupported(

@@ -1,0 +1,30 @@
+"""How large a program may be. docs/limits.md states these, with the limits that are kept elsewhere.
+
+Each is far above real use. It turns a hang, a RecursionError or a lack of memory into an error.
+"""
+
+from eggtile.errors import Unsupported, located
+
+MAX_TENSORS = 100_000  # in a graph
+MAX_NODES = 100_000  # of an ONNX model, with its loops and functions unrolled
+MAX_INPUTS = MAX_RESULTS = 10_000
+MAX_DIMENSIONS = 256  # named ones
+MAX_NESTING = 64  # of arguments and results, and of a model's functions and subgraphs
+
+# Of an expression in named dimensions:
+MAX_CHARACTERS = 4000  # as it is written, and in any one quotient
+MAX_QUOTIENTS = 16  # inside each other
+MAX_FACTORS = 64  # in a term
+MAX_PRODUCTS = 4096  # of terms, in multiplying two sums out
+
+
+def within(count: int, limit: int, what: str, advice: str) -> None:
+    """`what` has {} for the count."""
+    if count > limit:
+        found = what.format(f"{count:,}")
+        raise Unsupported(located(f"{found}, and the limit is {limit:,}. {advice}"))
+
+
+def too_deep() -> Unsupported:
+    nested = f"lists, tuples, dicts or records are nested over {MAX_NESTING} deep"
+    return Unsupported(located(f"{nested}, or one holds itself. Flatten them."))
