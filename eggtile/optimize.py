@@ -7,9 +7,9 @@ from os import PathLike
 from eggtile import collector, runaway
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.llvm import module as llvm
-from eggtile.describe import describe
 from eggtile.errors import NotForced, OutOfMemory, located
 from eggtile.extract.algebra import choose_graph
+from eggtile.extract.describe import describe
 from eggtile.extract.forcing import require_forced
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan

@@ -53,7 +53,7 @@ class Origin:
         write_text(as_path(path), page(self.traced, options, compiled))
 
     def egraph(self, path: object, layer: Layer) -> None:
-        from eggtile.egraph import export
+        from eggtile.inquiry.egraph import export
         from eggtile.inquiry.files import as_path, egraph_form, write_text
 
         self._require_operations()

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eggtile.describe import label
+from eggtile.extract.describe import label
 from eggtile.inquiry.matching import (
     Binding,
     Outcome,

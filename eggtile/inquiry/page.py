@@ -7,7 +7,7 @@ from html import escape
 from pathlib import Path
 
 from eggtile.backends.executable import DeviceExecutable
-from eggtile.describe import outline
+from eggtile.extract.describe import outline
 from eggtile.inquiry.drawing import COLOURS, Row, badge, growth, listing, text
 from eggtile.inquiry.verdict import brief
 from eggtile.ir.graph import postorder

@@ -1,4 +1,4 @@
-"""What a program says about itself. It reads the plain data that `eggtile.describe` makes."""
+"""What a program says about itself. It reads the plain data that `extract.describe` makes."""
 
 import copy
 import re

@@ -6,8 +6,8 @@ import pytest
 from egglog import bindings
 
 import eggtile as et
-from eggtile.egraph import export
 from eggtile.frontends import trace_expression
+from eggtile.inquiry.egraph import export
 from eggtile.options import Options
 
 ODD = 'é") (panic "x\n'
