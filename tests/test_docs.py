@@ -1,37 +1,123 @@
-"""The examples in the README and the docs run."""
+"""The examples in the README, the docs and `examples/` run.
 
+A page's blocks run in order, in one folder. One whose fence names a file, as in `c main.c`, is
+written there. Fragments of C are compiled by `tests/export`.
+"""
+
+import os
 import re
+import runpy
+import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import eggtile as et
+from eggtile.cli import main
+from tests.onnx_models.models import floats, model
 
 ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.S | re.M)
+ONLY_SHOWN = ("", "text", "c")
 
 
-def examples(language):
-    """Each page's blocks, as one text."""
-    pages = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-    fence = re.compile(rf"```{language}\n(.*?)```", re.S)
-    found = {page.name: fence.findall(page.read_text("utf-8")) for page in pages}
-    return [pytest.param("\n".join(blocks), id=name) for name, blocks in found.items() if blocks]
+def blocks(page):
+    return FENCE.findall(page.read_text("utf-8"))
 
 
-@pytest.mark.parametrize("code", examples("python"))
-def test_python(code, tmp_path, monkeypatch):
+def pages(wanted):
+    chosen = (page for page in PAGES if any(wanted(language) for language, _, _ in blocks(page)))
+    return [pytest.param(page, id=page.name) for page in chosen]
+
+
+def bring_files():
+    """What the pages take for granted that their reader has."""
+    text = """g (int64[batch_size, sequence_length] input_ids,
+        int64[batch_size, sequence_length] attention_mask) => (float[?, ?, 4] y)
+        { kept = Mul(input_ids, attention_mask) y = Gather(table, kept) }"""
+    onnx.save(model(text, table=floats(9, 4)), "bert.onnx")
+    np.save("ids.npy", np.arange(6).reshape(2, 3))
+    np.save("mask.npy", np.ones((2, 3), "int64"))
+    et.optimize(et.tensor("x", (3,)) + 1).save("model.eggtile")
+
+
+def check_project_command(words):
+    """These take minutes, and have tests of their own. They must exist, with those flags."""
+    if words[0] == "make":
+        subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
+    elif words[0] == "pip":
+        assert words == ["pip", "install", "."]  # .ci/run installs the wheel
+    else:
+        command = [sys.executable, *words[1:3], "--help"]
+        usage = subprocess.check_output(command, cwd=ROOT, text=True)
+        assert all(word in usage for word in words if word.startswith("--"))
+
+
+def run(line, capsys):
+    """A command's status and what it printed."""
+    words = shlex.split(line, comments=True)
+    if re.match(r"make|pip|python -m (bench|fuzz)", line):
+        check_project_command(words)
+        return 0, ""
+    capsys.readouterr()
+    if words[0] == "eggtile":
+        return main(words[1:]), "".join(capsys.readouterr())
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    environment = os.environ | {"PATH": path, "PYTHONPATH": str(ROOT)}
+    done = subprocess.run(line, shell=True, env=environment, capture_output=True, text=True)
+    return done.returncode, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("page", pages(lambda language: language not in ONLY_SHOWN))
+def test_page(page, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    bring_files()
     names = {}
-    exec(code, names)
-    assert isinstance(names["program"], et.Program)
+    for language, file, text in blocks(page):
+        if file:
+            Path(file).write_text(text)
+        elif language == "python":
+            exec(text, names)
+        elif language == "sh":
+            for line in text.splitlines():
+                status, output = run(line, capsys)
+                assert status == 0, f"{line}\n{output}"
+        elif language == "console":
+            line, shown = text.removeprefix("$ ").split("\n", 1)
+            assert run(line, capsys)[1] == shown
+        else:
+            assert language in (*ONLY_SHOWN, "lisp"), f"nothing runs a block of {language}"
 
 
-@pytest.mark.parametrize("text", examples("lisp"))
-def test_rule_file(text, tmp_path):
+@pytest.mark.parametrize("page", pages(lambda language: language == "lisp"))
+def test_rules_match(page, tmp_path):
+    text = "\n".join(text for language, _, text in blocks(page) if language == "lisp")
     (path := tmp_path / "example.egg").write_text(text)
     e = np.exp(et.tensor("x", (999,)))
     expr = np.log(e), np.abs(np.maximum(e, -1)), np.abs(np.maximum(-1, e)), np.sqrt(e * e)
     program = et.optimize(expr, rules=[path], math="fast")
     for name in re.findall(r':name "(.*?)"', text):
         assert program.stats["rules"][name]["matches"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"`.*?`", "", FENCE.sub("", page.read_text("utf-8")))
+    for link in re.findall(r"\]\((?!https?:)(.*?)\)", prose):
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        assert target.exists(), link
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_the_heat_solver():
+    example = runpy.run_path(str(ROOT / "examples" / "heat.py"))
+    solve, step = example["solve"], example["step"]
+    np.testing.assert_allclose(solve(et.jit(step), 40, 20), solve(step, 40, 20), rtol=1e-12)

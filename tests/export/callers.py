@@ -14,7 +14,7 @@ import eggtile as et
 
 HERE = Path(__file__).parent
 MANUAL = re.findall(
-    r"```c\n(.*?)```", (HERE.parents[1] / "docs/export.md").read_text("utf-8"), re.S
+    r"```c\b[^\n]*\n(.*?)```", (HERE.parents[1] / "docs/export.md").read_text("utf-8"), re.S
 )
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 MACHINES = {  # a compiler and an emulator
