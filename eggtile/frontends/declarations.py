@@ -53,6 +53,8 @@ class Varying:
                 located(f"dims maps parameters' names to axes, as in {_EXAMPLE}; not {dims!r}")
             )
         self.axes = {key: _axes(key, given) for key, given in dims.items()}
+        # As plain data, which is what a pickle holds.
+        self.given = {k: dict(v) if isinstance(v, Mapping) else tuple(v) for k, v in dims.items()}
 
     def check_parameters(self, fn: Callable[..., Any]) -> None:
         try:
