@@ -14,9 +14,15 @@ from bench.suite import as_arrays
 from bench.worker import WorkerError
 
 
+@pytest.fixture(autouse=True)
+def gradients_as_they_were():
+    """A runner expects a process of its own, and switches them off for good."""
+    with pytest.importorskip("torch").enable_grad():
+        yield
+
+
 @pytest.mark.parametrize("name", CASES)
 def test_the_reference_agrees_with_the_numpy_function(name):
-    pytest.importorskip("torch")
     from bench.gpu import peers, runner
 
     case, on_cpu = CASES[name].small(), runner.Runner("cpu")
@@ -38,7 +44,6 @@ def test_wrong_results_are_refused():
 
 
 def test_a_run_on_the_cpu_checks_times_and_judges(tmp_path, capsys):
-    pytest.importorskip("torch")
     out = tmp_path / "run.json"
     options = "softmax_bf16 --device cpu --peers torch eggtile --rounds 1 --jobs 1 --out"
     assert main([*options.split(), str(out)]) == 0

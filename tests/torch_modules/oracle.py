@@ -42,6 +42,7 @@ class Interpreted:
 
 
 def _with_gradients(fn, args):
+    assert torch.is_grad_enabled()
     args = [x.detach().clone().requires_grad_(x.requires_grad) for x in args]
     results = fn(*args)
     results = list(results) if isinstance(results, list | tuple) else [results]
