@@ -4,7 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
 
-from eggtile import collector, runaway
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.llvm import module as llvm
 from eggtile.errors import NotForced, OutOfMemory, located
@@ -23,7 +22,7 @@ from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.operation import Operation
 from eggtile.options import MEMORY_LIMIT, Options, Paths, Schedule
-from eggtile.respawn import with_egglog
+from eggtile.process import collector
 from eggtile.runtime import cache
 from eggtile.runtime.compiled import Compiled, Variant, specs
 from eggtile.runtime.memory import shortage
@@ -32,6 +31,7 @@ from eggtile.runtime.weights import Weights
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
 from eggtile.stats import Clock, stats
+from eggtile.supervisor import runaway
 from eggtile.targets import Target
 from eggtile.targets.target import on_gpu
 from eggtile.tiles.cpu import cpu_passes
@@ -95,7 +95,7 @@ def compile_traced(traced: Traced, options: Options, weights: Weights | None = N
     compiled = cache.get(key) if cacheable else None
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
         with collector.paused():
-            compiled = with_egglog(compile_program, traced, options)
+            compiled = compile_program(traced, options)
         if cacheable and runaway.reproducible(compiled.report["stats"]["phases"]):
             cache.put(key, compiled)
     runaway.warn(compiled.report["stats"]["phases"])

@@ -110,18 +110,19 @@ def test_nothing_past_the_front_ends_knows_an_operator_by_name():
         assert not re.search(r"softmax|layer_?norm|attention|gelu", path.read_text(), re.I), path
 
 
-# What each folder may import, besides itself, `errors`, `ir`, `targets` and `options`.
+# What each folder may import, besides itself, `errors`, `process`, `ir`, `targets` and `options`.
 MAY_IMPORT = {
-    **{name: set() for name in ("ir", "targets", "frontends", "saturate", "extract")},
+    **{name: set() for name in ("process", "ir", "targets", "frontends", "saturate", "extract")},
     "tiles": {"extract"},
     "backends": {"tiles"},
     "runtime": {"backends"},
+    "supervisor": {"saturate", "operation"},
 }
 
 
 @pytest.mark.parametrize("folder", MAY_IMPORT)
 def test_imports_run_one_way(folder):
-    allowed = {folder, "errors", "ir", "targets", "options", *MAY_IMPORT[folder]}
+    allowed = {folder, "errors", "process", "ir", "targets", "options", *MAY_IMPORT[folder]}
     for path in (PACKAGE / folder).rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):

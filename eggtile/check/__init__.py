@@ -8,10 +8,10 @@ from eggtile.check.runs import check_code
 from eggtile.check.schedules import Schedules
 from eggtile.check.verdict import Verdict
 from eggtile.ir.own import OwnOperation
-from eggtile.respawn import Killed
 from eggtile.saturate.commands import Command
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.rulebook import catalogue, rulebook
+from eggtile.supervisor.child import Killed
 
 __all__ = ["Verdict", "check"]
 

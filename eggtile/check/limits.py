@@ -4,8 +4,9 @@ import time
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from eggtile.respawn import Overseer, in_child, tell
 from eggtile.saturate.commands import Command
+from eggtile.supervisor.child import Overseer, in_child
+from eggtile.supervisor.server import tell
 
 T = TypeVar("T")
 

@@ -21,12 +21,12 @@ from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
-from eggtile.respawn import Killed
 from eggtile.saturate.commands import OWN, Command
 from eggtile.saturate.probe import Tally
 from eggtile.saturate.reader import declare_operation
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.scheduling import saturate_schedules
+from eggtile.supervisor.child import Killed
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
 

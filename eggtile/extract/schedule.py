@@ -8,7 +8,6 @@ Stage     one loop nest: a box of elements, and the expression for each
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple, TypeAlias
 
 from eggtile.ir.dtypes import DType
@@ -16,6 +15,7 @@ from eggtile.ir.expr import Expr, Read, walk
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor, Update
 from eggtile.ir.threads import Instruction, Spread
+from eggtile.process.forks import cached_property
 
 
 class Span(NamedTuple):

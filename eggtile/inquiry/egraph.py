@@ -13,10 +13,9 @@ from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
-from eggtile.respawn import with_egglog
-from eggtile.runaway import saturate
 from eggtile.saturate.export import algebra_json, schedule_json
 from eggtile.saturate.rulebook import rulebook
+from eggtile.supervisor.runaway import saturate
 from eggtile.variants import at_large_sizes
 
 
@@ -35,7 +34,7 @@ def export(
         raise InvalidValue(located(f'layer must be "algebra" or "schedule", not {layer!r}'))
     if form not in ("json", "egg"):
         raise InvalidValue(located(f'an e-graph is written as "json" or "egg", not {form!r}'))
-    return with_egglog(_export, traced, options, layer, form == "egg")
+    return _export(traced, options, layer, form == "egg")
 
 
 def _export(traced: Traced, options: Options, layer: str, script: bool) -> str:

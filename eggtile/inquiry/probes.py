@@ -1,15 +1,17 @@
-"""Saturating again, to look at what a compiled program does not keep. Call these `with_egglog`."""
+"""Saturating again, to look at what a compiled program does not keep."""
 
 from dataclasses import replace
 
-from eggtile import runaway
 from eggtile.extract.algebra import choose_graph
 from eggtile.inquiry.misses import Detective, Miss
 from eggtile.ir.graph import Graph
 from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
+from eggtile.process import forks
 from eggtile.saturate.commands import ALGEBRA, Command
 from eggtile.saturate.rulebook import Rulebook, catalogue, rulebook
+from eggtile.supervisor import runaway
+from eggtile.supervisor.child import with_egglog
 
 DISABLED = "it is disabled"
 
@@ -34,14 +36,8 @@ def left_out(options: Options) -> dict[Command, str]:
 
 def nearest_miss(name: str, written: Graph, options: Options) -> Miss | None:
     """How near the rule comes to matching what saturation ends with. None if it does match."""
-    from eggtile.saturate.algebra import saturate_algebra
-    from eggtile.saturate.engine import Engine
-    from eggtile.saturate.scheduling import saturate_schedules
-    from eggtile.saturate.tables import Tables
-
-    graph, given = written.numbered(), in_force(options)
-    is_algebra = any(rule.name == name for rule in given.algebra)
-    rules = given
+    graph, rules = written.numbered(), in_force(options)
+    is_algebra = any(rule.name == name for rule in rules.algebra)
     if not is_algebra:
         early = runaway.saturate("algebra", graph, rules, options)
         graph, _ = choose_graph(early.result, options.target, options.force)
@@ -50,6 +46,21 @@ def nearest_miss(name: str, written: Graph, options: Options) -> Miss | None:
         rules = runaway.saturate(
             "algebra" if is_algebra else "schedule", graph, rules, options
         ).rules
+    lines = [t.line for t in written.tensors]
+    return with_egglog(_examine, name, graph, lines, rules, options)
+
+
+def _examine(
+    name: str, graph: Graph, lines: list[str], rules: Rulebook, options: Options
+) -> Miss | None:
+    with forks.barrier:
+        from eggtile.saturate.algebra import saturate_algebra
+        from eggtile.saturate.engine import Engine
+        from eggtile.saturate.scheduling import saturate_schedules
+        from eggtile.saturate.tables import Tables
+
+    given = in_force(options)
+    is_algebra = any(rule.name == name for rule in given.algebra)
     commands, wanted = (r.algebra if is_algebra else r.scheduling for r in (rules, given))
     engine = Engine(commands)
     if is_algebra:
@@ -61,7 +72,7 @@ def nearest_miss(name: str, written: Graph, options: Options) -> Miss | None:
         r: why for r, why in left_out(options).items() if (r.ruleset in ALGEBRA) == is_algebra
     }
     absent |= {rule: "a budget stopped it" for rule in wanted if rule not in commands}
-    detective = Detective(tables, commands, absent, [t.line for t in written.tensors])
+    detective = Detective(tables, commands, absent, lines)
     return detective.examine([rule for rule in wanted if rule.name == name])
 
 

@@ -5,7 +5,6 @@ import difflib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 
 from eggtile.errors import NotForced
@@ -14,7 +13,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
 from eggtile.optimize import compile_graph
 from eggtile.options import Options
-from eggtile.respawn import with_egglog
+from eggtile.process.forks import cached_property
 from eggtile.runtime import report as words
 from eggtile.runtime.report import Report
 from eggtile.saturate.commands import ALGEBRA, Command
@@ -94,7 +93,7 @@ class _Case:
                 return "is not used: it was stopped", [("budget", [words.stopped(phase), advice])]
         matches = self.report["stats"]["rules"].get(self.name, {}).get("matches", 0)
         if not matches:
-            miss = with_egglog(probes.nearest_miss, self.name, self.graph, self.options)
+            miss = probes.nearest_miss(self.name, self.graph, self.options)
             if miss:
                 return f"is not used: {miss.summary}", [("why", miss.details), *self.budgets()]
             if budgets := self.budgets():
@@ -124,7 +123,7 @@ class _Case:
 
     def where(self) -> list[str]:
         if self.name in self.report["algebra"]:
-            lines = with_egglog(probes.rewritten, self.name, self.graph, self.options)
+            lines = probes.rewritten(self.name, self.graph, self.options)
             return [f"it rewrites {words.places(lines) or 'the graph'}"]
         return [heading for heading, _ in self.kernels(self.report)]
 
@@ -250,7 +249,7 @@ class _Case:
 
     def compiled(self, options: Options) -> Report | NotForced:
         try:
-            return with_egglog(compile_graph, self.traced, self.graph, options).report
+            return compile_graph(self.traced, self.graph, options).report
         except NotForced as refusal:
             return refusal
 

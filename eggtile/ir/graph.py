@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import Any, TypeVar
 
 from eggtile.ir.dims import names
@@ -10,6 +9,7 @@ from eggtile.ir.indexmap import IndexMap
 from eggtile.ir.own import OwnOperation
 from eggtile.ir.sized import dim_of, varies
 from eggtile.ir.tensor import Call, Constant, Size, Tensor, Update, View
+from eggtile.process.forks import cached_property
 
 T = TypeVar("T", bound=Hashable)
 

@@ -16,7 +16,7 @@ import pytest
 
 import eggtile as et
 from eggtile.frontends import trace_expression
-from eggtile.parcel import Parcels
+from eggtile.supervisor.parcels import Parcels
 
 HARMLESS = '(rewrite (Log (Exp x)) x :name "log-exp" :ruleset reorder)\n'
 COUNTER = """(relation count (i64)) (rule () ((count 0)) :name "seed" :ruleset RULESET)
@@ -154,7 +154,7 @@ def test_constants_stay_behind_and_deep_graphs_come_back_as_themselves():
     x = et.tensor("x", (1 << 20,)) + np.arange(1 << 20, dtype="float32")
     for _ in range(3000):
         x = np.sin(x)
-    graph, here, there = trace_expression(x).graph, Parcels(light=True), Parcels()
+    graph, here, there = trace_expression(x).graph, Parcels(), Parcels()
     sent = here.dumps(graph)
     assert len(sent) < 1 << 20
     assert here.loads(there.dumps(there.loads(sent))) == graph

@@ -21,13 +21,13 @@ from eggtile.operation import Operation
 class Parcels:
     """One end of one conversation.
 
-    If it is `light`, the values of constants and the functions of operations stay at this end. The
-    other gets zeros of the same type, and what its `remote` makes of an operation's number, name
-    and arity.
+    The values of constants and the functions of operations stay at the end that has them. The other
+    gets zeros of the same type, and what its `remote` makes of an operation's number, name and
+    arity.
     """
 
-    def __init__(self, light: bool = False, remote: Callable[..., object] | None = None) -> None:
-        self.light, self.remote = light, remote
+    def __init__(self, remote: Callable[..., object] | None = None) -> None:
+        self.remote = remote
         self.objects: list[Any] = []  # in the same order at both ends
         self._numbers: dict[int, int] = {}  # by id
 
@@ -51,7 +51,7 @@ class Parcels:
         """The records that the other end lacks, and the value's number."""
         if id(value) in self._numbers:
             return [], self._numbers[id(value)]
-        if not isinstance(value, Tensor) and not (self.light and isinstance(value, Operation)):
+        if not isinstance(value, Tensor | Operation):
             return None
         records = []
         for new in postorder([value], lambda v: () if id(v) in self._numbers else self._parts(v)):
@@ -66,7 +66,7 @@ class Parcels:
         match value.op:
             case ir.Weight(recipe):
                 return (recipe,)
-            case ir.Call(operation) if self.light:
+            case ir.Call(operation):
                 return (operation, *value.args)
             case ir.Constant():  # tensors are equal if they share this
                 return (value.op,)
@@ -75,7 +75,7 @@ class Parcels:
     def _record(self, value: Any) -> tuple[Any, ...]:
         match value:
             case ir.Constant(array):
-                return "constant", array.shape, array.dtype, None if self.light else array
+                return "constant", array.shape, array.dtype, array if self.remote else None
             case Tensor(op, args, shape, dtype, line):
                 return (
                     "tensor",
@@ -92,7 +92,7 @@ class Parcels:
                 return "constant", self._numbers[id(op)]
             case ir.Weight(recipe):
                 return "weight", self._numbers[id(recipe)]
-            case ir.Call(operation, result, epilogue) if id(operation) in self._numbers:
+            case ir.Call(operation, result, epilogue):
                 return "call", self._numbers[id(operation)], result, epilogue
         return op
 

@@ -13,14 +13,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
-from eggtile.errors import NotForced, OutOfMemory, located
+from eggtile.errors import NotForced, located
 from eggtile.ir.graph import Graph
 from eggtile.options import Options
-from eggtile.respawn import Killed, Overseer, in_child, tell
+from eggtile.process import forks, headroom
 from eggtile.saturate.commands import Command
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.watch import Watch
+from eggtile.supervisor.child import Killed, Overseer, in_child, with_egglog
+from eggtile.supervisor.server import tell
 
 Layer = Literal["algebra", "schedule"]
 
@@ -43,8 +45,9 @@ def saturate(
     commands = rules.algebra if layer == "algebra" else rules.scheduling
     theirs = [c for c in commands if c.name and not c.built_in]
     if not theirs:
-        return Saturated(*_run(layer, graph, rules, options, script, Watch()))
-    trials = _Trials(partial(_run_watched, layer, graph), rules, options, script, theirs)
+        result, phases, text = with_egglog(_run, layer, graph, rules, options, script, Watch())
+        return Saturated(result, phases, rules, text)
+    trials = _Trials(partial(_run, layer, graph), rules, options, script, theirs)
     return trials.settle()
 
 
@@ -72,18 +75,19 @@ def refuse_forced(force: Iterable[str], phases: Iterable[Phase]) -> None:
 
 def _run(
     layer: Layer, graph: Graph, rules: Rulebook, options: Options, script: bool, watch: Watch
-) -> tuple[Any, list[Phase], Rulebook, str]:
+) -> tuple[Any, list[Phase], str]:
     # egglog is slow to import, and a program from the cache does without it.
-    from eggtile.saturate.algebra import saturate_algebra
-    from eggtile.saturate.engine import Engine
-    from eggtile.saturate.export import replay_script
-    from eggtile.saturate.scheduling import saturate_schedules
+    with forks.barrier:
+        from eggtile.saturate.algebra import saturate_algebra
+        from eggtile.saturate.engine import Engine
+        from eggtile.saturate.export import replay_script
+        from eggtile.saturate.scheduling import saturate_schedules
 
     watch.phase("")
     engine = Engine(rules.algebra if layer == "algebra" else rules.scheduling, watch)
     saturator = saturate_algebra if layer == "algebra" else saturate_schedules
     result, phases = saturator(graph, rules, options, engine)
-    return result, phases, rules, replay_script(engine) if script else ""
+    return result, phases, replay_script(engine) if script else ""
 
 
 def _label(rule: Command) -> str:
@@ -112,13 +116,6 @@ class _Reporter(Watch):
             tell(("changed", _label(rule), rows))
         if limit and self.strict:
             raise _Spent(limit)
-
-
-def _run_watched(
-    layer: Layer, graph: Graph, rules: Rulebook, options: Options, script: bool, watch: Watch
-) -> tuple[Any, list[Phase], str]:
-    result, phases, _, text = _run(layer, graph, rules, options, script, watch)
-    return result, phases, text
 
 
 # ---- In the parent
@@ -251,9 +248,7 @@ class _Trials:
             return trial.outcome
         if bare := self.attempt(self.labels, strict=False, limited=False).outcome:
             return _blamed(bare, trial.phase, trial.limit, self.labels)
-        raise OutOfMemory(
-            located("the system ended the compiler's process, which it does when memory is short")
-        )
+        raise headroom.lack("for saturation")
 
 
 def _blamed(outcome: Saturated, name: str, limit: str, rules: Sequence[str]) -> Saturated:

@@ -1,0 +1,32 @@
+"""Python answers Ctrl-C only between bytecodes, and one call of native code can take seconds."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+from eggtile.process import headroom
+
+T = TypeVar("T")
+
+
+def interruptible(function: Callable[..., T], *args: object) -> T:
+    """`function(*args)`. An interrupt ends the wait, and leaves the function to finish alone."""
+    # Only the main thread hears signals, and another would need a stack and a heap of its own.
+    if threading.current_thread() is not threading.main_thread() or not headroom.spare():
+        return function(*args)
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(function(*args))
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    # Not a daemon: a library must not be torn down at exit with a thread still inside it.
+    thread = threading.Thread(target=run, name="eggtile", daemon=False)
+    try:
+        thread.start()
+    except RuntimeError:  # the system refuses a thread
+        return function(*args)
+    return outcome.result()
