@@ -88,7 +88,7 @@ PRODUCT = "wgmma_f16_n8<false>(r, r + 2, d, d); wgmma_commit(); wgmma_wait<0>();
 FENCED = "wgmma_fence();" + PRODUCT
 FAULTS = [
     ("x[t + 129] = 1;", "thread 127: a write of 4 bytes at byte 1024 of buffer 0.*out of bounds"),
-    ("x[t] = x[t - 1];", "thread 0: a read of 4 bytes at byte -4 .*out of bounds"),
+    ("x[t + 128] = x[t - 1];", "thread 0: a read of 4 bytes at byte -4 .*out of bounds"),
     ("x[t * (1ll << 40)] = 1;", "out of bounds"),
     ("load<4>(r, x + t); x[t] = r[0];", "misaligned"),
     ("*(double*)(x + t) = 1;", "misaligned"),
@@ -136,6 +136,9 @@ FAULTS = [
     (MADE + COPY.replace("(s,", "(s + 32,"), "misaligned: it needs 1024"),
     (MADE + COPY.replace("0, 0", "4, 0"), "column 4 is misaligned"),
     ("s[t] = 1;" + MADE + COPY, "no fence_async"),
+    ("x[t] = s[t];" + MADE + COPY, "read with no fence_async"),
+    ("x[0] = 1;", "race: a write of byte 0 of buffer 0"),
+    ("x[t] = x[t + 1];", "race: .* of buffer 0"),
     (MADE.replace("barrier_init_fence();", "") + COPY, "no barrier_init_fence"),
     (MADE.replace("__syncthreads();", "") + "barrier_wait(b, 1);", "no barrier is init|race"),
 ]  # fmt: skip

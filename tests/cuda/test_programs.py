@@ -75,6 +75,16 @@ def test_each_way_to_multiply_on_ragged_tiles(gpu, instruction, disable, dtype, 
     assert all(word in explained for word in words), explained
 
 
+def test_threads_fence_their_loads_from_a_slot_that_tma_refills(gpu):
+    def chained(q, k, v):
+        return np.clip(q @ k.T, -2, 2) @ v
+
+    args = (integers(n, 64, dtype="float16") for n in (64, 1024, 1024))
+    card = et.Target("cuda-sm90").replace(gpu={"wgmma": 1e4, "block_bytes": 65536})
+    explained = run(chained, *args, target=card, force="tensor-copy", disable="split-among-blocks")
+    assert "(mma)" in explained and explained.count("by TMA") == 2, explained
+
+
 def test_a_float32_factor_keeps_its_precision_on_tensor_cores(gpu):
     a, b = rng.standard_normal((64, 128), "float32"), integers(128, 64, dtype=bfloat16)
     product = et.jit(lambda a, b: a @ b, target=favouring("mma"))

@@ -123,9 +123,14 @@ class Memory:
         self._read |= reads
         self._written |= writes
 
-    def barrier(self, arrived: Iterable[Buffer] = ()) -> None:
-        """`arrived` are those whose copies this thread has just waited for."""
-        if not self.fenced.isdisjoint([*self._written, *arrived]):
+    def barrier(self, arrived: Iterable[Buffer] = (), refilled: Iterable[Buffer] = ()) -> None:
+        """`arrived` are those whose copies this thread has just waited for, and `refilled` those
+        that a tensor copy overwrites next.
+
+        A barrier alone orders neither stores nor loads before a warpgroup's product or a tensor
+        copy: see "Async proxy" in the PTX ISA."""
+        stored = not self.fenced.isdisjoint([*self._written, *arrived])
+        if stored or not self.fenced.issuperset(refilled):
             self.w.line("fence_async();")
         self.w.line("__syncthreads();")
         self._read, self._written = set(), set()

@@ -184,7 +184,7 @@ DEVICE void pin(float& x) {
   asm volatile("" : "+f"(x) :: "memory");
 }
 
-// Orders this thread's writes to shared memory before warpgroup products and tensor copies.
+// Orders this thread's accesses to shared memory before warpgroup products and tensor copies.
 DEVICE void fence_async() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

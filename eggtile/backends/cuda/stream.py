@@ -165,7 +165,8 @@ class _Stream:
         name, w = self.range.name, self.w
         if self.waits:
             w.line(f"copy_wait<{self.ahead - 1}>();")
-        self.memory.barrier(_writes([nest for nest in self.copies if nest.copy == "async"]))
+        runs = [nest for nest in self.copies if nest.copy == "async"]
+        self.memory.barrier(_writes(runs), _writes(self.boxes))
         self.fetch(fetch, f"{name} + {self.ahead}", count)
         self.select()
         if self.boxes:

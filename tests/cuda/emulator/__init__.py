@@ -1,8 +1,8 @@
 """Runs CUDA C on the host, with a fiber for each thread, and faults on what a GPU may get wrong.
 
-It checks the bounds and alignment of every access, races in shared memory, the rules of
+It checks the bounds and alignment of every access, races in shared and global memory, the rules of
 asynchronous copies and products, divergence, deadlock, and C's undefined arithmetic. It does not
-run the wrappers' PTX, and does not look for races in global memory.
+run the wrappers' PTX.
 """
 
 import ctypes

@@ -47,7 +47,7 @@ static void check_copies_landed() {
 void copy_async(void* destination, const void* global, int bytes, bool valid, int line) {
   enter(line);
   i64 offset = shared_offset(destination, bytes, bytes, "a copy_async");
-  if (valid) check_global(global, bytes, "a copy_async");
+  if (valid) check_global(global, bytes, false, "a copy_async");
   check_overwrite(offset, bytes, "a copy_async");
   set_state(offset, bytes, COPY_IN_FLIGHT);
   Copies& mine = copies[me->id];
@@ -177,6 +177,9 @@ void tensor_copy(void* destination, const TensorMap* map, int column, int row, u
   for (i64 at = offset; at < offset + bytes; at++) {
     check_settled(at, "a tensor_copy");
     check_fenced(at, "a tensor_copy");
+    if (cells[at].loaded > loads_fenced)
+      fault("a tensor_copy to shared byte %lld, which was read with no fence_async before the "
+            "next __syncthreads", at);
   }
   set_state(offset, bytes, TENSOR_IN_FLIGHT);
   barrier.flying.push_back({offset, *map, column, row});

@@ -1,7 +1,8 @@
-// Checks of every access: bounds, alignment, and in shared memory races and transfers in flight.
+// Checks of every access: bounds, alignment, races, and in shared memory transfers in flight.
 //
 // An epoch is the time between two __syncthreads. Two accesses race if they are in one epoch and by
 // different threads, and one writes. So a race is found whichever thread happens to run first.
+// In global memory nothing orders two threads, so a launch is one epoch.
 
 namespace emulator {
 
@@ -14,6 +15,7 @@ enum State : u8 { PLAIN, COPY_IN_FLIGHT, TENSOR_IN_FLIGHT, BARRIER };
 // The history of one byte of shared memory.
 struct Cell {
   u32 written, read;  // in which epoch; the first is 1
+  u32 loaded;         // in which epoch a thread, and not a wgmma, last read it
   u32 stamp;          // the writer's count of proxy fences, or the accelerator's landing
   short writer, reader;
   u16 products;  // how many that are in flight read it
@@ -27,6 +29,8 @@ static Cell cells[MOST_SHARED_BYTES];
 static u32 epoch;
 static u32 fences[MOST_THREADS];            // how many times each has called fence_async
 static u32 published_fences[MOST_THREADS];  // the same, when this epoch began
+static std::bitset<MOST_THREADS> unfenced;  // who has loaded since its last fence_async
+static u32 loads_fenced;                    // the latest epoch that ended with none of those
 // For each barrier phase that has ended in this epoch, who has waited for it.
 static std::vector<std::bitset<MOST_THREADS>> landings;
 
@@ -37,6 +41,8 @@ static void reset_memory() {
   memset(cells, 0, launch.shared_bytes * sizeof(Cell));
   memset(fences, 0, launch.threads * sizeof(u32));
   memset(published_fences, 0, launch.threads * sizeof(u32));
+  unfenced.reset();
+  loads_fenced = 0;
   landings.clear();
   epoch = 1;
 }
@@ -44,12 +50,16 @@ static void reset_memory() {
 void synchronize(int line) {
   meet(whole_block, launch.threads, "__syncthreads", line, nullptr, [](Thread*) {
     memcpy(published_fences, fences, launch.threads * sizeof(u32));
+    if (unfenced.none()) loads_fenced = epoch;
     landings.clear();
     epoch++;
   });
 }
 
-void fence_async() { fences[me->id]++; }
+void fence_async() {
+  fences[me->id]++;
+  unfenced[me->id] = false;
+}
 
 static bool is_shared(const void* address) {
   return (u64)address - (u64)shared_with_margins < sizeof shared_with_margins;
@@ -111,7 +121,7 @@ static void note_read(i64 at, short who) {
 
 static void note_write(i64 offset, i64 bytes, short who, u32 stamp) {
   for (Cell* cell = cells + offset; cell < cells + offset + bytes; cell++)
-    *cell = {epoch, cell->read, stamp, who, cell->reader, 0, PLAIN};
+    *cell = {epoch, cell->read, cell->loaded, stamp, who, cell->reader, 0, PLAIN};
 }
 
 // By this thread, or by the whole of its group of `count`.
@@ -122,7 +132,9 @@ static void read_shared(i64 offset, i64 bytes, int count, const char* what) {
     check_settled(at, what);
     check_written(at, who, first, count, what);
     note_read(at, who);
+    if (count < 128) cells[at].loaded = epoch;
   }
+  for (int id = first; id < first + count && count < 128; id++) unfenced[id] = true;
 }
 
 static void check_overwrite(i64 offset, i64 bytes, const char* what) {
@@ -141,16 +153,43 @@ static void set_state(i64 offset, i64 bytes, State state) {
   for (i64 at = offset; at < offset + bytes; at++) cells[at].state = state;
 }
 
-static bool is_global(const void* address, u64 bytes) {
+// The history of one byte of global memory: threads by their numbers in the grid, from 1.
+struct Users {
+  u32 writer, reader;
+};
+static std::vector<Users*> users;  // for each buffer
+
+static void reset_users() {
+  for (Users* old : users) free(old);
+  users.clear();
+  for (i64 n = 0; n < launch.buffer_count; n++)
+    users.push_back((Users*)calloc(launch.buffers[n].bytes, sizeof(Users)));
+}
+
+static const Buffer* holder(const void* address, u64 bytes) {
   for (const Buffer* b = launch.buffers; b < launch.buffers + launch.buffer_count; b++)
     if (u64 offset = (u64)address - (u64)b->address;
         offset < b->bytes && offset + bytes <= b->bytes)
-      return true;
-  return false;
+      return b;
+  return nullptr;
 }
 
-static void check_global(const void* address, int bytes, const char* what) {
-  if (is_global(address, bytes) && (u64)address % bytes == 0) return;
+static void note_global(const Buffer* b, i64 offset, int bytes, bool writes, const char* what) {
+  const u32 who = block * launch.threads + me->id + 1;
+  for (i64 at = offset; at < offset + bytes; at++) {
+    Users& byte = users[b - launch.buffers][at];
+    const bool written = byte.writer && byte.writer != who, read = byte.reader && byte.reader != who;
+    if (written || (writes && read))
+      fault("race: %s of byte %lld of buffer %lld, which another thread %s", what, at, b->number,
+            written ? "writes" : "reads");
+    (writes ? byte.writer : byte.reader) = read ? SEVERAL : who;
+  }
+}
+
+static void check_global(const void* address, int bytes, bool writes, const char* what) {
+  const Buffer* found = holder(address, bytes);
+  if (found && (u64)address % bytes == 0)
+    return note_global(found, (const char*)address - found->address, bytes, writes, what);
   const Buffer* nearest = nullptr;
   i64 least = 0, offset = 0;
   for (const Buffer* b = launch.buffers; b < launch.buffers + launch.buffer_count; b++) {
@@ -159,13 +198,12 @@ static void check_global(const void* address, int bytes, const char* what) {
   }
   if (!nearest) fault("%s is out of bounds: the kernel was given no buffer", what);
   fault("%s of %d bytes at byte %lld of buffer %lld, which has %lld, is %s", what, bytes, offset,
-        nearest->number, nearest->bytes,
-        is_global(address, bytes) ? "misaligned" : "out of bounds");
+        nearest->number, nearest->bytes, found ? "misaligned" : "out of bounds");
 }
 
 static void check_access(const void* address, int bytes, bool writes) {
   const char* what = writes ? "a write" : "a read";
-  if (!is_shared(address)) return check_global(address, bytes, what);
+  if (!is_shared(address)) return check_global(address, bytes, writes, what);
   i64 offset = shared_offset(address, bytes, bytes, what);
   if (!writes) return read_shared(offset, bytes, 1, what);
   check_overwrite(offset, bytes, what);

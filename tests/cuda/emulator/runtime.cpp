@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstdarg>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <deque>
 #include <vector>
@@ -37,8 +38,7 @@ static const void* library_of(const void* address) {
     return;
   }
   site = __builtin_return_address(0);
-  if (!writes && !is_shared(address) && !is_global(address, bytes) &&
-      library_of(address) == library)
+  if (!writes && !is_shared(address) && !holder(address, bytes) && library_of(address) == library)
     return;  // a constant table
   check_access(address, bytes, writes);
 }
@@ -142,6 +142,7 @@ extern "C" int emulator_launch(const Launch* given, const i64 (*map_fields)[4], 
     return 1;
   }
   make_stacks();
+  reset_users();
   // Backwards, so that a block that writes past its part is not corrected by the next.
   for (block = launch.blocks; block--;) run_block();
   release_signals();
