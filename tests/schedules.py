@@ -13,12 +13,12 @@ from eggtile.tiles.manager import run_passes
 from tests.programs import assert_matches, random_program, run
 
 
-def odd_options(seed, math):
+def odd_options(seed, math, name="host"):
     """A machine with tiny caches and cheap threads, so that small programs get every schedule."""
     pick = random.Random(seed).choice
-    target = Target("host").replace(
-        vector_bytes=pick([16, 32, 64]),
-        registers=pick([16, 32]),
+    shape = {"vector_bytes": pick([16, 32, 64]), "registers": pick([16, 32])}
+    target = Target(name).replace(
+        **(shape if name == "host" else {}),
         l1=pick([256, 32768]),
         l2=pick([1024, 16384]),
         cores=4,

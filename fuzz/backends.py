@@ -1,0 +1,171 @@
+"""Compiling a traced program as a `Setup` says, and running it on that back end."""
+
+import functools
+import os
+import tempfile
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+from eggtile import Target
+from eggtile.backends.cuda import module as cuda
+from eggtile.backends.executable import DeviceExecutable
+from eggtile.errors import UnmetRequirement
+from eggtile.extract.model import lognormal
+from eggtile.extract.plan import Planner
+from eggtile.ir import dims, interpret
+from eggtile.ir.binding import bind
+from eggtile.ir.signature import PASSED
+from eggtile.optimize import compile_traced, emit, explore, passes
+from eggtile.process import collector
+from eggtile.runtime import entry, memory
+from eggtile.runtime.program import program_for
+from eggtile.tiles.lower import lower
+from eggtile.tiles.manager import run_passes
+from eggtile.variants import ranges
+from fuzz.cases import EMULATED, GPUS, INTERPRETED, NATIVE
+from fuzz.guards import fenced, guarded
+from fuzz.programs.values import Mismatch
+from tests.arm.emulator import MACHINES, Emulator
+from tests.cuda import emulator
+from tests.cuda.schedules import odd_gpu
+from tests.schedules import interpreted, odd_options
+
+
+def options_of(setup):
+    """For `optimize`, `jit` or `torch.compile`."""
+    name = {"tiles": "host", "gpu-tiles": "cuda-sm90"}.get(setup.back_end, setup.back_end)
+    name = MACHINES[name].target if name in EMULATED else name
+    target = Target(name)
+    if setup.machine is not None:
+        odd = odd_gpu if target.gpu else odd_options
+        target = odd(setup.machine, setup.math, name).target
+    return {
+        "target": target,
+        "math": setup.math,
+        "threads": setup.threads,
+        "disable": setup.disable,
+    }
+
+
+@contextmanager
+def compiling(setup, *modules):
+    """What `optimize`, `jit` and these modules compile is a `Subject`. Gives a list of those."""
+
+    def subject(traced, options, weights=None):
+        made.append(Subject(traced, options, setup))
+        return made[-1]
+
+    made = []
+    with ExitStack() as stack:
+        for module in ("eggtile.optimize", "eggtile.jit", *modules):
+            stack.enter_context(patch.object(import_module(module), "compile_traced", subject))
+        yield made
+
+
+class Subject:
+    """Stands in for a `Program`. Each range of sizes is compiled when it is first called."""
+
+    _runner = None
+
+    def __init__(self, traced, options, setup):
+        self.traced, self.options, self.setup = traced, options, setup
+        self.inputs = {t.op.name: t.shape for t in traced.graph.inputs}
+        self.ranges = ranges(traced, options.target) if traced.graph.dimensions else [((), None)]
+        self.loaded, self.calls, self.rules = {}, 0, set()
+
+    def __call__(self, mapping):
+        return self._run(*(mapping[name] for name in self.inputs))
+
+    def _try(self, *inputs):
+        return NotImplemented
+
+    def _run(self, *inputs):
+        inputs = [np.asarray(x, order="C") for x in inputs]
+        sizes = bind(self.inputs, {n: x.shape for n, x in zip(self.inputs, inputs, strict=True)})
+        for need in self.traced.requirements:
+            if dims.evaluate(need.margin, sizes) < 0:
+                raise UnmetRequirement(need.reason)
+        number = self.setup.variant % len(self.ranges)
+        if any(dims.evaluate(n, sizes) > limit for n, limit in self.ranges[number][0]):
+            number = len(self.ranges) - 1
+        self.calls += 1
+        with self._surroundings():
+            if number not in self.loaded:
+                with collector.paused():
+                    self.loaded[number] = self._compile(self.ranges[number][1])
+            return tuple(self.loaded[number](inputs, sizes))
+
+    @contextmanager
+    def _surroundings(self):
+        if self.setup.back_end in EMULATED:
+            with patch.object(entry, "link", _emulator(self.setup.back_end).link):
+                yield
+            return
+
+        def allocator(shape, dtype):
+            return lambda: guarded(shape, dtype, self.at_end)
+
+        def aligned(shape, dtype):
+            return guarded(shape, dtype, self.at_end, memory.ALIGNMENT)
+
+        self.at_end = (self.setup.variant + self.calls) % 4 != 0
+        with patch.multiple(memory, allocator=allocator, aligned=aligned):
+            yield
+
+    def _compile(self, sizes):
+        traced, options, setup = self.traced, self.options, self.setup
+        if setup.noise is None and not setup.prefer and not sizes and setup.back_end in NATIVE:
+            return functools.partial(self._run_guarded, compile_traced(traced, options))
+        with patch.object(options, "force", setup.prefer):
+            graph = traced.graph.resized(sizes.of) if sizes else traced.graph
+            space, algebra, _ = explore(graph, options)
+        noise = None if setup.noise is None else lognormal(setup.noise, 1.5)
+        plan = Planner(space, options, noise).plan()
+        self.rules.update(algebra)
+        if setup.back_end in INTERPRETED:
+            return lambda inputs, sizes: interpreted(plan, traced, options, inputs)
+        if setup.back_end in GPUS:
+            return _on_cuda_emulator(plan, traced, options.target)
+        program = program_for(emit(plan, traced.graph, options), traced)
+        if setup.back_end in EMULATED:
+            return lambda inputs, sizes: program._run(*inputs)
+        return functools.partial(self._run_guarded, program)
+
+    def _run_guarded(self, program, inputs, sizes):
+        """Twice, with the guard pages on either side."""
+        runs = []
+        for self.at_end in (self.at_end, not self.at_end):
+            runs.append(program._run(*(fenced(x, self.at_end) for x in inputs)))
+        for first, second in zip(*runs, strict=True):
+            if first.tobytes() != second.tobytes():
+                raise Mismatch("two runs give different bits")
+        return runs[0]
+
+
+@functools.cache
+def _emulator(name):
+    folder = tempfile.mkdtemp(dir=os.environ["EGGTILE_CACHE_DIR"])  # which is removed afterwards
+    return Emulator(MACHINES[name], Path(folder))
+
+
+def _on_cuda_emulator(plan, traced, target):
+    module = run_passes(lower(plan, target), passes(target), verify=True)
+    executable = DeviceExecutable(b"", *cuda.write(module))
+    weights = [np.array(interpret.evaluate([b.recipe], {})[0]) for b in module.weights]
+    emulated = emulator.Emulated(executable.source)
+
+    def run(inputs, sizes):
+        outputs = [
+            guarded([dims.evaluate(n, sizes) for n in t.shape], t.dtype, True)
+            for t in traced.graph.outputs
+        ]
+        emulator.run(executable.at(sizes), [*inputs, *outputs, *weights], emulated)
+        if any(verdict != PASSED for verdict in outputs[len(traced.names) :]):
+            raise Mismatch("a check fails that should pass")
+        return outputs[: len(traced.names)]
+
+    return run

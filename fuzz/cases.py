@@ -1,0 +1,120 @@
+"""A case: which program, how it is compiled, and how far it has been shrunk."""
+
+import json
+import random
+from dataclasses import asdict, dataclass, field
+from functools import cache
+
+from eggtile import Target
+from eggtile.options import MATH
+from eggtile.saturate.rulebook import GROUPS, catalogue, is_optional
+from eggtile.targets.target import obstacle
+from fuzz.programs.generator import MAX_SIZE
+from tests.arm.emulator import MACHINES
+
+# The weights keep the slow ones to a modest share of the time.
+FRONT_ENDS = {"jit": 45, "expression": 30, "onnx": 17, "torch": 8}
+NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 5}
+EMULATED = {"aarch64": 1.5, "n1": 1, "v1": 1, "m1": 0.5, "x86-32": 1}
+GPUS = {"cuda-sm80": 1, "cuda-sm90": 1.5}
+INTERPRETED = {"tiles": 20, "gpu-tiles": 7}
+BACK_ENDS = NATIVE | EMULATED | GPUS | INTERPRETED
+
+
+@dataclass(frozen=True)
+class Setup:
+    """How a program is compiled and run. The defaults are the plainest."""
+
+    back_end: str = "host"
+    math: str = "exact"
+    threads: int = 1
+    machine: int | None = (
+        None  # the seed of odd facts, with which small programs get every schedule
+    )
+    noise: int | None = None  # the seed of errors in the cost model, which pick another schedule
+    disable: tuple[str, ...] = ()
+    prefer: tuple[str, ...] = ()  # algebraic rules to use whatever they cost, where they match
+    variant: int = 0  # which range of the named dimensions serves all the sizes that it admits
+
+
+@dataclass(frozen=True)
+class Case:
+    front_end: str
+    seed: int
+    setup: Setup = Setup()
+    drawing: dict = field(default_factory=dict)  # options of the generator
+    attempts: tuple[int, ...] | None = None  # the generator's only ones
+    smaller: tuple[tuple[int, int], ...] = ()  # extents, and what stands in for each
+    results: tuple[str, ...] = ()
+    cuts: tuple[str, ...] = ()  # values that are inputs
+
+    def __str__(self):
+        def unusual(record, plain):
+            return {key: value for key, value in record.items() if value != plain[key]}
+
+        record = unusual(asdict(self), asdict(Case("", -1)))
+        return json.dumps(record | {"setup": unusual(asdict(self.setup), asdict(Setup()))})
+
+    @classmethod
+    def parse(cls, text):
+        def frozen(x):
+            return tuple(map(frozen, x)) if isinstance(x, list) else x
+
+        record = json.loads(text, object_hook=lambda d: {k: frozen(v) for k, v in d.items()})
+        return cls(**record | {"setup": Setup(**record["setup"])})
+
+
+@cache
+def runnable(back_end):
+    if back_end in EMULATED:
+        return not MACHINES[back_end].missing()
+    return back_end not in NATIVE or not obstacle(Target(back_end))
+
+
+@cache
+def _rules():
+    """The names of the rules that can be disabled, and the ruleset of each."""
+    return {rule.name: rule.ruleset for rule in catalogue([]) if is_optional(rule)}
+
+
+def draw(seed, only=()):
+    """`only` has names of front ends, back ends and classes of `math`, or "named"."""
+    rng = random.Random(f"case {seed}")
+
+    def weighted(weights):
+        names = [name for name in weights if name in only] or list(weights)
+        return rng.choices(names, [weights[name] for name in names])[0]
+
+    def sometimes(p):
+        return seed if rng.random() < p else None
+
+    front_end = weighted(FRONT_ENDS)
+    back_end = weighted({name: weight for name, weight in BACK_ENDS.items() if runnable(name)})
+    math = weighted({"exact": 4, "reorder": 4, "fast": 2})
+    named = rng.random() < (0.06 if front_end == "torch" else 0.2) or "named" in only
+    drawing = {
+        "special": math == "exact" and rng.random() < 0.7 and front_end in ("jit", "expression"),
+        "fast": math == "fast",
+        "named": named and back_end not in INTERPRETED,  # which knows only the typical sizes
+        "max_size": (400_000 if rng.random() < 0.05 else MAX_SIZE)
+        if back_end in NATIVE
+        else 12_000,
+    }
+    near = random.Random(seed // 100)  # neighbours share rules, and so e-graphs that have read them
+    groups, rules = near.sample([*GROUPS], near.choice([1, 1, 2])), near.sample([*_rules()], 20)
+    (disable,) = rng.choices([[], groups, rules], [82, 8, 10])
+    admitted = [
+        name for name, ruleset in _rules().items() if ruleset in MATH[: MATH.index(math) + 1]
+    ]
+    prefer = [name for name in admitted if rng.random() < 0.5 and name not in disable]
+    setup = Setup(
+        back_end,
+        math,
+        threads=rng.choice([1, 2, 2, 3, 4, 7]),
+        machine=sometimes(0.75),
+        noise=sometimes(0.75),
+        disable=(*disable,),
+        prefer=(*prefer,) if rng.random() < 0.4 and "algebra" not in disable else (),
+        variant=rng.randrange(5),
+    )
+    return Case(front_end, seed, setup, {key: value for key, value in drawing.items() if value})

@@ -1,0 +1,1 @@
+"""Random NumPy functions, for `jit` and for expressions."""

@@ -1,0 +1,134 @@
+"""NumPy as the reference, and the calls that compile its programs.
+
+fn, args = random_program(seed)
+assert_matches(eggtile.jit(fn)(*args), fn)
+"""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import scipy.special
+import scipy.stats
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.spatial.distance import cdist
+
+import eggtile as et
+from fuzz.numpy import patterns, steps, table
+from fuzz.programs.generator import Generator
+from fuzz.programs.values import Rejected
+
+SCOPE = {"np": np, "erf": et.erf, "windows": sliding_window_view}
+SCOPE |= {"special": scipy.special, "norm": scipy.stats.norm, "cdist": cdist}
+
+
+def _spelt(shape):
+    return tuple(n if isinstance(n, int) else str(n) for n in shape)
+
+
+class Functions(Generator):
+    """Programs for `jit`."""
+
+    draws = steps.DRAWS | patterns.DRAWS | dict.fromkeys(table.DRAWS, 9 / len(table.DRAWS))
+
+    def reference(self, line, name, operands):
+        code = compile(line, "step.py", "exec")
+
+        def run(arrays):
+            scope = SCOPE | {x.name: array for x, array in zip(operands, arrays, strict=True)}
+            try:
+                exec(code, scope)
+            except (TypeError, ValueError, LookupError, ArithmeticError):
+                raise Rejected from None
+            return scope[name]
+
+        return run
+
+    def declare(self, step):
+        return self.traced_shape(step) if self.sizes else None
+
+    def traced_shape(self, step):
+        """A step that expressions refuse is rejected."""
+        scope = SCOPE | {x.name: self.operand(x) for x in step.reads}
+        try:
+            exec(step.line, scope)
+        except et.Error:
+            raise Rejected from None
+        return getattr(scope[step.value.name], "_shape", step.value.shape)
+
+    def operand(self, x):
+        if x in self.constants:
+            return x.array
+        return et.tensor(x.name, _spelt(x.declared or x.shape), x.dtype)
+
+    def compiled(self, program, options):
+        """A function from the program, at any sizes, to pairs of a Value and what came for it."""
+        program, written = _writing_to_arguments(program)
+        varying = {x.name: _spelt(x.declared) for x in program.inputs if self.sizes}
+        dims = {k: [n if isinstance(n, str) else None for n in s] for k, s in varying.items()}
+        fn = et.jit(program.function(SCOPE), dims=dims or None, **options)
+
+        def call(program):
+            args = {x.name: x.copy("K") if x.name in written else x.array for x in program.inputs}
+            yield from zip(program.results, fn(*args.values()), strict=True)
+            values = {step.value.name: step.value for step in program.steps}
+            yield from ((values[v], args[x]) for x, v in written.items())
+
+        return call
+
+
+class Expressions(Functions):
+    """Programs for `optimize`."""
+
+    def declare(self, step):
+        return self.traced_shape(step)
+
+    def compiled(self, program, options):
+        results = program.function(SCOPE)(*map(self.operand, program.inputs))
+        return called(et.optimize(results, **options))
+
+
+def called(compiled):
+    """As `Functions.compiled`, for what `optimize` gives."""
+
+    def call(program):
+        got = compiled({x.name: x.array for x in program.inputs if x.name in compiled.inputs})
+        return zip(program.results, got.values() if isinstance(got, dict) else got, strict=True)
+
+    return call
+
+
+def _writing_to_arguments(program):
+    """Where an argument's only reader writes to a copy, it writes to the argument instead.
+
+    With that program comes the name of the value that each such argument is left with.
+    """
+    written, changed = {}, []
+    for step in program.steps:
+        x, line = step.reads[0], step.line
+        copy = steps.COPY.format(x, r=step.value)
+        alone = sum(other.line.count(x.name) for other in program.steps) == 1
+        if line.startswith(copy) and x in program.inputs and alone and x.ndim:
+            written[x.name] = step.value.name
+            line = line.replace(".copy()", "", 1)
+        changed.append(replace(step, line=line))
+    return replace(program, steps=(*changed,)), written
+
+
+def random_program(seed, **options):
+    """A function that returns a tuple and writes to no argument, and its arguments."""
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        program = Functions(seed, **options).program()
+    fn = program.function(SCOPE)
+    fn.drawn = program
+    return fn, [x.array for x in program.inputs]
+
+
+def assert_matches(got, fn):
+    """`got` holds the results of `fn`, a random program, for the arguments that came with it."""
+    try:
+        fn.drawn.check(got)
+    except AssertionError as error:
+        error.add_note(str(fn.drawn))
+        raise

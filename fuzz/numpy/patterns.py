@@ -1,0 +1,116 @@
+"""Runs of steps that the rules look for, and that single steps would seldom add up to."""
+
+import itertools
+
+from fuzz.numpy.steps import COPY, arithmetic, divide, multiply, product
+from fuzz.programs.bounds import JUMPS, MOVES, ROUNDS, SCANS, SELECTS, SMOOTH, SUMS
+from fuzz.programs.values import require
+
+
+def _matmul(g, a, b):
+    require(a.size * b.shape[-1] <= 100 * g.max_size)
+    return multiply(g, "{0} @ {1}", a, b, a.shape[-1])
+
+
+def softmax(g, x):
+    axis = g.one(-1, -1, g.axis(x))
+    require(x.floating)
+    top = g.step(SELECTS, f"{{0}}.max({axis}, keepdims=True)", x)
+    e = g.step(SMOOTH, "np.exp({0})", g.step(ROUNDS, "{0} - {1}", x, top))
+    total = g.step(SUMS, f"{{0}}.sum({axis}, keepdims=True)", e, terms=x.shape[axis])
+    weights = divide(g, e, total)
+    if g.flag():
+        product(g, weights)
+
+
+def attention(g, x):
+    require(x.ndim > 1)
+    keys = g.new(x, *x.shape[:-2], g.extent(), x.shape[-1])
+    require(x.size * keys.shape[-2] <= 100 * g.max_size)
+    scores = g.step(ROUNDS, "{0} * 0.125", multiply(g, "{0} @ {1}.mT", x, keys, x.shape[-1]))
+    softmax(g, g.step(MOVES, "np.tril({0})", scores) if g.chance(0.3) else scores)
+
+
+def normalise(g, x):
+    axis = g.one(-1, -1, g.axis(x))
+    mean, terms = f"{{0}}.mean({axis}, keepdims=True)", x.shape[axis]
+    if g.chance(0.6):
+        x = g.step(ROUNDS, "{0} - {1}", x, g.step(SUMS, mean, x, terms=terms))
+    variance = g.step(SUMS, mean, g.step(ROUNDS, "{0} * {0}", x), terms=terms)
+    divide(g, x, g.step(SMOOTH, "np.sqrt({0} + 0.125)", variance))
+
+
+def stencil(g, x):
+    for _ in range(g.one(1, 2)):
+        lead = ":, " * (g.axis(x) % x.ndim)
+        low, middle, high = (f"{{0}}[{lead}{span}]" for span in (":-2", "1:-1", "2:"))
+        x = g.step(SCANS, f"{low} + 2 * {middle} + {high}", x, terms=3)
+
+
+def chain(g, x):
+    """Products of products, with scales and sums between them."""
+    require(x.ndim > 1)
+    for _ in range(g.one(2, 2, 3)):
+        k, n = x.shape[-1], g.extent()
+        factor = g.new(x, k, n)
+        if g.chance(0.25):
+            rank = g.one(1, 2, 8)
+            low = _matmul(g, g.leaf((k, rank), x.dtype, False), g.new(x, rank, n))
+            factor = g.step(ROUNDS, f"{{0}} {g.one('+', '-')} {{1}}", factor, low)
+        if g.chance(0.3):
+            scale = g.positive(x, *g.one((), (k,), (*x.shape[:-1], 1)))
+            x = g.step(ROUNDS, g.one("{0} * {1}", "{1} * {0}", "{0} / {1}"), x, scale)
+        y = _matmul(g, x, factor)
+        if g.chance(0.25):
+            other = _matmul(
+                g, *g.one((x, g.like(factor)), (g.leaf(x.shape, x.dtype, False), factor))
+            )
+            y = g.step(ROUNDS, f"{{0}} {g.one('+', '-')} {{1}}", y, other)
+        x = arithmetic(g, y) if g.chance(0.2) else y
+    if g.chance(0.3):
+        g.step(SUMS, f"{{0}}.sum({g.one(-1, -2, None)})", x, terms=x.size)
+
+
+def gram(g, x):
+    require(x.ndim > 1 and x.size * max(x.shape) <= 100 * g.max_size)
+    multiply(g, g.one("{0} @ {1}.mT", "{0}.mT @ {1}"), x, x, max(x.shape[-2:]))
+
+
+def taps(g, x):
+    """A convolution with its channels last, as a sum of shifted products."""
+    require(x.ndim > 1)
+    spatial, width = g.one(1, 2) if x.ndim > 2 else 1, g.one(2, 3, 3, 3)
+    weights = g.leaf((*[width] * spatial, x.shape[-1], g.extent()), x.dtype, g.chance(0.7))
+    require(x.size * weights.shape[-1] <= 20 * g.max_size)
+    products = []
+    for tap in itertools.product(range(width), repeat=spatial):
+        spans = "".join(f"{at}:{at + 1 - width or ''}, " for at in tap)
+        products.append(f"{{0}}[..., {spans}:] @ {{1}}{list(tap)}")
+    g.step(SCANS, " + ".join(products), x, weights, terms=len(products) * x.shape[-1])
+
+
+def recurrence(g, x):
+    """Small pieces of an array, each written from others that may have been written before."""
+    axis = g.axis(x) % x.ndim
+    n, width, lead = x.shape[axis], g.one(1, 1, 2, 3), ":, " * axis
+    require(n >= 8 * width and x.error is None)
+
+    def piece():
+        at, step = g.random.randint(0, min(n - width, 6)), g.one("", "", "[::-1]")
+        return f"{{r}}[{lead}{at}:{at + width}]{step}"
+
+    forms = ["{} = {}", "{} = -{}"] if x.floating else ["{} = {} + 1", "{} += {}"]
+    writes = [g.one(*forms).format(piece(), piece()) for _ in range(g.random.randint(2, 9))]
+    g.step(JUMPS, COPY + "; ".join(writes), x)
+
+
+DRAWS = {
+    softmax: 1,
+    attention: 0.7,
+    normalise: 0.7,
+    stencil: 1,
+    chain: 1.2,
+    gram: 0.4,
+    taps: 0.7,
+    recurrence: 1,
+}

@@ -1,0 +1,1 @@
+"""What the random programs of all front ends share: steps, error bounds and their drawing."""

@@ -1,0 +1,124 @@
+"""Trying one case: draw its program, compile it, call it, and compare."""
+
+import time
+import traceback
+import warnings
+from dataclasses import dataclass, field
+from importlib import import_module
+
+import numpy as np
+
+from eggtile.errors import Error, UnmetRequirement, Unsupported
+from fuzz import coverage
+from fuzz.backends import compiling, options_of
+from fuzz.programs.values import Mismatch, Rejected
+
+GENERATORS = {
+    "jit": "numpy.Functions",
+    "expression": "numpy.Expressions",
+    "onnx": "onnx.Graphs",
+    "torch": "torch.Functions",
+}
+SIZES = (0, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 33, 40, 64, 65, 130, 300)
+_OTHER_SIZES = 5  # at which a program with named dimensions is called
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What shrinking needs to know of a program."""
+
+    source: str = ""
+    attempts: tuple[int, ...] = ()
+    extents: tuple[int, ...] = ()
+    steps: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()
+    elements: int = 0
+
+
+@dataclass
+class Outcome:
+    verdict: str  # "passed", "refused" by the front end, "empty", or else the kind of failure
+    detail: str = ""
+    outline: Outline = Outline()
+    calls: int = 0
+    rows: set = field(default_factory=set)
+    seconds: float = 0
+
+    @property
+    def failed(self):
+        return self.verdict not in ("passed", "refused", "empty")
+
+
+def trial(case, tell=lambda outline: None):
+    """`tell` is given the outline before any compiled code runs."""
+    package, name = GENERATORS[case.front_end].split(".")
+    kind = getattr(import_module(f"fuzz.{package}.generator"), name)
+    outcome, start, subjects = Outcome("passed"), time.perf_counter(), []
+    with np.errstate(all="ignore"), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            generator = kind(case.seed, **case.drawing)
+            generator.smaller = dict(case.smaller)
+            program = generator.program(case.attempts).pruned(case.results, case.cuts)
+            tell(outline := _outline(generator, program))
+            outcome.outline = outline
+            with (
+                coverage.recording(package) as outcome.rows,
+                compiling(case.setup, *generator.COMPILERS) as subjects,
+            ):
+                _compare(generator, program, case.setup)
+        except Rejected:
+            outcome.verdict = "empty"
+        except Mismatch as error:
+            outcome.verdict, outcome.detail = (
+                "wrong",
+                "\n".join(traceback.format_exception_only(error)),
+            )
+        except Exception as error:
+            by_front_end = isinstance(error, Error) and not any(s.calls for s in subjects)
+            refused = by_front_end and (isinstance(error, Unsupported) or generator.sizes)
+            outcome.verdict = "refused" if refused else type(error).__name__
+            outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -6))
+    outcome.calls = sum(subject.calls for subject in subjects)
+    outcome.rows |= {("rules", rule) for subject in subjects for rule in subject.rules}
+    if outcome.verdict == "passed" and not outcome.calls:
+        outcome.verdict = "empty"
+    outcome.seconds = time.perf_counter() - start
+    return outcome
+
+
+def _outline(generator, program):
+    values = [*program.inputs, *program.constants, *(step.value for step in program.steps)]
+    return Outline(
+        str(program),
+        (*generator.attempts,),
+        (*sorted(generator.drawn, reverse=True),),
+        tuple(step.value.name for step in program.steps),
+        tuple(value.name for value in program.results),
+        sum(value.size for value in values),
+    )
+
+
+def _compare(generator, program, setup):
+    call = generator.compiled(program, options_of(setup))
+    for sizes, sized in _at_several_sizes(generator, program):
+        try:
+            for value, got in call(sized):
+                value.check(got, signed_zeros=generator.SIGNED_ZEROS and setup.math != "fast")
+        except UnmetRequirement:
+            pass
+        except Exception as error:
+            error.add_note(f"at {sizes}" if sizes else "")
+            raise
+
+
+def _at_several_sizes(generator, program):
+    yield generator.sizes, program
+    for number in range(_OTHER_SIZES if generator.sizes else 0):
+        generator.reseed(1000 + number)
+        sizes = {name: generator.one(*SIZES) for name in generator.sizes}
+        try:
+            sized = generator.at(program, sizes)
+        except Rejected:
+            continue
+        yield sizes, sized
