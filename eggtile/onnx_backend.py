@@ -6,7 +6,6 @@ combination of shapes, and of the values of those inputs that decide a shape or 
 
 # ruff: noqa: E402
 
-import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -19,6 +18,7 @@ from eggtile.frontends.onnx import require_onnx
 from eggtile.ir.dtypes import NDArray
 from eggtile.optimize import compile_traced
 from eggtile.options import Options
+from eggtile.process import forks
 from eggtile.runtime import arguments
 from eggtile.runtime.compiled import Spec
 from eggtile.runtime.program import Program
@@ -44,7 +44,7 @@ class _Prepared(BackendRep):
         self._model, self._options = model, options
         self._results = namedtupledict("Outputs", model.outputs)
         self._programs: OrderedDict[Hashable, Program] = OrderedDict()
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._deciding: frozenset[str] = frozenset()  # the inputs that are compiled in
         outputs = _for_all_calls(model)
         self._general = None if outputs is None else self._compile(outputs)

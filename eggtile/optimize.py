@@ -22,7 +22,7 @@ from eggtile.ir.signature import Traced
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.operation import Operation
 from eggtile.options import MEMORY_LIMIT, Options, Paths, Schedule
-from eggtile.process import collector
+from eggtile.process import collector, headroom
 from eggtile.runtime import cache
 from eggtile.runtime.compiled import Compiled, Variant, specs
 from eggtile.runtime.memory import shortage
@@ -79,9 +79,10 @@ def optimize(
         force=force,
         schedule=schedule,
     )
-    traced = [trace_expression(expr)]
-    del expr  # unless the caller keeps it, each constant is then freed as soon as it is packed
-    return compile_traced(traced.pop(), options)
+    with headroom.Needed("compiling"):
+        traced = [trace_expression(expr)]
+        del expr  # unless the caller keeps it, each constant is then freed as soon as it is packed
+        return compile_traced(traced.pop(), options)
 
 
 def compile_traced(traced: Traced, options: Options, weights: Weights | None = None) -> Program:
@@ -94,7 +95,7 @@ def compile_traced(traced: Traced, options: Options, weights: Weights | None = N
     cacheable = not options.operations  # their code comes from Python, which no key can stand for
     compiled = cache.get(key) if cacheable else None
     if compiled is None or compiled.report["stats"]["tuning"]["budget"] < options.tune:
-        with collector.paused():
+        with headroom.Needed("compiling", headroom.COMPILER), collector.paused():
             compiled = compile_program(traced, options)
         if cacheable and runaway.reproducible(compiled.report["stats"]["phases"]):
             cache.put(key, compiled)

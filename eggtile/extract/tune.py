@@ -6,9 +6,11 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
+from numpy.random import default_rng
 from tqdm import tqdm
 
 from eggtile.extract.model import lognormal
@@ -16,6 +18,8 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import GpuKernel, Kernel, Plan
 from eggtile.ir.dtypes import NDArray, kind
 from eggtile.ir.tensor import Tensor
+from eggtile.process import forks
+from eggtile.process.interrupts import interruptible
 
 Timer = Callable[[], float]  # runs a program, and gives the seconds that it took
 
@@ -29,6 +33,16 @@ _SPREAD = 0.15  # about how far the model errs, as a logarithm
 _DRAWS = 4  # of alternatives for each kernel, in a round
 _MARGIN = 0.98  # a challenger must take less than this share, twice running
 _BARREN = 3  # rounds with no new schedule, after which there are taken to be none
+_LONG = 0.05  # seconds: a longer run goes where Ctrl-C need not wait for it
+
+
+class _Bar(tqdm):  # type: ignore[type-arg]
+    """Unlike a plain one, it leaves no thread behind, and does not touch `multiprocessing`."""
+
+    monitor_interval = 0
+
+
+_Bar.set_lock(forks.lock())
 
 
 @dataclass(frozen=True)
@@ -43,22 +57,22 @@ class Tuning:
 def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> tuple[Plan, Tuning]:
     """`load` compiles a plan."""
     start = time.perf_counter()
-    inputs = sample_inputs(planner.space.graph.inputs)
+    inputs = interruptible(sample_inputs, planner.space.graph.inputs)
     explorer = Explorer(planner)
     program = load(explorer.best)
-    expected, default = program._run(*inputs), program._timer(*inputs)
+    expected, default = interruptible(program._run, *inputs), _timer(program, inputs)
     best = default
     measured, rejected = 1, 0
     bar = "{desc}: {bar} {n:.0f}/{total:.0f} s{postfix}"
-    with tqdm(desc="tuning", total=budget, bar_format=bar, disable=None, leave=False) as progress:
+    with _Bar(desc="tuning", total=budget, bar_format=bar, disable=None, leave=False) as progress:
         for owner, plan in explorer.plans(_SPREAD):
             if time.perf_counter() - start > budget:
                 break
             program = load(plan)
             measured += 1
-            if not all(map(_agree, program._run(*inputs), expected)):
+            if not interruptible(_gives, program, inputs, expected):
                 rejected += 1
-            elif _beats(challenger := program._timer(*inputs), best):
+            elif _beats(challenger := _timer(program, inputs), best):
                 best = challenger
                 explorer.adopt(owner, plan)
             progress.set_postfix_str(f"{measured} schedules", refresh=False)
@@ -137,7 +151,7 @@ def _identity(plan: Plan) -> Hashable:
 
 def sample_inputs(inputs: Sequence[Tensor]) -> list[NDArray]:
     """Positive and near 1, so that most functions are defined and sums do not cancel."""
-    random = np.random.default_rng(0)
+    random = default_rng(0)
     return [np.asarray(random.random(t.shape, "float32") + 0.5).astype(t.dtype) for t in inputs]
 
 
@@ -152,6 +166,15 @@ def race(timers: Sequence[Timer], rounds: int = 5) -> list[float]:
                 runs.append(timer())
             taken.append(statistics.fmean(runs))
     return [statistics.median(taken) for taken in times]
+
+
+def _timer(program: Runnable, inputs: Sequence[NDArray]) -> Timer:
+    timer = program._timer(*inputs)
+    return partial(interruptible, timer) if interruptible(timer) > _LONG else timer
+
+
+def _gives(program: Runnable, inputs: Sequence[NDArray], expected: Sequence[NDArray]) -> bool:
+    return all(map(_agree, program._run(*inputs), expected))
 
 
 def _beats(challenger: Timer, holder: Timer) -> bool:

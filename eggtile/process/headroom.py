@@ -4,6 +4,7 @@ import mmap
 
 from eggtile.errors import OutOfMemory, located
 
+COMPILER = 32 << 20  # for the smallest compile
 _AMPLE = 1 << 30  # for a new thread, or for egglog with the built-in rules
 
 
@@ -16,15 +17,25 @@ def spare(size: int = _AMPLE) -> bool:
     return True
 
 
-def require(size: int, purpose: str) -> None:
-    if not spare(size):
-        raise lack(purpose)
+class Needed:
+    """A block that starts only with `least` bytes to spare, and whose MemoryErrors become ours."""
+
+    def __init__(self, purpose: str, least: int = 0) -> None:
+        self.purpose, self.least = purpose, least
+
+    def __enter__(self) -> None:
+        if self.least and not spare(self.least):
+            raise lack(self.purpose)
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, MemoryError):
+            raise ours(error, self.purpose) from None
 
 
-def lack(purpose: str, cause: BaseException | None = None) -> OutOfMemory:
-    """The error to raise. If its `cause` is one of ours, that says more."""
-    if isinstance(cause, OutOfMemory):
-        return OutOfMemory(*cause.args)
-    return OutOfMemory(
-        located(f"out of memory {purpose}. Free some, or raise the process's limit.")
-    )
+def lack(purpose: str) -> OutOfMemory:
+    advice = "Free some, or raise the process's limit."
+    return OutOfMemory(located(f"out of memory for {purpose}. {advice}"))
+
+
+def ours(error: MemoryError, purpose: str) -> OutOfMemory:
+    return error if isinstance(error, OutOfMemory) else lack(purpose)

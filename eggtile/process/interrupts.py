@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
 
+from eggtile.errors import user_line, written_at
 from eggtile.process import headroom
 
 T = TypeVar("T")
@@ -16,10 +17,12 @@ def interruptible(function: Callable[..., T], *args: object) -> T:
     if threading.current_thread() is not threading.main_thread() or not headroom.spare():
         return function(*args)
     outcome: Future[T] = Future()
+    place = user_line()
 
     def run() -> None:
         try:
-            outcome.set_result(function(*args))
+            with written_at(place):
+                outcome.set_result(function(*args))
         except BaseException as error:
             outcome.set_exception(error)
 

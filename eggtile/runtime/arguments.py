@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from numpy.ma import MaskedArray
 
 from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.ir.dtypes import DType, NDArray, kind
@@ -87,7 +88,7 @@ def check_type(what: str, shape: Shape, dtype: DType, spec: Spec) -> None:
 
 def _view(who: str, value: Any) -> NDArray:
     if isinstance(value, np.ndarray):
-        if isinstance(value, np.ma.MaskedArray):
+        if isinstance(value, MaskedArray):
             raise InvalidType(located(f"{who} is a masked array. Use its .filled() or its .data."))
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):

@@ -16,6 +16,7 @@ from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.serialize import constant_values
 from eggtile.ir.signature import Traced
+from eggtile.process import forks, headroom
 from eggtile.runtime import arguments, entry, report
 from eggtile.runtime.compiled import Compiled, Spec
 from eggtile.runtime.cuda.runner import Runner
@@ -81,12 +82,15 @@ class Program:
 
         They are NumPy arrays, unless an input is on a GPU. Then they stay there, as its kind.
         """
-        if mapping is None and tuple(inputs) == self._order:
-            results = self._try(*inputs.values())
-            if results is NotImplemented:
-                results = self._run(*inputs.values())
-        else:
-            results = self._run(*self._in_order(mapping, inputs))
+        try:
+            if mapping is None and tuple(inputs) == self._order:
+                results = self._try(*inputs.values())
+                if results is NotImplemented:
+                    results = self._run(*inputs.values())
+            else:
+                results = self._run(*self._in_order(mapping, inputs))
+        except MemoryError as error:
+            raise headroom.ours(error, "this call") from None
         if self._form == "single":
             return results[0]
         return results if self._form == "tuple" else dict(zip(self._outputs, results, strict=True))
@@ -96,16 +100,10 @@ class Program:
 
         Its arrays may have any strides and may overlap the inputs, at the cost of a copy.
         """
-        values, targets = self._in_order(mapping, inputs), self._unpack(out)
-        if self._runner:
-            if self._try(*values, into=targets) is NotImplemented:
-                self._runner.run(values, targets)
-        elif self._try_into(*values, *targets) is NotImplemented:
-            targets = list(map(arguments.as_output, targets, self._outputs.values()))
-            values = list(map(arguments.as_input, values, self._inputs.values()))
-            if self._try_into(*values, *targets) is NotImplemented:
-                for target, result in zip(targets, self._try(*values), strict=True):
-                    np.copyto(target, result)
+        try:
+            self._run_into(self._in_order(mapping, inputs), self._unpack(out))
+        except MemoryError as error:
+            raise headroom.ours(error, "this call") from None
         return out
 
     @property
@@ -205,6 +203,17 @@ class Program:
             results = self._try(*map(arguments.as_input, values, self._inputs.values()))
         return results
 
+    def _run_into(self, values: list[Any], targets: list[Any]) -> None:
+        if self._runner:
+            if self._try(*values, into=targets) is NotImplemented:
+                self._runner.run(values, targets)
+        elif self._try_into(*values, *targets) is NotImplemented:
+            targets = list(map(arguments.as_output, targets, self._outputs.values()))
+            values = list(map(arguments.as_input, values, self._inputs.values()))
+            if self._try_into(*values, *targets) is NotImplemented:
+                for target, result in zip(targets, self._try(*values), strict=True):
+                    np.copyto(target, result)
+
     def _timer(self, *inputs: NDArray) -> Callable[[], float]:
         """A function that runs the program on these inputs, and gives the seconds of one run.
 
@@ -246,6 +255,7 @@ def program_for(
     """The kind of program that runs this code. `weights` stands in for the graph's constants."""
     if not traced.graph.dimensions:
         return Program(compiled, traced, origin, weights)
-    from eggtile.runtime.varying import VaryingProgram  # which is a Program
+    with forks.barrier:
+        from eggtile.runtime.varying import VaryingProgram  # which is a Program
 
     return VaryingProgram(compiled, traced, origin, weights)

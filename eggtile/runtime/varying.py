@@ -1,6 +1,5 @@
 """A program with named dimensions: each call binds them, and takes the variant for those sizes."""
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -14,6 +13,7 @@ from eggtile.ir.binding import bind
 from eggtile.ir.dims import Extent, evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.indexmap import Shape
+from eggtile.process import forks
 from eggtile.runtime import arguments, entry, report
 from eggtile.runtime.compiled import Compiled, Spec
 from eggtile.runtime.cuda.runner import Runner, shape_of
@@ -36,7 +36,7 @@ class _Fixed(Program):
 class VaryingProgram(Program):
     def _link(self) -> None:
         self._fixed: dict[tuple[Shape, ...], _Fixed] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
         self._arenas: dict[int, list[NDArray]] = {}
         variants = [*(variant.compiled for variant in self._compiled.variants), self._compiled]
         # A variant is loaded, and its weights laid out, when it is first used.
@@ -48,8 +48,8 @@ class VaryingProgram(Program):
     def _run(self, *values: Any) -> tuple[NDArray, ...]:
         return self._for(values)._run(*values)
 
-    def into(self, out: Any, mapping: Mapping[str, Any] | None = None, /, **inputs: Any) -> Any:
-        return self._for(self._in_order(mapping, inputs)).into(out, mapping, **inputs)
+    def _run_into(self, values: list[Any], targets: list[Any]) -> None:
+        self._for(values)._run_into(values, targets)
 
     def _timer(self, *inputs: NDArray) -> Callable[[], float]:
         return self._for(inputs)._timer(*inputs)

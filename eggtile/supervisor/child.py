@@ -59,7 +59,7 @@ def with_egglog(function: Callable[..., T], *args: object) -> T:
     try:
         return in_child(Overseer(), function, *args)
     except Killed:
-        raise headroom.lack("for saturation") from None
+        raise headroom.lack("saturation") from None
 
 
 def in_child(overseer: Overseer, function: Callable[..., T], *args: object) -> T:

@@ -248,7 +248,7 @@ class _Trials:
             return trial.outcome
         if bare := self.attempt(self.labels, strict=False, limited=False).outcome:
             return _blamed(bare, trial.phase, trial.limit, self.labels)
-        raise headroom.lack("for saturation")
+        raise headroom.lack("saturation")
 
 
 def _blamed(outcome: Saturated, name: str, limit: str, rules: Sequence[str]) -> Saturated:

@@ -85,7 +85,7 @@ def read(path: str) -> tuple[str | None, dict[str, Any]]:
     if len(data) > _LONGEST_FILE:
         raise InvalidValue("this is too long to be a machine file")
     try:
-        facts = tomllib.loads(data.decode("utf-8-sig"))
+        facts = tomllib.loads(data.decode().removeprefix("\ufeff"))
     except UnicodeError:
         raise InvalidValue("this machine file is not UTF-8 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError) as error:

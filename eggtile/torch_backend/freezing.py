@@ -5,7 +5,6 @@ compiled is kept for each set of tensors, for as long as they live and do not ch
 """
 
 import operator
-import threading
 import uuid
 import weakref
 from collections import Counter
@@ -21,6 +20,7 @@ from eggtile.frontends.torch.sizes import symbols
 from eggtile.frontends.torch.tensors import as_numpy, reading_order
 from eggtile.frontends.torch.tracing import Region, example
 from eggtile.ir.dtypes import NDArray
+from eggtile.process import forks
 
 T = TypeVar("T")
 
@@ -90,7 +90,7 @@ class Freezer(Generic[T]):
         self._region, self._make = region, make
         self._positions = [i for i in positions if not symbols(example(region.inputs[i]))]
         self._entries: dict[tuple[int, ...], _Entry[T]] = {}
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def find(self, args: Sequence[Any]) -> T:
         key = tuple([id(args[i]) for i in self._positions])

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import threading
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +14,7 @@ from eggtile.ir.dims import Requirement, evaluate
 from eggtile.ir.serialize import constant_values
 from eggtile.optimize import compile_traced
 from eggtile.options import Options
+from eggtile.process import forks
 from eggtile.runtime.program import Program
 from eggtile.targets.target import on_gpu
 from eggtile.torch_backend.calling import Call, caller
@@ -79,7 +79,7 @@ class Piece:
         self._names = ("",) * len(self._sources)
         self._factors = _factors(region, self._sources)
         self._instead: Call | None = None
-        self._lock = threading.Lock()
+        self._lock = forks.lock()
 
     def function(self) -> Callable[..., Any]:
         find, places = self._freezer.find, tuple(self._sources.values())

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from eggtile.errors import Error, located
+from eggtile.process.interrupts import interruptible
 from eggtile.targets import Target
 
 Kind = Literal["cubin", "ptx"]
@@ -30,7 +31,7 @@ class Resources(NamedTuple):
 
 
 def compile_cuda(source: str, target: Target, kind: Kind = "cubin") -> bytes:
-    return _compile(source, target.cpu, kind, [])[0]
+    return interruptible(_compile, source, target.cpu, kind, [])[0]
 
 
 def resources(source: str, target: Target) -> dict[str, Resources]:

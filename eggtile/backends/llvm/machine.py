@@ -12,6 +12,8 @@ import llvmlite.binding as llvm
 
 from eggtile.backends.llvm import architectures
 from eggtile.errors import Error, InvalidValue, located
+from eggtile.process import headroom
+from eggtile.process.interrupts import interruptible
 from eggtile.targets import Target
 
 # A fork waits for this lock, so that no child inherits LLVM in the middle of a change.
@@ -37,6 +39,10 @@ class Library:
 
 def compile_ir(text: str, target: Target) -> bytes:
     """A position-independent object file. No IR passes run: the text is already as we want it."""
+    return interruptible(_emit, text, target)
+
+
+def _emit(text: str, target: Target) -> bytes:
     with _prepared(text, target) as (machine, module):
         return bytes(machine.emit_object(module))
 
@@ -84,7 +90,7 @@ def load(code: bytes, symbols: Iterable[str]) -> Library:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
-    with _inside_llvm():
+    with headroom.Needed("loading code", (4 << 20) + 4 * len(code)), _inside_llvm():
         # JITLink keeps an object's sections together, which the small code model needs.
         jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         try:
@@ -99,6 +105,7 @@ def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """A target machine and the verified module, in a context of its own so that all is freed."""
     triple, cpu, flags = architectures.settings(target)
     with (
+        headroom.Needed("LLVM", headroom.COMPILER + 64 * len(text)),  # it takes about a third
         _inside_llvm(),
         llvm.Target.from_triple(triple) as family,
         family.create_target_machine(cpu, flags, opt=2, reloc="pic", codemodel="small") as machine,
