@@ -1,15 +1,16 @@
 """Every error is an `Error`, and also the built-in kind that NumPy would raise."""
 
+import contextlib
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
 import numpy as np
 
-_LIBRARIES = tuple(os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+_PACKAGES = (os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
+_LIBRARIES = (*_PACKAGES, contextlib.__file__)
 _PLACE: ContextVar[str] = ContextVar("place", default="")
 
 
@@ -65,7 +66,7 @@ class RuleError(Error, ValueError):
     """A rule file that cannot be read, or a rule that is ill-typed."""
 
 
-@contextmanager
+@contextlib.contextmanager
 def written_at(place: str) -> Iterator[None]:
     """For a program that is not on the stack, such as a model's graph: `place` is its line."""
     token = _PLACE.set(place)
