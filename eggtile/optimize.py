@@ -33,7 +33,6 @@ from eggtile.saturate.rulebook import rulebook
 from eggtile.stats import Clock, stats
 from eggtile.supervisor import runaway
 from eggtile.targets import Target
-from eggtile.targets.target import on_gpu
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import Pass, run_passes
@@ -159,14 +158,14 @@ def explore(
         early = runaway.saturate("algebra", written.numbered(), rules, options)
     with clock.step("algebra_extraction"):
         graph, algebra = choose_graph(early.result, options.target, options.force)
-        graph = fold_constants(graph, on_gpu(options.target))
+        graph = fold_constants(graph, bool(options.target.gpu))
     with clock.step("schedule_saturation"):
         late = runaway.saturate("schedule", graph, early.rules, options)
     return late.result, algebra, [*early.phases, *late.phases]
 
 
 def passes(target: Target) -> Sequence[Pass]:
-    return [SETTLE_TESTS] if on_gpu(target) else cpu_passes(target)
+    return [SETTLE_TESTS] if target.gpu else cpu_passes(target)
 
 
 def emit(plan: Plan, written: Graph, options: Options, clock: Clock | None = None) -> Compiled:
@@ -174,7 +173,7 @@ def emit(plan: Plan, written: Graph, options: Options, clock: Clock | None = Non
     with clock.step("lowering"):
         module = run_passes(lower(plan, target), passes(target))
     with clock.step("code_generation"):
-        executable = cuda.generate(module) if on_gpu(target) else llvm.generate(module)
+        executable = cuda.generate(module) if target.gpu else llvm.generate(module)
     weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
     inputs, outputs = specs(written.inputs), specs(written.outputs)
     return Compiled(target, options.threads, inputs, outputs, executable, weights, {})

@@ -15,7 +15,7 @@ from eggtile.errors import Error
 from eggtile.targets import Target, device
 from eggtile.targets.facts import TABLES
 from eggtile.targets.names import DEFAULTS, machine_names
-from eggtile.targets.target import gpu_obstacle, obstacle, on_gpu, to_facts
+from eggtile.targets.target import gpu_obstacle, obstacle, to_facts
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,13 +41,13 @@ def _row(name: str) -> tuple[str, str, str, str, str, str]:
         target = Target(name)
     except Error:  # `eggtile targets NAME` gives the cause
         return name, "-", "-", "-", "-", "no: none was found that eggtile can use"
-    vectors = "-" if on_gpu(target) else f"{target.registers} x {8 * target.vector_bytes} bits"
+    vectors = "-" if target.gpu else f"{target.registers} x {8 * target.vector_bytes} bits"
     return name, target.arch, str(target.bits), target.cpu, vectors, _runs_here(target)
 
 
 def _runs_here(target: Target) -> str:
     try:
-        if on_gpu(target):
+        if target.gpu:
             reason = gpu_obstacle(target, device.facts(device.current()))
         else:
             reason = obstacle(target)

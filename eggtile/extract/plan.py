@@ -22,7 +22,6 @@ from eggtile.ir.offers import STREAM, Space
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
-from eggtile.targets.target import on_gpu
 
 _MOST_SLICES = 8  # that one kernel writes
 
@@ -36,7 +35,7 @@ class Duty:
 def cost_model(
     space: Space, options: Options, noise: Noise | None = None, pin: Pin | None = None
 ) -> CostModel:
-    kind = GpuModel if on_gpu(options.target) else CpuModel
+    kind = GpuModel if options.target.gpu else CpuModel
     return kind(space, options, Menus(space, options.force, pin), noise)
 
 

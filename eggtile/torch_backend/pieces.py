@@ -16,7 +16,6 @@ from eggtile.optimize import compile_traced
 from eggtile.options import Options
 from eggtile.process import forks
 from eggtile.runtime.program import Program
-from eggtile.targets.target import on_gpu
 from eggtile.torch_backend.calling import Call, caller
 from eggtile.torch_backend.freezing import Freezer, Frozen
 from eggtile.torch_backend.sharing import Shared
@@ -152,7 +151,7 @@ class Piece:
 
     def _compile(self, found: Trace, labels: Mapping[int, str], names: Sequence[str]) -> Call:
         options = self._options()
-        shared = labels and not on_gpu(options.target)
+        shared = labels and not options.target.gpu
         weights = Shared(constant_values(found.traced.graph), labels) if shared else None
         PROGRAMS[next(_count)] = program = compile_traced(found.traced, options, weights)
         places = dict(zip(names, self._sources.values(), strict=False))
