@@ -73,6 +73,13 @@ def owner(address: int) -> tuple[int, int] | None:
     return None if failed or not kind.value else (ordinal.value, context.value)
 
 
+def version() -> tuple[int, int]:
+    """The latest version of CUDA that the driver supports."""
+    number = c_int()
+    _check(library(), library().cuDriverGetVersion(byref(number)), "give its version")
+    return number.value // 1000, number.value % 1000 // 10
+
+
 @cache
 def facts(ordinal: int) -> Facts:
     refuse_if_forked()

@@ -116,8 +116,9 @@ def _permuted(x: Any, order: Sequence[int]) -> Any:
 
 
 def _plain(x: Any) -> Any:
-    """The runtime's quick path takes no parameters, and nothing that requires a gradient."""
-    return x if type(x) is torch.Tensor and not x.requires_grad else x.detach()
+    """The runtime takes nothing that requires a gradient, nor autograd's zeros with no memory."""
+    x = x if type(x) is torch.Tensor and not x.requires_grad else x.detach()
+    return x if x.data_ptr() else x.clone()
 
 
 def _on_gpu(program: Program, inputs: list[Any], outputs: list[Any], device: Any) -> _Run:

@@ -53,6 +53,23 @@ def test_an_old_gpu(mock):
         et.Target("cuda")
 
 
+def test_an_old_driver(mock):
+    program, mock.version = adder(), 12040
+    with pytest.raises(et.Error, match=r"image is invalid.* is for CUDA 12\.4.* upgrade"):
+        program(x=X, y=Y)
+
+
+def test_a_stream_that_is_being_captured_is_refused(mock):
+    if mock.package == system.PYCUDA:
+        pytest.skip("PyCUDA takes no stream")
+    program, x = chain(), Interfaced.of(mock, X, 0x7A00)
+    mock.capturing.add(x.stream)
+    with pytest.raises(et.Error, match="cannot be captured"):
+        program(x=x)
+    mock.capturing.clear()
+    equal(np.asarray(program(x=x)), three_steps(X))
+
+
 def test_no_gpu(mock):
     mock.count, program = 0, adder(target="cuda-sm90")
     for action in (lambda: et.Target("cuda"), lambda: program(x=X, y=Y)):

@@ -126,6 +126,7 @@ def test_it_runs_where_its_inputs_are(mock):
     result = program(x=there)
     assert result.__dlpack_device__() == (2, 1)
     equal(np.asarray(result), three_steps(X))
+    equal(np.asarray(adder()(x=there, y=arrays.Managed.of(mock, Y, ordinal=1))), SUM)
     with pytest.raises(ValueError, match="on GPUs 0 and 1"):
         adder()(x=there, y=Interfaced.of(mock, Y))
 
@@ -168,6 +169,9 @@ def test_the_ways_of_pytorch(mock, monkeypatch, stream):
     equal(program.into(x, x=x, y=y).read(), SUM)
     with pytest.raises(et.Error, match="shape"):
         program(x=x.sliced(np.ravel), y=y)
+    monkeypatch.setattr(out, "data_ptr", lambda: 0)  # as for autograd's zeros, or a freed storage
+    with pytest.raises(et.Error, match="no memory"):
+        program(x=out, y=y)
     y.requires_grad = True
     with pytest.raises(et.Error, match="detach"):
         program(x=x, y=y)

@@ -11,6 +11,7 @@ from typing import Any
 from cuda.bindings import driver as cu
 
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.errors import Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM, failure, opt_ins
 from eggtile.targets.device import library
@@ -115,6 +116,13 @@ class _Module:
             raise
 
     def run(self, addresses: tuple[int, ...], stream: int) -> None:
+        # A captured launch would outlive the arena and the copies, which go back to the pool.
+        if stream != DEFAULT_STREAM and cu.cuStreamIsCapturing(_stream(stream))[1]:
+            raise Unsupported(
+                located(
+                    "a program cannot be captured in a CUDA graph. Call it outside the capture."
+                )
+            )
         try:
             frame = self._frames.pop()
         except IndexError:

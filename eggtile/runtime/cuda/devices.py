@@ -33,6 +33,19 @@ class Device:
             if pushed:
                 self.driver.leave()
 
+    def load(self, executable: DeviceExecutable) -> Module:
+        try:
+            return self.driver.load(executable)
+        except OutOfMemory:
+            self.pool.release()
+            return self.driver.load(executable)
+        except DeviceError as error:
+            major, minor = system.version()
+            raise DeviceError(
+                f"{error}. The driver is for CUDA {major}.{minor}. If CUDA {major + 1} or later "
+                f"compiled the code, upgrade the driver, or use CUDA {major} with an empty cache."
+            ) from None
+
 
 _devices: dict[int, Device] = {}
 _lock = threading.Lock()
@@ -75,11 +88,7 @@ class Resident:
     def __init__(self, on: Device, executable: DeviceExecutable, data: Sequence[NDArray]) -> None:
         self.device = on
         self.arena_bytes: Any = executable.arena_bytes  # a number, by the time that it runs
-        try:
-            self.module = on.driver.load(executable)
-        except OutOfMemory:
-            on.pool.release()
-            self.module = on.driver.load(executable)
+        self.module = on.load(executable)
         unload = _finally(self, on, self.module.unload)
         self._uploads: list[_Upload] = []
         try:

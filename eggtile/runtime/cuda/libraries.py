@@ -34,17 +34,24 @@ def device_view(value: Any, who: str) -> View | None:
     if isinstance(value, array.DeviceArray):
         return value._view()
     try:
-        if _is(value, "torch", "Tensor"):
-            return _from_torch(value) if value.is_cuda else None
-        if _is(value, "cupy", "ndarray"):
-            return _from_cupy(value)
-        if _is(value, "pycuda.gpuarray", "GPUArray"):
-            return _from_pycuda(value)
-        return _from_protocols(value)
+        view = _from_library(value)
+        if view and not view.address and 0 not in view.shape:
+            raise BufferError("it has no memory of its own. Pass a plain copy of it.")
+        return view
     except Error:
         raise
     except _REFUSALS as error:
         raise InvalidType(located(f"{who} cannot be read on its GPU: {error}")) from error
+
+
+def _from_library(value: Any) -> View | None:
+    if _is(value, "torch", "Tensor"):
+        return _from_torch(value) if value.is_cuda else None
+    if _is(value, "cupy", "ndarray"):
+        return _from_cupy(value)
+    if _is(value, "pycuda.gpuarray", "GPUArray"):
+        return _from_pycuda(value)
+    return _from_protocols(value)
 
 
 def _is(value: Any, module: str, name: str) -> bool:
@@ -188,7 +195,9 @@ def _from_dlpack(x: Any) -> View:
     strides = dense_strides(shape, dtype.itemsize)
     if tensor.strides:
         strides = tuple(tensor.strides[axis] * dtype.itemsize for axis in range(tensor.ndim))
-    address, ordinal = tensor.data + tensor.byte_offset, tensor.device_id
+    # Any GPU can use managed memory, and DLPack gives it the number 0.
+    ordinal = None if tensor.device_type == dlpack.CUDA_MANAGED else tensor.device_id
+    address = tensor.data + tensor.byte_offset
     return View(address, shape, strides, dtype, ordinal, None, array.make, capsule, writable)
 
 

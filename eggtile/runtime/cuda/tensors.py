@@ -43,6 +43,7 @@ def shortcut(
                     or x.requires_grad
                     or not x.is_contiguous()
                     or (address := x.data_ptr()) % ALIGNMENT
+                    or (not address and 0 not in shape)
                 ):
                     return NotImplemented
                 addresses.append(address)

@@ -24,7 +24,7 @@ class View:
     shape: Shape
     strides: tuple[int, ...]  # in bytes
     dtype: DType
-    ordinal: int | None  # of its device; an empty array may not say
+    ordinal: int | None  # of its device; an empty or a managed array may not say
     # Where its library queues work. If None, it is ready for the default stream, but whatever
     # happens to it next waits for no stream that we know of.
     stream: int | None

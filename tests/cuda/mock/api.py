@@ -22,7 +22,7 @@ def cuInit(m, flags: int):
 
 
 def cuDriverGetVersion(m, version):
-    _put(version, 13000, c_int)
+    _put(version, m.version, c_int)
 
 
 def cuGetErrorString(m, status: int, text):
@@ -87,6 +87,10 @@ def cuCtxSynchronize(m):
 
 def cuStreamSynchronize(m, stream):
     m.reach(*m.mark(m.queue(stream)))
+
+
+def cuStreamIsCapturing(m, stream, status):
+    _put(status, stream in m.capturing, c_int)
 
 
 def cuEventCreate(m, event, flags: int):
@@ -158,6 +162,8 @@ def cuMemcpyDtoDAsync(m, to, source, size, stream):
 
 
 def cuModuleLoadData(m, module, address):
+    if m.version < 13000:
+        raise Refusal(200, "device kernel image is invalid", misuse=False)
     image, sections = read_cubin(address)
     source = next(text for code, text in m.sources.items() if code.startswith(image))
     _put(module, m.add((source, sections)))

@@ -78,6 +78,11 @@ class Packed(Foreign):
         return capsule
 
 
+class Managed(Packed):
+    def __dlpack_device__(self):
+        return 13, 0
+
+
 class OldPacked(Packed):
     def __dlpack__(self, stream=None):
         return super().__dlpack__(stream=stream)

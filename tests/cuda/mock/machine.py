@@ -52,6 +52,7 @@ class Function:
 class Machine:
     def __init__(self):
         self.attributes, self.count, self.capacity = dict(H100), 2, 8 << 30
+        self.version, self.capturing = 13000, set()  # of CUDA; streams
         self.lock = threading.RLock()
         self.calls, self.faults, self.last_error = Counter(), [], ""
         self.sources = {}  # by cubin
