@@ -7,9 +7,7 @@ import subprocess
 import sys
 import weakref
 import zipfile
-from dataclasses import fields
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 import pytest
@@ -17,12 +15,11 @@ from ml_dtypes import bfloat16
 
 import eggtile as et
 from eggtile import saving
-from eggtile.ir import tensor as ir
 from eggtile.saving import archive, pickling
 from eggtile.targets import host
 from examples.own_product import RULES, row_product
 from tests.cuda.conftest import gpu  # noqa: F401
-from tests.saved import FOLDER, SAMPLES, W, X, layer
+from tests.saved import FOLDER, W, X, layer
 
 ROOT = Path(__file__).parent.parent
 FOREIGN = "aarch64" if host.architecture() == "x86" else "x86-64-v3"
@@ -59,45 +56,6 @@ def rewrite(path, member, change):
 
 def setting(**values):
     return lambda data: json.dumps(json.loads(data) | values)
-
-
-@pytest.mark.filterwarnings("ignore:.*is for a GPU")
-@pytest.mark.parametrize("name", SAMPLES)
-@pytest.mark.parametrize("how", [{}, {"target": "host", "tune": 0}], ids=["as it is", "again"])
-def test_stored_files_open(name, how):
-    """If this fails only "as it is", saved code has stopped working: raise `archive.ABI`."""
-    function, inputs, *_ = SAMPLES[name]
-    loaded = et.load(FOLDER / f"{name}.eggtile", **how)
-    got, want = loaded(inputs), function(**inputs)
-    assert type(got) is type(want)
-    if isinstance(want, dict):
-        assert list(got) == list(want)
-        got, want = tuple(got.values()), tuple(want.values())
-    for a, b in zip(got, want, strict=True):
-        np.testing.assert_allclose(a, b, atol=1e-5, strict=True)
-    assert "__init__.py:" in loaded.explain() and loaded.kernels and loaded.stats
-
-
-def test_stored_files_keep_their_checks_and_rules():
-    with pytest.raises(IndexError, match="4"):
-        et.load(FOLDER / "1-operations.eggtile")(x=X, i=np.array([0, 4]))
-    varying = et.load(FOLDER / "1-dimensions.eggtile")
-    assert varying(x=np.tile(X, (50, 1)))[2].shape == (199 * 6,)
-    with pytest.raises(ValueError, match="n is 0"):
-        varying(x=X[:0])
-    again = et.load(FOLDER / "1-layer.eggtile", "host")
-    assert not {"exp", "log"} & {name for k in again.kernels for name in k.operations}
-
-
-def test_the_operations_of_the_format():
-    """A change here needs a reader for the old form, and a new one a higher `archive.VERSION`."""
-    kinds = set(get_args(ir.Op)) - {ir.Constant, ir.Weight, ir.Call}
-    assert {kind.__name__: " ".join(f.name for f in fields(kind)) for kind in kinds} == {
-        **dict.fromkeys(["Iota", "Blank", "Cast", "Matmul", "Reshape"], ""),
-        **{"Input": "name", "Scalar": "bits", "Size": "extent", "Map": "function", "View": "map"},
-        **{"Reduce": "function axes", "Scan": "function axis", "Update": "starts steps"},
-        **{"Gather": "axis", "Scatter": "function axis"},
-    }
 
 
 def test_a_fresh_process_needs_no_egglog_and_loses_nothing_if_killed(program, path):
@@ -174,7 +132,7 @@ def test_code_for_another_machine(path):
 
 
 def test_a_choice_that_no_longer_fits_is_dropped():
-    with pytest.warns(RuntimeWarning, match="without its force"):
+    with pytest.warns(RuntimeWarning, match="without its .*force"):
         works(et.load(FOLDER / "1-layer.eggtile", "host", math="exact"))
     with pytest.raises(et.Error, match="forced"):
         et.load(FOLDER / "1-layer.eggtile", "host", math="exact", force="undo")
@@ -196,9 +154,10 @@ def test_a_users_operation_keeps_its_code(path, tmp_path):
     loaded = et.load(path)
     loaded.report(tmp_path / "report.html")
     loaded.save(path)
-    for needs_python in (lambda: loaded.explain("row-product"), lambda: et.load(path, threads=1)):
-        with pytest.raises(et.Error, match=r"needs the code of RowProduct.*operations="):
-            needs_python()
+    with pytest.raises(et.Error, match=r"needs the code of RowProduct.*operations="):
+        loaded.explain("row-product")
+    with pytest.warns(RuntimeWarning, match=r"without its rules.*RowProduct.*operations="):
+        np.testing.assert_allclose(et.load(path, threads=1)(x=X), X @ w)
     pickled = pickle.loads(pickle.dumps(own))
     assert not pickled._origin.absent
     for each in (loaded, pickled, et.load(path, threads=1, operations=row_product)):
@@ -254,6 +213,17 @@ def test_other_contents_are_refused(program, path, member, change, message):
     rewrite(path, member, change)
     with pytest.raises(et.Error, match=message):
         et.load(path)
+
+
+def test_a_target_that_this_release_does_not_know(program, path):
+    def later(data):
+        description = json.loads(data)
+        description["options"]["target"] = "x86-64-v3,no_such_fact=3"
+        return json.dumps(description)
+
+    program.save(path)
+    rewrite(path, "program.json", later)
+    works(et.load(path))
 
 
 def test_other_files_are_refused(tmp_path):

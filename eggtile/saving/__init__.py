@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, replace
 from typing import IO, Any
 
-from eggtile.errors import DeviceError, InvalidValue, Unsupported, located
+from eggtile.errors import DeviceError, Error, InvalidValue, RuleError, Unsupported, located
 from eggtile.inquiry import Origin
 from eggtile.inquiry.files import as_path
 from eggtile.ir import tensor as ir
@@ -22,6 +22,8 @@ from eggtile.runtime.weights import Weights
 from eggtile.saving import archive, description
 from eggtile.targets import Target, device
 from eggtile.targets.target import gpu_obstacle, obstacle, on_gpu
+
+_CHOICES = ["schedule", "force", "disable"]  # the likeliest not to fit comes first
 
 
 @dataclass(frozen=True)
@@ -87,17 +89,10 @@ def restore(
         origin = Origin(saved.traced, options, saved.asked, absent)
         return program_for(saved.compiled, saved.traced, origin, Weights(constants))
 
-    if absent and "rules" not in changes:
-        raise Unsupported(
-            located(
-                f"{saved.name} has to be compiled again for {target.name}, which needs the code of "
-                f"{', '.join(absent)}. Pass it to load as operations=."
-            )
-        )
     if options.tune and "tune" not in changes and not runs_here(target):
         options.tune = 0.0
     traced = replace(saved.traced, graph=with_constants(saved.traced.graph, constants))
-    return _compile(traced, options, {"force", "schedule"} - changes.keys())
+    return _compile(traced, options, changes.keys(), absent)
 
 
 def runs_here(target: Target) -> bool:
@@ -121,16 +116,29 @@ def nearest(saved: Saved) -> Target:
     return Target("host")
 
 
-def _compile(traced: Traced, options: Options, saved_choices: set[str]) -> Program:
-    """A saved `force` or `schedule` was for the kernels of one machine and one release. A file must
-    open even where they no longer fit."""
-    try:
-        return compile_traced(traced, options)
-    except InvalidValue as error:
-        if not (used := sorted(name for name in saved_choices if getattr(options, name))):
-            raise
-        without = f"the program is compiled without its {' and '.join(used)}"
-        warnings.warn(f"{without}: {error}", RuntimeWarning, 4)
-    for name in used:
-        setattr(options, name, type(getattr(options, name))())
-    return compile_traced(traced, options)
+def _compile(
+    traced: Traced, options: Options, given: Container[str], absent: Collection[str]
+) -> Program:
+    """The saved options that were not `given` anew only steer the compiler. They were for one
+    machine and one release, and a file must open even where they no longer fit."""
+    dropped: list[str] = []
+    causes: list[Error] = []
+    while True:
+        try:
+            program = compile_traced(traced, options)
+            break
+        except (InvalidValue, RuleError) as error:
+            suspects = ["rules"] if isinstance(error, RuleError) else _CHOICES
+            name = next((n for n in suspects if getattr(options, n) and n not in given), None)
+            if name is None:
+                raise
+            setattr(options, name, type(getattr(options, name))())
+            dropped.append(name)
+            causes.append(error)
+    if dropped:
+        cause = str(causes[0])
+        if absent and "rules" in dropped:
+            cause = f"they need the code of {', '.join(absent)}. Pass it to load as operations=."
+        without = f"the program is compiled without its {' and '.join(dropped)}"
+        warnings.warn(f"{without}: {cause}", RuntimeWarning, 4)
+    return program

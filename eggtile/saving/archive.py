@@ -24,16 +24,19 @@ from eggtile.ir.tensor import Tensor
 from eggtile.runtime import codec, memory
 from eggtile.runtime.compiled import Compiled
 
-# Raise it when program.json gains something that an earlier release would misread.
-VERSION = 2
-# Raise it when saved code would no longer work: when the calling convention, the meaning of a field
-# of `Compiled` or the keys of its report change. New or renamed fields are noticed without it.
+# Raise it when program.json gains something that an earlier release would misread, such as a row of
+# the op table. That member keeps its name, its compression, and its "format" and "version".
+VERSION = 1
+# Raise it when saved code should no longer run: when the calling convention, the meaning of a field
+# of `Compiled` or the keys of its report change, or when a miscompile is mended. New or renamed
+# fields are noticed without it.
 ABI = 1
 
 _FORMAT = "eggtile program"
 _CHUNK = 1 << 18  # stays in cache between being read, summed and copied
-# The members unpack to at most so many bytes, and so many times the file's size more.
-_UNPACKED, _INFLATION = 16 << 20, 100
+# A JSON member unpacks to at most so many bytes, and so many times the file's size more. The
+# quickest level of deflation, which is what we write, never gains that much.
+_UNPACKED, _INFLATION = 16 << 20, 256
 
 assert sys.byteorder == "little"
 
@@ -63,8 +66,8 @@ def write(
 class Reader:
     """An open file. Use it within `reading`, which turns its failures into errors of ours."""
 
-    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
-        self._archive, self.name = archive, name
+    def __init__(self, archive: zipfile.ZipFile, name: str, size: int) -> None:
+        self._archive, self._longest = archive, _UNPACKED + _INFLATION * size
         self._program = self._whole("program.json")
         self.description: dict[str, Any] = json.loads(self._program)
         if self.description.pop("format") != _FORMAT:
@@ -89,7 +92,7 @@ class Reader:
 
     def constants(self, tensors: Iterable[Tensor]) -> Iterator[NDArray]:
         for n, t in enumerate(tensors):
-            info = self._archive.getinfo(f"constants/{n}.bin")
+            info = self._info(f"constants/{n}.bin")
             if info.file_size != t.nbytes:
                 raise ValueError(f"{info.filename} has {info.file_size} bytes, not {t.nbytes}")
             value = memory.aligned(t.shape, t.dtype)
@@ -100,17 +103,17 @@ class Reader:
             yield value
 
     def _whole(self, name: str) -> bytes:
-        with self._archive.open(name) as member:  # `read()` would inflate past the stated size
-            return member.read(self._archive.getinfo(name).file_size)
+        if (size := (info := self._info(name)).file_size) > self._longest:
+            raise ValueError(f"{name} unpacks to {size:,} bytes, over the limit, {self._longest:,}")
+        with self._archive.open(info) as member:  # `read()` would inflate past the stated size
+            return member.read(size)
 
-
-def _require_modest(archive: zipfile.ZipFile, size: int) -> None:
-    """Before anything is unpacked."""
-    members = archive.infolist()
-    if any(m.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED) for m in members):
-        raise ValueError("a member is neither stored nor deflated")
-    if (total := sum(m.file_size for m in members)) > (limit := _UNPACKED + _INFLATION * size):
-        raise ValueError(f"it unpacks to {total:,} bytes, and the limit for its size is {limit:,}")
+    def _info(self, name: str) -> zipfile.ZipInfo:
+        """Other methods of compression cannot be unpacked a little at a time."""
+        info = self._archive.getinfo(name)
+        if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+            raise ValueError(f"{name} is neither stored nor deflated")
+        return info
 
 
 @contextmanager
@@ -122,8 +125,7 @@ def reading(file: str | IO[bytes], name: str) -> Iterator[Reader]:
         raise kind(located(f"cannot read {name}: {error.strerror}")) from None
     try:
         with opened, zipfile.ZipFile(opened) as archive:
-            _require_modest(archive, opened.seek(0, os.SEEK_END))
-            yield Reader(archive, name)
+            yield Reader(archive, name, opened.seek(0, os.SEEK_END))
     except (Unsupported, OutOfMemory):
         raise
     except MemoryError:

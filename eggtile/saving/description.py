@@ -42,7 +42,7 @@ def traced_from_data(data: Mapping[str, Any]) -> Traced:
         requirements.append(Requirement(margin, *rest))
     checks = tuple(Check(*check) for check in data["checks"])
     graph = serialize.from_data(data["graph"])
-    typical = tuple((name, int(size)) for name, size in data.get("typical", {}).items())
+    typical = tuple((name, int(size)) for name, size in data["typical"].items())
     return Traced(graph, data["form"], tuple(data["names"]), checks, tuple(requirements), typical)
 
 

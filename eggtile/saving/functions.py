@@ -1,4 +1,7 @@
-"""Pickles of jitted functions. No code travels: the receiver compiles for its own machine."""
+"""Pickles of jitted functions. No code travels: the receiver compiles for its own machine.
+
+Pickles name `_blank`, `_fill` and `Jitted._carrier`, so those names and their arguments stay.
+"""
 
 import copy
 import hashlib
@@ -12,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends.declarations import Varying
 from eggtile.jit import Jitted
 from eggtile.saving import description
 from eggtile.saving.pickling import arrivals
@@ -74,7 +78,7 @@ def _importable(wrapper: Jitted) -> bool:
 
 def _settings(wrapper: Jitted) -> tuple[Any, ...]:
     options, varying = wrapper._variants.options, wrapper._variants.varying
-    return description.options_to_data(options), options.operations, varying
+    return description.options_to_data(options), options.operations, varying and varying.given
 
 
 class _Contents(cloudpickle.Pickler):  # type: ignore[misc]
@@ -111,6 +115,6 @@ def _fill(wrapper: Jitted, state: tuple[Any, ...]) -> None:
 
 
 def _start(wrapper: Jitted, fn: Any, settings: tuple[Any, ...]) -> None:
-    asked, operations, varying = settings
+    asked, operations, dims = settings
     options = description.options_from_data(asked, Target(asked["target"]), operations=operations)
-    Jitted.__init__(wrapper, fn, options, varying)
+    Jitted.__init__(wrapper, fn, options, None if dims is None else Varying(dims))

@@ -1,10 +1,13 @@
 import os
+import pickle
 
 import eggtile as et
-from tests.saved import FOLDER, SAMPLES
+from tests.saved import FOLDER, PICKLE, SAMPLES, objects
 
 os.chdir(FOLDER)
-for name, (function, inputs, shapes, options) in SAMPLES.items():
+for name, (function, inputs, options, expression) in SAMPLES.items():
     if not (path := FOLDER / f"{name}.eggtile").exists():
-        tensors = {k: et.tensor(k, shapes.get(k, x.shape), x.dtype) for k, x in inputs.items()}
-        et.optimize(function(**tensors), **options).save(path)
+        tensors = {key: et.tensor(key, x.shape, x.dtype) for key, x in inputs.items()}
+        et.optimize(expression() if expression else function(**tensors), **options).save(path)
+if not PICKLE.exists():
+    PICKLE.write_bytes(pickle.dumps(objects()))
