@@ -1,5 +1,6 @@
 """A program's constants, and the weight buffers that are worked out from them."""
 
+import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
@@ -31,7 +32,7 @@ class Weights:
         self._sources: dict[str, tuple[NDArray, Tensor | None]] = {
             str(n): (value, None) for n, value in enumerate(constants)
         }
-        self._buffers: dict[str, NDArray] = {}  # by the text of their recipes
+        self._buffers: dict[str, NDArray] = {}  # by the digests of their recipes
 
     def constants(self) -> Iterable[NDArray]:
         """Each in turn, in the order of the graph. They are not to be written to."""
@@ -39,7 +40,7 @@ class Weights:
 
     def prepare(self, recipes: Graph) -> tuple[NDArray, ...]:
         """The outputs of `recipes`, dense and aligned. Equal recipes share one, in any graph."""
-        keys = [str(Graph.of([], [t])) for t in recipes.outputs]
+        keys = _digests(recipes)
         new = {k: t for k, t in zip(keys, recipes.outputs, strict=True) if k not in self._buffers}
         try:
             for group in _sharing(new):  # a few at a time, so that each frees its constant
@@ -85,12 +86,25 @@ def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
     return Weights(constant_values(program)).prepare(weights)
 
 
+def _digests(recipes: Graph) -> list[str]:
+    """For each output, a word that stands for all that it is made from."""
+    found: dict[Tensor, str] = {}
+    for t in recipes.tensors:
+        text = " ".join([t.type, str(t.op), *(found[a] for a in t.args)])
+        found[t] = hashlib.sha256(text.encode()).hexdigest()
+    return [found[t] for t in recipes.outputs]
+
+
 def _sharing(recipes: dict[str, Tensor]) -> Iterable[dict[str, Tensor]]:
     """The recipes, in groups by the costliest step that they have, which is then taken once."""
+    costliest: dict[Tensor, Tensor] = {}
+    for t in postorder(recipes.values(), lambda t: t.args):
+        steps = [costliest[a] for a in t.args if a in costliest] + [t] * isinstance(t.op, _WORK)
+        if steps:
+            costliest[t] = max(steps, key=lambda s: max(a.size for a in s.args))
     groups: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
     for key, t in recipes.items():
-        steps = (s for s in postorder([t], lambda s: s.args) if isinstance(s.op, _WORK))
-        groups[max(steps, key=lambda s: max(a.size for a in s.args), default=t)][key] = t
+        groups[costliest.get(t, t)][key] = t
     return groups.values()
 
 
