@@ -13,7 +13,7 @@ from eggtile.errors import InvalidValue, OutOfMemory
 from eggtile.frontends.declarations import parse
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray, kind
-from eggtile.ir.tensor import MAX_RANK
+from eggtile.ir.limits import MAX_RANK
 from eggtile.runtime.memory import shortage
 
 _SHAPE = re.compile(r"(\d{1,18}(?:x\d{1,18})+|(?:\d{1,18})?(?=:))(?::(.*))?", re.A)

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidType, InvalidValue, Unsupported, located, user_line
+from eggtile.errors import InvalidType, InvalidValue, located, user_line
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Dim, Extent
 from eggtile.ir.dtypes import FLOAT32, HALVES, INT64, DType, NDArray, to_bits
@@ -23,20 +23,18 @@ from eggtile.ir.indexmap import (
     reshape_map,
     transpose_map,
 )
+from eggtile.ir.limits import IN_PARTS, MAX_RANK, MAX_SIZE, MAX_TENSORS, within
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS, identity
 from eggtile.ir.own import Type
 from eggtile.ir.sized import varies
-from eggtile.ir.tensor import MAX_RANK, Tensor
-
-MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
+from eggtile.ir.tensor import Tensor
 
 
 def require_fits(shape: Sequence[Extent]) -> None:
-    if len(shape) > MAX_RANK:
-        over = f"an array of {len(shape)} axes is over the limit, {MAX_RANK}"
-        raise Unsupported(located(f"{over}. Merge some axes with reshape."))
+    within(len(shape), MAX_RANK, "an array has {} axes", "Merge some with reshape.")
     if math.prod([_factor(n) for n in shape]) > MAX_SIZE:
-        raise InvalidValue(located(f"an array of shape {tuple(shape)} is too big"))
+        big = f"an array of shape {tuple(shape)} is too big"
+        raise InvalidValue(located(f"{big}. The limit is 2**56 elements."))
 
 
 def _factor(n: Extent) -> int:
@@ -46,11 +44,13 @@ def _factor(n: Extent) -> int:
     return 1 if varies(n) else n or 1
 
 
-def _node(op: ir.Op, args: Iterable[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
+def _node(op: ir.Op, args: Sequence[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
     require_fits(shape)
     if 0 in shape and not isinstance(op, ir.Input):
         op, args = ir.Blank(), ()
-    return Tensor(op, tuple(args), tuple(shape), dtype, user_line())
+    depth = 1 + max([a.depth for a in args], default=0)  # so that a long loop is stopped early
+    within(depth, MAX_TENSORS, "the program has a chain of {} tensors", IN_PARTS)
+    return Tensor(op, tuple(args), tuple(shape), dtype, user_line(), depth)
 
 
 def hint(*shapes: Shape) -> str:

@@ -5,6 +5,8 @@ Each is far above real use. It turns a hang, a RecursionError or a lack of memor
 
 from eggtile.errors import Unsupported, located
 
+MAX_RANK = 14  # a region spends one hex digit on each axis, and names 14 grid loops
+MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
 MAX_TENSORS = 100_000  # in a graph
 MAX_NODES = 100_000  # of an ONNX model, with its loops and functions unrolled
 MAX_INPUTS = MAX_RESULTS = 10_000
@@ -16,6 +18,8 @@ MAX_CHARACTERS = 4000  # as it is written, and in any one quotient
 MAX_QUOTIENTS = 16  # inside each other
 MAX_FACTORS = 64  # in a term
 MAX_PRODUCTS = 4096  # of terms, in multiplying two sums out
+
+IN_PARTS = "Compile a part, such as a loop's body."
 
 
 def within(count: int, limit: int, what: str, advice: str) -> None:

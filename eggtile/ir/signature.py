@@ -5,7 +5,7 @@ from typing import Literal
 
 from eggtile.ir.dims import Requirement
 from eggtile.ir.graph import Graph
-from eggtile.ir.limits import MAX_DIMENSIONS, MAX_INPUTS, MAX_RESULTS, MAX_TENSORS, within
+from eggtile.ir.limits import IN_PARTS, MAX_DIMENSIONS, MAX_INPUTS, MAX_RESULTS, MAX_TENSORS, within
 
 PASSED = -(2**63)
 
@@ -40,6 +40,6 @@ class Traced:
             (len(graph.inputs), MAX_INPUTS, "inputs", "Stack some into one array."),
             (len(self.names), MAX_RESULTS, "results", "Stack some into one array."),
             (len(graph.dimensions), MAX_DIMENSIONS, "named dimensions", "Give some a size."),
-            (len(graph.tensors), MAX_TENSORS, "tensors", "Compile a part, such as a loop's body."),
+            (len(graph.tensors), MAX_TENSORS, "tensors", IN_PARTS),
         ):
             within(count, limit, f"the program has {{}} {what}", advice)

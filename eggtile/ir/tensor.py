@@ -13,8 +13,6 @@ from eggtile.ir.ops import REDUCTIONS
 from eggtile.ir.own import OwnOperation, Type
 from eggtile.ir.sized import varies
 
-MAX_RANK = 14  # a region spends one hex digit on each axis, and names 14 grid loops
-
 
 @dataclass(frozen=True)
 class Input:
@@ -155,6 +153,7 @@ class Tensor:
     shape: Shape
     dtype: DType
     line: str = ""  # where the user wrote it
+    depth: int = field(default=0, repr=False)  # of the longest chain to it, when it was built
 
     @property
     def rank(self) -> int:

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import IndexMap, index_map
+from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.sized import varies
-from eggtile.ir.tensor import MAX_RANK, Tensor
+from eggtile.ir.tensor import Tensor
 
 Offsets = tuple[int, ...]
 

@@ -9,9 +9,10 @@ from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import axis_set, reshape_groups
+from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.offers import Offer, Space
 from eggtile.ir.ops import VARIANTS
-from eggtile.ir.tensor import MAX_RANK, Tensor
+from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.phase import Phase
