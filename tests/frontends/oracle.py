@@ -1,5 +1,6 @@
 """Compare a traced function with NumPy: its results, their kinds, its writes and its errors."""
 
+import math
 import re
 import warnings
 
@@ -59,7 +60,7 @@ def function_of(text):
     names = [name for name in given if re.search(rf"(?<![\w.']){name}(?![\w'])", text)]
     *statements, last = text.split("; ")
     body = "; ".join([*statements, f"return {last}"])
-    scope = {"np": np, "windows": sliding_window_view, "bfloat16": BFLOAT16}
+    scope = {"np": np, "math": math, "windows": sliding_window_view, "bfloat16": BFLOAT16}
     exec(compile(f"def fn({', '.join(names)}): {body}", "user.py", "exec"), scope)
     return scope["fn"], [given[name] for name in names]
 

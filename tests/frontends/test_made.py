@@ -67,6 +67,9 @@ FILLED = """
         np.max([v, x[0]], axis=0)
     isinstance(x, np.ndarray), isinstance(w, float), isinstance(s, np.float32), np.isscalar(s), \
         np.isscalar(x)
+    x * math.exp(-w), math.log(s), math.log(w, 2), math.atan2(w, 1), math.erf(k), float(x.sum())
+    min(w, 0.5), max(v[0], v[1], 0.1) * x, max(n[0, 0], n[0, 1]), x * min(1, w), max(s, v[0])
+    max(odd[0, 0], s), max(s, odd[0, 0]), min(odd[1, 0], s - s), max([1, 2]), float('2')
 """
 CONCRETE = """
     a = np.arange(4); [x[j] for j in range(a[2])], x[a[::-1]], x[a > 1], x.reshape(a[2:] * 2)
@@ -215,23 +218,6 @@ def test_named_dimensions():
     assert len(traces) == 3
 
 
-count = 0
-
-
-def test_globals_and_nonlocals_are_written():
-    seen = 0
-
-    def fn(x):
-        global count
-        nonlocal seen
-        count, seen = count + 1, seen + 1
-        return filled(x)
-
-    before = count
-    run(fn, [sample(3)])
-    assert (count, seen) == (before + 1, 1)
-
-
 def test_nothing_changes_for_other_threads_or_after_an_error():
     def looks():
         return dict(vars(np)), type(np), filled.__code__, zeros, sys.gettrace(), type(np.zeros(1))
@@ -261,7 +247,7 @@ def test_a_closure_that_outlives_its_trace_is_plain_python():
 
 
 def test_a_kept_constant_is_a_plain_array():
-    cache, holder = {}, Grid(np.ones(3))
+    cache, holder = {}, types.SimpleNamespace()
 
     def fn(x):
         holder.u = cache.setdefault("a", np.arange(3.0))

@@ -67,7 +67,8 @@ def test_bad_expressions(make, kind, message):
     [
         ("x if x.sum() > 0 else y", "`if`.*np.where"),
         ("x if w > 0 else y", "float argument.*functools.partial"),
-        ("float(x.sum())", r"float\(\).*astype"),
+        ("float(v[:1])", r"float\(\).*astype"),
+        ("min(k, w)", r"max\(\) needs.*np.where"),
         ("int(k)", r"int\(\)"),
         ("x.sum().item()", "item"),
         ("format(x.sum(), '.2f')", "print it outside"),
@@ -82,7 +83,7 @@ def test_bad_expressions(make, kind, message):
         ("x.argsort()", "no `argsort`. Nothing that sorts"),
         ("np.linalg.solve(q, q)", "numpy.linalg.solve is not supported. Solvers"),
         ("np.unique(x)", "unique is not supported.*depends on the data"),
-        ("max(s, 0)", r"max\(\) needs.*np.where"),
+        ("max(s, v[:1])", r"max\(\) needs.*np.where"),
         ("a = np.zeros(6, complex); a[:] = v; a", "Complex numbers"),
         ("np.gcd(n, n)", "gcd is not supported"),
         ("np.subtract.reduce(x)", "subtract.reduce is not supported"),
@@ -208,11 +209,14 @@ def test_changing_a_container_is_refused():
 
     with pytest.raises(Error, match="changes a list or dict"):
         trace_function(step, [{"w": sample(2)}])
+    with pytest.raises(Error, match="or an attribute"):
+        trace_function(lambda x: setattr(x, "shape", (1, 2)), [sample(2)])
 
 
 def test_a_traced_array_kept_from_another_call_is_refused():
     kept = []
-    trace_function(lambda x: kept.append(x), [sample(2)])
+    with pytest.raises(Error, match="kept after"):
+        trace_function(lambda x: kept.append(x), [sample(2)])
     with pytest.raises(Error, match="not one of its arguments"):
         trace_function(lambda x: x + kept[0], [sample(2)])
     with pytest.raises(Error, match="used outside it"):

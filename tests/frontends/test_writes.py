@@ -31,6 +31,10 @@ CASES = """
     a = z; z += 1; c = s; s += 1; w += 1; a, c, w
     a = x.copy(); c = x.astype('float32'); d = x.astype('float32', copy=False); x += 1; a, c, d
     a = np.broadcast_to(v, (2, 6)); c = windows(v, 2); d = q.diagonal(); v += 1; q[1] = 0; a, c, d
+    x[k] += v; y[:, k] *= 2; t[k, 1:, k] -= 1; x[k][0] = 1; y[k, ::2][k] = 5; x[i] += v; None
+    a = x[k]; c = f[:, k]; d = x[np.array(1)]; x[1] = 0; f += 1; a[2:] += v[2:]; a, c, d
+    a = t[k].reshape(-1); a[5] = 0; c = t[:, k].reshape(-1); c[0] = 9; x[k, k] += 1; a, c
+    a = x[1:]; a.shape = 2, 9; a[1] = 0; c = x[m[:, 0], :]; x[m[:, 0]] = c[:, [5, 4, 0, 0, 1, 2]]; a
     a = x[i]; c = x[[0, 1]]; a += 1; c += 1; x[0] = 0; a, c
     a, c = np.split(x, 2); a += c; np.flip(c)[0] = 1; np.einsum('ij->ji', y)[0] = 2; None
     x[m] = 0; y[y < 0] = w; n[n[:, 0] > 0] = n[0]; f[:, v > 0] = s; h[m[:, 0], 1] = 3; None
@@ -71,8 +75,6 @@ def test_refuses_what_numpy_refuses(text):
     [
         "a = f + 1; c = a.reshape(-1); c[0] = 0; a",
         "a = f + 1; c = a.ravel(); a[0] = 0; c",
-        "x[k][0] = 1; None",
-        "a = x[k]; x[1] = 0; a",
     ],
 )
 def test_a_write_that_may_or_may_not_show_is_an_error(text):

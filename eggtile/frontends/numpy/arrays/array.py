@@ -15,7 +15,7 @@ from eggtile.frontends.numpy.arrays.flat import Flat
 from eggtile.frontends.numpy.arrays.memory import Origin, Place
 from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, resolved
 from eggtile.frontends.numpy.arrays.refusals import advice
-from eggtile.frontends.numpy.arrays.state import count_operation
+from eggtile.frontends.numpy.arrays.state import ACTIVE, count_operation
 from eggtile.frontends.requirements import gathering, rely_on
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.graph import postorder
@@ -138,12 +138,14 @@ class Array:
     this view of its buffer owes to named dimensions.
     """
 
-    __slots__ = ("_origin", "_place", "_scalar", "_weak")
+    __slots__ = ("__weakref__", "_origin", "_place", "_scalar", "_weak")
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     def __init__(self, place: Place, scalar: bool = False, weak: bool = False) -> None:
         self._place, self._scalar, self._weak = place, scalar, weak
         self._origin = Origin()
+        if trace := ACTIVE.get():
+            trace.arrays[id(self)] = self
 
     @property
     def _parts(self) -> tuple["Array", ...]:
@@ -159,6 +161,13 @@ class Array:
     def shape(self) -> Shape:
         shape: Shape = IMPLEMENTATIONS[np.shape](self)
         return shape
+
+    @shape.setter
+    def shape(self, shape: Shape) -> None:
+        new = self.reshape(shape)
+        if new._place.buffer is not self._place.buffer:
+            raise InvalidAttribute(located("this shape may need a copy. Use .reshape()."))
+        self._place, self._origin = new._place, new._origin
 
     @property
     def dtype(self) -> DType:

@@ -145,7 +145,7 @@ class Dimension(Array):
         )
 
 
-_ANY_SIZE = "Write code that suits every size, and give NumPy's constructors `like=x`."
+_ANY_SIZE = "Write code that suits every size. Outside jit, give NumPy's constructors `like=x`."
 _TRACED_FORMS = (
     "With a traced array `x`, write np.arange(n, like=x), np.tri(n, like=x), "
     "np.full((n, 4), 0.0, like=x), np.zeros_like(x, shape=(n, 4)), "

@@ -25,7 +25,18 @@ from eggtile.ir.indexmap import (
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
-Step: TypeAlias = IndexMap | Shape  # a view, or a reshape
+
+@dataclass(frozen=True)
+class Lookup:
+    """The view that traced integer scalars give."""
+
+    indices: tuple[object, ...]  # which tell it from another
+    shape: Shape
+    take: Callable[[Tensor], Tensor] = field(compare=False)
+    put: Callable[[Tensor, Tensor], Tensor] = field(compare=False)
+
+
+Step: TypeAlias = IndexMap | Lookup | Shape  # the last is a reshape
 Refusal: TypeAlias = tuple[type[Error], str]
 
 ASSIGNED: WeakSet[Tensor] = WeakSet()  # the updates that are writes, as padding's are not
@@ -126,6 +137,8 @@ class Place:
         for step, base in reversed(list(zip(self.path, bases, strict=False))):
             if isinstance(step, IndexMap):
                 value = _store(base, step, value)
+            elif isinstance(step, Lookup):
+                value = step.put(base, value)
             else:
                 value = build.reshape(value, base.shape)
         self.buffer.value = self.source = value
@@ -139,6 +152,12 @@ class Place:
             strides = map.after(self._addresses(self.strides)).steps[0]
         value, path = build.view(self.read(), map), self._extended(map)
         return Place(self.buffer, path, strides, value, self.source, self.refusal or refusal)
+
+    def look_up(self, lookup: Lookup, axes: Sequence[int]) -> "Place":
+        """It takes these axes away."""
+        strides = self.strides and tuple(s for a, s in enumerate(self.strides) if a not in axes)
+        value, path = lookup.take(self.read()), (*self.path, lookup)
+        return Place(self.buffer, path, strides, value, self.source, self.refusal)
 
     def reshape(self, shape: Shape) -> "Place":
         """A view where NumPy gives one, and otherwise a copy."""
@@ -167,7 +186,7 @@ class Place:
         return Place(Buffer(value, clock, clock.writes), (), None, value, value, self.refusal)
 
     def _extended(self, step: Step) -> tuple[Step, ...]:
-        """The path with one more step. Views and reshapes alternate, and each does something."""
+        """The path with one more step. Like steps are merged, and each does something."""
         path = self.path
         match path[-1:], step:
             case [IndexMap() as inner], IndexMap() as outer:
@@ -175,7 +194,7 @@ class Place:
             case [tuple()], tuple():
                 path = path[:-1]
         last = path[-1] if path else self.buffer.value.shape
-        shape = last.shape if isinstance(last, IndexMap) else last
+        shape = last if isinstance(last, tuple) else last.shape
         return path if step in (shape, identity_map(shape)) else (*path, step)
 
     def _addresses(self, strides: Sequence[int]) -> IndexMap:
@@ -191,6 +210,8 @@ def is_row_major(shape: Shape, strides: Sequence[int] | None) -> bool:
 
 
 def _follow(x: Tensor, step: Step) -> Tensor:
+    if isinstance(step, Lookup):
+        return step.take(x)
     return build.view(x, step) if isinstance(step, IndexMap) else build.reshape(x, step)
 
 

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ _WRITES: dict[object, int] = {
     **{getattr(operator, f"i{name}"): 0 for name in IN_PLACE},
     **dict.fromkeys([operator.setitem, np.ndarray.fill, np.ndarray.put, np.copyto], 0),
     **dict.fromkeys([np.put, np.putmask, np.place, np.put_along_axis, np.fill_diagonal], 0),
+    **dict.fromkeys([np.ndarray.sort, np.ndarray.partition], 0),
     np.ufunc.at: 1,
 }
 
@@ -81,6 +82,18 @@ def resolved(
     if "out" in named:
         named["out"] = operands(named["out"], "_destination")
     return tuple(operands(given)), operands(named)
+
+
+def destinations(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
+    """What a call of NumPy's `function` writes to."""
+    owner = getattr(function, "__self__", None)
+    if isinstance(function, np.ufunc):
+        given = args[function.nin :]
+    elif isinstance(owner, np.ufunc):
+        given = args[: function.__name__ == "at"]
+    else:
+        given = args[: isinstance(function, Hashable) and function in _WRITES]
+    return [*leaves([given, kwargs.get("out")])]
 
 
 @functools.cache

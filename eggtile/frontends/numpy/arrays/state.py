@@ -1,9 +1,10 @@
 """What is kept while one function is traced. Each thread has its own."""
 
+from collections import Counter
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakValueDictionary, ref
 
 from eggtile.errors import Unsupported, located
 
@@ -16,6 +17,11 @@ class Trace:
     made: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
     seeded: dict[int, object] = field(default_factory=dict)  # generators that would draw the same
     finished: bool = False
+    # For `effects.py`:
+    arrays: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)  # traced
+    slots: dict[object, Any] = field(default_factory=dict)  # that are assigned to
+    reads: Counter[int] = field(default_factory=Counter)  # of lists and dicts, by their ids
+    watched: list[tuple[ref[Any], str]] = field(default_factory=list)  # and the fault if one lasts
 
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -6,12 +6,13 @@ hooks do nothing outside a trace, so a closure that outlives one is the function
 
 import functools
 import itertools
+import math
 import operator
 import os
 import sys
 import sysconfig
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,8 +22,8 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import specimen
 from eggtile.frontends.numpy.arrays.proxies import leaves, operands
 from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
-from eggtile.frontends.numpy.following import draws, rewriting
-from eggtile.frontends.numpy.following.made import Made, adopted, invoke, refuse_kept, release
+from eggtile.frontends.numpy.following import draws, effects, rewriting, scalars
+from eggtile.frontends.numpy.following.made import Made, adopted, invoke, release
 from eggtile.frontends.numpy.following.routing import holds_traced
 from eggtile.frontends.numpy.tracing.arguments import map_tree
 
@@ -34,18 +35,26 @@ _GRIDS = {type(x) for x in (np.mgrid, np.ogrid, np.r_, np.c_)}
 
 
 @contextmanager
-def following(function: Callable[..., Any], budget: float) -> Iterator[Callable[..., Any]]:
-    """The function to call in place of this one. Its results hold no `Made`."""
+def following(function: Callable[..., Any], budget: float) -> Iterator[Trace]:
+    """A trace of the function, within which to `call` it."""
     trace = Trace(_module(getattr(function, "func", function)).partition(".")[0], budget)
     token = ACTIVE.set(trace)
     try:
-        yield lambda *args, **kwargs: map_tree(
-            lambda leaf, _: operands(leaf), followed(function)(*args, **kwargs)
-        )
+        yield trace
     finally:
         ACTIVE.reset(token)
         release(trace)
-    refuse_kept(trace)
+
+
+def call(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Its results hold no `Made`."""
+    return map_tree(lambda leaf, _: operands(leaf), followed(function)(*args, **kwargs))
+
+
+def inlined(function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A jitted function's call on expressions."""
+    with following(function, math.inf):
+        return call(function, args, kwargs)
 
 
 def followed(function: Any) -> Any:
@@ -72,8 +81,8 @@ def followed(function: Any) -> Any:
         return function if inner is function.__func__ else kind(inner, function.__self__)
     if issubclass(kind, type):
         return _constructor(function)
-    if type(call := _special(kind, "__call__")) is types.FunctionType:
-        return followed(types.MethodType(call, function))
+    if type(method := _special(kind, "__call__")) is types.FunctionType:
+        return followed(types.MethodType(method, function))
     if package in sys.stdlib_module_names or kind.__module__ == "functools":
         return function
     return functools.partial(invoke, function)  # compiled code, which takes only plain arrays
@@ -105,7 +114,9 @@ def _function(function: types.FunctionType, trace: Trace) -> Any:
         return functools.partial(invoke, function) if package in _LIBRARIES else function
     if installed and package != trace.package:
         return functools.partial(_installed, function)
-    return rewriting.rewritten(function, _HOOKS)
+    if (copy := rewriting.rewritten(function, _HOOKS)) is not function:
+        effects.note_variables(function, trace)
+    return copy
 
 
 def _decorated(function: types.FunctionType, wrapped: Any) -> Any:
@@ -177,11 +188,17 @@ class _Subscripted:
         invoke(operator.setitem, self.value, index, value)
 
 
-def _container(value: Any) -> Any:
+def _container(assigned: bool, value: Any) -> Any:
+    if (trace := ACTIVE.get()) is None:
+        return value
     kind = type(value)
-    if (kind is np.ndarray or kind is np.memmap or kind in _GRIDS) and ACTIVE.get():
+    if kind is np.ndarray or kind is np.memmap or kind in _GRIDS:
         return _Subscripted(value)
-    return value
+    if issubclass(kind, list | dict):
+        if assigned:
+            return effects.Items(value, trace)
+        trace.reads[id(value)] += 1
+    return effects.note_write(value) if assigned else value
 
 
 def _is_instance(value: Any, kinds: Any, /) -> bool:
@@ -220,6 +237,7 @@ def _from_iterable(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any
 
 
 _SUBSTITUTES: dict[int, Callable[..., Any]] = {
+    **{id(function): ours for function, ours in scalars.SUBSTITUTES.items()},
     id(isinstance): _is_instance,
     id(np.isscalar): _is_scalar,
     id(np.ndarray): _ndarray,
@@ -231,4 +249,6 @@ _SUBSTITUTES: dict[int, Callable[..., Any]] = {
     },
     **{id(f): _reading_bytes(f) for f in (bytes, bytearray, memoryview)},
 }
-_HOOKS = rewriting.Hooks(followed, _container, adopted, _owner)
+_HOOKS = rewriting.Hooks(
+    followed, _container, adopted, _owner, effects.note_attribute, effects.note_write
+)

@@ -13,12 +13,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from eggtile.errors import InvalidAttribute, InvalidValue, Unsupported, located
+from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.flat import Flat
-from eggtile.frontends.numpy.arrays.proxies import IN_PLACE, Proxy, leaves, operands
+from eggtile.frontends.numpy.arrays.proxies import IN_PLACE, Proxy, destinations, leaves, operands
 from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
 from eggtile.frontends.numpy.following.allocations import Allocation, View, root
+from eggtile.frontends.numpy.following.effects import note_write
 from eggtile.frontends.numpy.following.routing import call_traced, holds_traced
 
 _VIEWS = ("T", "mT", "real", "imag")
@@ -30,6 +31,9 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     given = [*leaves((args, kwargs))]
     if holds_traced(given):
         return call_traced(function, args, kwargs)
+    for array in destinations(function, args, kwargs):
+        own = type(array) is Made and not array._view.allocation.trace.finished
+        note_write(None if own else operands(array))
     plain_args, plain_kwargs = operands(args), operands(kwargs)
     value = _ZEROED.get(id(function), function)(*plain_args, **plain_kwargs)
     made = [x for x in given if type(x) is Made]
@@ -135,12 +139,7 @@ class Made(Proxy):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "flat":
             Flat(self)[:] = value
-        elif name == "shape" and self._view.plain is None:
-            old = self._operand()
-            if (new := old.reshape(value))._place.buffer is not old._place.buffer:
-                raise InvalidAttribute(located("this shape may need a copy. Use .reshape()."))
-            self._view.traced = new
-        elif name == "shape":
+        elif name == "shape" and self._view.plain is not None:
             other = self.reshape(value, copy=False)
             if type(other) is Made:
                 object.__setattr__(self, "_view", other._view)
@@ -223,6 +222,8 @@ def release(trace: Trace) -> None:
     trace.finished = True
     kept = tuple(x for x in trace.made.values() if x._view.plain is not None)
     plain = {id(x): x._view.plain for x in kept}
+    for view in (view for x in kept for view in x._view.allocation.views):
+        view.traced = None
     for holder in gc.get_referrers(*kept) if kept else ():
         if type(holder) is types.CellType:
             holder.cell_contents = plain[id(holder.cell_contents)]
@@ -235,18 +236,3 @@ def release(trace: Trace) -> None:
             if isinstance(entries, dict) and "__module__" not in entries:
                 for key in [key for key, item in list(entries.items()) if id(item) in plain]:
                     entries[key] = plain[id(entries[key])]
-
-
-def refuse_kept(trace: Trace) -> None:
-    """A later call of the function could read what this one has left in an array."""
-
-    def lines() -> list[str]:
-        return [x._view.allocation.line for x in trace.made.values() if x._view.plain is None]
-
-    if lines():
-        gc.collect()
-    for line in lines():
-        raise Unsupported(
-            f"{line}: this array is filled with traced values and kept after the function "
-            "returns, where no call would update it. Pass it as an argument, or return it."
-        )

@@ -27,9 +27,11 @@ class Hooks:
     """Each is given a value on the stack, and gives the one to use in its place."""
 
     callee: Callable[[Any], Any]
-    container: Callable[[Any], Any]
+    container: Callable[[bool, Any], Any]  # whether it is assigned to, and what is subscripted
     computed: Callable[[Any], Any]  # the result of arithmetic
     owner: Callable[[str, Any], Any]  # an attribute's name, and the object that it is read from
+    assigned: Callable[[str, Any], Any]  # the same, for one that is assigned to
+    augmented: Callable[[Any], Any]  # the left side of `+=` and its kin
 
 
 class _Hook:
@@ -74,7 +76,7 @@ def _code(code: types.CodeType, hooks: Hooks) -> types.CodeType:
 
 
 def _instructions(old: list[Any], hooks: Hooks) -> Iterator[Any]:
-    callee, container, computed = map(_Hook, (hooks.callee, hooks.container, hooks.computed))
+    callee, computed, augmented = map(_Hook, (hooks.callee, hooks.computed, hooks.augmented))
     for i, item in enumerate(old):
         if not isinstance(item, Instr):
             yield item
@@ -86,7 +88,12 @@ def _instructions(old: list[Any], hooks: Hooks) -> Iterator[Any]:
         elif depth := _callee_depth(old, i):
             before = _applied(callee, depth)
         elif name in _CONTAINER_DEPTH or (name == "BINARY_OP" and arg.name == "SUBSCR"):
+            container = _Hook(hooks.container, name.startswith("STORE"))
             before = _applied(container, _CONTAINER_DEPTH.get(name, 2))
+        elif name == "BINARY_OP" and arg.name.startswith("INPLACE"):
+            before = _applied(augmented, 2)
+        elif name == "STORE_ATTR":
+            before = _applied(_Hook(hooks.assigned, arg), 1)
         elif name == "UNARY_NEGATIVE" or (name == "BINARY_OP" and arg in _ARITHMETIC):
             after = _applied(computed, 1)
         elif name == "LOAD_METHOD" or (name.endswith("_ATTR") and _is_method(arg)):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.extents import span
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import Lookup, Place
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     destination,
@@ -180,8 +180,7 @@ def _masked(index: _Index, place: Place) -> tuple[Array, Array, int] | None:
 
 @implements(operator.getitem)
 def getitem(a: Array, index: Any) -> Array:
-    parsed = _parse(index, a._shape)
-    place = a._place.view(parsed.map)
+    parsed, place = _viewed(a, index)
     x = place.last = forwarded(place.read())
     if not parsed.picks:
         if parsed.scalar and not x.shape:
@@ -190,23 +189,43 @@ def getitem(a: Array, index: Any) -> Array:
     traced = isinstance(mask := parsed.picks[0].array, Array) and mask.ndim
     if traced and (masked := _masked(parsed, place)):
         return Selection(new_array(read(masked[0]), dense=False), *masked[1:])
-    picks, picked, indices = _checked(parsed, x.shape)
+    picks, _, indices = _checked(parsed, x.shape)
     chosen = [pick.at for pick in picks]
     others = [axis for axis in range(x.rank) if axis not in chosen]
     at = chosen[0] if parsed.adjacent else 0
     x = gather(build.transpose(x, [*others[:at], *chosen, *others[at:]]), indices, at)
     if parsed.scalar and not x.shape:
         return result(x)
-    if not picked:  # NumPy gives a view for an integer scalar, and we cannot write through one
-        return Array(a._place.view_or_copy(x, "indexing with a traced integer"))
     dense = at == 0 and in_c_order(Array(place), *(pick.array for pick in picks))
     return Array(Place.new(x, dense))
 
 
+def _viewed(a: Array, index: Any) -> tuple[_Index, Place]:
+    """As much of an index as gives a view, and the arrays that are left to pick from that."""
+    parsed = _parse(index, a._shape)
+    place = a._place.view(parsed.map)
+    arrays = [pick.array for pick in parsed.picks]
+    if not arrays or not all(
+        isinstance(x, Array) and x._scalar and x.dtype != BOOL for x in arrays
+    ):
+        return parsed, place
+    _, _, indices = _checked(parsed, place.shape)
+    chosen = [pick.at for pick in parsed.picks]
+    at, others = chosen[0], [axis for axis in range(len(place.shape)) if axis not in chosen]
+    order = [*others[:at], *chosen, *others[at:]]
+    place = place.view(transpose_map(place.shape, order))
+    lookup = Lookup(
+        (at, *map(read, arrays)),
+        place.shape[:at] + place.shape[at + len(chosen) :],
+        lambda x: gather(x, indices, at),
+        lambda x, values: scatter("replace", x, indices, values, at),
+    )
+    return replace(parsed, picks=()), place.look_up(lookup, range(at, at + len(chosen)))
+
+
 @implements(operator.setitem)
 def setitem(a: Array, index: Any, value: Any) -> None:
-    parsed = _parse(index, destination(a)._shape)
-    place = a._place.view(parsed.map)
+    parsed, place = _viewed(destination(a), index)
     if isinstance(value, list | tuple | np.generic) and not is_traced(value):
         value = np.array(value, a.dtype)
     masked = _masked(parsed, place) if parsed.picks else None

@@ -214,12 +214,25 @@ def _has_selection(index: Any) -> bool:
 
 def _getitem(a: Any, index: Any) -> Any:
     if isinstance(a, Selection):
+        *others, last = _items(index) or (...,)
+        whole = all(x is ... or (isinstance(x, slice) and x == slice(None)) for x in others)
+        if (
+            whole
+            and a._trailing
+            and _is_list(last)
+            and (... in others or len(others) == a.ndim - 1)
+        ):
+            return a._with(a._values[..., last])
         return _view(a, _items(index))
     if not _has_selection(index := _as_mask(as_array(a), index)):
         return a[index]
     first, whole = _whole_index(index)
     picked = a[whole]
     return Selection(picked, first._mask, picked.ndim - first._mask.ndim)
+
+
+def _is_list(x: Any) -> bool:
+    return not isinstance(x, Selection | slice) and np.ndim(x) == 1
 
 
 def _view(a: Selection, items: tuple[Any, ...]) -> Selection:

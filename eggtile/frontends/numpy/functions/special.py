@@ -179,6 +179,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
     "cdist": _cdist,
+    "trapezoid": lambda y, *args, **kwargs: np.trapezoid(traced(y), *args, **kwargs),
     "norm.cdf": _normal(lambda z, scale: _ndtr(z)),
     "norm.sf": _normal(lambda z, scale: _ndtr(-z)),
     "norm.logcdf": _normal(lambda z, scale: _log_ndtr(z)),

@@ -14,7 +14,8 @@ from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import Place
 from eggtile.frontends.numpy.arrays.operands import plain, read, supported
-from eggtile.frontends.numpy.following.hooks import following
+from eggtile.frontends.numpy.following.effects import refuse_lasting
+from eggtile.frontends.numpy.following.hooks import call, following
 from eggtile.frontends.numpy.tracing.arguments import (
     fields,
     is_input,
@@ -179,16 +180,24 @@ def trace_function(
     varying: Varying | None = None,
 ) -> TracedFunction:
     """Trace `fn` on arguments like these. Its inputs are those that `arguments.describe` finds."""
-    inputs = _Inputs(dict(aliases), varying)
+    with following(fn, BUDGET) as trace:
+        function = _traced(fn, args, kwargs or {}, _Inputs(dict(aliases), varying))
+    refuse_lasting(trace)
+    return function
+
+
+def _traced(
+    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], inputs: _Inputs
+) -> TracedFunction:
     names = parameter_names(fn, len(args))
     positional = [map_tree(inputs.stand_in, *pair) for pair in zip(args, names, strict=True)]
-    keywords = {k: map_tree(inputs.stand_in, value, k) for k, value in (kwargs or {}).items()}
+    keywords = {k: map_tree(inputs.stand_in, value, k) for k, value in kwargs.items()}
     before = _leaves([positional, keywords])
     checked: list[Tensor] = []
     token = CHECKED.set(checked)
     try:
-        with gathering() as required, following(fn, BUDGET) as followed:
-            returned = followed(*positional, **keywords)
+        with gathering() as required:
+            returned = call(fn, positional, keywords)
     finally:
         CHECKED.reset(token)
     if _leaves([positional, keywords]).keys() != before.keys():
@@ -245,10 +254,10 @@ def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
     return names[:count] + [f"arg{i}" for i in range(len(names), count)]
 
 
-def _leaves(tree: Any) -> dict[tuple[str, int], Any]:
-    """Each leaf by its name and its identity, which holding it keeps unique."""
-    leaves: dict[tuple[str, int], Any] = {}
-    map_tree(lambda leaf, name: leaves.setdefault((name, id(leaf)), leaf), tree)
+def _leaves(tree: Any) -> dict[object, Any]:
+    """Each leaf by its name, its shape and its identity, which holding it keeps unique."""
+    leaves: dict[object, Any] = {}
+    map_tree(lambda x, name: leaves.setdefault((name, getattr(x, "_shape", ()), id(x)), x), tree)
     return leaves
 
 

@@ -1,0 +1,80 @@
+"""Python's own functions of numbers, on traced scalars: `float`, `min`, `max` and `math`."""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.operands import common_dtype, read
+from eggtile.frontends.numpy.functions.elementwise import erf
+from eggtile.ir.dtypes import FLOAT64
+
+_MATH = """
+    acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs hypot
+    log log10 log1p log2 pow radians sin sinh sqrt tan tanh
+"""
+
+
+def _are_traced_numbers(values: tuple[Any, ...]) -> bool:
+    """All are numbers, and some are traced."""
+    return any(isinstance(x, Array) for x in values) and all(
+        x.ndim == 0 if isinstance(x, Array) else isinstance(x, int | float | np.number)
+        for x in values
+    )
+
+
+def _as_float(x: Any) -> Array:
+    return Array(Place.new(read(x, FLOAT64), dense=True), scalar=True, weak=True)
+
+
+def _of_floats(function: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or not _are_traced_numbers(args):
+            return function(*args, **kwargs)
+        if function is math.log and len(args) == 2:
+            return _as_float(np.log(_as_float(args[0])) / np.log(_as_float(args[1])))
+        if len(args) != getattr(ours, "nin", 1):
+            return function(*args)
+        return _as_float(ours(*map(_as_float, args)))
+
+    return call
+
+
+def _extreme(function: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """The first wins a tie, or a comparison with NaN. Which one wins must not decide the dtype."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) < 2 or not _are_traced_numbers(args):
+            return function(*args, **kwargs)
+        typed = [x for x in args if isinstance(x, Array | np.generic) and not _is_weak(x)]
+        dtype = common_dtype(*args)
+        if any(x.dtype != dtype for x in typed) or not (typed or dtype == FLOAT64):
+            return function(*args)
+        if any(isinstance(x, Dimension) for x in args):  # it may be wanted as a size
+            return function(*args)
+        best = functools.reduce(lambda a, b: np.where(beats(b, a), b, a)[()], args)
+        return best if typed else _as_float(best)
+
+    return call
+
+
+def _is_weak(x: Any) -> bool:
+    return isinstance(x, Array) and x._weak
+
+
+SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    float: _of_floats(float, lambda x: x),
+    min: _extreme(min, operator.lt),
+    max: _extreme(max, operator.gt),
+    math.erf: _of_floats(math.erf, erf),
+    **{
+        getattr(math, name): _of_floats(getattr(math, name), getattr(np, name))
+        for name in _MATH.split()
+    },
+}
