@@ -92,3 +92,8 @@ def user_line() -> str:
 def located(message: str) -> str:
     """The message, after the line of the user's code that caused it."""
     return f"{user_line()}: {message}"
+
+
+def printable(text: str) -> str:
+    """A user's words on one line: what cannot be seen is spelled out, as in Python."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

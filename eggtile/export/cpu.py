@@ -5,8 +5,6 @@ import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import llvmlite.binding as llvm
-
 from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import machine
 from eggtile.export import interface as codes
@@ -14,7 +12,6 @@ from eggtile.export.interface import Interface
 from eggtile.export.measure import LARGEST, Compute, Measure, Operand, Put, Require, Step
 from eggtile.export.weights import Weights
 from eggtile.ir.signature import PASSED
-from eggtile.targets import Target
 
 
 def object_file(
@@ -31,7 +28,7 @@ def object_file(
     # Until it is linked with the variants, which call it, this cannot be internal.
     text = "\n\n".join(parts).replace("internal void @export.parallel", "void @export.parallel")
     sources = map(_adapted, variants, entries)
-    source = _joined(text, sources, [*entries, "export.parallel"], face.target)
+    source = machine.joined(text, sources, [*entries, "export.parallel"], face.target)
     return machine.compile_ir(source, face.target)
 
 
@@ -40,17 +37,6 @@ def _adapted(executable: Executable, entry: str) -> str:
     source = re.sub(r"@eggtile_run\b", f"@{entry}", executable.source)
     source = source.replace("call void %parallel(", "call void @export.parallel(ptr %parallel, ")
     return f"{source}\ndeclare void @export.parallel(ptr, ptr, ptr, i64, i64, i64) nounwind\n"
-
-
-def _joined(text: str, others: Iterable[str], hidden: Sequence[str], target: Target) -> str:
-    with machine._prepared(text, target) as (_, module):
-        for other in others:
-            theirs = llvm.parse_assembly(other, module._context)
-            theirs.triple, theirs.data_layout = module.triple, module.data_layout
-            module.link_in(theirs)
-        for name in hidden:
-            module.get_function(name).linkage = "internal"
-        return str(module)
 
 
 class _Function:

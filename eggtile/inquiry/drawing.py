@@ -3,12 +3,13 @@
 A listing has one row for each operation, so it stays legible however large the graph is.
 """
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
+
+from eggtile.errors import printable
 
 COLOURS = 6  # of kernels, as `page.css` has them
 _ROW = 22  # pixels, as in `page.css`
@@ -47,8 +48,8 @@ def listing(graph: Mapping[str, Any], rows: Sequence[Row], lines: Sequence[str],
 
 
 def text(words: str) -> str:
-    """The user's words as HTML, on one line: what cannot be seen is spelled out."""
-    return escape("".join(c if c.isprintable() else json.dumps(c)[1:-1] for c in words))
+    """The user's words as HTML."""
+    return escape(printable(words))
 
 
 def badge(number: int) -> str:

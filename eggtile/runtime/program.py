@@ -12,7 +12,7 @@ import numpy as np
 from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.backends.llvm import machine
-from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located, printable
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.serialize import constant_values
 from eggtile.ir.signature import Traced
@@ -159,14 +159,14 @@ class Program:
 
         The first of each is the default.
         """
-        high, low = ("cuda", "ptx") if self._runner else ("llvm", "asm")
+        high, low = ("cuda", "ptx") if self.target.gpu else ("llvm", "asm")
         text = self._compiled.executable.source
         if language in (None, high):
             return text
         if language != low:
             comes = f'the source for {self.target.name} comes as "{high}" or "{low}"'
             raise InvalidValue(located(f"{comes}, not {language!r}"))
-        if self._runner:
+        if self.target.gpu:
             return compile_cuda(text, self.target, kind="ptx").decode()
         return machine.assembly(text, self.target)
 
@@ -184,7 +184,7 @@ class Program:
             ", ".join(f"{s.name}: {s.dtype}{list(s.shape)}" for s in specs.values())
             for specs in (self._inputs, self._outputs)
         )
-        return f"<Program ({inputs}) -> ({outputs}) for {self.target.name}>"
+        return printable(f"<Program ({inputs}) -> ({outputs}) for {self.target.name}>")
 
     def _inquiries(self) -> Inquiries:
         if self._origin is None:

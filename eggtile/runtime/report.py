@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+from eggtile.errors import printable
+
 Report: TypeAlias = Mapping[str, Any]
 
 _UNBROKEN = re.compile(r"\[[\d, ]+\]| x\d+\b")  # a shape, or a count after a name
@@ -61,7 +63,7 @@ def uses(report: Report) -> Counter[str]:
 
 def heading(report: Report) -> str:
     count = plural(len(report["kernels"]), "kernel")
-    return f"{count} for {report['target']}, predicted {duration(seconds(report))}"
+    return f"{count} for {printable(report['target'])}, predicted {duration(seconds(report))}"
 
 
 def notes(report: Report) -> Iterator[tuple[str, str]]:
@@ -123,6 +125,7 @@ def duration(seconds: float) -> str:
 
 
 def field(name: str, paragraphs: Sequence[str]) -> list[str]:
+    paragraphs = [*map(printable, paragraphs)]
     wrapper = textwrap.TextWrapper(88, break_on_hyphens=False, break_long_words=False)
     wrapper.subsequent_indent = "  " * (len(paragraphs) > 1)
     glued = (_UNBROKEN.sub(lambda part: part[0].replace(" ", "\0"), text) for text in paragraphs)

@@ -9,7 +9,7 @@ from typing import Any
 
 from egglog import bindings
 
-from eggtile.errors import RuleError
+from eggtile.errors import RuleError, printable
 from eggtile.options import Budget
 from eggtile.saturate.commands import RULESETS, Command
 from eggtile.saturate.phase import Iteration, Phase
@@ -53,7 +53,7 @@ class Engine:
             self._change(f"(ruleset {ruleset})")
         for number, command in enumerate(commands):
             rule = f': rule "{command.name}"' if command.name else ""
-            self._execute(self.spell(command, str(number)), command.where + rule)
+            self._execute(self.spell(command, str(number)), printable(command.where + rule))
             self.transcript.append(number)
 
     def spell(self, command: Command, name: str) -> str:

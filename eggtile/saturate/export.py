@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from eggtile.errors import printable
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import from_bits
 from eggtile.ir.forms import Forms
@@ -33,7 +34,7 @@ def replay_script(engine: "Engine") -> str:
             name = f"{command.name} #{seen[command.name]}"
         seen[name] += 1
         if name:
-            lines.append(f";; {_one_line(command.where)}")
+            lines.append(f";; {printable(command.where)}")
         lines.append(engine.spell(command, name))
     lines += (f";; rows {table} {rows}" for table, rows in sorted(engine.sizes().items()) if rows)
     return "\n".join([*lines, "(print-size)", ""])
@@ -112,7 +113,3 @@ def _operation(t: Tensor) -> str:
         case ir.Call(_, result) if result:
             return f"{t.name}[{result}]"
     return t.name
-
-
-def _one_line(text: str) -> str:
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

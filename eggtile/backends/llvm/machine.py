@@ -61,8 +61,7 @@ def linked(text: str, others: Iterable[Foreign], target: Target) -> str:
         entries = []
         for other in others:
             try:
-                theirs = llvm.parse_assembly(other.text, module._context)
-                theirs.triple, theirs.data_layout = module.triple, module.data_layout
+                theirs = _beside(module, other.text)
                 theirs.verify()
             except RuntimeError as error:
                 cause = f"LLVM refused the code of {other.operation}: {error}"
@@ -78,6 +77,23 @@ def linked(text: str, others: Iterable[Foreign], target: Target) -> str:
         for entry in entries:
             module.get_function(entry).linkage = "internal"
         return str(module)
+
+
+def joined(text: str, others: Iterable[str], hidden: Iterable[str], target: Target) -> str:
+    """The IR with these modules in it as they are, but that the `hidden` functions are internal."""
+    with _prepared(text, target) as (_, module):
+        for other in others:
+            module.link_in(_beside(module, other))
+        for name in hidden:
+            module.get_function(name).linkage = "internal"
+        return str(module)
+
+
+def _beside(module: Any, text: str) -> Any:
+    """A module that can be linked into this one."""
+    theirs = llvm.parse_assembly(text, module._context)
+    theirs.triple, theirs.data_layout = module.triple, module.data_layout
+    return theirs
 
 
 def assembly(text: str, target: Target) -> str:
