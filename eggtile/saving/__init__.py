@@ -21,7 +21,7 @@ from eggtile.runtime.program import Program, program_for
 from eggtile.runtime.weights import Weights
 from eggtile.saving import archive, description
 from eggtile.targets import Target, device
-from eggtile.targets.target import gpu_obstacle, obstacle, on_gpu
+from eggtile.targets.target import gpu_obstacle, obstacle
 
 _CHOICES = ["schedule", "force", "disable"]  # the likeliest not to fit comes first
 
@@ -96,7 +96,7 @@ def restore(
 
 
 def runs_here(target: Target) -> bool:
-    if not on_gpu(target):
+    if not target.gpu:
         return not obstacle(target)
     try:
         able = target.features <= Target("cuda").features

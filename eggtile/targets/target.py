@@ -4,7 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
 from os import PathLike, fsdecode
-from typing import Any, assert_never
+from typing import Any
 
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.targets import device, host, names
@@ -41,7 +41,7 @@ class Target:
     l3: int  # bytes, shared
     line: int  # bytes
     rates: Rates
-    gpu: Gpu | None
+    gpu: Gpu | None  # None for a CPU
 
     def __init__(self, name: str | PathLike[str] = "host") -> None:
         if not isinstance(name, str | PathLike):
@@ -97,17 +97,6 @@ def obstacle(target: Target) -> str | None:
     if missing := target.features - host.FEATURES:
         return f"this CPU lacks {', '.join(sorted(missing))}"
     return None
-
-
-def on_gpu(target: Target) -> bool:
-    """Which of the two families of cost model, passes and back end serves the target."""
-    match target.arch:
-        case "x86" | "arm":
-            return False
-        case "nvgpu":
-            return True
-        case _:
-            assert_never(target.arch)
 
 
 def gpu_obstacle(target: Target, gpu: device.Facts) -> str | None:
