@@ -41,20 +41,20 @@ def standardize(x: Any, axes: tuple[int, ...], epsilon: Any) -> tuple[Any, Any, 
     return centred * inverse, mean, inverse
 
 
+def scores(q: Any, k: Any, scale: Any, mask: Any = None) -> Any:
+    """A bool `mask` says which keys take part, and any other is added."""
+    products = q @ np.swapaxes(k, -1, -2) * scale
+    if mask is None:
+        return products
+    return np.where(mask, products, -np.inf) if mask.dtype == bool else products + mask
+
+
 def attend(
     q: Any, k: Any, v: Any, *, scale: Any, mask: Any = None, blank_rows: bool = False
 ) -> Any:
-    """softmax(q @ k.mT * scale, masked) @ v, where leading axes broadcast.
-
-    A bool `mask` says which keys take part, and any other is added to the scores. A row in which
-    none does is NaN, or with `blank_rows`, 0.
-    """
-    scores = q @ np.swapaxes(k, -1, -2) * scale
-    if mask is None:
-        return softmax(scores) @ v
-    scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
-    y = softmax(scores) @ v
-    if not blank_rows:
+    """Leading axes broadcast. A row in which no key takes part is NaN, or with `blank_rows`, 0."""
+    y = softmax(scores(q, k, scale, mask)) @ v
+    if mask is None or not blank_rows:
         return y
     live = mask if mask.dtype == bool else mask != -np.inf
     return np.where(np.atleast_1d(live).any(-1, keepdims=True), y, 0)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.layers.formulas import attend
+from eggtile.frontends.layers import formulas
 from eggtile.frontends.torch.table import decline, defines, wide
 
 _SDPA = "_scaled_dot_product"
@@ -27,12 +27,7 @@ class _Attention:
         return x.reshape(*self.heads, *x.shape[self.q.ndim - 2 :])
 
     def scores(self) -> Any:
-        scores = self.q @ self.k.mT * self.scale
-        if self.mask is None:
-            return scores
-        return (
-            np.where(self.mask, scores, -np.inf) if self.mask.dtype == bool else scores + self.mask
-        )
+        return formulas.scores(self.q, self.k, self.scale, self.mask)
 
     def results(self, like: list[Any]) -> tuple[Any, ...]:
         """What follows the first two is state that only PyTorch's own gradient would read."""
@@ -47,7 +42,9 @@ class _Attention:
             spare = like[1].shape[sums.ndim - 1] - sums.shape[-1]
             return np.pad(sums, [(0, 0)] * (sums.ndim - 1) + [(0, spare)]).reshape(like[1].shape)
 
-        y = attend(self.q, self.k, self.v, scale=self.scale, mask=self.mask, blank_rows=True)
+        y = formulas.attend(
+            self.q, self.k, self.v, scale=self.scale, mask=self.mask, blank_rows=True
+        )
         return self.merged(y), log_sums, *like[2:]
 
     def gradients(self, dy: Any, y: Any, log_sums: Any) -> tuple[Any, ...]:

@@ -1,6 +1,5 @@
 """Arithmetic, comparisons and casts, with PyTorch's promotion."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,9 +7,10 @@ import numpy as np
 import torch
 
 from eggtile.frontends.numpy.functions.elementwise import erf
+from eggtile.frontends.numpy.functions.special import erfc
 from eggtile.frontends.torch.table import defines, filled, is_number, to, wide
 from eggtile.frontends.torch.tensors import DTYPES
-from eggtile.ir.dtypes import BOOL, FLOAT64, DType, carrier, kind
+from eggtile.ir.dtypes import BOOL, DType, carrier, kind
 
 
 def operand(x: Any, dtype: DType) -> Any:
@@ -46,6 +46,7 @@ for _name in "and", "or", "xor":
     defines(f"logical_{_name}")(getattr(np, f"logical_{_name}"))
 pointwise("neg")(np.negative)
 pointwise("erf")(erf)
+pointwise("erfc")(erfc)
 pointwise("bitwise_not")(np.invert)
 pointwise("mul", 2)(np.multiply)
 pointwise("atan2", 2)(np.arctan2)
@@ -130,17 +131,6 @@ def clamp(x: Any, low: Any = None, high: Any = None) -> Any:
 def lerp(start: Any, end: Any, weight: Any) -> Any:
     gap = end - start
     return np.where(abs(weight) < 0.5, start + weight * gap, end - gap * (1 - weight))
-
-
-@defines("erfc")
-def erfc(x: Any, *, like: Any) -> Any:
-    """Far out, where 1 - erf(x) cancels, by Laplace's continued fraction."""
-    x = to(x, FLOAT64)
-    fraction = x
-    for n in range(40 if like.dtype == FLOAT64 else 4, 0, -1):
-        fraction = x + (n / 2) / fraction
-    tail = np.exp(-x * x) / (fraction * math.sqrt(math.pi))
-    return np.where(x > (2.5 if like.dtype == FLOAT64 else 4), tail, 1 - erf(x))
 
 
 def _comparison(function: Any) -> Callable[..., Any]:

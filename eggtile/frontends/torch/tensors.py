@@ -8,7 +8,6 @@ import torch
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, DType, NDArray
 
 DTYPES: dict[Any, DType] = {getattr(torch, name): dtype for name, dtype in BY_NAME.items()}
-TORCH_DTYPES: dict[DType, Any] = {ours: theirs for theirs, ours in DTYPES.items()}
 
 Order = tuple[int, ...]
 

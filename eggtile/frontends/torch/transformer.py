@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.layers.formulas import attend, gelu, softmax, standardize
+from eggtile.frontends.layers.formulas import attend, gelu, scores, softmax, standardize
 from eggtile.frontends.torch.table import defines, to, wide
 from eggtile.ir.dtypes import BOOL
 
@@ -42,8 +42,7 @@ def multi_head_attention(
         mask = ~to(mask[:, None, None] if mask_kind == _BY_KEY and mask.ndim == 2 else mask, BOOL)
 
     def weights() -> Any:
-        scores = q @ k.mT * scale
-        p = softmax(scores if mask is None else np.where(mask, scores, -np.inf))
+        p = softmax(scores(q, k, scale, mask))
         return p.mean(1) if averaged else p
 
     y = attend(q, k, v, scale=scale, mask=mask).swapaxes(1, 2).reshape(query.shape)

@@ -1,6 +1,5 @@
 """Python's own functions of numbers, on traced scalars: `float`, `min`, `max` and `math`."""
 
-import functools
 import math
 import operator
 from collections.abc import Callable
@@ -58,7 +57,9 @@ def _extreme(function: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
             return function(*args)
         if any(isinstance(x, Dimension) for x in args):  # it may be wanted as a size
             return function(*args)
-        best = functools.reduce(lambda a, b: np.where(beats(b, a), b, a)[()], args)
+        best, *others = args
+        for x in others:
+            best = np.where(beats(x, best), x, best)[()]
         return best if typed else _as_float(best)
 
     return call

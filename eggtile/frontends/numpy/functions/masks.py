@@ -214,16 +214,8 @@ def _has_selection(index: Any) -> bool:
 
 def _getitem(a: Any, index: Any) -> Any:
     if isinstance(a, Selection):
-        *others, last = _items(index) or (...,)
-        whole = all(x is ... or (isinstance(x, slice) and x == slice(None)) for x in others)
-        if (
-            whole
-            and a._trailing
-            and _is_list(last)
-            and (... in others or len(others) == a.ndim - 1)
-        ):
-            return a._with(a._values[..., last])
-        return _view(a, _items(index))
+        items = _items(index)
+        return a._with(a._values[..., items[-1]]) if _picks_columns(a, items) else _view(a, items)
     if not _has_selection(index := _as_mask(as_array(a), index)):
         return a[index]
     first, whole = _whole_index(index)
@@ -231,8 +223,13 @@ def _getitem(a: Any, index: Any) -> Any:
     return Selection(picked, first._mask, picked.ndim - first._mask.ndim)
 
 
-def _is_list(x: Any) -> bool:
-    return not isinstance(x, Selection | slice) and np.ndim(x) == 1
+def _picks_columns(a: Selection, items: tuple[Any, ...]) -> bool:
+    """Whether the index is a vector for the last axis, which is not the mask's."""
+    *others, last = items or (...,)
+    if not all(x is ... or (isinstance(x, slice) and x == slice(None)) for x in others):
+        return False
+    is_last = a._trailing > 0 and (... in others or len(others) == a.ndim - 1)
+    return is_last and not isinstance(last, Selection | slice) and np.ndim(last) == 1
 
 
 def _view(a: Selection, items: tuple[Any, ...]) -> Selection:

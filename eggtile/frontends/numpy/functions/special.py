@@ -49,7 +49,7 @@ def _gaussian(x: Any, scale: float) -> Any:
     return np.exp(scale * (x - head) * (x + head)) * np.exp(scale * head * head)
 
 
-def _erfc(x: Any) -> Any:
+def erfc(x: Any) -> Any:
     tail = _scaled_tail(abs(x)) * _gaussian(abs(x), -1)
     return np.where(x < 0, 2 - tail, tail)
 
@@ -102,7 +102,7 @@ def _on_tensors(formula: Callable[..., Any]) -> Callable[..., Tensor]:
 
 
 _FORMULAS: dict[str, Callable[..., Any]] = {
-    "erfc": _erfc,
+    "erfc": erfc,
     "erfcx": _erfcx,
     "ndtr": _ndtr,
     "log_ndtr": _log_ndtr,
