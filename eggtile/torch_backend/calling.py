@@ -26,7 +26,7 @@ Place = tuple[int, int | None]  # of a size: an input, and its axis if it is a t
 
 # All of memory from address 1, to make arrays over for the length of a call. `Tensor.numpy` is
 # slower, lacks bfloat16, and leaves the caller's tensor unable to be resized for good.
-_MEMORY = memoryview((ctypes.c_char * (sys.maxsize >> 1)).from_address(1))
+MEMORY = memoryview((ctypes.c_char * (sys.maxsize >> 1)).from_address(1))
 
 
 def caller(
@@ -79,7 +79,7 @@ def _on_cpu(program: Program, inputs: list[Any], outputs: list[Any], device: Any
             for x, dtype in zip(tensors, theirs, strict=True)
         ]
         arrays: list[NDArray] = [
-            array(x.shape, dtype, _MEMORY, at - 1) if (at := x.data_ptr()) else _unstored(x)
+            array(x.shape, dtype, MEMORY, at - 1) if (at := x.data_ptr()) else _unstored(x)
             for x, dtype in zip(dense, ours, strict=True)
         ]
         results = program._run(*arrays, *[np.empty((n, 0), BOOL) for n in sizes])

@@ -21,12 +21,25 @@ from eggtile.frontends.torch.tensors import as_numpy, reading_order
 from eggtile.frontends.torch.tracing import Region, example
 from eggtile.ir.dtypes import NDArray
 from eggtile.process import forks
+from eggtile.torch_backend.calling import MEMORY
 
 T = TypeVar("T")
 
 _CHANGES = 2  # after which a weight is read at each call, since packing it does not pay
 _NAMES: Any = WeakIdKeyDictionary()  # for tensors: unlike an id, one is never used again
 _version, _address = operator.attrgetter("_version"), torch.Tensor.data_ptr
+_SAMPLES = 4  # elements of each weight
+_BYTES = np.frombuffer(MEMORY, np.uint8)
+
+
+def _sampled(x: Any) -> NDArray:
+    """Where a few of its elements are in `_BYTES`. They show up most of the writes that PyTorch
+    does not count, such as a fused optimiser's. On a GPU, reading them would mean a wait."""
+    if not x.is_cpu or not x.data_ptr() or not x.numel():
+        return np.zeros(0, np.intp)
+    index = np.unravel_index(np.linspace(0, x.numel() - 1, _SAMPLES, dtype=np.intp), (1, *x.shape))
+    starts = x.data_ptr() - 1 + np.dot((0, *x.stride()), index) * x.itemsize
+    return np.add.outer(starts, np.arange(x.itemsize)).ravel()
 
 
 class Frozen:
@@ -39,10 +52,14 @@ class Frozen:
         self._counted = [i for i in positions if not args[i].is_inference()]
         self._addresses = [*map(_address, self._tensors)]
         self._versions = [args[i]._version for i in self._counted]
+        self._places = {i: _sampled(args[i]) for i in positions}
+        self._samples = {i: _BYTES[at].tobytes() for i, at in self._places.items()}
+        self._all_places = np.concatenate([np.zeros(0, np.intp), *self._places.values()])
+        self._all_samples = b"".join(self._samples.values())
         versions = dict(zip(self._counted, self._versions, strict=True))
         self.labels = {
             i: f"{_NAMES.setdefault(args[i], uuid.uuid4().hex)} {versions.get(i)} {address} "
-            f"{args[i].stride()}"
+            f"{args[i].stride()} {self._samples[i].hex()}"
             for i, address in zip(positions, self._addresses, strict=True)
         }
 
@@ -50,13 +67,19 @@ class Frozen:
         at = args.__getitem__
         addresses = [*map(_address, map(at, self.positions))]
         versions = [*map(_version, map(at, self._counted))]
-        return addresses == self._addresses and versions == self._versions
+        return (
+            addresses == self._addresses
+            and versions == self._versions
+            and (not self._all_samples or _BYTES[self._all_places].tobytes() == self._all_samples)
+        )
 
     def changed(self, args: Sequence[Any]) -> set[int]:
-        moved = zip(self.positions, self._addresses, strict=True)
-        written = zip(self._counted, self._versions, strict=True)
-        return {i for i, address in moved if args[i].data_ptr() != address} | {
-            i for i, version in written if args[i]._version != version
+        versions = zip(self._counted, self._versions, strict=True)
+        return {i for i, version in versions if args[i]._version != version} | {
+            i
+            for i, address in zip(self.positions, self._addresses, strict=True)
+            if args[i].data_ptr() != address
+            or _BYTES[self._places[i]].tobytes() != self._samples[i]
         }
 
     def constants(self) -> dict[int, NDArray]:

@@ -50,6 +50,17 @@ def test_changes_are_noticed():
     assert len(programs()[-1].inputs) == 2  # the weight that keeps changing is no longer frozen
 
 
+def test_writes_that_pytorch_does_not_count():
+    model = nn.Sequential(nn.Linear(4, 5), nn.BatchNorm1d(5))
+    ours, optimiser = compiled(model, freeze=True), torch.optim.Adam(model.parameters(), fused=True)
+    for change in lambda: None, optimiser.step, lambda: model[0].weight.data.mul_(2):
+        model.train()(X).sin().sum().backward()  # this writes the running statistics
+        change()
+        model.eval()
+        with torch.no_grad():
+            close(ours(X), model(X))
+
+
 def test_weights_made_in_inference_mode():
     with torch.inference_mode():
         model = nn.Linear(4, 5)
