@@ -103,14 +103,43 @@ E = np.exp(X)
         (7, "Slice <starts = [1], ends = [99], axes = [2]> (x)", X[..., 1:]),
         (7, "Pad <pads = [0, 0, 1, 0, -1, 0], value = 2.0> (x)", np.insert(X[:, :2], 0, 2, 2)),
         (7, "Upsample <scales = [1.0, 1.0, 2.0]> (x)", X.repeat(2, 2)),
+        (10, "Resize(x, shrink)", X[..., [0, 2]]),
         (9, "Unsqueeze <axes = [0, 4]> (x)", X[None, ..., None]),
         (11, "Softmax(x)", E / E.sum((1, 2), keepdims=True)),
         (11, "ReduceSum <axes = [-1], keepdims = 0> (x)", X.sum(-1)),
     ],
 )
 def test_old_opsets(opset, node, want):
-    proto = model(f"g (float[2, 3, 4] x) => (float[] y) {{ y = {node} }}", opset, v=X[0, :, 0])
+    weights = {"v": X[0, :, 0], "shrink": np.array([1, 1, 0.6], "f")}
+    proto = model(f"g (float[2, 3, 4] x) => (float[] y) {{ y = {node} }}", opset, **weights)
     same(interpreted(et.from_onnx(proto), {"x": X}), [want])
+
+
+def test_an_old_clip_has_finite_limits():
+    proto = model("g (float[2] x) => (float[2] y) { y = Clip <min = 0.0> (x) }", 9)
+    check(proto, {"x": np.array([np.inf, -np.inf], "f")})
+
+
+def test_a_scale_is_the_fraction_that_it_stands_for():
+    text = """g (float[10] x) => (float[] y) <float[1] by = {0.6}> { y = Resize
+        <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, , by) }"""
+    x = floats(10)
+    same(interpreted(et.from_onnx(model(text)), {"x": x}), [x[[0, 1, 3, 5, 6, 8]]])
+
+
+def test_the_length_of_a_range_of_floats():
+    constants = "<float start = {0}, float limit = {0.3}, float step = {0.1}>"
+    check(model(f"g () => (float[] y) {constants} {{ y = Range(start, limit, step) }}"), {})
+
+
+def test_the_hardmax_of_nothing():
+    check(model("g (float[2, 0] x) => (float[] y) { y = Hardmax(x) }"), {"x": floats(2, 0)})
+
+
+def test_dropout_in_training_is_refused_at_its_default_ratio():
+    proto = model("g (float[9] x) => (float[9] y) <bool on = {1}> { y = Dropout(x, , on) }")
+    with pytest.raises(et.Error, match="training is random"):
+        et.from_onnx(proto)
 
 
 def test_integers_round_towards_zero():

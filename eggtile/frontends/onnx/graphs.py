@@ -95,7 +95,7 @@ def _schema(node: Any, versions: Mapping[str, int]) -> Any:
     domain = _domain(node)
     try:
         schema: Any = onnx.defs.get_schema(node.op_type, versions.get(domain, 1), domain)
-    except (onnx.defs.SchemaError, TypeError):
+    except (onnx.defs.SchemaError, TypeError, UnicodeError):  # a damaged name need not be text
         return None
     defined = schema.has_function or schema.has_context_dependent_function
     return schema if defined and node.op_type != "Bernoulli" else None

@@ -102,6 +102,8 @@ def log(x: Any) -> Any:
 
 
 def _hardmax(x: Any, axes: tuple[int, ...]) -> Any:
+    if 0 in x._shape:
+        return x
     rows = x if len(axes) == 1 else x.reshape(*x._shape[: axes[0]], -1)
     at = positions(rows._shape[axes[0]], axes[0], rows.ndim)
     return (rows.argmax(axes[0], keepdims=True) == at).reshape(x._shape)
@@ -125,8 +127,9 @@ OPERATORS.update(
 
 @operator("Dropout")
 def dropout(
-    x: Any, ratio: Any = 0.5, training: Any = None, *, seed: int = 0, is_test: int = 1, opset: int
+    x: Any, ratio: Any = None, training: Any = None, *, seed: int = 0, is_test: int = 1, opset: int
 ) -> Any:
-    if training is not None and number(training, "training_mode") and number(ratio, "the ratio"):
+    trains = training is not None and number(training, "training_mode")
+    if trains and (ratio is None or number(ratio, "the ratio")):
         raise Unsupported(located("dropout in training is random. Export the model for inference."))
     return x, filled(x._shape, 1, BOOL if opset >= 10 else x.dtype)

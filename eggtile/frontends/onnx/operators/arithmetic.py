@@ -14,6 +14,7 @@ from eggtile.frontends.onnx.known import at_hand
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, wide
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, kind
 
+_LARGEST = float(np.finfo(np.float32).max)
 _UNARY = {
     **{name: name.lower() for name in ("Ceil", "Floor", "Sign", "IsNaN", "Reciprocal", "Sqrt")},
     **{name: name.lower() for name in ("Exp", "Expm1", "Log1p", "Cos", "Sin", "Tan")},
@@ -103,7 +104,9 @@ def is_inf(x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> Any
 
 
 @operator("Clip")
-def clip(x: Any, min: Any = None, max: Any = None) -> Any:
+def clip(x: Any, min: Any = None, max: Any = None, *, opset: int) -> Any:
+    if 6 <= opset < 11:  # where the limits are attributes with finite defaults
+        min, max = -_LARGEST if min is None else min, _LARGEST if max is None else max
     for function, limit in (np.maximum, min), (np.minimum, max):
         if limit is not None:
             limit = np.array(limit).astype(x.dtype) if isinstance(limit, float) else limit

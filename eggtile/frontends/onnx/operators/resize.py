@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,13 @@ from eggtile.frontends.onnx.table import cast, operator, wide
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, INT64, kind
 
+_OLD = "before opset 11"  # which rounds up on an axis that shrinks
 _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
     "round_prefer_floor": lambda x: np.ceil(x - 0.5),
     "round_prefer_ceil": lambda x: np.floor(x + 0.5),
     "floor": np.floor,
     "ceil": np.ceil,
+    _OLD: np.floor,
 }
 
 
@@ -36,20 +39,20 @@ class _Axis:
         named = isinstance(self.old, Dim) or isinstance(self.new, Dim)
         at = positions(self.new, dtype=FLOAT64) if named else np.arange(self.new, dtype=FLOAT64)
         old, new = (of_size(n, FLOAT64) if named else np.float64(n) for n in (self.old, self.new))
-        length = new if self.scale is None else old * self.scale
-        centred = (at + 0.5) * old / length - 0.5
+        of, by = (new, old) if self.scale is None else _meant(self.scale)
+        centred = (at + 0.5) * by / of - 0.5
         low, high = self.roi
         match mode:
             case "half_pixel":
                 return centred
             case "half_pixel_symmetric":
-                return centred + old / 2 * (1 - new / length)
+                return centred + (old - new * by / of) / 2
             case "pytorch_half_pixel":
                 return np.where(new > 1, centred, 0)
             case "tf_half_pixel_for_nn":
                 return centred + 0.5
             case "asymmetric":
-                return at * old / length
+                return at * by / of
             case "align_corners":
                 return np.where(new > 1, at * (old - 1) / (new - 1), 0)
             case "tf_crop_and_resize":
@@ -61,6 +64,12 @@ class _Axis:
     @property
     def last(self) -> Any:
         return of_size(self.old - 1) if isinstance(self.old, Dim) else self.old - 1
+
+
+def _meant(scale: float) -> tuple[float, float]:
+    """A scale as a quotient. By the float32 nearest 0.6, 3 / 0.6 would round down to 4."""
+    near = Fraction(scale).limit_denominator(1000)
+    return near.as_integer_ratio() if np.float32(float(near)) == np.float32(scale) else (scale, 1)
 
 
 def cubic(distance: Any, a: float) -> Any:
@@ -107,7 +116,7 @@ def _times(a: _Axis, mode: str, rounding: str) -> int | None:
     if not isinstance(times, int) or times * a.old != a.new or a.scale not in (None, times):
         return None
     halves = mode in ("half_pixel", "pytorch_half_pixel") and rounding.startswith("round")
-    return times if halves or (mode, rounding) == ("asymmetric", "floor") else None
+    return times if halves or (mode == "asymmetric" and rounding in ("floor", _OLD)) else None
 
 
 @operator("Resize")
@@ -142,7 +151,8 @@ def resize(
         if mode == "nearest" and (times := _times(a, transform, nearest_mode)):
             y = np.repeat(y, times, a.axis)
         elif mode == "nearest":
-            y = _taken(y, _ROUNDINGS[nearest_mode](at), a)
+            rounding = "ceil" if nearest_mode == _OLD and (a.scale or 1) < 1 else nearest_mode
+            y = _taken(y, _ROUNDINGS[rounding](at), a)
         else:
             sharpness = 1.0
             if antialias:
@@ -189,6 +199,6 @@ def upsample(
         scales=[1, 1, height_scale, width_scale] if scales is None else scales,
         mode=mode.removeprefix("bi"),
         coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
+        nearest_mode=_OLD,
         opset=11,
     )

@@ -19,7 +19,7 @@ from eggtile.frontends.onnx.known import filled, numbers, of_size, of_sizes, pos
 from eggtile.frontends.onnx.table import cast, operator, wide
 from eggtile.frontends.requirements import assume, at_most, require
 from eggtile.ir.dims import Dim
-from eggtile.ir.dtypes import BOOL, FLOAT32, INT64, kind
+from eggtile.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, kind
 
 _ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
 
@@ -62,7 +62,8 @@ def range_(start: Any, limit: Any, delta: Any, *, stash_type: int = 1) -> Any:
         first, last = known.size(start, "the start"), known.size(limit, "the limit")
         return np.arange(first, last, step, dtype=start.dtype, like=start)
     first, step = wide(start).reshape(()), wide(delta).reshape(())
-    count = known.size(np.ceil((wide(limit) - first) / step).astype(INT64), "the length")
+    span = cast(wide(limit) - first, FLOAT64)  # as both onnx's evaluator and ONNX Runtime divide
+    count = known.size(np.ceil(span / step).astype(INT64), "the length")
     steps = np.arange(count, like=start).astype(first.dtype)
     return cast(first + steps * step, start.dtype)
 
