@@ -20,7 +20,7 @@ from eggtile.saturate.reader import declare_operation, read
 
 _FOLDER = Path(__file__).parent.parent / "rules"
 _SHARED = ("language.egg", FUSION_TERMS, TILING_TERMS)  # their names are everyone's
-_PRIVATE = ("Named", "joined", "equals", "no-peak", "written-below", "type-", "made-")
+_PRIVATE = ("Leaf", "Named", "joined", "equals", "no-peak", "written-below", "type-", "made-")
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
 
 
@@ -51,12 +51,16 @@ def _ours(*starts: str) -> list[Command]:
     return [command for file, commands in files if file.startswith(starts) for command in commands]
 
 
+def visible() -> dict[str, Name]:
+    """The built-in names that a user's file may use."""
+    return {key: name for key, name in _built_in()[1].items() if not key.startswith(_PRIVATE)}
+
+
 def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[OwnOperation]) -> list[Command]:
-    language = _built_in()[1]
-    scope = {key: name for key, name in language.items() if not key.startswith(_PRIVATE)}
+    scope = visible()
     commands = [c for op in operations for c in declare_operation(op.name, op._arity, scope)]
     for number, (file, text) in enumerate(files):
-        commands += read(text, file, dict(scope), f"user{number}.", language)
+        commands += read(text, file, dict(scope), f"user{number}.", _built_in()[1])
     # A user's rule may share the name of a built-in one, or a new built-in would break it.
     taken: dict[str, Command] = {}
     for rule in (command for command in commands if command.name):
