@@ -1,16 +1,18 @@
 """`jit` from end to end, through compiled programs."""
 
+import dataclasses
 import functools
 import gc
 import pickle
+import types
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from eggtile.errors import Error
-from eggtile.frontends import tensor
+from eggtile.errors import Error, Unsupported
+from eggtile.frontends import tensor, trace_function
 from eggtile.jit import jit
 from tests.frontends.oracle import sample
 
@@ -164,3 +166,32 @@ def test_threads_share_one_trace():
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: fn(np.full(2 + i % 2, float(i)))[0], range(200)))
     assert results == [3 * i for i in range(200)] and len(traces) == 2
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Parameters:
+    w: np.ndarray
+    rate: float
+    steps: int = 2
+
+
+def test_records_as_arguments_and_results():
+    @jit
+    def step(p, *, state):
+        state.total += p.w
+        return dataclasses.replace(p, w=p.w * p.rate**p.steps)
+
+    state = types.SimpleNamespace(total=np.zeros(3))
+    for rate in 0.5, 3.0:
+        new = step(Parameters(np.ones(3), rate), state=state)
+        assert (new.w.tolist(), new.rate, new.steps) == ([rate**2] * 3, rate, 2)
+    assert state.total.tolist() == [2] * 3
+    assert list(step.program(new, state=state).inputs) == ["p.w", "p.rate", "state.total"]
+
+
+def test_rebinding_an_attribute_of_an_argument_is_refused():
+    def step(state):
+        state.u = state.u + 1
+
+    with pytest.raises(Unsupported, match="or an attribute"):
+        trace_function(step, [types.SimpleNamespace(u=sample(2))])

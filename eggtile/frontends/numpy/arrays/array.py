@@ -1,7 +1,6 @@
 """The traced array. It forwards NumPy's protocols, operators and methods to the functions."""
 
 import functools
-import inspect
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,12 +8,11 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from eggtile import errors
-from eggtile.errors import Error, InvalidAttribute, InvalidType, Unsupported, located
+from eggtile.errors import InvalidAttribute, InvalidType, Unsupported, located
 from eggtile.frontends.numpy.arrays.flat import Flat
 from eggtile.frontends.numpy.arrays.memory import Origin, Place
 from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, resolved
-from eggtile.frontends.numpy.arrays.refusals import advice
+from eggtile.frontends.numpy.arrays.refusals import advice, reported, unsupported
 from eggtile.frontends.numpy.arrays.state import ACTIVE, count_operation
 from eggtile.frontends.requirements import gathering, rely_on
 from eggtile.ir.dtypes import DType, NDArray
@@ -29,38 +27,8 @@ IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
 # The key of what stands in for them all where an operand is `x[mask]`. It takes the function's key.
 ON_SELECTIONS = "on selections"
 
-_KINDS: dict[type[Exception], type[Error]] = {
-    np.exceptions.AxisError: errors.InvalidAxis,
-    IndexError: errors.InvalidIndex,
-    OverflowError: errors.Overflow,
-    MemoryError: errors.OutOfMemory,
-    ValueError: errors.InvalidValue,
-    TypeError: errors.InvalidType,
-}
-_signature = functools.cache(inspect.signature)
 
-
-def reported(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call `function`. It may let NumPy check its arguments: those errors become ours."""
-    try:
-        with np.errstate(all="ignore"):
-            return function(*args, **kwargs)
-    except Error:
-        raise
-    except tuple(_KINDS) as error:
-        try:
-            _signature(function).bind(*args, **kwargs)
-        except TypeError as mismatch:
-            raise Unsupported(located(f"{name} cannot be traced so: {mismatch}")) from None
-        kind = next(ours for theirs, ours in _KINDS.items() if isinstance(error, theirs))
-        raise kind(located(f"{name}: {error}")) from error
-
-
-def unsupported(name: str) -> Unsupported:
-    return Unsupported(located(f"{name} is not supported. {advice(name)}"))
-
-
-def _call(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
+def dispatch(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if key not in IMPLEMENTATIONS:
         raise unsupported(name)
     count_operation()
@@ -110,7 +78,7 @@ def _arrays(values: Iterable[object]) -> Iterator["Array"]:
 
 def _method(function: Any) -> Callable[..., Any]:
     def method(self: "Array", *args: Any, **kwargs: Any) -> Any:
-        return _call(function, function.__name__, self, *args, **kwargs)
+        return dispatch(function, function.__name__, self, *args, **kwargs)
 
     return method
 
@@ -121,7 +89,7 @@ def _operator(ufunc: np.ufunc, form: str = "") -> Callable[..., Any]:
             return NotImplemented
         operands = (*others, self) if form == "reflected" else (self, *others)
         out = self if form == "in place" and not self._scalar else None
-        return _call(operator.call, ufunc.__name__, ufunc, operands, out)
+        return dispatch(operator.call, ufunc.__name__, ufunc, operands, out)
 
     return method
 
@@ -201,14 +169,14 @@ class Array:
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
-        return _call(getattr(np.ufunc, method), name, ufunc, *inputs, **kwargs)
+        return dispatch(getattr(np.ufunc, method), name, ufunc, *inputs, **kwargs)
 
     def __array_function__(
         self, function: Any, types: object, args: tuple[Any, ...], kwargs: Mapping[str, Any]
     ) -> Any:
         # There are no subclasses to keep, and the target decides the device.
         kwargs = {k: value for k, value in kwargs.items() if k not in ("subok", "device")}
-        return _call(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
+        return dispatch(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
 
     def __array_namespace__(self, api_version: str | None = None) -> Any:
         return np

@@ -1,6 +1,15 @@
-"""What to write instead of a function that cannot be traced."""
+"""The errors of tracing: NumPy's as ours, and what to write instead of what cannot be traced."""
 
+import functools
+import inspect
 import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eggtile import errors
+from eggtile.errors import Error, Unsupported, located
 
 _OUTSIDE = "Call it outside the compiled code, and pass its result in."
 _ADVICE = {
@@ -16,6 +25,15 @@ _ADVICE = {
         "`where=mask`."
     ),
 }
+_KINDS: dict[type[Exception], type[Error]] = {
+    np.exceptions.AxisError: errors.InvalidAxis,
+    IndexError: errors.InvalidIndex,
+    OverflowError: errors.Overflow,
+    MemoryError: errors.OutOfMemory,
+    ValueError: errors.InvalidValue,
+    TypeError: errors.InvalidType,
+}
+_signature = functools.cache(inspect.signature)
 
 
 def advice(name: str) -> str:
@@ -23,3 +41,23 @@ def advice(name: str) -> str:
         if re.fullmatch(pattern, name.rpartition(".")[2]):
             return text
     return "Write it with the functions in docs/numpy.md, or call it outside the compiled code."
+
+
+def reported(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call `function`. It may let NumPy check its arguments: those errors become ours."""
+    try:
+        with np.errstate(all="ignore"):
+            return function(*args, **kwargs)
+    except Error:
+        raise
+    except tuple(_KINDS) as error:
+        try:
+            _signature(function).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise Unsupported(located(f"{name} cannot be traced so: {mismatch}")) from None
+        kind = next(ours for theirs, ours in _KINDS.items() if isinstance(error, theirs))
+        raise kind(located(f"{name}: {error}")) from error
+
+
+def unsupported(name: str) -> Unsupported:
+    return Unsupported(located(f"{name} is not supported. {advice(name)}"))

@@ -9,17 +9,14 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidAttribute, Unsupported
-from eggtile.frontends.numpy.arrays.array import (
-    IMPLEMENTATIONS,
-    Array,
-    _call,
-    reported,
-    unsupported,
-)
+from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array, dispatch
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import is_traced, read, result, supported, traced
 from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, operands, resolved
+from eggtile.frontends.numpy.arrays.refusals import reported, unsupported
 from eggtile.frontends.numpy.functions.special import composition
+
+_ARRAY_NAMES = ("a", "ary", "m", "v", "val", "x")  # in NumPy's signatures
 
 
 def holds_traced(values: Iterable[Any]) -> bool:
@@ -46,7 +43,7 @@ def call_traced(
             kept = {k: v for k, v in kwargs.items() if k not in ("like", "subok", "device")}
             if args and _starts_with_array(IMPLEMENTATIONS[function]):
                 args = (reported(name, traced, args[0]), *args[1:])
-            return _call(function, f"{module}.{name}", *args, **kept)
+            return dispatch(function, f"{module}.{name}", *args, **kept)
         args, kwargs = resolved(function, None, args, kwargs)
     if module == "_operator":
         args = tuple(map(_stacked, args))
@@ -71,20 +68,13 @@ def _stacked(x: Any) -> Any:
 def _starts_with_array(implementation: Callable[..., Any]) -> bool:
     """NumPy's protocol gives such a function a traced array. We may have a list or a plain one."""
     first = next(iter(inspect.signature(implementation).parameters.values()))
-    unannotated = first.annotation is first.empty and first.name in [
-        "a",
-        "ary",
-        "m",
-        "v",
-        "val",
-        "x",
-    ]
+    unannotated = first.annotation is first.empty and first.name in _ARRAY_NAMES
     return unannotated or first.annotation is Array
 
 
 def _subscript(function: Any, array: Any, index: Any, *value: Any) -> Any:
     if value:
-        return _call(function, "setitem", array, index, *value)
+        return dispatch(function, "setitem", array, index, *value)
     items = [x for x in leaves(operands(index)) if isinstance(x, Array)]
     gives_view = all(x._scalar or isinstance(x, Dimension) for x in items)
     if gives_view and hasattr(type(array), "_source"):

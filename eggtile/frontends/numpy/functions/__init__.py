@@ -10,10 +10,13 @@ from eggtile.frontends.numpy.functions import (  # noqa: F401
     joining,
     linalg,
     masks,
+    means,
     moments,
+    padding,
     products,
     reductions,
     scattering,
+    taking,
     ufuncs,
     views,
 )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidValue, located
-from eggtile.frontends.numpy.arrays.array import Array, reported
+from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     cast,
@@ -22,6 +22,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     specimen,
     supported,
 )
+from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.numpy.arrays.selection import Selection
 from eggtile.frontends.numpy.functions.formulas import apply, truth, widen
 from eggtile.ir.dtypes import FLOAT64, DType, kind

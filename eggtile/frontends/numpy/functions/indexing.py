@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
-from eggtile.errors import InvalidIndex, InvalidType, InvalidValue, located
+from eggtile.errors import InvalidIndex, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.extents import span
@@ -29,17 +28,14 @@ from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.picking import (
     gather,
     in_range,
-    out_of_bounds,
     position,
     scatter,
 )
-from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim
-from eggtile.ir.dtypes import BOOL, INT64, NDArray, kind
+from eggtile.ir.dtypes import BOOL, INT64, NDArray
 from eggtile.ir.forwarding import forwarded
 from eggtile.ir.indexmap import IndexMap, Shape, index_map, transpose_map
-from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 _ADVANCED = int | Dim | Array | np.ndarray
@@ -64,7 +60,7 @@ class _Index:
     scalar: bool  # a result with no axes is a scalar
 
 
-def _shape(array: Array | NDArray) -> Shape:
+def shape_of(array: Array | NDArray) -> Shape:
     return array._shape if isinstance(array, Array) else array.shape
 
 
@@ -77,7 +73,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, Dimension):
         return item._dim
     array = as_array(item) if is_traced(item) else np.asarray(item)
-    if isinstance(item, list | tuple) and 0 in _shape(array):
+    if isinstance(item, list | tuple) and 0 in shape_of(array):
         array = array.astype(INT64)
     if array.dtype.kind not in "biu":
         raise InvalidIndex(located(f"an index must be of integers or bools, not {array.dtype}"))
@@ -118,7 +114,7 @@ def _parse(index: Any, shape: Shape) -> _Index:
         else:
             if item is not ...:
                 picks.append(_Pick(item, axis, len(axes)))
-                if item.dtype == BOOL and _shape(item) != shape[axis : axis + item.ndim]:
+                if item.dtype == BOOL and shape_of(item) != shape[axis : axis + item.ndim]:
                     raise InvalidIndex(
                         located(f"a mask of shape {item.shape} does not fit {shape} at axis {axis}")
                     )
@@ -148,7 +144,7 @@ def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
 def _checked(index: _Index, shape: Shape) -> tuple[list[_Pick], Shape, list[Tensor | NDArray]]:
     """The picks from a slice of this shape, the shape that they broadcast to, and their indices."""
     picks = _integer_picks(index.picks)
-    shapes = [_shape(pick.array) for pick in picks]
+    shapes = [shape_of(pick.array) for pick in picks]
     try:
         picked = build.broadcast_shapes(*shapes)
     except ValueError:
@@ -278,59 +274,3 @@ def _assign_under_mask(view: Array, mask: Array, trailing: int, value: Any) -> N
     where = build.reshape(read(mask), mask._shape + (1,) * trailing)
     new = fitted(new, view._shape) if new.rank > view.ndim else new
     view._place.write(fitted(apply("where", where, new, read(view)), view._shape))
-
-
-@implements(np.take)
-def take(
-    a: Any, indices: Any, axis: int | None = None, out: Any = None, mode: str = "raise"
-) -> Array:
-    x = read(a)
-    if axis is None or not x.shape:
-        x = build.reshape(x, (x.size,))
-    axis = normalize_axis_index(0 if axis is None else operator.index(axis), x.rank)
-    extent = x.shape[axis]
-    if not is_traced(indices) and not isinstance(indices, np.ndarray):
-        indices = np.asarray(indices, INT64)
-    indices = as_array(indices) if is_traced(indices) else indices
-    if kind(indices.dtype) == "f":
-        raise InvalidType(located(f"np.take's indices must be integers, not {indices.dtype}"))
-    if mode not in ("raise", "wrap", "clip"):
-        raise InvalidValue(located(f"np.take's mode is 'raise', 'wrap' or 'clip', not {mode!r}"))
-    if mode == "raise" or extent == 0:
-        safe = in_range(indices, axis, extent, _shape(indices))
-        return result(gather(x, [safe], axis), (), out)
-    if varies(extent):
-        at = read(indices, INT64)
-        require(at.size, extent * at.size, "index", f"every index{out_of_bounds(axis, extent)}")
-        if mode == "wrap":
-            at = apply("remainder", at, extent)
-        else:
-            at = apply("maximum", apply("minimum", at, extent - 1), 0)
-        return result(gather(x, [at], axis), (), out)
-    indices = indices.astype(INT64)
-    indices = indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
-    safe = read(indices) if is_traced(indices) else np.asarray(indices)
-    return result(gather(x, [safe], axis), (), out)
-
-
-@implements(np.take_along_axis)
-def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Array:
-    a = as_array(arr)
-    if axis is None:
-        a, axis = a.flatten(), 0
-    return getitem(a, along_axis(a, indices, axis))
-
-
-def along_axis(a: Array, indices: Any, axis: int) -> tuple[Any, ...]:
-    """The index that has `indices` along one axis, and walks the others."""
-    axis = normalize_axis_index(axis, a.ndim)
-    if kind(indices.dtype) not in "iu":
-        raise InvalidIndex(located(f"an index must be of integers, not {indices.dtype}"))
-    if indices.ndim != a.ndim:
-        raise InvalidValue(located(f"indices of shape {indices.shape} do not fit {a.shape}"))
-    index: list[Any] = []
-    for i, n in enumerate(a._shape):
-        every = new_array(build.iota(n)) if varies(n) else np.arange(n)
-        index.append(every.reshape([n if j == i else 1 for j in range(a.ndim)]))
-    index[axis] = indices
-    return tuple(index)

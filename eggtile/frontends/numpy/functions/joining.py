@@ -1,4 +1,4 @@
-"""New arrays made of pieces of old ones: concatenation, padding, rolling and repeating."""
+"""New arrays made of pieces of old ones: concatenation, rolling and repeating."""
 
 import operator
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.errors import InvalidValue, located
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
@@ -34,17 +34,14 @@ from eggtile.ir.indexmap import Shape, slice_map
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
-_COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
-_COMPUTING_MODES = ("maximum", "minimum", "mean", "linear_ramp")
 
-
-def _with(shape: Shape, axis: int, *extents: int) -> Shape:
+def resized(shape: Shape, axis: int, *extents: int) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
-def _run(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
-    starts, steps = _with((0,) * x.rank, axis, start), _with((1,) * x.rank, axis, step)
-    return build.view(x, slice_map(_with(x.shape, axis, count), starts, steps))
+def run(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+    starts, steps = resized((0,) * x.rank, axis, start), resized((1,) * x.rank, axis, step)
+    return build.view(x, slice_map(resized(x.shape, axis, count), starts, steps))
 
 
 def select(x: Tensor, indices: NDArray, axis: int) -> Tensor:
@@ -53,7 +50,7 @@ def select(x: Tensor, indices: NDArray, axis: int) -> Tensor:
         steps = np.diff(indices)
         step = int(steps[0]) if steps.size else 1
         if (steps == step).all():
-            return _run(x, axis, int(indices[0]), indices.size, step)
+            return run(x, axis, int(indices[0]), indices.size, step)
     return build.gather(x, snapshot(indices.astype(INT64)), axis)
 
 
@@ -74,7 +71,7 @@ def concatenate(
         raise InvalidValue(located("arrays of no axes cannot be concatenated. Use np.stack."))
     axis = normalize_axis_index(operator.index(axis), parts[0].rank)
     for part in parts:
-        if part.rank != parts[0].rank or _with(part.shape, axis) != _with(parts[0].shape, axis):
+        if part.rank != parts[0].rank or resized(part.shape, axis) != resized(parts[0].shape, axis):
             raise InvalidValue(
                 located(
                     f"shapes {parts[0].shape} and {part.shape} do not join along axis {axis}"
@@ -129,107 +126,6 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Array:
     return concatenate([as_array(arr), as_array(values)], axis)
 
 
-@implements(np.pad)
-def pad(
-    array: Array,
-    pad_width: Any,
-    mode: Any = "constant",
-    *,
-    constant_values: Any = 0,
-    end_values: Any = 0,
-) -> Array:
-    x = read(array)
-    if isinstance(pad_width, dict):
-        by_axis = {normalize_axis_index(a, x.rank): width for a, width in pad_width.items()}
-        pad_width = [np.broadcast_to(_widths(by_axis.get(a, 0)), 2).tolist() for a in range(x.rank)]
-    widths = _widths(pad_width)
-    for width in widths.ravel().tolist():
-        require(0, width, "value", "np.pad's widths cannot be negative. Slice to shorten.")
-    pairs = np.broadcast_to(widths, (x.rank, 2)).tolist()
-    if mode in ("constant", "empty"):
-        x = _pad_with_values(x, pairs, constant_values)
-    elif mode in _COPYING_MODES:
-        for axis, (before, after) in enumerate(pairs):
-            if varies(x.shape[axis], before, after):
-                low_end, high_end = (
-                    _border(x, axis, before, mode),
-                    _border(x, axis, after, mode, True),
-                )
-                x = build.concatenate([low_end, x, high_end], axis)
-            elif before or after:
-                source = np.pad(np.arange(x.shape[axis]), (before, after), mode)
-                low, high = source[:before], source[before + x.shape[axis] :]
-                x = build.concatenate([select(x, low, axis), x, select(x, high, axis)], axis)
-    elif mode in _COMPUTING_MODES:
-        ends = new_array(build.broadcast(read(end_values), (x.rank, 2)))
-        for axis, pair in enumerate(pairs):
-            low_end, high_end = (
-                _computed_border(new_array(x), axis, width, mode, side, ends[axis, side])
-                for side, width in enumerate(pair)
-            )
-            x = build.concatenate([low_end, x, high_end], axis)
-    else:
-        listed = ", ".join(("constant", *_COPYING_MODES, *_COMPUTING_MODES))
-        raise Unsupported(located(f"np.pad's mode {mode!r} is not supported. Use {listed}."))
-    return new_array(x, in_c_order(array))
-
-
-def _widths(given: Any) -> NDArray:
-    def nested(value: Any) -> Any:
-        if isinstance(value, list | tuple | np.ndarray):
-            return [*map(nested, value)]
-        return extent(value)
-
-    if is_named(given):
-        return np.array(nested(given), object)
-    widths = np.asarray(static(given))
-    if widths.dtype.kind != "i":
-        raise InvalidType(located("np.pad's widths must be integers"))
-    return widths
-
-
-def _border(x: Tensor, axis: int, width: int, mode: str, after: bool = False) -> Tensor:
-    """What a copying mode puts on one side, as long as it need not go over the axis twice."""
-    n, what = x.shape[axis], f"padding by {width} in mode {mode!r}"
-    if width == 0:
-        return _run(x, axis, 0, 0)
-    uses = width if varies(width) else 1
-    require(uses, n * uses, "value", f"{what} needs {n} >= 1")
-    if mode == "edge":
-        return _run(x, axis, n - 1 if after else 0, width, 0)
-    skipped = int(mode == "reflect")
-    assume(width + skipped, n, what)
-    if mode == "wrap":
-        return _run(x, axis, 0 if after else n - width, width)
-    return _run(x, axis, n - 1 - skipped if after else width - 1 + skipped, width, -1)
-
-
-def _computed_border(a: Any, axis: int, width: int, mode: str, side: int, end: Any) -> Tensor:
-    if mode == "linear_ramp":
-        edge = a[along(axis, -side)]
-        ramp = np.linspace(end, edge, width, endpoint=False, dtype=a.dtype, axis=axis)
-        return read(np.flip(ramp, axis) if side else ramp)
-    value = getattr(a, mode if mode == "mean" else mode[:3])(axis, keepdims=True)
-    value = np.rint(value) if mode == "mean" and a.dtype.kind in "iu" else value
-    return build.broadcast(read(value, a.dtype), _with(a._shape, axis, width))
-
-
-def _pad_with_values(x: Tensor, widths: Sequence[Sequence[int]], given: Any) -> Tensor:
-    values = cast(read(given), x.dtype)
-    if values.size == 1:
-        shape = tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True))
-        ground = build.broadcast(build.reshape(values, ()), shape)
-        return build.update(ground, x, [before for before, _ in widths])
-    table = new_array(build.broadcast(values, (x.rank, 2)))
-    for axis, pair in enumerate(widths):
-        low, high = (
-            build.broadcast(read(table[axis, side]), _with(x.shape, axis, width))
-            for side, width in enumerate(pair)
-        )
-        x = build.concatenate([low, x, high], axis)
-    return x
-
-
 @implements(np.roll)
 def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     x = read(a)
@@ -240,7 +136,7 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     for by, along_axis in np.broadcast(shifts, axes):
         n, at = x.shape[along_axis], int(along_axis)
         if n and (moved := _rolled(by if varies(by) else int(by), n)):
-            x = build.concatenate([_run(x, at, n - moved, moved), _run(x, at, 0, n - moved)], at)
+            x = build.concatenate([run(x, at, n - moved, moved), run(x, at, 0, n - moved)], at)
     return new_array(build.reshape(x, a._shape), in_c_order(a))
 
 
@@ -262,9 +158,9 @@ def _copies(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
     if outer == inner == 1:
         return x
     n = x.shape[axis]
-    spread = build.reshape(x, _with(x.shape, axis, 1, n, 1))
-    spread = build.broadcast(spread, _with(x.shape, axis, outer, n, inner))
-    return build.reshape(spread, _with(x.shape, axis, outer * n * inner))
+    spread = build.reshape(x, resized(x.shape, axis, 1, n, 1))
+    spread = build.broadcast(spread, resized(x.shape, axis, outer, n, inner))
+    return build.reshape(spread, resized(x.shape, axis, outer * n * inner))
 
 
 @implements(np.tile)
@@ -301,7 +197,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     axis = normalize_axis_index(axis, a.ndim)
     parts: list[Any] = [as_array(x) for x in (prepend, a, append) if x is not None]
     if len(parts) > 1:
-        edge = _with(a._shape, axis, 1)
+        edge = resized(a._shape, axis, 1)
         a = concatenate([x if x.shape else np.broadcast_to(x, edge) for x in parts], axis)
     difference = np.not_equal if a.dtype == BOOL else np.subtract
     for _ in range(n):

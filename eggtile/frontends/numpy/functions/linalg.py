@@ -1,6 +1,7 @@
 """The linear algebra that needs no factorisation."""
 
 import functools
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -17,6 +18,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     read,
     traced,
 )
+from eggtile.ir.dtypes import FLOAT64, carrier
 
 
 @implements(np.cross)
@@ -55,6 +57,28 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
     if len(arrays) < 2:
         raise InvalidValue(located("np.linalg.multi_dot takes at least two arrays"))
     return functools.reduce(np.dot, map(traced, arrays))
+
+
+@implements(np.linalg.norm)
+def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+    x = x.astype(x.dtype if x.dtype.kind == "f" else FLOAT64)
+    axes = axes_of(axis, x.ndim)
+    if len(axes) not in (1, 2) and not (ord is None and axis is None):
+        raise InvalidValue(located(f"a norm takes one axis or two, not {len(axes)}"))
+    if ord is None or ord == ("fro" if len(axes) == 2 else 2):
+        wide = x.astype(carrier(x.dtype))
+        return np.sqrt((wide * wide).sum(axes, keepdims=keepdims)).astype(x.dtype)
+    if len(axes) == 2:
+        if ord not in (1, -1, math.inf, -math.inf):
+            raise Unsupported(located(f"the matrix norm {ord!r} is not supported. Use 'fro'."))
+        x, ord = abs(x).sum(axes[abs(ord) != 1], keepdims=True), ord * math.inf
+    if ord == math.inf:
+        return abs(x).max(axes, keepdims=keepdims, initial=0)
+    if ord == -math.inf:
+        return abs(x).min(axes, keepdims=keepdims)
+    if ord == 0:
+        return (x != 0).sum(axes, x.dtype, keepdims=keepdims)
+    return (abs(x) ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
 
 
 @implements(np.linalg.vector_norm)

@@ -1,4 +1,4 @@
-"""Reductions and scans, and the statistics that are compositions of them."""
+"""Reductions and scans."""
 
 import math
 import operator
@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.extents import positions
 from eggtile.frontends.numpy.arrays.operands import (
-    as_array,
     axes_of,
     cast,
     destination,
@@ -22,12 +21,11 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     supported,
 )
-from eggtile.frontends.numpy.functions.elementwise import inexact
-from eggtile.frontends.numpy.functions.formulas import apply, is_nan, truth, widen
+from eggtile.frontends.numpy.functions.formulas import apply, is_nan, truth
 from eggtile.frontends.numpy.functions.ufuncs import read_mask
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
-from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, carrier, kind
+from eggtile.ir.dtypes import BOOL, INT64, DType, kind
 from eggtile.ir.ops import REDUCTIONS, identity
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
@@ -59,14 +57,14 @@ def reduce(
         _require_elements(x, axes, name)
     start = None if initial is None else build.reshape(read(initial, x.dtype), ())
     if name in _SKIP_NAN and kind(x.dtype) == "f":
-        value = _reduce_numbers(_SKIP_NAN[name], _masked(x, where, math.nan), axes)
+        value = _reduce_numbers(_SKIP_NAN[name], masked(x, where, math.nan), axes)
     else:
         name = _reducer(ufunc, x.dtype, "reduce")
-        value = build.reduce(name, _masked(x, where, identity(name, x.dtype)), axes)
+        value = build.reduce(name, masked(x, where, identity(name, x.dtype)), axes)
     idle = name in ("maximum", "minimum") and np.isscalar(initial)
     if start is not None and not (idle and initial == identity(name, x.dtype)):
         value = apply(name, start, value)
-    return result(_kept(value, axes, keepdims), [array, where], out)
+    return result(kept(value, axes, keepdims), [array, where], out)
 
 
 @implements(np.ufunc.accumulate)
@@ -110,13 +108,13 @@ def _require_elements(x: Tensor, axes: tuple[int, ...], function: str) -> None:
         require(1, n, "value", f"the {function} of {n} elements needs {n} >= 1")
 
 
-def _masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
+def masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
     if where is True:
         return x
     return apply("where", build.broadcast(read_mask(where), x.shape), x, otherwise)
 
 
-def _kept(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+def kept(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
     if keepdims:
         return x
     return build.reshape(x, tuple(n for a, n in enumerate(x.shape) if a not in axes))
@@ -203,7 +201,7 @@ def _position(function: str) -> Callable[..., Array]:
         index = positions(count, f"finding the {function}") if narrow else build.iota(count)
         index = build.reshape(index, shape)
         first = build.reduce("minimum", apply("where", found, index, count), axes)
-        return result(_kept(cast(first, INT64), axes, keepdims), (), out)
+        return result(kept(cast(first, INT64), axes, keepdims), (), out)
 
     return position
 
@@ -224,95 +222,6 @@ implements(np.argmax)(_position("maximum"))
 implements(np.argmin)(_position("minimum"))
 
 
-def _average(x: Tensor, axes: tuple[int, ...], where: Any, ddof: Any = 0) -> Tensor:
-    """The sum of `x` over the count less `ddof`, in a float type."""
-    total = build.reduce("add", _masked(x, where, 0), axes)
-    total = cast(total, inexact(x.dtype))
-    n = math.prod(x.shape[a] for a in axes)
-    if where is True and not isinstance(ddof, Array) and not (varies(n) and ddof):
-        return apply("divide", total, n if varies(n) else max(n - ddof, 0))
-    if where is True:
-        count = build.size(n)
-    else:
-        count = build.reduce("add", _masked(build.full(x.shape, 1, INT64), where, 0), axes)
-    freedom = apply("maximum", apply("subtract", cast(count, FLOAT64), read(ddof, FLOAT64)), 0)
-    return apply("divide", total, cast(freedom, total.dtype))
-
-
-@implements(np.mean)
-def mean(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    keepdims: bool = False,
-    *,
-    where: Any = True,
-) -> Array:
-    x = read(a)
-    axes = axes_of(axis, x.rank)
-    wanted = inexact(x.dtype) if dtype is None else supported(dtype)
-    value = _average(widen(cast(x, wanted)), axes, where)
-    return result(_kept(cast(value, wanted), axes, keepdims), [a, where], out)
-
-
-@implements(np.nanmean)
-def nanmean(
-    a: Array, axis: Any = None, dtype: Any = None, out: Any = None, keepdims: bool = False
-) -> Array:
-    return mean(a, axis, dtype, out, keepdims, where=~np.isnan(a))
-
-
-def _spread(root: bool) -> Callable[..., Array]:
-    def function(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: bool = False,
-        *,
-        where: Any = True,
-        mean: Any = None,
-        correction: Any = None,
-    ) -> Array:
-        x = read(a)
-        axes = axes_of(axis, x.rank)
-        wanted = inexact(x.dtype) if dtype is None else supported(dtype)
-        if kind(wanted) != "f":
-            raise Unsupported(located(f"a variance in {wanted} is not supported. Use a float."))
-        x = cast(x, carrier(wanted))
-        centre = _average(x, axes, where) if mean is None else read(mean, x.dtype)
-        deviation = apply("subtract", x, centre)
-        squares = apply("multiply", deviation, deviation)
-        value = _average(squares, axes, where, ddof if correction is None else correction)
-        value = cast(apply("sqrt", value) if root else value, wanted)
-        return result(_kept(value, axes, keepdims), [a, where, mean], out)
-
-    return function
-
-
-implements(np.var)(_spread(root=False))
-implements(np.std)(_spread(root=True))
-
-
-@implements(np.average)
-def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = False) -> Any:
-    if weights is None:
-        return mean(a, axis, keepdims=keepdims)
-    a, weights = as_array(a), as_array(weights)
-    if a._shape != weights._shape:
-        if axis is None:
-            raise InvalidType(located("weights of another shape than the array need an `axis`"))
-        axes = axes_of(axis, a.ndim)
-        if weights._shape != tuple(a._shape[i] for i in axes):
-            raise InvalidValue(located(f"weights of shape {weights.shape} do not fit axis {axis}"))
-        weights = weights.transpose(np.argsort(axes).tolist())
-        weights = weights.reshape([n if i in axes else 1 for i, n in enumerate(a.shape)])
-    weights = weights.astype(np.result_type(inexact(a.dtype), weights.dtype))
-    return (a * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
-
-
 @implements(np.ptp)
 def ptp(a: Array, axis: Any = None, out: Any = None, keepdims: bool = False) -> Any:
     return np.subtract(a.max(axis, keepdims=keepdims), a.min(axis, keepdims=keepdims), out=out)
@@ -328,25 +237,3 @@ def trace(
     a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Array:
     return reduce(np.add, a.diagonal(offset, axis1, axis2), -1, dtype, out)
-
-
-@implements(np.linalg.norm)
-def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = x.astype(x.dtype if x.dtype.kind == "f" else FLOAT64)
-    axes = axes_of(axis, x.ndim)
-    if len(axes) not in (1, 2) and not (ord is None and axis is None):
-        raise InvalidValue(located(f"a norm takes one axis or two, not {len(axes)}"))
-    if ord is None or ord == ("fro" if len(axes) == 2 else 2):
-        wide = x.astype(carrier(x.dtype))
-        return np.sqrt((wide * wide).sum(axes, keepdims=keepdims)).astype(x.dtype)
-    if len(axes) == 2:
-        if ord not in (1, -1, math.inf, -math.inf):
-            raise Unsupported(located(f"the matrix norm {ord!r} is not supported. Use 'fro'."))
-        x, ord = abs(x).sum(axes[abs(ord) != 1], keepdims=True), ord * math.inf
-    if ord == math.inf:
-        return abs(x).max(axes, keepdims=keepdims, initial=0)
-    if ord == -math.inf:
-        return abs(x).min(axes, keepdims=keepdims)
-    if ord == 0:
-        return (x != 0).sum(axes, x.dtype, keepdims=keepdims)
-    return (abs(x) ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))

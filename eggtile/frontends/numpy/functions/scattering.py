@@ -20,8 +20,9 @@ from eggtile.frontends.numpy.arrays.operands import (
     supported,
 )
 from eggtile.frontends.numpy.functions.formulas import apply, truth
-from eggtile.frontends.numpy.functions.indexing import along_axis, combine_at, setitem
+from eggtile.frontends.numpy.functions.indexing import combine_at, setitem
 from eggtile.frontends.numpy.functions.picking import in_range, scatter
+from eggtile.frontends.numpy.functions.taking import along_axis
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, kind

@@ -8,10 +8,11 @@ from weakref import WeakKeyDictionary
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.declarations import parse
-from eggtile.frontends.numpy.arrays.array import Array, reported
+from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.numpy.arrays.operands import new_array, read, supported
+from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.requirements import at_most, distinct, gathering
 from eggtile.ir import build
 from eggtile.ir.binding import sources
