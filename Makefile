@@ -1,11 +1,11 @@
 # Each target first builds the environment it needs in .venv, from nothing but Python 3.11 or later.
-# ARGS reaches pytest or a benchmark: make bench ARGS="--suite all".
+# ARGS reaches pytest, the fuzzer or a benchmark: make bench ARGS="--suite all".
 
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test test-arm lint bench bench-models bench-saturation
+.PHONY: demo test test-arm fuzz lint bench bench-models bench-saturation
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -20,6 +20,10 @@ test-arm:
 	PYTHON=$(PYTHON) tests/arm/python.sh -m pytest -n auto $(ARGS) --ignore tests/cuda \
 		--ignore tests/export --deselect tests/test_operations.py::test_the_same_on_a_gpu \
 		--deselect tests/runtime/test_pool.py::test_fork_and_exit_during_calls_and_compiles
+
+fuzz: $(VENV)/.extra-test
+	$(BIN)/pip install -qq onnxruntime
+	$(BIN)/python -m fuzz $(or $(ARGS),--seconds 60)
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -1,7 +1,8 @@
 """Compiling a traced program as a `Setup` says, and running it on that back end."""
 
+import atexit
 import functools
-import os
+import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -13,7 +14,6 @@ import numpy as np
 from eggtile import Target
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.executable import DeviceExecutable
-from eggtile.errors import UnmetRequirement
 from eggtile.extract.model import lognormal
 from eggtile.extract.plan import Planner
 from eggtile.ir import dims, interpret
@@ -88,7 +88,7 @@ class Subject:
         sizes = bind(self.inputs, {n: x.shape for n, x in zip(self.inputs, inputs, strict=True)})
         for need in self.traced.requirements:
             if dims.evaluate(need.margin, sizes) < 0:
-                raise UnmetRequirement(need.reason)
+                raise need.error(need.reason)
         number = self.setup.variant % len(self.ranges)
         if any(dims.evaluate(n, sizes) > limit for n, limit in self.ranges[number][0]):
             number = len(self.ranges) - 1
@@ -96,7 +96,7 @@ class Subject:
         with self._surroundings():
             if number not in self.loaded:
                 with collector.paused():
-                    self.loaded[number] = self._compile(self.ranges[number][1])
+                    self.loaded[number] = self.compile(self.ranges[number][1])
             return tuple(self.loaded[number](inputs, sizes))
 
     @contextmanager
@@ -116,7 +116,7 @@ class Subject:
         with patch.multiple(memory, allocator=allocator, aligned=aligned):
             yield
 
-    def _compile(self, sizes):
+    def compile(self, sizes):
         traced, options, setup = self.traced, self.options, self.setup
         if setup.noise is None and not setup.prefer and not sizes and setup.back_end in NATIVE:
             return functools.partial(self._run_guarded, compile_traced(traced, options))
@@ -138,8 +138,9 @@ class Subject:
     def _run_guarded(self, program, inputs, sizes):
         """Twice, with the guard pages on either side."""
         runs = []
-        for self.at_end in (self.at_end, not self.at_end):
+        for _ in range(2):
             runs.append(program._run(*(fenced(x, self.at_end) for x in inputs)))
+            self.at_end = not self.at_end
         for first, second in zip(*runs, strict=True):
             if first.tobytes() != second.tobytes():
                 raise Mismatch("two runs give different bits")
@@ -148,7 +149,8 @@ class Subject:
 
 @functools.cache
 def _emulator(name):
-    folder = tempfile.mkdtemp(dir=os.environ["EGGTILE_CACHE_DIR"])  # which is removed afterwards
+    folder = tempfile.mkdtemp(prefix="eggtile-fuzz-")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     return Emulator(MACHINES[name], Path(folder))
 
 

@@ -13,11 +13,11 @@ from fuzz.programs.generator import MAX_SIZE
 from tests.arm.emulator import MACHINES
 
 # The weights keep the slow ones to a modest share of the time.
-FRONT_ENDS = {"jit": 45, "expression": 30, "onnx": 17, "torch": 8}
-NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 5}
-EMULATED = {"aarch64": 1.5, "n1": 1, "v1": 1, "m1": 0.5, "x86-32": 1}
-GPUS = {"cuda-sm80": 1, "cuda-sm90": 1.5}
-INTERPRETED = {"tiles": 20, "gpu-tiles": 7}
+FRONT_ENDS = {"jit": 48, "expression": 33, "onnx": 13, "torch": 6}
+NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 3}
+EMULATED = {"aarch64": 1, "n1": 0.7, "v1": 0.7, "m1": 0.5, "x86-32": 0.6}
+GPUS = {"cuda-sm80": 0.8, "cuda-sm90": 1.2}
+INTERPRETED = {"tiles": 25, "gpu-tiles": 8}
 BACK_ENDS = NATIVE | EMULATED | GPUS | INTERPRETED
 
 
@@ -89,7 +89,8 @@ def draw(seed, only=()):
         return seed if rng.random() < p else None
 
     front_end = weighted(FRONT_ENDS)
-    back_end = weighted({name: weight for name, weight in BACK_ENDS.items() if runnable(name)})
+    back_end = weighted(BACK_ENDS)
+    back_end = back_end if runnable(back_end) else "host"
     math = weighted({"exact": 4, "reorder": 4, "fast": 2})
     named = rng.random() < (0.06 if front_end == "torch" else 0.2) or "named" in only
     drawing = {

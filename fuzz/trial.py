@@ -8,9 +8,8 @@ from importlib import import_module
 
 import numpy as np
 
-from eggtile.errors import Error, UnmetRequirement, Unsupported
 from fuzz import coverage
-from fuzz.backends import compiling, options_of
+from fuzz.backends import Subject, compiling, options_of
 from fuzz.programs.values import Mismatch, Rejected
 
 GENERATORS = {
@@ -19,7 +18,6 @@ GENERATORS = {
     "onnx": "onnx.Graphs",
     "torch": "torch.Functions",
 }
-SIZES = (0, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 33, 40, 64, 65, 130, 300)
 _OTHER_SIZES = 5  # at which a program with named dimensions is called
 
 
@@ -72,11 +70,10 @@ def trial(case, tell=lambda outline: None):
         except Mismatch as error:
             outcome.verdict, outcome.detail = (
                 "wrong",
-                "\n".join(traceback.format_exception_only(error)),
+                " ".join([str(error), *error.__notes__]),
             )
         except Exception as error:
-            by_front_end = isinstance(error, Error) and not any(s.calls for s in subjects)
-            refused = by_front_end and (isinstance(error, Unsupported) or generator.sizes)
+            refused = _is_refusal(error, kind)
             outcome.verdict = "refused" if refused else type(error).__name__
             outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -6))
     outcome.calls = sum(subject.calls for subject in subjects)
@@ -105,18 +102,23 @@ def _compare(generator, program, setup):
         try:
             for value, got in call(sized):
                 value.check(got, signed_zeros=generator.SIGNED_ZEROS and setup.math != "fast")
-        except UnmetRequirement:
-            pass
         except Exception as error:
-            error.add_note(f"at {sizes}" if sizes else "")
-            raise
+            if sized is program or not _is_refusal(error, generator):
+                error.add_note(f"at {sizes}" if sizes else "")
+                raise
+
+
+def _is_refusal(error, generator):
+    frames = traceback.walk_tb(error.__traceback__)
+    in_compiler = any(frame.f_code is Subject.compile.__code__ for frame, _ in frames)
+    return isinstance(error, generator.REFUSALS) and not in_compiler
 
 
 def _at_several_sizes(generator, program):
     yield generator.sizes, program
     for number in range(_OTHER_SIZES if generator.sizes else 0):
         generator.reseed(1000 + number)
-        sizes = {name: generator.one(*SIZES) for name in generator.sizes}
+        sizes = {name: generator.one(*generator.SIZES) for name in generator.sizes}
         try:
             sized = generator.at(program, sizes)
         except Rejected:

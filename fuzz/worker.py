@@ -10,7 +10,7 @@ from eggtile.saturate import engine
 from fuzz import engines
 from fuzz.trial import Outcome, Outline, trial
 
-_LIFE = 2000  # cases, after which it is replaced
+_LIFE = 5000  # cases, after which it is replaced
 
 
 class Worker:
@@ -60,9 +60,10 @@ class Worker:
     def _stop(self):
         if process := self.process:
             self.process = None
+            self.pipe.close()
+            process.join(3)
             process.kill()
             process.join()
-            self.pipe.close()
             return process.exitcode
         return None
 

@@ -10,7 +10,6 @@ from eggtile.options import Options
 from eggtile.tiles.interpret import interpret
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
-from tests.programs import assert_matches, random_program, run
 
 
 def odd_options(seed, math, name="host"):
@@ -41,16 +40,3 @@ def interpreted(plan, traced, options, inputs):
 
 def compiled(plan, traced, options, inputs):
     return Program(emit(plan, traced.graph, options), traced)._run(*inputs)
-
-
-def check_random_program(seed):
-    special = seed % 3 == 0
-    math = "exact" if special else "reorder"
-    fn, args = random_program(seed, special=special)
-    for options, noise in ((Options(math=math), None), (odd_options(seed, math), seed)):
-        for back_end in (interpreted, compiled) if noise is not None else (compiled,):
-
-            def execute(traced, inputs, options=options, noise=noise, back_end=back_end):
-                return back_end(plan_for(traced, options, noise), traced, options, inputs)
-
-            assert_matches(run(fn, args, execute), fn, args)

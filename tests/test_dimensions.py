@@ -1,8 +1,6 @@
 """Named dimensions, as machine code: every variant, at sizes that it was not scheduled for."""
 
-import ctypes
 import math
-import mmap
 import random
 from contextlib import suppress
 
@@ -17,24 +15,11 @@ from eggtile.ir.dims import evaluate
 from eggtile.optimize import emit, explore
 from eggtile.runtime.program import program_for
 from eggtile.variants import ranges
+from fuzz.guards import fenced
 from tests.dimensions import CASES, Case, softmax
 from tests.schedules import odd_options
 
-_libc = ctypes.CDLL(None)
 rng = np.random.default_rng(0)
-
-
-def fenced(array, at_end):
-    """A copy that starts or ends at a page which may not be touched."""
-    page = mmap.PAGESIZE
-    room = -(-array.nbytes // page) * page + page * (not array.nbytes)
-    pages = np.frombuffer(mmap.mmap(-1, room + 2 * page), "uint8")
-    for start in (0, page + room):
-        assert not _libc.mprotect(ctypes.c_void_p(pages.ctypes.data + start), page, 0)
-    first = page + (room - array.nbytes) * at_end
-    copy = pages[first : first + array.nbytes].view(array.dtype).reshape(array.shape)
-    copy[...] = array
-    return copy
 
 
 def check(program, case, sizes, at_end=True):

@@ -1,10 +1,73 @@
-"""Random programs, under the best schedule and a random legal one, against NumPy."""
+"""A sample of the fuzzer's cases, and faults that are planted for it to find."""
+
+import math
 
 import pytest
 
-from tests.schedules import check_random_program
+from eggtile.backends.llvm import elementwise
+from eggtile.backends.llvm.access import Memory
+from fuzz.campaign import Campaign, finding
+from fuzz.cases import Case, draw
+from fuzz.trial import trial
+from fuzz.worker import Worker
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_random_program(seed):
-    check_random_program(seed)
+def check(case):
+    outcome = trial(case)
+    assert not outcome.failed, finding(case, outcome)
+    return outcome
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_a_numpy_program(seed):
+    assert check(draw(seed, ["jit", "expression"])).calls
+
+
+@pytest.mark.parametrize(("front_end", "needs"), [("onnx", "onnxruntime"), ("torch", "torch")])
+def test_models(front_end, needs):
+    pytest.importorskip(needs)
+    outcomes = [check(draw(seed, [front_end, "host"])) for seed in range(12)]
+    assert sum(outcome.verdict == "passed" for outcome in outcomes) >= 9
+
+
+def subtract_backwards():
+    def faulty(b, name, args):
+        return apply(b, name, args[::-1] if name == "subtract" else args)
+
+    apply, elementwise.apply = elementwise.apply, faulty
+
+
+def load_whole_vectors():
+    def faulty(memory, pointer, dtype, count, width, guard=None):
+        return load(memory, pointer, dtype, width, width, guard)
+
+    load, Memory._contiguous = Memory._contiguous, faulty
+
+
+def first_finding(worker):
+    def cases():
+        for seed in range(100):
+            if not campaign.findings:
+                yield draw(seed, ["jit", "host", "exact"])
+
+    campaign = Campaign(cases(), math.inf, math.inf)
+    campaign.work(worker)
+    return campaign.findings[0]
+
+
+def test_a_wrong_result_is_found_and_shrunk():
+    with Worker(subtract_backwards) as worker:
+        case, outcome = first_finding(worker)
+        assert worker(Case.parse(str(case))).detail == outcome.detail
+    assert outcome.verdict == "wrong"
+    assert len(outcome.outline.steps) == 1
+    assert outcome.outline.elements < 50
+    assert not trial(case).failed
+
+
+def test_a_read_past_the_end_is_a_crash_that_the_run_outlives():
+    with Worker(load_whole_vectors) as worker:
+        cases = (draw(seed, ["jit", "host", "exact"]) for seed in range(100))
+        verdicts = (worker(case).verdict for case in cases)
+        assert "crash" in verdicts
+        assert "passed" in verdicts

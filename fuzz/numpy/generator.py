@@ -29,7 +29,7 @@ def _spelt(shape):
 class Functions(Generator):
     """Programs for `jit`."""
 
-    draws = steps.DRAWS | patterns.DRAWS | dict.fromkeys(table.DRAWS, 9 / len(table.DRAWS))
+    draws = steps.DRAWS | patterns.DRAWS | table.DRAWS
 
     def reference(self, line, name, operands):
         code = compile(line, "step.py", "exec")

@@ -143,4 +143,4 @@ _FORMULA = """
         {one('euclidean', 'sqeuclidean', 'cityblock', 'chebyshev')!r})
 """
 
-DRAWS = rows(moves=_MOVES, selects=_SELECTS, jumps=_JUMPS, formula=_FORMULA)
+DRAWS = rows(10, moves=_MOVES, selects=_SELECTS, jumps=_JUMPS, formula=_FORMULA)

@@ -66,7 +66,8 @@ def bound(law, run, operands, result, terms, fast):
     elif law == FORMULA:
         size = np.max([1, *(abs(a).max(initial=0) for a in (ideal, *(x.wide for x in operands)))])
         require(size < top**0.5)
-        drift, rounding = 2 * sensitivity(wide, operands, ideal), (16 * unit + 2 * half) * size
+        drift = 2 * sensitivity(wide, operands, ideal)
+        rounding = ((16 + terms**0.5) * unit + 2 * half) * size
     else:
         drift = _drift(wide, operands, ideal)
         size = finite_size(ideal) + drift

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from eggtile.errors import UnmetRequirement, Unsupported
 from eggtile.ir import dims
 from eggtile.ir.dtypes import BOOL, BY_NAME, HALVES, kind
 from fuzz.programs.bounds import FORMULA, bound, finite_size
@@ -23,14 +24,18 @@ MAX_SIZE = 40_000
 _NAME = re.compile(r"\b[xcv]\d+[a-z]\b")
 
 
-def rows(**tables):
-    """Draws, from tables of lines by law. A line is an f-string over `x` and the generator's
-    methods. It may start with conditions and assignments, each before a `=>`."""
-    return [
+def rows(weight, **tables):
+    """Draws that share a weight, from tables of lines by law.
+
+    A line is an f-string over `x` and the generator's methods. It may start with conditions and
+    assignments, each before a `=>`.
+    """
+    draws = [
         lambda generator, x, law=law, row=row: generator.row(law, row, x)
         for law, table in tables.items()
         for row in re.split(r"\n    (?=\S)", table.strip())
     ]
+    return dict.fromkeys(draws, weight / len(draws))
 
 
 class Generator(Ingredients):
@@ -43,6 +48,10 @@ class Generator(Ingredients):
     DTYPES = tuple(BY_NAME)
     CONSTANTS = 0.25  # the share of leaves
     SIGNED_ZEROS = True  # whether the reference settles the sign of a zero
+    SIZES = (0, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 33, 40, 64, 65, 130, 300)  # to give the names
+    LENGTHS = (3, 6, 12)  # the most steps, of which a program draws one
+    IMAGES = 0  # the share of programs that start from a batch of images
+    REFUSALS = (Unsupported, UnmetRequirement)  # errors that are no fault, if the front end raises
     COMPILERS = ()  # more modules that call `compile_traced`
 
     def __init__(
@@ -64,13 +73,11 @@ class Generator(Ingredients):
     def declare(self, step):
         """The shape of its value in terms of the named dimensions, if that can be told."""
 
-    def first_shape(self):
-        return self.shape()
-
     def program(self, attempts=None):
         """`attempts` are the numbers of those to make. By default it goes on till it has enough."""
-        count = self.random.randint(2, self.one(3, 6, 12))
-        self.leaf(self.first_shape(), self.usual, constant=False)
+        count = self.random.randint(2, self.one(*self.LENGTHS))
+        shape = self.image() if self.chance(self.IMAGES) else self.shape()
+        self.leaf(shape, self.usual, constant=False)
         draws, weights = zip(*self.draws.items(), strict=True)
         for self.attempt in range(1, 1000) if attempts is None else attempts:
             if attempts is None and len(self.steps) >= count:
@@ -154,7 +161,7 @@ class Generator(Ingredients):
         require(x.floating or law != FORMULA)
         scope = {name: getattr(self, name) for name in dir(type(self)) if name[0] != "_"}
         scope |= {"x": x, "r": "{r}", "math": math, "np": np, "require": require}
-        *preludes, text = (" ".join(part.split()) for part in row.split("=>"))
+        *preludes, text = (" ".join(part.split()) for part in re.split(r"=>(?! \(\{r\})", row))
         for prelude in preludes:
             exec(prelude if " = " in prelude else f"require({prelude})", scope)
         require(x.ndim or "{r}" not in text)  # it might be a scalar, which cannot be written to
@@ -163,6 +170,7 @@ class Generator(Ingredients):
         read = [known[name] for name in dict.fromkeys(_NAME.findall(line))]
         require(any(v not in self.constants for v in read))
         floats, others = ([v for v in read if v.floating == wanted] for wanted in (True, False))
+        line = line.replace("{", "{{").replace("}", "}}").replace("{{r}}", "{r}")
         return self.step(law, line, *floats, also=others, terms=max(v.size for v in read))
 
     # Operands

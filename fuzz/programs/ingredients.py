@@ -54,10 +54,27 @@ class Ingredients:
         n = self.smaller.get(n, n)
         return n + (n in self.sizes.values())
 
-    def shape(self, rank=None):
+    def shape(
+        self,
+    ):
+        rank = self.one(0, 1, 1, *[2] * 8, 3, 3, 3, 3, 4, 4)
+        return self.fitted([self.extent() for _ in range(rank)])
+
+    def image(self):
+        """A batch, channels, and one to three spatial axes."""
+        spatial = [self.extent() + 2 * (not self.sizes) for _ in range(self.one(1, 1, *[2] * 9, 3))]
+        return self.fitted([self.one(1, 2, 3), self.channels(), *spatial])
+
+    def channels(self):
+        return self.one(1, 2, 3, 4, 6, 8, 12, 16, 20, 32)
+
+    def each(self, x, *choices):
+        """One for each spatial axis of an image."""
+        require(3 <= x.ndim <= 5 and x.size)
+        return [self.one(*choices) for _ in x.shape[2:]]
+
+    def fitted(self, shape):
         """If it is too large, its longest axes are cut down."""
-        rank = self.one(0, 1, 1, *[2] * 8, 3, 3, 3, 3, 4, 4) if rank is None else rank
-        shape = [self.extent() for _ in range(rank)]
         while math.prod(shape) > self.max_size:
             shape[shape.index(max(shape))] = max(shape) // 4 + 1
         return tuple(shape)

@@ -9,8 +9,9 @@ import eggtile as et
 from eggtile.ir.dtypes import BY_NAME, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.options import Options
+from fuzz.numpy.generator import assert_matches, random_program
 from tests.cuda.schedules import executor
-from tests.programs import assert_matches, random_program, run
+from tests.programs import run
 from tests.schedules import compiled, plan_for
 from tests.test_scatter import check as check_scatter
 from tests.test_traps import TRAPS, check
@@ -51,7 +52,7 @@ def test_random_program(seed, target):
     def execute(traced, inputs):
         return compiled(plan_for(traced, options, noise), traced, options, inputs)
 
-    assert_matches(run(fn, args, execute), fn, args)
+    assert_matches(run(fn, args, execute), fn)
 
 
 @spread("seed", range(40, 48), ARM)

@@ -7,7 +7,8 @@ from ml_dtypes import bfloat16
 
 from eggtile import Target
 from eggtile.options import Options
-from tests.programs import assert_matches, random_program, run
+from fuzz.numpy.generator import assert_matches, random_program
+from tests.programs import run
 from tests.schedules import compiled, interpreted, plan_for
 
 
@@ -46,7 +47,7 @@ def check_random_program(seed, back_ends=(interpreted, compiled)):
     options = odd_gpu(seed, "exact" if special else "reorder")
     for back_end in back_ends:
         execute = executor(options, seed if seed % 4 else None, back_end)
-        assert_matches(run(fn, args, execute), fn, args)
+        assert_matches(run(fn, args, execute), fn)
 
 
 def endings(dtype):

@@ -12,7 +12,8 @@ from eggtile.errors import Error
 from eggtile.frontends import Array
 from eggtile.frontends.numpy.tracing.arguments import map_tree
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, HALVES, kind
-from tests.programs import distance, run
+from fuzz.programs.values import distance
+from tests.programs import run
 
 KINDS = (np.exceptions.AxisError, IndexError, OverflowError, ValueError, TypeError)
 

@@ -14,8 +14,9 @@ from eggtile.frontends.numpy.functions import special
 from eggtile.frontends.numpy.functions.formulas import FORMULAS
 from eggtile.frontends.numpy.functions.products import PRODUCTS
 from eggtile.ir.ops import FUNCTIONS
+from fuzz.programs.values import distance
 from tests.frontends.oracle import check, check_refusal, check_text, lines, sample
-from tests.programs import distance, run
+from tests.programs import run
 
 CALCULUS = """
     np.gradient(x), np.gradient(v, 0.5), np.gradient(n, 2, axis=1), np.gradient(x, w, s)

@@ -2,19 +2,20 @@ import numpy as np
 import pytest
 
 from eggtile.ir.dtypes import kind
-from tests.programs import assert_matches, random_program, run
+from fuzz.numpy.generator import assert_matches, random_program
+from tests.programs import run
 
 
 @pytest.mark.parametrize("special", [False, True])
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs(seed, special):
     fn, args = random_program(seed, special=special, max_size=4000)
-    assert_matches(run(fn, args), fn, args)
+    assert_matches(run(fn, args), fn)
 
 
 def test_a_seed_gives_one_program():
     (first, these), (second, those) = random_program(7), random_program(7)
-    assert first.source == second.source
+    assert str(first.drawn) == str(second.drawn)
     assert [a.tobytes() for a in these] == [a.tobytes() for a in those]
 
 
@@ -24,4 +25,4 @@ def test_the_comparison_notices_wrong_results(seed):
     got = run(fn, args)
     spoilt = [x * np.array(1.1, x.dtype) + 1 if kind(x.dtype) == "f" else x == 0 for x in got]
     with pytest.raises(AssertionError):
-        assert_matches([np.resize(x, x.shape if x.size else 1) for x in spoilt], fn, args)
+        assert_matches([np.resize(x, x.shape if x.size else 1) for x in spoilt], fn)
