@@ -15,6 +15,7 @@ from eggtile.tiles.program import Buffer, Store
 
 _BYTE = BY_NAME["uint8"]
 _SHUFFLED = 4  # the longest stride that is quicker to load whole than lane by lane
+_MASKED_BYTES = 32  # of the narrowest register that a wider masked load is split into
 
 
 class Run(NamedTuple):
@@ -144,6 +145,8 @@ class Memory:
         if count == width and guard is None:
             return self.b.value(f"load {kind}, ptr {pointer}, align 1", dtype, width, "x")
         if dtype.itemsize >= 4 and has_masked_loads(self.b.unit.target):
+            if guard is not None and (width - count) * dtype.itemsize >= _MASKED_BYTES:
+                return self._used_halves(pointer, dtype, count, guard)
             return self._masked(pointer, dtype, self._mask(count, width, guard))
         if guard is not None:  # a masked load goes lane by lane, so keep it for the very edge
             b, mask = self.b, self._mask(count, width, guard)
@@ -164,6 +167,17 @@ class Memory:
             return self._assemble([part], Run("", 1, width))
         picks = [min(n, count) for n in range(width)]
         return self.b.shuffle(part, constant(0, dtype, count), picks)
+
+    def _used_halves(self, pointer: str, dtype: DType, count: int, guard: Value) -> Value:
+        """LLVM 22 may load a register whole if it finds that its mask is all false, so leave out
+        the registers that hold only idle lanes."""
+        b, half = self.b, guard.lanes // 2
+        parts = [constant(0, dtype, half)] * 2
+        for n, first in enumerate(range(0, count, half)):
+            at = b.assign(f"getelementptr {type_of(dtype)}, ptr {pointer}, i64 {first}", "at")
+            lanes = b.shuffle(guard, None, range(first, first + half))
+            parts[n] = self._contiguous(at, dtype, min(count - first, half), half, lanes)
+        return b.shuffle(parts[0], parts[1], range(guard.lanes))
 
     def _masked(self, pointer: str, dtype: DType, mask: Value) -> Value:
         width = mask.lanes
