@@ -1,6 +1,7 @@
 """Compiling a traced program as a `Setup` says, and running it on that back end."""
 
 import atexit
+import copy
 import functools
 import shutil
 import tempfile
@@ -120,12 +121,14 @@ class Subject:
         traced, options, setup = self.traced, self.options, self.setup
         if setup.noise is None and not setup.prefer and not sizes and setup.back_end in NATIVE:
             return functools.partial(self._run_guarded, compile_traced(traced, options))
-        with patch.object(options, "force", setup.prefer):
-            graph = traced.graph.resized(sizes.of) if sizes else traced.graph
-            space, algebra, _ = explore(graph, options)
+        options = copy.copy(options)
+        options.force = setup.prefer  # but nothing asks whether they have been used
+        space, algebra, _ = explore(
+            traced.graph.resized(sizes.of) if sizes else traced.graph, options
+        )
         noise = None if setup.noise is None else lognormal(setup.noise, 1.5)
         plan = Planner(space, options, noise).plan()
-        self.rules.update(algebra)
+        self.rules.update(algebra, *(launch.kernel.rules for launch in plan.launches))
         if setup.back_end in INTERPRETED:
             return lambda inputs, sizes: interpreted(plan, traced, options, inputs)
         if setup.back_end in GPUS:

@@ -25,7 +25,7 @@ class Campaign:
         self.lock = threading.Lock()
         self.counts = defaultdict(Counter)
         self.rows, self.seeds, self.findings = set(), [], []
-        self.compared = self.calls = 0
+        self.compared = self.calls = self.seconds = 0
 
     def stop(self):
         self.deadline = 0
@@ -51,6 +51,7 @@ class Campaign:
 
     def _count(self, case, outcome):
         self.seeds.append(case.seed)
+        self.seconds += outcome.seconds
         self.counts["verdicts"][outcome.verdict] += 1
         if outcome.verdict in ("refused", "empty"):
             return
@@ -72,13 +73,15 @@ class Campaign:
 
     def summary(self):
         seeds = f"seeds {min(self.seeds, default=0)} to {max(self.seeds, default=0)}"
-        lines = [
-            f"{self.compared} programs, {self.calls} calls, {len(self.findings)} findings; {seeds}"
-        ]
+        totals = f"{self.compared} programs, {self.calls} calls, {len(self.findings)} findings"
+        lines = [f"{totals}; {seeds}; {self.seconds:.0f} s of CPU"]
         for title, counts in self.counts.items():
             lines.append(f"{title}: {', '.join(f'{k} {n}' for k, n in counts.most_common())}")
         for title, rows in coverage.tables({title for title, _ in self.rows}).items():
             unused = sorted(row for row in rows if (title, row) not in self.rows)
             used = f"{title}: {len(rows) - len(unused)} of {len(rows)} used"
             lines.append(used + f"; never {' '.join(unused)}" * bool(unused))
-        return "\n".join(textwrap.fill(line, 100, subsequent_indent="    ") for line in lines)
+        return "\n".join(
+            textwrap.fill(line, 100, subsequent_indent="    ", break_on_hyphens=False)
+            for line in lines
+        )

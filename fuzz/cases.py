@@ -33,7 +33,7 @@ class Setup:
     )
     noise: int | None = None  # the seed of errors in the cost model, which pick another schedule
     disable: tuple[str, ...] = ()
-    prefer: tuple[str, ...] = ()  # algebraic rules to use whatever they cost, where they match
+    prefer: tuple[str, ...] = ()  # rules to use whatever they cost, where they match
     variant: int = 0  # which range of the named dimensions serves all the sizes that it admits
 
 
@@ -104,10 +104,13 @@ def draw(seed, only=()):
     near = random.Random(seed // 100)  # neighbours share rules, and so e-graphs that have read them
     groups, rules = near.sample([*GROUPS], near.choice([1, 1, 2])), near.sample([*_rules()], 20)
     (disable,) = rng.choices([[], groups, rules], [82, 8, 10])
-    admitted = [
-        name for name, ruleset in _rules().items() if ruleset in MATH[: MATH.index(math) + 1]
+    odds = dict.fromkeys(MATH[: MATH.index(math) + 1], 0.6) | {"tiling": 0.1}
+    off = {ruleset for name in disable for ruleset in GROUPS.get(name, ())}
+    prefer = [
+        name
+        for name, ruleset in _rules().items()
+        if rng.random() < odds.get(ruleset, 0) and name not in disable and ruleset not in off
     ]
-    prefer = [name for name in admitted if rng.random() < 0.5 and name not in disable]
     setup = Setup(
         back_end,
         math,
@@ -115,7 +118,7 @@ def draw(seed, only=()):
         machine=sometimes(0.75),
         noise=sometimes(0.75),
         disable=(*disable,),
-        prefer=(*prefer,) if rng.random() < 0.4 and "algebra" not in disable else (),
+        prefer=(*prefer,) if rng.random() < 0.45 else (),
         variant=rng.randrange(5),
     )
     return Case(front_end, seed, setup, {key: value for key, value in drawing.items() if value})

@@ -1,4 +1,4 @@
-"""Which rows of the front ends' tables, and which algebraic rules, the programs have used."""
+"""Which rows of the front ends' tables, and which rules, the programs have used."""
 
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
@@ -7,8 +7,7 @@ from unittest.mock import patch
 from eggtile.frontends.numpy.arrays import array
 from eggtile.frontends.numpy.functions import special, ufuncs
 from eggtile.ir.ops import FUNCTIONS
-from eggtile.options import MATH
-from eggtile.saturate.rulebook import catalogue
+from eggtile.saturate.rulebook import catalogue, is_optional
 
 # Where each front end looks its operations up, and the names that the report gives those tables
 _LOOKUPS = {
@@ -61,4 +60,9 @@ def tables(titles):
     if "ufuncs" in found:
         ours = {name for name, row in FUNCTIONS.items() if hasattr(row.numpy, "nin")}
         found["ufuncs"] |= {*ours, *ufuncs.PRODUCTS, *ufuncs.UFUNCS}
-    return found | {"rules": {rule.name for rule in catalogue([]) if rule.ruleset in MATH}}
+    return found | {"rules": {rule.name for rule in catalogue([]) if _offers(rule)}}
+
+
+def _offers(rule):
+    """Other rules only find facts."""
+    return is_optional(rule) and any(action.startswith("(union") for action in rule.actions)

@@ -1,6 +1,6 @@
 """Trying one case: draw its program, compile it, call it, and compare."""
 
-import time
+import os
 import traceback
 import warnings
 from dataclasses import dataclass, field
@@ -51,7 +51,7 @@ def trial(case, tell=lambda outline: None):
     """`tell` is given the outline before any compiled code runs."""
     package, name = GENERATORS[case.front_end].split(".")
     kind = getattr(import_module(f"fuzz.{package}.generator"), name)
-    outcome, start, subjects = Outcome("passed"), time.perf_counter(), []
+    outcome, start, subjects = Outcome("passed"), _cpu_seconds(), []
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
@@ -80,8 +80,12 @@ def trial(case, tell=lambda outline: None):
     outcome.rows |= {("rules", rule) for subject in subjects for rule in subject.rules}
     if outcome.verdict == "passed" and not outcome.calls:
         outcome.verdict = "empty"
-    outcome.seconds = time.perf_counter() - start
+    outcome.seconds = _cpu_seconds() - start
     return outcome
+
+
+def _cpu_seconds():
+    return sum(os.times()[:4])
 
 
 def _outline(generator, program):

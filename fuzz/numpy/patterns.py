@@ -4,6 +4,7 @@ import itertools
 
 from fuzz.numpy.steps import COPY, arithmetic, divide, multiply, product
 from fuzz.programs.bounds import JUMPS, MOVES, ROUNDS, SCANS, SELECTS, SMOOTH, SUMS
+from fuzz.programs.generator import MAX_SIZE
 from fuzz.programs.values import require
 
 
@@ -19,6 +20,8 @@ def softmax(g, x):
     e = g.step(SMOOTH, "np.exp({0})", g.step(ROUNDS, "{0} - {1}", x, top))
     total = g.step(SUMS, f"{{0}}.sum({axis}, keepdims=True)", e, terms=x.shape[axis])
     weights = divide(g, e, total)
+    if g.chance(0.2):
+        weights = g.step(ROUNDS, f"{{0}}.astype({g.one('float16', 'bfloat16')!r})", weights)
     if g.flag():
         product(g, weights)
 
@@ -53,6 +56,8 @@ def chain(g, x):
     for _ in range(g.one(2, 2, 3)):
         k, n = x.shape[-1], g.extent()
         factor = g.new(x, k, n)
+        if g.chance(0.15):
+            factor = g.step(ROUNDS, "{0} * {1}", g.leaf((k, n), x.dtype, False), g.new(x, n))
         if g.chance(0.25):
             rank = g.one(1, 2, 8)
             low = _matmul(g, g.leaf((k, rank), x.dtype, False), g.new(x, rank, n))
@@ -61,6 +66,8 @@ def chain(g, x):
             scale = g.positive(x, *g.one((), (k,), (*x.shape[:-1], 1)))
             x = g.step(ROUNDS, g.one("{0} * {1}", "{1} * {0}", "{0} / {1}"), x, scale)
         y = _matmul(g, x, factor)
+        if g.chance(0.15):
+            y = _matmul(g, g.new(x, g.extent(), y.shape[-2]), y)
         if g.chance(0.25):
             other = _matmul(
                 g, *g.one((x, g.like(factor)), (g.leaf(x.shape, x.dtype, False), factor))
@@ -68,7 +75,7 @@ def chain(g, x):
             y = g.step(ROUNDS, f"{{0}} {g.one('+', '-')} {{1}}", y, other)
         x = arithmetic(g, y) if g.chance(0.2) else y
     if g.chance(0.3):
-        g.step(SUMS, f"{{0}}.sum({g.one(-1, -2, None)})", x, terms=x.size)
+        g.step(SUMS, f"{{0}}.sum({g.one(-1, -2, (-2, -1))})", x, terms=x.size)
 
 
 def gram(g, x):
@@ -76,10 +83,28 @@ def gram(g, x):
     multiply(g, g.one("{0} @ {1}.mT", "{0}.mT @ {1}"), x, x, max(x.shape[-2:]))
 
 
+def large(g, x):
+    """A product large enough to be cut in quarters."""
+    require(g.max_size >= MAX_SIZE and not g.sizes and x.dtype == "float32")
+    g.max_size, usual = 1 << 21, g.max_size
+    try:
+        if g.fast:
+            m, k, n = (g.one(1024, 1026) for _ in range(3))
+            multiply(g, "{0} @ {1}", g.leaf((m, k), x.dtype, False), g.new(x, k, n), k)
+        else:
+            rows, depth = g.one(256, 257, 300, 521), g.one(128, 131)
+            shape, text = g.one(((rows, depth), "{0} @ {1}.T"), ((depth, rows), "{0}.T @ {1}"))
+            a = g.leaf(shape, x.dtype, False)
+            multiply(g, text, a, a, depth)
+    finally:
+        g.max_size = usual
+
+
 def taps(g, x):
     """A convolution with its channels last, as a sum of shifted products."""
-    require(x.ndim > 1)
-    spatial, width = g.one(1, 2) if x.ndim > 2 else 1, g.one(2, 3, 3, 3)
+    if x.ndim < 3:
+        x = g.leaf((g.one(4, 6, 10), g.one(4, 8, 18), g.channels()), x.dtype, False)
+    spatial, width = g.one(1, 2, 2), g.one(2, 3, 3, 3)
     weights = g.leaf((*[width] * spatial, x.shape[-1], g.extent()), x.dtype, g.chance(0.7))
     require(x.size * weights.shape[-1] <= 20 * g.max_size)
     products = []
@@ -111,6 +136,7 @@ DRAWS = {
     stencil: 1,
     chain: 1.2,
     gram: 0.4,
+    large: 0.2,
     taps: 0.7,
     recurrence: 1,
 }
