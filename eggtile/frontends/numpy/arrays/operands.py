@@ -44,15 +44,19 @@ def supported(dtype: Any) -> DType:
 
 
 def plain(x: object) -> NDArray:
-    """`x` as an ndarray of a supported dtype."""
+    """`x` as an ndarray of a supported dtype, in either byte order."""
     x = x._operand() if isinstance(x, Proxy) else x
     if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
         raise Unsupported(
             located(f"{type(x).__name__} has its own arithmetic. Convert it with np.asarray.")
         )
     array = np.asarray(x)
-    supported(array.dtype)
+    supported(native(array))
     return array
+
+
+def native(array: NDArray) -> DType:
+    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
 
 
 def is_traced(x: object) -> bool:
@@ -72,7 +76,8 @@ def read(x: Any, dtype: DType | None = None) -> Tensor:
     elif dtype is not None and type(x) in (bool, int, float):
         return build.scalar(np.array(x, dtype), dtype)  # NumPy raises if an int does not fit
     else:
-        value = snapshot(plain(x))
+        array = plain(x)
+        value = snapshot(array.astype(native(array), copy=False))
     return value if dtype is None else cast(value, dtype)
 
 

@@ -12,7 +12,7 @@ from eggtile.frontends.checks import CHECKED, checks_and_tensors
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import Place
-from eggtile.frontends.numpy.arrays.operands import plain, read, supported
+from eggtile.frontends.numpy.arrays.operands import native, plain, read, supported
 from eggtile.frontends.numpy.following.effects import refuse_lasting
 from eggtile.frontends.numpy.following.hooks import call, following
 from eggtile.frontends.numpy.tracing.arguments import (
@@ -64,7 +64,7 @@ class _Inputs:
         while name in self.names:
             name += "'"
         self.names.add(name)
-        x = build.input_(name, shape, supported(array.dtype))
+        x = build.input_(name, shape, supported(native(array)))
         first = self.aliases.get(len(self.tensors))
         place = Place.new(x, dense=True) if first is None else self.places[first]
         if place.shape != shape:
