@@ -1,8 +1,6 @@
 """`jit`: a function that is traced and compiled once for each signature of its arguments."""
 
 import functools
-import math
-import threading
 import types
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -14,7 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.following.hooks import followed, following
+from eggtile.frontends.numpy.following.hooks import followed, inlined
 from eggtile.frontends.numpy.tracing.arguments import (
     AlreadyTraced,
     describe,
@@ -27,6 +25,7 @@ from eggtile.ir.dims import evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.optimize import compile_traced
 from eggtile.options import Options
+from eggtile.process import forks, headroom
 from eggtile.runtime import memory
 from eggtile.runtime.cuda.libraries import device_view
 from eggtile.runtime.cuda.runner import FRESH
@@ -52,7 +51,7 @@ class _Variants:
         self.foreign = _describe_device_array if options.target.gpu else None
         self.by_signature: dict[Hashable, _Variant] = {}
         self.seen: dict[Hashable, _Variant] = {}  # what recent calls ran, by their exact shapes
-        self.lock = threading.RLock()
+        self.lock = forks.lock()
         # Of the last program that took just dense arrays and wrote to none: `_try` and `rebuild`.
         self.shortcut: tuple[Callable[..., Any], Callable[..., Any]] | None = None
 
@@ -147,20 +146,25 @@ class _Compiled:
         self._fn, self._variants = fn, variants
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            shortcut = self._variants.shortcut
+            if shortcut is not None and not kwargs:
+                outputs = shortcut[0](*args)
+                if outputs is not NotImplemented:
+                    return shortcut[1](outputs)
+            return self._call(args, kwargs)
+        except MemoryError as error:
+            raise headroom.ours(error, "this call") from None
+
+    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         variants = self._variants
-        shortcut = variants.shortcut
-        if shortcut is not None and not kwargs:
-            outputs = shortcut[0](*args)
-            if outputs is not NotImplemented:
-                return shortcut[1](outputs)
         if is_tracing():
             return followed(self._fn)(*args, **kwargs)
         inputs: list[NDArray] = []
         try:
             function, program = variants.find(self._fn, args, kwargs, inputs)
         except AlreadyTraced:
-            with following(self._fn, budget=math.inf) as inlined:
-                return inlined(*args, **kwargs)
+            return inlined(self._fn, args, kwargs)
         if function.written and program._runner:
             fresh = [FRESH] * (len(program.outputs) - len(function.written))
             targets = [*fresh, *(inputs[i] for i in function.written)]
@@ -177,7 +181,8 @@ class _Compiled:
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
         """The program that a call with these arguments would run."""
         try:
-            return self._variants.find(self._fn, args, kwargs, [])[1]
+            with headroom.Needed("compiling"):
+                return self._variants.find(self._fn, args, kwargs, [])[1]
         except AlreadyTraced:
             raise Unsupported(
                 located("`program` takes NumPy arrays. Compile expressions with eggtile.optimize.")
@@ -188,7 +193,8 @@ class _Compiled:
 
 
 def _pickling() -> Any:
-    from eggtile.saving import functions  # which imports this module
+    with forks.barrier:
+        from eggtile.saving import functions  # which imports this module
 
     return functions
 
@@ -234,7 +240,7 @@ class Jitted(_Compiled):
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return _pickling().deep_copy(self, memo)
 
-    @functools.cached_property
+    @forks.cached_property
     def _carrier(self) -> Any:
         return _pickling().carrier(self)
 

@@ -1,6 +1,7 @@
 """A fork's child has only the thread that forked. What the others held, nobody there will free."""
 
 import functools
+import logging  # noqa: F401
 import os
 import threading
 import weakref
@@ -37,6 +38,8 @@ def _free_locks() -> None:
             each._at_fork_reinit()
 
 
+# The last hook to be registered is the first to run. This one must run before that of `logging`,
+# which takes a lock that the import may need.
 os.register_at_fork(
     before=barrier.acquire, after_in_parent=barrier.release, after_in_child=_free_locks
 )
