@@ -10,22 +10,24 @@ from pathlib import Path
 from typing import Any
 
 import llvmlite
+import numpy as np
 
 from eggtile.runtime import codec, store
 from eggtile.runtime.compiled import Compiled
 
+_SOURCES = (".py", ".egg", ".toml", ".ll", ".cuh")
+
 
 def _fingerprint(package: Path) -> str:
-    """Changes whenever the compiler does."""
-    files = []
+    """Changes whenever the compiler does. Its files' sizes and times need not."""
+    digest = hashlib.sha256(f"{llvmlite.__version__} {np.__version__}".encode())
     for folder, children, names in os.walk(package):
-        children[:] = [child for child in children if child != "__pycache__"]
-        for name in names:
-            if name.endswith((".py", ".egg", ".toml", ".ll", ".cuh")):
-                with suppress(FileNotFoundError):  # an editor's dangling link
-                    status = os.stat(path := os.path.join(folder, name))
-                    files.append((path, status.st_size, status.st_mtime_ns))
-    return hashlib.sha256(ascii([llvmlite.__version__, *sorted(files)]).encode()).hexdigest()
+        children[:] = sorted(child for child in children if child != "__pycache__")
+        for name in sorted(name for name in names if name.endswith(_SOURCES)):
+            # An editor may leave a dangling link.
+            with suppress(FileNotFoundError), open(os.path.join(folder, name), "rb", 0) as file:
+                digest.update(os.fsencode(name) + b"\0" + file.read() + b"\0")
+    return digest.hexdigest()
 
 
 # Taken on import: after an upgrade, a running process must not file old code under the new key.

@@ -23,6 +23,7 @@ from eggtile.targets import Target
 HOST = Target("host")
 NO_WEIGHTS = Graph.of([], [])
 
+_PRELUDE = "import sys\nimport numpy as np\nfrom tests.runtime import programs\n"
 _compile = cache(compile_ir)
 
 
@@ -158,9 +159,8 @@ def meeting(parties, threads):
     return program(made, "tuple", ("0", "1"))
 
 
-def run_python(script, **environment):
+def run_python(script, prelude=_PRELUDE, **environment):
     """What the script prints in a fresh process, which must end cleanly and in silence."""
-    prelude = "import numpy as np\nfrom tests.runtime import programs\n"
     done = subprocess.run(
         [sys.executable, "-c", prelude + textwrap.dedent(script)],
         cwd=Path(__file__).parents[2],

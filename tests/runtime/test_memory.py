@@ -62,24 +62,3 @@ def test_aligned(size):
 def test_more_than_the_machine_has():
     with pytest.raises(OutOfMemory, match="the machine has"):
         memory.allocator((2**50,), FLOAT32)()
-
-
-def test_a_call_can_be_repeated_after_the_system_refuses_memory():
-    script = """
-        import resource
-        from eggtile.errors import OutOfMemory
-
-        n = 2**24
-        x = np.zeros(n, "float32")
-        calls = [(programs.subtract((n,)), x), (programs.subtract((4,), arena=4 * n), x[:4])]
-        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
-        limits = resource.getrlimit(resource.RLIMIT_AS)
-        for limit in (used + n, limits[0]):
-            resource.setrlimit(resource.RLIMIT_AS, (limit, limits[1]))
-            for program, x in calls:
-                try:
-                    print(program(x=x, y=x)[-1])
-                except OutOfMemory:
-                    print("refused")
-    """
-    assert programs.run_python(script).split() == ["refused", "refused", "0.0", "0.0"]

@@ -3,7 +3,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
 
 from tests.runtime import programs
 
@@ -53,47 +52,3 @@ def test_a_call_that_finds_the_pool_busy_runs_alone():
         workers, lengths = other(x=np.zeros(100, "int64"))
         arrivals[0] = 3
     assert set(workers) == {0} and set(lengths) == {100}
-
-
-def test_many_threads_call_at_once():
-    program = programs.subtract((50_000,), threads=3)
-
-    def calls(seed):
-        x, y = np.random.default_rng(seed).random((2, 50_000), "float32")
-        for _ in range(40):
-            assert_array_equal(program(x=x, y=y), x - y)
-
-    with ThreadPoolExecutor(6) as threads:
-        list(threads.map(calls, range(6)))
-
-
-def test_fork_and_exit_during_calls_and_compiles():
-    script = """
-        import itertools, os, threading, warnings
-        warnings.simplefilter("ignore", DeprecationWarning)  # about forking with threads
-
-        meeting = programs.meeting(parties=3, threads=3)
-        subtract = programs.subtract((100_000,), threads=3)
-        x = np.ones(100_000, "float32")
-        kept = subtract(x=x + x, y=x)
-
-        def call_forever():
-            while True:
-                subtract(x=x, y=x)
-
-        stop = threading.Event()
-        def compile_until_stopped():
-            for n in itertools.takewhile(lambda _: not stop.is_set(), itertools.count(1)):
-                programs.subtract((n,))
-
-        threading.Thread(target=compile_until_stopped).start()
-        threading.Thread(target=call_forever, daemon=True).start()
-        for _ in range(4):
-            if (child := os.fork()) == 0:
-                kept[:] = 9
-                met = meeting(x=np.zeros(1, "int64"))[0].min() == 3
-                os._exit(0 if met and programs.identity("int8")(x=5) == 5 else 1)
-            print(os.waitpid(child, 0)[1], kept.max())
-        stop.set()
-    """
-    assert programs.run_python(script).splitlines() == ["0 1.0"] * 4

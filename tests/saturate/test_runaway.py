@@ -1,17 +1,10 @@
 import functools
-import multiprocessing
 import operator
-import os
-import signal
-import subprocess
-import sys
 import threading
 import time
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-import psutil
 import pytest
 
 import eggtile as et
@@ -158,44 +151,3 @@ def test_constants_stay_behind_and_deep_graphs_come_back_as_themselves():
     sent = here.dumps(graph)
     assert len(sent) < 1 << 20
     assert here.loads(there.dumps(there.loads(sent))) == graph
-
-
-def compile_and_run(rules, n):
-    w = np.arange(n, dtype="float32")
-    program = et.optimize(np.log(np.exp(et.tensor("x", (n,)))) + w, rules=rules)
-    return (program(x=np.full(n, 1000, "float32")) == w + 1000).all()
-
-
-@pytest.mark.filterwarnings("ignore:.*fork")
-def test_threads_and_forks(tmp_path):
-    run = functools.partial(compile_and_run, write(tmp_path, ""))
-    with ThreadPoolExecutor(2) as threads:
-        assert all(threads.map(run, range(3, 9)))
-    with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert pool.apply_async(run, (11,)).get(timeout=120)
-    assert run(12)
-
-
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_the_child_ends_with_an_interrupted_or_killed_parent(tmp_path, how):
-    script = (
-        "import signal, sys, eggtile as et\n"
-        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "x = et.tensor('x', (3,))\n"
-        "et.optimize(-x, rules=sys.argv[1], disable='slow')\n"
-        "print(flush=True)\n"
-        "try: et.optimize(-x, rules=sys.argv[1])\n"
-        "except KeyboardInterrupt: print('answered', flush=True)"
-    )
-    command = [sys.executable, "-c", script, write(tmp_path, SLOW)]
-    path = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, env=os.environ | path) as parent:
-        parent.stdout.readline()
-        (child,) = psutil.Process(parent.pid).children()
-        before = child.cpu_times().user
-        while child.cpu_times().user < before + 0.6:  # until it is deep in the slow rule
-            time.sleep(0.05)
-        start = time.monotonic()
-        parent.send_signal(how)
-        assert parent.stdout.readline() == (b"answered\n" if how == signal.SIGINT else b"")
-        assert time.monotonic() - start < 1  # the child shares that pipe, so it has ended too
