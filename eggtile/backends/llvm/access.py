@@ -35,9 +35,15 @@ def _in_memory(dtype: DType) -> DType:
     return _BYTE if dtype == BOOL else dtype
 
 
-def _in_groups(buffer: Buffer, offset: Affine, size: int) -> bool:
-    numbers = (buffer.size, *(c for _, c in offset.terms))
-    return all(n % size == 0 for n in numbers) and not varies(offset.const % size)
+def _place_in_group(buffer: Buffer, offset: Affine, at: Point, size: int) -> int | None:
+    """The offset's remainder by `size`, if that is fixed and the buffer has whole groups."""
+    const = offset.const
+    for atom, c in offset.terms:
+        if isinstance(atom, str) and not at[atom][0]:  # a step of an unrolled loop
+            const += c * at[atom][1]
+        elif c % size != 0:
+            return None
+    return const % size if buffer.size % size == 0 and not varies(const % size) else None
 
 
 class Memory:
@@ -112,20 +118,34 @@ class Memory:
         if pace is None and run.width > 4 and offset.pace(run.name, 4) is not None:
             return self._halves(buffer, offset, at, run)
         if pace is not None and not varies(pace) and 0 < abs(pace) <= _SHUFFLED and run.used > 1:
-            first, length = min(0, pace * (run.used - 1)), abs(pace) * (run.used - 1) + 1
-            if pace > 0 and lookup is None and _in_groups(buffer, offset, pace):
-                # Whole groups, which the reads of their other members then share.
-                first, length = -(offset.const % pace), pace * run.used
-            pointer = self.pointer(buffer, offset.plus(first), at, lookup)
-            span = self.indices.once(
-                (pointer, length), lambda: self._contiguous(pointer, dtype, length, length)
-            )
-            picks = [pace * min(lane, run.used - 1) - first for lane in range(run.width)]
-            return self.b.shuffle(span, None, picks)
+            return self._shuffled(buffer, offset, at, run, pace, lookup)
         places = (shifted(at, run.name, lane) for lane in range(run.used))
         return self._assemble(
             [self.load(buffer, offset, p, None, None, lookup) for p in places], run
         )
+
+    def _shuffled(
+        self, buffer: Buffer, offset: Affine, at: Point, run: Run, pace: int, lookup: Value | None
+    ) -> Value:
+        """Lanes a short stride apart, picked from all that lies between them."""
+        dtype = _in_memory(buffer.dtype)
+
+        def span(first: int, length: int) -> Value:
+            pointer = self.pointer(buffer, offset.plus(first), at, lookup)
+            return self.indices.once(
+                (pointer, length), lambda: self._contiguous(pointer, dtype, length, length)
+            )
+
+        places = [pace * min(lane, run.used - 1) for lane in range(run.width)]
+        member = _place_in_group(buffer, offset, at, pace) if pace > 0 and not lookup else None
+        if member is not None:  # whole groups, which the reads of their other members then share
+            whole = span(-member, pace * run.used)
+            return self.b.shuffle(whole, None, [n + member for n in places])
+        # Two halves that may overlap, as LLVM takes seconds over vectors of an odd length.
+        first, length = min(places), max(places) - min(places) + 1
+        half = max(2, 2 ** (length - 1).bit_length() // 2)
+        picks = [n - first + (2 * half - length) * (n - first >= half) for n in places]
+        return self.b.shuffle(span(first, half), span(first + length - half, half), picks)
 
     def _lane(self, at: Point, run: Run, lane: int) -> Point:
         """A lane's point. Those past the end of a named extent repeat the last."""

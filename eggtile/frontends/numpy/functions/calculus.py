@@ -143,7 +143,7 @@ def _slid(a: Any, v: Any, mode: str) -> Any:
     # An infinite weight that hangs over the end takes no part, so it must not meet a zero.
     inside = sliding_window_view(np.pad(np.ones_like(a, bool), widths[mode]), m)
     windows, middle = sliding_window_view(padded, m), sliding_window_view(a, m) @ v
-    ends = slice(widths[mode][0]), slice(widths[mode][0] + middle.shape[0], None)
+    ends = slice(widths[mode][0]), slice(widths[mode][0] + middle._shape[0], None)
     first, last = (np.where(inside[end], windows[end] * v, 0).sum(-1) for end in ends)
     return np.concatenate([first, middle, last])
 
