@@ -197,7 +197,8 @@ class _Chooser:
             case ir.Matmul():
                 a, b = t.args
                 lanes, (*batch, m, n), k = 1 / per_element, t.shape, a.shape[-1]
-                padded = min(m * math.ceil(n / lanes), n * math.ceil(m / lanes))
+                down = m if _rows_wrap(a) else math.ceil(m / lanes)
+                padded = min(m * math.ceil(n / lanes), n * down)
                 vectors: float = min(padded * k, m * n * (math.ceil(k / lanes) + 8))
                 # For each matrix of a stack, a few rows leave registers idle, and a right operand
                 # that outgrows the cache is fetched again.
@@ -247,6 +248,13 @@ class _Chooser:
     def traffic(self, size: int) -> float:
         rates = self.target.rates
         return size / (rates.l2 if size < self.target.l2 else rates.l3)
+
+
+def _rows_wrap(t: Tensor) -> bool:
+    """Whether its rows merge axes of a window, so that a vector of them may not be contiguous."""
+    if not isinstance(t.op, ir.Reshape):
+        return False
+    return t.size > _beneath(t).size and t.shape[-2] not in t.args[0].shape
 
 
 def _beneath(t: Tensor) -> Tensor:

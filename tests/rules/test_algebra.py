@@ -146,6 +146,7 @@ def test_every_rewrite_has_a_case():
         (a / a.max()).sum(),
         ((1 / np.maximum(abs(a).max(1, keepdims=True), 1e-9)) * a) @ tall,
         tall @ (wide @ a),
+        np.tensordot(np.lib.stride_tricks.sliding_window_view(a, (3, 3)), b[:3, :3]),
     ],
 )
 def test_what_must_stay_stays(expr):
