@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import OutOfMemory, located
-from eggtile.export import cpu, gpu
+from eggtile.export import cpu, gpu, header, interface, measure
 from eggtile.export.folder import write_all
-from eggtile.export.header import header
-from eggtile.export.interface import Interface, interface
-from eggtile.export.measure import Needs, largest, measure
+from eggtile.export.interface import Interface
+from eggtile.export.measure import Needs, largest
 from eggtile.export.text import checked_name
 from eggtile.export.weights import lay_out
 from eggtile.inquiry.files import as_path
@@ -18,7 +17,7 @@ from eggtile.runtime.compiled import Compiled
 
 
 def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> None:
-    place, face = as_path(folder), interface(compiled, traced, checked_name(name))
+    place, face = as_path(folder), interface.interface(compiled, traced, checked_name(name))
     variants = [*(variant.compiled for variant in compiled.variants), compiled]
     limits = [*(variant.limits for variant in compiled.variants), ()]
     executables = [variant.executable for variant in variants]
@@ -34,7 +33,7 @@ def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> Non
         ]
         kernels = len(gpu.kernel_names(device))
         files = {
-            "c": gpu.launcher(face, device, measure(face, needs), weights),
+            "c": gpu.launcher(face, device, measure.measure(face, needs), weights),
             "cu": gpu.kernels_file(face, device[0].source),
             "cubin": device[0].code,
         }
@@ -46,8 +45,8 @@ def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> Non
         ]
         _require_room(face, [weights.nbytes, needs[-1].workspace_bytes])
         suffix, kernels = "obj" if face.target.os == "windows" else "o", 0
-        files = {suffix: cpu.object_file(face, host, measure(face, needs), weights)}
-    files = {"h": header(face, weights.nbytes, needs[-1].workspace_bytes, kernels), **files}
+        files = {suffix: cpu.object_file(face, host, measure.measure(face, needs), weights)}
+    files = {"h": header.header(face, weights.nbytes, needs[-1].workspace_bytes, kernels), **files}
     contents: dict[str, Sequence[bytes | memoryview]] = {
         f"{name}.{suffix}": [data.encode() if isinstance(data, str) else data]
         for suffix, data in files.items()

@@ -29,8 +29,6 @@ from eggtile.saturate.syntax import (
 )
 from eggtile.saturate.variables import check_bound, check_guards
 
-__all__ = ["ALGEBRA", "OWN", "RULESETS", "Command", "Fact", "declare_operation", "read"]
-
 _USAGE = {
     "rewrite": 'left right :name "..." :ruleset ...',
     "birewrite": 'left right :name "..." :ruleset ...',

@@ -100,6 +100,12 @@ def test_the_stored_pickle_opens(abi, monkeypatch):
         assert held["function"].program(X) is held["function"].program(X[:3])
 
 
+@pytest.mark.parametrize("name", ["1-cpu", "1-gpu"])
+def test_stored_machine_files_open(name):
+    """They give every fact that there was, so a new one needs a default."""
+    assert et.Target(FOLDER / f"{name}.toml").name == name
+
+
 def test_the_files_hold_all_that_the_format_can():
     """What is renamed needs a reader for the old name. What is new needs a higher
     `archive.VERSION`, and a sample."""
