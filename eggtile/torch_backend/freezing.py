@@ -39,7 +39,7 @@ def _sampled(x: Any) -> NDArray:
         return np.zeros(0, np.intp)
     index = np.unravel_index(np.linspace(0, x.numel() - 1, _SAMPLES, dtype=np.intp), (1, *x.shape))
     starts = x.data_ptr() - 1 + np.dot((0, *x.stride()), index) * x.itemsize
-    return np.add.outer(starts, np.arange(x.itemsize)).ravel()
+    return np.ravel(np.add.outer(starts, np.arange(x.itemsize)))
 
 
 class Frozen:

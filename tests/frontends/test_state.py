@@ -54,6 +54,9 @@ def module(body):
         "items.append(x + 1)",
         "self.t += 0.1",
         "self.steps += 1",
+        "self.m = self.m or 0.0; self.m += 1",
+        "setattr(self, 't', self.t + 1)",
+        "state[1, 2] = 0.0; state[1, 2] += 1",
         "Solver.steps += 1",
         "slotted.t += 0.1",
         "space.t += 0.1",
@@ -94,6 +97,25 @@ def test_an_update_is_refused_at_its_line(body):
 def test_state_of_its_own_and_constants_that_it_keeps_are_not(body):
     x = sample(3)
     assert repr(run(module(body)["outer"](), [x])) == repr(module(body)["outer"]()(x))
+
+
+def test_a_setter_is_followed():
+    class Clock:
+        _t = 0.0
+
+        @property
+        def t(self):
+            return self._t
+
+        @t.setter
+        def t(self, t):
+            self._t = t
+
+    def tick(x, clock=Clock()):  # noqa: B008
+        clock.t += 0.5
+
+    with pytest.raises(Unsupported, match="the attribute `_t`"):
+        run(tick, [sample(3)])
 
 
 def test_traces_can_be_counted():

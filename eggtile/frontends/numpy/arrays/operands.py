@@ -56,7 +56,8 @@ def plain(x: object) -> NDArray:
 
 
 def native(array: NDArray) -> DType:
-    return array.dtype if array.dtype.isnative else array.dtype.newbyteorder()
+    dtype: DType = array.dtype
+    return dtype if dtype.isnative else dtype.newbyteorder()
 
 
 def is_traced(x: object) -> bool:

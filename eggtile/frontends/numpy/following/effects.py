@@ -57,7 +57,8 @@ def _is_plain(value: object) -> bool:
 
 
 def _note(trace: Trace, key: object, holder: Any, read: Callable[[Any], Any], *rest: Any) -> None:
-    if (id(holder), key) not in trace.slots:
+    slot = trace.slots.get((id(holder), key))
+    if slot is None or slot.old is None:  # state may be made by the call that first updates it
         old = read(holder)
         trace.slots[id(holder), key] = Slot(old if _is_plain(old) else None, holder, read, *rest)
 
@@ -85,7 +86,7 @@ class Items:
             return items[key] if -len(items) <= key < len(items) else None
 
         reads, which = self.trace.reads, id(self.items)
-        if type(key) is int or (type(key) is str and isinstance(self.items, dict)):
+        if isinstance(self.items, dict) or isinstance(key, int | np.integer):
             name = f"the item [{key!r}]"
             _note(self.trace, (key,), self.items, read, name, user_line(), lambda: reads[which])
         reads[which] -= 1

@@ -171,6 +171,23 @@ def _owner(name: str, value: Any) -> Any:
     return types.SimpleNamespace(**{name: getter(value)})
 
 
+class _Setter:
+    """Stands for an object while one of its properties is assigned to."""
+
+    def __init__(self, setter: Callable[[Any], None]) -> None:
+        vars(self)["setter"] = setter
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        vars(self)["setter"](value)
+
+
+def _assigned(name: str, owner: Any) -> Any:
+    found, setter = (_special(type(owner), x) for x in (name, "__setattr__"))
+    if type(found) is property and found.fset and setter is object.__setattr__:
+        return _Setter(functools.partial(followed(found.fset), owner))
+    return effects.note_attribute(name, owner)
+
+
 class _Subscripted:
     """A plain array, or np.mgrid or its kin, whose subscript may be traced."""
 
@@ -239,6 +256,7 @@ def _from_iterable(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any
 _SUBSTITUTES: dict[int, Callable[..., Any]] = {
     **{id(function): ours for function, ours in scalars.SUBSTITUTES.items()},
     id(isinstance): _is_instance,
+    id(setattr): lambda owner, name, value: setattr(_assigned(name, owner), name, value),
     id(np.isscalar): _is_scalar,
     id(np.ndarray): _ndarray,
     id(np.fromiter): _from_iterable,
@@ -249,6 +267,4 @@ _SUBSTITUTES: dict[int, Callable[..., Any]] = {
     },
     **{id(f): _reading_bytes(f) for f in (bytes, bytearray, memoryview)},
 }
-_HOOKS = rewriting.Hooks(
-    followed, _container, adopted, _owner, effects.note_attribute, effects.note_write
-)
+_HOOKS = rewriting.Hooks(followed, _container, adopted, _owner, _assigned, effects.note_write)
