@@ -138,11 +138,11 @@ def _slid(a: Any, v: Any, mode: str) -> Any:
     if mode not in widths:
         raise InvalidValue(located(f"mode is 'full', 'same' or 'valid', not {mode!r}"))
     padded = np.pad(a, widths[mode])
-    if mode == "valid" or (a.dtype.kind not in "f" and v.dtype.kind not in "f"):
-        return sliding_window_view(padded, m) @ v
+    if mode == "valid" or (a.dtype.kind in "biu" and v.dtype.kind in "biu"):
+        return np.dot(sliding_window_view(padded, m), v)
     # An infinite weight that hangs over the end takes no part, so it must not meet a zero.
     inside = sliding_window_view(np.pad(np.ones_like(a, bool), widths[mode]), m)
-    windows, middle = sliding_window_view(padded, m), sliding_window_view(a, m) @ v
+    windows, middle = sliding_window_view(padded, m), np.dot(sliding_window_view(a, m), v)
     ends = slice(widths[mode][0]), slice(widths[mode][0] + middle._shape[0], None)
     first, last = (np.where(inside[end], windows[end] * v, 0).sum(-1) for end in ends)
     return np.concatenate([first, middle, last])

@@ -1,0 +1,26 @@
+"""What the fuzzer has found, shrunk."""
+
+import numpy as np
+import pytest
+
+import eggtile as et
+from eggtile.ir.dtypes import BFLOAT16
+from fuzz.guards import fenced
+
+
+@pytest.mark.parametrize("tile", [3, 4])
+def test_a_guarded_load_leaves_out_a_register_of_idle_lanes(tile):
+    def fn(a, b, c):
+        return np.pad(np.logical_and(a, b), (1, 3), constant_values=c)
+
+    args = [fenced(x, at_end=True) for x in (np.arange(3), np.arange(3, 0, -1), np.array(True))]
+    target = et.Target("host").replace(vector_bytes=64)
+    got = et.jit(fn, target=target, schedule={1: {"tile": (tile,)}})(*args)
+    np.testing.assert_array_equal(got, fn(*args))
+
+
+@pytest.mark.parametrize("mode", ["valid", "same", "full"])
+def test_a_convolution_of_bfloat16_keeps_its_dtype(mode):
+    a, v = np.arange(9).astype(BFLOAT16), np.array([1, 2, -1], BFLOAT16)
+    got = et.jit(lambda a, v: np.convolve(a, v, mode))(a, v)
+    np.testing.assert_array_equal(got, np.convolve(a, v, mode), strict=True)
