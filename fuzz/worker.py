@@ -3,6 +3,7 @@
 import gc
 import multiprocessing
 import os
+import resource
 import signal
 import tempfile
 
@@ -10,6 +11,7 @@ from eggtile.saturate import engine
 from fuzz import engines
 from fuzz.trial import Outcome, Outline, trial
 
+_MEMORY = 4 << 30  # a step may ask the reference for far more than any program keeps
 _LIFE = 5000  # cases, after which it is replaced
 
 
@@ -70,6 +72,7 @@ class Worker:
 
 def _serve(pipe, folder, prepare):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     os.environ["EGGTILE_CACHE_DIR"] = folder
     engine.Engine = engines.Reused
     if prepare:

@@ -38,7 +38,7 @@ class Functions(Generator):
             scope = SCOPE | {x.name: array for x, array in zip(operands, arrays, strict=True)}
             try:
                 exec(code, scope)
-            except (TypeError, ValueError, LookupError, ArithmeticError):
+            except (TypeError, ValueError, LookupError, ArithmeticError, MemoryError):
                 raise Rejected from None
             return scope[name]
 

@@ -215,27 +215,28 @@ def join(g, x):
         f"np.roll({{0}}, {g.one(1, -2, 5)}, {axis})",
         f"np.repeat({{0}}, 2, {axis})",
         "np.tile({0}, 2)",
-        "np.tril({0})",
+        "np.tril({0})" if x.ndim > 1 else "np.tile({0}, (3, 1))",
     )
     return g.step(MOVES, text, x)
 
 
-def _picks(g, extents):
+def _picks(g, x, extents):
     shape = g.one((g.extent(),), (g.extent(),), (2, 3), ())
+    require(math.prod(shape) * x.size <= 4 * g.max_size * math.prod(extents))
     return [g.indices(n, *shape, negative=True, dtype=g.one("int64", "int32")) for n in extents]
 
 
 def gather(g, x):
     axis = g.axis(x)
     if x.ndim > 1 and g.chance(0.3):
-        g.step(MOVES, "{0}[{1}, {2}]", x, also=_picks(g, x.shape[:2]))
+        g.step(MOVES, "{0}[{1}, {2}]", x, also=_picks(g, x, x.shape[:2]))
     else:
-        g.step(MOVES, f"np.take({{0}}, {{1}}, {axis})", x, also=_picks(g, [x.shape[axis]]))
+        g.step(MOVES, f"np.take({{0}}, {{1}}, {axis})", x, also=_picks(g, x, [x.shape[axis]]))
 
 
 def scatter(g, x):
     axis = g.axis(x) % x.ndim
-    also = _picks(g, x.shape[axis : axis + g.one(1, 1, 2)])
+    also = _picks(g, x, x.shape[axis : axis + g.one(1, 1, 2)])
     shape = (*x.shape[:axis], *also[0].shape, *x.shape[axis + len(also) :])
     values = g.pick()
     if (values.dtype, values.shape) != (x.dtype, shape):

@@ -4,7 +4,8 @@ from fuzz.programs.generator import rows
 
 _MOVES = """
     np.{one('ravel', 'flipud', 'fliplr', 'squeeze', 'matrix_transpose', 'copy', 'real')}({x})
-    np.{one('atleast_1d', 'atleast_2d', 'atleast_3d', 'triu', 'diag', 'linalg.diagonal')}({x})
+    np.{one('atleast_1d', 'atleast_2d', 'atleast_3d', 'linalg.diagonal')}({x})
+    x.ndim > 1 or x.size < 400 => np.{one('tril', 'triu', 'diag')}({x}, {one(0, 1, -2)})
     np.{one('zeros_like', 'ones_like', 'imag', 'linalg.matrix_transpose', 'asarray')}({x})
     np.{one('swapaxes', 'moveaxis', 'rollaxis')}({x}, {axis(x)}, {axis(x)})
     {x}.{one('flatten', 'ravel', 'copy')}({one('C', 'F')!r})
@@ -55,7 +56,8 @@ _MOVES = """
     np.full((2, *{x}.shape), {x})
     x.ndim == 2 => np.where(np.{one('eye', 'tri')}(*{x}.shape, {one(0, 2, -1)}, bool, like={x}),
         {x}, {like(x)})
-    x.ndim => np.where(np.identity({x}.shape[-1], bool, like={x}), {x}[..., None], 0)
+    x.ndim and x.size < 600 =>
+        np.where(np.identity({x}.shape[-1], bool, like={x}), {x}[..., None], 0)
     x.ndim => np.where(np.arange({x}.shape[-1], like={x}) % 3 == 1, {x}, {like(x)})
     np.r_[{x}, {like(x)}]
     np.c_[{x}, {like(x)}]

@@ -145,7 +145,7 @@ class Generator(Ingredients):
             return reference([*arrays, *(x.array for x in also)])
 
         value = Value(name, run([x.array for x in operands]))
-        require(value.dtype in BY_NAME.values())
+        require(value.size <= 4 * self.max_size and value.dtype in BY_NAME.values())
         require(value.dtype not in HALVES or value.dtype in self.dtypes)
         value.error = bound(law, run, operands, value, terms, self.fast)
         if value.error is not None:
@@ -160,6 +160,7 @@ class Generator(Ingredients):
         """Add a line of a table. Floats are its operands, and any others only steer it."""
         require(x.floating or law != FORMULA)
         scope = {name: getattr(self, name) for name in dir(type(self)) if name[0] != "_"}
+        scope["extent"] = lambda: min(self.extent(), 1 + 20 * self.max_size // (x.size + 1))
         scope |= {"x": x, "r": "{r}", "math": math, "np": np, "require": require}
         *preludes, text = (" ".join(part.split()) for part in re.split(r"=>(?! \(\{r\})", row))
         for prelude in preludes:
