@@ -1,8 +1,9 @@
 import ctypes
+import gc
 
 import pytest
 
-from eggtile.backends.llvm.machine import assembly, compile_ir, load
+from eggtile.backends.llvm.machine import Foreign, assembly, compile_ir, linked, load
 from eggtile.errors import Error
 from eggtile.targets import Target
 
@@ -52,6 +53,18 @@ def test_loaded_code_reaches_its_tables_and_the_c_library():
 def test_bad_ir_is_an_error(text):
     with pytest.raises(Error, match="LLVM refused"):
         compile_ir(text, Target("host"))
+
+
+@pytest.mark.parametrize(
+    "line, cause",
+    [("%x = add i32 %x, 1", "own value"), ('call void asm sideeffect "nop", ""()', "assembly")],
+)
+def test_a_users_bad_module_is_an_error_and_no_more(line, cause):
+    theirs = Foreign("mine", "f", f"define void @f() {{\n{line}\nret void\n}}")
+    for _ in range(3):
+        with pytest.raises(Error, match=f"code of mine: .*{cause}"):
+            linked("declare void @f()", [theirs], Target("host"))
+        gc.collect()  # which would free a module that had outlived its context
 
 
 def test_a_bad_object_is_an_error():

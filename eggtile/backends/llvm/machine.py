@@ -1,11 +1,12 @@
 """The way into LLVM: from IR to an object file or assembly, and from an object file to memory."""
 
 import os
+import re
 import threading
 import weakref
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -22,6 +23,8 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(
         before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
     )
+
+_ASSEMBLY = re.compile(r'^(module|[^"@;\n]*) asm ', re.MULTILINE)
 
 _unused: list[Any] = []  # LLVM objects to close, last first, as soon as the lock is free
 
@@ -55,45 +58,53 @@ class Foreign(NamedTuple):
     text: str
 
 
-def linked(text: str, others: Iterable[Foreign], target: Target) -> str:
+def linked(text: str, others: Sequence[Foreign], target: Target) -> str:
     """The IR with these modules in it, each optimised and keeping its names to itself."""
     with _prepared(text, target) as (machine, module):
-        entries = []
         for other in others:
             try:
-                theirs = _beside(module, other.text)
-                theirs.verify()
+                _link(module, other.text, partial(_optimize, other.entry, machine))
             except RuntimeError as error:
                 cause = f"LLVM refused the code of {other.operation}: {error}"
                 raise InvalidValue(located(cause)) from None
-            for value in (*theirs.functions, *theirs.global_variables):
-                if not value.is_declaration and value.name != other.entry:
-                    value.linkage = "internal"
-            tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-            builder = llvm.create_pass_builder(machine, tuning)
-            builder.getModulePassManager().run(theirs, builder)
-            module.link_in(theirs)
-            entries.append(other.entry)
-        for entry in entries:
-            module.get_function(entry).linkage = "internal"
-        return str(module)
+        return _hiding(module, [other.entry for other in others])
+
+
+def _optimize(entry: str, machine: Any, module: Any) -> None:
+    module.verify()
+    if _ASSEMBLY.search(str(module)):  # on which LLVM would end the process
+        raise RuntimeError("inline assembly is not supported. Call an intrinsic.")
+    for value in (*module.functions, *module.global_variables):
+        if not value.is_declaration and value.name != entry:
+            value.linkage = "internal"
+    with (
+        llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
+        llvm.create_pass_builder(machine, tuning) as builder,
+        builder.getModulePassManager() as passes,
+    ):
+        passes.run(module, builder)
 
 
 def joined(text: str, others: Iterable[str], hidden: Iterable[str], target: Target) -> str:
     """The IR with these modules in it as they are, but that the `hidden` functions are internal."""
     with _prepared(text, target) as (_, module):
         for other in others:
-            module.link_in(_beside(module, other))
-        for name in hidden:
-            module.get_function(name).linkage = "internal"
-        return str(module)
+            _link(module, other)
+        return _hiding(module, hidden)
 
 
-def _beside(module: Any, text: str) -> Any:
-    """A module that can be linked into this one."""
-    theirs = llvm.parse_assembly(text, module._context)
-    theirs.triple, theirs.data_layout = module.triple, module.data_layout
-    return theirs
+def _link(module: Any, text: str, prepare: Callable[[Any], None] = lambda _: None) -> None:
+    """A context frees its modules, so one that fails to link is closed before that."""
+    with llvm.parse_assembly(text, module._context) as theirs:
+        theirs.triple, theirs.data_layout = module.triple, module.data_layout
+        prepare(theirs)
+        module.link_in(theirs)
+
+
+def _hiding(module: Any, functions: Iterable[str]) -> str:
+    for name in functions:
+        module.get_function(name).linkage = "internal"
+    return str(module)
 
 
 def assembly(text: str, target: Target) -> str:
