@@ -5,7 +5,6 @@ It is asked through its C interface, so the answers are the same whichever packa
 
 import ctypes
 import os
-import sys
 from contextlib import suppress
 from ctypes import byref, c_char_p, c_int, c_uint64, c_void_p
 from dataclasses import dataclass
@@ -116,7 +115,7 @@ def facts(ordinal: int) -> Facts:
 def library() -> ctypes.CDLL:
     """The driver, started."""
     try:
-        cuda = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        cuda = ctypes.CDLL("libcuda.so.1")
     except OSError as error:
         raise DeviceError(
             located(

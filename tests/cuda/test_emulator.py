@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.backends.cuda.nvrtc import resources
 from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
 from eggtile.ir.dtypes import BFLOAT16, FLOAT16
 from tests.cuda.emulator import Emulated, Fault, run
 from tests.cuda.emulator.products import MMA, WGMMA
+from tests.cuda.resources import resources
 
 KERNELS = pytest.mark.parametrize("code", [MMA, WGMMA], ids=["mma", "wgmma"])
 

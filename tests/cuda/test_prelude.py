@@ -7,8 +7,9 @@ import pytest
 
 import eggtile as et
 from eggtile.backends.cuda import nvrtc
-from eggtile.backends.cuda.nvrtc import compile_cuda, resources
+from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.cuda.prelude import with_prelude
+from tests.cuda.resources import resources
 
 SM80, SM90 = et.Target("cuda-sm80"), et.Target("cuda-sm90")
 SIZES = {"bool": 1, "u8": 1, "i8": 1, "u16": 2, "i32": 4, "float": 4, "u64": 8, "double": 8}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.backends.cuda.nvrtc import resources
+from tests.cuda.resources import resources
 
 SM80, SM90 = et.Target("cuda-sm80"), et.Target("cuda-sm90")
 

@@ -99,6 +99,7 @@ E = np.exp(X)
         (6, "Add <broadcast = 1, axis = 1> (x, v)", X + X[0, :, :1]),
         (6, "Clip <min = 0.0, max = 0.5> (x)", X.clip(0, 0.5)),
         (6, "PRelu(x, v)", np.where(X < 0, X * X[0, :, :1], X)),
+        (5, 'Cast <to = "DOUBLE"> (x)', X.astype(float)),
         (4, "Reshape <shape = [0, -1]> (x)", X.reshape(2, 12)),
         (7, "Slice <starts = [1], ends = [99], axes = [2]> (x)", X[..., 1:]),
         (7, "Pad <pads = [0, 0, 1, 0, -1, 0], value = 2.0> (x)", np.insert(X[:, :2], 0, 2, 2)),

@@ -1,13 +1,12 @@
 """Compiling CUDA C, with NVRTC or else with nvcc. Neither needs a GPU or its driver."""
 
 import importlib
-import re
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from eggtile.errors import Error, located
 from eggtile.process.interrupts import interruptible
@@ -15,32 +14,9 @@ from eggtile.targets import Target
 
 Kind = Literal["cubin", "ptx"]
 
-_VERBOSE = "--ptxas-options=-v"
-_KERNEL_LOG = re.compile(
-    r"Compiling entry function '(\w+)'.*?Function properties for \1\b.*?(\d+) bytes stack"
-    r".*?Used (\d+) registers",
-    re.DOTALL,
-)
-
-
-class Resources(NamedTuple):
-    """What each thread of a kernel takes."""
-
-    registers: int
-    stack_bytes: int  # spills, and arrays that could not stay in registers
-
 
 def compile_cuda(source: str, target: Target, kind: Kind = "cubin") -> bytes:
     return interruptible(_compile, source, target.cpu, kind, [])[0]
-
-
-def resources(source: str, target: Target) -> dict[str, Resources]:
-    """By kernel, as the assembler reports them."""
-    log = _compile(source, target.cpu, "cubin", [_VERBOSE])[1]
-    return {
-        kernel: Resources(int(registers), int(stack))
-        for kernel, stack, registers in _KERNEL_LOG.findall(log)
-    }
 
 
 def _compile(source: str, chip: str, kind: Kind, flags: Sequence[str]) -> tuple[bytes, str]:

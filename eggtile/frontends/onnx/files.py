@@ -30,9 +30,10 @@ _FIELDS = {
 }
 
 
-def dtype_of(code: int, what: str) -> DType:
+def dtype_of(code: int | str, what: str) -> DType:
+    """An element type, by its number or, as Cast has it before opset 6, by its name."""
     codes = onnx.TensorProto.DataType
-    name = codes.Name(code) if code in codes.values() else f"number {code}"
+    name = codes.Name(int(code)) if code in codes.values() else str(code)
     if (dtype := BY_NAME.get(_NAMES.get(name, name.lower()))) is None:
         raise Unsupported(
             located(f"{what} has the element type {name}, which is not one of {', '.join(BY_NAME)}")

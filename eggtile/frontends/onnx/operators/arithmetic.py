@@ -12,7 +12,7 @@ from eggtile.frontends.onnx.agreement import aligned
 from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.known import at_hand
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, wide
-from eggtile.ir.dtypes import BY_NAME, FLOAT64, kind
+from eggtile.ir.dtypes import FLOAT64, kind
 
 _LARGEST = float(np.finfo(np.float32).max)
 _UNARY = {
@@ -117,8 +117,6 @@ def clip(x: Any, min: Any = None, max: Any = None, *, opset: int) -> Any:
 @operator("Cast")
 def cast_to(x: Any, *, to: int | str, saturate: int = 1, round_mode: str = "up") -> Any:
     """The last two attributes are about 8-bit floats alone."""
-    if isinstance(to, str):  # before opset 6
-        return cast(x, BY_NAME[{"FLOAT": "float32", "DOUBLE": "float64"}.get(to, to.lower())])
     return cast(x, dtype_of(to, "the result"))
 
 
