@@ -46,6 +46,11 @@ def _fewer_steps(case, outline):
 
 def _plainer(case, outline):
     setup = case.setup
+    yield from (
+        replace(case, drawing=case.drawing | {key: False})
+        for key in ("named", "special")
+        if case.drawing.get(key)
+    )
     for option in fields(Setup):
         now = getattr(setup, option.name)
         plainer = [option.default]

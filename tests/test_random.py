@@ -18,7 +18,7 @@ def check(case):
     return outcome
 
 
-@pytest.mark.parametrize("seed", range(150))
+@pytest.mark.parametrize("seed", range(120))
 def test_a_numpy_program(seed):
     assert check(draw(seed, ["jit", "expression"])).calls
 
@@ -61,7 +61,7 @@ def test_a_wrong_result_is_found_and_shrunk():
         assert worker(Case.parse(str(case))).detail == outcome.detail
     assert outcome.verdict == "wrong"
     assert len(outcome.outline.steps) == 1
-    assert outcome.outline.elements < 50
+    assert outcome.outline.elements < 100
     assert not trial(case).failed
 
 

@@ -8,6 +8,7 @@ import warnings
 from dataclasses import replace
 
 import numpy as np
+import scipy.integrate
 import scipy.special
 import scipy.stats
 from numpy.lib.stride_tricks import sliding_window_view
@@ -19,7 +20,7 @@ from fuzz.programs.generator import Generator
 from fuzz.programs.values import Rejected
 
 SCOPE = {"np": np, "erf": et.erf, "windows": sliding_window_view}
-SCOPE |= {"special": scipy.special, "norm": scipy.stats.norm, "cdist": cdist}
+SCOPE |= {"scipy": scipy, "special": scipy.special, "norm": scipy.stats.norm, "cdist": cdist}
 
 
 def _spelt(shape):

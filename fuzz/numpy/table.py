@@ -59,6 +59,10 @@ _MOVES = """
     x.ndim and x.size < 600 =>
         np.where(np.identity({x}.shape[-1], bool, like={x}), {x}[..., None], 0)
     x.ndim => np.where(np.arange({x}.shape[-1], like={x}) % 3 == 1, {x}, {like(x)})
+    np.where(np.indices({x}.shape).sum(0) % 2 == 0, {x}, {like(x)})
+    x.ndim == 2 => np.where(np.fromfunction(np.less, {x}.shape), {x}, {like(x)})
+    x.ndim => np.where(np.{one('mgrid', 'ogrid')}[:{x}.shape[-1]] % 2 == 0, {x}, {like(x)})
+    np.astype({x}, np.result_type({x}))
     np.r_[{x}, {like(x)}]
     np.c_[{x}, {like(x)}]
 """
@@ -140,6 +144,7 @@ _FORMULA = """
     special.{one('logit', 'entr')}(np.tanh({x}) / 4 + 0.5)
     special.{one('xlogy', 'xlog1py', 'rel_entr', 'huber')}(abs({x}) + 1, {positive(x, *x.shape)})
     special.{one('softmax', 'log_softmax', 'logsumexp')}({x}, axis={axis(x)})
+    scipy.integrate.trapezoid({x}, axis={axis(x)})
     norm.{one('cdf', 'sf', 'pdf', 'logcdf', 'logpdf')}({x}, 0.5, 2)
     x.ndim == 2 => cdist({x}, {new(x, 7, x.shape[1])},
         {one('euclidean', 'sqeuclidean', 'cityblock', 'chebyshev')!r})

@@ -13,7 +13,7 @@ from fuzz.programs.bounds import FORMULA
 from fuzz.programs.generator import Generator
 from fuzz.programs.values import Rejected, require
 
-_HEADER = '<ir_version: 10, opset_import: ["": 24]>'
+_HEADER = '<ir_version: 10, opset_import: ["": 26]>'
 _REFUSALS = (
     *(errors.Fail, errors.InvalidArgument, errors.InvalidGraph),
     *(errors.NotImplemented, errors.RuntimeException),
@@ -87,10 +87,14 @@ class Graphs(Generator):
     def bit(self):
         return int(self.flag())
 
-    def ranged(self, x, dtype, low, high):
-        return self.leaf(
-            x, None, draw=lambda shape, _: self.rng.uniform(low, high, shape).astype(dtype)
-        )
+    def ranged(self, shape, dtype, low, high, constant=None):
+        def draw(shape, sizes):
+            return self.rng.uniform(low, high, shape).astype(dtype)
+
+        return self.leaf(shape, None, constant, draw)
+
+    def octets(self, x):
+        return x if x.dtype == "uint8" else self.ranged(x.shape, "uint8", 0, 256, constant=False)
 
     def window(self, x, dilations=(1, 1, 2), pads=(0, 1)):
         """The attributes of a convolution or a pooling, but for its kernel's shape."""

@@ -52,8 +52,9 @@ _MOVES = """
         {r} = ScatterND({x}, {r}_i, {new(x, 2, *x.shape[1:])})
     x.ndim > 2 => TensorScatter({x}, {new(x, *x.shape[:-2], 1, x.shape[-1])},
         {indices(x.shape[-2], x.shape[0])})
-    DepthToSpace<blocksize=2, mode="{one('DCR', 'CRD')}">({x})
-    SpaceToDepth<blocksize={one(2, 3)}>({x})
+    {r}_c = Concat<axis=1>({x}, {like(x)}, {x}, {x});
+        {r} = DepthToSpace<blocksize=2, mode="{one('DCR', 'CRD')}">({r}_c)
+    {r}_t = Tile({x}, {ints(1, 1, 2, 2)}); {r} = SpaceToDepth<blocksize=2>({r}_t)
     a = axis(x) => x.shape[a] > 2 => Compress<axis={a}>({x}, {constant([True, False, True])})
     x.ndim > 1 => ReverseSequence({x}, {indices(x.shape[0], x.shape[1])})
     {r}_s = Shape({x}); {r}_z = ConstantOfShape({r}_s); {r}_c = CastLike({r}_z, {x});
@@ -88,7 +89,7 @@ _SELECTS = """
 _JUMPS = """
     {one('Ceil', 'Floor', 'Round', 'Sign', 'IsNaN', 'IsInf', 'Not', 'BitwiseNot')}({x})
     {one('Equal', 'Less', 'LessOrEqual', 'Greater', 'GreaterOrEqual')}({x}, {partner(x)})
-    x.dtype == bool => {one('And', 'Or', 'Xor')}({x}, {partner(x)})
+    {r}_l = Less({x}, {like(x)}); {r} = {one('And', 'Or', 'Xor')}({r}_l, {mask(*x.shape[1:])})
     not x.floating => Bitwise{one('And', 'Or', 'Xor')}({x}, {partner(x)})
     not x.floating => {one('Add', 'Sub', 'Mul')}({x}, {partner(x)})
     not x.floating => {one('Div', 'Mod')}({x}, {positive(x, *x.shape[-1:])})
@@ -96,21 +97,22 @@ _JUMPS = """
     {r}_a = Abs({x}); {r}_b = Min({r}_a, {constant(x.dtype.type(99))});
         {r} = Cast<to={code()}>({r}_b)
     Arg{one('Max', 'Min')}<axis={axis(x)}, keepdims={bit()}, select_last_index={bit()}>({x})
+    {r}_c = Cast<to=6>({mask(*x.shape)}); {r}_n = Neg({r}_c); {r} = BitCast<to=12>({r}_n)
     Hardmax<axis={axis(x)}>({x})
     {one('ThresholdedRelu', 'Shrink')}({x})
-    x.dtype == 'int64' => OneHot<axis={axis(x)}>({x}, {integer(5)}, {ints(2, 7)})
+    OneHot<axis={axis(x)}>({indices(5, *x.shape, negative=True)}, {integer(5)}, {ints(2, 7)})
     {r}_v, {r} = MaxPool<kernel_shape={each(x, 2, 3)}, {window(x)}>({x})
     k = each(x, 2) => {r}_v, {r}_i = MaxPool<kernel_shape={k}, strides={k}>({x});
         {r} = MaxUnpool<kernel_shape={k}, strides={k}>({r}_v, {r}_i)
     x.dtype == 'float32' => s = constant(np.float32(0.125)) => z = constant(np.uint8(100)) =>
         {r}_q = QuantizeLinear({x}, {s}, {z}); {r} = DequantizeLinear({r}_q, {s}, {z})
-    x.dtype == 'uint8' and x.ndim => MatMulInteger({x},
+    x.ndim => x = octets(x) => MatMulInteger({x},
         {ranged((x.shape[-1], extent()), 'uint8', 0, 60)}, {new(x)})
-    x.dtype == 'uint8' => k = each(x, 1, 3) => ConvInteger({x},
+    x = octets(x) => k = each(x, 1, 3) => ConvInteger({x},
         {ranged((5, x.shape[1], *k), 'uint8', 0, 60)}, {new(x)})
-    x.dtype == 'uint8' and x.ndim => s = constant(np.float32(0.125)) => z = constant(np.uint8(3)) =>
+    x.ndim => x = octets(x) => s = constant(np.float32(0.125)) => z = constant(np.uint8(3)) =>
         QLinearMatMul({x}, {s}, {z}, {ranged((x.shape[-1], 7), 'uint8', 0, 8)}, {s}, {z}, {s}, {z})
-    x.dtype == 'uint8' => s = constant(np.float32(0.125)) => z = constant(np.uint8(3)) =>
+    x = octets(x) => s = constant(np.float32(0.125)) => z = constant(np.uint8(3)) =>
         k = each(x, 1, 3) => QLinearConv({x}, {s}, {z},
         {ranged((4, x.shape[1], *k), 'uint8', 0, 8)}, {s}, {z}, {s}, {z})
 """
@@ -130,6 +132,7 @@ _FORMULA = """
     Reduce{one('Sum', 'Mean')}<keepdims={bit()}>({x}, {ints(*some_axes(x))})
     Reduce{one('L1', 'L2', 'LogSumExp', 'SumSquare')}<keepdims={bit()}>({x}, {ints(*some_axes(x))})
     a = axis(x) => x.shape[a] < 7 => ReduceProd({x}, {ints(a)})
+    a = axis(x) => x.shape[a] < 7 => CumProd({x}, {integer(a)})
     CumSum<exclusive={bit()}, reverse={bit()}>({x}, {integer(axis(x))})
     x.ndim == 2 => n = extent() => t = bit() => Gemm<transA={t}, transB=1, alpha=0.5, beta=2.0>({x},
         {new(x, n, x.shape[1 - t])}, {new(x, n)})
@@ -160,7 +163,8 @@ _FORMULA = """
         Attention<is_causal={bit()}>({x}, {k}, {like(k)})
     x.ndim == 4 and x.shape[3] % 2 == 0 => c = new(x, x.shape[0], x.shape[2], x.shape[3] // 2) =>
         RotaryEmbedding<interleaved={bit()}>({x}, {c}, {like(c)})
-    x.ndim == 3 and x.shape[0] < 9 => name, gates = one(('RNN', 1), ('GRU', 3), ('LSTM', 4)) =>
+    x = leaf((one(1, 4), 3, extent() % 40 + 1), x.dtype, False) =>
+        name, gates = one(('RNN', 1), ('GRU', 3), ('LSTM', 4)) =>
         {name}<hidden_size=5, direction="{one('forward', 'reverse')}">({x},
         {new(x, 1, 5 * gates, x.shape[2])}, {new(x, 1, 5 * gates, 5)})
     {r} = Loop<body=b (int64 {r}_i, bool {r}_c, {r}_x) => ({r}_d, {r}_y) {{ {r}_d = Identity({r}_c);

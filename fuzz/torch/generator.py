@@ -17,6 +17,7 @@ from fuzz.programs.values import Rejected, Value, require
 from fuzz.torch.table import DRAWS
 
 SCOPE = {"torch": torch, "F": torch.nn.functional, "aten": torch.ops.aten}
+_DECOMPOSITIONS = decompositions()  # which looks up every operator, and is no use of one
 
 
 def _tensor(array):
@@ -55,7 +56,7 @@ class Functions(Generator):
             )
         else:
             compiler = partial(torch_backend._compile, Settings(options, None), False)
-            ours = aot_function(eager, compiler, decompositions=decompositions())
+            ours = aot_function(eager, compiler, decompositions=_DECOMPOSITIONS)
 
         def call(program):
             wanted = _wanted_gradients(eager, program, self.fast) if differentiates else []

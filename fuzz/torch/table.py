@@ -119,6 +119,9 @@ _FORMULA = """
     x.ndim => F.rms_norm({x}, {x}.shape[-1:], {new(x, x.shape[-1])})
     k = each(x, 2, 5, 12) => F.interpolate({x}, {k}, align_corners={flag()},
         mode={['linear', 'bilinear', 'trilinear'][len(k) - 1]!r})
+    x.ndim == 3 and x.shape[2] < 40 => n = x.shape[2] => torch._native_multi_head_attention({x},
+        {x}, {x}, {n}, {one(1, 2, n)}, {new(x, 3 * n, n)} / 4, {new(x, 3 * n)}, {new(x, n, n)},
+        {new(x, n)})[{one(0, 1)}]
     x.ndim == 4 => F.unfold({x}, 2, padding={one(0, 1)})
     x.ndim > 1 => F.cross_entropy({x}, {indices(x.shape[1], x.shape[0], *x.shape[2:])},
         {positive(x, x.shape[1])}.detach(), reduction={one('none', 'mean', 'sum')!r})
