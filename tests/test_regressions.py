@@ -6,6 +6,7 @@ import pytest
 import eggtile as et
 from eggtile.ir.dtypes import BFLOAT16
 from fuzz.guards import fenced
+from tests.onnx_models.models import floats, model
 
 
 @pytest.mark.parametrize("tile", [3, 4])
@@ -24,3 +25,12 @@ def test_a_convolution_of_bfloat16_keeps_its_dtype(mode):
     a, v = np.arange(9).astype(BFLOAT16), np.array([1, 2, -1], BFLOAT16)
     got = et.jit(lambda a, v: np.convolve(a, v, mode))(a, v)
     np.testing.assert_array_equal(got, np.convolve(a, v, mode), strict=True)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float16", "float16"), ("double", "float64")])
+def test_mean_variance_normalization_takes_any_float(name, dtype):
+    text = f"g ({name}[2, 4, 3, 3] x) => (y) {{ y = MeanVarianceNormalization(x) }}"
+    x, axes = floats(2, 4, 3, 3).astype(dtype), (0, 2, 3)
+    want = (x - x.mean(axes, keepdims=True)) / x.std(axes, keepdims=True)
+    got = et.optimize(et.from_onnx(model(text)))(x=x)["y"]
+    np.testing.assert_allclose(got, want, atol=1e-2, strict=True)

@@ -58,6 +58,13 @@ def instance_normalization(x: Any, scale: Any, bias: Any, *, epsilon: float = 1e
     return _scaled(y, per_channel(scale, x.ndim), per_channel(bias, x.ndim))
 
 
+@operator("MeanVarianceNormalization")
+@rounded_once
+def mean_variance_normalization(x: Any, *, axes: Any = (0, 2, 3)) -> Any:
+    """The standard's own function for it takes only float32."""
+    return (x - x.mean(tuple(axes), keepdims=True)) / (x.std(tuple(axes), keepdims=True) + 1e-9)
+
+
 @operator("GroupNormalization")
 @rounded_once
 def group_normalization(
