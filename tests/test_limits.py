@@ -21,7 +21,9 @@ from eggtile.frontends import trace_expression
 from eggtile.ir import build, limits
 from eggtile.ir.dtypes import FLOAT32
 from eggtile.ir.graph import Graph
+from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import Traced
+from eggtile.runtime.weights import Weights
 from tests.cuda.conftest import gpu  # noqa: F401
 
 ROOT = Path(__file__).parent.parent
@@ -259,19 +261,10 @@ def written_in_turn(n):
     return rows
 
 
-def weights_in_a_chain(n):
-    y = x(8)
-    weight = np.asarray(np.arange(8, dtype="float32"), like=y)
-    for _ in range(n):
-        y = y * (weight := np.sin(weight))
-    return y
-
-
 CHAINS = {
     "elementwise": (repeated(lambda y: abs(y) + 1, lambda: x(8)), 15),
     "views": (repeated(lambda y: y.T.reshape(3, 4), lambda: x(3, 4)), 10),
     "writes": (written_in_turn, 12),
-    "weights": (weights_in_a_chain, 25),
     "wide sum": (lambda n: sum(inputs(n)), 20),
     "concatenation": (lambda n: np.concatenate(inputs(n)), 15),
 }
@@ -301,3 +294,28 @@ def test_compiling_is_linear(name):
     counts = [calls(lambda m=m: et.optimize(make(m), disable="fusion")) for m in (2, 3, n, 4 * n)]
     _, fixed, short, long = counts  # the first also reads the rules
     assert long - fixed < 1.5 * (4 * n - 3) / (n - 3) * (short - fixed)
+
+
+def test_preparing_a_chain_of_weights_is_linear():
+    def prepare(n):
+        chain = [build.input_("0", (2,), FLOAT32)]
+        for _ in range(n):
+            chain.append(build.map_("sin", chain[-1]))
+        Weights([np.ones(2, "float32")]).prepare(Graph.of(chain[:1], chain))
+
+    assert calls(lambda: prepare(400)) < 5 * calls(lambda: prepare(100))
+
+
+def test_reading_back_many_writes_is_nearly_linear():
+    def fill(rows):
+        for i in range(1, len(rows)):
+            rows[i] = rows[i // 2] + rows[0, ::-1]
+        return rows
+
+    short, long = (calls(lambda n=n: fill(x(n, 2).copy())) for n in (60, 240))
+    assert long < 5 * short
+    graph = trace_expression(fill(x(240, 2).copy())).graph
+    updates = {t for t in graph.tensors if t.name == "update"}
+    assert not any(updates.intersection(t.args) for t in set(graph.tensors) - updates)
+    data = rng.standard_normal((240, 2), "float32")
+    np.testing.assert_array_equal(evaluate(graph.outputs, {"x": data})[0], fill(data.copy()))
