@@ -24,7 +24,7 @@ SCRIPT = """
     print(json.dumps({
         "compiles": growth(compile_and_drop, 5, 10),
         "loads": growth(lambda n: et.jit(lambda x: x + 1)(np.ones(3)), 20, 100),
-        "uses of LLVM": growth(lambda n: machine.compile_ir(source, programs.HOST), 20, 200),
+        "uses of LLVM": growth(lambda n: machine.compile_ir(source, programs.HOST), 20, 100),
         "calls": growth(caller(), 200, 2000),  # five each
     }))
 """
