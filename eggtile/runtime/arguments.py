@@ -93,6 +93,8 @@ def _view(who: str, value: Any) -> NDArray:
         return np.asarray(value)
     if not hasattr(value, "__dlpack__"):
         raise InvalidType(located(f"{who} must be an array, not {type(value).__name__}"))
+    if getattr(value, "is_neg", bool)():  # PyTorch would export it without its sign
+        raise InvalidType(located(f"{who} is lazily negated. Pass its .resolve_neg()."))
     try:
         if value.__dlpack_device__()[0] in _DLPACK_CPU:
             return np.from_dlpack(value)

@@ -94,6 +94,13 @@ def test_the_fast_path_takes_only_exact_arguments(subtract):
         assert subtract._try(*args) is NotImplemented
 
 
+def test_a_lazily_negated_tensor_is_refused(subtract):
+    x = Foreign(X)
+    x.is_neg = lambda: True
+    with pytest.raises(errors.Error, match="resolve_neg"):
+        subtract(x=x, y=Y)
+
+
 def test_dlpack_and_broadcast_inputs(subtract):
     y = np.broadcast_to(np.float32(1), (3, 4))
     assert_array_equal(subtract(x=Foreign(np.asfortranarray(X)), y=y), X - Y)
