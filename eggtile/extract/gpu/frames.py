@@ -136,12 +136,20 @@ class Frames:
             if name == product.column and product.instruction == "wgmma":
                 self.on[stage][name].quantum = 64
 
+    def _frames_around(self, stage: Stage) -> Iterator[Frame]:
+        """Its neighbours' first. One of those mostly does, which saves a walk of the kernel."""
+
+        def linked(s: Stage) -> list[Stage]:
+            return [other for other, _ in self._links[s]]
+
+        yield from dict.fromkeys(self.frame[s] for s in linked(stage) if s in self.frame)
+        far = postorder([stage], linked)
+        yield from dict.fromkeys(self.frame[s] for s in far if s in self.frame)
+
     def _join(self, stage: Stage) -> bool:
         """Into the frame of a stage that it lines up with, or of one that lines up with that."""
-        near = [other for other, _ in self._links[stage]]
-        far = postorder([stage], lambda s: [other for other, _ in self._links[s]])
         spans = reads.variables(stage)
-        for frame in dict.fromkeys(self.frame[s] for s in (*near, *far) if s in self.frame):
+        for frame in self._frames_around(stage):
             on: dict[str, Dimension] = {}
             for other, names in self._links[stage]:
                 for own, theirs in names.items() if other in self.on else ():
