@@ -60,9 +60,10 @@ def instance_normalization(x: Any, scale: Any, bias: Any, *, epsilon: float = 1e
 
 @operator("MeanVarianceNormalization")
 @rounded_once
-def mean_variance_normalization(x: Any, *, axes: Any = (0, 2, 3)) -> Any:
-    """The standard's own function for it takes only float32."""
-    return (x - x.mean(tuple(axes), keepdims=True)) / (x.std(tuple(axes), keepdims=True) + 1e-9)
+def mean_variance_normalization(x: Any, *, axes: Any = (0, 2, 3), epsilon: float = 1e-9) -> Any:
+    """Before opset 29, the standard's own function for it takes only float32."""
+    over = tuple(axes) or None
+    return (x - x.mean(over, keepdims=True)) / (x.std(over, keepdims=True) + epsilon)
 
 
 @operator("GroupNormalization")
