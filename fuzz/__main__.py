@@ -23,6 +23,7 @@ def main(arguments=None):
     length.add_argument("--replay", type=Case.parse, metavar="CASE", help="in this process")
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first one")
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--steps", type=int, help="after which a program draws no more")
     kinds = [*FRONT_ENDS, *BACK_ENDS, *MATH, "named"]
     parser.add_argument("--only", nargs="+", choices=kinds, default=[])
     args = parser.parse_args(arguments)
@@ -34,7 +35,7 @@ def main(arguments=None):
         parser.error(f"this machine cannot run {', '.join(unable)}")
 
     os.environ["OMP_NUM_THREADS"] = "1"  # the references' idle threads would spin
-    cases = (draw(seed, args.only) for seed in itertools.count(args.seed))
+    cases = (draw(seed, args.only, args.steps) for seed in itertools.count(args.seed))
     campaign = Campaign(cases, args.programs, args.seconds)
 
     def job():

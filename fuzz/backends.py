@@ -21,18 +21,19 @@ from eggtile.ir import dims, interpret
 from eggtile.ir.binding import bind
 from eggtile.ir.signature import PASSED
 from eggtile.optimize import compile_traced, emit, explore, passes
+from eggtile.options import MATH
 from eggtile.process import collector
 from eggtile.runtime import entry, memory
 from eggtile.runtime.program import program_for
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
 from eggtile.variants import ranges
-from fuzz.cases import EMULATED, GPUS, INTERPRETED, NATIVE
+from fuzz.cases import EMULATED, GPUS, INTERPRETED, NATIVE, rulesets
 from fuzz.guards import fenced, guarded
 from fuzz.programs.values import Mismatch
 from tests.arm.emulator import MACHINES, Emulator
 from tests.cuda import emulator
-from tests.cuda.schedules import odd_gpu
+from tests.cuda.schedules import favouring, odd_gpu
 from tests.schedules import interpreted, odd_options
 
 
@@ -41,7 +42,9 @@ def options_of(setup):
     name = {"tiles": "host", "gpu-tiles": "cuda-sm90"}.get(setup.back_end, setup.back_end)
     name = MACHINES[name].target if name in EMULATED else name
     target = Target(name)
-    if setup.machine is not None:
+    if setup.machine is not None and target.gpu and setup.machine % 2:
+        target = favouring(("mma", "wgmma", "fma")[setup.machine % 3], name)
+    elif setup.machine is not None:
         odd = odd_gpu if target.gpu else odd_options
         target = odd(setup.machine, setup.math, name).target
     return {
@@ -126,6 +129,7 @@ class Subject:
         space, algebra, _ = explore(
             traced.graph.resized(sizes.of) if sizes else traced.graph, options
         )
+        options.force = tuple(rule for rule in setup.prefer if rulesets()[rule] not in MATH)
         noise = None if setup.noise is None else lognormal(setup.noise, 1.5)
         plan = Planner(space, options, noise).plan()
         self.rules.update(algebra, *(launch.kernel.rules for launch in plan.launches))

@@ -72,12 +72,12 @@ def runnable(back_end):
 
 
 @cache
-def _rules():
+def rulesets():
     """The names of the rules that can be disabled, and the ruleset of each."""
     return {rule.name: rule.ruleset for rule in catalogue([]) if is_optional(rule)}
 
 
-def draw(seed, only=()):
+def draw(seed, only=(), steps=None):
     """`only` has names of front ends, back ends and classes of `math`, or "named"."""
     rng = random.Random(f"case {seed}")
 
@@ -96,19 +96,29 @@ def draw(seed, only=()):
     drawing = {
         "special": math == "exact" and rng.random() < 0.7 and front_end in ("jit", "expression"),
         "fast": math == "fast",
+        "steps": steps,
         "named": named and back_end not in INTERPRETED,  # which knows only the typical sizes
         "max_size": (400_000 if rng.random() < 0.05 else MAX_SIZE)
         if back_end in NATIVE
         else 12_000,
     }
+    on_gpu = back_end in (*GPUS, "gpu-tiles")
+    if front_end in ("jit", "expression") and rng.random() < (0.4 if on_gpu else 0.08):
+        dtypes = ("float16", "bfloat16") if on_gpu else ("float16", "float32", "float64")
+        drawing |= {
+            "products": True,
+            "dtypes": (*dtypes, "float32") if rng.random() < 0.4 or not on_gpu else dtypes,
+        }
     near = random.Random(seed // 100)  # neighbours share rules, and so e-graphs that have read them
-    groups, rules = near.sample([*GROUPS], near.choice([1, 1, 2])), near.sample([*_rules()], 20)
+    groups, rules = near.sample([*GROUPS], near.choice([1, 1, 2])), near.sample([*rulesets()], 20)
     (disable,) = rng.choices([[], groups, rules], [82, 8, 10])
-    odds = dict.fromkeys(MATH[: MATH.index(math) + 1], 0.6) | {"tiling": 0.1}
+    odds = dict.fromkeys(MATH[: MATH.index(math) + 1], 0.6)
+    if rng.random() < 0.2:  # the search then prices every way, which is slow
+        odds |= {"fusion": 0.2, "tiling": 0.1}
     off = {ruleset for name in disable for ruleset in GROUPS.get(name, ())}
     prefer = [
         name
-        for name, ruleset in _rules().items()
+        for name, ruleset in rulesets().items()
         if rng.random() < odds.get(ruleset, 0) and name not in disable and ruleset not in off
     ]
     setup = Setup(

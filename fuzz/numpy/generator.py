@@ -32,6 +32,22 @@ class Functions(Generator):
 
     draws = steps.DRAWS | patterns.DRAWS | table.DRAWS
 
+    def __init__(self, seed, *, products=False, **options):
+        """With `products`, it is mostly those, of matrices that fill some tiles."""
+        super().__init__(seed, **options)
+        self.products = products
+        if products:
+            self.draws, self.count, self.largest = patterns.PRODUCTS, min(self.count, 3), 130
+
+    def extent(self):
+        n = super().extent()
+        return 8 * n if self.products and 1 < n < 8 and self.flag() else n
+
+    def first_shape(self):
+        if not self.products:
+            return super().first_shape()
+        return self.fitted([*self.one((), (), (2,)), self.extent(), self.extent()])
+
     def reference(self, line, name, operands):
         code = compile(line, "step.py", "exec")
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from fuzz.numpy.steps import COPY, arithmetic, divide, multiply, product
+from fuzz.numpy.steps import COPY, arithmetic, divide, multiply, product, view
 from fuzz.programs.bounds import JUMPS, MOVES, ROUNDS, SCANS, SELECTS, SMOOTH, SUMS
 from fuzz.programs.generator import MAX_SIZE
 from fuzz.programs.values import require
@@ -22,7 +22,7 @@ def softmax(g, x):
     weights = divide(g, e, total)
     if g.chance(0.2):
         weights = g.step(ROUNDS, f"{{0}}.astype({g.one('float16', 'bfloat16')!r})", weights)
-    if g.flag():
+    if g.chance(0.7):
         product(g, weights)
 
 
@@ -136,7 +136,8 @@ DRAWS = {
     stencil: 1,
     chain: 1.2,
     gram: 0.4,
-    large: 0.2,
-    taps: 0.7,
-    recurrence: 1,
+    large: 0.1,
+    taps: 0.25,
+    recurrence: 0.7,
 }
+PRODUCTS = {product: 3, attention: 4, softmax: 1, chain: 2, gram: 0.5, arithmetic: 1, view: 1}

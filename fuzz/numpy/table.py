@@ -116,7 +116,7 @@ _FORMULA = """
     np.polyder({x}.ravel()[:9])
     np.vander({x}.ravel(), 3)
     np.interp({x}, np.array([-2, -1, 0.5, 3]), {new(x, 4)})
-    x.size < 200 => np.apply_along_axis(np.cumsum, {axis(x)}, {x})
+    x.size < 40 => np.apply_along_axis(np.cumsum, {axis(x)}, {x})
     np.pad({x}, {one(1, (2, 1))}, {one('mean', 'linear_ramp')!r})
     np.{one('linspace', 'logspace')}({x} / 8, {like(x)} / 8, 4)
     np.{one('vdot', 'vecdot', 'linalg.vecdot')}({x}, {like(x)})

@@ -92,7 +92,9 @@ def sensitivity(run, operands, ideal):
 
 
 def _drift(run, operands, ideal):
-    corners = [[x.wide] if x.error is None else [*map(x.shifted, (-1, 0, 1))] for x in operands]
+    corners = [
+        [x.wide] if x.error is None else [x.wide, *map(x.shifted, (-1, 1))] for x in operands
+    ]
     require(np.prod([len(c) for c in corners]) <= 27)
     return np.max([distance(run(c), ideal) for c in itertools.product(*corners)], axis=0)
 

@@ -49,18 +49,28 @@ class Generator(Ingredients):
     CONSTANTS = 0.25  # the share of leaves
     SIGNED_ZEROS = True  # whether the reference settles the sign of a zero
     SIZES = (0, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 33, 40, 64, 65, 130, 300)  # to give the names
-    LENGTHS = (3, 6, 12)  # the most steps, of which a program draws one
+    LENGTHS = (3, 5, 10)  # the most steps, of which a program draws one
     IMAGES = 0  # the share of programs that start from a batch of images
     REFUSALS = (Unsupported, UnmetRequirement)  # errors that are no fault, if the front end raises
     COMPILERS = ()  # more modules that call `compile_traced`
 
     def __init__(
-        self, seed, *, special=False, fast=False, named=False, dtypes=None, max_size=MAX_SIZE
+        self,
+        seed,
+        *,
+        special=False,
+        fast=False,
+        named=False,
+        dtypes=None,
+        max_size=MAX_SIZE,
+        steps=None,
     ):
         super().__init__(seed, special, max_size)
         self.fast, self.dtypes = fast, [BY_NAME[name] for name in dtypes or self.DTYPES]
         weights = [9 if d.name == "float32" else 2 if kind(d) == "f" else 0.7 for d in self.dtypes]
         (self.usual,) = self.random.choices(self.dtypes, weights)
+        self.count = self.random.randint(2, self.one(*self.LENGTHS))
+        self.count = min(self.count, steps or self.count)
         self.sizes = {"m": 19, "n": 29} if named else {}  # unlike any that follow from others
         self.symbols = {size: dims.named(name) for name, size in self.sizes.items()}
         self.inputs, self.constants, self.steps = [], [], []
@@ -73,14 +83,15 @@ class Generator(Ingredients):
     def declare(self, step):
         """The shape of its value in terms of the named dimensions, if that can be told."""
 
+    def first_shape(self):
+        return self.image() if self.chance(self.IMAGES) else self.shape()
+
     def program(self, attempts=None):
         """`attempts` are the numbers of those to make. By default it goes on till it has enough."""
-        count = self.random.randint(2, self.one(*self.LENGTHS))
-        shape = self.image() if self.chance(self.IMAGES) else self.shape()
-        self.leaf(shape, self.usual, constant=False)
+        self.leaf(self.first_shape(), self.usual, constant=False)
         draws, weights = zip(*self.draws.items(), strict=True)
         for self.attempt in range(1, 1000) if attempts is None else attempts:
-            if attempts is None and len(self.steps) >= count:
+            if attempts is None and len(self.steps) >= self.count:
                 break
             self.reseed(self.attempt)
             marks = [(items, len(items)) for items in (self.inputs, self.constants, self.steps)]

@@ -44,7 +44,7 @@ class Ingredients:
             return self.one(*self.sizes.values())
         if self.chance(0.1):
             return 0 if self.chance(0.1) else 1
-        if self.largest > 70 and self.chance(0.1):
+        if self.largest == 400 and self.chance(0.1):
             n = self.one(*LONG)
         elif self.chance(0.35):
             n = self.one(*(n for n in AWKWARD if n <= self.largest))

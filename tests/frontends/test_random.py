@@ -13,6 +13,15 @@ def test_random_programs(seed, special):
     assert_matches(run(fn, args), fn)
 
 
+def test_programs_go_on_from_inexact_values():
+    programs = [
+        random_program(seed, dtypes=["float32"], max_size=500)[0].drawn for seed in range(30)
+    ]
+    steps = [step for program in programs for step in program.steps]
+    laws = {step.law for step in steps if any(x.error is not None for x in step.operands)}
+    assert laws >= {"moves", "rounds", "smooth", "sums"}
+
+
 def test_a_seed_gives_one_program():
     (first, these), (second, those) = random_program(7), random_program(7)
     assert str(first.drawn) == str(second.drawn)
