@@ -6,6 +6,7 @@ import pytest
 import eggtile as et
 from eggtile.ir.dtypes import BFLOAT16
 from fuzz.guards import fenced
+from tests.frontends.oracle import check_text
 from tests.onnx_models.models import floats, model
 
 
@@ -34,3 +35,14 @@ def test_mean_variance_normalization_takes_any_float(name, dtype):
     want = (x - x.mean(axes, keepdims=True)) / x.std(axes, keepdims=True)
     got = et.optimize(et.from_onnx(model(text)))(x=x)["y"]
     np.testing.assert_allclose(got, want, atol=1e-2, strict=True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "np.c_[t, t * 2], np.c_[v, x.T], np.c_[z, 1]",
+        "np.linalg.vector_norm(e, axis=0), np.linalg.vector_norm(e, axis=1)",
+    ],
+)
+def test_tracing(text):
+    check_text(text)

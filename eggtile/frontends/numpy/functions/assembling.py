@@ -19,6 +19,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     new_array,
     outline,
     read,
+    result,
     static,
     traced,
 )
@@ -167,8 +168,10 @@ def joined(kind: Any, key: Any) -> Any:
     if any(isinstance(item, str) for item in items):
         raise Unsupported(located("np.r_'s directives are not supported. Use np.concatenate."))
     parts = [_range(item) if isinstance(item, slice) else item for item in items]
-    parts = [new_array(read(part, common_dtype(*parts))) for part in parts]
-    return np.column_stack(parts) if kind is np.c_ else np.concatenate([*map(np.atleast_1d, parts)])
+    parts = [result(read(part, common_dtype(*parts)), [part]) for part in parts]
+    if kind is np.c_:
+        return np.concatenate([x if np.ndim(x) > 1 else np.reshape(x, (-1, 1)) for x in parts], -1)
+    return np.concatenate([*map(np.atleast_1d, parts)])
 
 
 @implements(np.apply_along_axis)

@@ -85,7 +85,8 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
 def vector_norm(x: Array, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
     axes = axes_of(axis, x.ndim)
     last = np.moveaxis(traced(x), axes, range(-len(axes), 0))
-    value = np.linalg.norm(last.reshape(*last.shape[: x.ndim - len(axes)], -1), ord, -1)
+    kept = x.ndim - len(axes)
+    value = np.linalg.norm(last.reshape(*last.shape[:kept], math.prod(last.shape[kept:])), ord, -1)
     return np.expand_dims(value, axes) if keepdims else value
 
 
