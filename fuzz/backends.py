@@ -6,6 +6,7 @@ import functools
 import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
@@ -15,6 +16,7 @@ import numpy as np
 from eggtile import Target
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.executable import DeviceExecutable
+from eggtile.extract.algebra import choose_graph
 from eggtile.extract.model import lognormal
 from eggtile.extract.plan import Planner
 from eggtile.ir import dims, interpret
@@ -25,6 +27,8 @@ from eggtile.options import MATH
 from eggtile.process import collector
 from eggtile.runtime import entry, memory
 from eggtile.runtime.program import program_for
+from eggtile.saturate.rulebook import rulebook
+from eggtile.supervisor import runaway
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
 from eggtile.variants import ranges
@@ -34,12 +38,15 @@ from fuzz.programs.values import Mismatch
 from tests.arm.emulator import MACHINES, Emulator
 from tests.cuda import emulator
 from tests.cuda.schedules import favouring, odd_gpu
+from tests.frontends import resized
 from tests.schedules import interpreted, odd_options
 
 
 def options_of(setup):
     """For `optimize`, `jit` or `torch.compile`."""
-    name = {"tiles": "host", "gpu-tiles": "cuda-sm90"}.get(setup.back_end, setup.back_end)
+    name = {"graph": "host", "tiles": "host", "gpu-tiles": "cuda-sm90"}.get(
+        setup.back_end, setup.back_end
+    )
     name = MACHINES[name].target if name in EMULATED else name
     target = Target(name)
     if setup.machine is not None and target.gpu and setup.machine % 2:
@@ -126,6 +133,8 @@ class Subject:
             return functools.partial(self._run_guarded, compile_traced(traced, options))
         options = copy.copy(options)
         options.force = setup.prefer  # but nothing asks whether they have been used
+        if setup.back_end == "graph":
+            return self._after_algebra(options)
         space, algebra, _ = explore(
             traced.graph.resized(sizes.of) if sizes else traced.graph, options
         )
@@ -141,6 +150,24 @@ class Subject:
         if setup.back_end in EMULATED:
             return lambda inputs, sizes: program._run(*inputs)
         return functools.partial(self._run_guarded, program)
+
+    def _after_algebra(self, options):
+        """The graph's own interpreter, which is quick. Named sizes go to it as they were traced."""
+        traced = self.traced
+        if not traced.graph.dimensions:
+            rules = rulebook((), options.disable, options.math)
+            forms = runaway.saturate("algebra", traced.graph, rules, options).result
+            graph, algebra = choose_graph(forms, options.target, options.force)
+            traced = replace(traced, graph=graph)
+            self.rules.update(algebra)
+
+        def run(inputs, sizes):
+            results = resized.run(traced, dict(zip(self.inputs, inputs, strict=True)))
+            if not isinstance(results, list):
+                raise Mismatch("a check fails that should pass")
+            return [np.array(x, order="C") for x in results]
+
+        return run
 
     def _run_guarded(self, program, inputs, sizes):
         """Twice, with the guard pages on either side."""

@@ -17,7 +17,7 @@ FRONT_ENDS = {"jit": 48, "expression": 33, "onnx": 13, "torch": 6}
 NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 3}
 EMULATED = {"aarch64": 1, "n1": 0.7, "v1": 0.7, "m1": 0.5, "x86-32": 0.6}
 GPUS = {"cuda-sm80": 0.8, "cuda-sm90": 1.2}
-INTERPRETED = {"tiles": 25, "gpu-tiles": 8}
+INTERPRETED = {"tiles": 25, "gpu-tiles": 8, "graph": 40}
 BACK_ENDS = NATIVE | EMULATED | GPUS | INTERPRETED
 
 
@@ -97,7 +97,7 @@ def draw(seed, only=(), steps=None):
         "special": math == "exact" and rng.random() < 0.7 and front_end in ("jit", "expression"),
         "fast": math == "fast",
         "steps": steps,
-        "named": named and back_end not in INTERPRETED,  # which knows only the typical sizes
+        "named": named and "tiles" not in back_end,  # which knows only the typical sizes
         "max_size": (400_000 if rng.random() < 0.05 else MAX_SIZE)
         if back_end in NATIVE
         else 12_000,

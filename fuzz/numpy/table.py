@@ -29,7 +29,7 @@ _MOVES = """
     np.compress([True, False, True], {x}, {axis(x)})
     np.select([{mask(*x.shape)}, {mask(*x.shape[-1:])}], [{x}, {like(x)}], {new(x)})
     np.choose({indices(2, *x.shape)}, [{x}, {like(x)}])
-    np.piecewise({x}, [{mask(*x.shape)}], [np.absolute, 1])
+    x.ndim => np.piecewise({x}, [{mask(*x.shape)}], [np.absolute, 1])
     x.ndim => np.take_along_axis({x}, {indices(x.shape[-1], *x.shape[:-1], extent())}, -1)
     np.take({x}, {indices(50, extent(), negative=True)}, {axis(x)}, mode={one('wrap', 'clip')!r})
     x.ndim > 1 => {x}[np.ix_({indices(x.shape[0], 3)}, {indices(x.shape[1], extent())})]
