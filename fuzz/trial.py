@@ -75,7 +75,7 @@ def trial(case, tell=lambda outline: None):
         except Exception as error:
             refused = _is_refusal(error, kind)
             outcome.verdict = "refused" if refused else type(error).__name__
-            outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -6))
+            outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -4))
     outcome.calls = sum(subject.calls for subject in subjects)
     outcome.rows |= {("rules", rule) for subject in subjects for rule in subject.rules}
     if outcome.verdict == "passed" and not outcome.calls:

@@ -63,6 +63,7 @@ def _is_tame(x):
 
 def unary(g, x):
     law, name = _function(g, UNARY)
+    require(name != "sign" or x.dtype != BFLOAT16)  # ml_dtypes keeps -0.0, and NumPy does not
     guards = dict.fromkeys(["sin", "cos"], lambda x: (x.bound < 0.1).all())
     g.step(law, f"np.{name}({{0}})", x, when={**guards, "signbit": _has_no_nan}.get(name))
 

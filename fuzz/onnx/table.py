@@ -55,7 +55,8 @@ _MOVES = """
     {r}_c = Concat<axis=1>({x}, {like(x)}, {x}, {x});
         {r} = DepthToSpace<blocksize=2, mode="{one('DCR', 'CRD')}">({r}_c)
     {r}_t = Tile({x}, {ints(1, 1, 2, 2)}); {r} = SpaceToDepth<blocksize=2>({r}_t)
-    a = axis(x) => x.shape[a] > 2 => Compress<axis={a}>({x}, {constant([True, False, True])})
+    a = axis(x) => x.shape[a] in range(3, 10) => Compress<axis={a}>({x},
+        {constant([True, False, True])})
     x.ndim > 1 => ReverseSequence({x}, {indices(x.shape[0], x.shape[1])})
     {r}_s = Shape({x}); {r}_z = ConstantOfShape({r}_s); {r}_c = CastLike({r}_z, {x});
         {r} = Concat<axis={axis(x)}>({r}_c, {x})
@@ -99,7 +100,7 @@ _JUMPS = """
     Arg{one('Max', 'Min')}<axis={axis(x)}, keepdims={bit()}, select_last_index={bit()}>({x})
     {r}_c = Cast<to=6>({mask(*x.shape)}); {r}_n = Neg({r}_c); {r} = BitCast<to=12>({r}_n)
     Hardmax<axis={axis(x)}>({x})
-    {one('ThresholdedRelu', 'Shrink')}({x})
+    x.dtype == 'float32' => {one('ThresholdedRelu', 'Shrink')}({x})
     OneHot<axis={axis(x)}>({indices(5, *x.shape, negative=True)}, {integer(5)}, {ints(2, 7)})
     {r}_v, {r} = MaxPool<kernel_shape={each(x, 2, 3)}, {window(x)}>({x})
     k = each(x, 2) => {r}_v, {r}_i = MaxPool<kernel_shape={k}, strides={k}>({x});
