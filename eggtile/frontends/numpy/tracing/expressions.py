@@ -99,7 +99,10 @@ def _inputs(tensors: Sequence[Tensor]) -> list[Tensor]:
     for t in found:
         if t not in _BIRTHS:
             raise Unsupported(
-                located(f"{found[t]!r} is an argument of a jitted function, used outside it")
+                located(
+                    f"{found[t]!r} is an argument of a jitted function, used outside it, or was "
+                    "unpickled. Make it with eggtile.tensor, and pickle programs, not expressions."
+                )
             )
     for t in sorted(found, key=_BIRTHS.__getitem__):
         first = by_name.setdefault(found[t], t)
