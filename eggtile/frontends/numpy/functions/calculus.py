@@ -23,7 +23,8 @@ from eggtile.ir.sized import varies
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = traced(f)
-    f, axes = f.astype(inexact(f.dtype)), axes_of(axis, f.ndim)
+    own = f.dtype.kind == "f"  # NumPy does not count bfloat16 among the floats here
+    f, axes = f.astype(f.dtype if own else float), axes_of(axis, f.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
         spacings *= len(axes)
