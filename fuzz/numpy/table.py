@@ -125,7 +125,8 @@ _FORMULA = """
     x.size < 2000 => np.subtract.outer({x}, {new(x, 2, 3)})
     x.ndim => np.matvec({x}, {new(x, x.shape[-1])})
     x.ndim > 1 => np.vecmat({new(x, x.shape[-2])}, {x})
-    np.{one('cross', 'linalg.cross')}({x}[..., :3], {new(x, 3)})
+    x.ndim and x.shape[-1] in range(3, 18) =>
+        np.{one('cross', 'linalg.cross')}({x}[..., :3], {new(x, 3)})
     x.ndim => np.linalg.matmul({x}, {new(x, x.shape[-1], 4)})
     x.ndim => np.linalg.tensordot({x}, {new(x, x.shape[-1], 4)}, axes=1)
     x.ndim == 2 => np.linalg.multi_dot([{x}, {new(x, x.shape[1], 6)}, {new(x, 6, 9)}])

@@ -15,7 +15,7 @@ def test_random_programs(seed, special):
 
 def test_programs_go_on_from_inexact_values():
     programs = [
-        random_program(seed, dtypes=["float32"], max_size=500)[0].drawn for seed in range(30)
+        random_program(seed, dtypes=["float32"], max_size=500)[0].drawn for seed in range(200)
     ]
     steps = [step for program in programs for step in program.steps]
     laws = {step.law for step in steps if any(x.error is not None for x in step.operands)}
