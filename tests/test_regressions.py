@@ -47,3 +47,10 @@ def test_mean_variance_normalization_takes_any_float(name, dtype):
 )
 def test_tracing(text):
     check_text(text)
+
+
+def test_indices_that_a_rule_simplifies_still_index():
+    torch = pytest.importorskip("torch")
+    x, at = torch.arange(5.0), torch.tensor([4, 0, 2])
+    gather = torch.compile(lambda x, at: x.gather(0, at), backend="eggtile")
+    assert gather(x, at).tolist() == [4, 0, 2]

@@ -81,6 +81,7 @@ class _Algebra:
             first[eclass] = oldest
             for other in others:
                 self.check(eclass, oldest, other)
+                self.terms.oldest[other] = oldest
         waiting = defaultdict(list)  # rows, by an operand's class that has no tensor yet
         ready = list(self.engine.rows(self.constructors))
         for row in ready:

@@ -75,6 +75,7 @@ class Terms:
         self.constant: set[Tensor] = set()
         self.turned: dict[Tensor, int] = {}  # the axis of each that lies along memory
         self.peaks: set[Tensor] = set()
+        self.oldest: dict[Tensor, Tensor] = {}  # the first that each has been found to equal
         self.facts: list[str] = []
         self.slices: Numbering[ir.Update] = Numbering()
         self._maps: Numbering[IndexMap] = Numbering()
@@ -187,7 +188,8 @@ class Terms:
         """Whether the program already uses these indices on an axis as short. Others may stray."""
         extent = source.shape[one_axis(axes, source)]
         return any(
-            t.args[1] is indices and t.args[0].shape[t.op.axis] <= extent
+            self.oldest.get(t.args[1], t.args[1]) is indices
+            and t.args[0].shape[t.op.axis] <= extent
             for t in self.tensors.values
             if isinstance(t.op, ir.Gather | ir.Scatter)
         )
