@@ -22,7 +22,6 @@ test-arm:
 		--deselect tests/runtime/test_pool.py::test_fork_and_exit_during_calls_and_compiles
 
 fuzz: $(VENV)/.extra-test
-	$(BIN)/pip install -qq onnxruntime
 	$(BIN)/python -m fuzz $(or $(ARGS),--seconds 60)
 
 lint: $(VENV)/.extra-lint

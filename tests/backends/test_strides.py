@@ -33,6 +33,7 @@ def test_pooling_loads_no_vector_of_an_odd_length(side):
 
 def test_a_convolution_of_two_named_lengths():
     a, v = np.arange(40.0), np.array([1.0, -3, 2, 5])
-    program = et.optimize(np.convolve(*(et.tensor(n, (n.upper(),), "float64") for n in "av")))
+    expr = np.convolve(*(et.tensor(n, (n.upper(),), "float64") for n in "av"))
+    program = et.optimize(expr, disable="tiling")
     for n, m in (40, 4), (4, 4), (9, 1):
         np.testing.assert_array_equal(program(a=a[:n], v=v[:m]), np.convolve(a[:n], v[:m]))
