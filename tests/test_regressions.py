@@ -52,5 +52,7 @@ def test_tracing(text):
 def test_indices_that_a_rule_simplifies_still_index():
     torch = pytest.importorskip("torch")
     x, at = torch.arange(5.0), torch.tensor([4, 0, 2])
-    gather = torch.compile(lambda x, at: x.gather(0, at), backend="eggtile")
+    gather = torch.compile(
+        lambda x, at: x.gather(0, at), backend="eggtile", options={"math": "fast"}
+    )
     assert gather(x, at).tolist() == [4, 0, 2]
