@@ -56,3 +56,25 @@ def test_indices_that_a_rule_simplifies_still_index():
         lambda x, at: x.gather(0, at), backend="eggtile", options={"math": "fast"}
     )
     assert gather(x, at).tolist() == [4, 0, 2]
+
+
+def test_a_product_whose_factors_are_one_guarded_read():
+    def fn(x):
+        return np.pad(x @ x.mT, [(2, 3), (2, 0), (2, 0)])
+
+    x = np.array([[[True, False]], [[False, False]]])
+    np.testing.assert_array_equal(et.jit(fn)(x), fn(x), strict=True)
+
+
+def test_a_product_whose_factor_is_a_broadcast_scalar():
+    def fn(a, b):
+        return np.tensordot(np.full_like(b, a, shape=(5, 1, 2)), b, 1)
+
+    a, b = np.array(3, "float16"), np.arange(8, dtype="float16").reshape(2, 4)
+    np.testing.assert_array_equal(et.jit(fn)(a, b), fn(a, b), strict=True)
+
+
+def test_the_covariance_of_one_named_variable_has_no_axes():
+    cov = et.jit(lambda x: np.cov(x), dims={"x": ("m", None)}, disable="tiling")
+    for x in floats(3, 7), floats(1, 7):
+        np.testing.assert_allclose(cov(x), np.cov(x), strict=True)

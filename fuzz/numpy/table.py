@@ -77,6 +77,7 @@ _SELECTS = """
         {new(x, 5, *x.shape[1:])})
 """
 
+# NumPy's histogram sorts, which goes wrong for bfloat16 with a NaN.
 _JUMPS = """
     np.{one('nan_to_num', 'fix', 'around', 'round', 'isposinf', 'isneginf', 'isreal')}({x})
     np.{one('iscomplex', 'count_nonzero', 'any', 'all')}({x})
@@ -86,7 +87,7 @@ _JUMPS = """
     np.isin({x}, {new(x, 5)})
     np.searchsorted(np.array([-2, -1, 0, 0, 0.5, 3]), {x}, {one('left', 'right')!r})
     np.digitize({x}, np.array([-1, 0, 0.5, 2]), {flag()})
-    np.histogram({x}, np.array([-1, 0, 0.5, 2]))[0]
+    x.dtype.kind != 'V' => np.histogram({x}, np.array([-1, 0, 0.5, 2]))[0]
     np.logical_{one('and', 'or')}.{one('reduce', 'accumulate')}({x}, {axis(x)})
     np.modf({x})[{one(0, 1)}]
     not x.floating => np.divmod({x}, {like(x)})[{one(0, 1)}]

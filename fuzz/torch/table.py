@@ -27,6 +27,7 @@ _LAYERS = """
         F.scaled_dot_product_attention({x}, {k}, {like(k)}, is_causal={flag()})
 """
 
+# AOTAutograd gets the gradient of an overlapping view wrong if that is a result, hence the `* 1`.
 _MOVES = """
     {x}.permute({order(x)}).{one('clone', 'contiguous', 'neg', 'abs')}()
     {x}.transpose({axis(x)}, {axis(x)})
@@ -43,7 +44,7 @@ _MOVES = """
         {x}, [1, {x}.shape[0] - 1])[1]
     {x}.roll({one(1, -2, 5)}, {axis(x)}).flip({axis(x)})
     {x}.repeat({[one(1, 1, 2) for _ in (2, *x.shape)]})
-    torch.{one('Tensor.unfold', 'unfold_copy')}({x}, {axis(x)}, {one(2, 3)}, {one(1, 2)})
+    torch.{one('Tensor.unfold', 'unfold_copy')}({x}, {axis(x)}, {one(2, 3)}, {one(1, 2)}) * 1
     {x}.diagonal({one(0, 1, -1)}, {axis(x)}, {axis(x)})
     torch.{one('as_strided', 'as_strided_copy')}({x}.flatten().clone(), (2, 3), (3, 2), 1)
     torch.as_strided_scatter({x}.flatten().clone(), {new(x, 2, 2)}, (2, 2), (1, 3), 1)

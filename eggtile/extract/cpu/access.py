@@ -42,7 +42,7 @@ def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> s
         # With few rows or columns, turning the large factor would cost more than the product.
         rows, columns = stage.product.shape[-2:]
         large = stage.term.args[rows <= columns]
-        if min(rows, columns) <= _FEW and isinstance(large, ex.Read):
+        if min(rows, columns) <= _FEW and isinstance(large, ex.Read) and large.index:
             for name in large.index[-1].variables() & spans.keys():
                 lo, hi = spans[name].bounds(body.loops)
                 if large.index[-1].terms == variable(name).terms and hi - lo + 1 >= lanes:

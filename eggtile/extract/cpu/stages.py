@@ -102,7 +102,8 @@ class StageModel:
         outer = outer._replace(cycles=outer.cycles + joining)
         epilogue = nest.epilogue(outer, stage.kind == "scan")
 
-        plain = len(stage.terms) == 3 and all(isinstance(a, ex.Read) for a in stage.term.args)
+        reads = {a for a in stage.term.args if isinstance(a, ex.Read)}
+        plain = len(reads) == 2 and len(stage.terms) == 3
         side = vector_side(nest, inner.accesses) if stage.product and plain else None
         if stage.product and side is not None and blocks["product"]:
             offers = self.space.meet("Operand", stage.product.args[side])

@@ -10,6 +10,8 @@ from eggtile.errors import InvalidValue, located
 from eggtile.frontends.checks import checked
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import implements, read, result, traced
+from eggtile.frontends.requirements import assume
+from eggtile.ir.sized import varies
 
 
 @implements(np.cov)
@@ -33,6 +35,8 @@ def cov(
     x = x - x.mean(1, keepdims=True)
     freedom = np.maximum(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)
     c = x @ x.T / traced(freedom).astype(x.dtype)
+    if varies(n := c._shape[0]):  # NumPy drops the axes of a single variable
+        assume(2, n, "np.cov")
     return c.reshape(()) if c._shape == (1, 1) else c
 
 
