@@ -78,3 +78,17 @@ def test_the_covariance_of_one_named_variable_has_no_axes():
     cov = et.jit(lambda x: np.cov(x), dims={"x": ("m", None)}, disable="tiling")
     for x in floats(3, 7), floats(1, 7):
         np.testing.assert_allclose(cov(x), np.cov(x), strict=True)
+
+
+@pytest.mark.parametrize("at_end", [False, True])
+def test_a_padded_gather_reads_nothing_for_the_padding(at_end):
+    text = "g (float[17, 3] x, int64[17, 5] at) => (y) { y = GatherElements<axis=-1>(x, at) }"
+    padded = np.pad(et.from_onnx(model(text))["y"], [(2, 3), (0, 0)]) * 2
+    x, at = fenced(floats(17, 3), at_end), np.arange(85).reshape(17, 5) % 3
+    want = np.pad(np.take_along_axis(x, at, -1), [(2, 3), (0, 0)]) * 2
+    np.testing.assert_array_equal(et.optimize(padded, force="select")(x=x, at=at), want)
+
+
+def test_scipy_integrates_bfloat16_in_float64():
+    trapezoid, y = pytest.importorskip("scipy.integrate").trapezoid, np.arange(5).astype(BFLOAT16)
+    np.testing.assert_array_equal(et.jit(lambda y: trapezoid(y))(y), trapezoid(y), strict=True)

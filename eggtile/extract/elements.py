@@ -44,8 +44,7 @@ class Elements:
             case ir.View() | ir.Reshape():
                 return operands[0]
             case ir.Gather(axis):
-                within = (*index[:axis], ZERO, *index[axis + t.args[1].rank :])
-                return self.read_memory(t.args[0], site, within, (axis, operands[0]))
+                return self.gather(t, axis, site, operands[0])
             case ir.Update():
                 if not (tests := self.slice_tests(t, site)[1]):
                     return operands[0]
@@ -79,9 +78,19 @@ class Elements:
         value = ex.Read(carrier(node.tensor.dtype), stage, index)
         return self.round(node.tensor, value) if stage.kind == "stream" else value
 
-    def read_memory(
-        self, t: Tensor, site: Site, index: Index, lookup: tuple[int, Expr] | None = None
-    ) -> Expr:
+    def read_memory(self, t: Tensor, site: Site, index: Index) -> Expr:
+        guard = _guard(self.bounds_tests(t, site, index))
+        return ex.Read(carrier(t.dtype), t, index, guard, bool(guard), None)
+
+    def gather(self, t: Tensor, axis: int, site: Site, lookup: Expr) -> Expr:
+        """Indices that are computed beyond their own shape may point anywhere."""
+        (source, indices), at = t.args, site.at
+        index = (*at[:axis], ZERO, *at[axis + indices.rank :])
+        tests = self.bounds_tests(source, site, index)
+        guard = _guard(tests + self.bounds_tests(indices, site, at[axis : axis + indices.rank]))
+        return ex.Read(carrier(t.dtype), source, index, (*guard, lookup), bool(guard), axis)
+
+    def bounds_tests(self, t: Tensor, site: Site, index: Index) -> list[Expr]:
         ranges = self.ranges[site.stage]
         tests: list[Expr] = [
             ex.Inside(i, n)
@@ -90,8 +99,7 @@ class Elements:
         ]
         if any(bounds.nesting(i) > 1 for i in index) and not surely(1, t.size):
             tests.append(ex.Inside(ZERO, t.size))  # an index that wraps around needs some element
-        args = (*([_all(tests)] if tests else ()), *(lookup[1:] if lookup else ()))
-        return ex.Read(carrier(t.dtype), t, index, args, bool(tests), lookup[0] if lookup else None)
+        return tests
 
     def slice_tests(self, t: Tensor, site: Site) -> tuple[Index, list[Expr] | None]:
         """The index into an update's slice, and the tests that it lies there; None if it cannot."""
@@ -106,6 +114,10 @@ class Elements:
             if bounds.strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
                 tests.append(ex.Inside(i, extent))
         return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
+
+
+def _guard(tests: Sequence[Expr]) -> tuple[Expr, ...]:
+    return (_all(tests),) if tests else ()
 
 
 def _all(tests: Sequence[Expr]) -> Expr:
