@@ -8,6 +8,7 @@ from importlib import import_module
 
 import numpy as np
 
+from eggtile.errors import OutOfMemory
 from fuzz import coverage
 from fuzz.backends import Subject, compiling, options_of
 from fuzz.programs.values import Mismatch, Rejected
@@ -73,7 +74,8 @@ def trial(case, tell=lambda outline: None):
                 " ".join([str(error), *error.__notes__]),
             )
         except Exception as error:
-            refused = _is_refusal(error, kind)
+            wasteful = isinstance(error, OutOfMemory) and case.setup.noise is not None
+            refused = wasteful or _is_refusal(error, kind)  # a random schedule may be absurd
             outcome.verdict = "refused" if refused else type(error).__name__
             outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -4))
     outcome.calls = sum(subject.calls for subject in subjects)
