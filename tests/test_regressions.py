@@ -1,5 +1,7 @@
 """What the fuzzer has found, shrunk."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -92,3 +94,14 @@ def test_a_padded_gather_reads_nothing_for_the_padding(at_end):
 def test_scipy_integrates_bfloat16_in_float64():
     trapezoid, y = pytest.importorskip("scipy.integrate").trapezoid, np.arange(5).astype(BFLOAT16)
     np.testing.assert_array_equal(et.jit(lambda y: trapezoid(y))(y), trapezoid(y), strict=True)
+
+
+def test_erf_takes_an_array_that_was_made_and_filled():
+    def fn(x):
+        y = np.zeros(x.shape, x.dtype)
+        y[::2] = x[::2]
+        return et.erf(y)
+
+    x = floats(5)
+    want = [math.erf(v) if i % 2 == 0 else 0 for i, v in enumerate(x)]
+    np.testing.assert_allclose(et.jit(fn)(x), want, rtol=1e-6)

@@ -140,7 +140,7 @@ _FORMULA = """
     {r} = {x}.copy(); np.{one('add', 'multiply')}({r}, {like(x)}, out={r}, where={mask(*x.shape)})
     x.ndim => {r} = {x}.copy(); np.{one('subtract', 'multiply')}.at({r},
         {indices(x.shape[0], 5)}, {new(x, 5, *x.shape[1:])})
-    np.bincount({indices(9, x.size)}, {x}.ravel(), minlength=9)
+    x.size => np.bincount({indices(9, x.size)}, {x}.ravel(), minlength=9)
     special.{one('erf', 'erfc', 'erfcx', 'ndtr', 'log_ndtr', 'expit')}({x})
     special.{one('log_expit', 'exprel', 'exp10')}({x})
     special.{one('logit', 'entr')}(np.tanh({x}) / 4 + 0.5)

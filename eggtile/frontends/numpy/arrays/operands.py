@@ -147,6 +147,7 @@ def in_c_order(*operands: Any) -> bool:
     """Whether NumPy lays out an elementwise result of these in C order."""
 
     def one(x: Any) -> bool:
+        x = x._operand() if isinstance(x, Proxy) else x
         if isinstance(x, Array):
             return is_row_major(x._shape, x._place.strides)
         return not isinstance(x, np.ndarray) or is_row_major(x.shape, x.strides)
