@@ -26,6 +26,7 @@ _LARGE = 2**23
 _GPU = 8  # times as much
 _APART = 3  # times the last range's work, that another must reach to be worth compiling
 _STAGED = 4096  # the greatest bound on a name that is worth knowing, to size scratch by
+_FAR = 2**16  # past which a bound, such as an int32's, is forgotten, lest scratch be sized by it
 _HEAD_START = 64  # times the size of a stack, that the axes of its matrices are taken to have
 
 
@@ -38,7 +39,7 @@ def ranges(traced: Traced, target: Target) -> list[Range]:
     """In order of priority; the last has no limits."""
     graph, known = traced.graph, _bounds(traced)
     if traced.typical:
-        return [Range((), Sizes(dict(traced.typical), known))]
+        return [Range((), _sizes(dict(traced.typical), known))]
     names, scale = graph.dimensions, _GPU if target.gpu else 1
     extents = _named(n for t in graph.tensors for n in t.shape)
     work = _work(graph)
@@ -73,7 +74,7 @@ def ranges(traced: Traced, target: Target) -> list[Range]:
         # Only an axis with a bound can be staged whole. Past that, it has to be streamed.
         found.append(_range([], large, dict.fromkeys(names, math.inf), folded, known))
         large = typical(work, _LARGE * scale, dict.fromkeys(folded, 2 * _STAGED))
-    return [*found, Range((), Sizes(large, known))]
+    return [*found, Range((), _sizes(large, known))]
 
 
 def narrowed(traced: Traced, target: Target, sizes: Mapping[str, int]) -> Traced:
@@ -111,7 +112,12 @@ def _range(
         if top <= _STAGED and top < known[name][1]:
             bounds[name] = known[name][0], max(top, typical[name])
             limits.append((dims.named(name), int(bounds[name][1])))
-    return Range(tuple(limits), Sizes(typical, bounds))
+    return Range(tuple(limits), _sizes(typical, bounds))
+
+
+def _sizes(typical: dict[str, int], bounds: Bounds) -> Sizes:
+    near = {name: (lo, hi if hi <= _FAR else math.inf) for name, (lo, hi) in bounds.items()}
+    return Sizes(typical, near)
 
 
 def _work(graph: Graph) -> Dim:

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.frontends import trace_expression
 from eggtile.ir.dtypes import BFLOAT16
+from eggtile.variants import ranges
 from fuzz.guards import fenced
 from tests.frontends.oracle import check_text
 from tests.onnx_models.models import floats, model
@@ -105,3 +107,10 @@ def test_erf_takes_an_array_that_was_made_and_filled():
     x = floats(5)
     want = [math.erf(v) if i % 2 == 0 else 0 for i, v in enumerate(x)]
     np.testing.assert_allclose(et.jit(fn)(x), want, rtol=1e-6)
+
+
+def test_scratch_is_not_sized_by_the_range_of_an_int32():
+    a, b = (et.tensor(name, ("m", "m"), "int8") for name in "ab")
+    traced = trace_expression(np.tril(a @ b.T))
+    assert any(str(2**31 - 1) in str(need.margin) for need in traced.requirements)
+    assert ranges(traced, et.Target())[-1].sizes.bounds["m"][1] == math.inf
