@@ -1,6 +1,7 @@
 """What the fuzzer has found, shrunk."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -114,3 +115,13 @@ def test_scratch_is_not_sized_by_the_range_of_an_int32():
     traced = trace_expression(np.tril(a @ b.T))
     assert any(str(2**31 - 1) in str(need.margin) for need in traced.requirements)
     assert ranges(traced, et.Target())[-1].sizes.bounds["m"][1] == math.inf
+
+
+def test_masked_bytes_share_one_function():
+    a, b, c = (et.tensor(name, ("n",), "int8") for name in "abc")
+    program = et.optimize(a + b * c, et.Target("host").replace(features=["-avx512bw"]))
+    x = fenced(np.arange(45, dtype="int8"), at_end=True)
+    np.testing.assert_array_equal(program(a=x, b=x, c=x), x + x * x)
+    source = program.source()
+    assert len(re.findall(r"call .* @llvm\.masked\.load", source)) == 1
+    assert len(re.findall(r"call .* @masked\.load", source)) >= 3

@@ -5,8 +5,9 @@ from functools import partial
 from typing import NamedTuple
 
 from eggtile.backends.llvm import elementwise
-from eggtile.backends.llvm.builder import Value, constant, suffix, type_of
+from eggtile.backends.llvm.builder import Value, constant, type_of
 from eggtile.backends.llvm.indices import Indices, Point, integer
+from eggtile.backends.llvm.masks import first_lanes, masked_load, masked_store
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
 from eggtile.ir.sized import surely, varies
@@ -167,7 +168,7 @@ class Memory:
         if dtype.itemsize >= 4 and has_masked_loads(self.b.unit.target):
             if guard is not None and (width - count) * dtype.itemsize >= _MASKED_BYTES:
                 return self._used_halves(pointer, dtype, count, guard)
-            return self._masked(pointer, dtype, self._mask(count, width, guard))
+            return masked_load(self.b, pointer, dtype, self._mask(count, width, guard))
         if guard is not None:  # a masked load goes lane by lane, so keep it for the very edge
             b, mask = self.b, self._mask(count, width, guard)
             bits = b.assign(f"bitcast {mask} to i{width}", "bits")
@@ -181,7 +182,7 @@ class Memory:
                 lambda: [self._contiguous(pointer, dtype, width, width)],
                 [constant(0, dtype, width)],
             )
-            return b.when(edge, lambda: [self._masked(pointer, dtype, mask)], found, rare=True)[0]
+            return b.when(edge, lambda: [masked_load(b, pointer, dtype, mask)], found, rare=True)[0]
         part = self._contiguous(pointer, dtype, count, count)
         if count == 1:
             return self._assemble([part], Run("", 1, width))
@@ -198,13 +199,6 @@ class Memory:
             lanes = b.shuffle(guard, None, range(first, first + half))
             parts[n] = self._contiguous(at, dtype, min(count - first, half), half, lanes)
         return b.shuffle(parts[0], parts[1], range(guard.lanes))
-
-    def _masked(self, pointer: str, dtype: DType, mask: Value) -> Value:
-        width = mask.lanes
-        name, kind = f"llvm.masked.load.{suffix(dtype, width)}.p0", type_of(dtype, width)
-        self.b.unit.globals[name] = f"declare {kind} @{name}(ptr, {mask.type}, {kind})"
-        args = f"ptr align 1 {pointer}, {mask}, {kind} zeroinitializer"
-        return self.b.value(f"call {kind} @{name}({args})", dtype, width, "x")
 
     def _mask(self, count: int, width: int, guard: Value | None) -> Value:
         mask = first_lanes(count, width)
@@ -362,16 +356,6 @@ class Memory:
 
     def _store_some(self, pointer: str, x: Value, count: Value) -> None:
         """Its first lanes. A masked store is slow on some cores, so a full vector takes none."""
-        name, mask = (
-            f"llvm.masked.store.{suffix(x.dtype, x.lanes)}.p0",
-            self.indices.below(count, x.lanes),
-        )
-        self.b.unit.globals[name] = f"declare void @{name}({x.type}, ptr, {mask.type})"
+        masked = masked_store(self.b, pointer, x, self.indices.below(count, x.lanes))
         full, align = self.indices.op("icmp eq", count, x.lanes), x.dtype.itemsize
-        masked = f"call void @{name}({x}, ptr align {align} {pointer}, {mask})"
         self.b.either(full, f"store {x}, ptr {pointer}, align {align}", masked)
-
-
-def first_lanes(count: int, width: int) -> Value:
-    bits = ", ".join("i1 true" if lane < count else "i1 false" for lane in range(width))
-    return Value(f"<{bits}>", BOOL, width)

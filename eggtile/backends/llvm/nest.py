@@ -9,9 +9,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from eggtile.backends.llvm import elementwise
-from eggtile.backends.llvm.access import Memory, first_lanes
+from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Value, constant
 from eggtile.backends.llvm.indices import Point, integer
+from eggtile.backends.llvm.masks import first_lanes
 from eggtile.backends.llvm.values import Piece, Pieces, Place, Values
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import INT64
