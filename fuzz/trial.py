@@ -1,5 +1,6 @@
 """Trying one case: draw its program, compile it, call it, and compare."""
 
+import errno
 import os
 import traceback
 import warnings
@@ -74,8 +75,7 @@ def trial(case, tell=lambda outline: None):
                 " ".join([str(error), *error.__notes__]),
             )
         except Exception as error:
-            wasteful = isinstance(error, OutOfMemory) and case.setup.noise is not None
-            refused = wasteful or _is_refusal(error, kind)  # a random schedule may be absurd
+            refused = _is_waste(error, case.setup) or _is_refusal(error, kind)
             outcome.verdict = "refused" if refused else type(error).__name__
             outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -4))
     outcome.calls = sum(subject.calls for subject in subjects)
@@ -118,6 +118,12 @@ def _is_refusal(error, generator):
     frames = traceback.walk_tb(error.__traceback__)
     in_compiler = any(frame.f_code is Subject.compile.__code__ for frame, _ in frames)
     return isinstance(error, generator.REFUSALS) and not in_compiler
+
+
+def _is_waste(error, setup):
+    """A schedule that is drawn at random, or without some rules, may need absurd scratch."""
+    lacks = isinstance(error, OutOfMemory) or getattr(error, "errno", None) == errno.ENOMEM
+    return lacks and (setup.noise is not None or bool(setup.disable))
 
 
 def _at_several_sizes(generator, program):
