@@ -48,6 +48,7 @@ def test_mean_variance_normalization_takes_any_float(name, dtype):
         "np.c_[t, t * 2], np.c_[v, x.T], np.c_[z, 1]",
         "np.linalg.vector_norm(e, axis=0), np.linalg.vector_norm(e, axis=1)",
         "np.gradient(np.rint(b * 4), axis=1)",
+        "np.linspace(b[0], b[1], 4)",
     ],
 )
 def test_tracing(text):

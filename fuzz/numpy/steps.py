@@ -6,6 +6,7 @@ import numpy as np
 
 from eggtile.ir.dtypes import BFLOAT16, FLOAT64, HALVES, kind
 from fuzz.programs.bounds import (
+    FORMULA,
     JUMPS,
     MOVES,
     ROUGH,
@@ -31,7 +32,8 @@ BINARY = {
     JUMPS: "equal not_equal less less_equal greater greater_equal bitwise_and bitwise_or "
     "bitwise_xor left_shift right_shift logical_and logical_or logical_xor copysign heaviside",
     ROUNDS: "add subtract multiply divide",
-    SMOOTH: "hypot logaddexp logaddexp2",
+    SMOOTH: "hypot",
+    FORMULA: "logaddexp logaddexp2",  # which cancel where they are near 0
     ROUGH: "floor_divide remainder fmod power arctan2",
 }
 REDUCTIONS = {

@@ -199,7 +199,7 @@ def linspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    working = inexact(common_dtype(start, stop))
+    working = common_dtype(start, stop, 1.0)
     start, stop = traced(start).astype(working), traced(stop).astype(working)
     require(0, extent(num), "value", f"the number of samples, {num}, cannot be negative")
     delta, gaps = stop - start, num - 1 if endpoint else num
