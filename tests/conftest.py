@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 import tempfile
@@ -9,3 +10,8 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     os.environ["EGGTILE_CACHE_DIR"] = folder
     os.environ.pop("EGGTILE_NUM_THREADS", None)
+
+
+def pytest_collection_finish():
+    """No collection need walk PyTorch and the other imports again."""
+    gc.freeze()

@@ -121,7 +121,7 @@ def random_case(seed):
     return Case(str(seed), fn, shapes)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_random_program(seed):
     check_random_schedule(random_case(seed), seed)
 

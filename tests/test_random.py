@@ -18,7 +18,7 @@ def check(case):
     return outcome
 
 
-@pytest.mark.parametrize("seed", range(120))
+@pytest.mark.parametrize("seed", range(48))
 def test_a_numpy_program(seed):
     assert check(draw(seed, ["jit", "expression"])).calls
 

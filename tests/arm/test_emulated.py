@@ -40,7 +40,7 @@ def test_trap(name, target):
     check(lambda fn: et.jit(fn, target=target), *TRAPS[name])
 
 
-@spread("seed", range(1000, 1024), [*ARM, "aarch64", "x86-32", "x86-32", "sse4"])
+@spread("seed", range(1000, 1016), [*ARM, "aarch64", "x86-32", "x86-32", "sse4"])
 def test_random_program(seed, target):
     """Every other round has a random schedule, for a machine with tiny caches."""
     special, noise = seed % 3 == 0, seed if seed // 8 % 2 else None

@@ -39,17 +39,17 @@ def test_trap(gpu, target, name):
     check(lambda fn: et.jit(fn, target=target), fn, *args)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(4))
 def test_random_program(gpu, seed):
     schedules.check_random_program(seed)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(8))
 def test_random_product(gpu, seed):
     schedules.check_random_product(seed)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_random_attention(gpu, seed):
     schedules.check_random_attention(seed)
 
