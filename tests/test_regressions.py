@@ -95,11 +95,6 @@ def test_a_padded_gather_reads_nothing_for_the_padding(at_end):
     np.testing.assert_array_equal(et.optimize(padded, force="select")(x=x, at=at), want)
 
 
-def test_scipy_integrates_bfloat16_in_float64():
-    trapezoid, y = pytest.importorskip("scipy.integrate").trapezoid, np.arange(5).astype(BFLOAT16)
-    np.testing.assert_array_equal(et.jit(lambda y: trapezoid(y))(y), trapezoid(y), strict=True)
-
-
 def test_erf_takes_an_array_that_was_made_and_filled():
     def fn(x):
         y = np.zeros(x.shape, x.dtype)

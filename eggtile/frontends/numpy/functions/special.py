@@ -11,7 +11,6 @@ from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.operands import cast, new_array, read, traced
 from eggtile.frontends.numpy.functions.elementwise import inexact
 from eggtile.frontends.numpy.functions.formulas import widen
-from eggtile.ir.dtypes import BFLOAT16
 from eggtile.ir.tensor import Tensor
 
 # (1 + 2x) exp(x^2) erfc(x) for x >= 0, in powers of t = (x - 4) / (x + 4) from the highest down, by
@@ -166,11 +165,6 @@ def _cdist(XA: Any, XB: Any, metric: str = "euclidean") -> Any:
     return np.sqrt((gap * gap).sum(-1)) if metric == "euclidean" else (gap * gap).sum(-1)
 
 
-def _trapezoid(y: Any, *args: Any, **kwargs: Any) -> Any:
-    y = traced(y)
-    return np.trapezoid(y.astype(float) if y.dtype == BFLOAT16 else y, *args, **kwargs)
-
-
 def _normal(formula: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def method(x: Any, loc: Any = 0, scale: Any = 1) -> Any:
         z = (traced(x).astype(float) - loc) / scale
@@ -185,7 +179,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "log_softmax": _log_softmax,
     "logsumexp": _logsumexp,
     "cdist": _cdist,
-    "trapezoid": _trapezoid,
+    "trapezoid": lambda y, *args, **kwargs: np.trapezoid(traced(y), *args, **kwargs),
     "norm.cdf": _normal(lambda z, scale: _ndtr(z)),
     "norm.sf": _normal(lambda z, scale: _ndtr(-z)),
     "norm.logcdf": _normal(lambda z, scale: _log_ndtr(z)),
