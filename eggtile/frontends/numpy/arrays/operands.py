@@ -45,7 +45,7 @@ def supported(dtype: Any) -> DType:
 
 def plain(x: object) -> NDArray:
     """`x` as an ndarray of a supported dtype, in either byte order."""
-    x = x._operand() if isinstance(x, Proxy) else x
+    x = _unwrapped(x)
     if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
         raise Unsupported(
             located(f"{type(x).__name__} has its own arithmetic. Convert it with np.asarray.")
@@ -61,13 +61,13 @@ def native(array: NDArray) -> DType:
 
 
 def is_traced(x: object) -> bool:
-    x = x._operand() if isinstance(x, Proxy) else x
+    x = _unwrapped(x)
     return isinstance(x, Array) or (isinstance(x, list | tuple) and any(map(is_traced, x)))
 
 
 def read(x: Any, dtype: DType | None = None) -> Tensor:
     """The present value of anything array-like, cast to `dtype` if there is one."""
-    x = x._operand() if isinstance(x, Proxy) else x
+    x = _unwrapped(x)
     if isinstance(x, Array):
         value = x._place.read()
         if isinstance(x, Dimension) and x._weak and dtype is not None:
@@ -110,7 +110,7 @@ def as_array(x: Any) -> Array:
 
 def traced(x: Any) -> Any:
     """`as_array` for a composition, whose calls of NumPy's functions are not typed for ours."""
-    return as_array(x._operand() if isinstance(x, Proxy) else x)
+    return as_array(_unwrapped(x))
 
 
 def specimen(x: Any) -> Any:
@@ -147,7 +147,7 @@ def in_c_order(*operands: Any) -> bool:
     """Whether NumPy lays out an elementwise result of these in C order."""
 
     def one(x: Any) -> bool:
-        x = x._operand() if isinstance(x, Proxy) else x
+        x = _unwrapped(x)
         if isinstance(x, Array):
             return is_row_major(x._shape, x._place.strides)
         return not isinstance(x, np.ndarray) or is_row_major(x.shape, x.strides)
@@ -202,3 +202,7 @@ def fitted(value: Tensor, shape: Shape) -> Tensor:
     if extra and set(value.shape[:extra]) == {1}:
         value = build.reshape(value, value.shape[extra:])
     return build.broadcast(value, shape)
+
+
+def _unwrapped(x: Any) -> Any:
+    return x._operand() if isinstance(x, Proxy) else x
