@@ -146,6 +146,7 @@ class Subject:
             return lambda inputs, sizes: interpreted(plan, traced, options, inputs)
         if setup.back_end in GPUS:
             return _on_cuda_emulator(plan, traced, options.target)
+        run_passes(lower(plan, options.target), passes(options.target), verify=True)
         program = program_for(emit(plan, traced.graph, options), traced)
         if setup.back_end in EMULATED:
             return lambda inputs, sizes: program._run(*inputs)

@@ -46,7 +46,7 @@ class Stage:
     """For each point of `kept`: fold `term` over `reduced`, if there is one, and store `values`.
 
     A "stream" stage adds each block's fold to an accumulator, first scaling that by the change of
-    its `peak`, if it has one. A "peak" stage keeps the maximum of the blocks so far. A "scan"
+    its `peak`, if it has one. A "peak" stage follows the maximum of the blocks so far. A "scan"
     stores each step of its fold, which is along the axis of `kept` that `reduced` names too.
 
     With a `scatter`, the two `values` are its value and its index, and the nest has no fold.

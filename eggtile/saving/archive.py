@@ -30,7 +30,7 @@ VERSION = 1
 # Raise it when saved code should no longer run: when the calling convention, the meaning of a field
 # of `Compiled` or the keys of its report change, or when a miscompile is mended. New or renamed
 # fields are noticed without it.
-ABI = 1
+ABI = 2
 
 _FORMAT = "eggtile program"
 _CHUNK = 1 << 18  # stays in cache between being read, summed and copied

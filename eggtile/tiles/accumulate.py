@@ -5,6 +5,7 @@ ignores what the accumulator held, so nothing needs to be cleared.
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr, apply
 from eggtile.ir.sized import most
-from eggtile.tiles.program import Buffer, Store
+from eggtile.tiles.program import Store
 
 # Past this many blocks a float sum carries its rounding error along, as in Kahan's summation.
 _PLAIN_SUM = 16
@@ -29,42 +30,63 @@ def _beside(store: Store, name: str) -> Store:
 
 
 def folded(
-    store: Store, one: Store, function: str, block: Affine, blocks: int, product: bool
+    store: Store,
+    one: Store,
+    function: str,
+    block: Affine,
+    blocks: int,
+    product: bool,
+    correction: Expr | None = None,
 ) -> list[Store]:
-    """`one` is `store` as it would be if the stream were not split into parts."""
+    """`one` is `store` as it would be if the stream were not split into parts. A sum against a
+    running maximum is first scaled by that one's `correction`."""
     first, total, part = ex.Inside(block, 1), _held(store), store.value
     long = most(blocks) > (_PLAIN_PRODUCT if product else _PLAIN_SUM)
     if not (long and function == "add" and part.dtype.kind == "f"):
-        return [replace(store, value=apply("where", first, part, apply(function, total, part)))]
+        if correction:
+            joined = apply("fma", total, correction, part)
+        else:
+            joined = apply(function, total, part)
+        return [replace(store, value=apply("where", first, part, joined))]
     error, zero = _beside(one, "error"), ex.Const(part.dtype, 0)
+    excess = _held(error)
+    if correction:
+        total, excess = (apply("multiply", x, correction) for x in (total, excess))
     total = apply("where", first, zero, total)
-    part = apply("subtract", part, apply("where", first, zero, _held(error)))
+    part = apply("subtract", part, apply("where", first, zero, excess))
     new = apply("add", total, part)
     lost = apply("subtract", apply("subtract", new, total), part)
     lost = apply("where", apply("isfinite", lost), lost, zero)
     return [replace(store, value=new), replace(error, value=lost)]
 
 
-def peak(store: Store, block: Affine, blocks: int) -> tuple[list[Store], Buffer]:
-    """The stand-in for a maximum, and the buffer of exp(its last value - this one).
+class Peak(NamedTuple):
+    """The stores of a running maximum."""
+
+    carried: tuple[Store, ...]  # which only its own next block reads
+    stand_in: Store  # for the maximum, and never below an element so far
+    correction: Store  # exp(the last stand-in - this one)
+
+
+def peak(store: Store, block: Affine, blocks: int) -> Peak:
+    """Each correction rounds, and scores that creep upwards would need one in every block. So the
+    stand-in rises by at least 1 or not at all: a term is then corrected at most 2 + (max - x)
+    times, which is in proportion to what rounding x - max costs it anyway.
 
     Blocks of -inf may come first, and -inf - -inf would poison the sum, so the stand-in is finite.
     In the last block it is the maximum itself: a row of -inf then gives NaN, as in NumPy.
     """
-    dtype = store.value.dtype
-    running, correction = _beside(store, "running"), _beside(store, "correction")
-    old = apply("where", ex.Inside(block, 1), ex.Const(dtype, -np.inf), _held(running))
-    new = apply("maximum", old, store.value)
-    finite = apply("maximum", new, ex.Const(dtype, np.finfo(dtype).min))
-    stand_in = apply("where", ex.Inside(block, blocks - 1), finite, new)
-    stores = [
-        replace(running, value=new),
-        replace(store, value=stand_in),
-        replace(correction, value=apply("exp", apply("subtract", old, stand_in))),
-    ]
-    return stores, correction.buffer
-
-
-def rescaled(store: Store, block: Affine, correction: Expr) -> list[Store]:
-    joined = apply("fma", _held(store), correction, store.value)
-    return [replace(store, value=apply("where", ex.Inside(block, 1), store.value, joined))]
+    dtype, first = store.value.dtype, ex.Inside(block, 1)
+    running, kept = _beside(store, "running"), _beside(store, "stand_in")
+    nothing, least = ex.Const(dtype, -np.inf), ex.Const(dtype, np.finfo(dtype).min)
+    top = apply("maximum", apply("where", first, nothing, _held(running)), store.value)
+    old = apply("where", first, least, _held(kept))
+    raised = apply("maximum", top, apply("add", old, ex.Const(dtype, 1)))
+    new = apply("where", apply("less_equal", top, old), old, raised)
+    new = apply("where", ex.Inside(block, blocks - 1), new, top)
+    correction = apply("exp", apply("subtract", old, new))
+    return Peak(
+        (replace(running, value=top), replace(kept, value=new)),
+        replace(store, value=new),
+        replace(_beside(store, "correction"), value=correction),
+    )

@@ -180,18 +180,18 @@ class CpuLowering(KernelLowering):
             return [store]
         block = variable(self.stream.name)
         if stage.kind == "peak":
-            stores, self.corrections[stage] = accumulate.peak(store, block, self.blocks)
-            return stores
-        if stage.peak:
-            return accumulate.rescaled(store, block, self.correction(stage, flat))
+            peak = accumulate.peak(store, block, self.blocks)
+            self.corrections[stage] = peak.correction.buffer
+            return [*peak.carried, peak.stand_in, peak.correction]
         if self.parts:
             buffer, stride = self.partials(stage)
             offset = combine([(store.offset, 1), (variable(self.parts.name), stride)])
             whole, store = store, Store(buffer, offset, store.value)
         else:
             whole = store
+        product, correction = stage.product is not None, self.correction(stage, flat)
         return accumulate.folded(
-            store, whole, stage.function, block, self.blocks, bool(stage.product)
+            store, whole, stage.function, block, self.blocks, product, correction
         )
 
     def partials(self, stage: Stage) -> tuple[Buffer, int]:

@@ -185,24 +185,26 @@ class GpuLowering(KernelLowering):
             tile = self.tile(stage, shape, Chip("registers"))
         self.accumulators[stage] = tile
         store, block = self.store(stage, tile, flat[stage.values[0]]), variable(self.stream.name)
+        correction = self.correction(stage, flat)
         if stage.kind == "peak":
-            stores, correction = accumulate.peak(store, block, self.blocks)
+            carried, stand_in, factor = accumulate.peak(store, block, self.blocks)
             if self.is_shared(stage):
-                correction = replace(home.buffer, name=correction.name)
-                stand_in, factor = (self.store(stage, home, s.value) for s in stores[1:])
-                stores[1:] = stand_in, replace(factor, buffer=correction)
-            self.corrections[stage] = correction
+                shared = replace(home.buffer, name=factor.buffer.name)
+                stand_in = self.store(stage, home, stand_in.value)
+                factor = replace(self.store(stage, home, factor.value), buffer=shared)
+            self.corrections[stage] = factor.buffer
+            stores = [*carried, stand_in, factor]
         elif nest.fold.instruction:
-            if stage.peak:
-                scaled = ex.apply("multiply", self.held(stage), self.correction(stage, flat))
+            if correction:
+                scaled = ex.apply("multiply", self.held(stage), correction)
                 yield Nest("rescale", nest.axes, None, (replace(store, value=scaled),))
             nest = replace(nest, fold=replace(nest.fold, accumulates=True))
             stores = [replace(store, value=ex.apply("add", self.held(stage), store.value))]
-        elif stage.peak:
-            stores = accumulate.rescaled(store, block, self.correction(stage, flat))
         else:
             product = stage.product is not None
-            stores = accumulate.folded(store, store, stage.function, block, self.blocks, product)
+            stores = accumulate.folded(
+                store, store, stage.function, block, self.blocks, product, correction
+            )
         yield replace(nest, stores=tuple(stores))
 
     def map(self, stage: Stage, name: str, store: Store) -> Nest:

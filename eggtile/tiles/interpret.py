@@ -11,9 +11,9 @@ from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
 from eggtile.ir.interpret import evaluate, scatter
 from eggtile.ir.ops import FUNCTIONS
-from eggtile.tiles.manager import Malformed
 from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Block, Buffer, Loop, Module, Nest, Own, Range
+from eggtile.tiles.verify import Malformed
 
 
 def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:

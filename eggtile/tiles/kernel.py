@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from eggtile.extract.schedule import Launch, Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, address, combine
-from eggtile.ir.dtypes import INT64
+from eggtile.ir.dtypes import INT64, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.offers import STREAM
@@ -113,12 +113,14 @@ class KernelLowering:
         jump = _scaled(lookup, strides[t.op.axis])
         return Store(self.buffers.of(t), offset, value, False, jump, t.op.function)
 
-    def correction(self, stage: Stage, flat: dict[Expr, Expr]) -> Expr:
-        """What an accumulator is scaled by, as its running maximum moves."""
-        assert stage.peak
+    def correction(self, stage: Stage, flat: dict[Expr, Expr]) -> Expr | None:
+        """What an accumulator is scaled by as its running maximum moves, if it has one."""
+        if not stage.peak:
+            return None
         peak = flat[stage.peak]
         assert isinstance(peak, ex.Read)
-        return replace(peak, source=self.corrections[stage.peak.source])
+        factor = replace(peak, source=self.corrections[stage.peak.source])
+        return ex.cast(factor, carrier(stage.tensor.dtype))
 
 
 def _scaled(index: Expr, step: int) -> Expr:

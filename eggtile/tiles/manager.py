@@ -7,17 +7,8 @@ from typing import Any, Literal
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr
-from eggtile.tiles.program import (
-    Block,
-    Buffer,
-    Function,
-    Loop,
-    Module,
-    Nest,
-    Sizes,
-    Statement,
-    values,
-)
+from eggtile.tiles.program import Block, Function, Loop, Module, Nest, Sizes, Statement
+from eggtile.tiles.verify import verify_function
 
 
 @dataclass(frozen=True)
@@ -28,10 +19,6 @@ class Pass:
     name: str
     scope: Literal["function", "block", "statement", "expression"]
     run: Callable[[Any, Sizes], Any]
-
-
-class Malformed(AssertionError):
-    """A fault in the compiler, not in the user's program."""
 
 
 def run_passes(
@@ -46,7 +33,7 @@ def run_passes(
         module = replace(module, functions=tuple(map(walk.function, module.functions)))
         if verify:
             for function in module.functions:
-                _verify(function, one.name)
+                verify_function(function, one.name)
         if show:
             show(one.name, walk.applied, module)
     return module
@@ -97,40 +84,3 @@ class _Walk:
             )
         result: Block = self.attempt("statement", statement, sizes, (statement,))
         return result
-
-
-def _verify(function: Function, after: str) -> None:
-    written: set[Buffer] = set()
-
-    def require(holds: object, what: str) -> None:
-        if not holds:
-            raise Malformed(f"after {after}, in {function.name}: {what}")
-
-    def check(block: Block, sizes: Sizes) -> None:
-        bound = {*sizes, *(name.removesuffix(".size") for name in sizes)}
-        for statement in block:
-            if isinstance(statement, Loop):
-                require(statement.range.name not in bound, f"{statement.range.name} is rebound")
-                check(statement.body, statement.range.within(sizes))
-                continue
-            names = {axis.name for axis in statement.all_axes}
-            for axis in statement.all_axes:
-                require(axis.extent.variables() <= sizes.keys(), f"{axis.name} has a free extent")
-                require(min(values(axis.extent, sizes) or [1]) > 0, f"{axis.name} may be empty")
-            require(statement.vector in (None, *names), "the vector axis is none of the nest's")
-            exprs = ex.walk(statement.roots)
-            offsets = [
-                *(i for e in exprs for i in ex.indices(e)),
-                *(s.offset for s in statement.stores),
-            ]
-            free = {name for offset in offsets for name in offset.variables()} - bound - names
-            require(not free, f"{statement.label} has the free variables {sorted(free)}")
-            written.update(store.buffer for store in statement.stores)
-            for store in statement.stores:
-                require(
-                    store.buffer.role not in ("input", "weight"), f"{store.buffer.name} is written"
-                )
-            for read in statement.reads:
-                require(read.source.role != "scratch" or read.source in written, "scratch is unset")
-
-    check(function.body, function.sizes)

@@ -7,15 +7,18 @@ import pytest
 
 import eggtile as et
 from eggtile.frontends import trace_expression
+from eggtile.ir import expr as ex
 from eggtile.ir.affine import variable
+from eggtile.ir.dtypes import FLOAT64
 from eggtile.options import Options
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.interpret import interpret
 from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import Malformed, Pass, run_passes, substitute
+from eggtile.tiles.manager import Pass, run_passes, substitute
 from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Nest
 from eggtile.tiles.text import module_text
+from eggtile.tiles.verify import Malformed
 from tests.schedules import odd_options, plan_for
 
 PASSES = cpu_passes(et.Target("x86-64-v3"))
@@ -72,6 +75,19 @@ def test_a_broken_pass_is_caught():
         run_passes(module, broken({"i0": variable("j")}), verify=True)
     with pytest.raises(Malformed, match="holds 50 elements"):
         interpret(run_passes(module, broken({"i0": variable("i0").plus(1)})), [X.ravel()[:50]])
+
+
+@pytest.mark.parametrize(
+    ("widened", "complaint"),
+    [(ex.Const, r"add of \(float32, float64\)"), (ex.Apply, "stores float64 in output0")],
+)
+def test_types_that_disagree_are_caught(widened, complaint):
+    def run(e, sizes):
+        return ex.cast(e, FLOAT64) if isinstance(e, widened) else None
+
+    module = lowered(et.tensor("x", (50,)) + 1, Options(threads=1))
+    with pytest.raises(Malformed, match=complaint):
+        run_passes(module, [Pass("broken", "expression", run)], verify=True)
 
 
 def test_intermediates_share_the_arena():

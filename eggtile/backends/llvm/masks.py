@@ -1,7 +1,7 @@
 """Loads and stores of some lanes of a vector."""
 
 from eggtile.backends.llvm.builder import Builder, Value, suffix, type_of
-from eggtile.ir.dtypes import BOOL, DType
+from eggtile.ir.dtypes import BOOL, FLOAT32, DType
 
 _MANY = 16  # lanes
 
@@ -21,11 +21,25 @@ def masked_load(b: Builder, pointer: str, dtype: DType, mask: Value) -> Value:
         return f"call {kind} @llvm.{name}(ptr align 1 {pointer}, {mask}, {kind} zeroinitializer)"
 
     if not _is_bulky(b, dtype, width):
-        return b.value(call(pointer, mask), dtype, width, "x")
+        x = b.value(call(pointer, mask), dtype, width, "x")
+        return _fenced(b, x) if "avx512f" in b.unit.target.features else x
     own = Builder(b.unit)
     own.line(f"ret {own.value(call('%at', _unpacked(own, mask)), dtype, width, 'x')}")
     own.define(f"own.{name}", f"internal {kind} @{name}(ptr %at, i{width} %bits) nounwind")
     return b.value(f"call {kind} @{name}(ptr {pointer}, {_packed(b, mask)})", dtype, width, "x")
+
+
+def _fenced(b: Builder, x: Value) -> Value:
+    """LLVM 22 folds a masked load into a reader that has the same mask, and may later take it out
+    again as a load of the whole register. A fence, which is no instruction, keeps the two apart."""
+    if x.lanes * x.dtype.itemsize < FLOAT32.itemsize:  # a fence takes only floats
+        padded = b.shuffle(x, None, [*range(x.lanes), *[-1] * x.lanes])
+        return b.shuffle(_fenced(b, padded), None, range(x.lanes))
+    count = x.lanes * x.dtype.itemsize // FLOAT32.itemsize
+    floats = b.value(f"bitcast {x} to {type_of(FLOAT32, count)}", FLOAT32, count)
+    name = f"llvm.arithmetic.fence.{suffix(FLOAT32, count)}"
+    floats = b.call(name, [floats], FLOAT32, count, "fenced")
+    return b.value(f"bitcast {floats} to {x.type}", x.dtype, x.lanes, "x")
 
 
 def masked_store(b: Builder, pointer: str, x: Value, mask: Value) -> str:
