@@ -21,8 +21,6 @@ from onnx.backend.test.runner import Runner
 import eggtile as et
 from eggtile import onnx_backend
 
-_ROUNDING = 'passed only with math="exact"'
-
 
 def cases() -> list[Any]:
     with warnings.catch_warnings():
@@ -58,13 +56,10 @@ def main() -> int:
     parser.add_argument("--verbose", action="store_true", help="say why each refusal was made")
     args = parser.parse_args()
     prepare = partial(onnx_backend.prepare, device=args.device)
-    exactly = partial(prepare, math="exact")
-    counts = Counter(dict.fromkeys(("passed", _ROUNDING, "refused", "wrong", "crashed"), 0))
+    counts = Counter(dict.fromkeys(("passed", "refused", "wrong", "crashed"), 0))
     for case in cases():
         if re.search(args.pattern, case.name):
             verdict, why = outcome(case, prepare)
-            if verdict == "wrong" and outcome(case, exactly)[0] == "passed":
-                verdict = _ROUNDING
             counts[verdict] += 1
             if why and (args.verbose or verdict != "refused"):
                 print(f"{verdict}  {case.name}  {why[:300]}", flush=True)

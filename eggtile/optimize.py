@@ -15,6 +15,7 @@ from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Runnable, Tuning, tune
 from eggtile.frontends import trace_expression
 from eggtile.inquiry import Origin
+from eggtile.ir.factors import multiplied_in_order
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.serialize import constant_values, hollow
@@ -158,6 +159,7 @@ def explore(
         early = runaway.saturate("algebra", written.numbered(), rules, options)
     with clock.step("algebra_extraction"):
         graph, algebra = choose_graph(early.result, options.target, options.force)
+        graph = graph if options.math == "fast" else multiplied_in_order(graph)
         graph = fold_constants(graph, bool(options.target.gpu))
     with clock.step("schedule_saturation"):
         late = runaway.saturate("schedule", graph, early.rules, options)

@@ -19,6 +19,7 @@ from eggtile.ir.dtypes import HALVES
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.offers import STREAM, Space
+from eggtile.ir.ops import EXACT
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
@@ -184,11 +185,14 @@ def _overlap(a: ir.Update, b: ir.Update, shape: Shape) -> bool:
 
 
 def _rounded(graph: Graph, written: set[Tensor], admitted: str) -> set[Tensor]:
-    """The 16-bit floats that every reader sees rounded: those that are stored or feed a product.
+    """The 16-bit floats to round after they are computed in float32.
 
-    So are those that they are picked from, as an element of a view or a maximum is.
+    Under "fast", only those that are stored or feed a product, so that every reader sees the same;
+    and those that they are picked from, as an element of a view or a maximum is.
     """
-    rounded = set(graph.tensors if admitted == "exact" else written)
+    if admitted != "fast":
+        return {t for t in graph.tensors if t.dtype in HALVES and not _is_exact(t)}
+    rounded = set(written)
     for t in reversed(graph.tensors):
         moves = isinstance(t.op, ir.View | ir.Reshape | ir.Update | ir.Gather)
         extreme = isinstance(t.op, ir.Reduce) and t.op.function in ("maximum", "minimum")
@@ -197,3 +201,7 @@ def _rounded(graph: Graph, written: set[Tensor], admitted: str) -> set[Tensor]:
         if isinstance(t.op, ir.Matmul):
             rounded.update(filter(None, map(build.narrow_source, t.args)))
     return {t for t in rounded if t.dtype in HALVES}
+
+
+def _is_exact(t: Tensor) -> bool:
+    return isinstance(t.op, ir.Map | ir.Reduce | ir.Scan) and t.op.function in EXACT

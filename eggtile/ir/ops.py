@@ -50,6 +50,14 @@ def _erf(x: NDArray) -> NDArray:
     return np.asarray(np.vectorize(math.erf, otypes=[float])(np.asarray(x, float)), x.dtype)
 
 
+def _power(x: NDArray, y: NDArray) -> NDArray:
+    """As C's. NumPy takes a root for a lone exponent of 0.5, which differs at -0.0 and -inf."""
+    x = np.asarray(x)
+    if kind(x.dtype) == "f":
+        x = np.where((y == 0.5) & ((x == 0) | np.isinf(x)), abs(x), x)
+    return np.asarray(np.power(x, y))
+
+
 def _ufuncs(names: str, kinds: str, cost: Cost, predicate: bool = False) -> list[Function]:
     ufuncs = {name: getattr(np, name) for name in names.split()}
     return [Function(name, f, f.nin, kinds, cost, predicate) for name, f in ufuncs.items()]
@@ -70,7 +78,8 @@ FUNCTIONS: dict[str, Function] = {
         *_ufuncs("greater greater_equal", "biuf", Cost.SIMPLE, predicate=True),
         *_ufuncs("isnan isinf isfinite signbit", "f", Cost.SIMPLE, predicate=True),
         *_ufuncs("divide sqrt", "f", Cost.DIVIDE),
-        *_ufuncs("floor_divide remainder fmod power", "iuf", Cost.HEAVY),
+        *_ufuncs("floor_divide remainder fmod", "iuf", Cost.HEAVY),
+        Function("power", _power, 2, "iuf", Cost.HEAVY),
         *_ufuncs("exp exp2 expm1 log log2 log10 log1p tanh", "f", Cost.POLYNOMIAL),
         *_ufuncs("sin cos tan sinh cosh arcsin arccos arctan arctan2", "f", Cost.POLYNOMIAL),
         *_ufuncs("arcsinh arccosh arctanh", "f", Cost.HEAVY),
@@ -79,6 +88,12 @@ FUNCTIONS: dict[str, Function] = {
         Function("fma", lambda a, b, c: a * b + c, 3, "biuf", Cost.SIMPLE),  # may round only once
         Function("where", np.where, 3, "biuf", Cost.SIMPLE),
     )
+}
+
+# The rows that never round: any float type that holds the operands holds the result.
+EXACT = {
+    *("absolute", "negative", "sign", "copysign", "where", "maximum", "minimum", "fmax", "fmin"),
+    *("floor", "ceil", "trunc", "rint", "fmod"),
 }
 
 # Shorter code for a row, which is as good for some operands. A rule says for which.

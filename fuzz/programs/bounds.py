@@ -33,7 +33,7 @@ def bound(law, run, operands, result, terms, fast):
     require(exact or (result.floating and law not in (JUMPS, ROUGH)))
     if law == SELECTS and any(map(_has_negative_zero, operands)):
         require(not (result.wide == 0).any())
-    rounds_alike = law == ROUNDS and result.dtype not in HALVES and not fast
+    rounds_alike = law == ROUNDS and not fast
     if not result.floating or (exact and (law in (MOVES, SELECTS, JUMPS) or rounds_alike)):
         return None
 
@@ -85,7 +85,7 @@ def sensitivity(run, operands, ideal):
     rng = np.random.default_rng(0)
 
     def shaken(x):
-        ulps = 2 * float(ml_dtypes.finfo(x.dtype).eps) * abs(x.wide)
+        ulps = 2 * float(ml_dtypes.finfo(x.dtype).eps) * abs(x.wide) if x.floating else 0
         return x.wide + (x.bound + ulps) * rng.uniform(-1.5, 1.5, x.shape)
 
     return max(distance(run([*map(shaken, operands)]), ideal).max(initial=0) for _ in range(3))

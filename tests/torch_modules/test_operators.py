@@ -56,6 +56,18 @@ CASES = {
         *SIGNED,
     ),
     "powers": (lambda a, b: (a**b, a.sign() ** b, 2**b, a.abs() ** -0.5), *SIGNED),
+    "roots of halves": (
+        lambda h, b, e: (h**0.5, h**-0.5, b**0.5, b**-0.5, b**e, h % 0.3, b.fmod(0.3)),
+        *(torch.tensor([-INF, -0.0, 4, -1.75], dtype=d) for d in (torch.half, torch.bfloat16)),
+        torch.tensor(0.5),
+    ),
+    "pooled nan": (
+        lambda x: (
+            *F.max_pool2d(x, 2, 1, 1, return_indices=True),
+            *F.max_pool1d(x, 4, 1, 0, 1, False, True),
+        ),
+        ODD[None].clone().requires_grad_(),
+    ),
     "nan": (
         lambda x: (
             *x.max(1),

@@ -321,7 +321,7 @@ class Memory:
         buffer, offset, b = store.buffer, store.offset, self.b
         dtype = _in_memory(buffer.dtype)
         if x.dtype != dtype:
-            x = elementwise.cast(b, x, dtype)
+            x = elementwise.cast(b, x, dtype, store.value)
         if run and offset.pace(run.name, run.width) != 1:
             self._each_lane(partial(self.store, store), at, run, x)
             return

@@ -134,7 +134,7 @@ class Values:
                     self._load(e, args, at, run, pieces), e.source, e.dtype
                 )
             case ex.Apply(function="cast"):
-                return elementwise.cast(self.b, args[0], e.dtype)
+                return elementwise.cast(self.b, args[0], e.dtype, e.args[0])
             case ex.Apply():
                 width = max(arg.lanes for arg in args)
                 return elementwise.apply(

@@ -80,6 +80,16 @@ def _rounded_to_odd(x: Num) -> Num:
     return (truncated | back.differs(x).to(_UINT32)).view(FLOAT32)
 
 
+def tidy_to_bfloat16(x: Num) -> Num:
+    """Of a float32 whose lower half is 0 if it is a NaN, so that rounding leaves it one."""
+    return _drop_bits(x.unsigned, 16).to(_UINT16).view(BFLOAT16)
+
+
+def exactly_to_bfloat16(x: Num) -> Num:
+    """Of a float32 whose lower half is 0."""
+    return (x.unsigned >> 16).to(_UINT16).view(BFLOAT16)
+
+
 def _to_bfloat16(x: Num) -> Num:
     bits = x.unsigned
     return where(isnan(x), (bits >> 16) | 0x40, _drop_bits(bits, 16)).to(_UINT16).view(BFLOAT16)

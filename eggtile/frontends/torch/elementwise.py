@@ -6,11 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
+from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.numpy.functions.special import erfc
 from eggtile.frontends.torch.table import defines, filled, is_number, to, wide
 from eggtile.frontends.torch.tensors import DTYPES
-from eggtile.ir.dtypes import BOOL, DType, carrier, kind
+from eggtile.ir import build
+from eggtile.ir.dtypes import BOOL, FLOAT16, DType, carrier, kind
 
 
 def operand(x: Any, dtype: DType) -> Any:
@@ -39,7 +41,7 @@ for _name in "abs ceil floor trunc sqrt exp exp2 expm1 log log2 log10 log1p reci
 for _name in "sin", "cos", "tan", "sinh", "cosh", "tanh":
     pointwise(_name)(getattr(np, _name))
     pointwise(f"a{_name}")(getattr(np, f"arc{_name}"))
-for _name in "maximum", "minimum", "fmax", "fmin", "fmod", "remainder", "copysign", "hypot":
+for _name in "maximum", "minimum", "fmax", "fmin", "copysign", "hypot":
     pointwise(_name, 2)(getattr(np, _name))
 for _name in "and", "or", "xor":
     pointwise(f"bitwise_{_name} __{_name}__", 2)(getattr(np, f"bitwise_{_name}"))
@@ -97,11 +99,25 @@ def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
 pointwise("floor_divide", 2)(np.floor_divide)
 
 
+def _modulo(function: np.ufunc) -> Callable[..., Any]:
+    """Here a number is rounded to 16 bits."""
+    return lambda a, b, *, like: function(wide(to(a, like.dtype)), wide(to(b, like.dtype)))
+
+
+defines("fmod")(_modulo(np.fmod))
+defines("remainder")(_modulo(np.remainder))
+
+
 @defines("pow")
 def power(x: Any, exponent: Any, *, like: Any) -> Any:
     base = operand(x, like.dtype)
     if kind(like.dtype) == "f":
-        if isinstance(exponent, int | float) and exponent in (-0.5, -2):
+        # A root differs from a power at -0.0 and -inf. Eager takes one only for a literal
+        # exponent, and not in float16.
+        literal = isinstance(exponent, int | float)
+        if not literal or (abs(exponent) == 0.5 and like.dtype == FLOAT16):
+            return new_array(build.map_("power", read(base), read(operand(exponent, like.dtype))))
+        if exponent in (-0.5, -2):
             return 1 / base**-exponent
         return base ** operand(exponent, like.dtype)
     if isinstance(exponent, int):

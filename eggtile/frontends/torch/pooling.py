@@ -39,7 +39,7 @@ def max_pool(
     dilation: Any = 1,
     ceil: bool = False,
 ) -> tuple[Any, Any]:
-    """The maxima, and where each first is in its flattened image."""
+    """The maxima, and where each is in its flattened image: the first, or else the last NaN."""
     image, geometry = _batched(x, rank), _geometry(rank, kernel, stride, padding, dilation, ceil)
     best = pooling.max_pool(image, **geometry)
     shape, space = (*x.shape[:-rank], *best.shape[2:]), x.shape[-rank:]
@@ -49,8 +49,8 @@ def max_pool(
         seen = pooling.windows(image, fill=identity("maximum", x.dtype), **geometry)
         places = to(count_to(math.prod(space)), INT32).reshape(1, 1, *space)
         places = pooling.windows(places, fill=_NOWHERE, **geometry)
-        found = (seen == np.expand_dims(best, taps)) | np.isnan(seen)
-        return np.where(found, places, _NOWHERE).min(taps).reshape(shape)
+        ranks = np.where(seen == np.expand_dims(best, taps), places, _NOWHERE)
+        return abs(np.where(np.isnan(seen), -places, ranks).min(taps)).reshape(shape)
 
     return best.reshape(shape), positions
 

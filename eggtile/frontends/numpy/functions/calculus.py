@@ -17,6 +17,7 @@ from eggtile.frontends.numpy.arrays.operands import axes_of, common_dtype, imple
 from eggtile.frontends.numpy.functions.elementwise import inexact
 from eggtile.frontends.numpy.functions.views import along
 from eggtile.frontends.requirements import assume, require
+from eggtile.ir.dtypes import carrier
 from eggtile.ir.sized import varies
 
 
@@ -145,8 +146,9 @@ def _slid(a: Any, v: Any, mode: str) -> Any:
     inside = sliding_window_view(np.pad(np.ones_like(a, bool), widths[mode]), m)
     windows, middle = sliding_window_view(padded, m), np.dot(sliding_window_view(a, m), v)
     ends = slice(widths[mode][0]), slice(widths[mode][0] + middle._shape[0], None)
-    first, last = (np.where(inside[end], windows[end] * v, 0).sum(-1) for end in ends)
-    return np.concatenate([first, middle, last])
+    terms = (np.multiply(windows[end], v, dtype=carrier(middle.dtype)) for end in ends)
+    first, last = (np.where(inside[e], x, 0).sum(-1) for e, x in zip(ends, terms, strict=True))
+    return np.concatenate([first, middle, last], dtype=middle.dtype, casting="unsafe")
 
 
 @implements(np.convolve)

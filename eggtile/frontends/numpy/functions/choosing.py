@@ -19,10 +19,13 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     traced,
 )
-from eggtile.ir.dtypes import BOOL, INT64
+from eggtile.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, kind
+from eggtile.ir.graph import postorder
 from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Scan, Tensor
 
 _COMPARED = 32  # a table up to this long is compared whole, and a longer one is bisected
+_WOBBLE = 8  # ULP that a running sum of positive terms may fall by, when a GPU reorders it
 
 
 @implements(np.select)
@@ -93,14 +96,48 @@ def _before(a: Any, b: Any) -> Any:
     return (a < b) | (np.isnan(b) & ~np.isnan(a))
 
 
+def _disorder(table: Any, complaint: str) -> Any:
+    """0, with a check that the vector is in order. In any other, what NumPy's search finds depends
+    on the keys that it looked for before."""
+    if not is_traced(table):
+        table = np.asarray(table)
+        if (falls := _before(table[1:], table[:-1])).any():
+            at = falls.argmax() + 1
+            raise InvalidValue(located(f"{complaint}, and entry {at} is out of order"))
+        return 0
+    table = traced(table)
+    before = np.take(table, np.arange(-1, table.size - 1, like=table), mode="clip")
+    falls = _before(table, before)
+    if table.dtype in (FLOAT32, FLOAT64) and any(map(_is_running_sum, _sources(table))):
+        falls = falls & ~(before - table <= _WOBBLE * np.finfo(table.dtype).eps * abs(before))
+    at = np.where(falls, np.arange(table.size, like=table), 0).max(initial=0)
+    return result(checked(read(at), 0, 0, "value", f"{complaint}, and entry ", " is out of order"))
+
+
+def _sources(x: Any) -> list[Tensor]:
+    return postorder([read(x)], lambda t: t.args)
+
+
+def _is_running_sum(t: Tensor) -> bool:
+    return isinstance(t.op, Scan) and t.op.function == "add" and kind(t.dtype) == "f"
+
+
+def _vector(table: Any, function: str) -> Any:
+    table = traced(table)
+    if table.ndim != 1:
+        raise InvalidValue(located(f"{function} takes a vector, not the shape {table.shape}"))
+    return table
+
+
 @implements(np.searchsorted)
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
-    table, v = traced(a), traced(v)
-    if table.ndim != 1 or side not in ("left", "right"):
-        raise InvalidValue(
-            located("np.searchsorted takes a vector, and the side 'left' or 'right'")
-        )
+    if side not in ("left", "right"):
+        raise InvalidValue(located(f"side is 'left' or 'right', not {side!r}"))
+    table = _vector(a, "np.searchsorted")
+    return _search(table, traced(v), side) + _disorder(a, "np.searchsorted needs a sorted table")
 
+
+def _search(table: Any, v: Any, side: str) -> Any:
     def passed(entries: Any, x: Any) -> Any:
         return _before(entries, x) if side == "left" else ~_before(x, entries)
 
@@ -117,23 +154,26 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
 @implements(np.digitize)
 def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     side = "left" if right else "right"
-    if is_traced(bins):
-        bins = traced(bins)
-        falling = bins.size - searchsorted(bins[::-1], x, side)
-        return np.where(bins[0] > bins[-1], falling, searchsorted(bins, x, side))[()]
-    bins = np.asarray(bins)
-    np.digitize(0, bins)  # which checks that they are in order
-    if bins.size and bins[0] > bins[-1]:
-        return bins.size - searchsorted(bins[::-1], x, side)
-    return searchsorted(bins, x, side)
+    if not is_traced(bins):
+        bins = np.asarray(bins)
+        np.digitize(0, bins)  # which checks that they are in order
+        if bins.size and bins[0] > bins[-1]:
+            return bins.size - _search(traced(bins[::-1]), traced(x), side)
+        return _search(traced(bins), traced(x), side)
+    bins = _vector(bins, "np.digitize")
+    falling = _before(bins[-1], bins[0]) if bins._shape != (0,) else False
+    rising = np.where(falling, bins[::-1], bins)
+    complaint = "np.digitize needs bins that are monotonically increasing or decreasing"
+    at = _search(rising, traced(x), side) + _disorder(rising, complaint)
+    return np.where(falling, bins.size - at, at)[()]
 
 
 @implements(np.interp)
 def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = (traced(a).astype(float) for a in (x, xp, fp))
+    given, (x, xp, fp) = xp, (traced(a).astype(float) for a in (x, xp, fp))
     if xp.ndim != 1 or xp._shape != fp._shape or xp._shape == (0,):
         raise InvalidValue(located(f"xp and fp of shapes {xp.shape} and {fp.shape} are no table"))
-    at = searchsorted(xp, x, "right") - 1
+    at = _search(xp, x, "right") + (_disorder(given, "np.interp needs an increasing xp") - 1)
     x0, x1, y0, y1 = (np.take(t, at + k, mode="clip") for t in (xp, fp) for k in (0, 1))
     slope = (y1 - y0) / (x1 - x0)
     y = slope * (x - x0) + y0

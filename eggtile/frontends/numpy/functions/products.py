@@ -90,6 +90,8 @@ def contract(
         growth = size - sum(terms[i].value.size for i in pair)
         return large(growth), large(math.prod(extents[k] for k in involved))
 
+    if len(terms) > 2 or any({*term.labels} - needed(i) for i, term in enumerate(terms)):
+        terms = [_Term(widen(term.value), term.labels) for term in terms]  # no partial sum rounds
     terms = [_summed(term, needed(i)) for i, term in enumerate(terms)]
     while len(terms) > 1:
         i, j = min(combinations(range(len(terms)), 2), key=price)

@@ -1,5 +1,6 @@
 """Activations."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,7 +13,8 @@ from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.onnx.agreement import aligned
 from eggtile.frontends.onnx.known import filled, number, positions
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once, wide
-from eggtile.ir.dtypes import BOOL, FLOAT32, HALVES
+from eggtile.frontends.requirements import at_most
+from eggtile.ir.dtypes import BOOL, FLOAT16, FLOAT32, HALVES
 from eggtile.ir.tensor import Cast, Map, Reduce, Tensor
 
 
@@ -68,6 +70,12 @@ def prelu(x: Any, slope: Any, *, opset: int) -> Any:
     return np.where(x < 0, slope * x, x)
 
 
+def _softmax(x: Any, axes: tuple[int, ...]) -> Any:
+    """In the dtype of `x`, as the standard defines it, unless the sum could overflow there."""
+    fits = at_most(math.prod(x._shape[a] for a in axes), int(np.finfo(FLOAT16).max))
+    return formulas.softmax(x if fits or x.dtype != FLOAT16 else wide(x), axes)
+
+
 def _log_sum(centred: Any, axes: tuple[int, ...]) -> Any:
     """log(sum(exp(centred))), where the largest is 0. Adding its 1 would round the rest away."""
     top = centred == 0
@@ -119,7 +127,7 @@ def _over_rows(formula: Callable[[Any, tuple[int, ...]], Any]) -> Callable[..., 
 
 
 OPERATORS.update(
-    Softmax=_over_rows(formulas.softmax),
+    Softmax=_over_rows(_softmax),
     LogSoftmax=_over_rows(_log_softmax),
     Hardmax=_over_rows(_hardmax),
 )

@@ -86,7 +86,7 @@ OPERATORS.update(
     Identity=lambda x: x,
     Max=lambda *xs: reduce(np.maximum, alike(*xs)),
     Min=lambda *xs: reduce(np.minimum, alike(*xs)),
-    Sum=lambda *xs: reduce(np.add, alike(*xs)),
+    Sum=lambda *xs: cast(reduce(np.add, map(wide, alike(*xs))), xs[0].dtype),
     Mean=lambda *xs: cast(reduce(np.add, map(wide, alike(*xs))) / len(xs), xs[0].dtype),
     Mod=lambda a, b, *, fmod=0: (np.fmod if fmod else np.remainder)(*alike(a, b)),
     Where=lambda condition, a, b: np.where(*aligned(condition, *alike(a, b))),

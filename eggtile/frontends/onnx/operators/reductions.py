@@ -85,6 +85,7 @@ def _position(find: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _scan(accumulate: Callable[..., Any], start: int) -> Callable[..., Any]:
+    @rounded_once
     def scan(x: Any, axis: Any, *, exclusive: int = 0, reverse: int = 0) -> Any:
         at = normalize_axis_index(number(axis, "the axis"), x.ndim)
         x = np.flip(x, at) if reverse else x
