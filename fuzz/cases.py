@@ -13,7 +13,7 @@ from fuzz.programs.generator import MAX_SIZE
 from tests.arm.emulator import MACHINES
 
 # The weights keep the slow ones to a modest share of the time.
-FRONT_ENDS = {"jit": 48, "expression": 33, "onnx": 13, "torch": 6}
+FRONT_ENDS = {"jit": 48, "expression": 33, "accuracy": 15, "onnx": 13, "torch": 6}
 NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 3}
 EMULATED = {"aarch64": 1, "n1": 0.7, "v1": 0.7, "m1": 0.5, "x86-32": 0.6}
 GPUS = {"cuda-sm80": 0.8, "cuda-sm90": 1.2}
@@ -92,6 +92,7 @@ def draw(seed, only=(), steps=None):
     back_end = weighted(BACK_ENDS)
     back_end = back_end if runnable(back_end) else "host"
     math = weighted({"exact": 4, "reorder": 4, "fast": 2})
+    math = "reorder" if front_end == "accuracy" else math
     named = rng.random() < (0.06 if front_end == "torch" else 0.2) or "named" in only
     drawing = {
         "special": math == "exact" and rng.random() < 0.7 and front_end in ("jit", "expression"),

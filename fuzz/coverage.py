@@ -46,7 +46,7 @@ def recording(package):
     """Gives a set, to which each look-up adds its table's title and its row."""
     rows = set()
     with ExitStack() as stack:
-        for title, name, table in _LOOKUPS[package]:
+        for title, name, table in _LOOKUPS.get(package, ()):
             module = import_module(name)
             recorder = _Recorder(title, getattr(module, table), rows)
             stack.enter_context(patch.object(module, table, recorder))

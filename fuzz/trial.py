@@ -17,6 +17,7 @@ from fuzz.programs.values import Mismatch, Rejected
 GENERATORS = {
     "jit": "numpy.Functions",
     "expression": "numpy.Expressions",
+    "accuracy": "accuracy.IllConditioned",
     "onnx": "onnx.Graphs",
     "torch": "torch.Functions",
 }

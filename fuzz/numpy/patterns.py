@@ -13,22 +13,37 @@ def _matmul(g, a, b):
     return multiply(g, "{0} @ {1}", a, b, a.shape[-1])
 
 
+def _new(g, x, *shape):
+    return g.leaf(shape, g.mixed(x))
+
+
+def _recast(g, x):
+    dtype = g.mixed(x)
+    return x if dtype == x.dtype else g.step(ROUNDS, f"{{0}}.astype({dtype.name!r})", x)
+
+
 def softmax(g, x):
     axis = g.one(-1, -1, g.axis(x))
     require(x.floating)
     top = g.step(SELECTS, f"{{0}}.max({axis}, keepdims=True)", x)
     e = g.step(SMOOTH, "np.exp({0})", g.step(ROUNDS, "{0} - {1}", x, top))
+    e = _recast(g, e)
     total = g.step(SUMS, f"{{0}}.sum({axis}, keepdims=True)", e, terms=x.shape[axis])
     weights = divide(g, e, total)
     if g.chance(0.2):
         weights = g.step(ROUNDS, f"{{0}}.astype({g.one('float16', 'bfloat16')!r})", weights)
     if g.chance(0.7):
         product(g, weights)
+    elif g.flag():
+        weighted = g.step(ROUNDS, "{0} * {1}", g.one(e, weights), _new(g, x, *x.shape))
+        g.step(SUMS, f"{{0}}.sum({axis})", weighted, terms=x.shape[axis])
+    elif x.ndim > 1:
+        divide(g, _matmul(g, e, _new(g, x, x.shape[-1], x.shape[-1])), total)
 
 
 def attention(g, x):
     require(x.ndim > 1)
-    keys = g.new(x, *x.shape[:-2], g.extent(), x.shape[-1])
+    keys = _new(g, x, *x.shape[:-2], g.extent(), x.shape[-1])
     require(x.size * keys.shape[-2] <= 100 * g.max_size)
     scores = g.step(ROUNDS, "{0} * 0.125", multiply(g, "{0} @ {1}.mT", x, keys, x.shape[-1]))
     softmax(g, g.step(MOVES, "np.tril({0})", scores) if g.chance(0.3) else scores)
@@ -39,7 +54,7 @@ def normalise(g, x):
     mean, terms = f"{{0}}.mean({axis}, keepdims=True)", x.shape[axis]
     if g.chance(0.6):
         x = g.step(ROUNDS, "{0} - {1}", x, g.step(SUMS, mean, x, terms=terms))
-    variance = g.step(SUMS, mean, g.step(ROUNDS, "{0} * {0}", x), terms=terms)
+    variance = g.step(SUMS, mean, g.step(ROUNDS, "{0} * {0}", _recast(g, x)), terms=terms)
     divide(g, x, g.step(SMOOTH, "np.sqrt({0} + 0.125)", variance))
 
 
@@ -55,19 +70,19 @@ def chain(g, x):
     require(x.ndim > 1)
     for _ in range(g.one(2, 2, 3)):
         k, n = x.shape[-1], g.extent()
-        factor = g.new(x, k, n)
+        factor = _new(g, x, k, n)
         if g.chance(0.15):
-            factor = g.step(ROUNDS, "{0} * {1}", g.leaf((k, n), x.dtype, False), g.new(x, n))
+            factor = g.step(ROUNDS, "{0} * {1}", g.leaf((k, n), x.dtype, False), _new(g, x, n))
         if g.chance(0.25):
             rank = g.one(1, 2, 8)
-            low = _matmul(g, g.leaf((k, rank), x.dtype, False), g.new(x, rank, n))
+            low = _matmul(g, g.leaf((k, rank), x.dtype, False), _new(g, x, rank, n))
             factor = g.step(ROUNDS, f"{{0}} {g.one('+', '-')} {{1}}", factor, low)
         if g.chance(0.3):
             scale = g.positive(x, *g.one((), (k,), (*x.shape[:-1], 1)))
             x = g.step(ROUNDS, g.one("{0} * {1}", "{1} * {0}", "{0} / {1}"), x, scale)
         y = _matmul(g, x, factor)
         if g.chance(0.15):
-            y = _matmul(g, g.new(x, g.extent(), y.shape[-2]), y)
+            y = _matmul(g, _new(g, x, g.extent(), y.shape[-2]), y)
         if g.chance(0.25):
             other = _matmul(
                 g, *g.one((x, g.like(factor)), (g.leaf(x.shape, x.dtype, False), factor))
@@ -105,7 +120,7 @@ def taps(g, x):
     if x.ndim < 3:
         x = g.leaf((g.one(4, 6, 10), g.one(4, 8, 18), g.channels()), x.dtype, False)
     spatial, width = g.one(1, 2, 2), g.one(2, 3, 3, 3)
-    weights = g.leaf((*[width] * spatial, x.shape[-1], g.extent()), x.dtype, g.chance(0.7))
+    weights = g.leaf((*[width] * spatial, x.shape[-1], g.extent()), g.mixed(x), g.chance(0.7))
     require(x.size * weights.shape[-1] <= 20 * g.max_size)
     products = []
     for tap in itertools.product(range(width), repeat=spatial):

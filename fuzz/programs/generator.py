@@ -251,6 +251,11 @@ class Generator(Ingredients):
         near = x.dtype if x.dtype in self.dtypes else self.usual
         return near if self.chance(0.85) else self.random.choice(self.dtypes)
 
+    def mixed(self, x):
+        """The dtype of `x`, or now and then another float, for an operand inside a pattern."""
+        floats = [dtype for dtype in self.dtypes if kind(dtype) == "f"]
+        return self.mixing.choice(floats) if floats and self.mixing.random() < 0.2 else x.dtype
+
     def partner(self, x):
         """A value that broadcasts to the shape of `x`, or the other way."""
 

@@ -28,6 +28,7 @@ class Ingredients:
     def reseed(self, attempt):
         """Each attempt has its own stream, so that leaving one out does not change the others."""
         self.random = random.Random(f"{self.seed} {attempt}")
+        self.mixing = random.Random(f"{self.seed} {attempt} dtypes")
         self.rng = np.random.default_rng([self.seed, attempt])
 
     def chance(self, p):

@@ -1,0 +1,1 @@
+"""Ill-conditioned programs, on which the default must be as accurate as NumPy."""
