@@ -9,7 +9,18 @@ from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import machine
 from eggtile.export import interface as codes
 from eggtile.export.interface import Interface
-from eggtile.export.measure import LARGEST, Compute, Measure, Operand, Put, Require, Step
+from eggtile.export.measure import (
+    LARGEST,
+    Compute,
+    ComputeWide,
+    Measure,
+    Narrow,
+    Operand,
+    Put,
+    Require,
+    Step,
+    Widen,
+)
 from eggtile.export.weights import Weights
 from eggtile.ir.signature import PASSED
 
@@ -20,6 +31,7 @@ def object_file(
     entries = [f"export.variant{n}" for n in range(len(variants))]
     parts = [
         Path(__file__).with_name("support.ll").read_text("utf-8"),
+        _wide_support(measure.bits),
         *(f"declare void @{entry}(ptr, ptr) nounwind" for entry in entries),
         _table(face, measure),
         _measure(face, measure),
@@ -30,6 +42,11 @@ def object_file(
     sources = map(_adapted, variants, entries)
     source = machine.joined(text, sources, [*entries, "export.parallel"], face.target)
     return machine.compile_ir(source, face.target)
+
+
+def _wide_support(bits: int) -> str:
+    text = Path(__file__).with_name("wide.ll").read_text("utf-8") if bits else ""
+    return text.replace("iWIDE", f"i{bits}")
 
 
 def _adapted(executable: Executable, entry: str) -> str:
@@ -81,15 +98,16 @@ def _operand(x: Operand) -> str:
 
 def _table(face: Interface, measure: Measure) -> str:
     f = _Function()
-    _steps(f, measure.common, "")
+    _steps(f, measure.common, "", measure.bits)
     for n, case in enumerate(measure.cases, 1):
-        _steps(f, case, f"case.{n}")
+        _steps(f, case, f"case.{n}", measure.bits)
         f.lines += ["  ret i32 0", f"case.{n}:"]
     f.lines.append("  unreachable")
     return f.define("export.table", [*_dimensions(face), "ptr %table"], "internal ")
 
 
-def _steps(f: _Function, steps: Iterable[Step], next_case: str) -> None:
+def _steps(f: _Function, steps: Iterable[Step], next_case: str, bits: int) -> None:
+    wide = f"i{bits}"
     for step in steps:
         match step:
             case Compute(name, operator, a, b):
@@ -97,6 +115,14 @@ def _steps(f: _Function, steps: Iterable[Step], next_case: str) -> None:
                 f.lines.append(f"  %{name} = {call}")
                 shifted = f.assign(f"add i64 %{name}, {LARGEST}", "shifted")
                 f.return_if(f"icmp ugt i64 {shifted}, {2 * LARGEST}", codes.BAD_DIMENSION)
+            case Widen(name, of):
+                f.lines.append(f"  %{name} = sext i64 {_operand(of)} to {wide}")
+            case ComputeWide(name, operator, a, b):
+                call = f"call {wide} @export.wide.{operator}({wide} %{a}, {wide} %{b})"
+                f.lines.append(f"  %{name} = {call}")
+            case Narrow(name, of, floating):
+                function = "float64" if floating else "int64"
+                f.lines.append(f"  %{name} = call i64 @export.nearest.{function}({wide} %{of})")
             case Require(low, high, status):
                 test = f"icmp sgt i64 {_operand(low)}, {_operand(high)}"
                 if status is None:

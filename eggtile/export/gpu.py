@@ -10,7 +10,7 @@ from eggtile.backends.executable import DeviceExecutable, Launch
 from eggtile.export import header
 from eggtile.export import interface as codes
 from eggtile.export.interface import Interface
-from eggtile.export.measure import Compute, Measure, Put, Require, Step
+from eggtile.export.measure import Compute, ComputeWide, Measure, Narrow, Put, Require, Step, Widen
 from eggtile.export.text import BANNER
 from eggtile.export.weights import Weights
 from eggtile.ir.dims import Dim, Extent
@@ -70,6 +70,7 @@ def launcher(
         f"{BANNER} Do not edit. It launches the kernels of {face.name}.cu. */",
         f'#include "{face.name}.h"' + "\n\n#define TENSOR_MAPS" * maps,
         Path(__file__).with_name("launcher.c").read_text("utf-8").rstrip(),
+        *_wide_support(measure.bits),
         _table(face, measure),
         _measure(face, measure),
         *_loading(face, variants, kernels),
@@ -80,6 +81,12 @@ def launcher(
         _run(face, len(variants), measure, weights),
     ]
     return "\n\n".join(parts) + "\n"
+
+
+def _wide_support(bits: int) -> Iterator[str]:
+    if bits:
+        yield f"#define LIMBS {bits // 32}"
+        yield Path(__file__).with_name("wide.c").read_text("utf-8").rstrip()
 
 
 def _arena_start(face: Interface) -> int:
@@ -104,6 +111,12 @@ def _steps(steps: Iterable[Step]) -> Iterator[str]:
             case Compute(name, operator, a, b):
                 yield f"const int64_t {name} = {operator}({a}, {b});"
                 yield f"if (llabs({name}) > LARGEST) return EGGTILE_BAD_DIMENSION;"
+            case Widen(name, of):
+                yield f"const wide {name} = widen({of});"
+            case ComputeWide(name, operator, a, b):
+                yield f"const wide {name} = wide_{operator}({a}, {b});"
+            case Narrow(name, of, floating):
+                yield f"const int64_t {name} = nearest_{'float64' if floating else 'int64'}({of});"
             case Require(low, high, status):
                 yield f"if ({low} > {high}) {'break' if status is None else f'return {status}'};"
             case Put(slot, value):

@@ -11,10 +11,11 @@ from eggtile.extract.schedule import Stage
 from eggtile.ir import expr as ex
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import ZERO, Affine
-from eggtile.ir.dtypes import carrier, from_bits
+from eggtile.ir.dims import is_modest, nearest
+from eggtile.ir.dtypes import FLOAT64, INT64, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import VARIANTS
-from eggtile.ir.sized import surely
+from eggtile.ir.sized import Sized, surely
 from eggtile.ir.tensor import Tensor
 
 
@@ -40,7 +41,9 @@ class Elements:
             case ir.Iota():
                 return ex.Position(dtype, index[0])
             case ir.Size(extent):
-                return ex.Position(dtype, Affine(extent))
+                return _size(extent, floating=False)
+            case ir.Cast() if kind(dtype) == "f" and isinstance(size := t.args[0].op, ir.Size):
+                return ex.cast(ex.cast(_size(size.extent, floating=True), t.dtype), dtype)
             case ir.View() | ir.Reshape():
                 return operands[0]
             case ir.Gather(axis):
@@ -114,6 +117,14 @@ class Elements:
             if bounds.strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
                 tests.append(ex.Inside(i, extent))
         return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
+
+
+def _size(extent: int, floating: bool) -> Expr:
+    """Python's ints have no limit, so the call works out one that int64 arithmetic might not."""
+    if not isinstance(extent, Sized) or is_modest(extent.dim):
+        return ex.Position(INT64, Affine(extent))
+    number = extent.sizes.of(nearest(extent.dim, floating))
+    return ex.Position(FLOAT64 if floating else INT64, Affine(number))
 
 
 def _guard(tests: Sequence[Expr]) -> tuple[Expr, ...]:

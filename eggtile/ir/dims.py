@@ -5,17 +5,35 @@ A front end sees a `Dim`, which is no int, so that nothing can depend on its val
 """
 
 import math
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
-from eggtile.errors import Error, InvalidIndex, InvalidValue, UnmetRequirement, Unsupported, located
-from eggtile.ir.limits import MAX_CHARACTERS, MAX_FACTORS, MAX_PRODUCTS, MAX_QUOTIENTS, within
+from eggtile.errors import (
+    Error,
+    InvalidIndex,
+    InvalidValue,
+    Overflow,
+    UnmetRequirement,
+    Unsupported,
+    located,
+)
+from eggtile.ir.limits import (
+    MAX_CHARACTERS,
+    MAX_FACTORS,
+    MAX_PRODUCTS,
+    MAX_QUOTIENTS,
+    MAX_SIZE,
+    within,
+)
 
 Extent: TypeAlias = "int | Dim"
 Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each name's least and greatest value
+
+INT64_RANGE = (-(2**63), 2**63 - 1)
 
 _SIMPLER = "Give some of its names a size."
 
@@ -30,7 +48,27 @@ class Quotient(NamedTuple):
         return f"({_bracketed(self.of)} // {_bracketed(self.by)})"
 
 
-Atom: TypeAlias = str | Quotient
+@dataclass(frozen=True, slots=True)
+class Nearest:
+    """What a call hands a kernel for a number that may not fit 64 bits at every step: the nearest
+    int64, or else the bits of the nearest float64. It stands alone, and no graph holds one."""
+
+    of: Extent
+    floating: bool
+
+    def __str__(self) -> str:
+        return f"{'float64' if self.floating else 'int64'}({self.of})"
+
+    def value(self, exact: int) -> int:
+        if not self.floating:
+            return max(INT64_RANGE[0], min(exact, INT64_RANGE[1]))
+        try:
+            return int(struct.unpack("q", struct.pack("d", float(exact)))[0])
+        except OverflowError:  # a requirement keeps calls from here, but not typical sizes
+            return 0
+
+
+Atom: TypeAlias = str | Quotient | Nearest
 Terms: TypeAlias = tuple[tuple[tuple[Atom, ...], int], ...]
 
 
@@ -207,6 +245,8 @@ def evaluate(x: Extent, sizes: Mapping[str, Any]) -> Any:
     def value(atom: Atom) -> Any:
         if isinstance(atom, str):
             return sizes[atom]
+        if isinstance(atom, Nearest):
+            return atom.value(evaluate(atom.of, sizes))
         by = evaluate(atom.by, sizes)
         return evaluate(atom.of, sizes) // by if by else 0
 
@@ -215,7 +255,7 @@ def evaluate(x: Extent, sizes: Mapping[str, Any]) -> Any:
 
 def names(x: Extent) -> set[str]:
     atoms = [atom for atoms, _ in x.terms for atom in atoms] if isinstance(x, Dim) else []
-    found = ({a} if isinstance(a, str) else names(a.of) | names(a.by) for a in atoms)
+    found = ({a} if isinstance(a, str) else names(a.of) | names(getattr(a, "by", 1)) for a in atoms)
     return set().union(*found)
 
 
@@ -248,6 +288,28 @@ def most(x: Extent, bounds: Bounds) -> float:
     return -least(-x, bounds)
 
 
+def reach(x: Extent, longest: int = MAX_SIZE) -> int:
+    """A bound on its magnitude and on that of each step towards it, given one on the names."""
+    if not isinstance(x, Dim):
+        return abs(x)
+
+    def of_atom(atom: Atom) -> int:
+        if isinstance(atom, str):
+            return longest
+        return max(reach(atom.of, longest), reach(getattr(atom, "by", 1), longest))
+
+    return sum(abs(c) * math.prod(map(of_atom, atoms)) for atoms, c in x.terms)
+
+
+def is_modest(x: Extent) -> bool:
+    """Whether int64 arithmetic surely gives its value."""
+    return reach(x) < 2**62
+
+
+def nearest(x: Extent, floating: bool) -> Dim:
+    return Dim((((Nearest(x, floating),), 1),))
+
+
 def _product(factors: list[float]) -> float:
     return 0 if 0 in factors else math.prod(factors)
 
@@ -255,6 +317,8 @@ def _product(factors: list[float]) -> float:
 def _end(atom: Atom, upper: bool, bounds: Bounds) -> float:
     if isinstance(atom, str):
         return bounds.get(atom, (0, math.inf))[upper]
+    if isinstance(atom, Nearest):
+        return INT64_RANGE[upper]
     if not upper and least(atom.by, bounds) < 1:
         return 0
     top = max(0, most(atom.of, bounds) if upper else least(atom.of, bounds))
@@ -275,10 +339,11 @@ class Requirement:
     """That `margin` is not negative, or the call raises `error`."""
 
     margin: Dim
-    kind: str  # "index" or "value" where NumPy raises too, and "unmet" where it has an answer
+    kind: str  # "unmet" where NumPy has an answer, or else "index", "value" or "overflow"
     reason: str  # such as "the maximum over an axis of seq elements needs seq >= 1"
     excused_if_empty: bool = False  # when every result, with negative extents as 0, is then empty
 
     @property
     def error(self) -> type[Error]:
-        return {"index": InvalidIndex, "unmet": UnmetRequirement}.get(self.kind, InvalidValue)
+        kinds = {"index": InvalidIndex, "overflow": Overflow, "unmet": UnmetRequirement}
+        return kinds.get(self.kind, InvalidValue)

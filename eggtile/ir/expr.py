@@ -21,7 +21,7 @@ class Const:
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Position:
-    """An index, as a number."""
+    """An index, as a number. A float64 has the index for its bits."""
 
     dtype: DType
     index: Affine

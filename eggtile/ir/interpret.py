@@ -8,7 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import NDArray, carrier, from_bits
+from eggtile.ir.dims import INT64_RANGE
+from eggtile.ir.dtypes import NDArray, carrier, from_bits, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap
 from eggtile.ir.ops import FUNCTIONS
@@ -47,7 +48,9 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
         case ir.Iota():
             return np.arange(t.size)
         case ir.Size(extent):
-            return extent
+            return max(INT64_RANGE[0], min(extent, INT64_RANGE[1]))
+        case ir.Cast() if isinstance(size := t.args[0].op, ir.Size) and kind(t.dtype) == "f":
+            return float(size.extent)
         case ir.Blank():
             return np.zeros(t.shape, t.dtype)
         case ir.Map(function):

@@ -12,7 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported
 from eggtile.ir import tensor as ir
 from eggtile.ir.build import require_fits
-from eggtile.ir.dims import Atom, Dim, Extent, Quotient, bounded, polynomial
+from eggtile.ir.dims import Atom, Dim, Extent, Nearest, Quotient, bounded, polynomial
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import IndexMap, Shape
@@ -86,18 +86,21 @@ def extent_to_data(extent: Extent) -> Any:
     [dividend, divisor]."""
     if not isinstance(extent := dim_of(extent), Dim):
         return int(extent)
-    return {
-        "sum": [
-            [c, *(a if isinstance(a, str) else [*map(extent_to_data, a)] for a in atoms)]
-            for atoms, c in extent.terms
-        ]
-    }
+    return {"sum": [[c, *map(_atom_to_data, atoms)] for atoms, c in extent.terms]}
+
+
+def _atom_to_data(atom: Atom) -> Any:
+    if isinstance(atom, Nearest):  # which only machine code asks for
+        return {"of": extent_to_data(atom.of), "floating": atom.floating}
+    return atom if isinstance(atom, str) else [*map(extent_to_data, atom)]
 
 
 def extent_from_data(data: Any) -> Extent:
     def atom(factor: Any) -> Atom:
         if isinstance(factor, str):
             return factor
+        if isinstance(factor, dict):
+            return Nearest(extent_from_data(factor["of"]), factor["floating"])
         return bounded(Quotient(*map(extent_from_data, factor)))
 
     if not isinstance(data, dict):

@@ -1,13 +1,18 @@
 """How a program meets its caller: what front ends hand over beside the graph."""
 
+import sys
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from eggtile.ir.dims import Requirement
+from eggtile.ir.dims import INT64_RANGE, Dim, Extent, Requirement, least, reach
+from eggtile.ir.dtypes import kind
 from eggtile.ir.graph import Graph
 from eggtile.ir.limits import IN_PARTS, MAX_DIMENSIONS, MAX_INPUTS, MAX_RESULTS, MAX_TENSORS, within
+from eggtile.ir.tensor import Cast, Size
 
 PASSED = -(2**63)
+_LARGEST = int(sys.float_info.max)
 
 
 @dataclass(frozen=True)
@@ -43,3 +48,26 @@ class Traced:
             (len(graph.tensors), MAX_TENSORS, "tensors", IN_PARTS),
         ):
             within(count, limit, f"the program has {{}} {what}", advice)
+        if graph.dimensions:
+            known = {need.margin for need in self.requirements}
+            more = {need.margin: need for need in _overflows(graph) if need.margin not in known}
+            object.__setattr__(self, "requirements", (*self.requirements, *more.values()))
+
+
+def _is_in_memory(n: Extent, graph: Graph) -> bool:
+    """Whether it counts no more than the bytes of some input, which a call has at hand."""
+    return least(n, {}) >= 0 and any(least(t.nbytes - n, {}) >= 0 for t in graph.inputs)
+
+
+def _overflows(graph: Graph) -> Iterator[Requirement]:
+    """That each size fits an int64, or a float64 if it is only cast to floats."""
+    uses = [(t, False) for t in graph.outputs]
+    for t in graph.tensors:
+        uses += [(a, isinstance(t.op, Cast) and kind(t.dtype) == "f") for a in t.args]
+    for t, floating in uses:
+        if isinstance(t.op, Size) and not _is_in_memory(t.op.extent, graph):
+            n, name = t.op.extent, "float64" if floating else "int64"
+            low, high = (-_LARGEST, _LARGEST) if floating else INT64_RANGE
+            for margin in (n - low, high - n) if reach(n) > high else ():
+                if isinstance(margin, Dim) and least(margin, {}) < 0:
+                    yield Requirement(margin, "overflow", f"{t.line}: {n} must fit {name}")

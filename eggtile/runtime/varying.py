@@ -10,7 +10,7 @@ import numpy as np
 from eggtile.backends.executable import Executable
 from eggtile.errors import InvalidType, located
 from eggtile.ir.binding import bind
-from eggtile.ir.dims import Extent, evaluate
+from eggtile.ir.dims import INT64_RANGE, Extent, evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.indexmap import Shape
 from eggtile.process import forks
@@ -162,7 +162,7 @@ def _at(specs: Any, sizes: Sizes) -> tuple[Spec, ...]:
 
 def _int64(size: Extent, sizes: Sizes) -> int:
     """One too large to hold belongs to a buffer that could not be allocated, or to none in use."""
-    return int(max(-(2**62), min(evaluate(size, sizes), 2**62)))
+    return int(max(INT64_RANGE[0], min(evaluate(size, sizes), INT64_RANGE[1])))
 
 
 def _empties(inputs: Sequence[Spec], results: Sequence[Spec], *values: Any) -> tuple[NDArray, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from eggtile.ir import expr as ex
-from eggtile.ir.dtypes import BOOL, HALVES, INT64, carrier, kind
+from eggtile.ir.dtypes import BOOL, FLOAT64, HALVES, INT64, carrier, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.tiles.program import Block, Buffer, Function, Loop, Nest, Sizes, Store, values
@@ -79,7 +79,7 @@ def _is_well_typed(e: Expr, nest: Nest) -> bool:
         case ex.Folded():
             return nest.fold is None or e.dtype == nest.fold.term.dtype
         case ex.Position():
-            return kind(e.dtype) in "iu"
+            return kind(e.dtype) in "iu" or e.dtype == FLOAT64
     return True
 
 

@@ -64,7 +64,7 @@ def test_cases(case):
     x * n, n - x, x ** 2 / (n + 1), (n + 1) ** -0.5 * x, 1.0 / (m + 1) * x, x + n / 2, x < n
     np.sqrt(n), np.sqrt(n) * x, np.log(n + 1), np.maximum(n, m), np.float32(2) * n
     n * np.int64(2) * x, np.int64(2) * n * x, np.ones_like(x, shape=np.int64(2) * n)
-    np.where(x > 0, x, n), np.clip(x, -m, n), np.float32([1, 2]) * n, i % (n + 1), i + n**2
+    np.where(x > 0, x, n), np.clip(x, -m, n), np.float32([1, 2]) * n, i % (n + 1), x + n**2
     n, x.size, np.size(x, 1), x.nbytes, -n, n % 3, divmod(n, 2)[0], abs(-n), (n - m) // 2
     (i * 100).astype('int8') < n * 40
     np.nansum(x, 1), np.nanmean(x, 0), x.prod(0), np.count_nonzero(x), np.linalg.norm(x, axis=1)

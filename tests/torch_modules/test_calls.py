@@ -104,3 +104,11 @@ def test_options_reach_the_compiler():
 def test_bad_options(arguments, message):
     with pytest.raises(et.Error, match=message):
         torch.compile(lambda x: x + 1, backend="eggtile", **arguments)(torch.ones(2))
+
+
+@pytest.mark.parametrize("divide", [torch.floor_divide, torch.remainder, torch.fmod])
+def test_an_integer_division_by_zero_raises(divide):
+    ours, a = compiled(lambda a, b: divide(a, b)), torch.tensor([7, -7, 9])
+    close(ours(a, a - 1), divide(a, a - 1))
+    with pytest.raises(ValueError, match="ZeroDivisionError"):
+        ours(a, a - 9)

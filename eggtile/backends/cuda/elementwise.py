@@ -14,7 +14,7 @@ from eggtile.backends.scalar.functions import compute
 from eggtile.ir.dtypes import BOOL, FLOAT32, HALVES, DType
 from eggtile.ir.ops import FUNCTIONS
 
-__all__ = ["apply", "cast", "constant"]
+__all__ = ["apply", "cast", "constant", "view"]
 
 _LOG2_E = 1 / math.log(2)
 
@@ -43,6 +43,10 @@ def cast(w: Writer, x: Value, dtype: DType) -> Value:
     """`x.astype(dtype)`. A float that an integer type cannot hold becomes some value of it."""
     name = f"{short_name(x.dtype)}_to_{short_name(dtype)}"
     return _call(w, name, lambda value: _cast(value, dtype), [x], dtype, "cast")
+
+
+def view(w: Writer, x: Value, dtype: DType) -> Value:
+    return _inline(w, lambda value: value.view(dtype), [x])
 
 
 def _inline(w: Writer, algorithm: Callable[..., Num], args: Sequence[Value]) -> Value:

@@ -10,7 +10,7 @@ from eggtile.backends.cuda.indices import Indices, Point
 from eggtile.backends.cuda.writer import Value, c_type
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, combine, variable
-from eggtile.ir.dtypes import FLOAT32, HALVES, DType
+from eggtile.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.graph import postorder
 from eggtile.ir.sized import surely, varies
@@ -133,6 +133,9 @@ class Batch:
             match e:
                 case ex.Const():
                     found[e] = elementwise.constant(e.value, e.dtype)
+                case ex.Position() if e.dtype == FLOAT64:
+                    bits = w.let(INT64, self.indices.number(e.index.const, "i64"), "bits")
+                    found[e] = elementwise.view(w, bits, FLOAT64)
                 case ex.Position():
                     found[e] = w.let(e.dtype, self.indices.at(e.index, point), "position")
                 case ex.Inside():

@@ -119,6 +119,10 @@ class Values:
         match e:
             case ex.Const():
                 return constant(e.value, e.dtype)
+            case ex.Position() if e.dtype == FLOAT64:
+                return self.b.value(
+                    f"bitcast {self.indices.scalar(e.index, at)} to double", FLOAT64
+                )
             case ex.Position() if run:
                 return self.indices.lanes(e.index, at, run.name, run.width, e.dtype)
             case ex.Position():

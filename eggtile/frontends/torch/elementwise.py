@@ -6,13 +6,17 @@ from typing import Any
 import numpy as np
 import torch
 
+from eggtile.frontends.checks import checked
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.numpy.functions.special import erfc
+from eggtile.frontends.requirements import assume
 from eggtile.frontends.torch.table import defines, filled, is_number, to, wide
 from eggtile.frontends.torch.tensors import DTYPES
 from eggtile.ir import build
-from eggtile.ir.dtypes import BOOL, FLOAT16, DType, carrier, kind
+from eggtile.ir.dims import least
+from eggtile.ir.dtypes import BOOL, FLOAT16, INT64, DType, carrier, kind
+from eggtile.ir.tensor import Scalar, Size
 
 
 def operand(x: Any, dtype: DType) -> Any:
@@ -87,21 +91,40 @@ def subtract_from(a: Any, b: Any, alpha: Any = 1) -> Any:
     return b - _times(a, alpha)
 
 
+def _divisor(b: Any, a: Any) -> Any:
+    """`b`, with a check that no integer of `a` is divided by 0."""
+    value = read(b)
+    if kind(b.dtype) == "f" or 0 in a._shape or (isinstance(value.op, Scalar) and value.op.bits):
+        return b
+    if isinstance(value.op, Size) and least(value.op.extent, {}) >= 0:
+        assume(1, value.op.extent, "an integer division")
+        return b
+    zeros = read((b == 0).any(), INT64)
+    none = checked(zeros, 0, 0, "value", "ZeroDivisionError: ", " or more integer divisors are 0")
+    return b + to(new_array(none), b.dtype)
+
+
 @pointwise("div true_divide", 2)
 def divide(a: Any, b: Any, rounding_mode: str | None = None) -> Any:
     if rounding_mode is None:
         return a / b
+    b = _divisor(b, a)
     if rounding_mode == "floor":
         return a // b
     return np.trunc(a / b) if kind(a.dtype) == "f" else (a - np.fmod(a, b)) // b
 
 
-pointwise("floor_divide", 2)(np.floor_divide)
+pointwise("floor_divide", 2)(lambda a, b: divide(a, b, "floor"))
 
 
 def _modulo(function: np.ufunc) -> Callable[..., Any]:
     """Here a number is rounded to 16 bits."""
-    return lambda a, b, *, like: function(wide(to(a, like.dtype)), wide(to(b, like.dtype)))
+
+    def modulo(a: Any, b: Any, *, like: Any) -> Any:
+        a, b = wide(to(a, like.dtype)), wide(to(b, like.dtype))
+        return function(a, _divisor(b, a))
+
+    return modulo
 
 
 defines("fmod")(_modulo(np.fmod))

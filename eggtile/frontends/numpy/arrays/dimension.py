@@ -16,7 +16,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import Origin, Place
 from eggtile.frontends.requirements import assume, at_most, gathering, rely_on
 from eggtile.ir import build
-from eggtile.ir.dims import Dim, Extent, quotients
+from eggtile.ir.dims import INT64_RANGE, Dim, Extent, is_modest, quotients
 
 _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.add: operator.add,
@@ -32,13 +32,17 @@ def _is_size(x: object) -> bool:
 
 
 def _compute(function: Callable[[Any, Any], Any], a: Any, b: Any, weak: bool = True) -> Any:
+    weak = weak and all(getattr(x, "_weak", isinstance(x, int)) for x in (a, b))
     with gathering() as found:
         if function in (operator.floordiv, operator.mod):
             assume(1, extent(b), f"dividing by {b}")
         value = function(extent(a), extent(b))
         for quotient in quotients(value):
             assume(0, quotient.of, f"dividing {a} by {b}")
-    weak = weak and all(getattr(x, "_weak", isinstance(x, int)) for x in (a, b))
+        for n in () if weak else (extent(a), extent(b), value):
+            if not is_modest(n):  # an np.int64 wraps around
+                assume(INT64_RANGE[0], n, f"{n} as int64")
+                assume(n, INT64_RANGE[1], f"{n} as int64")
     if not isinstance(value, Dim):
         return value if weak else np.int64(value)
     parents = tuple(x._origin for x in (a, b) if isinstance(x, Dimension))

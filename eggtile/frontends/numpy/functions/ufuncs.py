@@ -23,7 +23,8 @@ from eggtile.frontends.numpy.functions.formulas import COMPARISONS, FORMULAS, ap
 from eggtile.frontends.numpy.functions.products import PRODUCTS
 from eggtile.frontends.numpy.functions.special import UFUNCS
 from eggtile.ir import build
-from eggtile.ir.dtypes import BOOL, INT64, DType, kind
+from eggtile.ir.dims import is_modest
+from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
 
@@ -114,10 +115,28 @@ def _compute(
     if name in COMPARISONS and (foregone := _foregone(name, inputs, loop)):
         return (foregone,)
     if name in COMPARISONS and any(isinstance(x, Dimension) for x in inputs):
-        loop = [INT64 if kind(d) in "iu" and d.itemsize < 4 else d for d in loop]
+        loop = [INT64 if kind(d) in "iu" and d != np.uint64 else d for d in loop]
+        if set(loop) == {INT64}:
+            return (_compared_with_size(name, inputs),)
     args = [read(x, wanted) for x, wanted in zip(inputs, loop, strict=True)]
     values = formula(*args) if formula else apply(name, *args)
     return values if isinstance(values, tuple) else (values,)
+
+
+def _compared_with_size(name: str, inputs: Sequence[Any]) -> Tensor:
+    """Of integers. A size is taken as so many times 2**64, plus an int64."""
+
+    def parts(x: Any) -> tuple[Tensor | None, Tensor]:
+        if not isinstance(x, Dimension) or is_modest(x._dim):
+            return None, read(x, INT64)
+        turns = (x._dim + 2**63) // 2**64
+        return build.number(turns, FLOAT64), build.size(x._dim - turns * 2**64)
+
+    turns, rests = zip(*map(parts, inputs), strict=True)
+    if not any(turns):
+        return apply(name, *rests)
+    a, b = (t or 0 for t in turns)
+    return apply("where", apply("equal", a, b), apply(name, *rests), apply(name, a, b))
 
 
 def _loop(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[DType]:
