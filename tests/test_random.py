@@ -1,13 +1,17 @@
 """A sample of the fuzzer's cases, and faults that are planted for it to find."""
 
 import math
+from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from eggtile.backends.llvm import elementwise
 from eggtile.backends.llvm.access import Memory
 from fuzz.campaign import Campaign, finding
 from fuzz.cases import Case, draw
+from fuzz.programs.bounds import FORMULA, bound
+from fuzz.programs.values import Value
 from fuzz.trial import trial
 from fuzz.worker import Worker
 
@@ -21,6 +25,21 @@ def check(case):
 @pytest.mark.parametrize("seed", range(48))
 def test_a_numpy_program(seed):
     assert check(draw(seed, ["jit", "expression"])).calls
+
+
+def test_integers_may_be_the_operands_of_a_formula():
+    x, y = Value("x", np.arange(3)), Value("y", np.ones(3))
+    result = Value("z", np.logaddexp(x.array, y.array))
+    error = bound(FORMULA, lambda arrays: np.logaddexp(*arrays), [x, y], result, 1, False)
+    assert 0 < error.min() <= error.max() < 1e-13
+
+
+def test_an_unguarded_rewrite_is_less_accurate_than_numpy():
+    def ill_conditioned(seed):
+        case = draw(seed, ["accuracy", "graph"])
+        return trial(replace(case, setup=replace(case.setup, math="fast"))).verdict
+
+    assert "wrong" in map(ill_conditioned, range(100))
 
 
 @pytest.mark.parametrize(("front_end", "needs"), [("onnx", "onnxruntime"), ("torch", "torch")])

@@ -92,6 +92,12 @@ def test_a_float32_factor_keeps_its_precision_on_tensor_cores(gpu):
     np.testing.assert_allclose(product(a, b), a.astype(float) @ b.astype(float), atol=2e-5)
 
 
+@pytest.mark.parametrize("dtype", ["float16", bfloat16])
+def test_each_operation_on_halves_rounds(gpu, target, dtype):
+    x, y = rng.standard_normal((2, 999)).astype(dtype)
+    run(lambda x, y: (x * y + x) / y - x, x, y, target=target)
+
+
 def test_constant_weights_stay_narrow(gpu):
     w = integers(128, 64, dtype=bfloat16)
     assert "(mma)" in run(
