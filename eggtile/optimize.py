@@ -3,10 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from os import PathLike
+from typing import NamedTuple
 
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.llvm import module as llvm
 from eggtile.errors import NotForced, OutOfMemory, located
+from eggtile.extract.accuracy.guards import gather_guards
 from eggtile.extract.algebra import choose_graph
 from eggtile.extract.describe import describe
 from eggtile.extract.forcing import require_forced
@@ -20,6 +22,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.serialize import constant_values, hollow
 from eggtile.ir.signature import Traced
+from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.operation import Operation
 from eggtile.options import MEMORY_LIMIT, Options, Paths, Schedule
@@ -99,6 +102,8 @@ def compile_traced(traced: Traced, options: Options, weights: Weights | None = N
             compiled = compile_program(traced, options)
         if cacheable and runaway.reproducible(compiled.report["stats"]["phases"]):
             cache.put(key, compiled)
+    if any(code.misfits and weights.satisfy_any(code.misfits) for code in compiled.versions):
+        return compile_traced(traced, options.unguarded(), weights)
     runaway.warn(compiled.report["stats"]["phases"])
     return program_for(compiled, traced, Origin(traced, options), weights)
 
@@ -134,7 +139,7 @@ def compile_graph(traced: Traced, graph: Graph, options: Options) -> Compiled:
     if options.tune and (lack := shortage(sum(t.nbytes for t in samples))):
         raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))
     clock = Clock()
-    space, algebra, phases = explore(graph, options, clock)
+    space, algebra, phases, misfits = _explore(graph, options, clock)
     runaway.refuse_forced(options.force, phases)
     with clock.step("search"):
         planner = Planner(space, options)
@@ -144,26 +149,39 @@ def compile_graph(traced: Traced, graph: Graph, options: Options) -> Compiled:
     require_forced(options.force, algebra, plan)
     report = describe(plan, algebra, options.target)
     compiled = emit(plan, traced.graph, options, clock)
-    return replace(compiled, report=report | {"stats": stats(plan, algebra, phases, tuning, clock)})
+    guarded = len(compiled.outputs) > len(graph.outputs)
+    report |= {"guarded": guarded, "stats": stats(plan, algebra, phases, tuning, clock)}
+    tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
+    return replace(compiled, report=report, guarded=guarded, misfits=tests)
 
 
-def explore(
-    written: Graph, options: Options, clock: Clock | None = None
-) -> tuple[Space, list[str], list[Phase]]:
-    """The schedules on offer for the graph's cheapest form, and the rules that gave that form."""
-    clock = clock or Clock()
+class _Explored(NamedTuple):
+    space: Space
+    algebra: list[str]
+    phases: list[Phase]
+    misfits: list[Tensor]  # the guards on constants
+
+
+def explore(written: Graph, options: Options) -> tuple[Space, list[str], list[Phase]]:
+    """The schedules on offer for the graph's cheapest form that needs no guard, and the rules that
+    gave that form. Any plan of them makes a whole program."""
+    return _explore(written, options.unguarded(), Clock())[:3]
+
+
+def _explore(written: Graph, options: Options, clock: Clock) -> _Explored:
     with clock.step("algebra_saturation"):
         rules = rulebook(
             options.rules, options.disable, options.math, options.operations, options.force
         )
         early = runaway.saturate("algebra", written.numbered(), rules, options)
     with clock.step("algebra_extraction"):
-        graph, algebra = choose_graph(early.result, options.target, options.force)
+        graph, algebra = choose_graph(early.result, options.target, options.force, options.guards)
+        graph, misfits = gather_guards(graph, len(written.outputs))
         graph = graph if options.math == "fast" else multiplied_in_order(graph)
         graph = fold_constants(graph, bool(options.target.gpu))
     with clock.step("schedule_saturation"):
         late = runaway.saturate("schedule", graph, early.rules, options)
-    return late.result, algebra, [*early.phases, *late.phases]
+    return _Explored(late.result, algebra, [*early.phases, *late.phases], misfits)
 
 
 def passes(target: Target) -> Sequence[Pass]:
@@ -177,5 +195,6 @@ def emit(plan: Plan, written: Graph, options: Options, clock: Clock | None = Non
     with clock.step("code_generation"):
         executable = cuda.generate(module) if target.gpu else llvm.generate(module)
     weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
-    inputs, outputs = specs(written.inputs), specs(written.outputs)
+    guard = plan.graph.outputs[len(written.outputs) :]
+    inputs, outputs = specs(written.inputs), specs([*written.outputs, *guard])
     return Compiled(target, options.threads, inputs, outputs, executable, weights, {})

@@ -84,6 +84,7 @@ class Options:
         if both := set(self.force) & set(self.disable):
             raise InvalidValue(located(f'rule "{min(both)}" is both forced and disabled'))
         self.schedule = _pins({} if schedule is None else schedule)
+        self.guards = True  # whether forms may be chosen that hold only for some values
 
     def budget(self, default_nodes: int) -> Budget:
         return Budget(
@@ -95,6 +96,12 @@ class Options:
         hurried = copy.copy(self)
         hurried.time_limit = min(self.time_limit, seconds)
         return hurried
+
+    def unguarded(self) -> "Options":
+        """These options, for code that is right whatever the values."""
+        options = copy.copy(self)
+        options.guards = False
+        return options
 
     def __str__(self) -> str:
         """All that generated code depends on, but for tuning."""

@@ -1,11 +1,12 @@
 """Whether two terms are equal in a class, and if not, for which simple values."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.check.accuracy import Accuracy
 from eggtile.check.meaning import Bits, Reals, Value, function_of, is_sum
 from eggtile.check.values import FINITE, SIMPLE, SPECIAL, Data, Sampler, leaves
 from eggtile.ir import tensor as ir
@@ -18,6 +19,7 @@ _SPREADS = 8  # how many times the widest spread a difference must be
 _RUNS = 32  # with noise. A tie that rounding decides falls the same way in all once in 2**32.
 _FLAT = 1024  # points at a time, for elementwise terms
 _SHRINKS = 200  # evaluations
+_AWKWARD = 32  # sets of values for the accuracy of a small claim
 
 
 class Comparison(NamedTuple):
@@ -105,7 +107,18 @@ class Judge:
         ):
             return found
         law = self.fast_law()
-        return self.search(self.by_bits, (*SPECIAL, *FINITE), law) if law else None
+        if law and (found := self.search(self.by_bits, (*SPECIAL, *FINITE), law)):
+            return found
+        return self.less_accurate() if kind(left.dtype) == "f" else None
+
+    def less_accurate(self) -> Counterexample | None:
+        accuracy = Accuracy(*self.sides, (_FLAT,) if self.flat else None, self.seed)
+        count = _AWKWARD if self.flat else min(_AWKWARD, 1 + 100_000 // self.size)
+        return self.search_in(
+            lambda data: Comparison(*accuracy.worse(data), False),
+            accuracy.datasets(self.sampler, count if accuracy.judgeable else 0),
+            "it loses accuracy or range that the left side has",
+        )
 
     def fast_law(self) -> str:
         """What it does, if anything, that moving sums and factors does not account for."""
@@ -140,7 +153,12 @@ class Judge:
     def search(
         self, compare: Callable[[Data], Comparison], styles: tuple[str, ...], remark: str = ""
     ) -> Counterexample | None:
-        for data in self.datasets(styles):
+        return self.search_in(compare, self.datasets(styles), remark)
+
+    def search_in(
+        self, compare: Callable[[Data], Comparison], datasets: Iterable[Data], remark: str
+    ) -> Counterexample | None:
+        for data in datasets:
             comparison = compare(data)
             self.compared |= comparison.compared
             if comparison.wrong.any():

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eggtile.check.values import Data, finfo
+from eggtile.check.values import Data
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import BOOL, FLOAT64, DType, NDArray, kind
+from eggtile.ir.dtypes import BOOL, FLOAT64, DType, NDArray, finfo, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.interpret import evaluate

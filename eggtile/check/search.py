@@ -15,7 +15,7 @@ from eggtile.check.instances import Instance, held
 from eggtile.check.patterns import Library, Pattern, Term, subterms
 from eggtile.errors import Error, InvalidType
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import FLOAT64, DType, from_bits, kind
+from eggtile.ir.dtypes import FLOAT64, DType, finfo, from_bits, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
@@ -27,6 +27,13 @@ MACHINES = ("x86-64-v3", "x86-64-v2", "x86-64-v4", "aarch64", "cuda-sm90", "cuda
 _EXTENTS = (1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 8, 11)
 _SCALARS = (2, -1, 3, 0, 0.5, 1, -2, 0.1, 4, -0.25, 7, 1.5, -3, -0.0, 0.25, 10, -0.7, 8, 100, 5)
 _EXTREMES = (2**-14, 2**15, 2**-24, 2**-126, 2**127, 2**-149, 255, -128, 2**31 - 1, 2**-1074)
+_FAR = (
+    0.55,
+    -0.55,
+    0.7,
+    -0.7,
+)  # of the greatest exponent, so that a product of two is out of range
+_SELDOM = (False, False, False, True)
 _STEPS = 300  # that one search may take
 _PATIENCE = 60_000  # terms that may be built, in vain, before the first program is found
 
@@ -128,6 +135,8 @@ class Search:
                     return held(float(from_bits(guard[2], FLOAT64)), dtype)
             near = [m for n in self.numbers for m in (n, -n, n + 1, n - 1, n * 1.01, n / 2, n * 2)]
             pool = [*_SCALARS, *near, *(_EXTREMES if self.rule.ruleset == "exact" else ())]
+            if self.rule.ruleset == "reorder" and kind(dtype) == "f" and self.pick("far", _SELDOM):
+                pool = [2.0 ** int(share * finfo(dtype).maxexp) for share in _FAR]
             if kind(dtype) != "f":
                 pool += _EXTREMES
                 low, high = (0, 1) if kind(dtype) == "b" else _limits(dtype)

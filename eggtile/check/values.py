@@ -2,14 +2,13 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import TypeAlias
 
-import ml_dtypes
 import numpy as np
 
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import DType, NDArray, kind
+from eggtile.ir.dtypes import FLOAT16, DType, NDArray, finfo, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.tensor import Tensor
@@ -20,9 +19,6 @@ Data: TypeAlias = dict[Tensor, NDArray]
 FINITE = ("small", "normal", "positive", "wide", "edges", "zeros")
 SPECIAL = ("sprinkled", "special")
 SIMPLE = (1, 0, 2, -1, -2, 3, -3, 0.5, -0.5, 0.1, 10, 100, -100)  # the simplest first
-
-
-finfo: Callable[[DType], Any] = ml_dtypes.finfo  # NumPy's does not know bfloat16
 
 
 def leaves(roots: Sequence[Tensor]) -> list[Tensor]:
@@ -68,6 +64,38 @@ class Sampler:
             else self.array(shape or t.shape, t.dtype, style)
             for t in leaves(roots)
         }
+
+    def awkward(self, roots: Sequence[Tensor], shape: Shape | None = None) -> Data:
+        """Finite floats that are hard on rounding, or on range: with large offsets, with columns
+        that are nearly equal or that sum to nothing, and of any scale that their dtype holds."""
+        rng, data = self.rng, self.data(roots, "normal", shape)
+        scaled = rng.random() < 0.5
+        for t, given in data.items():
+            if kind(t.dtype) != "f":
+                continue
+            x, info = np.asarray(rng.standard_normal(given.shape)), finfo(t.dtype)
+            axis = int(rng.integers(-min(2, x.ndim), 0)) if x.ndim else None
+            match rng.choice(["plain", "offset", "alike", "alike", "centred", "centred", "gaps"]):
+                case "offset":
+                    x = self.near(np.full(x.shape, rng.choice([-1.0, 1.0])), t.dtype)
+                case "alike":
+                    x = self.near(x * 0 + x.mean(axis, keepdims=True), t.dtype)
+                case "centred":
+                    x = x - x.mean(axis, keepdims=True)
+                case "gaps":
+                    x = x * (rng.random(x.shape) < 0.7)
+            if scaled:
+                exponent = rng.integers(info.minexp, info.maxexp) * rng.choice([0.5, 0.8, 1])
+                if t.dtype == FLOAT16 and rng.random() < 0.3:  # it has no allowance at the ends
+                    exponent = rng.choice([info.minexp, info.maxexp - 0.1])
+                x = x / max(1, np.abs(x).max()) * 2.0**exponent
+            data[t] = np.asarray(x).astype(t.dtype)
+        return data
+
+    def near(self, x: NDArray, dtype: DType) -> NDArray:
+        """Values that share most of the bits that `dtype` has with these, or all."""
+        apart = float(finfo(dtype).eps) ** self.rng.choice([0.5, 0.7, 0.9, 2])
+        return np.asarray(x * (1 + apart * self.rng.standard_normal(x.shape)))
 
     def array(self, shape: Shape, dtype: DType, style: str) -> NDArray:
         rng, floating = self.rng, kind(dtype) == "f"

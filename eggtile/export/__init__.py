@@ -1,6 +1,7 @@
 """A compiled program as files for a C caller. `docs/export.md` is the promise that they keep."""
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import OutOfMemory, located
@@ -13,13 +14,24 @@ from eggtile.export.weights import lay_out
 from eggtile.inquiry.files import as_path
 from eggtile.ir.dims import Dim, Extent
 from eggtile.ir.signature import Traced
+from eggtile.ir.sized import varies
 from eggtile.runtime.compiled import Compiled
 
+_Limits: TypeAlias = tuple[tuple[Dim, int], ...]
 
-def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> None:
+
+def export(
+    compiled: Compiled, unguarded: Compiled | None, traced: Traced, folder: object, name: str
+) -> None:
+    """`unguarded` has the code that guarded variants fall back on."""
     place, face = as_path(folder), interface.interface(compiled, traced, checked_name(name))
-    variants = [*(variant.compiled for variant in compiled.variants), compiled]
-    limits = [*(variant.limits for variant in compiled.variants), ()]
+    limits, variants = _limits(compiled), compiled.versions
+    spares = dict(zip(_limits(unguarded), unguarded.versions, strict=True)) if unguarded else {}
+    fallbacks = {}  # the number of each guarded variant's
+    for n, own in enumerate(limits):
+        if variants[n].guarded:
+            fallbacks[n] = len(variants)
+            variants.append(spares[own])
     executables = [variant.executable for variant in variants]
     weights = lay_out(variants, traced.graph)
     files: dict[str, str | bytes]
@@ -40,12 +52,13 @@ def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> Non
     else:
         host = [e for e in executables if isinstance(e, Executable)]
         needs = [
-            Needs(own, e.arena_bytes + face.slack, e.sizes)
-            for own, e in zip(limits, host, strict=True)
+            _needs(own, face, host[n], host[fallbacks[n]] if n in fallbacks else None)
+            for n, own in enumerate(limits)
         ]
         _require_room(face, [weights.nbytes, needs[-1].workspace_bytes])
         suffix, kernels = "obj" if face.target.os == "windows" else "o", 0
-        files = {suffix: cpu.object_file(face, host, measure.measure(face, needs), weights)}
+        table = measure.measure(face, needs)
+        files = {suffix: cpu.object_file(face, host, fallbacks, table, weights)}
     files = {"h": header.header(face, weights.nbytes, needs[-1].workspace_bytes, kernels), **files}
     contents: dict[str, Sequence[bytes | memoryview]] = {
         f"{name}.{suffix}": [data.encode() if isinstance(data, str) else data]
@@ -53,6 +66,19 @@ def export(compiled: Compiled, traced: Traced, folder: object, name: str) -> Non
     }
     contents[f"{name}.weights"] = weights.parts
     write_all(place, contents)
+
+
+def _limits(compiled: Compiled) -> list[_Limits]:
+    return [*(variant.limits for variant in compiled.variants), ()]
+
+
+def _needs(limits: _Limits, face: Interface, code: Executable, spare: Executable | None) -> Needs:
+    """A fall-back has the same workspace, and its sizes follow the variant's own."""
+    if spare is None:
+        return Needs(limits, code.arena_bytes + face.slack, code.sizes)
+    arenas = code.arena_bytes, spare.arena_bytes
+    room = sum(arenas) if varies(*arenas) else max(arenas)
+    return Needs(limits, room + face.slack, (*code.sizes, *spare.sizes))
 
 
 def _require_room(face: Interface, sizes: Sequence[Extent]) -> None:

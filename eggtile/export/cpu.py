@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from eggtile.backends.executable import Executable
@@ -26,8 +26,13 @@ from eggtile.ir.signature import PASSED
 
 
 def object_file(
-    face: Interface, variants: Sequence[Executable], measure: Measure, weights: Weights
+    face: Interface,
+    variants: Sequence[Executable],
+    fallbacks: Mapping[int, int],
+    measure: Measure,
+    weights: Weights,
 ) -> bytes:
+    """`fallbacks` has the number of each guarded variant, with that of the one it falls back on."""
     entries = [f"export.variant{n}" for n in range(len(variants))]
     parts = [
         Path(__file__).with_name("support.ll").read_text("utf-8"),
@@ -35,7 +40,7 @@ def object_file(
         *(f"declare void @{entry}(ptr, ptr) nounwind" for entry in entries),
         _table(face, measure),
         _measure(face, measure),
-        _run(face, variants, measure, weights),
+        _run(face, variants, fallbacks, measure, weights),
     ]
     # Until it is linked with the variants, which call it, this cannot be internal.
     text = "\n\n".join(parts).replace("internal void @export.parallel", "void @export.parallel")
@@ -152,14 +157,19 @@ def _measure(face: Interface, measure: Measure) -> str:
 
 
 def _run(
-    face: Interface, variants: Sequence[Executable], measure: Measure, weights: Weights
+    face: Interface,
+    variants: Sequence[Executable],
+    fallbacks: Mapping[int, int],
+    measure: Measure,
+    weights: Weights,
 ) -> str:
     f, word = _Function(), f"i{face.target.bits}"
     tensors = [f"%{tensor.identifier}" for tensor in face.tensors]
-    longest = len(tensors) + len(face.checks) + max(map(len, weights.offsets)) + 2
+    longest = len(tensors) + len(face.checks) + max(map(len, weights.offsets)) + 3
     f.lines += [f"  %buffers = alloca [{longest} x ptr]", "  %pool = alloca [2 x ptr]"]
     f.lines.append("  %spare = alloca i64, align 64")
     checks = [f.assign("alloca i64, align 64", "check") for _ in face.checks]
+    guard = f.assign("alloca i64, align 64", "guard")
     _fill_table(f, face, measure)
     usable = _check_memory(f, face, weights)
     f.lines += [f"  store i64 {PASSED}, ptr {check}" for check in checks]
@@ -167,15 +177,23 @@ def _run(
     _store_all(f, "%buffers", [*usable, *checks])
 
     chosen = f.load(f.slot("%table", measure.public), "variant")
-    cases = " ".join(f"i64 {n}, label %variant{n}" for n in range(len(variants)))
+    cases = " ".join(f"i64 {n}, label %variant{n}" for n in range(len(variants) - len(fallbacks)))
+    skipped = {spare: len(variants[n].sizes) for n, spare in fallbacks.items()}
     f.lines.append(f"  switch i64 {chosen}, label %done [{cases}]")
     for n, (variant, offsets) in enumerate(zip(variants, weights.offsets, strict=True)):
         f.lines.append(f"variant{n}:")
         own = [f.assign(f"getelementptr i8, ptr %weights, i64 {at}", "weight") for at in offsets]
         if variant.sizes:
-            own.append(f.slot("%table", measure.public + 1))
+            own.append(f.slot("%table", measure.public + 1 + skipped.get(n, 0)))
+        if n in fallbacks:
+            own.insert(0, guard)
         _store_all(f, "%buffers", [*own, "%workspace"], len(tensors) + len(checks))
-        f.lines += [f"  call void @export.variant{n}(ptr %buffers, ptr %pool)", "  br label %done"]
+        f.lines.append(f"  call void @export.variant{n}(ptr %buffers, ptr %pool)")
+        if n in fallbacks:
+            f.leave_if(
+                f"icmp ne i64 {f.load(guard, 'verdict')}, {PASSED}", f"variant{fallbacks[n]}"
+            )
+        f.lines.append("  br label %done")
     f.lines.append("done:")
     for n, check in enumerate(checks):
         f.return_if(f"icmp ne i64 {f.load(check, 'witness')}, {PASSED}", face.status_of_check(n))

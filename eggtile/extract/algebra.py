@@ -2,15 +2,19 @@
 
 It starts from the program as written and moves one class at a time: the classes that only this one
 reads are chosen afresh, as a DAG, with whatever else is in use for free. Each move is local, so
-time is linear in the graph.
+time is linear in the graph. In the class `reorder`, `accuracy/` says which forms may stand where,
+and what guards they need, which add to their price.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from eggtile.extract.accuracy.chains import ALONE, Chains, Position
+from eggtile.extract.accuracy.guards import Guard, Guards, violated
+from eggtile.extract.accuracy.lineage import Lineage
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BFLOAT16, HALVES, carrier
@@ -26,27 +30,38 @@ _RELEASED = 48  # the most classes that one move chooses afresh
 _DEEPEST = 64  # of the forms that one move brings in
 _SWEEPS = 4
 _ACROSS = 0.5  # cycles a vector, for reading an operand across the order that it lies in
+_GUARD = 200  # cycles for a guard's kernel, apart from its elements
 
 
 def choose_graph(
-    forms: Forms, target: Target, force: Collection[str] = ()
+    forms: Forms, target: Target, force: Collection[str] = (), guards: bool = False
 ) -> tuple[Graph, list[str]]:
-    """The cheapest graph found, and the rules that it owes to."""
-    chooser = _Chooser(forms, target, force)
+    """The cheapest graph found, and the rules that it owes to.
+
+    With `guards`, it may have more outputs: bools, any of which says that its results are void.
+    """
+    chooser = _Chooser(forms, target, force, guards)
     for _ in range(_SWEEPS):
         if not chooser.sweep():
             break
+    order = chooser.order()
+    needed = chooser.guards.needed([(c, chooser.chosen[c]) for c in order], forms.outputs)
+    chosen = {c: chooser.chosen[c] for c in order}
+    checked = [bound.of for guard in needed for bound in guard]  # of which some may be unused
     tensors: dict[int, Tensor] = {}
-    for c in chooser.order():
-        form = chooser.chosen[c]
-        t, args = form.tensor, tuple(tensors[operand] for operand in form.operands)
+    for c in postorder(
+        [*forms.outputs, *checked], lambda c: chosen.setdefault(c, forms.classes[c][0]).operands
+    ):
+        t, args = chosen[c].tensor, tuple(tensors[operand] for operand in chosen[c].operands)
         if isinstance(t.op, ir.View):  # its operand may now be a view too
             rebuilt = build.view(args[0], t.op.map)
             tensors[c] = rebuilt if rebuilt is args[0] else replace(rebuilt, line=t.line)
         else:
             tensors[c] = replace(t, args=args) if args else t
-    rules = [rule for c in tensors for rule in chooser.rules(c, chooser.chosen[c])]
-    return Graph.of(forms.inputs, [tensors[c] for c in forms.outputs]), rules
+    rules = [rule for c in order for rule in chooser.rules(c, chosen[c])]
+    outputs = [tensors[c] for c in forms.outputs]
+    outputs += (violated(guard, tensors) for guard in needed)
+    return Graph.of(forms.inputs, outputs), rules
 
 
 def form_costs(forms: Forms, target: Target) -> list[list[float]]:
@@ -63,23 +78,37 @@ class _Price(NamedTuple):
         return self.cycles < math.inf and self < (other.unforced, other.cycles * (1 - 1e-6))
 
 
+_Parts: TypeAlias = dict[int, tuple[Form, _Price]]  # a DAG of choices, by class
+
+
 def _total(prices: Iterable[_Price]) -> _Price:
     unforced, cycles = zip(_Price(0, 0), *prices, strict=True)
     return _Price(sum(unforced), sum(cycles))
 
 
 class _Chooser:
-    def __init__(self, forms: Forms, target: Target, force: Collection[str] = ()) -> None:
-        self.force = frozenset(force)
+    def __init__(
+        self, forms: Forms, target: Target, force: Collection[str] = (), guards: bool = False
+    ) -> None:
+        self.force, self.may_guard = frozenset(force), guards
         self.classes, self.outputs, self.target = forms.classes, forms.outputs, target
         self.constant: set[int] = set()
         self.chosen = {c: options[0] for c, options in enumerate(self.classes)}
-        for c in postorder(range(len(self.classes)), self.operands):
+        order = postorder(range(len(self.classes)), self.operands)
+        for c in order:
             form = self.chosen[c]
             fixed = not (isinstance(form.tensor.op, ir.Input) or form.tensor.varies)
             if fixed and self.constant.issuperset(form.operands):
                 self.constant.add(c)
         self.open = {c for c, forms in enumerate(self.classes) if len(forms) > 1} - self.constant
+        lineage = Lineage(forms)
+        self.chains, self.guards = Chains(lineage, forms.outputs), Guards(lineage, self.constant)
+        self.settled: set[int] = set()  # constants cost nothing, so a safe first form will do
+        for c in order:
+            fixed = c in self.constant and self.settled.issuperset(self.operands(c))
+            if fixed and c not in lineage.new and not self.guards(c, self.chosen[c]):
+                self.settled.add(c)
+        self.positions: dict[int, Position] = defaultdict(int)
         self.readers: Counter[int] = Counter()
         self.height: dict[int, int] = {}  # no class is lower than its operands
         self.hold(self.outputs)
@@ -117,6 +146,7 @@ class _Chooser:
     def sweep(self) -> bool:
         order = self.order()
         self.height = {c: n for n, c in enumerate(order)}
+        self.positions = self.chains.positions(reversed(order), self.chosen)
         moves = [self.move(c) for c in order if self.readers[c] and c in self.open]
         return any(moves)
 
@@ -130,31 +160,39 @@ class _Chooser:
                     cone.append(operand)
         current = _total(self.price(c, self.chosen[c]) for c in cone)
 
-        best: dict[int, dict[int, tuple[Form, _Price]] | None] = {}  # each class's DAG of choices
+        best: dict[tuple[int, Position], _Parts | None] = {}
+        active: set[int] = set()
 
-        def choose(c: int, depth: int) -> dict[int, tuple[Form, _Price]] | None:
+        def choose(c: int, position: Position) -> _Parts | None:
             held = self.readers[c] > 0 and c not in cone
-            if c in self.constant or (held and self.height[c] < self.height[root]):
+            kept = c in self.settled or (held and self.height[c] < self.height[root])
+            if kept and not position & ~self.positions[c]:
                 return {}
-            if c in best or depth > _DEEPEST:
-                return best.get(c)
-            best[c], least = None, _Price(0, math.inf)  # a cycle finds None
-            found = None
-            for form in (self.chosen[c],) if held else self.classes[c]:
-                parts = {c: (form, _Price(0, 0) if held else self.price(c, form))}
-                for operand in form.operands:
-                    if (beneath := choose(operand, depth + 1)) is None:
+            if (c, position) in best or c in active or len(active) > _DEEPEST:
+                return best.get((c, position))  # a cycle finds None
+            active.add(c)
+            found, least = None, _Price(0, math.inf)
+            for form in (self.chosen[c],) if held or kept else self.classes[c]:
+                if not self.chains.admits(c, form, position):
+                    continue
+                parts = {c: (form, _Price(0, 0) if held or kept else self.price(c, form))}
+                for operand, own in self.chains.operands(c, form, position):
+                    if (beneath := choose(operand, own)) is None:
                         break
                     parts.update(beneath)
                 else:
                     if (total := _total(price for _, price in parts.values())).beats(least):
-                        found, least = parts, total
-            best[c] = found
+                        found, least = {} if kept else parts, total
+            active.remove(c)
+            best[c, position] = found
             return found
 
-        parts = choose(root, 0)
+        parts = choose(root, self.positions[root])
         if not parts or not _total(price for _, price in parts.values()).beats(current):
             return False
+        if (positions := self.placed(root, parts)) is None:
+            return False
+        self.positions.update(positions)
         rewired = [c for c in parts if self.readers[c]]
         before = [operand for c in rewired for operand in self.operands(c)]
         for c, (form, _) in parts.items():
@@ -163,9 +201,53 @@ class _Chooser:
         self.release(before)
         return True
 
+    def placed(self, root: int, parts: _Parts) -> dict[int, Position] | None:
+        """The positions that a move gives. A class that stands in two was chosen for each apart,
+        so its one form may not suit both, or may close a cycle. Then there are none."""
+
+        def operands(c: int) -> list[int]:
+            return [operand for operand in parts[c][0].operands if operand in parts]
+
+        rank = {c: n for n, c in enumerate(postorder([root], operands))}
+        if any(rank[operand] >= n for c, n in rank.items() for operand in operands(c)):
+            return None
+        found: dict[int, Position] = {}
+        pending = [(root, self.positions[root])]
+        for c, position in pending:
+            known = found.get(c, self.positions[c] if self.readers[c] else ALONE)
+            if position & ~known or (c in parts and c not in found):
+                found[c] = position = position | known
+                form = parts[c][0] if c in parts else self.chosen[c]
+                if not self.chains.admits(c, form, position):
+                    return None
+                pending += self.chains.operands(c, form, position)
+        return found
+
     def price(self, c: int, form: Form) -> _Price:
         forced = len(self.force.intersection(self.rules(c, form))) if self.force else 0
-        return _Price(-forced, self.cost(c, form))
+        checking = sum(map(self.cost_of_guard, self.guards(c, form)))
+        return _Price(-forced, self.cost(c, form) + checking)
+
+    def cost_of_guard(self, guard: Guard) -> float:
+        """A kernel for each tensor that it looks at, which must then be stored."""
+        checked = [bound.of for bound in guard if bound.of not in self.constant]
+        if not self.may_guard or (checked and self.target.gpu):  # its calls do not wait for results
+            return math.inf
+        sizes = (self.classes[c][0].tensor.nbytes + 4 * self.reduced_bytes(c) for c in checked)
+        return sum(_GUARD + 2 * self.traffic(size) for size in sizes)
+
+    def reduced_bytes(self, c: int) -> int:
+        """Of the computed tensor, if any, whose reduction the class is a function of. Storing that
+        parts it from the tensor's other readers, so the tensor is stored too, or computed twice."""
+        for _ in range(_DEEPEST):
+            form = self.classes[c][0]
+            t = form.tensor
+            if not t.args or any(isinstance(f.tensor.op, ir.Matmul) for f in self.classes[c]):
+                break
+            if isinstance(t.op, ir.Reduce):
+                return t.args[0].nbytes if t.args[0].args else 0
+            c = max(form.operands, key=lambda operand: self.classes[operand][0].tensor.size)
+        return 0
 
     def cost(self, c: int, form: Form) -> float:
         """Cycles on one core, supposing that elementwise work fuses with its neighbours."""

@@ -16,7 +16,7 @@ from eggtile.ir.serialize import hollow, with_constants
 from eggtile.ir.signature import Traced
 from eggtile.options import Options
 from eggtile.runtime.compiled import Compiled
-from eggtile.runtime.program import Layer
+from eggtile.runtime.program import Layer, Program
 from eggtile.runtime.weights import Weights
 
 
@@ -64,7 +64,10 @@ class Origin:
         from eggtile.export import export
 
         graph = with_constants(self.traced.graph, weights.constants())
-        export(compiled, replace(self.traced, graph=graph), folder, name)
+        spare = None
+        if any(code.guarded for code in compiled.versions):
+            spare = self.unguarded(weights)._compiled
+        export(compiled, spare, replace(self.traced, graph=graph), folder, name)
 
     def save(self, compiled: Compiled, weights: Weights, path: object) -> None:
         from eggtile import saving
@@ -76,6 +79,16 @@ class Origin:
         from eggtile.saving.pickling import reduce_program
 
         return reduce_program(self, compiled, weights)
+
+    def unguarded(self, weights: Weights) -> Program:
+        """What stands in when a guard fails. The user's choices were made for other kernels."""
+        from eggtile.optimize import compile_traced
+
+        options = self.options.unguarded()
+        options.force, options.schedule, options.tune = (), {}, 0.0
+        if self.absent:
+            options.rules, options.disable = (), ()
+        return compile_traced(self.traced, options, weights)
 
     def _require_operations(self) -> None:
         if self.absent:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Literal
 
 from eggtile.errors import InvalidValue, located
+from eggtile.extract.accuracy.guards import gather_guards
 from eggtile.extract.algebra import choose_graph, form_costs
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Kernel, Plan
@@ -45,7 +46,8 @@ def _export(traced: Traced, options: Options, layer: str, script: bool) -> str:
     early = saturate("algebra", graph.numbered(), rules, options, script)
     if layer == "algebra":
         return early.script or algebra_json(early.result, form_costs(early.result, options.target))
-    graph, _ = choose_graph(early.result, options.target, options.force)
+    graph, _ = choose_graph(early.result, options.target, options.force, options.guards)
+    graph, _ = gather_guards(graph, len(traced.graph.outputs))
     graph = fold_constants(graph, bool(options.target.gpu))
     late = saturate("schedule", graph, early.rules, options, script)
     if script:

@@ -40,7 +40,7 @@ def nearest_miss(name: str, written: Graph, options: Options) -> Miss | None:
     is_algebra = any(rule.name == name for rule in rules.algebra)
     if not is_algebra:
         early = runaway.saturate("algebra", graph, rules, options)
-        graph, _ = choose_graph(early.result, options.target, options.force)
+        graph, _ = choose_graph(early.result, options.target, options.force, options.guards)
         graph, rules = fold_constants(graph, bool(options.target.gpu)), early.rules
     if options.rules:  # an e-graph is read here only once its rules are known to stop
         rules = runaway.saturate(
@@ -89,6 +89,7 @@ def rewritten(name: str, written: Graph, options: Options) -> list[str]:
         )
         for members in forms.classes
     )
-    _, names = choose_graph(replace(forms, classes=marked), options.target, options.force)
+    forms = replace(forms, classes=marked)
+    _, names = choose_graph(forms, options.target, options.force, options.guards)
     origins = (name[1:] for name in names if name.startswith('"'))
     return [written.tensors[int(origin)].line for origin in origins if origin.isdecimal()]

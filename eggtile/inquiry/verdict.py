@@ -159,6 +159,8 @@ class _Case:
         if isinstance(forced, NotForced):
             if not self.is_algebra and (step := self.as_a_step()):
                 return step
+            if unsafe := self.unsafe(matched):
+                return unsafe
             if second := self.runner_up(matched):
                 return second
             why = "But even when it is forced, no kernel is found that has a use for its offer."
@@ -182,6 +184,22 @@ class _Case:
             outcome += [heading, *schedule]
         advice = f'compile with force="{self.name}" and measure it'
         return summary, [("why", [f"{matched} {why}"]), ("forced", outcome), ("to check", [advice])]
+
+    def unsafe(self, matched: str) -> Finding | None:
+        """Extraction refuses some forms of the class `reorder`, for where they stand."""
+        if not self.rules[-1].ruleset == self.options.math == "reorder":
+            return None
+        options = self.changed(math="fast", force=(*self.options.force, self.name))
+        if isinstance(self.compiled(options), NotForced):
+            return None
+        why = (
+            "But here it would start a chain in its middle, or make a value whose range is neither"
+            " proved nor guarded."
+        )
+        return "is not used: it could cost accuracy or range", [
+            ("why", [f"{matched} {why}"]),
+            ("otherwise", ['With math="fast" it can be used.']),
+        ]
 
     def runner_up(self, matched: str) -> Finding | None:
         for number, k in enumerate(self.report["kernels"], 1):

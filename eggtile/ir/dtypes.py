@@ -1,5 +1,6 @@
 """The element types."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -22,6 +23,8 @@ INTEGERS: tuple[DType, ...] = tuple(
 HALVES = (FLOAT16, BFLOAT16)
 FLOATS = (*HALVES, FLOAT32, FLOAT64)
 BY_NAME: dict[str, DType] = {dtype.name: dtype for dtype in (BOOL, *INTEGERS, *FLOATS)}
+
+finfo: Callable[[DType], Any] = ml_dtypes.finfo  # NumPy's does not know bfloat16
 
 
 def kind(dtype: DType) -> str:

@@ -20,3 +20,4 @@ class Forms:
     classes: tuple[tuple[Form, ...], ...]  # each has its oldest form first
     outputs: tuple[int, ...]
     inputs: tuple[Tensor, ...]
+    math: str  # the last class of rules that was admitted

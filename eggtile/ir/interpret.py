@@ -93,7 +93,7 @@ def scatter(function: str, x: NDArray, index: Any, values: NDArray) -> None:
 
 
 def _view(x: NDArray, map: IndexMap) -> NDArray:
-    bits = x.view(f"u{x.itemsize}")  # as_strided does not know bfloat16
+    bits = x.view(f"V{x.itemsize}")  # as_strided does not know bfloat16
     corner: Any = (*(slice(offset, None) for offset in map.offsets), ...)
     first = bits[corner]
     strides = [

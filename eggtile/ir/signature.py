@@ -23,9 +23,17 @@ class Check:
     The error's text is `before`, that value, and `after`.
     """
 
-    kind: Literal["index", "value"]
+    kind: Literal["index", "value", "guard"]
     before: str
     after: str
+
+
+# That the values which rules made up have stayed in range. It is no fault of the caller's.
+GUARD = Check("guard", "", "")
+
+
+class GuardFailed(Exception):
+    """A call's results are void. It never reaches the caller."""
 
 
 @dataclass(frozen=True)

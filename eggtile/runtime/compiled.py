@@ -11,7 +11,7 @@ from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
-from eggtile.ir.signature import Check
+from eggtile.ir.signature import GUARD, Check, GuardFailed
 from eggtile.ir.tensor import Input, Tensor
 from eggtile.targets import Target
 
@@ -32,6 +32,10 @@ class Compiled:
     `outputs` has the results, and then one for each check. The inputs of `weights`, named "0",
     "1", ..., stand for the constants by position, and its outputs are the weight buffers.
     `report` is JSON-able.
+
+    Rules may have made values that stay in range only for some data. If the code is `guarded`, it
+    has a last check, `GUARD`, and a call that fails any is made again by unguarded code. The code
+    suits the constants only if each output of `misfits`, whose inputs they are too, is false.
     """
 
     target: Target
@@ -42,6 +46,13 @@ class Compiled:
     weights: Graph
     report: dict[str, Any]
     variants: tuple["Variant", ...] = ()
+    guarded: bool = False
+    misfits: Graph | None = None
+
+    @property
+    def versions(self) -> list["Compiled"]:
+        """Each variant's code, and then its own."""
+        return [*(variant.compiled for variant in self.variants), self]
 
 
 @dataclass(frozen=True)
@@ -53,12 +64,19 @@ class Variant:
     compiled: Compiled
 
 
+def checks_of(compiled: Compiled, checks: Sequence[Check]) -> tuple[Check, ...]:
+    """The program's own, and any that this code adds."""
+    return (*checks, GUARD) if compiled.guarded else tuple(checks)
+
+
 def nbytes(spec: Spec) -> int:
     return math.prod(spec.shape) * spec.dtype.itemsize
 
 
 def fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
     """Raise the error of a check whose output is `value`."""
+    if checks[-1] == GUARD:  # an index that is out of range may come from an overflow
+        raise GuardFailed
     check = checks[index]
     kind = InvalidIndex if check.kind == "index" else InvalidValue
     raise kind(located(f"{check.before}{value}{check.after}"))

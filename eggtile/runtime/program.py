@@ -2,8 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any, Literal, Protocol, Self, TypeVar
 
@@ -18,8 +19,9 @@ from eggtile.ir.serialize import constant_values
 from eggtile.ir.signature import Traced
 from eggtile.process import forks, headroom
 from eggtile.runtime import arguments, entry, report
-from eggtile.runtime.compiled import Compiled, Spec
+from eggtile.runtime.compiled import Compiled, Spec, checks_of
 from eggtile.runtime.cuda.runner import Runner
+from eggtile.runtime.fallback import Fallback
 from eggtile.runtime.weights import Weights
 from eggtile.targets import Target
 
@@ -36,6 +38,7 @@ class Inquiries(Protocol):
     def export(self, compiled: Compiled, weights: Weights, folder: Any, name: str) -> None: ...
     def save(self, compiled: Compiled, weights: Weights, path: object) -> None: ...
     def reduce(self, compiled: Compiled, weights: Weights) -> tuple[Any, ...]: ...
+    def unguarded(self, weights: Weights) -> "Program": ...
 
 
 class Program:
@@ -59,6 +62,7 @@ class Program:
             for name, spec in zip(traced.names, compiled.outputs, strict=False)
         }
         self._weights = weights or Weights(constant_values(traced.graph))
+        self._fallback = Fallback(partial(origin.unguarded, self._weights)) if origin else None
         self._runner: Runner | None = None
         self._try: Callable[..., Any]
         self._try_into: Callable[..., Any]
@@ -75,7 +79,14 @@ class Program:
             self._runner = Runner(compiled, results, buffers, self._checks)
             self._try = self._runner.try_tensors
         else:
-            self._try, self._try_into = entry.link(compiled, buffers, self._checks)
+            self._try, self._try_into = self._entry(compiled, buffers)
+
+    def _entry(self, compiled: Compiled, buffers: Sequence[NDArray], *shared: Any) -> entry.Entry:
+        linked = entry.link(compiled, buffers, checks_of(compiled, self._checks), *shared)
+        if not compiled.guarded:
+            return linked
+        assert self._fallback
+        return self._fallback.behind(linked, len(compiled.inputs))
 
     def __call__(self, mapping: Mapping[str, Any] | None = None, /, **inputs: Any) -> Any:
         """The results, as new arrays: one, a tuple or a dict, as the expression was given.

@@ -38,10 +38,10 @@ class VaryingProgram(Program):
         self._fixed: dict[tuple[Shape, ...], _Fixed] = {}
         self._lock = forks.lock()
         self._arenas: dict[int, list[NDArray]] = {}
-        variants = [*(variant.compiled for variant in self._compiled.variants), self._compiled]
         # A variant is loaded, and its weights laid out, when it is first used.
         self._loaded = [
-            cache(partial(_load, self._weights.prepare, c, self._checks)) for c in variants
+            cache(partial(_load, self._weights.prepare, c, self._checks))
+            for c in self._compiled.versions
         ]
         self._try = _Quick(self._fixed)
 
@@ -107,9 +107,7 @@ class VaryingProgram(Program):
         executable = replace(executable, arena_bytes=room)
         compiled = replace(compiled, inputs=inputs, outputs=outputs, executable=executable)
         arenas = self._arenas.setdefault(room, [])
-        fixed._try, fixed._try_into = entry.link(
-            compiled, [*weights, table], self._checks, code, arenas
-        )
+        fixed._try, fixed._try_into = self._entry(compiled, [*weights, table], code, arenas)
         return fixed
 
     def _admits(self, sizes: Sizes, results: Sequence[Spec]) -> bool:

@@ -52,13 +52,20 @@ class Weights:
             raise OutOfMemory(located("out of memory for the program's constants")) from error
         return tuple(self._buffers[key] for key in keys)
 
+    def satisfy_any(self, tests: Graph) -> bool:
+        """Whether an output of `tests` is true. It takes the constants as a recipe does."""
+        return any(self._evaluate([t])[0] for t in tests.outputs)
+
+    def _evaluate(self, roots: list[Tensor]) -> list[NDArray]:
+        ops = (t.op for t in postorder(roots, lambda t: t.args))
+        return evaluate(
+            roots, {op.name: self._constant(op.name) for op in ops if isinstance(op, ir.Input)}
+        )
+
     def _fill(self, recipes: dict[str, Tensor]) -> None:
         # Reshaping a view would copy it, and reshaping its dense copy does not.
         roots = [before_reshapes(t) for t in recipes.values()]
-        ops = (t.op for t in postorder(roots, lambda t: t.args))
-        pending = evaluate(
-            roots, {op.name: self._constant(op.name) for op in ops if isinstance(op, ir.Input)}
-        )
+        pending = self._evaluate(roots)
         for key, t in reversed(recipes.items()):
             buffer = value = pending.pop()  # so that each is freed once it is copied
             whole = isinstance(roots.pop().op, ir.Input) and value.flags.c_contiguous

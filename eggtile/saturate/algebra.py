@@ -46,7 +46,7 @@ def saturate_algebra(
 
 class _Algebra:
     def __init__(self, graph: Graph, rules: Rulebook, options: Options, engine: Engine) -> None:
-        self.graph = graph
+        self.graph, self.math = graph, options.math
         self.where = {command.name: command.where for command in rules.algebra}
         self.engine = engine
         self.terms = Terms((bits for c in rules.algebra for bits in c.numbers), rules.operations)
@@ -169,7 +169,8 @@ class _Algebra:
             owed = {f: () if f is oldest and not f.written else others for f in forms.values()}
             classes.append(tuple(replace(f, rules=f.rules or rules) for f, rules in owed.items()))
         outputs = tuple(number[t] for t in self.graph.outputs)
-        return Forms(with_stepping_stones(classes, self.born), outputs, self.graph.inputs)
+        credited = with_stepping_stones(classes, self.born)
+        return Forms(credited, outputs, self.graph.inputs, self.math)
 
     def born(self, form: Form) -> int:
         return bisect.bisect(self.generations, self.terms.tensors.numbers[form.tensor])

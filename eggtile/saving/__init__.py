@@ -54,7 +54,7 @@ def load(
 
 
 def write(file: IO[bytes], origin: Origin, compiled: Compiled, weights: Weights) -> None:
-    for code in (compiled, *(variant.compiled for variant in compiled.variants)):
+    for code in compiled.versions:
         for t in code.weights.tensors:
             if isinstance(t.op, ir.Call):
                 what = f"cannot save a program that gives {t.name} nothing but constants"

@@ -9,6 +9,7 @@ import pytest
 import eggtile as et
 from eggtile.check import check, limits
 from eggtile.cli import main
+from eggtile.extract.accuracy.guards import Guards
 from eggtile.saturate.rulebook import catalogue
 
 HERE = Path(__file__).parent
@@ -40,6 +41,29 @@ def test_false_rules_are_found():
     found = verdicts((HERE / "false.egg").read_text(), cases=40)
     missed = [name for name, v in found.items() if v.outcome != "false"]
     assert missed == [name for name in found if name.startswith("fact")]
+
+
+def test_a_reorder_must_keep_accuracy_and_range():
+    text = (HERE / "inaccurate.egg").read_text()
+    found = verdicts(text, cases=40)
+    assert [name for name, v in found.items() if "loses accuracy or range" not in str(v)] == []
+    found = verdicts(text.replace(":ruleset reorder", ":ruleset fast"), cases=4)
+    assert [str(v) for v in found.values() if v.outcome != "passed"] == []
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "(Matmul (Matmul a b) c) (Matmul a (Matmul b c)) :when ((= (itemsize a) 4))",
+        """(Matmul (Divide a s) b) (Divide (Matmul a b) s)
+           :when ((= (itemsize a) 4) (constant-along-last s) (same-shape a (Divide a s)))""",
+    ],
+)
+def test_a_rule_is_judged_with_the_guards_that_it_would_get(rule, monkeypatch):
+    text = f'(rewrite {rule} :name "r" :ruleset reorder)'
+    assert only(text).outcome == "passed"
+    monkeypatch.setattr(Guards, "needed", lambda *args: [])
+    assert "loses accuracy or range" in str(only(text))
 
 
 def test_the_command_prints_a_small_counterexample(tmp_path, capsys):

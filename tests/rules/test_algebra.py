@@ -35,8 +35,9 @@ def rewritten(expr, math):
     """The rules behind the cheapest form, once that is seen to have the written form's value."""
     graph, options = trace_expression(expr).graph, Options("x86-64-v3", math=math)
     forms, _ = saturate_algebra(graph, rulebook((), (), math), options)
-    best, rules = choose_graph(forms, options.target)
-    (got,), (want,) = (evaluate(g.outputs, DATA) for g in (best, graph))
+    best, rules = choose_graph(forms, options.target, guards=True)
+    (got, *violations), (want,) = (evaluate(g.outputs, DATA) for g in (best, graph))
+    assert not any(violations)
     np.testing.assert_allclose(got, want, rtol=1e-11, strict=True)
     return rules
 
@@ -120,6 +121,23 @@ def test_a_narrow_division_follows_its_product(rule):
     np.testing.assert_allclose(program(data), want, 2e-3)
 
 
+NARROW_CHAINS = {
+    "chain-right-widened": h.T @ h @ v[:, :2],
+    "chain-left-widened": v.T[:2] @ (h.T @ h),
+}
+
+
+@pytest.mark.parametrize("rule", NARROW_CHAINS)
+def test_a_narrow_chain_is_regrouped_in_float32(rule):
+    expr = NARROW_CHAINS[rule]
+    data = {t: (rng.random(s) / 4).astype("float16") for t, s in (("h", h.shape), ("v", v.shape))}
+    program = et.optimize(expr)
+    assert rule in program.explain()
+    assert "guard" not in program.explain()
+    (want,) = evaluate(trace_expression(expr).graph.outputs, data)
+    np.testing.assert_allclose(program(data), want, 2e-3)
+
+
 def test_every_rewrite_has_a_case():
     text = "".join(
         p.read_text() for p in (Path(et.__file__).parent / "rules/algebra").glob("*.egg")
@@ -127,7 +145,8 @@ def test_every_rewrite_has_a_case():
     rewrites = [
         form for form in text.split("\n(") if form.startswith("rewrite") or "(union" in form
     ]
-    assert {re.search(r':name "(.*?)"', form)[1] for form in rewrites} == {*WINS, *NARROW}
+    names = {re.search(r':name "(.*?)"', form)[1] for form in rewrites}
+    assert names == {*WINS, *NARROW, *NARROW_CHAINS}
 
 
 @pytest.mark.parametrize(
