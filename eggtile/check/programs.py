@@ -62,6 +62,7 @@ def _padded(x: Any, y: Any) -> Any:
 
 def _mixed(x: Any, y: Any) -> Any:
     e = _weights(x)
+    e = (y > 0) * (e * (x > 0))
     return ((y * e) * y).astype("float64").astype("float32").sum(-1)
 
 
