@@ -132,7 +132,8 @@ def compile_graph(traced: Traced, graph: Graph, options: Options) -> Compiled:
     """`graph` is the traced one, with typical sizes for any named dimensions."""
 
     def load(plan: Plan) -> Runnable:
-        bare = replace(traced, checks=(), requirements=())
+        names = tuple(map(str, range(len(plan.graph.outputs))))  # its checks are results too
+        bare = replace(traced, names=names, checks=(), requirements=())
         return program_for(emit(plan, traced.graph, options), bare)
 
     samples = (*graph.inputs, *graph.outputs)

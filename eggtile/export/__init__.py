@@ -23,7 +23,10 @@ _Limits: TypeAlias = tuple[tuple[Dim, int], ...]
 def export(
     compiled: Compiled, unguarded: Compiled | None, traced: Traced, folder: object, name: str
 ) -> None:
-    """`unguarded` has the code that guarded variants fall back on."""
+    """`unguarded` has the code that guarded variants fall back on. On a GPU it stands in for
+    them, as a caller's stream is not to wait for a guard."""
+    if unguarded and compiled.target.gpu:
+        compiled, unguarded = unguarded, None
     place, face = as_path(folder), interface.interface(compiled, traced, checked_name(name))
     limits, variants = _limits(compiled), compiled.versions
     spares = dict(zip(_limits(unguarded), unguarded.versions, strict=True)) if unguarded else {}

@@ -31,6 +31,7 @@ _DEEPEST = 64  # of the forms that one move brings in
 _SWEEPS = 4
 _ACROSS = 0.5  # cycles a vector, for reading an operand across the order that it lies in
 _GUARD = 200  # cycles for a guard's kernel, apart from its elements
+_WAIT = 4  # launches on a GPU, for a guard's kernel and the host's wait for its verdict
 
 
 def choose_graph(
@@ -231,9 +232,12 @@ class _Chooser:
     def cost_of_guard(self, guard: Guard) -> float:
         """A kernel for each tensor that it looks at, which must then be stored."""
         checked = [bound.of for bound in guard if bound.of not in self.constant]
-        if not self.may_guard or (checked and self.target.gpu):  # its calls do not wait for results
+        if not self.may_guard:
             return math.inf
-        sizes = (self.classes[c][0].tensor.nbytes + 4 * self.reduced_bytes(c) for c in checked)
+        sizes = [self.classes[c][0].tensor.nbytes + 4 * self.reduced_bytes(c) for c in checked]
+        if self.target.gpu and sizes:
+            rates = self.target.rates
+            return (_WAIT * rates.launch + 2 * sum(sizes) / rates.memory_shared) * self.target.cores
         return sum(_GUARD + 2 * self.traffic(size) for size in sizes)
 
     def reduced_bytes(self, c: int) -> int:

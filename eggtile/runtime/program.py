@@ -62,7 +62,7 @@ class Program:
             for name, spec in zip(traced.names, compiled.outputs, strict=False)
         }
         self._weights = weights or Weights(constant_values(traced.graph))
-        self._fallback = Fallback(partial(origin.unguarded, self._weights)) if origin else None
+        self._fallback = Fallback(partial(origin.unguarded, self._weights) if origin else None)
         self._runner: Runner | None = None
         self._try: Callable[..., Any]
         self._try_into: Callable[..., Any]
@@ -75,18 +75,15 @@ class Program:
         if self._origin is None:  # it cannot be saved, so it has no more use for its constants
             self._weights = Weights(())
         if isinstance(compiled.executable, DeviceExecutable):
-            results = tuple(self._outputs.values())
-            self._runner = Runner(compiled, results, buffers, self._checks)
+            results, checks = tuple(self._outputs.values()), checks_of(compiled, self._checks)
+            self._runner = Runner(compiled, results, buffers, checks, self._fallback.runner)
             self._try = self._runner.try_tensors
         else:
             self._try, self._try_into = self._entry(compiled, buffers)
 
     def _entry(self, compiled: Compiled, buffers: Sequence[NDArray], *shared: Any) -> entry.Entry:
         linked = entry.link(compiled, buffers, checks_of(compiled, self._checks), *shared)
-        if not compiled.guarded:
-            return linked
-        assert self._fallback
-        return self._fallback.behind(linked, len(compiled.inputs))
+        return self._fallback.behind(linked, len(compiled.inputs)) if compiled.guarded else linked
 
     def __call__(self, mapping: Mapping[str, Any] | None = None, /, **inputs: Any) -> Any:
         """The results, as new arrays: one, a tuple or a dict, as the expression was given.
@@ -201,6 +198,10 @@ class Program:
         if self._origin is None:
             raise Unsupported(located("this program does not know what it was compiled from"))
         return self._origin
+
+    def _for(self, values: Sequence[Any]) -> "Program":
+        """The program that has the code for these inputs."""
+        return self
 
     def _run(self, *values: Any) -> tuple[NDArray, ...]:
         """A tuple of the results, from the inputs in order. Unlike `_try`, it takes anything."""

@@ -15,8 +15,9 @@ from eggtile.ir.dtypes import NDArray
 from eggtile.ir.indexmap import Shape
 from eggtile.process import forks
 from eggtile.runtime import arguments, entry, report
-from eggtile.runtime.compiled import Compiled, Spec
+from eggtile.runtime.compiled import Compiled, Spec, checks_of
 from eggtile.runtime.cuda.runner import Runner, shape_of
+from eggtile.runtime.fallback import Fallback
 from eggtile.runtime.program import Program
 
 _REMEMBERED = 1024  # combinations of shapes
@@ -40,7 +41,7 @@ class VaryingProgram(Program):
         self._arenas: dict[int, list[NDArray]] = {}
         # A variant is loaded, and its weights laid out, when it is first used.
         self._loaded = [
-            cache(partial(_load, self._weights.prepare, c, self._checks))
+            cache(partial(_load, self._weights.prepare, c, self._checks, self._fallback))
             for c in self._compiled.versions
         ]
         self._try = _Quick(self._fixed)
@@ -136,13 +137,14 @@ class _Quick:
 
 
 def _load(
-    prepare: Callable[..., Sequence[NDArray]], compiled: Compiled, checks: Any
+    prepare: Callable[..., Sequence[NDArray]], compiled: Compiled, checks: Any, fallback: Fallback
 ) -> tuple[Compiled, Sequence[NDArray], Any]:
     weights = prepare(compiled.weights)
     if isinstance(compiled.executable, Executable):
         return compiled, weights, cache(partial(entry.load, compiled))
+    checks = checks_of(compiled, checks)
     results = compiled.outputs[: len(compiled.outputs) - len(checks)]
-    return compiled, weights, Runner(compiled, results, weights, checks)
+    return compiled, weights, Runner(compiled, results, weights, checks, fallback.runner)
 
 
 def _shape(value: Any, name: str) -> Shape:

@@ -266,9 +266,16 @@ def test_an_index_is_judged_by_the_program_as_written():
         program(named([*map(np.ones_like, (a, b, c)), table]))
 
 
-def test_a_gpu_takes_no_guard_that_a_call_would_wait_for():
-    graph, rules = chosen(a @ b @ p, target="cuda-sm90", force=["chain-right"])
-    assert (len(graph.outputs), rules) == (1, [])
+@pytest.mark.parametrize(("side", "rules"), [(256, []), (4096, ["chain-right"])])
+def test_a_gpu_waits_for_a_guard_only_where_that_pays(side, rules):
+    a, b, c = (et.tensor(n, (side, k)) for n, k in zip("abc", (side, side, 2), strict=True))
+    assert chosen(a @ b @ c, target="cuda-sm90")[1] == rules
+
+
+def test_a_guarded_program_is_tuned():
+    program = checked(chain, *thin(), tune=0.5)
+    assert is_guarded(program)
+    assert_accurate(program(named(arrays := thin(*OUT_OF_RANGE[0]))), chain, arrays)
 
 
 # ---- What stays quick

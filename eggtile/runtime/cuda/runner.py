@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -14,7 +15,7 @@ from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.indexmap import Shape
-from eggtile.ir.signature import PASSED, Check
+from eggtile.ir.signature import PASSED, Check, GuardFailed
 from eggtile.runtime import arguments, memory
 from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
 from eggtile.runtime.cuda import devices, tensors
@@ -35,7 +36,10 @@ _MOST = 2**31 - 1  # blocks in a launch, or rows in a tensor map
 
 
 class Runner:
-    """A program, which is loaded on each device when it is first called there."""
+    """A program, which is loaded on each device when it is first called there.
+
+    If a guard fails, `fallback` gives the runner that makes the call again, from its inputs.
+    """
 
     def __init__(
         self,
@@ -43,11 +47,12 @@ class Runner:
         results: Sequence[Spec],
         weights: Sequence[NDArray],
         checks: Sequence[Check],
+        fallback: "Callable[[Sequence[Any]], Runner]",
     ) -> None:
         assert isinstance(compiled.executable, DeviceExecutable)
         self._target, self._executable = compiled.target, compiled.executable
         self._inputs, self._results = compiled.inputs, results
-        self._weights, self._checks = weights, checks
+        self._weights, self._checks, self._fallback = weights, checks, fallback
         self._residents: dict[Device, Resident] = {}
         self._shortcuts: dict[int, tensors.Shortcut] = {}  # by device
         self._tensor: Any = None  # PyTorch's, once one has been passed
@@ -82,6 +87,11 @@ class Runner:
 
     def run(self, values: Sequence[Any], into: Sequence[Any] | None = None) -> tuple[Any, ...]:
         """The results, from any arrays on the host or on one device."""
+        with suppress(GuardFailed):  # before any result that overlaps an input is delivered
+            return self._run(values, into)
+        return self._fallback(values).run(values, into)
+
+    def _run(self, values: Sequence[Any], into: Sequence[Any] | None) -> tuple[Any, ...]:
         targets = [FRESH] * len(self._results) if into is None else into
         inputs = list(map(_input, values, self._inputs))
         outputs = list(map(_output, targets, self._results))
