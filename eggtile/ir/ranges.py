@@ -103,6 +103,8 @@ def _range(t: Tensor, args: list[Range]) -> Range:
             return Range(max(x.low, y.low), max(x.high, y.high))
         case ir.Map("add"):
             return Range(x.low + y.low, x.high + y.high, _gap_of_sum(min(x.gap, y.gap), t))
+        case ir.Map("multiply") if t.args[0] is t.args[1]:
+            return _meet(_product(x, x), Range(low=0))
         case ir.Map("multiply"):
             return _product(x, y)
         case ir.Map("divide") if y.low > 0:

@@ -317,6 +317,11 @@ QUICK = {
     ),
     "adapter": (lambda x: x @ W + x @ A @ B, [(500, 64)], "factor-left"),
     "normalised": (lambda x: np.maximum(x @ W * S + S, 0), [(500, 64)], "scale-right-operand"),
+    "root-mean-square": (
+        lambda x: x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5) @ A,
+        [(500, 64)],
+        "scale-rows-after-matmul",
+    ),
     "rows": (
         lambda x, s, w: (x / s) @ w,
         [(500, 500), (500, 1), (500, 2)],
@@ -331,7 +336,7 @@ def test_ordinary_data_takes_the_quick_form(name):
     program = checked(fn, *(normal(*shape) for shape in shapes))
     assert rule in rewrites(program)
     assert not has_fallen_back(program)
-    assert is_guarded(program) == (name not in ("adapter", "normalised"))
+    assert is_guarded(program) == (name in ("linear", "thin", "low-rank", "rows"))
 
 
 # ---- Random programs
