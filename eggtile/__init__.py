@@ -1,7 +1,7 @@
 """eggtile: a rule-based tensor compiler on e-graphs."""
 
 from eggtile.errors import Error
-from eggtile.frontends import erf, tensor
+from eggtile.frontends import constant, erf, tensor
 from eggtile.frontends.onnx import from_onnx
 from eggtile.jit import jit
 from eggtile.operation import Operation
@@ -15,6 +15,7 @@ __all__ = [
     "Operation",
     "Program",
     "Target",
+    "constant",
     "erf",
     "from_onnx",
     "jit",

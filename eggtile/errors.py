@@ -9,9 +9,10 @@ from types import FrameType
 
 import numpy as np
 
-_PACKAGES = (os.path.dirname(file) + os.sep for file in (__file__, np.__file__))
-_LIBRARIES = (*_PACKAGES, contextlib.__file__)
+_LIBRARIES = ("eggtile", "numpy", "scipy", "pandas", "xarray")
+_STANDARD = (os.path.dirname(contextlib.__file__) + os.sep, "<frozen")
 _PLACE: ContextVar[str] = ContextVar("place", default="")
+_REFUSALS: ContextVar[list["Unsupported"] | None] = ContextVar("refusals", default=None)
 
 
 class Error(Exception):
@@ -53,6 +54,15 @@ class Overflow(Error, OverflowError):
 class Unsupported(Error, TypeError):
     """Valid NumPy that eggtile cannot compile."""
 
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (made := _REFUSALS.get()) is not None:
+            made.append(self)
+
+
+class UnsupportedAttribute(Unsupported, AttributeError):
+    pass
+
 
 class OutOfMemory(Error, MemoryError):
     pass
@@ -76,14 +86,31 @@ def written_at(place: str) -> Iterator[None]:
         _PLACE.reset(token)
 
 
+@contextlib.contextmanager
+def refusals() -> Iterator[list[Unsupported]]:
+    """Each one that is made inside, though an `except` may have caught it."""
+    made: list[Unsupported] = []
+    token = _REFUSALS.set(made)
+    try:
+        yield made
+    finally:
+        _REFUSALS.reset(token)
+
+
+def is_standard(file: str) -> bool:
+    """Whether it is a file of Python's standard library."""
+    return file.startswith(_STANDARD) and "-packages" not in file
+
+
 def user_line() -> str:
-    """`file.py:line` of the innermost caller that is neither eggtile nor NumPy."""
+    """`file.py:line` of the innermost caller that is neither a library's nor Python's own."""
     if place := _PLACE.get():
         return place
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        if not file.startswith(_LIBRARIES) and not file.startswith("<frozen"):
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
+        if package not in _LIBRARIES and not is_standard(file):
             return f"{os.path.basename(file)}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"

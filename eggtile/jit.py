@@ -1,10 +1,10 @@
-"""`jit`: a function that is traced and compiled once for each signature of its arguments."""
+"""`jit`: a function that is traced once for each way that its calls can go, and then compiled."""
 
 import functools
 import types
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
@@ -12,177 +12,161 @@ import numpy as np
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.following.hooks import followed, inlined
-from eggtile.frontends.numpy.tracing.arguments import (
-    AlreadyTraced,
-    describe,
-    map_tree,
-    memory_order,
-)
-from eggtile.frontends.numpy.tracing.calls import is_tracing
-from eggtile.frontends.numpy.tracing.generality import generalise
-from eggtile.ir.dims import evaluate
-from eggtile.ir.dtypes import NDArray
+from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.following.hooks import followed
+from eggtile.frontends.numpy.outside.functions import Transparent
+from eggtile.frontends.numpy.outside.reading import AlreadyTraced
+from eggtile.frontends.numpy.outside.script import MISS
+from eggtile.frontends.numpy.tracing.attempts import Call
+from eggtile.frontends.numpy.tracing.calls import inlined, trace_call
+from eggtile.frontends.numpy.tracing.function import decline
+from eggtile.ir.serialize import constant_values, hollow
+from eggtile.ir.signature import Traced
 from eggtile.optimize import compile_traced
 from eggtile.options import Options
 from eggtile.process import forks, headroom
-from eggtile.runtime import memory
 from eggtile.runtime.cuda.libraries import device_view
 from eggtile.runtime.cuda.runner import FRESH
-from eggtile.runtime.cuda.views import View
 from eggtile.runtime.program import Program
 
-_REMEMBERED = 1024  # signatures, when axes vary
+# Of the traces for one signature, which differ in what was captured:
+_KEPT = 256
+_KEPT_BYTES = 256 << 20  # of the arrays whose contents steered them
+_SMALL_BYTES = 1 << 20  # of constants, for which a program is looked for by their values
+_TRACES = 4  # in one call, if what the function reads keeps changing under it
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class _Variant:
-    """One trace. It is compiled only if it is run: aliased arguments may call for another."""
+    """One trace, ready to be tried on a call."""
 
-    function: TracedFunction
-    program: Program | None = None
+    function: TracedFunction  # with no graph, whose constants the program has packed
+    script: Callable[..., Any]
+    attempt: Callable[..., Any]
+    run: Callable[..., Any]
+
+
+def _execute(function: TracedFunction, program: Program, inputs: list[Any]) -> Sequence[Any]:
+    if function.written and program._runner:
+        fresh = [FRESH] * (len(program.outputs) - len(function.written))
+        return program._runner.run(inputs, [*fresh, *(inputs[i] for i in function.written)])
+    return function.write_back(program._run(*inputs), inputs)
 
 
 class _Variants:
-    """What has been compiled for one function, or for one method of one object."""
+    """What has been traced and compiled for one function. All its objects share a method's."""
 
     def __init__(self, options: Options, varying: Varying | None) -> None:
         self.options, self.varying = options, varying
-        self.foreign = _describe_device_array if options.target.gpu else None
-        self.by_signature: dict[Hashable, _Variant] = {}
-        self.seen: dict[Hashable, _Variant] = {}  # what recent calls ran, by their exact shapes
+        self.on_device = _on_device if options.target.gpu else None
+        self.latest: _Variant | None = None
         self.lock = forks.lock()
-        # Of the last program that took just dense arrays and wrote to none: `_try` and `rebuild`.
-        self.shortcut: tuple[Callable[..., Any], Callable[..., Any]] | None = None
+        self._by_signature: dict[Hashable, tuple[_Variant, ...]] = {}  # the latest first
+        self._counts: dict[Hashable, int | None] = {}
+        self._programs: weakref.WeakValueDictionary[Hashable, Program] = (
+            weakref.WeakValueDictionary()
+        )
+        self._snapshot: Program | None = None  # the last that `program` gave
 
-    def find(
-        self,
-        fn: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        inputs: list[NDArray],
-    ) -> tuple[TracedFunction, Program]:
-        """The program for this call. Its inputs are appended to `inputs`."""
-        key: Hashable = describe(args, inputs, self.foreign)
-        if kwargs:
-            values = describe(tuple(kwargs.values()), inputs, self.foreign)
-            key = (None, key, tuple(kwargs), values)
-        variant = self.seen.get(key) or self._choose(key, fn, args, kwargs, ())
-        if variant.function.written:
-            arrays = [*map(_layout, inputs)] if self.foreign else inputs
-            if aliases := variant.function.aliases(arrays):
-                key = (None, key, aliases)
-                variant = self.seen.get(key) or self._choose(key, fn, args, kwargs, aliases)
-        return variant.function, variant.program or self._compile(variant)
+    def call(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        signature = self._signature((*args, *kwargs.values()))
+        traces = 0
+        while traces < _TRACES:
+            known = self._by_signature.get(signature, ())
+            for variant in known:
+                result = variant.script(fn, args, kwargs, variant.attempt, variant.run)
+                if result is not MISS:
+                    self.latest = variant
+                    return result
+            with self.lock:
+                if self._by_signature.get(signature, ()) is known:  # or another thread has traced
+                    self._by_signature[signature] = _recent(self._variant(fn, args, kwargs), known)
+                    traces += 1
+        raise Unsupported(
+            located("what the function reads changes as it is traced, so no trace holds")
+        )
 
-    def _choose(
-        self,
-        key: Hashable,
-        fn: Callable[..., Any],
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        aliases: Sequence[tuple[int, int]],
-    ) -> _Variant:
-        """The trace for all sizes if it holds at these, and otherwise one for these alone."""
-        if self.foreign:
-            args, kwargs = map_tree(_stand_in, (tuple(args), dict(kwargs)))
-
-        def traced(key: Hashable, varying: Varying | None) -> _Variant:
-            if key not in self.by_signature:
-                self.by_signature[key] = _Variant(
-                    trace_function(fn, args, kwargs, aliases, varying)
-                )
-            return self.by_signature[key]
-
+    def program(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> Program:
         with self.lock:
-            variant = None
-            if self.varying:
-                general, sizes = generalise(fn, args, kwargs, self.varying)
-                variant = traced((..., general, aliases), self.varying)
-                if any(evaluate(r.margin, sizes) < 0 for r in variant.function.traced.requirements):
-                    variant = None  # the fixed trace gives NumPy's answer, or raises its error
-                if len(self.seen) >= _REMEMBERED:
-                    del self.seen[next(iter(self.seen))]
-            variant = self.seen[key] = variant or traced(key, None)
-            return variant
+            function = trace_function(fn, args, kwargs, self.varying, self.on_device)
+            self._snapshot = self._compiled(function.traced)
+            return self._snapshot
 
-    def _compile(self, variant: _Variant) -> Program:
-        with self.lock:
-            if variant.program is None:
-                variant.program = compile_traced(variant.function.traced, self.options)
-            return variant.program
+    def _signature(self, values: Sequence[Any]) -> Hashable:
+        """It only narrows the search: each trace's script decides whether it holds."""
+        parts: list[Any] = []
+        for x in values:
+            if type(x) is np.ndarray and not self.varying:
+                parts.append(x.shape)
+            else:
+                parts.append(x if type(x) in (int, str) else type(x))
+        return tuple(parts)
 
+    def _variant(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> _Variant:
+        call = Call(fn, args, kwargs, "call", self.varying, self.on_device, self._counts)
+        function = trace_call(call)
+        traced = function.traced
+        function = replace(function, traced=replace(traced, graph=hollow(traced.graph)))
+        if not traced.graph.outputs:  # all its work is the script's
+            run = functools.partial(function.run, tuple)
+            return _Variant(function, function.script, decline, run)
+        program = self._compiled(traced)
+        run = functools.partial(function.run, functools.partial(_execute, function, program))
+        return _Variant(function, function.script, function.shortcut(program._try), run)
 
-def _describe_device_array(value: Any, inputs: list[Any]) -> Hashable:
-    """As `describe` does a NumPy array, so that the two share a program."""
-    view = device_view(value, "an argument")
-    if view is None:
-        return None
-    order = None if view.dense else memory_order(view.ghost())
-    inputs.append(view if order is None else view.transposed(order))
-    return (view.dtype, view.shape) if view.dense else (view.dtype, view.shape, order)
-
-
-def _stand_in(value: Any, name: str) -> Any:
-    """For a device array, one on the host that traces alike. Its pages are never touched."""
-    view = device_view(value, "an argument")
-    if view is None:
-        return value
-    order = memory_order(view.ghost())
-    if order is None:
-        return np.broadcast_to(np.empty((), view.dtype), view.shape)
-    dense = memory.aligned(view.transposed(order).shape, view.dtype)
-    return dense.transpose(np.argsort(order).tolist())
+    def _compiled(self, traced: Traced) -> Program:
+        """Traces that differ only in their scripts share a program."""
+        constants = [*constant_values(traced.graph)]
+        if sum(x.nbytes for x in constants) > _SMALL_BYTES:
+            return compile_traced(traced, self.options)
+        rest = traced.form, traced.names, traced.checks, traced.requirements
+        key = str(traced.graph), str(rest), *(x.tobytes() for x in constants)
+        program = self._programs.get(key) or compile_traced(traced, self.options)
+        self._programs[key] = program
+        return program
 
 
-def _layout(array: NDArray | View) -> NDArray:
-    return array.ghost() if isinstance(array, View) else array
+def _recent(new: _Variant, known: Sequence[_Variant]) -> tuple[_Variant, ...]:
+    kept, held = [new], new.function.held_bytes
+    for variant in known[: _KEPT - 1]:
+        held += (size := variant.function.held_bytes)
+        if not variant.function.is_dead and (held <= _KEPT_BYTES or not size):
+            kept.append(variant)
+    return tuple(kept)
 
 
-class _Compiled:
+def _on_device(value: Any) -> Any:
+    return device_view(value, "an argument")
+
+
+class _Compiled(Transparent):
     """A function together with its variants."""
+
+    __slots__ = ("__weakref__", "_fn", "_variants")
 
     def __init__(self, fn: Callable[..., Any], variants: _Variants) -> None:
         self._fn, self._variants = fn, variants
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if ACTIVE.get():
+            return followed(self._fn)(*args, **kwargs)
         try:
-            shortcut = self._variants.shortcut
-            if shortcut is not None and not kwargs:
-                outputs = shortcut[0](*args)
-                if outputs is not NotImplemented:
-                    return shortcut[1](outputs)
-            return self._call(args, kwargs)
+            if latest := self._variants.latest:
+                result = latest.script(self._fn, args, kwargs, latest.attempt, latest.run)
+                if result is not MISS:
+                    return result
+            return self._variants.call(self._fn, args, kwargs)
         except MemoryError as error:
             raise headroom.ours(error, "this call") from None
-
-    def _call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        variants = self._variants
-        if is_tracing():
-            return followed(self._fn)(*args, **kwargs)
-        inputs: list[NDArray] = []
-        try:
-            function, program = variants.find(self._fn, args, kwargs, inputs)
         except AlreadyTraced:
-            return inlined(self._fn, args, kwargs)
-        if function.written and program._runner:
-            fresh = [FRESH] * (len(program.outputs) - len(function.written))
-            targets = [*fresh, *(inputs[i] for i in function.written)]
-            return function.rebuild(program._runner.run(inputs, targets))
-        outputs = program._try(*inputs)
-        if outputs is NotImplemented:
-            outputs = program._run(*inputs)
-        if function.written:
-            return function.finish(outputs, inputs)
-        if function.takes_dense_arrays:
-            variants.shortcut = (program._try, function.rebuild)
-        return function.rebuild(outputs)
+            pass
+        return inlined(self._fn, args, kwargs)
 
     def program(self, /, *args: Any, **kwargs: Any) -> Program:
-        """The program that a call with these arguments would run."""
+        """A program for arguments like these, with a snapshot of all that the function captures."""
         try:
             with headroom.Needed("compiling"):
-                return self._variants.find(self._fn, args, kwargs, [])[1]
+                return self._variants.program(self._fn, args, kwargs)
         except AlreadyTraced:
             raise Unsupported(
                 located("`program` takes NumPy arrays. Compile expressions with eggtile.optimize.")
@@ -200,19 +184,16 @@ def _pickling() -> Any:
 
 
 class Jitted(_Compiled):
-    """What `jit` gives. As a method, it is compiled apart for each object."""
+    """What `jit` gives."""
 
     def __init__(self, fn: Callable[..., Any], options: Options, varying: Varying | None) -> None:
         functools.update_wrapper(self, fn, updated=())
         super().__init__(fn, _Variants(options, varying))
-        self._by_object: dict[int, _Variants] = {}
-        self._pinned: list[object] = []
 
     def __get__(self, instance: object, owner: type = object) -> Callable[..., Any]:
         if instance is None:
             return self._unbound(owner)
-        variants = self._by_object.get(id(instance)) or self._adopt(instance)
-        return _Compiled(types.MethodType(self._fn, instance), variants)
+        return _Compiled(types.MethodType(self._fn, instance), self._variants)
 
     def _unbound(self, owner: type) -> Callable[..., Any]:
         @functools.wraps(self._fn)
@@ -222,14 +203,6 @@ class Jitted(_Compiled):
             return self(*args, **kwargs)
 
         return call
-
-    def _adopt(self, instance: object) -> _Variants:
-        try:
-            weakref.finalize(instance, self._by_object.pop, id(instance), None)
-        except TypeError:  # it cannot tell us when it goes, so it must not give up its id
-            self._pinned.append(instance)
-        fresh = _Variants(self._variants.options, self._variants.varying)
-        return self._by_object.setdefault(id(instance), fresh)
 
     def __reduce__(self) -> Any:
         return _pickling().reduce(self)
@@ -258,8 +231,8 @@ def jit(*, dims: Dims = None, **options: Any) -> Callable[[Callable[..., Any]], 
 def jit(fn: Callable[..., Any] | None = None, /, *, dims: Dims = None, **options: Any) -> Any:
     """Compile a NumPy function when it is called, with the options that `optimize` takes.
 
-    Arrays, NumPy scalars and floats are read at each call. Python ints, bools, strings and None
-    select a program, as shapes and dtypes do. Whatever else `fn` reads is fixed when it is traced.
+    Each call does what that call of `fn` would. Arrays and floats, passed or captured, are read at
+    each call. Ints, bools, strings and None select a program, as shapes and dtypes do.
 
     `dims` names the axes that vary, by parameter, so that one program serves all their sizes:
     `{"x": ("batch", "seq", None), "mask": {0: "batch"}}`.

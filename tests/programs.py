@@ -1,7 +1,11 @@
 """Calling a function as `jit` would, with something else for the compiled program."""
 
-from eggtile.frontends import trace_function
-from eggtile.frontends.numpy.tracing.arguments import describe
+import functools
+
+from eggtile.frontends.numpy.outside.script import MISS
+from eggtile.frontends.numpy.tracing.attempts import Call
+from eggtile.frontends.numpy.tracing.calls import trace_call
+from eggtile.frontends.numpy.tracing.function import decline
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED
 
@@ -20,9 +24,11 @@ def interpret(traced, inputs):
 
 def run(fn, args, execute=interpret):
     """Call `fn` as `jit` would, with `execute(traced, inputs)` for the compiled program."""
-    inputs = []
-    describe(args, inputs)
-    function = trace_function(fn, args)
-    if aliases := function.aliases(inputs):
-        function = trace_function(fn, args, aliases=aliases)
-    return function.finish(execute(function.traced, inputs), inputs)
+    function = trace_call(Call(fn, args, {}))
+
+    def program(inputs):
+        return function.write_back(execute(function.traced, inputs), inputs)
+
+    result = function.script(fn, args, {}, decline, functools.partial(function.run, program))
+    assert result is not MISS
+    return result

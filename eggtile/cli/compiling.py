@@ -13,8 +13,8 @@ from eggtile.cli import loading, values
 from eggtile.errors import InvalidType, InvalidValue
 from eggtile.frontends import trace_expression, trace_function
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.tracing.arguments import map_tree
-from eggtile.frontends.numpy.tracing.calls import parameter_names
+from eggtile.frontends.numpy.outside.trees import map_tree
+from eggtile.frontends.numpy.tracing.attempts import parameter_names
 from eggtile.frontends.onnx import require_onnx
 from eggtile.jit import Jitted, _Compiled
 from eggtile.optimize import compile_traced
@@ -106,7 +106,7 @@ def program(flags: argparse.Namespace, dense: bool = False) -> tuple[str, Progra
         names = dict(enumerate(parameter_names(plain, len(args))))
         varying = Varying({names[k] if isinstance(k, int) else k: v for k, v in axes.items()})
     with loading.their_code(file):
-        traced = trace_function(plain, args, kwargs, (), varying).traced
+        traced = trace_function(plain, args, kwargs, varying).traced
         return file, compile_traced(traced, options)
 
 

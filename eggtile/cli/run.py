@@ -23,6 +23,7 @@ import numpy as np
 
 from eggtile.cli import compiling, loading, values
 from eggtile.errors import InvalidValue
+from eggtile.frontends import trace_function
 from eggtile.inquiry.files import write
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BFLOAT16, NDArray, kind
@@ -117,7 +118,7 @@ def _results(fn: Callable[..., Any], call: compiling.Call) -> dict[str, NDArray]
     results = dict(_leaves(fn(*args, **kwargs), ""))
     given = {f"arg{n}": value for n, value in enumerate(args)} | kwargs
     arrays = [item for item in given.items() if isinstance(item[1], np.ndarray | float)]
-    function, _ = call.jitted._variants.find(call.plain, call.args, call.kwargs, [])
+    function = trace_function(call.plain, call.args, call.kwargs)
     return results | {arrays[n][0]: np.asarray(arrays[n][1]) for n in function.written}
 
 

@@ -14,6 +14,29 @@ _SAMPLE = 16384  # elements that are hashed; arrays that agree on those are comp
 _LIVE: WeakValueDictionary[tuple[Shape, DType, int], Tensor] = WeakValueDictionary()
 
 
+class _Frozen:
+    """Owns an array's memory and lends it read-only, so that no view can be made writable."""
+
+    def __init__(self, array: NDArray) -> None:
+        self._array = array
+        self.__array_interface__ = _bits(array).__array_interface__ | {
+            "data": (array.ctypes.data, True)
+        }
+
+
+def frozen(array: NDArray) -> NDArray:
+    """A copy that nothing can change."""
+    return np.asarray(_Frozen(np.array(array, order="K"))).view(array.dtype)
+
+
+def is_constant(array: NDArray) -> bool:
+    """Whether it is a result of `frozen`, or a view of one."""
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        owner = owner.base
+    return type(owner) is _Frozen
+
+
 def snapshot(array: NDArray) -> Tensor:
     """The values that `array` has now. Equal arrays give one `Constant`."""
     if array.size == 0:

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -10,7 +11,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from eggtile.errors import Error
 from eggtile.frontends import Array
-from eggtile.frontends.numpy.tracing.arguments import map_tree
+from eggtile.frontends.numpy.arrays.proxies import operands
+from eggtile.frontends.numpy.outside.exits import write_exits
+from eggtile.frontends.numpy.outside.trees import tree_leaves as leaves
+from eggtile.frontends.numpy.tracing import calls
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, HALVES, kind
 from fuzz.programs.values import distance
 from tests.programs import run
@@ -82,26 +86,21 @@ def check_refusal(text):
     assert isinstance(raised.value, Error)
 
 
-def leaves(tree):
-    found = []
-    map_tree(lambda leaf, name: found.append(leaf), tree)
-    return found
-
-
 def check(fn, *args, ulps=16):
     def own():
         return [a.copy("K") if isinstance(a, np.ndarray) else a for a in args]
 
-    def spy(*traced):
-        returned = fn(*traced)
-        places.extend(x._place if isinstance(x, Array) else None for x in leaves(returned))
-        return returned
+    def spy(world, returned):
+        given = map(operands, leaves(returned))
+        places[:] = [x._place if isinstance(x, Array) else None for x in given]
+        return write_exits(world, returned)
 
     theirs, ours, places = own(), own(), []
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         wanted = fn(*theirs)
-    got = run(spy, ours)
+    with patch.object(calls, "write_exits", spy):
+        got = run(fn, ours)
     for result, want in zip(leaves([got, ours]), leaves([wanted, theirs]), strict=True):
         assert type(result) is type(want)
         assert_close(np.asarray(result), np.asarray(want), ulps)

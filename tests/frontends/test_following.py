@@ -3,8 +3,8 @@
 import dataclasses
 import functools
 import sys
-import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy
 import numpy as np
@@ -12,6 +12,7 @@ import pytest
 from numpy import arange, zeros
 
 import eggtile as et
+from fuzz.state.twins import counting
 from tests.frontends.oracle import check, sample
 from tests.programs import run
 
@@ -111,47 +112,41 @@ def test_a_jitted_function_is_followed_when_it_is_inlined():
 
 
 def test_named_dimensions():
-    traces = []
-
     @et.jit(dims={"x": ("n", None)})
     def fn(x):
-        traces.append(None)
         n = x.shape[0]
         out, table = np.zeros(x.shape), np.arange(40.0)
         out[1:] = x[1:] * np.arange(1, n)[:, None] + np.linspace(0, 1, n)[1:, None]
         table[:n] += np.eye(n) @ np.gradient(x[:, 0]) + np.mgrid[:n] + np.indices(x.shape)[0, :, 0]
         return out + TABLE[:n, :2], table
 
-    for n in 3, 4:
-        x = sample((n, 2), float)
-        for got, want in zip(fn(x), fn.__wrapped__(x), strict=True):
-            np.testing.assert_allclose(got, want)
-    assert len(traces) == 3
+    with counting(native=True) as counts:
+        for n in 3, 4:
+            x = sample((n, 2), float)
+            for got, want in zip(fn(x), fn.__wrapped__(x), strict=True):
+                np.testing.assert_allclose(got, want)
+    assert counts["traces"] == 1
 
 
 def test_nothing_changes_for_other_threads_or_after_an_error():
     def looks():
-        return dict(vars(np)), type(np), filled.__code__, zeros, sys.gettrace(), type(np.zeros(1))
+        state = dict(vars(kept)), type(np.zeros(1))
+        return dict(vars(np)), type(np), filled.__code__, zeros, sys.gettrace(), state
 
-    before, during = looks(), []
-
-    def other():
-        during.extend([looks(), run(filled, [np.ones(2)]).tolist()])
+    @functools.cache  # so that it runs as it is, in the midst of the trace
+    def meanwhile():
+        with ThreadPoolExecutor(1) as pool:
+            during.extend(
+                pool.submit(lambda: [looks(), run(filled, [np.ones(2)]).tolist()]).result()
+            )
 
     def fn(x):
-        out = np.zeros(3)
-        thread = threading.Thread(target=other)
-        thread.start()
-        thread.join()
-        out += x
+        kept.last = x + 1
+        meanwhile()
         raise KeyError
 
+    kept = types.SimpleNamespace(last=None)
+    before, during = looks(), []
     with pytest.raises(KeyError):
         run(fn, [sample(3)])
     assert during == [before, [0, 1]] and looks() == before
-
-
-def test_a_closure_that_outlives_its_trace_is_plain_python():
-    kept = []
-    run(lambda x: kept.append(lambda: np.zeros(2) + TABLE[0, :2]), [sample(3)])
-    assert type(kept[0]()) is np.ndarray

@@ -3,30 +3,30 @@
 import dataclasses
 import functools
 import gc
+import logging
 import pickle
 import types
+import warnings
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
+from eggtile import constant
 from eggtile.errors import Error, Unsupported
-from eggtile.frontends import tensor, trace_function
+from eggtile.frontends import tensor
+from eggtile.frontends.numpy.tracing.attempts import Call
+from eggtile.frontends.numpy.tracing.calls import trace_call
 from eggtile.jit import jit
+from fuzz.state.twins import counting
 from tests.frontends.oracle import sample
 
 
-def counted(fn):
-    """`jit(fn)`, and a list that grows by one for each trace."""
-    traces = []
-
-    @functools.wraps(fn)
-    def noted(*args, **kwargs):
-        traces.append(None)
-        return fn(*args, **kwargs)
-
-    return jit(noted), traces
+@pytest.fixture
+def counts():
+    with counting(native=True) as counts:
+        yield counts
 
 
 @jit
@@ -49,23 +49,23 @@ def test_options_are_checked_when_decorating():
         jit("host")
 
 
-def test_floats_are_inputs_and_ints_specialise():
-    fn, traces = counted(lambda x, scale, n: x * scale + n)
+def test_floats_are_inputs_and_ints_specialise(counts):
+    fn = jit(lambda x, scale, n: x * scale + n)
     x = sample(5)
     for scale, n, count in (0.1, 1, 1), (0.7, 1, 1), (0.7, 2, 2), (0.3, 1, 2):
         got = fn(x, scale, n)
-        assert got.dtype == "float32" and len(traces) == count
+        assert got.dtype == "float32" and counts["traces"] == count
         np.testing.assert_array_equal(got, x * scale + n)
 
 
-def test_shapes_dtypes_and_layouts_alternate():
-    fn, traces = counted(lambda x: x + 1)
+def test_shapes_dtypes_and_layouts_alternate(counts):
+    fn = jit(lambda x: x + 1)
     x = sample((3, 3))
     for given in [x, x.T, x[::-1], x[:2], x.astype("float64")] * 2:
         got = fn(given)
         assert got.dtype == given.dtype
         np.testing.assert_array_equal(got, given + 1)
-    assert len(traces) == 5
+    assert counts["traces"] == 5
 
 
 def test_scalars_and_arrays_of_no_axes_are_told_apart():
@@ -88,18 +88,83 @@ def test_keywords_and_nested_values():
     assert fn(mode="max", params=params, x=x)["rest"] == (5, "max")
 
 
-def test_results_are_fresh():
-    x = np.ones(3)
-    first, second = jit(lambda x: (x, x))(x)
-    assert not any(np.shares_memory(*pair) for pair in [(first, second), (first, x), (second, x)])
+def test_results_are_new_at_each_call_and_so_are_a_programs():
+    x, fn = np.ones(3), jit(lambda x: (x, x + 1, np.arange(3.0)))
+    first, second, saved = fn(x), fn(x), fn.program(x)(x=x)
+    assert first[0] is x and not np.shares_memory(saved[0], x)
+    assert not any(map(np.shares_memory, first[1:], second[1:]))
 
 
-def test_captured_values_are_read_when_traced():
-    w = np.arange(3.0)
-    fn = jit(lambda x: x + w)
-    before = fn(np.zeros(3))
+def test_a_program_has_a_snapshot_of_what_is_captured():
+    w, gain, kept = np.arange(3.0), 2.0, types.SimpleNamespace()
+
+    @jit
+    def fn(x, rate):
+        kept.x = x
+        return x + w * gain * rate
+
+    program = fn.program(np.zeros(3), 1.0)
     w += 1
-    np.testing.assert_array_equal(fn(np.zeros(3)), before)
+    assert list(program.inputs) == ["x", "rate"] and not vars(kept)
+    assert program(x=np.zeros(3), rate=1.0).tolist() == [0, 2, 4]
+    assert fn.program(np.zeros(3), 1.0)(x=np.zeros(3), rate=1.0).tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize("update", ["s.u += x", "s.u = s.u + x", "s.t += 0.5"])
+def test_a_program_cannot_carry_state(update):
+    scope = {"s": types.SimpleNamespace(u=np.zeros(2), t=0.0)}
+    exec(f"def step(x): {update}", scope)
+    with pytest.raises(Unsupported, match=r"updates `s\.[ut]`, and a Program has only a snapshot"):
+        jit(scope["step"]).program(np.ones(2))
+    assert not scope["s"].u.any() and not scope["s"].t
+
+
+def test_a_constant_is_a_snapshot_that_is_packed():
+    w = sample((64, 48))
+    frozen, wanted, x = constant(w), w.copy(), sample((32, 64))
+    w[:] = 0
+    np.testing.assert_allclose(jit(lambda x: x @ frozen)(x), x @ wanted, atol=1e-4)
+    assert type(frozen) is np.ndarray and constant(frozen) is frozen
+    with pytest.raises(ValueError, match="WRITEABLE"):
+        frozen.flags.writeable = True
+    for captured, inputs in (frozen, 1), (frozen.T.T, 1), (w, 2):
+        traced = trace_call(Call(functools.partial(np.matmul, x), [captured], {})).traced
+        assert len(traced.graph.inputs) == inputs
+    for bad in 2.0, {"w": w}, np.ma.ones(2):
+        with pytest.raises(Error):
+            constant(bad)
+
+
+def test_a_replaced_constant_is_let_go():
+    held = types.SimpleNamespace(w=constant(np.ones(3)))
+    fn = jit(lambda x: x * held.w)
+    fn(np.ones(3))
+    reference, held.w = weakref.ref(held.w), constant(np.arange(3.0))
+    assert fn(np.ones(3)).tolist() == [0, 1, 2]
+    gc.collect()
+    assert reference() is None
+
+
+def test_steered_traces_share_a_program(counts):
+    state = types.SimpleNamespace(queue=[np.full(2, float(i)) for i in range(4)])
+    fn = jit(lambda x: x + state.queue.pop())
+    assert [fn(np.zeros(2))[0] for _ in range(4)] == [3, 2, 1, 0]
+    assert counts == {"traces": 4, "compiles": 1}
+
+
+def test_warnings_and_logs_come_at_every_call(caplog):
+    log = logging.getLogger("user")
+
+    @jit
+    def fn(x):
+        log.warning("total %s", x.sum())
+        warnings.warn("careful", RuntimeWarning, stacklevel=1)
+        return x * 2
+
+    for n in 1, 2:
+        with pytest.warns(RuntimeWarning, match="careful"):
+            fn(np.full(2, n))
+    assert caplog.messages == ["total 2", "total 4"]
 
 
 def test_writes_reach_the_arguments():
@@ -142,7 +207,7 @@ class Layer:
         return x + self.bias
 
 
-def test_each_object_has_its_own_programs():
+def test_a_method_reads_its_own_object_and_does_not_keep_it():
     a, b, x = Layer(1), Layer(2), np.zeros(2)
     assert [a.apply(x)[0], b.apply(x)[0], Layer.apply(a, x)[0]] == [1, 2, 1]
     assert a.apply.program(x) is a.apply.program(x)
@@ -161,11 +226,11 @@ def test_program_compiles_without_running():
     assert list(bump.program(x).inputs) == ["x"] and not x.any()
 
 
-def test_threads_share_one_trace():
-    fn, traces = counted(lambda x: x * 3)
+def test_threads_share_one_trace(counts):
+    fn = jit(lambda x: x * 3)
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(lambda i: fn(np.full(2 + i % 2, float(i)))[0], range(200)))
-    assert results == [3 * i for i in range(200)] and len(traces) == 2
+    assert results == [3 * i for i in range(200)] and counts["traces"] == 2
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -187,11 +252,3 @@ def test_records_as_arguments_and_results():
         assert (new.w.tolist(), new.rate, new.steps) == ([rate**2] * 3, rate, 2)
     assert state.total.tolist() == [2] * 3
     assert list(step.program(new, state=state).inputs) == ["p.w", "p.rate", "state.total"]
-
-
-def test_rebinding_an_attribute_of_an_argument_is_refused():
-    def step(state):
-        state.u = state.u + 1
-
-    with pytest.raises(Unsupported, match="or an attribute"):
-        trace_function(step, [types.SimpleNamespace(u=sample(2))])

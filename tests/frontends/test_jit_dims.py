@@ -1,32 +1,25 @@
 """`jit(dims=...)`: one program for all sizes, and NumPy's answer at each."""
 
-import functools
-
 import numpy as np
 import pytest
 
 from eggtile import jit, tensor
 from eggtile.errors import Error
+from fuzz.state.twins import counting
 from tests.frontends.oracle import sample
 
 
-def counted(fn, dims):
-    """The jitted function, and the shape of its first array in each trace."""
-    traces = []
-
-    @functools.wraps(fn)
-    def noted(*args, **kwargs):
-        traces.append(str(getattr(args[0], "shape", None)))
-        return fn(*args, **kwargs)
-
-    return jit(noted, dims=dims), traces
+@pytest.fixture
+def counts():
+    with counting(native=True) as counts:
+        yield counts
 
 
-def test_one_program_serves_all_sizes():
+def test_one_program_serves_all_sizes(counts):
     def fn(x, mask):
         return (x * mask[:, None]).sum(0) / (x.shape[0] + 1), x.shape[0]
 
-    jitted, traces = counted(fn, {"x": ("n", None), "mask": {-1: "n"}})
+    jitted = jit(fn, dims={"x": ("n", None), "mask": {-1: "n"}})
     programs = set()
     for n in (5, 0, 1, 33, 5, 5):
         x, mask = sample((n, 3)), sample(n, seed=1)
@@ -34,34 +27,34 @@ def test_one_program_serves_all_sizes():
         np.testing.assert_allclose(got, fn(x, mask)[0], atol=1e-6)
         assert (type(count), count) == (int, n)
         programs.add(jitted.program(x, mask))
-    assert (traces, len(programs)) == (["(n, 3)"], 1)
+    assert (counts["traces"], len(programs)) == (1, 1)
     with pytest.raises(ValueError, match=r"n is 5 in 'x' \(axis 0\) but 1 in 'mask' \(axis 0\)"):
         jitted(x, mask[:1])
     assert jitted(sample((5, 2)), mask)[0].shape == (2,)
-    assert traces[1:] == ["(n, 2)"]
+    assert counts["traces"] == 2
 
 
-def test_sizes_that_break_a_requirement_get_their_own_trace():
-    jitted, traces = counted(lambda x: x[:4] + x[1], {"x": ["n"]})
+def test_sizes_that_break_a_requirement_get_their_own_trace(counts):
+    jitted = jit(lambda x: x[:4] + x[1], dims={"x": ["n"]})
     for n in (9, 2, 4, 2):
         x = sample(n)
         np.testing.assert_array_equal(jitted(x), x[:4] + x[1])
-    assert traces == ["(n,)", "(2,)"]
+    assert counts["traces"] == 2
     with pytest.raises(IndexError, match=r"test_jit_dims.py:\d+: index 1 is out of bounds"):
         jitted(sample(1))
 
 
-def test_paths_layouts_and_writes():
+def test_paths_layouts_and_writes(counts):
     def step(state, *, x):
         state["rows"][0] += x * state["rate"]
 
-    jitted, traces = counted(step, {"state.rows": (..., "n", None), "x": {0: "n"}})
+    jitted = jit(step, dims={"state.rows": (..., "n", None), "x": {0: "n"}})
     for n in (4, 7):
         rows, x = sample((3, n)).T, sample((n, 3), seed=1)
         wanted = rows + x * 0.5
         jitted({"rows": [rows], "rate": 0.5}, x=x)
         np.testing.assert_allclose(rows, wanted, atol=1e-6)
-    assert len(traces) == 1
+    assert counts["traces"] == 1
 
 
 def test_a_method():

@@ -14,7 +14,7 @@ import scipy.stats
 import eggtile as et
 from eggtile.errors import Error, Unsupported
 from eggtile.frontends import trace_function
-from eggtile.frontends.numpy.tracing import calls
+from eggtile.frontends.numpy.tracing import attempts
 from tests.frontends.oracle import check, check_text, function_of, lines, sample
 from tests.programs import run
 
@@ -98,67 +98,30 @@ def test_an_untouched_array_goes_to_any_library():
     check(fn, sample(3, float))
 
 
-TABLE = np.arange(12.0).reshape(4, 3)
-
-
-def test_a_kept_constant_is_a_plain_array():
+def test_a_kept_array_is_a_plain_one_that_later_calls_write_to():
     cache, holder = {}, types.SimpleNamespace()
 
     def fn(x):
         holder.u = cache.setdefault("a", np.arange(3.0))
-        return x * cache.setdefault("b", (np.ones(3),))[0] + holder.u[x.argmax()]
+        total = cache.setdefault("b", (np.zeros(3),))[0]
+        total += x * holder.u[x.argmax()]
 
-    check(fn, sample(3))
-    cache.clear()
-    first = run(fn, [sample(3)])
+    for _ in range(3):
+        run(fn, [np.array([1.0, 0, 2])])
     assert type(cache["a"]) is np.ndarray and cache["a"] is holder.u
-    np.testing.assert_array_equal(run(fn, [sample(3)]), first)
-    np.testing.assert_array_equal(run(lambda a: a + 1, cache["b"]), cache["b"][0] + 1)
-    with pytest.raises(Unsupported, match="Pass it as an argument"):
-        run(lambda x: cache["b"][0].__iadd__(x), [sample(3)])
+    assert cache["b"][0].tolist() == [6, 0, 12]
 
 
-def test_a_kept_array_cannot_hold_traced_values():
-    cache = {}
+def test_memory_from_outside_is_written():
+    table, raw, x = np.zeros((2, 3)), bytearray(24), np.arange(3.0)
 
     def fn(x):
-        total = cache.setdefault("total", np.zeros(3))
-        total += x
-        return total
+        table[0] += x
+        np.asarray(table).reshape(-1)[3:] = 2 * x
+        np.frombuffer(raw)[:] = x
 
-    with pytest.raises(Unsupported, match=r"test_made.py:\d+: .* kept after"):
-        run(fn, [sample(3)])
-    for use in np.asarray, np.sum, lambda a: run(fn, [sample(3)]):
-        with pytest.raises(Unsupported, match="has none of its own"):
-            use(cache["total"])
-
-
-@functools.cache
-def workspace():
-    return np.zeros(3)
-
-
-def into_cache(x):
-    workspace()[:] = x
-
-
-def into_table(x):
-    TABLE[0] += x
-
-
-def into_element(x):
-    TABLE[0, 0] = x[0]
-
-
-def into_view_of_table(x):
-    np.asarray(TABLE).reshape(-1)[:3] = x
-
-
-BYTES = bytearray(24)
-
-
-def into_foreign_memory(x):
-    np.frombuffer(BYTES)[:] = x
+    run(fn, [x])
+    assert table.tolist() == [[0, 1, 2], [0, 2, 4]] and raw == x.tobytes()
 
 
 def beside_an_iterator(x):
@@ -175,22 +138,10 @@ def beside_other_bits(x):
     return bits
 
 
-@pytest.mark.parametrize(
-    "fn",
-    [
-        into_cache,
-        into_table,
-        into_element,
-        into_view_of_table,
-        into_foreign_memory,
-        beside_an_iterator,
-        beside_other_bits,
-    ],
-)
+@pytest.mark.parametrize("fn", [beside_an_iterator, beside_other_bits])
 def test_a_write_that_would_be_lost_is_refused(fn):
     with pytest.raises(Unsupported, match=r"test_made.py:\d+: .*cannot hold traced values"):
         run(fn, [sample(3)])
-    assert not workspace().any() and TABLE[0, 0] == 0
 
 
 @pytest.mark.parametrize(
@@ -222,7 +173,7 @@ def test_a_long_loop_stops_at_the_budget(monkeypatch):
         while True:
             x = x + 1
 
-    monkeypatch.setattr(calls, "BUDGET", 100)
+    monkeypatch.setattr(attempts, "BUDGET", 100)
     line = fn.__code__.co_firstlineno + 2
     with pytest.raises(Unsupported, match=rf"test_made.py:{line}: .*budget of 100 .*jit one step"):
         trace_function(fn, [sample(3)])

@@ -1,126 +1,532 @@
-"""State that outlives a call is refused, since only the first call would update it."""
+"""Each call of a jitted function reads and changes what that call of the plain one would."""
 
+import textwrap
+
+import numpy as np
 import pytest
 
-from eggtile.errors import Unsupported
-from tests.frontends.oracle import sample
-from tests.programs import run
+import eggtile as et
+from fuzz.state import twins
+from fuzz.state.generator import random_case
+from fuzz.state.twins import compare
 
-MODULE = """
-import collections, types
-import numpy as np
 
-class Solver:
-    steps = 0
-    def __init__(self):
-        self.t, self.u, self.m, self.me = 0.0, np.zeros(3), None, self
+def cases(text):
+    """Blocks of a module, then `>>> ` steps. The first line is a comment that names the case."""
+    found = []
+    for block in textwrap.dedent(text).strip().split("\n\n"):
+        name, *lines = block.splitlines()
+        steps = [s for line in lines if line.startswith(">>> ") for s in line[4:].split("; ")]
+        source = "\n".join(line for line in lines if not line.startswith(">>> "))
+        found.append(pytest.param(source, steps, id=name.strip("# ")))
+    return found
 
-class Slotted:
-    __slots__ = ("t",)
-    def __init__(self):
-        self.t = 0.0
 
-self, slotted, space = Solver(), Slotted(), types.SimpleNamespace(t=0.0)
-state, items, table, total, count = {"t": 0, "u": np.ones(3)}, [0], np.zeros(3), 0.0, 0
+# Arrays and floats change in these, and nothing else.
+ONE_TRACE = """
+    # globals
+    w, gain, s = np.ones(3), 1.0, np.float32(2)
+    f = jit(lambda x: x * w * gain + s)
+    >>> f(X); w[1] = 5; f(X); gain = -0.0; f(X); w = X * 2; s = np.float32(7); f(X)
 
-def outer():
-    seen = 0
-    def fn(x):
-        global total, count
-        nonlocal seen
-        BODY
-    return fn
+    # values derived from them
+    w, rate = np.ones((3, 3)), 0.5
+    f = jit(lambda x: x @ (w.T / w.sum()) * math.exp(-rate) + np.sqrt(rate) + w[0, 1] * 2**rate)
+    >>> f(X); w[0, 1] = 5; rate = 2.0; f(X)
+
+    # a closure, a default and a partial
+    def make(gain, w):
+        def g(x, scale, offset=np.zeros(3), *, bias=[0.5]):
+            return x * gain * w * scale + offset + bias[0]
+        def change(new):
+            nonlocal gain
+            gain = new
+        return g, change
+    g, change = make(1.0, np.ones(3))
+    p = functools.partial(g, scale=np.ones(3))
+    f = jit(p)
+    >>> f(X); change(3.0); f(X); g.__defaults__[0][1] = 4; g.__kwdefaults__["bias"][0] = 2.0; f(X)
+    >>> p.keywords["scale"] = X; f(X)
+
+    # class and module attributes
+    config = types.ModuleType("config")
+    config.rate = 0.5
+    class A:
+        scale = np.ones(3)
+    class B(A):
+        @classmethod
+        def scaled(cls, x):
+            return x * cls.scale
+    f = jit(lambda x: B.scaled(x) * config.rate + getattr(config, "rate") + A.scale)
+    >>> f(X); config.rate = 2.0; A.scale = X + 1; f(X)
+
+    # nested containers
+    tree = {"layers": [(np.ones(3), 0.5), (X * 2, 1.5)], "d": collections.OrderedDict(a=1.0)}
+    @jit
+    def f(x):
+        for w, b in tree["layers"]:
+            x = x * w + b
+        return x * sum(tree["d"].values())
+    >>> f(X); tree["layers"][0] = (X, 2.0); tree["d"]["a"] = 3.0; tree["step"] = 1; f(X)
+
+    # a long list of floats
+    table = [float(i) for i in range(100)]
+    f = jit(lambda x: x + np.array(table)[:3] + np.interp(x, np.arange(100.0), table))
+    >>> f(X); table[1] = 7.5; f(X)
+
+    # a condition that keeps its answer
+    t = 0.0
+    @jit
+    def f(x, dt):
+        global t
+        assert dt > 0
+        t += dt
+        return x * t if t < 10 else x
+    >>> f(X, 0.5); f(X, 0.25); f(X, 1.0)
+
+    # objects share a method's trace
+    class Layer:
+        def __init__(self, w):
+            self.w = w
+        @jit
+        def __call__(self, x):
+            self.x = x
+            return x * self.w
+    a, b = Layer(X + 1), Layer(X * 2)
+    >>> a(X); b(X); Layer.__call__(a, X)
+
+    # a history grows
+    class Model:
+        def __init__(self):
+            self.losses, self.log = [], {"norm": collections.deque(maxlen=2)}
+        @jit
+        def step(self, x):
+            self.losses.append(float((x * x).sum()))
+            self.log["norm"].append(x.max())
+            return self.losses[-1]
+    m = Model()
+    >>> m.step(X); m.step(X * 2); m.step(X * 3); m.step(X)
+
+    # a new function with the same code
+    f = jit(lambda g, x: g(x))
+    scaler = lambda k: lambda v: v * k
+    >>> f(scaler(1.0), X); f(scaler(2.0), X)
+
+    # a library's objects are asked at each call
+    import pandas as pd, scipy.interpolate, scipy.sparse
+    frame, t = pd.DataFrame({"a": X}), 0.5
+    spline, m = scipy.interpolate.CubicSpline([0, 1, 2], X), scipy.sparse.csr_array(np.eye(3))
+    f = jit(lambda x: x * frame["a"].to_numpy() + frame.a.mean() + spline(t) + m.toarray() @ x)
+    >>> f(X); frame.loc[1, "a"] = 9.0; t = 1.5; m.data[0] = 4; f(X)
+
+    # a cached function
+    @functools.cache
+    def workspace(n):
+        return np.zeros(n)
+    @jit
+    def f(x):
+        workspace(3)[:] += x
+        return workspace(3)
+    >>> f(X); f(X); workspace.cache_clear(); f(X)
+
+    # printing
+    rate = 0.5
+    @jit
+    def f(x):
+        y = x * 2
+        print("y", y, [rate, y[0]], sep="|")
+        y += 1
+        return y
+    >>> f(X); rate = 2.0; f(X + 1)
+
+    # a seed inside
+    state, plain = np.random.random.__self__, random.random.__self__
+    @jit
+    def f(x):
+        np.random.seed(3)
+        random.seed(4)
+        return x + np.random.rand(3) + random.random() + np.random.sample()
+    >>> a = f(X), np.random.rand(), random.random(); b = f(X), np.random.rand(), random.random()
 """
-LINE = MODULE.splitlines().index("        BODY") + 1
 
+STEERED = """
+    # helpers, methods and classes are redefined
+    def helper(v): return v + 1
+    class A:
+        def m(self, v): return helper(v)
+    class B(A):
+        def m(self, v): return super().m(v) * 2
+    b = B()
+    f = jit(lambda x: b.m(x))
+    >>> f(X); helper = lambda v: v * 10; f(X); A.m = lambda self, v: -v; f(X); b.m = np.exp; f(X)
+    >>> del b.m; f(X); del B.m; f(X); A.m.__code__ = (lambda self, v: v).__code__; f(X)
 
-def module(body):
-    scope = {}
-    exec(compile(MODULE.replace("BODY", body), "user.py", "exec"), scope)
-    return scope
+    # a built-in is shadowed
+    f = jit(lambda x: abs(x))
+    >>> f(X); abs = lambda v: v - 1; f(X); del abs; f(X)
 
+    # ints, flags, strings, shapes and dtypes
+    n, on, how, w = 1, True, "sum", np.ones(3)
+    f = jit(lambda x: getattr(x[:n] * w[:n], how)() if on else x)
+    >>> f(X); n = 2; f(X); how = "max"; f(X); w = np.ones(5, "f4")[::2]; f(X); on = None; f(X)
+    >>> on = 1; n = 3; f(X); n = 1; f(X); w = [1, 2]; f(X)
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "self.u = self.u + x",
-        "self.m = np.zeros_like(x)",
-        "self.m = np.zeros(3); self.m += x",
-        "self.m = {'last': (x[x > 0],)}",
-        "setattr(self, 'm', x * 2)",
-        "total = total + x.sum()",
-        "seen = x",
-        "state['u'] = state['u'] * x",
-        "items.append(x + 1)",
-        "self.t += 0.1",
-        "self.steps += 1",
-        "self.m = self.m or 0.0; self.m += 1",
-        "setattr(self, 't', self.t + 1)",
-        "state[1, 2] = 0.0; state[1, 2] += 1",
-        "Solver.steps += 1",
-        "slotted.t += 0.1",
-        "space.t += 0.1",
-        "self.u = self.u + 1",
-        "total += 0.1",
-        "count += 1; return x / count",
-        "seen += 1; return x / seen",
-        "state['t'] += 1; return x / state['t']",
-        "items[0] += 0.5",
-        "table[0] += 1",
-        "table[:] = 0",
-        "self.u *= 2",
-        "a = table[1:]; a += 1",
-        "table.fill(1)",
-        "np.add(table, 1, table)",
-        "np.exp(table, out=table)",
-        "np.add.at(table, [0], 1)",
-        "table.flat[0] = 1",
-    ],
-)
-def test_an_update_is_refused_at_its_line(body):
-    with pytest.raises(Unsupported, match=rf"^user.py:{LINE}: .*Pass state as an argument"):
-        run(module(body)["outer"](), [sample(3)])
+    # arrays whose values are needed
+    a, keep, sizes = np.eye(3) * 2, np.array([True, False, True]), np.array([1, 2])
+    f = jit(lambda x: (np.linalg.inv(a) @ x, x[keep], np.repeat(x, sizes[1]), a, a[0]))
+    g = jit(lambda x: x if a.sum() > 6 else x[: int(sizes[0])])
+    >>> f(X); g(X); a[0, 0] = 5; f(X); g(X); keep[1] = True; f(X); sizes += 1; f(X); g(X)
 
+    # floats whose values are needed
+    dt, names = 0.5, np.array(["a", "b"])
+    f = jit(lambda x, end: (x[0] * np.arange(0, end, dt), f"{dt:.2f}", int(end / dt), names[0]))
+    >>> f(X, 2.0); dt = 0.25; f(X, 2.0); f(X, 1.0); names[0] = "c"; f(X, 1.0)
 
-@pytest.mark.parametrize(
-    "body",
-    [
-        "own = Solver(); own.t += 0.5; own.steps += 1; own.u = own.u + x; return own.u * own.t",
-        "own = types.SimpleNamespace(t=1.0); own.t += 1; own.u = x; return own.u * own.t",
-        "own = {'a': [1.0]}; own['b'] = 1.0; own['a'][0] += 1; own['b'] = x; return own",
-        "own = collections.defaultdict(float); own['a'] += x; own[1, 2] = 3; return own['a']",
-        "own = table == 0; own[0] = False; own &= table < 1; return x * own",
-        "self.m = np.arange(3.0); self.t = 0.0; return x * self.m",
-        "self.m = x; y = self.m * 2; del self.m; return y",
-    ],
-)
-def test_state_of_its_own_and_constants_that_it_keeps_are_not(body):
-    x = sample(3)
-    assert repr(run(module(body)["outer"](), [x])) == repr(module(body)["outer"]()(x))
+    # arithmetic on floats is Python's
+    @jit
+    def f(x, a):
+        try:
+            return x * (1 / a), a**0.5
+        except ZeroDivisionError:
+            return x * 0
+    g = jit(lambda x, a: x * math.log(a))
+    >>> f(X, 2.0); f(X, 0.0); f(X, -4.0); f(X, 4.0); g(X, 1.0); g(X, -1.0)
 
+    # state that the first call makes
+    class Average:
+        @jit
+        def __call__(self, x):
+            if not hasattr(self, "mean"):
+                self.mean, self.seen = np.zeros_like(x), {}
+            self.mean += 0.1 * (x - self.mean)
+            self.seen.setdefault("all", []).append(x)
+            return self.mean
+    a = Average()
+    >>> a(X); a(X * 2); a(X * 3); del a.mean; a(X)
 
-def test_a_setter_is_followed():
+    # slots, properties, cached properties and descriptors
+    class Doubled:
+        def __get__(self, owner, cls): return owner._t * 2
     class Clock:
-        _t = 0.0
-
+        __slots__ = ("_t", "u", "__dict__")
+        twice = Doubled()
         @property
-        def t(self):
-            return self._t
-
+        def t(self): return self._t
         @t.setter
-        def t(self, t):
-            self._t = t
+        def t(self, t): self._t = t
+        @functools.cached_property
+        def table(self): return np.exp(self.u)
+        def __getattr__(self, name):
+            if name == "missing": return 3.0
+            raise AttributeError(name)
+    c = Clock()
+    c._t, c.u = 0.0, X.copy()
+    @jit
+    def f(x):
+        c.t += 0.5
+        return x * c.twice * c.table + c.missing
+    >>> f(X); c.u += 1; f(X); del c.table; f(X); c.missing = 1.0; f(X)
 
-    def tick(x, clock=Clock()):  # noqa: B008
-        clock.t += 0.5
+    # operators and protocols of one's own
+    gain = 2.0
+    class Vector:
+        def __init__(self, v): self.v = v
+        def __add__(self, other): return Vector(self.v + other.v * gain)
+        def __iter__(self): return iter([self.v * gain])
+        def __getitem__(self, i): return self.v[i] * gain
+        def __enter__(self): self.v = self.v + gain
+        def __exit__(self, *error): pass
+    class Point(collections.namedtuple("Point", "v")):
+        def __mul__(self, k): return Point(self.v * k * gain)
+        @property
+        def size(self): return self.v.sum() * gain
+    kept, p = Vector(X * 2), Point(X + 1)
+    @jit
+    def f(x):
+        with kept:
+            return Vector(x) + kept, [*kept], kept[0], (p * x).size, sorted([1, -2], key=key)
+    key = lambda k: k * gain
+    >>> f(X); gain = -1.0; f(X)
 
-    with pytest.raises(Unsupported, match="the attribute `_t`"):
-        run(tick, [sample(3)])
+    # objects that are made, kept and returned
+    class Node:
+        def __init__(self, value, parents=()):
+            self.value, self.parents, self.me = value, parents, self
+    @dataclasses.dataclass(frozen=True)
+    class State:
+        u: np.ndarray
+        rate: float = 0.5
+        def __post_init__(self):
+            object.__setattr__(self, "rate", self.rate * decay)
+    decay = 0.5
+    last, state = Node(X), State(X)
+    @jit
+    def f(x):
+        global last, state
+        last = Node(last.value * x, (last,))
+        state = dataclasses.replace(state, u=state.u + x)
+        return last, copy.copy(last), collections.defaultdict(list, a=[x]), {1, 2}
+    >>> f(X); decay = 2.0; f(X); f(X)
+
+    # lists, dicts and sets are changed
+    stack, seen, counts = [X, X * 2, X * 3, X * 4], {1}, collections.defaultdict(int)
+    class Config(dict):
+        __getattr__ = dict.__getitem__
+    config = Config(rate=0.5)
+    @jit
+    def f(x, params):
+        top = stack.pop()
+        stack.insert(0, top + x)
+        seen.add(len(seen) + 1)
+        counts[len(seen) % 2] += 1
+        for name in params:
+            params[name] = params[name] - config.rate * x
+        return [0] + stack, {**params}, 3 in seen
+    params = {"w": X.copy()}
+    >>> f(X, params); config["rate"] = 2.0; f(X, params); params["b"] = X; f(X, params)
+
+    # variables are assigned and deleted
+    class Counter:
+        made = 0
+    def tick():
+        tick.calls += 1
+    tick.calls, c, total = 0, Counter(), 0.0
+    @jit
+    def f(x):
+        global total, fresh
+        total = total + x.sum()
+        fresh = x
+        Counter.made += 1
+        tick()
+        if c.made == 2:
+            del fresh
+        return c.made
+    >>> f(X); f(X); f(X); c.made = 2; f(X)
+
+    # two paths lead to one object
+    a, b = types.SimpleNamespace(v=1.0), types.SimpleNamespace(v=2.0)
+    @jit
+    def f(x):
+        a.v += 1
+        return x * b.v
+    same = jit(lambda p, q: p + 1 if p is q else p - q)
+    >>> f(X); b = a; f(X); b = copy.copy(a); f(X); same(X, X); same(X, X.copy()); same(X, X)
+
+    # an argument is also captured
+    w = np.ones(3)
+    @jit
+    def f(a):
+        a += 1
+        return a * w
+    >>> f(X); f(w); f(X); f(w[:]); f(w)
+
+    # arguments and their views are returned
+    m, k = np.arange(12.0).reshape(3, 4), np.int64(1)
+    @jit
+    def f(a, k):
+        y, z = a * 2, np.zeros(4)
+        return a, a.T[1:], a.reshape(-1), a[k], np.split(a, 2, 1), y, y, y[0], z, z[1:], m[::2]
+    g = jit(lambda a: (a.reshape(-1), a.ravel(), np.broadcast_to(a, (2, *a.shape)), np.asarray(a)))
+    >>> f(m, k); f(m.copy("F"), k + 1); g(m); g(m.T); g(m[:, ::2]); g(m[::2])
+
+    # an optimiser keyed by identity
+    class Momentum:
+        def __init__(self, params):
+            self.params, self.v = params, {}
+        @jit
+        def step(self, g):
+            for p in self.params:
+                v = self.v[id(p)] = self.v.get(id(p), 0) * 0.9 + g
+                p -= v
+    params = [X.copy(), X * 2]
+    m = Momentum(params)
+    >>> m.step(X); m.step(X); m.step(X)
+
+    # an iterator written in Python
+    class Ticks:
+        n = 0
+        def __next__(self):
+            self.n += 1
+            return self.n
+    ticks = Ticks()
+    f = jit(lambda x: x * next(ticks))
+    >>> f(X); f(X); f(X); f(X)
+
+    # decorators, enums, imports and match
+    class Mode(enum.Enum):
+        A = np.ones(3),
+        def apply(self, x): return x * self.value[0] * gain
+    @contextlib.contextmanager
+    def doubled():
+        global gain
+        gain *= 2
+        yield
+    @np.errstate(all="ignore")
+    def inner(x): return x * gain
+    @functools.singledispatch
+    def scaled(x): return x
+    scaled.register(np.ndarray, lambda x: x * gain)
+    gain, shapes = 1.0, [1.0, 2.0]
+    @jit
+    def f(x):
+        from math import pi
+        match shapes:
+            case [a, b]:
+                x = x * a + b
+        with doubled():
+            return inner(x) + Mode.A.apply(x) + pi + scaled(x), type(x) is np.ndarray
+    >>> f(X); Mode.A.value[0][1] = 3; f(X); shapes.append(1.0); f(X)
+
+    # constants
+    w = constant(np.arange(6.0).reshape(3, 2))
+    f = jit(lambda x: (x @ w, w, w.T @ x))
+    >>> f(X); w = constant(w * 2); f(X); w = w.copy(); f(X); w += 1; f(X)
+
+    # a failure leaves all as it was
+    class Body:
+        u, log = np.zeros(3), []
+        @jit
+        def step(self, x, i):
+            self.last = x * 2
+            self.u += x
+            self.log.append(x)
+            return x[i]
+    b = Body()
+    >>> b.step(X, np.array([1])); b.step(X, np.array([3]))
+"""
+
+REFUSED = {
+    "next(ticks)": "would change `ticks`",
+    "[*generator]": "would change `generator`",
+    "time.time()": r"time.time\(\) may give",
+    "[*map(clock, [1])]": "may give",
+    "os.urandom(1)": "may give",
+    "datetime.datetime.now()": "may give",
+    "open(os.devnull)": "may give",
+    "np.load('absent.npy')": "may give",
+    "threading.Thread(target=print).start()": "may give",
+    "rng.random()": "random numbers",
+    "np.random.default_rng(rng).random()": "random numbers",
+    "scipy.stats.qmc.LatinHypercube(3).random(1)": "random numbers",
+    "scipy.sparse.random(3, 3, 0.5)": "random numbers",
+    "frozen.rvs()": "may give|random numbers",
+    "series.sample(1)": "random numbers",
+    "series.pop(0)": "may give",
+    "series.fillna(0, inplace=True)": "may give",
+    "series[0] = 5": "would change `series`",
+    "x * series": "to_numpy",
+    "series * x": "to_numpy",
+    "np.stack([x, series])": "to_numpy",
+    "x + pd.Series(X)": "to_numpy",
+    "x + np.ma.array(X)": "own arithmetic",
+    "x + Unit()": "own arithmetic",
+    "np.unique(x)": "not supported",
+    "hasattr(x, 'strides')": "has no `strides`",
+    "f'{x}'": "making text",
+    "sorted([Pair(1), Pair(2)])": "cannot follow this call of Pair.__lt__",
+    "kept.other = lambda: x": "keeps a new function",
+    "table[0] += 1; np.sort(table)": "sorts",
+    "with np.errstate(divide='raise'): 1 / x": "errstate",
+}
+REFUSING = """
+import datetime, os, threading, time, pandas as pd, scipy.sparse, scipy.stats
+ticks, generator, clock = itertools.count(), (i for i in range(9)), time.sleep
+rng, frozen, series, table = np.random.default_rng(0), scipy.stats.norm(), pd.Series(X), X.copy()
+kept = types.SimpleNamespace(u=np.zeros(3), history=[])
+class Unit:
+    __array_ufunc__ = NotImplemented
+    def __array__(self, dtype=None, copy=None): return X
+class Pair(collections.namedtuple("Pair", "a")):
+    def __lt__(self, other): return table[0] > 0
+@jit
+def f(x):
+    kept.u += x
+    kept.history.append(x + 1)
+    try:
+        BODY
+    except Exception:
+        pass
+"""
 
 
-def test_traces_can_be_counted():
-    scope = module("count += 1; seen += 1; items[0] += 1; state['t'] += 1; items.append(1)")
-    fn = scope["outer"]()
-    run(fn, [sample(3)])
-    counts = scope["count"], fn.__closure__[0].cell_contents, scope["items"], scope["state"]["t"]
-    assert counts == (1, 1, [1, 1], 1)
+@pytest.mark.parametrize(("source", "steps"), cases(ONE_TRACE))
+def test_arrays_and_floats_are_inputs(source, steps):
+    counts = compare(source, steps)
+    assert counts["traces"] == 1 and not counts["refusals"]
+
+
+@pytest.mark.parametrize(("source", "steps"), cases(STEERED))
+def test_what_steered_a_trace_selects_another(source, steps):
+    assert compare(source, steps)["traces"] > 0
+
+
+@pytest.mark.parametrize(("body", "message"), REFUSED.items())
+def test_a_refusal_is_not_caught_and_changes_nothing(body, message):
+    scope = twins.scope_of(REFUSING.replace("BODY", body), et.jit)
+    before, drawn = twins.State(scope), np.random.get_state()[1:3]
+    with pytest.raises(et.Error, match=rf"^(user|test_state).py:\d+: .*({message})"):
+        scope["f"](scope["X"])
+    twins.State(scope).require_equal(before, body)
+    np.testing.assert_equal(np.random.get_state()[1:3], drawn)
+    assert (next(scope["ticks"]), scope["series"].tolist()) == (0, [1, -2, 3])
+
+
+NETWORK = """
+class Linear:
+    def __init__(self, rng, n, m):
+        self.w, self.b = rng.standard_normal((n, m)) / n**0.5, np.zeros(m)
+    def forward(self, x):
+        self.x = x
+        return x @ self.w + self.b
+    def backward(self, g):
+        self.grads = {"w": self.x.T @ g, "b": g.sum(0)}
+        return g @ self.w.T
+class Relu:
+    grads = {}
+    def forward(self, x):
+        self.mask = x > 0
+        return x * self.mask
+    def backward(self, g):
+        return g * self.mask
+class Adam:
+    def __init__(self):
+        self.rate, self.t, self.moments = 0.05, 0, {}
+    def step(self, layers):
+        self.t += 1
+        for layer in layers:
+            for name, g in layer.grads.items():
+                m, v = self.moments.get((layer, name), (0, 0))
+                m, v = self.moments[layer, name] = 0.9 * m + 0.1 * g, 0.99 * v + 0.01 * g * g
+                getattr(layer, name)[...] -= (
+                    self.rate * m / (1 - 0.9**self.t) / (np.sqrt(v / (1 - 0.99**self.t)) + 1e-8)
+                )
+class Network:
+    def __init__(self, rng):
+        self.layers = [Linear(rng, 4, 8), Relu(), Linear(rng, 8, 1)]
+        self.optimiser, self.losses = Adam(), []
+    @jit
+    def train(self, x, y):
+        for layer in self.layers:
+            x = layer.forward(x)
+        self.losses.append(float(np.mean((x - y) ** 2)))
+        g = 2 * (x - y) / len(y)
+        for layer in reversed(self.layers):
+            g = layer.backward(g)
+        self.optimiser.step(self.layers)
+        self.optimiser.rate *= 0.99
+net = Network(np.random.default_rng(0))
+x = np.random.default_rng(1).standard_normal((16, 4))
+"""
+
+
+def test_a_network_trains():
+    steps = ["net.train(x, x[:, :1] * x[:, 1:2])"] * 30 + [
+        "assert net.losses[-1] < net.losses[0] / 4"
+    ]
+    counts = compare(NETWORK, steps, native=True)
+    assert counts["traces"] == counts["compiles"] == 2 and not counts["refusals"]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_state(seed):
+    compare(*random_case(seed), may_refuse=True)

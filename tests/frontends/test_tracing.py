@@ -5,12 +5,15 @@ import gc
 import weakref
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from eggtile import jit
 from eggtile.errors import Error
 from eggtile.frontends import tensor, trace_expression, trace_function
-from eggtile.frontends.numpy.tracing.arguments import describe
+from eggtile.frontends.numpy.outside.trees import tree_leaves
 from eggtile.ir.tensor import View
+from fuzz.state.twins import counting
 from tests.frontends.oracle import check, function_of, sample
 from tests.programs import interpret, run
 
@@ -66,7 +69,7 @@ def test_bad_expressions(make, kind, message):
     ("text", "advice"),
     [
         ("x if x.sum() > 0 else y", "`if`.*np.where"),
-        ("x if w > 0 else y", "float argument.*functools.partial"),
+        ("x if float(s) > 0 else y", "traced float.*np.where"),
         ("float(v[:1])", r"float\(\).*astype"),
         ("min(k, w)", r"max\(\) needs.*np.where"),
         ("int(k)", r"int\(\)"),
@@ -92,7 +95,7 @@ def test_bad_expressions(make, kind, message):
         ("np.pad(x, 1, 'median')", "'median' is not supported"),
         ("x * 1j", "complex128 is not supported"),
         ("x + np.ma.ones(6)", "MaskedArray"),
-        ("(w > 0) + 1", "np.where"),
+        ("(float(s) > 0) + 1", "np.where"),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_write(text, advice):
@@ -175,49 +178,47 @@ def test_nested_arguments_and_results():
     assert names(trace_function(fn, args).traced) == ["params.w", "xs.0", "xs.1.0", "xs.1.1"]
 
 
-def signature(*args):
-    return describe(args, [])
-
-
 def test_what_selects_a_program():
-    x = sample((2, 3))
-    assert signature(x, 0.5, np.int64(1)) == signature(x + 1, -2.0, np.int64(7))
+    x, fn = sample((2, 3)), jit(lambda *args: None)
     different = [1, 2, True, 1.0, np.float64(1), np.array(1.0), "1", None, (1,), [1], {"a": 1}]
     different += [x, x.T, x.T.copy(), x[::-1], x.astype("float64"), slice(1), np.dtype(int)]
-    assert len({signature(value) for value in different}) == len(different)
+    with counting() as counts:
+        fn(x, 0.5, np.int64(1)), fn(x + 1, -2.0, np.int64(7))
+        assert counts["traces"] == 1
+        for value in different * 2:
+            fn(value)
+    assert counts["traces"] == 1 + len(different)
 
 
 def test_a_permuted_argument_is_passed_without_a_copy():
-    x, inputs = sample((2, 3, 4)).transpose(2, 0, 1), []
-    describe([x], inputs)
-    assert inputs[0].flags.c_contiguous and np.shares_memory(inputs[0], x)
+    x = sample((2, 3, 4)).transpose(2, 0, 1)
+
+    def execute(traced, inputs):
+        assert inputs[0].flags.c_contiguous and np.shares_memory(inputs[0], x)
+        return interpret(traced, inputs)
+
     (output,) = trace_function(lambda x: x, [x]).traced.graph.outputs
     assert isinstance(output.op, View)
-    np.testing.assert_array_equal(run(lambda x: x + 1, [x]), x + 1)
+    np.testing.assert_array_equal(run(lambda x: x + 1, [x], execute), x + 1)
 
 
-def test_other_arguments_and_results_are_refused():
-    with pytest.raises(Error, match="argument of type object"):
-        signature(object())
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: {"a": [x]}])
+def test_an_argument_with_arithmetic_of_its_own_is_refused(wrap):
+    with pytest.raises(Error, match=r"a Series has its own arithmetic.*to_numpy"):
+        run(lambda a: tree_leaves(a)[0].sum(), [wrap(pd.Series([1.0]))])
+
+
+def test_a_program_gives_only_arrays():
     with pytest.raises(Error, match="result of type set"):
         trace_function(lambda x: set(), [sample(2)])
 
 
-def test_changing_a_container_is_refused():
-    def step(params):
-        params["w"] = params["w"] + 1
-
-    with pytest.raises(Error, match="changes a list or dict"):
-        trace_function(step, [{"w": sample(2)}])
-    with pytest.raises(Error, match="or an attribute"):
+def test_changing_the_shape_of_an_argument_is_refused():
+    with pytest.raises(Error, match="changes the shape of `x`"):
         trace_function(lambda x: setattr(x, "shape", (1, 2)), [sample(2)])
 
 
-def test_a_traced_array_kept_from_another_call_is_refused():
-    kept = []
-    with pytest.raises(Error, match="kept after"):
-        trace_function(lambda x: kept.append(x), [sample(2)])
+def test_an_expression_from_elsewhere_is_refused():
+    other = tensor("other", 2)
     with pytest.raises(Error, match="not one of its arguments"):
-        trace_function(lambda x: x + kept[0], [sample(2)])
-    with pytest.raises(Error, match="used outside it"):
-        trace_expression(kept[0])
+        trace_function(lambda x: x + other, [sample(2)])

@@ -2,18 +2,21 @@
 
 import functools
 import operator
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import nullcontext
+from types import FrameType
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from eggtile.errors import InvalidAttribute, InvalidType, Unsupported, located
+from eggtile.errors import InvalidAttribute, InvalidType, Unsupported, UnsupportedAttribute, located
 from eggtile.frontends.numpy.arrays.flat import Flat
-from eggtile.frontends.numpy.arrays.memory import Origin, Place
-from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, resolved
+from eggtile.frontends.numpy.arrays.memory import Origin, Place, Taken
+from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, opened, resolved
 from eggtile.frontends.numpy.arrays.refusals import advice, reported, unsupported
-from eggtile.frontends.numpy.arrays.state import ACTIVE, count_operation
+from eggtile.frontends.numpy.arrays.state import count_operation, is_followed, suspect, unwatched
 from eggtile.frontends.requirements import gathering, rely_on
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.graph import postorder
@@ -26,13 +29,33 @@ from eggtile.ir.tensor import Size
 IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
 # The key of what stands in for them all where an operand is `x[mask]`. It takes the function's key.
 ON_SELECTIONS = "on selections"
+_CALLING_BACK = {np.apply_along_axis, np.fromfunction, np.piecewise}
 
 
 def dispatch(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
+    given = [*leaves((args, kwargs))]
+    if any(map(is_shell, given)):
+        args, kwargs = opened(args), opened(kwargs)
+        given = [*leaves((args, kwargs))]
+    try:
+        with nullcontext() if key in _CALLING_BACK else unwatched():
+            return _dispatch(key, name, args, kwargs, given)
+    except Unsupported:
+        suspect_among(given)
+        raise
+
+
+def suspect_among(values: Iterable[Any]) -> None:
+    unwrapped = (x._operand() if issubclass(type(x), Proxy) else x for x in values)
+    suspect(*(x for x in unwrapped if issubclass(type(x), Array)))
+
+
+def _dispatch(
+    key: object, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], given: list[Any]
+) -> Any:
     if key not in IMPLEMENTATIONS:
         raise unsupported(name)
     count_operation()
-    given = [*leaves((args, kwargs))]
     if any(isinstance(x, Proxy) for x in given):
         args, kwargs = reported(name, resolved, key, IMPLEMENTATIONS[key], args, kwargs)
     if any(isinstance(x, Array) and len(x._parts) > 1 for x in given):
@@ -52,7 +75,28 @@ def dispatch(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     for x in results:
         if not any(x is operand for operand in operands):
             x._origin = Origin((x._origin, own))
+    _note_views(key, args, kwargs, operands, result)
     return result
+
+
+def _note_views(key: object, args: Any, kwargs: Any, operands: list["Array"], result: Any) -> None:
+    several = isinstance(result, list | tuple)
+    for index, x in enumerate(result if several else [result]):
+        if type(x) is not Array or any(x._place is y._place for y in operands):
+            continue
+        for y in operands:
+            if y._place.buffer.clock is x._place.buffer.clock:
+                named = {name: _places(value) for name, value in kwargs.items()}
+                x._place.taken = Taken(
+                    y._place, key, _places(args), named, index if several else None
+                )
+                break
+
+
+def _places(value: Any) -> Any:
+    if type(value) in (tuple, list):
+        return type(value)(map(_places, value))
+    return value._place if type(value) is Array and not value._scalar else value
 
 
 def _note_new_extents(operands: list["Array"], results: list["Array"]) -> None:
@@ -85,7 +129,7 @@ def _method(function: Any) -> Callable[..., Any]:
 
 def _operator(ufunc: np.ufunc, form: str = "") -> Callable[..., Any]:
     def method(self: "Array", *others: Any) -> Any:
-        if others and getattr(others[0], "__array_ufunc__", True) is None:
+        if others and getattr(type(others[0]), "__array_ufunc__", True) is None:
             return NotImplemented
         operands = (*others, self) if form == "reflected" else (self, *others)
         out = self if form == "in place" and not self._scalar else None
@@ -112,8 +156,6 @@ class Array:
     def __init__(self, place: Place, scalar: bool = False, weak: bool = False) -> None:
         self._place, self._scalar, self._weak = place, scalar, weak
         self._origin = Origin()
-        if trace := ACTIVE.get():
-            trace.arrays[id(self)] = self
 
     @property
     def _parts(self) -> tuple["Array", ...]:
@@ -165,7 +207,13 @@ class Array:
     flat = property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value))
 
     def __repr__(self) -> str:
+        self._refuse_text(sys._getframe(1))
         return f"<traced {self._place.last.type}>"
+
+    def _refuse_text(self, caller: FrameType | None = None) -> None:
+        """A message of ours or a debugger may show it, but the traced function may not."""
+        if caller is None or is_followed(caller.f_code):
+            self._refuse("making text", "Give the array itself to print(), or return it.")
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}.{method}"
@@ -241,7 +289,9 @@ class Array:
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):
             raise AttributeError(name)
-        raise InvalidAttribute(located(f"a traced array has no `{name}`. {advice(name)}"))
+        suspect(self)
+        kind = UnsupportedAttribute if hasattr(np.ndarray, name) else InvalidAttribute
+        raise kind(located(f"a traced array has no `{name}`. {advice(name)}"))
 
     def __bool__(self) -> NoReturn:
         self._refuse(
@@ -267,6 +317,7 @@ class Array:
     def __format__(self, spec: str) -> str:
         if spec:
             self._refuse("formatting a number", "Return it, and print it outside.")
+        self._refuse_text(sys._getframe(1))
         return repr(self)
 
     def item(self, *index: Any) -> NoReturn:
@@ -288,11 +339,9 @@ class Array:
             isinstance(t.op, Size) for t in postorder([self._place.last], lambda t: t.args)
         ):
             value = "a named dimension"
-        elif self._weak:
-            value = "a float argument"
-            instead += " To fix the float while tracing, bind it with functools.partial."
         else:
-            value = "an array"
+            value = "a traced float" if self._weak else "an array"
+        suspect(self)
         raise Unsupported(
             located(
                 f"{what} needs the value of {value}, which is not known while tracing. {instead}"

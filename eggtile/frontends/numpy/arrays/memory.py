@@ -7,7 +7,7 @@ place replaces the buffer's value with an update of it, which every other view t
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from eggtile.errors import Error, Unsupported, located
@@ -79,6 +79,17 @@ class Buffer:
         return self.value
 
 
+@dataclass(frozen=True, eq=False)
+class Taken:
+    """The call of NumPy that gave a view. Its arrays are given by their places."""
+
+    parent: "Place"
+    function: Any
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    index: int | None  # among several results
+
+
 @dataclass(eq=False)
 class Place:
     """`strides` are those NumPy would give, in elements, or None where they are not known."""
@@ -89,6 +100,7 @@ class Place:
     last: Tensor  # what was read here when the buffer held `source`
     source: Tensor
     refusal: Refusal | None = None  # why it cannot be written
+    taken: Taken | None = None
 
     @staticmethod
     def new(value: Tensor, dense: bool) -> "Place":

@@ -11,7 +11,7 @@ from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import Place, is_row_major
-from eggtile.frontends.numpy.arrays.proxies import Proxy
+from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, opened
 from eggtile.frontends.requirements import assume
 from eggtile.ir import build
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray, from_bits
@@ -46,13 +46,27 @@ def supported(dtype: Any) -> DType:
 def plain(x: object) -> NDArray:
     """`x` as an ndarray of a supported dtype, in either byte order."""
     x = _unwrapped(x)
-    if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
-        raise Unsupported(
-            located(f"{type(x).__name__} has its own arithmetic. Convert it with np.asarray.")
-        )
+    for item in leaves(x):
+        if refusal := own_semantics(item):
+            raise refusal
     array = np.asarray(x)
     supported(native(array))
     return array
+
+
+def own_semantics(x: object) -> Unsupported | None:
+    """The refusal of an object that is more than its data, as a Series with its labels is."""
+    kind = x.__class__
+    if kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic | Array):
+        return None
+    if not any(hasattr(kind, f"__array_{name}__") for name in ("ufunc", "function", "priority")):
+        return None
+    return Unsupported(
+        located(
+            f"a {kind.__name__} has its own arithmetic, which tracing would lose. Convert it with "
+            ".to_numpy() or np.asarray."
+        )
+    )
 
 
 def native(array: NDArray) -> DType:
@@ -122,6 +136,14 @@ def specimen(x: Any) -> Any:
     return np.ones(1, x.dtype if isinstance(x, Array | np.ndarray) else read(x).dtype)
 
 
+def apparent_type(x: Any) -> type:
+    """The type that the plain function would see."""
+    if issubclass(type(x), Array):
+        return type(specimen(x)[0] if x._scalar and not x._weak else specimen(x))
+    kind: type = x.__class__ if issubclass(type(x), Proxy) or is_shell(x) else type(x)
+    return kind
+
+
 def common_dtype(*operands: Any) -> DType:
     return supported(np.result_type(*map(specimen, operands)))
 
@@ -179,9 +201,8 @@ def destination(out: Any) -> Array:
     if isinstance(out, np.ndarray):
         raise Unsupported(
             located(
-                "this plain NumPy array cannot hold traced values, as no jitted function made it. "
-                "Pass it as an argument, write `a = a + x` for `a += x`, or make it with "
-                "np.zeros(shape, like=x)."
+                "this plain NumPy array cannot hold traced values. Write `a = a + x` for `a += x`, "
+                "or make it with np.zeros(shape, like=x)."
             )
         )
     if not isinstance(out, Array) or out._scalar:
@@ -205,4 +226,5 @@ def fitted(value: Tensor, shape: Shape) -> Tensor:
 
 
 def _unwrapped(x: Any) -> Any:
+    x = opened(x) if is_shell(x) else x
     return x._operand() if isinstance(x, Proxy) else x

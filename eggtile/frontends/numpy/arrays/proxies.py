@@ -3,7 +3,7 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,9 +37,46 @@ class Proxy:
         raise NotImplementedError
 
 
+class Shell:
+    """Stands for any other object. All that is done with it is passed to its model."""
+
+    __slots__ = ("__weakref__", "_model")
+
+    def __getattribute__(self, name: str) -> Any:
+        return model_of(self).getattr(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        model_of(self).setattr(name, value)
+
+    def __delattr__(self, name: str) -> None:
+        model_of(self).delattr(name)
+
+
+def model_of(shell: Any) -> Any:
+    return object.__getattribute__(shell, "_model")
+
+
+def is_shell(value: Any) -> bool:
+    return issubclass(type(value), Shell)
+
+
+def opened(value: Any, depth: int = 0) -> Any:
+    """An argument with real lists and dicts in place of their shells."""
+    if depth > MAX_NESTING:
+        raise too_deep()
+    if is_shell(value):
+        value = model_of(value).contents()
+    if is_shell(value) or not any(map(is_shell, leaves(value))):
+        return value
+    if type(value) is dict:
+        return {key: opened(item, depth + 1) for key, item in value.items()}
+    items = [opened(item, depth + 1) for item in value]
+    return items if isinstance(value, list) else tuple(items)
+
+
 def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
     """What an argument holds, if it is a sequence, a slice or keywords."""
-    if isinstance(value, list | tuple):
+    if issubclass(type(value), list | tuple):
         if depth > MAX_NESTING:
             raise too_deep()
         for item in value:
@@ -55,9 +92,9 @@ def leaves(value: Any, depth: int = 0) -> Iterator[Any]:
 
 def operands(value: Any, method: str = "_operand") -> Any:
     """`value` without proxies. Whatever holds none is left as it is."""
-    if isinstance(value, Proxy):
+    if issubclass(type(value), Proxy):
         return getattr(value, method)()
-    if not any(isinstance(leaf, Proxy) for leaf in leaves(value)):
+    if not any(issubclass(type(leaf), Proxy) for leaf in leaves(value)):
         return value
     if type(value) is slice:
         return slice(*operands((value.start, value.stop, value.step)))
@@ -82,18 +119,6 @@ def resolved(
     if "out" in named:
         named["out"] = operands(named["out"], "_destination")
     return tuple(operands(given)), operands(named)
-
-
-def destinations(function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> list[Any]:
-    """What a call of NumPy's `function` writes to."""
-    owner = getattr(function, "__self__", None)
-    if isinstance(function, np.ufunc):
-        given = args[function.nin :]
-    elif isinstance(owner, np.ufunc):
-        given = args[: function.__name__ == "at"]
-    else:
-        given = args[: isinstance(function, Hashable) and function in _WRITES]
-    return [*leaves([given, kwargs.get("out")])]
 
 
 @functools.cache

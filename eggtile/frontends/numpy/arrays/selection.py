@@ -11,6 +11,7 @@ import numpy as np
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.state import suspect
 from eggtile.ir.dtypes import DType
 from eggtile.ir.tensor import Tensor
 
@@ -36,6 +37,7 @@ class Selection(Array):
 
     @property
     def _place(self) -> Place:  # type: ignore[override]
+        suspect(self._mask)
         raise unsized("returning or measuring this one", self._made_at)
 
     @property
@@ -68,6 +70,7 @@ class Selection(Array):
         return f"<traced selection of {self._values._place.last.type}>"
 
     def _refuse(self, what: str, instead: str) -> NoReturn:
+        suspect(self._mask)
         raise unsized(what)
 
     def _or(self, other: Any) -> Any:

@@ -1,35 +1,95 @@
 """What is kept while one function is traced. Each thread has its own."""
 
-from collections import Counter
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from types import CodeType
 from typing import Any
-from weakref import WeakValueDictionary, ref
+
+import numpy as np
 
 from eggtile.errors import Unsupported, located
 
 
 @dataclass(eq=False)
 class Trace:
-    package: str  # the function's own
     budget: float
     operations: int = 0
-    made: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)
-    seeded: dict[int, object] = field(default_factory=dict)  # generators that would draw the same
     finished: bool = False
-    # For `effects.py`:
-    arrays: WeakValueDictionary[int, Any] = field(default_factory=WeakValueDictionary)  # traced
-    slots: dict[object, Any] = field(default_factory=dict)  # that are assigned to
-    reads: Counter[int] = field(default_factory=Counter)  # of lists and dicts, by their ids
-    watched: list[tuple[ref[Any], str]] = field(default_factory=list)  # and the fault if one lasts
+    world: Any = None  # of what is outside the function
+    suspects: list[Any] = field(default_factory=list)  # the traced operands of what was refused
+    seeded: set[int] = field(default_factory=set)  # generators that would draw the same, by id
+    undoing: ExitStack = field(default_factory=ExitStack)  # is closed when the trace ends
+    float_errors: Any = field(default_factory=np.geterr)  # what NumPy did with them at the start
+    debugger: Any = field(default_factory=sys.gettrace)
 
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+# The copy with hooks of each code object, by its id, since code from two files can be equal.
+# None marks code that is a copy already.
+COPIES: dict[int, CodeType | None] = {}
+
+
+def current() -> Trace:
+    if (trace := ACTIVE.get()) is None:
+        raise Unsupported(
+            located(
+                "this belongs to a jitted function's trace, which has ended or is in another "
+                "thread. Return values from the function instead."
+            )
+        )
+    return trace
+
+
+@contextmanager
+def untraced() -> Iterator[None]:
+    """For code that is given real objects."""
+    token = ACTIVE.set(None)
+    try:
+        yield
+    finally:
+        ACTIVE.reset(token)
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For our own code, which would take twice as long under the watch for the user's."""
+    watch = sys.gettrace()
+    if (trace := ACTIVE.get()) is None or watch is trace.debugger:
+        yield
+        return
+    sys.settrace(trace.debugger)
+    try:
+        yield
+    finally:
+        sys.settrace(watch)
+
+
+def is_followed(code: CodeType) -> bool:
+    return COPIES.get(id(code), code) is None
+
+
+def suspect(*arrays: Any) -> None:
+    """Before a refusal, which the values of these might have spared."""
+    if trace := ACTIVE.get():
+        trace.suspects += [part for x in arrays for part in getattr(x, "_parts", ())]
 
 
 def count_operation() -> None:
     if (trace := ACTIVE.get()) is None:
         return
+    if (now := np.geterr()) != trace.float_errors and not {"raise", "call"}.isdisjoint(
+        now.values()
+    ):
+        raise Unsupported(
+            located(
+                "compiled code raises no floating-point errors, as np.errstate asks here. "
+                "Test the result with np.isfinite."
+            )
+        )
     trace.operations += 1
     if trace.operations > trace.budget:
         raise Unsupported(

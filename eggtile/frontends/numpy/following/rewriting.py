@@ -1,7 +1,7 @@
-"""Copies of functions whose calls, subscripts and attributes go by way of hooks.
+"""Copies of code whose calls, subscripts, operators and attributes go by way of hooks.
 
-NumPy offers no protocol for `np.zeros(n)`, `np.float32(x)` or `table[i]`. A copy has the globals
-and the cells of its original and differs only in its code, so nothing that others see is changed.
+NumPy offers no protocol for `np.zeros(n)`, `np.float32(x)` or `table[i]`, and Python none for
+reading an attribute of a module or a class.
 """
 
 import sys
@@ -13,113 +13,130 @@ from typing import Any
 
 from bytecode import BinaryOp, Bytecode, Instr
 
+from eggtile.frontends.numpy.arrays.state import COPIES
+
 # A call's stack is NULL, the callable, the arguments; from Python 3.13 the first two change places.
 _NULL_IS_ABOVE = sys.version_info >= (3, 13)
-_ARITHMETIC = {
-    BinaryOp[name]
-    for name in ["ADD", "SUBTRACT", "MULTIPLY", "TRUE_DIVIDE", "FLOOR_DIVIDE", "REMAINDER", "POWER"]
-} | {BinaryOp.MATRIX_MULTIPLY}
 _CONTAINER_DEPTH = {"BINARY_SUBSCR": 2, "STORE_SUBSCR": 2, "BINARY_SLICE": 3, "STORE_SLICE": 3}
+_OPERATORS = {
+    "ADD": "add", "SUBTRACT": "sub", "MULTIPLY": "mul", "MATRIX_MULTIPLY": "matmul",
+    "TRUE_DIVIDE": "truediv", "FLOOR_DIVIDE": "floordiv", "REMAINDER": "mod", "POWER": "pow",
+    "AND": "and", "OR": "or", "XOR": "xor", "LSHIFT": "lshift", "RSHIFT": "rshift",
+}  # fmt: skip
 
 
 @dataclass(frozen=True)
 class Hooks:
-    """Each is given a value on the stack, and gives the one to use in its place."""
-
+    # Each of these is given a value on the stack, and gives the one to use in its place.
     callee: Callable[[Any], Any]
-    container: Callable[[bool, Any], Any]  # whether it is assigned to, and what is subscripted
-    computed: Callable[[Any], Any]  # the result of arithmetic
-    owner: Callable[[str, Any], Any]  # an attribute's name, and the object that it is read from
-    assigned: Callable[[str, Any], Any]  # the same, for one that is assigned to
-    augmented: Callable[[Any], Any]  # the left side of `+=` and its kin
+    container: Callable[[Any], Any]  # what is subscripted
+    # These do the work of an instruction.
+    binary: Callable[[str, Any, Any], Any]  # with a name in `operator`, such as "iadd"
+    negative: Callable[[Any], Any]
+    identical: Callable[[Any, Any], bool]
+    load: Callable[[Any, str], Any]
+    store: Callable[[Any, str, Any], None]
+    delete: Callable[[Any, str], None]
 
 
 class _Hook:
     """Applied by `@`, which unlike a call is the same instruction in every version of Python."""
 
-    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
-        self.function, self.args = function, args
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
 
     def __matmul__(self, value: Any) -> Any:
-        return self.function(*self.args, value)
+        return self.function(value)
 
 
-# By identity, since code from two files can be equal. None marks code that is a copy already.
-_COPIES: dict[int, types.CodeType | None] = {}
-
-
-def rewritten(function: types.FunctionType, hooks: Hooks) -> types.FunctionType:
-    code = _code(function.__code__, hooks)
-    return function if code is function.__code__ else copy(function, code, function.__closure__)
-
-
-def copy(
-    function: types.FunctionType, code: types.CodeType, closure: tuple[types.CellType, ...] | None
-) -> types.FunctionType:
-    made = types.FunctionType(
-        code, function.__globals__, function.__name__, function.__defaults__, closure
-    )
-    made.__kwdefaults__, made.__dict__ = function.__kwdefaults__, function.__dict__
-    made.__qualname__ = function.__qualname__
-    return made
+def rewrite(function: types.FunctionType, hooks: Hooks) -> types.FunctionType:
+    """Give a function of our own the hooks."""
+    function.__code__ = _code(function.__code__, hooks)
+    return function
 
 
 def _code(code: types.CodeType, hooks: Hooks) -> types.CodeType:
-    if id(code) not in _COPIES:
+    if id(code) not in COPIES:
         program = Bytecode.from_code(code)
         program[:] = list(_instructions(list(program), hooks))
         made = program.to_code()
         for key, value in (made, None), (code, made):
-            _COPIES[id(key)] = value
-            weakref.finalize(key, _COPIES.pop, id(key), None)
-    return _COPIES[id(code)] or code
+            COPIES[id(key)] = value
+            weakref.finalize(key, COPIES.pop, id(key), None)
+    return COPIES[id(code)] or code
 
 
 def _instructions(old: list[Any], hooks: Hooks) -> Iterator[Any]:
-    callee, computed, augmented = map(_Hook, (hooks.callee, hooks.computed, hooks.augmented))
     for i, item in enumerate(old):
         if not isinstance(item, Instr):
             yield item
             continue
-        name, before, after = item.name, [], []
+        name = item.name
         arg: Any = item.arg
+        before, instead = [], None
         if name == "LOAD_CONST" and isinstance(arg, types.CodeType):
             item.arg = _code(arg, hooks)
         elif depth := _callee_depth(old, i):
-            before = _applied(callee, depth)
+            before = _applied(hooks.callee, depth)
         elif name in _CONTAINER_DEPTH or (name == "BINARY_OP" and arg.name == "SUBSCR"):
-            container = _Hook(hooks.container, name.startswith("STORE"))
-            before = _applied(container, _CONTAINER_DEPTH.get(name, 2))
-        elif name == "BINARY_OP" and arg.name.startswith("INPLACE"):
-            before = _applied(augmented, 2)
-        elif name == "STORE_ATTR":
-            before = _applied(_Hook(hooks.assigned, arg), 1)
-        elif name == "UNARY_NEGATIVE" or (name == "BINARY_OP" and arg in _ARITHMETIC):
-            after = _applied(computed, 1)
-        elif name == "LOAD_METHOD" or (name.endswith("_ATTR") and _is_method(arg)):
-            # As a bound method, so that every call has its callable in the same place.
-            if name == "LOAD_METHOD":
-                item.set("LOAD_ATTR", arg)
-            else:
-                item.arg = (False, *arg[1:])
-            after = [("PUSH_NULL",)] if _NULL_IS_ABOVE else [("PUSH_NULL",), ("SWAP", 2)]
-        elif name == "LOAD_ATTR":
-            before = _applied(_Hook(hooks.owner, arg if isinstance(arg, str) else arg[1]), 1)
-        yield from (Instr(*parts, location=item.location) for parts in before)
-        yield item
-        yield from (Instr(*parts, location=item.location) for parts in after)
+            before = _applied(hooks.container, _CONTAINER_DEPTH.get(name, 2))
+        else:
+            instead = _replacement(name, arg, hooks)
+        yield from (Instr(*parts, location=item.location) for parts in instead or before)
+        if instead is None:
+            yield item
+
+
+def _replacement(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
+    attribute = arg[-1] if name.endswith("_ATTR") and isinstance(arg, tuple) else arg
+    # A method is loaded bound, so that every call has its callable in the same place.
+    null: list[Any] = []
+    if name == "LOAD_METHOD" or (name.endswith("_ATTR") and _is_method(arg)):
+        null = [("PUSH_NULL",)] if _NULL_IS_ABOVE else [("PUSH_NULL",), ("SWAP", 2)]
+    match name:
+        case "LOAD_ATTR" | "LOAD_METHOD":
+            return [*_called(lambda owner: hooks.load(owner, attribute), 1), *null]
+        case "LOAD_SUPER_ATTR":
+            return [*_called(lambda make, *of: hooks.load(make(*of), attribute), 3), *null]
+        case "IMPORT_FROM":
+            return [("COPY", 1), *_called(lambda module: _imported(module, attribute, hooks), 1)]
+        case "STORE_ATTR":
+            return [*_called(lambda x, owner: hooks.store(owner, attribute, x), 2), ("POP_TOP",)]
+        case "DELETE_ATTR":
+            return [*_called(lambda owner: hooks.delete(owner, attribute), 1), ("POP_TOP",)]
+        case "BINARY_OP":
+            plain = arg.name.removeprefix("INPLACE_")
+            operator = "i" * (plain != arg.name) + _OPERATORS[plain]
+            return _called(lambda a, b: hooks.binary(operator, a, b), 2)
+        case "UNARY_NEGATIVE":
+            return _called(hooks.negative, 1)
+        case "IS_OP":
+            return _called(lambda a, b: hooks.identical(a, b) != bool(arg), 2)
+    return None
+
+
+def _imported(module: Any, name: str, hooks: Hooks) -> Any:
+    try:
+        return hooks.load(module, name)
+    except AttributeError:
+        raise ImportError(f"cannot import name {name!r} from {module.__name__!r}") from None
 
 
 def _is_method(arg: Any) -> bool:
     return isinstance(arg, tuple) and arg[0]
 
 
-def _applied(hook: _Hook, depth: int) -> list[Any]:
+def _called(function: Callable[..., Any], count: int) -> list[Any]:
+    """Instructions that replace so many values on the stack with the function of them."""
+    return [("BUILD_TUPLE", count), *_applied(lambda values: function(*values), 1)]
+
+
+def _applied(hook: Callable[[Any], Any], depth: int) -> list[Any]:
     """Instructions that replace the value `depth` from the top of the stack, which is 1."""
     swap = [("SWAP", depth)] * (depth > 1)
     return [
         *swap,
-        ("LOAD_CONST", hook),
+        ("LOAD_CONST", _Hook(hook)),
         ("SWAP", 2),
         ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY),
         *swap,

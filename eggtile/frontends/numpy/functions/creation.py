@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.constants import frozen, is_constant
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.extents import is_named, new_shape, positions
@@ -24,11 +25,13 @@ from eggtile.frontends.numpy.arrays.operands import (
     is_traced,
     new_array,
     outline,
+    plain,
     read,
     result,
     static,
     supported,
 )
+from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.ufuncs import read_mask
 from eggtile.frontends.numpy.functions.views import transposed
@@ -228,3 +231,15 @@ def meshgrid(*xi: Any, sparse: bool = False, indexing: str = "xy") -> tuple[Arra
         shape = build.broadcast_shapes(*(value.shape for value in values))
         values = [build.broadcast(value, shape) for value in values]
     return tuple(new_array(value) for value in values)
+
+
+def constant(array: Any) -> Any:
+    """A read-only copy of an array. A jitted function folds it and packs it when it compiles."""
+    if is_traced(array):  # the function takes its snapshot anew at each call
+        return np.broadcast_to(np.copy(array), np.shape(array))
+    if isinstance(array, int | float) and not isinstance(array, np.generic):
+        raise InvalidType(
+            located("constant takes an array. Write a number in the function itself.")
+        )
+    value = reported("constant", plain, array)
+    return value if is_constant(value) else frozen(value)

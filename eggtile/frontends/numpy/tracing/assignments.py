@@ -7,7 +7,7 @@ starts from a `Blank`. Neither is done across a state of the array that somethin
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from eggtile.errors import written_at
@@ -21,13 +21,14 @@ Box: TypeAlias = tuple[range, ...]
 _MOST_BOXES = 32  # which keeps the work linear
 
 
-def tidied(roots: Sequence[Tensor]) -> list[Tensor]:
+def tidied(roots: Sequence[Tensor], inputs: Mapping[Tensor, Tensor]) -> list[Tensor]:
+    """`inputs` has those that are to be replaced on the way."""
     tensors = postorder(roots, lambda t: t.args)
     readers = Counter([*roots, *(x for t in tensors for x in t.args)])
     inner = {t.args[0] for t in tensors if _is_assignment(t) and readers[t.args[0]] == 1}
     new: dict[Tensor, Tensor] = {}
     for t in tensors:
-        new[t] = _on(t, *(new[x] for x in t.args))
+        new[t] = inputs.get(t) or _on(t, *(new[x] for x in t.args))
         if _is_assignment(t) and t not in inner:
             new[t] = _without_hidden(t, new[t], inner)
     return [new[t] for t in roots]

@@ -1,149 +1,186 @@
-"""Tracing a function: its arguments become inputs, and its results and writes become outputs."""
+"""Tracing a function: what it reads becomes inputs, and its results and writes become outputs."""
 
-import inspect
-import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 
-from eggtile.errors import InvalidValue, Unsupported, located
-from eggtile.frontends.checks import CHECKED, checks_and_tensors
+from eggtile.errors import Unsupported, located
+from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import Place
-from eggtile.frontends.numpy.arrays.operands import native, plain, read, supported
-from eggtile.frontends.numpy.following.effects import refuse_lasting
-from eggtile.frontends.numpy.following.hooks import call, following
-from eggtile.frontends.numpy.tracing.arguments import (
-    fields,
-    is_input,
-    is_record,
-    map_tree,
-    memory_order,
-    with_fields,
-)
+from eggtile.frontends.numpy.arrays.operands import read
+from eggtile.frontends.numpy.outside.exits import write_exits
+from eggtile.frontends.numpy.outside.inputs import Input
+from eggtile.frontends.numpy.outside.layouts import OnDevice, layout_of
+from eggtile.frontends.numpy.outside.reading import VALUES
+from eggtile.frontends.numpy.outside.trees import tree_leaves
+from eggtile.frontends.numpy.outside.world import Mode, World
 from eggtile.frontends.numpy.tracing.assignments import tidied
-from eggtile.frontends.numpy.tracing.function import Getter, TracedFunction
-from eggtile.frontends.requirements import distinct, gathering
-from eggtile.ir import build
+from eggtile.frontends.numpy.tracing.attempts import Attempt, Call, patiently
+from eggtile.frontends.numpy.tracing.function import TracedFunction, aliases
+from eggtile.frontends.requirements import distinct
+from eggtile.ir import tensor as ir
 from eggtile.ir.dims import names as names_in
 from eggtile.ir.graph import Graph
-from eggtile.ir.indexmap import transpose_map
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
-from eggtile.ir.tensor import Input, Size, Tensor, View
+from eggtile.ir.tensor import Size, Tensor, View
 
-BUDGET = 30_000  # calls of NumPy on traced arrays, in one trace
-
-
-def is_tracing() -> bool:
-    return CHECKED.get() is not None
-
-
-class _Inputs:
-    """Makes the traced stand-ins of a call's arguments."""
-
-    def __init__(self, aliases: Mapping[int, int], varying: Varying | None) -> None:
-        self.aliases, self.varying = aliases, varying
-        self.tensors: list[Tensor] = []
-        self.places: list[Place] = []
-        self.names: set[str] = set()
-
-    def stand_in(self, value: Any, name: str) -> Any:
-        if not is_input(value):
-            return value
-        array = plain(value)
-        order = memory_order(array)
-        permuted = order is not None and not array.flags.c_contiguous
-        scalar = not isinstance(value, np.ndarray)
-        shape = (
-            self.varying.shape(name, array.shape) if self.varying and not scalar else array.shape
-        )
-        shape = tuple(shape[a] for a in order) if order and permuted else shape
-        name += ".transposed" * permuted
-        while name in self.names:
-            name += "'"
-        self.names.add(name)
-        x = build.input_(name, shape, supported(native(array)))
-        first = self.aliases.get(len(self.tensors))
-        place = Place.new(x, dense=True) if first is None else self.places[first]
-        if place.shape != shape:
-            raise InvalidValue(
-                located(f"{name!r} is passed twice and written, so dims must name its axes alike")
-            )
-        self.tensors.append(x)
-        self.places.append(place)
-        if order is None:
-            place.strides = None
-        elif permuted:
-            place = place.view(transpose_map(x.shape, np.argsort(order).tolist()))
-        return Array(place, scalar, weak=scalar and not isinstance(value, np.generic))
-
-    def written(self) -> list[int]:
-        return [
-            i
-            for i, place in enumerate(self.places)
-            if i not in self.aliases and place.buffer.clock.writes
-        ]
+Form = Literal["single", "tuple", "mapping"]
 
 
 def trace_function(
     fn: Callable[..., Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any] | None = None,
-    aliases: Sequence[tuple[int, int]] = (),
     varying: Varying | None = None,
+    on_device: OnDevice | None = None,
 ) -> TracedFunction:
-    """Trace `fn` on arguments like these. Its inputs are those that `arguments.describe` finds."""
-    with following(fn, BUDGET) as trace:
-        function = _traced(fn, args, kwargs or {}, _Inputs(dict(aliases), varying))
-    refuse_lasting(trace)
+    """With a snapshot of all that `fn` captures, so that the inputs are its arguments."""
+    return trace_call(Call(fn, args, kwargs or {}, "snapshot", varying, on_device))
+
+
+def trace_call(call: Call) -> TracedFunction:
+    """The trace for all sizes if it holds at these, and otherwise one for these alone."""
+    function, shapes = patiently(call, _function)
+    if function.traced.graph.dimensions and not function.holds_at(shapes):
+        return trace_call(replace(call, varying=None))  # it gives NumPy's answer, or its error
     return function
 
 
-def _traced(
-    fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], inputs: _Inputs
-) -> TracedFunction:
-    names = parameter_names(fn, len(args))
-    positional = [map_tree(inputs.stand_in, *pair) for pair in zip(args, names, strict=True)]
-    keywords = {k: map_tree(inputs.stand_in, value, k) for k, value in kwargs.items()}
-    before = _leaves([positional, keywords])
-    checked: list[Tensor] = []
-    token = CHECKED.set(checked)
-    try:
-        with gathering() as required:
-            returned = call(fn, positional, keywords)
-    finally:
-        CHECKED.reset(token)
-    if _leaves([positional, keywords]).keys() != before.keys():
+def inlined(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """A jitted function's call on expressions."""
+
+    def script(attempt: Attempt, returned: Any) -> Callable[..., Any]:
+        _refuse_lost_state(attempt.world)
+        write_exits(attempt.world, returned)
+        return attempt.world.script.compiled([])
+
+    call = Call(fn, args, kwargs, "inline")
+    return patiently(call, script)(fn, args, kwargs, tuple, None)
+
+
+def _function(attempt: Attempt, returned: Any) -> tuple[TracedFunction, tuple[Shape, ...]]:
+    """Also gives the shapes of the arrays that it takes."""
+    inputs, script = attempt.inputs, attempt.world.script
+    traced, taken, written = _graph(attempt, returned)
+    for x in inputs.all:
+        if x not in taken and not x.array._scalar:
+            layout = layout_of(x.variable.value, inputs.on_device)
+            script.require("{}({}, {}) == {}", layout_of, x.variable, inputs.on_device, layout)
+
+    variables = [x.variable for x in taken] + [x.variable for x in inputs.pinned if written]
+    scalars = {x.variable for x in taken if x.array._scalar}
+    values = [np.array(v.value) if v in scalars else v.value for v in variables]
+    found = [layout for value in values if (layout := layout_of(value, inputs.on_device))]
+    arrays = [x.of(value, inputs.on_device) for x, value in zip(found, values, strict=True)]
+    labels, positions = tuple(v.label for v in variables), tuple(map(taken.index, written))
+    pairs = aliases(arrays, positions, labels)
+    inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in pairs})
+    function = TracedFunction(
+        traced,
+        script.compiled([f"array({v})" if v in scalars else v.name for v in variables]),
+        (*(x.layout for x in taken), *found[len(taken) :]),
+        labels,
+        positions,
+        pairs,
+        inputs.on_device,
+        script.held_bytes,
+        tuple(script.references),
+    )
+    return function, tuple(layout.shape for layout in found)
+
+
+def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[Input], list[Input]]:
+    """Also gives its inputs, and those of them that it writes."""
+    world, inputs = attempt.world, attempt.inputs
+    for x in inputs.all:
+        if x.array._place is not x.place:
+            raise Unsupported(
+                located(f"the function changes the shape of `{x.variable.label}`. Use .reshape().")
+            )
+    _refuse_lost_state(world)
+    results = write_exits(world, returned) if world.mode == "call" else _results(returned)
+    is_alias = inputs.lessons.aliases.__contains__
+    written = [x for x in inputs.all if x.is_written and not is_alias(x.variable.path)]
+    form, names = _form(returned, len(results), written, world.mode)
+    results += [x.root.read() for x in written]
+    checks, tensors = checks_and_tensors([*attempt.checked, *results])
+    _check_inputs(tensors, inputs.all)
+    needed = {*tensors, *(x.tensor for x in attempt.arguments)}
+    taken = [x for x in inputs.all if x.tensor in needed or x.is_written]
+    # By number, so that traces that find their arrays in other places share their code.
+    captured = [x.tensor for x in taken if not x.variable.argument]
+    numbered = {t: replace(t, op=ir.Input(f"captured {i}")) for i, t in enumerate(captured)}
+    outputs = tidied([*results, *(witness for _, witness in checks)], numbered)
+    graph = Graph.of([numbered.get(x.tensor, x.tensor) for x in taken], outputs)
+    _check_dimensions(graph)
+    traced = Traced(graph, form, names, tuple(c for c, _ in checks), distinct(attempt.required))
+    return traced, taken, written
+
+
+def _refuse_lost_state(world: World) -> None:
+    """A snapshot may be assigned to and then forgotten, but not if the next call was to read it."""
+    lost = [x.variable for x in world.inputs.pinned if x.is_written]
+    if world.mode == "snapshot":
+        lost += [v for v in world.replaced if isinstance(v.value, float | np.ndarray | np.generic)]
+    if lost and world.mode == "call":
         raise Unsupported(
             located(
-                "the function changes a list or dict that it was passed, or an attribute. "
-                "Return the new values, or write into the arrays with `a[...] = value`."
+                f"the function writes to `{lost[0].label}`, whose values tracing needs, or whose "
+                "dtype is not supported"
             )
         )
-    results: list[Tensor] = []
-    rebuild = _rebuilder(returned, results)
-    written = inputs.written()
-    form, result_names = _form(returned, len(results), written)
-    results += [inputs.places[i].read() for i in written]
-    checks, tensors = checks_and_tensors([*checked, *results])
-    own = set(inputs.tensors)
+    if lost:
+        raise Unsupported(
+            located(
+                f"the function updates `{lost[0].label}`, and a Program has only a snapshot of "
+                "that. Call the jitted function on arrays, or return the new value."
+            )
+        )
+
+
+def _results(returned: Any) -> list[Tensor]:
+    results = []
+    for leaf in tree_leaves(returned):
+        if isinstance(leaf, Array | np.ndarray):
+            results.append(read(leaf))
+        elif not isinstance(leaf, VALUES):
+            raise Unsupported(
+                located(
+                    f"a result of type {leaf.__class__.__name__} is not supported. "
+                    "Return arrays and numbers, in tuples, lists, dicts and dataclasses."
+                )
+            )
+    return results
+
+
+def _form(
+    returned: Any, count: int, written: Sequence[Input], mode: Mode
+) -> tuple[Form, tuple[str, ...]]:
+    """How the program gives its results when it is called by itself."""
+    if mode == "snapshot" and not written:
+        if isinstance(returned, Array | np.ndarray):
+            return "single", ("0",)
+        if isinstance(returned, dict) and all(
+            isinstance(k, str) and isinstance(v, Array | np.ndarray) for k, v in returned.items()
+        ):
+            return "mapping", tuple(returned)
+    return "tuple", tuple(map(str, range(count + len(written))))
+
+
+def _check_inputs(tensors: Sequence[Tensor], inputs: Sequence[Input]) -> None:
+    own = {x.tensor for x in inputs}
     for t in tensors:
-        if isinstance(t.op, Input) and t not in own:
+        if isinstance(t.op, ir.Input) and t not in own:
             raise Unsupported(
                 located(
                     f"the function uses the traced array {t.op.name!r} from {t.line}, which is "
-                    "not one of its arguments. Do not keep traced arrays between calls."
+                    "not one of its arguments"
                 )
             )
-    graph = Graph.of(inputs.tensors, tidied([*results, *(witness for _, witness in checks)]))
-    _check_dimensions(graph)
-    traced = Traced(
-        graph, form, result_names, tuple(check for check, _ in checks), distinct(required)
-    )
-    dense = not kwargs and all(type(x) is np.ndarray and x.flags.c_contiguous for x in args)
-    return TracedFunction(traced, tuple(written), rebuild, dense)
 
 
 def _check_dimensions(graph: Graph) -> None:
@@ -158,66 +195,3 @@ def _check_dimensions(graph: Graph) -> None:
                     "its arguments has. Do not keep traced shapes between calls."
                 )
             )
-
-
-def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
-    try:
-        parameters = list(inspect.signature(fn).parameters.values())
-    except (TypeError, ValueError):  # some functions written in C have no signature
-        parameters = []
-    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    return names[:count] + [f"arg{i}" for i in range(len(names), count)]
-
-
-def _leaves(tree: Any) -> dict[object, Any]:
-    """Each leaf by its name, its shape and its identity, which holding it keeps unique."""
-    leaves: dict[object, Any] = {}
-    map_tree(lambda x, name: leaves.setdefault((name, getattr(x, "_shape", ()), id(x)), x), tree)
-    return leaves
-
-
-def _form(
-    returned: Any, count: int, written: Sequence[int]
-) -> tuple[Literal["single", "tuple", "mapping"], tuple[str, ...]]:
-    """How the program gives its results when it is called by itself."""
-    if not written and isinstance(returned, Array | np.ndarray):
-        return "single", ("0",)
-    if not written and isinstance(returned, dict):
-        items = returned.items()
-        if all(isinstance(k, str) and isinstance(v, Array | np.ndarray) for k, v in items):
-            return "mapping", tuple(returned)
-    return "tuple", tuple(map(str, range(count + len(written))))
-
-
-def _rebuilder(returned: Any, results: list[Tensor]) -> Getter:
-    """Append the arrays in `returned` to `results`, and give a function that puts values back."""
-    if isinstance(returned, dict):
-        keys, values = tuple(returned), _rebuilder(tuple(returned.values()), results)
-        empty = returned.copy()
-        empty.clear()
-        return lambda outputs: empty | dict(zip(keys, values(outputs), strict=True))
-    if isinstance(returned, tuple | list):
-        getters = [_rebuilder(item, results) for item in returned]
-        make = getattr(type(returned), "_make", type(returned))
-        return lambda outputs: make([get(outputs) for get in getters])
-    if is_record(returned):
-        kind, attributes = type(returned), _rebuilder(fields(returned), results)
-        return lambda outputs: with_fields(kind, attributes(outputs))
-    if isinstance(returned, Array | np.ndarray):
-        i = len(results)
-        results.append(read(returned))
-        if isinstance(returned, np.ndarray) or not returned._scalar:
-            return operator.itemgetter(i)
-        return (
-            (lambda outputs: outputs[i].item())
-            if returned._weak
-            else lambda outputs: outputs[i][()]
-        )
-    if returned is None or isinstance(returned, int | float | str | np.generic | np.dtype):
-        return lambda outputs: returned
-    raise Unsupported(
-        located(
-            f"a result of type {type(returned).__name__} is not supported. "
-            "Return arrays and numbers, in tuples, lists, dicts and dataclasses."
-        )
-    )

@@ -1,5 +1,6 @@
-"""A traced function at each call: whether its writes can be made, and making them."""
+"""A traced function at each call: whether its arrays fit, and making its writes."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,71 +8,131 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.numpy.outside.layouts import ARRAYS, Layout, OnDevice, layout_of
+from eggtile.frontends.numpy.outside.script import MISS
+from eggtile.ir.binding import bind
+from eggtile.ir.dims import evaluate
 from eggtile.ir.dtypes import NDArray
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
-from eggtile.ir.tensor import Input
 
 _OVERLAP_EFFORT: Any = 10_000  # deciding whether two strided arrays overlap is NP-complete
+_REMEMBERED = 1024  # shapes, when axes vary
 
-Getter = Callable[[Sequence[NDArray]], Any]
+Aliases = tuple[tuple[int, int], ...]
+# Runs a program on its inputs. It gives the results, and writes those that are new inputs' values.
+Execute = Callable[[list[Any]], Sequence[Any]]
 
 
-@dataclass(frozen=True)
+def decline(*inputs: Any) -> Any:
+    return NotImplemented
+
+
+@dataclass(frozen=True, eq=False)
 class TracedFunction:
-    """The program's results are the function's, and then the new value of each written input."""
+    """The program's results are those that the script needs, then each written input's new value.
+
+    The script gives the program's inputs and, after them, any pinned arrays that a write might hit.
+    """
 
     traced: Traced
-    written: tuple[int, ...]  # positions among the inputs
-    rebuild: Getter  # the function's result, from the program's
-    takes_dense_arrays: bool  # and nothing else, by position: the arguments are the inputs
+    script: Callable[..., Any]  # `Script.compiled`
+    layouts: tuple[Layout, ...]  # of those arrays
+    labels: tuple[str, ...]
+    written: tuple[int, ...]  # positions among them
+    aliases: Aliases  # as they were when it was traced
+    on_device: OnDevice | None
+    held_bytes: int
+    references: tuple[Callable[[], Any], ...]
 
-    def aliases(self, inputs: Sequence[NDArray]) -> tuple[tuple[int, int], ...]:
-        """Pairs (later, first) of inputs that are one array, where that array is written.
+    def shortcut(self, attempt: Callable[..., Any]) -> Callable[..., Any]:
+        """`run` for the usual arrays, from a program's own `_try`. That checks them quickly, and
+        gives NotImplemented unless they are dense."""
 
-        Raises if the writes cannot be made as NumPy would make them.
-        """
-        pairs: dict[int, int] = {}
-        apart = _own_distinct_memory(inputs)
-        for i in self.written:
-            array = inputs[i]
-            if not array.flags.writeable:
-                raise InvalidValue(
-                    located(f"the function writes to {self._name(i)}, which is read-only")
-                )
-            if not array.flags.c_contiguous and _overlaps_itself(array):
-                raise Unsupported(
-                    located(f"the function writes to {self._name(i)}, whose elements may overlap")
-                )
-            if apart:
-                continue
-            same = [j for j, other in enumerate(inputs) if j == i or _overlap(array, other)]
-            for j in same[1:]:
-                if not _identical(inputs[j], inputs[same[0]]):
-                    raise Unsupported(
-                        located(
-                            f"{self._name(same[0])} and {self._name(j)} overlap, and the function "
-                            f"writes to {self._name(i)}. Pass a copy, or pass the whole array and "
-                            "slice it inside."
-                        )
-                    )
-                pairs[j] = same[0]
-        return tuple(sorted(pairs.items()))
+        def writing(*values: Any) -> Any:
+            writable = _own_distinct_memory(values) and all(
+                values[i].flags.writeable for i in self.written
+            )
+            outputs = attempt(*values) if writable else NotImplemented
+            return outputs if outputs is NotImplemented else self.write_back(outputs, values)
 
-    def finish(self, outputs: Sequence[NDArray], inputs: Sequence[NDArray]) -> Any:
-        """Make the function's writes, and give its result."""
+        if self.aliases or any(x.order is None or x.is_permuted for x in self.layouts):
+            return decline
+        return writing if self.written else attempt
+
+    @property
+    def is_dead(self) -> bool:
+        return any(reference() is None for reference in self.references)
+
+    def run(self, execute: Execute, /, *values: Any) -> Any:
+        """The program's results, or MISS if these arrays are not like those that were traced."""
+        arrays, shapes = [], []
+        for value, layout in zip(values, self.layouts, strict=True):
+            found = layout_of(value, self.on_device)
+            if found is None or not layout.admits(found):
+                return MISS
+            arrays.append(layout.of(value, self.on_device))
+            shapes.append(found.shape)
+        if self.traced.graph.dimensions and not self.holds_at(tuple(shapes)):
+            return MISS
+        if self.written and aliases(arrays, self.written, self.labels) != self.aliases:
+            return MISS
+        return execute(arrays[: len(self.traced.graph.inputs)])
+
+    @functools.cached_property
+    def holds_at(self) -> Callable[[tuple[Shape, ...]], bool]:
+        """Whether a trace with named dimensions is right for arrays of these shapes."""
+        names = [label + "'" * self.labels[:i].count(label) for i, label in enumerate(self.labels)]
+        declared = {name: x.shape for name, x in zip(names, self.layouts, strict=True)}
+        requirements = self.traced.requirements
+
+        @functools.lru_cache(_REMEMBERED)
+        def holds(shapes: tuple[Shape, ...]) -> bool:
+            sizes = bind(declared, dict(zip(names, shapes, strict=True)))
+            return all(evaluate(need.margin, sizes) >= 0 for need in requirements)
+
+        return holds
+
+    def write_back(self, outputs: Sequence[NDArray], inputs: Sequence[NDArray]) -> Sequence[Any]:
         for k, i in enumerate(self.written, len(outputs) - len(self.written)):
             inputs[i][...] = outputs[k]
-        return self.rebuild(outputs)
+        return outputs
 
-    def _name(self, position: int) -> str:
-        op = self.traced.graph.inputs[position].op
-        assert isinstance(op, Input)
-        return f"`{op.name}`"
+
+def aliases(arrays: Sequence[Any], written: Sequence[int], labels: Sequence[str]) -> Aliases:
+    """Pairs (later, first) of arrays that are one, where that is written.
+
+    Raises if the writes cannot be made as NumPy would make them.
+    """
+    arrays = [x if type(x) in ARRAYS else x.ghost() for x in arrays]
+    pairs: dict[int, int] = {}
+    apart = _own_distinct_memory(arrays)
+    for i in written:
+        array = arrays[i]
+        if not array.flags.writeable:
+            raise InvalidValue(located(f"the function writes to `{labels[i]}`, which is read-only"))
+        if not array.flags.c_contiguous and _overlaps_itself(array):
+            raise Unsupported(
+                located(f"the function writes to `{labels[i]}`, whose elements may overlap")
+            )
+        if apart:
+            continue
+        same = [j for j, other in enumerate(arrays) if j == i or _overlap(array, other)]
+        for j in same[1:]:
+            if not _identical(arrays[j], arrays[same[0]]):
+                raise Unsupported(
+                    located(
+                        f"`{labels[same[0]]}` and `{labels[j]}` overlap, and the function writes "
+                        f"to `{labels[i]}`. Use a copy, or slice the whole array inside."
+                    )
+                )
+            pairs[j] = same[0]
+    return tuple(sorted(pairs.items()))
 
 
 def _own_distinct_memory(arrays: Sequence[NDArray]) -> bool:
     """The usual case, found without comparing every pair."""
-    owners = {id(a) for a in arrays if a.flags.owndata}
+    owners = {id(a) for a in arrays if type(a) is np.ndarray and a.flags.owndata}
     return len(owners) == len(arrays)
 
 

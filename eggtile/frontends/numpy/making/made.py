@@ -5,7 +5,6 @@ without asking, and so find old values in one that has since been filled with tr
 """
 
 import functools
-import gc
 import operator
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -14,13 +13,20 @@ from typing import Any, ClassVar
 import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
-from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.array import Array, suspect_among
 from eggtile.frontends.numpy.arrays.flat import Flat
-from eggtile.frontends.numpy.arrays.proxies import IN_PLACE, Proxy, destinations, leaves, operands
-from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
-from eggtile.frontends.numpy.following.allocations import Allocation, View, root
-from eggtile.frontends.numpy.following.effects import note_write
-from eggtile.frontends.numpy.following.routing import call_traced, holds_traced
+from eggtile.frontends.numpy.arrays.proxies import (
+    IN_PLACE,
+    Proxy,
+    is_shell,
+    leaves,
+    model_of,
+    opened,
+    operands,
+)
+from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.making.allocations import Allocation, View, root
+from eggtile.frontends.numpy.making.routing import call_traced, holds_traced
 
 _VIEWS = ("T", "mT", "real", "imag")
 _ZEROED: dict[int, Callable[..., Any]] = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}
@@ -29,11 +35,18 @@ _ZEROED: dict[int, Callable[..., Any]] = {id(np.empty): np.zeros, id(np.empty_li
 def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a library's function. Without traced arguments it runs, and its arrays become `Made`."""
     given = [*leaves((args, kwargs))]
+    if any(map(is_shell, given)):
+        args, kwargs = opened(args), opened(kwargs)
+        given = [*leaves((args, kwargs))]
+        for shell in filter(is_shell, given):
+            if (answer := model_of(shell).ask(function, args, kwargs)) is not NotImplemented:
+                return answer
     if holds_traced(given):
-        return call_traced(function, args, kwargs)
-    for array in destinations(function, args, kwargs):
-        own = type(array) is Made and not array._view.allocation.trace.finished
-        note_write(None if own else operands(array))
+        try:
+            return call_traced(function, args, kwargs)
+        except Unsupported:
+            suspect_among(given)
+            raise
     plain_args, plain_kwargs = operands(args), operands(kwargs)
     value = _ZEROED.get(id(function), function)(*plain_args, **plain_kwargs)
     made = [x for x in given if type(x) is Made]
@@ -88,7 +101,6 @@ class Made(Proxy):
 
     def __init__(self, view: View) -> None:
         object.__setattr__(self, "_view", view)
-        view.allocation.trace.made[id(self)] = self
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -215,24 +227,3 @@ for _function in (bool, int, float, complex, len, repr, str, format, round, divm
     _forward(_function.__name__, _function)
 _forward("rdivmod", divmod, reflected=True)
 _forward("copy", lambda array: array.copy("K"))
-
-
-def release(trace: Trace) -> None:
-    """End a trace, and put plain arrays in the place of those that its function has kept."""
-    trace.finished = True
-    kept = tuple(x for x in trace.made.values() if x._view.plain is not None)
-    plain = {id(x): x._view.plain for x in kept}
-    for view in (view for x in kept for view in x._view.allocation.views):
-        view.traced = None
-    for holder in gc.get_referrers(*kept) if kept else ():
-        if type(holder) is types.CellType:
-            holder.cell_contents = plain[id(holder.cell_contents)]
-        elif isinstance(holder, list):
-            for i in [i for i, item in enumerate(holder) if id(item) in plain]:
-                holder[i] = plain[id(holder[i])]
-        else:
-            entries = holder if isinstance(holder, dict) else getattr(holder, "__dict__", None)
-            # Python caches what a class's dict holds, so that must not be changed behind its back.
-            if isinstance(entries, dict) and "__module__" not in entries:
-                for key in [key for key, item in list(entries.items()) if id(item) in plain]:
-                    entries[key] = plain[id(entries[key])]

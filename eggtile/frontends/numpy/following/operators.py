@@ -1,0 +1,118 @@
+"""Operators and subscripts, where Python's and NumPy's protocols would not bring them to us."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.proxies import is_shell
+from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.following.attributes import is_bare
+from eggtile.frontends.numpy.making.made import Made, adopted, invoke
+from eggtile.frontends.numpy.outside.containers import open_container
+from eggtile.frontends.numpy.outside.numbers import Number, compute
+from eggtile.frontends.numpy.outside.objects import bound, lookup
+from eggtile.ir.dtypes import kind as kind_of
+
+_GRIDS = {type(x) for x in (np.mgrid, np.ogrid, np.r_, np.c_)}
+_LINEAR = ("add", "sub", "mul", "truediv")
+
+
+def special(value: Any, name: str) -> Any:
+    """The method that Python would call, followed. None unless a class of the user's has it."""
+    world, kind = current().world, type(value)
+    if is_bare(world, value) and is_shell(entry := lookup(world, kind, name)):
+        return bound(entry, value, kind)
+    return None
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    plain = name.removeprefix("i")
+    candidates = [(a, method, b) for method in dict.fromkeys([name, plain])]
+    if not isinstance(a, Array | np.ndarray | np.generic):  # which take any operand
+        candidates.append((b, f"r{plain}", a))
+    for owner, method, other in candidates:
+        found = special(owner, f"__{method}__")
+        if found and (value := found(other)) is not NotImplemented:
+            return value
+    if plain in _LINEAR:
+        a, b = _beside(a, b), _beside(b, a)
+    if type(a) in (list, str):
+        b = open_container(b)
+    if type(a) is str and plain == "mod":
+        return _formatted(a, b)
+    value = getattr(operator, f"__{name}__")(a, b)
+    return value if value is a else adopted(value)
+
+
+def _formatted(text: str, values: Any) -> str:
+    for value in values if type(values) is tuple else [values]:
+        if isinstance(value, Array):
+            value._refuse_text()
+    return str(text % values)
+
+
+def _beside(x: Any, other: Any) -> Any:
+    """Beside floats an int is a float, and so an input: `total / self.count` needs one program."""
+    if type(x) is Number and x.__class__ is int and type(other) in (Array, Made):
+        return compute(float, x) if kind_of(other.dtype) == "f" else x
+    return x
+
+
+def negative(value: Any) -> Any:
+    found = special(value, "__neg__")
+    return found() if found else adopted(-value)
+
+
+def identical(a: Any, b: Any) -> bool:
+    """Two paths may lead to one object at one call, and to two at another."""
+    world = current().world
+    if a is b or a is None or b is None:
+        return a is b
+    first, second = world.origin(a), world.origin(b)
+    if first and second:
+        return bool(world.script.holds("{} is {}", first, second))
+    if Number in (type(a), type(b)) and not any(isinstance(x, Array) for x in (a, b)):
+        return bool(world.script.holds("{} is {}", first or a, second or b))
+    return False
+
+
+class _Subscripted:
+    """A plain array, or np.mgrid or its kin, whose subscript may be traced."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __getitem__(self, index: Any) -> Any:
+        if type(self.value) in _GRIDS:
+            return invoke(type(self.value).__getitem__, self.value, index)
+        return invoke(operator.getitem, self.value, index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        invoke(operator.setitem, self.value, index, value)
+
+
+class _Bare:
+    """An object with no shell, whose class may have subscripts of its own."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _method(self, name: str) -> Any:
+        return special(self.value, name) or getattr(self.value, name)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._method("__getitem__")(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._method("__setitem__")(index, value)
+
+
+def container(value: Any) -> Any:
+    kind = type(value)
+    if kind is np.ndarray or kind is np.memmap or kind in _GRIDS:
+        return _Subscripted(value)
+    return _Bare(value) if is_bare(current().world, value) and kind is not type else value

@@ -1,0 +1,142 @@
+"""What is called in place of Python's and NumPy's functions that would see through a stand-in."""
+
+import copy
+import dataclasses
+import functools
+import itertools
+import logging
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import apparent_type
+from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
+from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.following import attributes, scalars
+from eggtile.frontends.numpy.following.operators import special
+from eggtile.frontends.numpy.making.made import invoke
+from eggtile.frontends.numpy.making.routing import holds_traced
+from eggtile.frontends.numpy.outside import opaque, reports
+from eggtile.frontends.numpy.outside.containers import Container
+from eggtile.frontends.numpy.outside.objects import ABSENT, new_object
+
+
+def _follow(function: Any) -> Any:
+    return current().world.follow(function)
+
+
+def _is_instance(value: Any, kinds: Any, /) -> bool:
+    if isinstance(value, Array) and not isinstance(value, kinds):
+        return issubclass(apparent_type(value), kinds)
+    return isinstance(value, kinds)
+
+
+def _type(value: Any, /, *parts: Any, **kwargs: Any) -> Any:
+    return type(value, *parts, **kwargs) if parts else apparent_type(value)
+
+
+def _id(value: Any, /) -> Any:
+    world = current().world
+    origin = world.origin(value)
+    return world.script.require_value(world.script.step("id({})", origin)) if origin else id(value)
+
+
+def _length(value: Any, /) -> Any:
+    """That of a list that grows is a count like any other."""
+    model = model_of(value) if is_shell(value) else None
+    if isinstance(model, Container) and model.cls is model.base:
+        return model.length()
+    method = special(value, "__len__")
+    return operator.index(method()) if method else len(value)
+
+
+def _get_attribute(owner: Any, name: str, default: Any = ABSENT, /) -> Any:
+    try:
+        return attributes.load(owner, name)
+    except AttributeError:
+        if default is ABSENT:
+            raise
+        return default
+
+
+def _has_attribute(owner: Any, name: str, /) -> bool:
+    return _get_attribute(owner, name, _has_attribute) is not _has_attribute
+
+
+def _replace(record: Any, /, **changes: Any) -> Any:
+    given = (f.name for f in dataclasses.fields(record) if f.init and f.name not in changes)
+    return _follow(record.__class__)(**{name: getattr(record, name) for name in given}, **changes)
+
+
+def _copy(value: Any) -> Any:
+    if not is_shell(value):
+        return copy.copy(value)
+    if isinstance(model := model_of(value), Container):
+        return copy.copy(model.open())
+    return value.__copy__() if hasattr(value, "__copy__") else copy.copy(value)
+
+
+def _is_scalar(element: Any) -> bool:
+    return element._scalar if isinstance(element, Array) else np.isscalar(element)
+
+
+def _calling(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*map(_follow, args[:1]), *args[1:], **kwargs)
+
+
+def _reading_bytes(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*operands(args), **kwargs)
+
+
+def _reporting(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: reports.report(current().world, function, *args, **kwargs)
+
+
+def _logger(*args: Any, **kwargs: Any) -> Any:
+    world = current().world
+    return opaque.cached(world, world.script.constant(logging.getLogger), *args, **kwargs)
+
+
+def _ndarray(shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
+    if args or kwargs.keys() - {"order"}:
+        return np.ndarray(shape, dtype, *operands(args), **operands(kwargs))
+    return invoke(np.zeros, shape, dtype, **kwargs)
+
+
+def _from_iterable(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if holds_traced(items) and count <= len(items):
+        return invoke(np.array, items, dtype)
+    return invoke(np.fromiter, items, dtype, count, **kwargs)
+
+
+_REPORTS = (print, warnings.warn, *(getattr(logging, level) for level in reports.LEVELS))
+_SUBSTITUTES: dict[Any, Callable[..., Any]] = {
+    **scalars.SUBSTITUTES,
+    isinstance: _is_instance,
+    type: _type,
+    id: _id,
+    len: _length,
+    getattr: _get_attribute,
+    hasattr: _has_attribute,
+    setattr: attributes.store,
+    delattr: attributes.store,
+    vars: lambda owner: attributes.load(owner, "__dict__"),
+    object.__new__: lambda cls: new_object(current().world, cls),
+    dataclasses.replace: _replace,
+    copy.copy: _copy,
+    logging.getLogger: _logger,
+    np.isscalar: _is_scalar,
+    np.ndarray: _ndarray,
+    np.fromiter: _from_iterable,
+    **{f: _reporting(f) for f in _REPORTS},
+    **{f: _calling(f) for f in (map, filter, functools.reduce, itertools.starmap)},
+    **{f: _calling(functools.partial(invoke, f)) for f in (np.apply_along_axis, np.fromfunction)},
+    **{f: _reading_bytes(f) for f in (bytes, bytearray, memoryview)},
+}
+# By id, as not all that can be called can be hashed.
+SUBSTITUTES = {id(function): ours for function, ours in _SUBSTITUTES.items()}

@@ -1,0 +1,1 @@
+"""The arrays that a traced function makes, and its calls of libraries."""

@@ -1,0 +1,252 @@
+"""The end of a script: it builds what leaves the function, and makes the function's effects.
+
+Objects keep their identities and arrays their aliasing. What came from outside is that very object,
+what leaves twice is built once, and a view is taken again, by NumPy, of the array that it views.
+"""
+
+import enum
+import functools
+import types
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import Unsupported, located
+from eggtile.frontends.constants import is_constant
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.operands import read
+from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
+from eggtile.frontends.numpy.arrays.state import is_followed
+from eggtile.frontends.numpy.making.made import Made
+from eggtile.frontends.numpy.outside.containers import CONTAINERS, refill
+from eggtile.frontends.numpy.outside.layouts import ARRAYS
+from eggtile.frontends.numpy.outside.objects import ABSENT, is_plain_class
+from eggtile.frontends.numpy.outside.reading import VALUES, is_fixed
+from eggtile.frontends.numpy.outside.script import Variable
+from eggtile.frontends.numpy.outside.trees import fields, is_record
+from eggtile.frontends.numpy.outside.world import World
+from eggtile.ir.limits import MAX_NESTING, too_deep
+from eggtile.ir.tensor import Tensor
+
+
+def write_exits(world: World, returned: Any) -> list[Tensor]:
+    """Complete the script. Gives the outputs that it needs of the program."""
+    values = _Values(world)
+    calls = [values.call(e.function, e.args, e.kwargs) for e in world.effects]
+    result = values.name(returned)
+    values.fill()
+    arrays = _Arrays(world, values)
+    world.script.after += [*arrays.lines, *values.lines, *calls, f"return {result}"]
+    return arrays.outputs
+
+
+class _Values:
+    """Names for values. Those of arrays are left for `_Arrays` to define."""
+
+    def __init__(self, world: World) -> None:
+        self._world = world
+        self.lines: list[str] = []
+        self.arrays: dict[str, Any] = {}
+        self._names: dict[int, tuple[str, Any]] = {}
+        self._unfilled: deque[Callable[[], None]] = deque()  # so that cycles and long chains do
+
+    def constant(self, value: Any) -> str:
+        return self._world.script.constant(value).name
+
+    def call(self, function: Any, args: Any, kwargs: Any, name: Any = None) -> str:
+        name = name or self.name
+        callee = function.name if type(function) is Variable else self.constant(function)
+        named = [f"**{{{self.constant(key)}: {name(x)}}}" for key, x in kwargs.items()]
+        return f"{callee}({', '.join([*map(name, args), *named])})"
+
+    def name(self, value: Any, depth: int = 0) -> str:
+        kind = type(value)
+        if origin := value if kind is Variable else self._world.origin(value):
+            return origin.name
+        if id(value) in self._names:
+            return self._names[id(value)][0]
+        if _is_constant(value) or (self._world.mode == "inline" and issubclass(kind, Array)):
+            return self.constant(value)
+        if depth > MAX_NESTING:
+            raise too_deep()
+        name = f"r{len(self._names)}"
+        self._names[id(value)] = name, value
+        if issubclass(kind, Array | Made | np.ndarray):
+            self.arrays[name] = value
+        else:
+            text = self._new(value, name, functools.partial(self.name, depth=depth + 1))
+            self.lines.append(f"{name} = {text}")
+        return name
+
+    def fill(self) -> None:
+        while self._unfilled:
+            self._unfilled.popleft()()
+
+    def _new(self, value: Any, name: str, inner: Callable[[Any], str]) -> str:
+        """An expression that makes it. What is mutable is filled later."""
+        kind = value.__class__
+        if issubclass(kind, tuple | frozenset):
+            items = "".join(f"{inner(x)}, " for x in value)
+            base = "tuple" if issubclass(kind, tuple) else "frozenset"
+            return f"({items})" if kind is tuple else f"{base}.__new__({inner(kind)}, ({items}))"
+        if kind is slice:
+            return self.call(slice, (value.start, value.stop, value.step), {}, inner)
+        if kind is types.MethodType:
+            return self.call(kind, (value.__func__, value.__self__), {}, inner)
+        if kind is functools.partial:
+            return self.call(kind, (value.func, *value.args), value.keywords, inner)
+        if issubclass(type(value), Shell):
+            model = model_of(value)
+            self._fill_later(name, model.dict, model.fields)
+        elif issubclass(kind, CONTAINERS) and is_plain_class(kind, *CONTAINERS):
+            return self._container(value, name, inner)
+        elif is_record(value):
+            self._fill_later(name, None, fields(value))
+        else:
+            raise Unsupported(
+                located(
+                    f"the function returns or keeps a new {kind.__name__}, which cannot be made "
+                    "again at each call. Make it outside the jitted function."
+                )
+            )
+        maker = types.SimpleNamespace if issubclass(kind, types.SimpleNamespace) else object
+        return self.call(maker.__new__, (kind,), {})
+
+    def _container(self, value: Any, name: str, inner: Callable[[Any], str]) -> str:
+        base = next(base for base in CONTAINERS if isinstance(value, base))
+
+        def fill() -> None:
+            if issubclass(base, dict):
+                items = ", ".join(f"({self.name(k)}, {self.name(x)})" for k, x in base.items(value))
+            else:
+                items = ", ".join(map(self.name, base.__iter__(value)))
+            self.lines.append(f"{self.constant(refill)}({name}, {self.constant(base)}, [{items}])")
+
+        self._unfilled.append(fill)
+        entries = vars(value) if type(value).__dictoffset__ else None
+        if entries is value:  # its attributes are its items
+            self._fill_later(name, None, {"__dict__": value})
+        else:
+            self._fill_later(name, entries, {})
+        settings: tuple[Any, ...] = ()
+        if base is defaultdict:
+            settings = (value.default_factory,)
+        elif base is deque:
+            settings = ((), value.maxlen)
+        return self.call(_empty, (type(value), base, *settings), {}, inner)
+
+    def _fill_later(self, name: str, entries: Any, slots: dict[str, Any]) -> None:
+        def fill() -> None:
+            for key, value in (entries or {}).items():
+                entry = f"object.__getattribute__({name}, '__dict__')[{self.constant(key)}]"
+                self.lines.append(f"{entry} = {self.name(value)}")
+            for key, value in slots.items():
+                if value is not ABSENT:
+                    parts = name, self.constant(key), self.name(value)
+                    self.lines.append(f"object.__setattr__({', '.join(parts)})")
+
+        self._unfilled.append(fill)
+
+
+def _empty(kind: Any, base: Any, *settings: Any) -> Any:
+    container = base.__new__(kind)
+    base.__init__(container, *settings)
+    return container
+
+
+def _is_constant(value: Any) -> bool:
+    kind = type(value)
+    if issubclass(kind, Shell | Made | Array):
+        return False
+    if kind is types.FunctionType and is_followed(value.__code__):
+        return False
+    return issubclass(kind, VALUES | type | enum.Enum) or is_fixed(value)
+
+
+class _Arrays:
+    """Defines the names of the arrays that leave."""
+
+    def __init__(self, world: World, values: _Values) -> None:
+        self._world, self._values = world, values
+        self.lines: list[str] = []
+        self.outputs: list[Tensor] = []
+        self._names: dict[Place, str] = {}
+        inputs = world.inputs
+        self._given = {x.place: x.variable for x in inputs.all if type(x.variable.value) in ARRAYS}
+        self._pinned = {x.made._view: x.variable for x in inputs.pinned}
+        made = Counter(x._view.allocation for x in values.arrays.values() if type(x) is Made)
+        arrays = {name: self._operand(x, made) for name, x in values.arrays.items()}
+        self._sharers = Counter(
+            id(x._place.buffer.clock) for x in arrays.values() if isinstance(x, Array)
+        )
+        for name, x in arrays.items():
+            self.lines.append(f"{name} = {self._expression(x)}")
+
+    def _operand(self, x: Any, made: Counter[Any]) -> Any:
+        """An array that the function made stays plain unless another may share its memory."""
+        if type(x) is not Made:
+            return x
+        first = x._view.first or x._view
+        if x._view.plain is None or self._world.mode == "inline":
+            return x._operand()
+        if first not in self._pinned and first.traced is None and made[first.allocation] == 1:
+            return x._operand()
+        traced = x._source()
+        if first in self._pinned:
+            self._given[first.lent()._place] = self._pinned[first]
+        return traced
+
+    def _expression(self, x: Any) -> str:
+        if origin := self._world.origin(x):
+            return origin.name
+        if type(x) in (tuple, list):
+            return f"{type(x).__name__}(({''.join(f'{self._expression(i)}, ' for i in x)}))"
+        if type(x) is slice:
+            return f"slice(*{self._expression((x.start, x.stop, x.step))})"
+        if isinstance(x, np.ndarray):
+            if x.dtype.hasobject:
+                raise Unsupported(located("an array of objects cannot leave a jitted function"))
+            if is_constant(x):
+                return self._values.constant(x)
+            return f"{self._values.constant(x.copy('K'))}.copy('K')"
+        if type(x) is Place:
+            return self._name(x)
+        if not isinstance(x, Array) or self._world.mode == "inline":
+            return self._values.constant(x)
+        if x._scalar:
+            return self._output(read(x)) + (".item()" if x._weak else "[()]")
+        return self._name(x._place)
+
+    def _name(self, place: Place) -> str:
+        place.read()  # which raises if it is in doubt
+        chain = [place]
+        while chain[-1] not in self._names and chain[-1] not in self._given and chain[-1].taken:
+            chain.append(chain[-1].taken.parent)
+        root = chain[-1]
+        if root in self._given:
+            self._names[root] = self._given[root].name
+        elif root not in self._names:
+            if self._sharers[id(place.buffer.clock)] < 2 or self._is_on_device(root):
+                chain = [root := place]
+            self._define(root, self._output(root.read()))
+        for view in reversed(chain[:-1]):
+            taken = view.taken
+            assert taken
+            text = self._values.call(taken.function, taken.args, taken.kwargs, self._expression)
+            self._define(view, text if taken.index is None else f"{text}[{taken.index}]")
+        return self._names[place]
+
+    def _is_on_device(self, root: Place) -> bool:
+        """NumPy cannot take its views."""
+        return any(x.place is root for x in self._world.inputs.all)
+
+    def _define(self, place: Place, text: str) -> None:
+        self._names[place] = f"a{len(self._names)}"
+        self.lines.append(f"{self._names[place]} = {text}")
+
+    def _output(self, value: Tensor) -> str:
+        self.outputs.append(value)
+        return f"outputs[{len(self.outputs) - 1}]"

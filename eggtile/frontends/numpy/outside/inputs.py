@@ -1,0 +1,177 @@
+"""The arrays and numbers from outside, as the inputs of a program.
+
+One whose values the function needs, as `np.linalg.inv(self.a)` does, cannot be an input. That shows
+as a refusal, after which the function is traced again with it *pinned*: a constant, which the
+script requires to be unchanged.
+"""
+
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import Error, InvalidValue, located
+from eggtile.frontends.declarations import Varying
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.operands import supported
+from eggtile.frontends.numpy.arrays.state import Trace
+from eggtile.frontends.numpy.making.allocations import Allocation, View
+from eggtile.frontends.numpy.making.made import Made
+from eggtile.frontends.numpy.outside.layouts import Layout, OnDevice, layout_of
+from eggtile.frontends.numpy.outside.script import Script, Variable
+from eggtile.ir import build
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import transpose_map
+from eggtile.ir.tensor import Tensor
+
+_COPIED_BYTES = 16 << 20  # a larger pinned array is lent read-only, which a few libraries dislike
+
+
+class Again(Error, RuntimeError):
+    """An attempt has taught something that the next must know from the start."""
+
+
+@dataclass
+class Lessons:
+    """What earlier attempts at one trace have shown, by the paths of variables."""
+
+    pinned: set[Hashable] = field(default_factory=set)
+    all_pinned: bool = False
+    written: set[Hashable] = field(default_factory=set)  # which cannot be pinned
+    aliases: dict[Hashable, Hashable] = field(default_factory=dict)  # a later name, and the first
+
+    def learn_aliases(self, found: dict[Hashable, Hashable]) -> None:
+        if found.items() - self.aliases.items():
+            self.aliases |= found
+            self.written |= {*found, *found.values()}
+            raise Again(located("the function writes to an array that it has by several names"))
+
+
+@dataclass(eq=False)
+class Input:
+    variable: Variable
+    tensor: Tensor
+    layout: Layout
+    array: Array
+    root: Place  # of the tensor
+    place: Place  # of the array, as it was given
+    pinnable: bool
+
+    @property
+    def is_written(self) -> bool:
+        return bool(self.place.buffer.clock.writes)
+
+
+@dataclass(eq=False)
+class Pinned:
+    variable: Variable
+    made: Made
+
+    @property
+    def is_written(self) -> bool:
+        plain = self.made._view.plain
+        if plain is None or not plain.flags.writeable:
+            return plain is None
+        return bool(plain.tobytes() != self.variable.value.tobytes())
+
+
+class Inputs:
+    def __init__(
+        self,
+        script: Script,
+        trace: Trace,
+        lessons: Lessons,
+        varying: Varying | None,
+        on_device: OnDevice | None,
+    ) -> None:
+        self._script, self._trace, self.lessons = script, trace, lessons
+        self._varying, self.on_device = varying, on_device
+        self.all: list[Input] = []
+        self.pinned: list[Pinned] = []
+        self._places: dict[Hashable, Place] = {}
+        self._names: set[str] = set()
+
+    def is_pinned(self, variable: Variable) -> bool:
+        lessons = self.lessons
+        asked = lessons.all_pinned or variable.path in lessons.pinned
+        return asked and variable.path not in lessons.written
+
+    def traced(self, variable: Variable, pinnable: bool) -> Array:
+        """The traced array for an array or a number."""
+        value = variable.value
+        scalar = isinstance(value, float | bool | np.generic)
+        layout = layout_of(np.array(value) if scalar else value, self.on_device)
+        assert layout is not None
+        shape = layout.shape
+        if self._varying and variable.argument and not scalar:
+            shape = self._varying.shape(variable.label, shape)
+        x = build.input_(
+            self._name(variable, layout), layout.in_memory(shape), supported(layout.dtype)
+        )
+        place = root = self._place(variable, x)
+        if layout.order is None:
+            place.strides = None
+        elif layout.is_permuted:
+            place = place.view(transpose_map(x.shape, np.argsort(layout.order).tolist()))
+        array = Array(place, scalar, weak=scalar and not isinstance(value, np.generic))
+        self.all.append(
+            Input(variable, x, layout._replace(shape=shape), array, root, place, pinnable)
+        )
+        return array
+
+    def pin(self, variable: Variable, guarded: bool) -> Made:
+        """An array with its values. It is a copy, so that the function cannot write to it."""
+        value = self._script.require_value(variable) if guarded else variable.value
+        plain = (
+            np.array(value, order="K") if value.nbytes <= _COPIED_BYTES else value.view(np.ndarray)
+        )
+        plain.flags.writeable = plain.flags.owndata and value.flags.writeable
+        made = Made(View(plain, Allocation(self._trace, plain)))
+        self.pinned.append(Pinned(variable, made))
+        return made
+
+    def learn(self, suspects: Iterable[Any]) -> bool:
+        """After a failed attempt, with the operands of what was refused. Whether to try again."""
+        lessons = self.lessons
+        written = {x.variable.path for x in self.all if x.is_written}
+        if unpinned := self.written_though_pinned():
+            lessons.written |= unpinned
+            return True
+        lessons.written |= written
+        free = {x.tensor: x.variable.path for x in self.all if x.pinnable}
+        free = {t: path for t, path in free.items() if path not in lessons.written}
+        inputs = {x.tensor for x in self.all}
+        found: set[Hashable] = set()
+        for suspect in suspects:
+            used = inputs.intersection(postorder([suspect._place.last], lambda t: t.args))
+            if used <= free.keys():
+                found |= {free[t] for t in used}
+        if found:
+            lessons.pinned |= found
+            return True
+        again, lessons.all_pinned = not lessons.all_pinned, True
+        return again
+
+    def written_though_pinned(self) -> set[Hashable]:
+        return {x.variable.path for x in self.pinned if x.is_written} - self.lessons.written
+
+    def _name(self, variable: Variable, layout: Layout) -> str:
+        name = variable.label + ".transposed" * layout.is_permuted
+        if name in self._names:
+            name = f"{name}'{len(self._names)}"
+        self._names.add(name)
+        return name
+
+    def _place(self, variable: Variable, x: Tensor) -> Place:
+        first = self.lessons.aliases.get(variable.path, variable.path)
+        place = self._places.setdefault(first, Place.new(x, dense=True))
+        if place.shape != x.shape:
+            raise InvalidValue(
+                located(
+                    f"{variable.label!r} is passed twice and written, so dims must name its "
+                    "axes alike"
+                )
+            )
+        return place

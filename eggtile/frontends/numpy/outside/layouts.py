@@ -1,0 +1,65 @@
+"""What a trace knows of an array, and how the array then reaches the program."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eggtile.frontends.numpy.arrays.operands import native
+from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.indexmap import Shape
+
+# For an array on a GPU, a view with `dtype`, `ghost()` and `transposed(order)`. Otherwise None.
+OnDevice = Callable[[Any], Any]
+
+ARRAYS = (np.ndarray, np.memmap)  # any other subclass has arithmetic of its own
+
+
+class Layout(NamedTuple):
+    dtype: DType
+    shape: Shape
+    order: tuple[int, ...] | None  # the transposition that makes it dense, if there is one
+
+    @property
+    def is_permuted(self) -> bool:
+        return self.order is not None and self.order != tuple(range(len(self.order)))
+
+    def in_memory(self, shape: Shape) -> Shape:
+        return tuple(shape[axis] for axis in self.order) if self.order else shape
+
+    def of(self, value: Any, on_device: OnDevice | None) -> Any:
+        """An array that has this layout, as the program takes it."""
+        if type(value) in ARRAYS:
+            return value.transpose(self.order) if self.is_permuted else value
+        assert on_device
+        return on_device(value).transposed(self.order) if self.is_permuted else on_device(value)
+
+    def admits(self, other: "Layout | None") -> bool:
+        """A named extent admits any."""
+        if other is None or other == self:
+            return other is not None
+        alike = (other.dtype, other.order, len(other.shape)) == (
+            self.dtype,
+            self.order,
+            len(self.shape),
+        )
+        return alike and all(
+            type(n) is not int or n == size for n, size in zip(self.shape, other.shape, strict=True)
+        )
+
+
+def layout_of(value: Any, on_device: OnDevice | None = None) -> Layout | None:
+    """None unless it is an array."""
+    if type(value) in ARRAYS:
+        return Layout(native(value), value.shape, memory_order(value))
+    view = on_device and on_device(value)
+    return Layout(view.dtype, view.shape, memory_order(view.ghost())) if view else None
+
+
+def memory_order(array: NDArray) -> tuple[int, ...] | None:
+    if array.flags.c_contiguous:
+        return tuple(range(array.ndim))
+    if array.flags.f_contiguous:
+        return tuple(range(array.ndim)[::-1])
+    order = tuple(sorted(range(array.ndim), key=lambda axis: -array.strides[axis]))
+    return order if array.transpose(order).flags.c_contiguous else None

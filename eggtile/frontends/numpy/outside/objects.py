@@ -1,0 +1,299 @@
+"""Stand-ins for objects, and Python's rules for attributes on them.
+
+The function holds a `Shell`, which claims the object's class and passes all that is done with it to
+a `Model`. So the object's methods, properties and operators are followed wherever they are called
+from. An object that the function makes is a shell too, until a call's script builds the real one.
+"""
+
+import functools
+import inspect
+import types
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
+from eggtile.frontends.numpy.outside.packages import is_python, is_users
+from eggtile.frontends.numpy.outside.script import Variable
+from eggtile.frontends.numpy.outside.trees import is_record
+from eggtile.frontends.numpy.outside.world import World
+
+ABSENT: Any = object()
+
+_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or"
+_PROTOCOLS = """
+    eq ne lt le gt ge hash bool len getitem setitem delitem contains iter next reversed call neg pos
+    abs invert int float complex index round trunc floor ceil repr str format bytes enter exit get
+    set delete fspath array array_ufunc array_function
+"""
+# Python looks for these on an object's real type.
+_SPECIAL = [
+    *(f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")),
+    *(f"__{name}__" for name in _PROTOCOLS.split()),
+]
+_SHELLS: weakref.WeakKeyDictionary[type, dict[tuple[str, ...], type]] = weakref.WeakKeyDictionary()
+
+
+def _forwarding(name: str) -> Callable[..., Any]:
+    return lambda shell, /, *args, **kwargs: model_of(shell).special(name)(*args, **kwargs)
+
+
+def _shell_type(cls: type) -> type:
+    found = {name: raw_lookup(cls, name) for name in _SPECIAL}
+    names = tuple(name for name, method in found.items() if method is not ABSENT)
+    known = _SHELLS.setdefault(cls, {})
+    if names not in known:
+        body: dict[str, Any] = {n: None if found[n] is None else _forwarding(n) for n in names}
+        body |= {"__slots__": (), "__module__": __name__}
+        if hasattr(cls, "__dataclass_fields__"):  # `dataclasses` asks the real type
+            body["__dataclass_fields__"] = cls.__dataclass_fields__
+        known[names] = type(cls.__name__, (Shell,), body)
+        for protocol in (Sequence, Mapping):  # so does `match`
+            if issubclass(cls, protocol):
+                protocol.register(known[names])
+    return known[names]
+
+
+def raw_lookup(cls: type, name: str) -> Any:
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
+
+
+def lookup(world: World, cls: type, name: str, after: type | None = None) -> Any:
+    """The entry of a class or its bases, as the function sees it. `after` is as for `super`."""
+    bases = cls.__mro__
+    for base in bases[bases.index(after) + 1 :] if after else bases:
+        if (base, name) in world.assigned_in_classes:
+            if (entry := world.assigned_in_classes[base, name]) is not ABSENT:
+                return entry
+        elif base not in world.classes:
+            if name in vars(base):
+                return vars(base)[name]
+        else:
+            entries = world.script.step("vars({})", base, label=base.__name__)
+            if name not in vars(base):
+                world.script.require("{} not in {}", name, entries)
+            elif isinstance(entry := vars(base)[name], _FIELDS) or name.startswith("__dataclass_"):
+                return entry
+            else:
+                return world.read(world.script.item(entries, name))
+    return ABSENT
+
+
+def note_class(world: World, cls: type) -> None:
+    """It comes from outside, so its attributes may change between calls."""
+    for kind in (cls, type(cls)):
+        world.classes.update(base for base in kind.__mro__ if is_users(base))
+
+
+def bound(entry: Any, instance: Any, cls: type) -> Any:
+    get = getattr(type(entry), "__get__", None)
+    return entry if get is None else get(entry, instance, cls)
+
+
+def is_data_descriptor(entry: Any) -> bool:
+    return hasattr(type(entry), "__set__") or hasattr(type(entry), "__delete__")
+
+
+def is_plain_class(cls: type, *built_in: type) -> bool:
+    """Whether its objects have no state but their attributes, and that of these bases."""
+    allowed = (object, types.SimpleNamespace, *built_in)
+    return (is_users(cls) or cls in allowed or cls.__module__ == "collections") and all(
+        is_python(base) or base in allowed for base in cls.__mro__
+    )
+
+
+class Model:
+    """An object's attributes. It has no `variable` if the function made it."""
+
+    def __init__(self, world: World, cls: type, variable: Variable | None) -> None:
+        self.world, self.cls, self.variable = world, cls, variable
+        self.fields: dict[str, Any] = {}  # that were assigned to, or deleted if ABSENT
+        self._found: dict[str, Variable] = {}
+        # The instance's `__dict__`, which holds its attributes once the function has it.
+        self.dict: Any = {} if variable is None and cls.__dictoffset__ else None
+        self.shell: Any = object.__new__(_shell_type(cls))
+        object.__setattr__(self.shell, "_model", self)
+
+    # ---- What the shell is asked
+
+    def special(self, name: str) -> Any:
+        return self.bound(lookup(self.world, self.cls, name))
+
+    def getattr(self, name: str) -> Any:
+        if name == "__class__":
+            return self.cls
+        try:
+            return self._overridden("__getattribute__")(name)
+        except AttributeError:
+            if (fallback := lookup(self.world, self.cls, "__getattr__")) is ABSENT:
+                raise
+        return self.bound(fallback)(name)
+
+    def setattr(self, name: str, value: Any) -> None:
+        self._overridden("__setattr__")(name, value)
+
+    def delattr(self, name: str) -> None:
+        self._overridden("__delattr__")(name)
+
+    def contents(self) -> Any:
+        """A real object to give to a library."""
+        return self.shell
+
+    def ask(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        """The result of a library's call on the object, or NotImplemented if it is to be made."""
+        return NotImplemented
+
+    def built_in(self, method: Any) -> Any:
+        """A method of a base that is written in C, bound to the object."""
+        name = method.__name__
+        ours = {"__getattribute__": self._get, "__setattr__": self._set, "__delattr__": self._set}
+        if name in ours:
+            return ours[name]
+        if name in ("__reduce__", "__reduce_ex__", "__getstate__"):
+            return self._reduce if "reduce" in name else self._state
+        if method.__objclass__ is types.SimpleNamespace:
+            return self._namespace_method(name)
+        self.world.compares_identities |= name in ("__eq__", "__ne__", "__hash__")
+        return getattr(object, name).__get__(self.shell)
+
+    # ---- What `object` does
+
+    def _overridden(self, name: str) -> Any:
+        entry = raw_lookup(self.cls, name)
+        return self.built_in(entry) if isinstance(entry, BUILT_IN_METHODS) else self.special(name)
+
+    def bound(self, entry: Any) -> Any:
+        if isinstance(entry, BUILT_IN_METHODS):
+            return self.built_in(entry)
+        return bound(entry, self.shell, self.cls)
+
+    def _get(self, name: str) -> Any:
+        if name == "__dict__" and self.cls.__dictoffset__:
+            return self.instance_dict()
+        raw = raw_lookup(self.cls, name)
+        is_field = isinstance(raw, _FIELDS)
+        may_be_stored = is_field or not is_data_descriptor(raw)
+        if may_be_stored and (value := self._stored(name, is_field)) is not ABSENT:
+            return value
+        entry = ABSENT if is_field else lookup(self.world, self.cls, name)
+        if entry is ABSENT:
+            raise AttributeError(f"{self.cls.__name__!r} object has no attribute {name!r}")
+        return self.bound(entry)
+
+    def _stored(self, name: str, is_field: bool) -> Any:
+        if self.dict is not None and not is_field:
+            return self.dict.get(name, ABSENT)
+        if name in self.fields or self.variable is None:
+            return self.fields.get(name, ABSENT)
+        if not is_field:
+            if not self.cls.__dictoffset__:
+                return ABSENT
+            if name not in object.__getattribute__(self.variable.value, "__dict__"):
+                self.world.script.require("{} not in {}", name, self._attribute("__dict__"))
+                return ABSENT
+            if any(name == assigned for _, assigned in self.world.assigned_in_classes):
+                self.world.script.require("{} in {}", name, self._attribute("__dict__"))
+        try:
+            found = self._found[name] = self._attribute(name)
+        except AttributeError:  # a slot that is empty
+            return ABSENT
+        return self.world.read(found)
+
+    def _attribute(self, name: str) -> Variable:
+        """As it is stored. Finding it runs no code of the user's."""
+        script, owner = self.world.script, self.variable
+        assert owner
+        hooks = (raw_lookup(self.cls, hook) for hook in ("__getattribute__", "__getattr__"))
+        if all(hook is ABSENT or isinstance(hook, BUILT_IN_METHODS) for hook in hooks):
+            found = script.attribute(owner, name)
+        else:
+            found = script.step("object.__getattribute__({}, {})", owner, name)
+        found.label = owner.label if name == "__dict__" else f"{owner.label}.{name}"
+        found.argument = owner.argument and is_record(owner.value)
+        return found
+
+    def _set(self, name: str, value: Any = ABSENT) -> None:
+        """With no value, it deletes."""
+        raw = raw_lookup(self.cls, name)
+        is_field = isinstance(raw, _FIELDS)
+        if is_data_descriptor(raw) and not is_field:
+            entry = lookup(self.world, self.cls, name)
+            if value is ABSENT:
+                type(entry).__delete__(entry, self.shell)
+            else:
+                type(entry).__set__(entry, self.shell, value)
+        elif name == "__dict__" and self.variable is None:
+            self.dict = value
+        elif name in ("__dict__", "__class__"):
+            raise Unsupported(located(f"assigning to {name} is not supported. Do that outside."))
+        elif not (is_field or self.cls.__dictoffset__) or (
+            value is ABSENT and self._stored(name, is_field) is ABSENT
+        ):
+            raise AttributeError(f"{self.cls.__name__!r} object has no attribute {name!r}")
+        elif self.dict is not None and not is_field:
+            if value is ABSENT:
+                del self.dict[name]
+            else:
+                self.dict[name] = value
+        else:
+            self._assign(name, value)
+
+    def _assign(self, name: str, value: Any) -> None:
+        self.fields[name] = value
+        if self.variable:
+            self.world.replacing(self._found.get(name), value)
+            base = next(base for base in self.cls.__mro__ if not is_python(base))
+            if value is ABSENT:
+                self.world.later(base.__delattr__, self.shell, name)
+            else:
+                self.world.later(base.__setattr__, self.shell, name, value)
+
+    def instance_dict(self) -> Any:
+        if self.dict is None:
+            self.dict = self.world.read(self._attribute("__dict__"))
+            for name in [
+                n for n in self.fields if not isinstance(raw_lookup(self.cls, n), _FIELDS)
+            ]:
+                if (value := self.fields.pop(name)) is ABSENT:
+                    self.dict.pop(name, None)
+                else:
+                    self.dict[name] = value
+        return self.dict
+
+    # ---- For `copy`
+
+    def _state(self) -> Any:
+        slots = {
+            name: value
+            for base in self.cls.__mro__
+            for name, entry in vars(base).items()
+            if type(entry) is types.MemberDescriptorType and not name.startswith("__")
+            if (value := self._stored(name, True)) is not ABSENT
+        }
+        entries = dict(self.instance_dict()) if self.cls.__dictoffset__ else None
+        return (entries, slots) if slots else entries
+
+    def _reduce(self, protocol: int = 2) -> Any:
+        if not isinstance(raw_lookup(self.cls, "__reduce__"), BUILT_IN_METHODS):
+            return self.special("__reduce__")()
+        return (
+            functools.partial(new_object, self.world),
+            (self.cls,),
+            self.special("__getstate__")(),
+        )
+
+    def _namespace_method(self, name: str) -> Any:
+        if name == "__init__":
+            return self.instance_dict().update
+        return getattr(types.SimpleNamespace(**self.instance_dict()), name)
+
+
+def new_object(world: World, cls: type) -> Any:
+    """`object.__new__`."""
+    follows = is_plain_class(cls) and any(base in world.classes for base in cls.__mro__)
+    if not follows or inspect.isabstract(cls):
+        return cls.__new__(cls) if issubclass(cls, types.SimpleNamespace) else object.__new__(cls)
+    return Model(world, cls, None).shell

@@ -1,0 +1,150 @@
+"""Running a function on stand-ins, as often as it takes to learn which values it needs."""
+
+import inspect
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from eggtile.errors import InvalidValue, Unsupported, located, refusals
+from eggtile.frontends.checks import CHECKED
+from eggtile.frontends.declarations import Varying
+from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
+from eggtile.frontends.numpy.following.hooks import followed, rewritten
+from eggtile.frontends.numpy.following.watch import watching
+from eggtile.frontends.numpy.outside.inputs import Again, Input, Inputs, Lessons
+from eggtile.frontends.numpy.outside.layouts import OnDevice
+from eggtile.frontends.numpy.outside.reading import stand_in
+from eggtile.frontends.numpy.outside.script import Script
+from eggtile.frontends.numpy.outside.trees import map_tree, tree_leaves
+from eggtile.frontends.numpy.outside.world import Mode, World
+from eggtile.frontends.requirements import gathering
+from eggtile.ir.dims import Requirement
+from eggtile.ir.tensor import Tensor
+from eggtile.process import collector
+
+BUDGET = 30_000  # calls of NumPy on traced arrays, in one trace
+_PATIENCE = 16  # attempts, after which all that can be pinned is
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Call:
+    fn: Callable[..., Any]
+    args: Sequence[Any]
+    kwargs: Mapping[str, Any]
+    mode: Mode = "call"
+    varying: Varying | None = None
+    on_device: OnDevice | None = None
+    counts: dict[Hashable, int | None] = field(default_factory=dict)  # `World.counts`
+
+
+class Attempt:
+    """One run of the function on stand-ins."""
+
+    def __init__(self, call: Call, lessons: Lessons) -> None:
+        self.call = call
+        self.trace = Trace(math.inf if call.mode == "inline" else BUDGET)
+        script = Script(call.fn, call.args, dict(call.kwargs))
+        self.inputs = Inputs(script, self.trace, lessons, call.varying, call.on_device)
+        self.world = World(
+            call.mode, script, self.inputs, call.counts, stand_in, followed, rewritten
+        )
+        self.trace.world = self.world
+        self.checked: list[Tensor] = []
+        self.required: list[Requirement] = []
+        self.arguments: list[Input] = []  # which are inputs even if nothing uses them
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        tokens = ACTIVE.set(self.trace), CHECKED.set(self.checked)
+        try:
+            with self.trace.undoing, gathering() as self.required, collector.paused():
+                yield
+        finally:
+            self.trace.finished = True
+            ACTIVE.reset(tokens[0])
+            CHECKED.reset(tokens[1])
+
+    def run(self) -> Any:
+        world = self.world
+        args, kwargs = self._arguments()
+        with watching(self.trace):
+            returned = followed(world.read(world.script.fn))(*args, **kwargs)
+        world.close()
+        return returned
+
+    def _arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        call, world, script = self.call, self.world, self.world.script
+        script.require("len({}) == {}", script.args, len(call.args))
+        if call.kwargs:
+            script.require("tuple({}) == {}", script.kwargs, tuple(call.kwargs))
+        else:
+            script.require("not {}", script.kwargs)
+        found = [script.item(script.args, i) for i in range(len(call.args))]
+        found += [script.item(script.kwargs, key) for key in call.kwargs]
+        values = []
+        names = [*parameter_names(call.fn, len(call.args)), *call.kwargs]
+        for variable, name in zip(found, names, strict=True):
+            variable.label, variable.argument = name, True
+            values.append(world.read(variable))
+            if call.mode == "snapshot" or call.varying:  # then their order and names matter
+                tree_leaves(values[-1])
+        self.arguments = [*self.inputs.all]
+        if call.varying:
+            _check_paths(call.varying, dict(zip(names, values, strict=True)))
+        count = len(call.args)
+        return values[:count], dict(zip(call.kwargs, values[count:], strict=True))
+
+
+def patiently(call: Call, finish: Callable[[Attempt, Any], T]) -> T:
+    """An attempt changes nothing. So after a failure, there is another with more values known."""
+    lessons, count, first = Lessons(), 0, None
+    while True:
+        attempt, count = Attempt(call, lessons), count + 1
+        try:
+            with refusals() as refused, attempt.active():
+                try:
+                    result = finish(attempt, attempt.run())
+                except Exception as error:
+                    if not refused or isinstance(error, Unsupported | Again):
+                        raise
+                if refused:  # the function would have gone another way if NumPy had run it
+                    raise refused[0]
+                return result
+        except Exception as error:
+            suspects = attempt.trace.suspects if count < _PATIENCE else []
+            learnt = isinstance(error, Again) or (
+                call.mode == "call" and attempt.inputs.learn(suspects)
+            )
+            first = first or error
+            if learnt and count <= 2 * _PATIENCE:
+                continue
+            # Ours names the line, where NumPy raises the same on the values themselves.
+            if isinstance(first, type(error)) and not isinstance(first, Unsupported | Again):
+                raise first from first.__cause__
+            raise
+
+
+def _check_paths(varying: Varying, arguments: Mapping[str, Any]) -> None:
+    paths: list[str] = []
+    for name, value in arguments.items():
+        map_tree(lambda _, path: paths.append(path), value, name)
+    for key in varying.axes:
+        # An argument that is left out, or is None, is no mistake.
+        root, inside, _ = key.partition(".")
+        related = (f"{a}.".startswith(f"{b}.") for p in paths for a, b in [(p, key), (key, p)])
+        if inside and any(path.startswith(f"{root}.") for path in paths) and not any(related):
+            listed = ", ".join(path for path in paths if path.startswith(f"{root}."))
+            raise InvalidValue(located(f"dims names {key!r}, but the call has only {listed}"))
+
+
+def parameter_names(fn: Callable[..., Any], count: int) -> list[str]:
+    try:
+        parameters = list(inspect.signature(fn).parameters.values())
+    except (TypeError, ValueError):  # some functions written in C have no signature
+        parameters = []
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"arg{i}" for i in range(len(names), count)]
