@@ -14,7 +14,7 @@ from unittest import mock
 from bench.peers import PEERS
 from bench.results import OURS, Row
 from bench.roofline import Roofline
-from bench.runner import TINY, Runner
+from bench.runner import Runner
 from bench.suite import Workload
 from bench.worker import Worker, WorkerError
 
@@ -68,12 +68,12 @@ class Comparison(contextlib.ExitStack):
         return row
 
     def tiny_call(self) -> float | None:
-        """Seconds for one call of an eggtile program on arrays of eight elements."""
+        """Seconds for one call of a jitted function on arrays of eight elements."""
         if OURS not in self.workers:
             return None
         worker = self.workers[OURS]
         try:
-            worker.call(Runner.load, TINY["tiny_call"])
+            worker.call(Runner.load_tiny_call)
             return min(worker.call(Runner.round, ROUND_SECONDS, 100) for _ in range(self.rounds))
         except WorkerError:
             return None

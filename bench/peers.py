@@ -109,9 +109,10 @@ def _onnxruntime(workload: Workload, threads: int) -> Compile:
 
 
 def _eggtile(workload: Workload, threads: int) -> Compile:
-    from eggtile import optimize, tensor
+    from eggtile import constant, optimize, tensor
 
     inputs, weights = workload.data()
+    weights = [constant(w) for w in weights]
     feeds = dict(zip(workload.inputs, inputs, strict=True))
 
     def compile_() -> Call:

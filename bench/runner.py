@@ -16,11 +16,6 @@ from bench.suite import Suite, Workload, as_arrays
 TINY = Suite()
 
 
-@TINY.add("memory", "a[n] b[n]", n=(3, 8, 80))
-def tiny_call(xp, a, b):
-    return a * b + 1
-
-
 @TINY.add("memory", "x[n]", n=(3, 64, 640))
 def warm_up(xp, x):
     return x + x
@@ -41,6 +36,14 @@ class Runner:
             self.warm = True
         seconds = self._compile(workload)
         return as_arrays(self.call()), seconds
+
+    def load_tiny_call(self) -> None:
+        """A jitted function on eight elements, which captures two arrays and a float."""
+        from eggtile import jit
+
+        x, w, b, gain = *np.ones((3, 8), "float32"), 0.5
+        layer = jit(lambda x: (x * w + b) * gain)
+        self.call = lambda: layer(x)
 
     def unload(self) -> None:
         self.call = None

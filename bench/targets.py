@@ -37,7 +37,7 @@ def _speed(run: Run) -> Iterator[Verdict]:
 
 
 def _costs(run: Run) -> Iterator[Verdict]:
-    target = "A call on tiny arrays: under 5 µs"
+    target = "A tiny jitted call with captured state: under 5 µs"
     if run.tiny_call is None:
         yield Verdict(target, "open", "not measured")
     else:

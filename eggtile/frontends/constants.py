@@ -50,7 +50,7 @@ def snapshot(array: NDArray) -> Tensor:
 
 
 def _shared(bits: NDArray, dtype: DType) -> Tensor:
-    own = np.array(bits, order="C")
+    own = np.array(bits, order="C", copy=None if is_constant(bits) else True)
     sample = own.ravel()[:: own.size // _SAMPLE | 1]
     key = (own.shape, dtype, zlib.crc32(sample.tobytes()))
     known = _LIVE.get(key)

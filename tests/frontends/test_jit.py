@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import gc
 import logging
+import math
 import pickle
 import types
 import warnings
@@ -190,6 +191,23 @@ def test_an_index_out_of_range_names_its_line():
     with pytest.raises(IndexError, match=r"test_jit.py:\d+: index 4 is out of bounds") as raised:
         fn(np.arange(4.0), np.array([0, 4]))
     assert isinstance(raised.value, Error)
+
+
+@pytest.mark.parametrize(
+    ("fn", "bad"),
+    [
+        (lambda x: 1 / float(x.sum()), 0.0),
+        (lambda x: float(x.sum()) ** 0.5, -1.0),
+        (lambda x: math.log(x.sum(), 2), 0.0),
+        (lambda x: math.exp(x.sum()), 1e3),
+    ],
+)
+def test_a_traced_float_raises_where_python_has_no_float(fn, bad):
+    jitted = jit(fn)
+    for good in 2.0, np.inf, np.nan:
+        np.testing.assert_allclose(jitted(np.array([good])), fn(np.array([good])))
+    with pytest.raises(Error, match=r"test_jit.py:\d+: .* on Python floats"):
+        jitted(np.array([bad]))
 
 
 def test_an_inner_jit_is_inlined():

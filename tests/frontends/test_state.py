@@ -342,6 +342,22 @@ STEERED = """
     m = Momentum(params)
     >>> m.step(X); m.step(X); m.step(X)
 
+    # a count among the arguments
+    @jit
+    def f(state):
+        state["t"] += 1
+        return X / state["t"]
+    state = {"t": 0}
+    >>> f(state); f(state); f(state); state["t"] = -1; f(state)
+
+    # a partial method
+    class Layer:
+        def scaled(self, x, by): return x * by
+        forward = functools.partialmethod(scaled, by=X)
+    layer = Layer()
+    f = jit(lambda x: layer.forward(x + 1))
+    >>> f(X + 1); X[0] = 7; f(X + 1)
+
     # an iterator written in Python
     class Ticks:
         n = 0

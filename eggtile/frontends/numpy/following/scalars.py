@@ -12,12 +12,17 @@ from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import Place
 from eggtile.frontends.numpy.arrays.operands import common_dtype, read
 from eggtile.frontends.numpy.functions.elementwise import erf
+from eggtile.frontends.numpy.functions.ufuncs import check_domain
 from eggtile.ir.dtypes import FLOAT64
 
 _MATH = """
     acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs hypot
     log log10 log1p log2 pow radians sin sinh sqrt tan tanh
 """
+# Those that raise for some floats.
+_PARTIAL = (
+    "acos acosh asin atanh cos cosh exp exp2 expm1 log log10 log1p log2 pow sin sinh sqrt tan"
+)
 
 
 def _are_traced_numbers(values: tuple[Any, ...]) -> bool:
@@ -37,10 +42,13 @@ def _of_floats(function: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
         if kwargs or not _are_traced_numbers(args):
             return function(*args, **kwargs)
         if function is math.log and len(args) == 2:
-            return _as_float(np.log(_as_float(args[0])) / np.log(_as_float(args[1])))
+            return call(_as_float(args[0])) / call(_as_float(args[1]))
         if len(args) != getattr(ours, "nin", 1):
             return function(*args)
-        return _as_float(ours(*map(_as_float, args)))
+        value = _as_float(ours(*map(_as_float, args)))
+        if function.__name__ in _PARTIAL.split():
+            check_domain(f"math.{function.__name__}", read(value), args)
+        return value
 
     return call
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidType, Unsupported, located
+from eggtile.frontends.checks import CHECKED, checked
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import Place
@@ -28,6 +29,7 @@ from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Tensor
 
+_DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.divmod)
 _KEEP_BOOLS = {*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor"}
 
 
@@ -91,8 +93,26 @@ def _python_operator(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
             located("integer arithmetic on a comparison of floats is not supported. Use np.where.")
         )
     values = _compute(ufunc, operands, None, "same_kind")
+    if ufunc is np.power:
+        check_domain("**", values[0], operands)
+    elif ufunc in _DIVISIONS and (isinstance(operands[1], Array) or operands[1] == 0):
+        _fail_if(apply("equal", read(operands[1], FLOAT64), 0), "division by zero")
     results = tuple(Array(Place.new(v, dense=True), scalar=True, weak=True) for v in values)
     return results[0] if ufunc.nout == 1 else results
+
+
+def check_domain(name: str, value: Tensor, operands: Sequence[Any]) -> None:
+    """Where IEEE 754 makes a NaN or an infinity, Python raises or gives a complex number."""
+    invalid, infinite = apply("isnan", value), apply("isinf", value)
+    for x in (read(operand, FLOAT64) for operand in operands):
+        invalid = apply("bitwise_and", invalid, apply("equal", x, x))
+        infinite = apply("bitwise_and", infinite, apply("isfinite", x))
+    _fail_if(apply("bitwise_or", invalid, infinite), f"{name} has no finite real result")
+
+
+def _fail_if(fault: Tensor, what: str) -> None:
+    if CHECKED.get() is not None:  # an expression has no Python floats but its dimensions
+        checked(cast(fault, INT64), 0, 0, "value", f"{what}, in ", " operation on Python floats")
 
 
 def read_mask(where: Any) -> Tensor:

@@ -133,7 +133,8 @@ class Callee(Model):
 def copied(world: World, variable: Variable) -> Any:
     """The function as it is to be run."""
     script, function = world.script, variable.value
-    code = script.require_identity(script.attribute(variable, "__code__"))
+    code = function.__code__  # an unpickled function has an equal one
+    script.require("{0} is {1} or {0} == {1}", script.attribute(variable, "__code__"), code)
     entries = script.attribute(variable, "__globals__")
     entries.label = ""
     names = namespace(world, entries)

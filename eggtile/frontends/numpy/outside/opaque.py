@@ -82,7 +82,7 @@ class Opaque(Model):
             return draws.of_outside(self.world, self.variable, name, args, kwargs)
         if isinstance(owner, logging.Logger | logging.LoggerAdapter) and name in reports.LEVELS:
             return reports.report(self.world, callee, *args, **kwargs)
-        may_ask = name == "isEnabledFor" or package_of(owner) in ASKED
+        may_ask = name == "isEnabledFor" or package_of(self.cls) in ASKED
         if not may_ask or isinstance(owner, Iterator | io.IOBase) or is_impure(callee.value):
             raise unknown(callee.label or name)
         return ask(self.world, callee, args, kwargs)

@@ -88,8 +88,8 @@ def is_fixed(value: Any) -> bool:
         return False
     if hasattr(kind, "__self__"):
         return isinstance(value.__self__, types.ModuleType | types.NoneType)
-    if kind in (property, staticmethod, classmethod, functools.cached_property):
-        return False
+    if kind in (property, staticmethod, classmethod) or package_of(kind) == "functools":
+        return kind is _CACHE
     if hasattr(kind, "__get__") or package_of(kind) in ("typing", "eggtile", "types"):
         return kind is not types.SimpleNamespace
     home = sys.modules.get(kind.__module__) if kind.__module__ != "builtins" else None
@@ -110,10 +110,10 @@ def _number(world: World, variable: Variable) -> Any:
 
 
 def _is_count(world: World, variable: Variable) -> bool:
-    """Whether a captured int has been seen to change, so that one trace is to serve all values."""
+    """Whether an int in some object has been seen to change, so that one trace is to serve all values."""
     if world.counts.setdefault(variable.path, variable.value) != variable.value:
         world.counts[variable.path] = None
-    return world.counts[variable.path] is None and not variable.argument
+    return world.counts[variable.path] is None and variable not in world.parameters
 
 
 def _is_input(world: World, number: Any) -> bool:
@@ -174,7 +174,7 @@ def _rebuilt(world: World, variable: Variable) -> Any:
     value, kind = variable.value, type(variable.value)
     if kind is slice:
         return slice(part("start"), part("stop"), part("step"))
-    if kind is functools.partial:
+    if kind is functools.partial or kind is functools.partialmethod:
         return kind(part("func"), *part("args"), **part("keywords"))
     if kind is property:
         return kind(part("fget"), part("fset"), part("fdel"))

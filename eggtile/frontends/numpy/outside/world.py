@@ -44,6 +44,7 @@ class World:
         self.classes: set[type] = set()  # that were not made by the function
         self.replaced: list[Variable] = []  # what was read from a place, which was then assigned to
         self.compares_identities = False
+        self.parameters: list[Variable] = []
         self._read: dict[Variable, Any] = {}
         self._origins: dict[int, tuple[Variable, Any]] = {}  # by the id of a stand-in
         self._objects: dict[tuple[int, str], tuple[Variable, Any]] = {}  # by that of an original

@@ -85,7 +85,7 @@ class Attempt:
             script.require("not {}", script.kwargs)
         found = [script.item(script.args, i) for i in range(len(call.args))]
         found += [script.item(script.kwargs, key) for key in call.kwargs]
-        values = []
+        values, world.parameters = [], found
         names = [*parameter_names(call.fn, len(call.args)), *call.kwargs]
         for variable, name in zip(found, names, strict=True):
             variable.label, variable.argument = name, True
