@@ -57,6 +57,7 @@ def test_in_an_export_for_a_gpu(tmp_path, machine):  # noqa: F811
     "fn",
     [
         lambda x: x[:1].astype(int) + x.shape[0] ** 4,
+        lambda x: x[:1].astype("int32") * x.shape[0] ** 2,
         lambda x: x[:1] / x.shape[0] ** 62,
     ],
 )

@@ -34,6 +34,11 @@ def test_integers_may_be_the_operands_of_a_formula():
     assert 0 < error.min() <= error.max() < 1e-13
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_an_ill_conditioned_program(seed):
+    assert check(draw(seed, ["accuracy", "graph", "host"])).calls
+
+
 def test_an_unguarded_rewrite_is_less_accurate_than_numpy():
     def ill_conditioned(seed):
         case = draw(seed, ["accuracy", "graph"])

@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from typing import Literal
 
 from eggtile.errors import InvalidIndex, InvalidValue, located
-from eggtile.ir.dims import Dim, Extent, Requirement, least, most
+from eggtile.ir.dims import Dim, Extent, Requirement, least, most, reach
 
 _FOUND: ContextVar[list[Requirement] | None] = ContextVar("requirements", default=None)
 
@@ -46,6 +46,13 @@ def assume(low: Extent, high: Extent, what: str, empties: bool = False) -> None:
     if most(high - low, {}) < 0:
         raise InvalidValue(located(f"{reason}, which holds at no size"))
     _add(high - low, "unmet", reason, excused=empties)
+
+
+def fit(n: Extent, low: int, high: int, dtype: object) -> None:
+    """NumPy raises an OverflowError for a Python int that is out of a dtype's bounds."""
+    for margin, bound in (n - low, low), (high - n, high):
+        if reach(n) > abs(bound):
+            _add(margin, "overflow", f"{n} must fit {dtype}", excused=False)
 
 
 def rely_on(extents: Iterable[Extent]) -> None:

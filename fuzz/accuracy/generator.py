@@ -57,11 +57,10 @@ class IllConditioned(Expressions):
 
     def judged(self, law, line, name, operands, also, terms):
         run = self.reference(line, name, operands)
-        for x in operands:
-            if x not in self.runs:
-                self.runs[x] = oracle.runs_of_input(x, self.rng)
-                if x.floating:
-                    oracle.require_in_range(x, may_underflow=False)
+        for x in (x for x in operands if x not in self.runs):
+            oracle.require_in_range(x, may_underflow=False)
+            rng = np.random.default_rng([self.seed, *x.name.encode()])  # whichever step is first
+            self.runs[x] = oracle.runs_of_input(x, rng)
         runs = oracle.runs_of_step(run, [self.runs[x] for x in operands])
         value = Value(name, runs[0].narrow, oracle.allowed_error(runs))
         # More is asked of a softmax than is promised, since its weights so often underflow.

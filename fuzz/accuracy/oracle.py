@@ -30,8 +30,6 @@ def _widened(array):
 
 
 def runs_of_input(x, rng):
-    if not x.floating:
-        return [Run(x.array, x.array)] * (1 + _NEIGHBOURS)
     ulps = 4 * float(ml_dtypes.finfo(x.dtype).eps)
     shaken = (x.wide * (1 + ulps * rng.uniform(-1, 1, x.shape)) for _ in range(_NEIGHBOURS))
     arrays = [x.array, *(np.asarray(array).astype(x.dtype) for array in shaken)]

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from eggtile.errors import UnmetRequirement, Unsupported
+from eggtile.errors import Overflow, UnmetRequirement, Unsupported
 from eggtile.ir import dims
 from eggtile.ir.dtypes import BOOL, BY_NAME, HALVES, kind
 from fuzz.programs.bounds import FORMULA, bound, finite_size
@@ -51,7 +51,7 @@ class Generator(Ingredients):
     SIZES = (0, 1, 1, 2, 3, 5, 7, 8, 9, 16, 17, 33, 40, 64, 65, 130, 300)  # to give the names
     LENGTHS = (3, 5, 10)  # the most steps, of which a program draws one
     IMAGES = 0  # the share of programs that start from a batch of images
-    REFUSALS = (Unsupported, UnmetRequirement)  # errors that are no fault, if the front end raises
+    REFUSALS = (Unsupported, UnmetRequirement, Overflow)  # no fault, if the front end raises
     COMPILERS = ()  # more modules that call `compile_traced`
 
     def __init__(

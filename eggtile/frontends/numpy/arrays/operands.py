@@ -12,7 +12,7 @@ from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import Place, is_row_major
 from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, opened
-from eggtile.frontends.requirements import assume
+from eggtile.frontends.requirements import fit
 from eggtile.ir import build
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray, from_bits
 from eggtile.ir.indexmap import Shape
@@ -97,11 +97,9 @@ def read(x: Any, dtype: DType | None = None) -> Tensor:
 
 
 def _fit(x: Dimension, dtype: DType) -> None:
-    """NumPy does not wrap a Python int around. No size is near the limits of 64 bits."""
-    if dtype.kind == "u" or (dtype.kind == "i" and dtype.itemsize < 8):
-        assume(int(np.iinfo(dtype).min), x._dim, f"{x} as {dtype}")
-        if dtype.itemsize < 8:
-            assume(x._dim, int(np.iinfo(dtype).max), f"{x} as {dtype}")
+    """NumPy does not wrap a Python int around. `Traced` sees to it that it fits an int64."""
+    if dtype.kind in "iu" and dtype != np.int64:
+        fit(x._dim, int(np.iinfo(dtype).min), int(np.iinfo(dtype).max), dtype)
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
