@@ -38,6 +38,9 @@ class Shared(Weights):
         _BUFFERS.update(found)
         return tuple(found[key] for key in keys)
 
+    def _constant(self, name: str) -> NDArray:
+        return self._constants[int(name)]
+
     def _key(self, recipe: Tensor) -> str:
         """Its text, with a label in place of each constant's number."""
         new: dict[Tensor, Tensor] = {}

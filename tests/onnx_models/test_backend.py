@@ -8,6 +8,7 @@ import eggtile as et
 from eggtile import onnx_backend
 from eggtile.cli import main
 from tests.onnx_models.models import floats, model, same
+from tests.rules.test_accuracy import OUT_OF_RANGE, assert_accurate, chain, thin
 
 
 def test_a_shape_that_is_an_input(monkeypatch):
@@ -92,3 +93,15 @@ def test_the_command(eggtile):
 def test_mistakes(eggtile, line, message):
     status, text = eggtile(line)
     assert (status, message in text) == (2, True), text
+
+
+def test_a_chain_falls_back():
+    prepared = onnx_backend.prepare(
+        model(
+            "g (float[200, 200] a, float[200, 200] b, float[200, 2] c) => (float[] y)"
+            "{ ab = MatMul(a, b) y = MatMul(ab, c) }"
+        )
+    )
+    for scales in [(), *OUT_OF_RANGE]:
+        arrays = thin(*scales)
+        assert_accurate(prepared.run(list(arrays))[0], chain, arrays)
