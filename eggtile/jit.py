@@ -12,7 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
 from eggtile.frontends.numpy.following.hooks import followed
 from eggtile.frontends.numpy.outside.functions import Transparent
 from eggtile.frontends.numpy.outside.reading import AlreadyTraced
@@ -47,10 +47,11 @@ class _Variant:
 
 
 def _execute(function: TracedFunction, program: Program, inputs: list[Any]) -> Sequence[Any]:
-    if function.written and program._runner:
+    if function.written and function.on_device:
+        assert program._runner
         fresh = [FRESH] * (len(program.outputs) - len(function.written))
         return program._runner.run(inputs, [*fresh, *(inputs[i] for i in function.written)])
-    return function.write_back(program._run(*inputs), inputs)
+    return program._run(*inputs)
 
 
 class _Variants:
@@ -136,7 +137,8 @@ def _recent(new: _Variant, known: Sequence[_Variant]) -> tuple[_Variant, ...]:
 
 
 def _on_device(value: Any) -> Any:
-    return device_view(value, "an argument")
+    with untraced():
+        return device_view(value, "an argument")
 
 
 class _Compiled(Transparent):

@@ -5,6 +5,7 @@ from importlib import import_module
 from unittest.mock import patch
 
 from eggtile.frontends.numpy.arrays import array
+from eggtile.frontends.numpy.following import watch
 from eggtile.frontends.numpy.functions import special, ufuncs
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.saturate.rulebook import catalogue, is_optional
@@ -19,6 +20,9 @@ _LOOKUPS = {
     "onnx": [("onnx", "eggtile.frontends.onnx.graphs", "OPERATORS")],
     "torch": [("torch", "eggtile.frontends.torch.table", "DEFINITIONS")],
 }
+
+
+watch.HARMLESS_FILES.add(__file__)  # a recorder runs in the midst of traces
 
 
 class _Recorder(dict):

@@ -27,7 +27,7 @@ def run(fn, args, execute=interpret):
     function = trace_call(Call(fn, args, {}))
 
     def program(inputs):
-        return function.write_back(execute(function.traced, inputs), inputs)
+        return execute(function.traced, inputs)
 
     result = function.script(fn, args, {}, decline, functools.partial(function.run, program))
     assert result is not MISS

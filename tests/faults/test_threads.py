@@ -11,6 +11,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import eggtile as et
+from fuzz.state.twins import counting
 from tests.faults.work import LOG_EXP, PATIENCE, Paused, X, check, compile_and_check, rows
 from tests.runtime import programs
 
@@ -42,15 +43,10 @@ def test_calls_of_one_program():
 
 
 def test_one_signature_is_traced_once():
-    traces = []
-
-    @et.jit
-    def counted(x):
-        traces.append(x.shape)
-        return rows(x)
-
-    at_once(*(partial(check, counted, X[n % 3 :]) for n in range(9)))
-    assert sorted(traces) == [(38, 50), (39, 50), (40, 50)]
+    jitted = et.jit(rows)
+    with counting(native=True) as counts:
+        at_once(*(partial(check, jitted, X[n % 3 :]) for n in range(9)))
+    assert counts == {"traces": 3, "compiles": 3}
 
 
 def test_compiles_of_every_kind(tmp_path):

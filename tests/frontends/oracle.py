@@ -90,10 +90,10 @@ def check(fn, *args, ulps=16):
     def own():
         return [a.copy("K") if isinstance(a, np.ndarray) else a for a in args]
 
-    def spy(world, returned):
+    def spy(world, returned, written):
         given = map(operands, leaves(returned))
         places[:] = [x._place if isinstance(x, Array) else None for x in given]
-        return write_exits(world, returned)
+        return write_exits(world, returned, written)
 
     theirs, ours, places = own(), own(), []
     with np.errstate(all="ignore"), warnings.catch_warnings():

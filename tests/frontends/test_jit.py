@@ -96,6 +96,14 @@ def test_results_are_new_at_each_call_and_so_are_a_programs():
     assert not any(map(np.shares_memory, first[1:], second[1:]))
 
 
+def test_a_result_has_the_order_that_was_asked_for():
+    x = sample((2, 3))
+    for result in jit(lambda x: (np.asfortranarray(x + 1), (x + 1).copy("F"), (x.T.copy() + 1).T))(
+        x
+    ):
+        assert result.flags.f_contiguous and np.array_equal(result, x + 1)
+
+
 def test_a_program_has_a_snapshot_of_what_is_captured():
     w, gain, kept = np.arange(3.0), 2.0, types.SimpleNamespace()
 

@@ -139,6 +139,52 @@ ONE_TRACE = """
         return y
     >>> f(X); rate = 2.0; f(X + 1)
 
+    # a written argument is returned
+    @jit
+    def step(u):
+        u += 1
+        return u
+    >>> step(step(X)); step(X)
+
+    # names are listed
+    import inspect, operator
+    class Model:
+        rate = 0.5
+        def __init__(self): self.w, self.b = X * 2, X * 3
+    m = Model()
+    @jit
+    def f(x):
+        for _, p in inspect.getmembers(m, lambda v: isinstance(v, np.ndarray)):
+            p -= x * operator.attrgetter("rate")(Model)
+        return sum(getattr(m, name) for name in dir(m) if name[0] != "_")
+    >>> f(X); Model.rate = 2.0; f(X)
+
+    # a traced array passes for a plain one
+    @jit
+    def f(x, s):
+        match x, float(x.sum()):
+            case np.ndarray(ndim=1), float(total):
+                return total, hasattr(s, "__len__"), x.__class__.__name__
+    >>> f(X, np.float64(1)); f(X * 2, np.float64(2))
+
+    # objects that are dicts, arrays or records
+    class Config(dict):
+        def __init__(self, **items):
+            super().__init__(**items)
+            self.__dict__ = self
+    class Field:
+        def __array__(self, dtype=None, copy=None): return self.values
+    @dataclasses.dataclass
+    class Record:
+        sizes: list
+    c, field, record = Config(rate=0.5), Field(), Record([1.0])
+    field.values = X * 2
+    @jit
+    def f(x):
+        c.rate *= 2
+        return x * c["rate"] + np.asarray(field), dataclasses.asdict(record)
+    >>> f(X); field.values[0] = 9; record.sizes[0] = 3.0; f(X)
+
     # a seed inside
     state, plain = np.random.random.__self__, random.random.__self__
     @jit
@@ -358,6 +404,57 @@ STEERED = """
     f = jit(lambda x: layer.forward(x + 1))
     >>> f(X + 1); X[0] = 7; f(X + 1)
 
+    # a first call is special
+    class Filter:
+        started = None
+        @jit
+        def __call__(self, x):
+            if self.started is None:
+                self.started = True
+                return x * 0
+            return x
+    f = Filter()
+    >>> f(X); f(X); f(X)
+
+    # a library's object that cannot be asked
+    import json, pandas as pd
+    p, frame, k, settings = np.poly1d([1.0, 2]), pd.DataFrame({"a": X}), 2.0, {"a": [0.5]}
+    @jit
+    def f(x):
+        more = frame.copy()
+        more["b"] = frame.a.apply(lambda v: v * k)
+        return p(x) * more.b.to_numpy() + sum(r.a for r in frame.itertuples()), json.dumps(settings)
+    >>> f(X); p[0] = 5; f(X); frame.loc[0, "a"] = 7.0; f(X); k = 3.0; settings["b"] = 1; f(X)
+
+    # a moving average, and a shuffle
+    recent, order = collections.deque(maxlen=2), [X, X * 2, X * 3]
+    @jit
+    def f(x):
+        recent.append(x.sum())
+        np.random.default_rng(1).shuffle(order)
+        return np.mean(recent)
+    >>> f(X); f(X * 2); f(X * 3); f(X)
+
+    # reports have their context
+    import io, warnings
+    w = np.zeros(3)
+    @jit
+    def f(x):
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            warnings.warn("unheard")
+            print("unseen")
+        with np.printoptions(precision=2):
+            print(x / 3)
+        warnings.warn("heard")
+        w[:] += x
+    def heard(action):
+        with warnings.catch_warnings(record=True, action=action) as seen:
+            with contextlib.suppress(UserWarning):
+                f(X)
+        return [(str(one.message), one.filename, one.lineno) for one in seen]
+    >>> heard("always"); heard("error"); heard("always")
+
     # an iterator written in Python
     class Ticks:
         n = 0
@@ -425,10 +522,14 @@ REFUSED = {
     "np.random.default_rng(rng).random()": "random numbers",
     "scipy.stats.qmc.LatinHypercube(3).random(1)": "random numbers",
     "scipy.sparse.random(3, 3, 0.5)": "random numbers",
-    "frozen.rvs()": "may give|random numbers",
+    "sklearn.utils.shuffle(np.arange(9.0))": "random numbers|may give|would change",
+    "x * field": "to_numpy",
+    "max(1e-300, x.astype('f4').sum())": r"max\(\) needs",
+    "table[:] = x; shared.sum()": "would read `table` after",
+    "frozen.rvs()": "would change `frozen`",
     "series.sample(1)": "random numbers",
-    "series.pop(0)": "may give",
-    "series.fillna(0, inplace=True)": "may give",
+    "series.pop(0)": "would change `series`",
+    "series.drop(0, inplace=True)": "would change `series`",
     "series[0] = 5": "would change `series`",
     "x * series": "to_numpy",
     "series * x": "to_numpy",
@@ -446,8 +547,11 @@ REFUSED = {
 }
 REFUSING = """
 import datetime, os, threading, time, pandas as pd, scipy.sparse, scipy.stats
+import sklearn.utils, xarray
+field = xarray.DataArray(X, dims="a")
 ticks, generator, clock = itertools.count(), (i for i in range(9)), time.sleep
 rng, frozen, series, table = np.random.default_rng(0), scipy.stats.norm(), pd.Series(X), X.copy()
+shared = pd.Series(table, copy=False)
 kept = types.SimpleNamespace(u=np.zeros(3), history=[])
 class Unit:
     __array_ufunc__ = NotImplemented
@@ -480,7 +584,7 @@ def test_what_steered_a_trace_selects_another(source, steps):
 def test_a_refusal_is_not_caught_and_changes_nothing(body, message):
     scope = twins.scope_of(REFUSING.replace("BODY", body), et.jit)
     before, drawn = twins.State(scope), np.random.get_state()[1:3]
-    with pytest.raises(et.Error, match=rf"^(user|test_state).py:\d+: .*({message})"):
+    with pytest.raises(et.Error, match=rf"^\w+.py:\d+: .*({message})"):
         scope["f"](scope["X"])
     twins.State(scope).require_equal(before, body)
     np.testing.assert_equal(np.random.get_state()[1:3], drawn)
@@ -541,6 +645,18 @@ def test_a_network_trains():
     ]
     counts = compare(NETWORK, steps, native=True)
     assert counts["traces"] == counts["compiles"] == 2 and not counts["refusals"]
+
+
+def test_a_count_that_indexes_or_divides_is_an_input():
+    source = """if True:
+        ring = types.SimpleNamespace(rows=np.zeros((5, 3)), at=0, seen=0)
+        @jit
+        def push(x):
+            ring.rows[ring.at] = x
+            ring.at, ring.seen = (ring.at + 1) % 5, ring.seen + 3
+            return (ring.rows > 0).sum() / ring.seen
+    """
+    assert compare(source, [f"push(X * {k})" for k in range(8)]) == {"traces": 2, "compiles": 2}
 
 
 @pytest.mark.parametrize("seed", range(40))

@@ -14,7 +14,13 @@ import numpy as np
 from eggtile.errors import InvalidAttribute, InvalidType, Unsupported, UnsupportedAttribute, located
 from eggtile.frontends.numpy.arrays.flat import Flat
 from eggtile.frontends.numpy.arrays.memory import Origin, Place, Taken
-from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, opened, resolved
+from eggtile.frontends.numpy.arrays.proxies import (
+    Proxy,
+    is_closed,
+    leaves,
+    opened,
+    resolved,
+)
 from eggtile.frontends.numpy.arrays.refusals import advice, reported, unsupported
 from eggtile.frontends.numpy.arrays.state import count_operation, is_followed, suspect, unwatched
 from eggtile.frontends.requirements import gathering, rely_on
@@ -34,7 +40,7 @@ _CALLING_BACK = {np.apply_along_axis, np.fromfunction, np.piecewise}
 
 def dispatch(key: object, name: str, /, *args: Any, **kwargs: Any) -> Any:
     given = [*leaves((args, kwargs))]
-    if any(map(is_shell, given)):
+    if any(map(is_closed, given)):
         args, kwargs = opened(args), opened(kwargs)
         given = [*leaves((args, kwargs))]
     try:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import operator
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -60,13 +61,19 @@ def is_shell(value: Any) -> bool:
     return issubclass(type(value), Shell)
 
 
+def is_closed(value: Any) -> bool:
+    return type(value) is deque or is_shell(value)
+
+
 def opened(value: Any, depth: int = 0) -> Any:
-    """An argument with real lists and dicts in place of their shells."""
+    """An argument with real lists and dicts in place of their shells, and of deques."""
     if depth > MAX_NESTING:
         raise too_deep()
     if is_shell(value):
         value = model_of(value).contents()
-    if is_shell(value) or not any(map(is_shell, leaves(value))):
+    if type(value) is deque:
+        value = list(value)
+    if is_shell(value) or not any(map(is_closed, leaves(value))):
         return value
     if type(value) is dict:
         return {key: opened(item, depth + 1) for key, item in value.items()}

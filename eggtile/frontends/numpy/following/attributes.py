@@ -1,10 +1,14 @@
 """Attributes of what the function holds as it is: modules, classes, and objects with no shell."""
 
 import enum
+import functools
 import types
+from collections.abc import Sequence
 from typing import Any
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.outside.functions import Namespace, namespace
@@ -35,7 +39,17 @@ def load(owner: Any, name: str) -> Any:
         return _of_class(world, owner, name)
     if is_bare(world, owner):
         return _of_object(world, owner, name)
+    if issubclass(kind, Array) and (owner._scalar or name.startswith("__")):
+        if name == "__class__":
+            return apparent_type(owner)
+        getattr(apparent_type(owner), name)  # a scalar has no `__len__`
     return getattr(owner, name)
+
+
+def gotten(paths: Sequence[str], owner: Any) -> Any:
+    """`operator.attrgetter`."""
+    found = tuple(functools.reduce(load, path.split("."), owner) for path in paths)
+    return found if len(found) > 1 else found[0]
 
 
 def store(owner: Any, name: str, value: Any = ABSENT) -> None:

@@ -5,6 +5,8 @@ more than compute a result. Their functions are called by `invoke`. Any other ca
 """
 
 import functools
+import io
+import operator
 import random
 import types
 from collections.abc import Callable
@@ -37,11 +39,12 @@ from eggtile.frontends.numpy.outside.packages import (
     package_of,
     unknown,
 )
+from eggtile.frontends.numpy.outside.reports import known_value
+from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.outside.world import World
 
 _ON_NUMBERS = {id(f) for f in (float, int, bool, abs, round, min, max, pow, divmod, *NUMBERS)}
 _DRAWING = ("numpy.random", "numpy.matlib")
-_ON_REAL_CONTAINERS = ("heapq", "json", "pickle")
 
 
 def followed(function: Any) -> Any:
@@ -81,8 +84,8 @@ def _followed(world: World, function: Any) -> Any:
         return method
     if isinstance(owner, type) and function == type.__call__.__get__(owner):
         return functools.partial(_construct, world, owner)  # a metaclass's `super().__call__`
-    if is_users(kind):  # the traced function made its class
-        return function
+    if is_users(kind) or function is io.StringIO or type(owner) is io.StringIO:
+        return function  # the traced function made it, or its class
     return _library(function)
 
 
@@ -100,8 +103,12 @@ def _library(function: Any) -> Any:
         return functools.partial(_drawing if may_draw else invoke, function)
     if issubclass(kind, BUILT_IN_METHODS):
         return functools.partial(_unbound, function)
-    if package in _ON_REAL_CONTAINERS:
+    if package == "heapq":
         return lambda *args, **kwargs: function(*map(open_container, args), **kwargs)
+    if package == "json":
+        return lambda *args, **kwargs: function(*map_tree(known_value, args), **kwargs)
+    if kind is operator.attrgetter:
+        return functools.partial(attributes.gotten, function.__reduce__()[1])
     return function
 
 
@@ -151,6 +158,8 @@ def rewritten(function: types.FunctionType) -> types.FunctionType:
 _HOOKS = rewriting.Hooks(
     followed,
     operators.container,
+    operators.subject,
+    operators.matched,
     operators.binary,
     operators.negative,
     operators.identical,

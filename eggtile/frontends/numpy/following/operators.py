@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.following.attributes import is_bare
@@ -37,7 +38,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
         if found and (value := found(other)) is not NotImplemented:
             return value
     if plain in _LINEAR:
-        a, b = _beside(a, b), _beside(b, a)
+        a, b = _beside(a, b, plain), _beside(b, a, plain)
     if type(a) in (list, str):
         b = open_container(b)
     if type(a) is str and plain == "mod":
@@ -53,10 +54,10 @@ def _formatted(text: str, values: Any) -> str:
     return str(text % values)
 
 
-def _beside(x: Any, other: Any) -> Any:
+def _beside(x: Any, other: Any, name: str) -> Any:
     """Beside floats an int is a float, and so an input: `total / self.count` needs one program."""
     if type(x) is Number and x.__class__ is int and type(other) in (Array, Made):
-        return compute(float, x) if kind_of(other.dtype) == "f" else x
+        return compute(float, x) if kind_of(other.dtype) == "f" or name == "truediv" else x
     return x
 
 
@@ -76,6 +77,46 @@ def identical(a: Any, b: Any) -> bool:
     if Number in (type(a), type(b)) and not any(isinstance(x, Array) for x in (a, b)):
         return bool(world.script.holds("{} is {}", first or a, second or b))
     return False
+
+
+class _Subject:
+    """A traced array in a class pattern, which asks for the class of the real one."""
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return apparent_type(self.array)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.array, name)
+
+
+def subject(value: Any) -> Any:
+    return _Subject(value) if issubclass(type(value), Array) else value
+
+
+def matched(parts: tuple[Any, ...] | None) -> Any:
+    return parts and tuple(x.array if type(x) is _Subject else x for x in parts)
+
+
+def _counted(index: Any) -> Any:
+    """An int that keeps changing is an input, so that a ring buffer needs one program."""
+    if type(index) is tuple:
+        return tuple(map(_counted, index))
+    return compute(np.int64, index) if type(index) is Number and index.__class__ is int else index
+
+
+class _Traced:
+    def __init__(self, array: Array) -> None:
+        self.array = array
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.array[_counted(index)]
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.array[_counted(index)] = value
 
 
 class _Subscripted:
@@ -115,4 +156,6 @@ def container(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray or kind is np.memmap or kind in _GRIDS:
         return _Subscripted(value)
+    if kind is Array:
+        return _Traced(value)
     return _Bare(value) if is_bare(current().world, value) and kind is not type else value

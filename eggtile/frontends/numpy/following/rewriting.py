@@ -30,6 +30,8 @@ class Hooks:
     # Each of these is given a value on the stack, and gives the one to use in its place.
     callee: Callable[[Any], Any]
     container: Callable[[Any], Any]  # what is subscripted
+    subject: Callable[[Any], Any]  # of a class pattern
+    matched: Callable[[Any], Any]  # what that takes from it, or None
     # These do the work of an instruction.
     binary: Callable[[str, Any, Any], Any]  # with a name in `operator`, such as "iadd"
     negative: Callable[[Any], Any]
@@ -108,6 +110,8 @@ def _replacement(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
             plain = arg.name.removeprefix("INPLACE_")
             operator = "i" * (plain != arg.name) + _OPERATORS[plain]
             return _called(lambda a, b: hooks.binary(operator, a, b), 2)
+        case "MATCH_CLASS":
+            return [*_applied(hooks.subject, 3), (name, arg), *_applied(hooks.matched, 1)]
         case "UNARY_NEGATIVE":
             return _called(hooks.negative, 1)
         case "IS_OP":

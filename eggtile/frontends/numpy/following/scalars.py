@@ -13,7 +13,7 @@ from eggtile.frontends.numpy.arrays.memory import Place
 from eggtile.frontends.numpy.arrays.operands import common_dtype, read
 from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.numpy.functions.ufuncs import check_domain
-from eggtile.ir.dtypes import FLOAT64
+from eggtile.ir.dtypes import BFLOAT16, FLOAT64, DType, kind
 
 _MATH = """
     acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs hypot
@@ -65,12 +65,22 @@ def _extreme(function: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
             return function(*args)
         if any(isinstance(x, Dimension) for x in args):  # it may be wanted as a size
             return function(*args)
+        if not all(_survives(x, dtype) for x in args if not isinstance(x, Array)):
+            return function(*args)
         best, *others = args
         for x in others:
             best = np.where(beats(x, best), x, best)[()]
         return best if typed else _as_float(best)
 
     return call
+
+
+def _survives(number: Any, dtype: DType) -> bool:
+    """Whether the dtype has its magnitude, as float32 does not that of 1e-300."""
+    if kind(dtype) != "f":
+        return True
+    limits, size = np.finfo(np.float32 if dtype == BFLOAT16 else dtype), abs(number)
+    return not (0 < size < float(limits.tiny) or float(limits.max) < size < math.inf)
 
 
 def _is_weak(x: Any) -> bool:

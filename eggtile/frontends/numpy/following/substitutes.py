@@ -3,9 +3,11 @@
 import copy
 import dataclasses
 import functools
+import inspect
 import itertools
 import logging
 import operator
+import types
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -22,7 +24,7 @@ from eggtile.frontends.numpy.making.made import invoke
 from eggtile.frontends.numpy.making.routing import holds_traced
 from eggtile.frontends.numpy.outside import opaque, reports
 from eggtile.frontends.numpy.outside.containers import Container
-from eggtile.frontends.numpy.outside.objects import ABSENT, new_object
+from eggtile.frontends.numpy.outside.objects import ABSENT, names_in, new_object
 
 
 def _follow(function: Any) -> Any:
@@ -30,7 +32,7 @@ def _follow(function: Any) -> Any:
 
 
 def _is_instance(value: Any, kinds: Any, /) -> bool:
-    if isinstance(value, Array) and not isinstance(value, kinds):
+    if issubclass(type(value), Array):
         return issubclass(apparent_type(value), kinds)
     return isinstance(value, kinds)
 
@@ -65,6 +67,16 @@ def _get_attribute(owner: Any, name: str, default: Any = ABSENT, /) -> Any:
 
 def _has_attribute(owner: Any, name: str, /) -> bool:
     return _get_attribute(owner, name, _has_attribute) is not _has_attribute
+
+
+def _names(owner: Any, /) -> list[str]:
+    is_namespace = issubclass(type(owner), type | types.ModuleType)
+    return names_in(current().world, owner) if is_namespace else dir(owner)
+
+
+def _members(owner: Any, predicate: Any = None) -> list[tuple[str, Any]]:
+    found = ((name, _get_attribute(owner, name, None)) for name in _names(owner))
+    return [(name, value) for name, value in found if not predicate or _follow(predicate)(value)]
 
 
 def _replace(record: Any, /, **changes: Any) -> Any:
@@ -125,6 +137,8 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     hasattr: _has_attribute,
     setattr: attributes.store,
     delattr: attributes.store,
+    dir: _names,
+    inspect.getmembers: _members,
     vars: lambda owner: attributes.load(owner, "__dict__"),
     object.__new__: lambda cls: new_object(current().world, cls),
     dataclasses.replace: _replace,

@@ -20,7 +20,7 @@ from eggtile.frontends.numpy.outside import draws
 
 _OURS = os.path.dirname(errors.__file__) + os.sep
 _ENTROPY = {random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__}
-_HARMLESS_FILES: set[str] = set()  # those that need no second look
+HARMLESS_FILES: set[str] = set()  # those that need no second look
 
 
 @contextmanager
@@ -28,7 +28,7 @@ def watching(trace: Trace) -> Iterator[None]:
     debugger = trace.debugger
 
     def entered(frame: FrameType, event: str, argument: Any) -> Any:
-        if frame.f_code.co_filename not in _HARMLESS_FILES and ACTIVE.get() is trace:
+        if frame.f_code.co_filename not in HARMLESS_FILES and ACTIVE.get() is trace:
             _inspect(frame)
         return debugger and debugger(frame, event, argument)
 
@@ -46,7 +46,7 @@ def _inspect(frame: FrameType) -> None:
         raise draws.unseeded()
     if file.startswith(_OURS) or is_standard(file) or "-packages" in file:
         if file != random.__file__:
-            _HARMLESS_FILES.add(file)
+            HARMLESS_FILES.add(file)
     elif not (is_followed(code) or _is_generated(frame) or _is_incidental(frame)):
         place = f"{os.path.basename(file)}:{code.co_firstlineno}"
         raise Unsupported(

@@ -18,6 +18,7 @@ from eggtile.frontends.numpy.arrays.flat import Flat
 from eggtile.frontends.numpy.arrays.proxies import (
     IN_PLACE,
     Proxy,
+    is_closed,
     is_shell,
     leaves,
     model_of,
@@ -35,7 +36,7 @@ _ZEROED: dict[int, Callable[..., Any]] = {id(np.empty): np.zeros, id(np.empty_li
 def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a library's function. Without traced arguments it runs, and its arrays become `Made`."""
     given = [*leaves((args, kwargs))]
-    if any(map(is_shell, given)):
+    if any(map(is_closed, given)):
         args, kwargs = opened(args), opened(kwargs)
         given = [*leaves((args, kwargs))]
         for shell in filter(is_shell, given):

@@ -6,6 +6,7 @@ refused.
 
 import operator
 import random
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -60,10 +61,11 @@ def of_own(method: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise unseeded()
     if method is random.Random or isinstance(method.__self__, random.Random):
         return method(*(_valued(x) for x in args), **kwargs)
-    if method.__name__ == "shuffle" and isinstance(items := args[0], list):
+    if method.__name__ == "shuffle" and isinstance(items := args[0], list | deque):
         order = list(range(len(items)))
         method(order)
-        items[:] = [items[i] for i in order]
+        for i, item in enumerate([items[i] for i in order]):
+            items[i] = item
         return None
     return invoke(method, *args, **kwargs)
 

@@ -8,7 +8,7 @@ import enum
 import functools
 import types
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,24 +22,34 @@ from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
 from eggtile.frontends.numpy.arrays.state import is_followed
 from eggtile.frontends.numpy.making.made import Made
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, refill
+from eggtile.frontends.numpy.outside.inputs import Input
 from eggtile.frontends.numpy.outside.layouts import ARRAYS
 from eggtile.frontends.numpy.outside.objects import ABSENT, is_plain_class
 from eggtile.frontends.numpy.outside.reading import VALUES, is_fixed
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.trees import fields, is_record
 from eggtile.frontends.numpy.outside.world import World
+from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.limits import MAX_NESTING, too_deep
 from eggtile.ir.tensor import Tensor
 
 
-def write_exits(world: World, returned: Any) -> list[Tensor]:
-    """Complete the script. Gives the outputs that it needs of the program."""
+def write_exits(world: World, returned: Any, written: Sequence[Input] = ()) -> list[Tensor]:
+    """Complete the script. Gives the outputs that it needs, which those for `written` follow."""
     values = _Values(world)
-    calls = [values.call(e.function, e.args, e.kwargs) for e in world.effects]
+    reports, effects = (
+        [values.call(e.function, e.args, e.kwargs) for e in calls]
+        for calls in (world.reports, world.effects)
+    )
     result = values.name(returned)
     values.fill()
     arrays = _Arrays(world, values)
-    world.script.after += [*arrays.lines, *values.lines, *calls, f"return {result}"]
+    world.script.after += [*arrays.lines, *values.lines, *reports]
+    if not world.inputs.on_device:  # a GPU's program writes to the arrays itself
+        for k, x in enumerate(written, len(arrays.outputs)):
+            order = f".transpose({x.layout.order})" * x.layout.is_permuted
+            world.script.after.append(f"{x.variable}{order}[...] = outputs[{k}]")
+    world.script.after += [*effects, f"return {result}"]
     return arrays.outputs
 
 
@@ -176,6 +186,7 @@ class _Arrays:
         self._names: dict[Place, str] = {}
         inputs = world.inputs
         self._given = {x.place: x.variable for x in inputs.all if type(x.variable.value) in ARRAYS}
+        self._on_host = all(x.array._scalar or x.place in self._given for x in inputs.all)
         self._pinned = {x.made._view: x.variable for x in inputs.pinned}
         made = Counter(x._view.allocation for x in values.arrays.values() if type(x) is Made)
         arrays = {name: self._operand(x, made) for name, x in values.arrays.items()}
@@ -229,9 +240,10 @@ class _Arrays:
         if root in self._given:
             self._names[root] = self._given[root].name
         elif root not in self._names:
-            if self._sharers[id(place.buffer.clock)] < 2 or self._is_on_device(root):
+            # NumPy cannot take the views of an array on a GPU.
+            if self._sharers[id(place.buffer.clock)] < 2 or not self._on_host:
                 chain = [root := place]
-            self._define(root, self._output(root.read()))
+            self._define(root, self._new(root))
         for view in reversed(chain[:-1]):
             taken = view.taken
             assert taken
@@ -239,9 +251,14 @@ class _Arrays:
             self._define(view, text if taken.index is None else f"{text}[{taken.index}]")
         return self._names[place]
 
-    def _is_on_device(self, root: Place) -> bool:
-        """NumPy cannot take its views."""
-        return any(x.place is root for x in self._world.inputs.all)
+    def _new(self, place: Place) -> str:
+        """An output, whose axes lie in NumPy's order where tracing knows that."""
+        value, strides = place.read(), place.strides
+        if self._on_host and strides and not place.is_dense and not place.layout_varies:
+            order = sorted(range(value.rank), key=lambda axis: -strides[axis])
+            if (ordered := place.view(transpose_map(value.shape, order))).is_dense:
+                return f"{self._output(ordered.read())}.transpose({np.argsort(order).tolist()})"
+        return self._output(value)
 
     def _define(self, place: Place, text: str) -> None:
         self._names[place] = f"a{len(self._names)}"

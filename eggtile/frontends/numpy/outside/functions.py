@@ -127,7 +127,7 @@ class Callee(Model):
     def getattr(self, name: str) -> Any:
         if name == "__deepcopy__":
             return lambda memo: self.shell
-        return super().getattr(name)
+        return self.special(name) if name in ("__get__", "__call__") else super().getattr(name)
 
 
 def copied(world: World, variable: Variable) -> Any:

@@ -136,7 +136,7 @@ class Inputs:
         """After a failed attempt, with the operands of what was refused. Whether to try again."""
         lessons = self.lessons
         written = {x.variable.path for x in self.all if x.is_written}
-        if unpinned := self.written_though_pinned():
+        if unpinned := {x.variable.path for x in self.pinned if x.is_written} - lessons.written:
             lessons.written |= unpinned
             return True
         lessons.written |= written
@@ -153,9 +153,6 @@ class Inputs:
             return True
         again, lessons.all_pinned = not lessons.all_pinned, True
         return again
-
-    def written_though_pinned(self) -> set[Hashable]:
-        return {x.variable.path for x in self.pinned if x.is_written} - self.lessons.written
 
     def _name(self, variable: Variable, layout: Layout) -> str:
         name = variable.label + ".transposed" * layout.is_permuted

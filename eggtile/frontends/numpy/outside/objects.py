@@ -10,11 +10,13 @@ import inspect
 import types
 import weakref
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from eggtile.errors import Unsupported, located
-from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
-from eggtile.frontends.numpy.outside.packages import is_python, is_users
+from eggtile.frontends.numpy.arrays.operands import own_semantics
+from eggtile.frontends.numpy.arrays.proxies import Shell, is_shell, model_of
+from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.outside.packages import is_python, is_users, unknown
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.trees import is_record
 from eggtile.frontends.numpy.outside.world import World
@@ -27,7 +29,7 @@ _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift a
 _PROTOCOLS = """
     eq ne lt le gt ge hash bool len getitem setitem delitem contains iter next reversed call neg pos
     abs invert int float complex index round trunc floor ceil repr str format bytes enter exit get
-    set delete fspath array array_ufunc array_function
+    set delete fspath dir array array_ufunc array_function
 """
 # Python looks for these on an object's real type.
 _SPECIAL = [
@@ -41,13 +43,18 @@ def _forwarding(name: str) -> Callable[..., Any]:
     return lambda shell, /, *args, **kwargs: model_of(shell).special(name)(*args, **kwargs)
 
 
+def _maker(cls: Callable[[], Any]) -> Callable[..., Any]:
+    """For a library's `type(value)(...)`."""
+    return lambda _, /, *args, **kwargs: current().world.follow(cls())(*args, **kwargs)
+
+
 def _shell_type(cls: type) -> type:
     found = {name: raw_lookup(cls, name) for name in _SPECIAL}
     names = tuple(name for name, method in found.items() if method is not ABSENT)
     known = _SHELLS.setdefault(cls, {})
     if names not in known:
         body: dict[str, Any] = {n: None if found[n] is None else _forwarding(n) for n in names}
-        body |= {"__slots__": (), "__module__": __name__}
+        body |= {"__slots__": (), "__module__": __name__, "__new__": _maker(weakref.ref(cls))}
         if hasattr(cls, "__dataclass_fields__"):  # `dataclasses` asks the real type
             body["__dataclass_fields__"] = cls.__dataclass_fields__
         known[names] = type(cls.__name__, (Shell,), body)
@@ -80,6 +87,15 @@ def lookup(world: World, cls: type, name: str, after: type | None = None) -> Any
             else:
                 return world.read(world.script.item(entries, name))
     return ABSENT
+
+
+def names_in(world: World, owner: Any) -> list[str]:
+    """`dir` of a class or a module."""
+    return list(world.script.require_value(world.script.step("dir({})", owner)))
+
+
+def _refuse(name: str) -> NoReturn:
+    raise unknown(name)
 
 
 def note_class(world: World, cls: type) -> None:
@@ -139,8 +155,9 @@ class Model:
         self._overridden("__delattr__")(name)
 
     def contents(self) -> Any:
-        """A real object to give to a library."""
-        return self.shell
+        """What to give NumPy in its place."""
+        is_data = raw_lookup(self.cls, "__array__") is not ABSENT and not own_semantics(self.shell)
+        return self.special("__array__")() if is_data else self.shell
 
     def ask(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         """The result of a library's call on the object, or NotImplemented if it is to be made."""
@@ -154,6 +171,11 @@ class Model:
             return ours[name]
         if name in ("__reduce__", "__reduce_ex__", "__getstate__"):
             return self._reduce if "reduce" in name else self._state
+        if name == "__dir__":
+            stored = self.instance_dict() if self.cls.__dictoffset__ else ()
+            return lambda: list({*names_in(self.world, self.cls), *stored})
+        if name not in vars(object) and method.__objclass__ is not types.SimpleNamespace:
+            return lambda *args, **kwargs: _refuse(name)
         if method.__objclass__ is types.SimpleNamespace:
             return self._namespace_method(name)
         self.world.compares_identities |= name in ("__eq__", "__ne__", "__hash__")
@@ -185,7 +207,8 @@ class Model:
 
     def _stored(self, name: str, is_field: bool) -> Any:
         if self.dict is not None and not is_field:
-            return self.dict.get(name, ABSENT)
+            get = model_of(self.dict).built_in(dict.get) if is_shell(self.dict) else self.dict.get
+            return get(name, ABSENT)
         if name in self.fields or self.variable is None:
             return self.fields.get(name, ABSENT)
         if not is_field:

@@ -2,6 +2,7 @@
 
 Its attributes can be read. A numeric library's object can also be *asked*, as in `frame["a"]`,
 `series.to_numpy()` or `spline(t)`: the call is a step of the script, and so is made every time.
+Where that will not do, it is pinned as an array is.
 """
 
 import inspect
@@ -23,7 +24,7 @@ from eggtile.frontends.numpy.arrays.state import suspect, untraced
 from eggtile.frontends.numpy.outside import draws, reports
 from eggtile.frontends.numpy.outside.containers import Container
 from eggtile.frontends.numpy.outside.objects import ABSENT, Model
-from eggtile.frontends.numpy.outside.packages import ASKED, is_impure, package_of, unknown
+from eggtile.frontends.numpy.outside.packages import ASKED, NUMERIC, is_impure, package_of, unknown
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
 
@@ -42,9 +43,11 @@ class Opaque(Model):
         if name == "call":
             return lambda *args, **kwargs: self._call(self.variable, args, kwargs)
         if name in _CHANGING or (name == "iter" and isinstance(self.variable.value, Iterator)):
-            raise self._changed()
+            raise _changed(self.variable)
         if name in _VALUES:
             return lambda *args: world.script.require_value(self._step(_VALUES[name], *args))
+        if name == "dir":
+            return lambda: world.script.require_value(self._step(dir))
         if name == "iter":
             return lambda: iter(world.read(self._step(list)))
         if name == "array":
@@ -68,9 +71,12 @@ class Opaque(Model):
         return self.world.read(found)
 
     def setattr(self, name: str, value: Any = ABSENT) -> None:
-        raise self._changed()
+        raise _changed(self.variable)
 
     delattr = setattr
+
+    def contents(self) -> Any:
+        return self.shell
 
     def ask(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         return ask(self.world, function, args, kwargs)
@@ -82,7 +88,8 @@ class Opaque(Model):
             return draws.of_outside(self.world, self.variable, name, args, kwargs)
         if isinstance(owner, logging.Logger | logging.LoggerAdapter) and name in reports.LEVELS:
             return reports.report(self.world, callee, *args, **kwargs)
-        may_ask = name == "isEnabledFor" or package_of(self.cls) in ASKED
+        package = package_of(owner if inspect.isroutine(owner) else self.cls)
+        may_ask = name == "isEnabledFor" or package in ASKED
         if not may_ask or isinstance(owner, Iterator | io.IOBase) or is_impure(callee.value):
             raise unknown(callee.label or name)
         return ask(self.world, callee, args, kwargs)
@@ -94,14 +101,6 @@ class Opaque(Model):
 
     def _array(self, dtype: Any = None, copy: Any = None) -> Any:
         return np.array(self.world.script.require_value(self._step(np.asarray)), dtype)
-
-    def _changed(self) -> Unsupported:
-        return Unsupported(
-            located(
-                f"this would change `{self.variable.label}`, a {self.cls.__name__}, which tracing "
-                "cannot do at every call. Do it outside, and pass the result in."
-            )
-        )
 
 
 def known(world: World, value: Any) -> Variable:
@@ -167,9 +166,63 @@ def _made_at_each_call(
     fresh: bool = True,
 ) -> Variable:
     """That is before the program runs, so it must not look at an array that has been written."""
+    if fresh:
+        _require_unwritten(world, [v.value for v in (callee, *given, *named.values())])
+    template = "{}(" + "{}, " * len(given) + "**{{{}: {}}}, " * len(named) + ")"
+    keywords = [part for pair in named.items() for part in pair]
+    label = next((v.label for v in (*given, callee) if v.label), "")
+    with untraced():
+        return world.script.step(template, callee, *given, *keywords, label=label, fresh=fresh)
+
+
+def pinned(world: World, variable: Variable) -> Any:
+    """A copy for the function to use freely, but not to change. None if it can have none."""
+    value = variable.value
+    if package_of(type(value)) not in NUMERIC or draws.is_generator(value):
+        return None
+    with untraced():
+        try:
+            copy = pickle.loads(pickled := pickle.dumps(value))
+        except Exception:
+            return None
+        before = _state(copy)
+        if world.mode == "call":
+            world.script.require("{}({}) == {}", _state, variable, _state(value))
+            world.script.held_bytes += len(pickled)
+
+    def check() -> None:
+        _require_unwritten(world, value)
+        with untraced():
+            unchanged = _state(copy) == before
+        if not unchanged:
+            raise _changed(variable)
+
+    world.endings.append(check)
+    return copy
+
+
+def _state(value: Any) -> bytes:
+    """Unlike a plain pickle, it does not depend on which of its parts are one object."""
+    pickler = pickle.Pickler(file := io.BytesIO())
+    pickler.fast = True
+    with suppress(ValueError, RecursionError):  # it holds itself
+        pickler.dump(value)
+        return file.getvalue()
+    return pickle.dumps(value)
+
+
+def _changed(variable: Variable) -> Unsupported:
+    return Unsupported(
+        located(
+            f"this would change `{variable.label}`, a {type(variable.value).__name__}, which "
+            "tracing cannot do at every call. Do it outside, and pass the result in."
+        )
+    )
+
+
+def _require_unwritten(world: World, value: Any) -> None:
     written = [x for x in world.inputs.all if x.is_written and type(x.variable.value) is np.ndarray]
-    values = [v.value for v in (callee, *given, *named.values())]
-    for array in _arrays_in(values) if written and fresh else ():
+    for array in _arrays_in(value) if written else ():
         for x in written:
             if np.may_share_memory(array, x.variable.value):
                 raise Unsupported(
@@ -178,11 +231,6 @@ def _made_at_each_call(
                         "written to it. Read it first, or work on the array alone."
                     )
                 )
-    template = "{}(" + "{}, " * len(given) + "**{{{}: {}}}, " * len(named) + ")"
-    keywords = [part for pair in named.items() for part in pair]
-    label = next((v.label for v in (*given, callee) if v.label), "")
-    with untraced():
-        return world.script.step(template, callee, *given, *keywords, label=label, fresh=fresh)
 
 
 def _arrays_in(value: Any) -> list[Any]:
@@ -190,6 +238,8 @@ def _arrays_in(value: Any) -> list[Any]:
 
     class Finder(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: Any) -> int | None:
+            if hasattr(type(item), "detach") and package_of(type(item)) == "torch":
+                item = item.detach().numpy()
             if not isinstance(item, np.ndarray):
                 return None
             found.append(item)

@@ -13,7 +13,7 @@ NUMERIC = frozenset({"numpy", "scipy", "ml_dtypes", "pandas", "xarray"})
 _STANDARD = """
     abc array ast bisect builtins cmath codecs collections collections_abc contextlib copy copyreg
     dataclasses datetime decimal enum fractions functools hashlib heapq inspect itertools json
-    keyword math numbers operator pickle pprint re reprlib statistics string struct textwrap types
+    keyword math numbers operator pprint re reprlib statistics string struct textwrap types
     typing unicodedata warnings weakref zlib
 """
 TRUSTED = NUMERIC | {"eggtile", *_STANDARD.split()}
@@ -41,6 +41,9 @@ def module_of(value: Any) -> str:
         return str(named or (owner if isinstance(owner, type) else type(owner)).__module__)
     if kind in (types.MethodDescriptorType, types.WrapperDescriptorType):
         return str(value.__objclass__.__module__)
+    cls = value if issubclass(kind, type) else kind
+    if cls.__module__ == "builtins" and is_python(cls):  # it was defined by `exec`
+        return "__main__"
     if kind is np.ufunc or not callable(value):
         return kind.__module__
     return str(getattr(value, "__module__", None) or kind.__module__)

@@ -73,7 +73,7 @@ def stand_in(world: World, variable: Variable) -> Any:
         return world.stands_for(variable, _immutable(world, variable))
     if (rebuilt := _rebuilt(world, variable)) is not None:
         return world.stands_for(variable, rebuilt)
-    return world.once(variable, lambda: _model(world, variable).shell)
+    return world.once(variable, lambda: _shell(world, variable))
 
 
 def is_fixed(value: Any) -> bool:
@@ -110,7 +110,7 @@ def _number(world: World, variable: Variable) -> Any:
 
 
 def _is_count(world: World, variable: Variable) -> bool:
-    """Whether an int in some object has been seen to change, so that one trace is to serve all values."""
+    """Whether an int in some object has changed, so that one trace is to serve all its values."""
     if world.counts.setdefault(variable.path, variable.value) != variable.value:
         world.counts[variable.path] = None
     return world.counts[variable.path] is None and variable not in world.parameters
@@ -192,16 +192,21 @@ def _rebuilt(world: World, variable: Variable) -> Any:
     return None
 
 
-def _model(world: World, variable: Variable) -> Model:
+def _shell(world: World, variable: Variable) -> Any:
     value, kind = variable.value, type(variable.value)
     if kind is types.FunctionType:
         make = functions.decorated if package_of(value) in OPAQUE else functions.copied
-        return Callee(world, variable, lambda: make(world, variable))
+        return Callee(world, variable, lambda: make(world, variable)).shell
     if issubclass(kind, Transparent):
         inner = functools.partial(world.script.attribute, variable, "_fn")
-        return Callee(world, variable, lambda: world.follow(world.read(inner())))
+        return Callee(world, variable, lambda: world.follow(world.read(inner()))).shell
     if kind is _CACHE:
-        return Callee(world, variable, lambda: functools.partial(opaque.cached, world, variable))
+        call = functools.partial(opaque.cached, world, variable)
+        return Callee(world, variable, lambda: call).shell
     if issubclass(kind, CONTAINERS) and is_plain_class(kind, *CONTAINERS):
-        return Container(world, variable)
-    return (Model if is_plain_class(kind) else opaque.Opaque)(world, kind, variable)
+        return Container(world, variable).shell
+    if is_plain_class(kind):
+        return Model(world, kind, variable).shell
+    if world.inputs.is_pinned(variable) and (copy := opaque.pinned(world, variable)) is not None:
+        return copy
+    return opaque.Opaque(world, kind, variable).shell

@@ -1,9 +1,13 @@
 """What one trace knows of the world outside it: the stand-ins that it gave out, and the effects."""
 
+import sys
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
 from typing import Any, Literal
+
+import numpy as np
 
 from eggtile.frontends.numpy.outside.inputs import Inputs
 from eggtile.frontends.numpy.outside.script import Script, Variable
@@ -39,6 +43,9 @@ class World:
         self.follow = follow  # gives what to call in place of a function
         self.rewrite = rewrite  # gives a function whose code has hooks
         self.effects: list[Effect] = []
+        self.reports: list[Effect] = []  # which come first, as they may raise
+        self.stdout, self.filters = sys.stdout, warnings.filters
+        self.print_options: Any = np.get_printoptions()
         self.endings: list[Callable[[], None]] = []  # which add the effects of a copy's changes
         self.assigned_in_classes: dict[tuple[type, str], Any] = {}
         self.classes: set[type] = set()  # that were not made by the function

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from eggtile.errors import InvalidValue, Unsupported, located, refusals
+from eggtile.errors import Error, InvalidValue, Unsupported, located, refusals
 from eggtile.frontends.checks import CHECKED
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
@@ -101,7 +101,7 @@ class Attempt:
 
 def patiently(call: Call, finish: Callable[[Attempt, Any], T]) -> T:
     """An attempt changes nothing. So after a failure, there is another with more values known."""
-    lessons, count, first = Lessons(), 0, None
+    lessons, count, earlier = Lessons(), 0, None
     while True:
         attempt, count = Attempt(call, lessons), count + 1
         try:
@@ -115,17 +115,22 @@ def patiently(call: Call, finish: Callable[[Attempt, Any], T]) -> T:
                     raise refused[0]
                 return result
         except Exception as error:
+            if earlier is None or not lessons.all_pinned:
+                earlier = error  # the last before all was pinned
             suspects = attempt.trace.suspects if count < _PATIENCE else []
-            learnt = isinstance(error, Again) or (
-                call.mode == "call" and attempt.inputs.learn(suspects)
-            )
-            first = first or error
+            learnt = isinstance(error, Again) or attempt.inputs.learn(suspects)
             if learnt and count <= 2 * _PATIENCE:
                 continue
-            # Ours names the line, where NumPy raises the same on the values themselves.
-            if isinstance(first, type(error)) and not isinstance(first, Unsupported | Again):
-                raise first from first.__cause__
+            if _says_more(earlier, error):
+                raise earlier from earlier.__cause__
             raise
+
+
+def _says_more(earlier: Exception, last: Exception) -> bool:
+    """If pinning all got the function no further, the earlier error has the better advice."""
+    if isinstance(earlier, Unsupported | Again):
+        return isinstance(last, Error) and str(earlier).split(": ")[0] == str(last).split(": ")[0]
+    return isinstance(earlier, type(last))
 
 
 def _check_paths(varying: Varying, arguments: Mapping[str, Any]) -> None:

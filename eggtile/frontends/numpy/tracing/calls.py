@@ -102,9 +102,9 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[Input], list[I
                 located(f"the function changes the shape of `{x.variable.label}`. Use .reshape().")
             )
     _refuse_lost_state(world)
-    results = write_exits(world, returned) if world.mode == "call" else _results(returned)
     is_alias = inputs.lessons.aliases.__contains__
     written = [x for x in inputs.all if x.is_written and not is_alias(x.variable.path)]
+    results = write_exits(world, returned, written) if world.mode == "call" else _results(returned)
     form, names = _form(returned, len(results), written, world.mode)
     results += [x.root.read() for x in written]
     checks, tensors = checks_and_tensors([*attempt.checked, *results])

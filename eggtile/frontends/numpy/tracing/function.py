@@ -1,4 +1,4 @@
-"""A traced function at each call: whether its arrays fit, and making its writes."""
+"""A traced function at each call: whether its arrays fit, and may be written to."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -20,8 +20,7 @@ _OVERLAP_EFFORT: Any = 10_000  # deciding whether two strided arrays overlap is 
 _REMEMBERED = 1024  # shapes, when axes vary
 
 Aliases = tuple[tuple[int, int], ...]
-# Runs a program on its inputs. It gives the results, and writes those that are new inputs' values.
-Execute = Callable[[list[Any]], Sequence[Any]]
+Execute = Callable[[list[Any]], Sequence[Any]]  # a program, from its inputs to its results
 
 
 def decline(*inputs: Any) -> Any:
@@ -53,8 +52,7 @@ class TracedFunction:
             writable = _own_distinct_memory(values) and all(
                 values[i].flags.writeable for i in self.written
             )
-            outputs = attempt(*values) if writable else NotImplemented
-            return outputs if outputs is NotImplemented else self.write_back(outputs, values)
+            return attempt(*values) if writable else NotImplemented
 
         if self.aliases or any(x.order is None or x.is_permuted for x in self.layouts):
             return decline
@@ -92,11 +90,6 @@ class TracedFunction:
             return all(evaluate(need.margin, sizes) >= 0 for need in requirements)
 
         return holds
-
-    def write_back(self, outputs: Sequence[NDArray], inputs: Sequence[NDArray]) -> Sequence[Any]:
-        for k, i in enumerate(self.written, len(outputs) - len(self.written)):
-            inputs[i][...] = outputs[k]
-        return outputs
 
 
 def aliases(arrays: Sequence[Any], written: Sequence[int], labels: Sequence[str]) -> Aliases:
