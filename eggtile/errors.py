@@ -1,6 +1,7 @@
 """Every error is an `Error`, and also the built-in kind that NumPy would raise."""
 
 import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterator
@@ -102,6 +103,11 @@ def is_standard(file: str) -> bool:
     return file.startswith(_STANDARD) and "-packages" not in file
 
 
+@functools.lru_cache(1024)
+def _is_users(module: object, file: str) -> bool:
+    return str(module).partition(".")[0] not in _LIBRARIES and not is_standard(file)
+
+
 def user_line() -> str:
     """`file.py:line` of the innermost caller that is neither a library's nor Python's own."""
     if place := _PLACE.get():
@@ -109,8 +115,7 @@ def user_line() -> str:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         file = frame.f_code.co_filename
-        package = str(frame.f_globals.get("__name__")).partition(".")[0]
-        if package not in _LIBRARIES and not is_standard(file):
+        if _is_users(frame.f_globals.get("__name__"), file):
             return f"{os.path.basename(file)}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
