@@ -3,6 +3,7 @@
 import datetime
 import enum
 import functools
+import inspect
 import numbers
 import operator
 import pathlib
@@ -39,6 +40,7 @@ VALUES: Any = (
 )  # fmt: skip
 _GETTERS = (operator.itemgetter, operator.attrgetter, operator.methodcaller)
 _IDENTITIES = (types.ModuleType, types.CodeType, np.ufunc, type(np.sum), *_GETTERS)
+_ARRAY_PROTOCOLS = ("__cuda_array_interface__", "__dlpack__")
 _CACHE = type(functools.cache(abs))
 
 
@@ -61,12 +63,20 @@ def stand_in(world: World, variable: Variable) -> Any:
     if issubclass(kind, VALUES) and not issubclass(kind, np.void) and not is_plain_class(kind):
         note_class(world, kind)
         return script.require_value(variable)
-    if kind in ARRAYS or (world.inputs.on_device and world.inputs.on_device(value)):
+    is_foreign = any(inspect.getattr_static(value, name, None) for name in _ARRAY_PROTOCOLS)
+    if kind in ARRAYS or (is_foreign and world.inputs.on_device and world.inputs.on_device(value)):
         return _array(world, variable)
-    if is_fixed(value):
-        return script.require_identity(variable)
     if variable.argument and (refusal := own_semantics(value)):
         raise refusal
+    if variable.argument and is_foreign:
+        raise Unsupported(
+            located(
+                f"an argument of type {kind.__name__} is not supported. Pass a NumPy array, or an "
+                "array on a GPU to a function that is jitted for one."
+            )
+        )
+    if is_fixed(value):
+        return script.require_identity(variable)
     script.require_type(variable)
     note_class(world, kind)
     if issubclass(kind, tuple | frozenset):
