@@ -57,6 +57,11 @@ def test_paths_layouts_and_writes(counts):
     assert counts["traces"] == 1
 
 
+def test_a_name_does_not_pass_for_a_size_in_text():
+    with pytest.raises(Error, match="making text needs the value of n"):
+        jit(lambda x: str(x.shape), dims={"x": ["n"]})(sample(3))
+
+
 def test_a_method():
     class Model:
         @jit(dims={"x": ["n"]})

@@ -206,6 +206,7 @@ class Array:
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
+    device = "cpu"
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
     real = property(_method(np.real))

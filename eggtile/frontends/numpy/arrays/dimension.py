@@ -6,6 +6,7 @@ answer that holds for some sizes alone.
 
 import math
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -123,6 +124,7 @@ class Dimension(Array):
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
     def __repr__(self) -> str:
+        self._refuse_text(sys._getframe(1))
         return repr(self._dim)
 
     def __hash__(self) -> NoReturn:  # type: ignore[override]

@@ -6,13 +6,12 @@ import types
 from collections.abc import Sequence
 from typing import Any
 
-from eggtile.errors import Unsupported, located
+from eggtile.errors import Unsupported, UnsupportedAttribute, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current
-from eggtile.frontends.numpy.outside.functions import Namespace, namespace
-from eggtile.frontends.numpy.outside.objects import (
+from eggtile.frontends.numpy.outside.classes import (
     ABSENT,
     BUILT_IN_METHODS,
     bound,
@@ -20,6 +19,7 @@ from eggtile.frontends.numpy.outside.objects import (
     lookup,
     raw_lookup,
 )
+from eggtile.frontends.numpy.outside.functions import Namespace, namespace
 from eggtile.frontends.numpy.outside.packages import OPAQUE
 from eggtile.frontends.numpy.outside.world import World
 
@@ -43,6 +43,8 @@ def load(owner: Any, name: str) -> Any:
         if name == "__class__":
             return apparent_type(owner)
         getattr(apparent_type(owner), name)  # a scalar has no `__len__`
+        if name.startswith("__") and not hasattr(kind, name):
+            raise UnsupportedAttribute(located(f"a traced array has no `{name}`"))
     return getattr(owner, name)
 
 

@@ -20,15 +20,11 @@ from eggtile.frontends.numpy.following import attributes, operators, rewriting
 from eggtile.frontends.numpy.following.substitutes import SUBSTITUTES
 from eggtile.frontends.numpy.making.made import invoke
 from eggtile.frontends.numpy.outside import draws
+from eggtile.frontends.numpy.outside.classes import BUILT_IN_METHODS, bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.functions import Transparent
 from eggtile.frontends.numpy.outside.numbers import NUMBERS, Number, compute, is_arithmetic
-from eggtile.frontends.numpy.outside.objects import (
-    BUILT_IN_METHODS,
-    bound,
-    lookup,
-    new_object,
-)
+from eggtile.frontends.numpy.outside.objects import new_object
 from eggtile.frontends.numpy.outside.packages import (
     NUMERIC,
     OPAQUE,

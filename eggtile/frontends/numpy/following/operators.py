@@ -11,9 +11,9 @@ from eggtile.frontends.numpy.arrays.proxies import is_shell
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.following.attributes import is_bare
 from eggtile.frontends.numpy.making.made import Made, adopted, invoke
+from eggtile.frontends.numpy.outside.classes import bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.numbers import Number, compute
-from eggtile.frontends.numpy.outside.objects import bound, lookup
 from eggtile.ir.dtypes import kind as kind_of
 
 _GRIDS = {type(x) for x in (np.mgrid, np.ogrid, np.r_, np.c_)}

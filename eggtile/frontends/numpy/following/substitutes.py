@@ -22,9 +22,10 @@ from eggtile.frontends.numpy.following import attributes, scalars
 from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.making.made import invoke
 from eggtile.frontends.numpy.making.routing import holds_traced
-from eggtile.frontends.numpy.outside import opaque, reports
+from eggtile.frontends.numpy.outside import questions, reports
+from eggtile.frontends.numpy.outside.classes import ABSENT, names_in
 from eggtile.frontends.numpy.outside.containers import Container
-from eggtile.frontends.numpy.outside.objects import ABSENT, names_in, new_object
+from eggtile.frontends.numpy.outside.objects import new_object
 
 
 def _follow(function: Any) -> Any:
@@ -110,7 +111,7 @@ def _reporting(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _logger(*args: Any, **kwargs: Any) -> Any:
     world = current().world
-    return opaque.cached(world, world.script.constant(logging.getLogger), *args, **kwargs)
+    return questions.cached(world, world.script.constant(logging.getLogger), *args, **kwargs)
 
 
 def _ndarray(shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:

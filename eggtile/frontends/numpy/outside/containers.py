@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
-from eggtile.frontends.numpy.outside.objects import ABSENT, Model, lookup
+from eggtile.frontends.numpy.outside.classes import ABSENT, lookup
+from eggtile.frontends.numpy.outside.objects import Model
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
 

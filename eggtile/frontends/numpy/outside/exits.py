@@ -21,10 +21,10 @@ from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
 from eggtile.frontends.numpy.arrays.state import is_followed
 from eggtile.frontends.numpy.making.made import Made
+from eggtile.frontends.numpy.outside.classes import ABSENT, is_plain_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, refill
 from eggtile.frontends.numpy.outside.inputs import Input
 from eggtile.frontends.numpy.outside.layouts import ARRAYS
-from eggtile.frontends.numpy.outside.objects import ABSENT, is_plain_class
 from eggtile.frontends.numpy.outside.reading import VALUES, is_fixed
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.trees import fields, is_record

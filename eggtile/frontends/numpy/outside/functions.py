@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from eggtile.frontends.numpy.arrays.operands import apparent_type
-from eggtile.frontends.numpy.outside.objects import ABSENT, Model
+from eggtile.frontends.numpy.outside.classes import ABSENT
+from eggtile.frontends.numpy.outside.objects import Model
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
 

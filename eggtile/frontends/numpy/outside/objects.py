@@ -8,117 +8,32 @@ from. An object that the function makes is a shell too, until a call's script bu
 import functools
 import inspect
 import types
-import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.operands import own_semantics
-from eggtile.frontends.numpy.arrays.proxies import Shell, is_shell, model_of
-from eggtile.frontends.numpy.arrays.state import current
-from eggtile.frontends.numpy.outside.packages import is_python, is_users, unknown
+from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
+from eggtile.frontends.numpy.outside.classes import (
+    ABSENT,
+    BUILT_IN_METHODS,
+    FIELDS,
+    bound,
+    is_data_descriptor,
+    is_plain_class,
+    lookup,
+    names_in,
+    raw_lookup,
+)
+from eggtile.frontends.numpy.outside.packages import is_python, unknown
 from eggtile.frontends.numpy.outside.script import Variable
+from eggtile.frontends.numpy.outside.shells import shell_type
 from eggtile.frontends.numpy.outside.trees import is_record
 from eggtile.frontends.numpy.outside.world import World
-
-ABSENT: Any = object()
-
-_FIELDS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-BUILT_IN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
-_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or"
-_PROTOCOLS = """
-    eq ne lt le gt ge hash bool len getitem setitem delitem contains iter next reversed call neg pos
-    abs invert int float complex index round trunc floor ceil repr str format bytes enter exit get
-    set delete fspath dir array array_ufunc array_function
-"""
-# Python looks for these on an object's real type.
-_SPECIAL = [
-    *(f"__{side}{name}__" for name in _OPERATORS.split() for side in ("", "r", "i")),
-    *(f"__{name}__" for name in _PROTOCOLS.split()),
-]
-_SHELLS: weakref.WeakKeyDictionary[type, dict[tuple[str, ...], type]] = weakref.WeakKeyDictionary()
-
-
-def _forwarding(name: str) -> Callable[..., Any]:
-    return lambda shell, /, *args, **kwargs: model_of(shell).special(name)(*args, **kwargs)
-
-
-def _maker(cls: Callable[[], Any]) -> Callable[..., Any]:
-    """For a library's `type(value)(...)`."""
-    return lambda _, /, *args, **kwargs: current().world.follow(cls())(*args, **kwargs)
-
-
-def _shell_type(cls: type) -> type:
-    found = {name: raw_lookup(cls, name) for name in _SPECIAL}
-    names = tuple(name for name, method in found.items() if method is not ABSENT)
-    known = _SHELLS.setdefault(cls, {})
-    if names not in known:
-        body: dict[str, Any] = {n: None if found[n] is None else _forwarding(n) for n in names}
-        body |= {"__slots__": (), "__module__": __name__, "__new__": _maker(weakref.ref(cls))}
-        if hasattr(cls, "__dataclass_fields__"):  # `dataclasses` asks the real type
-            body["__dataclass_fields__"] = cls.__dataclass_fields__
-        known[names] = type(cls.__name__, (Shell,), body)
-        for protocol in (Sequence, Mapping):  # so does `match`
-            if issubclass(cls, protocol):
-                protocol.register(known[names])
-    return known[names]
-
-
-def raw_lookup(cls: type, name: str) -> Any:
-    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), ABSENT)
-
-
-def lookup(world: World, cls: type, name: str, after: type | None = None) -> Any:
-    """The entry of a class or its bases, as the function sees it. `after` is as for `super`."""
-    bases = cls.__mro__
-    for base in bases[bases.index(after) + 1 :] if after else bases:
-        if (base, name) in world.assigned_in_classes:
-            if (entry := world.assigned_in_classes[base, name]) is not ABSENT:
-                return entry
-        elif base not in world.classes:
-            if name in vars(base):
-                return vars(base)[name]
-        else:
-            entries = world.script.step("vars({})", base, label=base.__name__)
-            if name not in vars(base):
-                world.script.require("{} not in {}", name, entries)
-            elif isinstance(entry := vars(base)[name], _FIELDS) or name.startswith("__dataclass_"):
-                return entry
-            else:
-                return world.read(world.script.item(entries, name))
-    return ABSENT
-
-
-def names_in(world: World, owner: Any) -> list[str]:
-    """`dir` of a class or a module."""
-    return list(world.script.require_value(world.script.step("dir({})", owner)))
 
 
 def _refuse(name: str) -> NoReturn:
     raise unknown(name)
-
-
-def note_class(world: World, cls: type) -> None:
-    """It comes from outside, so its attributes may change between calls."""
-    for kind in (cls, type(cls)):
-        world.classes.update(base for base in kind.__mro__ if is_users(base))
-
-
-def bound(entry: Any, instance: Any, cls: type) -> Any:
-    get = getattr(type(entry), "__get__", None)
-    return entry if get is None else get(entry, instance, cls)
-
-
-def is_data_descriptor(entry: Any) -> bool:
-    return hasattr(type(entry), "__set__") or hasattr(type(entry), "__delete__")
-
-
-def is_plain_class(cls: type, *built_in: type) -> bool:
-    """Whether its objects have no state but their attributes, and that of these bases."""
-    allowed = (object, types.SimpleNamespace, *built_in)
-    return (is_users(cls) or cls in allowed or cls.__module__ == "collections") and all(
-        is_python(base) or base in allowed for base in cls.__mro__
-    )
 
 
 class Model:
@@ -130,7 +45,7 @@ class Model:
         self._found: dict[str, Variable] = {}
         # The instance's `__dict__`, which holds its attributes once the function has it.
         self.dict: Any = {} if variable is None and cls.__dictoffset__ else None
-        self.shell: Any = object.__new__(_shell_type(cls))
+        self.shell: Any = object.__new__(shell_type(cls))
         object.__setattr__(self.shell, "_model", self)
 
     # ---- What the shell is asked
@@ -196,7 +111,7 @@ class Model:
         if name == "__dict__" and self.cls.__dictoffset__:
             return self.instance_dict()
         raw = raw_lookup(self.cls, name)
-        is_field = isinstance(raw, _FIELDS)
+        is_field = isinstance(raw, FIELDS)
         may_be_stored = is_field or not is_data_descriptor(raw)
         if may_be_stored and (value := self._stored(name, is_field)) is not ABSENT:
             return value
@@ -241,7 +156,7 @@ class Model:
     def _set(self, name: str, value: Any = ABSENT) -> None:
         """With no value, it deletes."""
         raw = raw_lookup(self.cls, name)
-        is_field = isinstance(raw, _FIELDS)
+        is_field = isinstance(raw, FIELDS)
         if is_data_descriptor(raw) and not is_field:
             entry = lookup(self.world, self.cls, name)
             if value is ABSENT:
@@ -277,9 +192,7 @@ class Model:
     def instance_dict(self) -> Any:
         if self.dict is None:
             self.dict = self.world.read(self._attribute("__dict__"))
-            for name in [
-                n for n in self.fields if not isinstance(raw_lookup(self.cls, n), _FIELDS)
-            ]:
+            for name in [n for n in self.fields if not isinstance(raw_lookup(self.cls, n), FIELDS)]:
                 if (value := self.fields.pop(name)) is ABSENT:
                     self.dict.pop(name, None)
                 else:

@@ -20,12 +20,13 @@ from eggtile.frontends.constants import is_constant
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import native, own_semantics
 from eggtile.frontends.numpy.arrays.proxies import Proxy, Shell
-from eggtile.frontends.numpy.outside import draws, functions, opaque
+from eggtile.frontends.numpy.outside import draws, functions, opaque, questions
+from eggtile.frontends.numpy.outside.classes import is_plain_class, note_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, LONG, PLAIN, Container, are_plain
 from eggtile.frontends.numpy.outside.functions import Callee, Transparent
 from eggtile.frontends.numpy.outside.layouts import ARRAYS
 from eggtile.frontends.numpy.outside.numbers import NUMBERS, Number
-from eggtile.frontends.numpy.outside.objects import Model, is_plain_class, note_class
+from eggtile.frontends.numpy.outside.objects import Model
 from eggtile.frontends.numpy.outside.packages import OPAQUE, is_python, is_trusted, package_of
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
@@ -211,12 +212,12 @@ def _shell(world: World, variable: Variable) -> Any:
         inner = functools.partial(world.script.attribute, variable, "_fn")
         return Callee(world, variable, lambda: world.follow(world.read(inner()))).shell
     if kind is _CACHE:
-        call = functools.partial(opaque.cached, world, variable)
+        call = functools.partial(questions.cached, world, variable)
         return Callee(world, variable, lambda: call).shell
     if issubclass(kind, CONTAINERS) and is_plain_class(kind, *CONTAINERS):
         return Container(world, variable).shell
     if is_plain_class(kind):
         return Model(world, kind, variable).shell
-    if world.inputs.is_pinned(variable) and (copy := opaque.pinned(world, variable)) is not None:
+    if world.inputs.is_pinned(variable) and (copy := questions.pinned(world, variable)) is not None:
         return copy
     return opaque.Opaque(world, kind, variable).shell

@@ -11,8 +11,9 @@ import numpy as np
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import is_followed
+from eggtile.frontends.numpy.outside.classes import raw_lookup
 from eggtile.frontends.numpy.outside.numbers import Number
-from eggtile.frontends.numpy.outside.objects import Model, raw_lookup
+from eggtile.frontends.numpy.outside.objects import Model
 from eggtile.frontends.numpy.outside.packages import is_trusted
 from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.outside.world import Effect, World
