@@ -103,14 +103,15 @@ def test_only_fast_math_contracts():
 
 
 @pytest.mark.parametrize("dtype", ["float16", ml_dtypes.bfloat16])
-def test_halves_round_at_each_step_only_under_exact(dtype):
+def test_only_fast_keeps_halves_wide_between_steps(dtype):
     def f(x, y):
         return (x * y + x) * y
 
     x, y = normal(999, dtype=dtype), normal(999, dtype=dtype)
-    np.testing.assert_array_equal(et.jit(f, math="exact")(x, y), f(x, y), strict=True)
+    for math in ("exact", "reorder"):
+        np.testing.assert_array_equal(et.jit(f, math=math)(x, y), f(x, y), strict=True)
     once = f(x.astype("float32"), y.astype("float32")).astype(dtype)
-    np.testing.assert_array_equal(et.jit(f)(x, y), once, strict=True)
+    np.testing.assert_array_equal(et.jit(f, math="fast")(x, y), once, strict=True)
 
 
 def test_a_stored_half_is_rounded_for_all_its_readers():

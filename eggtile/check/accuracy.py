@@ -1,8 +1,10 @@
 """The contract of `reorder`: the right side is as accurate as the left, and finite where that is.
 
 Both run in NumPy in their own dtypes, beside the left in a wider one. The left may be right by
-luck, so its error is also taken from runs with noise in each step. The right has the guards that
-the compiler would give it, and does not count where one fails, as the left would then be run.
+luck, so its error is also taken from runs with noise in each step. That would excuse the loss of an
+exact cancellation, so where the left is right to its last bits, the right may not be grossly wrong.
+The right has the guards that the compiler would give it, and does not count where one fails, as the
+left would then be run. One against cancellation does not excuse a worse error bound.
 """
 
 from collections.abc import Iterator
@@ -11,7 +13,7 @@ import numpy as np
 
 from eggtile.check.meaning import MOVES, SELECTIONS, Meaning, function_of, step
 from eggtile.check.values import Data, Sampler
-from eggtile.extract.accuracy.guards import MARGIN, Guard, Guards, violated
+from eggtile.extract.accuracy.guards import MARGIN, Guard, Guards, inspected, violated
 from eggtile.extract.accuracy.lineage import ADD, SUBTRACT, Lineage
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -24,6 +26,7 @@ from eggtile.ir.tensor import Tensor
 
 _FACTOR = 16  # by which the right side's error may exceed the left's
 _RUNS = 32  # with noise
+_GROSS = 2**16  # ULP of the largest element, which is more than any guard lets through
 
 
 class _Native(Meaning):
@@ -89,7 +92,19 @@ class Accuracy:
             for t in self.terms:
                 if t.op in (ADD, SUBTRACT) and kind(t.dtype) == "f" and sampler.rng.random() < 0.6:
                     self._cancel(t, data, sampler)
+            if sampler.rng.random() < 0.25:
+                self._difference(data, sampler)
             yield data
+
+    def _difference(self, data: Data, sampler: Sampler) -> None:
+        """Change the arrays of a product, so that it cancels with no rounding at all."""
+        for t in self.terms:
+            if isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f" and {*t.args} <= data.keys():
+                n = int(sampler.rng.integers(2))
+                weights, field = t.args[n], t.args[1 - n]
+                data[weights] = sampler.differences(weights.shape, -1 - n, t.dtype)
+                data[field] = sampler.field(field.shape, t.dtype)
+                return
 
     def _cancel(self, t: Tensor, data: Data, sampler: Sampler) -> None:
         """Change an array of this sum, so that little is left of it."""
@@ -114,22 +129,28 @@ class Accuracy:
         ours, theirs = error(right.array), error(left.array)
         roomy = np.abs(truth.array) < float(finfo(self.left.dtype).max) * 0.9  # for rounding up
         wrong = ~(truth.open | left.open) & roomy & (ours > _FACTOR * theirs)
-        if wrong.any() and self._falls_back(native.values):
+        of_range = [guard for guard in self.guards if isinstance(guard, tuple)]
+        if wrong.any() and self._falls_back(of_range, native.values):
             wrong = wrong & False
+        ulp = np.abs(truth.array).max(initial=0) * float(finfo(self.left.dtype).eps)
+        exact = not self.flat and 0 < ulp < np.inf and (theirs <= ulp).all()
+        gross = wrong & exact & (ours > _GROSS * ulp)
+        if gross.any() and self._falls_back(self.guards, native.values):
+            gross = gross & False
         rng = np.random.default_rng(self.seed)
         for _ in range(_RUNS):
             if wrong.any():
                 noisy = _Wide(self.flat, self.wide, rng)(self.left, data).array
                 wrong = wrong & (ours > _FACTOR * error(noisy))
-        return np.asarray(wrong), left.array, right.array
+        return np.asarray(wrong | gross), left.array, right.array
 
-    def _falls_back(self, values: Data) -> bool:
+    def _falls_back(self, guards: list[Guard], values: Data) -> bool:
         def value(t: Tensor) -> NDArray:
             return values[t] if t in values else value(t.args[0])  # a broadcast, left out
 
-        arrays = {b.of: value(self.classes[b.of]) for guard in self.guards for b in guard}
+        arrays = {c: value(self.classes[c]) for guard in guards for c in inspected(guard)}
         inputs = {c: build.input_(str(c), x.shape, x.dtype) for c, x in arrays.items()}
-        tests = [violated(guard, inputs) for guard in self.guards]
+        tests = [violated(guard, inputs) for guard in guards]
         return any(evaluate(tests, {str(c): x for c, x in arrays.items()}))
 
 

@@ -92,6 +92,16 @@ class Sampler:
             data[t] = np.asarray(x).astype(t.dtype)
         return data
 
+    def differences(self, shape: Shape, axis: int, dtype: DType) -> NDArray:
+        """Weights that take the difference of two neighbours along an axis."""
+        picks = self.rng.random(shape)
+        ones = (picks == picks.max(axis, keepdims=True)).astype(float)
+        return np.asarray(ones - np.roll(ones, 1, axis)).astype(dtype)
+
+    def field(self, shape: Shape, dtype: DType) -> NDArray:
+        """Values that differ only in their last few bits, so that their differences are exact."""
+        return np.asarray(1 / float(finfo(dtype).eps) + self.rng.integers(0, 8, shape), dtype)
+
     def near(self, x: NDArray, dtype: DType) -> NDArray:
         """Values that share most of the bits that `dtype` has with these, or all."""
         apart = float(finfo(dtype).eps) ** self.rng.choice([0.5, 0.7, 0.9, 2])

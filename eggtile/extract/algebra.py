@@ -12,8 +12,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
+from eggtile.extract.accuracy.cancellation import Uncancelled
 from eggtile.extract.accuracy.chains import ALONE, Chains, Position
-from eggtile.extract.accuracy.guards import Guard, Guards, violated
+from eggtile.extract.accuracy.guards import Guard, Guards, inspected, violated
 from eggtile.extract.accuracy.lineage import Lineage
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -48,7 +49,7 @@ def choose_graph(
     order = chooser.order()
     needed = chooser.guards.needed([(c, chooser.chosen[c]) for c in order], forms.outputs)
     chosen = {c: chooser.chosen[c] for c in order}
-    checked = [bound.of for guard in needed for bound in guard]  # of which some may be unused
+    checked = [c for guard in needed for c in inspected(guard)]  # of which some may be unused
     tensors: dict[int, Tensor] = {}
     for c in postorder(
         [*forms.outputs, *checked], lambda c: chosen.setdefault(c, forms.classes[c][0]).operands
@@ -231,7 +232,8 @@ class _Chooser:
 
     def cost_of_guard(self, guard: Guard) -> float:
         """A kernel for each tensor that it looks at, which must then be stored."""
-        checked = [bound.of for bound in guard if bound.of not in self.constant]
+        read = [guard.of] if isinstance(guard, Uncancelled) and guard.sampled else inspected(guard)
+        checked = [c for c in read if c not in self.constant]
         if not self.may_guard:
             return math.inf
         sizes = [self.classes[c][0].tensor.nbytes + 4 * self.reduced_bytes(c) for c in checked]

@@ -68,7 +68,10 @@ def heading(report: Report) -> str:
 
 def notes(report: Report) -> Iterator[tuple[str, str]]:
     if report["guarded"]:
-        yield "guarded", "a call runs as written if a value that those rules made is out of range"
+        yield (
+            "guarded",
+            "a call runs as written if a value that those rules made is out of range, or cancels",
+        )
     for phase in report["stats"]["phases"]:
         if phase["stop"] != "saturated":
             yield "budget", f"{stopped(phase)}; the program is correct, but may not be the quickest"

@@ -55,6 +55,12 @@ def graded(rng, shape, smallness):
 STYLES = (plain, plain, positive, offset, offset, correlated, correlated, graded)
 
 
+def differences(rng, shape):
+    """Each row takes the difference of two neighbours, which has no rounding error."""
+    ones = np.arange(shape[1]) == rng.integers(max(1, shape[1]), size=(shape[0], 1))
+    return ones - np.roll(ones, 1, 1).astype(float)
+
+
 def cancelling(rng, left, columns, smallness):
     """A right factor that lies in the directions which the matrix `left` shrinks most."""
     left = left / (abs(left).max(initial=0) or 1)

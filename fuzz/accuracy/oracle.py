@@ -1,7 +1,8 @@
 """NumPy's own error, beside a wider reference.
 
 One run may be lucky, so the program also runs on neighbours of its inputs, a few ULP away. Those
-are as well or ill conditioned, and round differently.
+are as well or ill conditioned, and round differently. Weights that take differences are left as
+they are, since they would no longer cancel exactly.
 """
 
 from typing import NamedTuple
@@ -31,6 +32,8 @@ def _widened(array):
 
 def runs_of_input(x, rng):
     ulps = 4 * float(ml_dtypes.finfo(x.dtype).eps)
+    if x.ndim == 2 and set(np.unique(x.wide)) - {0} == {-1, 1}:
+        ulps = 0
     shaken = (x.wide * (1 + ulps * rng.uniform(-1, 1, x.shape)) for _ in range(_NEIGHBOURS))
     arrays = [x.array, *(np.asarray(array).astype(x.dtype) for array in shaken)]
     return [Run(array, _widened(array)) for array in arrays]

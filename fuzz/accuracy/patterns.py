@@ -1,5 +1,6 @@
 """The steps of an ill-conditioned program. Each adds one or a few, from the matrix `x`."""
 
+import ml_dtypes
 import numpy as np
 
 from fuzz.accuracy import data
@@ -120,6 +121,16 @@ def difference(g, x):
         _matmul(g, x, _step(g, "{0} - {1}", a, b))
 
 
+def differenced(g, x):
+    """A field far from zero, whose differences are exact; and then a product, sum or scale."""
+    (m, n), level = x.shape, 1 / (16 * float(ml_dtypes.finfo(x.dtype).eps))
+    require(m > 1)
+    field = g.drawn_leaf((m, n), x.dtype, lambda s: level + g.rng.standard_normal(s), 1.0)
+    weights = g.drawn_leaf((g.extent(), m), x.dtype, lambda s: data.differences(g.rng, s), 1.0)
+    y = _matmul(g, weights, field)
+    g.one(_product, _product, _scaled, lambda g, y: _step(g, "{0}.sum(1, keepdims=True)", y))(g, y)
+
+
 def centred(g, x):
     """Less its mean, which a projection may take; and then its covariance."""
     n = x.shape[0]
@@ -201,6 +212,7 @@ _WEIGHTS = {
     gram: 2,
     low_rank: 2,
     difference: 1,
+    differenced: 2,
     centred: 1,
     total: 2,
     factors: 0.3,

@@ -9,6 +9,7 @@ import pytest
 import eggtile as et
 from eggtile.check import check, limits
 from eggtile.cli import main
+from eggtile.extract.accuracy.cancellation import Cancellation
 from eggtile.extract.accuracy.guards import Guards
 from eggtile.saturate.rulebook import catalogue
 
@@ -63,6 +64,13 @@ def test_a_rule_is_judged_with_the_guards_that_it_would_get(rule, monkeypatch):
     text = f'(rewrite {rule} :name "r" :ruleset reorder)'
     assert only(text).outcome == "passed"
     monkeypatch.setattr(Guards, "needed", lambda *args: [])
+    assert "loses accuracy or range" in str(only(text))
+
+
+def test_an_exact_cancellation_must_be_kept(monkeypatch):
+    text = """(rewrite (Matmul (Matmul a b) c) (Matmul a (Matmul b c)) :when ((= (itemsize a) 4))
+                :name "r" :ruleset reorder)"""
+    monkeypatch.setattr(Cancellation, "__call__", lambda *args: ())
     assert "loses accuracy or range" in str(only(text))
 
 

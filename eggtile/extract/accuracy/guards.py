@@ -9,6 +9,8 @@ written program does not have, is then safe in one of three ways, the cheapest f
 - A guard looks at the value itself. An overflow shows as an infinity or a NaN in the first written
   value made from it. An underflow matters only if the value has tiny elements *and* a factor does.
 
+Those against cancellation are in `cancellation.py`, and are gathered here with the rest.
+
 A guard on constants is checked when they are loaded, and any other as the program runs. Where one
 fails, the program is compiled again without the forms that need guards.
 """
@@ -23,6 +25,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from eggtile.extract.accuracy import symptoms
+from eggtile.extract.accuracy.cancellation import Cancellation, Irregular, Uncancelled
 from eggtile.extract.accuracy.lineage import (
     DIVIDE,
     MULTIPLY,
@@ -54,7 +58,7 @@ class Bound(NamedTuple):
     or_zero: bool = False
 
 
-Guard: TypeAlias = tuple[Bound, ...]  # it holds if any of them does
+Guard: TypeAlias = tuple[Bound, ...] | Uncancelled | Irregular  # of bounds, any one must hold
 
 
 class _Proof(NamedTuple):
@@ -84,6 +88,7 @@ class Guards:
         self._ceilings = self._prove(self._upwards, filter(self._is_small, self._new))
         self._floors = self._prove(self._downwards, ())
         self._amplified = self._read_by_products()
+        self._cancellation = Cancellation(lineage, constant, self._ranges)
         self._known: dict[Form, list[Guard]] = {}
 
     def __call__(self, c: int, form: Form) -> Sequence[Guard]:
@@ -94,6 +99,7 @@ class Guards:
             self._known[form] = [
                 *self._against_overflow(c, form),
                 *self._against_underflow(c, form),
+                *self._cancellation(c, form),
             ]
         return self._known[form]
 
@@ -106,7 +112,7 @@ class Guards:
                 readers[operand].append((c, form))
 
         def postponed(guard: Guard) -> Guard:
-            c = guard[0].of
+            c = inspected(guard)[0]
             if c in self._constant or guard != self._finite(c):
                 return guard
             while c not in outputs and len(readers[c]) == 1:
@@ -124,13 +130,16 @@ class Guards:
         return self._ranges(self._lineage.tensor(c))
 
     def _finite(self, c: int) -> Guard:
-        return (Bound(c, most=float(np.finfo(self._lineage.tensor(c).dtype).max)),)
+        return (Bound(c, most=self._greatest(c)),)
+
+    def _greatest(self, c: int) -> float:
+        return float(np.finfo(self._lineage.tensor(c).dtype).max)
 
     def _tiny(self, c: int) -> float:
         return float(np.finfo(self._lineage.tensor(c).dtype).smallest_normal) * MARGIN
 
     def _is_small(self, c: int) -> bool:
-        return self._range(c).largest * MARGIN <= self._finite(c)[0].most
+        return self._range(c).largest * MARGIN <= self._greatest(c)
 
     # ---- Overflow
 
@@ -328,8 +337,23 @@ def _spreads_infinity(form: Form, operand: int) -> bool:
     return is_arithmetic(form.tensor) or operand in parts(form)
 
 
+def inspected(guard: Guard) -> list[int]:
+    """The classes that it looks at."""
+    match guard:
+        case Uncancelled(of, sources):
+            return [of, *sources]
+        case Irregular(of):
+            return [of]
+    return [bound.of for bound in guard]
+
+
 def violated(guard: Guard, tensors: Mapping[int, Tensor]) -> Tensor:
     """A bool of shape (), which is true if the guard fails. `tensors` has each class's."""
+    match guard:
+        case Uncancelled(of, sources, sampled):
+            return symptoms.cancelled(tensors[of], [tensors[c] for c in sources], sampled)
+        case Irregular(of):
+            return symptoms.regular(tensors[of])
     outside = [_outside(tensors[bound.of], bound) for bound in guard]
     return functools.reduce(functools.partial(build.map_, "bitwise_and"), outside)
 
@@ -360,7 +384,7 @@ def gather_guards(graph: Graph, outputs: int) -> tuple[Graph, list[Tensor]]:
             varying.add(t)
     results, guards = [*graph.outputs[:outputs]], graph.outputs[outputs:]
     if running := [t for t in guards if t in varying]:
-        failed = functools.reduce(functools.partial(build.map_, "bitwise_or"), running)
+        failed = symptoms.any_of(running)
         verdicts = build.scalar(0, INT64), build.scalar(PASSED, INT64)
         results.append(build.map_("where", failed, *verdicts))
     return Graph.of(graph.inputs, results), [t for t in guards if t not in varying]

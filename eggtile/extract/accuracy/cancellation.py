@@ -1,0 +1,170 @@
+"""Keeping a cancellation exact where it is exact as written.
+
+With a differencing matrix D and a field p far from zero, D @ p has no rounding error at all. In
+D @ (p @ w), which has the same error bound, p @ w is rounded at the size of the offset, and that
+error is all that survives the difference. It shows in the result, which is then far smaller than
+its terms. So each sum that a rule made is safe in one of three ways, the cheapest first:
+
+- It has a factor that is rounded as written, as exp(x) is. Then the written sum is no better.
+- Its weights are constants that are `Irregular`, so that the written terms are rounded too.
+- It is `Uncancelled`, which is checked as the program runs.
+
+`symptoms.py` has the tests themselves.
+"""
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from eggtile.extract.accuracy.lineage import (
+    ADD,
+    DIVIDE,
+    MULTIPLY,
+    SUBTRACT,
+    Lineage,
+    is_product,
+    is_sum,
+    parts,
+    scaled,
+)
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import FLOAT32, FLOAT64
+from eggtile.ir.forms import Form
+from eggtile.ir.graph import postorder
+from eggtile.ir.ranges import Ranges
+
+_ROUNDING = {ir.Map(name) for name in ("exp", "exp2", "expm1", "log", "log1p", "tanh", "erf")}
+
+
+@dataclass(frozen=True)
+class Uncancelled:
+    """That a class is not far smaller than its terms. Those are the terms of the matrix product
+    of two `sources`, or the elements of one.
+
+    The inner products of a chain, such as p @ w, seldom do harm unless the last one cancels too.
+    They are `sampled`, which saves a pass over p.
+    """
+
+    of: int
+    sources: tuple[int, ...]
+    sampled: bool = False
+
+
+@dataclass(frozen=True)
+class Irregular:
+    """That no row or column of a constant is made of simple numbers, or of nearly equal ones."""
+
+    of: int
+
+
+class Cancellation:
+    """`constant` has the classes that are known when a program is loaded."""
+
+    def __init__(self, lineage: Lineage, constant: Collection[int], ranges: Ranges) -> None:
+        self._lineage, self._constant, self._ranges = lineage, constant, ranges
+        core, new = lineage.core, lineage.new
+        products = [(c, form) for c, form in lineage.forms() if is_product(form)]
+        self._products = {core(c) for c, _ in products}
+        self._new_factors = {core(o) for _, form in products for o in form.operands if o in new}
+        self._written_sums = {
+            self._sum(c, form)
+            for c, form in lineage.forms()
+            if form.written and is_sum(form.tensor)
+        }
+        self._wide = self._read_in_full()
+
+    def __call__(self, c: int, form: Form) -> Iterator[Uncancelled | Irregular]:
+        """What must hold for the class to be computed in this form."""
+        if not self._lineage.strict or c not in self._wide or c in self._constant:
+            return
+        if is_product(form):
+            yield from self._of_product(c, form)
+        elif is_sum(form.tensor) and self._sum(c, form) not in self._written_sums:
+            yield from self._of_sum(c, form)
+
+    def _of_product(self, c: int, form: Form) -> Iterator[Uncancelled | Irregular]:
+        lineage = self._lineage
+        made, regroups = [*filter(self._is_remade, form.operands)], lineage.regroups(c, form)
+        if not (made or (regroups and self._is_new_factor(c))) or self._is_harmless(form):
+            return
+        constants = [o for o in form.operands if o in self._constant]
+        if constants and (made == constants or not regroups):
+            yield from map(Irregular, self._weights(constants[0]))
+        else:
+            yield Uncancelled(c, form.operands, sampled=self._is_new_factor(c))
+
+    def _of_sum(self, c: int, form: Form) -> Iterator[Uncancelled]:
+        if form.tensor.op in (ADD, SUBTRACT):
+            # An opened sum. If its terms cancel they are of one size, so either will do.
+            if self._products.issuperset(map(self._lineage.core, (c, *form.operands))):
+                yield Uncancelled(c, form.operands[-1:])
+        elif self._is_new_factor(c) and not self._is_harmless(form):
+            yield Uncancelled(c, form.operands)
+
+    def _sum(self, c: int, form: Form) -> tuple[int, frozenset[int]]:
+        return self._lineage.core(c), frozenset(map(self._lineage.core, form.operands))
+
+    def _is_new_factor(self, c: int) -> bool:
+        return c in self._lineage.new and self._lineage.core(c) in self._new_factors
+
+    def _is_remade(self, c: int) -> bool:
+        """Whether it has a rounding that no written value has. A power of two adds none."""
+        while c in self._lineage.new:
+            form = self._lineage.classes[c][0]
+            if len(sources := parts(form)) == 1:
+                (c,) = sources
+            elif (source := scaled(form)) is not None and self._scales_exactly(form, source):
+                c = source
+            else:
+                return True
+        return False
+
+    def _scales_exactly(self, form: Form, source: int) -> bool:
+        known = self._ranges(form.tensor.args[1 - form.operands.index(source)])
+        return known.low == known.high and abs(math.frexp(known.low)[0]) == 0.5
+
+    def _is_harmless(self, form: Form) -> bool:
+        """Whether its terms have one sign, or are rounded as written."""
+        positive = all(self._ranges(x).low >= 0 for x in form.tensor.args)
+        return positive or any(map(self._is_rounded, form.operands))
+
+    def _is_rounded(self, c: int) -> bool:
+        """Whether each element is a multiple of its own value of a function that rounds."""
+
+        def sources(c: int) -> list[int]:
+            form = self._lineage.classes[c][0]
+            t = form.tensor
+            if t.op not in (MULTIPLY, DIVIDE):
+                return [*parts(form)] if len(t.args) == 1 else []
+            return [o for o, x in zip(form.operands, t.args, strict=True) if _fills(x, t)]
+
+        return any(self._lineage.tensor(o).op in _ROUNDING for o in postorder([c], sources))
+
+    def _weights(self, c: int) -> list[int]:
+        """The written constants that one is made from, but for its scales."""
+
+        def sources(c: int) -> tuple[int, ...]:
+            if c not in self._lineage.new:
+                return ()
+            form = self._lineage.classes[c][0]
+            return form.operands if (source := scaled(form)) is None else (source,)
+
+        return [o for o in postorder([c], sources) if o not in self._lineage.new]
+
+    def _read_in_full(self) -> set[int]:
+        """The classes of float32 and wider, but for those made only to be rounded to 16 bits. They
+        have more bits to spare than a difference of 16-bit floats can take."""
+        lineage = self._lineage
+        wide = {c for c, form in lineage.forms() if form.tensor.dtype in (FLOAT32, FLOAT64)}
+        found = wide & lineage.written
+        pending = list(found)
+        for c in pending:
+            operands = {o for form in lineage.classes[c] for o in form.operands}
+            pending += (operands & wide) - found
+            found |= operands & wide
+        return found
+
+
+def _fills(x: ir.Tensor, t: ir.Tensor) -> bool:
+    """Whether an operand has an element of its own for each of the result's."""
+    return bool(x.size == t.size and (not isinstance(x.op, ir.View) or x.args[0].size == t.size))
