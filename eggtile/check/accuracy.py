@@ -7,7 +7,7 @@ The right has the guards that the compiler would give it, and does not count whe
 left would then be run. One against cancellation does not excuse a worse error bound.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -144,7 +144,7 @@ class Accuracy:
                 wrong = wrong & (ours > _FACTOR * error(noisy))
         return np.asarray(wrong | gross), left.array, right.array
 
-    def _falls_back(self, guards: list[Guard], values: Data) -> bool:
+    def _falls_back(self, guards: Sequence[Guard], values: Data) -> bool:
         def value(t: Tensor) -> NDArray:
             return values[t] if t in values else value(t.args[0])  # a broadcast, left out
 

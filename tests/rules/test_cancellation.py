@@ -84,6 +84,20 @@ def test_each_kind_of_rewrite_is_guarded(name):
     assert not falls_back(fn, normal(N, N), D, normal(N, 2), force=[rule])
 
 
+@pytest.mark.parametrize(
+    ("fn", "rule"),
+    [
+        (lambda d, p, w: (d @ p @ w, p @ w), "chain-right"),
+        (lambda d, p, w: ((d @ p).sum(1), p.sum(1)), "sum-rows-before-matmul"),
+        (lambda d, p, w: (d @ p * 0.3, p * 0.3), "scale-right-operand"),
+    ],
+)
+def test_a_factor_that_is_at_hand_is_guarded_too(fn, rule):
+    arrays = singles(D, field(N, N), normal(N, 2))
+    _, _, *violations = chosen(traced(fn, arrays), force=[rule])[0].outputs
+    assert any(evaluate(violations, named(arrays)))
+
+
 def test_a_low_rank_term_that_takes_the_offset_away():
     def fn(x, w, a, b):
         return x @ (w - a @ b)

@@ -13,6 +13,7 @@ its terms. So each sum that a rule made is safe in one of three ways, the cheape
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
@@ -22,6 +23,7 @@ from eggtile.extract.accuracy.lineage import (
     MULTIPLY,
     SUBTRACT,
     Lineage,
+    is_arithmetic,
     is_product,
     is_sum,
     parts,
@@ -71,6 +73,11 @@ class Cancellation:
             for c, form in lineage.forms()
             if form.written and is_sum(form.tensor)
         }
+        self._written_factors: dict[int, set[int]] = defaultdict(set)  # by core
+        for c, form in products:
+            if form.written:
+                self._written_factors[core(c)].update(postorder(form.operands, self._unscaled))
+        self._written_cores = set(map(core, lineage.written))
         self._wide = self._read_in_full()
 
     def __call__(self, c: int, form: Form) -> Iterator[Uncancelled | Irregular]:
@@ -85,7 +92,8 @@ class Cancellation:
     def _of_product(self, c: int, form: Form) -> Iterator[Uncancelled | Irregular]:
         lineage = self._lineage
         made, regroups = [*filter(self._is_remade, form.operands)], lineage.regroups(c, form)
-        if not (made or (regroups and self._is_new_factor(c))) or self._is_harmless(form):
+        changed = made or (regroups and self._is_new_factor(c)) or self._borrows(c, form)
+        if not changed or self._is_harmless(form):
             return
         constants = [o for o in form.operands if o in self._constant]
         if constants and (made == constants or not regroups):
@@ -108,16 +116,30 @@ class Cancellation:
         return c in self._lineage.new and self._lineage.core(c) in self._new_factors
 
     def _is_remade(self, c: int) -> bool:
-        """Whether it has a rounding that no written value has. A power of two adds none."""
-        while c in self._lineage.new:
+        """Whether it has a rounding that no written value has."""
+        return self._origin(c) in self._lineage.new
+
+    def _borrows(self, c: int, form: Form) -> bool:
+        """Whether a written value takes a factor that was computed for some other use."""
+        core, tensor = self._lineage.core(c), self._lineage.tensor
+        others = set(map(self._origin, form.operands)) - self._written_factors[core]
+        return core in self._written_cores and any(is_arithmetic(tensor(o)) for o in others)
+
+    def _origin(self, c: int) -> int:
+        """The class that it has its roundings from. A power of two adds none."""
+        while sources := self._unscaled(c):
             form = self._lineage.classes[c][0]
-            if len(sources := parts(form)) == 1:
-                (c,) = sources
-            elif (source := scaled(form)) is not None and self._scales_exactly(form, source):
-                c = source
-            else:
-                return True
-        return False
+            if not (parts(form) or self._scales_exactly(form, sources[0])):
+                break
+            c = sources[0]
+        return c
+
+    def _unscaled(self, c: int) -> tuple[int, ...]:
+        """The one class that it rearranges or scales, if there is one."""
+        form = self._lineage.classes[c][0]
+        if len(sources := parts(form)) == 1:
+            return sources
+        return () if (source := scaled(form)) is None else (source,)
 
     def _scales_exactly(self, form: Form, source: int) -> bool:
         known = self._ranges(form.tensor.args[1 - form.operands.index(source)])
