@@ -21,6 +21,8 @@ from eggtile.extract.model import lognormal
 from eggtile.extract.plan import Planner
 from eggtile.ir import dims, interpret
 from eggtile.ir.binding import bind
+from eggtile.ir.graph import Graph
+from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED
 from eggtile.optimize import compile_traced, emit, explore, passes
 from eggtile.options import MATH
@@ -154,16 +156,21 @@ class Subject:
 
     def _after_algebra(self, options):
         """The graph's own interpreter, which is quick. Named sizes go to it as they were traced."""
-        traced = self.traced
+        traced, violations = self.traced, ()
         if not traced.graph.dimensions:
             rules = rulebook((), options.disable, options.math)
             forms = runaway.saturate("algebra", traced.graph, rules, options).result
-            graph, algebra = choose_graph(forms, options.target, options.force)
-            traced = replace(traced, graph=graph)
+            graph, algebra = choose_graph(forms, options.target, options.force, guards=True)
+            count = len(traced.graph.outputs)
+            violations = graph.outputs[count:]
+            traced = replace(traced, graph=Graph.of(graph.inputs, graph.outputs[:count]))
             self.rules.update(algebra)
 
         def run(inputs, sizes):
-            results = resized.run(traced, dict(zip(self.inputs, inputs, strict=True)))
+            named = dict(zip(self.inputs, inputs, strict=True))
+            results = resized.run(
+                self.traced if any(evaluate(violations, named)) else traced, named
+            )
             if not isinstance(results, list):
                 raise Mismatch("a check fails that should pass")
             return [np.array(x, order="C") for x in results]

@@ -8,6 +8,7 @@ import pytest
 
 from eggtile.backends.llvm import elementwise
 from eggtile.backends.llvm.access import Memory
+from eggtile.extract.accuracy.cancellation import Cancellation
 from fuzz.campaign import Campaign, finding
 from fuzz.cases import Case, draw
 from fuzz.programs.bounds import FORMULA, bound
@@ -45,6 +46,12 @@ def test_an_unguarded_rewrite_is_less_accurate_than_numpy():
         return trial(replace(case, setup=replace(case.setup, math="fast"))).verdict
 
     assert "wrong" in map(ill_conditioned, range(100))
+
+
+def test_a_lost_cancellation_is_found(monkeypatch):
+    monkeypatch.setattr(Cancellation, "__call__", lambda *args: ())
+    cases = (draw(seed, ["accuracy", "graph", "reorder"]) for seed in range(200))
+    assert "wrong" in (trial(case).verdict for case in cases)
 
 
 @pytest.mark.parametrize(("front_end", "needs"), [("onnx", "onnxruntime"), ("torch", "torch")])
