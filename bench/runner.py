@@ -16,6 +16,11 @@ from bench.suite import Suite, Workload, as_arrays
 TINY = Suite()
 
 
+@TINY.add("memory", "a[n] b[n]", n=(3, 8, 80))
+def tiny_call(xp, a, b):
+    return a * b + 1
+
+
 @TINY.add("memory", "x[n]", n=(3, 64, 640))
 def warm_up(xp, x):
     return x + x

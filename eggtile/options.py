@@ -39,6 +39,8 @@ class Budget:
 
 
 class Options:
+    guards = True  # whether forms may be chosen that hold only for some values; not a user's choice
+
     def __init__(
         self,
         target: str | os.PathLike[str] | Target = "host",
@@ -84,7 +86,6 @@ class Options:
         if both := set(self.force) & set(self.disable):
             raise InvalidValue(located(f'rule "{min(both)}" is both forced and disabled'))
         self.schedule = _pins({} if schedule is None else schedule)
-        self.guards = True  # whether forms may be chosen that hold only for some values
 
     def budget(self, default_nodes: int) -> Budget:
         return Budget(

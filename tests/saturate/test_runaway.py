@@ -133,8 +133,8 @@ def test_an_exception_in_a_callback_is_itself(tmp_path):
     mine, lock = KeyError("mine"), threading.Lock()
 
     def meaning(x):
-        with lock:  # which no pickle could carry
-            raise mine
+        assert lock  # which no pickle could carry
+        raise mine
 
     operation = et.Operation("Mine", meaning, cost=lambda x: 0, llvm=lambda call: None)
     rules = write(tmp_path, '(rewrite (Exp x) (Mine x) :name "mine" :ruleset exact)')

@@ -37,6 +37,8 @@ def load(owner: Any, name: str) -> Any:
         return _of_super(world, owner, name)
     if issubclass(kind, type) and not world.classes.isdisjoint((*owner.__mro__, kind)):
         return _of_class(world, owner, name)
+    if issubclass(kind, BaseException) and (origin := world.origin(owner)):
+        return world.read(world.script.attribute(origin, name))
     if is_bare(world, owner):
         return _of_object(world, owner, name)
     if issubclass(kind, Array) and (owner._scalar or name.startswith("__")):
@@ -67,8 +69,8 @@ def store(owner: Any, name: str, value: Any = ABSENT) -> None:
     elif issubclass(kind, type) and owner in world.classes:
         world.assigned_in_classes[owner, name] = value
         world.later(*((delattr, owner, name) if value is ABSENT else (setattr, owner, name, value)))
-    elif issubclass(kind, enum.Enum):
-        raise _unsupported(f"assigning to an attribute of {owner}")
+    elif issubclass(kind, enum.Enum) or (issubclass(kind, BaseException) and world.origin(owner)):
+        raise _unsupported(f"assigning to an attribute of {owner!r}")
     elif value is ABSENT:
         delattr(owner, name)
     elif is_bare(world, owner) and not isinstance(

@@ -13,7 +13,7 @@ NUMERIC = frozenset({"numpy", "scipy", "ml_dtypes", "pandas", "xarray"})
 _STANDARD = """
     abc array ast bisect builtins cmath codecs collections collections_abc contextlib copy copyreg
     dataclasses datetime decimal enum fractions functools hashlib heapq inspect itertools json
-    keyword math numbers operator pprint re reprlib statistics string struct textwrap types
+    keyword math numbers operator pickle pprint re reprlib statistics string struct textwrap types
     typing unicodedata warnings weakref zlib
 """
 TRUSTED = NUMERIC | {"eggtile", *_STANDARD.split()}

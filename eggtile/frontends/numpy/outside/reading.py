@@ -58,6 +58,8 @@ def stand_in(world: World, variable: Variable) -> Any:
         return script.require_identity(variable)
     if kind in NUMBERS:
         return _number(world, variable)
+    if issubclass(kind, BaseException):  # `raise` takes no shell
+        return world.stands_for(variable, script.require_identity(variable))
     if issubclass(kind, type | enum.Enum):
         note_class(world, value if issubclass(kind, type) else kind)
         return script.require_identity(variable)

@@ -7,12 +7,10 @@ from typing import Any
 
 from eggtile.ir.limits import MAX_NESTING, too_deep
 
-_WRAPPERS = 2  # that are put around a call's arguments, to walk them all as one tree
-
 
 def map_tree(function: Callable[[Any, str], Any], tree: Any, name: str = "", depth: int = 0) -> Any:
     """The tree with `function(leaf, name)` for each leaf, named like "params.w.0"."""
-    if depth > MAX_NESTING + _WRAPPERS:
+    if depth > MAX_NESTING:
         raise too_deep()
     if isinstance(tree, dict):
         return {k: map_tree(function, x, f"{name}.{k}", depth + 1) for k, x in tree.items()}
