@@ -11,7 +11,7 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Kernel, Plan
 from eggtile.ir.offers import Offer
 from eggtile.ir.signature import Traced
-from eggtile.ir.tensor import Tensor
+from eggtile.ir.tensor import Tensor, View
 from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
 from eggtile.saturate.export import algebra_json, schedule_json
@@ -78,6 +78,8 @@ def _uses(kernel: Kernel, offer: Offer) -> bool:
             fits = offer.tensor is body.scatter and offer.fields[0] == body.region
         case "Overwrite" if body.scatter:
             return offer.tensor is body.scatter
+        case "Inline" if isinstance(offer.tensor and offer.tensor.op, View):
+            return offer.tensor in body.computed  # two rules make this offer, and it names one
         case "Load" | "Copy":
             fits = offer.tensor not in body.computed
         case "Step":

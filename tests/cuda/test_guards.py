@@ -4,7 +4,14 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from tests.rules.test_accuracy import OUT_OF_RANGE, assert_accurate, chain, is_guarded, normal
+from tests.rules.test_accuracy import (
+    OUT_OF_RANGE,
+    assert_accurate,
+    chain,
+    is_guarded,
+    normal,
+    seeded,  # noqa: F401
+)
 
 
 @pytest.fixture

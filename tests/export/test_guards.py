@@ -5,7 +5,14 @@ import pytest
 
 import eggtile as et
 from tests.export.callers import Binary
-from tests.rules.test_accuracy import OUT_OF_RANGE, assert_accurate, is_guarded, normal, thin
+from tests.rules.test_accuracy import (
+    OUT_OF_RANGE,
+    assert_accurate,
+    is_guarded,
+    normal,
+    seeded,  # noqa: F401
+    thin,
+)
 
 W = normal(2, 2)
 

@@ -8,7 +8,13 @@ import eggtile as et
 from eggtile import onnx_backend
 from eggtile.cli import main
 from tests.onnx_models.models import floats, model, same
-from tests.rules.test_accuracy import OUT_OF_RANGE, assert_accurate, chain, thin
+from tests.rules.test_accuracy import (
+    OUT_OF_RANGE,
+    assert_accurate,
+    chain,
+    seeded,  # noqa: F401
+    thin,
+)
 
 
 def test_a_shape_that_is_an_input(monkeypatch):

@@ -18,6 +18,12 @@ from eggtile.saturate.rulebook import catalogue, rulebook
 rng = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    """A guard may fail by chance, so a test's data must not depend on the tests before it."""
+    rng.bit_generator.state = np.random.PCG64(0).state
+
+
 def normal(*shape, scale=1.0):
     return (rng.standard_normal(shape) * scale).astype("float32")
 

@@ -12,11 +12,12 @@ from tests.rules.test_accuracy import (
     is_guarded,
     named,
     rewrites,
+    rng,
+    seeded,  # noqa: F401
     traced,
 )
 
 N = 192
-rng = np.random.default_rng(0)
 D = np.diff(np.eye(N + 1), axis=0)[:, :N]
 D[-1, 0] = 1
 

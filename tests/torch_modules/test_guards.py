@@ -2,7 +2,14 @@
 
 import pytest
 
-from tests.rules.test_accuracy import OUT_OF_RANGE, assert_accurate, chain, is_guarded, thin
+from tests.rules.test_accuracy import (
+    OUT_OF_RANGE,
+    assert_accurate,
+    chain,
+    is_guarded,
+    seeded,  # noqa: F401
+    thin,
+)
 from tests.torch_modules.oracle import compiled, programs, torch
 
 
