@@ -54,7 +54,8 @@ def _from_here() -> Callable[..., None]:
         co_name=frame.f_code.co_name,
         co_firstlineno=frame.f_lineno,
     )
-    caller = types.FunctionType(code, {"__name__": frame.f_globals.get("__name__")})
+    module = {"__name__": frame.f_globals.get("__name__"), "__builtins__": frame.f_builtins}
+    caller = types.FunctionType(code, module)
 
     def call(options: dict[str, Any], *parts: Any) -> None:
         with np.printoptions(**options):
