@@ -20,14 +20,7 @@ from eggtile.frontends import tensor
 from eggtile.frontends.numpy.tracing.attempts import Call
 from eggtile.frontends.numpy.tracing.calls import trace_call
 from eggtile.jit import jit
-from fuzz.state.twins import counting
 from tests.frontends.oracle import sample
-
-
-@pytest.fixture
-def counts():
-    with counting(native=True) as counts:
-        yield counts
 
 
 @jit

@@ -5,14 +5,7 @@ import pytest
 
 from eggtile import jit, tensor
 from eggtile.errors import Error
-from fuzz.state.twins import counting
 from tests.frontends.oracle import sample
-
-
-@pytest.fixture
-def counts():
-    with counting(native=True) as counts:
-        yield counts
 
 
 def test_one_program_serves_all_sizes(counts):

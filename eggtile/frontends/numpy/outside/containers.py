@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
+from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.outside.classes import ABSENT, lookup
 from eggtile.frontends.numpy.outside.objects import Model
 from eggtile.frontends.numpy.outside.script import Variable
@@ -227,7 +227,7 @@ class _Missing(dict[Any, Any]):
 
 def open_container(value: Any) -> Any:
     """For code in C that takes only a real list, dict or set."""
-    model = model_of(value) if issubclass(type(value), Shell) else None
+    model = model_of(value) if is_shell(value) else None
     return model.open() if isinstance(model, Container) else value
 
 

@@ -18,7 +18,7 @@ from eggtile.frontends.constants import is_constant
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import Place
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.arrays.proxies import Shell, model_of
+from eggtile.frontends.numpy.arrays.proxies import Shell, is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import is_followed
 from eggtile.frontends.numpy.making.made import Made
 from eggtile.frontends.numpy.outside.classes import ABSENT, is_plain_class
@@ -108,7 +108,7 @@ class _Values:
             return self.call(kind, (value.__func__, value.__self__), {}, inner)
         if kind is functools.partial:
             return self.call(kind, (value.func, *value.args), value.keywords, inner)
-        if issubclass(type(value), Shell):
+        if is_shell(value):
             model = model_of(value)
             self._fill_later(name, model.dict, model.fields)
         elif issubclass(kind, CONTAINERS) and is_plain_class(kind, *CONTAINERS):

@@ -12,10 +12,10 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.proxies import Shell, model_of, operands
+from eggtile.frontends.numpy.arrays.proxies import Shell, operands
 from eggtile.frontends.numpy.arrays.state import suspect, untraced
 from eggtile.frontends.numpy.outside import draws
-from eggtile.frontends.numpy.outside.containers import Container
+from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of, unknown
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
@@ -24,9 +24,8 @@ from eggtile.frontends.numpy.outside.world import World
 def known(world: World, value: Any) -> Variable:
     """The variable for a value that the script has before the program runs."""
     script = world.script
-    model = model_of(value) if issubclass(type(value), Shell) else None
-    if isinstance(model, Container):
-        return known(world, model.open())
+    if (items := open_container(value)) is not value:
+        return known(world, items)
     if type(value) in (tuple, list):
         template = "{}((" + "{}, " * len(value) + "))"
         return script.step(template, type(value), *(known(world, x) for x in value), fresh=True)
@@ -39,7 +38,7 @@ def known(world: World, value: Any) -> Variable:
         isinstance(value, Array) and (origin.argument or value._place.buffer.clock.writes)
     ):
         return origin
-    if isinstance(value := operands(value), Array | Shell) or model:
+    if isinstance(value := operands(value), Array | Shell):
         suspect(value)
         raise Unsupported(
             located(
