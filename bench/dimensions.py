@@ -57,8 +57,9 @@ PROGRAMS = {
 }
 
 
-def compiled(fn, shapes) -> et.Program:
-    return et.optimize(fn(*(et.tensor(f"x{n}", shape) for n, shape in enumerate(shapes))))
+def compiled(fn, shapes, target: str = "host") -> et.Program:
+    inputs = (et.tensor(f"x{n}", shape) for n, shape in enumerate(shapes))
+    return et.optimize(fn(*inputs), target)
 
 
 def main() -> None:
