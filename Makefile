@@ -17,8 +17,9 @@ test: $(VENV)/.extra-test
 # Left out are the tests that load what this machine's own C compiler builds, and one in which
 # qemu 7.2 itself aborts, as a threaded process forks and the child starts a thread.
 test-arm:
-	PYTHON=$(PYTHON) tests/arm/python.sh -m pytest -n auto $(ARGS) --ignore tests/cuda \
-		--ignore tests/export --deselect tests/test_operations.py::test_the_same_on_a_gpu \
+	PYTHON=$(PYTHON) tests/backends/llvm/arm/python.sh -m pytest -n auto $(ARGS) \
+		--ignore tests/backends/cuda --ignore tests/runtime/cuda \
+		--ignore tests/saving/export --deselect tests/test_operation.py::test_the_same_on_a_gpu \
 		--deselect tests/runtime/test_pool.py::test_fork_and_exit_during_calls_and_compiles
 
 fuzz: $(VENV)/.extra-test

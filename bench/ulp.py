@@ -12,8 +12,8 @@ import numpy as np
 
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, DType, NDArray
 from eggtile.ir.ops import FUNCTIONS
-from tests.backends.elementwise_accuracy import APPROXIMATE, arguments, reference, ulp_errors
-from tests.backends.elementwise_harness import HOST, PLAIN, function_kernel, load
+from tests.backends.scalar.elementwise_accuracy import APPROXIMATE, arguments, reference, ulp_errors
+from tests.backends.scalar.elementwise_harness import HOST, PLAIN, function_kernel, load
 
 CHUNK = 2**16
 

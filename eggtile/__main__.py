@@ -2,6 +2,6 @@
 
 import sys
 
-from eggtile.cli import main
+from eggtile.tools.cli import main
 
 sys.exit(main())

@@ -20,7 +20,7 @@ from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.frontends.numpy.tracing.attempts import Call
 from eggtile.frontends.numpy.tracing.calls import inlined, trace_call
 from eggtile.frontends.numpy.tracing.function import decline
-from eggtile.ir.serialize import constant_values, hollow
+from eggtile.ir.serialize import constant_values, strip_constants
 from eggtile.ir.signature import Traced
 from eggtile.optimize import compile_traced
 from eggtile.options import Options
@@ -107,7 +107,7 @@ class _Variants:
         call = Call(fn, args, kwargs, "call", self.varying, self.on_device, self._counts)
         function = trace_call(call)
         traced = function.traced
-        function = replace(function, traced=replace(traced, graph=hollow(traced.graph)))
+        function = replace(function, traced=replace(traced, graph=strip_constants(traced.graph)))
         if not traced.graph.outputs:  # all its work is the script's
             run = functools.partial(function.run, tuple)
             return _Variant(function, function.script, decline, run)

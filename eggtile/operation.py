@@ -12,7 +12,8 @@ import numpy as np
 from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.frontends import trace_function
 from eggtile.frontends.numpy.following.hooks import followed
-from eggtile.ir.own import Code, Site, Type
+from eggtile.ir.custom import CallSite, Code, CustomOp
+from eggtile.ir.own import Type
 from eggtile.targets import Target
 
 
@@ -22,7 +23,7 @@ class Call:
     `inputs` and `outputs` each have a `.shape` and a `.dtype`. `threads` is the size of the pool.
     """
 
-    def __init__(self, site: Site) -> None:
+    def __init__(self, site: CallSite) -> None:
         self.inputs, self.outputs, self.threads = site.inputs, site.outputs, site.threads
         self.target: Target = site.target
         self._store = site.store
@@ -70,7 +71,7 @@ class Call:
         )
 
 
-class Operation:
+class Operation(CustomOp):
     """An operation that rule files may name, when it is given to `optimize` as `operations=`.
 
     `numpy` is its meaning: a function of arrays that `jit` could trace, which returns one array or
@@ -128,7 +129,7 @@ class Operation:
             raise InvalidValue(located(f"the cost of {self.name} must be seconds, not {seconds!r}"))
         return float(seconds)
 
-    def _code(self, site: Site, gpu: bool) -> Code:
+    def _code(self, site: CallSite, gpu: bool) -> Code:
         writer = self._writers[gpu]
         assert writer
         if not isinstance(code := writer(Call(site)), Code):

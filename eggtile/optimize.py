@@ -16,11 +16,10 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Runnable, Tuning, tune
 from eggtile.frontends import trace_expression
-from eggtile.inquiry import Origin
 from eggtile.ir.factors import multiplied_in_order
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
-from eggtile.ir.serialize import constant_values, hollow
+from eggtile.ir.serialize import constant_values, strip_constants
 from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants, recipe_graph
@@ -34,13 +33,14 @@ from eggtile.runtime.program import Program, program_for
 from eggtile.runtime.weights import Weights
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import rulebook
+from eggtile.saturate.sandbox import runaway
 from eggtile.stats import Clock, stats
-from eggtile.supervisor import runaway
 from eggtile.targets import Target
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import Pass, run_passes
 from eggtile.tiles.passes import SETTLE_TESTS
+from eggtile.tools.explain import Origin
 from eggtile.variants import ranges
 
 
@@ -92,7 +92,7 @@ def compile_traced(traced: Traced, options: Options, weights: Weights | None = N
     """`weights` stands in for the graph's constants."""
     weights = weights or Weights(constant_values(traced.graph))
     if not options.tune:  # code does not depend on their values
-        traced = replace(traced, graph=hollow(traced.graph))
+        traced = replace(traced, graph=strip_constants(traced.graph))
     sizes = [*sorted(str(need.margin) for need in traced.requirements), str(traced.typical)]
     key = cache.key(str(traced.graph), *sizes, str(options), "tuned" if options.tune else "")
     cacheable = not options.operations  # their code comes from Python, which no key can stand for

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from eggtile.errors import InvalidType, InvalidValue, RuleError, located
-from eggtile.operation import Operation
+from eggtile.ir.custom import CustomOp
 from eggtile.targets import Target, default_threads
 from eggtile.targets.threads import MAX_THREADS
 
@@ -53,7 +53,7 @@ class Options:
         node_limit: int | None = None,
         time_limit: float = 30,
         memory_limit: int = MEMORY_LIMIT,
-        operations: Operation | Iterable[Operation] = (),
+        operations: CustomOp | Iterable[CustomOp] = (),
         force: str | Iterable[str] = (),
         schedule: Schedule | None = None,
         **unknown: object,
@@ -76,8 +76,8 @@ class Options:
             self.node_limit = int(_number("node_limit", node_limit, Integral, 0, 2**62))
         self.time_limit = float(_number("time_limit", time_limit, Real, 0, float("inf")))
         self.memory_limit = int(_number("memory_limit", memory_limit, Integral, 0, 2**62))
-        self.operations: tuple[Operation, ...] = tuple(
-            _several("operations", operations, (Operation,))
+        self.operations: tuple[CustomOp, ...] = tuple(
+            _several("operations", operations, (CustomOp,))
         )
         names = [operation.name for operation in self.operations]
         if twice := [name for name in names if names.count(name) > 1]:

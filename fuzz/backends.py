@@ -30,17 +30,17 @@ from eggtile.process import collector
 from eggtile.runtime import entry, memory
 from eggtile.runtime.program import program_for
 from eggtile.saturate.rulebook import rulebook
-from eggtile.supervisor import runaway
+from eggtile.saturate.sandbox import runaway
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
 from eggtile.variants import ranges
 from fuzz.cases import EMULATED, GPUS, INTERPRETED, NATIVE, rulesets
 from fuzz.guards import fenced, guarded
 from fuzz.programs.values import Mismatch
-from tests.arm.emulator import MACHINES, Emulator
-from tests.cuda import emulator
-from tests.cuda.schedules import favouring, odd_gpu
-from tests.frontends import resized
+from tests.backends.cuda import emulator
+from tests.backends.cuda.schedules import favouring, odd_gpu
+from tests.backends.llvm.arm.emulator import MACHINES, Emulator
+from tests.frontends.numpy import resized
 from tests.schedules import interpreted, odd_options
 
 

@@ -10,7 +10,7 @@ from eggtile.options import MATH
 from eggtile.saturate.rulebook import GROUPS, catalogue, is_optional
 from eggtile.targets.target import obstacle
 from fuzz.programs.generator import MAX_SIZE
-from tests.arm.emulator import MACHINES
+from tests.backends.llvm.arm.emulator import MACHINES
 
 # The weights keep the slow ones to a modest share of the time.
 FRONT_ENDS = {"jit": 48, "expression": 33, "accuracy": 15, "onnx": 13, "torch": 6}

@@ -3,6 +3,8 @@ import os
 import shutil
 import tempfile
 
+import pytest
+
 
 def pytest_configure(config):
     """Keep the user's cache and settings out of the tests, from collection onwards."""
@@ -15,3 +17,10 @@ def pytest_configure(config):
 def pytest_collection_finish():
     """No collection need walk PyTorch and the other imports again."""
     gc.freeze()
+
+
+@pytest.fixture
+def cache_folder(tmp_path, monkeypatch):
+    """An empty cache, so that each compile really happens."""
+    monkeypatch.setenv("EGGTILE_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache"

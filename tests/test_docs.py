@@ -1,7 +1,7 @@
 """The examples in the README, the docs and `examples/` run.
 
 A page's blocks run in order, in one folder. One whose fence names a file, as in `c main.c`, is
-written there. Fragments of C are compiled by `tests/export`.
+written there. Fragments of C are compiled by `tests/saving/export`.
 """
 
 import os
@@ -17,10 +17,10 @@ import onnx
 import pytest
 
 import eggtile as et
-from eggtile.cli import main
-from tests.onnx_models.models import floats, model
+from eggtile.tools.cli import main
+from tests import ROOT
+from tests.frontends.onnx.models import floats, model
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.S | re.M)
 ONLY_SHOWN = ("", "text", "c")

@@ -5,7 +5,7 @@ import pytest
 
 import eggtile as et
 from eggtile.ir.dtypes import BFLOAT16, FLOAT16, HALVES
-from tests.onnx_models.models import model
+from tests.frontends.onnx.models import model
 
 rng = np.random.default_rng(0)
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from tests.export.callers import MACHINES, Binary, require
-from tests.export.test_gpu import Loaded, machine  # noqa: F401
+from tests.saving.export.callers import MACHINES, Binary, require
+from tests.saving.export.test_gpu import Loaded, machine  # noqa: F401
 
 PLAIN = {"disable": ["tiling", "algebra"]}
 SIZES = [(5, 3), (100_000, 99_999), (55_108, 55_109), (3_000_017, 7)]

@@ -24,9 +24,9 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import Traced
 from eggtile.runtime.weights import Weights
-from tests.cuda.conftest import gpu  # noqa: F401
+from tests import ROOT
+from tests.runtime.cuda.conftest import gpu  # noqa: F401
 
-ROOT = Path(__file__).parent.parent
 rng = np.random.default_rng(0)
 
 
@@ -82,7 +82,7 @@ def holds_itself():
 
 
 def doubling_functions():
-    from tests.onnx_models.models import model
+    from tests.frontends.onnx.models import model
 
     calls = (f"f{n} (x) => (y) {{ t = my.f{n - 1}(x) y = my.f{n - 1}(t) }}" for n in range(1, 50))
     functions = ["f0 (x) => (y) { y = Identity(x) }", *calls]

@@ -8,9 +8,9 @@ import pytest
 import eggtile as et
 from eggtile.ir.dtypes import BY_NAME, kind
 from eggtile.options import Options
-from tests.cuda.conftest import gpu  # noqa: F401
-from tests.cuda.schedules import executor, odd_gpu
+from tests.backends.cuda.schedules import executor, odd_gpu
 from tests.programs import run
+from tests.runtime.cuda.conftest import gpu  # noqa: F401
 from tests.schedules import compiled, interpreted, odd_options
 
 DTYPES = list(BY_NAME.values())

@@ -13,15 +13,16 @@ from pathlib import Path
 import numpy as np
 
 import eggtile as et
-from eggtile import cli, errors, onnx_backend, torch_backend
-from eggtile.export import header
+from eggtile import errors, onnx_backend, torch_backend
 from eggtile.operation import Call
 from eggtile.options import MATH, Options
 from eggtile.saturate import expansion, reader, rulebook
 from eggtile.saturate.commands import RULESETS
 from eggtile.saturate.sorts import PRIMITIVES
+from eggtile.saving.export import header
 from eggtile.targets.facts import SYSTEMS
 from eggtile.targets.names import DEFAULTS, machine_names
+from eggtile.tools import cli
 
 PACKAGE = Path(et.__file__).parent
 LIST = Path(__file__).with_name("surface.txt")
@@ -76,7 +77,7 @@ def keys(title, data):
 
 def command():
     for name in cli.SUBCOMMANDS:
-        importlib.import_module(f"eggtile.cli.{name}").arguments(
+        importlib.import_module(f"eggtile.tools.cli.{name}").arguments(
             parser := argparse.ArgumentParser()
         )
         for action in parser._actions[1:]:
@@ -139,7 +140,9 @@ def test_every_error_is_also_a_built_in_kind():
     for kind in kinds:
         kinds += kind.__subclasses__()
         foreign = {base for base in kind.__mro__ if not issubclass(base, et.Error)}
-        assert foreign > set(Exception.__mro__) or kind.__module__.startswith("eggtile.cli"), kind
+        assert foreign > set(Exception.__mro__) or kind.__module__.startswith(
+            "eggtile.tools.cli"
+        ), kind
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ import pytest
 from egglog import bindings
 
 import eggtile as et
-from tests.export.callers import Binary, require, run
+from tests.saving.export.callers import Binary, require, run
 
 # Each would end a string, a comment, a line or a format, in one language or another.
 NAMES = [

@@ -62,7 +62,8 @@ limited() {
     timeout --signal=INT --kill-after=8 "$left" "$@"
 }
 
-step_cuda() { limited "${pytest[@]}" -n "$gpu_workers" tests/cuda; }
+gpu_tests=(tests/backends/cuda tests/runtime/cuda)
+step_cuda() { limited "${pytest[@]}" -n "$gpu_workers" "${gpu_tests[@]}"; }
 
 step_sanitizer() {
     local tests sample=() i
@@ -70,7 +71,7 @@ step_sanitizer() {
         echo "compute-sanitizer is not on the PATH"
         return 77
     fi
-    mapfile -t tests < <(limited "$python" -m pytest -q --collect-only tests/cuda | grep '^tests/.*::')
+    mapfile -t tests < <(limited "$python" -m pytest -q --collect-only "${gpu_tests[@]}" | grep '^tests/.*::')
     if ((${#tests[@]} == 0)); then
         echo "no tests were collected"
         return 1
@@ -93,9 +94,9 @@ step_pycuda() {
         return 1
     }
     # Where tests carry their driver's name, those of the other driver need not run again.
-    limited "$python" -m pytest -q --collect-only tests/cuda >"$work/tests"
+    limited "$python" -m pytest -q --collect-only "${gpu_tests[@]}" >"$work/tests"
     grep -q '::.*\[.*pycuda' "$work/tests" || only=()
-    limited "${pytest[@]}" -n "$gpu_workers" "${only[@]}" tests/cuda
+    limited "${pytest[@]}" -n "$gpu_workers" "${only[@]}" "${gpu_tests[@]}"
 }
 
 step_bench() {
@@ -104,7 +105,7 @@ step_bench() {
     limited "$python" -m bench.gpu --out "$logs/bench.json" "${arguments[@]}"
 }
 
-step_cpu() { limited "${pytest[@]}" -n "$cores" --ignore tests/cuda; }
+step_cpu() { limited "${pytest[@]}" -n "$cores" "${gpu_tests[@]/#/--ignore=}"; }
 
 : >"$logs/summary.txt"
 : >"$logs/install.log"

@@ -117,7 +117,7 @@ class _Chooser:
         self.calls: dict[object, set[int]] = defaultdict(set)  # the classes of each one's results
         for c, options in enumerate(self.classes):
             for form in options:
-                if isinstance(form.tensor.op, ir.Call):
+                if isinstance(form.tensor.op, ir.CustomCall):
                     self.calls[form.tensor.op.operation, form.operands].add(c)
 
     def operands(self, c: int) -> Sequence[int]:
@@ -262,7 +262,7 @@ class _Chooser:
             return 0.0
         if self.constant.issuperset(form.operands) and not t.varies:
             return 1e-3
-        if isinstance(t.op, ir.Call) and varies(t.size, *(a.size for a in t.args)):
+        if isinstance(t.op, ir.CustomCall) and varies(t.size, *(a.size for a in t.args)):
             return math.inf  # its code is written for fixed shapes
         gpu = self.target.gpu
         per_element = carrier(t.dtype).itemsize / (4 * WARP if gpu else self.target.vector_bytes)
@@ -274,7 +274,7 @@ class _Chooser:
             case ir.Map(function):
                 cycles: float = getattr(rates, FUNCTIONS[function].cost.value)
                 return 1 + t.size * per_element * (cycles + 1 / rates.loads) + across
-            case ir.Call(operation):  # its results share its cost
+            case ir.CustomCall(operation):  # its results share its cost
                 used = sum(
                     self.readers[other] > 0 for other in self.calls[operation, form.operands]
                 )

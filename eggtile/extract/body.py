@@ -34,7 +34,7 @@ def order_matters(t: Tensor) -> bool:
     """Whether computing `t` in two ways could give its readers different bits."""
     if isinstance(t.op, ir.Reduce | ir.Scan):
         return t.op.function in ("add", "multiply") and kind(t.dtype) == "f"
-    return isinstance(t.op, ir.Call) or (isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f")
+    return isinstance(t.op, ir.CustomCall) or (isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f")
 
 
 def derive(

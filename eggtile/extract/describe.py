@@ -7,11 +7,11 @@ from typing import Any
 
 from eggtile.extract.schedule import (
     CpuKernel,
+    CustomKernel,
     GpuKernel,
     Kernel,
     Launch,
     Layout,
-    OwnKernel,
     Plan,
     Stage,
 )
@@ -100,7 +100,7 @@ def _launch(launch: Launch, target: Target) -> dict[str, Any]:
 
 
 def _schedule(kernel: Kernel, target: Target) -> list[str]:
-    if isinstance(kernel, OwnKernel):
+    if isinstance(kernel, CustomKernel):
         fused = ", which applies the rest as it stores" * (len(kernel.body.computed) > 1)
         return [f"your kernel {kernel.call.name}{fused}"]
     stages = _placements(kernel) if isinstance(kernel, GpuKernel) else _stages(kernel, target)

@@ -52,7 +52,7 @@ class Elements:
                 if not (tests := self.slice_tests(t, site)[1]):
                     return operands[0]
                 return ex.apply("where", _all(tests), operands[1], operands[0])
-            case ir.Call():
+            case ir.CustomCall():
                 value = ex.Folded(dtype)
             case ir.Cast():
                 return ex.cast(ex.cast(operands[0], t.dtype), dtype)

@@ -11,8 +11,8 @@ from operator import itemgetter, sub
 
 from eggtile.extract.body import derive
 from eggtile.extract.choices import Chooser, Infeasible
+from eggtile.extract.custom import custom_kernel
 from eggtile.extract.model import CostModel, Derive, Priced
-from eggtile.extract.own import own_kernel
 from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
@@ -41,7 +41,7 @@ class Job:
     @property
     def calls(self) -> bool:
         """Whether it calls a user's operation."""
-        return any(isinstance(t.op, ir.Call) for t in self.members)
+        return any(isinstance(t.op, ir.CustomCall) for t in self.members)
 
 
 def job(results: Sequence[Tensor], stored: Container[Tensor], own: Collection[Tensor]) -> Job:
@@ -153,7 +153,9 @@ class Kernels:
         if job.scatter:  # a user's kernel stores in an order of its own
             return []
         with suppress(Infeasible):
-            own = own_kernel(self.space, self.model, self.target, job.results, job.loads, rounded)
+            own = custom_kernel(
+                self.space, self.model, self.target, job.results, job.loads, rounded
+            )
             return [self._credited(job, own)]
         return []
 

@@ -10,7 +10,7 @@ from eggtile.extract.forcing import Menus, obeys, without_rivals
 from eggtile.extract.gpu.cost import GpuModel
 from eggtile.extract.kernels import Job, Kernels, job
 from eggtile.extract.model import CostModel, Noise
-from eggtile.extract.schedule import Destination, Kernel, Launch, OwnKernel, Plan
+from eggtile.extract.schedule import CustomKernel, Destination, Kernel, Launch, Plan
 from eggtile.extract.search import Search
 from eggtile.extract.storage import Making, Storage
 from eggtile.ir import build
@@ -90,7 +90,7 @@ class Planner:
             best, *others = self.kernels.best(duty.job, self.rounded, 3)
             slower = (other for other in others if other.seconds > best.seconds * 1.001)
             runner_up = self.runners_up[key] = next(slower, None) or self.retiled(duty, best)
-        if isinstance(best, OwnKernel):  # the search charged each result its share
+        if isinstance(best, CustomKernel):  # the search charged each result its share
             best = replace(best, seconds=best.seconds * len(best.siblings))
         if pin:
             return Launch(self.pinned(number, duty, runner_up, pin), duty.into, best)
@@ -149,7 +149,7 @@ def _each_call_once(duties: Iterable[Duty]) -> Iterator[Duty]:
         calls = {
             (t.op.operation, t.args)
             for t in duty.job.members
-            if isinstance(t.op, ir.Call) and not t.op.epilogue
+            if isinstance(t.op, ir.CustomCall) and not t.op.epilogue
         }
         if called.isdisjoint(calls):
             yield duty

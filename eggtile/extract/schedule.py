@@ -171,7 +171,7 @@ class GpuKernel(_Kernel):
 
 
 @dataclass(frozen=True, eq=False)
-class OwnKernel(_Kernel):
+class CustomKernel(_Kernel):
     """A user's operation. Its body is what happens to each element that it stores."""
 
     layouts: tuple[()]
@@ -179,7 +179,7 @@ class OwnKernel(_Kernel):
     siblings: tuple[Tensor, ...]  # all the results of that call that the program uses
 
 
-Kernel: TypeAlias = CpuKernel | GpuKernel | OwnKernel
+Kernel: TypeAlias = CpuKernel | GpuKernel | CustomKernel
 
 
 class Destination(NamedTuple):

@@ -50,7 +50,9 @@ class Storage:
         takes = (t for t in self.graph.tensors if isinstance(t.op, ir.Gather))
         gathered = {self.aliased(t.args[0]) for t in takes}
         for t in self.graph.tensors:
-            if isinstance(t.op, ir.Call):  # it takes its operands, and any siblings, in memory
+            if isinstance(
+                t.op, ir.CustomCall
+            ):  # it takes its operands, and any siblings, in memory
                 gathered.update(map(self.aliased, t.args), () if t.op.epilogue else [t])
         self.required = self.given | gathered | {t for t in self.outputs if t.size}
         self.stored: set[Tensor] = set()

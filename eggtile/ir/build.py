@@ -251,7 +251,7 @@ def scatter(function: str, base: Tensor, indices: Tensor, values: Tensor, axis: 
     return _node(ir.Scatter(function, axis), (base, indices, values), base.shape, base.dtype)
 
 
-def call(op: ir.Call, args: Sequence[Tensor]) -> Tensor:
+def call(op: ir.CustomCall, args: Sequence[Tensor]) -> Tensor:
     results, name = op.operation._results([Type(a.shape, a.dtype) for a in args]), op.operation.name
     if op.result >= len(results):
         raise InvalidValue(located(f"{name} has no result {op.result}; they count from 0"))

@@ -4,11 +4,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Any, TypeVar
 
+from eggtile.ir.custom import CustomOp
 from eggtile.ir.dims import names
 from eggtile.ir.indexmap import IndexMap
-from eggtile.ir.own import OwnOperation
 from eggtile.ir.sized import dim_of, varies
-from eggtile.ir.tensor import Call, Constant, Size, Tensor, Update, View
+from eggtile.ir.tensor import Constant, CustomCall, Size, Tensor, Update, View
 from eggtile.process.forks import cached_property
 
 T = TypeVar("T", bound=Hashable)
@@ -58,11 +58,11 @@ class Graph:
         return tuple(t for t in self.tensors if isinstance(t.op, Constant))
 
     @cached_property
-    def calls(self) -> dict[tuple[OwnOperation, tuple[Tensor, ...]], list[Tensor]]:
+    def calls(self) -> dict[tuple[CustomOp, tuple[Tensor, ...]], list[Tensor]]:
         """The results in use of each call of a user's operation, by that and its operands."""
-        found: dict[tuple[OwnOperation, tuple[Tensor, ...]], list[Tensor]] = {}
+        found: dict[tuple[CustomOp, tuple[Tensor, ...]], list[Tensor]] = {}
         for t in self.tensors:
-            if isinstance(t.op, Call):
+            if isinstance(t.op, CustomCall):
                 found.setdefault((t.op.operation, t.args), []).append(t)
         return found
 

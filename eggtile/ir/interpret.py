@@ -80,7 +80,7 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
             flat = values.reshape(*t.shape[:axis], indices.size, *t.shape[axis + 1 :])
             scatter(function, result, (*[slice(None)] * axis, indices.ravel()), flat)
             return result
-        case ir.Call(operation, result):
+        case ir.CustomCall(operation, result):
             return operation._evaluate(*args)[result]
 
 

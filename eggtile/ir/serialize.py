@@ -20,7 +20,9 @@ from eggtile.ir.sized import dim_of, varies
 from eggtile.ir.tensor import Tensor
 
 _RECORDS = {
-    cls.__name__: cls for cls in (*get_args(ir.Op), IndexMap) if cls not in (ir.Constant, ir.Call)
+    cls.__name__: cls
+    for cls in (*get_args(ir.Op), IndexMap)
+    if cls not in (ir.Constant, ir.CustomCall)
 }
 _CONSTANT: dict[str, Any] = {"Constant": {}}
 
@@ -41,7 +43,7 @@ def with_constants(graph: Graph, values: Iterable[NDArray]) -> Graph:
     return Graph(inputs, outputs, tuple(new.values()))
 
 
-def hollow(graph: Graph) -> Graph:
+def strip_constants(graph: Graph) -> Graph:
     """The graph with zeros, which take no memory, for its constants. Nothing that the compiler
     decides depends on their values."""
     return with_constants(graph, (_zeros(t.shape, t.dtype) for t in graph.constants))
@@ -64,7 +66,7 @@ def to_data(graph: Graph) -> dict[str, Any]:
 
 
 def from_data(data: dict[str, Any]) -> Graph:
-    """The graph that `to_data` was given, hollow. It does not check the type rules again."""
+    """The graph that `to_data` was given, its constants stripped. Types are not checked."""
     tensors: list[Tensor] = []
     try:
         for op, args, shape, dtype, line in data["tensors"]:

@@ -7,10 +7,11 @@ import math
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
 from eggtile.ir.ops import REDUCTIONS
-from eggtile.ir.own import OwnOperation, Type
+from eggtile.ir.own import Type
 from eggtile.ir.sized import varies
 
 
@@ -130,17 +131,17 @@ class Scatter:
 
 
 @dataclass(frozen=True)
-class Call:
+class CustomCall:
     """One result of a user's operation. With `epilogue`, elementwise work may join its kernel."""
 
-    operation: OwnOperation
+    operation: CustomOp
     result: int
     epilogue: bool
 
 
 Op: TypeAlias = (
     Input | Constant | Weight | Scalar | Iota | Size | Blank | Map | Cast | Reduce | Scan | Matmul
-    | View | Reshape | Update | Gather | Scatter | Call
+    | View | Reshape | Update | Gather | Scatter | CustomCall
 )  # fmt: skip
 
 
@@ -177,7 +178,7 @@ class Tensor:
                 return REDUCTIONS[function]
             case Scan(function):
                 return f"cum{REDUCTIONS[function]}"
-            case Call(operation):
+            case CustomCall(operation):
                 return operation.name
         return {Cast: "astype", Gather: "take"}.get(type(self.op), type(self.op).__name__.lower())
 

@@ -110,6 +110,6 @@ def _operation(t: Tensor) -> str:
             return f"{t.name}({function}, axis={axis})"
         case ir.Cast():
             return f"astype({t.dtype.name})"
-        case ir.Call(_, result) if result:
+        case ir.CustomCall(_, result) if result:
             return f"{t.name}[{result}]"
     return t.name

@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from eggtile.errors import Error
-from eggtile.ir.own import OwnOperation
+from eggtile.ir.custom import CustomOp
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Budget, Options
 from eggtile.saturate.commands import Command
@@ -55,7 +55,7 @@ def with_actions(rule: Command, actions: Sequence[str], ruleset: str) -> Command
 def probe(
     roots: Sequence[Tensor],
     commands: Sequence[Command],
-    operations: Mapping[str, OwnOperation],
+    operations: Mapping[str, CustomOp],
     options: Options,
 ) -> Probe:
     """Run the commands' `analyse` rules on `roots`, and then, once, the `exact` ones that claim."""

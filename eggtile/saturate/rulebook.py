@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from eggtile.errors import InvalidValue, RuleError, located
-from eggtile.ir.own import OwnOperation
+from eggtile.ir.custom import CustomOp
 from eggtile.saturate.commands import (
     ALGEBRA,
     FUSION_TERMS,
@@ -30,7 +30,7 @@ class Rulebook:
 
     algebra: tuple[Command, ...]
     scheduling: tuple[Command, ...]
-    operations: dict[str, OwnOperation]  # by constructor
+    operations: dict[str, CustomOp]  # by constructor
 
 
 @functools.cache
@@ -56,7 +56,7 @@ def visible() -> dict[str, Name]:
     return {key: name for key, name in _built_in()[1].items() if not key.startswith(_PRIVATE)}
 
 
-def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[OwnOperation]) -> list[Command]:
+def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[CustomOp]) -> list[Command]:
     scope = visible()
     commands = [c for op in operations for c in declare_operation(op.name, op._arity, scope)]
     for number, (file, text) in enumerate(files):
@@ -75,7 +75,7 @@ def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[OwnOperation]
 
 
 def catalogue(
-    files: Sequence[tuple[str, str]], operations: Sequence[OwnOperation] = ()
+    files: Sequence[tuple[str, str]], operations: Sequence[CustomOp] = ()
 ) -> list[Command]:
     """Every rule of any class, the built-in ones first. A `birewrite` is two of one name."""
     return [command for command in (*_ours(""), *_theirs(files, operations)) if command.name]
@@ -102,7 +102,7 @@ def rulebook(
     files: Sequence[tuple[str, str]],
     disable: Iterable[str],
     math: str,
-    operations: Sequence[OwnOperation] = (),
+    operations: Sequence[CustomOp] = (),
     force: Iterable[str] = (),
 ) -> Rulebook:
     """`files` are the names and texts of the user's rule files. `force` is only checked."""

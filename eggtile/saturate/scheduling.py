@@ -86,7 +86,7 @@ def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
         yield f"(generated {name})"
     if not isinstance(t.op, ir.Input | ir.Weight):
         yield f"(computed {name})"
-    if isinstance(t.op, ir.Call):
+    if isinstance(t.op, ir.CustomCall):
         yield f"(called {name} {int(t.op.epilogue)})"
     if isinstance(t.op, ir.Scatter):
         yield f"(index-axes {name} {axis_set(t.index_axes, t.args[2].rank)})"

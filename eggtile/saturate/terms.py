@@ -10,12 +10,12 @@ import numpy as np
 from eggtile.errors import InvalidValue
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
+from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, from_bits, kind, to_bits
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
-from eggtile.ir.own import OwnOperation
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
@@ -66,7 +66,7 @@ def settings(options: Options) -> Iterator[str]:
 class Terms:
     """The tensors that an e-graph knows by name. `facts` collects what it has yet to be told."""
 
-    def __init__(self, numbers: Iterable[int], operations: Mapping[str, OwnOperation]) -> None:
+    def __init__(self, numbers: Iterable[int], operations: Mapping[str, CustomOp]) -> None:
         self.operations = operations
         # Whether a named axis has its typical extent, which may steer a schedule but prove nothing.
         self.typical = False
@@ -135,7 +135,7 @@ class Terms:
                 return "Take", (axis_set([axis], t.args[0].rank),)
             case ir.Scatter(function, axis):
                 return "Scatter", (function, axis_set([axis], t.rank))
-            case ir.Call(operation, result, epilogue):
+            case ir.CustomCall(operation, result, epilogue):
                 return OWN + operation.name, (2 * result + epilogue,)
         return "Leaf", (self.tensors(t),)
 
@@ -167,7 +167,7 @@ class Terms:
             case "Scatter", function, axes, base, at, values if self._indexes(at, base, axes):
                 return build.scatter(function, base, at, values, one_axis(axes, base))
             case _, number, *_ if constructor in self.operations:
-                op = ir.Call(self.operations[constructor], number // 2, bool(number % 2))
+                op = ir.CustomCall(self.operations[constructor], number // 2, bool(number % 2))
                 return build.call(op, args)
         if expanded := expand(row):
             return expanded

@@ -7,8 +7,6 @@ from dataclasses import dataclass, replace
 from typing import IO, Any
 
 from eggtile.errors import DeviceError, Error, InvalidValue, RuleError, Unsupported, located
-from eggtile.inquiry import Origin
-from eggtile.inquiry.files import as_path
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.serialize import with_constants
@@ -22,6 +20,8 @@ from eggtile.runtime.weights import Weights
 from eggtile.saving import archive, description
 from eggtile.targets import Target, device
 from eggtile.targets.target import gpu_obstacle, obstacle
+from eggtile.tools.explain import Origin
+from eggtile.tools.explain.files import as_path
 
 _CHOICES = ["schedule", "force", "disable"]  # the likeliest not to fit comes first
 
@@ -31,7 +31,7 @@ class Saved:
     """What a file holds."""
 
     name: str
-    traced: Traced  # hollow
+    traced: Traced  # with its constants stripped
     asked: dict[str, Any]  # the options, as data
     target: Target | None  # that of the code, or else what the options' target means here
     compiled: Compiled | None
@@ -56,7 +56,7 @@ def load(
 def write(file: IO[bytes], origin: Origin, compiled: Compiled, weights: Weights) -> None:
     for code in compiled.versions:
         for t in code.weights.tensors:
-            if isinstance(t.op, ir.Call):
+            if isinstance(t.op, ir.CustomCall):
                 what = f"cannot save a program that gives {t.name} nothing but constants"
                 raise Unsupported(located(f"{what}. Work that result out beforehand, in NumPy."))
     asked = origin.asked or description.options_to_data(origin.options)

@@ -34,7 +34,7 @@ def traced_to_data(traced: Traced) -> dict[str, Any]:
 
 
 def traced_from_data(data: Mapping[str, Any]) -> Traced:
-    """Its graph is hollow."""
+    """Its graph's constants are stripped."""
     requirements = []
     for margin, *rest in data["requirements"]:
         if not isinstance(margin := serialize.extent_from_data(margin), Dim):

@@ -16,13 +16,13 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from eggtile import saving
-from eggtile.inquiry import Origin
 from eggtile.operation import Operation
 from eggtile.runtime.compiled import Compiled
 from eggtile.runtime.program import Program
 from eggtile.runtime.weights import Weights
 from eggtile.saving import description
 from eggtile.targets.host import memory_bytes
+from eggtile.tools.explain import Origin
 
 T = TypeVar("T")
 

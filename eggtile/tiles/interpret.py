@@ -12,7 +12,7 @@ from eggtile.ir.expr import Expr
 from eggtile.ir.interpret import evaluate, scatter
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.tiles.memory import plan_arena
-from eggtile.tiles.program import Block, Buffer, Loop, Module, Nest, Own, Range
+from eggtile.tiles.program import Block, Buffer, Custom, Loop, Module, Nest, Range
 from eggtile.tiles.verify import Malformed
 
 
@@ -37,7 +37,7 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
     return [memory[buffer] for buffer in module.outputs]
 
 
-def _run_own(own: Own, memory: dict[Buffer, NDArray]) -> None:
+def _run_own(own: Custom, memory: dict[Buffer, NDArray]) -> None:
     operands = zip(own.operands, own.inputs, strict=True)
     results = own.operation._evaluate(*(memory[b].reshape(t.shape) for b, t in operands))
     for nest, result in zip(own.nests, results, strict=True):

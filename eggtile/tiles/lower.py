@@ -1,11 +1,11 @@
 """From a plan to a tile program. It chooses nothing: all follows from the steps and layouts."""
 
-from eggtile.extract.schedule import CpuKernel, GpuKernel, OwnKernel, Plan
+from eggtile.extract.schedule import CpuKernel, CustomKernel, GpuKernel, Plan
 from eggtile.targets import Target
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.cpu_kernel import CpuLowering
+from eggtile.tiles.custom_kernel import own_function
 from eggtile.tiles.gpu_kernel import GpuLowering
-from eggtile.tiles.own_kernel import own_function
 from eggtile.tiles.program import Function, Module
 
 
@@ -19,7 +19,7 @@ def lower(plan: Plan, target: Target) -> Module:
                 functions += CpuLowering(launch, kernel, buffers, target).functions(name)
             case GpuKernel() as kernel:
                 functions += GpuLowering(launch, kernel, buffers).functions(name)
-            case OwnKernel() as kernel:
+            case CustomKernel() as kernel:
                 functions.append(own_function(name, launch, kernel, buffers))
     given = buffers.inputs, buffers.outputs
     return Module(target, *given, tuple(functions), plan.threads, plan.graph.dimensions)

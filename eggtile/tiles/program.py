@@ -22,9 +22,10 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, variable
+from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr
-from eggtile.ir.own import OwnOperation, Type
+from eggtile.ir.own import Type
 from eggtile.ir.sized import most, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
@@ -227,10 +228,10 @@ class ThreadBlock:
 
 
 @dataclass(frozen=True)
-class Own:
+class Custom:
     """A user's operation. Each result has a nest over its elements, which `Folded` stands for."""
 
-    operation: OwnOperation
+    operation: CustomOp
     inputs: tuple[Type, ...]
     outputs: tuple[Type, ...]
     operands: tuple[Buffer, ...]
@@ -254,7 +255,7 @@ class Function:
     threads: int = 1
     grain: int = 1  # tiles worth handing to a thread at once
     block: ThreadBlock | None = None
-    own: Own | None = None  # in place of a grid and a body
+    own: Custom | None = None  # in place of a grid and a body
     work: int = 1  # the elements of its result; with none, it must not run
 
     @property

@@ -9,7 +9,7 @@ from eggtile.frontends import trace_expression
 from eggtile.ir.tensor import Update
 from eggtile.optimize import explore
 from eggtile.options import Options
-from tests.frontends.oracle import check, sample
+from tests.frontends.numpy.oracle import check, sample
 
 
 def recurrence(x):

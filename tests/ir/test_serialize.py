@@ -25,7 +25,7 @@ def test_every_operation_survives_json():
         tensor.Constant,
         tensor.Weight,
         tensor.Size,
-        tensor.Call,
+        tensor.CustomCall,
     }
 
     copy = from_data(json.loads(json.dumps(to_data(graph))))

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from eggtile.ir.signature import PASSED, Check, Traced
 from eggtile.runtime.compiled import Compiled, Spec
 from eggtile.runtime.program import Program
 from eggtile.targets import Target
+from tests import ROOT
 
 HOST = Target("host")
 NO_WEIGHTS = Graph.of([], [])
@@ -163,7 +163,7 @@ def run_python(script, prelude=_PRELUDE, **environment):
     """What the script prints in a fresh process, which must end cleanly and in silence."""
     done = subprocess.run(
         [sys.executable, "-c", prelude + textwrap.dedent(script)],
-        cwd=Path(__file__).parents[2],
+        cwd=ROOT,
         env={**os.environ, **environment},
         capture_output=True,
         text=True,

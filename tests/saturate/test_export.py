@@ -7,8 +7,8 @@ from egglog import bindings
 
 import eggtile as et
 from eggtile.frontends import trace_expression
-from eggtile.inquiry.egraph import export
 from eggtile.options import Options
+from eggtile.tools.explain.egraph import export
 
 ODD = 'é") (panic "x\n'
 a, b, c = et.tensor(ODD, (200, 200)), et.tensor("b", (200, 200)), et.tensor("c", (200, 2))

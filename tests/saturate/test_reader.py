@@ -1,12 +1,12 @@
 """Users' rule files."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 import eggtile as et
+from tests import ROOT
 
 LOG_EXP = """;; log(exp(x)) = x, unless exp overflows. Déjà vu.
 (rewrite (Log (Exp x)) x :name "log-exp" :ruleset fast)
@@ -233,7 +233,7 @@ def test_a_guard_on_the_target(compile_with):
 
 
 def test_the_analysis_in_the_reference(compile_with):
-    reference = (Path(__file__).parents[2] / "docs/rules.md").read_text("utf-8")
+    reference = (ROOT / "docs/rules.md").read_text("utf-8")
     text = "".join(re.findall(r"```lisp\n(.*?)```", reference, re.S))
     floor = np.maximum(np.maximum(x, 2), np.exp(x))
     assert "absolute" not in operations(compile_with(abs(floor), text, math="fast"))

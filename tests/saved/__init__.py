@@ -91,7 +91,7 @@ def lookup(ids, unused):
 
 
 def imported():
-    from tests.onnx_models.models import onnx
+    from tests.frontends.onnx.models import onnx
 
     model = onnx.parser.parse_model(MODEL)
     for name, value in {"X": X, "W": W, "one": np.array([1])}.items():

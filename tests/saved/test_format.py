@@ -20,8 +20,8 @@ from eggtile.ir.signature import Check, Traced
 from eggtile.options import Options
 from eggtile.saving import archive
 from eggtile.targets import host
-from tests.export.callers import Binary
 from tests.saved import FOLDER, PICKLE, SAMPLES, X, layer, product
+from tests.saving.export.callers import Binary
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(is for a GPU|without its rules)")
 
@@ -120,7 +120,7 @@ def test_the_files_hold_all_that_the_format_can():
         return [field.name for field in fields(record)]
 
     # Only the compiler makes a Weight, a Call or an fma. A constant's value is held apart.
-    kinds = {*get_args(ir.Op), IndexMap} - {ir.Weight, ir.Call}
+    kinds = {*get_args(ir.Op), IndexMap} - {ir.Weight, ir.CustomCall}
     expected = {kind.__name__: names(kind) for kind in kinds} | {"Constant": []}
     assert {kind: list(op) for kind, op in ops} == expected
     for kind, functions in {

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.cli import main
 from eggtile.targets.names import machine_names
+from eggtile.tools.cli import main
 
 MINE = """# Été
 extends = "aarch64-neoverse-n1-linux"

@@ -1,4 +1,4 @@
-// Wrappers for what only a GPU can do. tests/cuda/emulator has a host version of each.
+// Wrappers for what only a GPU can do. tests/backends/cuda/emulator has a host version of each.
 // Blank lines part the definitions, and each comes before its users.
 
 #define SHARED_MEMORY(name) extern __shared__ __align__(1024) char name[]

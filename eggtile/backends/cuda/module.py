@@ -4,9 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 
 from eggtile.backends.cuda.access import Memory, in_registers
+from eggtile.backends.cuda.custom import emit_own
 from eggtile.backends.cuda.indices import Indices
 from eggtile.backends.cuda.nvrtc import compile_cuda
-from eggtile.backends.cuda.own import emit_own
 from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.cuda.stream import MapOf, emit_block, enter
 from eggtile.backends.cuda.writer import Unit, Writer, c_type

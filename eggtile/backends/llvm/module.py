@@ -7,10 +7,10 @@ from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import architectures, machine
 from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Builder, Unit, Value
+from eggtile.backends.llvm.custom import own_module
 from eggtile.backends.llvm.indices import Indices, Point, integer
 from eggtile.backends.llvm.launches import Launches, entry_of, operands_of
 from eggtile.backends.llvm.nest import emit_nest
-from eggtile.backends.llvm.own import own_module
 from eggtile.ir import dims
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import INT64

@@ -1,0 +1,87 @@
+"""What a C caller sees of a program: its parameters and its statuses."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from eggtile.ir.dims import Extent, Requirement
+from eggtile.ir.dtypes import DType, kind
+from eggtile.ir.signature import Traced
+from eggtile.ir.sized import dim_of
+from eggtile.runtime.compiled import Compiled
+from eggtile.saving.export.text import identifiers
+from eggtile.targets import Target
+
+ALIGNMENT = 64  # of the weights and the workspace
+DEVICE_ALIGNMENT = 16  # of tensors on a GPU
+
+# These numbers are in users' binaries. A program's own faults count up from 1.
+BAD_DIMENSION, BAD_POINTER, SMALL_WORKSPACE, WRONG_WEIGHTS, CUDA_ERROR = -1, -2, -3, -4, -1000
+
+
+class Parameter(NamedTuple):
+    """An input or a result."""
+
+    identifier: str
+    name: str
+    shape: tuple[Extent, ...]
+    dtype: DType
+    written: bool
+
+    @property
+    def elements(self) -> Extent:
+        return math.prod(self.shape)
+
+    @property
+    def declaration(self) -> str:
+        """C has no bool or 16-bit float of a size that all compilers agree on."""
+        if kind(self.dtype) in "iu":
+            element = f"{self.dtype.name}_t"
+        else:
+            element = {1: "uint8_t", 2: "uint16_t", 4: "float", 8: "double"}[self.dtype.itemsize]
+        return f"{'const ' * (not self.written)}{element} *{self.identifier}"
+
+
+@dataclass(frozen=True)
+class Interface:
+    name: str
+    target: Target
+    threads: int
+    dimensions: dict[str, str]  # the identifier of each
+    tensors: tuple[Parameter, ...]  # the inputs, and then the results
+    requirements: tuple[Requirement, ...]
+    checks: tuple[str, ...]
+
+    @property
+    def faults(self) -> tuple[str, ...]:
+        """What the statuses 1, 2, ... mean."""
+        return (*(requirement.reason for requirement in self.requirements), *self.checks)
+
+    @property
+    def slack(self) -> int:
+        """Bytes after the arena. A lane that is masked off may read its buffer's first element,
+        even if a named dimension leaves that buffer empty."""
+        return ALIGNMENT if self.dimensions else 0
+
+    def status_of_check(self, index: int) -> int:
+        return 1 + len(self.requirements) + index
+
+
+def interface(compiled: Compiled, traced: Traced, name: str) -> Interface:
+    graph, tensors = traced.graph, []
+    for prefix, names, values in (
+        ("in", [spec.name for spec in compiled.inputs], graph.inputs),
+        ("out", traced.names, graph.outputs),
+    ):
+        for identifier, own, t in zip(identifiers(prefix, names), names, values, strict=False):
+            shape = tuple(map(dim_of, t.shape))
+            tensors.append(Parameter(identifier, own, shape, t.dtype, prefix == "out"))
+    return Interface(
+        name,
+        compiled.target,
+        compiled.threads,
+        dict(zip(graph.dimensions, identifiers("dim", graph.dimensions), strict=True)),
+        tuple(tensors),
+        traced.requirements,
+        tuple(f"{check.before}(some value){check.after}" for check in traced.checks),
+    )

@@ -1,0 +1,1 @@
+"""What people run beside the compiler: the rule checker, explanations, and the command."""

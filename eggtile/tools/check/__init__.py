@@ -1,0 +1,62 @@
+"""Testing that rules are true. `docs/checking.md` says what that means for each kind."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from eggtile.ir.custom import CustomOp
+from eggtile.saturate.commands import Command
+from eggtile.saturate.engine import Engine
+from eggtile.saturate.rulebook import catalogue, rulebook
+from eggtile.saturate.sandbox.child import Killed
+from eggtile.tools.check.algebra import Algebra
+from eggtile.tools.check.runs import check_code
+from eggtile.tools.check.schedules import Schedules
+from eggtile.tools.check.verdict import Verdict
+
+__all__ = ["Verdict", "check"]
+
+
+def check(
+    files: Sequence[tuple[str, str]],
+    operations: Sequence[CustomOp] = (),
+    built_in: bool = False,
+    seed: int = 0,
+    cases: int = 96,
+) -> Iterator[Verdict]:
+    """A verdict on each rule in `files`, which are names and texts. `cases` is for one rewrite."""
+    rules = rulebook(files, (), "fast", operations)
+    for commands in (rules.algebra, rules.scheduling):
+        Engine(commands)  # a rule that egglog refuses is an error, not a verdict
+    algebra, schedules = Algebra(rules, seed, cases), Schedules(rules, seed)
+
+    def wanted(rule: Command) -> bool:
+        """A user's facts may mislead a built-in rewrite."""
+        needs = algebra.library.needs(rule) if algebra.rewrites(rule) else ()
+        return built_in or not all(other.built_in for other in (rule, *needs))
+
+    def verdict(rule: Command) -> Verdict:
+        try:
+            return tested(rule)
+        except Killed as limit:
+            return Verdict(
+                rule, "not exercised", [f"it, or a rule that it needs, passed the {limit}"]
+            )
+
+    def tested(rule: Command) -> Verdict:
+        if algebra.rewrites(rule):
+            found = algebra.check(rule)
+            if found.outcome == "passed" and (rights := algebra.calls.get(rule)):
+                return check_code(found, rights, rules, seed)
+            return found
+        if rule in rules.algebra and algebra.fires(rule):
+            return Verdict(rule, "passed", ["fired; it only derives facts"])
+        if rule in rules.scheduling:
+            return schedules.check(rule)
+        return Verdict(rule, "not exercised", ["it only derives facts, and matched no program"])
+
+    # Rewrites go first, as the rules that serve them fire on the way.
+    chosen = filter(wanted, catalogue(files, operations))
+    ordered = sorted(chosen, key=lambda rule: not algebra.rewrites(rule))
+    for _, directions in itertools.groupby(ordered, lambda rule: (rule.where, rule.name)):
+        found = [verdict(rule) for rule in directions]
+        yield min(found, key=lambda v: ("false", "not exercised", "passed").index(v.outcome))

@@ -1,0 +1,172 @@
+"""The contract of `reorder`: the right side is as accurate as the left, and finite where that is.
+
+Both run in NumPy in their own dtypes, beside the left in a wider one. The left may be right by
+luck, so its error is also taken from runs with noise in each step. That would excuse the loss of an
+exact cancellation, so where the left is right to its last bits, the right may not be grossly wrong.
+The right has the guards that the compiler would give it, and does not count where one fails, as the
+left would then be run. One against cancellation does not excuse a worse error bound.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from eggtile.extract.accuracy.guards import MARGIN, Guard, Guards, inspected, violated
+from eggtile.extract.accuracy.lineage import ADD, SUBTRACT, Lineage
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import FLOAT16, FLOAT64, DType, NDArray, carrier, finfo, kind
+from eggtile.ir.forms import Form, Forms
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.interpret import evaluate
+from eggtile.ir.tensor import Tensor
+from eggtile.tools.check.meaning import MOVES, SELECTIONS, Meaning, function_of, step
+from eggtile.tools.check.values import Data, Sampler
+
+_FACTOR = 16  # by which the right side's error may exceed the left's
+_RUNS = 32  # with noise
+_GROSS = 2**16  # ULP of the largest element, which is more than any guard lets through
+
+
+class _Native(Meaning):
+    """As NumPy computes it. `values` keeps each tensor's."""
+
+    def __init__(self, flat: bool) -> None:
+        super().__init__(flat)
+        self.values: Data = {}
+
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+        self.values[t] = data[t] if t in data else step(t.op, t, args, t.dtype)
+        return self.values[t], False, False
+
+
+class _Wide(Meaning):
+    """In the dtype `wide`, and open where the contract makes its allowance. With `rng`, each step
+    is off by about as much as its own dtype may make it."""
+
+    def __init__(self, flat: bool, wide: DType, rng: np.random.Generator | None = None) -> None:
+        super().__init__(flat)
+        self.wide, self.rng = wide, rng
+
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+        if kind(t.dtype) != "f":
+            return data[t] if t in data else step(t.op, t, args, t.dtype), False, False
+        if t.args:
+            array = step(t.op, t, args, self.wide)
+        else:
+            array = data[t] if t in data else step(t.op, t, [], t.dtype)
+            array = array.astype(FLOAT64).astype(self.wide)
+        size = terms = np.abs(array)
+        if function_of(t) == "add" and isinstance(t.op, ir.Reduce | ir.Scan | ir.Matmul):
+            terms = step(t.op, t, [*map(np.abs, args)], self.wide)
+        info, allowed = finfo(t.dtype), ~np.isfinite(array)
+        for x in (size, terms) if t.dtype != FLOAT16 else ():
+            near = (x > float(info.max) / MARGIN) | (x < float(info.smallest_normal) * MARGIN)
+            allowed = allowed | (near & (x > 0))
+        rounds = t.args and not isinstance(t.op, MOVES) and function_of(t) not in SELECTIONS
+        if self.rng and rounds:
+            unit = size * float(info.eps) + terms * float(finfo(carrier(t.dtype)).eps)
+            unit = unit / 2 + (terms > 0) * float(info.smallest_subnormal)
+            array = array + unit * self.rng.standard_normal(array.shape)
+        return np.asarray(array), allowed, False
+
+
+class Accuracy:
+    def __init__(self, left: Tensor, right: Tensor, shape: Shape | None, seed: int) -> None:
+        """With `shape` the terms are elementwise, and every array has that in place of its own."""
+        self.left, self.right, self.shape, self.seed = left, right, shape, seed
+        self.flat = shape is not None
+        self.terms = postorder([left], lambda t: t.args)
+        every = postorder([left, right], lambda t: t.args)
+        doubles = any(t.dtype == FLOAT64 for t in every)
+        self.wide = np.dtype(np.longdouble) if doubles else FLOAT64
+        calls = any(isinstance(t.op, ir.CustomCall) for t in every)
+        # Some machines have nothing wider than float64, and a user's operation may not take it.
+        self.judgeable = not doubles or (np.finfo(self.wide).nmant > 52 and not calls)
+        self.classes, self.guards = _guards(self.terms, right)
+
+    def datasets(self, sampler: Sampler, count: int) -> Iterator[Data]:
+        for _ in range(count):
+            data = sampler.awkward((self.left, self.right), self.shape)
+            for t in self.terms:
+                if t.op in (ADD, SUBTRACT) and kind(t.dtype) == "f" and sampler.rng.random() < 0.6:
+                    self._cancel(t, data, sampler)
+            if sampler.rng.random() < 0.25:
+                self._difference(data, sampler)
+            yield data
+
+    def _difference(self, data: Data, sampler: Sampler) -> None:
+        """Change the arrays of a product, so that it cancels with no rounding at all."""
+        for t in self.terms:
+            if isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f" and {*t.args} <= data.keys():
+                n = int(sampler.rng.integers(2))
+                weights, field = t.args[n], t.args[1 - n]
+                data[weights] = sampler.differences(weights.shape, -1 - n, t.dtype)
+                data[field] = sampler.field(field.shape, t.dtype)
+                return
+
+    def _cancel(self, t: Tensor, data: Data, sampler: Sampler) -> None:
+        """Change an array of this sum, so that little is left of it."""
+        for leaf, other in (t.args, t.args[::-1]):
+            if leaf in data and (self.flat or leaf.shape == t.shape):
+                value = _Native(self.flat)(other, data).array.astype(FLOAT64)
+                near = sampler.near(np.broadcast_to(value, data[leaf].shape), t.dtype)
+                if np.isfinite(near := (-near if t.op == ADD else near).astype(t.dtype)).all():
+                    data[leaf] = np.asarray(near)
+                return
+
+    def worse(self, data: Data) -> tuple[NDArray, NDArray, NDArray]:
+        """Where the right side breaks the contract, and the two sides' values."""
+        native = _Native(self.flat)
+        left, right = native(self.left, data), native(self.right, data, False)
+        truth = _Wide(self.flat, self.wide)(self.left, data)
+
+        def error(x: NDArray) -> NDArray:
+            x = x if x.dtype == self.wide else x.astype(FLOAT64)
+            return np.asarray(np.where(np.isfinite(x), np.abs(x - truth.array), np.inf))
+
+        ours, theirs = error(right.array), error(left.array)
+        roomy = np.abs(truth.array) < float(finfo(self.left.dtype).max) * 0.9  # for rounding up
+        wrong = ~(truth.open | left.open) & roomy & (ours > _FACTOR * theirs)
+        of_range = [guard for guard in self.guards if isinstance(guard, tuple)]
+        if wrong.any() and self._falls_back(of_range, native.values):
+            wrong = wrong & False
+        ulp = np.abs(truth.array).max(initial=0) * float(finfo(self.left.dtype).eps)
+        exact = not self.flat and 0 < ulp < np.inf and (theirs <= ulp).all()
+        gross = wrong & exact & (ours > _GROSS * ulp)
+        if gross.any() and self._falls_back(self.guards, native.values):
+            gross = gross & False
+        rng = np.random.default_rng(self.seed)
+        for _ in range(_RUNS):
+            if wrong.any():
+                noisy = _Wide(self.flat, self.wide, rng)(self.left, data).array
+                wrong = wrong & (ours > _FACTOR * error(noisy))
+        return np.asarray(wrong | gross), left.array, right.array
+
+    def _falls_back(self, guards: Sequence[Guard], values: Data) -> bool:
+        def value(t: Tensor) -> NDArray:
+            return values[t] if t in values else value(t.args[0])  # a broadcast, left out
+
+        arrays = {c: value(self.classes[c]) for guard in guards for c in inspected(guard)}
+        inputs = {c: build.input_(str(c), x.shape, x.dtype) for c, x in arrays.items()}
+        tests = [violated(guard, inputs) for guard in guards]
+        return any(evaluate(tests, {str(c): x for c, x in arrays.items()}))
+
+
+def _guards(written: list[Tensor], right: Tensor) -> tuple[list[Tensor], list[Guard]]:
+    """In the e-graph of the two sides: each class's tensor in the right, and that side's guards."""
+    terms = postorder([right], lambda t: t.args)
+    if right in written or written[-1] in terms:
+        return [], []
+    tensors = [*dict.fromkeys([*written, *terms[:-1]])]
+    number = {t: c for c, t in enumerate(tensors)} | {right: len(written) - 1}
+    forms = {t: Form(t, tuple(number[a] for a in t.args), t in written, ()) for t in number}
+    classes = [(forms[t],) if t is not written[-1] else (forms[t], forms[right]) for t in tensors]
+    constant: set[int] = set()
+    for t in tensors:
+        if not isinstance(t.op, ir.Input) and constant.issuperset(forms[t].operands):
+            constant.add(number[t])
+    guards = Guards(Lineage(Forms(tuple(classes), (number[right],), (), "reorder")), constant)
+    tensors[number[right]] = right
+    return tensors, guards.needed([(number[t], forms[t]) for t in terms], [number[right]])

@@ -1,0 +1,262 @@
+"""Evaluating terms, with a mask of the elements that the rules of numerics do not pin down."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import BOOL, FLOAT64, DType, NDArray, finfo, kind
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.interpret import evaluate
+from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.tensor import Tensor
+from eggtile.tools.check.values import Data
+
+MOVES = ir.View | ir.Reshape | ir.Update | ir.Gather
+EXTREMA = ("maximum", "minimum", "fmax", "fmin")
+# These never round.
+SELECTIONS = (
+    *EXTREMA, "where", "absolute", "negative", "sign", "copysign", "floor", "ceil", "trunc", "rint",
+    "replace",
+)  # fmt: skip
+ARITHMETIC = ("add", "subtract", "multiply", "divide", "fma")
+_GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "power")
+
+
+class Value(NamedTuple):
+    array: NDArray
+    open: NDArray  # where any value will do
+    undefined: NDArray  # where it is made from a pole, or from outside a function's domain
+
+
+def function_of(t: Tensor) -> str:
+    return "add" if isinstance(t.op, ir.Matmul) else getattr(t.op, "function", "")
+
+
+def is_sum(t: Tensor) -> bool:
+    """Whether it is a fold of floats, whose order is free."""
+    folds = isinstance(t.op, ir.Reduce | ir.Matmul) and function_of(t) in ("add", "multiply")
+    return folds and kind(t.dtype) == "f"
+
+
+def step(op: ir.Op, t: Tensor, args: Sequence[NDArray], dtype: DType) -> NDArray:
+    """`op` in the place of `t`, by the IR's interpreter."""
+    inputs = tuple(Tensor(ir.Input(str(n)), (), a.shape, a.dtype) for n, a in enumerate(args))
+    dense = {str(n): np.require(a, requirements="C") for n, a in enumerate(args)}
+    return evaluate([Tensor(op, inputs, t.shape, dtype)], dense)[0]
+
+
+def _reach(t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: Shape) -> NDArray:
+    """The elements of `t` that depend on those of its operands that are masked."""
+    reached: object = False
+    if any(mask.any() for mask in masks):
+        match t.op:
+            case ir.Map("where"):
+                reached = masks[0] | np.where(args[0], masks[1], masks[2])
+            case ir.Map() | ir.Cast():
+                reached = np.any(np.broadcast_arrays(*masks), 0)
+            case ir.Reduce(_, axes):
+                reached = masks[0].any(axes, keepdims=True)
+            case ir.Scan(_, axis):
+                reached = np.logical_or.accumulate(masks[0], axis)
+            case ir.Matmul():
+                reached = masks[0].any(-1, keepdims=True) | masks[1].any(-2, keepdims=True)
+            case ir.Gather():
+                reached = step(t.op, t, [masks[0], args[1]], BOOL) | masks[1].any()
+            case ir.Scatter(function, axis):
+                op = ir.Scatter("replace" if function == "replace" else "maximum", axis)
+                reached = step(op, t, [masks[0], args[1], masks[2]], BOOL) | masks[1].any()
+            case ir.CustomCall():
+                reached = True
+            case _:
+                reached = step(t.op, t, masks, BOOL)
+    return np.full(shape, reached, BOOL)
+
+
+def _tame(x: NDArray) -> NDArray:
+    """Where a value is so short that sums and products of such are exact."""
+    x = x.astype(FLOAT64, copy=False)
+    return np.asarray((np.abs(x) < 2**12) & (x * 256 == np.rint(x * 256)))
+
+
+def _zeros(x: NDArray) -> tuple[NDArray, NDArray]:
+    return (x == 0) & np.signbit(x), (x == 0) & ~np.signbit(x)
+
+
+class Meaning:
+    """What both kinds of evaluation share. With `flat`, broadcasts do nothing, so that elementwise
+    terms take arrays of any one shape."""
+
+    def __init__(self, flat: bool) -> None:
+        self.flat = flat
+
+    def __call__(self, root: Tensor, data: Data, trusting: bool = True) -> Value:
+        """A right side is not `trusting`: it must not bring in a cast or a power that is open."""
+        values: dict[Tensor, Value] = {}
+        for t in postorder([root], lambda t: t.args):
+            if self.flat and isinstance(t.op, ir.View):
+                values[t] = values[t.args[0]]
+                continue
+            args = [values[a].array for a in t.args]
+            left_open = self.strays(t, args)
+            array, loose, undefined = self.apply(t, args, data)
+            opened = _reach(t, [values[a].open for a in t.args], args, array.shape)
+            failed = _reach(t, [values[a].undefined for a in t.args], args, array.shape)
+            values[t] = Value(array, opened | loose | (left_open & trusting), failed | undefined)
+        return values[root]
+
+    def strays(self, t: Tensor, args: list[NDArray]) -> NDArray:
+        """Where NumPy would raise or vary. What would raise is replaced, in `args`."""
+        stray: object = False
+        match t.op:
+            case ir.Cast() if kind(t.args[0].dtype) == "f" and kind(t.dtype) in "iu":
+                whole, info = np.trunc(args[0].astype(FLOAT64)), np.iinfo(t.dtype)
+                stray = ~((whole >= info.min) & (whole < info.max + 1))
+            case ir.Map("power") if kind(t.dtype) == "i":
+                stray, args[1] = args[1] < 0, np.asarray(np.maximum(args[1], 0))
+            case ir.Gather(axis) | ir.Scatter(_, axis):
+                inside = np.asarray(np.clip(args[1], 0, args[0].shape[axis] - 1))
+                stray, args[1] = (inside != args[1]).any(), inside
+        return np.asarray(stray)
+
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+        """The value, and where this step leaves it open, and where it is undefined."""
+        raise NotImplementedError
+
+
+class Bits(Meaning):
+    """NumPy's bits, open where they could depend on the order of a sum."""
+
+    def __init__(self, flat: bool, sides: Sequence[Tensor]) -> None:
+        super().__init__(flat)
+        terms = [postorder([side], lambda t: t.args) for side in sides]
+        self.parts: set[Tensor] = set()  # sums that may be part of a longer one
+        regrouped = len({any(isinstance(t.op, ir.Matmul) for t in side) for side in terms}) > 1
+        for side in terms:
+            for t in reversed(side):
+                joins = function_of(t) in ("add", "subtract") and not isinstance(t.op, ir.Matmul)
+                joins |= is_sum(t) and isinstance(t.op, ir.Reduce)
+                if regrouped or joins or (isinstance(t.op, MOVES) and t in self.parts):
+                    self.parts.update(t.args)
+            self.parts.update(side if regrouped else ())
+
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+        if t in data:
+            return data[t], False, False
+        if is_sum(t):
+            return *self.fold(t, args), False
+        function, loose = function_of(t), np.asarray(False)
+        if function == "fma" and kind(t.dtype) == "f":
+            a, b, c = (x.astype(FLOAT64).astype(np.longdouble) for x in args)
+            return np.asarray(a * b + c).astype(FLOAT64).astype(t.dtype), False, False
+        array = step(t.op, t, args, t.dtype)
+        if function in ("signbit", "copysign"):
+            loose = np.isnan(args[-1])
+        elif function in EXTREMA and kind(t.dtype) == "f":
+            negative, positive = (
+                _reach(t, masks, args, array.shape)
+                for masks in zip(*map(_zeros, args), strict=True)
+            )
+            loose = negative & positive & (array == 0)
+        elif isinstance(t.op, ir.CustomCall):
+            loose = np.asarray(kind(t.dtype) == "f") & np.isfinite(array) & (array != 0)
+        return array, loose, False
+
+    def fold(self, t: Tensor, args: list[NDArray]) -> tuple[NDArray, object]:
+        """Summed in more precision, and rounded once."""
+        wide = np.dtype(np.longdouble) if t.dtype == FLOAT64 and t.size < 4096 else FLOAT64
+        args = [a.astype(wide) for a in args]
+        total = step(t.op, t, args, wide)
+        sizes = [np.abs(np.where(np.isfinite(a), a, 1)) for a in args]
+        count = args[0].shape[-1] if len(args) > 1 else args[0].size // t.size
+        if function_of(t) == "add":
+            bound = step(t.op, t, sizes, wide)
+            scale = bound * _reach(t, [~_tame(a) & np.isfinite(a) for a in args], args, t.shape)
+        else:
+            bound = step(t.op, t, [np.maximum(sizes[0], 1 / (sizes[0] + (sizes[0] == 0)))], wide)
+            scale = np.abs(total)
+        error, info = scale * count * np.finfo(wide).eps, finfo(t.dtype)
+        array, low, high = (
+            np.asarray(x).astype(FLOAT64).astype(t.dtype)
+            for x in (total, total - error, total + error)
+        )
+        rounded = (array != total) | (error > 0) if t in self.parts else False
+        loose = ((low != high) | rounded) & np.isfinite(total)
+        return array, loose | (bound > float(info.max) / 4)
+
+
+class Reals(Meaning):
+    """Floats as real numbers, in float64. With `rng`, each step that rounds is off by a random few
+    units, and the spread of a few such runs shows how well a result is conditioned."""
+
+    def __init__(
+        self,
+        flat: bool,
+        rng: np.random.Generator | None = None,
+        native: bool = False,
+        opaque: bool = False,
+    ) -> None:
+        """The units are those of each tensor's own dtype if `native`, and else of float64. With
+        `opaque`, functions other than arithmetic are replaced by ones that obey no laws."""
+        super().__init__(flat)
+        self.rng, self.native, self.opaque = rng, native, opaque
+
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+        floating, function = kind(t.dtype) == "f", function_of(t)
+        dtype = FLOAT64 if floating else t.dtype
+        if t in data:
+            return data[t].astype(dtype, copy=False), False, False
+        if isinstance(t.op, ir.Scalar):
+            array = step(t.op, t, [], t.dtype).astype(dtype)
+            # Any other may stand for a number that its dtype cannot hold.
+            short = np.frexp(array)[0] * 8 % 1 == 0 or (array % 1 == 0 and abs(array) <= 64)
+            if floating and not short:
+                return self.shaken(array, np.abs(array), t.dtype), ~np.isfinite(array), False
+            return array, False, False
+        if self.opaque and floating and function and function not in (*ARITHMETIC, *SELECTIONS):
+            salt = 1 + list(FUNCTIONS).index(function) / 16
+            mixed = sum(np.arcsinh(a * (salt + n)) for n, a in enumerate(args))
+            return self.shaken(np.asarray(mixed), np.abs(mixed), FLOAT64), False, False
+        if isinstance(
+            t.op, ir.CustomCall
+        ):  # its steps are hidden, so its operands take their noise
+            args = [
+                self.shaken(x, 4 * np.abs(x), a.dtype) if kind(a.dtype) == "f" else x
+                for x, a in zip(args, t.args, strict=True)
+            ]
+        array = step(t.op, t, args, dtype)
+        if not floating or function in SELECTIONS or isinstance(t.op, MOVES):
+            return array, False, False
+        sizes = [np.abs(a.astype(FLOAT64, copy=False)) for a in args]
+        size, finite = np.abs(array), np.isfinite(array)
+        broken = ~finite & ~_reach(t, [~np.isfinite(a) for a in args], args, array.shape)
+        limit = float(finfo(t.dtype).max) / 4 if self.native else np.inf
+        loose = finite & (size > 0) & ((size > min(limit, 1e150)) | (size < 1e-150))
+        if function in _GROWING or (function == "multiply" and not isinstance(t.op, ir.Map)):
+            zero = _reach(t, [(a == 0) & (n == 0) for n, a in enumerate(args)], args, array.shape)
+            lost = (broken & np.isinf(array)) | ((array == 0) & (not self.native))
+            loose = loose | (lost & ~zero)
+        if self.rng:
+            if function == "add" and not isinstance(t.op, ir.Map):
+                if isinstance(t.op, ir.Scatter):
+                    sizes[1] = args[1]
+                size = step(t.op, t, sizes, FLOAT64)
+            elif isinstance(t.op, ir.CustomCall):
+                size = size + np.mean(size[finite]) if finite.any() else size
+            if function in (*ARITHMETIC, "sqrt", "remainder", "fmod", "floor_divide", ""):
+                long = _reach(t, [~_tame(a) for a in args], args, array.shape) | ~_tame(array)
+                size = size * (long | self.native)
+            own = self.native or isinstance(t.op, ir.Cast | ir.CustomCall)
+            array = self.shaken(array, size, t.dtype if own else FLOAT64)
+        return array, loose, broken & ~loose
+
+    def shaken(self, array: NDArray, size: NDArray, dtype: DType) -> NDArray:
+        if not self.rng:
+            return array
+        info = finfo(dtype)
+        unit = size * float(info.eps) * (4 if dtype == FLOAT64 else 0.5)
+        floor = info.smallest_normal if self.native else info.smallest_subnormal
+        unit = np.where(np.isfinite(size) & (size > 0), unit + float(floor), 0)
+        return np.where(unit > 0, array + unit * self.rng.standard_normal(array.shape), array)

@@ -1,0 +1,139 @@
+"""Running a plan, or an operation's code, and comparing what it gives with NumPy."""
+
+import copy
+import itertools
+import random
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from eggtile.errors import Error
+from eggtile.extract.plan import Planner
+from eggtile.extract.schedule import Plan
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.signature import Traced
+from eggtile.ir.tensor import Tensor
+from eggtile.ir.weights import fold_constants
+from eggtile.optimize import emit, passes
+from eggtile.options import Options
+from eggtile.runtime.program import Program
+from eggtile.saturate.rulebook import Rulebook
+from eggtile.saturate.scheduling import saturate_schedules
+from eggtile.targets import Target
+from eggtile.targets.target import obstacle
+from eggtile.tiles.interpret import interpret
+from eggtile.tiles.lower import lower
+from eggtile.tiles.manager import run_passes
+from eggtile.tools.check.judge import beyond_rounding
+from eggtile.tools.check.meaning import Reals, Value
+from eggtile.tools.check.search import work
+from eggtile.tools.check.values import Data, Sampler, leaves
+from eggtile.tools.check.verdict import Verdict, array, number, spell
+
+
+class Case(NamedTuple):
+    graph: Graph
+    options: Options
+
+
+class Fault(Exception):
+    """Its arguments are the lines that describe it."""
+
+
+def forcing(options: Options, names: Sequence[str]) -> Options:
+    options = copy.copy(options)
+    options.force, options.time_limit = tuple(names), 10
+    return options
+
+
+def graph_of(roots: Sequence[Tensor]) -> Graph:
+    return Graph.of([t for t in leaves(roots) if isinstance(t.op, ir.Input)], roots)
+
+
+def compare(plan: Plan, case: Case, rng: random.Random) -> str:
+    """Run the plan, and say how. It raises a `Fault` if the results are not NumPy's."""
+    graph, target = case.graph, case.options.target
+    module = run_passes(lower(plan, target), passes(target), verify=True)
+    # The interpreter goes first, as it stops where machine code would crash.
+    ways: list[Callable[[list[NDArray]], Sequence[NDArray]]] = [partial(interpret, module)]
+    how = f"interpreted for {target.name}"
+    if target.name == "cuda" if target.gpu else not obstacle(target):
+        traced = Traced(graph, "tuple", tuple(map(str, range(len(graph.outputs)))))
+        program = Program(emit(plan, graph, case.options), traced)
+        ways.append(lambda inputs: program._run(*inputs))
+        how = f"compiled for {target.name}"
+    generator = np.random.default_rng(rng.getrandbits(64))
+    for style in ("normal", "wide") if work(graph.outputs) < 2**20 else ("normal",):
+        data = Sampler(generator).data([*graph.inputs, *graph.outputs], style)
+        data |= {t: t.op.value for t in data if isinstance(t.op, ir.Constant)}
+        with np.errstate(all="ignore"):
+            for way in ways if style == "normal" else ways[-1:]:
+                for t, got in zip(graph.outputs, way([data[t] for t in graph.inputs]), strict=True):
+                    _require_close(t, got.reshape(t.shape), data, generator)
+    return how
+
+
+def _require_close(t: Tensor, got: NDArray, data: Data, rng: np.random.Generator) -> None:
+    want = Reals(False, native=True)(t, data)
+    nothing = np.zeros(t.shape, bool)
+    ran = Value(got.astype(want.array.dtype), want.undefined, nothing)
+    found = beyond_rounding(want, ran, lambda: (Reals(False, rng, native=True)(t, data), ran))
+    if found.wrong.any():
+        index = tuple(map(int, np.argwhere(found.wrong)[0]))
+        values = ", ".join(f"{x.line} = {array(data[x])}" for x in leaves([t]) if x.size <= 16)
+        a, b = (number(np.asarray(x[index]).astype(t.dtype)) for x in (found.left, found.right))
+        raise Fault(
+            f"{values}{': ' * bool(values)}at {list(index)} NumPy gives {a}, the kernel {b}"
+        )
+
+
+def described(error: Exception, case: Case) -> list[str]:
+    cause = str(error) if isinstance(error, Fault | Error) else f"the compiler fails: {error!r}"
+    types = ", ".join(f"{t.line} is {t.type}" for t in leaves(case.graph.outputs))
+    program = ", ".join(map(spell, case.graph.outputs))
+    return [cause, f"in {program}, where {types}, for a target like {case.options.target.name}"]
+
+
+def check_code(verdict: Verdict, rights: Sequence[Tensor], rules: Rulebook, seed: int) -> Verdict:
+    """Run the code of the operations in these right sides, against their NumPy meaning."""
+    rule, rng = verdict.rule, random.Random(str(seed))
+    targets = [Target("host")]
+    with suppress(Error):
+        targets.append(Target("cuda"))
+    commands = tuple(c for c in rules.scheduling if c.built_in or not c.name)
+    runs = []
+    some = [rights[n * (len(rights) - 1) // 7] for n in range(8)]
+    for right, target in itertools.product(dict.fromkeys(some), targets):
+        calls = [
+            (t, t.op)
+            for t in postorder([right], lambda t: t.args)
+            if isinstance(t.op, ir.CustomCall)
+        ]
+        gpu = bool(target.gpu)
+        if any(op.operation._seconds(t.operand_types, gpu) == np.inf for t, op in calls):
+            continue
+        epilogue = any(op.epilogue for _, op in calls) and rng.randrange(2)
+        graph = graph_of([build.map_("add", right, right) if epilogue else right])
+        case = Case(graph, forcing(Options(target), ["operation-epilogue"]))
+        try:
+            book = replace(rules, scheduling=commands)
+            space, _ = saturate_schedules(fold_constants(graph, gpu), book, case.options)
+            runs.append(compare(Planner(space, case.options).plan(), case, rng))
+        except (Fault, Error) as error:
+            lines = described(error, case)
+            return Verdict(
+                rule, "false", [*lines, "the rule holds, but its operation's code fails"]
+            )
+    if not runs:
+        return Verdict(
+            rule, "not exercised", ["it holds, but its operation has no code that runs here"]
+        )
+    ran = f"its code matched NumPy in {len(runs)} ({'; '.join(dict.fromkeys(runs))})"
+    return Verdict(rule, "passed", [f"{verdict.lines[0]}, and {ran}"])

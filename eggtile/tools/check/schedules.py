@@ -1,0 +1,177 @@
+"""Checking a fusion or tiling rule: force it, and run the result."""
+
+import itertools
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from eggtile.extract.plan import Planner
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import kind
+from eggtile.ir.graph import Graph
+from eggtile.ir.offers import Space
+from eggtile.ir.tensor import Tensor
+from eggtile.ir.weights import fold_constants
+from eggtile.options import Options
+from eggtile.saturate.commands import OWN, Command
+from eggtile.saturate.probe import Tally
+from eggtile.saturate.reader import declare_operation
+from eggtile.saturate.rulebook import Rulebook
+from eggtile.saturate.sandbox.child import Killed
+from eggtile.saturate.scheduling import saturate_schedules
+from eggtile.targets import Target
+from eggtile.targets.target import obstacle
+from eggtile.tools.check.limits import limited
+from eggtile.tools.check.patterns import Library, Term, subterms
+from eggtile.tools.check.programs import NEGATION, calling, stock
+from eggtile.tools.check.runs import Case, compare, described, forcing, graph_of
+from eggtile.tools.check.search import Search, settings
+from eggtile.tools.check.verdict import Verdict, counted
+
+_RUNS = 4  # of a user's rule
+_PLANS = 24  # that are tried for one rule
+_CRAMPED = (("l1", 1024), ("l2", 16384), ("l3", 65536))  # so that small arrays count as large
+_SMALL = (("cores", 4), ("l2", 16384))
+# Programs with these operations are tried first for a rule that has one of these words.
+_MENTIONS: dict[type, tuple[str, ...]] = {
+    ir.Matmul: ("Matmul", "factor", '"product"'),
+    ir.Scan: ("Accumulate", '"scan"'),
+    ir.Reduce: ("Reduce", '"fold"'),
+    ir.Scatter: ("Scatter", "Deposit"),
+    ir.CustomCall: ("called",),
+}
+
+
+class Schedules:
+    def __init__(self, rules: Rulebook, seed: int) -> None:
+        scheduling = (*rules.scheduling, *declare_operation(NEGATION.name, 1, {}))
+        operations = rules.operations | {OWN + NEGATION.name: NEGATION}
+        self.rules, self.seed = replace(rules, scheduling=scheduling, operations=operations), seed
+        self.library = Library(rules.scheduling)
+        self.spaces: dict[tuple[Case, tuple[Command, ...]], tuple[Space, set[str]]] = {}
+        self.runs: dict[str, list[str]] = defaultdict(list)  # how each built-in rule has been run
+
+    def check(self, rule: Command) -> Verdict:
+        rng = random.Random(f"{self.seed} {rule.name}")
+        runs = self.runs[rule.name] if rule.built_in else []
+        offers, plans, fired = self.makes_offers(rule), 0, False
+        for case in self.cases(rule, rng):
+            if len(runs) >= (1 if rule.built_in else _RUNS) or plans >= _PLANS:
+                break
+            try:
+                space, matched = self.explore(case, rule)
+                if rule.name not in matched:
+                    continue
+                fired, plans = True, plans + 1
+                forced = [rule.name] if offers else self.readers(rule)
+                plan = Planner(space, forcing(case.options, forced)).plan()
+                used = {name for launch in plan.launches for name in launch.kernel.rules}
+                if offers and rule.name not in used:
+                    continue
+                how = compare(plan, case, rng)
+            except Killed:
+                raise
+            except Exception as error:  # a false offer may break any later stage
+                return Verdict(rule, "false", described(error, case))
+            for other in self.rules.scheduling if rule.built_in else ():
+                if other.name in (used if self.makes_offers(other) else matched):
+                    self.runs[other.name].append(how)
+            runs += [how] * (not rule.built_in)
+        if runs:
+            verb = "was used" if offers else "fired"
+            ways = "; ".join(dict.fromkeys(runs))
+            ran = f"{verb} in {counted(len(runs), 'program')} that matched NumPy ({ways})"
+            return Verdict(rule, "passed", [ran])
+        cause = "it matched, but no kernel could use what it offers"
+        return Verdict(rule, "not exercised", [cause if fired else "it matched no program tried"])
+
+    def makes_offers(self, rule: Command) -> bool:
+        """Whether a kernel can be made to use it. The rest derive facts, or cannot be avoided."""
+        if rule.ruleset in ("", "analyse", "kernels"):
+            return False
+        return f'"{rule.name}"' in subterms(self.library.actions[rule])
+
+    def readers(self, rule: Command) -> list[str]:
+        """The rules that make offers from a user's facts."""
+        others = () if rule.built_in else filter(self.makes_offers, self.rules.scheduling)
+        return [other.name for other in others if rule in self.library.needs(other)]
+
+    def cases(self, rule: Command, rng: random.Random) -> Iterator[Case]:
+        """Programs made from its pattern, in turn with common ones."""
+        made = Search(self.library, rule, rng, folded=True).candidates(_PLANS)
+        fitted = (
+            Case(_around(c.roots, rng) if c.roots else rng.choice(stock()), c.options) for c in made
+        )
+        own = [] if rule.built_in else list(fitted)  # built-in rules share the runs of common ones
+        machine = "host" if obstacle(Target("x86-64-v3")) else "x86-64-v3"
+        targets = [settings(machine, _CRAMPED, 2, "fast"), settings("cuda-sm90", _SMALL, 1, "fast")]
+        if own and all(case.options.target.gpu for case in own):
+            targets.reverse()
+        other = "x86-64-v3" if Target(machine).arch == "arm" else "aarch64"
+        targets.append(settings(other, _CRAMPED, 2, "fast"))
+        said = {
+            word
+            for part in (*self.library.queries[rule], *self.library.actions[rule])
+            for word in _words(part)
+        }
+        graphs = sorted(
+            (calling(), *stock()),
+            key=lambda graph: (
+                not any(said.intersection(_MENTIONS.get(type(t.op), ())) for t in graph.tensors)
+            ),
+        )
+        common = (
+            Case(g, options)
+            for options in targets
+            for g in graphs
+            if not (options.target.gpu and g is calling())
+        )
+        yield from filter(None, itertools.chain.from_iterable(itertools.zip_longest(own, common)))
+        yield from fitted
+
+    def explore(self, case: Case, rule: Command) -> tuple[Space, set[str]]:
+        """With the built-in rules, this one, and those of the user's that it works with."""
+        helpers = [] if rule.built_in else [rule, *self.library.needs(rule)]
+        for reader in self.rules.scheduling if helpers else ():
+            if reader.name in self.readers(rule) * (not self.makes_offers(rule)):
+                helpers += [reader, *self.library.needs(reader)]
+        theirs = tuple(dict.fromkeys(r for r in helpers if not r.built_in))
+        if (case, theirs) not in self.spaces:
+            hidden = {r.name for r in theirs}
+            commands = tuple(
+                c
+                for c in self.rules.scheduling
+                if not c.name or c in theirs or (c.built_in and c.name not in hidden)
+            )
+            graph = fold_constants(case.graph, bool(case.options.target.gpu))
+            rules, options = replace(self.rules, scheduling=commands), forcing(case.options, ())
+            self.spaces[case, theirs] = limited(commands, _saturate, graph, rules, options)
+        return self.spaces[case, theirs]
+
+
+def _words(term: Term) -> list[Term]:
+    return [part[0] if isinstance(part, tuple) else part for part in subterms([term])]
+
+
+def _saturate(graph: Graph, rules: Rulebook, options: Options) -> tuple[Space, set[str]]:
+    engine = Tally(rules.scheduling)
+    space, phases = saturate_schedules(graph, rules, options, engine)
+    for phase in phases:
+        if phase.stop != "saturated":  # a compile would leave the rule out
+            raise Killed(phase.stop)
+    return space, set(engine.matches)
+
+
+def _around(roots: Sequence[Tensor], rng: random.Random) -> Graph:
+    """A program that reads these, as fusion needs a reader and tiling needs work to do."""
+    outputs = []
+    for t in roots:
+        readers = [build.map_("add", t, t), t] if t.args else [build.map_("add", t, t)]
+        if t.rank and kind(t.dtype) != "b":
+            weights = Tensor(ir.Input("weights"), (), (t.shape[-1], 19), t.dtype, "weights")
+            readers += [build.reduce("add", t, [t.rank - 1])]
+            readers += [build.matmul(t, weights)] if t.rank > 1 and len(roots) == 1 else []
+        outputs.append(rng.choice(readers))
+    return graph_of(outputs)

@@ -1,0 +1,1 @@
+from tests.runtime.cuda.conftest import gpu, mock  # noqa: F401

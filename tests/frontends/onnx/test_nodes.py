@@ -1,0 +1,38 @@
+"""The node tests that the onnx package generates."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from bench.onnx_nodes import cases, outcome
+from eggtile import onnx_backend
+from eggtile.frontends.onnx.known import NeedsInputs
+from eggtile.frontends.onnx.model import Model
+from tests.frontends.onnx.models import interpreted
+
+
+@dataclass
+class Interpreted:
+    model: Model
+
+    def run(self, arrays):
+        given, fixed = dict(zip(self.model.inputs, map(np.asarray, arrays), strict=True)), {}
+        while True:
+            try:
+                outputs = self.model.trace_with({n: x.shape for n, x in given.items()}, fixed)
+                return interpreted(outputs, given)
+            except NeedsInputs as need:
+                fixed |= {name: given[name] for name in need.inputs}
+
+
+def test_each_case_passes_or_is_refused():
+    every = cases()
+    found = {c.name: outcome(c, lambda proto: Interpreted(Model(proto))) for c in every}
+    assert {name: o for name, o in found.items() if o[0] in ("wrong", "crashed")} == {}
+    passed = [case for case in every if found[case.name][0] == "passed"]
+    assert len(passed) > 0.8 * len(every)
+
+    sample = random.Random(0).sample([c for c in passed if len(c.model.graph.node) == 1], 20)
+    assert Counter(outcome(case, onnx_backend.prepare) for case in sample) == {("passed", ""): 20}

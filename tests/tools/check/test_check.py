@@ -1,0 +1,193 @@
+"""`eggtile check` passes true rules, finds false ones, and never passes what it could not test."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import eggtile as et
+from eggtile.extract.accuracy.cancellation import Cancellation
+from eggtile.extract.accuracy.guards import Guards
+from eggtile.saturate.rulebook import catalogue
+from eggtile.tools.check import check, limits
+from eggtile.tools.cli import main
+
+HERE = Path(__file__).parent
+EXAMPLES = HERE.parent.parent / "examples"
+ROOT = '(rewrite (Sqrt (Multiply x x)) {} :name "root-of-square" :ruleset {})'
+
+
+def verdicts(text, cases=24, **options):
+    return {v.rule.name: v for v in check([("mine.egg", text)], cases=cases, **options)}
+
+
+def only(text, **options):
+    (verdict,) = verdicts(text, **options).values()
+    return verdict
+
+
+def test_every_built_in_rule_is_true_and_fires():
+    found = list(check([], built_in=True, cases=8))
+    assert [str(v) for v in found if v.outcome != "passed"] == []
+    assert {v.rule.name for v in found} == {rule.name for rule in catalogue([])}
+
+
+def test_true_rules_pass():
+    found = verdicts((HERE / "true.egg").read_text(), cases=8)
+    assert [str(v) for v in found.values() if v.outcome != "passed"] == []
+
+
+def test_false_rules_are_found():
+    found = verdicts((HERE / "false.egg").read_text(), cases=40)
+    missed = [name for name, v in found.items() if v.outcome != "false"]
+    assert missed == [name for name in found if name.startswith("fact")]
+
+
+def test_a_reorder_must_keep_accuracy_and_range():
+    text = (HERE / "inaccurate.egg").read_text()
+    found = verdicts(text, cases=40)
+    assert [name for name, v in found.items() if "loses accuracy or range" not in str(v)] == []
+    found = verdicts(text.replace(":ruleset reorder", ":ruleset fast"), cases=4)
+    assert [str(v) for v in found.values() if v.outcome != "passed"] == []
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "(Matmul (Matmul a b) c) (Matmul a (Matmul b c)) :when ((= (itemsize a) 4))",
+        """(Matmul (Divide a s) b) (Divide (Matmul a b) s)
+           :when ((= (itemsize a) 4) (constant-along-last s) (same-shape a (Divide a s)))""",
+    ],
+)
+def test_a_rule_is_judged_with_the_guards_that_it_would_get(rule, monkeypatch):
+    text = f'(rewrite {rule} :name "r" :ruleset reorder)'
+    assert only(text).outcome == "passed"
+    monkeypatch.setattr(Guards, "needed", lambda *args: [])
+    assert "loses accuracy or range" in str(only(text))
+
+
+def test_an_exact_cancellation_must_be_kept(monkeypatch):
+    text = """(rewrite (Matmul (Matmul a b) c) (Matmul a (Matmul b c)) :when ((= (itemsize a) 4))
+                :name "r" :ruleset reorder)"""
+    monkeypatch.setattr(Cancellation, "__call__", lambda *args: ())
+    assert "loses accuracy or range" in str(only(text))
+
+
+def test_the_command_prints_a_small_counterexample(tmp_path, capsys):
+    (path := tmp_path / "mine.egg").write_text("\n\n" + ROOT.format("x", "fast"))
+    assert main(["check", str(path)]) == 1
+    assert capsys.readouterr().out.splitlines() == [
+        f'{path}:3: rule "root-of-square" is false',
+        "  x = -1.0 (float32): the left side gives 1.0, the right side -1.0",
+        "  it equates sqrt(multiply(x, x)) with x",
+        "0 passed, 1 false, 0 not exercised",
+    ]
+    path.write_text(ROOT.format("(Absolute x)", "fast"))
+    assert main(["check", str(path), "--seed", "-3"]) == 0
+
+
+@pytest.mark.parametrize("text", [None, "", "(rewrite (Sqroot x) x)"])
+def test_a_mistake_is_no_verdict(text, tmp_path, capsys):
+    if text is not None:
+        (tmp_path / "mine.egg").write_text(text)
+    assert main(["check", str(tmp_path / "mine.egg")]) == 2
+    assert "mine.egg" in capsys.readouterr().err
+
+
+def test_a_seed_repeats():
+    text = '(rewrite (Sum k (Multiply a b)) (Multiply (Sum k a) b) :name "r" :ruleset fast)'
+    assert len({str(only(text, seed=5)) for _ in range(2)}) == 1
+
+
+@pytest.mark.parametrize(
+    ("guard", "cause"),
+    [("(< (ndim x) 0)", "no program was found"), ("(> (size x) 10000000000)", "too large")],
+)
+def test_a_rule_that_cannot_be_exercised_does_not_pass(guard, cause):
+    verdict = only(f'(rewrite (Exp x) x :when ({guard}) :name "r" :ruleset fast)', cases=1)
+    assert verdict.outcome == "not exercised"
+    assert cause in str(verdict)
+
+
+def test_no_rule_meets_an_empty_array(tmp_path):
+    """So there is nothing to check on one: this false rule is harmless, and cannot be exercised."""
+    text = '(rewrite (Sum k x) (Prod k x) :when ((= 0 (size x))) :name "r" :ruleset exact)'
+    assert only(text, cases=1).outcome == "not exercised"
+    (path := tmp_path / "mine.egg").write_text(text)
+    program = et.optimize(et.tensor("x", (3, 0)).sum(-1), rules=path)
+    assert program(x=np.ones((3, 0), "float32")).tolist() == [0, 0, 0]
+
+
+def test_a_false_fact_shows_in_the_built_in_rule_that_it_misleads():
+    text = '(rule ((> (value c) 0.0) (floating c)) ((power-of-two c)) :name "r" :ruleset analyse)'
+    assert verdicts(text)["divide-by-power-of-two"].outcome == "false"
+
+
+def test_a_runaway_is_stopped(monkeypatch):
+    monkeypatch.setattr(limits, "SECONDS", 1.5)
+    text = """
+    (relation counted (i64))
+    (rule ((floating x)) ((counted 0) (counted 1) (counted 2)) :name "start" :ruleset analyse)
+    (rule ((counted a) (counted b) (counted c) (counted d) (counted e))
+          ((counted (% (+ a (* 3 (+ b (* 3 (+ c (* 3 (+ d (* 3 e)))))))) 1000003)))
+          :name "grow" :ruleset analyse)
+    (rewrite (Exp x) x :when ((counted n)) :name "r" :ruleset fast)
+    """
+    verdict = next(check([("mine.egg", text)], cases=2))
+    assert re.search(r"not exercised\n.* passed the (time|memory) limit", str(verdict))
+
+
+def test_a_tiling_rule_is_forced_and_run():
+    step = '(rule ((= l (Loop n)) (> n 320)) ((union l (Step n 320))) :name "r" :ruleset tiling)'
+    assert re.search(r"was used in \d programs that matched NumPy \(compiled", str(only(step)))
+
+
+def test_a_false_fusion_rule_is_found():
+    text = """(rule ((= t (Exp x))) ((union (Code t) (Variant t "exp_nonpositive")))
+                    :name "r" :ruleset fusion)"""
+    assert re.search(r"is false\n.*NumPy gives", str(only(text)))
+
+
+def test_a_gpu_rule_is_interpreted():
+    text = """(rule ((region r) (on-gpu)) ((union (Threads r) (ThreadBlock r 64)))
+                    :name "r" :ruleset tiling)"""
+    assert "interpreted for cuda-sm" in str(only(text))
+
+
+def test_the_example_operation_passes(capsys):
+    rules, code = (str(EXAMPLES / f"own_product.{ending}") for ending in ("egg", "py"))
+    assert main(["check", rules, "--operations", code]) == 0
+    assert "its code matched NumPy" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("meaning", "instruction", "expected"),
+    [
+        (np.square, "fmul", "its code matched"),
+        (np.square, "fadd", "code fails"),
+        (np.abs, "fmul", "left side gives"),
+    ],
+)
+def test_an_operation_is_held_to_the_rule_and_its_code_to_it(meaning, instruction, expected):
+    def llvm(call):
+        body = f"""
+            %from = getelementptr float, ptr %input0, i64 %task
+            %x = load float, ptr %from
+            %y = {instruction} float %x, %x
+            {call.store(["%task"], "%y")}
+            ret void
+        """
+        return call.kernel(body, tasks=call.inputs[0].shape[0])
+
+    text = """(rewrite (Multiply x x) (Mine x) :when ((= (dtype x) "float32") (= (ndim x) 1))
+                       :name "r" :ruleset exact)"""
+    mine = et.Operation("Mine", meaning, cost=lambda x: 1.0, llvm=llvm)
+    assert expected in str(only(text, operations=[mine], cases=6))
+
+
+def test_a_tiling_rule_that_never_stops_does_not_pass():
+    text = """
+    (rule ((step-size n)) ((step-size (+ n 1)) (step-size (+ n 100003))) :name "up" :ruleset tiling)
+    """
+    assert re.search(r"not exercised\n.* passed the node limit", str(verdicts(text)["up"]))
