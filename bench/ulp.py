@@ -1,4 +1,4 @@
-"""The worst error of each approximated function, as the table in docs/functions.md.
+"""The worst error of each approximated function, as the table in docs/reference/functions.md.
 
 python -m bench.ulp [--samples N] [function ...]
 """

@@ -1,1 +1,1 @@
-"""Random programs against NumPy, ONNX Runtime and PyTorch. docs/fuzzing.md has the method."""
+"""Random programs against NumPy, ONNX Runtime and PyTorch. See docs/internals/fuzzing.md."""

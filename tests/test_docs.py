@@ -21,7 +21,7 @@ from eggtile.tools.cli import main
 from tests import ROOT
 from tests.frontends.onnx.models import floats, model
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.S | re.M)
 ONLY_SHOWN = ("", "text", "c")
 

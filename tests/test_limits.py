@@ -158,7 +158,7 @@ def test_what_is_at_a_limit_is_taken():
 
 
 def test_the_page_states_each_limit():
-    page = (ROOT / "docs/limits.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/limits.md").read_text("utf-8")
     for name, value in vars(limits).items():
         assert not name.startswith("MAX_") or f" {value:,} " in page or value == 2**56, name
 

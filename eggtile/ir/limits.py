@@ -1,4 +1,4 @@
-"""How large a program may be. docs/limits.md states these, with the limits that are kept elsewhere.
+"""How large a program may be. docs/reference/limits.md states these limits and the others.
 
 Each is far above real use. It turns a hang, a RecursionError or a lack of memory into an error.
 """

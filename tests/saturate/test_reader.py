@@ -233,7 +233,7 @@ def test_a_guard_on_the_target(compile_with):
 
 
 def test_the_analysis_in_the_reference(compile_with):
-    reference = (ROOT / "docs/rules.md").read_text("utf-8")
+    reference = (ROOT / "docs/reference/rules.md").read_text("utf-8")
     text = "".join(re.findall(r"```lisp\n(.*?)```", reference, re.S))
     floor = np.maximum(np.maximum(x, 2), np.exp(x))
     assert "absolute" not in operations(compile_with(abs(floor), text, math="fast"))

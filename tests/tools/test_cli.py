@@ -181,5 +181,5 @@ def test_the_module_runs_and_a_closed_pipe_is_quiet():
 def test_the_page_has_every_flag(eggtile):
     assert eggtile("--version")[1].startswith("eggtile ")
     helps = "".join(eggtile(f"{command} --help")[1] for command in ("run", "explain", "rules"))
-    page = (ROOT / "docs" / "cli.md").read_text("utf-8")
+    page = (ROOT / "docs/reference/cli.md").read_text("utf-8")
     assert set(re.findall(r"--[a-z]+", helps)) <= set(re.findall(r"--[a-z]+", page))

@@ -2,7 +2,7 @@
 
 A *line* is a row or a column. Its *depth* is its largest term over its largest element. In random
 data a line of n elements is deeper than d about once in d^n, so short lines are judged by how
-many of them are deep. `docs/numerics.md` has the limits as a table.
+many of them are deep. `docs/reference/numerics.md` has the limits as a table.
 """
 
 import functools

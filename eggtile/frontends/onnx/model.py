@@ -52,7 +52,7 @@ class Model:
                 raise Unsupported(
                     located(
                         f"these operators, in so many nodes, are not supported: {listed}. "
-                        "Export the model without them; docs/onnx.md lists what there is."
+                        "Export the model without them; docs/guides/onnx.md lists what there is."
                     )
                 )
             constants = graphs.initializers(graph)

@@ -1,4 +1,4 @@
-"""A compiled program as files for a C caller. `docs/export.md` is the promise that they keep."""
+"""A compiled program as files for a C caller. `docs/guides/export.md` is their contract."""
 
 from collections.abc import Sequence
 from typing import TypeAlias

@@ -1,4 +1,4 @@
-"""Testing that rules are true. `docs/checking.md` says what that means for each kind."""
+"""Testing that rules are true. `docs/guides/checking.md` says what that means for each kind."""
 
 import itertools
 from collections.abc import Iterator, Sequence

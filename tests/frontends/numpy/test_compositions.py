@@ -168,7 +168,7 @@ def test_scipys_functions():
 
 def listed():
     """The names in the tables of what is supported, with a star for any letters."""
-    page = (ROOT / "docs" / "numpy.md").read_text()
+    page = (ROOT / "docs/reference/numpy.md").read_text()
     section = page.partition("## What is supported")[2].partition("\n## ")[0]
     rows = [line for line in section.splitlines() if line.startswith("|")]
     return {name for row in rows for name in re.findall(r"`([\w.*]+)`", row)}

@@ -14,7 +14,9 @@ import eggtile as et
 from tests import ROOT
 
 HERE = Path(__file__).parent
-MANUAL = re.findall(r"```c\b[^\n]*\n(.*?)```", (ROOT / "docs/export.md").read_text("utf-8"), re.S)
+MANUAL = re.findall(
+    r"```c\b[^\n]*\n(.*?)```", (ROOT / "docs/guides/export.md").read_text("utf-8"), re.S
+)
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic"]
 MACHINES = {  # a compiler and an emulator
     "host": ("gcc", None),

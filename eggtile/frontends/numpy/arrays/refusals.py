@@ -40,7 +40,10 @@ def advice(name: str) -> str:
     for pattern, text in _ADVICE.items():
         if re.fullmatch(pattern, name.rpartition(".")[2]):
             return text
-    return "Write it with the functions in docs/numpy.md, or call it outside the compiled code."
+    return (
+        "Write it with the functions in docs/reference/numpy.md, "
+        "or call it outside the compiled code."
+    )
 
 
 def reported(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -129,7 +129,9 @@ def _compute(
     formula = FORMULAS.get(name) or PRODUCTS.get(name) or UFUNCS.get(name)
     if formula is None and name not in FUNCTIONS:
         raise Unsupported(
-            located(f"{name} is not supported. Write it with the functions in docs/numpy.md.")
+            located(
+                f"{name} is not supported. Write it with the functions in docs/reference/numpy.md."
+            )
         )
     loop = _loop(ufunc, inputs, dtype, casting)
     if name in COMPARISONS and (foregone := _foregone(name, inputs, loop)):
