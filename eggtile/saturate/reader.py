@@ -12,6 +12,7 @@ from itertools import zip_longest
 from eggtile.errors import RuleError
 from eggtile.saturate import goals
 from eggtile.saturate.commands import ALGEBRA, OWN, RULESETS, Command, Fact, File, Name, nearest
+from eggtile.saturate.constants import constant_value
 from eggtile.saturate.expansion import BUILT_IN, EPILOGUE, Expansion
 from eggtile.saturate.sorts import BASE_SORTS, PRIMITIVES, Sorts
 from eggtile.saturate.syntax import (
@@ -160,6 +161,9 @@ class _Reader:
                 raise Mistake(f"cannot read {quote(form)}; a rule file holds {', '.join(_USAGE)}")
 
     def define(self, name: str, parameters: list[Form], body: Form) -> None:
+        built_in_constant = not self.file.prefix and not parameters
+        if built_in_constant and (value := constant_value(body, self.scope, {})) is not None:
+            body = value
         seen = {f: self.scope[f] for f in walk(body) if isinstance(f, str) and f in self.scope}
         spelling, names = self.file.prefix + name, tuple(map(show, parameters))
         self.scope[name] = Name("define", spelling, names, "", self.file.name, "", body, seen)

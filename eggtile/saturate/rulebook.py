@@ -19,7 +19,9 @@ from eggtile.saturate.commands import (
 from eggtile.saturate.reader import declare_operation, read
 
 _FOLDER = Path(__file__).parent.parent / "rules"
-_SHARED = ("language.egg", FUSION_TERMS, TILING_TERMS)  # their names are everyone's
+_ENCODING = "encoding.egg"
+# Every built-in file sees the names of these. A user's sees all but the encoding and the private.
+_SHARED = (_ENCODING, "language.egg", FUSION_TERMS, TILING_TERMS)
 _PRIVATE = ("Leaf", "Named", "joined", "equals", "no-peak", "written-below", "type-", "made-")
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
 
@@ -53,7 +55,11 @@ def _ours(*starts: str) -> list[Command]:
 
 def visible() -> dict[str, Name]:
     """The built-in names that a user's file may use."""
-    return {key: name for key, name in _built_in()[1].items() if not key.startswith(_PRIVATE)}
+    return {
+        key: name
+        for key, name in _built_in()[1].items()
+        if name.file != _ENCODING and not key.startswith(_PRIVATE)
+    }
 
 
 def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[CustomOp]) -> list[Command]:
