@@ -78,3 +78,9 @@ def geometric_mean(values: Iterable[float | None]) -> float | None:
     """The mean of all the values, or None if any is missing: a failure must not improve it."""
     values = list(values)
     return statistics.geometric_mean(values) if values and None not in values else None
+
+
+def median(values: Iterable[float | None]) -> float | None:
+    """The middle value, which a few large wins cannot carry. It too is None if any is missing."""
+    values = list(values)
+    return statistics.median(values) if values and None not in values else None

@@ -4,10 +4,11 @@ import math
 from collections.abc import Iterable, Sequence
 
 from bench.peers import PEERS
-from bench.results import OURS, Row, Run, geometric_mean
+from bench.results import OURS, Row, Run, geometric_mean, median
 from bench.targets import Verdict
 
 COMPILERS = (OURS, "xla", "inductor")
+AVERAGES = {"Geometric mean": geometric_mean, "Median": median}
 
 
 def page(run: Run, verdicts: Sequence[Verdict]) -> str:
@@ -42,14 +43,17 @@ def speed_table(rows: Sequence[Row]) -> str:
         [row.name, *(time(row, p) for p in peers), _ratio(row.speedup()), figure(row.floor, 1e3)]
         for row in rows
     ]
-    means = [
-        "Geometric mean",
-        *(figure(geometric_mean(row.times.get(p) for row in rows), 1e3) for p in peers),
-        _ratio(geometric_mean(row.speedup() for row in rows)),
-        figure(geometric_mean(row.floor for row in rows), 1e3),
+    averages = [
+        [
+            label,
+            *(figure(average(row.times.get(p) for row in rows), 1e3) for p in peers),
+            _ratio(average(row.speedup() for row in rows)),
+            figure(average(row.floor for row in rows), 1e3),
+        ]
+        for label, average in AVERAGES.items()
     ]
     header = ["Workload", *(PEERS[p].label for p in peers), "Speed-up over best", "Floor"]
-    return markdown(header, [*body, means])
+    return markdown(header, [*body, *averages])
 
 
 def cost_table(rows: Sequence[Row]) -> str:
@@ -61,8 +65,11 @@ def cost_table(rows: Sequence[Row]) -> str:
         "Data, MB": [row.data_bytes / 1e6 for row in rows],
     }
     body = [[row.name, *(figure(c[i]) for c in columns.values())] for i, row in enumerate(rows)]
-    means = ["Geometric mean", *(figure(geometric_mean(c)) for c in columns.values())]
-    return markdown(["Workload", *columns], [*body, means])
+    averages = [
+        [label, *(figure(average(c)) for c in columns.values())]
+        for label, average in AVERAGES.items()
+    ]
+    return markdown(["Workload", *columns], [*body, *averages])
 
 
 def figure(value: float | None, scale: float = 1.0) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from bench.results import OURS, Row, Run, geometric_mean
+from bench.results import OURS, Row, Run, geometric_mean, median
 from bench.variety import VARIETY
 from bench.workloads import WORKLOADS
 
@@ -90,7 +90,7 @@ def average(target: str, run: Run, names: list[str], least: float) -> Verdict:
     if not ratios:
         return Verdict(target, "open", "not measured")
     mean = geometric_mean(ratios)
-    detail = f"{mean:.2f}{_coverage(len(ratios), names)}"
+    detail = f"{mean:.2f} (median {median(ratios):.2f}){_coverage(len(ratios), names)}"
     return _verdict(target, mean >= least, len(ratios) == len(names), detail)
 
 

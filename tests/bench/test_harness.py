@@ -111,8 +111,17 @@ def test_a_failure_misses_the_targets_and_leaves_no_mean():
     run.rows[0].failures["eggtile"] = "wrong result"
     assert verdict(run, "Main suite: at least 1.5x").status == "missed"
     assert verdict(run, "Main suite: none under 0.9x").status == "missed"
-    means = table.speed_table(run.rows).splitlines()[-1].replace(" ", "")
+    *_, means, medians = table.speed_table(run.rows).replace(" ", "").splitlines()
     assert means == "|Geometricmean|5000|2000|-|-|500|"
+    assert medians == "|Median|5000|2000|-|-|500|"
+
+
+def test_one_large_win_moves_the_mean_and_not_the_median():
+    run = run_of(["softmax", "matmul", "nbody"])
+    run.rows[0].times["eggtile"] /= 8
+    *_, means, medians = table.speed_table(run.rows).replace(" ", "").splitlines()
+    assert [line.split("|")[-3] for line in (means, medians)] == ["4.00", "2.00"]
+    assert verdict(run, "Main suite: at least 1.5x").detail.startswith("4.00 (median 2.00)")
 
 
 def test_growth_is_judged_against_the_smaller_run():
