@@ -1,7 +1,7 @@
 """What a program means, and how it was asked for, as JSON-able data.
 
 Every later release must read this. So it is spelt out here, not taken from the records' fields, and
-docs/guides/shipping.md describes it.
+docs/reference/file-format.md describes it.
 """
 
 import math
