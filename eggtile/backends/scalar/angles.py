@@ -30,7 +30,10 @@ def arctan2(y: Num, x: Num) -> Num:
 
 
 def _arcsin_parts(x: Num) -> tuple[Num, Num]:
-    """Whether |x| > 1/2; and if so half of arccos|x|, or else arcsin|x|."""
+    """Whether |x| > 1/2; and if so half of arccos|x|, or else arcsin|x|.
+
+    The first is arcsin(sqrt((1 - |x|) / 2)), so one polynomial serves both.
+    """
     a = abs(x)
     outer = a > 0.5
     z = where(outer, fma(a, -0.5, 0.5), a * a)
@@ -53,7 +56,7 @@ def hypot(x: Num, y: Num) -> Num:
     """Scaled by a power of two near the larger operand, so that the squares stay in range."""
     form = format_of(x)
     size = abs(x).at_least(abs(y)).clamp(form.least_normal, 2.0 ** (form.bias - 1))
-    up = size.unsigned & form.exponent_mask
-    down = ((2 * form.bias << form.fraction) - up).view(x.dtype)
+    up = size.unsigned & form.exponent_mask  # the bits of 2^e
+    down = ((2 * form.bias << form.fraction) - up).view(x.dtype)  # 2^-e
     a, b = x * down, y * down
     return where(isinf(x) | isinf(y), math.inf, sqrt(fma(a, a, b * b)) * up.view(x.dtype))

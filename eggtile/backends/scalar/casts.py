@@ -3,7 +3,7 @@
 import numpy as np
 
 from eggtile.backends.scalar.arithmetic import Num, isnan, where
-from eggtile.backends.scalar.floats import format_of
+from eggtile.backends.scalar.floats import BINARY16, BINARY32, BINARY64, Format, format_of
 from eggtile.ir.dtypes import (
     BFLOAT16,
     BOOL,
@@ -20,12 +20,20 @@ from eggtile.ir.dtypes import (
 _UINT16: DType = np.dtype("uint16")
 _UINT32: DType = np.dtype("uint32")
 
+# The fields of both 16-bit floats.
+_SIGN = 0x8000
+_MAGNITUDE = 0x7FFF
+
+_BFLOAT16_SHIFT = 16  # a bfloat16 is the upper half of a float32
+_BFLOAT16_QUIET = 0x40  # the top bit of the fraction, which keeps a NaN from becoming infinity
+_FLOAT16_NAN = 0x7E00
+
 
 def cast(x: Num, dtype: DType) -> Num:
     if x.dtype == dtype:
         return x
     if dtype == BOOL:
-        return (x.unsigned & 0x7FFF if x.dtype in HALVES else x).differs(0)
+        return (x.unsigned & _MAGNITUDE if x.dtype in HALVES else x).differs(0)
     if x.dtype in HALVES:
         return cast(_widen(x), dtype)
     if dtype == BFLOAT16:
@@ -51,28 +59,40 @@ def _to_integer(x: Num, dtype: DType) -> Num:
 def _widen(x: Num) -> Num:
     """A 16-bit float as a float32."""
     if x.dtype == BFLOAT16:
-        return (x.unsigned.to(_UINT32) << 16).view(FLOAT32)
+        return (x.unsigned.to(_UINT32) << _BFLOAT16_SHIFT).view(FLOAT32)
     if x.arithmetic.converts_float16:
         return x.to(FLOAT32)
     bits = x.signed.to(INT32)
-    magnitude = bits & 0x7FFF
-    rebias = where(magnitude >= 0x7C00, bits.like((255 - 31) << 23), (127 - 15) << 23)
-    subnormal = (magnitude.to(FLOAT32) * 2.0**-24).signed
-    wide = where(magnitude < 0x400, subnormal, (magnitude << 13) + rebias)
-    return (wide | (bits & -(1 << 31))).view(FLOAT32)
+    magnitude = bits & _MAGNITUDE
+    shift = BINARY32.fraction - BINARY16.fraction
+    not_finite = magnitude >= BINARY16.exponent_mask
+    to_all_ones = BINARY32.exponent_mask - (BINARY16.exponent_mask << shift)
+    rebias = where(not_finite, bits.like(to_all_ones), _rebias(BINARY32))
+    subnormal = (magnitude.to(FLOAT32) * BINARY16.least).signed
+    wide = where(magnitude < BINARY16.implicit_bit, subnormal, (magnitude << shift) + rebias)
+    sign = bits & -(1 << 31)
+    return (wide | sign).view(FLOAT32)
+
+
+def _rebias(form: Format) -> int:
+    """How much more a number's exponent field holds in `form` than in float16, in its place."""
+    return (form.bias - BINARY16.bias) << form.fraction
 
 
 def _drop_bits(bits: Num, count: int) -> Num:
     """bits / 2^count, rounded to the nearest and to even in a tie."""
-    return (bits + ((1 << (count - 1)) - 1) + ((bits >> count) & 1)) >> count
+    under_half = (1 << (count - 1)) - 1
+    raised = bits + under_half
+    odd = (bits >> count) & 1
+    return (raised + odd) >> count
 
 
 def _rounded_to_odd(x: Num) -> Num:
     """x as a float32 whose last bit is set if anything was lost, so it can be rounded again."""
     if x.dtype == FLOAT32 or x.width < 32:
         return x.to(FLOAT32)
-    if x.width == 64 and x.dtype != FLOAT64:  # the same on the way to float64
-        x = where(abs(x).unsigned < 2**53, x, (x | ((x & 0x7FF) + 0x7FF)) & -0x800)
+    if x.width == 64 and x.dtype != FLOAT64:
+        x = _integer_rounded_to_odd(x)
     x = x.to(FLOAT64)
     nearest = x.to(FLOAT32)
     back = nearest.to(FLOAT64)
@@ -80,28 +100,41 @@ def _rounded_to_odd(x: Num) -> Num:
     return (truncated | back.differs(x).to(_UINT32)).view(FLOAT32)
 
 
+def _integer_rounded_to_odd(x: Num) -> Num:
+    """A 64-bit integer as one that float64 holds, whose last bit kept is set if any was lost."""
+    last_kept = 1 << (x.width - BINARY64.precision)
+    lost = last_kept - 1
+    fits = abs(x).unsigned < 2**BINARY64.precision
+    sticky = (x & lost) + lost  # which carries into `last_kept` unless those bits are all 0
+    return where(fits, x, (x | sticky) & -last_kept)
+
+
 def tidy_to_bfloat16(x: Num) -> Num:
     """Of a float32 whose lower half is 0 if it is a NaN, so that rounding leaves it one."""
-    return _drop_bits(x.unsigned, 16).to(_UINT16).view(BFLOAT16)
+    return _drop_bits(x.unsigned, _BFLOAT16_SHIFT).to(_UINT16).view(BFLOAT16)
 
 
 def exactly_to_bfloat16(x: Num) -> Num:
     """Of a float32 whose lower half is 0."""
-    return (x.unsigned >> 16).to(_UINT16).view(BFLOAT16)
+    return (x.unsigned >> _BFLOAT16_SHIFT).to(_UINT16).view(BFLOAT16)
 
 
 def _to_bfloat16(x: Num) -> Num:
     bits = x.unsigned
-    return where(isnan(x), (bits >> 16) | 0x40, _drop_bits(bits, 16)).to(_UINT16).view(BFLOAT16)
+    upper = where(
+        isnan(x), (bits >> _BFLOAT16_SHIFT) | _BFLOAT16_QUIET, _drop_bits(bits, _BFLOAT16_SHIFT)
+    )
+    return upper.to(_UINT16).view(BFLOAT16)
 
 
 def _to_float16(x: Num) -> Num:
     if x.dtype == FLOAT32 and x.arithmetic.converts_float16:
         return x.to(FLOAT16)
     form = format_of(x)
-    a = abs(x).at_most(2.0**16)  # which rounds to the bits of infinity
-    normal = _drop_bits(a.unsigned - ((form.bias - 15) << form.fraction), form.fraction - 10)
-    subnormal = (a + 2.0 ** (form.fraction - 24)).unsigned  # the sum counts in units of 2^-24
-    bits = where(isnan(x), 0x7E00, where(a < 2.0**-14, subnormal, normal))
-    sign = (x.unsigned >> (x.width - 16)) & 0x8000
+    a = abs(x).at_most(2.0 ** (BINARY16.bias + 1))  # which rounds to the bits of infinity
+    normal = _drop_bits(a.unsigned - _rebias(form), form.fraction - BINARY16.fraction)
+    # The last bit of this sum is worth the least float16, so its low bits are the subnormal's.
+    subnormal = (a + BINARY16.least * 2.0**form.fraction).unsigned
+    bits = where(isnan(x), _FLOAT16_NAN, where(a < BINARY16.least_normal, subnormal, normal))
+    sign = (x.unsigned >> (x.width - 16)) & _SIGN
     return (bits | sign).to(_UINT16).view(FLOAT16)

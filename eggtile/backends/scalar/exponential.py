@@ -18,6 +18,10 @@ from eggtile.backends.scalar.floats import (
 
 _LN2 = math.log(2)
 
+# Past these the result rounds to -1 or 1, even in float64.
+_EXPM1_SATURATED = -40
+_TANH_SATURATED = 20
+
 
 def _reduce(x: Num, offset: int) -> tuple[Num, Num]:
     """r, and a word whose low bits are n + offset."""
@@ -46,6 +50,7 @@ def _scale(p: Num, word: Num, x: Num) -> Num:
 
 
 def _clamp(x: Num, unit: float) -> Num:
+    """x, held to where 2^(x / unit) has just gone to zero or to infinity."""
     return x.clamp(-_underflow(x) * unit, (format_of(x).bias + 2) * unit)
 
 
@@ -85,29 +90,40 @@ def _expm1_parts(x: Num, halvings: int) -> tuple[Num, Num]:
     return fma(r * r, evaluate(coefficients.EXPM1, r), r), from_exponent(word, x)
 
 
+def _past_overflow(x: Num, halvings: int) -> float:
+    """An argument at which 2^(n - halvings) is the greatest power of two, and r is above 0.
+
+    So the parts are finite, and twice their product overflows.
+    """
+    margin = 0.2  # under 1/2, or n would round up
+    return (format_of(x).bias + halvings + margin) * _LN2
+
+
 def _negligible(x: Num) -> Num:
     """Whether x^2 is lost beside x."""
     return abs(x) < 2.0 ** -(format_of(x).fraction + 2)
 
 
 def expm1(x: Num) -> Num:
-    p, half = _expm1_parts(x.clamp(-40, (format_of(x).bias + 1.2) * _LN2), 1)
+    """2 (h p + h - 1/2), with p = e^r - 1 and h = 2^n / 2, which is finite where 2^n is not."""
+    p, half = _expm1_parts(x.clamp(_EXPM1_SATURATED, _past_overflow(x, halvings=1)), halvings=1)
     return where(_negligible(x), x, 2 * fma(half, p, half - 0.5))
 
 
 def _quarter_parts(x: Num) -> tuple[Num, Num]:
     """The parts of e^|x| / 4, which is finite until after cosh(x) overflows."""
-    return _expm1_parts(abs(x).at_most((format_of(x).bias + 2.2) * _LN2), 2)
+    return _expm1_parts(abs(x).at_most(_past_overflow(x, halvings=2)), halvings=2)
 
 
 def sinh(x: Num) -> Num:
     """(m + m / (m + 1)) / 2 with m = e^|x| - 1, which does not cancel."""
     p, scale = _quarter_parts(x)
-    m = fma(scale, p, scale - 0.25)
-    return where(_negligible(x), x, with_sign(2 * fma(m / (m + 0.25), 0.25, m), x))
+    q = fma(scale, p, scale - 0.25)  # m / 4
+    return where(_negligible(x), x, with_sign(2 * fma(q / (q + 0.25), 0.25, q), x))
 
 
 def cosh(x: Num) -> Num:
+    """2q + 1 / 8q, with q = e^|x| / 4."""
     p, scale = _quarter_parts(x)
     quarter = fma(scale, p, scale)
     return fma(quarter, 2, 0.125 / quarter).at_least(1)
@@ -118,7 +134,7 @@ def tanh(x: Num) -> Num:
 
     An error in r is damped as n grows, so one piece of ln(2) is enough.
     """
-    x = x.clamp(-20, 20)
+    x = x.clamp(-_TANH_SATURATED, _TANH_SATURATED)
     n, word = nearest_integer(x, 2 / _LN2, format_of(x).bias)
     r = fma(n, -_LN2 / 2, x)
     z = r * r

@@ -9,8 +9,24 @@ from eggtile.ir.dtypes import FLOAT32, FLOAT64
 
 
 class Format(NamedTuple):
+    """An IEEE 754 binary format: a sign bit, a biased exponent and a fraction, from the top."""
+
     fraction: int  # the stored bits of the significand
     bias: int  # also the greatest exponent
+
+    @property
+    def precision(self) -> int:
+        """The bits of the significand, with its implicit leading one."""
+        return self.fraction + 1
+
+    @property
+    def implicit_bit(self) -> int:
+        """The lowest bit of the exponent, and so also the bits of the least normal number."""
+        return 1 << self.fraction
+
+    @property
+    def fraction_mask(self) -> int:
+        return self.implicit_bit - 1
 
     @property
     def least_normal(self) -> float:
@@ -30,7 +46,12 @@ class Format(NamedTuple):
         return (2 * self.bias + 1) << self.fraction
 
 
-_FORMATS = {FLOAT32: Format(23, 127), FLOAT64: Format(52, 1023)}
+BINARY16 = Format(fraction=10, bias=15)
+BINARY32 = Format(fraction=23, bias=127)
+BINARY64 = Format(fraction=52, bias=1023)
+_FORMATS = {FLOAT32: BINARY32, FLOAT64: BINARY64}
+
+_CONSTANT_BITS = 1400  # reducing the largest float64 angle reads 1 / pi to over 1,100 bits
 
 
 def format_of(x: Num) -> Format:
@@ -38,8 +59,8 @@ def format_of(x: Num) -> Format:
 
 
 def _series(n: int, sign: int) -> Fraction:
-    """arctan(1/n) if `sign` is -1 and arctanh(1/n) if it is 1, to nearly 1,400 bits."""
-    one = 1 << 1400
+    """arctan(1/n) if `sign` is -1 and arctanh(1/n) if it is 1, to nearly `_CONSTANT_BITS`."""
+    one = 1 << _CONSTANT_BITS
     total, power, k = 0, one // n, 0
     while power:
         total += sign**k * (power // (2 * k + 1))
@@ -47,16 +68,20 @@ def _series(n: int, sign: int) -> Fraction:
     return Fraction(total, one)
 
 
-PI = 16 * _series(5, -1) - 4 * _series(239, -1)
-LN2 = 2 * _series(3, 1)
-LN10 = 3 * LN2 + 2 * _series(9, 1)
+PI = 16 * _series(5, -1) - 4 * _series(239, -1)  # Machin's formula
+LN2 = 2 * _series(3, 1)  # log((n + 1) / (n - 1)) = 2 arctanh(1/n)
+LN10 = 3 * LN2 + 2 * _series(9, 1)  # 10 = 2^3 * 10/8
 
 # Widths for `pieces`. The first is short, so that its product with any exponent is exact.
 EXPONENT_WIDTHS = {FLOAT32: (15, 24), FLOAT64: (41, 53)}
 
 
 def pieces(value: Fraction, *widths: int) -> list[float]:
-    """Positive floats that sum to nearly `value`, each with so many significant bits."""
+    """Positive floats that sum to nearly `value`, each with so many significant bits.
+
+    Subtracting a multiple of `value` a piece at a time loses little where the result cancels
+    (Cody and Waite's range reduction).
+    """
     result = []
     for width in widths:
         unit = Fraction(2) ** (math.frexp(value)[1] - width)
@@ -98,12 +123,12 @@ def upper_half(x: Num) -> Num:
 
 
 def sum_error(a: Operand, b: Num, total: Num) -> Num:
-    """What `total`, which is a + b rounded, leaves out. `a` must be 0 or the larger."""
+    """What `total`, which is a + b rounded, leaves out. `a` must be 0 or the larger (Fast2Sum)."""
     return (a - total) + b
 
 
 def product_error(a: Num, b: Num, product: Num) -> Num:
-    """What `product`, which is a * b rounded, leaves out."""
+    """What `product`, which is a * b rounded, leaves out. Without FMA, by Dekker's method."""
     if a.arithmetic.fused:
         return fma(a, b, -product)
     a1, b1 = upper_half(a), upper_half(b)

@@ -22,22 +22,25 @@ _BOOL: Algorithms = {
     "absolute": lambda x: x,
     "fma": lambda x, y, z: (x & y) | z,
 }
+# fmt: off
 _INTEGER = _named(
-    *(integers.sign, integers.left_shift, integers.right_shift, integers.power),
-    *(integers.floor_divide, integers.remainder, integers.fmod),
+    integers.sign, integers.left_shift, integers.right_shift, integers.power,
+    integers.floor_divide, integers.remainder, integers.fmod,
 )
 _FLOAT = _named(
-    *(signbit, exact.isinf, exact.isfinite, exact.sign, exact.fmax, exact.fmin),
-    *(exact.floor_divide, exact.remainder, exact.fmod),
-    *(exponential.exp, exponential.exp_nonpositive, exponential.exp2, exponential.expm1),
-    *(exponential.sinh, exponential.cosh, exponential.tanh),
-    *(logarithmic.log, logarithmic.log2, logarithmic.log10, logarithmic.log1p),
-    *(logarithmic.arcsinh, logarithmic.arccosh, logarithmic.arctanh),
-    *(logarithmic.power, logarithmic.cbrt, logarithmic.logaddexp, logarithmic.logaddexp2),
-    *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
-    *(angles.arcsin, angles.arccos, angles.arctan, angles.arctan2, angles.hypot),
+    signbit, exact.isinf, exact.isfinite, exact.sign, exact.fmax, exact.fmin,
+    exact.floor_divide, exact.remainder, exact.fmod,
+    exponential.exp, exponential.exp_nonpositive, exponential.exp2, exponential.expm1,
+    exponential.sinh, exponential.cosh, exponential.tanh,
+    logarithmic.log, logarithmic.log2, logarithmic.log10, logarithmic.log1p,
+    logarithmic.arcsinh, logarithmic.arccosh, logarithmic.arctanh,
+    logarithmic.power, logarithmic.cbrt, logarithmic.logaddexp, logarithmic.logaddexp2,
+    trigonometric.sin, trigonometric.cos, trigonometric.tan,
+    angles.arcsin, angles.arccos, angles.arctan, angles.arctan2, angles.hypot,
     erf,
-) | {"exp_rough": exponential.exp}  # unless the back end has shorter code
+)
+# fmt: on
+_FLOAT["exp_rough"] = exponential.exp  # unless the back end has shorter code
 _BY_KIND = {"b": _BOOL, "i": _INTEGER, "u": _INTEGER, "f": _FLOAT}
 
 

@@ -17,6 +17,7 @@ from eggtile.backends.scalar.coefficients import evaluate
 from eggtile.backends.scalar.exact import isfinite
 from eggtile.backends.scalar.exponential import exp, exp2, exp_of_sum
 from eggtile.backends.scalar.floats import (
+    BINARY64,
     EXPONENT_WIDTHS,
     LN2,
     LN10,
@@ -29,18 +30,26 @@ from eggtile.backends.scalar.floats import (
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, to_bits
 
 _LN2 = math.log(2)
+_HUGE_EXPONENT = 2.0**70  # even, and x to this power is far out of range unless |x| is 1
+_TWO_FLOAT64 = (BINARY64.precision, BINARY64.precision)  # widths for `pieces`
 
 
 def _split_normal(x: Num) -> tuple[Num, Num]:
-    """f and e. f is in range whatever x is."""
+    """f and e. f is in range whatever x is.
+
+    Less the bits of sqrt(1/2), those of x have e in the exponent field.
+    """
     form, start = format_of(x), to_bits(math.sqrt(0.5), x.dtype)
     above = x.signed - start
-    f = ((above & ((1 << form.fraction) - 1)) + start).view(x.dtype) - 1
+    f = ((above & form.fraction_mask) + start).view(x.dtype) - 1
     if x.dtype == FLOAT32:
         return f, (above >> form.fraction).to(FLOAT32)
-    # AVX2 can neither shift nor convert signed 64-bit lanes. The xor adds 2048 to the 12 bits of e.
-    shifter = 2.0**52 + 2048
-    return f, ((above.unsigned >> 52) ^ to_bits(shifter, FLOAT64)).view(FLOAT64) - shifter
+    # AVX2 can neither shift nor convert signed 64-bit lanes. So e goes into the low bits of a
+    # float whose last bit is worth 1. The xor flips e's sign bit, which adds the offset.
+    offset = 1 << (x.width - form.fraction - 1)
+    shifter = 2.0**form.fraction + offset
+    shifted = (above.unsigned >> form.fraction) ^ to_bits(shifter, FLOAT64)
+    return f, shifted.view(FLOAT64) - shifter
 
 
 def _split(x: Num) -> list[Num]:
@@ -50,10 +59,12 @@ def _split(x: Num) -> list[Num]:
     def unusual() -> list[Num]:
         f, e = _split_normal(x * 2.0**form.fraction)
         e = where(x < math.inf, e - form.fraction, x)
-        return [f, where(x > 0, e, where(x < 0, x.like(math.nan), where(isnan(x), x, -math.inf)))]
+        positive, negative = x > 0, x < 0
+        if_zero_or_nan = where(isnan(x), x, -math.inf)
+        return [f, where(positive, e, where(negative, math.nan, if_zero_or_nan))]
 
     # One test for all that is not a positive normal number: the smaller bits wrap around.
-    least = 1 << form.fraction
+    least = form.implicit_bit
     outside = x.unsigned - least >= form.exponent_mask - least
     return x.arithmetic.rarely(outside, unusual, _split_normal(x))
 
@@ -97,6 +108,7 @@ def _is_huge(x: Num) -> Num:
 
 
 def arcsinh(x: Num) -> Num:
+    """log(a + sqrt(a^2 + 1)) with a = |x|, as log(1 + u); or log(a) + log(2) for a huge one."""
     a = abs(x)
     huge = _is_huge(a)
     u = where(huge, a, a + a * a / (1 + sqrt(fma(a, a, 1))))
@@ -104,6 +116,7 @@ def arcsinh(x: Num) -> Num:
 
 
 def arccosh(x: Num) -> Num:
+    """log(x + sqrt(x^2 - 1)), as log(1 + u); or log(x) + log(2) for a huge x."""
     t, huge = x - 1, _is_huge(x)
     u = where(huge, x, t + sqrt(fma(t, t, t + t)))
     return where(x < 1, math.nan, log1p(u) + where(huge, x.like(_LN2), 0))
@@ -115,8 +128,14 @@ def arctanh(x: Num) -> Num:
 
 
 def _log_in_two_parts(x: Num) -> tuple[Num, Num]:
-    """A float64 logarithm to 65 bits, as its rounded value and the rest."""
+    """A float64 logarithm to 65 bits, as its rounded value and the rest.
+
+    It is e ln(2) + 2s + 2s^3 / 3 + s^5 LOG_TAIL(s^2), with s as in `_log_near_one`. The first three
+    terms are summed in `head`, and the last and every rounding error in `rest`.
+    """
     f, e = _split(x)
+
+    # s and s^3, each with what its rounding leaves out
     d = 2 + f
     s = f / d
     sd = s * d
@@ -124,12 +143,16 @@ def _log_in_two_parts(x: Num) -> tuple[Num, Num]:
     z = s * s
     cube = s * z
     cube_rest = fma(s, product_error(s, s, z), product_error(s, z, cube))
-    high, low = pieces(Fraction(2, 3), 53, 53)
+
+    # log(1 + f), where s_rest counts by the slope of 2 arctanh(s), which is 2 + 2z + 2z^2 + ...
+    high, low = pieces(Fraction(2, 3), *_TWO_FLOAT64)
     second = cube * high
     rest = fma(cube, fma(z, evaluate(coefficients.LOG_TAIL, z), low), cube_rest * high)
     rest += fma(s_rest, fma(z, fma(z, 2, 2), 2), product_error(cube, x.like(high), second))
     near = fma(s, 2, second)
     rest += sum_error(s + s, second, near)
+
+    # plus e ln(2)
     high, low = pieces(LN2, *EXPONENT_WIDTHS[FLOAT64])
     head = fma(e, high, near)
     rest += fma(e, low, sum_error(e * high, near, head))
@@ -139,7 +162,7 @@ def _log_in_two_parts(x: Num) -> tuple[Num, Num]:
 
 def power(x: Num, y: Num) -> Num:
     """e^(y log|x|), where the product needs more bits than the result has."""
-    y = y.clamp(-(2.0**70), 2.0**70)  # even, and far past overflow unless |x| is 1
+    y = y.clamp(-_HUGE_EXPONENT, _HUGE_EXPONENT)
     if x.dtype == FLOAT32:
         result = exp2(y.to(FLOAT64) * log2(abs(x).to(FLOAT64))).to(FLOAT32)
     else:
@@ -170,7 +193,7 @@ def _log_of_sum(x: Num, y: Num, unit: Fraction) -> Num:
     ordered = x > y
     larger, smaller = where(ordered, x, y), where(ordered, y, x)
     gap = smaller - larger
-    high, low = pieces(unit, 53, 53)
+    high, low = pieces(unit, *_TWO_FLOAT64)
     scaled = gap * high
     if dtype == FLOAT32:
         ratio = exp(scaled)
