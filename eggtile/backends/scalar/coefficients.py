@@ -1,9 +1,8 @@
 """The polynomials and rational functions that stand for each function on a short interval.
 
-Each is a minimax fit of the relative error of the left side of the equation above it, by Remez
-exchange on 400 Chebyshev points in 50-digit arithmetic (mpmath). EXP and EXP2 minimise the
-error in ULP instead. A denominator was rounded to the dtype first, then the numerator's first three
-terms one at a time, with the rest fitted again after each.
+Each table is the f of the equation above it, a near-minimax fit of the relative error of the left
+side; for EXP and EXP2, of its error in ULP. `python -m bench.fit.polynomials` measures those errors
+and fits the tables anew.
 """
 
 from collections.abc import Sequence
@@ -13,6 +12,8 @@ from eggtile.ir.dtypes import FLOAT32, FLOAT64, DType
 
 # For each dtype a numerator and perhaps a denominator, from the constant term up.
 Fit = dict[DType, list[list[float]]]
+
+_LONG = 7  # a polynomial of this many terms is evaluated in pairs
 
 
 def _horner(terms: Sequence[Operand], x: Num) -> Num:
@@ -25,7 +26,7 @@ def _horner(terms: Sequence[Operand], x: Num) -> Num:
 def _polynomial(terms: Sequence[float], x: Num) -> Num:
     """A long polynomial is taken in pairs of terms, which halves its chain of dependent steps for
     one more product. The constant term is still added last, since its rounding counts most."""
-    if len(terms) < 7:
+    if len(terms) < _LONG:
         return _horner(terms, x)
     pairs = [_horner(terms[i : i + 2], x) for i in range(1, len(terms), 2)]
     return fma(_horner(pairs, x * x), x, terms[0])
@@ -39,7 +40,7 @@ def evaluate(fit: Fit, x: Num, factor: float = 1) -> Num:
 
 
 # fmt: off
-# e^r = 1 + r f(r), for |r| <= ln(2) / 2
+# e^r = 1 + r f(r), for |r| <= ln(2) / 2. Used by exp.
 EXP: Fit = {
     FLOAT32: [[0.99999946, 0.49999163, 0.16668096, 0.041899282, 0.008262818]],
     FLOAT64: [
@@ -49,7 +50,7 @@ EXP: Fit = {
     ],
 }
 
-# 2^r = 1 + r f(r), for |r| <= 1/2
+# 2^r = 1 + r f(r), for |r| <= 1/2. Used by exp2.
 EXP2: Fit = {
     FLOAT32: [[0.6931468, 0.24022247, 0.055509184, 0.009671225, 0.0013211997]],
     FLOAT64: [
@@ -60,7 +61,7 @@ EXP2: Fit = {
     ],
 }
 
-# e^r - 1 = r + r^2 f(r), for |r| <= ln(2) / 2
+# e^r - 1 = r + r^2 f(r), for |r| <= ln(2) / 2. Used by expm1, sinh, cosh and `exp_of_sum`.
 EXPM1: Fit = {
     FLOAT32: [[0.49999997, 0.16666548, 0.041667372, 0.008366795, 0.0013857252]],
     FLOAT64: [
@@ -70,7 +71,7 @@ EXPM1: Fit = {
     ],
 }
 
-# tanh(r) = r + r^3 f(r^2), for |r| <= ln(2) / 4
+# tanh(r) = r + r^3 f(r^2), for |r| <= ln(2) / 4. Used by tanh.
 TANH: Fit = {
     FLOAT32: [[-0.33331272, 0.13110621]],
     FLOAT64: [
@@ -79,7 +80,8 @@ TANH: Fit = {
     ],
 }
 
-# 2 arctanh(s) = 2s + s^3 f(s^2), for |s| <= 3 - 2 sqrt(2)
+# 2 arctanh(s) = 2s + s^3 f(s^2), for |s| <= 3 - 2 sqrt(2). Used by the logarithms: this is
+# log(m) at s = (m - 1) / (m + 1), for m within a factor of sqrt(2) of 1.
 LOG: Fit = {
     FLOAT32: [[0.66666776, 0.3997758, 0.29870927]],
     FLOAT64: [
@@ -88,7 +90,8 @@ LOG: Fit = {
     ],
 }
 
-# 2 arctanh(s) = 2s + 2s^3 / 3 + s^5 f(s^2), for the same s
+# 2 arctanh(s) = 2s + 2s^3 / 3 + s^5 f(s^2), for the same s. Used by power, whose logarithm needs
+# more bits than float64 has.
 LOG_TAIL: Fit = {
     FLOAT64: [
         [0.3999999999999998, 0.2857142857144384, 0.22222222217789595, 0.18181818844030953,
@@ -96,7 +99,8 @@ LOG_TAIL: Fit = {
     ],
 }
 
-# sin(r) = r + r^3 f(r^2), for |r| <= 1.58
+# sin(r) = r + r^3 f(r^2), for |r| <= 1.58. Used by sin and cos. The interval passes pi / 2 a
+# little, since the multiple of pi that is taken from x comes from a rounded quotient.
 SIN: Fit = {
     FLOAT32: [[-0.1666666, 0.0083330665, -0.0001980944, 2.6051405e-06]],
     FLOAT64: [
@@ -106,7 +110,7 @@ SIN: Fit = {
     ],
 }
 
-# tan(r) = r + r^3 f(r^2), for |r| <= 0.795
+# tan(r) = r + r^3 f(r^2), for |r| <= 0.795, which likewise passes pi / 4. Used by tan.
 TAN: Fit = {
     FLOAT32: [[0.33333123, 0.13339694, 0.05333652, 0.024699036, 0.002685778, 0.009643777]],
     FLOAT64: [
@@ -115,7 +119,7 @@ TAN: Fit = {
     ],
 }
 
-# arctan(t) = t + t^3 f(t^2), for |t| <= 1
+# arctan(t) = t + t^3 f(t^2), for |t| <= 1. Used by arctan and arctan2.
 ARCTAN: Fit = {
     FLOAT32: [
         [-0.33333153, 0.19993767, -0.14211008, 0.10665823, -0.075518444, 0.04320771, -0.016365508,
@@ -129,7 +133,7 @@ ARCTAN: Fit = {
     ],
 }
 
-# arcsin(t) = t + t^3 f(t^2), for |t| <= 1/2
+# arcsin(t) = t + t^3 f(t^2), for |t| <= 1/2. Used by arcsin and arccos.
 ARCSIN: Fit = {
     FLOAT32: [[0.16666752, 0.074953094, 0.04546915, 0.024184778, 0.042158306]],
     FLOAT64: [
@@ -139,7 +143,7 @@ ARCSIN: Fit = {
     ],
 }
 
-# erf(x) = v - 4v^3 / 27 with v = x + x f(x^2), for |x| <= 4 (float32) or 6
+# erf(x) = v - 4v^3 / 27 with v = x + x f(x^2), for |x| <= 4 (float32) or 6. Used by erf.
 ERF: Fit = {
     FLOAT32: [
         [0.12837912, -0.16328147, 0.020436222, -0.0019264286, 0.00013822762, -7.5335242e-06,
