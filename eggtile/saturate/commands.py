@@ -1,4 +1,4 @@
-"""What reading a rule file gives: commands for egglog, and the names that the file declares."""
+"""The records that reading a rule file gives: commands for egglog, and declared names."""
 
 import difflib
 from collections.abc import Iterable
@@ -7,14 +7,16 @@ from typing import NamedTuple
 
 from eggtile.saturate.syntax import Form
 
-ALGEBRA = ("exact", "reorder", "fast")
+ALGEBRA = ("exact", "reorder", "fast")  # the rulesets that equate tensors, the strictest first
 RULESETS = ("analyse", *ALGEBRA, "kernels", "fusion", "grids", "tiling")
-OWN = "own."  # before the name of a user's operation
+OWN = "own."  # in egglog, before the name of a user's operation
 MACHINE_FACTS = ("vector_bytes", "registers", "cores", "l1", "l2", "l3", "line")
 FUSION_TERMS, TILING_TERMS = "fusion/terms.egg", "tiling/terms.egg"
 
 
 class Fact(NamedTuple):
+    """One pattern or guard of a rule's query, which is all that must hold for the rule to fire."""
+
     written: str
     egglog: tuple[str, ...]  # it, and the lookups that it needs; variables start with "?"
 
@@ -23,13 +25,13 @@ class Fact(NamedTuple):
 class Command:
     """A declaration, or a rule, which has a name and a ruleset."""
 
-    text: str
-    where: str
+    text: str  # in egglog; a rule's lacks its name, its ruleset and its last bracket
+    where: str  # "file:line"
     name: str = ""
     ruleset: str = ""
     numbers: frozenset[int] = frozenset()  # the scalars that it matches, as float64 bits
     facts: tuple[Fact, ...] = ()  # of a rule: its pattern and guards, in the order written
-    actions: tuple[str, ...] = ()  # and what it does, in egglog, less its records of provenance
+    actions: tuple[str, ...] = ()  # and what it does, in egglog, less noting that it did
     source: str = ""  # the form as it was written, on one line
     comment: str = ""  # the `;;` lines just above it, or above the declarations that lead up to it
     built_in: bool = False
@@ -45,7 +47,7 @@ class Name:
     output: str = ""
     file: str = ""
     goal: str = ""  # that an offer meets
-    body: Form = ""
+    body: Form = ""  # of a define
     scope: dict[str, "Name"] = field(default_factory=dict, repr=False)  # that a define's body sees
 
 
@@ -65,5 +67,10 @@ def nearest(word: str, known: Iterable[str], quote: str = "") -> str:
     names = {name.lower(): name for name in reversed(dict.fromkeys(known))}
     word = word.lower()[:64]
     longer = sorted((n for n in reversed(names) if word and n.startswith(word)), key=len)
-    found = longer[:1] or difflib.get_close_matches(word, names, 1)
-    return "".join(f"; try {quote}{names[name]}{quote}" for name in found)
+    found = longer or difflib.get_close_matches(word, names, 1)
+    return f"; try {quote}{names[found[0]]}{quote}" if found else ""
+
+
+def arguments(count: int) -> str:
+    """For a message, as in "2 arguments"."""
+    return "1 argument" if count == 1 else f"{count} arguments"

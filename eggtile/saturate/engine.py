@@ -1,11 +1,26 @@
-"""An egglog e-graph, run an iteration at a time under a budget."""
+"""An egglog e-graph, run an iteration at a time under a budget.
+
+An `Engine` takes commands, and then facts. `run` applies some rulesets until they find nothing new
+or the budget is spent, and gives a `Phase` that says which. What was found is read from *tables*:
+egglog keeps one for each constructor, relation and function, with a *row* for each e-node or fact.
+
+    >>> from eggtile.saturate.reader import read
+    >>> text = '''(relation even (i64))
+    ...     (rule ((even n) (< n 4)) ((even (+ n 2))) :name "next" :ruleset analyse)'''
+    >>> engine = Engine(list(read(text, "even.egg", {}, "")))
+    >>> engine.state(["(even 0)"])
+    >>> engine.run("count", ["analyse"], budget=None).stop
+    'saturated'
+    >>> sorted(n for _, (n,), _ in engine.rows(["even"]))
+    [0, 2, 4]
+"""
 
 import itertools
 import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from egglog import bindings
 
@@ -16,6 +31,17 @@ from eggtile.saturate.phase import Iteration, Phase
 from eggtile.saturate.watch import Watch
 
 _BATCH = 16  # egglog 13.2 takes time quadratic in the size of one text
+_SECONDS = {"": 1, "m": 1e-3, "n": 1e-9}  # by a unit's prefix; the one that is left is micro
+
+EClassId: TypeAlias = Hashable  # egglog's handle, good until the e-graph next changes
+_Amount = TypeVar("_Amount", int, float)
+
+
+class _EngineStep(NamedTuple):
+    """One call to egglog. It runs one watched rule, or else some rulesets."""
+
+    watched: Command | None
+    schedule: str
 
 
 def _reworded(message: str, where: str) -> RuleError:
@@ -33,7 +59,13 @@ def _rule_seconds(report: Any) -> Iterator[tuple[str, float]]:
     """From the report's text, as egglog 13.2's field passes milliseconds off as microseconds."""
     text = str(report).partition("search_and_apply_time_per_rule: {")[2].partition("}")[0]
     for number, amount, unit in re.findall(r'"(\d+)": ([\d.]+)(\D?)s', text):
-        yield number, float(amount) * {"": 1, "m": 1e-3, "n": 1e-9}.get(unit, 1e-6)
+        yield number, float(amount) * _SECONDS.get(unit, 1e-6)
+
+
+def _schedule(rulesets: Iterable[str]) -> str:
+    """The command that runs each once, in order."""
+    runs = " ".join(f"(run {ruleset})" for ruleset in rulesets)
+    return f"(run-schedule {runs})"
 
 
 class Engine:
@@ -45,13 +77,13 @@ class Engine:
         self._egraph = bindings.EGraph()
         self._batches = itertools.count()
         self._watch = watch or Watch()
-        self._frozen: dict[str, Any] | None = None
+        self._frozen: dict[str, Any] | None = None  # the tables, as of the last change
         self._sizes: dict[str, int] | None = None
         # A watched rule has a ruleset of its own, so that its time and its rows are known.
-        self._apart = {rule: f"{rule.ruleset}.{n}" for n, rule in enumerate(self._watch.rules)}
-        for ruleset in (*RULESETS, *self._apart.values()):
+        self._watched = {rule: f"{rule.ruleset}.{n}" for n, rule in enumerate(self._watch.rules)}
+        for ruleset in (*RULESETS, *self._watched.values()):
             self._change(f"(ruleset {ruleset})")
-        for number, command in enumerate(commands):
+        for number, command in enumerate(commands):  # in egglog a rule's name is its number
             rule = f': rule "{command.name}"' if command.name else ""
             self._execute(self.spell(command, str(number)), printable(command.where + rule))
             self.transcript.append(number)
@@ -60,7 +92,9 @@ class Engine:
         """The command in egglog, under this name if it is a rule."""
         if not command.name:
             return command.text
-        ruleset = self._apart.get(command, command.ruleset) if self._apart else command.ruleset
+        ruleset = command.ruleset
+        if self._watched:  # a command is slow to hash
+            ruleset = self._watched.get(command, ruleset)
         return f'{command.text} :name "{name}" :ruleset {ruleset})'
 
     def _execute(self, text: str, where: str = "a rule failed") -> list[Any]:
@@ -108,18 +142,22 @@ class Engine:
     ) -> Phase:
         """Run to a fixed point, or until the budget is spent.
 
-        `between` says if it added rows, and `classes` counts e-classes, which egglog does not.
+        `between` is called after each iteration, and says whether it added rows. `classes` counts
+        the e-classes, which egglog does not.
         """
-        start, first, watch = time.perf_counter(), self.size(), self._watch
+        start, size_at_start, watch = time.perf_counter(), self.size(), self._watch
         matches: Counter[str] = Counter()
         rulesets = list(rulesets)
         times = {str(n): 0.0 for n, rule in enumerate(self.commands) if rule.ruleset in rulesets}
         history: list[Iteration] = []
 
         def spent() -> str:
-            if budget and self.size() - first > budget.nodes:
+            """The limit that has been passed, if any."""
+            if budget and self.size() - size_at_start > budget.nodes:
                 return "node limit"
-            return "time limit" if budget and time.perf_counter() - start > budget.seconds else ""
+            if budget and time.perf_counter() - start > budget.seconds:
+                return "time limit"
+            return ""
 
         steps, stop = self._steps(rulesets), ""
         watch.phase(name if budget else "")
@@ -146,24 +184,35 @@ class Engine:
             history.append(Iteration(self.size(), classes(), time.perf_counter() - began))
         watch.phase("")
         found = {rule: count for rule, count in self._by_name(matches).items() if count}
-        seconds = time.perf_counter() - start
         return Phase(
-            name, stop, len(history), self.size(), seconds, found, self._by_name(times), (*history,)
+            name=name,
+            stop=stop,
+            iterations=len(history),
+            nodes=self.size(),
+            seconds=time.perf_counter() - start,
+            matches=found,
+            rule_seconds=self._by_name(times),
+            history=tuple(history),
         )
 
-    def _steps(self, rulesets: list[str]) -> list[tuple[Command | None, str]]:
-        """An iteration's commands. Each runs one watched rule, or some rulesets."""
-        runs: list[tuple[Command | None, str]] = []
+    def _steps(self, rulesets: list[str]) -> list[_EngineStep]:
+        """The steps of one iteration. Rulesets that no watched rule parts share a step."""
+        steps: list[_EngineStep] = []
+        pending: list[str] = []
         for ruleset in rulesets:
-            runs.append((None, ruleset))
-            runs += [(rule, own) for rule, own in self._apart.items() if rule.ruleset == ruleset]
-        return [
-            (rule, f"(run-schedule {' '.join(f'(run {ruleset})' for _, ruleset in group)})")
-            for rule, group in itertools.groupby(runs, lambda run: run[0])
-        ]
+            pending.append(ruleset)
+            for rule, alone in self._watched.items():
+                if rule.ruleset == ruleset:
+                    if pending:
+                        steps.append(_EngineStep(None, _schedule(pending)))
+                        pending = []
+                    steps.append(_EngineStep(rule, _schedule([alone])))
+        if pending:
+            steps.append(_EngineStep(None, _schedule(pending)))
+        return steps
 
-    def _by_name(self, by_number: dict[str, Any]) -> dict[str, Any]:
-        named: dict[str, Any] = defaultdict(int)
+    def _by_name(self, by_number: Mapping[str, _Amount]) -> dict[str, _Amount]:
+        named: dict[str, _Amount] = defaultdict(int)
         for number, amount in by_number.items():
             named[self.commands[int(number)].name] += amount
         return dict(sorted(named.items()))
@@ -177,7 +226,7 @@ class Engine:
         """How many e-classes have a row of this constructor."""
         return len({row.output for row in self._table(table).rows})
 
-    def rows(self, tables: Iterable[str]) -> Iterator[tuple[str, list[Any], Any]]:
+    def rows(self, tables: Iterable[str]) -> Iterator[tuple[str, list[Any], EClassId]]:
         """Each row's table, arguments and e-class, with strings and integers decoded."""
         decoders = {"i64": self._egraph.value_to_i64, "String": self._egraph.value_to_string}
         for name in tables:
@@ -188,3 +237,14 @@ class Engine:
                 for i, decode in literals:
                     args[i] = decode(args[i])
                 yield name, args, row.output
+
+    def cells(self, table: str) -> Iterator[list[tuple[str, Any]]]:
+        """Each row's arguments and then its result: the sort of each, and egglog's value."""
+        frozen = self._table(table)
+        sorts = (*frozen.input_sorts, frozen.output_sort)
+        for row in frozen.rows:
+            yield list(zip(sorts, (*row.inputs, row.output), strict=True))
+
+    def decode(self, sort: str, value: Any) -> Any:
+        """egglog's value of an `i64`, `f64`, `String` or `bool`, as Python's."""
+        return getattr(self._egraph, f"value_to_{sort.lower()}")(value)

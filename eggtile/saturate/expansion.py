@@ -1,6 +1,17 @@
-"""A rule's terms to plain egglog: its defines, NumPy's names, scalars and lookups, spelled out.
+"""Expansion: a rule's terms, as its author wrote them, to plain egglog.
 
-Only the file's names and the primitives here get through, which is what keeps a rule file data.
+It takes one fact or action at a time. It writes out defines and NumPy's names, marks each variable
+with a "?", and turns numbers that stand for tensors into scalars. What egglog cannot do within a
+term, such as compare a scalar with a number, becomes a *lookup*: one more fact for the query.
+
+    >>> from eggtile.saturate.rulebook import built_in_names, visible
+    >>> expansion = Expansion(File("mine.egg", "user0.", visible(), built_in_names()), "my-rule")
+    >>> show(expansion.expand(["Sum", ["last-axis"], ["Subtract", "x", 0]], matching=True))
+    '(Reduce "add" 15 (Map2 "subtract" ?x ?0))'
+    >>> show(expansion.lookups[0])
+    '(equals ?0 0)'
+
+Only the file's names and egglog's arithmetic get through, which is what keeps a rule file data.
 """
 
 import itertools
@@ -9,7 +20,7 @@ from collections.abc import Collection
 
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, to_bits
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
-from eggtile.saturate.commands import ALGEBRA, MACHINE_FACTS, File, Name, nearest
+from eggtile.saturate.commands import ALGEBRA, MACHINE_FACTS, File, Name, arguments, nearest
 from eggtile.saturate.sorts import PRIMITIVES
 from eggtile.saturate.syntax import (
     Form,
@@ -36,6 +47,7 @@ _TAKE_AXES = {
     "Reduce", "Accumulate", "Take", "FirstHalf", "SecondHalf", "Evens", "Odds", "Interleave",
     "Concatenate", "Scatter", "AxisToEnd", "AxisFromEnd",
 }  # fmt: skip
+# NumPy's names, each with its constructor and the first argument: Exp is (Map1 "exp" ...).
 _SPELLINGS: dict[str, tuple[str, str]] = {
     **{
         name.title().replace("_", ""): (f"Map{f.arity}", f'"{name}"')
@@ -73,7 +85,7 @@ class Expansion:
     def __init__(self, file: File, rule: str) -> None:
         self.file, self.rule = file, rule
         self.lookups: list[Node] = []  # facts that the terms need beside them
-        self.numbers: set[int] = set()
+        self.numbers: set[int] = set()  # the scalars that they match, as float64 bits
         self.names: dict[str, Name] = {}  # those used, by spelling
         self._counter = itertools.count()
         self._length = 0
@@ -89,6 +101,7 @@ class Expansion:
     def _term(
         self, form: Form, scope: dict[str, Name], bound: dict[str, Form], matching: bool
     ) -> Form:
+        """Within a define, `scope` is what its body sees and `bound` has its arguments."""
         try:
             if isinstance(form, list):
                 return self._bracket(form, scope, bound, matching)
@@ -135,22 +148,15 @@ class Expansion:
             raise Mistake(f"{quote(form)} must start with a name; are there brackets to spare?")
         head = str(form[0])
         self._spend(len(head))
-        if not matching and len(form) == 3 and head == "set":  # its target is no lookup
-            before = len(self.lookups)
-            target = self._term(form[1], scope, bound, matching)
-            if len(self.lookups) > before and self.lookups[-1][1] == target:
-                target = self.lookups.pop()[2]
-            return self._node(["set", target, self._term(form[2], scope, bound, matching)], form)
+        if not matching and len(form) == 3 and head == "set":
+            return self._set(form, scope, bound)
         if head == "Output" and head not in scope:
             return self._output(form, scope, bound, matching)
         name, args = self._resolve(head, scope)
         plain = head.removeprefix(BUILT_IN)
-        if not (name or plain in PRIMITIVES or (plain in ("union", "let", "set") and not matching)):
-            advice = f"; {_ADVICE[head]}" if head in _ADVICE else ""
-            known = [*_SPELLINGS, *self.file.scope, *(PRIMITIVES if head[0].islower() else ())]
-            if head in self.file.scope:
-                advice = " yet; a define can use only what stands above it"
-            raise Mistake(f"{quote(head)} is not defined{advice or nearest(head, known)}")
+        is_action = plain in ("union", "let", "set") and not matching
+        if not (name or plain in PRIMITIVES or is_action):
+            raise self._undefined(head)
         args += [self._term(arg, scope, bound, matching) for arg in form[1:]]
         if not name:
             if plain in ("=", "!=") and len(args) == 2:
@@ -160,12 +166,8 @@ class Expansion:
             return self._node([plain, *args], form)
 
         if len(args) != len(name.inputs):
-            wanted = name.inputs[len(args) - len(form[1:]) :]
-            if name.spelling in _TAKE_AXES:
-                wanted = tuple("axes" if sort == "i64" else sort for sort in wanted)
-            usage = re.sub(r"user\d+\.", "", " ".join([head, *wanted]))
-            count = f"{len(wanted)} argument{'s' * (len(wanted) != 1)}"
-            raise Mistake(f"{head} takes {count}, not {len(form[1:])}: ({usage})")
+            given = len(form) - 1
+            raise _wrong_count(head, name, given, implied=len(args) - given)
         args = _literals(name, args)
         if name.kind == "define":
             return self._define(name, form, args, matching)
@@ -179,6 +181,29 @@ class Expansion:
             self.lookups.append(self._node(["=", variable, term], form))
             return variable
         return term
+
+    def _set(self, form: list[Form], scope: dict[str, Name], bound: dict[str, Form]) -> Form:
+        """The row that is set need not exist yet, so it is not looked up."""
+        before = len(self.lookups)
+        target = self._term(form[1], scope, bound, matching=False)
+        if len(self.lookups) > before:
+            _, variable, row = self.lookups[-1]
+            if variable == target:
+                self.lookups.pop()
+                target = row
+        return self._node(["set", target, self._term(form[2], scope, bound, matching=False)], form)
+
+    def _undefined(self, head: str) -> Mistake:
+        if head in self.file.scope:
+            advice = " yet; a define can use only what stands above it"
+        elif head in _ADVICE:
+            advice = f"; {_ADVICE[head]}"
+        else:
+            known = [*_SPELLINGS, *self.file.scope]
+            if head[0].islower():
+                known += PRIMITIVES
+            advice = nearest(head, known)
+        return Mistake(f"{quote(head)} is not defined{advice}")
 
     def _resolve(self, head: str, scope: dict[str, Name]) -> tuple[Name | None, list[Form]]:
         """What `head` names, and the arguments that it implies."""
@@ -221,6 +246,7 @@ class Expansion:
         """Turn each number that stands where a tensor belongs into a scalar."""
         places = [i for i, sort in enumerate(name.inputs) if sort == "Tensor"]
         numbers = [i for i in places if isinstance(args[i], int | float)]
+        # Only the last two can lend a dtype: the first of a Where's three is its condition.
         siblings = [args[i] for i in places[-2:] if i not in numbers]
         for i in numbers:
             bits = _bits(args[i])
@@ -237,6 +263,14 @@ class Expansion:
         return args
 
 
+def _wrong_count(head: str, name: Name, given: int, implied: int) -> Mistake:
+    wanted = name.inputs[implied:]
+    if name.spelling in _TAKE_AXES:
+        wanted = tuple("axes" if sort == "i64" else sort for sort in wanted)
+    usage = re.sub(r"user\d+\.", "", " ".join([head, *wanted]))
+    return Mistake(f"{head} takes {arguments(len(wanted))}, not {given}: ({usage})")
+
+
 def _literals(name: Name, args: list[Form]) -> list[Form]:
     """Check the axes and strings that are spelled out, and encode the number of a `Number`."""
     if name.spelling == "Number":
@@ -251,9 +285,14 @@ def _literals(name: Name, args: list[Form]) -> list[Form]:
         raise Mistake(f"axes count from the end, where the last is -1; {k} is none")
     if name.spelling in (*_TAKE_AXES, "varies-along", "constant-along"):
         axes = args[-1 if name.kind == "define" else name.inputs.index("i64")]
-        if isinstance(axes, int) and not re.fullmatch("f[0f]*", f"{axes:x}"):
+        if isinstance(axes, int) and not _is_axis_set(axes):
             raise Mistake(f"{axes} is not a set of axes, such as (last-axis) or (axis -2)")
     return args
+
+
+def _is_axis_set(number: int) -> bool:
+    """Whether each of its digits is full or empty, and some is full. See `rules/encoding.egg`."""
+    return bool(re.fullmatch("f[0f]*", f"{number:x}"))
 
 
 def _require_among(form: Form, what: str, known: Collection[str]) -> None:

@@ -1,6 +1,16 @@
-"""That a fusion or tiling rule can fire, and that each of its offers suits the goal it joins."""
+"""Checking that a fusion or tiling rule can fire, and that each offer suits the goal it joins.
+
+A *goal* is something that a kernel needs, such as `(Use t r)`: region `r` of `t`, at hand. Its
+arguments are its *key*. An *offer* is one way to meet it, and may leave inner goals to be met:
+
+    (union (Use t r) (Stage t r (Def t r)))
+
+An offer starts with its goal's key. If it did not, two goals could get the same offer, and the
+e-graph would merge them. These checks take an expanded rule, and raise a `Mistake`.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from eggtile.saturate.commands import ALGEBRA, FUSION_TERMS, TILING_TERMS, Name
 from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote, show, walk
@@ -18,14 +28,24 @@ def check_ruleset(
 ) -> None:
     """Algebra has an e-graph of its own, and tiling starts when fusion is over."""
     absent = [] if ruleset == "tiling" else [TILING_TERMS]
+    checked = list(query)
     if ruleset in ALGEBRA:
         absent.append(FUSION_TERMS)
-    for term in walk(*query, *(actions if ruleset in ALGEBRA else ())):
-        name = names.get(str(term[0])) if isinstance(term, list) else None
+        checked += actions
+    for term in walk(*checked):
+        name = _head(term, names)
         if name and name.file in absent:
             phase = "tiling" if name.file == TILING_TERMS else "fusion"
             cause = f"it can never fire in {ruleset}, as {name.spelling} exists only in {phase}"
             raise Mistake(f"{cause}; write :ruleset {phase}", term)
+
+
+class _GoalTerm(NamedTuple):
+    """A built-in goal, as some term shows it: the goal itself, or an offer for it."""
+
+    goal: str
+    key: list[Form]
+    term: Form
 
 
 def check_offers(
@@ -34,39 +54,43 @@ def check_offers(
     names: dict[str, Name],
     language: dict[str, Name],
 ) -> None:
-    same = _Equalities([*query, *(action for action in actions if action[0] == "let")])
+    lets = [action for action in actions if action[0] == "let"]
+    same = _Equalities([*query, *lets])
 
-    def goal_of(form: Form) -> tuple[str, list[Form], Form] | None:
-        """The built-in goal that it is or meets, the key, and the term that shows it."""
+    def goal_of(form: Form) -> _GoalTerm | None:
         for term in same.terms(form):
-            name = names.get(str(term[0]))
+            name = _head(term, names)
             if name and name.kind == "offer":
-                return name.goal, term[2 : 2 + len(language[name.goal].inputs)], term
+                key_length = len(language[name.goal].inputs)
+                return _GoalTerm(name.goal, _offer_fields(term)[:key_length], term)
             if name and name.output == "Goal" and name.file in (FUSION_TERMS, TILING_TERMS):
-                return name.spelling, term[1:], term
+                return _GoalTerm(name.spelling, term[1:], term)
         return None
 
     for action in actions:
-        if (name := names.get(str(action[0]))) and name.kind == "offer":
+        if (name := _head(action, names)) and name.kind == "offer":
             cause = f"{quote(action)} is offered to nothing"
             raise Mistake(f"{cause}; write (union ({name.goal} ...) ({action[0]} ...))", action)
         if action[0] == "union" and (a := goal_of(action[1])) and (b := goal_of(action[2])):
-            if a[0] != b[0]:
-                raise Mistake(f"{quote(b[2])} is for a {b[0]}, not for {quote(a[2])}", b[2])
-            if not same.all(a[1], b[1]):
+            if a.goal != b.goal:
+                raise Mistake(f"{quote(b.term)} is for a {b.goal}, not for {quote(a.term)}", b.term)
+            if not same.all(a.key, b.key):
                 raise Mistake(
-                    f"{quote(b[2])} must start with the key of its goal, {quote(a[2])}, "
+                    f"{quote(b.term)} must start with the key of its goal, {quote(a.term)}, "
                     "or it would merge different goals",
-                    b[2],
+                    b.term,
                 )
     for term in walk(*actions):
-        if not (isinstance(term, list) and (name := names.get(str(term[0]))) and name.goal):
+        name = _head(term, names)
+        if not (isinstance(term, list) and name and name.kind == "offer"):
             continue
-        left = [arg for arg, sort in zip(term[2:], name.inputs, strict=True) if sort == "Goal"]
-        for arg, wanted in zip(left, _INNER.get(name.spelling, ["Use"] * len(left)), strict=True):
-            if (inner := goal_of(arg)) and inner[0] != wanted:
+        fields = _offer_fields(term)
+        goals = [field for field, sort in zip(fields, name.inputs, strict=True) if sort == "Goal"]
+        for arg, wanted in zip(goals, _INNER.get(name.spelling, ["Use"] * len(goals)), strict=True):
+            inner = goal_of(arg)
+            if inner and inner.goal != wanted:
                 raise Mistake(f"{term[0]} takes a {wanted}, not {quote(arg)}", arg, term)
-            if inner and term[0] in _SAME_KEY and not same.all(inner[1], term[2:-1]):
+            if inner and term[0] in _SAME_KEY and not same.all(inner.key, fields[:-1]):
                 raise Mistake(f"{quote(term)} must end with the {wanted} of its own key", arg, term)
 
 
@@ -75,37 +99,49 @@ def check_no_new_tensors(
 ) -> None:
     """Fusion and tiling run on the chosen graph, and can compute nothing that is not in it."""
     same = _Equalities(query)
-    matched = {same.key(term) for term in walk(*query) if isinstance(term, list)}
+    matched = {same.canonical(term) for term in walk(*query) if isinstance(term, list)}
     for term in walk(*actions):
-        name = names.get(str(term[0])) if isinstance(term, list) else None
-        if name and name.output == "Tensor" and same.key(term) not in matched:
+        name = _head(term, names)
+        if name and name.output == "Tensor" and same.canonical(term) not in matched:
             cause = f"it builds the tensor {quote(term)}, which only algebra may do"
             raise Mistake(f"{cause}; match it among the facts", term)
 
 
+def _head(term: Form, names: dict[str, Name]) -> Name | None:
+    return names.get(str(term[0])) if isinstance(term, list) else None
+
+
+def _offer_fields(offer: list[Form]) -> list[Form]:
+    """Those that were written. Expansion puts the name of the rule before them."""
+    return offer[2:]
+
+
 class _Equalities:
-    """Which terms a rule's `=` and `let` make the same."""
+    """Which terms a rule's `=` and `let` make the same: a union-find on their texts."""
 
     def __init__(self, statements: Sequence[Node]) -> None:
         self._parents: dict[str, str] = {}
         pairs = [(s[1], s[2]) for s in statements if s[0] in ("=", "let")]
         self._sides = [side for pair in pairs for side in pair if isinstance(side, list)]
         # Variables first, and twice over, so that terms in them agree.
-        for a, b in sorted(pairs, key=lambda pair: not all(map(is_variable, pair))) * 2:
-            if (first := self.key(a)) != (second := self.key(b)):
+        pairs.sort(key=lambda pair: not all(map(is_variable, pair)))
+        for a, b in [*pairs, *pairs]:
+            if (first := self.canonical(a)) != (second := self.canonical(b)):
                 shorter, longer = sorted((first, second), key=len)
                 self._parents[longer] = shorter
 
-    def key(self, form: Form) -> str:
-        key = show([*map(self.key, form)] if isinstance(form, list) else form)
-        while key in self._parents:
-            key = self._parents[key]
-        return key
+    def canonical(self, form: Form) -> str:
+        """One text for all the terms that are the same as this."""
+        text = show([*map(self.canonical, form)] if isinstance(form, list) else form)
+        while text in self._parents:
+            text = self._parents[text]
+        return text
 
     def all(self, these: Sequence[Form], those: Sequence[Form]) -> bool:
-        return [*map(self.key, these)] == [*map(self.key, those)]
+        return [*map(self.canonical, these)] == [*map(self.canonical, those)]
 
     def terms(self, form: Form) -> list[list[Form]]:
+        """The terms in brackets that it is, or that it names."""
         if isinstance(form, list):
             return [form]
-        return [side for side in self._sides if self.key(side) == self.key(form)]
+        return [side for side in self._sides if self.canonical(side) == self.canonical(form)]

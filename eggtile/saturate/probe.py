@@ -1,6 +1,10 @@
-"""Running one rule to see what it would equate, and equating nothing.
+"""Running one rule to see what it would equate, and equating nothing. `eggtile check` uses this.
 
-Each class then holds one tensor, so a false claim is owed to that rule or to the facts it read.
+`probe` takes tensors and commands in which the rule states `(claimed a b)` in place of
+`(union a b)`. It gives each such *claim* as two tensors, for the checker to evaluate. On
+`exp(x) * 1`, the rule `times-one` claims that this equals `exp(x)`.
+
+Each e-class then holds one tensor, so a false claim is owed to that rule or to the facts it read.
 """
 
 from collections import Counter, defaultdict
@@ -13,9 +17,9 @@ from eggtile.ir.custom import CustomOp
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Budget, Options
 from eggtile.saturate.commands import Command
-from eggtile.saturate.engine import Engine
+from eggtile.saturate.engine import EClassId, Engine
+from eggtile.saturate.enodes import enodes, literal_counts, members
 from eggtile.saturate.phase import Phase
-from eggtile.saturate.shorthands import SHORTHANDS
 from eggtile.saturate.terms import Terms, settings
 
 CLAIMED = "claimed"  # a relation that stands in for the union of two tensors
@@ -41,13 +45,21 @@ class Claim(NamedTuple):
     right: Tensor
 
 
-class Probe(NamedTuple):
+class IllTyped(NamedTuple):
+    """A term that the rule built, and that is no tensor."""
+
+    other_side: Tensor | None  # that it was claimed to equal, if that is known
+    fault: str
+
+
+class ProbeResult(NamedTuple):
     claims: list[Claim]
-    ill_typed: list[tuple[Tensor | None, str]]  # the left side if it is known, and the fault
-    fired: set[str]
+    ill_typed: list[IllTyped]
+    fired: set[str]  # the names of the rules that matched
 
 
 def with_actions(rule: Command, actions: Sequence[str], ruleset: str) -> Command:
+    """The rule's query, with these actions in place of its own."""
     query = " ".join(text for fact in rule.facts for text in fact.egglog)
     return replace(rule, text=f"(rule ({query}) ({' '.join(actions)})", ruleset=ruleset)
 
@@ -57,32 +69,34 @@ def probe(
     commands: Sequence[Command],
     operations: Mapping[str, CustomOp],
     options: Options,
-) -> Probe:
+) -> ProbeResult:
     """Run the commands' `analyse` rules on `roots`, and then, once, the `exact` ones that claim."""
     claimed = Command(f"(relation {CLAIMED} (Tensor Tensor))", "")
     declarations = [command for command in commands if not command.name]
     engine = Tally([*declarations, claimed, *(command for command in commands if command.name)])
-    typer = _Typer(engine, Terms((bits for c in commands for bits in c.numbers), operations))
-    typer.start(roots, options)
-    engine.run("analyse", ["analyse"], _BUDGET, _ITERATIONS, typer.state_new_terms)
-    engine.run("claim", ["exact"], None, 1)
-    tensors, faults = typer.tensors()
+    terms = Terms((bits for c in commands for bits in c.numbers), operations)
+    types = _LenientTypeInference(engine, terms)
+    types.start(roots, options)
+    engine.run("analyse", ["analyse"], _BUDGET, _ITERATIONS, between=types.type_new_enodes)
+    engine.run("claim", ["exact"], budget=None, iterations=1)
+    tensors, faults = types.tensors()
     claims, ill_typed = [], []
     for _, (a, b), _ in engine.rows([CLAIMED]):
         if a in tensors and b in tensors:
             claims.append(Claim(tensors[a], tensors[b]))
         else:
-            ill_typed.append((tensors.get(a) or tensors.get(b), faults.get(b) or faults[a]))
+            ill_typed.append(IllTyped(tensors.get(a) or tensors.get(b), faults.get(b) or faults[a]))
     if not ill_typed:
-        ill_typed = [(None, fault) for fault in faults.values()]
-    return Probe(claims, ill_typed, set(engine.matches))
+        ill_typed = [IllTyped(None, fault) for fault in faults.values()]
+    return ProbeResult(claims, ill_typed, set(engine.matches))
 
 
-class _Typer:
+class _LenientTypeInference:
+    """Types the e-nodes that rules add. Where one is ill-typed, it notes the fault and goes on."""
+
     def __init__(self, engine: Engine, terms: Terms) -> None:
         self.engine, self.terms = engine, terms
-        self.constructors = terms.primitives | SHORTHANDS
-        self.size = 0  # of the tables of terms, when they were last typed
+        self.typed_count = 0  # how many e-nodes there were, when they were last typed
 
     def start(self, roots: Sequence[Tensor], options: Options) -> None:
         for root in roots:
@@ -91,45 +105,42 @@ class _Typer:
         self.terms.facts += [*settings(options), written, *self.terms.shifts()]
         self.flush()
 
-    def count(self) -> int:
-        return sum(self.engine.sizes()[table] for table in self.constructors)
+    def enode_count(self) -> int:
+        return sum(self.engine.sizes()[table] for table in literal_counts(self.terms))
 
     def flush(self) -> bool:
-        facts, self.terms.facts = self.terms.facts, []
+        """Tell the engine what is new, and say whether anything was."""
+        facts = self.terms.take_facts()
         self.engine.state(facts)
-        self.size = self.count()
+        self.typed_count = self.enode_count()
         return bool(facts)
 
-    def state_new_terms(self) -> bool:
-        if self.count() == self.size:
+    def type_new_enodes(self) -> bool:
+        if self.enode_count() == self.typed_count:
             return False
         self.tensors()
         return self.flush()
 
-    def tensors(self) -> tuple[dict[Any, Tensor], dict[Any, str]]:
+    def tensors(self) -> tuple[dict[EClassId, Tensor], dict[EClassId, str]]:
         """The tensor of each e-class, and the fault of each that has none."""
-        terms, tensors = self.terms, dict[Any, Tensor]()
-        for _, (number, _), eclass in sorted(self.engine.rows(["Named"]), key=lambda r: r[1][0]):
-            tensors.setdefault(eclass, terms.tensors.values[number])
-        faults: dict[Any, str] = {}
-        waiting = defaultdict(list)  # rows, by an operand's class that is yet to be typed
-        ready = [row for row in self.engine.rows(self.constructors) if row[2] not in tensors]
-        for row in ready:
-            constructor, fields, eclass = row
-            split = self.constructors[constructor]
-            literals, operands = fields[:split], fields[split:]
+        terms = self.terms
+        tensors = {eclass: found[0] for eclass, found in members(self.engine, terms).items()}
+        faults: dict[EClassId, str] = {}
+        waiting = defaultdict(list)  # e-nodes, by an operand's e-class that is yet to be typed
+        worklist = [enode for enode in enodes(self.engine, terms) if enode.eclass not in tensors]
+        for enode in worklist:
+            head, operands, eclass = enode
             if untyped := [c for c in operands if c not in tensors and c not in faults]:
-                waiting[untyped[0]].append(row)
+                waiting[untyped[0]].append(enode)
                 continue
             if inherited := [faults[c] for c in operands if c in faults]:
                 faults[eclass] = inherited[0]
             else:
                 args = [tensors[c] for c in operands]
                 try:
-                    t = tensors[eclass] = terms.add(terms.build(constructor, literals, args))
-                    term = terms.term(constructor, literals, args)
-                    terms.facts.append(f"(union {terms.name(t)} {term})")
+                    t = tensors[eclass] = terms.add(terms.build(head, args))
+                    terms.facts.append(f"(union {terms.name(t)} {terms.term(head, args)})")
                 except Error as error:
                     faults[eclass] = str(error).split(": ", 1)[-1]
-            ready += waiting.pop(eclass, ())
+            worklist += waiting.pop(eclass, ())
         return tensors, faults

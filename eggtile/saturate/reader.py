@@ -1,11 +1,23 @@
-"""Rule files to egglog commands.
+"""Reading: the text of a rule file to commands for egglog.
 
-A rule file is data: only the forms listed here get through. The reader gives each file its own
-names, has its rules expanded and checked, and has each record what it made.
+`read` takes the text and the names in scope. It gives a `Command` for each declaration and each
+rule, or raises a `RuleError` at the first mistake. A rule file is data, so only the forms listed
+here get through. The file's own names get a prefix, so that no two files clash:
+
+    >>> from eggtile.saturate.rulebook import visible
+    >>> text = '''(relation big (Tensor))
+    ...           (rule ((> (size t) 99)) ((big t)) :name "big" :ruleset analyse)'''
+    >>> _, rule = read(text, "mine.egg", visible(), "user0.")
+    >>> rule.where, rule.ruleset, rule.actions
+    ('mine.egg:2', 'analyse', ('(user0.big ?t)',))
+
+A `rewrite` becomes a `rule` whose action is a `union`. Each rule is expanded (`expansion`), checked
+(`variables`, `sorts`, `goals`), and given actions that note what it made, so that a result can be
+traced to its rules.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -42,7 +54,7 @@ _USAGE = {
     "constructor": "Name (Sort ...) Sort",
 }
 _OPEN_RULESETS = "exact, reorder or fast for algebra; analyse, fusion, grids or tiling"
-_LEFT = "left-side"
+_LEFT = "left-side"  # the variable that a rewrite binds to its match
 
 
 def read(
@@ -52,16 +64,22 @@ def read(
     prefix: str,
     language: dict[str, Name] | None = None,
 ) -> Iterator[Command]:
-    """A file's commands. Its declarations go into `scope`, spelled with `prefix` in egglog."""
+    """A file's commands. Its declarations go into `scope`, spelled with `prefix` in egglog.
+
+    `language` has the built-in names, the private ones included. By default it is `scope`.
+    """
     file = File(name, prefix, scope, scope if language is None else language)
     lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
-    carried, previous = "", 0
+    comment, previous_line = "", 0
     for line, form in parse("\n".join(lines), file.name):
-        if line != previous:
-            apart = not lines[line - 2].strip()
-            carried = _comment(lines, line) or ("" if apart else carried)
-        comment, carried, previous = carried, "" if ":name" in form else carried, line
-        reader = _Reader(file, line)
+        # A comment describes the next rule, past any declarations, unless a blank line comes first.
+        if line != previous_line:
+            if above := _comment(lines, line):
+                comment = above
+            elif not lines[line - 2].strip():
+                comment = ""
+        previous_line = line
+        reader = _FormReader(file, line)
         try:
             commands = list(reader.command(form))
         except Mistake as mistake:
@@ -70,6 +88,8 @@ def read(
             raise reader.error("its defines nest too deeply") from None
         source = show(form)
         yield from (replace(command, source=source, comment=comment) for command in commands)
+        if ":name" in form:
+            comment = ""
 
 
 def declare_operation(name: str, arity: int, scope: dict[str, Name]) -> list[Command]:
@@ -92,7 +112,12 @@ def _comment(lines: list[str], line: int) -> str:
     return " ".join(text for text in texts if text and not text.startswith("--"))
 
 
+def _texts(forms: Iterable[Form]) -> tuple[str, ...]:
+    return tuple(map(show, forms))
+
+
 def _options(forms: list[Form]) -> dict[str, Form]:
+    """The `:keyword value` pairs that end a form."""
     options: dict[str, Form] = {}
     for key, value in zip_longest(forms[::2], forms[1::2], fillvalue=""):
         if not is_keyword(key):
@@ -105,7 +130,7 @@ def _options(forms: list[Form]) -> dict[str, Form]:
     return options
 
 
-class _Reader:
+class _FormReader:
     """Reads one top-level form."""
 
     def __init__(self, file: File, line: int) -> None:
@@ -164,9 +189,16 @@ class _Reader:
         built_in_constant = not self.file.prefix and not parameters
         if built_in_constant and (value := constant_value(body, self.scope, {})) is not None:
             body = value
+        # The body keeps the meanings that its names have here, whatever hides them later.
         seen = {f: self.scope[f] for f in walk(body) if isinstance(f, str) and f in self.scope}
-        spelling, names = self.file.prefix + name, tuple(map(show, parameters))
-        self.scope[name] = Name("define", spelling, names, "", self.file.name, "", body, seen)
+        self.scope[name] = Name(
+            kind="define",
+            spelling=self.file.prefix + name,
+            inputs=tuple(map(show, parameters)),
+            file=self.file.name,
+            body=body,
+            scope=seen,
+        )
 
     def declare(
         self, kind: str, name: str, inputs: Form = "", output: str = "", rest: str = ""
@@ -177,7 +209,8 @@ class _Reader:
         if (old := self.scope.get(name)) and old.spelling == spelling and old.kind != "define":
             raise Mistake(f"{name} is declared twice", name)
         sorts = tuple(map(self.sort, inputs)) if isinstance(inputs, list) else ()
-        output = output and self.sort(output)
+        if output:
+            output = self.sort(output)
         goal = ""
         if kind == "offer":  # it meets the goal that was declared last
             goal = [n.spelling for n in self.scope.values() if n.kind == "constructor"][-1]
@@ -188,6 +221,7 @@ class _Reader:
         return Command(f"({kind} {spelling} {signature})", self.where)
 
     def sort(self, form: Form) -> str:
+        """The sort that `form` names, as egglog spells it."""
         name = self.scope.get(show(form))
         if name and name.kind == "sort":
             return name.spelling
@@ -198,6 +232,8 @@ class _Reader:
         return show(form)
 
     def merge(self, form: Form, sort: str) -> str:
+        """A function's `:merge` as text, once it is seen to give this sort."""
+
         def marked(part: Form) -> Form:
             if isinstance(part, list) and part and show(part[0]) in PRIMITIVES:
                 return Node([part[0], *map(marked, part[1:])], line_of(part), part)
@@ -236,9 +272,9 @@ class _Reader:
             left, right = self.with_epilogue(left, right)
         if not isinstance(left, list) and not guards:
             raise Mistake(f"{left} alone is nothing to match: rewrite from an operation", left)
-        union = Node([BUILT_IN + "union", _LEFT, right], line_of(right))
         if isinstance(right, int | float):
-            union[2] = [BUILT_IN + "BroadcastLike", [BUILT_IN + "Number", right, _LEFT], _LEFT]
+            right = [BUILT_IN + "BroadcastLike", [BUILT_IN + "Number", right, _LEFT], _LEFT]
+        union = Node([BUILT_IN + "union", _LEFT, right], line_of(right))
         pattern = Node([BUILT_IN + "=", _LEFT, left], line_of(left))
         pattern.source, union.source = left, "the right side"
         return self.read_rule([pattern, *guards], [union], ruleset)
@@ -246,7 +282,7 @@ class _Reader:
     def with_epilogue(self, left: list[Form], right: Form) -> tuple[Form, Form]:
         """Which elementwise work follows is left to fusion. The rule needs just what is under."""
         match left, right:
-            case [_, str(region), under], [str(head), str(same), *args] if region == same:
+            case [_, str(epilogue), under], [str(head), str(same), *args] if epilogue == same:
                 if head in self.scope and self.scope[head].kind == "operation":
                     return under, ["Output", EPILOGUE, Node([head, *args], line_of(right))]
         raise Mistake("write (rewrite (Elementwise f pattern) (YourOperation f operand ...))")
@@ -259,16 +295,16 @@ class _Reader:
         lookups, names = expansion.lookups, expansion.names
         facts, stated = [], []
         for fact in query:
-            known = len(lookups)
+            before = len(lookups)
             facts.append(expansion.expand(fact, matching=True))
-            words = show(written(fact))
-            stated.append(Fact(words, tuple(map(show, [facts[-1], *lookups[known:]]))))
-        known = len(lookups)
+            stated.append(Fact(show(written(fact)), _texts([facts[-1], *lookups[before:]])))
+        query_lookups = list(lookups)
         effects = [expansion.expand(action, matching=False) for action in actions]
-        if late := lookups[known:]:
-            stated.append(Fact("the values that its right side looks up", tuple(map(show, late))))
+        action_lookups = lookups[len(query_lookups) :]
+        if action_lookups:
+            stated.append(Fact("the values that its right side looks up", _texts(action_lookups)))
 
-        check_bound([*facts, *lookups[:known]], late, effects, names)
+        check_bound([*facts, *query_lookups], action_lookups, effects, names)
         facts += lookups
         sorts = Sorts(names)
         sorts.check(facts, effects)
@@ -281,12 +317,18 @@ class _Reader:
         if ruleset not in ("analyse", *ALGEBRA):
             goals.check_no_new_tensors(facts, effects, names)
 
-        text = show(["rule", [*facts], [*effects, *records]])[:-1]
-        numbers, done = frozenset(expansion.numbers), tuple(map(show, effects))
-        return Command(text, self.where, self.rule, ruleset, numbers, tuple(stated), done)
+        return Command(
+            text=show(["rule", [*facts], [*effects, *records]]).removesuffix(")"),
+            where=self.where,
+            name=self.rule,
+            ruleset=ruleset,
+            numbers=frozenset(expansion.numbers),
+            facts=tuple(stated),
+            actions=_texts(effects),
+        )
 
     def record(self, effect: list[Form], sorts: Sorts) -> Iterator[Form]:
-        """Provenance: the e-node that a union made, and the class that it joined."""
+        """Actions that note the e-class that this rule added to, and the e-node that it made."""
         match effect:
             case ["union", left, right] if sorts.of(left) == "Tensor":
                 yield ["joined", f'"{self.rule}"', left]

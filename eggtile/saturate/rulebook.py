@@ -1,9 +1,20 @@
-"""The rules in force: the built-in files and the user's, less those that are disabled."""
+"""The rules in force: the built-in files and the user's, less those that are disabled.
+
+`rulebook` takes the user's files and options, and gives the commands for each of the two e-graphs:
+
+    >>> rules = rulebook(files=[], disable=["minus-zero"], math="exact")
+    >>> names = {command.name for command in rules.algebra}
+    >>> "times-one" in names, "minus-zero" in names, "chain-left" in names
+    (True, False, False)
+
+The last is missing as its class, `reorder`, is one that `math="exact"` does not admit.
+"""
 
 import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from eggtile.errors import InvalidValue, RuleError, located
 from eggtile.ir.custom import CustomOp
@@ -35,38 +46,56 @@ class Rulebook:
     operations: dict[str, CustomOp]  # by constructor
 
 
+class _BuiltIn(NamedTuple):
+    commands: dict[str, list[Command]]  # by file
+    names: dict[str, Name]  # that the files share
+
+
 @functools.cache
-def _built_in() -> tuple[dict[str, list[Command]], dict[str, Name]]:
-    """The commands of each file, and the names that they share."""
+def _read_built_in() -> _BuiltIn:
     files = sorted(path.relative_to(_FOLDER).as_posix() for path in _FOLDER.rglob("*.egg"))
-    scope: dict[str, Name] = {}
+    shared: dict[str, Name] = {}
     commands = {}
     for file in dict.fromkeys([*_SHARED, *files]):
-        text = (_FOLDER / file).read_text("utf-8")
-        own, prefix = (scope, "") if file in _SHARED else (dict(scope), f"{Path(file).stem}.")
-        commands[file] = [replace(c, built_in=True) for c in read(text, file, own, prefix, scope)]
-    return commands, scope
+        if file in _SHARED:
+            scope, prefix = shared, ""
+        else:
+            scope, prefix = dict(shared), f"{Path(file).stem}."
+        found = read((_FOLDER / file).read_text("utf-8"), file, scope, prefix, shared)
+        commands[file] = [replace(command, built_in=True) for command in found]
+    return _BuiltIn(commands, shared)
 
 
-def _ours(*starts: str) -> list[Command]:
-    files = _built_in()[0].items()
-    return [command for file, commands in files if file.startswith(starts) for command in commands]
+def _built_in_commands(*prefixes: str) -> list[Command]:
+    """Those of the files whose paths start so, or of all."""
+    found = []
+    for file, commands in _read_built_in().commands.items():
+        if not prefixes or file.startswith(prefixes):
+            found += commands
+    return found
+
+
+def built_in_names() -> dict[str, Name]:
+    """The names that the built-in files share, the private ones included."""
+    return _read_built_in().names
 
 
 def visible() -> dict[str, Name]:
     """The built-in names that a user's file may use."""
     return {
         key: name
-        for key, name in _built_in()[1].items()
+        for key, name in built_in_names().items()
         if name.file != _ENCODING and not key.startswith(_PRIVATE)
     }
 
 
-def _theirs(files: Sequence[tuple[str, str]], operations: Sequence[CustomOp]) -> list[Command]:
+def _user_commands(
+    files: Sequence[tuple[str, str]], operations: Sequence[CustomOp]
+) -> list[Command]:
     scope = visible()
     commands = [c for op in operations for c in declare_operation(op.name, op._arity, scope)]
     for number, (file, text) in enumerate(files):
-        commands += read(text, file, dict(scope), f"user{number}.", _built_in()[1])
+        commands += read(text, file, dict(scope), f"user{number}.", built_in_names())
     # A user's rule may share the name of a built-in one, or a new built-in would break it.
     taken: dict[str, Command] = {}
     for rule in (command for command in commands if command.name):
@@ -84,7 +113,8 @@ def catalogue(
     files: Sequence[tuple[str, str]], operations: Sequence[CustomOp] = ()
 ) -> list[Command]:
     """Every rule of any class, the built-in ones first. A `birewrite` is two of one name."""
-    return [command for command in (*_ours(""), *_theirs(files, operations)) if command.name]
+    commands = [*_built_in_commands(), *_user_commands(files, operations)]
+    return [command for command in commands if command.name]
 
 
 def is_optional(rule: Command) -> bool:
@@ -92,9 +122,16 @@ def is_optional(rule: Command) -> bool:
     return rule.ruleset not in ("", "analyse", "kernels")
 
 
+def refused_classes(math: str) -> tuple[str, ...]:
+    """The classes of algebra rules that this `math=` does not admit."""
+    return ALGEBRA[ALGEBRA.index(math) + 1 :]
+
+
 def require_known(names: Iterable[str], rules: Sequence[Command], groups: bool = False) -> None:
     """Raise, with the nearest name, unless each names one of `rules`, or a group if allowed."""
-    known = [*(GROUPS if groups else ()), *(rule.name for rule in rules if rule.name)]
+    known = [rule.name for rule in rules if rule.name]
+    if groups:
+        known = [*GROUPS, *known]
     for name in names:
         if name in GROUPS and not groups:
             raise InvalidValue(located(f'"{name}" is a group; name one of its rules'))
@@ -112,17 +149,19 @@ def rulebook(
     force: Iterable[str] = (),
 ) -> Rulebook:
     """`files` are the names and texts of the user's rule files. `force` is only checked."""
-    theirs = _theirs(files, operations)
-    everything = [*_ours(""), *theirs]
+    users = _user_commands(files, operations)
+    everything = [*_built_in_commands(), *users]
     off = {rule for name in disable for rule in _disabled(name, everything)}
-    refused = ALGEBRA[ALGEBRA.index(math) + 1 :]
     for name in force:
         _check_forced(name, everything, off, math)
-    algebra = [*_ours("language", "algebra/", *(_SHARED if theirs else ())), *theirs]
-    scheduling = [*_ours("language", "fusion/", "tiling/"), *theirs]
-    later = ("kernels", "fusion", "grids", "tiling")
+    algebra_files = ["language", "algebra/"]
+    if users:  # their declarations may mention goals
+        algebra_files += _SHARED
+    algebra = [*_built_in_commands(*algebra_files), *users]
+    scheduling = [*_built_in_commands("language", "fusion/", "tiling/"), *users]
+    left_out = (*refused_classes(math), "kernels", "fusion", "grids", "tiling")
     return Rulebook(
-        tuple(c for c in algebra if c not in off and c.ruleset not in (*refused, *later)),
+        tuple(c for c in algebra if c not in off and c.ruleset not in left_out),
         tuple(c for c in scheduling if c not in off and c.ruleset not in ALGEBRA),
         {OWN + operation.name: operation for operation in operations},
     )
@@ -142,7 +181,7 @@ def _check_forced(name: str, commands: list[Command], off: set[Command], math: s
     rule = [rule for rule in commands if rule.name == name][-1]  # the user's, if there are two
     if rule in off:
         raise InvalidValue(located(f'rule "{name}" is forced, but its group is disabled'))
-    if rule.ruleset in ALGEBRA[ALGEBRA.index(math) + 1 :]:
+    if rule.ruleset in refused_classes(math):
         raise InvalidValue(
             located(
                 f'rule "{name}" is forced, but math="{math}" does not admit its class; '

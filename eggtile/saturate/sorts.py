@@ -1,28 +1,46 @@
-"""The sorts in an expanded rule. egglog checks them too, but in words and lines of its own."""
+"""Checking sorts, which are egglog's types: `Tensor`, `Goal`, `i64`, `f64`, `String` and so on.
+
+It takes an expanded rule, infers the sort of each variable, and raises a `Mistake` where two
+disagree. egglog would find the same, but in words and lines that the author never wrote.
+
+    >>> Sorts({}).check([Node([">", "?n", 0]), Node(["<", "?n", 0.5])], [])
+    Traceback (most recent call last):
+    eggtile.saturate.syntax.Mistake: in (< ?n 0.5), 0.5 is an f64 where an i64 belongs; ...
+"""
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from eggtile.saturate.commands import Name
+from eggtile.saturate.commands import Name, arguments
 from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote
 
 BASE_SORTS = ("i64", "f64", "String", "bool")
 _CONDITION = "condition"
 _NUMBERS = ("i64", "f64")
 
-# How many operands each takes, their possible sorts, and the result's, if it is not theirs.
-PRIMITIVES: dict[str, tuple[int, tuple[str, ...], str]] = {
-    **dict.fromkeys(("=", "!="), (2, (), _CONDITION)),
-    **dict.fromkeys(("<", ">", "<=", ">="), (2, _NUMBERS, _CONDITION)),
-    **dict.fromkeys(("-", "*", "/", "%", "^", "min", "max"), (2, _NUMBERS, "")),
-    **dict.fromkeys(("&", "|", "<<", ">>"), (2, ("i64",), "")),
-    "+": (2, (*_NUMBERS, "String"), ""),
-    "not-i64": (1, ("i64",), ""),
-    "abs": (1, _NUMBERS, ""),
-    "neg": (1, ("f64",), ""),
-    "to-f64": (1, ("i64",), "f64"),
-    "to-i64": (1, ("f64",), "i64"),
+
+class Primitive(NamedTuple):
+    """A function that is built into egglog. All its operands have one sort."""
+
+    arity: int
+    operand_sorts: tuple[str, ...]  # that they may have; any, if none is listed
+    result_sort: str = ""  # if it is not the operands'
+
+
+PRIMITIVES = {
+    **dict.fromkeys(("=", "!="), Primitive(2, (), _CONDITION)),
+    **dict.fromkeys(("<", ">", "<=", ">="), Primitive(2, _NUMBERS, _CONDITION)),
+    **dict.fromkeys(("-", "*", "/", "%", "^", "min", "max"), Primitive(2, _NUMBERS)),
+    **dict.fromkeys(("&", "|", "<<", ">>"), Primitive(2, ("i64",))),
+    "+": Primitive(2, (*_NUMBERS, "String")),
+    "not-i64": Primitive(1, ("i64",)),
+    "abs": Primitive(1, _NUMBERS),
+    "neg": Primitive(1, ("f64",)),
+    "to-f64": Primitive(1, ("i64",), "f64"),
+    "to-i64": Primitive(1, ("f64",), "i64"),
 }
+# These cannot stand inside a term. Each has its operands, for a message.
 _STATEMENTS = {"=": "a b", "union": "a b", "let": "name term", "set": "(function ...) value"}
 
 
@@ -35,7 +53,7 @@ class Sorts:
 
     def check(self, query: Sequence[Node], actions: Sequence[Node]) -> None:
         known = -1
-        while known < len(self._variables):
+        while known < len(self._variables):  # a fact may give the sort that an earlier one needs
             known = len(self._variables)
             for fact in query:
                 self._fact(fact)
@@ -50,14 +68,18 @@ class Sorts:
                 return name.output or _CONDITION
             if head in _STATEMENTS:
                 return _CONDITION
-            return PRIMITIVES[head][2] or next(filter(None, map(self.of, term[1:])), "")
+            return PRIMITIVES[head].result_sort or self._first_known(term[1:])
         if is_variable(term):
             return self._variables.get(str(term), "")
         if isinstance(term, str):
             return "String" if term.startswith('"') else "bool"
         return "i64" if isinstance(term, int) else "f64"
 
+    def _first_known(self, terms: Sequence[Form]) -> str:
+        return next((sort for sort in map(self.of, terms) if sort), "")
+
     def expect(self, term: Form, sort: str, within: Form) -> None:
+        """Require that `term`, a part of `within`, has this sort. "" asks for none."""
         found = self.of(term)
         if isinstance(term, list):
             self._call(term, sort)
@@ -96,6 +118,7 @@ class Sorts:
             raise Mistake(f"only terms can be equated, and this is {_a(sort)}", action)
 
     def _alike(self, form: Node) -> str:
+        """The one sort that both sides of a statement must have."""
         if len(form) != 3:
             raise Mistake(f"write ({form[0]} {_STATEMENTS[str(form[0])]})", form)
         sort = self.of(form[1]) or self.of(form[2])
@@ -106,24 +129,27 @@ class Sorts:
     def _call(self, term: list[Form], wanted: str) -> None:
         head, args = str(term[0]), term[1:]
         if name := self._names.get(head):
-            for arg, sort in zip(args[name.kind == "offer" :], name.inputs, strict=True):
+            if name.kind == "offer":
+                args = args[1:]  # past the name of the rule that made it
+            for arg, sort in zip(args, name.inputs, strict=True):
                 self.expect(arg, sort, term)
             return
         if head in _STATEMENTS:
             raise Mistake(f"{quote(term)} cannot stand inside another term", term)
-        count, allowed, result = PRIMITIVES[head]
-        sorts = [sort for sort in map(self.of, args) if sort]
-        if allowed and "Tensor" in sorts:
+        primitive = PRIMITIVES[head]
+        allowed = primitive.operand_sorts
+        if allowed and "Tensor" in map(self.of, args):
             raise Mistake(
                 f"{head} is for numbers, as (value c) or (size t) are; "
                 "tensors take NumPy's names, such as Multiply",
                 term,
             )
-        sort = sorts[0] if sorts else "" if result else wanted
-        if len(args) != count and (head, sort) != ("+", "String"):
-            raise Mistake(
-                f"{head} takes {count} argument{'s' * (count > 1)}, not {len(args)}", term
-            )
+        sort = self._first_known(args)
+        if not sort and not primitive.result_sort:
+            sort = wanted
+        joins_strings = head == "+" and sort == "String"  # of which it takes any number
+        if len(args) != primitive.arity and not joins_strings:
+            raise Mistake(f"{head} takes {arguments(primitive.arity)}, not {len(args)}", term)
         if allowed and sort not in allowed and (sort or len(allowed) == 1):
             sort = allowed[0]
         for arg in args:
@@ -135,5 +161,6 @@ def _subject(term: Form, within: Form) -> str:
 
 
 def _a(sort: str) -> str:
+    """With its article, and less its file's prefix."""
     sort = re.sub(r"^user\d+\.", "", sort)
     return f"{'an' if sort in _NUMBERS or sort[0] in 'AEIOU' else 'a'} {sort}"

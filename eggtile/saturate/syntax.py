@@ -1,5 +1,17 @@
-"""Rule text to nested lists, which know their lines."""
+"""Parsing: the text of a rule file to s-expressions that know their lines.
 
+An s-expression is a number, a word (a symbol, or a string in its quotes), or a list of
+s-expressions in brackets. A *form* is one as it stands in a rule file. `parse` gives the
+top-level forms, or raises a `RuleError` that names the line:
+
+    >>> parse(';; a comment\\n(Astype "float32" (Add x 0.5))', "mine.egg")
+    [(2, ['Astype', '"float32"', ['Add', 'x', 0.5]])]
+
+Later steps derive new s-expressions from these. Each remembers what was written in its place, so
+that a message can `quote` the author's words and not the compiler's.
+"""
+
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import TypeAlias
@@ -41,14 +53,15 @@ class Mistake(Exception):
 
     def __init__(self, cause: str, *forms: Form) -> None:
         super().__init__(cause)
-        self.line = next(filter(None, map(line_of, forms)), 0)
+        self.line = next((line_of(form) for form in forms if line_of(form)), 0)
 
 
 def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
     """The top-level forms, each with the line that it starts on."""
     forms: list[Node] = []
     stack: list[Node] = []
-    line, closed = 1, 0
+    line = 1
+    last_closed_on = 0  # the line of the last )
     for token in _TOKEN.findall(text):
         if token == "\n":
             line += 1
@@ -66,12 +79,12 @@ def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
                 raise RuleError(f"{file}:{line}: a file holds at most {MAX_FORMS} forms; split it")
         elif not stack:
             hint = "it closes nothing" if token == ")" else "a comment starts with ;"
-            if forms and (token[0] == ":" or closed == line):
+            if forms and (token[0] == ":" or last_closed_on == line):
                 hint = f"the form on line {forms[-1].line} has a ) too many"
             raise RuleError(f"{file}:{line}: {token[:64]!r} stands outside any form; {hint}")
         elif token == ")":
             stack.pop()
-            closed = line
+            last_closed_on = line
         else:
             stack[-1].append(_atom(token, file, line))
     if stack:
@@ -118,7 +131,7 @@ def is_keyword(form: Form) -> bool:
 
 
 def is_variable(form: Form) -> bool:
-    """In plain egglog, where the reader has marked each."""
+    """In an expanded rule, where each variable has been marked with a "?"."""
     return isinstance(form, str) and form.startswith("?")
 
 
@@ -132,18 +145,24 @@ def walk(*forms: Form) -> Iterator[Form]:
 
 
 def show(form: Form) -> str:
+    """As text that egglog can read."""
     if isinstance(form, list):
         return f"({' '.join(map(show, form))})"
-    return str(form) if form == form else "NaN"
+    if isinstance(form, float) and math.isnan(form):
+        return "NaN"
+    return str(form)
 
 
 def written(form: Form) -> Form:
+    """What stood in its place in the rule file."""
     return form.source if isinstance(form, Node | Word) and form.source != "" else form
 
 
 def quote(form: Form) -> str:
     """As its author wrote it, cut short for a message."""
-    if is_variable(form := written(form)):
-        return "_" if str(form)[1:].isdigit() else str(form)[1:65]
+    form = written(form)
+    if is_variable(form):
+        name = str(form).removeprefix("?")
+        return "_" if name.isdigit() else name[:64]  # the compiler numbers those that it makes
     text = show(form)
     return text if len(text) <= 64 else text[:60] + " ..."

@@ -8,6 +8,8 @@ from eggtile.ir.forms import Forms
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.engine import Engine
+from eggtile.saturate.enodes import tensor_numbers
+from eggtile.saturate.sorts import BASE_SORTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +26,14 @@ class Tables:
     def __init__(self, engine: Engine, tensors: Sequence[EClass]) -> None:
         """`tensors` has one for each class of tensors, from the oldest class to the newest."""
         self._engine = engine
-        named = sorted(engine.rows(["Named"]), key=lambda row: row[1][0])
-        classes = dict.fromkeys(eclass for _, _, eclass in named)
+        classes = tensor_numbers(engine)
         self._classes = {("Tensor", c): t for c, t in zip(classes, tensors, strict=True)}
         self._rows: dict[str, list[tuple[Any, ...]]] = {}
 
     @staticmethod
     def of_algebra(engine: Engine, forms: Forms) -> "Tables":
-        return Tables(engine, [EClass(f.tensor, not f.written) for f, *_ in forms.classes])
+        oldest = [members[0] for members in forms.classes]
+        return Tables(engine, [EClass(form.tensor, derived=not form.written) for form in oldest])
 
     @staticmethod
     def of_schedules(engine: Engine, graph: Graph) -> "Tables":
@@ -39,14 +41,13 @@ class Tables:
 
     def rows(self, name: str) -> list[tuple[Any, ...]]:
         if name not in self._rows:
-            table = self._engine._table(name)
-            sorts = (*table.input_sorts, table.output_sort)
             self._rows[name] = [
-                tuple(map(self._decode, sorts, (*row.inputs, row.output))) for row in table.rows
+                tuple(self._decode(sort, value) for sort, value in row)
+                for row in self._engine.cells(name)
             ]
         return self._rows[name]
 
     def _decode(self, sort: str, value: Any) -> Any:
-        if sort in ("i64", "f64", "String", "bool"):
-            return getattr(self._engine._egraph, f"value_to_{sort.lower()}")(value)
+        if sort in BASE_SORTS:
+            return self._engine.decode(sort, value)
         return self._classes.setdefault((sort, value), EClass(None))

@@ -1,9 +1,25 @@
-"""Tensors as terms of `language.egg`, and the facts that rules may ask of them."""
+"""Between the IR's tensors and the terms of `language.egg`, in both directions.
+
+`Terms.add` takes a tensor, numbers it, and collects the text that tells an e-graph of it: its
+term, its type, and the other facts that rules may ask for. The term `(Named tensor type)` holds
+the two numbers, and so ties an e-class to a tensor.
+
+    >>> terms = Terms(numbers=(), operations={})
+    >>> x = build.input_("x", (8,), FLOAT64)
+    >>> _ = terms.add(build.map_("exp", x))
+    >>> [fact for fact in terms.facts if fact.startswith("(union")]
+    ['(union (Named 0 0) (Leaf 0))', '(union (Named 1 0) (Map1 "exp" (Named 0 0)))']
+
+`Terms.build` goes back: it takes an e-node that a rule made, and gives the tensor that it is.
+
+    >>> terms.build(Head("Astype", ("int32",)), [x]).type
+    'int32[8]'
+"""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,7 +27,7 @@ from eggtile.errors import InvalidValue
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.custom import CustomOp
-from eggtile.ir.dtypes import BY_NAME, FLOAT64, from_bits, kind, to_bits
+from eggtile.ir.dtypes import BY_NAME, FLOAT64, DType, from_bits, kind, to_bits
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
 from eggtile.ir.interpret import evaluate
@@ -24,11 +40,20 @@ from eggtile.saturate.shorthands import expand, from_end, one_axis, swapped
 
 T = TypeVar("T", bound=Hashable)
 
-# Each constructor, and how many of its arguments are literals. The rest are tensors.
-PRIMITIVES = {
+# The constructor of each of the IR's operations, and how many of its arguments are literals, which
+# are numbers and strings. They come first, and the rest are tensors.
+_CONSTRUCTORS = {
     "Leaf": 1, "Map1": 1, "Map2": 1, "Map3": 1, "Astype": 1, "Reduce": 2, "Accumulate": 2,
     "Matmul": 0, "View": 1, "Reshape": 1, "Update": 1, "Take": 1, "Scatter": 2,
 }  # fmt: skip
+_LARGEST_SIZE = 2**59  # that is stated, so that a rule can turn a size to bytes within an i64
+
+
+class Head(NamedTuple):
+    """A term, less its operands."""
+
+    constructor: str
+    literals: tuple[Any, ...]
 
 
 class Numbering(Generic[T]):
@@ -51,6 +76,7 @@ class Numbering(Generic[T]):
 
 
 def settings(options: Options) -> Iterator[str]:
+    """The facts that state the target and the options."""
     for fact in MACHINE_FACTS:
         yield f'(set (target "{fact}") {getattr(options.target, fact)})'
     yield f'(set (target "threads") {options.threads})'
@@ -67,14 +93,15 @@ class Terms:
     """The tensors that an e-graph knows by name. `facts` collects what it has yet to be told."""
 
     def __init__(self, numbers: Iterable[int], operations: Mapping[str, CustomOp]) -> None:
+        """`numbers` are the scalars that rules match, as float64 bits."""
         self.operations = operations
         # Whether a named axis has its typical extent, which may steer a schedule but prove nothing.
         self.typical = False
-        self.primitives = PRIMITIVES | dict.fromkeys(operations, 1)
+        self.constructors = _CONSTRUCTORS | dict.fromkeys(operations, 1)
         self.tensors: Numbering[Tensor] = Numbering()
-        self.constant: set[Tensor] = set()
-        self.turned: dict[Tensor, int] = {}  # the axis of each that lies along memory
-        self.peaks: set[Tensor] = set()
+        self._constants: set[Tensor] = set()
+        self._innermost_axes: dict[Tensor, int] = {}  # along memory, where that is not the last
+        self._extrema: set[Tensor] = set()
         self.oldest: dict[Tensor, Tensor] = {}  # the first that each has been found to equal
         self.facts: list[str] = []
         self.slices: Numbering[ir.Update] = Numbering()
@@ -83,6 +110,10 @@ class Terms:
         self._types: Numbering[tuple[Shape, Any]] = Numbering()
         self._unique: dict[Hashable, Tensor] = {}
         self._numbers = sorted(numbers)
+
+    def take_facts(self) -> list[str]:
+        facts, self.facts = self.facts, []
+        return facts
 
     def name(self, t: Tensor) -> str:
         return f"(Named {self.tensors.numbers[t]} {self._type(t)})"
@@ -95,52 +126,54 @@ class Terms:
             if t in known:
                 same[t] = t
             else:
-                own = t if line is None else replace(t, line=line)
-                same[t] = self._add(own, tuple(same[a] for a in t.args))
+                placed = t if line is None else replace(t, line=line)
+                same[t] = self._add(placed, tuple(same[a] for a in t.args))
         return same[root]
 
     def _add(self, t: Tensor, args: tuple[Tensor, ...]) -> Tensor:
         key = (t.op, args, t.shape, t.dtype)
         if key not in self._unique:
-            t = self._unique[key] = t if args == t.args else replace(t, args=args)
+            if args != t.args:
+                t = replace(t, args=args)
+            self._unique[key] = t
             self.tensors(t)
-            self.facts.append(f"(union {self.name(t)} {self.term(*self.spell(t), args)})")
+            self.facts.append(f"(union {self.name(t)} {self.term(self.head(t), args)})")
             self.facts += self._describe(t)
         return self._unique[key]
 
-    def term(self, constructor: str, literals: Sequence[Any], args: Sequence[Tensor]) -> str:
-        fields = (f'"{x}"' if isinstance(x, str) else str(x) for x in literals)
-        return f"({' '.join([constructor, *fields, *map(self.name, args)])})"
+    def term(self, head: Head, args: Sequence[Tensor]) -> str:
+        literals = (f'"{x}"' if isinstance(x, str) else str(x) for x in head.literals)
+        return f"({' '.join([head.constructor, *literals, *map(self.name, args)])})"
 
-    def spell(self, t: Tensor) -> tuple[str, tuple[Any, ...]]:
-        """The constructor of `t`, and its literals."""
+    def head(self, t: Tensor) -> Head:
         match t.op:
             case ir.Map(function):
-                return f"Map{len(t.args)}", (function,)
+                return Head(f"Map{len(t.args)}", (function,))
             case ir.Cast():
-                return "Astype", (t.dtype.name,)
+                return Head("Astype", (t.dtype.name,))
             case ir.Reduce(function, axes):
-                return "Reduce", (function, axis_set(axes, t.rank))
+                return Head("Reduce", (function, axis_set(axes, t.rank)))
             case ir.Scan(function, axis):
-                return "Accumulate", (function, axis_set([axis], t.rank))
+                return Head("Accumulate", (function, axis_set([axis], t.rank)))
             case ir.Matmul():
-                return "Matmul", ()
+                return Head("Matmul", ())
             case ir.View(map):
-                return "View", (self._maps(map),)
+                return Head("View", (self._maps(map),))
             case ir.Reshape():
-                return "Reshape", (self._shapes(t.shape),)
+                return Head("Reshape", (self._shapes(t.shape),))
             case ir.Update():
-                return "Update", (self.slices(t.op),)
+                return Head("Update", (self.slices(t.op),))
             case ir.Gather(axis):
-                return "Take", (axis_set([axis], t.args[0].rank),)
+                return Head("Take", (axis_set([axis], t.args[0].rank),))
             case ir.Scatter(function, axis):
-                return "Scatter", (function, axis_set([axis], t.rank))
-            case ir.CustomCall(operation, result, epilogue):
-                return OWN + operation.name, (2 * result + epilogue,)
-        return "Leaf", (self.tensors(t),)
+                return Head("Scatter", (function, axis_set([axis], t.rank)))
+            case ir.CustomCall(operation, result, epilogue):  # one literal holds both
+                return Head(OWN + operation.name, (2 * result + int(epilogue),))
+        return Head("Leaf", (self.tensors(t),))
 
-    def build(self, constructor: str, literals: Sequence[Any], args: Sequence[Tensor]) -> Tensor:
+    def build(self, head: Head, args: Sequence[Tensor]) -> Tensor:
         """The tensor that an e-node stands for. It raises an `Error` if that is ill-typed."""
+        constructor, literals = head
         row: list[Any] = [constructor, *literals, *args]
         match row:
             case "Leaf", number:
@@ -167,7 +200,8 @@ class Terms:
             case "Scatter", function, axes, base, at, values if self._indexes(at, base, axes):
                 return build.scatter(function, base, at, values, one_axis(axes, base))
             case _, number, *_ if constructor in self.operations:
-                op = ir.CustomCall(self.operations[constructor], number // 2, bool(number % 2))
+                result, epilogue = divmod(number, 2)
+                op = ir.CustomCall(self.operations[constructor], result, bool(epilogue))
                 return build.call(op, args)
         if expanded := expand(row):
             return expanded
@@ -180,35 +214,31 @@ class Terms:
         for (x, map), t in views.items():
             for axis in range(t.rank):
                 moved = tuple(o + row[axis] for o, row in zip(map.offsets, map.steps, strict=True))
-                other = views.get((x, replace(map, offsets=moved)), t)
-                if other is not t:
+                other = views.get((x, replace(map, offsets=moved)))
+                if other is not None and other is not t:
                     yield f"(shifted {self.name(t)} {self.name(other)} {axis_set([axis], t.rank)})"
 
     def _indexes(self, indices: Tensor, source: Tensor, axes: int) -> bool:
         """Whether the program already uses these indices on an axis as short. Others may stray."""
         extent = source.shape[one_axis(axes, source)]
-        return any(
-            self.oldest.get(t.args[1], t.args[1]) is indices
-            and t.args[0].shape[t.op.axis] <= extent
-            for t in self.tensors.values
-            if isinstance(t.op, ir.Gather | ir.Scatter)
-        )
+        for t in self.tensors.values:
+            if isinstance(t.op, ir.Gather | ir.Scatter):
+                indexed, used = t.args[:2]
+                if self.oldest.get(used, used) is indices and indexed.shape[t.op.axis] <= extent:
+                    return True
+        return False
 
     def _type(self, t: Tensor) -> int:
+        """The number of its type, whose facts are stated when it is first met."""
         new = (t.shape, t.dtype) not in self._types.numbers
         number = self._types((t.shape, t.dtype))
         if new:
             family = "f" if kind(t.dtype) == "f" else "i"
             axes = axis_set((a for a, n in enumerate(t.shape) if n != 1), t.rank)
-            fields = (
-                t.dtype.itemsize,
-                t.rank,
-                min(int(t.size), 2**59),
-                axes,
-                self._shapes(t.shape),
-            )
+            size = min(int(t.size), _LARGEST_SIZE)
             self.facts.append(
-                f'(type-of {number} "{t.dtype.name}" "{family}" {" ".join(map(str, fields))})'
+                f'(type-of {number} "{t.dtype.name}" "{family}" {t.dtype.itemsize} '
+                f"{t.rank} {size} {axes} {self._shapes(t.shape)})"
             )
             self.facts += (
                 f"(type-extent {number} {k} {int(n)})"
@@ -217,54 +247,70 @@ class Terms:
             )
         return number
 
-    def _is_peak(self, t: Tensor) -> bool:
+    def _is_extremum(self, t: Tensor) -> bool:
         """Whether it is a maximum or minimum of the data, or elementwise in such and constants."""
         match t.op:
-            case _ if t in self.constant:
+            case _ if t in self._constants:
                 return False
             case ir.Reduce("maximum" | "minimum"):
                 return True
             case ir.Map() | ir.Cast() | ir.View() | ir.Reshape():
-                return all(a in self.peaks or a in self.constant for a in t.args)
+                return all(a in self._extrema or a in self._constants for a in t.args)
         return False
 
     def _innermost(self, t: Tensor) -> int | None:
         """As in NumPy, elementwise results lie as their operands do."""
-        if t in self.constant:
+        if t in self._constants:
             return None
         if isinstance(t.op, ir.View) and (x := t.args[0]).rank:
-            return t.op.map.innermost(x.shape, self.turned.get(x, -1))
-        alike = (a for a in t.args if a.shape == t.shape and isinstance(t.op, ir.Map | ir.Cast))
-        return next((self.turned[a] for a in alike if a in self.turned), None)
+            return t.op.map.innermost(x.shape, self._innermost_axes.get(x, -1))
+        if isinstance(t.op, ir.Map | ir.Cast):
+            for a in t.args:
+                if a.shape == t.shape and a in self._innermost_axes:
+                    return self._innermost_axes[a]
+        return None
 
     def _describe(self, t: Tensor) -> list[str]:
+        """The facts of a new tensor, beyond its term and its type."""
         name, facts = self.name(t), []
-        if not (isinstance(t.op, ir.Input) or t.varies) and self.constant.issuperset(t.args):
-            self.constant.add(t)
+        if not (isinstance(t.op, ir.Input) or t.varies) and self._constants.issuperset(t.args):
+            self._constants.add(t)
             facts.append(f"(constant {name})")
-        if self._is_peak(t):
-            self.peaks.add(t)
+        if self._is_extremum(t):
+            self._extrema.add(t)
         elif kind(t.dtype) == "f":
             facts.append(f"(no-peak {name})")
         if (axis := self._innermost(t)) is not None:
-            self.turned[t] = axis
-            facts.append(f"(innermost {name} {(axes := axis_set([axis], t.rank))})")
-        if isinstance(t.op, ir.View) and (x := t.args[0]).rank > 1:
-            moved = axis is not None and x.rank == t.rank and from_end(axis, x.rank)
-            if moved and t.op.map == transpose_map(x.shape, moved):
-                facts.append(f"(union {name} (AxisFromEnd {axes} {self.name(x)}))")
-            if t.op.map == transpose_map(x.shape, swapped(x.rank)):
-                facts.append(f"(union {name} (MatrixTranspose {self.name(x)}))")
+            self._innermost_axes[t] = axis
+            facts.append(f"(innermost {name} {axis_set([axis], t.rank)})")
+        if isinstance(t.op, ir.View):
+            facts += (f"(union {name} {term})" for term in self._transposes(t, t.op.map, axis))
         elif isinstance(t.op, ir.Scalar):
             value = float(from_bits(t.op.bits, t.dtype))
             if math.isfinite(value):
                 facts.append(f"(set (value {name}) {value:.17e})")
-            if kind(t.dtype) == "f" and abs(math.frexp(value)[0]) == 0.5:
-                with np.errstate(all="ignore"):
-                    if float(t.dtype.type(1 / value)) * value == 1:
-                        facts.append(f"(power-of-two {name})")
+            if kind(t.dtype) == "f" and _has_exact_reciprocal(value, t.dtype):
+                facts.append(f"(power-of-two {name})")
             facts += (f"(equals {name} {bits})" for bits in self._numbers if _equals(t, bits))
         return facts
+
+    def _transposes(self, view: Tensor, map: IndexMap, innermost: int | None) -> Iterator[str]:
+        """The shorthands that this view equals, so that rules can match it by them."""
+        (x,) = view.args
+        if x.rank < 2:
+            return
+        if innermost is not None and x.rank == view.rank:
+            moved = transpose_map(x.shape, from_end(innermost, x.rank))
+            if map == moved:
+                yield f"(AxisFromEnd {axis_set([innermost], x.rank)} {self.name(x)})"
+        if map == transpose_map(x.shape, swapped(x.rank)):
+            yield f"(MatrixTranspose {self.name(x)})"
+
+
+def _has_exact_reciprocal(value: float, dtype: DType) -> bool:
+    mantissa, _ = math.frexp(value)
+    with np.errstate(all="ignore"):
+        return abs(mantissa) == 0.5 and float(dtype.type(1 / value)) * value == 1
 
 
 def _equals(scalar: Tensor, bits: int) -> bool:
@@ -278,12 +324,14 @@ def _equals(scalar: Tensor, bits: int) -> bool:
 
 
 def _folded(t: Tensor) -> Tensor:
+    """A function of scalars is a scalar."""
     if t.args and all(isinstance(a.op, ir.Scalar) for a in t.args):
         return build.constant(evaluate([t], {})[0])
     return t
 
 
 def _fits(where: ir.Update, base: Tensor, value: Tensor) -> bool:
+    """Whether `value` can be written into this slice of `base`."""
     spans = zip(where.starts, where.steps, value.shape, base.shape, strict=False)
     return (
         base.dtype == value.dtype

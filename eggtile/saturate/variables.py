@@ -1,4 +1,13 @@
-"""That each variable of an expanded rule gets a value, and from where its author meant."""
+"""Checking that each variable of a rule gets a value, and from where its author meant.
+
+It takes an expanded rule, and raises a `Mistake` for a variable that no fact binds, as `y` in
+
+    (rewrite (Negative (Negative x)) y ...)
+
+or for one that only a guard mentions, which would match every tensor, as `y` in
+
+    (rewrite (Negative (Negative x)) x :when ((floating y)) ...)
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -22,7 +31,8 @@ def check_bound(
     for variable in variables(*query):
         if variable not in bound:
             raise _only_in_a_guard(variable, bound)
-    made = {name for action in actions if action[0] == "let" for name in variables(*action[1:2])}
+    lets = [action for action in actions if action[0] == "let"]
+    made = {name for let in lets for name in variables(*let[1:2])}
     for variable in variables(*lookups):
         if variable in made and variable not in bound:
             cause = f"nothing is known yet of {quote(variable)}, which this rule builds"
@@ -34,7 +44,8 @@ def check_bound(
             raise _unbound(variable, matched)
     for action in actions:
         is_let = action[0] == "let" and len(action) == 3
-        for variable in variables(*action[1 + is_let :]):
+        operands = action[2:] if is_let else action[1:]
+        for variable in variables(*operands):
             if variable not in bound:
                 raise _unbound(variable, bound, action)
         if is_let:
@@ -49,24 +60,29 @@ def check_guards(
     query: Sequence[Node], actions: Sequence[Node], names: dict[str, Name], sorts: Sorts
 ) -> None:
     """A tensor that is only asked about stands for any at all, and is most likely a slip."""
-    tied = set(variables(*actions))
+    tied = set(variables(*actions))  # those that are used, or related to another term
     mentions = Counter(variables(*query, *actions))
     has_pattern = False
     for term in walk(*query):
         if not isinstance(term, list):
             continue
-        name, own = names.get(str(term[0])), [str(arg) for arg in term[1:] if is_variable(arg)]
-        if term[0] in _TAKE_STRINGS and own and mentions[own[0]] == 1 and quote(own[0]) != "_":
-            cause = f"only a guard mentions {quote(own[0])}, which as a variable matches anything"
-            raise Mistake(f'{cause}; write "{quote(own[0])}"', term)
-        if term[0] == "=" and own:
+        name = names.get(str(term[0]))
+        operands = [str(arg) for arg in term[1:] if is_variable(arg)]
+        if term[0] in _TAKE_STRINGS and operands and mentions[operands[0]] == 1:
+            unquoted = quote(operands[0])
+            if unquoted != "_":
+                cause = f"only a guard mentions {unquoted}, which as a variable matches anything"
+                raise Mistake(f'{cause}; write "{unquoted}"', term)
+        if term[0] == "=" and operands:
             tied.update(variables(term))
         elif name and name.kind not in ("function", "relation"):
             has_pattern |= name.output == "Tensor"
-            tied.update(own)
+            tied.update(operands)
         elif name and name.kind == "relation" and len(name.inputs) > 1:
-            tied.update(own)
-    for variable in variables(*query) if has_pattern else ():
+            tied.update(operands)
+    if not has_pattern:  # it is a rule about every tensor
+        return
+    for variable in variables(*query):
         if variable not in tied and sorts.of(variable) == "Tensor" and quote(variable) != "_":
             raise _only_in_a_guard(variable, tied)
 
@@ -91,6 +107,7 @@ def _in_tables(fact: Form, names: dict[str, Name]) -> Iterator[str]:
 
 
 def _others(variable: str, bound: set[str]) -> str:
+    """The end of a message: what may have been meant."""
     named = sorted({quote(other) for other in bound} - {"_", "left-side"})
     return nearest(quote(variable), named) or f"; it binds {', '.join(named[:12]) or 'nothing'}"
 

@@ -6,7 +6,11 @@ from eggtile.saturate.commands import Command
 
 
 class Watch:
-    """This one does nothing. Each of `rules` runs in a step of its own; the others run as None."""
+    """The base class, which hears all and does nothing.
+
+    An iteration is run in steps. Each of `rules` has a step of its own, so that its time and its
+    rows are known. For a step that runs any other rules, `rule` is None.
+    """
 
     rules: Sequence[Command] = ()
 

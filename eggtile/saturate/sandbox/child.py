@@ -25,6 +25,7 @@ import psutil
 from eggtile.errors import Error, located
 from eggtile.ir.own import Type
 from eggtile.process import forks, headroom
+from eggtile.saturate.sandbox.messages import Done, News, TypesWanted
 from eggtile.saturate.sandbox.pickler import GraphPickler
 
 T = TypeVar("T")
@@ -33,13 +34,13 @@ _POLL = 0.01  # seconds between looks at the child's memory
 _BLOATED = 256 << 20  # a child that has grown by more is not kept
 _STARVED = (-signal.SIGKILL, -signal.SIGABRT)  # by the system, or by egglog when it is refused
 
-_orphaned = False
+_orphaned = False  # whether this is a fork, which lacks the thread that egglog had started
 _children: "weakref.WeakSet[_Child]" = weakref.WeakSet()
 _idle: list["_Child"] = []  # pop and append are atomic, so threads and forks need no lock
 
 
 class Killed(Exception):
-    """The child passed a limit, which is its argument."""
+    """The child passed a limit. The argument says which: "time limit" or "memory limit"."""
 
 
 class Overseer:
@@ -72,9 +73,9 @@ def in_child(overseer: Overseer, function: Callable[..., T], *args: object) -> T
     request = pickler.dumps((function, args))
     child = _take()
     try:
-        failed, result = child.ask(request, pickler, overseer)
-        if failed and _is_starved(result):
-            raise Killed("memory limit") from result
+        reply = child.ask(request, pickler, overseer)
+        if reply.error is not None and _is_starved(reply.error):
+            raise Killed("memory limit") from reply.error
         keep = child.memory() - child.memory_at_start < _BLOATED and not _idle
     except BaseException:
         child.end()
@@ -83,9 +84,9 @@ def in_child(overseer: Overseer, function: Callable[..., T], *args: object) -> T
         _idle.append(child)
     else:
         child.end()
-    if failed:
-        raise result
-    return result  # type: ignore[no-any-return]
+    if reply.error is not None:
+        raise reply.error
+    return reply.result  # type: ignore[no-any-return]
 
 
 def _is_starved(error: BaseException) -> bool:
@@ -94,6 +95,7 @@ def _is_starved(error: BaseException) -> bool:
 
 
 def _take() -> "_Child":
+    """The idle child if it is still alive, or else a new one."""
     with suppress(IndexError):
         if (child := _idle.pop()).process.poll() is None:
             return child
@@ -125,28 +127,29 @@ class _Child:
         except psutil.Error:
             return 0
 
-    def ask(self, request: bytes, pickler: GraphPickler, overseer: Overseer) -> tuple[bool, Any]:
-        """Whether the call failed, and its result or exception."""
+    def ask(self, request: bytes, pickler: GraphPickler, overseer: Overseer) -> Done:
+        """Send a call, and attend to the child's messages until it is done."""
         self._send(request)
-        ceiling, look = math.inf, 0.0
+        ceiling = math.inf  # on its memory
+        next_look = 0.0  # at that
         while True:
             if self.channel.poll(_POLL):
                 match pickler.loads(self._receive()):
-                    case "done", failed, result:
-                        return failed, result
-                    case "news", news:
+                    case Done() as done:
+                        return done
+                    case News(news):
                         if ceiling == math.inf:  # it has imported what it needs
                             self.memory_at_start = self.memory_at_start or self.memory()
                             ceiling = self.memory() + overseer.memory
                         overseer.hear(news)
-                    case "types", number, inputs:
+                    case TypesWanted(number, inputs):
                         start = time.monotonic()
                         self._send(pickler.dumps(_types(pickler.objects[number], inputs)))
                         overseer.deadline += time.monotonic() - start
             elif time.monotonic() > overseer.deadline:
                 raise Killed("time limit")
-            if time.monotonic() > look:
-                look = time.monotonic() + _POLL
+            if time.monotonic() > next_look:
+                next_look = time.monotonic() + _POLL
                 if self.memory() > ceiling:
                     raise Killed("memory limit")
 

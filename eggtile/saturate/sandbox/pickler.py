@@ -61,6 +61,7 @@ class GraphPickler:
         return records, self._numbers[id(value)]
 
     def _parts(self, value: Any) -> tuple[Any, ...]:
+        """What must be sent before it."""
         if not isinstance(value, Tensor):
             return ()
         match value.op:
@@ -73,16 +74,13 @@ class GraphPickler:
         return value.args
 
     def _record(self, value: Any) -> tuple[Any, ...]:
+        """What `_receive` needs to make the value again, as a tuple that starts with its kind."""
         match value:
             case ir.Constant(array):
                 return "constant", array.shape, array.dtype, array if self.remote else None
             case Tensor(op, args, shape, dtype, line):
-                return (
-                    "tensor",
-                    self._plain(op),
-                    [self._numbers[id(a)] for a in args],
-                    (shape, dtype, line),
-                )
+                operands = [self._numbers[id(a)] for a in args]
+                return "tensor", self._plain(op), operands, shape, dtype, line
         return "operation", value.name, value._arity
 
     def _plain(self, op: ir.Op) -> Any:
@@ -103,8 +101,9 @@ class GraphPickler:
                 case "constant", shape, dtype, array:
                     zeros = np.broadcast_to(np.zeros((), dtype), shape)
                     self._note(ir.Constant(zeros if array is None else array))
-                case "tensor", op, args, rest:
-                    self._note(Tensor(self._op(op), tuple(self.objects[a] for a in args), *rest))
+                case "tensor", op, operands, shape, dtype, line:
+                    args = tuple(self.objects[number] for number in operands)
+                    self._note(Tensor(self._op(op), args, shape, dtype, line))
                 case "operation", name, arity:
                     assert self.remote
                     self._note(self.remote(len(self.objects), name, arity))

@@ -67,8 +67,9 @@ def warn(phases: Iterable[Mapping[str, Any]]) -> None:
 
 def refuse_forced(force: Iterable[str], phases: Iterable[Phase]) -> None:
     for phase in phases:
-        left_out = f", {phase.runaway}" if phase.stop != "iteration limit" else ""
-        if any(f", {name} (" in left_out for name in force):
+        if phase.stop == "iteration limit":  # what its rules had made was kept
+            continue
+        if any(f", {name} (" in f", {phase.runaway}" for name in force):
             cause = f"it kept the {phase.name} phase going until its {phase.stop}"
             raise NotForced(located(f"rule {phase.runaway} cannot be forced: {cause}. Guard it."))
 
@@ -101,19 +102,37 @@ class _Spent(Exception):
     """A limit was passed, which is the argument. What was made is not worth reading out."""
 
 
+@dataclass(frozen=True)
+class _PhaseChanged:
+    name: str  # of the phase with a budget that starts, or "" when it ends
+
+
+@dataclass(frozen=True)
+class _StepBegan:
+    rule: str | None  # the label of the user's rule that it runs
+
+
+@dataclass(frozen=True)
+class _RuleAdded:
+    rule: str
+    rows: int
+
+
 class _Reporter(Watch):
+    """Passes the engine's progress to the parent. If `strict`, it gives up at the first limit."""
+
     def __init__(self, rules: Sequence[Command], strict: bool) -> None:
         self.rules, self.strict = rules, strict
 
     def phase(self, name: str) -> None:
-        tell(("phase", name))
+        tell(_PhaseChanged(name))
 
     def begin(self, rule: Command | None) -> None:
-        tell(("begin", rule and _label(rule)))
+        tell(_StepBegan(_label(rule) if rule else None))
 
     def changed(self, rule: Command | None, rows: int, limit: str) -> None:
         if rule:
-            tell(("changed", _label(rule), rows))
+            tell(_RuleAdded(_label(rule), rows))
         if limit and self.strict:
             raise _Spent(limit)
 
@@ -133,32 +152,35 @@ class _Trial(Overseer):
         self.rows: Counter[str] = Counter()
         self.active: dict[str, int] = {}  # the step at which each rule last changed anything
         self.began: dict[str | None, int] = {}  # the step at which each last began
-        self.iteration = 1  # in steps
+        self.steps_per_iteration = 1
 
     def hear(self, news: Any) -> None:
         match news:
-            case "phase", name:
+            case _PhaseChanged(name):
                 self.phase = name or self.phase
                 self.deadline = time.monotonic() + self.seconds + _GRACE if name else math.inf
                 self.began.clear()
-            case "begin", rule:
+            case _StepBegan(rule):
                 self.running, self.steps = rule, self.steps + 1
                 if rule in self.began and rule:
-                    self.iteration = self.steps - self.began[rule]
+                    self.steps_per_iteration = self.steps - self.began[rule]
                 self.began[rule] = self.steps
-            case "changed", rule, rows:
+            case _RuleAdded(rule, rows):
                 self.running, self.active[rule] = None, self.steps
                 self.rows[rule] += rows
 
     def busy(self, rule: str) -> bool:
         idle = self.steps - self.active.get(rule, -math.inf)
-        return rule == self.running or idle <= _RECENT * self.iteration
+        return rule == self.running or idle <= _RECENT * self.steps_per_iteration
 
-    def suspicion(self, rule: str) -> tuple[Any, ...]:
+    def suspicion(self, rule: str) -> tuple[bool, bool, int, bool]:
+        """A key to sort by: the rule that was running is the likeliest, then those still busy."""
         return rule == self.running, self.busy(rule), self.rows[rule], rule in self.active
 
 
 class _Trials:
+    """Saturates with and without the user's rules, `theirs`, to find those that run away."""
+
     def __init__(
         self,
         run: Callable[..., tuple[Any, list[Phase], str]],
@@ -178,17 +200,18 @@ class _Trials:
         strict: bool = True,
         limited: bool = True,
     ) -> _Trial:
+        """Saturate without the rules of these labels. Only if `limited` may the child be killed."""
+
         def kept(commands: Iterable[Command]) -> tuple[Command, ...]:
             return tuple(c for c in commands if _label(c) not in without)
 
         rules = self.rules
         rules = replace(rules, algebra=kept(rules.algebra), scheduling=kept(rules.scheduling))
         options = self.options.within(seconds)
-        trial = (
-            _Trial(options.time_limit, options.memory_limit)
-            if limited
-            else _Trial(math.inf, math.inf)
-        )
+        if limited:
+            trial = _Trial(options.time_limit, options.memory_limit)
+        else:
+            trial = _Trial(math.inf, math.inf)
         watch = _Reporter(kept(self.theirs), strict)
         try:
             result, phases, text = in_child(trial, self.run, rules, options, self.script, watch)
@@ -221,7 +244,8 @@ class _Trials:
                 limit = "time limit"
             last = bare if len(out) == len(self.labels) else self.attempt(out, seconds)
         # The least likely go back first. The last was shown to be needed, unless a clock showed it.
-        for rule in reversed(out if len(out) > 1 and limit == "time limit" else out[:-1]):
+        doubtful = out if len(out) > 1 and limit == "time limit" else out[:-1]
+        for rule in reversed(doubtful):
             others = [other for other in out if other != rule]
             if time.monotonic() > end:
                 limit = "time limit"
@@ -252,6 +276,7 @@ class _Trials:
 
 
 def _blamed(outcome: Saturated, name: str, limit: str, rules: Sequence[str]) -> Saturated:
+    """The outcome, with its phase of this name marked as stopped by these rules."""
     phases = list(outcome.phases)
     n = next((n for n, phase in enumerate(phases) if phase.name == name), 0)
     phases[n] = replace(phases[n], stop=limit, runaway=", ".join(rules))

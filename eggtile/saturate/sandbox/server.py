@@ -12,6 +12,7 @@ from typing import Any
 
 from eggtile.errors import Error
 from eggtile.ir.own import Type
+from eggtile.saturate.sandbox.messages import Done, News, TypesWanted
 from eggtile.saturate.sandbox.pickler import GraphPickler
 
 _parent: "tuple[Connection, GraphPickler]"
@@ -28,41 +29,44 @@ def serve(requests: int, lifeline: int) -> None:
     with suppress(EOFError, ConnectionError):
         while True:
             request = channel.recv_bytes()
-            _parent = channel, GraphPickler(remote=_RemoteOperation)
-            _send(("done", *_outcome(_parent[1], request)))
+            pickler = GraphPickler(remote=_RemoteOperation)
+            _parent = channel, pickler
+            _send(_outcome(pickler, request))
 
 
 def tell(news: object) -> None:
     """From a child, to its overseer."""
-    _send(("news", news))
+    _send(News(news))
 
 
 @dataclass(frozen=True, eq=False)
 class _RemoteOperation:
+    """Stands in for a user's operation, whose functions stay in the parent."""
+
     number: int
     name: str
     _arity: int
 
     def _results(self, inputs: Sequence[Type]) -> Any:
         channel, pickler = _parent
-        _send(("types", self.number, inputs))
+        _send(TypesWanted(self.number, inputs))
         if isinstance(answer := pickler.loads(channel.recv_bytes()), Error):
             raise answer
         return answer
 
 
-def _send(message: object) -> None:
+def _send(message: Done | News | TypesWanted) -> None:
     channel, pickler = _parent
     channel.send_bytes(pickler.dumps(message))
 
 
-def _outcome(pickler: GraphPickler, request: bytes) -> tuple[bool, object]:
+def _outcome(pickler: GraphPickler, request: bytes) -> Done:
     try:
         function, args = pickler.loads(request)
-        return False, function(*args)
+        return Done(result=function(*args))
     except Exception as error:
         if not isinstance(error, Error):
             error.add_note(
                 "In the compiler's process:\n" + "".join(traceback.format_exception(error))
             )
-        return True, error
+        return Done(error=error)

@@ -10,7 +10,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
-from eggtile.saturate.probe import CLAIMED, Claim, Probe, probe, with_actions
+from eggtile.saturate.probe import CLAIMED, Claim, ProbeResult, probe, with_actions
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.tools.check.judge import Judge
 from eggtile.tools.check.limits import limited
@@ -62,7 +62,7 @@ class Algebra:
             return any(rule.name in self.fired for _ in self.probes(rule, search))
         return True
 
-    def probes(self, rule: Command, search: Search) -> Iterator[tuple[Probe, Options]]:
+    def probes(self, rule: Command, search: Search) -> Iterator[tuple[ProbeResult, Options]]:
         needs = self.library.needs(rule)
         batches: dict[Hashable, list[Candidate]] = defaultdict(list)
         count = self.cases * min(4, 1 + sum(not other.built_in for other in needs) // 2)
@@ -84,7 +84,7 @@ class Algebra:
 
     def probe(
         self, rule: Command, needs: Sequence[Command], roots: list[Tensor], options: Options
-    ) -> Probe:
+    ) -> ProbeResult:
         refused = MATH[MATH.index(options.math) + 1 :]
         commands = [
             c
