@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from eggtile.saturate.syntax import Form
+from eggtile.saturate.syntax import SExpr
 
 ALGEBRA = ("exact", "reorder", "fast")  # the rulesets that equate tensors, the strictest first
 RULESETS = ("analyse", *ALGEBRA, "kernels", "fusion", "grids", "tiling")
-OWN = "own."  # in egglog, before the name of a user's operation
+CUSTOM_OP_PREFIX = "own."  # in egglog, before the name of a user's operation
 MACHINE_FACTS = ("vector_bytes", "registers", "cores", "l1", "l2", "l3", "line")
 FUSION_TERMS, TILING_TERMS = "fusion/terms.egg", "tiling/terms.egg"
 
@@ -36,6 +36,11 @@ class Command:
     comment: str = ""  # the `;;` lines just above it, or above the declarations that lead up to it
     built_in: bool = False
 
+    @property
+    def query(self) -> str:
+        """A rule's facts, in egglog."""
+        return " ".join(text for fact in self.facts for text in fact.egglog)
+
 
 @dataclass(frozen=True)
 class Name:
@@ -47,7 +52,7 @@ class Name:
     output: str = ""
     file: str = ""
     goal: str = ""  # that an offer meets
-    body: Form = ""  # of a define
+    body: SExpr = ""  # of a define
     scope: dict[str, "Name"] = field(default_factory=dict, repr=False)  # that a define's body sees
 
 

@@ -13,7 +13,7 @@ import operator
 from collections.abc import Callable, Mapping
 
 from eggtile.saturate.commands import Name
-from eggtile.saturate.syntax import Form
+from eggtile.saturate.syntax import SExpr
 
 # These agree with egglog's on the numbers that constants are made of: none overflows, and none
 # that is negative is divided.
@@ -30,7 +30,7 @@ _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
 
 
 def constant_value(
-    form: Form, scope: Mapping[str, Name], parameters: Mapping[str, int]
+    form: SExpr, scope: Mapping[str, Name], parameters: Mapping[str, int]
 ) -> int | None:
     """The integer that `form` stands for, or None if it is anything else."""
     match form:

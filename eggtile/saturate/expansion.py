@@ -23,9 +23,9 @@ from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
 from eggtile.saturate.commands import ALGEBRA, MACHINE_FACTS, File, Name, arguments, nearest
 from eggtile.saturate.sorts import PRIMITIVES
 from eggtile.saturate.syntax import (
-    Form,
     Mistake,
-    Node,
+    SExpr,
+    SList,
     is_keyword,
     is_symbol,
     line_of,
@@ -84,23 +84,23 @@ class Expansion:
 
     def __init__(self, file: File, rule: str) -> None:
         self.file, self.rule = file, rule
-        self.lookups: list[Node] = []  # facts that the terms need beside them
+        self.lookups: list[SList] = []  # facts that the terms need beside them
         self.numbers: set[int] = set()  # the scalars that they match, as float64 bits
         self.names: dict[str, Name] = {}  # those used, by spelling
         self._counter = itertools.count()
         self._length = 0
-        self._call: Form = ""  # where a built-in define is used, while within it
+        self._call: SExpr = ""  # where a built-in define is used, while within it
 
-    def expand(self, form: Form, matching: bool) -> Node:
+    def expand(self, form: SExpr, matching: bool) -> SList:
         """A fact of the query if `matching`, and else an action."""
         term = self._term(form, self.file.scope, {}, matching)
-        if not isinstance(term, Node):
+        if not isinstance(term, SList):
             raise Mistake(f"{quote(form)} is a value, not a fact or an action", form)
         return term
 
     def _term(
-        self, form: Form, scope: dict[str, Name], bound: dict[str, Form], matching: bool
-    ) -> Form:
+        self, form: SExpr, scope: dict[str, Name], bound: dict[str, SExpr], matching: bool
+    ) -> SExpr:
         """Within a define, `scope` is what its body sees and `bound` has its arguments."""
         try:
             if isinstance(form, list):
@@ -110,9 +110,9 @@ class Expansion:
             mistake.line = mistake.line or line_of(self._call or form)
             raise
 
-    def _node(self, items: list[Form], source: Form) -> Node:
+    def _node(self, items: list[SExpr], source: SExpr) -> SList:
         source = self._call or source
-        node = Node(items, line_of(source), written(source))
+        node = SList(items, line_of(source), written(source))
         if node.depth > MAX_EXPANDED_DEPTH:
             raise Mistake(f"its defines nest terms deeper than the limit, {MAX_EXPANDED_DEPTH}")
         return node
@@ -128,7 +128,7 @@ class Expansion:
         if self.file.expanded > MAX_FILE:
             raise Mistake(f"the file expands past the limit, {MAX_FILE} characters")
 
-    def _atom(self, form: Form, bound: dict[str, Form]) -> Form:
+    def _atom(self, form: SExpr, bound: dict[str, SExpr]) -> SExpr:
         if form in BY_NAME:
             raise Mistake(f'a dtype is a string: write "{form}"')
         if is_keyword(form) and form not in bound:
@@ -142,8 +142,8 @@ class Expansion:
         return form
 
     def _bracket(
-        self, form: list[Form], scope: dict[str, Name], bound: dict[str, Form], matching: bool
-    ) -> Form:
+        self, form: list[SExpr], scope: dict[str, Name], bound: dict[str, SExpr], matching: bool
+    ) -> SExpr:
         if not form or not is_symbol(form[0]):
             raise Mistake(f"{quote(form)} must start with a name; are there brackets to spare?")
         head = str(form[0])
@@ -182,7 +182,7 @@ class Expansion:
             return variable
         return term
 
-    def _set(self, form: list[Form], scope: dict[str, Name], bound: dict[str, Form]) -> Form:
+    def _set(self, form: list[SExpr], scope: dict[str, Name], bound: dict[str, SExpr]) -> SExpr:
         """The row that is set need not exist yet, so it is not looked up."""
         before = len(self.lookups)
         target = self._term(form[1], scope, bound, matching=False)
@@ -205,7 +205,7 @@ class Expansion:
             advice = nearest(head, known)
         return Mistake(f"{quote(head)} is not defined{advice}")
 
-    def _resolve(self, head: str, scope: dict[str, Name]) -> tuple[Name | None, list[Form]]:
+    def _resolve(self, head: str, scope: dict[str, Name]) -> tuple[Name | None, list[SExpr]]:
         """What `head` names, and the arguments that it implies."""
         if name := scope.get(head):
             if name.kind == "sort":
@@ -218,7 +218,7 @@ class Expansion:
             return self.file.language.get(head.removeprefix(BUILT_IN)), []
         return None, []
 
-    def _define(self, name: Name, form: Form, args: list[Form], matching: bool) -> Form:
+    def _define(self, name: Name, form: SExpr, args: list[SExpr], matching: bool) -> SExpr:
         outer = self._call
         if name.file != self.file.name:
             self._call = outer or form
@@ -228,8 +228,8 @@ class Expansion:
         return term
 
     def _output(
-        self, form: list[Form], scope: dict[str, Name], bound: dict[str, Form], matching: bool
-    ) -> Form:
+        self, form: list[SExpr], scope: dict[str, Name], bound: dict[str, SExpr], matching: bool
+    ) -> SExpr:
         """A result of an operation. Its literal is twice its number, plus 1 for an epilogue."""
         match form:
             case [_, number, [str(head), *_] as call] if (
@@ -242,7 +242,7 @@ class Expansion:
                     return term
         raise Mistake("write (Output number (YourOperation operand ...)), counting from 0")
 
-    def _scalars(self, name: Name, form: Form, args: list[Form], matching: bool) -> list[Form]:
+    def _scalars(self, name: Name, form: SExpr, args: list[SExpr], matching: bool) -> list[SExpr]:
         """Turn each number that stands where a tensor belongs into a scalar."""
         places = [i for i, sort in enumerate(name.inputs) if sort == "Tensor"]
         numbers = [i for i in places if isinstance(args[i], int | float)]
@@ -271,7 +271,7 @@ def _wrong_count(head: str, name: Name, given: int, implied: int) -> Mistake:
     return Mistake(f"{head} takes {arguments(len(wanted))}, not {given}: ({usage})")
 
 
-def _literals(name: Name, args: list[Form]) -> list[Form]:
+def _literals(name: Name, args: list[SExpr]) -> list[SExpr]:
     """Check the axes and strings that are spelled out, and encode the number of a `Number`."""
     if name.spelling == "Number":
         return [_bits(args[0]), args[1]]
@@ -295,13 +295,13 @@ def _is_axis_set(number: int) -> bool:
     return bool(re.fullmatch("f[0f]*", f"{number:x}"))
 
 
-def _require_among(form: Form, what: str, known: Collection[str]) -> None:
+def _require_among(form: SExpr, what: str, known: Collection[str]) -> None:
     if isinstance(form, str) and form.startswith('"') and form[1:-1] not in known:
         hint = nearest(form[1:-1], known, '"') or f"; there are {', '.join(dict.fromkeys(known))}"
         raise Mistake(f"{quote(form)} is not {what}{hint}")
 
 
-def _bits(number: Form) -> int:
+def _bits(number: SExpr) -> int:
     if not isinstance(number, int | float):
         raise Mistake("Number takes a number that is spelled out")
     if isinstance(number, int) and float(number) != number:

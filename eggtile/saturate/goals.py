@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eggtile.saturate.commands import ALGEBRA, FUSION_TERMS, TILING_TERMS, Name
-from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote, show, walk
+from eggtile.saturate.syntax import Mistake, SExpr, SList, is_variable, quote, show, walk
 
 # The goals that an offer leaves to be met, where they are not each a Use.
 _INNER = {
@@ -24,7 +24,7 @@ _SAME_KEY = ("Kernel", "Stage", "Inline")  # as the goal that they leave
 
 
 def check_ruleset(
-    query: Sequence[Node], actions: Sequence[Node], names: dict[str, Name], ruleset: str
+    query: Sequence[SList], actions: Sequence[SList], names: dict[str, Name], ruleset: str
 ) -> None:
     """Algebra has an e-graph of its own, and tiling starts when fusion is over."""
     absent = [] if ruleset == "tiling" else [TILING_TERMS]
@@ -44,20 +44,20 @@ class _GoalTerm(NamedTuple):
     """A built-in goal, as some term shows it: the goal itself, or an offer for it."""
 
     goal: str
-    key: list[Form]
-    term: Form
+    key: list[SExpr]
+    term: SExpr
 
 
 def check_offers(
-    query: Sequence[Node],
-    actions: Sequence[Node],
+    query: Sequence[SList],
+    actions: Sequence[SList],
     names: dict[str, Name],
     language: dict[str, Name],
 ) -> None:
     lets = [action for action in actions if action[0] == "let"]
     same = _Equalities([*query, *lets])
 
-    def goal_of(form: Form) -> _GoalTerm | None:
+    def goal_of(form: SExpr) -> _GoalTerm | None:
         for term in same.terms(form):
             name = _head(term, names)
             if name and name.kind == "offer":
@@ -95,7 +95,7 @@ def check_offers(
 
 
 def check_no_new_tensors(
-    query: Sequence[Node], actions: Sequence[Node], names: dict[str, Name]
+    query: Sequence[SList], actions: Sequence[SList], names: dict[str, Name]
 ) -> None:
     """Fusion and tiling run on the chosen graph, and can compute nothing that is not in it."""
     same = _Equalities(query)
@@ -107,11 +107,11 @@ def check_no_new_tensors(
             raise Mistake(f"{cause}; match it among the facts", term)
 
 
-def _head(term: Form, names: dict[str, Name]) -> Name | None:
+def _head(term: SExpr, names: dict[str, Name]) -> Name | None:
     return names.get(str(term[0])) if isinstance(term, list) else None
 
 
-def _offer_fields(offer: list[Form]) -> list[Form]:
+def _offer_fields(offer: list[SExpr]) -> list[SExpr]:
     """Those that were written. Expansion puts the name of the rule before them."""
     return offer[2:]
 
@@ -119,7 +119,7 @@ def _offer_fields(offer: list[Form]) -> list[Form]:
 class _Equalities:
     """Which terms a rule's `=` and `let` make the same: a union-find on their texts."""
 
-    def __init__(self, statements: Sequence[Node]) -> None:
+    def __init__(self, statements: Sequence[SList]) -> None:
         self._parents: dict[str, str] = {}
         pairs = [(s[1], s[2]) for s in statements if s[0] in ("=", "let")]
         self._sides = [side for pair in pairs for side in pair if isinstance(side, list)]
@@ -130,17 +130,17 @@ class _Equalities:
                 shorter, longer = sorted((first, second), key=len)
                 self._parents[longer] = shorter
 
-    def canonical(self, form: Form) -> str:
+    def canonical(self, form: SExpr) -> str:
         """One text for all the terms that are the same as this."""
         text = show([*map(self.canonical, form)] if isinstance(form, list) else form)
         while text in self._parents:
             text = self._parents[text]
         return text
 
-    def all(self, these: Sequence[Form], those: Sequence[Form]) -> bool:
+    def all(self, these: Sequence[SExpr], those: Sequence[SExpr]) -> bool:
         return [*map(self.canonical, these)] == [*map(self.canonical, those)]
 
-    def terms(self, form: Form) -> list[list[Form]]:
+    def terms(self, form: SExpr) -> list[list[SExpr]]:
         """The terms in brackets that it is, or that it names."""
         if isinstance(form, list):
             return [form]

@@ -27,7 +27,7 @@ _ITERATIONS = 24
 _BUDGET = Budget(nodes=30_000, seconds=10)
 
 
-class Tally(Engine):
+class CountingEngine(Engine):
     """An engine that counts each rule's matches over all its runs."""
 
     def __init__(self, commands: Sequence[Command]) -> None:
@@ -60,8 +60,7 @@ class ProbeResult(NamedTuple):
 
 def with_actions(rule: Command, actions: Sequence[str], ruleset: str) -> Command:
     """The rule's query, with these actions in place of its own."""
-    query = " ".join(text for fact in rule.facts for text in fact.egglog)
-    return replace(rule, text=f"(rule ({query}) ({' '.join(actions)})", ruleset=ruleset)
+    return replace(rule, text=f"(rule ({rule.query}) ({' '.join(actions)})", ruleset=ruleset)
 
 
 def probe(
@@ -73,7 +72,9 @@ def probe(
     """Run the commands' `analyse` rules on `roots`, and then, once, the `exact` ones that claim."""
     claimed = Command(f"(relation {CLAIMED} (Tensor Tensor))", "")
     declarations = [command for command in commands if not command.name]
-    engine = Tally([*declarations, claimed, *(command for command in commands if command.name)])
+    engine = CountingEngine(
+        [*declarations, claimed, *(command for command in commands if command.name)]
+    )
     terms = Terms((bits for c in commands for bits in c.numbers), operations)
     types = _LenientTypeInference(engine, terms)
     types.start(roots, options)

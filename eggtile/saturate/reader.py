@@ -23,14 +23,23 @@ from itertools import zip_longest
 
 from eggtile.errors import RuleError
 from eggtile.saturate import goals
-from eggtile.saturate.commands import ALGEBRA, OWN, RULESETS, Command, Fact, File, Name, nearest
+from eggtile.saturate.commands import (
+    ALGEBRA,
+    CUSTOM_OP_PREFIX,
+    RULESETS,
+    Command,
+    Fact,
+    File,
+    Name,
+    nearest,
+)
 from eggtile.saturate.constants import constant_value
 from eggtile.saturate.expansion import BUILT_IN, EPILOGUE, Expansion
 from eggtile.saturate.sorts import BASE_SORTS, PRIMITIVES, Sorts
 from eggtile.saturate.syntax import (
-    Form,
     Mistake,
-    Node,
+    SExpr,
+    SList,
     is_keyword,
     is_symbol,
     line_of,
@@ -94,7 +103,7 @@ def read(
 
 def declare_operation(name: str, arity: int, scope: dict[str, Name]) -> list[Command]:
     """The constructor of a user's operation, which goes into `scope`."""
-    sorts, spelling = ("i64", *["Tensor"] * arity), OWN + name
+    sorts, spelling = ("i64", *["Tensor"] * arity), CUSTOM_OP_PREFIX + name
     scope[name] = Name("operation", spelling, sorts, "Tensor")
     texts = (
         f"(constructor {spelling} ({' '.join(sorts)}) Tensor)",
@@ -112,13 +121,13 @@ def _comment(lines: list[str], line: int) -> str:
     return " ".join(text for text in texts if text and not text.startswith("--"))
 
 
-def _texts(forms: Iterable[Form]) -> tuple[str, ...]:
+def _texts(forms: Iterable[SExpr]) -> tuple[str, ...]:
     return tuple(map(show, forms))
 
 
-def _options(forms: list[Form]) -> dict[str, Form]:
+def _options(forms: list[SExpr]) -> dict[str, SExpr]:
     """The `:keyword value` pairs that end a form."""
-    options: dict[str, Form] = {}
+    options: dict[str, SExpr] = {}
     for key, value in zip_longest(forms[::2], forms[1::2], fillvalue=""):
         if not is_keyword(key):
             raise Mistake(f"{quote(key)} is left over: an option takes one value", key)
@@ -142,7 +151,7 @@ class _FormReader:
         rule = f' rule "{self.rule}":' if self.rule else ""
         return RuleError(f"{self.file.name}:{line or self.line}:{rule} {message}")
 
-    def command(self, form: list[Form]) -> Iterator[Command]:
+    def command(self, form: list[SExpr]) -> Iterator[Command]:
         end = next((i for i, f in enumerate(form) if is_keyword(f)), len(form))
         options = _options(form[end:])
         match form[:end]:
@@ -185,7 +194,7 @@ class _FormReader:
             case _:
                 raise Mistake(f"cannot read {quote(form)}; a rule file holds {', '.join(_USAGE)}")
 
-    def define(self, name: str, parameters: list[Form], body: Form) -> None:
+    def define(self, name: str, parameters: list[SExpr], body: SExpr) -> None:
         built_in_constant = not self.file.prefix and not parameters
         if built_in_constant and (value := constant_value(body, self.scope, {})) is not None:
             body = value
@@ -201,7 +210,7 @@ class _FormReader:
         )
 
     def declare(
-        self, kind: str, name: str, inputs: Form = "", output: str = "", rest: str = ""
+        self, kind: str, name: str, inputs: SExpr = "", output: str = "", rest: str = ""
     ) -> Command:
         spelling = self.file.prefix + name
         if not is_symbol(name):
@@ -220,7 +229,7 @@ class _FormReader:
         signature = "" if kind == "sort" else f"({' '.join(sorts)}) {output} {rest}"
         return Command(f"({kind} {spelling} {signature})", self.where)
 
-    def sort(self, form: Form) -> str:
+    def sort(self, form: SExpr) -> str:
         """The sort that `form` names, as egglog spells it."""
         name = self.scope.get(show(form))
         if name and name.kind == "sort":
@@ -231,12 +240,12 @@ class _FormReader:
             raise Mistake(f"{quote(form)} is not a sort{hint}", form)
         return show(form)
 
-    def merge(self, form: Form, sort: str) -> str:
+    def merge(self, form: SExpr, sort: str) -> str:
         """A function's `:merge` as text, once it is seen to give this sort."""
 
-        def marked(part: Form) -> Form:
+        def marked(part: SExpr) -> SExpr:
             if isinstance(part, list) and part and show(part[0]) in PRIMITIVES:
-                return Node([part[0], *map(marked, part[1:])], line_of(part), part)
+                return SList([part[0], *map(marked, part[1:])], line_of(part), part)
             if part not in ("old", "new") and not isinstance(part, int | float):
                 cause = f"a merge takes old, new, numbers and arithmetic, not {quote(part)}"
                 raise Mistake(cause, part)
@@ -245,7 +254,7 @@ class _FormReader:
         Sorts({}, {"?old": sort, "?new": sort}).expect(marked(form), sort, "its :merge")
         return show(form)
 
-    def ruleset(self, options: dict[str, Form], *others: str) -> str:
+    def ruleset(self, options: dict[str, SExpr], *others: str) -> str:
         """Take the rule's name from its options, and give its ruleset."""
         name, ruleset = options.get(":name", ""), options.get(":ruleset", "")
         known = [":name", ":ruleset", *others]
@@ -264,7 +273,7 @@ class _FormReader:
             raise Mistake(f"{quote(ruleset)} is not a ruleset{hint}", ruleset)
         return show(ruleset)
 
-    def read_rewrite(self, left: Form, right: Form, options: dict[str, Form]) -> Command:
+    def read_rewrite(self, left: SExpr, right: SExpr, options: dict[str, SExpr]) -> Command:
         ruleset, guards = self.ruleset(options, ":when"), options.get(":when", [])
         if not isinstance(guards, list):
             raise Mistake(":when takes a list of guards, as in :when ((floating x))", guards)
@@ -274,20 +283,20 @@ class _FormReader:
             raise Mistake(f"{left} alone is nothing to match: rewrite from an operation", left)
         if isinstance(right, int | float):
             right = [BUILT_IN + "BroadcastLike", [BUILT_IN + "Number", right, _LEFT], _LEFT]
-        union = Node([BUILT_IN + "union", _LEFT, right], line_of(right))
-        pattern = Node([BUILT_IN + "=", _LEFT, left], line_of(left))
+        union = SList([BUILT_IN + "union", _LEFT, right], line_of(right))
+        pattern = SList([BUILT_IN + "=", _LEFT, left], line_of(left))
         pattern.source, union.source = left, "the right side"
         return self.read_rule([pattern, *guards], [union], ruleset)
 
-    def with_epilogue(self, left: list[Form], right: Form) -> tuple[Form, Form]:
+    def with_epilogue(self, left: list[SExpr], right: SExpr) -> tuple[SExpr, SExpr]:
         """Which elementwise work follows is left to fusion. The rule needs just what is under."""
         match left, right:
             case [_, str(epilogue), under], [str(head), str(same), *args] if epilogue == same:
                 if head in self.scope and self.scope[head].kind == "operation":
-                    return under, ["Output", EPILOGUE, Node([head, *args], line_of(right))]
+                    return under, ["Output", EPILOGUE, SList([head, *args], line_of(right))]
         raise Mistake("write (rewrite (Elementwise f pattern) (YourOperation f operand ...))")
 
-    def read_rule(self, query: list[Form], actions: list[Form], ruleset: str) -> Command:
+    def read_rule(self, query: list[SExpr], actions: list[SExpr], ruleset: str) -> Command:
         if loose := [form for form in (*query, *actions) if not isinstance(form, list)]:
             cause = f"guards, facts and actions come in a list: write (({quote(loose[0])} ...))"
             raise Mistake(cause, loose[0])
@@ -327,7 +336,7 @@ class _FormReader:
             actions=_texts(effects),
         )
 
-    def record(self, effect: list[Form], sorts: Sorts) -> Iterator[Form]:
+    def record(self, effect: list[SExpr], sorts: Sorts) -> Iterator[SExpr]:
         """Actions that note the e-class that this rule added to, and the e-node that it made."""
         match effect:
             case ["union", left, right] if sorts.of(left) == "Tensor":

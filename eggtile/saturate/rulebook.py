@@ -20,8 +20,8 @@ from eggtile.errors import InvalidValue, RuleError, located
 from eggtile.ir.custom import CustomOp
 from eggtile.saturate.commands import (
     ALGEBRA,
+    CUSTOM_OP_PREFIX,
     FUSION_TERMS,
-    OWN,
     TILING_TERMS,
     Command,
     Name,
@@ -163,7 +163,7 @@ def rulebook(
     return Rulebook(
         tuple(c for c in algebra if c not in off and c.ruleset not in left_out),
         tuple(c for c in scheduling if c not in off and c.ruleset not in ALGEBRA),
-        {OWN + operation.name: operation for operation in operations},
+        {CUSTOM_OP_PREFIX + operation.name: operation for operation in operations},
     )
 
 

@@ -3,7 +3,7 @@
 It takes an expanded rule, infers the sort of each variable, and raises a `Mistake` where two
 disagree. egglog would find the same, but in words and lines that the author never wrote.
 
-    >>> Sorts({}).check([Node([">", "?n", 0]), Node(["<", "?n", 0.5])], [])
+    >>> Sorts({}).check([SList([">", "?n", 0]), SList(["<", "?n", 0.5])], [])
     Traceback (most recent call last):
     eggtile.saturate.syntax.Mistake: in (< ?n 0.5), 0.5 is an f64 where an i64 belongs; ...
 """
@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from eggtile.saturate.commands import Name, arguments
-from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote
+from eggtile.saturate.syntax import Mistake, SExpr, SList, is_variable, quote
 
 BASE_SORTS = ("i64", "f64", "String", "bool")
 _CONDITION = "condition"
@@ -51,7 +51,7 @@ class Sorts:
         self._names = names
         self._variables = variables or {}
 
-    def check(self, query: Sequence[Node], actions: Sequence[Node]) -> None:
+    def check(self, query: Sequence[SList], actions: Sequence[SList]) -> None:
         known = -1
         while known < len(self._variables):  # a fact may give the sort that an earlier one needs
             known = len(self._variables)
@@ -60,7 +60,7 @@ class Sorts:
         for action in actions:
             self._action(action)
 
-    def of(self, term: Form) -> str:
+    def of(self, term: SExpr) -> str:
         """Its sort, or "" if that is not known."""
         if isinstance(term, list):
             head = str(term[0])
@@ -75,10 +75,10 @@ class Sorts:
             return "String" if term.startswith('"') else "bool"
         return "i64" if isinstance(term, int) else "f64"
 
-    def _first_known(self, terms: Sequence[Form]) -> str:
+    def _first_known(self, terms: Sequence[SExpr]) -> str:
         return next((sort for sort in map(self.of, terms) if sort), "")
 
-    def expect(self, term: Form, sort: str, within: Form) -> None:
+    def expect(self, term: SExpr, sort: str, within: SExpr) -> None:
         """Require that `term`, a part of `within`, has this sort. "" asks for none."""
         found = self.of(term)
         if isinstance(term, list):
@@ -94,7 +94,7 @@ class Sorts:
             cause = f"{_subject(term, within)} is {_a(found)} where {_a(sort)} belongs"
             raise Mistake(f"in {quote(within)}, {cause}{hint}", term, within)
 
-    def _fact(self, fact: Node) -> None:
+    def _fact(self, fact: SList) -> None:
         if fact[0] == "=":
             self._alike(fact)
         elif fact[0] in PRIMITIVES and self.of(fact) in _NUMBERS:
@@ -102,7 +102,7 @@ class Sorts:
         else:
             self._call(fact, "")
 
-    def _action(self, action: Node) -> None:
+    def _action(self, action: SList) -> None:
         head = action[0]
         if head == "=":
             raise Mistake("= is for facts; an action that equates is (union a b)", action)
@@ -117,7 +117,7 @@ class Sorts:
         if (sort := self._alike(action)) in (*BASE_SORTS, _CONDITION) and head == "union":
             raise Mistake(f"only terms can be equated, and this is {_a(sort)}", action)
 
-    def _alike(self, form: Node) -> str:
+    def _alike(self, form: SList) -> str:
         """The one sort that both sides of a statement must have."""
         if len(form) != 3:
             raise Mistake(f"write ({form[0]} {_STATEMENTS[str(form[0])]})", form)
@@ -126,7 +126,7 @@ class Sorts:
             self.expect(side, sort, form)
         return sort
 
-    def _call(self, term: list[Form], wanted: str) -> None:
+    def _call(self, term: list[SExpr], wanted: str) -> None:
         head, args = str(term[0]), term[1:]
         if name := self._names.get(head):
             if name.kind == "offer":
@@ -156,7 +156,7 @@ class Sorts:
             self.expect(arg, sort, term)
 
 
-def _subject(term: Form, within: Form) -> str:
+def _subject(term: SExpr, within: SExpr) -> str:
     return "an argument" if quote(term) in ("_", quote(within)) else quote(term)
 
 

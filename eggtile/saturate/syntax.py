@@ -29,37 +29,37 @@ _PUNCTUATION = re.compile(r"^[:?]|(?<=.)[-+*/<>=!?'.]")  # that a name may hold
 _OTHER_QUOTES = tuple("'`\u2018\u2019\u201c\u201d\u201e\u00ab")
 
 # A string literal keeps its quotes; any other `str` is a symbol.
-Form: TypeAlias = "str | int | float | list[Form]"
+SExpr: TypeAlias = "str | int | float | list[SExpr]"
 
 
 class Word(str):
     """A symbol or a string, on a line. If it is derived, `source` was written there."""
 
     line = 0
-    source: Form = ""
+    source: SExpr = ""
 
 
-class Node(list["Form"]):
+class SList(list["SExpr"]):
     """A form in brackets, which starts on `line`. If it is derived, `source` was written there."""
 
-    def __init__(self, items: Iterable[Form] = (), line: int = 0, source: Form = "") -> None:
+    def __init__(self, items: Iterable[SExpr] = (), line: int = 0, source: SExpr = "") -> None:
         super().__init__(items)
         self.line, self.source = line, source
-        self.depth: int = 1 + max((f.depth for f in self if isinstance(f, Node)), default=0)
+        self.depth: int = 1 + max((f.depth for f in self if isinstance(f, SList)), default=0)
 
 
 class Mistake(Exception):
     """What is wrong with a form. The reader adds the file and the rule."""
 
-    def __init__(self, cause: str, *forms: Form) -> None:
+    def __init__(self, cause: str, *forms: SExpr) -> None:
         super().__init__(cause)
         self.line = next((line_of(form) for form in forms if line_of(form)), 0)
 
 
-def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
+def parse(text: str, file: str) -> list[tuple[int, list[SExpr]]]:
     """The top-level forms, each with the line that it starts on."""
-    forms: list[Node] = []
-    stack: list[Node] = []
+    forms: list[SList] = []
+    stack: list[SList] = []
     line = 1
     last_closed_on = 0  # the line of the last )
     for token in _TOKEN.findall(text):
@@ -70,7 +70,7 @@ def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
         elif token == '"':
             raise RuleError(f"{file}:{line}: a string must end on its line, and hold no backslash")
         elif token == "(":
-            form = Node((), line)
+            form = SList((), line)
             (stack[-1] if stack else forms).append(form)
             stack.append(form)
             if len(stack) > MAX_DEPTH:
@@ -92,7 +92,7 @@ def parse(text: str, file: str) -> list[tuple[int, list[Form]]]:
     return [(form.line, form) for form in forms]
 
 
-def _atom(token: str, file: str, line: int) -> Form:
+def _atom(token: str, file: str, line: int) -> SExpr:
     """A variable matches anything, so a mistyped number or string must not pass for one."""
     where, short = f"{file}:{line}", token[:64]
     if _INTEGER.fullmatch(token):
@@ -111,31 +111,31 @@ def _atom(token: str, file: str, line: int) -> Form:
     raise RuleError(f"{where}: {short!a} is neither a name nor a number such as -0.5 or 1e-6")
 
 
-def word(text: str, line: int, source: Form = "") -> Word:
+def word(text: str, line: int, source: SExpr = "") -> Word:
     result = Word(text)
     result.line, result.source = line, source
     return result
 
 
-def line_of(form: Form) -> int:
+def line_of(form: SExpr) -> int:
     """0 if it is not known."""
-    return form.line if isinstance(form, Node | Word) else 0
+    return form.line if isinstance(form, SList | Word) else 0
 
 
-def is_symbol(form: Form) -> bool:
+def is_symbol(form: SExpr) -> bool:
     return isinstance(form, str) and not form.startswith('"')
 
 
-def is_keyword(form: Form) -> bool:
+def is_keyword(form: SExpr) -> bool:
     return isinstance(form, str) and form.startswith(":")
 
 
-def is_variable(form: Form) -> bool:
+def is_variable(form: SExpr) -> bool:
     """In an expanded rule, where each variable has been marked with a "?"."""
     return isinstance(form, str) and form.startswith("?")
 
 
-def walk(*forms: Form) -> Iterator[Form]:
+def walk(*forms: SExpr) -> Iterator[SExpr]:
     """These forms and all within them, in the order written."""
     stack = list(reversed(forms))
     while stack:
@@ -144,7 +144,7 @@ def walk(*forms: Form) -> Iterator[Form]:
             stack += reversed(form)
 
 
-def show(form: Form) -> str:
+def show(form: SExpr) -> str:
     """As text that egglog can read."""
     if isinstance(form, list):
         return f"({' '.join(map(show, form))})"
@@ -153,12 +153,12 @@ def show(form: Form) -> str:
     return str(form)
 
 
-def written(form: Form) -> Form:
+def written(form: SExpr) -> SExpr:
     """What stood in its place in the rule file."""
-    return form.source if isinstance(form, Node | Word) and form.source != "" else form
+    return form.source if isinstance(form, SList | Word) and form.source != "" else form
 
 
-def quote(form: Form) -> str:
+def quote(form: SExpr) -> str:
     """As its author wrote it, cut short for a message."""
     form = written(form)
     if is_variable(form):

@@ -35,7 +35,7 @@ from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
-from eggtile.saturate.commands import MACHINE_FACTS, OWN
+from eggtile.saturate.commands import CUSTOM_OP_PREFIX, MACHINE_FACTS
 from eggtile.saturate.shorthands import expand, from_end, one_axis, swapped
 
 T = TypeVar("T", bound=Hashable)
@@ -168,7 +168,7 @@ class Terms:
             case ir.Scatter(function, axis):
                 return Head("Scatter", (function, axis_set([axis], t.rank)))
             case ir.CustomCall(operation, result, epilogue):  # one literal holds both
-                return Head(OWN + operation.name, (2 * result + int(epilogue),))
+                return Head(CUSTOM_OP_PREFIX + operation.name, (2 * result + int(epilogue),))
         return Head("Leaf", (self.tensors(t),))
 
     def build(self, head: Head, args: Sequence[Tensor]) -> Tensor:

@@ -14,17 +14,20 @@ from collections.abc import Iterator, Sequence
 
 from eggtile.saturate.commands import Name, nearest
 from eggtile.saturate.sorts import Sorts
-from eggtile.saturate.syntax import Form, Mistake, Node, is_variable, quote, walk
+from eggtile.saturate.syntax import Mistake, SExpr, SList, is_variable, quote, walk
 
 _TAKE_STRINGS = ("target", "supports", "architecture", "admits")
 
 
-def variables(*forms: Form) -> list[str]:
+def variables(*forms: SExpr) -> list[str]:
     return [form for form in walk(*forms) if isinstance(form, str) and is_variable(form)]
 
 
 def check_bound(
-    query: Sequence[Node], lookups: Sequence[Node], actions: Sequence[Node], names: dict[str, Name]
+    query: Sequence[SList],
+    lookups: Sequence[SList],
+    actions: Sequence[SList],
+    names: dict[str, Name],
 ) -> None:
     """`lookups` are the values that the actions read, which egglog needs in the query."""
     bound = _grounded(query, names)
@@ -57,7 +60,7 @@ def check_bound(
 
 
 def check_guards(
-    query: Sequence[Node], actions: Sequence[Node], names: dict[str, Name], sorts: Sorts
+    query: Sequence[SList], actions: Sequence[SList], names: dict[str, Name], sorts: Sorts
 ) -> None:
     """A tensor that is only asked about stands for any at all, and is most likely a slip."""
     tied = set(variables(*actions))  # those that are used, or related to another term
@@ -87,7 +90,7 @@ def check_guards(
             raise _only_in_a_guard(variable, tied)
 
 
-def _grounded(query: Sequence[Node], names: dict[str, Name]) -> set[str]:
+def _grounded(query: Sequence[SList], names: dict[str, Name]) -> set[str]:
     """The variables that tables give values to, and those that are worked out from them."""
     bound = {variable for fact in query for variable in _in_tables(fact, names)}
     equations = [fact[1:] for fact in query if fact[0] == "="]
@@ -100,7 +103,7 @@ def _grounded(query: Sequence[Node], names: dict[str, Name]) -> set[str]:
     return bound
 
 
-def _in_tables(fact: Form, names: dict[str, Name]) -> Iterator[str]:
+def _in_tables(fact: SExpr, names: dict[str, Name]) -> Iterator[str]:
     for term in walk(fact):
         if isinstance(term, list) and str(term[0]) in names:
             yield from (str(arg) for arg in term[1:] if is_variable(arg))
@@ -112,7 +115,7 @@ def _others(variable: str, bound: set[str]) -> str:
     return nearest(quote(variable), named) or f"; it binds {', '.join(named[:12]) or 'nothing'}"
 
 
-def _unbound(variable: str, bound: set[str], within: Form = "") -> Mistake:
+def _unbound(variable: str, bound: set[str], within: SExpr = "") -> Mistake:
     if quote(variable) == "_":
         return Mistake("_ matches anything, so nothing can be built from it", within)
     cause = f"{quote(variable)} is unbound: the pattern does not mention it"

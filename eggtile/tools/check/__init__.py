@@ -1,4 +1,17 @@
-"""Testing that rules are true. `docs/guides/checking.md` says what that means for each kind."""
+"""Testing that rules are true. `docs/guides/checking.md` says what that means for each kind.
+
+A rule of the algebra is checked in three steps, which `algebra` drives:
+
+1. Find programs that it matches. `patterns` works out what terms and guards it needs, `instances`
+   gives those shapes and dtypes by `choices`, and `search` varies them until `guards` finds that
+   all hold. Failing that, there are the stock `programs`.
+2. Let the engine apply it, within `limits`. Each pair of terms that it would equate is a *claim*.
+3. `judge` each claim on sample `values`: by a `semantics` that suits the rule's class, and for
+   `reorder` by its `accuracy` too.
+
+A fusion or tiling rule is checked by `schedules`, which compares the `runs` of plans that use it
+with the interpreter. Each rule gets a `verdict`.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,12 +21,14 @@ from eggtile.saturate.commands import Command
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.rulebook import catalogue, rulebook
 from eggtile.saturate.sandbox.child import Killed
-from eggtile.tools.check.algebra import Algebra
+from eggtile.tools.check.algebra import AlgebraChecker
 from eggtile.tools.check.runs import check_code
 from eggtile.tools.check.schedules import Schedules
 from eggtile.tools.check.verdict import Verdict
 
 __all__ = ["Verdict", "check"]
+
+_WORST_FIRST = ("false", "not exercised", "passed")
 
 
 def check(
@@ -27,20 +42,19 @@ def check(
     rules = rulebook(files, (), "fast", operations)
     for commands in (rules.algebra, rules.scheduling):
         Engine(commands)  # a rule that egglog refuses is an error, not a verdict
-    algebra, schedules = Algebra(rules, seed, cases), Schedules(rules, seed)
+    algebra, schedules = AlgebraChecker(rules, seed, cases), Schedules(rules, seed)
 
     def wanted(rule: Command) -> bool:
-        """A user's facts may mislead a built-in rewrite."""
-        needs = algebra.library.needs(rule) if algebra.rewrites(rule) else ()
+        """A user's rule, or a built-in rewrite that a user's facts may mislead."""
+        needs = algebra.index.needs(rule) if algebra.rewrites(rule) else ()
         return built_in or not all(other.built_in for other in (rule, *needs))
 
     def verdict(rule: Command) -> Verdict:
         try:
             return tested(rule)
         except Killed as limit:
-            return Verdict(
-                rule, "not exercised", [f"it, or a rule that it needs, passed the {limit}"]
-            )
+            cause = f"it, or a rule that it needs, passed the {limit}"
+            return Verdict(rule, "not exercised", [cause])
 
     def tested(rule: Command) -> Verdict:
         if algebra.rewrites(rule):
@@ -57,6 +71,7 @@ def check(
     # Rewrites go first, as the rules that serve them fire on the way.
     chosen = filter(wanted, catalogue(files, operations))
     ordered = sorted(chosen, key=lambda rule: not algebra.rewrites(rule))
+    # A birewrite is two rules, one for each direction, and gets the worse of their verdicts.
     for _, directions in itertools.groupby(ordered, lambda rule: (rule.where, rule.name)):
         found = [verdict(rule) for rule in directions]
-        yield min(found, key=lambda v: ("false", "not exercised", "passed").index(v.outcome))
+        yield min(found, key=lambda v: _WORST_FIRST.index(v.outcome))

@@ -3,8 +3,10 @@
 Both run in NumPy in their own dtypes, beside the left in a wider one. The left may be right by
 luck, so its error is also taken from runs with noise in each step. That would excuse the loss of an
 exact cancellation, so where the left is right to its last bits, the right may not be grossly wrong.
-The right has the guards that the compiler would give it, and does not count where one fails, as the
-left would then be run. One against cancellation does not excuse a worse error bound.
+
+A guard here is a test that the compiled program makes as it runs, and not a rule's condition. The
+right side has the guards that the compiler would give it, and does not count where one fails, as
+the left would then be run. A guard against cancellation does not excuse a worse error bound.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,7 +23,7 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.tensor import Tensor
-from eggtile.tools.check.meaning import MOVES, SELECTIONS, Meaning, function_of, step
+from eggtile.tools.check.semantics import MOVES, SELECTIONS, Applied, Semantics, function_of, step
 from eggtile.tools.check.values import Data, Sampler
 
 _FACTOR = 16  # by which the right side's error may exceed the left's
@@ -29,29 +31,31 @@ _RUNS = 32  # with noise
 _GROSS = 2**16  # ULP of the largest element, which is more than any guard lets through
 
 
-class _Native(Meaning):
+class _NativeSemantics(Semantics):
     """As NumPy computes it. `values` keeps each tensor's."""
 
-    def __init__(self, flat: bool) -> None:
-        super().__init__(flat)
+    def __init__(self, elementwise: bool) -> None:
+        super().__init__(elementwise)
         self.values: Data = {}
 
-    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> Applied:
         self.values[t] = data[t] if t in data else step(t.op, t, args, t.dtype)
-        return self.values[t], False, False
+        return Applied(self.values[t])
 
 
-class _Wide(Meaning):
-    """In the dtype `wide`, and open where the contract makes its allowance. With `rng`, each step
-    is off by about as much as its own dtype may make it."""
+class _WideSemantics(Semantics):
+    """In the dtype `wide`, and unspecified where the contract makes its allowance. With `rng`,
+    each step is off by about as much as its own dtype may make it."""
 
-    def __init__(self, flat: bool, wide: DType, rng: np.random.Generator | None = None) -> None:
-        super().__init__(flat)
+    def __init__(
+        self, elementwise: bool, wide: DType, rng: np.random.Generator | None = None
+    ) -> None:
+        super().__init__(elementwise)
         self.wide, self.rng = wide, rng
 
-    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> Applied:
         if kind(t.dtype) != "f":
-            return data[t] if t in data else step(t.op, t, args, t.dtype), False, False
+            return Applied(data[t] if t in data else step(t.op, t, args, t.dtype))
         if t.args:
             array = step(t.op, t, args, self.wide)
         else:
@@ -61,22 +65,23 @@ class _Wide(Meaning):
         if function_of(t) == "add" and isinstance(t.op, ir.Reduce | ir.Scan | ir.Matmul):
             terms = step(t.op, t, [*map(np.abs, args)], self.wide)
         info, allowed = finfo(t.dtype), ~np.isfinite(array)
-        for x in (size, terms) if t.dtype != FLOAT16 else ():
-            near = (x > float(info.max) / MARGIN) | (x < float(info.smallest_normal) * MARGIN)
-            allowed = allowed | (near & (x > 0))
+        if t.dtype != FLOAT16:  # which gets no allowance near the ends of its range
+            for x in (size, terms):
+                near = (x > float(info.max) / MARGIN) | (x < float(info.smallest_normal) * MARGIN)
+                allowed = allowed | (near & (x > 0))
         rounds = t.args and not isinstance(t.op, MOVES) and function_of(t) not in SELECTIONS
         if self.rng and rounds:
             unit = size * float(info.eps) + terms * float(finfo(carrier(t.dtype)).eps)
             unit = unit / 2 + (terms > 0) * float(info.smallest_subnormal)
             array = array + unit * self.rng.standard_normal(array.shape)
-        return np.asarray(array), allowed, False
+        return Applied(np.asarray(array), unspecified=allowed)
 
 
-class Accuracy:
+class AccuracyTest:
     def __init__(self, left: Tensor, right: Tensor, shape: Shape | None, seed: int) -> None:
         """With `shape` the terms are elementwise, and every array has that in place of its own."""
         self.left, self.right, self.shape, self.seed = left, right, shape, seed
-        self.flat = shape is not None
+        self.elementwise = shape is not None
         self.terms = postorder([left], lambda t: t.args)
         every = postorder([left, right], lambda t: t.args)
         doubles = any(t.dtype == FLOAT64 for t in every)
@@ -100,51 +105,59 @@ class Accuracy:
         """Change the arrays of a product, so that it cancels with no rounding at all."""
         for t in self.terms:
             if isinstance(t.op, ir.Matmul) and kind(t.dtype) == "f" and {*t.args} <= data.keys():
-                n = int(sampler.rng.integers(2))
-                weights, field = t.args[n], t.args[1 - n]
-                data[weights] = sampler.differences(weights.shape, -1 - n, t.dtype)
+                left, right = t.args
+                if sampler.rng.integers(2):
+                    weights, contracted, field = right, -2, left
+                else:
+                    weights, contracted, field = left, -1, right
+                data[weights] = sampler.differences(weights.shape, contracted, t.dtype)
                 data[field] = sampler.field(field.shape, t.dtype)
                 return
 
     def _cancel(self, t: Tensor, data: Data, sampler: Sampler) -> None:
         """Change an array of this sum, so that little is left of it."""
         for leaf, other in (t.args, t.args[::-1]):
-            if leaf in data and (self.flat or leaf.shape == t.shape):
-                value = _Native(self.flat)(other, data).array.astype(FLOAT64)
+            if leaf in data and (self.elementwise or leaf.shape == t.shape):
+                value = _NativeSemantics(self.elementwise)(other, data).array.astype(FLOAT64)
                 near = sampler.near(np.broadcast_to(value, data[leaf].shape), t.dtype)
-                if np.isfinite(near := (-near if t.op == ADD else near).astype(t.dtype)).all():
+                near = (-near if t.op == ADD else near).astype(t.dtype)
+                if np.isfinite(near).all():
                     data[leaf] = np.asarray(near)
                 return
 
     def worse(self, data: Data) -> tuple[NDArray, NDArray, NDArray]:
         """Where the right side breaks the contract, and the two sides' values."""
-        native = _Native(self.flat)
-        left, right = native(self.left, data), native(self.right, data, False)
-        truth = _Wide(self.flat, self.wide)(self.left, data)
+        native = _NativeSemantics(self.elementwise)
+        left, right = native(self.left, data), native(self.right, data, trusting=False)
+        truth = _WideSemantics(self.elementwise, self.wide)(self.left, data)
 
         def error(x: NDArray) -> NDArray:
             x = x if x.dtype == self.wide else x.astype(FLOAT64)
             return np.asarray(np.where(np.isfinite(x), np.abs(x - truth.array), np.inf))
 
-        ours, theirs = error(right.array), error(left.array)
+        right_error, left_error = error(right.array), error(left.array)
         roomy = np.abs(truth.array) < float(finfo(self.left.dtype).max) * 0.9  # for rounding up
-        wrong = ~(truth.open | left.open) & roomy & (ours > _FACTOR * theirs)
+        wrong = (
+            ~(truth.unspecified | left.unspecified) & roomy & (right_error > _FACTOR * left_error)
+        )
         of_range = [guard for guard in self.guards if isinstance(guard, tuple)]
         if wrong.any() and self._falls_back(of_range, native.values):
-            wrong = wrong & False
+            wrong = np.zeros_like(wrong)
         ulp = np.abs(truth.array).max(initial=0) * float(finfo(self.left.dtype).eps)
-        exact = not self.flat and 0 < ulp < np.inf and (theirs <= ulp).all()
-        gross = wrong & exact & (ours > _GROSS * ulp)
+        exact = not self.elementwise and 0 < ulp < np.inf and (left_error <= ulp).all()
+        gross = wrong & exact & (right_error > _GROSS * ulp)
         if gross.any() and self._falls_back(self.guards, native.values):
-            gross = gross & False
+            gross = np.zeros_like(gross)
         rng = np.random.default_rng(self.seed)
         for _ in range(_RUNS):
             if wrong.any():
-                noisy = _Wide(self.flat, self.wide, rng)(self.left, data).array
-                wrong = wrong & (ours > _FACTOR * error(noisy))
+                noisy = _WideSemantics(self.elementwise, self.wide, rng)(self.left, data).array
+                wrong = wrong & (right_error > _FACTOR * error(noisy))
         return np.asarray(wrong | gross), left.array, right.array
 
     def _falls_back(self, guards: Sequence[Guard], values: Data) -> bool:
+        """Whether one of these guards fails on these values, so that the left side would run."""
+
         def value(t: Tensor) -> NDArray:
             return values[t] if t in values else value(t.args[0])  # a broadcast, left out
 

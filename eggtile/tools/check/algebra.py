@@ -1,8 +1,13 @@
-"""Checking a rule of the algebra: find programs, let the engine apply it, and judge its claims."""
+"""Checking a rule of the algebra: find programs, let the engine apply it, and judge its claims.
+
+A *claim* is a pair of terms that the rule would equate. `AlgebraChecker.check` takes a rule that
+makes such claims, and gives its `Verdict`.
+"""
 
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +16,12 @@ from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
 from eggtile.saturate.probe import CLAIMED, Claim, ProbeResult, probe, with_actions
-from eggtile.saturate.rulebook import Rulebook
-from eggtile.tools.check.judge import Judge
+from eggtile.saturate.rulebook import Rulebook, refused_classes
+from eggtile.tools.check.judge import Counterexample, Judge
 from eggtile.tools.check.limits import limited
-from eggtile.tools.check.patterns import Library
+from eggtile.tools.check.patterns import RuleIndex, is_of_language
 from eggtile.tools.check.programs import stock
-from eggtile.tools.check.search import MACHINES, Candidate, Search, numbers, settings, work
+from eggtile.tools.check.search import Candidate, CandidateSearch, numbers, plain_options, work
 from eggtile.tools.check.values import Sampler, leaves
 from eggtile.tools.check.verdict import Verdict, counted, shown, spell, typed
 
@@ -24,54 +29,58 @@ _BATCH = 48  # programs in one e-graph
 _ELEMENTS = 2**16  # that are evaluated, on average, for each case
 
 
-class Algebra:
+class _TypeFault(NamedTuple):
+    work: int  # of its program, so that the smallest is reported
+    message: str
+
+
+class AlgebraChecker:
     def __init__(self, rules: Rulebook, seed: int, cases: int) -> None:
         self.rules, self.seed, self.cases = rules, seed, cases
-        self.library = Library(rules.algebra)
+        self.index = RuleIndex(rules.algebra)
         self.fired: set[str] = set()
-        self.calls: dict[Command, list[Tensor]] = defaultdict(list)  # right sides that call
+        self.calls: dict[Command, list[Tensor]] = defaultdict(list)  # right sides with custom ops
 
     def rewrites(self, rule: Command) -> bool:
-        return rule in self.library.actions and any(self.library.unions(rule))
+        """Whether it equates tensors. Any other rule only derives facts."""
+        return rule in self.index.actions and any(self.index.unions(rule))
 
     def check(self, rule: Command) -> Verdict:
         rng = random.Random(f"{self.seed} {rule.name}")
-        search = Search(self.library, rule, rng, folded=False)
+        search = CandidateSearch(self.index, rule, rng, folded=False)
         claims: list[tuple[Claim, Options]] = []
-        faults: list[tuple[int, str]] = []
+        faults: list[_TypeFault] = []
         for found, options in self.probes(rule, search):
             claims += [(claim, options) for claim in found.claims]
             for left, fault in found.ill_typed:
-                cause = f"it builds an ill-typed term: {fault}"
-                faults.append((work([left]), f"{_typing(left)}: {cause}") if left else (0, cause))
+                faults.append(_type_fault(left, f"it builds an ill-typed term: {fault}"))
         for (left, right), _ in claims:
             if left.type != right.type:
-                faults.append(
-                    (work([left]), f"{_typing(left)}: it equates {left.type} with {right.type}")
-                )
+                faults.append(_type_fault(left, f"it equates {left.type} with {right.type}"))
         if faults:
-            return Verdict(rule, "false", [min(faults)[1]])
-        sampler = Sampler(np.random.default_rng(rng.getrandbits(64)), numbers(self.library, rule))
+            return Verdict(rule, "false", [min(faults).message])
+        sampler = Sampler(np.random.default_rng(rng.getrandbits(64)), numbers(self.index, rule))
         with np.errstate(all="ignore"):
             return self.judge(rule, claims, sampler) or _unexercised(rule, search, bool(claims))
 
     def fires(self, rule: Command) -> bool:
         """Whether a rule that only derives facts has matched, or can be made to."""
-        if rule.name not in self.fired:
-            search = Search(self.library, rule, random.Random(f"{self.seed} {rule.name}"), False)
-            return any(rule.name in self.fired for _ in self.probes(rule, search))
-        return True
+        if rule.name in self.fired:
+            return True
+        rng = random.Random(f"{self.seed} {rule.name}")
+        search = CandidateSearch(self.index, rule, rng, folded=False)
+        return any(rule.name in self.fired for _ in self.probes(rule, search))
 
-    def probes(self, rule: Command, search: Search) -> Iterator[tuple[ProbeResult, Options]]:
-        needs = self.library.needs(rule)
+    def probes(
+        self, rule: Command, search: CandidateSearch
+    ) -> Iterator[tuple[ProbeResult, Options]]:
+        needs = self.index.needs(rule)
         batches: dict[Hashable, list[Candidate]] = defaultdict(list)
-        count = self.cases * min(4, 1 + sum(not other.built_in for other in needs) // 2)
+        # Each of the user's rules that it rests on is another way for it to be false.
+        users = sum(not other.built_in for other in needs)
+        count = self.cases * min(4, 1 + users // 2)
         for n, candidate in enumerate(search.candidates(count)):
-            # Unconnected terms would match across programs, in every combination.
-            share = n // (
-                _BATCH if len(candidate.roots) < 2 else 2 if len(candidate.roots) < 4 else 1
-            )
-            batches[candidate.options, share].append(candidate)
+            batches[candidate.options, n // _batch_size(candidate)].append(candidate)
         matches = 0
         for batch in batches.values():
             found = self.probe(rule, needs, [t for c in batch for t in c.roots], batch[0].options)
@@ -79,25 +88,23 @@ class Algebra:
             yield found, batch[0].options
         if not matches:  # what it needs may follow from more than its pattern says
             math = rule.ruleset if rule.ruleset in MATH else "fast"
-            options = settings(MACHINES[0], (), 2, math)
+            options = plain_options(math)
             yield self.probe(rule, needs, [t for p in stock() for t in p.outputs], options), options
 
     def probe(
         self, rule: Command, needs: Sequence[Command], roots: list[Tensor], options: Options
     ) -> ProbeResult:
-        refused = MATH[MATH.index(options.math) + 1 :]
-        commands = [
-            c
-            for c in self.rules.algebra
-            if not c.name or (c.built_in and c.where.startswith("language.egg"))
+        """The rules that it needs state their facts and equate nothing, and it only claims."""
+        commands = [c for c in self.rules.algebra if not c.name or is_of_language(c)]
+        for other in needs:
+            if other.ruleset not in refused_classes(options.math):
+                actions = zip(other.actions, self.index.unions(other), strict=True)
+                facts = [action for action, equates in actions if not equates]
+                commands.append(with_actions(other, facts, "analyse"))
+        claiming = [
+            action.replace("union", CLAIMED, 1) if equates else action
+            for action, equates in zip(rule.actions, self.index.unions(rule), strict=True)
         ]
-        for other in (other for other in needs if other.ruleset not in refused):
-            actions = zip(other.actions, self.library.unions(other), strict=True)
-            commands.append(
-                with_actions(other, [a for a, union in actions if not union], "analyse")
-            )
-        actions = zip(rule.actions, self.library.unions(rule), strict=True)
-        claiming = [a.replace("union", CLAIMED, union) for a, union in actions]
         commands.append(with_actions(rule, claiming, "exact"))
         found = limited(commands, probe, roots, commands, self.rules.operations, options)
         self.fired |= found.fired
@@ -109,36 +116,48 @@ class Algebra:
         """The smallest claims come first, and so the first that is false is a small one."""
         seen: set[Hashable] = set()
         count, elements = 0, 0
-        for (left, right), options in sorted(claims, key=lambda c: _order(c[0]))[: 8 * self.cases]:
+        smallest = sorted(claims, key=lambda pair: _order(pair[0]))[: 8 * self.cases]
+        for (left, right), options in smallest:
             judge = Judge(left, right, sampler)
             if any(isinstance(t.op, ir.CustomCall) for t in judge.terms[1]):
                 self.calls[rule].append(right)
-            key = (_skeleton(left, right), options.math) if judge.flat else (left, right)
+            key = (_skeleton(left, right), options.math) if judge.elementwise else (left, right)
             if key in seen:
                 count += 1
                 continue
-            elements += 0 if judge.flat else judge.size
+            if not judge.elementwise:
+                elements += judge.size
             if count and elements > _ELEMENTS * self.cases:
                 break
             if found := judge.counterexample(options.math):
-                lines = shown(found, left, right, judge.flat)
-                if found.remark:
-                    lines.append(f"{found.remark}, which only fast may do")
-                elif options.math == "exact" and not judge.counterexample("fast"):
-                    lines.append(
-                        "this case holds over the reals, so the rule may suit a later class"
-                    )
-                if helpers := [r.name for r in self.library.needs(rule) if not r.built_in]:
-                    lines.append(f"it trusts the facts of {', '.join(dict.fromkeys(helpers))}")
-                if options.target != settings(MACHINES[0], (), 2, "exact").target:
-                    lines.append(f"the target is like {options.target.name}")
-                return Verdict(rule, "false", lines)
+                return self.refuted(rule, judge, found, options)
             if judge.compared:
                 seen.add(key)
                 count += 1
         if not count:
             return None
         return Verdict(rule, "passed", [f"holds as {rule.ruleset} in {counted(count, 'case')}"])
+
+    def refuted(
+        self, rule: Command, judge: Judge, found: Counterexample, options: Options
+    ) -> Verdict:
+        lines = shown(found, *judge.sides, judge.elementwise)
+        if found.remark:
+            lines.append(f"{found.remark}, which only fast may do")
+        elif options.math == "exact" and not judge.counterexample("fast"):
+            lines.append("this case holds over the reals, so the rule may suit a later class")
+        if helpers := [r.name for r in self.index.needs(rule) if not r.built_in]:
+            lines.append(f"it trusts the facts of {', '.join(dict.fromkeys(helpers))}")
+        if options.target != plain_options("exact").target:
+            lines.append(f"the target is like {options.target.name}")
+        return Verdict(rule, "false", lines)
+
+
+def _batch_size(candidate: Candidate) -> int:
+    """Unconnected terms would match across the programs of one e-graph, in every combination."""
+    if len(candidate.roots) < 2:
+        return _BATCH
+    return 2 if len(candidate.roots) < 4 else 1
 
 
 def _order(claim: Claim) -> tuple[object, ...]:
@@ -164,12 +183,15 @@ def _skeleton(*sides: Tensor) -> Hashable:
     return tuple(map(skeleton, sides)), tuple(keys)
 
 
-def _typing(left: Tensor) -> str:
+def _type_fault(left: Tensor | None, cause: str) -> _TypeFault:
+    if left is None:
+        return _TypeFault(0, cause)
     types = ", ".join(f"{t.line} is {typed(t)}" for t in leaves([left]))
-    return f"in {spell(left)}, where {types}" if types else f"in {spell(left)} ({typed(left)})"
+    where = f"in {spell(left)}, where {types}" if types else f"in {spell(left)} ({typed(left)})"
+    return _TypeFault(work([left]), f"{where}: {cause}")
 
 
-def _unexercised(rule: Command, search: Search, matched: bool) -> Verdict:
+def _unexercised(rule: Command, search: CandidateSearch, matched: bool) -> Verdict:
     cause = "no program was found that matches its pattern and meets its guards"
     if matched:
         cause = "it matched, but no values were found for which both sides are defined"

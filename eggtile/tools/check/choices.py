@@ -2,25 +2,27 @@
 
 import random
 from collections.abc import Hashable, Sequence
-from typing import Any, TypeVar
+from typing import TypeVar
 
 T = TypeVar("T")
 
 
-class Choices:
+class NamedChoices:
+    """`pick(key, options)` gives one of the options, and the same one each time until `restart`."""
+
     def __init__(self, rng: random.Random) -> None:
         self.rng = rng
-        self.kept: dict[Hashable, Any] = {}
-        self.made: dict[Hashable, Any] = {}  # since `restart`
+        self.kept: dict[Hashable, int] = {}  # to be made again: a position among the options
+        self.made: dict[Hashable, int] = {}  # since `restart`
         self._decks: dict[Hashable, list[int]] = {}
 
     def __call__(self, key: Hashable, options: Sequence[T]) -> T:
         if key not in self.made:
             kept = self.kept.get(key)
             self.made[key] = self._deal(key, len(options)) if kept is None else kept
-        return options[int(self.made[key]) % len(options)]
+        return options[self.made[key] % len(options)]
 
-    def restart(self, kept: dict[Hashable, Any]) -> None:
+    def restart(self, kept: dict[Hashable, int]) -> None:
         self.kept, self.made = kept, {}
 
     def _deal(self, key: Hashable, count: int) -> int:

@@ -1,4 +1,8 @@
-"""How far a candidate is from meeting a rule's guards. This steers a search; the engine decides."""
+"""How far a program is from meeting a rule's guards. This steers a search; the engine decides.
+
+A guard that holds is at distance 0. One that fails is at 1 to 2, and a comparison is the nearer the
+closer its sides are: `(> (size t) 1000)` is nearer for a size of 900 than for one of 9.
+"""
 
 import math
 import operator
@@ -14,12 +18,20 @@ from eggtile.options import MATH, Options
 from eggtile.tools.check.patterns import Term, is_variable, subterms
 
 
-class Unknown(Exception):
+class Undetermined(Exception):
     """The term has an unbound variable, or a table that only the engine has."""
 
 
 def _quotient(a: Any, b: Any) -> Any:
-    return a / b if isinstance(a, float) else abs(a) // abs(b) * (1 if a * b >= 0 else -1)
+    """As in egglog, where an integer quotient is rounded towards zero."""
+    if isinstance(a, float):
+        return a / b
+    size = abs(a) // abs(b)
+    return size if a * b >= 0 else -size
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    return math.fmod(a, b) if isinstance(a, float) else a - b * _quotient(a, b)
 
 
 def _value(t: Tensor) -> float:
@@ -33,8 +45,7 @@ _COMPARISONS = {
     ">=": operator.ge,
 }  # fmt: skip
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": _quotient,
-    "%": lambda a, b: math.fmod(a, b) if isinstance(a, float) else a - b * _quotient(a, b),
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": _quotient, "%": _remainder,
     "&": operator.and_, "|": operator.or_, "^": operator.xor, "<<": lambda a, b: a << min(b, 64),
     ">>": operator.rshift, "not-i64": operator.invert, "min": min, "max": max, "abs": abs,
     "neg": operator.neg, "to-f64": float, "to-i64": int,
@@ -51,7 +62,7 @@ _RELATIONS: dict[str, Callable[..., bool]] = {
 }
 
 
-class Guards:
+class GuardEvaluator:
     """`values` has what variables and terms of tensors stand for. `axis` chooses a free one."""
 
     def __init__(
@@ -67,17 +78,18 @@ class Guards:
             for guard in pending:
                 try:
                     total += self._distance(guard)
-                except Unknown:
+                except Undetermined:
                     later.append(guard)
                 except (LookupError, ArithmeticError, ValueError, TypeError):
                     total += 2
-            pending = later if len(later) < len(pending) else []
+            if len(later) == len(pending):  # no variable was bound that could help them
+                break
+            pending = later
         return total
 
     def _distance(self, guard: Term) -> float:
-        target = self.options.target
         match guard:
-            case ("=", name, term) | ("=", term, name) if self._free(name):
+            case "=", name, term if self._free(name):
                 self.values[name] = self.value(term)
                 return 0
             case "=", term, name if self._free(name):
@@ -90,17 +102,23 @@ class Guards:
                 with suppress(TypeError):
                     return 1 + min(1, abs(math.asinh(a) - math.asinh(b)) / 20)
                 return 1
+        return 0 if self._holds(guard) else 1
+
+    def _holds(self, guard: Term) -> bool:
+        """Of a guard that is no comparison. One that only the engine can tell is taken to hold."""
+        target = self.options.target
+        match guard:
             case head, t if head in _RELATIONS:
-                return not _RELATIONS[head](self.value(t))
+                return _RELATIONS[head](self.value(t))
             case "admits", name:
-                return MATH.index(self.value(name)) > MATH.index(self.options.math)
+                return MATH.index(self.value(name)) <= MATH.index(self.options.math)
             case "architecture", name:
-                return bool(self.value(name) != target.arch)
+                return bool(self.value(name) == target.arch)
             case "supports", name:
-                return self.value(name) not in target.features
+                return self.value(name) in target.features
             case head, *_ if head in _FUNCTIONS:
-                self.value(guard)
-        return 0
+                self.value(guard)  # it raises if there is none
+        return True
 
     def _free(self, term: Term) -> bool:
         return is_variable(term) and term not in self.values
@@ -122,18 +140,18 @@ class Guards:
                 if head == "extent" and self._free(args[1]):
                     self.values[args[1]] = self.axis(args[1])
                 return _FUNCTIONS[head](*map(self.value, args))
-        raise Unknown
+        raise Undetermined
 
 
 def hopeless(guards: Sequence[Term], options: Options) -> bool:
     """Whether some fail whatever the types and the target, as where an analysis counts too few."""
 
-    def unknown(variable: str) -> int:
-        raise Unknown
+    def no_axis(variable: str) -> int:
+        raise Undetermined
 
-    sums = [g for g in guards if g[0] in _COMPARISONS and not any(map(_asks_target, subterms([g])))]
-    return Guards({}, options, unknown).distance(sums) > 0
+    comparisons = [g for g in guards if g[0] in _COMPARISONS and not _asks_target(g)]
+    return GuardEvaluator({}, options, no_axis).distance(comparisons) > 0
 
 
-def _asks_target(term: Term) -> bool:
-    return isinstance(term, tuple) and term[0] == "target"
+def _asks_target(guard: Term) -> bool:
+    return any(isinstance(term, tuple) and term[0] == "target" for term in subterms([guard]))

@@ -1,12 +1,15 @@
 """A pattern, with shapes, dtypes, functions and scalars chosen for its variables.
 
-Each term is asked for a shape and a dtype, and asks its operands for what would give that. It may
-fail to, as where a variable is used twice; the search then chooses again.
+`(Matmul a (Map1 f b))` may become `a @ exp(b)`, of a float32[2, 3] and a float32[3, 5]. Each term
+is asked for a shape and a dtype, and asks its operands for what would give that. It may fail to, as
+where a variable is used twice; the search then chooses again.
+
+An option that is listed more than once is so much likelier to be picked.
 """
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,20 +21,36 @@ from eggtile.ir.indexmap import (
     IndexMap,
     Shape,
     axes_in,
+    axis_set,
     broadcast_map,
     index_map,
     slice_map,
     transpose_map,
 )
+from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
 from eggtile.ir.tensor import Tensor
-from eggtile.saturate.shorthands import SHORTHANDS, expand, swapped
-from eggtile.tools.check.choices import Choices
+from eggtile.saturate.shorthands import SHORTHANDS, expand, least_rank, swapped
+from eggtile.tools.check.choices import NamedChoices
 from eggtile.tools.check.patterns import Pattern, Term, is_variable, subterms
 
 DTYPES = (FLOAT32, FLOAT32, *FLOATS, *BY_NAME.values())
-_ONE_AXIS = (0xF, 0xF0, 0xF00, 0xF, 0xF0, 0xF000)
-_AXES = (*_ONE_AXIS, 0xFF, 0xF0F, 0xFF0, 0xFFF)
+
+
+def _axes(*from_end: int) -> int:
+    return axis_set((MAX_RANK + k for k in from_end), MAX_RANK)
+
+
+_ONE_AXIS = tuple(_axes(k) for k in (-1, -2, -3, -1, -2, -4))
+_AXES = (*_ONE_AXIS, _axes(-2, -1), _axes(-3, -1), _axes(-3, -2), _axes(-3, -2, -1))
+
+
+class _Shift(NamedTuple):
+    """A guard `(shifted first second axes)`."""
+
+    first: Term
+    second: Term
+    axes: Term
 
 
 class Instance:
@@ -40,7 +59,7 @@ class Instance:
     def __init__(
         self,
         pattern: Pattern,
-        pick: Choices,
+        pick: NamedChoices,
         extents: Sequence[int],
         scalars: Callable[[Term, DType], Any],
         folded: bool,
@@ -55,7 +74,7 @@ class Instance:
         parts = pattern.parts
         self.numbers = {p[1] for p in parts if p[0] in ("equals", "value", "power-of-two")}
         self.constants = set(subterms(p[1] for p in parts if p[0] == "constant"))
-        self.shifts = [p[1:] for p in parts if p[0] == "shifted"]
+        self.shifts = [_Shift(*p[1:]) for p in parts if p[0] == "shifted"]
 
     def build(self) -> None:
         """It raises an `Error` if the choices do not fit together."""
@@ -73,6 +92,7 @@ class Instance:
         return tuple(self.extent(key, k) for k in range(-rank, 0))
 
     def padded(self, key: object, shape: Shape, rank: int) -> Shape:
+        """The shape, with axes before it if it has fewer than `rank`."""
         return self.shape(key, max(0, rank - len(shape))) + shape
 
     def narrowed(self, key: object, shape: Shape) -> Shape:
@@ -83,6 +103,7 @@ class Instance:
         return shape
 
     def literal(self, term: Term, options: Sequence[Any]) -> Any:
+        """The number or string that it spells, or if it is a variable, one of the options."""
         if isinstance(term, str) and not is_variable(term):
             return term[1:-1]
         if isinstance(term, int):
@@ -92,8 +113,10 @@ class Instance:
         return self.values[term]
 
     def make(self, term: Term, shape: Shape, dtype: DType) -> Tensor:
+        """The term's tensor. If it is yet to be made, it aims at this shape and dtype."""
         if term not in self.values:
-            self.values[term] = (self.leaf if is_variable(term) else self.node)(term, shape, dtype)
+            maker = self.leaf if is_variable(term) else self.node
+            self.values[term] = maker(term, shape, dtype)
         t: Tensor = self.values[term]
         return t
 
@@ -101,25 +124,27 @@ class Instance:
         if variable in self.numbers or (variable in self.constants and math.prod(shape) == 1):
             value = build.scalar(self.scalars(variable, dtype), dtype)
             return value if variable in self.numbers else build.broadcast(value, shape)
-        if any(variable in shift[:2] for shift in self.shifts):
+        if any(variable in (shift.first, shift.second) for shift in self.shifts):
             return self.shifted(variable, shape, dtype)
         return self.array(variable, shape, dtype)
 
     def array(self, variable: str, shape: Shape, dtype: DType) -> Tensor:
         """An input or a constant, whose name is kept as its line."""
         stem = variable[1:].partition("#")[0]
-        self.names.append(stem := "x" if stem.isdigit() or stem == "left-side" else stem)
+        if stem.isdigit() or stem == "left-side":  # the compiler named it
+            stem = "x"
+        self.names.append(stem)
         name = stem + "'" * (self.names.count(stem) - 1)
         if variable in self.constants:
-            return Tensor(
-                ir.Constant(np.broadcast_to(dtype.type(0), shape)), (), shape, dtype, name
-            )
+            zeros = np.broadcast_to(dtype.type(0), shape)
+            return Tensor(ir.Constant(zeros), (), shape, dtype, name)
         return Tensor(ir.Input(name), (), shape, dtype, name)
 
     def shifted(self, first: str, shape: Shape, dtype: DType) -> Tensor:
         """Bind this view and all that are shifted from it."""
         shape = self.padded("shifted", shape, self.pick("shifted rank", (1, 2, 3, 3)))
         starts = {first: np.zeros(len(shape), int)}
+        # A chain of shifts may be listed in any order, so go over them once for each.
         for a, b, axes in self.shifts * len(self.shifts):
             step = np.isin(range(len(shape)), axes_in(self.literal(axes, _ONE_AXIS), len(shape)))
             if not step.any():
@@ -140,7 +165,8 @@ class Instance:
                 return self.map(term, function, operands, shape, dtype)
             case "Astype", name, x:
                 source = self.make(x, shape, self.pick(("dtype", term), DTYPES))
-                to = _known(BY_NAME, self.literal(name, [d.name for d in (dtype,) * 20 + DTYPES]))
+                mostly_wanted = [dtype.name] * 20 + [other.name for other in DTYPES]
+                to = _known(BY_NAME, self.literal(name, mostly_wanted))
                 return self.kept(build.cast(source, to), ir.Cast(), source)
             case ("Reduce" | "Accumulate") as head, function, axes, x:
                 function = self.literal(function, list(REDUCTIONS))
@@ -178,8 +204,8 @@ class Instance:
                 if index.dtype != INT64 or len(found := axes_in(axes, source.rank)) != 1:
                     raise InvalidValue("these are no indices")
                 return build.gather(source, index, found[0])
-            case "Scatter", function, axes, base, indices, values:
-                return self.scatter(term, function, axes, (base, indices, values), shape, dtype)
+            case "Scatter", *_:
+                return self.scatter(term, shape, dtype)
             case head, *args if head in SHORTHANDS:
                 literals = [self.literal(arg, _ONE_AXIS) for arg in args[: SHORTHANDS[head]]]
                 tensors = [self.make(arg, shape, dtype) for arg in args[SHORTHANDS[head] :]]
@@ -187,26 +213,26 @@ class Instance:
                     return expanded
         raise InvalidValue("no program holds this term")
 
-    def scatter(
-        self, term: Term, function: Term, axes: Term, args: Term, shape: Shape, dtype: DType
-    ) -> Tensor:
+    def scatter(self, term: Term, shape: Shape, dtype: DType) -> Tensor:
+        _, function, axes, base_term, indices, values = term
         function, axes = self.literal(function, list(SCATTERS)), self.literal(axes, _ONE_AXIS)
-        base = self.make(args[0], self.padded(term, shape, (axes.bit_length() + 3) // 4), dtype)
+        base = self.make(base_term, self.padded(term, shape, least_rank(axes)), dtype)
         rank = self.pick((term, "rank"), (1, 1, 1, 0, 2))
-        index = self.make(args[1], self.shape((term, "indices"), rank), INT64)
+        index = self.make(indices, self.shape((term, "indices"), rank), INT64)
         if len(found := axes_in(axes, base.rank)) != 1:
             raise InvalidValue("there is no such axis")
         wanted = (*base.shape[: found[0]], *index.shape, *base.shape[found[0] + 1 :])
-        return build.scatter(function, base, index, self.make(args[2], wanted, dtype), found[0])
+        return build.scatter(function, base, index, self.make(values, wanted, dtype), found[0])
 
     def kept(self, t: Tensor, op: ir.Op, *args: Tensor) -> Tensor:
+        """`t`, which the IR built for `op`. Unless `folded`, any simplifying is undone."""
         if self.folded or (type(t.op) is type(op) and t.args == args):
             return t
         return Tensor(op, args, t.shape, t.dtype)
 
     def along(self, key: object, shape: Shape, axes: int) -> Shape:
         """The shape of an operand that has these axes."""
-        shape = self.padded(key, shape, (axes.bit_length() + 3) // 4)
+        shape = self.padded(key, shape, least_rank(axes))
         found = axes_in(axes, len(shape))
         return tuple(self.extent(key, a) if a in found else n for a, n in enumerate(shape))
 
@@ -216,30 +242,37 @@ class Instance:
         names = [name for name, f in FUNCTIONS.items() if f.arity == len(operands)]
         row = _known(FUNCTIONS, self.literal(function, names))
         if row.predicate and dtype == BOOL:
-            dtype = self.pick(self.pick((term, "own"), ("dtype", "dtype", ("dtype", term))), DTYPES)
+            # Its operands have the program's dtype, or now and then one of their own.
+            key = self.pick((term, "own"), ("dtype", "dtype", ("dtype", term)))
+            dtype = self.pick(key, DTYPES)
         made: dict[int, Tensor] = {}
 
         def freedom(n: int) -> tuple[bool, bool, bool]:
+            """Operands that have less of it are made first, and the others follow their type."""
             x = operands[n]
             return x not in self.values, is_variable(x), x in self.numbers
 
         for n in sorted(range(len(operands)), key=freedom):
-            condition = row.name == "where" and n == 0
-            t = self.make(
-                operands[n], self.narrowed((term, n), shape), BOOL if condition else dtype
-            )
-            made[n], dtype = t, dtype if condition else t.dtype
-            tail = zip(reversed(t.shape), (*reversed(shape), *t.shape), strict=False)
-            shape = shape[: -t.rank or None] + tuple(m if m > 1 else k for m, k in tail)[::-1]
+            wanted = self.narrowed((term, n), shape)
+            if row.name == "where" and n == 0:
+                made[n] = self.make(operands[n], wanted, BOOL)
+            else:
+                made[n] = self.make(operands[n], wanted, dtype)
+                dtype = made[n].dtype
+            shape = _agreeing(shape, made[n].shape)
         return build.map_(row.name, *(made[n] for n in range(len(operands))))
 
     def matmul(self, term: Term, a: Term, b: Term, shape: Shape, dtype: DType) -> Tensor:
         stack, (m, n), k = shape[:-2], shape[-2:], self.extent(term, "depth")
         if known := self.values.get(b):
-            k, dtype = (*self.padded(term, known.shape, 2),)[-2], known.dtype
+            k, dtype = self.padded(term, known.shape, 2)[-2], known.dtype
         left = self.make(a, (*self.narrowed((term, 0), stack), m, k), dtype)
-        stack = () if self.pick("matrices", (0, 0, 1)) else self.narrowed((term, 1), stack)
-        right = self.make(b, (*stack, *(left.shape[-1:] or (k,)), n), left.dtype)
+        stack = (
+            () if self.pick("matrices", (False, False, True)) else self.narrowed((term, 1), stack)
+        )
+        if left.rank:
+            k = left.shape[-1]
+        right = self.make(b, (*stack, k, n), left.dtype)
         return self.kept(build.matmul(left, right), ir.Matmul(), left, right)
 
     def viewed(self, x: Tensor, map: IndexMap) -> Tensor:
@@ -251,8 +284,8 @@ class Instance:
         """An operand's shape, and a view of that with this shape."""
         shape = self.padded(key, shape, 1)
         axes = range(len(shape))
-        match self.pick((key, "kind"), ("slice", "slice", "turn", "broadcast", "window")):
-            case "turn":
+        match self.pick((key, "kind"), ("slice", "slice", "transpose", "broadcast", "window")):
+            case "transpose":
                 order = [*axes[1:], 0]
                 operand = tuple(shape[order.index(a)] for a in axes)
                 return operand, transpose_map(operand, order)
@@ -293,6 +326,14 @@ class Instance:
         if self.folded:
             return build.update(base, part, where.starts, where.steps)
         return Tensor(where, (base, part), base.shape, base.dtype)
+
+
+def _agreeing(shape: Shape, operand: Shape) -> Shape:
+    """`shape`, with the operand's extents wherever those are not 1."""
+    leading = shape[: max(0, len(shape) - len(operand))]
+    pairs = zip(reversed(operand), (*reversed(shape), *operand), strict=False)
+    trailing = [extent if extent > 1 else other for extent, other in pairs]
+    return (*leading, *reversed(trailing))
 
 
 def _known(table: dict[str, Any], name: str) -> Any:

@@ -1,4 +1,9 @@
-"""Whether two terms are equal in a class, and if not, for which simple values."""
+"""Whether two terms are equal as a class of rules asks, and if not, for which simple values.
+
+A `Judge` takes the two sides of a claim, and gives a `Counterexample` or None. `exact` compares
+bits. `fast` compares real numbers. `reorder` does that too, and also where NaNs reach and how much
+accuracy is kept. A counterexample is shrunk: `sqrt(x * x)` and `x` are told apart by `x = -1`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -11,13 +16,20 @@ from eggtile.ir.dtypes import FLOAT64, NDArray, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import broadcast_map
 from eggtile.ir.tensor import Tensor
-from eggtile.tools.check.accuracy import Accuracy
-from eggtile.tools.check.meaning import Bits, Reals, Value, function_of, is_sum
+from eggtile.tools.check.accuracy import AccuracyTest
+from eggtile.tools.check.semantics import (
+    BitSemantics,
+    Evaluated,
+    RealSemantics,
+    function_of,
+    is_sum,
+)
 from eggtile.tools.check.values import FINITE, SIMPLE, SPECIAL, Data, Sampler, leaves
 
 _SPREADS = 8  # how many times the widest spread a difference must be
 _RUNS = 32  # with noise. A tie that rounding decides falls the same way in all once in 2**32.
-_FLAT = 1024  # points at a time, for elementwise terms
+_POINTS = 1024  # points at a time, for elementwise terms
+_WITH_NANS = "with NaNs"  # a style of data: positive, but for a few NaNs
 _SHRINKS = 200  # evaluations
 _AWKWARD = 32  # sets of values for the accuracy of a small claim
 
@@ -26,16 +38,16 @@ class Comparison(NamedTuple):
     wrong: NDArray
     left: NDArray
     right: NDArray
-    compared: bool  # whether any element was pinned down on both sides
+    compared: bool = False  # whether any element was pinned down on both sides
 
 
 @dataclass(frozen=True)
 class Counterexample:
     data: Data
-    index: tuple[int, ...]
+    index: tuple[int, ...]  # of an element at which the sides differ
     left: NDArray
     right: NDArray
-    remark: str
+    remark: str  # what the rule does that its class does not allow, if more than being false
 
 
 def is_elementwise(t: Tensor) -> bool:
@@ -56,26 +68,24 @@ def _gap(a: NDArray, b: NDArray) -> NDArray:
     """The distance, which is infinite between a number and a value that is none."""
     if kind(a.dtype) != "f":
         return np.where(a == b, 0, np.maximum(1, np.abs(a.astype(FLOAT64) - b.astype(FLOAT64))))
-    finite = np.isfinite(a), np.isfinite(b)
-    return np.where(
-        finite[0] & finite[1], np.abs(a - b), np.where(finite[0] == finite[1], 0, np.inf)
-    )
+    finite_a, finite_b = np.isfinite(a), np.isfinite(b)
+    return np.where(finite_a & finite_b, np.abs(a - b), np.where(finite_a == finite_b, 0, np.inf))
 
 
 def beyond_rounding(
-    left: Value, right: Value, shaken: Callable[[], tuple[Value, Value]]
+    left: Evaluated, right: Evaluated, perturbed: Callable[[], tuple[Evaluated, Evaluated]]
 ) -> Comparison:
     """Where the sides differ by more than they do from their own runs with noise."""
-    gap, closed = _gap(left.array, right.array), ~(left.open | right.open)
-    wrong = closed & (gap > 0)
+    gap, specified = _gap(left.array, right.array), ~(left.unspecified | right.unspecified)
+    wrong = specified & (gap > 0)
     spread = np.zeros(gap.shape)
     for _ in range(_RUNS):
         if not wrong.any():
             break
-        a, b = shaken()
+        a, b = perturbed()
         spread = np.maximum(spread, _gap(a.array, left.array) + _gap(b.array, right.array))
         wrong = wrong & (gap > _SPREADS * spread)
-    compared = bool((closed & ~left.undefined & ~right.undefined).any())
+    compared = bool((specified & ~left.undefined & ~right.undefined).any())
     return Comparison(np.asarray(wrong), left.array, right.array, compared)
 
 
@@ -83,28 +93,31 @@ class Judge:
     def __init__(self, left: Tensor, right: Tensor, sampler: Sampler) -> None:
         self.sides, self.sampler = (left, right), sampler
         self.terms = [postorder([side], lambda t: t.args) for side in self.sides]
-        self.flat = all(is_elementwise(t) for side in self.terms for t in side)
+        self.elementwise = all(is_elementwise(t) for side in self.terms for t in side)
+        # Elementwise terms are evaluated at many points at once, whatever their shapes.
+        self.shape = (_POINTS,) if self.elementwise else None
         self.size = sum(t.size for side in self.terms for t in side)
         self.seed = int(sampler.rng.integers(2**32))
-        self.bits = Bits(self.flat, self.sides)
+        self.bits = BitSemantics(self.elementwise, self.sides)
         self.compared = False
 
     def counterexample(self, math: str) -> Counterexample | None:
         left = self.sides[0]
-        whole = all(kind(t.dtype) != "f" for t in (left, *leaves(self.sides)))
-        if math == "exact" or whole:
+        integral = all(kind(t.dtype) != "f" for t in (left, *leaves(self.sides)))
+        if math == "exact" or integral:
             sums = any(is_sum(t) or isinstance(t.op, ir.CustomCall) for s in self.terms for t in s)
             # Much of a sum is left open, so more rests on special values, where order is no excuse.
             more = ("sprinkled",) * 3 if sums and self.size < 1000 else ()
             found = self.search(self.by_bits, (*FINITE, *SPECIAL, *more))
-            return found or (self.search(self.over_reals, FINITE) if sums else None)
+            if sums and not found:
+                return self.search(self.over_reals, FINITE)
+            return found
         if found := self.search(self.over_reals, FINITE):
             return found
         if math == "fast":
             return None
-        if found := self.search(
-            self.by_nans, ("poisoned",) * 3, "it changes where an input's NaN reaches"
-        ):
+        remark = "it changes where an input's NaN reaches"
+        if found := self.search(self.by_nans, (_WITH_NANS,) * 3, remark):
             return found
         law = self.fast_law()
         if law and (found := self.search(self.by_bits, (*SPECIAL, *FINITE), law)):
@@ -112,43 +125,49 @@ class Judge:
         return self.less_accurate() if kind(left.dtype) == "f" else None
 
     def less_accurate(self) -> Counterexample | None:
-        accuracy = Accuracy(*self.sides, (_FLAT,) if self.flat else None, self.seed)
-        count = _AWKWARD if self.flat else min(_AWKWARD, 1 + 100_000 // self.size)
+        accuracy = AccuracyTest(*self.sides, self.shape, self.seed)
+        count = _AWKWARD if self.elementwise else min(_AWKWARD, 1 + 100_000 // self.size)
         return self.search_in(
-            lambda data: Comparison(*accuracy.worse(data), False),
+            lambda data: Comparison(*accuracy.worse(data)),
             accuracy.datasets(self.sampler, count if accuracy.judgeable else 0),
             "it loses accuracy or range that the left side has",
         )
 
     def fast_law(self) -> str:
         """What it does, if anything, that moving sums and factors does not account for."""
-        (fused, fuses), (divided, divides), (rounded, rounds) = (
-            [sum(map(test, side)) for side in self.terms]
-            for test in (lambda t: function_of(t) == "fma", _divides, _narrows)
-        )
-        if fuses > fused:
+        left, right = self.terms
+        if sum(map(_is_fma, right)) > sum(map(_is_fma, left)):
             return "it contracts a product and a sum"
-        if divided and not divides and any(function_of(t) == "multiply" for t in self.terms[1]):
+        drops_quotients = any(map(_divides, left)) and not any(map(_divides, right))
+        if drops_quotients and any(function_of(t) == "multiply" for t in right):
             return "it multiplies by a reciprocal"
-        if rounded and not rounds:
+        if any(map(_narrows, left)) and not any(map(_narrows, right)):
             return "it drops the rounding of a cast"
-        data = self.sampler.data(self.sides, "positive", (_FLAT,) if self.flat else None)
+        data = self.sampler.data(self.sides, "positive", self.shape)
         if self.over_reals(data, opaque=True).wrong.any():
             return "it rests on a law of a function"
         return ""
 
     def datasets(self, styles: tuple[str, ...]) -> Iterator[Data]:
-        if self.size > 100_000 and not self.flat:
+        if self.size > 100_000 and not self.elementwise:
             styles = tuple(s for s in styles if s in ("small", "sprinkled")) or styles[:1]
         for style in styles:
-            shape = (_FLAT,) if self.flat else None
-            data = self.sampler.data(self.sides, style.replace("poisoned", "positive"), shape)
-            floats = [x for x in data.values() if kind(x.dtype) == "f"]
-            if style == "poisoned" and floats:
-                rng = self.sampler.rng
-                for x in floats if self.flat else [floats[rng.integers(len(floats))]]:
-                    x.flat[rng.integers(0, x.size, 64 if self.flat else 1)] = np.nan
-            yield data
+            if style == _WITH_NANS:
+                yield self.with_nans(self.sampler.data(self.sides, "positive", self.shape))
+            else:
+                yield self.sampler.data(self.sides, style, self.shape)
+
+    def with_nans(self, data: Data) -> Data:
+        """Many, if the points are independent. Else one, as a reduction would spread them."""
+        rng = self.sampler.rng
+        floats = [x for x in data.values() if kind(x.dtype) == "f"]
+        if self.elementwise:
+            for x in floats:
+                x.flat[rng.integers(0, x.size, 64)] = np.nan
+        elif floats:
+            x = floats[rng.integers(len(floats))]
+            x.flat[rng.integers(0, x.size, 1)] = np.nan
+        return data
 
     def search(
         self, compare: Callable[[Data], Comparison], styles: tuple[str, ...], remark: str = ""
@@ -171,14 +190,15 @@ class Judge:
 
     def shrunk(self, data: Data, wrong: NDArray, compare: Callable[[Data], Comparison]) -> Data:
         """Simpler data that is still a counterexample: whole arrays first, and then elements."""
-        if self.flat and wrong.ndim:
+        if self.elementwise and wrong.ndim:
             points = ({t: np.array(x[n]) for t, x in data.items()} for n in np.flatnonzero(wrong))
             data = next((point for point in points if compare(point).wrong.any()), data)
-        budget = _SHRINKS if self.flat else min(_SHRINKS, 2_000_000 // self.size)
+        budget = _SHRINKS if self.elementwise else min(_SHRINKS, 2_000_000 // self.size)
         places = [(t, (...,)) for t in data]
         places += [(t, i) for t, x in data.items() if 1 < x.size < 65 for i in np.ndindex(x.shape)]
         for t, place in places:
-            for number in SIMPLE if data[t].size == 1 else SIMPLE[:4]:
+            numbers = SIMPLE if data[t].size == 1 else SIMPLE[:4]
+            for number in numbers:
                 simpler = data[t].copy()
                 simpler[place] = np.array(number).astype(t.dtype)
                 if _same_bits(simpler, data[t]).all() or budget <= 0:
@@ -190,16 +210,18 @@ class Judge:
         return data
 
     def by_bits(self, data: Data) -> Comparison:
-        a, b = self.bits(self.sides[0], data), self.bits(self.sides[1], data, False)
-        closed = ~(a.open | b.open)
-        wrong = np.asarray(closed & ~_same_bits(a.array, b.array))
-        return Comparison(wrong, a.array, b.array, bool(closed.any()))
+        left, right = self.sides
+        a, b = self.bits(left, data), self.bits(right, data, trusting=False)
+        specified = ~(a.unspecified | b.unspecified)
+        wrong = np.asarray(specified & ~_same_bits(a.array, b.array))
+        return Comparison(wrong, a.array, b.array, bool(specified.any()))
 
     def reals(
         self, data: Data, rng: np.random.Generator | None = None, opaque: bool = False
-    ) -> tuple[Value, Value]:
-        meaning = Reals(self.flat, rng, opaque=opaque)
-        return meaning(self.sides[0], data), meaning(self.sides[1], data, False)
+    ) -> tuple[Evaluated, Evaluated]:
+        left, right = self.sides
+        semantics = RealSemantics(self.elementwise, rng, opaque=opaque)
+        return semantics(left, data), semantics(right, data, trusting=False)
 
     def over_reals(self, data: Data, opaque: bool = False) -> Comparison:
         rng = np.random.default_rng(self.seed)
@@ -210,8 +232,12 @@ class Judge:
         """Where a NaN among the inputs reaches one side only."""
         a, b = self.reals(data)
         wrong = np.asarray(np.isnan(a.array) != np.isnan(b.array))
-        wrong = wrong & ~(a.open | b.open | a.undefined | b.undefined)
-        return Comparison(np.asarray(wrong), a.array, b.array, False)
+        wrong = wrong & ~(a.unspecified | b.unspecified | a.undefined | b.undefined)
+        return Comparison(np.asarray(wrong), a.array, b.array)
+
+
+def _is_fma(t: Tensor) -> bool:
+    return function_of(t) == "fma"
 
 
 def _divides(t: Tensor) -> bool:
@@ -219,9 +245,12 @@ def _divides(t: Tensor) -> bool:
     if function_of(t) != "divide":
         return False
     top = t.args[0]
-    return not (isinstance(top.op, ir.Scalar) and Reals(False)(top, {}).array == 1)
+    return not (
+        isinstance(top.op, ir.Scalar) and RealSemantics(elementwise=False)(top, {}).array == 1
+    )
 
 
 def _narrows(t: Tensor) -> bool:
+    """Whether it is a cast between floats that may round."""
     floats = isinstance(t.op, ir.Cast) and kind(t.dtype) == kind(t.args[0].dtype) == "f"
     return floats and t.dtype.itemsize <= t.args[0].dtype.itemsize

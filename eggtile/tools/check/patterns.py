@@ -1,7 +1,9 @@
 """What a program must hold for a rule to match.
 
-A fact that other rules derive is replaced by the query of one of those, chosen at random, as a
-Prolog interpreter would. What is left are terms and guards.
+A rule's *query* is its first list: terms, guards, and facts that other rules derive. Each such fact
+is replaced by the query of a rule that *produces* it, chosen at random, as a Prolog interpreter
+would. What is left are terms and guards, which make a `Pattern`. So `times-one`, whose query is
+`(times t x 1)`, gives `(Multiply x 1)` or `(Multiply 1 x)`.
 """
 
 import itertools
@@ -13,7 +15,7 @@ from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
 from eggtile.saturate.commands import Command
-from eggtile.saturate.syntax import Form, parse
+from eggtile.saturate.syntax import SExpr, parse
 
 # A number, a string in its quotes, a variable (which starts with "?"), or a tuple: (head, term ...)
 Term: TypeAlias = Any
@@ -25,12 +27,19 @@ def is_variable(term: Term) -> bool:
     return isinstance(term, str) and term.startswith("?")
 
 
+def is_of_language(command: Command) -> bool:
+    """Whether it is from `language.egg`, whose rules only pass on what the compiler states."""
+    return command.built_in and command.where.startswith("language.egg")
+
+
 def subterms(terms: Iterable[Term]) -> list[Term]:
     """Each once, outer ones first."""
     found = list(dict.fromkeys(terms))
     seen = set(found)
     for term in found:
-        for inner in term[1:] if isinstance(term, tuple) else ():
+        if not isinstance(term, tuple):
+            continue
+        for inner in term[1:]:
             if inner not in seen or isinstance(inner, int | float):  # 1 == 1.0
                 seen.add(inner)
                 found.append(inner)
@@ -38,10 +47,15 @@ def subterms(terms: Iterable[Term]) -> list[Term]:
 
 
 def _read(text: str) -> Term:
-    def frozen(form: Form) -> Term:
+    def frozen(form: SExpr) -> Term:
         return tuple(map(frozen, form)) if isinstance(form, list) else form
 
     return frozen(parse(f"({text})", "")[0][1])
+
+
+def _is_users(term: Term) -> bool:
+    """Whether a user's file declared its head."""
+    return isinstance(term, tuple) and term[0].startswith("user")
 
 
 def _replaced(term: Term, values: dict[Term, Term]) -> Term:
@@ -50,18 +64,25 @@ def _replaced(term: Term, values: dict[Term, Term]) -> Term:
     return values.get(term, term)
 
 
-class Table(NamedTuple):
+class Declaration(NamedTuple):
+    """Of one of egglog's tables."""
+
     kind: str  # "relation", "function" or "constructor"
     inputs: tuple[str, ...]
     output: str
     given: bool  # whether the compiler itself fills it
 
 
-class Entry(NamedTuple):
+class RowTerm(NamedTuple):
     """A row that a rule needs or makes, and its value if that is stated."""
 
     row: Term
     value: Term = None
+
+
+class Producer(NamedTuple):
+    rule: Command
+    made: RowTerm
 
 
 @dataclass(frozen=True)
@@ -83,27 +104,29 @@ class Pattern:
         return sorted(outer, key=lambda term: -len(subterms([term])))
 
 
-class Library:
-    """The rules and tables of some commands, and who derives what."""
+class RuleIndex:
+    """The rules and tables of some commands, and which rules produce the rows of each table."""
 
     def __init__(self, commands: Sequence[Command]) -> None:
-        self.tables: dict[str, Table] = {}
+        self.tables: dict[str, Declaration] = {}
         for command in commands:
-            match None if command.name else _read(command.text)[0]:
+            if command.name:
+                continue
+            match _read(command.text)[0]:
                 case kind, name, tuple(inputs), *rest:
-                    given = command.built_in and command.where.startswith("language.egg")
-                    self.tables[name] = Table(kind, inputs, rest[0] if rest else "", given)
+                    output = rest[0] if rest else ""
+                    self.tables[name] = Declaration(kind, inputs, output, is_of_language(command))
         rules = [command for command in commands if command.name]
-        self.queries = {r: _read(" ".join(t for f in r.facts for t in f.egglog)) for r in rules}
+        self.queries = {rule: _read(rule.query) for rule in rules}
         self.actions = {rule: _read(" ".join(rule.actions)) for rule in rules}
         self._needs: dict[Command, list[Command]] = {}
-        self.makers: dict[str, list[tuple[Command, Entry]]] = defaultdict(list)
+        self.producers: dict[str, list[Producer]] = defaultdict(list)
         for rule in rules:
-            if not (rule.built_in and rule.where.startswith("language.egg")):
-                for entry in self._made(rule):
-                    self.makers[entry.row[0]].append((rule, entry))
+            if not is_of_language(rule):
+                for made in self._made(rule):
+                    self.producers[made.row[0]].append(Producer(rule, made))
 
-    def table(self, term: Term) -> Table | None:
+    def table(self, term: Term) -> Declaration | None:
         return self.tables.get(term[0]) if isinstance(term, tuple) else None
 
     def builds_tensor(self, term: Term) -> bool:
@@ -118,7 +141,7 @@ class Library:
             if table := self.table(part):
                 sorts = zip((part, *part[1:]), (table.output, *table.inputs), strict=True)
                 found |= dict.fromkeys(term for term, sort in sorts if sort == "Tensor")
-        for part in parts * 2:
+        for part in [*parts, *parts]:  # twice, as an equation may rest on a later one
             if part[0] in ("=", "let") and any(side in found for side in part[1:]):
                 found |= dict.fromkeys(part[1:])
         return list(found)
@@ -128,22 +151,19 @@ class Library:
         tensors = self.tensors([*self.queries[rule], *self.actions[rule]])
         return [a[0] == "union" and any(t in tensors for t in a[1:]) for a in self.actions[rule]]
 
-    def _made(self, rule: Command) -> Iterator[Entry]:
+    def _made(self, rule: Command) -> Iterator[RowTerm]:
         named: dict[Term, Term] = {}
         for action, equates in zip(self.actions[rule], self.unions(rule), strict=True):
             match _replaced(action, named):
                 case "let", name, value:
                     named[name] = value
                 case "set", row, value:
-                    yield Entry(row, value)
+                    yield RowTerm(row, value)
                 case "union", a, b:
                     if not (equates or rule.built_in or rule.ruleset in ("grids", "tiling")):
-                        yield from (Entry(x, y) for x, y in ((a, b), (b, a)) if self._own(x))
+                        yield from (RowTerm(x, y) for x, y in ((a, b), (b, a)) if _is_users(x))
                 case row if self.table(row) and not self.builds_tensor(row):
-                    yield Entry(row)
-
-    def _own(self, term: Term) -> bool:
-        return isinstance(term, tuple) and term[0].startswith("user")
+                    yield RowTerm(row)
 
     def needs(self, rule: Command) -> list[Command]:
         """The rules whose facts this one may read, directly or not."""
@@ -152,15 +172,17 @@ class Library:
         found = self._needs[rule] = []
         for reader in itertools.chain([rule], found):
             for part in subterms(self.queries[reader]):
-                for maker, _ in self.makers.get(part[0], ()) if isinstance(part, tuple) else ():
-                    if maker not in found:
-                        found.append(maker)
+                if not isinstance(part, tuple):
+                    continue
+                for producer in self.producers.get(part[0], ()):
+                    if producer.rule not in found:
+                        found.append(producer.rule)
         return found
 
     def pattern(self, rule: Command, rng: random.Random) -> Pattern | None:
         """One way for the rule to match, or None if this try came to nothing."""
         derivation = _Derivation(self, rng)
-        if not derivation.follow(rule, None, None, ()):
+        if not derivation.follow(rule, made=None, wanted=None, path=()):
             return None
         facts = [derivation.resolved(fact) for fact in derivation.facts]
         terms = [t for t in self.tensors(facts) if is_variable(t) or self.builds_tensor(t)]
@@ -169,9 +191,11 @@ class Library:
 
 
 class _Derivation:
-    def __init__(self, library: Library, rng: random.Random) -> None:
-        self.library, self.rng = library, rng
-        self.values: dict[str, Term] = {}
+    """One try at a pattern. A `path` has the tables whose rows are being derived."""
+
+    def __init__(self, index: RuleIndex, rng: random.Random) -> None:
+        self.index, self.rng = index, rng
+        self.values: dict[str, Term] = {}  # of variables
         self.facts: list[Term] = []
         self.rules: list[Command] = []
         self.recursion = 0  # how often a table may lead back to itself
@@ -179,13 +203,13 @@ class _Derivation:
         self.counter = itertools.count()
 
     def follow(
-        self, rule: Command, made: Entry | None, wanted: Entry | None, path: tuple[str, ...]
+        self, rule: Command, made: RowTerm | None, wanted: RowTerm | None, path: tuple[str, ...]
     ) -> bool:
         """Add the rule's query, such that what it makes is what is wanted."""
-        query, number = self.library.queries[rule], len(self.rules)
+        query, number = self.index.queries[rule], len(self.rules)
         self.rules.append(rule)
         fresh = {v: f"{v}#{number}" for v in subterms([*query, *(made or ())]) if is_variable(v)}
-        pending: list[Entry] = []
+        pending: list[RowTerm] = []
         for fact in _replaced(query, fresh):
             if fact[0] != "=":
                 self.facts.append(self.lifted(fact, pending))
@@ -198,33 +222,39 @@ class _Derivation:
                 return False
         return all(self.derive(entry, path) for entry in pending)
 
-    def lifted(self, term: Term, pending: list[Entry]) -> Term:
+    def lifted(self, term: Term, pending: list[RowTerm]) -> Term:
         """The term with a variable for each row that rules derive. Those go into `pending`."""
         if not isinstance(term, tuple):
             return term
         term = (term[0], *(self.lifted(inner, pending) for inner in term[1:]))
-        table = self.library.table(term)
-        if table and term[0] in self.library.makers and not (table.given and self.rng.randrange(2)):
+        table = self.index.table(term)
+        if (
+            table
+            and term[0] in self.index.producers
+            and not (table.given and self.rng.randrange(2))
+        ):
             value = f"?{next(self.counter)}#value"
-            pending.append(Entry(term, None if table.kind == "relation" else value))
+            pending.append(RowTerm(term, None if table.kind == "relation" else value))
             return value
-        if self.library.builds_tensor(term):
+        if self.index.builds_tensor(term):
             self.facts.append(term)
         return term
 
-    def derive(self, wanted: Entry, path: tuple[str, ...]) -> bool:
+    def derive(self, wanted: RowTerm, path: tuple[str, ...]) -> bool:
+        """Follow some producer of this row, and undo each try that fails."""
         head = wanted.row[0]
-        makers = self.library.makers[head]
+        producers = self.index.producers[head]
         if not path:
             self.recursion = self.rng.choice([0, 1, 2, 2, 3, 4])
             self.greedy = self.rng.random() < 0.3
-        makers = self.rng.sample(makers, len(makers))
-        ends = [m for m in makers if m[0] not in self.library.needs(m[0])]
+        producers = self.rng.sample(producers, len(producers))
+        base_cases = [p for p in producers if p.rule not in self.index.needs(p.rule)]
         if path.count(head) >= self.recursion:
-            makers = ends or makers * (not path)
+            if base_cases or path:
+                producers = base_cases
         elif self.greedy:
-            makers.sort(key=ends.__contains__)
-        for rule, made in makers:
+            producers.sort(key=lambda producer: producer in base_cases)
+        for rule, made in producers:
             if len(self.rules) >= _MOST_STEPS:
                 break
             values, facts, rules = dict(self.values), list(self.facts), list(self.rules)
@@ -241,7 +271,8 @@ class _Derivation:
         return self.resolved(self.values[term]) if term in self.values else term
 
     def computed(self, term: Term) -> bool:
-        table = self.library.table(term)
+        """Whether it is arithmetic or a lookup, whose equality with another term is a guard."""
+        table = self.index.table(term)
         return isinstance(term, tuple) and not (table and table.kind == "constructor")
 
     def unify(self, a: Term, b: Term) -> bool:

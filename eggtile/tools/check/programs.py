@@ -38,19 +38,19 @@ def calling() -> Graph:
     return Graph.of([x], [build.map_("add", build.call(ir.CustomCall(NEGATION, 0, True), [x]), x)])
 
 
-def _weights(x: Any) -> Any:
+def _unnormalised(x: Any) -> Any:
     return np.exp(x - x.max(-1, keepdims=True))
 
 
-def _shares(x: Any) -> Any:
-    return (e := _weights(x)) / e.sum(-1, keepdims=True)
+def _softmax(x: Any) -> Any:
+    return (e := _unnormalised(x)) / e.sum(-1, keepdims=True)
 
 
-def _averages(q: Any, k: Any, v: Any) -> Any:
-    return (e := _weights(q @ k.T)) @ v / e.sum(-1, keepdims=True)
+def _attention(q: Any, k: Any, v: Any) -> Any:
+    return (e := _unnormalised(q @ k.T)) @ v / e.sum(-1, keepdims=True)
 
 
-def _taps(x: Any, w: Any, start: Any = None) -> Any:
+def _convolution(x: Any, w: Any, start: Any = None) -> Any:
     terms = [x[i : i + 6, j : j + 4] @ w[3 * i + j] for i in range(3) for j in range(3)]
     return sum(terms[1:], terms[0] if start is None else start + terms[0])
 
@@ -60,46 +60,47 @@ def _padded(x: Any, y: Any) -> Any:
     return np.concatenate([wide[2:, 1:-1] + wide[:-2, 1:-1], np.where(y > 0, y, y * y)], 0)
 
 
-def _mixed(x: Any, y: Any) -> Any:
-    e = _weights(x)
+def _masked_softmax_sum(x: Any, y: Any) -> Any:
+    e = _unnormalised(x)
     e = (y > 0) * (e * (x > 0))
     return ((y * e) * y).astype("float64").astype("float32").sum(-1)
 
 
-def _totals(x: Any) -> Any:
+def _scatter_add(x: Any) -> Any:
     totals = x[:5] * 2
     np.add.at(totals, np.arange(13) * 7 % 5, x * x)
     return totals
 
 
-def _turned(x: Any, y: Any) -> Any:
+def _transposed(x: Any, y: Any) -> Any:
     t = np.moveaxis(x * 2, -1, 1)
     t = np.where(t > y, y - np.abs(t), 0).astype("float64")
     return np.moveaxis(t, 1, -1), t.max((1, 3), keepdims=True), t.sum((0, 2), keepdims=True)
 
 
 def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
+    """Each function, with the shapes and the dtype of its arguments."""
     fixed = np.linspace(-1, 1, 72 * 40, dtype="float32").reshape(72, 40)
     yield lambda x, y: np.exp(x) * y + x, [(37, 344), (344,)], "float32"
     yield lambda x, w: np.exp(x @ w / 64), [(136, 200), (200, 72)], "float16"
     yield lambda x, y: x.astype("float32") / 3 @ y.astype("float32"), [(64, 64)] * 2, "bfloat16"
     yield lambda x, w, b: np.maximum(x @ w + b, 0), [(67, 136), (136, 72), (72,)], "float32"
-    yield _shares, [(19, 700)], "float32"
-    yield _averages, [(40, 16), (200, 16), (200, 24)], "float32"
+    yield _softmax, [(19, 700)], "float32"
+    yield _attention, [(40, 16), (200, 16), (200, 24)], "float32"
     yield lambda x: (x.sum(), np.abs(x).max(0) + 1), [(333, 21)], "float64"
     yield lambda x: x - x.mean((0, 2), keepdims=True), [(7, 5, 33)], "float32"
     yield lambda x, y: (x.T + y, x.T * y), [(70, 45), (45, 70)], "int32"
     yield lambda x: np.cumsum(x, -1).astype("float64"), [(9, 70)], "float32"
     yield _padded, [(21, 35), (6, 35)], "float32"
-    yield _turned, [(2, 5, 6, 9), (9, 1, 1)], "float32"
-    yield _mixed, [(5, 600), (600,)], "float32"
+    yield _transposed, [(2, 5, 6, 9), (9, 1, 1)], "float32"
+    yield _masked_softmax_sum, [(5, 600), (600,)], "float32"
     yield lambda x: np.tanh(x @ fixed), [(29, 72)], "float32"
     yield lambda x: np.abs(x.T).reshape(-1)[::-1] + np.arange(273), [(13, 21)], "float64"
     yield lambda x: x[np.arange(9) * 5 % 13].reshape(-1), [(13, 21)], "float32"
     yield lambda x, y: (x.T * 2) @ y.T.astype("float32"), [(64, 72), (80, 64)], "bfloat16"
-    yield _taps, [(8, 6, 3), (9, 3, 5)], "float32"
-    yield lambda x, w: _taps(x, w, fixed[0, :5]), [(8, 6, 3), (9, 3, 5)], "float32"
-    yield _totals, [(13, 75)], "float32"
+    yield _convolution, [(8, 6, 3), (9, 3, 5)], "float32"
+    yield lambda x, w: _convolution(x, w, fixed[0, :5]), [(8, 6, 3), (9, 3, 5)], "float32"
+    yield _scatter_add, [(13, 75)], "float32"
 
 
 @functools.cache

@@ -32,8 +32,8 @@ from eggtile.tiles.interpret import interpret
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
 from eggtile.tools.check.judge import beyond_rounding
-from eggtile.tools.check.meaning import Reals, Value
 from eggtile.tools.check.search import work
+from eggtile.tools.check.semantics import Evaluated, RealSemantics
 from eggtile.tools.check.values import Data, Sampler, leaves
 from eggtile.tools.check.verdict import Verdict, array, number, spell
 
@@ -81,10 +81,12 @@ def compare(plan: Plan, case: Case, rng: random.Random) -> str:
 
 
 def _require_close(t: Tensor, got: NDArray, data: Data, rng: np.random.Generator) -> None:
-    want = Reals(False, native=True)(t, data)
+    want = RealSemantics(False, native=True)(t, data)
     nothing = np.zeros(t.shape, bool)
-    ran = Value(got.astype(want.array.dtype), want.undefined, nothing)
-    found = beyond_rounding(want, ran, lambda: (Reals(False, rng, native=True)(t, data), ran))
+    ran = Evaluated(got.astype(want.array.dtype), want.undefined, nothing)
+    found = beyond_rounding(
+        want, ran, lambda: (RealSemantics(False, rng, native=True)(t, data), ran)
+    )
     if found.wrong.any():
         index = tuple(map(int, np.argwhere(found.wrong)[0]))
         values = ", ".join(f"{x.line} = {array(data[x])}" for x in leaves([t]) if x.size <= 16)

@@ -15,8 +15,8 @@ from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
-from eggtile.saturate.commands import OWN, Command
-from eggtile.saturate.probe import Tally
+from eggtile.saturate.commands import CUSTOM_OP_PREFIX, Command
+from eggtile.saturate.probe import CountingEngine
 from eggtile.saturate.reader import declare_operation
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.sandbox.child import Killed
@@ -24,10 +24,10 @@ from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
 from eggtile.tools.check.limits import limited
-from eggtile.tools.check.patterns import Library, Term, subterms
+from eggtile.tools.check.patterns import RuleIndex, Term, subterms
 from eggtile.tools.check.programs import NEGATION, calling, stock
 from eggtile.tools.check.runs import Case, compare, described, forcing, graph_of
-from eggtile.tools.check.search import Search, settings
+from eggtile.tools.check.search import CandidateSearch, options_for
 from eggtile.tools.check.verdict import Verdict, counted
 
 _RUNS = 4  # of a user's rule
@@ -47,9 +47,9 @@ _MENTIONS: dict[type, tuple[str, ...]] = {
 class Schedules:
     def __init__(self, rules: Rulebook, seed: int) -> None:
         scheduling = (*rules.scheduling, *declare_operation(NEGATION.name, 1, {}))
-        operations = rules.operations | {OWN + NEGATION.name: NEGATION}
+        operations = rules.operations | {CUSTOM_OP_PREFIX + NEGATION.name: NEGATION}
         self.rules, self.seed = replace(rules, scheduling=scheduling, operations=operations), seed
-        self.library = Library(rules.scheduling)
+        self.index = RuleIndex(rules.scheduling)
         self.spaces: dict[tuple[Case, tuple[Command, ...]], tuple[Space, set[str]]] = {}
         self.runs: dict[str, list[str]] = defaultdict(list)  # how each built-in rule has been run
 
@@ -91,29 +91,32 @@ class Schedules:
         """Whether a kernel can be made to use it. The rest derive facts, or cannot be avoided."""
         if rule.ruleset in ("", "analyse", "kernels"):
             return False
-        return f'"{rule.name}"' in subterms(self.library.actions[rule])
+        return f'"{rule.name}"' in subterms(self.index.actions[rule])
 
     def readers(self, rule: Command) -> list[str]:
         """The rules that make offers from a user's facts."""
         others = () if rule.built_in else filter(self.makes_offers, self.rules.scheduling)
-        return [other.name for other in others if rule in self.library.needs(other)]
+        return [other.name for other in others if rule in self.index.needs(other)]
 
     def cases(self, rule: Command, rng: random.Random) -> Iterator[Case]:
         """Programs made from its pattern, in turn with common ones."""
-        made = Search(self.library, rule, rng, folded=True).candidates(_PLANS)
+        made = CandidateSearch(self.index, rule, rng, folded=True).candidates(_PLANS)
         fitted = (
             Case(_around(c.roots, rng) if c.roots else rng.choice(stock()), c.options) for c in made
         )
         own = [] if rule.built_in else list(fitted)  # built-in rules share the runs of common ones
         machine = "host" if obstacle(Target("x86-64-v3")) else "x86-64-v3"
-        targets = [settings(machine, _CRAMPED, 2, "fast"), settings("cuda-sm90", _SMALL, 1, "fast")]
+        targets = [
+            options_for(machine, _CRAMPED, 2, "fast"),
+            options_for("cuda-sm90", _SMALL, 1, "fast"),
+        ]
         if own and all(case.options.target.gpu for case in own):
             targets.reverse()
         other = "x86-64-v3" if Target(machine).arch == "arm" else "aarch64"
-        targets.append(settings(other, _CRAMPED, 2, "fast"))
+        targets.append(options_for(other, _CRAMPED, 2, "fast"))
         said = {
             word
-            for part in (*self.library.queries[rule], *self.library.actions[rule])
+            for part in (*self.index.queries[rule], *self.index.actions[rule])
             for word in _words(part)
         }
         graphs = sorted(
@@ -133,10 +136,10 @@ class Schedules:
 
     def explore(self, case: Case, rule: Command) -> tuple[Space, set[str]]:
         """With the built-in rules, this one, and those of the user's that it works with."""
-        helpers = [] if rule.built_in else [rule, *self.library.needs(rule)]
+        helpers = [] if rule.built_in else [rule, *self.index.needs(rule)]
         for reader in self.rules.scheduling if helpers else ():
             if reader.name in self.readers(rule) * (not self.makes_offers(rule)):
-                helpers += [reader, *self.library.needs(reader)]
+                helpers += [reader, *self.index.needs(reader)]
         theirs = tuple(dict.fromkeys(r for r in helpers if not r.built_in))
         if (case, theirs) not in self.spaces:
             hidden = {r.name for r in theirs}
@@ -156,7 +159,7 @@ def _words(term: Term) -> list[Term]:
 
 
 def _saturate(graph: Graph, rules: Rulebook, options: Options) -> tuple[Space, set[str]]:
-    engine = Tally(rules.scheduling)
+    engine = CountingEngine(rules.scheduling)
     space, phases = saturate_schedules(graph, rules, options, engine)
     for phase in phases:
         if phase.stop != "saturated":  # a compile would leave the rule out

@@ -13,21 +13,23 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.tensor import Tensor
 
-Data: TypeAlias = dict[Tensor, NDArray]
+Data: TypeAlias = dict[Tensor, NDArray]  # the value of each input and constant
 
-# Each style of data. All but the last two are finite.
+# The styles of data that `Sampler.array` draws. The special ones hold infinities and NaNs.
 FINITE = ("small", "normal", "positive", "wide", "edges", "zeros")
 SPECIAL = ("sprinkled", "special")
 SIMPLE = (1, 0, 2, -1, -2, 3, -3, 0.5, -0.5, 0.1, 10, 100, -100)  # the simplest first
 
 
 def leaves(roots: Sequence[Tensor]) -> list[Tensor]:
+    """The inputs and constants that they read."""
     order = postorder(roots, lambda t: t.args)
     return [t for t in order if isinstance(t.op, ir.Input | ir.Constant)]
 
 
 @functools.lru_cache(256)
 def _edges(dtype: DType, numbers: tuple[float, ...], special: bool) -> NDArray:
+    """Edge cases: values at the limits of the dtype, and around these numbers."""
     if kind(dtype) != "f":
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         bits = 8 * dtype.itemsize
@@ -53,17 +55,18 @@ class Sampler:
 
     def data(self, roots: Sequence[Tensor], style: str, shape: Shape | None = None) -> Data:
         """With `shape`, every array has that in place of its own."""
-        limits: dict[Tensor, int] = {}
+        limits: dict[Tensor, int] = {}  # of each array of indices, the shortest axis it indexes
         for t in postorder(roots, lambda t: t.args):
             if isinstance(t.op, ir.Gather | ir.Scatter):
                 extent = t.args[0].shape[t.op.axis]
                 limits |= {i: min(limits.get(i, extent), extent) for i in leaves(t.args[1:2])}
-        return {
-            t: np.asarray(self.rng.integers(0, limits[t], t.shape)).astype(t.dtype)
-            if t in limits
-            else self.array(shape or t.shape, t.dtype, style)
-            for t in leaves(roots)
-        }
+        data = {}
+        for t in leaves(roots):
+            if t in limits:
+                data[t] = np.asarray(self.rng.integers(0, limits[t], t.shape)).astype(t.dtype)
+            else:
+                data[t] = self.array(shape or t.shape, t.dtype, style)
+        return data
 
     def awkward(self, roots: Sequence[Tensor], shape: Shape | None = None) -> Data:
         """Finite floats that are hard on rounding, or on range: with large offsets, with columns

@@ -30,7 +30,7 @@ class Verdict:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
 
 
 def number(x: NDArray) -> str:
@@ -42,8 +42,11 @@ def array(x: NDArray) -> str:
         return number(x)
     if x.size > 16 and len({*x.tobytes()[:: x.itemsize]}) == 1 and (x == x.flat[0]).all():
         return f"all {number(np.array(x.flat[0]))}"
-    parts = [array(np.asarray(row)) for row in x[: 8 if x.size <= 64 else 2]]
-    return f"[{', '.join([*parts, '...'][: len(x)])}]"
+    most = 8 if x.size <= 64 else 2
+    parts = [array(np.asarray(row)) for row in x[:most]]
+    if len(x) > most:
+        parts.append("...")
+    return f"[{', '.join(parts)}]"
 
 
 def spell(t: Tensor, depth: int = 8) -> str:
@@ -69,16 +72,21 @@ def spell(t: Tensor, depth: int = 8) -> str:
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
 
 
-def typed(t: Tensor, flat: bool = False) -> str:
-    return t.dtype.name if flat or not t.rank else t.type
+def typed(t: Tensor, elementwise: bool = False) -> str:
+    """Its type, less the shape where that does not matter."""
+    return t.dtype.name if elementwise or not t.rank else t.type
 
 
-def shown(found: Counterexample, left: Tensor, right: Tensor, flat: bool) -> list[str]:
-    values = ", ".join(f"{t.line} = {array(x)} ({typed(t, flat)})" for t, x in found.data.items())
+def shown(found: Counterexample, left: Tensor, right: Tensor, elementwise: bool) -> list[str]:
+    """The lines that report a counterexample."""
+    values = ", ".join(
+        f"{t.line} = {array(x)} ({typed(t, elementwise)})" for t, x in found.data.items()
+    )
     a, b = (np.asarray(side) for side in (found.left, found.right))
     if kind(left.dtype) == "f":  # in the rule's own dtype, unless that hides the difference
-        narrow = a.astype(left.dtype), b.astype(left.dtype)
-        a, b = narrow if number(narrow[0]) != number(narrow[1]) else (a, b)
+        narrow_a, narrow_b = a.astype(left.dtype), b.astype(left.dtype)
+        if number(narrow_a) != number(narrow_b):
+            a, b = narrow_a, narrow_b
     at = f"at {list(found.index)} " if found.index else ""
     gives = f"{at}the left side gives {number(a)}, the right side {number(b)}"
     return [

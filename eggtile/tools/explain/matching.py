@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
 
 from eggtile.saturate.commands import Fact
-from eggtile.saturate.syntax import Form, parse
+from eggtile.saturate.syntax import SExpr, parse
 
 Binding: TypeAlias = dict[str, Any]
 
@@ -51,8 +51,8 @@ class Step:
     """One lookup, test or sum, on variables and literals. The last operand is its result."""
 
     head: str
-    operands: tuple[Form, ...]
-    term: Form  # that it is the root of
+    operands: tuple[SExpr, ...]
+    term: SExpr  # that it is the root of
     fact: Fact  # that it is part of
 
     @property
@@ -68,24 +68,24 @@ class Outcome:
     partial: bool  # whether there were too many to follow them all
 
 
-def read(text: str) -> Form:
+def read(text: str) -> SExpr:
     """A term of a `Command`. Its numbered variables are renamed, as no user could write those."""
     for digit in "0123456789":
         text = text.replace(f"?{digit}", f"?_{digit}")
     return parse(text, "")[0][1] if text.startswith("(") else text
 
 
-def is_variable(form: Form) -> bool:
+def is_variable(form: SExpr) -> bool:
     return isinstance(form, str) and form.startswith("?")
 
 
-def variables(form: Form) -> list[str]:
+def variables(form: SExpr) -> list[str]:
     if isinstance(form, list):
         return list(dict.fromkeys(name for part in form for name in variables(part)))
     return [str(form)] * is_variable(form)
 
 
-def value(operand: Form, binding: Binding) -> Any:
+def value(operand: SExpr, binding: Binding) -> Any:
     """None for a variable that has none yet."""
     if not isinstance(operand, str):
         return operand
@@ -99,7 +99,7 @@ def steps(facts: Iterable[Fact], functions: Iterable[str], bound: Iterable[str])
     operands. `functions` are the tables that give a number or a string."""
     fresh, valued = (f"?#{n}" for n in itertools.count()), {*functions, *_ARITHMETIC}
 
-    def flatten(term: list[Form], result: Form, fact: Fact) -> Iterator[Step]:
+    def flatten(term: list[SExpr], result: SExpr, fact: Fact) -> Iterator[Step]:
         head, *args = term
         if head == "=" and len(args) == 2:
             for name, pattern in (args, args[::-1]):
@@ -149,7 +149,7 @@ def match(plan: Sequence[Step], bindings: list[Binding], tables: Rows) -> Outcom
     return Outcome(tuple(plan), None, bindings, partial)
 
 
-def unify(operands: Iterable[Form], values: Iterable[Any], binding: Binding) -> Binding | None:
+def unify(operands: Iterable[SExpr], values: Iterable[Any], binding: Binding) -> Binding | None:
     """The binding, extended so that the operands have these values. None stands for any value."""
     binding = dict(binding)
     for operand, wanted in zip(operands, values, strict=False):

@@ -11,7 +11,7 @@ from eggtile.ir.dtypes import FLOAT64, from_bits
 from eggtile.ir.ops import REDUCTIONS
 from eggtile.runtime.report import plural
 from eggtile.saturate.commands import Command, Fact
-from eggtile.saturate.syntax import Form, show
+from eggtile.saturate.syntax import SExpr, show
 from eggtile.tools.explain.matching import (
     Binding,
     Outcome,
@@ -153,7 +153,7 @@ class Detective:
         such = "such " * (bool(args) and args[0][0] in '"0123456789')
         return f"It wants {wanted}, and the program has no {such}{head}."
 
-    def values(self, names: Iterable[str], binding: Binding, but: Form = "") -> list[str]:
+    def values(self, names: Iterable[str], binding: Binding, but: SExpr = "") -> list[str]:
         """Those of the variables that the rule's author named."""
         return [
             f"{name[1:]} is {self.words(binding[name])}"
@@ -189,7 +189,7 @@ class Detective:
             return self.tensor(eclass)
         return "a form of " * bool(eclass.tensor.name != name) + self.tensor(eclass)
 
-    def sources(self, step: Step) -> list[tuple[Command, list[Form]]]:
+    def sources(self, step: Step) -> list[tuple[Command, list[SExpr]]]:
         """The rules that add to the table of this lookup, each with the term that it adds."""
         return [
             (rule, term)
@@ -260,7 +260,7 @@ class Detective:
         return f"the {t.name}{f' at {line}' * bool(line)} ({t.type})"
 
 
-def spelled(term: Form) -> str:
+def spelled(term: SExpr) -> str:
     """A term of egglog as a rule file would have it."""
     if not isinstance(term, list):
         if is_variable(term):
@@ -290,7 +290,7 @@ def _progress(outcome: Outcome) -> tuple[bool, int]:
     return outcome.failed is None, len(outcome.passed)
 
 
-def _subterms(form: Form) -> Iterator[list[Form]]:
+def _subterms(form: SExpr) -> Iterator[list[SExpr]]:
     if isinstance(form, list):
         yield form
         for part in form[1:]:

@@ -1,4 +1,9 @@
-"""Evaluating terms, with a mask of the elements that the rules of numerics do not pin down."""
+"""Evaluating terms, with a mask of the elements that the rules of numerics do not pin down.
+
+A `Semantics` takes a term and values for its leaves, and gives an `Evaluated`. `BitSemantics` is
+what an `exact` rule must keep, and `RealSemantics` what any rule must. An element is *unspecified*
+if any value will do for it, as for a NaN cast to an integer, or a sum that its order could change.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -25,13 +30,22 @@ ARITHMETIC = ("add", "subtract", "multiply", "divide", "fma")
 _GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "power")
 
 
-class Value(NamedTuple):
+class Evaluated(NamedTuple):
     array: NDArray
-    open: NDArray  # where any value will do
+    unspecified: NDArray  # where any value will do
     undefined: NDArray  # where it is made from a pole, or from outside a function's domain
 
 
+class Applied(NamedTuple):
+    """One operation's result. Its masks have only what this operation adds to its operands'."""
+
+    array: NDArray
+    unspecified: NDArray | bool = False
+    undefined: NDArray | bool = False
+
+
 def function_of(t: Tensor) -> str:
+    """The function that it maps, reduces or scatters by, or "". A product reduces by "add"."""
     return "add" if isinstance(t.op, ir.Matmul) else getattr(t.op, "function", "")
 
 
@@ -48,7 +62,9 @@ def step(op: ir.Op, t: Tensor, args: Sequence[NDArray], dtype: DType) -> NDArray
     return evaluate([Tensor(op, inputs, t.shape, dtype)], dense)[0]
 
 
-def _reach(t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: Shape) -> NDArray:
+def _dependents(
+    t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: Shape
+) -> NDArray:
     """The elements of `t` that depend on those of its operands that are masked."""
     reached: object = False
     if any(mask.any() for mask in masks):
@@ -75,36 +91,39 @@ def _reach(t: Tensor, masks: Sequence[NDArray], args: Sequence[NDArray], shape: 
     return np.full(shape, reached, BOOL)
 
 
-def _tame(x: NDArray) -> NDArray:
+def _is_short(x: NDArray) -> NDArray:
     """Where a value is so short that sums and products of such are exact."""
     x = x.astype(FLOAT64, copy=False)
     return np.asarray((np.abs(x) < 2**12) & (x * 256 == np.rint(x * 256)))
 
 
 def _zeros(x: NDArray) -> tuple[NDArray, NDArray]:
+    """Where it is -0.0, and where it is 0.0."""
     return (x == 0) & np.signbit(x), (x == 0) & ~np.signbit(x)
 
 
-class Meaning:
-    """What both kinds of evaluation share. With `flat`, broadcasts do nothing, so that elementwise
-    terms take arrays of any one shape."""
+class Semantics:
+    """What all kinds of evaluation share. With `elementwise`, broadcasts do nothing, so that
+    elementwise terms take arrays of any one shape."""
 
-    def __init__(self, flat: bool) -> None:
-        self.flat = flat
+    def __init__(self, elementwise: bool) -> None:
+        self.elementwise = elementwise
 
-    def __call__(self, root: Tensor, data: Data, trusting: bool = True) -> Value:
-        """A right side is not `trusting`: it must not bring in a cast or a power that is open."""
-        values: dict[Tensor, Value] = {}
+    def __call__(self, root: Tensor, data: Data, trusting: bool = True) -> Evaluated:
+        """A right side is not `trusting`: it must not bring in an unspecified cast or power."""
+        values: dict[Tensor, Evaluated] = {}
         for t in postorder([root], lambda t: t.args):
-            if self.flat and isinstance(t.op, ir.View):
+            if self.elementwise and isinstance(t.op, ir.View):
                 values[t] = values[t.args[0]]
                 continue
             args = [values[a].array for a in t.args]
-            left_open = self.strays(t, args)
-            array, loose, undefined = self.apply(t, args, data)
-            opened = _reach(t, [values[a].open for a in t.args], args, array.shape)
-            failed = _reach(t, [values[a].undefined for a in t.args], args, array.shape)
-            values[t] = Value(array, opened | loose | (left_open & trusting), failed | undefined)
+            strays = self.strays(t, args)
+            applied = self.apply(t, args, data)
+            shape = applied.array.shape
+            unspecified = _dependents(t, [values[a].unspecified for a in t.args], args, shape)
+            unspecified = unspecified | applied.unspecified | (strays & trusting)
+            undefined = _dependents(t, [values[a].undefined for a in t.args], args, shape)
+            values[t] = Evaluated(applied.array, unspecified, undefined | applied.undefined)
         return values[root]
 
     def strays(self, t: Tensor, args: list[NDArray]) -> NDArray:
@@ -121,50 +140,52 @@ class Meaning:
                 stray, args[1] = (inside != args[1]).any(), inside
         return np.asarray(stray)
 
-    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
-        """The value, and where this step leaves it open, and where it is undefined."""
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> Applied:
+        """The operation of `t`, on these values of its operands."""
         raise NotImplementedError
 
 
-class Bits(Meaning):
-    """NumPy's bits, open where they could depend on the order of a sum."""
+class BitSemantics(Semantics):
+    """NumPy's bits, unspecified where they could depend on the order of a sum."""
 
-    def __init__(self, flat: bool, sides: Sequence[Tensor]) -> None:
-        super().__init__(flat)
+    def __init__(self, elementwise: bool, sides: Sequence[Tensor]) -> None:
+        super().__init__(elementwise)
         terms = [postorder([side], lambda t: t.args) for side in sides]
         self.parts: set[Tensor] = set()  # sums that may be part of a longer one
-        regrouped = len({any(isinstance(t.op, ir.Matmul) for t in side) for side in terms}) > 1
+        has_product = [any(isinstance(t.op, ir.Matmul) for t in side) for side in terms]
+        regrouped = any(has_product) and not all(has_product)
         for side in terms:
             for t in reversed(side):
                 joins = function_of(t) in ("add", "subtract") and not isinstance(t.op, ir.Matmul)
                 joins |= is_sum(t) and isinstance(t.op, ir.Reduce)
                 if regrouped or joins or (isinstance(t.op, MOVES) and t in self.parts):
                     self.parts.update(t.args)
-            self.parts.update(side if regrouped else ())
+            if regrouped:
+                self.parts.update(side)
 
-    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> Applied:
         if t in data:
-            return data[t], False, False
+            return Applied(data[t])
         if is_sum(t):
-            return *self.fold(t, args), False
-        function, loose = function_of(t), np.asarray(False)
+            return self.fold(t, args)
+        function, unspecified = function_of(t), np.asarray(False)
         if function == "fma" and kind(t.dtype) == "f":
             a, b, c = (x.astype(FLOAT64).astype(np.longdouble) for x in args)
-            return np.asarray(a * b + c).astype(FLOAT64).astype(t.dtype), False, False
+            return Applied(np.asarray(a * b + c).astype(FLOAT64).astype(t.dtype))
         array = step(t.op, t, args, t.dtype)
         if function in ("signbit", "copysign"):
-            loose = np.isnan(args[-1])
+            unspecified = np.isnan(args[-1])
         elif function in EXTREMA and kind(t.dtype) == "f":
             negative, positive = (
-                _reach(t, masks, args, array.shape)
+                _dependents(t, masks, args, array.shape)
                 for masks in zip(*map(_zeros, args), strict=True)
             )
-            loose = negative & positive & (array == 0)
+            unspecified = negative & positive & (array == 0)
         elif isinstance(t.op, ir.CustomCall):
-            loose = np.asarray(kind(t.dtype) == "f") & np.isfinite(array) & (array != 0)
-        return array, loose, False
+            unspecified = np.asarray(kind(t.dtype) == "f") & np.isfinite(array) & (array != 0)
+        return Applied(array, unspecified)
 
-    def fold(self, t: Tensor, args: list[NDArray]) -> tuple[NDArray, object]:
+    def fold(self, t: Tensor, args: list[NDArray]) -> Applied:
         """Summed in more precision, and rounded once."""
         wide = np.dtype(np.longdouble) if t.dtype == FLOAT64 and t.size < 4096 else FLOAT64
         args = [a.astype(wide) for a in args]
@@ -173,7 +194,9 @@ class Bits(Meaning):
         count = args[0].shape[-1] if len(args) > 1 else args[0].size // t.size
         if function_of(t) == "add":
             bound = step(t.op, t, sizes, wide)
-            scale = bound * _reach(t, [~_tame(a) & np.isfinite(a) for a in args], args, t.shape)
+            scale = bound * _dependents(
+                t, [~_is_short(a) & np.isfinite(a) for a in args], args, t.shape
+            )
         else:
             bound = step(t.op, t, [np.maximum(sizes[0], 1 / (sizes[0] + (sizes[0] == 0)))], wide)
             scale = np.abs(total)
@@ -183,61 +206,62 @@ class Bits(Meaning):
             for x in (total, total - error, total + error)
         )
         rounded = (array != total) | (error > 0) if t in self.parts else False
-        loose = ((low != high) | rounded) & np.isfinite(total)
-        return array, loose | (bound > float(info.max) / 4)
+        unspecified = ((low != high) | rounded) & np.isfinite(total)
+        return Applied(array, unspecified | (bound > float(info.max) / 4))
 
 
-class Reals(Meaning):
+class RealSemantics(Semantics):
     """Floats as real numbers, in float64. With `rng`, each step that rounds is off by a random few
     units, and the spread of a few such runs shows how well a result is conditioned."""
 
     def __init__(
         self,
-        flat: bool,
+        elementwise: bool,
         rng: np.random.Generator | None = None,
         native: bool = False,
         opaque: bool = False,
     ) -> None:
         """The units are those of each tensor's own dtype if `native`, and else of float64. With
         `opaque`, functions other than arithmetic are replaced by ones that obey no laws."""
-        super().__init__(flat)
+        super().__init__(elementwise)
         self.rng, self.native, self.opaque = rng, native, opaque
 
-    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> tuple[NDArray, object, object]:
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> Applied:
         floating, function = kind(t.dtype) == "f", function_of(t)
         dtype = FLOAT64 if floating else t.dtype
         if t in data:
-            return data[t].astype(dtype, copy=False), False, False
+            return Applied(data[t].astype(dtype, copy=False))
         if isinstance(t.op, ir.Scalar):
             array = step(t.op, t, [], t.dtype).astype(dtype)
             # Any other may stand for a number that its dtype cannot hold.
             short = np.frexp(array)[0] * 8 % 1 == 0 or (array % 1 == 0 and abs(array) <= 64)
             if floating and not short:
-                return self.shaken(array, np.abs(array), t.dtype), ~np.isfinite(array), False
-            return array, False, False
+                return Applied(self.perturbed(array, np.abs(array), t.dtype), ~np.isfinite(array))
+            return Applied(array)
         if self.opaque and floating and function and function not in (*ARITHMETIC, *SELECTIONS):
             salt = 1 + list(FUNCTIONS).index(function) / 16
             mixed = sum(np.arcsinh(a * (salt + n)) for n, a in enumerate(args))
-            return self.shaken(np.asarray(mixed), np.abs(mixed), FLOAT64), False, False
-        if isinstance(
-            t.op, ir.CustomCall
-        ):  # its steps are hidden, so its operands take their noise
+            return Applied(self.perturbed(np.asarray(mixed), np.abs(mixed), FLOAT64))
+        if isinstance(t.op, ir.CustomCall):
+            # Its steps are hidden, so its operands take their noise.
             args = [
-                self.shaken(x, 4 * np.abs(x), a.dtype) if kind(a.dtype) == "f" else x
+                self.perturbed(x, 4 * np.abs(x), a.dtype) if kind(a.dtype) == "f" else x
                 for x, a in zip(args, t.args, strict=True)
             ]
         array = step(t.op, t, args, dtype)
         if not floating or function in SELECTIONS or isinstance(t.op, MOVES):
-            return array, False, False
+            return Applied(array)
         sizes = [np.abs(a.astype(FLOAT64, copy=False)) for a in args]
         size, finite = np.abs(array), np.isfinite(array)
-        broken = ~finite & ~_reach(t, [~np.isfinite(a) for a in args], args, array.shape)
+        broken = ~finite & ~_dependents(t, [~np.isfinite(a) for a in args], args, array.shape)
         limit = float(finfo(t.dtype).max) / 4 if self.native else np.inf
-        loose = finite & (size > 0) & ((size > min(limit, 1e150)) | (size < 1e-150))
+        unspecified = finite & (size > 0) & ((size > min(limit, 1e150)) | (size < 1e-150))
         if function in _GROWING or (function == "multiply" and not isinstance(t.op, ir.Map)):
-            zero = _reach(t, [(a == 0) & (n == 0) for n, a in enumerate(args)], args, array.shape)
+            zero = _dependents(
+                t, [(a == 0) & (n == 0) for n, a in enumerate(args)], args, array.shape
+            )
             lost = (broken & np.isinf(array)) | ((array == 0) & (not self.native))
-            loose = loose | (lost & ~zero)
+            unspecified = unspecified | (lost & ~zero)
         if self.rng:
             if function == "add" and not isinstance(t.op, ir.Map):
                 if isinstance(t.op, ir.Scatter):
@@ -246,13 +270,16 @@ class Reals(Meaning):
             elif isinstance(t.op, ir.CustomCall):
                 size = size + np.mean(size[finite]) if finite.any() else size
             if function in (*ARITHMETIC, "sqrt", "remainder", "fmod", "floor_divide", ""):
-                long = _reach(t, [~_tame(a) for a in args], args, array.shape) | ~_tame(array)
+                long = _dependents(
+                    t, [~_is_short(a) for a in args], args, array.shape
+                ) | ~_is_short(array)
                 size = size * (long | self.native)
-            own = self.native or isinstance(t.op, ir.Cast | ir.CustomCall)
-            array = self.shaken(array, size, t.dtype if own else FLOAT64)
-        return array, loose, broken & ~loose
+            in_own_dtype = self.native or isinstance(t.op, ir.Cast | ir.CustomCall)
+            array = self.perturbed(array, size, t.dtype if in_own_dtype else FLOAT64)
+        return Applied(array, unspecified, undefined=broken & ~unspecified)
 
-    def shaken(self, array: NDArray, size: NDArray, dtype: DType) -> NDArray:
+    def perturbed(self, array: NDArray, size: NDArray, dtype: DType) -> NDArray:
+        """With `rng`, off by about what rounding a value of this size to `dtype` would lose."""
         if not self.rng:
             return array
         info = finfo(dtype)
