@@ -12,10 +12,11 @@ from eggtile.extract.accuracy.guards import Guards
 from eggtile.saturate.rulebook import catalogue
 from eggtile.tools.check import check, limits
 from eggtile.tools.cli import main
+from tests import ROOT
 
 HERE = Path(__file__).parent
-EXAMPLES = HERE.parent.parent / "examples"
-ROOT = '(rewrite (Sqrt (Multiply x x)) {} :name "root-of-square" :ruleset {})'
+EXAMPLES = ROOT / "examples"
+ROOT_OF_SQUARE = '(rewrite (Sqrt (Multiply x x)) {} :name "root-of-square" :ruleset {})'
 
 
 def verdicts(text, cases=24, **options):
@@ -75,7 +76,7 @@ def test_an_exact_cancellation_must_be_kept(monkeypatch):
 
 
 def test_the_command_prints_a_small_counterexample(tmp_path, capsys):
-    (path := tmp_path / "mine.egg").write_text("\n\n" + ROOT.format("x", "fast"))
+    (path := tmp_path / "mine.egg").write_text("\n\n" + ROOT_OF_SQUARE.format("x", "fast"))
     assert main(["check", str(path)]) == 1
     assert capsys.readouterr().out.splitlines() == [
         f'{path}:3: rule "root-of-square" is false',
@@ -83,7 +84,7 @@ def test_the_command_prints_a_small_counterexample(tmp_path, capsys):
         "  it equates sqrt(multiply(x, x)) with x",
         "0 passed, 1 false, 0 not exercised",
     ]
-    path.write_text(ROOT.format("(Absolute x)", "fast"))
+    path.write_text(ROOT_OF_SQUARE.format("(Absolute x)", "fast"))
     assert main(["check", str(path), "--seed", "-3"]) == 0
 
 
