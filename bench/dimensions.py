@@ -74,8 +74,10 @@ def main() -> None:
             actual = [tuple(sizes.get(n, n) for n in shape) for shape in shapes]
             data = [_random.standard_normal(shape, "float32") for shape in actual]
             fixed = compiled(fn, actual)
-            np.testing.assert_allclose(named._run(*data)[0], fixed._run(*data)[0], 1e-3, 1e-3)
-            base, ours = race([program._timer(*data) for program in (fixed, named)], 21)
+            np.testing.assert_allclose(
+                named._launcher.run(*data)[0], fixed._launcher.run(*data)[0], 1e-3, 1e-3
+            )
+            base, ours = race([program._launcher.timer(*data) for program in (fixed, named)], 21)
             ratios.append(ours / base)
             listed = ", ".join(f"{n} = {size}" for n, size in sizes.items())
             print(

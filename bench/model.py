@@ -17,12 +17,13 @@ import eggtile as et
 from bench.suite import Workload
 from bench.variety import VARIETY
 from bench.workloads import WORKLOADS
-from eggtile.extract.plan import Planner
+from eggtile.compilation import compiler_for
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Explorer
 from eggtile.frontends import trace_expression
-from eggtile.optimize import emit, explore
 from eggtile.options import Options
+from eggtile.runtime.launchers import Launcher
+from eggtile.runtime.loader import load
 
 SPREAD = 0.3
 SECONDS = 3  # of timing, in each of two heats
@@ -35,18 +36,19 @@ def measure(workload: Workload, count: int) -> tuple[list[Plan], list[float], fl
     values = dict(zip(workload.inputs, inputs, strict=True))
     tensors = [et.tensor(name, x.shape, x.dtype) for name, x in values.items()]
     traced, options = trace_expression(workload.fn(np, *tensors, *weights)), Options()
-    explorer = Explorer(Planner(explore(traced.graph, options)[0], options))
+    compiler = compiler_for(options.unguarded())
+    explorer = Explorer(compiler.planner(compiler.offer(compiler.rewrite(traced.graph))[0]))
     others = (plan for _, plan in explorer.plans(SPREAD))
     plans = [explorer.best, *itertools.islice(others, count - 1)]
-    programs = [et.Program(emit(plan, traced.graph, options), traced) for plan in plans]
-    times = race(programs, values)
+    programs = [load(compiler.emit(plan, traced.graph), traced) for plan in plans]
+    times = race(programs, inputs)
     # The least of many noisy times is too low, so the winner meets the default again.
     winner = int(np.argmin(times))
-    default, best = race([programs[0], programs[winner]], values) if winner else (1, 1)
+    default, best = race([programs[0], programs[winner]], inputs) if winner else (1, 1)
     return plans, times, max(1, default / best)
 
 
-def race(programs: list[et.Program], values: dict[str, np.ndarray]) -> list[float]:
+def race(programs: list[Launcher], inputs: list[np.ndarray]) -> list[float]:
     """The programs take turns. Each figure is the 15th percentile of a program's calls."""
     times: list[list[float]] = [[] for _ in programs]
     end = time.perf_counter() + SECONDS
@@ -54,7 +56,7 @@ def race(programs: list[et.Program], values: dict[str, np.ndarray]) -> list[floa
         for program, taken in zip(programs, times, strict=True):
             for _ in range(3):
                 start = time.perf_counter()
-                program(values)
+                program.run(*inputs)
                 taken.append(time.perf_counter() - start)
     return [float(np.quantile(taken, 0.15)) for taken in times]
 

@@ -1,5 +1,6 @@
 """`jit`: a function that is traced once for each way that its calls can go, and then compiled."""
 
+import copy
 import functools
 import types
 import weakref
@@ -9,6 +10,7 @@ from typing import Any, overload
 
 import numpy as np
 
+from eggtile.backends.choice import backend_for
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
 from eggtile.frontends.declarations import Varying
@@ -22,12 +24,11 @@ from eggtile.frontends.numpy.tracing.calls import inlined, trace_call
 from eggtile.frontends.numpy.tracing.function import decline
 from eggtile.ir.serialize import constant_values, strip_constants
 from eggtile.ir.signature import Traced
-from eggtile.optimize import compile_traced
 from eggtile.options import Options
 from eggtile.process import forks, headroom
+from eggtile.program import Program, compile_traced
 from eggtile.runtime.cuda.libraries import device_view
 from eggtile.runtime.cuda.runner import FRESH
-from eggtile.runtime.program import Program
 
 # Of the traces for one signature, which differ in what was captured:
 _KEPT = 256
@@ -37,7 +38,7 @@ _TRACES = 4  # in one call, if what the function reads keeps changing under it
 
 
 @dataclass(frozen=True, slots=True)
-class _Variant:
+class _CachedTrace:
     """One trace, ready to be tried on a call."""
 
     function: TracedFunction  # with no graph, whose constants the program has packed
@@ -48,21 +49,20 @@ class _Variant:
 
 def _execute(function: TracedFunction, program: Program, inputs: list[Any]) -> Sequence[Any]:
     if function.written and function.on_device:
-        assert program._runner
         fresh = [FRESH] * (len(program.outputs) - len(function.written))
-        return program._runner.run(inputs, [*fresh, *(inputs[i] for i in function.written)])
-    return program._run(*inputs)
+        return program._launcher.run_into(inputs, [*fresh, *(inputs[i] for i in function.written)])
+    return program._launcher.run(*inputs)
 
 
-class _Variants:
+class _Traces:
     """What has been traced and compiled for one function. All its objects share a method's."""
 
     def __init__(self, options: Options, varying: Varying | None) -> None:
         self.options, self.varying = options, varying
-        self.on_device = _on_device if options.target.gpu else None
-        self.latest: _Variant | None = None
+        self.on_device = _on_device if backend_for(options.target).on_device else None
+        self.latest: _CachedTrace | None = None
         self.lock = forks.lock()
-        self._by_signature: dict[Hashable, tuple[_Variant, ...]] = {}  # the latest first
+        self._by_signature: dict[Hashable, tuple[_CachedTrace, ...]] = {}  # the latest first
         self._counts: dict[Hashable, int | None] = {}
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = (
             weakref.WeakValueDictionary()
@@ -71,18 +71,18 @@ class _Variants:
 
     def call(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         signature = self._signature((*args, *kwargs.values()))
-        traces = 0
-        while traces < _TRACES:
+        made = 0
+        while made < _TRACES:
             known = self._by_signature.get(signature, ())
-            for variant in known:
-                result = variant.script(fn, args, kwargs, variant.attempt, variant.run)
+            for trace in known:
+                result = trace.script(fn, args, kwargs, trace.attempt, trace.run)
                 if result is not MISS:
-                    self.latest = variant
+                    self.latest = trace
                     return result
             with self.lock:
                 if self._by_signature.get(signature, ()) is known:  # or another thread has traced
-                    self._by_signature[signature] = _recent(self._variant(fn, args, kwargs), known)
-                    traces += 1
+                    self._by_signature[signature] = _recent(self._trace(fn, args, kwargs), known)
+                    made += 1
         raise Unsupported(
             located("what the function reads changes as it is traced, so no trace holds")
         )
@@ -103,17 +103,19 @@ class _Variants:
                 parts.append(x if type(x) in (int, str) else type(x))
         return tuple(parts)
 
-    def _variant(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> _Variant:
+    def _trace(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> _CachedTrace:
         call = Call(fn, args, kwargs, "call", self.varying, self.on_device, self._counts)
         function = trace_call(call)
         traced = function.traced
         function = replace(function, traced=replace(traced, graph=strip_constants(traced.graph)))
         if not traced.graph.outputs:  # all its work is the script's
             run = functools.partial(function.run, tuple)
-            return _Variant(function, function.script, decline, run)
+            return _CachedTrace(function, function.script, decline, run)
         program = self._compiled(traced)
         run = functools.partial(function.run, functools.partial(_execute, function, program))
-        return _Variant(function, function.script, function.shortcut(program._try), run)
+        return _CachedTrace(
+            function, function.script, function.shortcut(program._launcher.attempt), run
+        )
 
     def _compiled(self, traced: Traced) -> Program:
         """Traces that differ only in their scripts share a program."""
@@ -127,12 +129,12 @@ class _Variants:
         return program
 
 
-def _recent(new: _Variant, known: Sequence[_Variant]) -> tuple[_Variant, ...]:
+def _recent(new: _CachedTrace, known: Sequence[_CachedTrace]) -> tuple[_CachedTrace, ...]:
     kept, held = [new], new.function.held_bytes
-    for variant in known[: _KEPT - 1]:
-        held += (size := variant.function.held_bytes)
-        if not variant.function.is_dead and (held <= _KEPT_BYTES or not size):
-            kept.append(variant)
+    for trace in known[: _KEPT - 1]:
+        held += (size := trace.function.held_bytes)
+        if not trace.function.is_dead and (held <= _KEPT_BYTES or not size):
+            kept.append(trace)
     return tuple(kept)
 
 
@@ -141,23 +143,23 @@ def _on_device(value: Any) -> Any:
         return device_view(value, "an argument")
 
 
-class _Compiled(Transparent):
-    """A function together with its variants."""
+class _Dispatcher(Transparent):
+    """A function together with its traces."""
 
-    __slots__ = ("__weakref__", "_fn", "_variants")
+    __slots__ = ("__weakref__", "_fn", "_traces")
 
-    def __init__(self, fn: Callable[..., Any], variants: _Variants) -> None:
-        self._fn, self._variants = fn, variants
+    def __init__(self, fn: Callable[..., Any], traces: _Traces) -> None:
+        self._fn, self._traces = fn, traces
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if ACTIVE.get():
             return followed(self._fn)(*args, **kwargs)
         try:
-            if latest := self._variants.latest:
+            if latest := self._traces.latest:
                 result = latest.script(self._fn, args, kwargs, latest.attempt, latest.run)
                 if result is not MISS:
                     return result
-            return self._variants.call(self._fn, args, kwargs)
+            return self._traces.call(self._fn, args, kwargs)
         except MemoryError as error:
             raise headroom.ours(error, "this call") from None
         except AlreadyTraced:
@@ -168,34 +170,30 @@ class _Compiled(Transparent):
         """A program for arguments like these, with a snapshot of all that the function captures."""
         try:
             with headroom.Needed("compiling"):
-                return self._variants.program(self._fn, args, kwargs)
+                return self._traces.program(self._fn, args, kwargs)
         except AlreadyTraced:
             raise Unsupported(
                 located("`program` takes NumPy arrays. Compile expressions with eggtile.optimize.")
             ) from None
 
-    def __reduce__(self) -> Any:
-        return _pickling().reduce_method(self._fn)
+
+class JittedMethod(_Dispatcher):
+    """A jitted method, bound to its object."""
+
+    __slots__ = ()
 
 
-def _pickling() -> Any:
-    with forks.barrier:
-        from eggtile.saving import functions  # which imports this module
-
-    return functions
-
-
-class Jitted(_Compiled):
+class Jitted(_Dispatcher):
     """What `jit` gives."""
 
     def __init__(self, fn: Callable[..., Any], options: Options, varying: Varying | None) -> None:
         functools.update_wrapper(self, fn, updated=())
-        super().__init__(fn, _Variants(options, varying))
+        super().__init__(fn, _Traces(options, varying))
 
     def __get__(self, instance: object, owner: type = object) -> Callable[..., Any]:
         if instance is None:
             return self._unbound(owner)
-        return _Compiled(types.MethodType(self._fn, instance), self._variants)
+        return JittedMethod(types.MethodType(self._fn, instance), self._traces)
 
     def _unbound(self, owner: type) -> Callable[..., Any]:
         @functools.wraps(self._fn)
@@ -206,18 +204,29 @@ class Jitted(_Compiled):
 
         return call
 
-    def __reduce__(self) -> Any:
-        return _pickling().reduce(self)
-
     def __copy__(self) -> "Jitted":
         return self
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return _pickling().deep_copy(self, memo)
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Jitted":
+        """A function is its own copy. A bound method, or another object, is copied."""
+        if isinstance(self._fn, types.FunctionType):
+            return self
+        memo[id(self)] = new = object.__new__(Jitted)  # its function may refer back to it
+        fn = copy.deepcopy(self._fn, memo)
+        Jitted.__init__(new, fn, self._traces.options, self._traces.varying)
+        return new
 
     @forks.cached_property
-    def _carrier(self) -> Any:
-        return _pickling().carrier(self)
+    def _carrier(self) -> Callable[[], tuple["Jitted", Any]]:
+        """Stands in for a decorated function, whose own name leads to this wrapper and not to it.
+        So `pickle` can send the carrier by name, and cloudpickle by value. Pickles name it."""
+        wrapper, fn = self, self._fn
+
+        def carry() -> tuple[Jitted, Any]:
+            return wrapper, fn
+
+        carry.__module__, carry.__qualname__ = fn.__module__, f"{fn.__qualname__}._carrier"
+        return carry
 
     def __repr__(self) -> str:
         return f"<jitted {self._fn!r}>"

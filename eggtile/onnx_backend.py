@@ -16,12 +16,11 @@ from eggtile.errors import Error, InvalidType, InvalidValue, located
 from eggtile.frontends import trace_expression
 from eggtile.frontends.onnx import require_onnx
 from eggtile.ir.dtypes import NDArray
-from eggtile.optimize import compile_traced
 from eggtile.options import Options
 from eggtile.process import forks
+from eggtile.program import Program, compile_traced
 from eggtile.runtime import arguments
 from eggtile.runtime.compiled import Spec
-from eggtile.runtime.program import Program
 from eggtile.targets import Target
 
 require_onnx()

@@ -12,7 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.frontends import trace_function
 from eggtile.frontends.numpy.following.hooks import followed
-from eggtile.ir.custom import CallSite, Code, CustomOp
+from eggtile.ir.custom import CallSite, Code, CustomOp, Language
 from eggtile.ir.own import Type
 from eggtile.targets import Target
 
@@ -121,20 +121,23 @@ class Operation(CustomOp):
             self._known[key] = [Type(t.shape, t.dtype) for t in results]
         return self._known[key]
 
-    def _seconds(self, inputs: Sequence[Type], gpu: bool) -> float:
-        if not self._writers[gpu]:
+    def _writer(self, language: Language) -> Callable[[Call], Code] | None:
+        llvm, cuda = self._writers
+        return cuda if language == "cuda" else llvm
+
+    def _seconds(self, inputs: Sequence[Type], language: Language) -> float:
+        if not self._writer(language):
             return math.inf
         seconds = self._cost(*inputs)
         if not isinstance(seconds, Real) or not float(seconds) >= 0:
             raise InvalidValue(located(f"the cost of {self.name} must be seconds, not {seconds!r}"))
         return float(seconds)
 
-    def _code(self, site: CallSite, gpu: bool) -> Code:
-        writer = self._writers[gpu]
+    def _code(self, site: CallSite, language: Language) -> Code:
+        writer = self._writer(language)
         assert writer
         if not isinstance(code := writer(Call(site)), Code):
-            which = "cuda" if gpu else "llvm"
-            raise InvalidType(located(f"{self.name}: `{which}` must return call.kernel(...)"))
+            raise InvalidType(located(f"{self.name}: `{language}` must return call.kernel(...)"))
         return code
 
 

@@ -18,12 +18,10 @@ from eggtile.ir.dims import Bounds, Dim, Extent, Requirement
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import Sizes
-from eggtile.targets import Target
 
 # Elements of the largest tensor: the most in each range, and then a typical number for the rest.
 _LIMITS = (2**14, 2**17, 2**20)
 _LARGE = 2**23
-_GPU = 8  # times as much
 _APART = 3  # times the last range's work, that another must reach to be worth compiling
 _STAGED = 4096  # the greatest bound on a name that is worth knowing, to size scratch by
 _FAR = 2**16  # past which a bound, such as an int32's, is forgotten, lest scratch be sized by it
@@ -35,12 +33,12 @@ class Range(NamedTuple):
     sizes: Sizes
 
 
-def ranges(traced: Traced, target: Target) -> list[Range]:
-    """In order of priority; the last has no limits."""
+def ranges(traced: Traced, scale: int) -> list[Range]:
+    """In order of priority; the last has no limits. `scale` is the back end's `work_scale`."""
     graph, known = traced.graph, _bounds(traced)
     if traced.typical:
         return [Range((), _sizes(dict(traced.typical), known))]
-    names, scale = graph.dimensions, _GPU if target.gpu else 1
+    names = graph.dimensions
     extents = _named(n for t in graph.tensors for n in t.shape)
     work = _work(graph)
     heavy = [t for t in graph.tensors if _weighs(t, work)]
@@ -77,10 +75,10 @@ def ranges(traced: Traced, target: Target) -> list[Range]:
     return [*found, Range((), _sizes(large, known))]
 
 
-def narrowed(traced: Traced, target: Target, sizes: Mapping[str, int]) -> Traced:
+def narrowed(traced: Traced, scale: int, sizes: Mapping[str, int]) -> Traced:
     """For a caller that compiles as it goes: only the range of these sizes, scheduled for them."""
     margins: list[Extent] = []
-    for limits, _ in ranges(traced, target):
+    for limits, _ in ranges(traced, scale):
         passed = [n - limit - 1 for n, limit in limits if dims.evaluate(n, sizes) > limit]
         margins += passed[:1] or [limit - n for n, limit in limits]
         if not passed:
@@ -157,12 +155,6 @@ def _folded(tensors: Iterable[ir.Tensor]) -> Iterator[Extent]:
 
 def _names(numbers: Iterable[Extent]) -> set[str]:
     return {name for n in _named(numbers) for name in dims.names(n)}
-
-
-def at_large_sizes(traced: Traced, target: Target) -> Graph:
-    """The graph as the last variant sees it."""
-    graph = traced.graph
-    return graph.resized(ranges(traced, target)[-1].sizes.of) if graph.dimensions else graph
 
 
 def _named(numbers: Iterable[Extent]) -> set[Dim]:

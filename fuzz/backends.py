@@ -14,25 +14,23 @@ from unittest.mock import patch
 import numpy as np
 
 from eggtile import Target
+from eggtile.backends.choice import backend_for
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.executable import DeviceExecutable
+from eggtile.compilation import compile_cached, compiler_for
 from eggtile.extract.algebra import choose_graph
 from eggtile.extract.model import lognormal
-from eggtile.extract.plan import Planner
 from eggtile.ir import dims, interpret
 from eggtile.ir.binding import bind
 from eggtile.ir.graph import Graph
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED
-from eggtile.optimize import compile_traced, emit, explore, passes
 from eggtile.options import MATH
 from eggtile.process import collector
 from eggtile.runtime import entry, memory
-from eggtile.runtime.program import program_for
+from eggtile.runtime.loader import load
 from eggtile.saturate.rulebook import rulebook
 from eggtile.saturate.sandbox import runaway
-from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import run_passes
 from eggtile.variants import ranges
 from fuzz.cases import EMULATED, GPUS, INTERPRETED, NATIVE, rulesets
 from fuzz.guards import fenced, guarded
@@ -82,21 +80,22 @@ def compiling(setup, *modules):
 class Subject:
     """Stands in for a `Program`. Each range of sizes is compiled when it is first called."""
 
-    _runner = None
-
     def __init__(self, traced, options, setup):
         self.traced, self.options, self.setup = traced, options, setup
+        self.backend, self._launcher = backend_for(options.target), self
         self.inputs = {t.op.name: t.shape for t in traced.graph.inputs}
-        self.ranges = ranges(traced, options.target) if traced.graph.dimensions else [((), None)]
+        self.ranges = (
+            ranges(traced, self.backend.work_scale) if traced.graph.dimensions else [((), None)]
+        )
         self.loaded, self.calls, self.rules = {}, 0, set()
 
     def __call__(self, mapping):
-        return self._run(*(mapping[name] for name in self.inputs))
+        return self.run(*(mapping[name] for name in self.inputs))
 
-    def _try(self, *inputs):
+    def attempt(self, *inputs):
         return NotImplemented
 
-    def _run(self, *inputs):
+    def run(self, *inputs):
         inputs = [np.asarray(x, order="C") for x in inputs]
         sizes = bind(self.inputs, {n: x.shape for n, x in zip(self.inputs, inputs, strict=True)})
         for need in self.traced.requirements:
@@ -132,27 +131,28 @@ class Subject:
     def compile(self, sizes):
         traced, options, setup = self.traced, self.options, self.setup
         if setup.noise is None and not setup.prefer and not sizes and setup.back_end in NATIVE:
-            return functools.partial(self._run_guarded, compile_traced(traced, options))
+            return functools.partial(self._run_guarded, compile_cached(traced, options).load())
         options = copy.copy(options)
         options.force = setup.prefer  # but nothing asks whether they have been used
         if setup.back_end == "graph":
             return self._after_algebra(options)
-        space, algebra, _ = explore(
-            traced.graph.resized(sizes.of) if sizes else traced.graph, options
-        )
+        compiler = compiler_for(options.unguarded())
+        rewritten = compiler.rewrite(traced.graph.resized(sizes.of) if sizes else traced.graph)
+        space, _ = compiler.offer(rewritten)
         options.force = tuple(rule for rule in setup.prefer if rulesets()[rule] not in MATH)
         noise = None if setup.noise is None else lognormal(setup.noise, 1.5)
-        plan = Planner(space, options, noise).plan()
-        self.rules.update(algebra, *(launch.kernel.rules for launch in plan.launches))
+        compiler = compiler_for(options)
+        plan = compiler.planner(space, noise).plan()
+        self.rules.update(rewritten.used, *(launch.kernel.rules for launch in plan.launches))
         if setup.back_end in INTERPRETED:
             return lambda inputs, sizes: interpreted(plan, traced, options, inputs)
+        module = compiler.lower(plan, verify=True)
         if setup.back_end in GPUS:
-            return _on_cuda_emulator(plan, traced, options.target)
-        run_passes(lower(plan, options.target), passes(options.target), verify=True)
-        program = program_for(emit(plan, traced.graph, options), traced)
+            return _on_cuda_emulator(module, traced)
+        launcher = load(compiler.emit(plan, traced.graph), traced)
         if setup.back_end in EMULATED:
-            return lambda inputs, sizes: program._run(*inputs)
-        return functools.partial(self._run_guarded, program)
+            return lambda inputs, sizes: launcher.run(*inputs)
+        return functools.partial(self._run_guarded, launcher)
 
     def _after_algebra(self, options):
         """The graph's own interpreter, which is quick. Named sizes go to it as they were traced."""
@@ -160,7 +160,8 @@ class Subject:
         if not traced.graph.dimensions:
             rules = rulebook((), options.disable, options.math)
             forms = runaway.saturate("algebra", traced.graph, rules, options).result
-            graph, algebra = choose_graph(forms, options.target, options.force, guards=True)
+            estimates = self.backend.estimates(options.target)
+            graph, algebra = choose_graph(forms, estimates, options.force, guards=True)
             count = len(traced.graph.outputs)
             violations = graph.outputs[count:]
             traced = replace(traced, graph=Graph.of(graph.inputs, graph.outputs[:count]))
@@ -177,11 +178,11 @@ class Subject:
 
         return run
 
-    def _run_guarded(self, program, inputs, sizes):
+    def _run_guarded(self, launcher, inputs, sizes):
         """Twice, with the guard pages on either side."""
         runs = []
         for _ in range(2):
-            runs.append(program._run(*(fenced(x, self.at_end) for x in inputs)))
+            runs.append(launcher.run(*(fenced(x, self.at_end) for x in inputs)))
             self.at_end = not self.at_end
         for first, second in zip(*runs, strict=True):
             if first.tobytes() != second.tobytes():
@@ -196,8 +197,7 @@ def _emulator(name):
     return Emulator(MACHINES[name], Path(folder))
 
 
-def _on_cuda_emulator(plan, traced, target):
-    module = run_passes(lower(plan, target), passes(target), verify=True)
+def _on_cuda_emulator(module, traced):
     executable = DeviceExecutable(b"", *cuda.write(module))
     weights = [np.array(interpret.evaluate([b.recipe], {})[0]) for b in module.weights]
     emulated = emulator.Emulated(executable.source)

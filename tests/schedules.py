@@ -1,15 +1,17 @@
 """Running a program under a random legal schedule, in the tile interpreter and as machine code."""
 
 import random
+from dataclasses import replace
 
 from eggtile import Program, Target
+from eggtile.backends.choice import backend_for
+from eggtile.compilation import Compilation, compiler_for
 from eggtile.extract.model import lognormal
-from eggtile.extract.plan import Planner
-from eggtile.optimize import emit, explore, passes
+from eggtile.ir.serialize import constant_values, strip_constants
 from eggtile.options import Options
+from eggtile.runtime.loader import load
+from eggtile.runtime.weights import Weights
 from eggtile.tiles.interpret import interpret
-from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import run_passes
 
 
 def odd_options(seed, math, name="host"):
@@ -26,17 +28,35 @@ def odd_options(seed, math, name="host"):
     return Options(target, math=math, threads=pick([1, 2, 3]))
 
 
-def plan_for(traced, options, seed=None):
-    """The best plan, or a random one."""
-    space, _, _ = explore(traced.graph, options)
-    return Planner(space, options, None if seed is None else lognormal(seed, 1.5)).plan()
+def estimates_for(target):
+    return backend_for(target).estimates(target)
+
+
+def space_for(graph, options):
+    """The schedules on offer for the graph's cheapest form that needs no guard."""
+    compiler = compiler_for(options.unguarded())
+    return compiler.offer(compiler.rewrite(graph))[0]
+
+
+def plan_for(traced, options, seed=None, sizes=None):
+    """The best plan, or a random one. `sizes` are for any named dimensions."""
+    space = space_for(traced.graph.resized(sizes.of) if sizes else traced.graph, options)
+    noise = None if seed is None else lognormal(seed, 1.5)
+    return compiler_for(options).planner(space, noise).plan()
+
+
+def program_of(compiled, traced):
+    """A `Program` around code that a test has made."""
+    weights = Weights(constant_values(traced.graph))
+    stripped = replace(traced, graph=strip_constants(traced.graph))
+    return Program(Compilation(stripped, Options(compiled.target), compiled, weights))
 
 
 def interpreted(plan, traced, options, inputs):
-    module = run_passes(lower(plan, options.target), passes(options.target), verify=True)
+    module = compiler_for(options).lower(plan, verify=True)
     outputs = zip(interpret(module, inputs), traced.graph.outputs, strict=True)
     return [flat.reshape(t.shape) for flat, t in outputs][: len(traced.names)]
 
 
 def compiled(plan, traced, options, inputs):
-    return Program(emit(plan, traced.graph, options), traced)._run(*inputs)
+    return load(compiler_for(options).emit(plan, traced.graph), traced).run(*inputs)

@@ -8,16 +8,13 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.extract.model import lognormal
-from eggtile.extract.plan import Planner
+from eggtile.compilation import compiler_for
 from eggtile.frontends import trace_expression
 from eggtile.ir.dims import evaluate
-from eggtile.optimize import emit, explore
-from eggtile.runtime.program import program_for
 from eggtile.variants import ranges
 from fuzz.guards import fenced
 from tests.dimensions import CASES, Case, softmax
-from tests.schedules import odd_options
+from tests.schedules import odd_options, plan_for, program_of
 
 rng = np.random.default_rng(0)
 
@@ -28,7 +25,9 @@ def check(program, case, sizes, at_end=True):
     try:
         got = program(data)
     except et.Error:
-        assert wanted is None or any(evaluate(r.margin, sizes) < 0 for r in program._requirements)
+        assert wanted is None or any(
+            evaluate(r.margin, sizes) < 0 for r in program._compilation.traced.requirements
+        )
         return
     if wanted is None:
         assert not any(np.size(x) for x in (got if isinstance(got, tuple) else [got])), sizes
@@ -44,10 +43,9 @@ def check_random_schedule(case, seed):
     """One variant alone, on an odd machine."""
     pick, traced = random.Random(seed).choice, trace_expression(case.expression())
     options = odd_options(seed, "reorder")
-    limits, known = pick(ranges(traced, options.target))
-    space, _, _ = explore(traced.graph.resized(known.of), options)
-    plan = Planner(space, options, lognormal(seed, 1.5) if seed % 3 else None).plan()
-    program = program_for(emit(plan, traced.graph, options), traced)
+    limits, known = pick(ranges(traced, 1))
+    plan = plan_for(traced, options, seed if seed % 3 else None, known)
+    program = program_of(compiler_for(options).emit(plan, traced.graph), traced)
     more = [{n: pick([5, 8, 16, 17, 40, 65, 130]) for n in case.names} for _ in range(8)]
     for n, sizes in enumerate([*case.sizes(), *more]):
         if all(evaluate(size, sizes) <= limit for size, limit in limits):

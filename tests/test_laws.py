@@ -4,12 +4,18 @@ import ast
 import re
 import subprocess
 import sys
+import tomllib
+from dataclasses import fields
 from pathlib import Path
+from typing import get_type_hints
 
 import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.ir import offers
+from eggtile.ir.tensor import Tensor
+from tests import ROOT
 
 PACKAGE = Path(et.__file__).parent
 V3 = et.Target("x86-64-v3")
@@ -105,30 +111,46 @@ def test_a_row_that_outgrows_the_cache_is_not_staged():
     assert "exp: staged for each tile" not in cramped
 
 
+def code_of(path):
+    """Less its comments and its opening docstring, whose examples may name anything."""
+    module = ast.parse(path.read_text())
+    return ast.unparse(module.body[1:] if ast.get_docstring(module) else module.body)
+
+
 def test_nothing_past_the_front_ends_knows_an_operator_by_name():
     for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("frontends/**/*.py")):
-        assert not re.search(r"softmax|layer_?norm|attention|gelu", path.read_text(), re.I), path
+        assert not re.search(r"softmax|layer_?norm|attention|gelu", code_of(path), re.I), path
 
 
-# What each folder may import, besides itself, `errors`, `process`, `ir`, `targets` and `options`.
-MAY_IMPORT = {
-    **{name: set() for name in ("process", "ir", "targets", "frontends", "saturate", "extract")},
-    "tiles": {"extract"},
-    "backends": {"tiles"},
-    "runtime": {"backends"},
-    "supervisor": {"saturate", "operation"},
-}
+def test_every_module_has_a_layer():
+    """`make lint` holds the layers of pyproject.toml, but only for the modules that they name."""
+    contracts = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    layers = [name for line in contracts["contracts"][0]["layers"] for name in line.split(" | ")]
+    for path in PACKAGE.rglob("*.py"):
+        module = ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
+        if module in ("saving.__init__", "tools.__init__"):  # they lie in several layers
+            assert "import" not in path.read_text()
+        elif module != "__init__":
+            assert any(f"{module}.".startswith(f"{layer}.") for layer in layers), module
 
 
-@pytest.mark.parametrize("folder", MAY_IMPORT)
-def test_imports_run_one_way(folder):
-    allowed = {folder, "errors", "process", "ir", "targets", "options", *MAY_IMPORT[folder]}
-    for path in (PACKAGE / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(path.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                top, *rest = (getattr(node, "module", None) or node.names[0].name).split(".")
-                assert top != "egglog" or folder == "saturate", path
-                assert top != "eggtile" or not rest or rest[0] in allowed, (path, rest)
+def column_types(kind):
+    hints = get_type_hints(kind)
+    return [hints[field.name] for field in fields(kind) if field.name != "rule"]
+
+
+def test_each_offer_has_the_columns_that_its_rule_file_declares():
+    text = "".join(path.read_text() for path in PACKAGE.rglob("terms.egg"))
+    sorts = {Tensor: "Tensor", offers.Goal: "Goal", int: "i64", str: "String"}
+    declared, goal = {}, None
+    for word, name, columns in re.findall(r"^\((constructor|offer) (\w+) \((.*?)\)", text, re.M):
+        goal = name if word == "constructor" else goal
+        declared[name] = goal, columns.split()
+    records = {
+        name: (kind.goal_kind.term, [sorts[t] for t in column_types(kind)])
+        for name, kind in (offers.GOALS | offers.OFFERS).items()
+    }
+    assert records == declared
 
 
 def test_a_cached_program_needs_no_egglog():

@@ -206,3 +206,15 @@ def test_a_forked_child_can_compile():
     with multiprocessing.get_context("fork").Pool(1) as pool:
         result = pool.apply_async(compile_and_run, (7,)).get(timeout=120)
     np.testing.assert_array_equal(result, 500 * np.arange(7))
+
+
+@pytest.mark.parametrize("target", ["host", "cuda-sm90"])
+@pytest.mark.parametrize("rows", [64, "n"])
+def test_the_tile_program_is_a_source(target, rows, tmp_path):
+    program = et.optimize(np.exp(et.tensor("x", (rows, 96))).sum(1), target)
+    text = program.source("tiles")
+    assert text.startswith("function kernel1")
+    assert "fold by add" in text
+    assert "exp(" in text
+    program.save(tmp_path / "p.eggtile")
+    assert et.load(tmp_path / "p.eggtile", target).source("tiles") == text

@@ -19,9 +19,9 @@ from bench.saturation.families import ALL
 from bench.saturation.record import Case, Worth
 from bench.saturation.usage import Usage
 from bench.worker import Worker, WorkerError
+from eggtile.compilation import compiler_for
 from eggtile.extract.exhaustive import gap
 from eggtile.frontends import trace_expression
-from eggtile.optimize import explore
 from eggtile.options import Options
 from eggtile.saturate.rulebook import GROUPS
 from eggtile.targets import device
@@ -69,11 +69,12 @@ class Subject(Runner):
             raise TimeoutError
 
         options = Options(**vars(self.setup))
-        space = explore(trace_expression(self.expr).graph, options)[0]
+        compiler = compiler_for(options.unguarded())
+        space, _ = compiler.offer(compiler.rewrite(trace_expression(self.expr).graph))
         signal.signal(signal.SIGALRM, give_up)
         signal.setitimer(signal.ITIMER_REAL, seconds)
         try:
-            return gap(space, options, MOST_SETS)
+            return gap(space, options, compiler.backend.cost_model, MOST_SETS)
         except TimeoutError:
             return None
         finally:

@@ -1,9 +1,13 @@
 """Choosing one graph from the algebra's equal forms.
 
+It takes `Forms`, the e-classes of a saturated e-graph, and gives a `Graph` with one form of each
+class that it uses. If the class of `(a @ b) @ v` also holds `a @ (b @ v)`, and v is a vector, it
+takes the second, and drops `a @ b` unless something else reads that.
+
 It starts from the program as written and moves one class at a time: the classes that only this one
-reads are chosen afresh, as a DAG, with whatever else is in use for free. Each move is local, so
-time is linear in the graph. In the class `reorder`, `accuracy/` says which forms may stand where,
-and what guards they need, which add to their price.
+reads are chosen afresh, as a DAG, with whatever else is in use for free.
+Each move is local, so time is linear in the graph. Under `math="reorder"`, `accuracy/` says which
+forms may stand where, and what guards they need, which add to their price.
 """
 
 import math
@@ -16,33 +20,30 @@ from eggtile.extract.accuracy.cancellation import Uncancelled
 from eggtile.extract.accuracy.chains import ALONE, Chains, Position
 from eggtile.extract.accuracy.guards import Guard, Guards, inspected, violated
 from eggtile.extract.accuracy.lineage import Lineage
+from eggtile.extract.model import Estimates, rough_traffic
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import BFLOAT16, HALVES, carrier
+from eggtile.ir.dtypes import carrier
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
-from eggtile.ir.threads import WARP
-from eggtile.targets import Gpu, Target
 
 _RELEASED = 48  # the most classes that one move chooses afresh
 _DEEPEST = 64  # of the forms that one move brings in
 _SWEEPS = 4
 _ACROSS = 0.5  # cycles a vector, for reading an operand across the order that it lies in
-_GUARD = 200  # cycles for a guard's kernel, apart from its elements
-_WAIT = 4  # launches on a GPU, for a guard's kernel and the host's wait for its verdict
 
 
 def choose_graph(
-    forms: Forms, target: Target, force: Collection[str] = (), guards: bool = False
+    forms: Forms, estimates: Estimates, force: Collection[str] = (), guards: bool = False
 ) -> tuple[Graph, list[str]]:
     """The cheapest graph found, and the rules that it owes to.
 
     With `guards`, it may have more outputs: bools, any of which says that its results are void.
     """
-    chooser = _Chooser(forms, target, force, guards)
+    chooser = _FormChooser(forms, estimates, force, guards)
     for _ in range(_SWEEPS):
         if not chooser.sweep():
             break
@@ -66,9 +67,9 @@ def choose_graph(
     return Graph.of(forms.inputs, outputs), rules
 
 
-def form_costs(forms: Forms, target: Target) -> list[list[float]]:
+def form_costs(forms: Forms, estimates: Estimates) -> list[list[float]]:
     """Cycles of each form by itself, by class."""
-    chooser = _Chooser(forms, target)
+    chooser = _FormChooser(forms, estimates)
     return [[chooser.cost(c, form) for form in options] for c, options in enumerate(forms.classes)]
 
 
@@ -88,12 +89,13 @@ def _total(prices: Iterable[_Price]) -> _Price:
     return _Price(sum(unforced), sum(cycles))
 
 
-class _Chooser:
+class _FormChooser:
     def __init__(
-        self, forms: Forms, target: Target, force: Collection[str] = (), guards: bool = False
+        self, forms: Forms, estimates: Estimates, force: Collection[str] = (), guards: bool = False
     ) -> None:
         self.force, self.may_guard = frozenset(force), guards
-        self.classes, self.outputs, self.target = forms.classes, forms.outputs, target
+        self.classes, self.outputs = forms.classes, forms.outputs
+        self.estimates, self.target = estimates, estimates.target
         self.constant: set[int] = set()
         self.chosen = {c: options[0] for c, options in enumerate(self.classes)}
         order = postorder(range(len(self.classes)), self.operands)
@@ -237,10 +239,7 @@ class _Chooser:
         if not self.may_guard:
             return math.inf
         sizes = [self.classes[c][0].tensor.nbytes + 4 * self.reduced_bytes(c) for c in checked]
-        if self.target.gpu and sizes:
-            rates = self.target.rates
-            return (_WAIT * rates.launch + 2 * sum(sizes) / rates.memory_shared) * self.target.cores
-        return sum(_GUARD + 2 * self.traffic(size) for size in sizes)
+        return self.estimates.guard(sizes)
 
     def reduced_bytes(self, c: int) -> int:
         """Of the computed tensor, if any, whose reduction the class is a function of. Storing that
@@ -264,8 +263,7 @@ class _Chooser:
             return 1e-3
         if isinstance(t.op, ir.CustomCall) and varies(t.size, *(a.size for a in t.args)):
             return math.inf  # its code is written for fixed shapes
-        gpu = self.target.gpu
-        per_element = carrier(t.dtype).itemsize / (4 * WARP if gpu else self.target.vector_bytes)
+        per_element = carrier(t.dtype).itemsize / self.estimates.vector_bytes
         across = 0.0
         if isinstance(t.op, ir.Map | ir.Cast | ir.Reduce):
             pairs = zip(form.operands, t.args, strict=True)
@@ -278,37 +276,25 @@ class _Chooser:
                 used = sum(
                     self.readers[other] > 0 for other in self.calls[operation, form.operands]
                 )
-                seconds = operation._seconds(t.operand_types, bool(gpu)) / max(1, used)
-                return seconds * rates.ghz * 1e9 * self.target.cores
-            case ir.Matmul() if gpu:
-                return self.on_gpu(t, gpu)
-            case ir.Matmul():
-                a, b = t.args
-                lanes, (*batch, m, n), k = 1 / per_element, t.shape, a.shape[-1]
-                down = m if _rows_wrap(a) else math.ceil(m / lanes)
-                padded = min(m * math.ceil(n / lanes), n * down)
-                vectors: float = min(padded * k, m * n * (math.ceil(k / lanes) + 8))
-                # For each matrix of a stack, a few rows leave registers idle, and a right operand
-                # that outgrows the cache is fetched again.
-                stack, right = math.prod(batch), k * n * b.dtype.itemsize
-                vectors *= max(1, 0.8 + 4 / max(m, 4)) if n > 1 else 1
-                fetched = stack * right if right > self.target.l2 / 2 else b.nbytes
-                # One that is computed is computed again for each tile of rows.
-                fresh = not isinstance(b.op, ir.Input) and form.operands[1] not in self.constant
-                traffic = (
-                    self.traffic(min(a.nbytes, _beneath(a).nbytes))
-                    + self.traffic(t.nbytes)
-                    + fetched * (1 + 0.1 * fresh) / rates.l3
+                seconds = operation._seconds(t.operand_types, self.estimates.language) / max(
+                    1, used
                 )
-                return 100 + stack * vectors / rates.fma + traffic
-            case ir.Cast() if gpu:  # it comes with the load
+                return seconds * rates.ghz * 1e9 * self.target.cores
+            case ir.Matmul():
+                is_given = isinstance(t.args[1].op, ir.Input) or form.operands[1] in self.constant
+                return self.estimates.product(t, right_is_computed=not is_given)
+            case ir.Cast() if self.estimates.casts_are_free:
                 return 0.5 + across
             case ir.View():
                 return 0.5
             case ir.Reshape():
-                source = _beneath(t)
+                source = build.viewed(t)
                 free = c in self.outputs or isinstance(source.op, ir.Input)
-                return 0.5 if free else 1 + self.traffic(2 * min(t.nbytes, source.nbytes))
+                return (
+                    0.5
+                    if free
+                    else 1 + rough_traffic(self.target, 2 * min(t.nbytes, source.nbytes))
+                )
         return 1 + max(t.size, t.args[0].size) * per_element + across
 
     def transposes(self, c: int) -> bool:
@@ -319,34 +305,3 @@ class _Chooser:
             map, c = op.map if map is None else map.after(op.map), self.operands(c)[0]
         shape = self.chosen[c].tensor.shape
         return bool(map and shape and c not in self.constant and map.innermost(shape) is not None)
-
-    def on_gpu(self, t: Tensor, gpu: Gpu) -> float:
-        """A product, which is far quicker while its operands are 16-bit floats."""
-        rates, (a, b) = self.target.rates, t.args
-        left, right = ((build.narrow_source(x) or x).dtype for x in t.args)
-        rate = rates.fma * WARP * (gpu.double if t.dtype.itemsize == 8 else 1)
-        if right in HALVES and (left == right or right == BFLOAT16):
-            rate = gpu.mma / (1 if left == right else 3)
-        moved = sum(_beneath(build.narrow_source(x) or x).nbytes for x in (a, b)) + t.nbytes / 2
-        launch = rates.launch * self.target.cores / 2  # it may fuse with its neighbours
-        return (
-            launch + t.size * a.shape[-1] / rate + moved * self.target.cores / rates.memory_shared
-        )
-
-    def traffic(self, size: int) -> float:
-        rates = self.target.rates
-        return size / (rates.l2 if size < self.target.l2 else rates.l3)
-
-
-def _rows_wrap(t: Tensor) -> bool:
-    """Whether its rows merge axes of a window, so that a vector of them may not be contiguous."""
-    if not isinstance(t.op, ir.Reshape):
-        return False
-    return t.size > _beneath(t).size and t.shape[-2] not in t.args[0].shape
-
-
-def _beneath(t: Tensor) -> Tensor:
-    """What a view or reshape is read from."""
-    while isinstance(t.op, ir.View | ir.Reshape):
-        t = t.args[0]
-    return t

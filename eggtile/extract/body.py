@@ -1,8 +1,17 @@
 """From the offers chosen for a kernel to its stages.
 
-A first walk, from the results down, hands each node the sites that read it, and so settles whether
-it joins its reader's loops or gets a stage and a box. A second, from the operands up, builds the
-expressions with `elements.py`.
+It takes the nodes that `choices.py` chose, and gives a `Body`: the loop nests, or *stages*, that
+run in each tile. Each node is either *inlined*, that is computed within its reader's loops, or has
+a stage of its own that writes to scratch. For a softmax by rows:
+
+    stage 1    m[i] = max over j of x[i, j]
+    stage 2    e[i, j] = exp(x[i, j] - m[i])     staged, as it is read twice; x - m is inlined
+    stage 3    s[i] = sum over j of e[i, j]
+    stage 4    y[i, j] = e[i, j] / s[i]
+
+A *site* is a place where a node is read: a stage, and an index in that stage's variables. A first
+walk, from the results down, hands each node its sites, and so settles whether it is inlined or what
+box its stage covers. A second, from the operands up, builds the expressions with `elements.py`.
 """
 
 from collections import defaultdict
@@ -11,23 +20,26 @@ from itertools import combinations
 
 from eggtile.extract import bounds
 from eggtile.extract.bounds import Index, Site
-from eggtile.extract.choices import STREAMS, Infeasible, Node, stream_axis
+from eggtile.extract.choices import Infeasible, Node, Streamed, stream_axis
 from eggtile.extract.elements import Elements
 from eggtile.extract.schedule import Body, Span, Stage
+from eggtile.ir import offers
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import HALVES, kind
 from eggtile.ir.expr import Expr
-from eggtile.ir.offers import STREAM, in_stream, loop_of
+from eggtile.ir.regions import STREAM, in_stream, loop_of
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 MAX_SITES = 2000  # in one kernel
 MAX_NESTING = 4  # of digits in an index, whose length is exponential in that
 MAX_EPILOGUE = 6  # operations; each is unrolled over a whole block of registers
+MAX_PARTS = 8  # of one node, that are each computed where they are read
+_WIDE = 64  # eight-byte words in a row, and columns of the product, that make a transpose wide
 
-_FREE = ("Load", "Index", "Generate")
-_FOLDS = ("Fold", "Dot")
+_FREE = offers.Load | offers.Index | offers.Generate  # these do no arithmetic
+_FOLDS = offers.Fold | offers.Dot
 
 
 def order_matters(t: Tensor) -> bool:
@@ -45,17 +57,18 @@ def derive(
     vector_loop: int | None,
 ) -> Body:
     """`rounded` holds the 16-bit tensors that may not be left in float32."""
-    deposit = roots[0] if roots[0].offer.kind == "Deposit" else None
+    deposit = roots[0] if isinstance(roots[0].offer, offers.Deposit) else None
     roots = deposit.operands if deposit else roots
     first = roots[0]
     rank = first.tensor.rank
     loops = {loop_of(first.region, a, rank): n for a, n in enumerate(first.tensor.shape)}
     loops = {loop: n for loop, n in loops.items() if loop not in (0, STREAM)}
-    builder = _Builder(nodes, loops | ({STREAM: stream} if stream else {}), vector_loop, rounded)
-    return builder.body(roots, deposit)
+    if stream:
+        loops[STREAM] = stream
+    return _BodyBuilder(nodes, loops, vector_loop, rounded).body(roots, deposit)
 
 
-class _Builder:
+class _BodyBuilder:
     def __init__(
         self,
         nodes: Sequence[Node],
@@ -64,20 +77,20 @@ class _Builder:
         rounded: Container[Tensor],
     ) -> None:
         self.nodes, self.loops, self.vector_loop = nodes, loops, vector_loop
-        self.sites: dict[Node, dict[Site, None]] = defaultdict(dict)
-        self.staged: dict[tuple[Node, Site], Stage] = {}
+        self.sites: dict[Node, dict[Site, None]] = defaultdict(dict)  # that read each, in order
+        self.staged: dict[tuple[Node, Site], Stage] = {}  # whose scratch such a read comes from
         self.reads: dict[tuple[Node, Site], list[tuple[Node, Site]]] = {}  # what each is made of
-        self.own: dict[Node, list[Site]] = defaultdict(list)  # the sites where each is computed
+        self.computed_at: dict[Node, list[Site]] = defaultdict(list)
         self.ranges: dict[Stage, dict[str, tuple[int, int]]] = {}
         self.operations: dict[Stage, int] = defaultdict(int)
-        self.sums: dict[Tensor, object] = {}
+        self.sums: dict[Tensor, object] = {}  # the one way in which each may be computed
         self.rules: list[str] = []
         self.elements = Elements(self.ranges, rounded, self.rules)
         self.copyable: set[int] = set()
         self.ready: dict[Node, int] = {}  # how many passes must end before each has its value
         for node in nodes:
             start = max([self.ready[operand] for operand in node.operands], default=0)
-            self.ready[node] = start + (node.offer.kind in STREAMS)
+            self.ready[node] = start + int(isinstance(node.offer, Streamed))
 
     def body(self, roots: Sequence[Node], deposit: Node | None) -> Body:
         """The roots are the results, or else the values and indices of the `deposit`."""
@@ -98,20 +111,25 @@ class _Builder:
         values: dict[tuple[Node, Site], Expr] = {}
         stages = []
         for node in self.nodes:
-            for site in self.own[node]:
+            for site in self.computed_at[node]:
                 operands = [values[read] for read in self.reads[node, site]]
                 values[node, site] = self.elements.express(node, site, operands)
             for site in self.sites[node]:
                 if stage := self.staged.get((node, site)):
                     if not stage.values:
-                        own = next(s for s in self.own[node] if s.stage is stage)
-                        stage.values = (values[node, own],)
+                        inside = next(s for s in self.computed_at[node] if s.stage is stage)
+                        stage.values = (values[node, inside],)
                         stages.append(stage)
                     values[node, site] = self.elements.read_stage(node, stage, site.at)
         last.stage.values = tuple(values[end] for end in ends)
         stages.sort(key=lambda stage: (stage.sweep, stage.streaming))
-        computed = [n.tensor for n in self.nodes if n.offer.kind != "Load" and self.own[n]]
-        computed += [deposit.tensor] if deposit else []
+        computed = [
+            node.tensor
+            for node in self.nodes
+            if self.computed_at[node] and not isinstance(node.offer, offers.Load)
+        ]
+        if deposit:
+            computed.append(deposit.tensor)
         return Body(
             (t,) if deposit else tuple(root.tensor for root in roots),
             region,
@@ -141,75 +159,85 @@ class _Builder:
         return Site(stage, False, tuple(index))
 
     def place(self, node: Node, result: Site | None) -> None:
-        """Compute the node at each of its sites, or else in stages that they read."""
+        """Compute the node at each of its sites, or else in stages that they read. `result` is the
+        site that stores it, if it is a result of the kernel."""
         sites = list(self.sites[node])
-        way = node.offer.kind
-        if way == "Load":
-            apart = [site for site in sites if self.wants_copy(node, site)]
-        elif way == "Invoke":  # it visits each of its elements once, in an order of its own
+        if not sites:
+            return
+        staged = self.sites_to_stage(node, sites, result)
+        self.rules.append(node.offer.rule)
+        staging = node.copy if isinstance(node.offer, offers.Load) else node.stage
+        if staged and staging:
+            self.rules.append(staging.rule)
+        elif node.inline and sites != [result] and not isinstance(node.offer, _FREE):
+            self.rules.append(node.inline.rule)
+        if len(staged) < len(sites):
+            for site in sites:
+                if site not in staged:
+                    self.compute(node, site)
+        self.give_stages(node, staged)
+
+    def sites_to_stage(self, node: Node, sites: list[Site], result: Site | None) -> list[Site]:
+        """Those that are to read the node from scratch."""
+        if isinstance(node.offer, offers.Load):
+            return [site for site in sites if self.wants_copy(node, site)]
+        if isinstance(node.offer, offers.Invoke):  # it visits each element once, in its own order
             if sites != [self.last] or node.tensor.shape != self.last.stage.tensor.shape:
                 raise Infeasible
-            apart = []
-        elif way in _FREE or self.joins_reader(node, sites, result):
-            apart = []
-        elif "Stage" in node.access or sites == [result]:
-            apart = sites
-        elif "Inline" in node.access and way not in (*_FOLDS, *STREAMS):
-            apart = []
-        else:
-            raise Infeasible
-        if sites:
-            self.rules.append(node.offer.rule)
-        if apart and (offer := node.access.get("Copy" if way == "Load" else "Stage")):
-            self.rules.append(offer.rule)
-        elif sites and sites != [result] and way not in _FREE and "Inline" in node.access:
-            self.rules.append(node.access["Inline"].rule)
-        for site in sites if len(apart) < len(sites) else ():
-            if site not in apart:
-                self.compute(node, site)
+            return []
+        if isinstance(node.offer, _FREE) or self.joins_reader(node, sites, result):
+            return []
+        if node.stage or sites == [result]:
+            return sites
+        if node.inline and not isinstance(node.offer, _FOLDS | Streamed):
+            return []
+        raise Infeasible
 
-        streaming = in_stream(node.region)
+    def give_stages(self, node: Node, sites: list[Site]) -> None:
+        """Sites whose boxes move together, in one pass over the stream, share a stage."""
+        in_blocks, accumulates = in_stream(node.region), isinstance(node.offer, Streamed)
         groups = defaultdict(list)
-        for site in apart:
+        for site in sites:
             box = bounds.needed_box(site, node.region, self.ranges[site.stage])
-            sweep = site.stage.sweep if streaming else self.ready[node] - (way in STREAMS)
-            groups[sweep, tuple([span[:2] for span in box])].append((site, box))
+            sweep = site.stage.sweep if in_blocks else self.ready[node] - int(accumulates)
+            motion = tuple([(span.loop, span.scale) for span in box])
+            groups[sweep, motion].append((site, box))
         for (sweep, _), readers in groups.items():
-            box = bounds.hull([box for _, box in readers])
-            if isinstance(op := node.tensor.op, ir.Scan) and way != "Load":
-                end = box[op.axis].hi
+            boxes = [box for _, box in readers]
+            box = bounds.hull(boxes)
+            op = node.tensor.op
+            if isinstance(op, ir.Scan) and not isinstance(node.offer, offers.Load):
+                end = box[op.axis].hi  # a scan starts at 0, whatever part of it is read
                 box[op.axis] = Span(0, 0, 0, end if varies(end) else max(1, end))
-            if not bounds.can_hold(box, [box for _, box in readers]):
+            if not bounds.can_hold(box, boxes):
                 raise Infeasible
-            own = self.stage(node.tensor, box, sweep, streaming or way in STREAMS)
-            self.staged.update(((node, site), own.stage) for site, _ in readers)
-            self.compute(node, own)
+            site_of_stage = self.stage(node.tensor, box, sweep, in_blocks or accumulates)
+            for site, _ in readers:
+                self.staged[node, site] = site_of_stage.stage
+            self.compute(node, site_of_stage)
 
     def joins_reader(self, node: Node, sites: list[Site], result: Site | None) -> bool:
         """What is read at one site, and once there, gains nothing from scratch."""
-        if node.offer.kind in (*STREAMS, "Peak"):
+        if isinstance(node.offer, Streamed | offers.Peak):
             return False
         if len(sites) != 1:
             return self.splits(node, sites)
         site = sites[0]
-        free = not (site.stage.reduced or site.folded or site.stage.scatter)
-        if node.offer.kind == "Prefix":
-            return site == result and free
-        if site != result and (
-            "Inline" not in node.access or bounds.is_reused(site, self.ranges[site.stage])
-        ):
+        can_fold = not (site.stage.reduced or site.folded or site.stage.scatter)
+        if isinstance(node.offer, offers.Prefix):
+            return site == result and can_fold
+        if site != result and (not node.inline or bounds.is_reused(site, self.ranges[site.stage])):
             return False
-        if node.offer.kind not in _FOLDS:
+        if not isinstance(node.offer, _FOLDS):
             # A nest has one fold, so in a sum of products each addition takes a nest of its own.
-            products = any(o.offer.kind == "Dot" and "Inline" in o.access for o in node.operands)
-            return free or site == result or site.folded or not products
-        plain = all(len(i.terms) < 2 and all(c == 1 for _, c in i.terms) for i in site.at)
-        simple = not any(index.digits for index in site.at)
-        return free and plain and simple and self.operations[site.stage] <= MAX_EPILOGUE
+            products = any(isinstance(o.offer, offers.Dot) and o.inline for o in node.operands)
+            return can_fold or site == result or site.folded or not products
+        is_short = self.operations[site.stage] <= MAX_EPILOGUE
+        return can_fold and is_short and all(map(_is_plain, site.at))
 
     def splits(self, node: Node, sites: list[Site]) -> bool:
         """Whether these sites read parts of a pointwise node that do not overlap, each once."""
-        if "Inline" not in node.access or node.offer.kind in _FOLDS or len(sites) > 8:
+        if not node.inline or isinstance(node.offer, _FOLDS) or len(sites) > MAX_PARTS:
             return False
         if any(bounds.is_reused(site, self.ranges[site.stage]) for site in sites):
             return False
@@ -220,7 +248,7 @@ class _Builder:
         """Whether a load is read many times, and would be gathered or converted each time."""
         t = node.tensor
         if (
-            "Copy" not in node.access
+            not node.copy
             or self.vector_loop is None
             or not t.rank
             or not bounds.is_reused(site, self.ranges[site.stage])
@@ -238,13 +266,13 @@ class _Builder:
 
     def compute(self, node: Node, site: Site) -> None:
         """Have the node computed at this site, and pass on what that reads."""
-        self.own[node].append(site)
+        self.computed_at[node].append(site)
         reads = self.reads[node, site] = self.operand_sites(node, site)
         for operand, where in reads:
             self.sites[operand][where] = None
-        if not site.folded and node.offer.kind not in _FREE:
+        if not site.folded and not isinstance(node.offer, _FREE):
             self.operations[site.stage] += 1
-        if node.offer.kind != "Load" and order_matters(node.tensor):
+        if not isinstance(node.offer, offers.Load) and order_matters(node.tensor):
             how = (node.region, site.at, tuple(site.stage.spans.values()))
             if self.sums.setdefault(node.tensor, how) != how:
                 raise Infeasible
@@ -252,23 +280,23 @@ class _Builder:
     def operand_sites(self, node: Node, site: Site) -> list[tuple[Node, Site]]:
         t, (stage, folded, index), operands = node.tensor, site, node.operands
         indices: list[Index]
-        match node.offer.kind, t.op:
-            case "Load" | "Generate" | "Invoke", _:
+        match node.offer, t.op:
+            case offers.Load() | offers.Generate() | offers.Invoke(), _:
                 return []
-            case "Index", _:
+            case offers.Index(), _:
                 indices = [bounds.view_index(t, index, self.ranges[stage])]
                 if any(bounds.nesting(i) > MAX_NESTING for i in indices[0]):
                     raise Infeasible
-            case "Pick", ir.Gather(axis):
+            case offers.Pick(), ir.Gather(axis):
                 indices = [index[axis : axis + t.args[1].rank]]
-            case "Select", ir.Update():
+            case offers.Select(), ir.Update():
                 inner, tests = self.elements.slice_tests(t, site)
                 base = (operands[0], site)
                 if tests is None:
                     return [base]
                 value = (operands[1], Site(stage, folded, inner))
                 return [base, value] if tests else [value]
-            case "Apply1" | "Apply2" | "Apply3", _:
+            case offers.Apply1() | offers.Apply2() | offers.Apply3(), _:
                 indices = [bounds.broadcast_index(index, t.shape, a.shape) for a in t.args]
             case _:
                 folded, indices = True, self.open_fold(node, site)
@@ -276,18 +304,18 @@ class _Builder:
 
     def open_fold(self, node: Node, site: Site) -> list[Index]:
         """Give the site's stage the node's reduction, and return the operands' indices in it."""
-        t, stage, index, way = node.tensor, site.stage, site.at, node.offer.kind
+        t, stage, index = node.tensor, site.stage, site.at
         x = node.operands[0]
         streamed = -1
-        if way in STREAMS:
+        if isinstance(node.offer, Streamed):
             stage.kind, streamed = "stream", stream_axis(node.offer)
-        elif way == "Peak":
+        elif isinstance(node.offer, offers.Peak):
             assert isinstance(t.op, ir.Reduce)
             stage.kind, streamed = "peak", t.op.axes[0]
 
         def reduced(axis: int) -> Affine:
             name, extent = f"r{axis}", x.tensor.shape[axis]
-            stage.reduced[name] = _span(STREAM * (axis == streamed), extent)
+            stage.reduced[name] = _span(STREAM if axis == streamed else 0, extent)
             self.ranges[stage][name] = (0, extent - 1)
             return variable(name)
 
@@ -304,7 +332,7 @@ class _Builder:
                 wanted = ((*index[:-1], k), (*index[:-2], k, index[-1]))
                 pairs = zip(wanted, t.args, strict=True)
                 indices = [bounds.broadcast_index(i, (), a.shape) for i, a in pairs]
-        if way == "Rescale":
+        if isinstance(node.offer, offers.Rescale):
             indices.append(bounds.broadcast_index(index, (), node.operands[-1].tensor.shape))
         return indices
 
@@ -313,8 +341,13 @@ def _is_wide_transpose(t: Tensor, site: Site) -> bool:
     """Whether a product reads its left factor down long rows, a few elements from each line."""
     assert site.stage.product
     rows = f"i{len(site.stage.kept) - 2}"
-    wide = min(t.shape[-1] * t.dtype.itemsize // 8, site.stage.product.shape[-1]) >= 64
+    wide = min(t.shape[-1] * t.dtype.itemsize // 8, site.stage.product.shape[-1]) >= _WIDE
     return wide and t.rank > 1 and site.at[-1].coefficient(rows) == 1
+
+
+def _is_plain(index: Affine) -> bool:
+    """Whether it is a constant, or one variable plus a constant."""
+    return len(index.terms) < 2 and all(c == 1 for _, c in index.terms) and not index.digits
 
 
 def _span(loop: int, extent: int) -> Span:

@@ -1,4 +1,9 @@
-"""Bounds inference: which element of each operand a reader needs, and so each stage's box."""
+"""Bounds inference: which elements of a tensor one tile reads.
+
+It takes a `Site`, which is an index in some stage's variables, and gives a box: a `Span` for each
+axis. If a tile takes rows i to i + 15 of `a[:-2] + a[2:]`, then one site reads rows i to i + 15 of
+a, and the other i + 2 to i + 17. Their hull, of 18 rows, is what a stage for a has to compute.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -8,7 +13,7 @@ from eggtile.extract.schedule import Span, Stage
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import ZERO, Affine, combine, digit
 from eggtile.ir.indexmap import Shape, reshape_groups, row_major
-from eggtile.ir.offers import loop_of
+from eggtile.ir.regions import loop_of
 from eggtile.ir.sized import most, surely
 from eggtile.ir.tensor import Tensor
 

@@ -1,16 +1,32 @@
-"""Following a kernel's goals to one offer each."""
+"""Following a kernel's goals to one offer each.
+
+It takes the `Grid` offers of a kernel's results, which tensors are in memory, and the extent of the
+kernel's stream, if it has one. It gives a DAG with a `Node` for each region of a tensor that the
+kernel needs. Nothing is priced here: those three choices leave one way to compute each region.
+
+For `y = exp(x) / sum(exp(x))` by rows, where only x is in memory:
+
+    y, by rows         Apply2, of the next two
+    sum, by rows       Fold, of the next
+    exp(x), by rows    Apply1, of the next
+    x, by rows         Load
+
+A node also lists the offers that could bring it to its readers. `body.py` picks among those.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeAlias
 
+from eggtile.ir import offers
 from eggtile.ir.build import before_reshapes
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import axes_in
-from eggtile.ir.offers import Offer, Space
+from eggtile.ir.offers import Goal, Space
 from eggtile.ir.tensor import Tensor
 
-_ACCESSES = ("Load", "Copy", "Stage", "Inline")
-STREAMS = ("Rescale", "Stream")
+Streamed: TypeAlias = offers.Stream | offers.Rescale
+Grids: TypeAlias = Sequence[offers.Grid | offers.Deposit]  # one for each result, in one region
 
 
 class Infeasible(Exception):
@@ -21,86 +37,111 @@ class Infeasible(Exception):
 class Node:
     """A region of a tensor: how it is made, and the ways on offer to bring it to its readers."""
 
-    tensor: Tensor
-    region: int
-    offer: Offer  # a Load, or what met its Def
-    access: dict[str, Offer]
+    offer: offers.Load | offers.Def | offers.Deposit
+    stage: offers.Stage | offers.Peak | None = None
+    inline: offers.Inline | None = None
+    copy: offers.Copy | None = None
+    implementation: offers.Implementation | None = None
     operands: Sequence["Node"] = ()  # of a Rescale, the Peak comes last
-    variant: Offer | None = None
+
+    @property
+    def tensor(self) -> Tensor:
+        return self.offer.tensor
+
+    @property
+    def region(self) -> int:
+        return self.offer.region
 
 
-def stream_axis(offer: Offer) -> int:
-    """The axis of the first operand that a Stream or Rescale runs along."""
-    return axes_in(offer.fields[1], offer.tensor.args[0].rank)[0]
+def stream_axis(offer: Streamed) -> int:
+    """The axis of the first operand that the stream runs along."""
+    return axes_in(offer.axes, offer.tensor.args[0].rank)[0]
 
 
-class Chooser:
-    """Loads what is stored, and streams the reductions that have the stream's extent."""
+class OfferChooser:
+    """Loads what is in memory, and streams the reductions that have the stream's extent."""
 
     def __init__(self, space: Space, loaded: Callable[[Tensor], bool], stream: int) -> None:
-        self.space, self.offers, self.loaded, self.stream = space, space.offers, loaded, stream
+        self.space, self.loaded, self.stream = space, loaded, stream
         self.extents: set[int] = set()  # of all the streams that were on offer
 
-    def nodes(self, grids: Sequence[Offer]) -> tuple[list[Node], list[Node]]:
-        """All the nodes beneath these offers of a Fill, operands first, and the grids' own."""
-        deposit = grids[0] if grids[0].kind == "Deposit" else None
-        own = {} if deposit else {grid.goals[0]: grid.goals[1] for grid in grids}
-        nodes: dict[int, Node] = {}
-        operands: dict[int, tuple[int, ...]] = {}
+    def nodes(self, grids: Grids) -> tuple[list[Node], list[Node]]:
+        """All the nodes beneath these offers, operands first; and those of the results."""
+        # A result is in memory only once the kernel has run, so it is computed and never loaded.
+        results = {grid.use: grid.definition for grid in grids if isinstance(grid, offers.Grid)}
+        nodes: dict[Goal, Node] = {}
+        operands: dict[Goal, tuple[Goal, ...]] = {}
 
-        def visit(goal: int) -> tuple[int, ...]:
-            nodes[goal], operands[goal] = self._choose(goal, own.get(goal))
+        def visit(goal: Goal) -> tuple[Goal, ...]:
+            nodes[goal], operands[goal] = self._choose(goal, results.get(goal))
             return operands[goal]
 
-        order = postorder(deposit.goals if deposit else own, visit)
+        order = postorder(results or grids[0].goals, visit)
         for goal in order:
-            nodes[goal].operands = [nodes[g] for g in operands[goal]]
-        roots = [nodes[grid.goals[0]] for grid in grids]
-        if deposit:
-            both = [nodes[goal] for goal in deposit.goals]
-            roots = [Node(deposit.tensor, deposit.fields[0], deposit, {}, both)]
+            nodes[goal].operands = [nodes[operand] for operand in operands[goal]]
+        roots = [
+            nodes[grid.use]
+            if isinstance(grid, offers.Grid)
+            else Node(grid, operands=[nodes[grid.values], nodes[grid.indices]])
+            for grid in grids
+        ]
         return [nodes[goal] for goal in order], roots
 
-    def _choose(self, goal: int, definition: int | None) -> tuple[Node, tuple[int, ...]]:
-        if not (offers := self.offers.get(goal)):
-            raise Infeasible
-        t, region = offers[0].tensor, offers[0].fields[0]
-        if offers[0].kind == "Peak":
-            return Node(t, region, offers[0], {"Stage": offers[0]}), offers[0].goals
-        access = {offer.kind: offer for offer in offers if offer.kind in _ACCESSES}
-        if "Load" in access and self.loaded(t):
-            return Node(t, region, access["Load"], access), ()
+    def _choose(self, use: Goal, definition: Goal | None) -> tuple[Node, tuple[Goal, ...]]:
+        """The node that meets a goal of having a region at hand, and the goals of its operands."""
+        load = stage = inline = copy = None
+        for way in self.space.offers.get(use, ()):
+            match way:
+                case offers.Peak():
+                    return Node(way, stage=way), (way.operand,)
+                case offers.Load():
+                    load = way
+                case offers.Stage():
+                    stage = way
+                case offers.Inline():
+                    inline = way
+                case offers.Copy():
+                    copy = way
+        if load and self.loaded(load.tensor):
+            return Node(load, stage, inline, copy), ()
         if definition is None:
-            if not (way := access.get("Stage") or access.get("Inline")):
+            if not (computing := stage or inline):
                 raise Infeasible
-            definition = way.goals[0]
-        offer = self._define(definition)
-        if offer.kind == "Pick" and not self.loaded(before_reshapes(t.args[0])):
-            raise Infeasible
-        goals = offer.goals
-        if offer.kind in STREAMS:
-            goals = (*self.offers[goals[-1]][0].goals, *goals[:-1])
-        variants = self.space.meet("Code", t) if offer.kind == "Apply1" else ()
-        return Node(t, region, offer, access, (), *variants[-1:]), goals
+            definition = computing.definition
 
-    def _define(self, goal: int) -> Offer:
-        offers = self.offers.get(goal, ())
-        plain = [offer for offer in offers if offer.kind not in STREAMS]
-        streams = []
-        for offer in offers if len(plain) < len(offers) else ():
-            if offer.kind == "Stream" or (offer.kind == "Rescale" and self._needs_peak(offer)):
+        offer = self._define(definition)
+        node, goals = Node(offer, stage, inline, copy), offer.goals
+        match offer:
+            case offers.Pick() if not self.loaded(before_reshapes(offer.tensor.args[0])):
+                raise Infeasible
+            case offers.Stream():
+                goals = self.space.offers[offer.block][0].goals
+            case offers.Rescale():
+                goals = (*self.space.offers[offer.block][0].goals, offer.peak)
+            case offers.Apply1():
+                if shorter := self.space.on_offer(offers.Implementation, offer.tensor):
+                    node.implementation = shorter[-1]
+        return node, goals
+
+    def _define(self, goal: Goal) -> offers.Def:
+        plain, streams = [], []
+        for offer in self.space.meeting(goal, offers.Def):
+            if not isinstance(offer, Streamed):
+                plain.append(offer)
+            elif isinstance(offer, offers.Stream) or self._needs_peak(offer):
                 extent = offer.tensor.args[0].shape[stream_axis(offer)]
                 self.extents.add(extent)
                 if extent == self.stream:
                     streams.append(offer)
-        if streams:
-            return min(streams, key=lambda offer: (offer.kind == "Stream", -offer.fields[1]))
+        if streams:  # a Rescale saves a pass over the stream; of equals, take the outermost axis
+            return min(streams, key=lambda offer: (isinstance(offer, offers.Stream), -offer.axes))
         if not plain:
             raise Infeasible
         return plain[0]
 
-    def _needs_peak(self, rescale: Offer) -> bool:
-        peaks = self.offers.get(rescale.goals[0], ())
+    def _needs_peak(self, rescale: offers.Rescale) -> bool:
+        """Whether the maximum that it follows is still to be computed."""
+        peaks = self.space.meeting(rescale.peak, offers.Peak)
         if not peaks or self.loaded(rescale.tensor.args[0]):
             return False
         return not self.loaded(peaks[0].tensor)

@@ -1,4 +1,12 @@
-"""The expression for one element of a tensor, given those for its operands."""
+"""The expression for one element of a tensor, given those for its operands.
+
+It takes a `Node` and the site where it is computed, and gives an `Expr` in that site's variables.
+For `np.pad(x, 1)` of a vector of 8, at the index i, that is
+
+    where(0 <= i - 1 < 8, x[i - 1], 0)
+
+in which the load has a guard of its own, as its index can stray.
+"""
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +22,8 @@ from eggtile.ir.affine import ZERO, Affine
 from eggtile.ir.dims import is_modest, nearest
 from eggtile.ir.dtypes import FLOAT64, INT64, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
-from eggtile.ir.ops import VARIANTS
+from eggtile.ir.offers import Load, Rescale
+from eggtile.ir.ops import IMPLEMENTATIONS
 from eggtile.ir.sized import Sized, surely
 from eggtile.ir.tensor import Tensor
 
@@ -31,7 +40,7 @@ class Elements:
         t, stage, index = node.tensor, site.stage, site.at
         dtype = carrier(t.dtype)
         value: Expr
-        if node.offer.kind == "Load":
+        if isinstance(node.offer, Load):
             return self.read_memory(t, site, index)
         match t.op:
             case ir.Scalar(bits):
@@ -58,11 +67,12 @@ class Elements:
                 return ex.cast(ex.cast(operands[0], t.dtype), dtype)
             case ir.Map(function):
                 value = ex.apply(function, *operands)
-                if node.variant and VARIANTS[node.variant.fields[0]] == function:
-                    value = replace(value, variant=node.variant.fields[0])
-                    self.rules.append(node.variant.rule)
+                shorter = node.implementation
+                if shorter and IMPLEMENTATIONS[shorter.name] == function:
+                    value = replace(value, implementation=shorter.name)
+                    self.rules.append(shorter.rule)
             case _:
-                if node.offer.kind == "Rescale":
+                if isinstance(node.offer, Rescale):
                     peak = operands.pop()
                     assert isinstance(peak, ex.Read)
                     stage.peak = peak

@@ -1,34 +1,46 @@
-"""Choices that the user makes in the cost model's place."""
+"""Choices that the user makes in the cost model's place: `force=` and `schedule=`.
+
+Forcing a tiling rule takes its rivals out of the `Space`. With `force="pack"`, a factor that `pack`
+makes an offer for can no longer be read in place. Forcing any other rule discounts the kernels that
+use it (`kernels.py`). A `Pin`, from `schedule=`, leaves one step on the menu of each loop.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from eggtile.errors import NotForced, located
 from eggtile.extract.schedule import Kernel, Plan
-from eggtile.ir.offers import STREAM, Offer, Space, loop_of
+from eggtile.ir import offers
+from eggtile.ir.offers import Offer, Space
+from eggtile.ir.regions import STREAM, loop_of
 from eggtile.options import Pin
 
 # Offers of one family stand in for each other. Other kinds that share a goal are taken together.
-_FAMILIES = {
-    **dict.fromkeys(("ShareGrid", "SplitStream"), "threads"),
-    **dict.fromkeys(("AlongLast", "AlongLoop"), "order"),
-    **dict.fromkeys(("InPlace", "Pack", "Prepack"), "operand"),
-}
-_MENUS = ("Loop", "Threads", "Order", "Vector", "Registers", "Operand", "Code")
+_FAMILIES = (
+    (offers.ShareGrid, offers.SplitStream),
+    (offers.AlongLast, offers.AlongLoop),
+    (offers.InPlace, offers.Pack, offers.Prepack),
+)
+_TILING_GOALS = (
+    offers.Loop, offers.Threads, offers.Order, offers.Vector, offers.Registers, offers.Operand,
+    offers.Code,
+)  # fmt: skip
 
 
 def without_rivals(space: Space, force: Collection[str]) -> Space:
     """Less the tiling offers that could be taken in place of a forced rule's."""
-    offers = dict(space.offers)
-    for (goal, _), number in space.goals.items() if force else ():
-        menu = offers.get(number, ()) if goal in _MENUS else ()
+    if not force:
+        return space
+    kept = dict(space.offers)
+    for (kind, _), goal in space.goals.items():
+        menu = kept.get(goal, ()) if kind in _TILING_GOALS else ()
         if taken := {_family(offer) for offer in menu if offer.rule in force}:
-            offers[number] = tuple(o for o in menu if o.rule in force or _family(o) not in taken)
-    return replace(space, offers=offers)
+            kept[goal] = tuple(o for o in menu if o.rule in force or _family(o) not in taken)
+    return replace(space, offers=kept)
 
 
-def _family(offer: Offer) -> str:
-    return _FAMILIES.get(offer.kind, offer.kind)
+def _family(offer: Offer) -> tuple[type[Offer], ...]:
+    return next((family for family in _FAMILIES if isinstance(offer, family)), (type(offer),))
 
 
 class Menus:
@@ -39,22 +51,23 @@ class Menus:
         self.pinned: dict[int, int] = {}  # grid loop k walks axis -k
         if pin:
             self.pinned = dict(enumerate(reversed(pin.tile or ()), 1))
-            self.pinned |= {STREAM: pin.block} if pin.block else {}
+            if pin.block:
+                self.pinned[STREAM] = pin.block
 
-    def forces(self, offers: Sequence[Offer]) -> bool:
-        return any(offer.rule in self.force for offer in offers)
+    def forces(self, menu: Sequence[Offer]) -> bool:
+        return any(offer.rule in self.force for offer in menu)
 
     def is_fixed(self, loop: int, extent: int) -> bool:
-        return loop in self.pinned or self.forces(self.space.meet("Loop", extent))
+        return loop in self.pinned or self.forces(self.space.on_offer(offers.Step, extent))
 
     def steps(self, loop: int, loops: Mapping[int, int]) -> list[int]:
         """In order. A stream has two blocks or more, and the grid's loops but for its inner two
         take only their least step."""
-        extent, offers = int(loops[loop]), self.space.meet("Loop", loops[loop])
+        extent, offered = int(loops[loop]), self.space.on_offer(offers.Step, loops[loop])
         if loop in self.pinned:
             return [min(self.pinned[loop], extent)]
-        menu = sorted({offer.fields[1] for offer in offers if 0 < offer.fields[1] < extent})
-        if not menu or (loop != STREAM and not self.forces(offers)):
+        menu = sorted({offer.step for offer in offered if offer.step < extent})
+        if not menu or (loop != STREAM and not self.forces(offered)):
             menu.append(extent)
         inner = [other for other in loops if other != STREAM][-2:]
         return menu if loop in (*inner, STREAM) else menu[:1]

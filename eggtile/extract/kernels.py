@@ -1,254 +1,221 @@
-"""The kernels on offer for some results, given which tensors are stored."""
+"""The cheapest kernel for a fusion group.
+
+It takes a `FusionGroup` and gives a `Kernel`, or only its cycles. Three choices fix a kernel's
+body, and are enumerated here: the region of its grid, the extent of its stream, and the cost
+model's strategy. The model then prices all tile sizes at once. For a softmax over 4096 x 1024:
+
+    region                stream    body
+    rows                  none      each tile holds whole rows
+    rows                  1024      a pass over blocks of columns for the maximum and the sum
+    rows and columns      none      each tile computes its rows' statistics again
+
+Regions that are unlikely to win are priced only if no other can be built.
+"""
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from operator import itemgetter, sub
+from typing import NamedTuple
 
 from eggtile.extract.body import derive
-from eggtile.extract.choices import Chooser, Infeasible
+from eggtile.extract.choices import Grids, Infeasible, OfferChooser
 from eggtile.extract.custom import custom_kernel
-from eggtile.extract.model import CostModel, Derive, Priced
+from eggtile.extract.groups import MAX_OPERATIONS, FusionGroup
+from eggtile.extract.model import Candidate, CostModel, Derive
 from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
-from eggtile.ir.graph import postorder
-from eggtile.ir.offers import STREAM, Offer, Space, in_stream, loop_of
+from eggtile.ir.offers import Deposit, Grid, Share, Space
+from eggtile.ir.regions import STREAM, in_stream, loop_of
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 
-MAX_OPERATIONS = 160  # in one kernel; it bounds the work of each move, and LLVM's
-_ALIGNED = 8  # elements, past which a position's alignment changes no kernel
-_REFINED, _MUCH = 3, 0.9
+_REFINED = 3  # bodies, the best by their first strategy, whose other strategies are priced too
+_MUCH_BETTER = 0.9  # than a first strategy, that another must be for all bodies' to be priced
 _FORCED = 1e-4  # of a kernel's cost is counted, for each forced rule that it uses
+_SHORT_AXIS = 64  # elements, below which an axis may be better off the grid
+_FEW_RESULTS = 1 << 15  # elements, up to which threads may do better to split a stream
 
 
-@dataclass(frozen=True)
-class Job:
-    """One kernel's duty: to write `results`, computing `members` and loading `loads`."""
+class _Recipe(NamedTuple):
+    """Enough to make a candidate again, for any group of the same key."""
 
-    results: tuple[Tensor, ...]
-    members: frozenset[Tensor]
-    loads: frozenset[Tensor]
-    key: (
-        Hashable  # equal for jobs that differ only in which tensors, or which parts, they are about
-    )
-    scatter: Tensor | None = None  # that it deposits its one result in
-
-    @property
-    def calls(self) -> bool:
-        """Whether it calls a user's operation."""
-        return any(isinstance(t.op, ir.CustomCall) for t in self.members)
+    region: int
+    stream: int
+    strategy: Hashable
 
 
-def job(results: Sequence[Tensor], stored: Container[Tensor], own: Collection[Tensor]) -> Job:
-    """The job that computes `own`, which are results, and loads all else that is stored."""
+class KernelSearch:
+    """`rounded`, where it is asked for, holds the 16-bit tensors that may not stay in float32."""
 
-    def loaded(t: Tensor) -> bool:
-        return t in stored and t not in own
-
-    order = postorder(results, lambda t: () if loaded(t) else t.args)
-    at = {t: n for n, t in enumerate(order)}
-    loads = frozenset(filter(loaded, order))
-    ops = _moved(results[0], order, loads)
-    key = tuple(
-        (isinstance(t.op, ir.Weight), t.shape, t.dtype)
-        if loaded(t)
-        else (
-            type(t.op) if not t.args else ops.get(t, t.op),
-            t.shape,
-            t.dtype,
-            *map(at.get, t.args),
-        )
-        for t in order
-    )
-    return Job(tuple(results), frozenset(order) - loads, loads, (key, *[at[t] for t in results]))
-
-
-def _moved(
-    result: Tensor, order: Sequence[Tensor], loads: Container[Tensor]
-) -> dict[Tensor, object]:
-    """Operations with positions that count from the job's first: the views of each load, and the
-    updates that make the result. So the steps of an unrolled loop share one price."""
-    ops: dict[Tensor, object] = {}
-    origins: dict[Tensor, tuple[int, ...]] = {}
-
-    def relative(t: Tensor, at: tuple[int, ...]) -> Hashable:
-        aligned = math.gcd(at[-1], _ALIGNED) if at else 0
-        return aligned, *map(sub, at, origins.setdefault(t, at))
-
-    computed = [t for t in order if t not in loads]
-    for t in computed:
-        if isinstance(t.op, ir.View) and t.args[0] in loads and not t.varies:
-            ops[t] = t.op.map.steps, relative(t.args[0], t.op.map.offsets)
-    if isinstance(result.op, ir.Update):
-        t, readers = result, Counter(operand for u in computed for operand in u.args)
-        while isinstance(t.op, ir.Update) and not (t in loads or t.varies):
-            if readers[t] > (t is not result):  # which part a view of it meets then matters
-                return {u: op for u, op in ops.items() if isinstance(u.op, ir.View)}
-            ops[t], t = ("update", t.op.steps, relative(result, t.op.starts)), t.args[0]
-    return ops
-
-
-def deposit(scatter: Tensor, stored: Container[Tensor]) -> Job:
-    """The job that combines a scatter's values with its base, which is in place already."""
-    _, indices, values = scatter.args
-    both = job([values, indices], stored, ())
-    key = (both.key, scatter.op, scatter.shape, scatter.dtype)
-    return replace(both, results=(values,), key=key, scatter=scatter)
-
-
-class Kernels:
     def __init__(self, space: Space, model: CostModel, options: Options) -> None:
         self.space, self.model, self.target = space, model, options.target
         self.force = frozenset(options.force)
-        self._costs: dict[Hashable, float] = {}
-        self._ranked: dict[Hashable, list[tuple[int, int, Hashable]]] = {}
+        self._costs: dict[Hashable, float] = {}  # these two are by a group's key
+        self._ranked: dict[Hashable, list[_Recipe]] = {}
 
-    def cost(self, job: Job) -> float:
-        """Cycles of the best kernel. Equal layers share one search."""
-        if job.calls:
-            own = self._own(job, ())
-            return self._cycles(own[0]) if own else math.inf
-        if job.key not in self._costs:
-            found = sorted(
-                ((self._rank(job, p), p) for p in self._candidates(job, ())), key=itemgetter(0)
-            )
-            self._costs[job.key] = found[0][0] if found else math.inf
-            self._ranked[job.key] = [
-                (p.body.region, p.body.loops.get(STREAM, 0), p.variant) for _, p in found
+    def cost(self, group: FusionGroup) -> float:
+        """Cycles of the best kernel."""
+        if group.is_custom:
+            return min(map(self._cycles, self._custom(group, ())), default=math.inf)
+        if group.key not in self._costs:
+            ranked = sorted(self._candidates(group, ()), key=partial(self._rank, group))
+            self._costs[group.key] = self._rank(group, ranked[0]) if ranked else math.inf
+            self._ranked[group.key] = [
+                _Recipe(c.body.region, c.body.loops.get(STREAM, 0), c.strategy) for c in ranked
             ]
-        return self._costs[job.key]
+        return self._costs[group.key]
 
     def best(
-        self, job: Job, rounded: Container[Tensor], count: int, model: CostModel | None = None
+        self,
+        group: FusionGroup,
+        rounded: Container[Tensor],
+        count: int,
+        model: CostModel | None = None,
     ) -> list[Kernel]:
-        """The cheapest few, each with another region, stream or variant."""
-        if job.calls:
-            return self._own(job, rounded)
-        self.cost(job)
-        model, grids, found = model or self.model, self._grids(job), []
-        for region, stream, variant in self._ranked[job.key][:count]:
+        """The cheapest few, each with another region, stream or strategy."""
+        if group.is_custom:
+            return self._custom(group, rounded)
+        self.cost(group)
+        model, grids, found = model or self.model, self._grids(group), []
+        for region, stream, strategy in self._ranked[group.key][:count]:
             with suppress(Infeasible, KeyError):
-                chooser = Chooser(self.space, job.loads.__contains__, stream)
+                chooser = OfferChooser(self.space, group.loads.__contains__, stream)
                 body = partial(derive, *chooser.nodes(grids[region]), stream, rounded)
-                found.append(model.price(body, variant))
-        # A user's rules may tell apart two jobs that look alike.
-        found = [p for p in found if p.cycles < math.inf] or list(self._candidates(job, rounded))
-        found.sort(key=partial(self._rank, job))
-        return [self._kernel(job, priced, model) for priced in found[:count]]
+                found.append(model.price(body, strategy))
+        found = _feasible(found)
+        if not found:  # a user's rules may tell apart two groups that have one key
+            found = self._candidates(group, rounded)
+        found.sort(key=partial(self._rank, group))
+        return [self._kernel(group, candidate, model) for candidate in found[:count]]
 
-    def every(self, job: Job, rounded: Container[Tensor]) -> list[Kernel]:
-        """The best in each region, stream and variant, however unpromising, the cheapest first."""
-        grids = self._grids(job)
-        ways = (way for offers in grids.values() for way in self._in_region(job, offers, rounded))
-        found = itertools.chain(*ways)
-        ranked = sorted((p for p in found if p.cycles < math.inf), key=partial(self._rank, job))
-        return [self._kernel(job, priced, self.model) for priced in ranked]
+    def every(self, group: FusionGroup, rounded: Container[Tensor]) -> list[Kernel]:
+        """The best in each region, stream and strategy, however unpromising, the cheapest first."""
+        found = [
+            candidate
+            for grids in self._grids(group).values()
+            for body in self._bodies(group, grids, rounded)
+            for candidate in body
+        ]
+        ranked = sorted(_feasible(found), key=partial(self._rank, group))
+        return [self._kernel(group, candidate, self.model) for candidate in ranked]
 
-    def _own(self, job: Job, rounded: Container[Tensor]) -> list[Kernel]:
-        if job.scatter:  # a user's kernel stores in an order of its own
+    def _custom(self, group: FusionGroup, rounded: Container[Tensor]) -> list[Kernel]:
+        """Its one kernel, if it has one."""
+        if group.scatter:  # a custom op stores in an order of its own
             return []
-        with suppress(Infeasible):
-            own = custom_kernel(
-                self.space, self.model, self.target, job.results, job.loads, rounded
-            )
-            return [self._credited(job, own)]
-        return []
+        try:
+            kernel = custom_kernel(self.space, self.model, self.target, group, rounded)
+        except Infeasible:
+            return []
+        return [self._credited(group, kernel)]
 
-    def _kernel(self, job: Job, priced: Priced, model: CostModel) -> Kernel:
-        return self._credited(job, model.kernel(priced))
+    def _kernel(self, group: FusionGroup, candidate: Candidate, model: CostModel) -> Kernel:
+        return self._credited(group, model.kernel(candidate))
 
-    def _credited(self, job: Job, kernel: Kernel) -> Kernel:
+    def _credited(self, group: FusionGroup, kernel: Kernel) -> Kernel:
         """With the rules that gave it its grid and its several results."""
-        offers = self._grids(job)[kernel.body.region][:1]
-        offers += self.space.meet("Siblings", job.results[0])[: len(job.results) > 1]
-        return replace(kernel, rules=(*kernel.rules, *(offer.rule for offer in offers)))
+        rules = [*kernel.rules, self._grids(group)[kernel.body.region][0].rule]
+        if len(group.results) > 1:
+            rules += [share.rule for share in self.space.on_offer(Share, group.results[0])[:1]]
+        return replace(kernel, rules=tuple(rules))
 
     def _cycles(self, kernel: Kernel) -> float:
         cycles = kernel.seconds * self.target.rates.ghz * 1e9
         return cycles * _FORCED ** len(self.force.intersection(kernel.rules))
 
-    def _rank(self, job: Job, priced: Priced) -> float:
-        return self._cycles(self._kernel(job, priced, self.model)) if self.force else priced.cycles
+    def _rank(self, group: FusionGroup, candidate: Candidate) -> float:
+        if self.force:
+            return self._cycles(self._kernel(group, candidate, self.model))
+        return candidate.cycles
 
-    def _grids(self, job: Job) -> dict[int, list[Offer]]:
+    def _grids(self, group: FusionGroup) -> dict[int, Grids]:
         """For each region that all the results are offered in, those offers."""
-        kind, written = ("Deposit", (job.scatter,)) if job.scatter else ("Grid", job.results)
-        each = [
-            {o.fields[0]: o for o in self.space.meet("Fill", t) if o.kind == kind} for t in written
-        ]
-        return {r: [offers[r] for offers in each] for r in each[0] if all(r in o for o in each)}
+        if group.scatter:
+            return {o.region: [o] for o in self.space.on_offer(Deposit, group.scatter)}
+        each = [{o.region: o for o in self.space.on_offer(Grid, t)} for t in group.results]
+        shared = [region for region in each[0] if all(region in grids for grids in each)]
+        return {region: [grids[region] for grids in each] for region in shared}
 
-    def _candidates(self, job: Job, rounded: Container[Tensor]) -> Iterator[Priced]:
-        if sum(bool(t.args) for t in job.members) > MAX_OPERATIONS:
-            return
-        grids = self._grids(job)
-        promising = list(grids) if self.force or job.scatter else _promising(job, grids)
-        for regions in (promising, [r for r in grids if r not in promising]):
-            ways = [way for r in regions for way in self._in_region(job, grids[r], rounded)]
-            found = [*itertools.chain(*ways)] if self.force else _coarse_to_fine(ways)
-            if found := [priced for priced in found if priced.cycles < math.inf]:
-                yield from found
-                return
+    def _candidates(self, group: FusionGroup, rounded: Container[Tensor]) -> list[Candidate]:
+        if group.operations > MAX_OPERATIONS:
+            return []
+        grids = self._grids(group)
+        promising = list(grids) if self.force or group.scatter else _promising(group, grids)
+        others = [region for region in grids if region not in promising]
+        for regions in promising, others:
+            bodies = [body for r in regions for body in self._bodies(group, grids[r], rounded)]
+            priced = [*itertools.chain(*bodies)] if self.force else _coarse_to_fine(bodies)
+            if found := _feasible(priced):
+                return found
+        return []
 
-    def _in_region(
-        self, job: Job, grids: Sequence[Offer], rounded: Container[Tensor]
-    ) -> Iterator[Iterator[Priced]]:
-        """For each stream, the prices of its variants, which are worked out as they are read."""
-        region, t = grids[0].fields[0], job.results[0]
-        walked = {loop_of(region, a, t.rank): n for a, n in enumerate(t.shape)}
-        streams = [walked.get(STREAM, 0)]
-        for stream in streams:
-            chooser = Chooser(self.space, job.loads.__contains__, stream)
+    def _bodies(
+        self, group: FusionGroup, grids: Grids, rounded: Container[Tensor]
+    ) -> Iterator[Iterator[Candidate]]:
+        """For each stream in one region, its candidates, which are priced as they are read."""
+        region, t = grids[0].region, group.results[0]
+        extents = {loop_of(region, axis, t.rank): n for axis, n in enumerate(t.shape)}
+        streams = [extents.get(STREAM, 0)]
+        for stream in streams:  # it grows, as the chooser meets reductions that could be streamed
+            chooser = OfferChooser(self.space, group.loads.__contains__, stream)
             with suppress(Infeasible):
                 yield self._prices(partial(derive, *chooser.nodes(grids), stream, rounded))
             if not in_stream(region):
                 streams += sorted(chooser.extents.difference(streams))
 
-    def _prices(self, body: Derive) -> Iterator[Priced]:
+    def _prices(self, body: Derive) -> Iterator[Candidate]:
         with suppress(Infeasible):
             yield from self.model.prices(body)
 
 
-def _coarse_to_fine(ways: Sequence[Iterator[Priced]]) -> list[Priced]:
-    """The first variant of each way, and the other variants of the best few. Only where those prove
-    much better than a first one are the others of every way priced too."""
-    firsts = [(first, way) for way in ways for first in itertools.islice(way, 1)]
+def _feasible(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return [candidate for candidate in candidates if candidate.cycles < math.inf]
+
+
+def _coarse_to_fine(bodies: Sequence[Iterator[Candidate]]) -> list[Candidate]:
+    """The first strategy of each body, and the other strategies of the best few. Only where those
+    prove much better than a first one are the others of every body priced too."""
+    firsts = [(first, rest) for rest in bodies if (first := next(rest, None))]
     firsts.sort(key=lambda pair: pair[0].cycles)
-    found, thorough = [first for first, _ in firsts], False
-    for n, (first, way) in enumerate(firsts):
-        if n < _REFINED or thorough or first.cycles == math.inf:
-            found += (others := list(way))
-            thorough |= any(other.cycles < _MUCH * first.cycles for other in others)
+    found = [first for first, _ in firsts]
+    thorough = False
+    for rank, (first, rest) in enumerate(firsts):
+        if rank < _REFINED or thorough or first.cycles == math.inf:
+            others = list(rest)
+            found += others
+            thorough |= any(other.cycles < _MUCH_BETTER * first.cycles for other in others)
     return found
 
 
-def _promising(job: Job, regions: Collection[int]) -> list[int]:
+def _promising(group: FusionGroup, regions: Collection[int]) -> list[int]:
     """The regions worth a price. The finest subsumes the others, as its steps can be whole axes,
-    unless they keep an axis that the job reduces, or a short one, off the grid."""
-    t = job.results[0]
-    folded = set()
-    for member in job.members:
-        if isinstance(member.op, ir.Reduce):
-            folded |= {member.args[0].shape[a] for a in member.op.axes}
-        elif isinstance(member.op, ir.Scan):
-            folded.add(member.shape[member.op.axis])
-    folds = folded or any(isinstance(member.op, ir.Matmul) for member in job.members)
-    chained = sum(isinstance(member.op, ir.Matmul) for member in job.members) > 1
-    axes = [a for a, n in enumerate(t.shape) if n > 1]
+    unless they keep an axis that the group reduces, or a short one, off the grid."""
+    t = group.results[0]
+    reduced_extents, products = set(), 0
+    for member in group.members:
+        match member.op:
+            case ir.Reduce(axes=axes):
+                reduced_extents |= {member.args[0].shape[axis] for axis in axes}
+            case ir.Scan(axis=axis):
+                reduced_extents.add(member.shape[axis])
+            case ir.Matmul():
+                products += 1
+    long_axes = [axis for axis, n in enumerate(t.shape) if n != 1 and n != 0]
 
-    def worthwhile(region: int) -> bool:
-        left = [a for a in axes if loop_of(region, a, t.rank) in (0, STREAM)]
-        if not left or (folded and t.shape[left[0]] in folded):
+    def is_promising(region: int) -> bool:
+        off_grid = [axis for axis in long_axes if loop_of(region, axis, t.rank) in (0, STREAM)]
+        if not off_grid or t.shape[off_grid[0]] in reduced_extents:
             return True
-        if in_stream(region) or left != axes[len(axes) - len(left) :]:
+        if in_stream(region) or off_grid != long_axes[-len(off_grid) :]:
             return False
-        short = math.prod(t.shape[a] for a in left[1:]) < 64 and t.shape[axes[-1]] < 64
-        few = len(left) == len(axes) and t.size <= 1 << 15  # then the threads may split a stream
-        return short or bool(folds and few) or (len(left) == 1 and (chained or len(axes) > 2))
+        inner = math.prod(t.shape[axis] for axis in off_grid[1:])
+        if inner < _SHORT_AXIS and t.shape[long_axes[-1]] < _SHORT_AXIS:
+            return True
+        if (reduced_extents or products) and off_grid == long_axes and t.size <= _FEW_RESULTS:
+            return True
+        return len(off_grid) == 1 and (products > 1 or len(long_axes) > 2)
 
-    return [region for region in regions if worthwhile(region)]
+    return [region for region in regions if is_promising(region)]

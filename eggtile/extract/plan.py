@@ -1,207 +1,206 @@
-"""From the search's result to a Plan: each kernel in full, and where its results go."""
+"""From a `Space` to a `Plan`: each kernel in full, and where its results go.
+
+The search settles what is stored. What is left is to give each fusion group a destination, to work
+out its best kernel and a runner-up, and to obey the user's `schedule=`. For
+`np.concatenate([exp(a), sin(b)])`, the plan may be
+
+    kernel 1    exp(a), into the first rows of output 0
+    kernel 2    sin(b), into the rest
+"""
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from eggtile.errors import NotForced, located
-from eggtile.extract.cpu.cost import CpuModel
 from eggtile.extract.forcing import Menus, obeys, without_rivals
-from eggtile.extract.gpu.cost import GpuModel
-from eggtile.extract.kernels import Job, Kernels, job
-from eggtile.extract.model import CostModel, Noise
+from eggtile.extract.groups import FusionGroup, fusion_group
+from eggtile.extract.kernels import KernelSearch
+from eggtile.extract.model import CostModel, MakeModel, Noise
+from eggtile.extract.rounding import to_round
 from eggtile.extract.schedule import CustomKernel, Destination, Kernel, Launch, Plan
-from eggtile.extract.search import Search
-from eggtile.extract.storage import Making, Storage
-from eggtile.ir import build
+from eggtile.extract.search import StorageSearch
+from eggtile.extract.storage import Materialisation, Storage
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import HALVES
-from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
-from eggtile.ir.offers import STREAM, Space
-from eggtile.ir.ops import EXACT
+from eggtile.ir.offers import Space
+from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
 
 _MOST_SLICES = 8  # that one kernel writes
+_SLOWER = 1.001  # than the best, that a runner-up must be to differ from it
 
 
 @dataclass(frozen=True)
-class Duty:
-    job: Job
+class PlacedGroup:
+    """A fusion group, and where each of its results goes."""
+
+    group: FusionGroup
     into: tuple[Destination, ...]
-
-
-def cost_model(
-    space: Space, options: Options, noise: Noise | None = None, pin: Pin | None = None
-) -> CostModel:
-    kind = GpuModel if options.target.gpu else CpuModel
-    return kind(space, options, Menus(space, options.force, pin), noise)
-
-
-def kernels_for(
-    space: Space, options: Options, noise: Noise | None = None, pin: Pin | None = None
-) -> Kernels:
-    return Kernels(space, cost_model(space, options, noise, pin), options)
 
 
 class Planner:
     """`noise` scales the model's costs, to find other schedules than the best."""
 
-    def __init__(self, space: Space, options: Options, noise: Noise | None = None) -> None:
-        self.space, self.options = without_rivals(space, options.force), options
-        space = self.space
-        self.kernels = kernels_for(space, options, noise)
-        search = Search(space, self.kernels)
-        makings = search.run()
-        self.runners_up: dict[Hashable, Kernel | None] = {}
-        self.duties: list[Duty] = []
-        for duty in (duty for making in makings for duty in _duties(making)):
-            if self.duties and (both := _joined(search, self.duties[-1], duty)):
-                self.duties[-1] = both
-            else:
-                self.duties.append(duty)
+    def __init__(
+        self, space: Space, options: Options, make_model: MakeModel, noise: Noise | None = None
+    ) -> None:
+        self.space = without_rivals(space, options.force)
+        self.options, self.make_model = options, make_model
+        self.kernels = KernelSearch(self.space, self._model(noise), options)
+        self._runners_up: dict[Hashable, Kernel | None] = {}  # by a group's key
+
+        search = StorageSearch(self.space, self.kernels)
+        ways = search.run()
+        placed = _with_slices_joined(search, (each for way in ways for each in _placed(way)))
         self.homes: dict[Tensor, Tensor | int] = {
-            making.tensors[0].args[0]: making.tensors[0] for making in makings if making.in_place
+            way.tensors[0].args[0]: way.tensors[0] for way in ways if way.in_place
         }
-        for number, t in enumerate(search.outputs):  # each is fresh memory, so some are copies
-            if t.size and (t in search.given or t in self.homes):
-                self.duties.append(Duty(job([t], search.stored, ()), (Destination(number),)))
+        for number, t in enumerate(search.outputs):
+            if t.size and (t in search.given or t in self.homes):  # an output is fresh memory
+                copy = fusion_group([t], search.stored)
+                placed.append(PlacedGroup(copy, (Destination(number),)))
             elif t.size:
                 self.homes[t] = number
-        written = {t for duty in self.duties for t in duty.job.results}
-        self.rounded = _rounded(space.graph, written, options.math)
-        self.duties = list(_each_call_once(self.duties))
+        written = {t for each in placed for t in each.group.results}
+        self.rounded = to_round(space.graph, written, options.math)
+        self.groups = list(_each_call_once(placed))
 
     def plan(self) -> Plan:
-        launches = [self.launch(n, duty) for n, duty in enumerate(self.duties, 1)]
+        launches = [self._launch(number, placed) for number, placed in enumerate(self.groups, 1)]
         if (last := max(self.options.schedule, default=0)) > len(launches):
             raise NotForced(
                 located(f"schedule names kernel {last}, of a program with {len(launches)}")
             )
         return Plan(self.space.graph, tuple(launches), self.homes, self.options.threads)
 
-    def launch(self, number: int, duty: Duty) -> Launch:
-        pin, key = self.options.schedule.get(number), duty.job.key
-        if key in self.runners_up and not pin:  # it is only described, so an equal layer's will do
-            best, runner_up = self.kernels.best(duty.job, self.rounded, 1)[0], self.runners_up[key]
+    def alternatives(self, group: FusionGroup, noise: Noise, count: int) -> list[Kernel]:
+        """Kernels that could stand in for the group's: the best few, if costs were so far off."""
+        return self.kernels.best(group, self.rounded, count, self._model(noise))
+
+    def _model(self, noise: Noise | None = None, pin: Pin | None = None) -> CostModel:
+        menus = Menus(self.space, self.options.force, pin)
+        return self.make_model(self.space, self.options, menus, noise)
+
+    def _launch(self, number: int, placed: PlacedGroup) -> Launch:
+        group, pin = placed.group, self.options.schedule.get(number)
+        if group.key in self._runners_up and not pin:  # it is only described, so an equal's will do
+            best = self.kernels.best(group, self.rounded, 1)[0]
         else:
-            best, *others = self.kernels.best(duty.job, self.rounded, 3)
-            slower = (other for other in others if other.seconds > best.seconds * 1.001)
-            runner_up = self.runners_up[key] = next(slower, None) or self.retiled(duty, best)
+            best, *others = self.kernels.best(group, self.rounded, 3)
+            slower = [other for other in others if other.seconds > best.seconds * _SLOWER]
+            self._runners_up[group.key] = slower[0] if slower else self._retiled(group, best)
+        runner_up = self._runners_up[group.key]
         if isinstance(best, CustomKernel):  # the search charged each result its share
             best = replace(best, seconds=best.seconds * len(best.siblings))
         if pin:
-            return Launch(self.pinned(number, duty, runner_up, pin), duty.into, best)
-        return Launch(best, duty.into, runner_up)
+            return Launch(self._pinned(number, group, runner_up, pin), placed.into, best)
+        return Launch(best, placed.into, runner_up)
 
-    def retiled(self, duty: Duty, best: Kernel) -> Kernel | None:
-        """For a kernel with one variant: the same, with the next step on offer for one loop."""
+    def _retiled(self, group: FusionGroup, best: Kernel) -> Kernel | None:
+        """For a kernel with no rival: the same, with the next step on offer for one loop."""
         menus, loops = Menus(self.space, self.options.force), best.body.loops
         for loop in loops:
-            if others := [n for n in menus.steps(loop, loops) if n != best.steps[loop]]:
-                steps = best.steps | {loop: min(others, key=lambda n: abs(n - best.steps[loop]))}
+            now = best.steps[loop]
+            if others := [step for step in menus.steps(loop, loops) if step != now]:
+                steps = best.steps | {loop: min(others, key=lambda step: abs(step - now))}
                 tile = tuple(steps.get(k, 1) for k in range(best.body.results[0].rank, 0, -1))
-                model = cost_model(
-                    self.space, self.options, None, Pin(False, tile, steps.get(STREAM))
-                )
-                found = self.kernels.best(duty.job, self.rounded, 1, model)
+                model = self._model(pin=Pin(tile=tile, block=steps.get(STREAM)))
+                found = self.kernels.best(group, self.rounded, 1, model)
                 return next((kernel for kernel in found if kernel.steps != best.steps), None)
         return None
 
-    def pinned(self, number: int, duty: Duty, runner_up: Kernel | None, pin: Pin) -> Kernel:
+    def _pinned(
+        self, number: int, group: FusionGroup, runner_up: Kernel | None, pin: Pin
+    ) -> Kernel:
         if pin.runner_up:
             if not runner_up:
                 raise NotForced(located(f"kernel {number} has no runner-up"))
             return runner_up
-        if duty.job.calls:
+        if group.is_custom:
             raise NotForced(located(f"kernel {number} is your own, and has no tiles or blocks"))
-        kernels = kernels_for(self.space, self.options, None, pin)
-        for kernel in kernels.every(duty.job, self.rounded):
+        kernels = KernelSearch(self.space, self._model(pin=pin), self.options)
+        for kernel in kernels.every(group, self.rounded):
             if obeys(kernel, pin):
                 return kernel
-        asked = [f"the tile {pin.tile}"] * (pin.tile is not None)
-        asked += [f"blocks of {pin.block}"] * bool(pin.block)
-        result = duty.job.results[0].type
+        asked = []
+        if pin.tile is not None:
+            asked.append(f"the tile {pin.tile}")
+        if pin.block:
+            asked.append(f"blocks of {pin.block}")
+        result = group.results[0].type
         raise NotForced(
             located(f"kernel {number} cannot make its {result} with {' and '.join(asked)}")
         )
 
-    def alternatives(self, duty: Duty, noise: Noise, count: int) -> list[Kernel]:
-        """Kernels that could stand in for the duty's: the best few, if costs were so far off."""
-        model = cost_model(self.space, self.options, noise)
-        return self.kernels.best(duty.job, self.rounded, count, model)
+
+def _placed(way: Materialisation) -> Iterator[PlacedGroup]:
+    *bases, last = way.groups
+    whole, t = tuple(map(Destination, way.tensors)), way.tensors[0]
+    for base in bases:
+        yield PlacedGroup(base, whole)
+    if way.overwrites and isinstance(t.op, ir.Update):
+        yield PlacedGroup(last, (Destination(t, t.op),))
+    else:
+        yield PlacedGroup(last, whole)
 
 
-def _duties(making: Making) -> Iterator[Duty]:
-    whole = tuple(map(Destination, making.tensors))
-    t = making.tensors[0]
-    where = t.op if making.overwrites and isinstance(t.op, ir.Update) else None
-    yield from (Duty(base, whole) for base in making.jobs[:-1])
-    yield Duty(making.jobs[-1], (Destination(t, where),) if where else whole)
-
-
-def _each_call_once(duties: Iterable[Duty]) -> Iterator[Duty]:
-    """One call of a user's operation writes all its results, so only the first needs a kernel."""
+def _each_call_once(groups: Iterable[PlacedGroup]) -> Iterator[PlacedGroup]:
+    """One call of a custom op writes all its results, so only the first needs a kernel."""
     called: set[tuple[object, ...]] = set()
-    for duty in duties:
+    for placed in groups:
         calls = {
             (t.op.operation, t.args)
-            for t in duty.job.members
+            for t in placed.group.members
             if isinstance(t.op, ir.CustomCall) and not t.op.epilogue
         }
         if called.isdisjoint(calls):
-            yield duty
+            yield placed
         called |= calls
 
 
-def _joined(search: Storage, first: Duty, second: Duty) -> Duty | None:
+def _with_slices_joined(storage: Storage, groups: Iterable[PlacedGroup]) -> list[PlacedGroup]:
+    joined: list[PlacedGroup] = []
+    for placed in groups:
+        if joined and (both := _joined(storage, joined[-1], placed)):
+            joined[-1] = both
+        else:
+            joined.append(placed)
+    return joined
+
+
+def _joined(storage: Storage, first: PlacedGroup, second: PlacedGroup) -> PlacedGroup | None:
     """One kernel for slices that are written one after another, if it is allowed and pays."""
-    a, b, (home, where) = first.job, second.job, second.into[0]
-    results, shape = a.results + b.results, b.results[0].shape
-    if not (isinstance(home, Tensor) and where and all(d.slice for d in first.into)):
+    a, b = first.group, second.group
+    updated, where = second.into[0]
+    if not (isinstance(updated, Tensor) and where and all(d.slice for d in first.into)):
         return None
-    if home.args[0] is not first.into[-1].home or len(results) > _MOST_SLICES:
+    base, results = updated.args[0], a.results + b.results
+    if base is not first.into[-1].home or base in b.loads or len(results) > _MOST_SLICES:
         return None
-    if a.loads.isdisjoint(b.loads) or not search.siblings(a.results[0], b.results[0]):
+    if a.loads.isdisjoint(b.loads) or not storage.are_siblings(a.results[0], b.results[0]):
         return None
-    if home.args[0] in b.loads or any(
-        d.slice and _overlap(d.slice, where, shape) for d in first.into
-    ):
+    if any(d.slice and _overlap(d.slice, where, b.results[0].shape) for d in first.into):
         return None
-    both, cost = job(results, search.stored, ()), search.kernels.cost
-    return Duty(both, first.into + second.into) if cost(both) < cost(a) + cost(b) else None
+    both, cost = fusion_group(results, storage.stored), storage.kernels.cost
+    return PlacedGroup(both, first.into + second.into) if cost(both) < cost(a) + cost(b) else None
 
 
 def _overlap(a: ir.Update, b: ir.Update, shape: Shape) -> bool:
+    """Whether two slices of this shape may share an element."""
     if varies(*a.starts, *b.starts, *shape):
         return True
-    axes = zip(a.starts, a.steps, b.starts, b.steps, shape, strict=True)
-    return all(
-        i + s * (n - 1) >= j and j + t * (n - 1) >= i and (i - j) % math.gcd(s, t) == 0
-        for i, s, j, t, n in axes
-    )
-
-
-def _rounded(graph: Graph, written: set[Tensor], admitted: str) -> set[Tensor]:
-    """The 16-bit floats to round after they are computed in float32.
-
-    Under "fast", only those that are stored or feed a product, so that every reader sees the same;
-    and those that they are picked from, as an element of a view or a maximum is.
-    """
-    if admitted != "fast":
-        return {t for t in graph.tensors if t.dtype in HALVES and not _is_exact(t)}
-    rounded = set(written)
-    for t in reversed(graph.tensors):
-        moves = isinstance(t.op, ir.View | ir.Reshape | ir.Update | ir.Gather)
-        extreme = isinstance(t.op, ir.Reduce) and t.op.function in ("maximum", "minimum")
-        if isinstance(t.op, ir.Matmul) or ((moves or extreme) and t in rounded):
-            rounded.update(t.args)
-        if isinstance(t.op, ir.Matmul):
-            rounded.update(filter(None, map(build.narrow_source, t.args)))
-    return {t for t in rounded if t.dtype in HALVES}
-
-
-def _is_exact(t: Tensor) -> bool:
-    return isinstance(t.op, ir.Map | ir.Reduce | ir.Scan) and t.op.function in EXACT
+    for axis, n in enumerate(shape):
+        start_a, step_a, start_b, step_b = (
+            a.starts[axis],
+            a.steps[axis],
+            b.starts[axis],
+            b.steps[axis],
+        )
+        apart = start_a + step_a * (n - 1) < start_b or start_b + step_b * (n - 1) < start_a
+        interleaved = (start_a - start_b) % math.gcd(step_a, step_b) != 0
+        if apart or interleaved:
+            return False
+    return True

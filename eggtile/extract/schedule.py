@@ -1,9 +1,18 @@
 """A schedule: what extraction chose, with the bounds that follow from it.
 
-Plan      the kernels in launch order
-Kernel    a Body, with a step for each loop, threads, and a Layout or Placement for each stage
-Body      loops, and the stages that run in each tile
-Stage     one loop nest: a box of elements, and the expression for each
+    Plan      the kernels in launch order
+    Kernel    a Body, with a step for each loop, threads, and a Layout or Placement for each stage
+    Body      loops, and the stages that run in each tile
+    Stage     one loop nest: a box of elements, and the expression for each
+
+A kernel runs like this. A *sweep* is one pass over the stream, and most kernels have none or one.
+
+    for each tile of the grid, in parallel:
+        for each sweep:
+            the stages that run before it
+            for each block of the stream:
+                the stages that are streaming in it
+        the stages that remain, of which the last stores the results
 """
 
 from collections.abc import Mapping
@@ -13,9 +22,12 @@ from typing import Literal, NamedTuple, TypeAlias
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr, Read, walk
 from eggtile.ir.graph import Graph
+from eggtile.ir.offers import InPlace, Pack, Prepack
 from eggtile.ir.tensor import Tensor, Update
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.process.forks import cached_property
+
+Reading: TypeAlias = type[InPlace | Pack | Prepack]  # of a product's factor, on a CPU
 
 
 class Span(NamedTuple):
@@ -114,7 +126,7 @@ class Layout(NamedTuple):
     vectors: int = 1  # side by side
     row: str | None = None  # the variable that is unrolled
     rows: int = 1
-    operand: Literal["", "InPlace", "Pack", "Prepack"] = ""  # how a product reads its vectors
+    operand: Reading | None = None  # how a product reads its vectors
     side: int = 0  # which factor that is
     resident: int = 0  # how many bytes of it are walked at a time
     rules: tuple[str, ...] = ()
@@ -172,7 +184,7 @@ class GpuKernel(_Kernel):
 
 @dataclass(frozen=True, eq=False)
 class CustomKernel(_Kernel):
-    """A user's operation. Its body is what happens to each element that it stores."""
+    """A custom op. Its body is what happens to each element that it stores."""
 
     layouts: tuple[()]
     call: Tensor

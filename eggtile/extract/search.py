@@ -1,166 +1,215 @@
-"""Local search over which tensors are stored, with each kernel priced whole."""
+"""Local search over which tensors are stored in memory, and so where kernels begin and end.
+
+It takes a `Space` and gives the `Materialisation` of each stored tensor, producers first. The cost
+of a kernel depends on all that it holds, so the cost of a program is no sum over e-nodes, and each
+trial prices the kernels that it changes whole.
+
+It starts with every plausible boundary stored. A *flip* stores one more tensor, or stops storing
+one, which fuses it into its readers. A flip is kept if the program gets cheaper. For a softmax:
+
+    stored besides x and y    kernels
+    max, exp, sum             4
+    max, exp                  3: the sum joins the division
+    max                       2
+    nothing                   1
+
+In a small graph it then tries *compound moves*, of several flips that gain only together.
+"""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterator
 
 from eggtile.errors import RuleError, located
-from eggtile.extract.kernels import Kernels
+from eggtile.extract.kernels import KernelSearch
 from eggtile.extract.merge import merge
-from eggtile.extract.storage import Making, Storage
+from eggtile.extract.storage import Materialisation, Storage
 from eggtile.ir import tensor as ir
 from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
 
-_SIZES = (32, 32, 64, 128, math.inf, math.inf)  # of kernel, that each sweep may make
-# Storing a tensor must gain this share, and fusing it may lose as much. Fusing a small tensor gains
-# nothing by itself, but may open the way to fusing the large one behind it. To compute one in
-# several kernels must gain, or each of a model's layers would redo the sums of those before it.
-_BIAS = 0.02
-_FEW = 12  # places for a boundary, up to which moves of several flips are tried too
-_SURE = 0.7  # of a floor, that it is trusted for in such a move
-_SLIGHT = 0.01  # of a kernel, below which a neighbour is left apart
-_LEAP = 0.01  # the share that such a move must gain
+_KERNEL_SIZES = (32, 32, 64, 128, math.inf, math.inf)  # the most operations, in each round
+
+# A flip is kept if the new cost is below the old one times one of these tolerances.
+_TO_STORE = 1 / 1.02
+# Fusing a small tensor gains nothing by itself, but may open the way to the large one behind it.
+_TO_FUSE = 1.02
+# A tensor that several kernels read is computed again in each, and that has to gain. Were it let
+# through at a small loss, each layer of a network would repeat the work of all those before it.
+_TO_RECOMPUTE = 0.99
+_TO_MOVE = 0.99  # for a compound move
+
+_FEW_BOUNDARIES = 12  # up to which compound moves are tried
+_TRUSTED_FLOOR = 0.7  # the share of a floor that a compound move counts on
+# A tensor is left apart from its reader, unpriced, if it is below these shares of that kernel's
+# cost and of the bytes of its weights.
+_SLIGHT_COST, _SLIGHT_BYTES = 0.01, 0.1
 
 
-class Search(Storage):
-    def __init__(self, space: Space, kernels: Kernels) -> None:
+class StorageSearch(Storage):
+    def __init__(self, space: Space, kernels: KernelSearch) -> None:
         super().__init__(space, kernels)
-        self.makings: dict[Tensor, Making] = {}
-        self.users: dict[Tensor, set[Tensor]] = defaultdict(set)  # whose jobs load or compute it
+        self.ways: dict[Tensor, Materialisation] = {}  # for each stored tensor
+        # For each tensor, the stored ones whose kernels load it or compute it.
+        self.users: dict[Tensor, set[Tensor]] = defaultdict(set)
 
-    def run(self) -> list[Making]:
-        """The makings that the outputs need, producers first."""
+    def run(self) -> list[Materialisation]:
         return merge(self, self.improve())
 
-    def improve(self) -> list[Making]:
-        cuts, viewed = self.cuts()
-        self.start(cuts)
-        free = {t for t in self.stored | viewed if not isinstance(t.op, ir.Scatter)} - self.required
-        self.settle(free, free)
-        for _ in free if 1 < len(free) <= _FEW else ():
-            if not (changed := self.leap(free)):
-                break
-            self.settle(free, free & changed)
-        return self.ordered(self.makings.values())
+    def improve(self) -> list[Materialisation]:
+        """The search itself, which gives each kernel one result."""
+        boundaries, flattened = self.boundaries()
+        self.start(boundaries)
+        optional = (self.stored | flattened) - self.required
+        free = {t for t in optional if not isinstance(t.op, ir.Scatter)}
+        self.settle(free, dirty=free)
+        if 1 < len(free) <= _FEW_BOUNDARIES:
+            for _ in range(len(free)):
+                changed = self.try_compound_moves(free)
+                if not changed:
+                    break
+                self.settle(free, dirty=free & changed)
+        return self.needed(self.ways.values())
+
+    def start(self, boundaries: set[Tensor]) -> None:
+        """Store these, and also all that the rules do not offer to fuse."""
+        self.stored = boundaries
+        pending = self.in_order(boundaries - self.given)
+        while pending:
+            t = pending.pop()
+            way = self.materialise(t)
+            if way.cost < math.inf:
+                self.install(t, way)
+                continue
+            fused = {m for group in way.groups for m in group.members if m.args} - self.stored
+            more = {m for m in fused if not isinstance(m.op, ir.View | ir.Reshape)}
+            more = more or {m for m in fused if self.aliased(m) is m}
+            if not more:
+                raise RuleError(located(f"the rules offer no kernel for {t.name}, {t.type}"))
+            self.stored |= more
+            affected = {user for m in more for user in self.users[m]}
+            pending += self.in_order({t, *more, *affected})
 
     def settle(self, free: set[Tensor], dirty: set[Tensor]) -> None:
-        """Flip one tensor at a time, readers first. Large kernels grow by doubling, and are not cut
-        again, or pricing them after each small addition would take quadratic time."""
-        dirty, order = set(dirty), sorted(free, key=self.position.__getitem__, reverse=True)
-        for limit in _SIZES:
-            for t in order:
-                if t not in dirty or (t in self.stored and self.fused_size(t) > limit):
+        """Flip the `free` tensors one at a time, readers first. Only the `dirty` ones are tried:
+        those whose surroundings have changed.
+
+        Kernels may double in size each round, and a large one is not cut again. Pricing it after
+        each small addition would take quadratic time.
+        """
+        dirty, readers_first = set(dirty), self.in_order(free)[::-1]
+        for most in _KERNEL_SIZES:
+            for t in readers_first:
+                if t not in dirty or (t in self.stored and self.fused_size(t) > most):
                     continue
                 dirty.remove(t)
-                bias = 1 / (1 + _BIAS)
-                if t in self.stored:
-                    bias = 1 + _BIAS if len(self.users[t] - {t}) < 2 else 1 - _SLIGHT
-                changed = free.intersection(self.flip({t}, bias)) - {t}
-                large = t not in self.stored and changed and self.fused_size(t) > _SIZES[0]
-                dirty = (dirty - changed) | (changed & self.stored) if large else dirty | changed
+                changed = (free & self.try_flips({t}, self.tolerance(t))) - {t}
+                if changed and t not in self.stored and self.fused_size(t) > _KERNEL_SIZES[0]:
+                    dirty -= changed
+                    changed &= self.stored
+                dirty |= changed
+
+    def tolerance(self, t: Tensor) -> float:
+        if t not in self.stored:
+            return _TO_STORE
+        return _TO_FUSE if len(self.users[t] - {t}) < 2 else _TO_RECOMPUTE
 
     def fused_size(self, t: Tensor) -> int:
         """Operations in the largest kernel that would compute `t`, were it not stored."""
         sizes = {
-            u: sum(bool(m.args) for job in self.makings[u].jobs for m in job.members)
+            u: sum(group.operations for group in self.ways[u].groups)
             for u in (t, *self.users[t])
-            if u in self.makings
+            if u in self.ways
         }
         return sizes.pop(t, 0) + max(sizes.values(), default=0)
 
-    def leap(self, free: set[Tensor]) -> set[Tensor]:
-        """A gain that takes several flips at once."""
-        for t in sorted(self.makings, key=self.position.__getitem__, reverse=True):
-            for flips in self.moves(t, free):
-                if flips and (changed := self.flip(flips, 1 - _LEAP)):
+    def try_compound_moves(self, free: set[Tensor]) -> set[Tensor]:
+        """Make the first that gains. It returns what `try_flips` does."""
+        for t in reversed(self.in_order(self.ways)):
+            for flips in self.compound_moves(t, free):
+                if flips and (changed := self.try_flips(flips, _TO_MOVE)):
                     return changed
         return set()
 
-    def moves(self, t: Tensor, free: set[Tensor]) -> Iterator[set[Tensor]]:
-        """Store all the statistics near a kernel; move its boundary; or drop those around it."""
+    def compound_moves(self, t: Tensor, free: set[Tensor]) -> Iterator[set[Tensor]]:
+        """Sets of tensors to flip, around the stored tensor `t`."""
         kernels = self.users[t] | {t}
-        near = free & kernels.union(*(_involved(self.makings[u]) for u in kernels)) - {t}
-        small = {u for u in near - self.stored if self.is_broadcast(u)}
-        yield small
-        if t in free:
-            others, together = sorted(near, key=self.position.__getitem__), near & self.stored
-            for more in (
-                small,
-                *({u} for u in others),
-                together,
-                *(together | {u} for u in others),
-            ):
-                yield more | {t}
+        near = free & kernels.union(*(self.ways[u].involved for u in kernels)) - {t}
+        statistics = {u for u in near - self.stored if self.is_broadcast(u)}
+        yield statistics  # store them all
+        if t not in free:
+            return
+        yield {t} | statistics  # store them in its place
+        for u in self.in_order(near):
+            yield {t, u}  # move its boundary
+        around = near & self.stored
+        yield {t} | around  # drop it and those around it
+        for u in self.in_order(near):
+            yield {t, u} | around  # keep one in place of them all
 
     def is_broadcast(self, t: Tensor) -> bool:
         views = (r for r in self.readers[t] if isinstance(r.op, ir.View))
-        return any(r.size > t.size for u in (t, *views) for r in self.readers[u])
+        return any(reader.size > t.size for u in (t, *views) for reader in self.readers[u])
 
-    def start(self, cuts: set[Tensor]) -> None:
-        """Store the cuts, and also all that the rules do not offer to fuse."""
-        self.stored = cuts
-        pending = sorted(cuts - self.given, key=self.position.__getitem__)
-        while pending:
-            making = self.making(t := pending.pop())
-            if making.cost == math.inf:
-                members = {m for job in making.jobs for m in job.members if m.args} - self.stored
-                more = {m for m in members if not isinstance(m.op, ir.View | ir.Reshape)}
-                more = more or {m for m in members if self.aliased(m) is m}
-                if not more:
-                    raise RuleError(located(f"the rules offer no kernel for {t.name}, {t.type}"))
-                self.stored |= more
-                again = {user for m in more for user in self.users[m]}
-                pending += sorted({t, *more, *again}, key=self.position.__getitem__)
-            else:
-                self.install(t, making)
-
-    def install(self, t: Tensor, making: Making | None) -> None:
-        if old := self.makings.pop(t, None):
-            for used in _involved(old):
-                self.users[used].discard(t)
-        if making:
-            self.makings[t] = making
-            for used in _involved(making):
-                self.users[used].add(t)
-
-    def flip(self, flips: set[Tensor], bias: float) -> set[Tensor]:
-        """Store these, or stop storing them, if the cost is then below `bias` times what it is.
-        Returns the tensors whose lot changed."""
-        users = sorted(flips.union(*(self.users[t] for t in flips)), key=self.position.__getitem__)
-        (first, *more), fusing = flips, flips <= self.stored
-        if not more and fusing and len(users) > 2 and self.makings[first].sums:
+    def try_flips(self, flips: set[Tensor], tolerance: float) -> set[Tensor]:
+        """Flip all these, if the cost is then below `tolerance` times what it is now. It returns
+        the tensors in the kernels that changed, and so nothing if the flips were not made."""
+        affected = self.in_order(flips.union(*(self.users[t] for t in flips)))
+        is_compound, is_fusing = len(flips) > 1, flips <= self.stored
+        if is_fusing and not is_compound and not self.is_worth_fusing(*flips):
             return set()
-        if not more and fusing and all(self.dwarfs(u, first) for u in users if u is not first):
-            return set()
-        allowed = bias * sum(self.makings[u].cost for u in users if u in self.makings)
+        budget = tolerance * sum(self.ways[t].cost for t in affected if t in self.ways)
+
         self.stored ^= flips
-        floors = {u: self.floor(u) for u in users if u in self.stored and (more or not fusing)}
-        floors = {u: _SURE * least for u, least in floors.items()} if more else floors
-        allowed -= sum(floors.values())
-        trial: dict[Tensor, Making | None] = dict.fromkeys(users)
-        sums: set[Tensor] = set()
-        for u in filter(self.stored.__contains__, users):
-            if allowed <= 0:
-                break
-            trial[u] = making = self.making(u)
-            allowed -= making.cost - floors.get(u, 0) if sums.isdisjoint(making.sums) else math.inf
-            sums.update(making.sums)
-        if allowed <= 0:
+        remade = [t for t in affected if t in self.stored]
+        # A floor for each kernel that is yet to be priced lets a hopeless trial end early.
+        trust = _TRUSTED_FLOOR if is_compound else 1
+        floors = {t: trust * self.floor(t) for t in remade} if is_compound or not is_fusing else {}
+        trial = self.materialise_within(remade, budget, floors)
+        if trial is None:
             self.stored ^= flips
             return set()
-        for u, made in trial.items():
-            self.install(u, made)
-        return {used for made in trial.values() if made for used in _involved(made)}
+        for t in affected:
+            self.install(t, trial.get(t))
+        return {t for way in trial.values() for t in way.involved}
 
-    def dwarfs(self, user: Tensor, t: Tensor) -> bool:
-        """Whether `t` is too little, beside this user and its weights, to be worth a price."""
-        large, small = self.makings[user], self.makings[t]
+    def materialise_within(
+        self, tensors: list[Tensor], budget: float, floors: dict[Tensor, float]
+    ) -> dict[Tensor, Materialisation] | None:
+        """None if they cost `budget` or more, or if two of them would compute one sum."""
+        spare = budget - sum(floors.values())
+        trial: dict[Tensor, Materialisation] = {}
+        sums: set[Tensor] = set()
+        for t in tensors:
+            if spare <= 0:
+                return None
+            trial[t] = way = self.materialise(t)
+            if not sums.isdisjoint(way.sums):
+                return None
+            sums.update(way.sums)
+            spare -= way.cost - floors.get(t, 0)
+        return None if spare <= 0 else trial
+
+    def is_worth_fusing(self, t: Tensor) -> bool:
+        """Whether to price the program with `t` computed by its readers."""
+        readers = self.users[t] - {t}
+        if len(readers) > 1 and self.ways[t].sums:
+            return False
+        return not all(self.dwarfs(reader, t) for reader in readers)
+
+    def dwarfs(self, reader: Tensor, t: Tensor) -> bool:
+        large, small = self.ways[reader], self.ways[t]
         weights = sum(u.nbytes for u in large.loads if isinstance(u.op, ir.Weight))
         moved = sum(u.nbytes for u in (t, *small.loads))
-        slight = small.cost < _SLIGHT * large.cost and moved < 10 * _SLIGHT * weights
-        return slight and not self.kernels.force
+        is_slight = small.cost < _SLIGHT_COST * large.cost and moved < _SLIGHT_BYTES * weights
+        return is_slight and not self.kernels.force
 
-
-def _involved(making: Making) -> frozenset[Tensor]:
-    return making.loads.union(*(job.members for job in making.jobs))
+    def install(self, t: Tensor, way: Materialisation | None) -> None:
+        """Record how `t` is now made, or with None that it is no longer stored."""
+        if old := self.ways.pop(t, None):
+            for used in old.involved:
+                self.users[used].discard(t)
+        if way:
+            self.ways[t] = way
+            for used in way.involved:
+                self.users[used].add(t)

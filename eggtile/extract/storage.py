@@ -1,155 +1,189 @@
-"""Which tensors are in memory, and what it then takes to make each."""
+"""Which tensors are in memory, and what it then costs to materialise each.
+
+`Storage` holds the set of stored tensors, for a search to change. Given one of them, it gives the
+cheapest `Materialisation`: the kernels that write it, with all else that is stored taken as read.
+
+Most tensors take one kernel. An update, such as `y = base with y[2:4] = v`, has a second way: write
+the base, and then write v over it. If the base is stored and nothing else reads it, y simply takes
+over its memory, and only v is written.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from eggtile.extract.body import order_matters
-from eggtile.extract.kernels import MAX_OPERATIONS, Job, Kernels, deposit, job
+from eggtile.extract.groups import MAX_OPERATIONS, FusionGroup, fusion_group, scatter_group
+from eggtile.extract.kernels import KernelSearch
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
-from eggtile.ir.offers import Space
+from eggtile.ir.offers import Alias, Overwrite, Share, Space
 from eggtile.ir.tensor import Tensor
 
 
 @dataclass(frozen=True)
-class Making:
-    """How stored tensors are made: by one job, or as a base and then its slice or scatter."""
+class Materialisation:
+    """How stored tensors are made: by one group, or as a base and then its slice or scatter."""
 
     tensors: tuple[Tensor, ...]
-    jobs: tuple[Job, ...]
-    cost: float
-    overwrites: bool = False
+    groups: tuple[FusionGroup, ...]
+    overwrites: bool = False  # whether the last group writes over a base
     in_place: bool = False  # the base is stored, has no other reader, and so lends its memory
+    cost: float = math.inf  # in cycles
 
     @property
     def loads(self) -> frozenset[Tensor]:
         base = self.tensors[0].args[:1] if self.in_place else ()
-        return frozenset(base).union(*(job.loads for job in self.jobs))
+        return frozenset(base).union(*(group.loads for group in self.groups))
+
+    @property
+    def involved(self) -> frozenset[Tensor]:
+        """All that it loads or computes."""
+        return self.loads.union(*(group.members for group in self.groups))
 
     @property
     def sums(self) -> list[Tensor]:
         """What only one kernel may compute, so that all its readers see the same bits."""
-        return [t for job in self.jobs for t in job.members if order_matters(t)]
+        return [t for group in self.groups for t in group.members if order_matters(t)]
 
 
 class Storage:
-    """`stored` is for a search to change. It must hold all that is `required`."""
+    """`stored` must hold all that is `required`."""
 
-    def __init__(self, space: Space, kernels: Kernels) -> None:
+    def __init__(self, space: Space, kernels: KernelSearch) -> None:
         self.space, self.kernels, self.graph = space, kernels, space.graph
-        self.position = {t: n for n, t in enumerate(self.graph.tensors)}
+        tensors = self.graph.tensors
+        self.position = {t: n for n, t in enumerate(tensors)}
         self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
-        for t in self.graph.tensors:
+        for t in tensors:
             for operand in t.args:
                 self.readers[operand].append(t)
-        self.given = {t for t in self.graph.tensors if isinstance(t.op, ir.Input | ir.Weight)}
+        self.given = {t for t in tensors if isinstance(t.op, ir.Input | ir.Weight)}
         self.outputs = [self.aliased(t) for t in self.graph.outputs]
-        takes = (t for t in self.graph.tensors if isinstance(t.op, ir.Gather))
-        gathered = {self.aliased(t.args[0]) for t in takes}
-        for t in self.graph.tensors:
-            if isinstance(
-                t.op, ir.CustomCall
-            ):  # it takes its operands, and any siblings, in memory
-                gathered.update(map(self.aliased, t.args), () if t.op.epilogue else [t])
-        self.required = self.given | gathered | {t for t in self.outputs if t.size}
+
+        self.required = self.given | {t for t in self.outputs if t.size}
+        for t in tensors:
+            if isinstance(t.op, ir.Gather):
+                self.required.add(self.aliased(t.args[0]))
+            elif isinstance(t.op, ir.CustomCall):
+                self.required.update(map(self.aliased, t.args))
+                if not t.op.epilogue:
+                    self.required.add(t)
         self.stored: set[Tensor] = set()
+
+    def in_order(self, tensors: Iterable[Tensor]) -> list[Tensor]:
+        """Operands first."""
+        return sorted(tensors, key=self.position.__getitem__)
 
     def aliased(self, t: Tensor) -> Tensor:
         """The tensor whose memory is also this one's."""
-        while any(offer.kind == "Alias" for offer in self.space.meet("Buffer", t)):
+        while self.space.on_offer(Alias, t):
             t = t.args[0]
         return t
 
-    def cuts(self) -> tuple[set[Tensor], set[Tensor]]:
-        """Where a kernel boundary is worth considering: those to start with, and the others.
+    def boundaries(self) -> tuple[set[Tensor], set[Tensor]]:
+        """The tensors that are worth considering as kernel boundaries: those to store at first,
+        and the views that are flattened, which a copy may help.
 
-        Elementwise work that reaches one stored tensor alone, at its own shape, never gains by one.
+        Elementwise work that reaches one boundary alone, at its own shape, never gains by another.
         """
-        cuts, viewed = set(self.required), set()
-        sink: dict[Tensor, Tensor] = {}
-        size: dict[Tensor, int] = defaultdict(int)
+        boundaries, flattened = set(self.required), set()
+        sink: dict[Tensor, Tensor] = {}  # the boundary that each tensor's work flows into
+        operations: dict[Tensor, int] = defaultdict(int)  # that flow into each boundary
         for t in reversed(self.graph.tensors):
             readers = self.readers[t]
-            sinks = {sink[r] for r in readers if r in sink}
-            if not t.args or (not sinks and t not in cuts):
-                if t in cuts:
+            sinks = {sink[reader] for reader in readers if reader in sink}
+            if not t.args or (not sinks and t not in boundaries):
+                if t in boundaries:
                     sink[t] = t
                 continue
             if isinstance(t.op, ir.View | ir.Reshape):
-                merged = any(isinstance(reader.op, ir.Reshape) for reader in readers)
-                if merged and t not in cuts and not build.is_reshape(t):
-                    viewed.add(t)
+                is_merged = any(isinstance(reader.op, ir.Reshape) for reader in readers)
+                if is_merged and t not in boundaries and not build.is_reshape(t):
+                    flattened.add(t)
             elif not (
                 isinstance(t.op, ir.Map | ir.Cast)
                 and len(sinks) == 1
-                and size[next(iter(sinks))] < MAX_OPERATIONS // 2
+                and operations[next(iter(sinks))] < MAX_OPERATIONS // 2
                 and all(_reads_once(reader, t) for reader in readers)
             ):
-                cuts.add(t)
-            sink[t] = t if t in cuts else min(sinks, key=self.position.__getitem__)
-            size[sink[t]] += 1
-        return cuts, viewed
+                boundaries.add(t)
+            sink[t] = t if t in boundaries else self.in_order(sinks)[0]
+            operations[sink[t]] += 1
+        return boundaries, flattened
 
-    def making(self, t: Tensor) -> Making:
-        ways = {offer.kind for offer in self.space.meet("Buffer", t)}
-        scatters = isinstance(t.op, ir.Scatter)
-        options = [] if scatters else [self.priced((t,), [job([t], self.stored, [t])])]
-        if scatters or "Overwrite" in ways:
-            base = t.args[0]
-            lends = (
-                base in self.stored and base not in self.required and len(self.readers[base]) == 1
-            )
-            blank = isinstance(base.op, ir.Blank) and not scatters
-            jobs = [] if lends or blank else [job([base], self.stored, ())]
-            jobs.append(deposit(t, self.stored) if scatters else job(t.args[1:], self.stored, ()))
-            options.append(self.priced((t,), jobs, True, lends))
-        return min(options, key=lambda making: making.cost)
+    def materialise(self, t: Tensor) -> Materialisation:
+        if isinstance(t.op, ir.Scatter):
+            return self._over_base(t, scatter_group(t, self.stored))
+        whole = self.together((t,), computed=(t,))
+        if not self.space.on_offer(Overwrite, t):
+            return whole
+        in_parts = self._over_base(t, fusion_group(t.args[1:], self.stored))
+        return in_parts if in_parts.cost < whole.cost else whole
 
-    def priced(self, tensors: tuple[Tensor, ...], jobs: Sequence[Job], *flags: bool) -> Making:
-        making = Making(tensors, tuple(jobs), math.inf, *flags)
-        if len(set(making.sums)) < len(making.sums):
-            return making
-        rent = sum(self.kernels.model.rent(t) for t in tensors if t not in self.required)
-        return replace(making, cost=sum(self.kernels.cost(job) for job in jobs) + rent)
+    def together(
+        self, tensors: tuple[Tensor, ...], computed: tuple[Tensor, ...]
+    ) -> Materialisation:
+        """One kernel that writes all of `tensors`. It computes `computed`, stored or not."""
+        group = fusion_group(tensors, self.stored, computed)
+        return self._priced(Materialisation(tensors, (group,)))
+
+    def _over_base(self, t: Tensor, part: FusionGroup) -> Materialisation:
+        base = t.args[0]
+        in_place = (
+            base in self.stored and base not in self.required and len(self.readers[base]) == 1
+        )
+        is_blank = isinstance(base.op, ir.Blank) and not part.scatter
+        groups = (part,) if in_place or is_blank else (fusion_group([base], self.stored), part)
+        return self._priced(Materialisation((t,), groups, overwrites=True, in_place=in_place))
+
+    def _priced(self, way: Materialisation) -> Materialisation:
+        if _repeats(way.sums):
+            return way
+        penalty = self.kernels.model.memory_penalty
+        held = sum(penalty(t) for t in way.tensors if t not in self.required)
+        return replace(way, cost=sum(map(self.kernels.cost, way.groups)) + held)
 
     def floor(self, t: Tensor) -> float:
-        """A quick guess at the least that making `t` could cost. It supposes that the operands
-        which are computed are needed whole."""
-        own = job([t], self.stored, [t])
-        if own.calls or self.kernels.force:
+        """A quick guess at the least that materialising `t` could cost. It supposes that the
+        operands which are computed are needed whole."""
+        group = fusion_group([t], self.stored, [t])
+        if group.is_custom or self.kernels.force:
             return 0
-        return self.kernels.model.floor(own.members, [t, *own.loads])
+        return self.kernels.model.floor(group.members, [t, *group.loads])
 
     def total(self) -> float:
         """The cost of all that the outputs need, with just what is now stored."""
-        makings: dict[Tensor, Making] = {}
+        ways: dict[Tensor, Materialisation] = {}
 
-        def loads(t: Tensor) -> frozenset[Tensor]:
-            makings[t] = self.making(t)
-            return makings[t].loads - self.given
+        def loads(t: Tensor) -> list[Tensor]:
+            ways[t] = self.materialise(t)
+            return list(ways[t].loads - self.given)
 
-        postorder(
-            (t for t in self.outputs if t.size and t not in self.given), lambda t: [*loads(t)]
-        )
-        sums = [t for making in makings.values() for t in making.sums]
-        return sum(m.cost for m in makings.values()) if len(set(sums)) == len(sums) else math.inf
+        postorder((t for t in self.outputs if t.size and t not in self.given), loads)
+        if _repeats([t for way in ways.values() for t in way.sums]):
+            return math.inf
+        return sum(way.cost for way in ways.values())
 
-    def ordered(self, makings: Iterable[Making]) -> list[Making]:
-        maker = {t: making for making in makings for t in making.tensors}
+    def needed(self, ways: Iterable[Materialisation]) -> list[Materialisation]:
+        """Those that the outputs need, producers first."""
+        way_of = {t: way for way in ways for t in way.tensors}
 
-        def producers(making: Making) -> list[Making]:
-            loads = sorted(making.loads, key=self.position.__getitem__)
-            return [maker[t] for t in loads if t in maker]
+        def producers(way: Materialisation) -> list[Materialisation]:
+            return [way_of[t] for t in self.in_order(way.loads) if t in way_of]
 
-        return postorder((maker[t] for t in self.outputs if t in maker), producers)
+        return postorder((way_of[t] for t in self.outputs if t in way_of), producers)
 
-    def siblings(self, a: Tensor, b: Tensor) -> bool:
+    def are_siblings(self, a: Tensor, b: Tensor) -> bool:
         """Whether a rule lets these be results of one kernel."""
-        keys = [{offer.fields for offer in self.space.meet("Siblings", t)} for t in (a, b)]
-        return a.shape == b.shape and not keys[0].isdisjoint(keys[1])
+        of_a, of_b = ({offer.number for offer in self.space.on_offer(Share, t)} for t in (a, b))
+        return a.shape == b.shape and not of_a.isdisjoint(of_b)
+
+
+def _repeats(tensors: list[Tensor]) -> bool:
+    return len(set(tensors)) < len(tensors)
 
 
 def _reads_once(reader: Tensor, t: Tensor) -> bool:

@@ -1,10 +1,15 @@
-"""Measuring the model's best few schedules, to keep the one that is really fastest."""
+"""Measuring the model's best few schedules, to keep the one that is really fastest.
+
+It takes a `Planner` and some seconds, and gives a `Plan`. Rivals come from pricing again with noise
+in the costs, so they are the schedules that the model cannot tell from its best. A rival with
+64 x 256 tiles replaces one with 128 x 128 if it gives the same results and wins two races running.
+"""
 
 import itertools
 import statistics
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -25,13 +30,14 @@ Timer = Callable[[], float]  # runs a program, and gives the seconds that it too
 
 
 class Runnable(Protocol):
-    def _run(self, *inputs: NDArray) -> Sequence[NDArray]: ...
-    def _timer(self, *inputs: NDArray) -> Timer: ...
+    def run(self, *inputs: NDArray) -> Sequence[NDArray]: ...
+    def timer(self, *inputs: NDArray) -> Timer: ...
 
 
 _SPREAD = 0.15  # about how far the model errs, as a logarithm
 _DRAWS = 4  # of alternatives for each kernel, in a round
 _MARGIN = 0.98  # a challenger must take less than this share, twice running
+_NOTABLE = 0.03  # of the program's time, below which a kind of kernel is left alone
 _BARREN = 3  # rounds with no new schedule, after which there are taken to be none
 _LONG = 0.05  # seconds: a longer run goes where Ctrl-C need not wait for it
 
@@ -60,7 +66,7 @@ def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> t
     inputs = interruptible(sample_inputs, planner.space.graph.inputs)
     explorer = Explorer(planner)
     program = load(explorer.best)
-    expected, default = interruptible(program._run, *inputs), _timer(program, inputs)
+    expected, default = interruptible(program.run, *inputs), _timer(program, inputs)
     best = default
     measured, rejected = 1, 0
     bar = "{desc}: {bar} {n:.0f}/{total:.0f} s{postfix}"
@@ -108,18 +114,17 @@ class Explorer:
     def _round(self, spread: float) -> Iterator[tuple[Planner, Plan]]:
         planner, launches = self.planner, self.best.launches
         alike = defaultdict(list)  # equal layers change together
-        for at, duty in enumerate(planner.duties):
-            if duty.job.calls or at + 1 in planner.options.schedule:
-                continue
-            alike[duty.job.key].append(at)
+        for at, placed in enumerate(planner.groups):
+            if not placed.group.is_custom and at + 1 not in planner.options.schedule:
+                alike[placed.group.key].append(at)
 
         def draw(at: int, seed: int) -> list[Kernel]:
-            return planner.alternatives(planner.duties[at], lognormal(seed, spread), 3)
+            return planner.alternatives(planner.groups[at].group, lognormal(seed, spread), 3)
 
         changes = []
         for places in alike.values():
             now = launches[places[0]].kernel.seconds
-            if now * len(places) > 0.03 * self.best.seconds:
+            if now * len(places) > _NOTABLE * self.best.seconds:
                 for seed in itertools.islice(self._seeds, _DRAWS):
                     drawn = enumerate(draw(places[0], seed))
                     changes += [(kernel.seconds / now, places, seed, n) for n, kernel in drawn]
@@ -129,11 +134,12 @@ class Explorer:
                 changed[at] = replace(changed[at], kernel=draw(at, seed)[n], runner_up=None)
             yield planner, replace(self.best, launches=tuple(changed))
         if not planner.options.schedule:  # which names kernels by number
-            other = Planner(planner.space, planner.options, lognormal(next(self._seeds), spread))
+            noise = lognormal(next(self._seeds), spread)
+            other = Planner(planner.space, planner.options, planner.make_model, noise)
             yield other, other.plan()
 
 
-def _identity(plan: Plan) -> Hashable:
+def _identity(plan: Plan) -> tuple[object, ...]:
     kernels = (launch.kernel for launch in plan.launches)
     return tuple(
         (
@@ -169,12 +175,12 @@ def race(timers: Sequence[Timer], rounds: int = 5) -> list[float]:
 
 
 def _timer(program: Runnable, inputs: Sequence[NDArray]) -> Timer:
-    timer = program._timer(*inputs)
+    timer = program.timer(*inputs)
     return partial(interruptible, timer) if interruptible(timer) > _LONG else timer
 
 
 def _gives(program: Runnable, inputs: Sequence[NDArray], expected: Sequence[NDArray]) -> bool:
-    return all(map(_agree, program._run(*inputs), expected))
+    return all(map(_agree, program.run(*inputs), expected))
 
 
 def _beats(challenger: Timer, holder: Timer) -> bool:

@@ -174,6 +174,13 @@ def is_reshape(x: Tensor) -> bool:
     return isinstance(x.op, ir.Reshape)
 
 
+def viewed(t: Tensor) -> Tensor:
+    """What it is read from, beneath any views and reshapes."""
+    while isinstance(t.op, ir.View | ir.Reshape):
+        t = t.args[0]
+    return t
+
+
 def before_reshapes(x: Tensor) -> Tensor:
     while is_reshape(x):
         x = x.args[0]

@@ -3,9 +3,11 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from eggtile.ir.own import Type
+
+Language: TypeAlias = Literal["llvm", "cuda"]  # of a back end's source
 
 
 @dataclass(frozen=True)
@@ -47,8 +49,8 @@ class CustomOp(ABC):
         """It raises an `Error` if the operation does not take these."""
 
     @abstractmethod
-    def _seconds(self, inputs: Sequence[Type], gpu: bool) -> float:
-        """Infinite if it has no code for such a target."""
+    def _seconds(self, inputs: Sequence[Type], language: Language) -> float:
+        """Infinite if it has no code in that language."""
 
     @abstractmethod
-    def _code(self, site: CallSite, gpu: bool) -> Code: ...
+    def _code(self, site: CallSite, language: Language) -> Code: ...

@@ -61,7 +61,7 @@ class Apply:
     dtype: DType
     function: str
     args: tuple["Expr", ...]
-    variant: str = ""  # shorter code, which is as good for these operands
+    implementation: str = ""  # shorter code, which is as good for these operands
 
 
 @dataclass(frozen=True, eq=False, slots=True)

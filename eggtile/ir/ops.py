@@ -97,7 +97,7 @@ EXACT = {
 }
 
 # Shorter code for a row, which is as good for some operands. A rule says for which.
-VARIANTS = {"exp_nonpositive": "exp", "exp_rough": "exp"}
+IMPLEMENTATIONS = {"exp_nonpositive": "exp", "exp_rough": "exp"}
 
 # The functions that reduce and scan, and the names that NumPy gives their reductions.
 # On bools, "maximum" is `any` and "minimum" is `all`.

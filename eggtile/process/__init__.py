@@ -1,1 +1,1 @@
-"""Being a good guest in the user's process: its forks, interrupts, memory and garbage collector."""
+"""Being a good guest in a process: its forks, interrupts, memory, collector and files."""

@@ -11,20 +11,23 @@ from typing import Any
 import numpy as np
 
 from eggtile.backends import executable
+from eggtile.extract.tune import Tuning
 from eggtile.ir import serialize
 from eggtile.ir.dtypes import BY_NAME
 from eggtile.ir.graph import Graph
 from eggtile.ir.sized import varies
+from eggtile.report import records
 from eggtile.runtime import compiled
 from eggtile.runtime.compiled import Compiled
+from eggtile.saturate import phase
 from eggtile.targets.target import Target, from_facts, to_facts
 
 _RECORDS: dict[str, Any] = {
     name: kind
-    for module in (executable, compiled)
+    for module in (executable, compiled, records, phase)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and kind.__module__ == module.__name__
-}
+} | {"Tuning": Tuning}
 
 
 def layout() -> dict[str, list[str]]:
@@ -42,7 +45,7 @@ def to_data(value: Any) -> Any:
         case tuple():
             return [*map(to_data, value)]
         case dict():
-            return {"json": value}
+            return {"dict": {key: to_data(item) for key, item in value.items()}}
         case bytes():
             return {"bytes": base64.b64encode(value).decode()}
         case Graph():
@@ -68,8 +71,8 @@ def _decode(data: Any) -> Any:
     match kind:
         case "sum":
             return serialize.extent_from_data(data)
-        case "json":
-            return value
+        case "dict":
+            return {key: _decode(item) for key, item in value.items()}
         case "bytes":
             return base64.b64decode(value)
         case "graph":

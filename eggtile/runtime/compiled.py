@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn
+from dataclasses import dataclass, field, replace
+from typing import NoReturn
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import InvalidIndex, InvalidValue, located
@@ -13,6 +13,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import GUARD, Check, GuardFailed
 from eggtile.ir.tensor import Input, Tensor
+from eggtile.report.records import Report
 from eggtile.targets import Target
 
 
@@ -31,7 +32,7 @@ class Compiled:
 
     `outputs` has the results, and then one for each check. The inputs of `weights`, named "0",
     "1", ..., stand for the constants by position, and its outputs are the weight buffers.
-    `report` is JSON-able.
+    `tiles` is the text of the tile program.
 
     Rules may have made values that stay in range only for some data. If the code is `guarded`, it
     has a last check, `GUARD`, and a call that fails any is made again by unguarded code. The code
@@ -44,7 +45,8 @@ class Compiled:
     outputs: tuple[Spec, ...]
     executable: Executable | DeviceExecutable
     weights: Graph
-    report: dict[str, Any]
+    tiles: str = ""
+    report: Report = field(default_factory=Report)
     variants: tuple["Variant", ...] = ()
     guarded: bool = False
     misfits: Graph | None = None
@@ -62,6 +64,13 @@ class Variant:
 
     limits: tuple[tuple[Dim, int], ...]
     compiled: Compiled
+
+
+def results_of(compiled: Compiled, names: Sequence[str]) -> tuple[Spec, ...]:
+    """The outputs that are no checks, by the program's names for them."""
+    return tuple(
+        replace(spec, name=name) for name, spec in zip(names, compiled.outputs, strict=False)
+    )
 
 
 def checks_of(compiled: Compiled, checks: Sequence[Check]) -> tuple[Check, ...]:

@@ -35,7 +35,7 @@ class _Slot(ctypes.Structure):
     )
 
 
-class _Plan(ctypes.Structure):
+class _Table(ctypes.Structure):
     _fields_ = (
         ("run", c_void_p),
         ("slots", POINTER(_Slot)),
@@ -67,8 +67,8 @@ def link(
     compiled: Compiled,
     weights: Sequence[NDArray],
     checks: Sequence[Check],
-    loaded: Callable[[], machine.Library] | None = None,
-    arenas: list[NDArray] | None = None,
+    loaded: Callable[[], machine.Library],
+    arenas: list[NDArray],
 ) -> Entry:
     """Load the code. If this machine cannot run it, the functions say so when they are called.
 
@@ -83,10 +83,9 @@ def link(
         return _refusal(OutOfMemory, shortage)
 
     native.apply_thread_limit()
-    code = loaded() if loaded else load(compiled)
+    code = loaded()
     slots = [_slot(spec) for spec in (*compiled.inputs, *results)]
-    arenas = [] if arenas is None else arenas
-    plan = _Plan(
+    table = _Table(
         run=code["eggtile_run"],
         slots=(_Slot * len(slots))(*slots),
         inputs=len(compiled.inputs),
@@ -101,8 +100,8 @@ def link(
         ndarray=np.ndarray,
         not_implemented=NotImplemented,
     )
-    # The functions own all that the plan points to, so they may outlive their Program.
-    owner = (ctypes.addressof(plan), plan, slots, code, tuple(weights))
+    # The functions own all that the table points to, so they may outlive their Program.
+    owner = (ctypes.addressof(table), table, slots, code, tuple(weights))
     runtime = native.library()
     return Entry(*(_new_function(runtime[f"eggtile_{f}"], owner, None) for f in Entry._fields))
 

@@ -1,38 +1,29 @@
-"""What a guarded program does when a guard fails: it makes the call again, by unguarded code."""
+"""What guarded code does when a guard fails: it makes the call again, by unguarded code."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from eggtile.ir.signature import GuardFailed
 from eggtile.process import forks
-from eggtile.runtime.cuda.runner import Runner
 from eggtile.runtime.entry import Entry
-
-if TYPE_CHECKING:
-    from eggtile.runtime.program import Program
+from eggtile.runtime.launchers import Launcher, Results
 
 
 class Fallback:
-    """The unguarded program is compiled when it is first needed, as most programs never need it.
+    """The unguarded code is compiled when it is first needed, as most programs never need it.
 
-    Only a program that is never guarded may have nothing to `make` it with.
+    Only code that is never guarded may have nothing to `make` it with.
     """
 
-    def __init__(self, make: "Callable[[], Program] | None") -> None:
+    def __init__(self, make: Callable[[], Launcher] | None) -> None:
         self._make, self._lock = make, forks.lock()
-        self._program: Program | None = None
+        self._launcher: Launcher | None = None
 
-    def program(self) -> "Program":
+    def run(self, inputs: Sequence[Any], targets: Sequence[Any] | None = None) -> Results:
         assert self._make
         with self._lock:
-            self._program = self._program or self._make()
-            return self._program
-
-    def runner(self, inputs: Sequence[Any]) -> Runner:
-        """For a GPU."""
-        runner = self.program()._for(inputs)._runner
-        assert runner
-        return runner
+            self._launcher = launcher = self._launcher or self._make()
+        return launcher.run(*inputs) if targets is None else launcher.run_into(inputs, targets)
 
     def behind(self, entry: Entry, inputs: int) -> Entry:
         """The entry, with no guard left to fail. It writes over no input, so those are intact."""
@@ -43,14 +34,13 @@ class Fallback:
                 return first(*arrays)
             except GuardFailed:
                 pass
-            return self.program()._run(*arrays)
+            return self.run(arrays)
 
         def call_into(*arrays: Any) -> Any:
             try:
                 return first_into(*arrays)
             except GuardFailed:
                 pass
-            self.program()._run_into([*arrays[:inputs]], [*arrays[inputs:]])
-            return arrays[inputs:]
+            return self.run(arrays[:inputs], arrays[inputs:])
 
         return Entry(call, call_into)

@@ -14,7 +14,6 @@ from eggtile.ir.dtypes import NDArray
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.interpret import evaluate
-from eggtile.ir.serialize import constant_values
 from eggtile.ir.tensor import Tensor
 from eggtile.runtime import memory
 
@@ -88,11 +87,6 @@ class Weights:
         return value
 
 
-def prepare(weights: Graph, program: Graph) -> tuple[NDArray, ...]:
-    """The outputs of `weights`, given the constants of `program`."""
-    return Weights(constant_values(program)).prepare(weights)
-
-
 def _digests(recipes: Graph) -> list[str]:
     """For each output, a word that stands for all that it is made from."""
     found: dict[Tensor, str] = {}
@@ -106,7 +100,9 @@ def _sharing(recipes: dict[str, Tensor]) -> Iterable[dict[str, Tensor]]:
     """The recipes, in groups by the costliest step that they have, which is then taken once."""
     costliest: dict[Tensor, Tensor] = {}
     for t in postorder(recipes.values(), lambda t: t.args):
-        steps = [costliest[a] for a in t.args if a in costliest] + [t] * isinstance(t.op, _WORK)
+        steps = [costliest[a] for a in t.args if a in costliest]
+        if isinstance(t.op, _WORK):
+            steps.append(t)
         if steps:
             costliest[t] = max(steps, key=lambda s: max(a.size for a in s.args))
     groups: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)

@@ -23,6 +23,7 @@ Rule files become commands for egglog, in this order:
     terms        tensors to terms and facts, and e-nodes back to tensors; see also `shorthands`
     engine       the e-graph; it reports a `phase`, and tells a `watch` as it goes
     enodes, forms, credit      read the algebra out, with the rules that each form is owed to
+    space        reads the goals and offers out
     sandbox/     runs all this in a process that can be stopped, if a user's rules take part
 
 The tools look inside through `probe` (what one rule claims), `tables` (why one did not match) and

@@ -1,22 +1,26 @@
-"""An e-graph for other tools: as egraph-serialize's JSON, and as a script for plain egglog."""
+"""An e-graph for other tools: as egraph-serialize's JSON, and as a script for plain egglog.
+
+The JSON is made from `Forms` or a `Space`, with a cost for each e-node. One of its nodes reads
+`"7.0": {"op": "exp", "children": ["6.0"], "eclass": "7", "cost": 12.5}`. The script is all that an
+`Engine` was told, so egglog builds the same e-graph from it.
+"""
 
 import json
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from eggtile.errors import printable
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import from_bits
 from eggtile.ir.forms import Forms
-from eggtile.ir.offers import Offer, Space
+from eggtile.ir.offers import Buffer, Fill, Offer, Space, Use, plain_fields, tensor_of
 from eggtile.ir.tensor import Tensor
 
 if TYPE_CHECKING:
     from eggtile.saturate.engine import Engine
 
 _NEVER = 1e30  # JSON has no infinity
-_ON_REGIONS = ("Load", "Copy", "Stage", "Inline")  # the offers that meet a Use
 
 
 def replay_script(engine: "Engine") -> str:
@@ -58,25 +62,27 @@ def schedule_json(space: Space, cost: Callable[[Offer], float], stored: Iterable
     def word(key: Hashable) -> str:
         return f"%{numbers[key]}:{_operation(key)}" if isinstance(key, Tensor) else str(key)
 
-    data = {n: {"type": kind, "key": word(key)} for (kind, key), n in space.goals.items()}
+    data = {n: {"type": kind.term, "key": word(key)} for (kind, key), n in space.goals.items()}
     nodes, unmet = {}, set(data)
     for goal, offers in space.offers.items():
         if goal not in data:
-            kind = "Use" if offers[0].kind in _ON_REGIONS else "Def"
-            data[goal] = {"type": kind, "key": f"{word(offers[0].tensor)} {offers[0].fields[0]:#x}"}
+            tensor, (region, *_) = tensor_of(offers[0]), plain_fields(offers[0])
+            kind = "Use" if isinstance(offers[0], Use) else "Def"
+            data[goal] = {"type": kind, "key": f"{word(tensor)} {region:#x}"}
         for n, offer in enumerate(offers):
-            words = [offer.kind, *map(word, filter(None, [offer.tensor])), *map(str, offer.fields)]
+            arguments = (tensor_of(offer), *plain_fields(offer))
+            words = [offer.term, *(word(x) for x in arguments if x is not None)]
             op = f"{' '.join(words)} [{offer.rule}]"
             nodes[f"{goal}.{n}"] = _node(op, offer.goals, goal, cost(offer))
             unmet.update(offer.goals)
     for goal in sorted(unmet.difference(space.offers)):  # a child must be a node
         nodes[f"{goal}.0"] = _node("no offer", (), goal, _NEVER)
         data.setdefault(goal, {"type": "Def"})
-    roots = [space.goals["Buffer", t] for t in stored if ("Buffer", t) in space.goals]
+    roots = [space.goals[Buffer, t] for t in stored if (Buffer, t) in space.goals]
     roots += (
         goal
         for (kind, _), goal in space.goals.items()
-        if kind not in ("Buffer", "Fill") and 0 in map(cost, space.offers.get(goal, ()))
+        if kind not in (Buffer, Fill) and 0 in map(cost, space.offers.get(goal, ()))
     )
     return _document(nodes, roots, data)
 
@@ -87,7 +93,9 @@ def _node(op: str, children: Iterable[int], eclass: int, cost: float) -> dict[st
     return {"op": op, "children": first, "eclass": str(eclass), "cost": min(float(cost), _NEVER)}
 
 
-def _document(nodes: dict[str, Any], roots: Iterable[int], data: dict[int, dict[str, str]]) -> str:
+def _document(
+    nodes: dict[str, Any], roots: Iterable[int], data: Mapping[Any, dict[str, str]]
+) -> str:
     document = {
         "nodes": nodes,
         "root_eclasses": [str(root) for root in dict.fromkeys(roots)],

@@ -1,56 +1,31 @@
-"""The fuse and tile phases: a graph in, every way on offer to compute it out."""
+"""The fuse and tile phases: a graph in, every way on offer to compute it out.
 
-from collections import defaultdict
-from collections.abc import Container, Iterator
-from typing import Any
+`saturate_schedules` states a `Graph` to egglog as terms and facts, runs the fusion rules and then
+the tiling rules, and gives a `Space` of goals and offers. No rule here equates two tensors.
 
-from eggtile.errors import RuleError
+For `y = exp(x)` on a matrix, among the offers that it gives are
+
+    Fill y           Grid: over its rows, or its rows and columns, or with plain loops
+    Def y, by rows   Apply1, which leaves the goal Use x, by rows
+    Use x, by rows   Load
+    Loop 4096        Step 1, Step 2, Step 4, ...
+"""
+
+from collections.abc import Iterator
+
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import axis_set, reshape_groups
 from eggtile.ir.limits import MAX_RANK
-from eggtile.ir.offers import Offer, Space
-from eggtile.ir.ops import VARIANTS
+from eggtile.ir.offers import GOALS, Space
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook
+from eggtile.saturate.space import read_space
 from eggtile.saturate.terms import Terms, settings
-
-# Each offer's arguments after its rule: a tensor, a number or string, or a goal.
-_OFFERS = {
-    "Kernel": "tg", "Alias": "tg", "Overwrite": "tgg", "Grid": "tngg", "Share": "tn",
-    "Deposit": "tngg",
-    "Load": "tn", "Copy": "tn", "Stage": "tng", "Inline": "tng",
-    "Generate": "tn", "Invoke": "tn",
-    "Apply1": "tng", "Apply2": "tngg", "Apply3": "tnggg", "Index": "tng",
-    "Select": "tngg", "Pick": "tng", "Fold": "tng", "Prefix": "tng", "Dot": "tngg",
-    "Stream": "tnng", "Rescale": "tnngg", "Peak": "tng",
-    "Step": "nn", "ShareGrid": "n", "SplitStream": "nn", "AlongLast": "n", "AlongLoop": "nn",
-    "Lanes": "nn", "Block": "nnn", "InPlace": "tn", "Pack": "tn", "Prepack": "tn",
-    "Variant": "tn", "Bypass": "t",
-    "ThreadBlock": "nn", "Coalesce": "nn", "Warps": "nnnn",
-    "Shared": "t", "Pipeline": "tn", "TensorCopy": "t", "Thirds": "t",
-}  # fmt: skip
-# What code can be made for: the numbers after an offer's key.
-_RANGES: dict[str, Container[Any]] = {
-    "Step": range(1, 2**63),
-    "AlongLoop": range(1, 16),
-    "Lanes": {2, 4, 8, 16, 32, 64},
-    "Block": range(1, 33),
-    "SplitStream": range(1, 2**16),
-    **dict.fromkeys(("InPlace", "Pack", "Prepack"), range(1, 2**62)),
-    "Variant": VARIANTS,
-    "ThreadBlock": {32, 64, 128, 256, 512, 1024},
-    "Coalesce": {2**n for n in range(11)},
-    "Warps": {"fma", "mma", "wgmma", 1, 2, 4, 8, 16},
-    "Pipeline": range(2, 17),
-}
-_TENSOR_GOALS = ("Buffer", "Fill", "Siblings", "Code", "Operand", "Result")
-_PLAIN_GOALS = ("Loop", "Threads", "Order", "Vector", "Registers")
-_ONE_TO_A_CLASS = ("Named", "Use", "Def", *_TENSOR_GOALS, *_PLAIN_GOALS)
 
 
 def saturate_schedules(
@@ -68,7 +43,7 @@ def saturate_schedules(
     engine.state([*terms.facts, *settings(options), *(f"(unit-steps {n})" for n in unit)])
 
     def classes() -> int:  # no rule here equates two tensors, or two goals
-        return sum(engine.sizes()[table] for table in _ONE_TO_A_CLASS)
+        return sum(engine.sizes()[table] for table in ("Named", *GOALS))
 
     budget = options.budget(100_000 + 3000 * len(graph.tensors))
     engine.run("analyse", ["analyse"], budget)
@@ -77,7 +52,7 @@ def saturate_schedules(
         engine.run("tile", ["tiling"], budget, classes=classes),
     ]
     engine.run("finish", ["kernels"], None)  # whatever was cut short, each goal can still be met
-    return _space(engine, graph, terms, rules), phases
+    return read_space(engine, graph, terms, rules), phases
 
 
 def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
@@ -107,29 +82,3 @@ def _leaders(t: Tensor) -> list[int | None]:
         return [t.op.axis + a if n > 1 else None for a, n in enumerate(x.shape)]
     kept = {old[0]: new[0] for old, new in reshape_groups(x.shape, t.shape) if len(old) == 1}
     return [kept.get(a) for a in range(x.rank)]
-
-
-def _space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> Space:
-    tensors = {c: terms.tensors.values[n] for _, (n, _), c in engine.rows(["Named"])}
-    numbers: dict[Any, int] = defaultdict(lambda: len(numbers))
-    offers: dict[int, list[Offer]] = defaultdict(list)
-    layouts = {
-        kind: (sorts[0] == "t", 1 + (sorts[0] == "t"), 1 + len(sorts.rstrip("g")))
-        for kind, sorts in _OFFERS.items()
-    }
-    for kind, fields, eclass in engine.rows(_OFFERS):
-        has_tensor, start, end = layouts[kind]
-        t = tensors.get(fields[1]) if has_tensor else None
-        if kind in _RANGES and not all(n in _RANGES[kind] for n in fields[2:end]):
-            offer = " ".join(map(str, [kind, *fields[1:end]]))
-            where = {rule.name: rule.where for rule in rules.scheduling}[fields[0]]
-            raise RuleError(f'{where}: rule "{fields[0]}": ({offer}) is out of range')
-        goals = tuple([numbers[c] for c in fields[end:]])
-        offers[numbers[eclass]].append(Offer(kind, tuple(fields[start:end]), fields[0], t, goals))
-    goals_by_key = {
-        (kind, tensors.get(key) if kind in _TENSOR_GOALS else key): numbers[eclass]
-        for kind, (key,), eclass in engine.rows([*_TENSOR_GOALS, *_PLAIN_GOALS])
-    }
-    # E-class ids differ between versions of egglog, so order by content.
-    ordered = {n: tuple(sorted(found, key=lambda o: o[:3])) for n, found in offers.items()}
-    return Space(graph, ordered, goals_by_key)

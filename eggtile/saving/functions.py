@@ -3,12 +3,10 @@
 Pickles name `_blank`, `_fill` and `Jitted._carrier`, so those names and their arguments stay.
 """
 
-import copy
 import hashlib
 import io
 import sys
 import types
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -16,7 +14,7 @@ import cloudpickle
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.declarations import Varying
-from eggtile.jit import Jitted
+from eggtile.jit import Jitted, JittedMethod
 from eggtile.saving import description
 from eggtile.saving.pickling import arrivals
 from eggtile.targets import Target
@@ -31,34 +29,15 @@ def reduce(wrapper: Jitted) -> str | tuple[Any, ...]:
     return _blank, (), state, None, None, _fill
 
 
-def reduce_method(method: types.MethodType) -> tuple[Any, ...]:
+def reduce_method(bound: JittedMethod) -> tuple[Any, ...]:
     """As Python's own methods are: the object and a name."""
+    method = bound._fn
+    assert isinstance(method, types.MethodType)
     for kind in type(method.__self__).__mro__:
         for name, member in vars(kind).items():
             if isinstance(member, Jitted) and member._fn is method.__func__:
                 return getattr, (method.__self__, name)
     raise Unsupported(located(f"cannot pickle {method!r}, which its class no longer has"))
-
-
-def deep_copy(wrapper: Jitted, memo: dict[int, Any]) -> Jitted:
-    """A function is its own copy. A bound method, or another object, is copied."""
-    if isinstance(wrapper._fn, types.FunctionType):
-        return wrapper
-    memo[id(wrapper)] = new = _blank()
-    _start(new, copy.deepcopy(wrapper._fn, memo), _settings(wrapper))
-    return new
-
-
-def carrier(wrapper: Jitted) -> Callable[[], tuple[Jitted, Any]]:
-    """Stands in for a decorated function, whose own name leads to the wrapper and not to it. So
-    `pickle` can send this by name, and cloudpickle by value."""
-    fn = wrapper._fn
-
-    def carry() -> tuple[Jitted, Any]:
-        return wrapper, fn
-
-    carry.__module__, carry.__qualname__ = fn.__module__, f"{fn.__qualname__}._carrier"
-    return carry
 
 
 def _named(wrapper: Jitted) -> bool:
@@ -77,7 +56,7 @@ def _importable(wrapper: Jitted) -> bool:
 
 
 def _settings(wrapper: Jitted) -> tuple[Any, ...]:
-    options, varying = wrapper._variants.options, wrapper._variants.varying
+    options, varying = wrapper._traces.options, wrapper._traces.varying
     return description.options_to_data(options), options.operations, varying and varying.given
 
 
@@ -107,14 +86,10 @@ def _blank() -> Jitted:
 def _fill(wrapper: Jitted, state: tuple[Any, ...]) -> None:
     source, fn, settings, digest = state
     named, fn = source() if source else (wrapper, fn)
-    _start(wrapper, fn, settings)
-    if named is not wrapper:
-        wrapper._variants = named._variants
-    elif digest:
-        wrapper._variants = arrivals.get(digest, 0, lambda: wrapper._variants)
-
-
-def _start(wrapper: Jitted, fn: Any, settings: tuple[Any, ...]) -> None:
     asked, operations, dims = settings
     options = description.options_from_data(asked, Target(asked["target"]), operations=operations)
     Jitted.__init__(wrapper, fn, options, None if dims is None else Varying(dims))
+    if named is not wrapper:
+        wrapper._traces = named._traces
+    elif digest:
+        wrapper._traces = arrivals.get(digest, 0, lambda: wrapper._traces)

@@ -15,14 +15,11 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from eggtile import saving
 from eggtile.operation import Operation
-from eggtile.runtime.compiled import Compiled
-from eggtile.runtime.program import Program
-from eggtile.runtime.weights import Weights
-from eggtile.saving import description
+from eggtile.program import Program
+from eggtile.saving import description, loading, writing
 from eggtile.targets.host import memory_bytes
-from eggtile.tools.explain import Origin
+from eggtile.targets.target import runs_here
 
 T = TypeVar("T")
 
@@ -61,12 +58,13 @@ arrivals = _Arrivals()
 os.register_at_fork(after_in_child=arrivals.reset)
 
 
-def reduce_program(origin: Origin, compiled: Compiled, weights: Weights) -> tuple[Any, ...]:
-    saving.write(file := io.BytesIO(), origin, compiled, weights)
+def reduce(sent: Program) -> tuple[Any, ...]:
+    compilation = sent._compilation
+    writing.write(compilation, file := io.BytesIO())
     data, operations = file.getvalue(), b""
-    if origin.options.operations:
+    if compilation.options.operations:
         with suppress(Exception):  # whatever a user's object raises; the code runs without them
-            operations = cloudpickle.dumps(origin.options.operations)
+            operations = cloudpickle.dumps(compilation.options.operations)
     return program, (hashlib.sha256(data).hexdigest(), data, operations)
 
 
@@ -74,14 +72,14 @@ def program(digest: str, data: bytes, operations: bytes) -> Program:
     """Pickles name this function, so its name and arguments stay."""
 
     def make() -> Program:
-        saved = saving.read(io.BytesIO(data), "the pickled program")
+        saved = loading.read(io.BytesIO(data), "the pickled program")
         # A named target stays, even if it cannot run here: a scheduler only passes a program on.
         target, asked = saved.target, saved.asked["target"]
-        if target and asked.partition(",")[0] in ("host", "cuda") and not saving.runs_here(target):
+        if target and asked.partition(",")[0] in ("host", "cuda") and not runs_here(target):
             target = description.target_from_data(asked) or target
-        own: tuple[Operation, ...] = ()
+        custom: tuple[Operation, ...] = ()
         with suppress(Exception):  # there are none, or their module is not here
-            own = pickle.loads(operations)
-        return saving.restore(saved, target or saving.nearest(saved), own)
+            custom = pickle.loads(operations)
+        return loading.restore(saved, target or loading.nearest(saved), custom)
 
     return arrivals.get(digest, len(data), make)

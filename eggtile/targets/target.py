@@ -6,7 +6,7 @@ from functools import cache
 from os import PathLike, fsdecode
 from typing import Any
 
-from eggtile.errors import InvalidType, Unsupported, located
+from eggtile.errors import DeviceError, InvalidType, Unsupported, located
 from eggtile.targets import device, host, names
 from eggtile.targets.facts import (
     Arch,
@@ -97,6 +97,16 @@ def obstacle(target: Target) -> str | None:
     if missing := target.features - host.FEATURES:
         return f"this CPU lacks {', '.join(sorted(missing))}"
     return None
+
+
+def runs_here(target: Target) -> bool:
+    if not target.gpu:
+        return not obstacle(target)
+    try:
+        able = target.features <= Target("cuda").features
+        return able and not gpu_obstacle(target, device.facts(device.current()))
+    except (DeviceError, Unsupported):
+        return False
 
 
 def gpu_obstacle(target: Target, gpu: device.Facts) -> str | None:

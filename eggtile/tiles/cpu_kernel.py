@@ -12,7 +12,8 @@ from eggtile.ir.affine import Affine, combine, digit, variable
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
-from eggtile.ir.offers import STREAM
+from eggtile.ir.offers import Prepack
+from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import most, varies
 from eggtile.targets import Target
 from eggtile.tiles import accumulate
@@ -127,7 +128,7 @@ class CpuLowering(KernelLowering):
         factor = stage.term.args[layout.side] if stage.term and layout.operand else None
 
         def flatten(e: Expr) -> Expr:
-            if layout.operand == "Prepack" and e is factor:
+            if layout.operand is Prepack and e is factor:
                 assert isinstance(e, ex.Read)
                 return self.prepacked(e, stage, at)
             e = ex.substitute(e, at)

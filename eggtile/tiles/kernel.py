@@ -9,7 +9,7 @@ from eggtile.ir.affine import ZERO, Affine, address, combine
 from eggtile.ir.dtypes import INT64, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
-from eggtile.ir.offers import STREAM
+from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import surely, varies
 from eggtile.ir.tensor import Scatter, Tensor
 from eggtile.tiles.buffers import Buffers

@@ -6,6 +6,7 @@ from typing import TypeGuard
 
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
+from eggtile.ir.offers import Pack, Prepack
 from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import (
     Axis,
@@ -69,12 +70,12 @@ def walk_panels(line: int, nest: Statement, sizes: Sizes) -> Block | None:
     assert isinstance(source, ex.Read)
 
     before: Block = ()
-    if how.operand == "Pack":
+    if how.operand is Pack:
         packed = Buffer(f"{nest.label}.panels", "scratch", factor.dtype, group.step * depth)
         offset = combine([(panel.origin, depth), (variable(k.name), width), (lane, 1)])
         before = (_pack(Store(packed, offset, source), k, axes[-1], panel, nest.lanes),)
         factors[how.side] = ex.Read(factor.dtype, packed, (offset,))
-    elif how.operand == "Prepack":  # a block is a whole number of the weight's panels
+    elif how.operand is Prepack:  # a block is a whole number of the weight's panels
         (offset,) = source.index
         known = {}
         for d in (d for d in offset.digits if d.of == by[columns.name]):
@@ -90,7 +91,7 @@ def walk_panels(line: int, nest: Statement, sizes: Sizes) -> Block | None:
         # Each panel's turn fetches one row of the next band.
         ahead = {rows[-1].name: variable(panel.name).plus(rows[-1].block)}
         inner = replace(inner, prefetches=((other.source, other.index[0].substitute(ahead)),))
-    if how.operand == "Prepack" and rows and longest(rows[-1].extent, sizes) > rows[-1].block:
+    if how.operand is Prepack and rows and longest(rows[-1].extent, sizes) > rows[-1].block:
         loops = [name.removesuffix(".size") for name in sizes] + [group.name] * (most > group.step)
         hints = _next_weights(factors[how.side], loops, k, bands[-1], line)
         inner = replace(inner, prefetches=(*inner.prefetches, *hints))

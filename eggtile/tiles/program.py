@@ -20,6 +20,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from eggtile.extract.schedule import Reading
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.custom import CustomOp
@@ -167,7 +168,7 @@ class Panels:
     """How a product is to read the factor that it loads as vectors."""
 
     side: int
-    operand: Literal["InPlace", "Pack", "Prepack"]
+    operand: Reading
     resident: int  # bytes of it that are walked at a time
 
 

@@ -12,7 +12,7 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from eggtile.errors import Error
 from eggtile.frontends.torch.decompositions import decompositions
 from eggtile.frontends.torch.tracing import Region
-from eggtile.runtime.program import Program
+from eggtile.program import Program
 from eggtile.torch_backend.assembly import Job, assemble
 from eggtile.torch_backend.pieces import PROGRAMS
 from eggtile.torch_backend.settings import Settings

@@ -19,7 +19,7 @@ from eggtile.frontends.torch.tensors import (
 )
 from eggtile.frontends.torch.tracing import Region, example
 from eggtile.ir.dtypes import BOOL, NDArray
-from eggtile.runtime.program import Program
+from eggtile.program import Program
 
 Call = Callable[[Sequence[Any]], Sequence[Any]]  # from a region's inputs to its outputs
 Place = tuple[int, int | None]  # of a size: an input, and its axis if it is a tensor
@@ -82,7 +82,7 @@ def _on_cpu(program: Program, inputs: list[Any], outputs: list[Any], device: Any
             array(x.shape, dtype, MEMORY, at - 1) if (at := x.data_ptr()) else _unstored(x)
             for x, dtype in zip(dense, ours, strict=True)
         ]
-        results = program._run(*arrays, *[np.empty((n, 0), BOOL) for n in sizes])
+        results = program._launcher.run(*arrays, *[np.empty((n, 0), BOOL) for n in sizes])
         return [
             make(result) if make else from_numpy(result)
             for make, result in zip(makers, results, strict=True)
@@ -133,7 +133,7 @@ def _on_gpu(program: Program, inputs: list[Any], outputs: list[Any], device: Any
         values += [torch.empty((n, 0), dtype=torch.bool, device=device) for n in sizes]
         results: Sequence[Any]
         if sizes or not all(on_host):
-            results = program._run(*values)
+            results = program._launcher.run(*values)
         else:  # no input says where the results belong
             results = tuple(
                 torch.empty(spec.shape, dtype=x.dtype, device=device)

@@ -7,15 +7,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from eggtile.backends.choice import backend_for
 from eggtile.errors import InvalidValue, Unsupported
 from eggtile.frontends.torch.sizes import Naming, Sizes, divisors, sources
 from eggtile.frontends.torch.tracing import Declined, Node, Region, Trace, example, trace
 from eggtile.ir.dims import Requirement, evaluate
 from eggtile.ir.serialize import constant_values
-from eggtile.optimize import compile_traced
 from eggtile.options import Options
 from eggtile.process import forks
-from eggtile.runtime.program import Program
+from eggtile.program import Program, compile_traced
 from eggtile.torch_backend.calling import Call, caller
 from eggtile.torch_backend.freezing import Freezer, Frozen
 from eggtile.torch_backend.sharing import Shared
@@ -127,7 +127,8 @@ class Piece:
                 if not domain.admits(values):
                     return None
                 if found.traced.graph.dimensions:
-                    traced = narrowed(found.traced, self._options().target, domain.sizes(values))
+                    scale = backend_for(self._options().target).work_scale
+                    traced = narrowed(found.traced, scale, domain.sizes(values))
                     found, domain = (
                         replace(found, traced=traced),
                         _Domain(namings, traced.requirements),
@@ -151,7 +152,7 @@ class Piece:
 
     def _compile(self, found: Trace, labels: Mapping[int, str], names: Sequence[str]) -> Call:
         options = self._options()
-        shared = labels and not options.target.gpu
+        shared = labels and not backend_for(options.target).on_device
         weights = Shared(constant_values(found.traced.graph), labels) if shared else None
         PROGRAMS[next(_count)] = program = compile_traced(found.traced, options, weights)
         places = dict(zip(names, self._sources.values(), strict=False))

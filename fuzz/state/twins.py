@@ -31,12 +31,13 @@ class Interpreted:
     _runner = None
 
     def __init__(self, traced):
+        self._launcher = self
         self.traced = traced
 
-    def _try(self, *inputs):
+    def attempt(self, *inputs):
         return NotImplemented
 
-    def _run(self, *inputs):
+    def run(self, *inputs):
         return interpret(self.traced, inputs)
 
 

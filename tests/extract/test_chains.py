@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.extract.plan import Planner
+from eggtile.compilation import compiler_for
 from eggtile.frontends import trace_expression
 from eggtile.ir.tensor import Update
-from eggtile.optimize import explore
 from eggtile.options import Options
 from tests.frontends.numpy.oracle import check, sample
+from tests.schedules import space_for
 
 
 def recurrence(x):
@@ -50,7 +50,7 @@ def test_only_the_next_update_reads_each_state(fn):
 def test_steps_share_their_prices(fn):
     def prices(n):
         options = Options()
-        space, _, _ = explore(trace_expression(fn(et.tensor("x", (n, 8)))).graph, options)
-        return len(Planner(space, options).kernels._costs)
+        space = space_for(trace_expression(fn(et.tensor("x", (n, 8)))).graph, options)
+        return len(compiler_for(options).planner(space).kernels._costs)
 
     assert prices(90) < prices(30) + 30

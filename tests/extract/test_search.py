@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.extract.cpu.cost import CpuModel
 from eggtile.extract.exhaustive import gap
 from eggtile.frontends import trace_expression
-from eggtile.optimize import explore
 from eggtile.options import Options
+from tests.schedules import space_for
 
 x, w = et.tensor("x", (1024, 512)), et.tensor("w", (512, 512))
 e, centred = np.exp(x - x.max(1, keepdims=True)), x - x.mean(0)
@@ -26,5 +27,5 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_search_is_near_the_optimum(name, target):
     options = Options(target)
-    space, _, _ = explore(trace_expression(PROGRAMS[name]).graph, options)
-    assert 0.9 < gap(space, options, 256) <= 1.02
+    space = space_for(trace_expression(PROGRAMS[name]).graph, options)
+    assert 0.9 < gap(space, options, CpuModel, 256) <= 1.02

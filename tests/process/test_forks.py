@@ -31,7 +31,7 @@ def collector_is_on():
 def test_at_every_stage_of_a_compile():
     named = et.jit(rows, dims={"x": ("n", None)}).program(X)
     jobs = {
-        "_fix": partial(check, lambda x: named(x=x)),  # loading a variant
+        "_bound": partial(check, lambda x: named(x=x)),  # loading a variant
         "_evict": partial(check, et.jit(rows), X[1:]),  # writing to the cache
         "rows": partial(check, et.jit(rows), X[2:]),  # tracing
         "state": partial(check, et.jit(rows), X[3:]),  # in egglog

@@ -15,6 +15,7 @@ import psutil
 import pytest
 
 import eggtile as et
+from eggtile.runtime.launchers import HostLauncher
 from tests.process.work import PATIENCE, X, check, compile_and_check, is_running, rows
 from tests.runtime import programs
 from tests.saturate.sandbox.test_runaway import SLOW, write
@@ -66,7 +67,7 @@ def test_in_tuning():
 
 
 @pytest.mark.parametrize(
-    "owner, name", [(llvmlite.binding.TargetMachine, "emit_object"), (et.Program, "_run")]
+    "owner, name", [(llvmlite.binding.TargetMachine, "emit_object"), (HostLauncher, "run")]
 )
 def test_in_a_long_call_of_native_code(owner, name, monkeypatch):
     """LLVM takes seconds over a large model, and so may each run that tuning times."""
@@ -74,7 +75,7 @@ def test_in_a_long_call_of_native_code(owner, name, monkeypatch):
     real, ended, jitted = getattr(owner, name), [], et.jit(rows, tune=0.05)
 
     def stalled(*args):
-        ended.append(stall._try(arrivals))
+        ended.append(stall._launcher.attempt(arrivals))
         return real(*args)
 
     monkeypatch.setattr(owner, name, stalled)

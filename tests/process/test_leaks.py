@@ -11,7 +11,7 @@ pytestmark = pytest.mark.usefixtures("cache_folder")
 SCRIPT = """
     import json
     import eggtile as et
-    from eggtile.runtime import varying
+    from eggtile.runtime import named
     from eggtile.backends.llvm import machine
     from tests.process.usage import caller, compile_and_drop, usage
 
@@ -23,7 +23,7 @@ SCRIPT = """
             step(n)
         return {name: value - before[name] for name, value in usage().items()}
 
-    varying._REMEMBERED = sys.modules["eggtile.jit"]._REMEMBERED = 16  # shapes
+    named._REMEMBERED = 16  # shapes
     source = programs.loop("x", "store i64 %i, ptr %x", 1)
     print(json.dumps({
         "compiles": growth(compile_and_drop, 5, 10),

@@ -79,7 +79,7 @@ def test_variants_are_loaded_as_threads_meet_new_sizes():
 def test_a_compile_does_not_hold_up_calls():
     jitted = et.jit(rows)
     check(jitted)
-    compiling = Paused("_explore", partial(check, jitted, X[1:]))
+    compiling = Paused("rewrite", partial(check, jitted, X[1:]))
     check(jitted)
     check(jitted, np.array(X))
     assert compiling.is_alive() and not compiling.done

@@ -26,13 +26,14 @@ def usage():
         if type(each) is functools._lru_cache_wrapper and each.cache_info().maxsize:
             each.cache_clear()
     gc.collect()
+    objects = len(gc.get_objects())  # before psutil makes any garbage
     process = psutil.Process()
     return {
         "MiB": round(process.memory_info().rss / 2**20, 1),
         "mappings": len(process.memory_maps(grouped=False)),
         "threads": process.num_threads(),
         "files": process.num_fds(),
-        "objects": len(gc.get_objects()),
+        "objects": objects,
     }
 
 

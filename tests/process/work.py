@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.backends.llvm import module
+from eggtile.pipeline import Compiler
 
 PATIENCE = 120  # seconds, against hangs
 X = np.random.default_rng(0).random((40, 50), "float32")
@@ -30,9 +30,9 @@ def compile_and_check(n=0, **options):
 
 def is_cached(n=0):
     """Whether that program, which must come out right, took no code generation."""
-    made, generate = [], module.generate
+    made, emit = [], Compiler.emit
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "generate", lambda m: made.append(m) or generate(m))
+        patch.setattr(Compiler, "emit", lambda *args: made.append(args) or emit(*args))
         compile_and_check(n)
     return not made
 

@@ -14,6 +14,7 @@ from eggtile.ir.interpret import evaluate
 from eggtile.options import Options
 from eggtile.saturate.algebra import saturate_algebra
 from eggtile.saturate.rulebook import catalogue, rulebook
+from tests.schedules import estimates_for
 
 rng = np.random.default_rng(0)
 
@@ -61,13 +62,13 @@ def is_guarded(program):
 
 
 def has_fallen_back(program):
-    return program._fallback._program is not None
+    return "unguarded" in vars(program._compilation)
 
 
 def chosen(expr, math="reorder", target="x86-64-v3", force=()):
     graph, options = trace_expression(expr).graph, Options(target, math=math)
     forms, _ = saturate_algebra(graph, rulebook((), (), math), options)
-    return choose_graph(forms, options.target, force, guards=True)
+    return choose_graph(forms, estimates_for(options.target), force, guards=True)
 
 
 def products(graph):

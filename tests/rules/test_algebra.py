@@ -14,6 +14,7 @@ from eggtile.ir.interpret import evaluate
 from eggtile.options import Options
 from eggtile.saturate.algebra import saturate_algebra
 from eggtile.saturate.rulebook import rulebook
+from tests.schedules import estimates_for
 
 rng = np.random.default_rng(0)
 SHAPES = {
@@ -35,7 +36,7 @@ def rewritten(expr, math):
     """The rules behind the cheapest form, once that is seen to have the written form's value."""
     graph, options = trace_expression(expr).graph, Options("x86-64-v3", math=math)
     forms, _ = saturate_algebra(graph, rulebook((), (), math), options)
-    best, rules = choose_graph(forms, options.target, guards=True)
+    best, rules = choose_graph(forms, estimates_for(options.target), guards=True)
     (got, *violations), (want,) = (evaluate(g.outputs, DATA) for g in (best, graph))
     assert not any(violations)
     np.testing.assert_allclose(got, want, rtol=1e-11, strict=True)

@@ -9,7 +9,7 @@ import pytest
 import eggtile as et
 from eggtile.ir.indexmap import axis_set
 from eggtile.ir.limits import MAX_RANK
-from eggtile.ir.offers import STREAM
+from eggtile.ir.regions import STREAM
 from eggtile.saturate import rulebook
 
 FOLDER = Path(et.__file__).parent / "rules"

@@ -11,14 +11,13 @@ import numpy as np
 from eggtile.backends.executable import Executable
 from eggtile.backends.llvm.builder import type_of
 from eggtile.backends.llvm.machine import compile_ir
-from eggtile.ir import build
 from eggtile.ir.dtypes import FLOAT32, INT64
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import PASSED, Check, Traced
 from eggtile.runtime.compiled import Compiled, Spec
-from eggtile.runtime.program import Program
 from eggtile.targets import Target
 from tests import ROOT
+from tests.schedules import program_of
 
 HOST = Target("host")
 NO_WEIGHTS = Graph.of([], [])
@@ -74,12 +73,12 @@ def store(value, buffer, type="i64", index="%i"):
 
 def compiled(source, inputs, outputs, arena=0, weights=NO_WEIGHTS, target=HOST):
     executable = Executable(_compile(source, target), source, arena)
-    return Compiled(target, 8, tuple(inputs), tuple(outputs), executable, weights, {})
+    return Compiled(target, 8, tuple(inputs), tuple(outputs), executable, weights)
 
 
-def program(compiled, form="single", names=("0",), checks=(), constants=()):
-    graph = Graph.of([], [build.constant(value) for value in constants])
-    return Program(compiled, Traced(graph, form, names, checks))
+def program(compiled, form="single", names=("0",), checks=()):
+    graph = Graph.of([], [])
+    return program_of(compiled, Traced(graph, form, names, checks))
 
 
 def compiled_subtract(shape=(3, 4), threads=1, **options):

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+import eggtile as et
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
 from eggtile.ir import build
 from eggtile.ir.dims import named
@@ -24,7 +25,7 @@ def test_a_program_comes_back_whole():
     compiled = replace(
         programs.compiled_subtract(target=programs.HOST.replace(l1=1000, rates={"ghz": 1.5})),
         weights=Graph.of([constant], [build.transpose(constant, (1, 0))]),
-        report={"kernels": [{"name": "é\n", "seconds": 0.1}]},
+        report=et.optimize(et.tensor("é\n", (9, 99)).sum(1))._compiled.report,
     )
     assert cache.get("k") is None
     cache.put("k", compiled)

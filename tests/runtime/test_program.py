@@ -12,7 +12,9 @@ from eggtile import errors
 from eggtile.ir import build
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, FLOAT32, INT64
 from eggtile.ir.graph import Graph
+from eggtile.ir.signature import Traced
 from eggtile.runtime.compiled import Spec
+from eggtile.runtime.loader import load
 from eggtile.targets import host
 from eggtile.targets.facts import llvm_names
 from tests.runtime import programs
@@ -65,7 +67,7 @@ def test_inputs_come_by_keyword_or_mapping_in_any_order(subtract):
         subtract(y=Y, x=X),
         subtract({"y": Y, "x": X}),
         subtract({"y": Y}, x=X),
-        subtract._run(X, Y)[0],
+        subtract._launcher.run(X, Y)[0],
     ):
         assert_array_equal(result, X - Y, strict=True)
         assert type(result) is np.ndarray and result.flags.writeable
@@ -83,15 +85,15 @@ def test_results_come_in_the_form_of_the_expression():
 def test_any_layout_is_accepted_but_only_dense_ones_by_the_fast_path(subtract, layout):
     x = LAYOUTS[layout](X)
     assert_array_equal(subtract(x=x, y=Y), X - Y, strict=True)
-    assert (subtract._try(x, Y) is NotImplemented) == (layout != "misaligned")
+    assert (subtract._launcher.attempt(x, Y) is NotImplemented) == (layout != "misaligned")
 
 
 def test_the_fast_path_takes_only_exact_arguments(subtract):
     for x in (read_only(X), pickle.loads(pickle.dumps(X))):
-        assert_array_equal(subtract._try(x, Y)[0], X - Y)
+        assert_array_equal(subtract._launcher.attempt(x, Y)[0], X - Y)
     wrong = [X.view("int32"), X.reshape(4, 3), X.ravel(), X[None], None, 1.0]
     for args in [(), (X,), (X, Y, Y), *((X, y) for y in wrong)]:
-        assert subtract._try(*args) is NotImplemented
+        assert subtract._launcher.attempt(*args) is NotImplemented
 
 
 def test_a_lazily_negated_tensor_is_refused(subtract):
@@ -149,7 +151,7 @@ def test_a_number_that_does_not_fit(dtype, number, kind):
         (lambda p: p(x=X, y=Y, z=Y), TypeError, "unknown input 'z'"),
         (lambda p: p({"x": X}, x=X, y=Y), TypeError, "'x' is given twice"),
         (lambda p: p(X), TypeError, "by name"),
-        (lambda p: p._run(X), TypeError, "takes 2 inputs, not 1"),
+        (lambda p: p._launcher.run(X), TypeError, "takes 2 inputs, not 1"),
         (lambda p: p(x=X, y=Y.astype("f8")), TypeError, "'y' must have dtype float32, not float64"),
         (lambda p: p(x=X.T, y=Y), ValueError, r"'x' must have shape \(3, 4\), not \(4, 3\)"),
         (lambda p: p(x=X, y=1.0), ValueError, r"not \(\)"),
@@ -246,11 +248,12 @@ def test_weights_are_folded_dense_and_aligned(rows):
         weights=Graph.of([a, b], [packed, b]),
     )
     expected = (first + second).T.ravel() * 11
-    program = programs.program(compiled, "tuple", ("0", "1"), constants=[first, second])
+    constants = Graph.of([], [build.constant(first), build.constant(second)])
+    launcher = load(compiled, Traced(constants, "tuple", ("0", "1")))
     original = weakref.ref(first)  # the second is its own buffer, if it happens to be aligned
-    del first
+    del first, constants
     assert original() is None
-    result, address = program()
+    result, address = launcher.run()
     assert_array_equal(result, expected)
     assert address % 64 == 0
 
@@ -304,7 +307,7 @@ def test_calls_leak_no_references():
 
 def test_the_fast_path_outlives_its_program():
     program = programs.subtract()
-    call, dead = program._try, weakref.ref(program)
+    call, dead = program._launcher.attempt, weakref.ref(program)
     del program
     assert dead() is None
     gc.collect()

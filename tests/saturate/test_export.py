@@ -6,6 +6,7 @@ import pytest
 from egglog import bindings
 
 import eggtile as et
+from eggtile.compilation import compile_cached
 from eggtile.frontends import trace_expression
 from eggtile.options import Options
 from eggtile.tools.explain.egraph import export
@@ -36,7 +37,7 @@ def cheapest(egraph):
 
 @pytest.mark.parametrize("layer", ["algebra", "schedule"])
 def test_json_is_in_the_serialised_form(options, layer):
-    egraph = json.loads(export(TRACED, options, layer, "json"))
+    egraph = json.loads(export(compile_cached(TRACED, options), layer, "json"))
     assert list(egraph) == ["nodes", "root_eclasses", "class_data"]
     for node in egraph["nodes"].values():
         assert [type(field) for field in node.values()] == [str, list, str, float]
@@ -48,14 +49,16 @@ def test_json_is_in_the_serialised_form(options, layer):
 
 def test_algebra_costs_favour_the_form_that_is_chosen():
     def cost(**options):
-        egraph = export(trace_expression(a @ b @ c), Options(**options), "algebra", "json")
+        egraph = export(
+            compile_cached(trace_expression(a @ b @ c), Options(**options)), "algebra", "json"
+        )
         return cheapest(json.loads(egraph))[0]
 
     assert cost() < cost(disable="chain-right") / 3
 
 
 def test_the_plan_costs_nothing_and_other_offers_do():
-    egraph = json.loads(export(TRACED, Options("x86-64-v3"), "schedule", "json"))
+    egraph = json.loads(export(compile_cached(TRACED, Options("x86-64-v3")), "schedule", "json"))
     assert set(cheapest(egraph)) == {0}
     steps = [node["cost"] for node in egraph["nodes"].values() if node["op"].startswith("Step")]
     assert steps.count(1) > steps.count(0)
@@ -63,7 +66,7 @@ def test_the_plan_costs_nothing_and_other_offers_do():
 
 @pytest.mark.parametrize("layer", ["algebra", "schedule"])
 def test_the_script_replays_to_the_same_rows(options, layer):
-    script = export(TRACED, options, layer, "egg")
+    script = export(compile_cached(TRACED, options), layer, "egg")
     egraph = bindings.EGraph()
     for line in script.splitlines():  # one text would take egglog 13.2 quadratic time
         outputs = egraph.run_program(*egraph.parse_program(line))
@@ -76,4 +79,4 @@ def test_the_script_replays_to_the_same_rows(options, layer):
 
 def test_an_unknown_layer():
     with pytest.raises(et.Error, match="layer must be"):
-        export(TRACED, Options(), "tiles", "json")
+        export(compile_cached(TRACED, Options()), "tiles", "json")

@@ -10,7 +10,6 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile import saving
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Requirement
 from eggtile.ir.dtypes import BY_NAME
@@ -18,7 +17,7 @@ from eggtile.ir.indexmap import IndexMap
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
 from eggtile.ir.signature import Check, Traced
 from eggtile.options import Options
-from eggtile.saving import archive
+from eggtile.saving import archive, loading
 from eggtile.targets import host
 from tests.saved import FOLDER, PICKLE, SAMPLES, X, layer, product
 from tests.saving.export.callers import Binary
@@ -149,7 +148,7 @@ def test_the_files_hold_all_that_the_format_can():
     ],
 )
 def test_options_that_a_later_release_cannot_follow_are_dropped(change, dropped):
-    saved = saving.read(str(FOLDER / "1-layer.eggtile"), "it")
+    saved = loading.read(str(FOLDER / "1-layer.eggtile"), "it")
     saved.asked.update(change)
     with pytest.warns(RuntimeWarning, match=f"without its {dropped}"):
-        same(saving.restore(saved, et.Target("host"))(x=X), layer(X))
+        same(loading.restore(saved, et.Target("host"))(x=X), layer(X))

@@ -67,7 +67,7 @@ def test_the_host_and_its_threads_are_the_receivers(monkeypatch):
     data = pickle.dumps(et.jit(scaled, math="fast"))
     other = et.Target("host").replace(cores=37)
     monkeypatch.setattr("eggtile.targets.target._host", lambda: other)
-    options = pickle.loads(data)._variants.options
+    options = pickle.loads(data)._traces.options
     assert (options.target, options.threads, options.math) == (other, 37, "fast")
 
 
@@ -91,7 +91,7 @@ def test_functions_of_a_script():
 
             one = 1
 
-        assert pickle.loads(pickle.dumps(power))._variants is power._variants
+        assert pickle.loads(pickle.dumps(power))._traces is power._traces
         functions = [power, Model().forward, et.jit(lambda x: x * x)]
         sys.stdout.buffer.write(cloudpickle.dumps(functions))
     """

@@ -13,9 +13,8 @@ import pytest
 from ml_dtypes import bfloat16
 
 import eggtile as et
-from eggtile import saving
-from eggtile.saving import archive, pickling
-from eggtile.targets import host
+from eggtile.saving import archive, description, loading, pickling
+from eggtile.targets import device, host
 from examples.own_product import RULES, row_product
 from tests import ROOT
 from tests.runtime.cuda.conftest import gpu  # noqa: F401
@@ -37,7 +36,7 @@ def program():
 
 @pytest.fixture
 def no_compiler(monkeypatch):
-    monkeypatch.setattr(saving, "compile_traced", lambda *_: pytest.fail("it was compiled again"))
+    monkeypatch.setattr(loading, "compile_traced", lambda *_: pytest.fail("it was compiled again"))
 
 
 def works(program):
@@ -97,7 +96,7 @@ def test_constants_are_held_once_and_come_back_exactly(path):
     x, y = et.tensor("x", (64, 70)), et.tensor("y", (64, 70), bfloat16)
     moved = et.optimize((x @ even, x @ ragged, x @ turned.T, x @ stack, y @ narrow, x * scale))
     values = (even, ragged, turned, stack, narrow, scale)
-    held = moved._weights
+    held = moved._compilation.weights
     assert all(any(v is b for b in held._buffers.values()) for v, _ in held._sources.values())
     assert {c.tobytes() for c in held.constants()} <= {
         v.tobytes() for value in values for v in (value, value.swapaxes(0, -1), value.astype("f"))
@@ -118,7 +117,7 @@ def test_code_of_another_abi_is_compiled_again(program, path, monkeypatch):
     works(et.load(path))
     program.save(path)
     monkeypatch.setattr(archive, "ABI", archive.ABI + 1)
-    assert saving.read(str(path), "").compiled is None
+    assert loading.read(str(path), "").compiled is None
     works(et.load(path))
 
 
@@ -158,7 +157,7 @@ def test_a_users_operation_keeps_its_code(path, tmp_path):
     with pytest.warns(RuntimeWarning, match=r"without its rules.*RowProduct.*operations="):
         np.testing.assert_allclose(et.load(path, threads=1)(x=X), X @ w)
     pickled = pickle.loads(pickle.dumps(own))
-    assert not pickled._origin.absent
+    assert not pickled._compilation.absent
     for each in (loaded, pickled, et.load(path, threads=1, operations=row_product)):
         assert "RowProduct" in each.explain()
         np.testing.assert_allclose(each(x=X), X @ w)
@@ -175,7 +174,7 @@ def test_a_gpu_program_with_no_gpu(monkeypatch):
     def none():
         raise et.errors.DeviceError("no NVIDIA driver was found")
 
-    monkeypatch.setattr(saving.device, "current", none)
+    monkeypatch.setattr(device, "current", none)
     with pytest.warns(RuntimeWarning, match="compiled for the CPU instead.*no NVIDIA driver"):
         works(et.load(FOLDER / "1-gpu.eggtile"))
 
@@ -270,6 +269,6 @@ def test_pickles_of_one_code_keep_their_own_weights(monkeypatch):
 
 def test_a_pickle_for_the_host_is_for_the_receivers(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(saving.description, "_target_to_data", lambda target: "host")
+        patch.setattr(description, "_target_to_data", lambda target: "host")
         data = pickle.dumps(et.optimize(layer(et.tensor("x", X.shape)), FOREIGN, threads=3))
     works(pickle.loads(data))

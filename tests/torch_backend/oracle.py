@@ -33,8 +33,9 @@ class Interpreted:
 
     def __init__(self, traced, options, weights):
         self.graph, self.count = traced.graph, len(traced.names)
+        self._launcher = self
 
-    def _run(self, *arrays):
+    def run(self, *arrays):
         inputs = {t.op.name: x for t, x in zip(self.graph.inputs, arrays, strict=True)}
         results = evaluate(self.graph.outputs, inputs)
         assert all(verdict == PASSED for verdict in results[self.count :])

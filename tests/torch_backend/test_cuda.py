@@ -39,7 +39,7 @@ def test_fused_attention(kernel):
     *nodes, output = graph.nodes
     region = Region(tuple(nodes[:5]), tuple(nodes[5:]), output.args[0])
     found = trace(region, Sizes({}, {}), {})
-    arrays = Interpreted(found.traced, None, None)._run(
+    arrays = Interpreted(found.traced, None, None)._launcher.run(
         *(arguments[i].numpy() for i in found.taken)
     )
     got = [

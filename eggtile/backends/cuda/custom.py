@@ -25,7 +25,7 @@ def emit_own(own: Custom, memory: Memory, target: Target) -> Code:
             stores[output, lanes] = _store(own, output, lanes, memory)
         return f"{stores[output, lanes]}({', '.join([*index, value])});"
 
-    code = own.operation._code(CallSite(own.inputs, own.outputs, target, 1, store), True)
+    code = own.operation._code(CallSite(own.inputs, own.outputs, target, 1, store), "cuda")
     if code.preamble:
         w.unit.definitions[code.preamble] = textwrap.dedent(code.preamble).strip()
     with w.block():

@@ -146,7 +146,7 @@ class Batch:
                 case ex.Apply(function="cast"):
                     found[e] = elementwise.cast(w, args[0], e.dtype)
                 case ex.Apply():
-                    found[e] = elementwise.apply(w, e.variant or e.function, args)
+                    found[e] = elementwise.apply(w, e.implementation or e.function, args)
                 case ex.Folded():
                     assert folded
                     found[e] = Value(folded.element(point, self.indices), e.dtype)

@@ -41,7 +41,7 @@ def own_module(
         arguments = [*passed, *(f"i64 {i}" for i in index), f"{kind} {value}"]
         return f"call void @{name}({', '.join(arguments)})"
 
-    code = own.operation._code(CallSite(own.inputs, own.outputs, target, threads, store), False)
+    code = own.operation._code(CallSite(own.inputs, own.outputs, target, threads, store), "llvm")
     named = [(f"ptr %{name}", f"ptr {pointers[buffer]}") for name, buffer in own.named]
     parameters = ", ".join([*passed, *(name for name, _ in named), "i64 %task"])
     body = f"define internal void @body({parameters}) nounwind {{\nentry:\n{code.body}\n}}"

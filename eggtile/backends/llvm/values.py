@@ -142,7 +142,7 @@ class Values:
             case ex.Apply():
                 width = max(arg.lanes for arg in args)
                 return elementwise.apply(
-                    self.b, e.variant or e.function, [self.widen(a, width) for a in args]
+                    self.b, e.implementation or e.function, [self.widen(a, width) for a in args]
                 )
             case ex.Folded():
                 assert folded is not None

@@ -12,9 +12,21 @@ from eggtile.extract.cpu.traffic import TrafficModel
 from eggtile.extract.forcing import Menus
 from eggtile.extract.model import Amount, Derive, Noise
 from eggtile.extract.schedule import Body, CpuKernel, Stage
+from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
-from eggtile.ir.offers import STREAM, Offer, Space
+from eggtile.ir.offers import (
+    AlongLast,
+    AlongLoop,
+    Offer,
+    Order,
+    ShareGrid,
+    Space,
+    SplitStream,
+    Step,
+    Threads,
+)
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import most, varies
 from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Weight
 from eggtile.options import Options
@@ -26,21 +38,23 @@ _EXPOSED_BY_PRODUCTS = 0.4  # whose long loops give the prefetcher time
 _JITTER = 0.3  # of a task, by which threads finish apart: cores are seldom equally fast
 _AMPLE = 32  # the least step for a named loop whose typical extent is one tile
 _WHOLE = 1024  # the longest that such a loop may be and never be cut
-_RENT = 0.05  # cycles for each byte of a large intermediate, which needs a cache that is shared
+_MEMORY_PENALTY = 0.05  # cycles for each byte of a large intermediate, which needs the shared cache
 
 
 @dataclass(frozen=True)
-class Priced:
+class CpuCandidate:
     """A body, at its best steps and threads for one vector axis."""
 
     cycles: float
     body: Body
-    variant: Offer | None  # the vector axis
+    strategy: Order | None  # the vector axis
     steps: tuple[int, ...]
-    threads: Offer | None
+    threads: Threads | None
 
 
 class CpuModel:
+    language: Language = "llvm"
+
     def __init__(self, space: Space, options: Options, menus: Menus, noise: Noise | None) -> None:
         self.menus = menus
         self.space, self.target, self.threads = space, options.target, options.threads
@@ -75,40 +89,38 @@ class CpuModel:
             self.threads, self.target.cores
         )
 
-    def rent(self, t: Tensor) -> float:
-        return _RENT * t.nbytes * (t.nbytes > self.target.l3 // 4)
+    def memory_penalty(self, t: Tensor) -> float:
+        return _MEMORY_PENALTY * t.nbytes * (t.nbytes > self.target.l3 // 4)
 
-    def prices(self, derive: Derive) -> Iterator[Priced]:
+    def prices(self, derive: Derive) -> Iterator[CpuCandidate]:
         plain = derive(0)
         for order in self._orders(plain):
             copies = vector_loop(order) in plain.copyable
             yield self._price(derive(vector_loop(order)) if copies else plain, order)
 
-    def price(self, derive: Derive, variant: Offer | None) -> Priced:
-        return self._price(derive(vector_loop(variant)), variant)
+    def price(self, derive: Derive, strategy: Order | None) -> CpuCandidate:
+        return self._price(derive(vector_loop(strategy)), strategy)
 
-    def _orders(self, body: Body) -> list[Offer | None]:
+    def _orders(self, body: Body) -> list[Order | None]:
         """The vector axes worth a price. Another than the last can only help a reduction, or
         where the last is short."""
-        offers = self.space.meet("Order", body.region)
-        last = [offer for offer in offers if offer.kind == "AlongLast"]
+        last = self.space.on_offer(AlongLast, body.region)
         others = [
             offer
-            for offer in offers
-            if offer.kind == "AlongLoop"
-            and vector_loop(offer) in list(body.loops)[-3:]
-            and body.loops[vector_loop(offer)] >= 4
-            and (not last or _may_gain(body, vector_loop(offer)))
+            for offer in self.space.on_offer(AlongLoop, body.region)
+            if offer.loop in list(body.loops)[-3:]
+            and body.loops[offer.loop] >= 4
+            and (not last or _may_gain(body, offer.loop))
         ]
         return [*last, *others] or [None]
 
-    def _price(self, body: Body, order: Offer | None) -> Priced:
+    def _price(self, body: Body, order: Order | None) -> CpuCandidate:
         tiling, menus = self.tiling(body)
         if self._traffic[0] is not body:  # it is the same for each vector axis
             self._traffic = body, self.traffic.cycles(body, tiling)
         stages = self.stages.costs(body, vector_loop(order) if order else None, tiling)
         work = _work([(s.stage, s.least + s.epilogue) for s in stages], self._traffic[1], tiling)
-        best = Priced(math.inf, body, order, (), None)
+        best = CpuCandidate(math.inf, body, order, (), None)
         ways = list(self._makespans(body, tiling, work))
         forced = [way for way in ways if way[0] and self.menus.forces([way[0]])]
         for threads, cycles in forced or ways:
@@ -117,12 +129,12 @@ class CpuModel:
             if cycles.flat[at] < best.cycles:
                 place = np.unravel_index(at, cycles.shape or (1,) * len(menus) or (1,))
                 steps = tuple(menu[i] for menu, i in zip(menus, place, strict=False))
-                best = Priced(float(cycles.flat[at]), body, order, steps, threads)
+                best = CpuCandidate(float(cycles.flat[at]), body, order, steps, threads)
         return best
 
-    def kernel(self, priced: Priced) -> CpuKernel:
-        body, order, threads = priced.body, priced.variant, priced.threads
-        tiling = Tiling(body.loops, [[step] for step in priced.steps])
+    def kernel(self, candidate: CpuCandidate) -> CpuKernel:
+        body, order, threads = candidate.body, candidate.strategy, candidate.threads
+        tiling = Tiling(body.loops, [[step] for step in candidate.steps])
         layouts, stages = [], []
         for cost in self.stages.costs(body, vector_loop(order) if order else None, tiling):
             layout, cycles = min(cost.options, key=lambda option: option[1] * self.noise(()))
@@ -131,16 +143,16 @@ class CpuModel:
         work = _work(stages, self.traffic.cycles(body, tiling), tiling)
         cycles = next(c for t, c in self._makespans(body, tiling, work) if t == threads)
 
-        steps = dict(zip(body.loops, priced.steps, strict=True))
+        steps = dict(zip(body.loops, candidate.steps, strict=True))
         bypass = [o for t in body.results if (o := self.traffic.bypass(t, body))]
-        offers = [order, threads, *bypass]
+        offers: list[Offer | None] = [order, threads, *bypass]
         stages_in_lanes = (
             s for s, layout in zip(body.stages, layouts, strict=True) if layout.vector
         )
         offers += {self.stages.lanes(s.terms or s.expressions): None for s in stages_in_lanes}
         for loop, extent in body.loops.items():
-            menu = self.space.meet("Loop", extent)
-            offers.append(next((o for o in menu if o.fields[1] == steps[loop]), None))
+            menu = self.space.on_offer(Step, extent)
+            offers.append(next((o for o in menu if o.step == steps[loop]), None))
         for loop, extent in body.loops.items():
             if loop != STREAM and varies(extent) and steps[loop] >= extent:
                 # To take all of a typical extent is to take all of one that is somewhat longer.
@@ -152,7 +164,7 @@ class CpuModel:
             body,
             steps,
             self.threads if threads else 1,
-            threads.fields[1] if threads and threads.kind == "SplitStream" else 1,
+            threads.parts if isinstance(threads, SplitStream) else 1,
             (*body.rules, *rules),
             float(cycles) / self.target.rates.ghz * 1e-9,
             "memory" if work.memory_bound else "arithmetic",
@@ -163,21 +175,21 @@ class CpuModel:
 
     def _makespans(
         self, body: Body, tiling: Tiling, work: "_Work"
-    ) -> Iterator[tuple[Offer | None, Amount]]:
+    ) -> Iterator[tuple[Threads | None, Amount]]:
         """The kernel's cycles from start to end, for each way to use the threads."""
         total = work.total
         yield None, _CALL + total
         cores, launch = min(self.threads, self.target.cores), self.target.rates.launch
         grid = [loop for loop in body.loops if loop != STREAM]
-        for offer in self.space.meet("Threads", body.region):
-            if offer.kind == "ShareGrid" and grid:
+        for offer in self.space.on_offer(Threads, body.region):
+            if isinstance(offer, ShareGrid) and grid:
                 share = math.prod(tiling.step[loop] / body.loops[loop] for loop in grid)
                 even = 1 / cores + share * (1 - 1 / cores)
                 longest = np.minimum(np.ceil(tiling.tiles / cores) * share, even)
                 yield offer, _CALL + launch + total * (longest + _JITTER * share)
-            elif offer.kind == "SplitStream" and not grid and _can_split(body):
+            elif isinstance(offer, SplitStream) and not grid and _can_split(body):
                 passes = len({stage.sweep for stage in body.stages if stage.streaming})
-                blocks = np.ceil(tiling.blocks / offer.fields[1])
+                blocks = np.ceil(tiling.blocks / offer.parts)
                 parts = np.ceil(tiling.blocks / blocks)
                 share = blocks * tiling.step[STREAM] / body.loops[STREAM]
                 sums = sum(
@@ -212,8 +224,8 @@ def _overlapped(arithmetic: Amount, traffic: Amount, exposed: float) -> Amount:
     return np.maximum(arithmetic, traffic) + exposed * np.minimum(arithmetic, traffic)
 
 
-def vector_loop(order: Offer | None) -> int:
-    return order.fields[1] if order and order.kind == "AlongLoop" else 0
+def vector_loop(order: Order | None) -> int:
+    return order.loop if isinstance(order, AlongLoop) else 0
 
 
 def _may_gain(body: Body, loop: int) -> bool:

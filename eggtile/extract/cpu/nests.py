@@ -14,7 +14,7 @@ from eggtile.extract.cpu.access import Access
 from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Layout, Span
-from eggtile.ir.offers import Offer
+from eggtile.ir.offers import Block
 from eggtile.targets import Target
 from eggtile.targets.instructions import multiplies_by_lane
 
@@ -114,7 +114,7 @@ class NestCost:
 
     # ---- Nests with no fold
 
-    def maps(self, work: Work, wide: Sequence[Offer], turns: Sequence[Offer]) -> Iterator[Option]:
+    def maps(self, work: Work, wide: Sequence[Block], turns: Sequence[Block]) -> Iterator[Option]:
         vector = self.vector
         if vector is None:
             yield Layout(), ENTRY + self.volume() * self.per_vector(work)
@@ -129,7 +129,7 @@ class NestCost:
         cycles = ENTRY + self.volume(*run) * (vectors * (self.per_vector(work) + revisits) + _ROW)
         plain = Layout(vector, self.lanes)
         for offer in wide:
-            layout = plain._replace(vectors=offer.fields[2], rules=(offer.rule,))
+            layout = plain._replace(vectors=offer.vectors, rules=(offer.rule,))
             yield layout, cycles * _stalled(work.cycles, layout.vectors)
         if not wide:
             yield plain, cycles
@@ -137,11 +137,11 @@ class NestCost:
         for row, span in self.kept.items() if loads else ():
             if row not in run and any(a.offset.pace(row, self.lanes) == 1 for a in loads):
                 for offer in turns:
-                    side = min(offer.fields[1], self.lanes)
+                    side = min(offer.rows, self.lanes)
                     blocks = self.volume(row, *run) * self.tiling.mean(span, side)
                     each = side * self.per_vector(work, row) + revisits
                     layout = Layout(
-                        vector, self.lanes, offer.fields[2], row, side, rules=(offer.rule,)
+                        vector, self.lanes, offer.vectors, row, side, rules=(offer.rule,)
                     )
                     yield layout, ENTRY + blocks * (vectors * each + _ROW)
 
@@ -172,7 +172,7 @@ class NestCost:
         each = self.per_vector(work) + strided * self.lanes
         return self.volume(vector, *besides) * vectors * each
 
-    def folds(self, work: Work, blocks: Sequence[Offer]) -> Iterator[Option]:
+    def folds(self, work: Work, blocks: Sequence[Block]) -> Iterator[Option]:
         rows = [name for name in self.kept if name != self.vector]
         shared = [n for n in rows if any(n not in a.variables for a in work.accesses)]
         row = (shared or rows or [None])[-1]  # type: ignore[list-item]
@@ -181,8 +181,7 @@ class NestCost:
             yield plain, self.fold(work, plain)
             return
         for offer in blocks:
-            _, height, vectors = offer.fields
-            layout = Layout(self.vector, self.lanes, vectors, row, height if row else 1)
+            layout = Layout(self.vector, self.lanes, offer.vectors, row, offer.rows if row else 1)
             yield layout._replace(rules=(offer.rule,)), self.fold(work, layout)
 
     def sharing(self, access: Access, work: Work, row: str | None) -> int:

@@ -9,7 +9,7 @@ from eggtile.extract.cpu.access import Access
 from eggtile.extract.cpu.nests import DRAIN, ENTRY, NestCost, Option, Work
 from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
-from eggtile.ir.offers import Offer
+from eggtile.ir.offers import Block, InPlace, Pack, Prepack
 from eggtile.ir.sized import most, varies
 from eggtile.targets.instructions import multiplies_by_lane
 
@@ -27,7 +27,11 @@ def vector_side(nest: NestCost, factors: Sequence[Access]) -> int | None:
 
 
 def products(
-    nest: NestCost, work: Work, side: int, blocks: Sequence[Offer], operands: Sequence[Offer]
+    nest: NestCost,
+    work: Work,
+    side: int,
+    blocks: Sequence[Block],
+    operands: Sequence[InPlace | Pack | Prepack],
 ) -> Iterator[Option]:
     tiling, rates, target, vector = nest.tiling, nest.rates, nest.target, nest.vector
     assert vector is not None
@@ -48,8 +52,8 @@ def products(
     rereading = nest.volume(vector) * (0.5 * itemsize / rates.l3)
 
     for block in _close(nest, row, blocks):
-        _, height, count = block.fields
-        layout = Layout(vector, nest.lanes, count, row, height if row else 1, "", side)
+        height, count = block.rows, block.vectors
+        layout = Layout(vector, nest.lanes, count, row, height if row else 1, None, side)
         width = count * nest.lanes
         # Unless the first cache holds them, the vectors come from the second for each band of rows.
         loads = once * (others * (tiling.mean(nest.kept[row], height) if row else 1))
@@ -64,11 +68,11 @@ def products(
 
         for offer in operands:
             # The other factor is read again for each group of panels.
-            again = np.ceil(np.minimum(size / offer.fields[0], vectors / count)) - 1
+            again = np.ceil(np.minimum(size / offer.resident, vectors / count)) - 1
             cycles = ideal + again * rereading
-            if offer.kind == "InPlace":
+            if isinstance(offer, InPlace):
                 cycles = cycles + loads * unpacked + 0.05 * feed
-            elif offer.kind == "Pack":
+            elif isinstance(offer, Pack):
                 if most(reduced.hi - reduced.lo) == math.inf:
                     continue
                 cycles = cycles + once * (nest.touch(factor, k) + _PACK) + again * depth * DRAIN
@@ -84,11 +88,11 @@ def products(
                     cycles = np.where(aligned, cycles, np.inf)
             else:
                 continue
-            how = {"operand": offer.kind, "resident": offer.fields[0]}
-            yield layout._replace(**how, rules=(block.rule, offer.rule)), cycles
+            reading = layout._replace(operand=type(offer), resident=offer.resident)
+            yield reading._replace(rules=(block.rule, offer.rule)), cycles
 
 
-def _close(nest: NestCost, row: str | None, blocks: Sequence[Offer]) -> list[Offer]:
+def _close(nest: NestCost, row: str | None, blocks: Sequence[Block]) -> list[Block]:
     """The blocks that suit the product's whole extents, edges included."""
 
     def extent(name: str | None) -> int:
@@ -103,19 +107,16 @@ def _close(nest: NestCost, row: str | None, blocks: Sequence[Offer]) -> list[Off
     cycles = [
         sum(
             m * n * (max(rates.latency, r * v / rates.fma) + 0.3 * (r / shared + v) / rates.loads)
-            for m, r in cuts(rows, block.fields[1])
-            for n, v in cuts(vectors, block.fields[2])
+            for m, r in cuts(rows, block.rows)
+            for n, v in cuts(vectors, block.vectors)
         )
         for block in blocks
     ]
-    tallest = {b.fields[2]: c for b, c in sorted(zip(blocks, cycles, strict=True), key=_height)}
+    by_height = sorted(zip(blocks, cycles, strict=True), key=lambda pair: pair[0].rows)
+    tallest = {block.vectors: c for block, c in by_height}
     return [
         block
         for block, c in zip(blocks, cycles, strict=True)
         if c <= _CLOSE * min(cycles)
-        and (c == tallest[block.fields[2]] or c * _SHORTER < tallest[block.fields[2]])
+        and (c == tallest[block.vectors] or c * _SHORTER < tallest[block.vectors])
     ]
-
-
-def _height(priced: tuple[Offer, float]) -> int:
-    return int(priced[0].fields[1])

@@ -14,7 +14,7 @@ from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Body, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import HALVES
-from eggtile.ir.offers import Offer, Space
+from eggtile.ir.offers import Block, InPlace, Lanes, Operand, Pack, Prepack, Space
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
@@ -33,7 +33,7 @@ class StageModel:
     def __init__(self, space: Space, target: Target) -> None:
         self.space, self.target, self.rates = space, target, target.rates
         kinds = ("map", "transpose", "fold", "product")
-        self.blocks = {kind: space.meet("Registers", kind) for kind in kinds}
+        self.blocks = {kind: tuple(space.on_offer(Block, kind)) for kind in kinds}
         self._known: dict[Hashable, tuple[list[Option], Amount]] = {}
 
     def costs(self, body: Body, vector_loop: int | None, tiling: Tiling) -> Iterator[StageCost]:
@@ -43,8 +43,8 @@ class StageModel:
             offer = self.lanes(stage.terms or stage.expressions)
             vector, lanes = None, 1
             if offer and vector_loop is not None:
-                vector = vector_variable(stage, body, vector_loop, offer.fields[1])
-                lanes = offer.fields[1] if vector else 1
+                vector = vector_variable(stage, body, vector_loop, offer.lanes)
+                lanes = offer.lanes if vector else 1
             spans = [(name, span) for name, span in stage.spans.items() if not span.single]
             kept = tuple([pair for pair in spans if pair[0] not in stage.reduced])
             shape = Shape(kept, tuple([p for p in spans if p[0] in stage.reduced]), vector, lanes)
@@ -53,11 +53,11 @@ class StageModel:
             outer = Work(outer.cycles, (*outer.accesses, *stores))
             yield self.cost(stage, NestCost(self.target, tiling, shape), outer, accesses)
 
-    def lanes(self, exprs: Sequence[ex.Expr]) -> Offer | None:
+    def lanes(self, exprs: Sequence[ex.Expr]) -> Lanes | None:
         """As many as suit the widest float, or else the widest type."""
         dtypes = {e.dtype for e in exprs}
         floats = [d.itemsize for d in dtypes if d.kind == "f"]
-        offers = self.space.meet("Vector", max(floats or [d.itemsize for d in dtypes]))
+        offers = self.space.on_offer(Lanes, max(floats or [d.itemsize for d in dtypes]))
         return offers[-1] if offers else None
 
     def work(self, exprs: Sequence[ex.Expr], shape: Shape, accesses: Accesses) -> Work:
@@ -106,8 +106,9 @@ class StageModel:
         plain = len(reads) == 2 and len(stage.terms) == 3
         side = vector_side(nest, inner.accesses) if stage.product and plain else None
         if stage.product and side is not None and blocks["product"]:
-            offers = self.space.meet("Operand", stage.product.args[side])
-            key = (inner, *[offer[:3] for offer in offers])
+            every = self.space.on_offer(Operand, stage.product.args[side])
+            offers = [offer for offer in every if isinstance(offer, InPlace | Pack | Prepack)]
+            key = (inner, *[(offer.term, offer.resident, offer.rule) for offer in offers])
             found = priced(key, lambda: products(nest, inner, side, blocks["product"], offers))
         else:
             folds = () if stage.kind == "scan" else blocks["fold"]

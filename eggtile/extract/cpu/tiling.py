@@ -7,7 +7,7 @@ import numpy as np
 
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Span
-from eggtile.ir.offers import STREAM
+from eggtile.ir.regions import STREAM
 
 
 class Tiling:

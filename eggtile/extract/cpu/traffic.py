@@ -12,7 +12,8 @@ from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Body, Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import carrier
-from eggtile.ir.offers import STREAM, Offer, Space
+from eggtile.ir.offers import Bypass, Space
+from eggtile.ir.regions import STREAM
 from eggtile.ir.tensor import Tensor, Weight
 from eggtile.targets import Target
 
@@ -32,10 +33,10 @@ class TrafficModel:
         self.costs = [0, *[1 / rates.l2] * 2, *[1 / rates.l3] * 2, 1 / memory]
         self.spills = np.multiply(self.costs, _SPILL)
 
-    def bypass(self, t: Tensor, body: Body) -> Offer | None:
+    def bypass(self, t: Tensor, body: Body) -> Bypass | None:
         """The offer to store a result past the caches, if it is written in whole lines and that
         is quicker than where its lines would be found."""
-        offers = self.space.meet("Result", t)
+        offers = self.space.on_offer(Bypass, t)
         if not offers or body.scatter:
             return None
         if self.per_byte(max(self.resident, t.nbytes)) * _WRITE < self.costs[-1]:

@@ -14,7 +14,20 @@ from eggtile.extract.gpu.staging import Staged, hold_loads, inline_loads, stage_
 from eggtile.extract.gpu.timing import may_fit, timing
 from eggtile.extract.model import Derive, Noise
 from eggtile.extract.schedule import Body, GpuKernel, Placement, Stage
-from eggtile.ir.offers import Offer, Space
+from eggtile.ir.custom import Language
+from eggtile.ir.offers import (
+    Coalesce,
+    Copy,
+    Grid,
+    Lanes,
+    Offer,
+    Registers,
+    Space,
+    SplitStream,
+    Step,
+    ThreadBlock,
+    Warps,
+)
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.tensor import Map, Matmul, Tensor
 from eggtile.ir.threads import MMA_DEPTH, WARP, Instruction
@@ -25,31 +38,33 @@ _LARGEST_SIDE = 256  # of a product's tile
 _LARGE_SIDE = 32
 
 
-class Variant(NamedTuple):
+class Strategy(NamedTuple):
     instruction: Instruction = ""  # for the products; with none, they are folds like any other
     holds: bool = False  # whether a load that several stages make is kept
 
 
 @dataclass(frozen=True)
-class Priced:
+class GpuCandidate:
     cycles: float
     body: Body
-    variant: Variant
+    strategy: Strategy
     frames: Frames | None = None
     schedule: Schedules | None = None
 
 
 class GpuModel:
+    language: Language = "cuda"
+
     def __init__(self, space: Space, options: Options, menus: Menus, noise: Noise | None) -> None:
         self.menus = menus
         assert options.target.gpu
         self.space, self.target, self.gpu = space, options.target, options.target.gpu
         self.noise = noise or (lambda shape: 1.0)
-        self.warps = [o for o in space.meet("Registers", "product") if o.kind == "Warps"]
-        self.scan = next(iter(space.meet("Registers", "scan")), None)
-        self.vectors = next(iter(space.meet("Vector", 4)), None)
+        self.warps = space.on_offer(Warps, "product")
+        self.scan = next(iter(space.on_offer(Registers, "scan")), None)
+        self.vectors = next(iter(space.on_offer(Lanes, 4)), None)
 
-    def rent(self, t: Tensor) -> float:
+    def memory_penalty(self, t: Tensor) -> float:
         return 0
 
     def floor(self, members: Iterable[Tensor], moved: Iterable[Tensor]) -> float:
@@ -62,14 +77,14 @@ class GpuModel:
         traffic = sum(t.nbytes for t in moved) / rates.l3
         return rates.launch + max(cycles, traffic) / self.target.cores
 
-    def prices(self, derive: Derive) -> Iterator[Priced]:
+    def prices(self, derive: Derive) -> Iterator[GpuCandidate]:
         """The ways to multiply come quickest first. One that takes every product, each large enough
         to fill its tiles, leaves the rest no chance."""
         body = inline_loads(derive(None))
         products = [stage.product for stage in body.stages if stage.product]
         large = all(min(t.shape[-2:]) >= _LARGE_SIDE for t in products)
         for instructions in (("wgmma", "mma"), ("fma",)) if products else ():
-            found = [self._price(body, Variant(instruction)) for instruction in instructions]
+            found = [self._price(body, Strategy(instruction)) for instruction in instructions]
             yield from found
             staged = (p.frames.staged for p in found if p.frames and p.cycles < math.inf)
             if (
@@ -78,58 +93,54 @@ class GpuModel:
                 and any(len(s.products) == len(products) for s in staged)
             ):
                 return
-        yield from (self._price(body, Variant(holds=holds)) for holds in (False, True))
+        yield from (self._price(body, Strategy(holds=holds)) for holds in (False, True))
 
-    def price(self, derive: Derive, variant: Variant) -> Priced:
-        return self._price(inline_loads(derive(None)), variant)
+    def price(self, derive: Derive, strategy: Strategy) -> GpuCandidate:
+        return self._price(inline_loads(derive(None)), strategy)
 
-    def _staged(self, body: Body, variant: Variant) -> Staged | None:
-        if variant.instruction:
-            if all(offer.fields[1] != variant.instruction for offer in self.warps):
+    def _staged(self, body: Body, strategy: Strategy) -> Staged | None:
+        if strategy.instruction:
+            if all(offer.instruction != strategy.instruction for offer in self.warps):
                 return None
-            return stage_factors(body, self.space, variant.instruction)
-        if not variant.holds:
+            return stage_factors(body, self.space, strategy.instruction)
+        if not strategy.holds:
             return Staged(body)
         holding = self._copy_offer(body) and hold_loads(body)
         return (
             Staged(holding, offers=[*filter(None, [self._copy_offer(body)])]) if holding else None
         )
 
-    def _copy_offer(self, body: Body) -> Offer | None:
+    def _copy_offer(self, body: Body) -> Copy | None:
         """That a load be staged, which its rule offers for every region that a loop walks."""
         if body.scatter:
             return None
-        grid = next(
-            o for o in self.space.meet("Fill", body.results[0]) if o.fields[0] == body.region
-        )
-        return next((o for o in self.space.offers[grid.goals[0]] if o.kind == "Copy"), None)
+        grids = self.space.on_offer(Grid, body.results[0])
+        grid = next(offer for offer in grids if offer.region == body.region)
+        return next(iter(self.space.meeting(grid.use, Copy)), None)
 
-    def _price(self, body: Body, variant: Variant) -> Priced:
-        if not (staged := self._staged(body, variant)) or not _is_bounded(staged.body):
-            return Priced(math.inf, body, variant)
+    def _price(self, body: Body, strategy: Strategy) -> GpuCandidate:
+        if not (staged := self._staged(body, strategy)) or not _is_bounded(staged.body):
+            return GpuCandidate(math.inf, body, strategy)
         frames = Frames(staged, self.scan is not None, self.vectors is not None)
-        schedules = self._schedules(frames, variant.instruction)
+        schedules = self._schedules(frames, strategy.instruction)
         if not schedules.count:
-            return Priced(math.inf, body, variant)
-        spreads = Spreads(frames, schedules, variant.instruction)
+            return GpuCandidate(math.inf, body, strategy)
+        spreads = Spreads(frames, schedules, strategy.instruction)
         if not may_fit(self.target, spreads):
-            return Priced(math.inf, body, variant)
+            return GpuCandidate(math.inf, body, strategy)
         cycles = timing(self.target, spreads).cycles
         cycles = np.broadcast_to(cycles * self.noise((schedules.count,)), schedules.count)
         best = int(cycles.argmin())
-        return Priced(float(cycles[best]), staged.body, variant, frames, schedules.row(best))
-
-    def _offers(self, goal: str, body: Body, kind: str) -> list[Offer]:
-        return [offer for offer in self.space.meet(goal, body.region) if offer.kind == kind]
+        return GpuCandidate(float(cycles[best]), staged.body, strategy, frames, schedules.row(best))
 
     def _schedules(self, frames: Frames, instruction: Instruction) -> Schedules:
         """Every combination of the offers, less those that could never win."""
         body, staged = frames.body, frames.staged
         table = self._steps(frames)
         if instruction:
-            grids = [o.fields[2:] for o in self.warps if o.fields[1] == instruction]
+            grids = [(o.down, o.across) for o in self.warps if o.instruction == instruction]
             if any(staged.fragments.values()):  # a warp must hold whole rows of the first product
-                grids = [grid for grid in grids if grid[1] == 1]
+                grids = [(down, across) for down, across in grids if across == 1]
             if instruction == "wgmma":
                 grids = [(down, across) for down, across in grids if across == 1 and not down % 4]
             rows = [(down, across, WARP * down * across, WARP) for down, across in grids]
@@ -137,21 +148,23 @@ class GpuModel:
                 return Schedules({}, 0)
             table = table.times(["down", "across", "threads", "along"], rows)
         else:
-            table = table.times(["threads"], _numbers(self._offers("Threads", body, "ThreadBlock")))
-            alongs = _numbers(self._offers("Order", body, "Coalesce"))
+            sizes = [offer.threads for offer in self.space.on_offer(ThreadBlock, body.region)]
+            table = table.times(["threads"], _column(sizes))
+            alongs = _column([o.threads for o in self.space.on_offer(Coalesce, body.region)])
             several = any(len(frame.dimensions) > 1 for frame in frames.frames)
             table = table.times(["along"], alongs if several else alongs[:1])
             volume = np.maximum.reduce([_volume(table, stage) for stage in body.stages])
             table = table.preferring(table["threads"] <= np.maximum(WARP, 2 * volume))
-        table = table.times(["slots"], [o.fields for o in staged.rings] or [(1,)])
+        table = table.times(["slots"], [(o.slots,) for o in staged.rings] or [(1,)])
 
-        splits = _numbers(self._offers("Threads", body, "SplitStream")) if _can_split(body) else []
-        table = table.times(["parts"], sorted({(1,), *splits}))
+        splits = self.space.on_offer(SplitStream, body.region)
+        parts = {1, *(offer.parts for offer in splits)} if _can_split(body) else {1}
+        table = table.times(["parts"], [(count,) for count in sorted(parts)])
         blocks = table.trips(body.loops, False) * table["parts"]
         sensible = (blocks <= 8 * self.target.cores) & (
             table["parts"] <= table.trips(body.loops, True)
         )
-        if self.menus.forces(self._offers("Threads", body, "SplitStream")):
+        if self.menus.forces(splits):
             return table.preferring(table["parts"] > 1)
         return table.where((table["parts"] == 1) | sensible)
 
@@ -177,8 +190,12 @@ class GpuModel:
             table = table.preferring(volume >= min(128, volume.max()))
         return table
 
-    def kernel(self, priced: Priced) -> GpuKernel:
-        frames, schedule, instruction = priced.frames, priced.schedule, priced.variant.instruction
+    def kernel(self, candidate: GpuCandidate) -> GpuKernel:
+        frames, schedule, instruction = (
+            candidate.frames,
+            candidate.schedule,
+            candidate.strategy.instruction,
+        )
         assert frames and schedule
         body, staged = frames.body, frames.staged
         spreads = Spreads(frames, schedule, instruction)
@@ -204,19 +221,21 @@ class GpuModel:
         self, frames: Frames, chosen: dict[int | str, int], instruction: Instruction
     ) -> Iterator[Offer]:
         """The offers that a schedule took."""
-        body = frames.body
-        menus: list[tuple[Sequence[Offer], int]]
-        menus = [(self.space.meet("Loop", n), chosen[loop]) for loop, n in body.loops.items()]
-        menus += [(frames.staged.rings, chosen["slots"])]
-        menus += [(self._offers("Threads", body, "SplitStream"), chosen["parts"])]
+        region, on_offer = frames.body.region, self.space.on_offer
         if instruction:
             grid = (instruction, chosen["down"], chosen["across"])
-            yield next(offer for offer in self.warps if offer.fields[1:] == grid)
-        else:
-            menus += [(self._offers("Threads", body, "ThreadBlock"), chosen["threads"])]
-            menus += [(self._offers("Order", body, "Coalesce"), chosen["along"])]
-        for offers, number in menus:
-            yield from [offer for offer in offers if offer.fields[-1] == number][:1]
+            yield next(o for o in self.warps if (o.instruction, o.down, o.across) == grid)
+        fitting: list[Sequence[Offer]] = [
+            [o for o in on_offer(Step, extent) if o.step == chosen[loop]]
+            for loop, extent in frames.body.loops.items()
+        ]
+        fitting.append([o for o in frames.staged.rings if o.slots == chosen["slots"]])
+        fitting.append([o for o in on_offer(SplitStream, region) if o.parts == chosen["parts"]])
+        if not instruction:
+            threads, along = chosen["threads"], chosen["along"]
+            fitting.append([o for o in on_offer(ThreadBlock, region) if o.threads == threads])
+            fitting.append([o for o in on_offer(Coalesce, region) if o.threads == along])
+        yield from (offers[0] for offers in fitting if offers)
         dimensions = [d for frame in frames.frames for d in frame.dimensions]
         if self.vectors and any(d.width > 1 for d in dimensions):
             yield self.vectors
@@ -224,8 +243,9 @@ class GpuModel:
             yield self.scan
 
 
-def _numbers(offers: Sequence[Offer]) -> list[tuple[int]]:
-    return [(offer.fields[1],) for offer in reversed(offers)] or [(1,)]
+def _column(numbers: Sequence[int]) -> list[tuple[int]]:
+    """Rows for a table of schedules, the greatest first. With nothing on offer, there is 1."""
+    return [(number,) for number in reversed(numbers)] or [(1,)]
 
 
 def _volume(table: Schedules, stage: Stage) -> Any:

@@ -11,7 +11,7 @@ from eggtile.extract.gpu.frames import Dimension, Frame, Frames
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Span, Stage
 from eggtile.ir.dtypes import HALVES, carrier
-from eggtile.ir.offers import STREAM
+from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import most, varies
 from eggtile.ir.threads import PANEL, VECTOR_BYTES, WARP, Instruction, Spread
 

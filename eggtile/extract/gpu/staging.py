@@ -16,7 +16,8 @@ from eggtile.ir.build import narrow_source
 from eggtile.ir.dtypes import BFLOAT16, FLOAT32, HALVES, DType, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.graph import postorder
-from eggtile.ir.offers import STREAM, Offer, Space
+from eggtile.ir.offers import Offer, Operand, Pipeline, Shared, Space, TensorCopy, Thirds
+from eggtile.ir.regions import STREAM
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import MMA_DEPTH, VECTOR_BYTES, Instruction
 
@@ -41,7 +42,7 @@ class Staged:
     boxes: dict[Stage, bool] = field(default_factory=dict)
     """The factors that tensor maps fetch, and whether zeros follow each one's contracted axis."""
     offers: list[Offer] = field(default_factory=list)
-    rings: list[Offer] = field(default_factory=list)  # on offer to the factors fetched ahead
+    rings: list[Pipeline] = field(default_factory=list)  # on offer to the factors fetched ahead
 
 
 class _Copier:
@@ -187,15 +188,15 @@ def _stage_product(
         return
     if order.index(own[0]) > order.index(own[1]):  # the columns are the result's later axis
         sides, uses, own = sides[::-1], uses[::-1], own[::-1]
-    offers = [{o.kind: o for o in space.meet("Operand", t)} for _, t in sides]
-    if not all("Shared" in on_offer for on_offer in offers):
+    offers = [{type(o): o for o in space.on_offer(Operand, t)} for _, t in sides]
+    if not all(Shared in on_offer for on_offer in offers):
         return
     (row, column), (k,) = map(str, own), stage.reduced
 
     (left, right), dtypes = (_half(t) for _, t in sides), [carrier(stage.product.dtype)] * 2
     thirds = False
     if wanted != "fma" and right is not None:
-        thirds = right == BFLOAT16 and (left is None or left != right) and "Thirds" in offers[0]
+        thirds = right == BFLOAT16 and (left is None or left != right) and Thirds in offers[0]
         if thirds or (left is not None and left == right):
             dtypes = [FLOAT32 if thirds else right, right]
     matrix = dtypes[1] in HALVES
@@ -215,12 +216,11 @@ def _stage_product(
         factor = Factor(k, quantum, inners[side], dtypes[side])
         if fragment and not side:
             staged.fragments[made], factor = chained, factor._replace(inner=k)
-            staged.offers += [offers[0]["Thirds"]] if thirds else []
-        elif "Pipeline" in offers[side] and copies.copies_ahead(made, factor, copier.body):
-            rings = [o for o in space.meet("Operand", t) if o.kind == "Pipeline"]
-            staged.rings = staged.rings or rings
+            staged.offers += [offers[0][Thirds]] if thirds else []
+        elif Pipeline in offers[side] and copies.copies_ahead(made, factor, copier.body):
+            staged.rings = staged.rings or space.on_offer(Pipeline, t)
             factor = factor._replace(copy="async")
-            offer = offers[side].get("TensorCopy")
+            offer = offers[side].get(TensorCopy)
             outer = ({k, (row, column)[side]} - {factor.inner}).pop()
             box = made, factor, outer, copier.body
             if offer and wanted == "wgmma" and matrix and copies.is_box(*box):
@@ -228,7 +228,7 @@ def _stage_product(
                 factor = factor._replace(copy="tensor")
                 staged.offers.append(offer)
         else:
-            staged.offers.append(offers[side]["Shared"])
+            staged.offers.append(offers[side][Shared])
         staged.factors[made] = factor
     stage.term = ex.apply("multiply", *operands)
     staged.products[stage] = Product(row, column, k, instruction, (factors[0], factors[1]))

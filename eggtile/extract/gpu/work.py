@@ -116,7 +116,7 @@ class StageWork:
         if isinstance(e, ex.Apply):
             cost = Cost.SIMPLE if e.function == "cast" else FUNCTIONS[e.function].cost
             cycles: float = getattr(
-                rates, Cost.COMPOUND.value if e.variant == "exp_rough" else cost.value
+                rates, Cost.COMPOUND.value if e.implementation == "exp_rough" else cost.value
             )
             if e.dtype.itemsize == 8:
                 cycles *= (1 if cost in (Cost.SIMPLE, Cost.COMPOUND) else 2) / self.gpu.double

@@ -38,7 +38,7 @@ _MOST = 2**31 - 1  # blocks in a launch, or rows in a tensor map
 class Runner:
     """A program, which is loaded on each device when it is first called there.
 
-    If a guard fails, `fallback` gives the runner that makes the call again, from its inputs.
+    If a guard fails, `fallback` makes the call again, given what `run` was.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Runner:
         results: Sequence[Spec],
         weights: Sequence[NDArray],
         checks: Sequence[Check],
-        fallback: "Callable[[Sequence[Any]], Runner]",
+        fallback: Callable[[Sequence[Any], Sequence[Any] | None], tuple[Any, ...]],
     ) -> None:
         assert isinstance(compiled.executable, DeviceExecutable)
         self._target, self._executable = compiled.target, compiled.executable
@@ -89,7 +89,7 @@ class Runner:
         """The results, from any arrays on the host or on one device."""
         with suppress(GuardFailed):  # before any result that overlaps an input is delivered
             return self._run(values, into)
-        return self._fallback(values).run(values, into)
+        return self._fallback(values, into)
 
     def _run(self, values: Sequence[Any], into: Sequence[Any] | None) -> tuple[Any, ...]:
         targets = [FRESH] * len(self._results) if into is None else into

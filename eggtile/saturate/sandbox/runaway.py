@@ -8,7 +8,7 @@ import math
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
@@ -51,18 +51,18 @@ def saturate(
     return trials.settle()
 
 
-def reproducible(phases: Iterable[Mapping[str, Any]]) -> bool:
-    return all(phase["stop"] not in _UNREPEATABLE for phase in phases)
+def reproducible(phases: Iterable[Phase]) -> bool:
+    return all(phase.stop not in _UNREPEATABLE for phase in phases)
 
 
-def warn(phases: Iterable[Mapping[str, Any]]) -> None:
+def warn(phases: Iterable[Phase]) -> None:
     for phase in phases:
-        if rule := phase["runaway"]:
-            kept = phase["stop"] == "iteration limit"
+        if rule := phase.runaway:
+            kept = phase.stop == "iteration limit"
             outcome = "What it had made by then was kept" if kept else "It was left out"
-            cause = f"kept the {phase['name']} phase going until its {phase['stop']}"
+            cause = f"kept the {phase.name} phase going until its {phase.stop}"
             advice = "Give it a guard that ends it" + ("" if kept else ", or raise the limit")
-            warnings.warn(located(f"rule {rule} {cause}. {outcome}. {advice}."), RuntimeWarning, 4)
+            warnings.warn(located(f"rule {rule} {cause}. {outcome}. {advice}."), RuntimeWarning, 5)
 
 
 def refuse_forced(force: Iterable[str], phases: Iterable[Phase]) -> None:

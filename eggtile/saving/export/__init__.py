@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from eggtile.backends.executable import DeviceExecutable, Executable
+from eggtile.compilation import Compilation
 from eggtile.errors import OutOfMemory, located
 from eggtile.ir.dims import Dim, Extent
-from eggtile.ir.signature import Traced
 from eggtile.ir.sized import varies
+from eggtile.process.files import as_path
 from eggtile.runtime.compiled import Compiled
 from eggtile.saving.export import cpu, gpu, header, interface, measure
 from eggtile.saving.export.folder import write_all
@@ -15,36 +16,35 @@ from eggtile.saving.export.interface import Interface
 from eggtile.saving.export.measure import Needs, largest
 from eggtile.saving.export.text import checked_name
 from eggtile.saving.export.weights import lay_out
-from eggtile.tools.explain.files import as_path
 
 _Limits: TypeAlias = tuple[tuple[Dim, int], ...]
 
 
-def export(
-    compiled: Compiled, unguarded: Compiled | None, traced: Traced, folder: object, name: str
-) -> None:
-    """`unguarded` has the code that guarded variants fall back on. On a GPU it stands in for
-    them, as a caller's stream is not to wait for a guard."""
-    if unguarded and compiled.target.gpu:
-        compiled, unguarded = unguarded, None
+def export(compilation: Compilation, folder: object, name: str) -> None:
+    compiled, traced = compilation.compiled, compilation.traced
     place, face = as_path(folder), interface.interface(compiled, traced, checked_name(name))
+    unguarded = None  # the code that guarded variants fall back on
+    if any(code.guarded for code in compiled.versions):
+        unguarded = compilation.unguarded.compiled
+        if face.on_device:  # a caller's stream is not to wait for a guard
+            compiled, unguarded = unguarded, None
     limits, variants = _limits(compiled), compiled.versions
     spares = dict(zip(_limits(unguarded), unguarded.versions, strict=True)) if unguarded else {}
     fallbacks = {}  # the number of each guarded variant's
-    for n, own in enumerate(limits):
+    for n, its_limits in enumerate(limits):
         if variants[n].guarded:
             fallbacks[n] = len(variants)
-            variants.append(spares[own])
+            variants.append(spares[its_limits])
     executables = [variant.executable for variant in variants]
-    weights = lay_out(variants, traced.graph)
+    weights = lay_out(variants, compilation.weights, face.on_device)
     files: dict[str, str | bytes]
-    if face.target.gpu:
+    if face.on_device:
         device = gpu.merged(
             [e for e in executables if isinstance(e, DeviceExecutable)], face.target
         )
         needs = [
-            Needs(own, gpu.workspace_bytes(face, e), gpu.numbers(e))
-            for own, e in zip(limits, device, strict=True)
+            Needs(its_limits, gpu.workspace_bytes(face, e), gpu.numbers(e))
+            for its_limits, e in zip(limits, device, strict=True)
         ]
         kernels = len(gpu.kernel_names(device))
         files = {
@@ -55,8 +55,8 @@ def export(
     else:
         host = [e for e in executables if isinstance(e, Executable)]
         needs = [
-            _needs(own, face, host[n], host[fallbacks[n]] if n in fallbacks else None)
-            for n, own in enumerate(limits)
+            _needs(its_limits, face, host[n], host[fallbacks[n]] if n in fallbacks else None)
+            for n, its_limits in enumerate(limits)
         ]
         _require_room(face, [weights.nbytes, needs[-1].workspace_bytes])
         suffix, kernels = "obj" if face.target.os == "windows" else "o", 0

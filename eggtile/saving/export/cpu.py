@@ -22,7 +22,7 @@ from eggtile.saving.export.measure import (
     Step,
     Widen,
 )
-from eggtile.saving.export.weights import Weights
+from eggtile.saving.export.weights import WeightsFile
 
 
 def object_file(
@@ -30,7 +30,7 @@ def object_file(
     variants: Sequence[Executable],
     fallbacks: Mapping[int, int],
     measure: Measure,
-    weights: Weights,
+    weights: WeightsFile,
 ) -> bytes:
     """`fallbacks` has the number of each guarded variant, with that of the one it falls back on."""
     entries = [f"export.variant{n}" for n in range(len(variants))]
@@ -161,7 +161,7 @@ def _run(
     variants: Sequence[Executable],
     fallbacks: Mapping[int, int],
     measure: Measure,
-    weights: Weights,
+    weights: WeightsFile,
 ) -> str:
     f, word = _Function(), f"i{face.target.bits}"
     tensors = [f"%{tensor.identifier}" for tensor in face.tensors]
@@ -208,7 +208,7 @@ def _store_all(f: _Function, table: str, pointers: Sequence[str], start: int = 0
         f.lines.append(f"  store ptr {pointer}, ptr {f.slot(table, n, 'ptr')}")
 
 
-def _check_memory(f: _Function, face: Interface, weights: Weights) -> list[str]:
+def _check_memory(f: _Function, face: Interface, weights: WeightsFile) -> list[str]:
     """The tensors' pointers. In place of an empty one's is `%spare`, which may be read."""
 
     def check(pointer: str, nbytes: str, alignment: int) -> str:

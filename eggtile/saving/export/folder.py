@@ -8,8 +8,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 
 from eggtile.errors import located
+from eggtile.process.files import NotWritten
 from eggtile.saving.export.text import BANNER
-from eggtile.tools.explain.files import NotWritten
 
 _TEXT = (".h", ".c", ".cu")
 

@@ -23,7 +23,7 @@ from eggtile.saving.export.measure import (
     Widen,
 )
 from eggtile.saving.export.text import BANNER
-from eggtile.saving.export.weights import Weights
+from eggtile.saving.export.weights import WeightsFile
 from eggtile.targets import Target
 
 _FREE_SHARED_BYTES = 48 << 10  # a kernel must opt in to more
@@ -71,7 +71,7 @@ def numbers(variant: DeviceExecutable) -> list[Dim]:
 
 
 def launcher(
-    face: Interface, variants: Sequence[DeviceExecutable], measure: Measure, weights: Weights
+    face: Interface, variants: Sequence[DeviceExecutable], measure: Measure, weights: WeightsFile
 ) -> str:
     maps = any(launch.maps for variant in variants for launch in variant.launches)
     kernels = kernel_names(variants)
@@ -226,7 +226,7 @@ def _variant(
     return _block(head, [unused, *map(launch, variant.launches), "return EGGTILE_OK;"])
 
 
-def _run(face: Interface, variants: int, measure: Measure, weights: Weights) -> str:
+def _run(face: Interface, variants: int, measure: Measure, weights: WeightsFile) -> str:
     """An empty tensor may be null, so the workspace stands in for it."""
     lines, slot, pointers = _fill_table(face, measure), 1, []
     for t in face.tensors:

@@ -47,7 +47,7 @@ def header(face: Interface, weights_bytes: int, workspace_bytes: Extent, kernels
         _SHARED,
         _constants(face, weights_bytes, workspace_bytes),
         _sizes(face),
-        _device_functions(face, kernels) if face.target.gpu else _host_function(face),
+        _device_functions(face, kernels) if face.on_device else _host_function(face),
         _message(face),
         "#ifdef __cplusplus\n}\n#endif",
         "#endif\n",
@@ -62,7 +62,7 @@ def measure_prototype(face: Interface) -> str:
 def run_prototype(face: Interface) -> str:
     parameters = [*dimensions(face), *(tensor.declaration for tensor in face.tensors)]
     parameters += ["const void *weights", "void *workspace", "size_t workspace_bytes"]
-    if face.target.gpu:
+    if face.on_device:
         parameters += [f"const {face.name}_kernels *kernels", "struct CUstream_st *stream"]
     else:
         parameters += ["eggtile_parallel *parallel", "void *context"]
@@ -83,7 +83,7 @@ def _comment(text: str) -> str:
 
 def _introduction(face: Interface) -> str:
     target = face.target
-    if target.gpu:
+    if face.on_device:
         needs = f"It needs an {target.cpu} GPU. Compile {face.name}.c, and link it with -lcuda."
     else:
         features = " ".join(sorted(target.features)) or "no more"
@@ -115,7 +115,7 @@ def _constants(face: Interface, weights_bytes: int, workspace_bytes: Extent) -> 
     ]
     if not face.dimensions:
         rows.append(f"WORKSPACE_BYTES {workspace_bytes}")
-    if not face.target.gpu:
+    if not face.on_device:
         rows.append(f"THREADS {face.threads} /* the greatest count of a parallel-for */")
     for tensor in face.tensors:
         if not isinstance(tensor.elements, Dim):
@@ -126,7 +126,7 @@ def _constants(face: Interface, weights_bytes: int, workspace_bytes: Extent) -> 
 def _sizes(face: Interface) -> str:
     lines = [f"typedef struct {face.name}_sizes {{", "  int64_t workspace_bytes;"]
     for tensor in face.tensors:
-        shape = f", shape[{len(tensor.shape)}]" * bool(tensor.shape)
+        shape = f", shape[{len(tensor.shape)}]" if tensor.shape else ""
         lines.append(f"  struct {{ int64_t bytes{shape}; }} {tensor.identifier};")
     meaning = "Fills in the sizes for a call, and returns a status."
     if face.dimensions:

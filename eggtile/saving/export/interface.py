@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from eggtile.backends.choice import backend_for
 from eggtile.ir.dims import Extent, Requirement
 from eggtile.ir.dtypes import DType, kind
 from eggtile.ir.signature import Traced
@@ -39,13 +40,15 @@ class Parameter(NamedTuple):
             element = f"{self.dtype.name}_t"
         else:
             element = {1: "uint8_t", 2: "uint16_t", 4: "float", 8: "double"}[self.dtype.itemsize]
-        return f"{'const ' * (not self.written)}{element} *{self.identifier}"
+        pointer = f"{element} *{self.identifier}"
+        return pointer if self.written else f"const {pointer}"
 
 
 @dataclass(frozen=True)
 class Interface:
     name: str
     target: Target
+    on_device: bool
     threads: int
     dimensions: dict[str, str]  # the identifier of each
     tensors: tuple[Parameter, ...]  # the inputs, and then the results
@@ -79,6 +82,7 @@ def interface(compiled: Compiled, traced: Traced, name: str) -> Interface:
     return Interface(
         name,
         compiled.target,
+        backend_for(compiled.target).on_device,
         compiled.threads,
         dict(zip(graph.dimensions, identifiers("dim", graph.dimensions), strict=True)),
         tuple(tensors),

@@ -4,16 +4,15 @@ import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from eggtile.ir.graph import Graph
 from eggtile.runtime.compiled import Compiled
-from eggtile.runtime.weights import prepare
+from eggtile.runtime.weights import Weights
 from eggtile.saving.export.interface import ALIGNMENT
 
 _DEVICE_PITCH = 256  # as a GPU's own allocations are aligned
 
 
 @dataclass(frozen=True)
-class Weights:
+class WeightsFile:
     """A file that is not empty starts with `stamp`, an int64 that stands for the code and the
     layout, so that another export's weights are noticed."""
 
@@ -23,14 +22,15 @@ class Weights:
     stamp: int
 
 
-def lay_out(variants: Sequence[Compiled], program: Graph) -> Weights:
-    pitch = _DEVICE_PITCH if variants[0].target.gpu else ALIGNMENT
+def lay_out(variants: Sequence[Compiled], weights: Weights, on_device: bool) -> WeightsFile:
+    pitch = _DEVICE_PITCH if on_device else ALIGNMENT
     parts: list[bytes | memoryview] = []
     places: dict[bytes, int] = {}  # by content
     offsets, end = [], pitch
+    apart = Weights(weights.constants())  # or the program would hold every variant's from now on
     for variant in variants:
         own = []
-        for buffer in prepare(variant.weights, program):
+        for buffer in apart.prepare(variant.weights):
             data = buffer.reshape(-1).view("uint8").data
             if (digest := hashlib.sha256(data).digest()) not in places:
                 places[digest], padding = end, -len(data) % pitch
@@ -39,8 +39,8 @@ def lay_out(variants: Sequence[Compiled], program: Graph) -> Weights:
             own.append(places[digest])
         offsets.append(tuple(own))
     if not places:
-        return Weights((), tuple(offsets), 0, 0)
+        return WeightsFile((), tuple(offsets), 0, 0)
     layout = [(v.executable.source, str(v.weights)) for v in variants], offsets
     stamp = hashlib.sha256(ascii(layout).encode()).digest()[:8]
     number = int.from_bytes(stamp, "little", signed=True)
-    return Weights((stamp.ljust(pitch, b"\0"), *parts), tuple(offsets), end, number)
+    return WeightsFile((stamp.ljust(pitch, b"\0"), *parts), tuple(offsets), end, number)

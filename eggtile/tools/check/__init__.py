@@ -23,7 +23,7 @@ from eggtile.saturate.rulebook import catalogue, rulebook
 from eggtile.saturate.sandbox.child import Killed
 from eggtile.tools.check.algebra import AlgebraChecker
 from eggtile.tools.check.runs import check_code
-from eggtile.tools.check.schedules import Schedules
+from eggtile.tools.check.schedules import ScheduleChecker
 from eggtile.tools.check.verdict import Verdict
 
 __all__ = ["Verdict", "check"]
@@ -42,7 +42,7 @@ def check(
     rules = rulebook(files, (), "fast", operations)
     for commands in (rules.algebra, rules.scheduling):
         Engine(commands)  # a rule that egglog refuses is an error, not a verdict
-    algebra, schedules = AlgebraChecker(rules, seed, cases), Schedules(rules, seed)
+    algebra, schedules = AlgebraChecker(rules, seed, cases), ScheduleChecker(rules, seed)
 
     def wanted(rule: Command) -> bool:
         """A user's rule, or a built-in rewrite that a user's facts may mislead."""

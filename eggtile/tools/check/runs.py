@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.backends.choice import backend_for
+from eggtile.compilation import compiler_for
 from eggtile.errors import Error
-from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -21,16 +22,13 @@ from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants
-from eggtile.optimize import emit, passes
 from eggtile.options import Options
-from eggtile.runtime.program import Program
+from eggtile.runtime.loader import load
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
 from eggtile.tiles.interpret import interpret
-from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import run_passes
 from eggtile.tools.check.judge import beyond_rounding
 from eggtile.tools.check.search import work
 from eggtile.tools.check.semantics import Evaluated, RealSemantics
@@ -57,17 +55,24 @@ def graph_of(roots: Sequence[Tensor]) -> Graph:
     return Graph.of([t for t in leaves(roots) if isinstance(t.op, ir.Input)], roots)
 
 
+def folded(case: Case) -> Graph:
+    """Its graph as the fusion rules would be given it, were there no algebra."""
+    return fold_constants(case.graph, backend_for(case.options.target).keeps_weights_narrow)
+
+
 def compare(plan: Plan, case: Case, rng: random.Random) -> str:
     """Run the plan, and say how. It raises a `Fault` if the results are not NumPy's."""
     graph, target = case.graph, case.options.target
-    module = run_passes(lower(plan, target), passes(target), verify=True)
+    compiler = compiler_for(case.options)
+    module = compiler.lower(plan, verify=True)
     # The interpreter goes first, as it stops where machine code would crash.
     ways: list[Callable[[list[NDArray]], Sequence[NDArray]]] = [partial(interpret, module)]
     how = f"interpreted for {target.name}"
-    if target.name == "cuda" if target.gpu else not obstacle(target):
+    # A named GPU is only interpreted, so that a verdict does not depend on which one is here.
+    if target.name == "cuda" if compiler.backend.on_device else not obstacle(target):
         traced = Traced(graph, "tuple", tuple(map(str, range(len(graph.outputs)))))
-        program = Program(emit(plan, graph, case.options), traced)
-        ways.append(lambda inputs: program._run(*inputs))
+        launcher = load(compiler.emit(plan, graph), traced)
+        ways.append(lambda inputs: launcher.run(*inputs))
         how = f"compiled for {target.name}"
     generator = np.random.default_rng(rng.getrandbits(64))
     for style in ("normal", "wide") if work(graph.outputs) < 2**20 else ("normal",):
@@ -91,9 +96,8 @@ def _require_close(t: Tensor, got: NDArray, data: Data, rng: np.random.Generator
         index = tuple(map(int, np.argwhere(found.wrong)[0]))
         values = ", ".join(f"{x.line} = {array(data[x])}" for x in leaves([t]) if x.size <= 16)
         a, b = (number(np.asarray(x[index]).astype(t.dtype)) for x in (found.left, found.right))
-        raise Fault(
-            f"{values}{': ' * bool(values)}at {list(index)} NumPy gives {a}, the kernel {b}"
-        )
+        difference = f"at {list(index)} NumPy gives {a}, the kernel {b}"
+        raise Fault(f"{values}: {difference}" if values else difference)
 
 
 def described(error: Exception, case: Case) -> list[str]:
@@ -118,16 +122,18 @@ def check_code(verdict: Verdict, rights: Sequence[Tensor], rules: Rulebook, seed
             for t in postorder([right], lambda t: t.args)
             if isinstance(t.op, ir.CustomCall)
         ]
-        gpu = bool(target.gpu)
-        if any(op.operation._seconds(t.operand_types, gpu) == np.inf for t, op in calls):
+        backend = backend_for(target)
+        if any(
+            op.operation._seconds(t.operand_types, backend.language) == np.inf for t, op in calls
+        ):
             continue
         epilogue = any(op.epilogue for _, op in calls) and rng.randrange(2)
         graph = graph_of([build.map_("add", right, right) if epilogue else right])
         case = Case(graph, forcing(Options(target), ["operation-epilogue"]))
         try:
             book = replace(rules, scheduling=commands)
-            space, _ = saturate_schedules(fold_constants(graph, gpu), book, case.options)
-            runs.append(compare(Planner(space, case.options).plan(), case, rng))
+            space, _ = saturate_schedules(folded(case), book, case.options)
+            runs.append(compare(compiler_for(case.options).planner(space).plan(), case, rng))
         except (Fault, Error) as error:
             lines = described(error, case)
             return Verdict(

@@ -6,14 +6,13 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from eggtile.extract.plan import Planner
+from eggtile.compilation import compiler_for
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import kind
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
-from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
 from eggtile.saturate.commands import CUSTOM_OP_PREFIX, Command
 from eggtile.saturate.probe import CountingEngine
@@ -26,7 +25,7 @@ from eggtile.targets.target import obstacle
 from eggtile.tools.check.limits import limited
 from eggtile.tools.check.patterns import RuleIndex, Term, subterms
 from eggtile.tools.check.programs import NEGATION, calling, stock
-from eggtile.tools.check.runs import Case, compare, described, forcing, graph_of
+from eggtile.tools.check.runs import Case, compare, described, folded, forcing, graph_of
 from eggtile.tools.check.search import CandidateSearch, options_for
 from eggtile.tools.check.verdict import Verdict, counted
 
@@ -44,7 +43,7 @@ _MENTIONS: dict[type, tuple[str, ...]] = {
 }
 
 
-class Schedules:
+class ScheduleChecker:
     def __init__(self, rules: Rulebook, seed: int) -> None:
         scheduling = (*rules.scheduling, *declare_operation(NEGATION.name, 1, {}))
         operations = rules.operations | {CUSTOM_OP_PREFIX + NEGATION.name: NEGATION}
@@ -66,7 +65,7 @@ class Schedules:
                     continue
                 fired, plans = True, plans + 1
                 forced = [rule.name] if offers else self.readers(rule)
-                plan = Planner(space, forcing(case.options, forced)).plan()
+                plan = compiler_for(forcing(case.options, forced)).planner(space).plan()
                 used = {name for launch in plan.launches for name in launch.kernel.rules}
                 if offers and rule.name not in used:
                     continue
@@ -75,10 +74,12 @@ class Schedules:
                 raise
             except Exception as error:  # a false offer may break any later stage
                 return Verdict(rule, "false", described(error, case))
-            for other in self.rules.scheduling if rule.built_in else ():
+            if not rule.built_in:
+                runs.append(how)
+                continue
+            for other in self.rules.scheduling:  # built-in rules share their runs
                 if other.name in (used if self.makes_offers(other) else matched):
                     self.runs[other.name].append(how)
-            runs += [how] * (not rule.built_in)
         if runs:
             verb = "was used" if offers else "fired"
             ways = "; ".join(dict.fromkeys(runs))
@@ -137,9 +138,11 @@ class Schedules:
     def explore(self, case: Case, rule: Command) -> tuple[Space, set[str]]:
         """With the built-in rules, this one, and those of the user's that it works with."""
         helpers = [] if rule.built_in else [rule, *self.index.needs(rule)]
-        for reader in self.rules.scheduling if helpers else ():
-            if reader.name in self.readers(rule) * (not self.makes_offers(rule)):
-                helpers += [reader, *self.index.needs(reader)]
+        if helpers and not self.makes_offers(rule):
+            readers = self.readers(rule)
+            for reader in self.rules.scheduling:
+                if reader.name in readers:
+                    helpers += [reader, *self.index.needs(reader)]
         theirs = tuple(dict.fromkeys(r for r in helpers if not r.built_in))
         if (case, theirs) not in self.spaces:
             hidden = {r.name for r in theirs}
@@ -148,7 +151,7 @@ class Schedules:
                 for c in self.rules.scheduling
                 if not c.name or c in theirs or (c.built_in and c.name not in hidden)
             )
-            graph = fold_constants(case.graph, bool(case.options.target.gpu))
+            graph = folded(case)
             rules, options = replace(self.rules, scheduling=commands), forcing(case.options, ())
             self.spaces[case, theirs] = limited(commands, _saturate, graph, rules, options)
         return self.spaces[case, theirs]

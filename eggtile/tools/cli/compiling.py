@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from eggtile import saving
 from eggtile.errors import InvalidType, InvalidValue
 from eggtile.frontends import trace_expression, trace_function
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.tracing.attempts import parameter_names
 from eggtile.frontends.onnx import require_onnx
-from eggtile.jit import Jitted, _Compiled
-from eggtile.optimize import compile_traced
+from eggtile.jit import Jitted, _Dispatcher
 from eggtile.options import MATH, Options
-from eggtile.runtime.program import Program
+from eggtile.program import Program, compile_traced
+from eggtile.saving.loading import load, nearest, read, restore
 from eggtile.tools.cli import loading, values
 
 _HELP = (
@@ -29,7 +28,7 @@ _SAVED_OPTIONS = ("math", "rules", "disable", "force", "tune", "threads")
 
 
 @dataclass(frozen=True)
-class Call:
+class Invocation:
     file: str
     plain: Callable[..., Any]  # the function as NumPy runs it
     jitted: Jitted
@@ -80,13 +79,13 @@ def model(flags: argparse.Namespace, filled: bool) -> tuple[Program, dict[str, A
     return compile_traced(trace_expression(outputs), options), inputs
 
 
-def compiled(flags: argparse.Namespace) -> Call:
+def compiled(flags: argparse.Namespace) -> Invocation:
     """A call to make: arguments that are given as shapes hold random data."""
     args, kwargs, _ = values.arguments(flags.args, filled=True)
     file, plain, options, varying = _function(flags, args, kwargs)
     jitted = Jitted(plain, options, varying)
     with loading.their_code(file):
-        return Call(file, plain, jitted, args, kwargs, jitted.program(*args, **kwargs))
+        return Invocation(file, plain, jitted, args, kwargs, jitted.program(*args, **kwargs))
 
 
 def program(flags: argparse.Namespace, dense: bool = False) -> tuple[str, Program]:
@@ -116,9 +115,9 @@ def saved(flags: argparse.Namespace, to_run: bool) -> Program:
     changes = {name: value for name, value in changes.items() if value not in (None, [])}
     changes["operations"] = loading.operations(flags.operations)
     if to_run or flags.target is not None:
-        return saving.load(flags.function, flags.target, **changes)
-    contents = saving.read(flags.function, flags.function)
-    return saving.restore(contents, contents.target or saving.nearest(contents), **changes)
+        return load(flags.function, flags.target, **changes)
+    contents = read(flags.function, flags.function)
+    return restore(contents, contents.target or nearest(contents), **changes)
 
 
 def _row_major(value: Any, name: str) -> Any:
@@ -131,8 +130,8 @@ def _function(
 ) -> tuple[str, Callable[..., Any], Options, Varying | None]:
     file, plain = loading.function(flags.function)
     base, varying = Options(), None
-    if isinstance(plain, _Compiled):
-        base, varying, plain = plain._variants.options, plain._variants.varying, plain._fn
+    if isinstance(plain, _Dispatcher):
+        base, varying, plain = plain._traces.options, plain._traces.varying, plain._fn
     _check_signature(flags.function, plain, args, kwargs)
     return file, plain, _options(flags, base), varying
 

@@ -13,7 +13,7 @@ import json
 from pathlib import Path
 
 from eggtile.tools.cli import compiling, loading
-from eggtile.tools.explain.files import egraph_form
+from eggtile.tools.explain.egraph import form_of
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
@@ -36,7 +36,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     if args.egraph is not None:
-        egraph_form(Path(args.egraph))  # before the wait
+        form_of(Path(args.egraph))  # before the wait
     file, program = compiling.program(args)
     with loading.their_code(file):
         if args.rule:

@@ -21,14 +21,15 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from eggtile.backends.choice import backend_for
 from eggtile.errors import InvalidValue
 from eggtile.frontends import trace_function
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BFLOAT16, NDArray, kind
-from eggtile.runtime.program import Program
-from eggtile.runtime.report import compared, duration, plural, seconds
+from eggtile.process.files import write
+from eggtile.program import Program
+from eggtile.report.words import compared, duration, plural
 from eggtile.tools.cli import compiling, loading, values
-from eggtile.tools.explain.files import write
 
 _SECONDS = 0.25  # that each side is timed for
 _MOST_RUNS = 1000
@@ -98,12 +99,12 @@ def _require_room(out: Path | None, results: int) -> None:
 
 
 def _timing(program: Program, taken: float, runs: int) -> str:
-    copies = ", with copies to and from the GPU" * bool(program.target.gpu)
+    copies = ", with copies to and from the GPU" if backend_for(program.target).on_device else ""
     text, report = f"{duration(taken)}, the median of {runs}{copies}", program._compiled.report
     if any(isinstance(n, Dim) for spec in program.inputs.values() for n in spec.shape):
         return text  # its kernels and their prediction are for other sizes
-    kernels = plural(len(report["kernels"]), "kernel")
-    return f"{text} ({kernels}, predicted {duration(seconds(report))})"
+    kernels = plural(len(report.kernels), "kernel")
+    return f"{text} ({kernels}, predicted {duration(report.seconds)})"
 
 
 def _type(value: Any) -> str:
@@ -112,7 +113,7 @@ def _type(value: Any) -> str:
     return f"the number {value}"
 
 
-def _results(fn: Callable[..., Any], call: compiling.Call) -> dict[str, NDArray]:
+def _results(fn: Callable[..., Any], call: compiling.Invocation) -> dict[str, NDArray]:
     """What it returns, and then the arguments that it writes to."""
     args, kwargs = copy.deepcopy((call.args, call.kwargs))
     results = dict(_leaves(fn(*args, **kwargs), ""))

@@ -4,12 +4,13 @@ A listing has one row for each operation, so it stays legible however large the 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
 
 from eggtile.errors import printable
+from eggtile.report.records import Outline, OutlinedTensor
+from eggtile.saturate.phase import Iteration
 
 COLOURS = 6  # of kernels, as `page.css` has them
 _ROW = 22  # pixels, as in `page.css`
@@ -23,9 +24,9 @@ class Row:
     kernels: Sequence[int] = ()  # by number
 
 
-def listing(graph: Mapping[str, Any], rows: Sequence[Row], lines: Sequence[str], key: str) -> str:
-    """`graph` is from `describe.outline`. `key` starts the names of its tensors."""
-    tensors, outputs = graph["tensors"], set(graph["outputs"])
+def listing(graph: Outline, rows: Sequence[Row], lines: Sequence[str], key: str) -> str:
+    """`key` starts the names of its tensors."""
+    tensors, outputs = graph.tensors, set(graph.outputs)
     names: dict[int, str] = {}
     for row in rows:
         names.setdefault(row.tensor, f"{key}{len(names) + 1}")
@@ -35,15 +36,17 @@ def listing(graph: Mapping[str, Any], rows: Sequence[Row], lines: Sequence[str],
         call = f"<b>{text(label)}</b>"
         if operands:
             call += f"({', '.join(names.get(n) or _leaf(tensors[n]) for n in operands)})"
-        marks = "".join(badge(number) for number in row.kernels[:2]) + "…" * (len(row.kernels) > 2)
-        result = "<em>result</em> " * (row.tensor in outputs)
-        place = text(lines[origin]) if origin >= 0 else ""
+        marks = "".join(badge(number) for number in row.kernels[:2])
+        if len(row.kernels) > 2:
+            marks += "…"
+        result = "<em>result</em> " if row.tensor in outputs else ""
+        place = text(lines[origin]) if origin is not None else ""
         items.append(
             f'<div class="row{_colour(row)}" title="{place}"><span class="marks">{marks}</span>'
             f"<code>{names[row.tensor]} = {call}</code>"
             f"<small>{result}{type_}</small><small class=place>{place}</small></div>"
         )
-    rails = _rails(rows, [tensors[row.tensor][2] for row in rows])
+    rails = _rails(rows, [tensors[row.tensor].operands for row in rows])
     return f'<div class="listing" tabindex="0">{rails}<div>{"".join(items)}</div></div>'
 
 
@@ -56,8 +59,8 @@ def badge(number: int) -> str:
     return f'<a class="badge c{number % COLOURS}" href="#kernel{number}">{number}</a>'
 
 
-def _leaf(tensor: Sequence[Any]) -> str:
-    return f'<i title="{tensor[1]}">{text(tensor[0])}</i>'
+def _leaf(tensor: OutlinedTensor) -> str:
+    return f'<i title="{tensor.type}">{text(tensor.label)}</i>'
 
 
 def _colour(row: Row) -> str:
@@ -95,10 +98,10 @@ def _rails(rows: Sequence[Row], operands: Sequence[Sequence[int]]) -> str:
     return f'<svg {size} aria-hidden="true"><path d="{"".join(paths)}"/>{"".join(dots)}</svg>'
 
 
-def growth(history: Sequence[Mapping[str, Any]]) -> str:
+def growth(history: Sequence[Iteration]) -> str:
     """Nodes and classes after each iteration of one phase."""
     left, right, top, bottom = 50, 250, 10, 120
-    most = _round_up(max(step["nodes"] for step in history))
+    most = _round_up(max(step.nodes for step in history))
     last = len(history) - 1
     xs = [left + 6 + (right - left - 12) * (n / last if last else 0.5) for n in range(last + 1)]
     parts = []
@@ -108,14 +111,15 @@ def growth(history: Sequence[Mapping[str, Any]]) -> str:
         parts.append(f'<text x="{left - 6}" y="{y + 4:.0f}" text-anchor="end">{value:,}</text>')
     for n in range(0, last + 1, last // 7 + 1):
         parts.append(f'<text x="{xs[n]:.0f}" y="{bottom + 15}" text-anchor="middle">{n + 1}</text>')
-    for series, colour in (("classes", 2), ("nodes", 1)):
-        ys = [bottom - (bottom - top) * step[series] / most for step in history]
+    classes, nodes = [step.classes for step in history], [step.nodes for step in history]
+    for series, counts, colour in (("classes", classes, 2), ("nodes", nodes, 1)):
+        ys = [bottom - (bottom - top) * count / most for count in counts]
         points = " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
         parts.append(f'<polyline class="c{colour}" points="{points}"/>')
         parts += (
             f'<circle class="dot c{colour}" cx="{x:.1f}" cy="{y:.1f}" r="2.5">'
-            f"<title>iteration {n}: {step[series]:,} {series}</title></circle>"
-            for n, (x, y, step) in enumerate(zip(xs, ys, history, strict=True), 1)
+            f"<title>iteration {n}: {count:,} {series}</title></circle>"
+            for n, (x, y, count) in enumerate(zip(xs, ys, counts, strict=True), 1)
         )
     parts.append(f'<text x="{(left + right) // 2}" y="150" text-anchor="middle">iteration</text>')
     name = 'role="img" aria-label="Nodes and classes by iteration"'

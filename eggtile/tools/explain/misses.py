@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from eggtile.extract.describe import label
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT64, from_bits
 from eggtile.ir.ops import REDUCTIONS
-from eggtile.runtime.report import plural
+from eggtile.report.describe import label
+from eggtile.report.words import plural
 from eggtile.saturate.commands import Command, Fact
 from eggtile.saturate.syntax import SExpr, show
 from eggtile.tools.explain.matching import (

@@ -5,15 +5,17 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape
 from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
 
 from eggtile.backends.executable import DeviceExecutable
-from eggtile.extract.describe import outline
+from eggtile.compilation import Compilation
 from eggtile.ir.graph import postorder
 from eggtile.ir.signature import Traced
-from eggtile.options import Options
-from eggtile.runtime import report as words
+from eggtile.report import words
+from eggtile.report.describe import outline
+from eggtile.report.records import Outline, Report
 from eggtile.runtime.compiled import Compiled
-from eggtile.runtime.report import Report
 from eggtile.saturate.commands import Command
 from eggtile.saturate.rulebook import catalogue
 from eggtile.tools.explain.drawing import COLOURS, Row, badge, growth, listing, text
@@ -26,9 +28,12 @@ _LLVM_LAUNCH = re.compile(r"^ *; kernel(\d+)\S*$.*?call void [^@\n]*@([\w.]+)", 
 _CUDA_FUNCTION = re.compile(r'^extern "C" __global__ [^\n]* (\w+)\($.*?^}', re.M | re.S)
 
 
-def page(traced: Traced, options: Options, compiled: Compiled) -> str:
+def page(compilation: Compilation) -> str:
+    traced, options, compiled = compilation.traced, compilation.options, compilation.compiled
     report, lines = compiled.report, [t.line for t in traced.graph.tensors]
-    rules = {rule.name: rule for rule in catalogue(options.rules, options.operations)}
+    # To list the rules takes only the name and arity of each custom op that they mention.
+    absent: list[Any] = [SimpleNamespace(name=k, _arity=n) for k, n in compilation.absent.items()]
+    rules = {rule.name: rule for rule in catalogue(options.rules, (*options.operations, *absent))}
     anchors = {name: f"rule{n}" for n, name in enumerate(rules)}
     heading = text(words.heading(report))
     inputs = ", ".join(f"{text(s.name)}: {s.dtype}{list(s.shape)}" for s in compiled.inputs)
@@ -46,7 +51,7 @@ def page(traced: Traced, options: Options, compiled: Compiled) -> str:
         f"<style>{Path(__file__).with_suffix('.css').read_text('utf-8')}</style>",
         f"<h1>{heading}</h1>",
         f'<p class="note">Compiled with <code>math="{options.math}"</code>.</p>',
-        f"<details{' open' * (len(compiled.inputs) <= _MOST_OPEN)}>",
+        _details(len(compiled.inputs) <= _MOST_OPEN),
         f"<summary>{words.plural(len(compiled.inputs), 'input')}</summary>",
         f"<p><code>{inputs}</code></p></details>",
         *(f"<p><b>{name.title()}:</b> {text(note)}</p>" for name, note in words.notes(report)),
@@ -57,9 +62,14 @@ def page(traced: Traced, options: Options, compiled: Compiled) -> str:
     return "\n".join([*parts, "</html>\n"])
 
 
+def _details(is_open: bool) -> str:
+    return "<details open>" if is_open else "<details>"
+
+
 def _linked(counts: Mapping[str, int], anchors: Mapping[str, str]) -> str:
     return ", ".join(
-        f'<a href="#{anchors.get(name, "rules")}">{text(name)}</a>' + f"&nbsp;x{n}" * (n > 1)
+        f'<a href="#{anchors.get(name, "rules")}">{text(name)}</a>'
+        + (f"&nbsp;x{n}" if n > 1 else "")
         for name, n in counts.items()
     )
 
@@ -67,13 +77,13 @@ def _linked(counts: Mapping[str, int], anchors: Mapping[str, str]) -> str:
 def _graphs(
     traced: Traced, report: Report, lines: Sequence[str], anchors: Mapping[str, str]
 ) -> Iterator[str]:
-    before, after = outline(traced.graph.numbered()), report["graph"]
+    before, after = outline(traced.graph.numbered()), report.graph
     covering = defaultdict(list)
-    for number, kernel in enumerate(report["kernels"], 1):
-        for origin in {after["tensors"][n][3] for n in kernel["tensors"]}:
+    for number, kernel in enumerate(report.kernels, 1):
+        for origin in {after.tensors[n].origin for n in kernel.tensors}:
             covering[origin].append(number)
     written = [Row(n, covering[n]) for n in _operations(before)]
-    algebra = _linked(report["algebra"], anchors)
+    algebra = _linked(report.algebra, anchors)
     yield '<p class="note">One row an operation, joined to those that read it. A number marks the'
     yield "kernel that computes it; a row with none was rewritten, or needs no work.</p>"
     yield (f"<p>Rewritten by {algebra}.</p>" if algebra else "<p>No rewrite was chosen.</p>")
@@ -85,55 +95,53 @@ def _graphs(
     yield "</div>"
 
 
-def _operations(graph: Report) -> list[int]:
-    outputs = set(graph["outputs"])
-    return [n for n, tensor in enumerate(graph["tensors"]) if tensor[2] or n in outputs]
+def _operations(graph: Outline) -> list[int]:
+    outputs = set(graph.outputs)
+    return [n for n, tensor in enumerate(graph.tensors) if tensor.operands or n in outputs]
 
 
 def _by_kernel(report: Report) -> list[Row]:
     """The compiled graph in launch order. What no kernel computes stands before its reader."""
-    tensors, rows = report["graph"]["tensors"], []
-    operations = set(_operations(report["graph"]))
-    placed = {n for kernel in report["kernels"] for n in kernel["tensors"]}
+    tensors, rows = report.graph.tensors, []
+    operations = set(_operations(report.graph))
+    placed = {n for kernel in report.kernels for n in kernel.tensors}
 
     def bring(roots: Sequence[int]) -> None:
-        for n in postorder(roots, lambda n: () if n in placed else tensors[n][2]):
+        for n in postorder(roots, lambda n: () if n in placed else tensors[n].operands):
             if n not in placed and n in operations:
                 rows.append(Row(n))
             placed.add(n)
 
-    for number, kernel in enumerate(report["kernels"], 1):
-        members = [n for n in kernel["tensors"] if n in operations]
-        bring([operand for n in members for operand in tensors[n][2]])
+    for number, kernel in enumerate(report.kernels, 1):
+        members = [n for n in kernel.tensors if n in operations]
+        bring([operand for n in members for operand in tensors[n].operands])
         rows += (Row(n, [number]) for n in members)
-    bring(report["graph"]["outputs"])
+    bring(report.graph.outputs)
     return rows
 
 
 def _kernels(compiled: Compiled, lines: Sequence[str], anchors: Mapping[str, str]) -> Iterator[str]:
-    kernels, source = compiled.report["kernels"], compiled.executable.source
-    total = sum(k["seconds"] for k in kernels) or 1
+    kernels, source = compiled.report.kernels, compiled.executable.source
+    total = sum(k.seconds for k in kernels) or 1
     yield '<p class="note">In launch order. The bar shows their shares of the predicted time.</p>'
     yield '<div class="shares">'
     for number, k in enumerate(kernels, 1):
         yield (
-            f'<a class="c{number % COLOURS}" style="flex:{1000 * k["seconds"] / total:.2f}" '
-            f'href="#kernel{number}" title="kernel {number}: {words.duration(k["seconds"])}"></a>'
+            f'<a class="c{number % COLOURS}" style="flex:{1000 * k.seconds / total:.2f}" '
+            f'href="#kernel{number}" title="kernel {number}: {words.duration(k.seconds)}"></a>'
         )
     yield "</div>"
     functions, called = _code(compiled)
     shown: dict[str, int] = {}
     for number, k in enumerate(kernels, 1):
-        opened = " open" * (len(kernels) <= _MOST_OPEN)
-        names = words.counted(Counter(k["operations"])) or "a copy"
+        opened = " open" if len(kernels) <= _MOST_OPEN else ""
+        names = words.counted(Counter(k.operations)) or "a copy"
         yield f'<details class="kernel c{number % COLOURS}"{opened}><summary><h3>{badge(number)}'
-        yield f"{text(k['results'])}<small>{words.predicted(k)}, {k['seconds'] / total:.1%}"
-        yield f" · {text(names)}" * (not opened) + "</small></h3></summary>"
+        yield f"{text(k.results)}<small>{words.predicted(k)}, {k.seconds / total:.1%}"
+        yield ("" if opened else f" · {text(names)}") + "</small></h3></summary>"
         yield f'<dl id="kernel{number}">'
         for name, value in words.fields(k, lines):
-            shows = (
-                _linked(k["rules"], anchors) if name == "rules" else "<br>".join(map(text, value))
-            )
+            shows = _linked(k.rules, anchors) if name == "rules" else "<br>".join(map(text, value))
             yield f"<dt>{name}</dt><dd>{shows}</dd>"
         yield "</dl>"
         for name in called[number]:
@@ -142,7 +150,9 @@ def _kernels(compiled: Compiled, lines: Sequence[str], anchors: Mapping[str, str
             elif name in functions:
                 yield _folded(f"Code of {name}", functions.pop(name))
         yield "</details>"
-    pattern = _CUDA_FUNCTION if compiled.target.gpu else _LLVM_FUNCTION
+    pattern = (
+        _CUDA_FUNCTION if isinstance(compiled.executable, DeviceExecutable) else _LLVM_FUNCTION
+    )
     rest = pattern.sub(lambda function: "" if function[1] in shown else function[0], source)
     yield _folded("The rest of the code", re.sub(r"\n{3,}", "\n\n", rest).strip())
 
@@ -157,8 +167,8 @@ def _code(compiled: Compiled) -> tuple[dict[str, str], dict[int, list[str]]]:
     executable, called = compiled.executable, defaultdict(list)
     if isinstance(executable, DeviceExecutable):
         launches = iter(executable.launches)
-        for number, kernel in enumerate(compiled.report["kernels"], 1):
-            called[number] = [next(launches).kernel for _ in range(kernel["launches"])]
+        for number, kernel in enumerate(compiled.report.kernels, 1):
+            called[number] = [next(launches).kernel for _ in range(kernel.launches)]
         return {f[1]: f[0] for f in _CUDA_FUNCTION.finditer(executable.source)}, called
     functions = {f[1]: f[0] for f in _LLVM_FUNCTION.finditer(executable.source)}
     for digits, name in _LLVM_LAUNCH.findall(functions["eggtile_run"]):
@@ -175,10 +185,10 @@ def _search(report: Report) -> Iterator[str]:
     yield 'has more to add. Its <span class="key c1">nodes</span> are terms and facts; its'
     yield '<span class="key c2">classes</span> are sets of equal terms.</p>'
     yield '<div class="charts">'
-    for phase in report["stats"]["phases"]:
-        stop = phase["stop"] if phase["stop"] == "saturated" else f"stopped at its {phase['stop']}"
-        yield f"<div><h3>{phase['name']}<small>{words.duration(phase['seconds'])}, {stop}</small>"
-        yield f"</h3>{growth(phase['history']) if phase['history'] else ''}</div>"
+    for phase in report.stats.phases:
+        stop = phase.stop if phase.stop == "saturated" else f"stopped at its {phase.stop}"
+        yield f"<div><h3>{phase.name}<small>{words.duration(phase.seconds)}, {stop}</small>"
+        yield f"</h3>{growth(phase.history) if phase.history else ''}</div>"
     yield "</div>"
 
 
@@ -189,13 +199,13 @@ def _meaning(rule: Command) -> str:
 def _rules(
     report: Report, rules: Mapping[str, Command], anchors: Mapping[str, str]
 ) -> Iterator[str]:
-    stats, uses = report["stats"]["rules"], words.uses(report)
+    uses = report.uses
     groups: dict[str, list[str]] = {"used": [], "matched, and not used": [], "with no match": []}
     used, matched, idle = groups.values()
     for name in sorted(rules, key=lambda name: -uses[name]):
-        rule, its = rules[name], stats.get(name, {"matches": 0, "seconds": 0})
-        figures = f"{uses[name]:,}", f"{its['matches']:,}", words.duration(its["seconds"])
-        (used if uses[name] else matched if its["matches"] else idle).append(
+        rule, its = rules[name], report.stats.of_rule(name)
+        figures = f"{uses[name]:,}", f"{its.matches:,}", words.duration(its.seconds)
+        (used if uses[name] else matched if its.matches else idle).append(
             f'<tr id="{anchors[name]}"><td><code>{text(name)}</code><td>{rule.ruleset}'
             + "".join(f'<td class="number">{figure}' for figure in figures)
             + f"<td><small>{text(rule.where)}</small><td>{_meaning(rule)}"
@@ -207,7 +217,7 @@ def _rules(
     yield 'among them. <code>program.explain("name")</code> says why one was not used.</p>'
     for title, rows in groups.items():
         if rows:
-            yield f"<details{' open' * (rows is used)}>"
+            yield _details(rows is used)
             yield f"<summary>{words.plural(len(rows), 'rule')} {title}</summary>"
             yield f'<div class="table"><table>{head}<th>Place<th>Meaning{"".join(rows)}</table>'
             yield "</div></details>"

@@ -2,9 +2,10 @@
 
 from dataclasses import replace
 
+from eggtile.backends.choice import backend_for
+from eggtile.compilation import compiler_for
 from eggtile.extract.algebra import choose_graph
 from eggtile.ir.graph import Graph
-from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
 from eggtile.process import forks
 from eggtile.saturate.commands import ALGEBRA, Command
@@ -39,9 +40,8 @@ def nearest_miss(name: str, written: Graph, options: Options) -> Miss | None:
     graph, rules = written.numbered(), in_force(options)
     is_algebra = any(rule.name == name for rule in rules.algebra)
     if not is_algebra:
-        early = runaway.saturate("algebra", graph, rules, options)
-        graph, _ = choose_graph(early.result, options.target, options.force, options.guards)
-        graph, rules = fold_constants(graph, bool(options.target.gpu)), early.rules
+        after_algebra = compiler_for(options).rewrite(written)
+        graph, rules = after_algebra.graph, after_algebra.rules
     if options.rules:  # an e-graph is read here only once its rules are known to stop
         rules = runaway.saturate(
             "algebra" if is_algebra else "schedule", graph, rules, options
@@ -90,6 +90,7 @@ def rewritten(name: str, written: Graph, options: Options) -> list[str]:
         for members in forms.classes
     )
     forms = replace(forms, classes=marked)
-    _, names = choose_graph(forms, options.target, options.force, options.guards)
+    estimates = backend_for(options.target).estimates(options.target)
+    _, names = choose_graph(forms, estimates, options.force, options.guards)
     origins = (name[1:] for name in names if name.startswith('"'))
     return [written.tensors[int(origin)].line for origin in origins if origin.isdecimal()]

@@ -7,18 +7,17 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from eggtile.compilation import Compilation, at_large_sizes, compiler_for
 from eggtile.errors import NotForced
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
-from eggtile.optimize import compile_graph
 from eggtile.options import Options
 from eggtile.process.forks import cached_property
-from eggtile.runtime import report as words
-from eggtile.runtime.report import Report
+from eggtile.report import words
+from eggtile.report.records import Report
 from eggtile.saturate.commands import ALGEBRA, Command
 from eggtile.saturate.rulebook import GROUPS, catalogue, is_optional
 from eggtile.tools.explain import probes
-from eggtile.variants import at_large_sizes
 
 _MOST_KERNELS = 6  # that are listed
 _LONGEST_SOURCE = 400  # characters
@@ -27,33 +26,32 @@ _NOISE = 1e-3  # predictions this close are the same
 Finding = tuple[str, list[tuple[str, list[str]]]]  # what follows the rule's name, and fields
 
 
-def verdict(name: str, traced: Traced, options: Options, report: Report) -> str:
+def verdict(name: str, compilation: Compilation) -> str:
+    traced, options, report = compilation.traced, compilation.options, compilation.compiled.report
     everything = catalogue(options.rules, options.operations)
     rules = [rule for rule in everything if rule.name == name]
     if not rules:
         return _unknown(name, everything, report)
-    summary, fields = _Case(rules, everything, traced, options, report).judge()
+    summary, fields = _Inquiry(rules, everything, traced, options, report).judge()
     rule = rules[-1]  # the user's, if there are two
-    typical = report.get("typical")
-    about = [
-        *[("sizes", [f"This is of the largest sizes, scheduled for {typical}."])] * bool(typical),
-        ("meaning", [rule.comment]),
-        ("defined", [f"{rule.where}, in the class {rule.ruleset}", brief(rule)]),
-    ]
-    lines = (line for title, text in (*fields, *about) for line in words.field(title, text))
+    if report.typical:
+        fields.append(("sizes", [f"This is of the largest sizes, scheduled for {report.typical}."]))
+    fields.append(("meaning", [rule.comment]))
+    fields.append(("defined", [f"{rule.where}, in the class {rule.ruleset}", brief(rule)]))
+    lines = (line for title, text in fields for line in words.field(title, text))
     return "\n".join([f'rule "{name}" {summary}', *lines])
 
 
 def brief(rule: Command) -> str:
     """Its text, less its name and class."""
     source = re.sub(r' :(name "[^"]*"|ruleset \w+)', "", rule.source)
-    return source[:_LONGEST_SOURCE] + " ..." * (len(source) > _LONGEST_SOURCE)
+    return f"{source[:_LONGEST_SOURCE]} ..." if len(source) > _LONGEST_SOURCE else source
 
 
 def _unknown(name: str, rules: Sequence[Command], report: Report) -> str:
     if name in GROUPS:
         members = {rule.name for rule in rules if rule.ruleset in GROUPS[name]}
-        used = {rule: n for rule, n in words.uses(report).items() if rule in members}
+        used = {rule: n for rule, n in report.uses.items() if rule in members}
         uses = words.field("uses", [words.counted(used) or "none"])
         return "\n".join([f'"{name}" is a group of rules; ask about one of them', *uses])
     nearest = difflib.get_close_matches(name, [rule.name for rule in rules], 1)
@@ -62,7 +60,7 @@ def _unknown(name: str, rules: Sequence[Command], report: Report) -> str:
 
 
 @dataclass(frozen=True)
-class _Case:
+class _Inquiry:
     rules: Sequence[Command]  # of one name
     everything: Sequence[Command]
     traced: Traced
@@ -79,19 +77,19 @@ class _Case:
 
     @cached_property
     def graph(self) -> Graph:
-        return at_large_sizes(self.traced, self.options.target)
+        return at_large_sizes(self.traced, self.options)
 
     def judge(self) -> Finding:
         absent = probes.left_out(self.options)
         if all(rule in absent for rule in self.rules):
             return self.left_out(absent[self.rules[-1]])
-        if count := words.uses(self.report)[self.name]:
+        if count := self.report.uses[self.name]:
             return f"is used {_times(count)}", [("where", self.where()), *self.worth()]
-        for phase in self.report["stats"]["phases"]:
-            if f", {self.name} (" in f", {phase['runaway']}" and phase["stop"] != "iteration limit":
+        for phase in self.report.stats.phases:
+            if f", {self.name} (" in f", {phase.runaway}" and phase.stop != "iteration limit":
                 advice = "Direct it, or guard it, so that it does not match what it makes."
                 return "is not used: it was stopped", [("budget", [words.stopped(phase), advice])]
-        matches = self.report["stats"]["rules"].get(self.name, {}).get("matches", 0)
+        matches = self.report.stats.of_rule(self.name).matches
         if not matches:
             miss = probes.nearest_miss(self.name, self.graph, self.options)
             if miss:
@@ -122,7 +120,7 @@ class _Case:
         ]
 
     def where(self) -> list[str]:
-        if self.name in self.report["algebra"]:
+        if self.name in self.report.algebra:
             lines = probes.rewritten(self.name, self.graph, self.options)
             return [f"it rewrites {words.places(lines) or 'the graph'}"]
         return [heading for heading, _ in self.kernels(self.report)]
@@ -130,10 +128,10 @@ class _Case:
     def kernels(self, report: Report) -> Iterator[tuple[str, list[str]]]:
         """Those that use the rule, each with its schedule."""
         lines = [t.line for t in self.traced.graph.tensors]
-        using = [(n, k) for n, k in enumerate(report["kernels"], 1) if self.name in k["rules"]]
+        using = [(n, k) for n, k in enumerate(report.kernels, 1) if self.name in k.rules]
         for number, k in using[:_MOST_KERNELS]:
             computes = words.computes(k, lines)
-            yield f"kernel {number}: {computes}", k["schedule"]
+            yield f"kernel {number}: {computes}", list(k.schedule)
         if more := len(using[_MOST_KERNELS:]):
             yield f"and {words.plural(more, 'more kernel')}", []
 
@@ -153,7 +151,7 @@ class _Case:
 
     def lost(self, matches: int) -> Finding:
         matched = f"It matched {_times(matches)}."
-        if self.is_algebra and self.report["algebra"] and (step := self.as_a_step()):
+        if self.is_algebra and self.report.algebra and (step := self.as_a_step()):
             return step
         forced = self.compiled(self.changed(force=(*self.options.force, self.name)))
         if isinstance(forced, NotForced):
@@ -170,7 +168,7 @@ class _Case:
                 ("why", [f"{matched} {why}"]),
                 *self.budgets(),
             ]
-        seconds, base = words.seconds(forced), self.base
+        seconds, base = forced.seconds, self.base
         if seconds < base * (1 - _NOISE):
             summary = "is not used, though the program is predicted quicker with it"
             why = "The search judges one step at a time, by an estimate, and missed this."
@@ -202,9 +200,9 @@ class _Case:
         ]
 
     def runner_up(self, matched: str) -> Finding | None:
-        for number, k in enumerate(self.report["kernels"], 1):
-            if (other := k["runner_up"]) and self.name in other["rules"]:
-                versus = words.compared(other["seconds"], k["seconds"])
+        for number, k in enumerate(self.report.kernels, 1):
+            if (other := k.runner_up) and self.name in other.rules:
+                versus = words.compared(other.seconds, k.seconds)
                 why = f"{matched} The runner-up of kernel {number} uses it, and is {versus}."
                 advice = f'compile with schedule={{{number}: "runner-up"}} and measure it'
                 return "is not used: it lost on cost", [("why", [why]), ("to check", [advice])]
@@ -213,9 +211,9 @@ class _Case:
     def as_a_step(self) -> Finding | None:
         """Only the last rule to touch a term is credited with it. Others may have led there."""
         without = self.without()
-        if not without or words.seconds(without) <= self.base * (1 + _NOISE):
+        if not without or without.seconds <= self.base * (1 + _NOISE):
             return None
-        if not (lost := words.uses(self.report).keys() - words.uses(without).keys()):
+        if not (lost := self.report.uses.keys() - without.uses.keys()):
             return None
         return f"is used as a step towards {', '.join(sorted(lost))}", [
             ("without", [f"the program is predicted to take {self.versus(without)}"])
@@ -224,9 +222,9 @@ class _Case:
     def readers(self) -> list[str]:
         heads = {a[1:].split()[0].rstrip(")") for rule in self.rules for a in rule.actions}
         heads |= {a.split()[1][1:] for r in self.rules for a in r.actions if a.startswith("(set (")}
-        uses = words.uses(self.report)
+        uses = self.report.uses
         names = {
-            rule.name + " (used)" * bool(uses[rule.name]): None
+            f"{rule.name} (used)" if uses[rule.name] else rule.name: None
             for rule in self.everything
             for fact in rule.facts
             if any(f"({head} " in text for head in heads for text in fact.egglog)
@@ -237,28 +235,29 @@ class _Case:
         early = {"analyse", "algebra"}
         stopped = [
             words.stopped(phase)
-            for phase in self.report["stats"]["phases"]
-            if phase["stop"] != "saturated"
-            and (self.rules[-1].ruleset == "analyse" or (phase["name"] in early) == self.is_algebra)
+            for phase in self.report.stats.phases
+            if phase.stop != "saturated"
+            and (self.rules[-1].ruleset == "analyse" or (phase.name in early) == self.is_algebra)
         ]
         if any("node limit" in text or "time limit" in text for text in stopped):
             stopped.append("With a larger node_limit= or time_limit= it may get further.")
-        return [("budget", stopped)] * bool(stopped)
+        return [("budget", stopped)] if stopped else []
 
     def versus(self, other: Report) -> str:
-        seconds, base = words.seconds(other), self.base
+        seconds, base = other.seconds, self.base
         times = f"{words.duration(seconds)} against {words.duration(base)}"
-        return f"{times}: {words.compared(seconds, base)}" + ", before tuning" * self.is_tuned
+        when = ", before tuning" if self.is_tuned else ""
+        return f"{times}: {words.compared(seconds, base)}{when}"
 
     @property
     def is_tuned(self) -> bool:
-        return bool(self.report["stats"]["tuning"]["measured"])
+        return bool(self.report.stats.tuning.measured)
 
     @cached_property
     def base(self) -> float:
         """The seconds of the model's own choice, as no other program here is tuned."""
         untuned = self.compiled(self.changed()) if self.is_tuned else self.report
-        return words.seconds(self.report if isinstance(untuned, NotForced) else untuned)
+        return (self.report if isinstance(untuned, NotForced) else untuned).seconds
 
     def changed(self, **values: Any) -> Options:
         options = copy.copy(self.options)
@@ -267,7 +266,7 @@ class _Case:
 
     def compiled(self, options: Options) -> Report | NotForced:
         try:
-            return compile_graph(self.traced, self.graph, options).report
+            return compiler_for(options).compile(self.traced, self.graph).report
         except NotForced as refusal:
             return refusal
 

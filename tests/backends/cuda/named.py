@@ -2,7 +2,6 @@
 
 import math
 import random
-from dataclasses import replace
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -10,14 +9,12 @@ from ml_dtypes import bfloat16
 import eggtile as et
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.executable import DeviceExecutable
+from eggtile.compilation import compiler_for
 from eggtile.frontends import trace_expression
 from eggtile.ir import dims
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.sized import Sizes
-from eggtile.optimize import passes
 from eggtile.options import Options
-from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import run_passes
 from tests.backends.cuda import emulator
 from tests.backends.cuda.schedules import endings, favouring, odd_gpu, product_options
 from tests.schedules import plan_for
@@ -31,8 +28,8 @@ class Emulation:
     def __init__(self, fn, types, sizes, options, noise=None):
         tensors = [et.tensor(f"x{n}", *each) for n, each in enumerate(types)]
         self.traced = traced = trace_expression(fn(*tensors))
-        self.plan = plan_for(replace(traced, graph=traced.graph.resized(sizes.of)), options, noise)
-        module = run_passes(lower(self.plan, options.target), passes(options.target), verify=True)
+        self.plan = plan_for(traced, options, noise, sizes)
+        module = compiler_for(options).lower(self.plan, verify=True)
         self.executable = DeviceExecutable(b"", *cuda.write(module))
         self.weights = [np.array(evaluate([b.recipe], {})[0]) for b in module.weights]
         self.emulated = emulator.Emulated(self.executable.source)

@@ -11,6 +11,7 @@ from eggtile.backends.executable import DeviceExecutable, Launch, Pointer
 from eggtile.frontends import trace_expression
 from eggtile.ir.weights import recipe_graph
 from eggtile.runtime.compiled import Compiled, specs
+from tests.schedules import program_of
 
 SHAPE, SIZE = (4, 6), 24
 
@@ -45,12 +46,12 @@ def compiled(traced, launches, target="cuda", arena=0, source=SOURCE):
     graph = traced.graph
     executable = DeviceExecutable(_cubin(source, target), source, arena, tuple(launches))
     weights = recipe_graph(graph.constants, graph.constants)
-    return Compiled(target, 1, specs(graph.inputs), specs(graph.outputs), executable, weights, {})
+    return Compiled(target, 1, specs(graph.inputs), specs(graph.outputs), executable, weights)
 
 
 def program(expr, *launches, **options):
     traced = trace_expression(expr)
-    return et.Program(compiled(traced, launches, **options), traced)
+    return program_of(compiled(traced, launches, **options), traced)
 
 
 def flip_add(x, y):

@@ -142,7 +142,7 @@ def test_bad_arrays(mock):
         (Interfaced(mock, X), "knows of no memory"),
         (Interfaced.of(mock, X, context=0x900), "autoprimaryctx"),
     ]:
-        with pytest.raises(et.Error, match=rf"^test_runtime_arrays.py:\d+: .*{cause}"):
+        with pytest.raises(et.Error, match=rf"^test_arrays.py:\d+: .*{cause}"):
             program(x=value, y=Y)
     with pytest.raises(et.Error, match="read-only"):
         program.into(frozen, x=X, y=Y)
@@ -164,7 +164,7 @@ def test_the_ways_of_pytorch(mock, monkeypatch, stream):
         equal(result.read(), SUM)
     if stream == 0 or mock.package == system.BINDINGS:
         assert not host_waits(mock)
-        equal(program._try(x, y)[0].read(), SUM)
+        equal(program._launcher.attempt(x, y)[0].read(), SUM)
     equal(program.into(out, x=x, y=y).read(), SUM)
     equal(program.into(x, x=x, y=y).read(), SUM)
     with pytest.raises(et.Error, match="shape"):
@@ -208,7 +208,7 @@ def jitted(monkeypatch, fn, *launches):
     """`jit`, with these launches in place of the compiler's."""
 
     def compile_traced(traced, options):
-        return et.Program(programs.compiled(traced, launches), traced)
+        return programs.program_of(programs.compiled(traced, launches), traced)
 
     monkeypatch.setattr(sys.modules["eggtile.jit"], "compile_traced", compile_traced)
     return et.jit(fn, target="cuda")

@@ -75,8 +75,8 @@ def test_threads(gpu):
 
 
 def test_the_timer_gives_seconds(gpu):
-    assert 0 < chain()._timer(X)() < 1
-    assert 0 < et.optimize(et.tensor("x", SHAPE) + 1)._timer(X)() < 1
+    assert 0 < chain()._launcher.timer(X)() < 1
+    assert 0 < et.optimize(et.tensor("x", SHAPE) + 1)._launcher.timer(X)() < 1
 
 
 def test_source():

@@ -3,18 +3,20 @@
 import re
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import eggtile as et
 from eggtile.options import Options
-from eggtile.runtime.report import compared
+from eggtile.pipeline import Compiler
+from eggtile.report.words import compared
 from eggtile.saturate.algebra import saturate_algebra
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.saturate.tables import Tables
-from eggtile.tools.explain import probes, verdict
+from eggtile.tools.explain import probes
 from eggtile.tools.explain.misses import Detective
 
 MINE = """
@@ -100,15 +102,14 @@ def test_an_algebra_rule_is_placed_and_priced():
 
 def test_it_owns_up_when_forcing_is_quicker(monkeypatch):
     program = compiled(chain, (2, 64), (64, 64), (64, 64))
-    real = verdict.compile_graph
+    real = Compiler.compile
 
-    def quicker(traced, graph, options):
-        result = real(traced, graph, options)
-        for kernel in result.report["kernels"]:
-            kernel["seconds"] /= 1000
-        return result
+    def quicker(compiler, traced, graph):
+        result = real(compiler, traced, graph)
+        kernels = tuple(replace(k, seconds=k.seconds / 1000) for k in result.report.kernels)
+        return replace(result, report=replace(result.report, kernels=kernels))
 
-    monkeypatch.setattr(verdict, "compile_graph", quicker)
+    monkeypatch.setattr(Compiler, "compile", quicker)
     assert "though the program is predicted quicker with it" in why(program, "chain-right")
 
 
@@ -156,7 +157,7 @@ def test_a_cached_program_loads_egglog_only_when_asked(tmp_path):
 def test_a_program_does_not_hold_its_constants_twice():
     weights = np.eye(64, dtype="f")
     program = et.optimize(et.tensor("x", (8, 64)) @ weights)
-    assert [t.op.value.strides for t in program._origin.traced.graph.constants] == [(0, 0)]
+    assert [t.op.value.strides for t in program._compilation.traced.graph.constants] == [(0, 0)]
 
 
 def test_a_rule_is_asked_about_by_name(program):

@@ -1,9 +1,8 @@
-"""A plan in words, for someone who has never heard of an e-graph. `runtime.report` prints it."""
+"""A plan in words, for someone who has never heard of an e-graph. `words.py` prints it."""
 
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 from eggtile.extract.schedule import (
     CpuKernel,
@@ -13,13 +12,16 @@ from eggtile.extract.schedule import (
     Launch,
     Layout,
     Plan,
+    Reading,
     Stage,
 )
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier, from_bits
 from eggtile.ir.graph import Graph
-from eggtile.ir.offers import STREAM, loop_of
+from eggtile.ir.offers import InPlace, Pack, Prepack
+from eggtile.ir.regions import STREAM, loop_of
 from eggtile.ir.sized import varies
+from eggtile.report.records import KernelReport, Outline, OutlinedTensor, Report, RunnerUp, Stats
 from eggtile.targets import Target
 
 _MOST_STAGES = 12  # that are listed
@@ -30,34 +32,39 @@ _INSTRUCTIONS = {
     "wgmma": "on tensor cores (wgmma)",
 }
 _COPIES = {"async": "cp.async", "tensor": "TMA"}
-_OPERANDS = {
-    "InPlace": "read in place",
-    "Pack": "packed in panels",
-    "Prepack": "packed when compiled",
+_OPERANDS: dict[Reading, str] = {
+    InPlace: "read in place",
+    Pack: "packed in panels",
+    Prepack: "packed when compiled",
 }
 
 
-def describe(plan: Plan, algebra: Sequence[str], target: Target) -> dict[str, Any]:
+def describe(
+    plan: Plan, algebra: Sequence[str], target: Target, stats: Stats, guarded: bool
+) -> Report:
     numbers = {t: n for n, t in enumerate(plan.graph.tensors)}
-    return {
-        "target": f"{target.name} ({target.cpu})" if target.name != target.cpu else target.name,
-        "algebra": dict(Counter(algebra)),
-        "graph": outline(plan.graph),
-        "kernels": [
-            _launch(launch, target) | {"tensors": _members(launch.kernel, numbers)}
-            for launch in plan.launches
-        ],
-    }
+    return Report(
+        target=target.name if target.name == target.cpu else f"{target.name} ({target.cpu})",
+        algebra=dict(Counter(algebra)),
+        graph=outline(plan.graph),
+        kernels=tuple(_kernel_report(launch, numbers, target) for launch in plan.launches),
+        stats=stats,
+        guarded=guarded,
+    )
 
 
-def outline(graph: Graph) -> dict[str, Any]:
-    """For each tensor its label, type, operands and origin: its position in the traced graph."""
+def outline(graph: Graph) -> Outline:
     numbers = {t: n for n, t in enumerate(graph.tensors)}
-    tensors = [
-        [label(t), t.type, [numbers[a] for a in t.args], int(t.line) if t.line.isdecimal() else -1]
+    tensors = (
+        OutlinedTensor(label(t), t.type, tuple(numbers[a] for a in t.args), _origin(t))
         for t in graph.tensors
-    ]
-    return {"tensors": tensors, "outputs": [numbers[t] for t in graph.outputs]}
+    )
+    return Outline(tuple(tensors), tuple(numbers[t] for t in graph.outputs))
+
+
+def _origin(t: ir.Tensor) -> int | None:
+    """Within the compiler, a tensor's line is its position in the traced graph."""
+    return int(t.line) if t.line.isdecimal() else None
 
 
 def label(t: ir.Tensor) -> str:
@@ -69,39 +76,39 @@ def label(t: ir.Tensor) -> str:
     return t.name
 
 
-def _members(kernel: Kernel, numbers: Mapping[ir.Tensor, int]) -> list[int]:
-    members = (*kernel.body.computed, *kernel.body.results)
-    return sorted({numbers[t] for t in members if t in numbers})
-
-
-def _launch(launch: Launch, target: Target) -> dict[str, Any]:
-    kernel, other = launch.kernel, launch.runner_up
-    work = [
-        t for t in kernel.body.computed if t.args and not isinstance(t.op, ir.View | ir.Reshape)
-    ]
-    return {
-        "results": ", ".join(t.type for t in kernel.body.results)
-        + (f" scattered into {kernel.body.scatter.type}" if kernel.body.scatter else "")
-        + " into a slice" * bool(launch.into[0].slice),
-        "operations": [t.name for t in work],
-        "origins": sorted({int(t.line) for t in work or kernel.body.results if t.line.isdecimal()}),
-        "schedule": _abridged(_schedule(kernel, target), 1 + _MOST_STAGES),
-        "rules": dict(Counter(kernel.rules)),
-        "seconds": kernel.seconds,
-        "bound": kernel.bound,
-        "runner_up": other
-        and {
-            "schedule": _differences(kernel, other, target),
-            "rules": sorted(set(other.rules)),
-            "seconds": other.seconds,
-        },
-        "launches": 1 + (isinstance(kernel, GpuKernel) and kernel.parts > 1),
-    }
+def _kernel_report(
+    launch: Launch, numbers: Mapping[ir.Tensor, int], target: Target
+) -> KernelReport:
+    kernel, other, body = launch.kernel, launch.runner_up, launch.kernel.body
+    work = [t for t in body.computed if t.args and not isinstance(t.op, ir.View | ir.Reshape)]
+    results = ", ".join(t.type for t in body.results)
+    if body.scatter:
+        results += f" scattered into {body.scatter.type}"
+    if launch.into[0].slice:
+        results += " into a slice"
+    runner_up = None
+    if other:
+        differences = tuple(_differences(kernel, other, target))
+        runner_up = RunnerUp(differences, tuple(sorted(set(other.rules))), other.seconds)
+    origins = {n for t in work or body.results if (n := _origin(t)) is not None}
+    members = {numbers[t] for t in (*body.computed, *body.results) if t in numbers}
+    return KernelReport(
+        results=results,
+        operations=tuple(t.name for t in work),
+        origins=tuple(sorted(origins)),
+        tensors=tuple(sorted(members)),
+        schedule=tuple(_abridged(_schedule(kernel, target), 1 + _MOST_STAGES)),
+        rules=dict(Counter(kernel.rules)),
+        seconds=kernel.seconds,
+        bound=kernel.bound,
+        runner_up=runner_up,
+        launches=2 if isinstance(kernel, GpuKernel) and kernel.parts > 1 else 1,
+    )
 
 
 def _schedule(kernel: Kernel, target: Target) -> list[str]:
     if isinstance(kernel, CustomKernel):
-        fused = ", which applies the rest as it stores" * (len(kernel.body.computed) > 1)
+        fused = ", which applies the rest as it stores" if len(kernel.body.computed) > 1 else ""
         return [f"your kernel {kernel.call.name}{fused}"]
     stages = _placements(kernel) if isinstance(kernel, GpuKernel) else _stages(kernel, target)
     return [_loops(kernel), *stages]
@@ -110,7 +117,7 @@ def _schedule(kernel: Kernel, target: Target) -> list[str]:
 def _differences(winner: Kernel, other: Kernel, target: Target) -> list[str]:
     """What tells the other kernel from the winner."""
     (loops, *stages), (its_loops, *its_stages) = (_schedule(k, target) for k in (winner, other))
-    lines = [its_loops] * (its_loops != loops)
+    lines = [] if its_loops == loops else [its_loops]
     lines += _abridged(list(Counter(its_stages) - Counter(stages)), _MOST_DIFFERENCES)
     gained = [rule for rule in dict.fromkeys(other.rules) if rule not in winner.rules]
     lost = [rule for rule in dict.fromkeys(winner.rules) if rule not in other.rules]
@@ -125,7 +132,7 @@ def _differences(winner: Kernel, other: Kernel, target: Target) -> list[str]:
         lines = [f"without {line}" for line in Counter(stages) - Counter(its_stages)][:1]
     mine, its = len(winner.body.loops), len(other.body.loops)
     if not lines and mine != its:
-        lines = [f"the same tiles, from {its} loop{'s' * (its != 1)} in place of {mine}"]
+        lines = [f"the same tiles, from {_count(its, 'loop')} in place of {mine}"]
     return lines or ["the same tiles, with another layout in registers or scratch"]
 
 
@@ -145,14 +152,16 @@ def _loops(kernel: CpuKernel | GpuKernel) -> str:
     words = [f"{_tiles(kernel)} of {' x '.join(map(_extent, tile)) or 1}"]
     if STREAM in body.loops:
         passes = len({stage.sweep for stage in body.stages if stage.streaming})
-        words.append(f"{passes} pass{'es' * (passes > 1)} over {_extent(body.loops[STREAM])}")
+        words.append(
+            f"{passes} {'passes' if passes > 1 else 'pass'} over {_extent(body.loops[STREAM])}"
+        )
         words[-1] += f" in blocks of {kernel.steps[STREAM]}"
         if kernel.parts > 1:
             words[-1] += " split among threads" if layouts else f" split in {kernel.parts}"
     if isinstance(kernel, GpuKernel):
         return ", ".join([*words, f"{kernel.threads} threads a tile, {kernel.resident} to a core"])
-    words.append(f"{kernel.threads} thread{'s' * (kernel.threads > 1)}")
-    return ", ".join([*words, f"{lanes} lane{'s' * (lanes > 1)}{_along(kernel)}"])
+    words.append(_count(kernel.threads, "thread"))
+    return ", ".join([*words, _count(lanes, "lane") + _along(kernel)])
 
 
 def _tiles(kernel: Kernel) -> str:
@@ -162,8 +171,12 @@ def _tiles(kernel: Kernel) -> str:
         _extent(n) if step == 1 else f"ceil({_extent(n)} / {step})" for n, step in grid if varies(n)
     ]
     if not named:
-        return f"{fixed} tile{'s' * (fixed > 1)}"
-    return " * ".join([str(fixed)] * (fixed > 1) + named) + " tiles"
+        return _count(fixed, "tile")
+    return " * ".join([str(fixed), *named] if fixed > 1 else named) + " tiles"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
 def _extent(n: int) -> str:
@@ -232,6 +245,7 @@ def _placements(kernel: GpuKernel) -> Iterator[str]:
         if factor and factor.copy:
             words.append(f"copied ahead into {kernel.slots} slots by {_COPIES[factor.copy]}")
         folded = math.prod(spread.threads for n, spread in spreads.items() if n in stage.reduced)
-        words += [f"folded across {folded} threads"] * (folded > 1)
+        if folded > 1:
+            words.append(f"folded across {folded} threads")
         name = "factor" if factor else (stage.product or stage.scatter or stage.tensor).name
         yield f"{name}: {', '.join(words)}"

@@ -5,7 +5,7 @@ import shutil
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 from eggtile.errors import Error, InvalidType, InvalidValue, located
 
@@ -20,12 +20,6 @@ def as_path(path: object) -> Path:
     if "\0" in (name := os.fsdecode(path)):
         raise InvalidValue(located(f"{name!r} is no path"))
     return Path(name)
-
-
-def egraph_form(path: Path) -> Literal["json", "egg"]:
-    if (suffix := path.suffix.lower()) not in (".json", ".egg"):
-        raise InvalidValue(located(f"an e-graph's file ends in .json or .egg, and {path} does not"))
-    return "json" if suffix == ".json" else "egg"
 
 
 def write_text(path: Path, text: str) -> None:

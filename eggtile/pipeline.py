@@ -1,0 +1,134 @@
+"""The pipeline: a graph in, machine code out. `Compiler.compile` is the whole of it.
+
+Graph   --saturate-->  Forms  --extract-->  Graph     algebra: the cheapest equal program
+Graph   --saturate-->  Space  --extract-->  Plan      fusion and tiling: its kernels
+Plan    --lower-->     Module --generate--> Executable
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from eggtile.backends.backend import Backend
+from eggtile.errors import OutOfMemory, located
+from eggtile.extract.accuracy.guards import gather_guards
+from eggtile.extract.algebra import choose_graph
+from eggtile.extract.forcing import require_forced
+from eggtile.extract.model import Noise
+from eggtile.extract.plan import Planner
+from eggtile.extract.schedule import Plan
+from eggtile.extract.tune import Tuning, tune
+from eggtile.ir.factors import multiplied_in_order
+from eggtile.ir.graph import Graph
+from eggtile.ir.offers import Space
+from eggtile.ir.signature import Traced
+from eggtile.ir.tensor import Tensor
+from eggtile.ir.weights import fold_constants, recipe_graph
+from eggtile.options import Options
+from eggtile.report import stats
+from eggtile.report.describe import describe
+from eggtile.runtime.compiled import Compiled, specs
+from eggtile.runtime.launchers import Launcher
+from eggtile.runtime.loader import load
+from eggtile.runtime.memory import shortage
+from eggtile.saturate.phase import Phase
+from eggtile.saturate.rulebook import Rulebook, rulebook
+from eggtile.saturate.sandbox import runaway
+from eggtile.tiles.lower import lower
+from eggtile.tiles.manager import run_passes
+from eggtile.tiles.program import Module
+from eggtile.tiles.text import module_text
+
+
+class Rewritten(NamedTuple):
+    """What the algebra hands on."""
+
+    graph: Graph  # with one more output, if it has guards that depend on a call
+    used: list[str]  # the rules that gave it that form
+    misfits: list[Tensor]  # its guards on constants
+    rules: Rulebook  # less any that ran away
+    phases: list[Phase]
+
+
+class Compiler:
+    """One graph's way through the pipeline. Tools and tests may take its steps one at a time."""
+
+    def __init__(self, options: Options, backend: Backend) -> None:
+        self.options, self.backend, self.watch = options, backend, stats.Stopwatch()
+
+    def compile(self, traced: Traced, graph: Graph) -> Compiled:
+        """`graph` is the traced one, with typical sizes for any named dimensions."""
+        self._require_room_to_tune(graph)
+        rewritten = self.rewrite(graph)
+        space, phases = self.offer(rewritten)
+        runaway.refuse_forced(self.options.force, phases)
+        plan, tuning = self._search(space, traced)
+        require_forced(self.options.force, rewritten.used, plan)
+        compiled = self.emit(plan, traced.graph)
+
+        guarded = len(compiled.outputs) > len(graph.outputs)
+        figures = stats.gather(plan, rewritten.used, phases, tuning, self.watch)
+        report = describe(plan, rewritten.used, self.options.target, figures, guarded)
+        misfits = rewritten.misfits
+        tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
+        return replace(compiled, report=report, guarded=guarded, misfits=tests)
+
+    def rewrite(self, written: Graph) -> Rewritten:
+        options, backend = self.options, self.backend
+        with self.watch.step("algebra_saturation"):
+            found = runaway.saturate("algebra", written.numbered(), self.rules(), options)
+        with self.watch.step("algebra_extraction"):
+            estimates = backend.estimates(options.target)
+            graph, used = choose_graph(found.result, estimates, options.force, options.guards)
+            graph, misfits = gather_guards(graph, len(written.outputs))
+            if options.math != "fast":
+                graph = multiplied_in_order(graph)
+            graph = fold_constants(graph, backend.keeps_weights_narrow)
+        return Rewritten(graph, used, misfits, found.rules, found.phases)
+
+    def offer(self, rewritten: Rewritten) -> tuple[Space, list[Phase]]:
+        """Every schedule on offer, and all the phases of saturation so far."""
+        with self.watch.step("schedule_saturation"):
+            found = runaway.saturate("schedule", rewritten.graph, rewritten.rules, self.options)
+        return found.result, [*rewritten.phases, *found.phases]
+
+    def planner(self, space: Space, noise: Noise | None = None) -> Planner:
+        return Planner(space, self.options, self.backend.cost_model, noise)
+
+    def lower(self, plan: Plan, verify: bool = False) -> Module:
+        target = self.options.target
+        with self.watch.step("lowering"):
+            return run_passes(lower(plan, target), self.backend.passes(target), verify)
+
+    def emit(self, plan: Plan, written: Graph) -> Compiled:
+        """Code, with no report."""
+        module = self.lower(plan)
+        with self.watch.step("code_generation"):
+            executable, tiles = self.backend.generate(module), module_text(module)
+        weights = recipe_graph([b.recipe for b in module.weights if b.recipe], written.constants)
+        guard = plan.graph.outputs[len(written.outputs) :]
+        inputs, outputs = specs(written.inputs), specs([*written.outputs, *guard])
+        target, threads = self.options.target, self.options.threads
+        return Compiled(target, threads, inputs, outputs, executable, weights, tiles)
+
+    def rules(self) -> Rulebook:
+        o = self.options
+        return rulebook(o.rules, o.disable, o.math, o.operations, o.force)
+
+    def _search(self, space: Space, traced: Traced) -> tuple[Plan, Tuning]:
+        with self.watch.step("search"):
+            planner = self.planner(space)
+            if not self.options.tune:
+                return planner.plan(), Tuning()
+            return tune(planner, partial(self._load_to_time, traced), self.options.tune)
+
+    def _load_to_time(self, traced: Traced, plan: Plan) -> Launcher:
+        """Its checks are results like any other, as random inputs may fail them."""
+        names = tuple(map(str, range(len(plan.graph.outputs))))
+        unchecked = replace(traced, names=names, checks=(), requirements=())
+        return load(Compiler(self.options, self.backend).emit(plan, traced.graph), unchecked)
+
+    def _require_room_to_tune(self, graph: Graph) -> None:
+        samples = (*graph.inputs, *graph.outputs)
+        if self.options.tune and (lack := shortage(sum(t.nbytes for t in samples))):
+            raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))

@@ -1,0 +1,5 @@
+"""What a compile leaves to be read: each kernel in words, and what each rule and step cost.
+
+`records.py` has the types. `describe.py` and `stats.py` make them from a plan, and `words.py`
+prints them for `Program.explain`.
+"""

@@ -1,0 +1,86 @@
+"""A compile's report. It is plain data, so the cache and saved programs keep it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from eggtile.extract.tune import Tuning
+from eggtile.saturate.phase import Phase
+
+
+class OutlinedTensor(NamedTuple):
+    label: str  # an input's name, a scalar's value, or else the operation
+    type: str
+    operands: tuple[int, ...]  # by position
+    origin: int | None  # its position in the traced graph
+
+
+@dataclass(frozen=True)
+class Outline:
+    """Enough of a graph to draw it."""
+
+    tensors: tuple[OutlinedTensor, ...] = ()
+    outputs: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class RunnerUp:
+    differences: tuple[str, ...]  # from the kernel that won, in words
+    rules: tuple[str, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    results: str  # their types
+    operations: tuple[str, ...]  # by their NumPy names, in order
+    origins: tuple[int, ...]  # the positions of those in the traced graph
+    tensors: tuple[int, ...]  # the positions, in the compiled graph, of all that it computes
+    schedule: tuple[str, ...]  # in words: its loops, and then each stage
+    rules: Mapping[str, int]  # how often it uses each
+    seconds: float  # predicted
+    bound: str  # what limits its speed
+    runner_up: RunnerUp | None
+    launches: int
+
+
+class RuleStats(NamedTuple):
+    matches: int = 0
+    seconds: float = 0.0  # to search for it and apply it
+    uses: int = 0  # in the program
+
+
+@dataclass(frozen=True)
+class Stats:
+    phases: tuple[Phase, ...] = ()
+    rules: Mapping[str, RuleStats] = field(default_factory=dict)
+    seconds: Mapping[str, float] = field(default_factory=dict)  # by step of the pipeline
+    tuning: Tuning = field(default_factory=Tuning)
+
+    def of_rule(self, name: str) -> RuleStats:
+        return self.rules.get(name, RuleStats())
+
+
+@dataclass(frozen=True)
+class Report:
+    target: str = ""
+    algebra: Mapping[str, int] = field(default_factory=dict)  # the rules that rewrote the graph
+    graph: Outline = Outline()  # as it was compiled
+    kernels: tuple[KernelReport, ...] = ()
+    stats: Stats = field(default_factory=Stats)
+    guarded: bool = False
+    typical: str = ""  # the sizes that it was scheduled for, if it has named dimensions
+
+    @property
+    def seconds(self) -> float:
+        """Predicted."""
+        return float(sum(kernel.seconds for kernel in self.kernels))
+
+    @property
+    def uses(self) -> Counter[str]:
+        """How often the program uses each rule."""
+        counts = Counter(self.algebra)
+        for kernel in self.kernels:
+            counts.update(kernel.rules)
+        return counts

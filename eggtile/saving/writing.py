@@ -1,0 +1,19 @@
+"""Writing a program's file."""
+
+from typing import IO
+
+from eggtile.compilation import Compilation
+from eggtile.errors import Unsupported, located
+from eggtile.ir import tensor as ir
+from eggtile.saving import archive, description
+
+
+def write(compilation: Compilation, file: IO[bytes]) -> None:
+    for code in compilation.compiled.versions:
+        for t in code.weights.tensors:
+            if isinstance(t.op, ir.CustomCall):
+                what = f"cannot save a program that gives {t.name} nothing but constants"
+                raise Unsupported(located(f"{what}. Work that result out beforehand, in NumPy."))
+    asked = compilation.asked or description.options_to_data(compilation.options)
+    meaning = description.traced_to_data(compilation.traced) | {"options": asked}
+    archive.write(file, meaning, compilation.weights.constants(), compilation.compiled)
