@@ -17,23 +17,26 @@ import psutil
 import eggtile as et
 
 
-def usage():
-    """Caches that have a bound are emptied first, as they take long to reach it."""
+def settle():
+    """Caches that have a bound are emptied, as they take long to reach it."""
     for thread in threading.enumerate():
         if thread.name == "eggtile":
             thread.join()
     for each in gc.get_objects():
         if type(each) is functools._lru_cache_wrapper and each.cache_info().maxsize:
             each.cache_clear()
+
+
+def usage():
+    settle()  # in a frame of its own, whose variables would keep some objects alive
     gc.collect()
-    objects = len(gc.get_objects())  # before psutil makes any garbage
     process = psutil.Process()
     return {
         "MiB": round(process.memory_info().rss / 2**20, 1),
         "mappings": len(process.memory_maps(grouped=False)),
         "threads": process.num_threads(),
         "files": process.num_fds(),
-        "objects": objects,
+        "objects": len(gc.get_objects()),
     }
 
 
