@@ -19,7 +19,7 @@ from eggtile.frontends.numpy.following.hooks import followed
 from eggtile.frontends.numpy.outside.functions import Transparent
 from eggtile.frontends.numpy.outside.reading import AlreadyTraced
 from eggtile.frontends.numpy.outside.script import MISS
-from eggtile.frontends.numpy.tracing.attempts import Call
+from eggtile.frontends.numpy.tracing.attempts import CallToTrace
 from eggtile.frontends.numpy.tracing.calls import inlined, trace_call
 from eggtile.frontends.numpy.tracing.function import decline
 from eggtile.ir.serialize import constant_values, strip_constants
@@ -104,7 +104,7 @@ class _Traces:
         return tuple(parts)
 
     def _trace(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> _CachedTrace:
-        call = Call(fn, args, kwargs, "call", self.varying, self.on_device, self._counts)
+        call = CallToTrace(fn, args, kwargs, "call", self.varying, self.on_device, self._counts)
         function = trace_call(call)
         traced = function.traced
         function = replace(function, traced=replace(traced, graph=strip_constants(traced.graph)))

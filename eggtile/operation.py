@@ -12,7 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.frontends import trace_function
 from eggtile.frontends.numpy.following.hooks import followed
-from eggtile.ir.custom import CallSite, Code, CustomOp, Language
+from eggtile.ir.custom import CallSite, CustomOp, KernelCode, Language
 from eggtile.ir.own import Type
 from eggtile.targets import Target
 
@@ -53,7 +53,7 @@ class Call:
         tasks: int = 1,
         threads: int = 1,
         shared_bytes: int = 0,
-    ) -> Code:
+    ) -> KernelCode:
         """What an `llvm` or `cuda` function returns: a function's body, and what stands before it.
 
         It runs once for each task, in any order and at once. On a GPU a task is a block of
@@ -62,7 +62,7 @@ class Call:
         if not (isinstance(body, str) and isinstance(preamble, str)):
             raise InvalidType(located("a kernel's body and preamble are strings"))
         room = int(self.target.gpu.block_bytes) if self.target.gpu else 0
-        return Code(
+        return KernelCode(
             body,
             preamble,
             _count("tasks", tasks, 1, 2**31 - 1),
@@ -85,8 +85,8 @@ class Operation(CustomOp):
         numpy: Callable[..., Any],
         *,
         cost: Callable[..., float],
-        llvm: Callable[[Call], Code] | None = None,
-        cuda: Callable[[Call], Code] | None = None,
+        llvm: Callable[[Call], KernelCode] | None = None,
+        cuda: Callable[[Call], KernelCode] | None = None,
     ) -> None:
         if not isinstance(name, str) or not re.fullmatch(r"[A-Z][A-Za-z0-9]*", name):
             raise InvalidValue(located(f"an operation's name is a word like MyGemm, not {name!r}"))
@@ -121,7 +121,7 @@ class Operation(CustomOp):
             self._known[key] = [Type(t.shape, t.dtype) for t in results]
         return self._known[key]
 
-    def _writer(self, language: Language) -> Callable[[Call], Code] | None:
+    def _writer(self, language: Language) -> Callable[[Call], KernelCode] | None:
         llvm, cuda = self._writers
         return cuda if language == "cuda" else llvm
 
@@ -133,10 +133,10 @@ class Operation(CustomOp):
             raise InvalidValue(located(f"the cost of {self.name} must be seconds, not {seconds!r}"))
         return float(seconds)
 
-    def _code(self, site: CallSite, language: Language) -> Code:
+    def _code(self, site: CallSite, language: Language) -> KernelCode:
         writer = self._writer(language)
         assert writer
-        if not isinstance(code := writer(Call(site)), Code):
+        if not isinstance(code := writer(Call(site)), KernelCode):
             raise InvalidType(located(f"{self.name}: `{language}` must return call.kernel(...)"))
         return code
 

@@ -3,7 +3,7 @@
 import functools
 
 from eggtile.frontends.numpy.outside.script import MISS
-from eggtile.frontends.numpy.tracing.attempts import Call
+from eggtile.frontends.numpy.tracing.attempts import CallToTrace
 from eggtile.frontends.numpy.tracing.calls import trace_call
 from eggtile.frontends.numpy.tracing.function import decline
 from eggtile.ir.interpret import evaluate
@@ -24,7 +24,7 @@ def interpret(traced, inputs):
 
 def run(fn, args, execute=interpret):
     """Call `fn` as `jit` would, with `execute(traced, inputs)` for the compiled program."""
-    function = trace_call(Call(fn, args, {}))
+    function = trace_call(CallToTrace(fn, args, {}))
 
     def program(inputs):
         return execute(function.traced, inputs)

@@ -14,7 +14,7 @@ _SAMPLE = 16384  # elements that are hashed; arrays that agree on those are comp
 _LIVE: WeakValueDictionary[tuple[Shape, DType, int], Tensor] = WeakValueDictionary()
 
 
-class _Frozen:
+class _ReadOnlyOwner:
     """Owns an array's memory and lends it read-only, so that no view can be made writable."""
 
     def __init__(self, array: NDArray) -> None:
@@ -26,7 +26,7 @@ class _Frozen:
 
 def frozen(array: NDArray) -> NDArray:
     """A copy that nothing can change."""
-    return np.asarray(_Frozen(np.array(array, order="K"))).view(array.dtype)
+    return np.asarray(_ReadOnlyOwner(np.array(array, order="K"))).view(array.dtype)
 
 
 def is_constant(array: NDArray) -> bool:
@@ -34,7 +34,7 @@ def is_constant(array: NDArray) -> bool:
     owner: object = array
     while isinstance(owner, np.ndarray):
         owner = owner.base
-    return type(owner) is _Frozen
+    return type(owner) is _ReadOnlyOwner
 
 
 def snapshot(array: NDArray) -> Tensor:

@@ -11,7 +11,7 @@ Language: TypeAlias = Literal["llvm", "cuda"]  # of a back end's source
 
 
 @dataclass(frozen=True)
-class Code:
+class KernelCode:
     """A user's kernel: the body of a function, and what must stand before it."""
 
     body: str
@@ -53,4 +53,4 @@ class CustomOp(ABC):
         """Infinite if it has no code in that language."""
 
     @abstractmethod
-    def _code(self, site: CallSite, language: Language) -> Code: ...
+    def _code(self, site: CallSite, language: Language) -> KernelCode: ...

@@ -22,7 +22,7 @@ class Cost(Enum):
 
 
 @dataclass(frozen=True)
-class Function:
+class ElementwiseOp:
     """A row of the table. Operands share one dtype, of one of `kinds`, and so does the result,
     unless the function is a `predicate`. `where` also takes a bool first."""
 
@@ -58,12 +58,12 @@ def _power(x: NDArray, y: NDArray) -> NDArray:
     return np.asarray(np.power(x, y))
 
 
-def _ufuncs(names: str, kinds: str, cost: Cost, predicate: bool = False) -> list[Function]:
+def _ufuncs(names: str, kinds: str, cost: Cost, predicate: bool = False) -> list[ElementwiseOp]:
     ufuncs = {name: getattr(np, name) for name in names.split()}
-    return [Function(name, f, f.nin, kinds, cost, predicate) for name, f in ufuncs.items()]
+    return [ElementwiseOp(name, f, f.nin, kinds, cost, predicate) for name, f in ufuncs.items()]
 
 
-FUNCTIONS: dict[str, Function] = {
+FUNCTIONS: dict[str, ElementwiseOp] = {
     f.name: f
     for f in (
         *_ufuncs("add multiply absolute", "biuf", Cost.SIMPLE),
@@ -79,14 +79,16 @@ FUNCTIONS: dict[str, Function] = {
         *_ufuncs("isnan isinf isfinite signbit", "f", Cost.SIMPLE, predicate=True),
         *_ufuncs("divide sqrt", "f", Cost.DIVIDE),
         *_ufuncs("floor_divide remainder fmod", "iuf", Cost.HEAVY),
-        Function("power", _power, 2, "iuf", Cost.HEAVY),
+        ElementwiseOp("power", _power, 2, "iuf", Cost.HEAVY),
         *_ufuncs("exp exp2 expm1 log log2 log10 log1p tanh", "f", Cost.POLYNOMIAL),
         *_ufuncs("sin cos tan sinh cosh arcsin arccos arctan arctan2", "f", Cost.POLYNOMIAL),
         *_ufuncs("arcsinh arccosh arctanh", "f", Cost.HEAVY),
         *_ufuncs("cbrt hypot logaddexp logaddexp2", "f", Cost.HEAVY),
-        Function("erf", _erf, 1, "f", Cost.POLYNOMIAL),
-        Function("fma", lambda a, b, c: a * b + c, 3, "biuf", Cost.SIMPLE),  # may round only once
-        Function("where", np.where, 3, "biuf", Cost.SIMPLE),
+        ElementwiseOp("erf", _erf, 1, "f", Cost.POLYNOMIAL),
+        ElementwiseOp(
+            "fma", lambda a, b, c: a * b + c, 3, "biuf", Cost.SIMPLE
+        ),  # may round only once
+        ElementwiseOp("where", np.where, 3, "biuf", Cost.SIMPLE),
     )
 }
 

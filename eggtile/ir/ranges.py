@@ -15,7 +15,7 @@ _UNBOUNDED_TERMS = 2**23  # that a sum along a named axis with no bound is taken
 
 
 @dataclass(frozen=True)
-class Range:
+class Interval:
     """From `low` to `high`, with nothing but zero nearer to zero than `gap`."""
 
     low: float = -math.inf
@@ -41,9 +41,9 @@ class Ranges:
     """Each tensor's range, worked out when it is first asked for."""
 
     def __init__(self) -> None:
-        self._known: dict[Tensor, Range] = {}
+        self._known: dict[Tensor, Interval] = {}
 
-    def __call__(self, root: Tensor) -> Range:
+    def __call__(self, root: Tensor) -> Interval:
         known = self._known
         for t in postorder([root], lambda t: () if t in known else t.args):
             if t not in known:
@@ -64,66 +64,66 @@ def terms(t: Tensor) -> float:
     return float(_UNBOUNDED_TERMS if count == math.inf else count)
 
 
-def _of_dtype(dtype: DType) -> Range:
+def _of_dtype(dtype: DType) -> Interval:
     if dtype == BOOL:
-        return Range(0, 1, 1)
+        return Interval(0, 1, 1)
     if kind(dtype) != "f":
-        return Range(float(np.iinfo(dtype).min), float(np.iinfo(dtype).max), 1)
+        return Interval(float(np.iinfo(dtype).min), float(np.iinfo(dtype).max), 1)
     if dtype not in HALVES:  # whether these stay within their dtype is the question
-        return Range()
+        return Interval()
     info = finfo(dtype)
-    return Range(-float(info.max), float(info.max), float(info.smallest_subnormal))
+    return Interval(-float(info.max), float(info.max), float(info.smallest_subnormal))
 
 
-def _meet(a: Range, b: Range) -> Range:
-    return Range(max(a.low, b.low), min(a.high, b.high), max(a.gap, b.gap))
+def _meet(a: Interval, b: Interval) -> Interval:
+    return Interval(max(a.low, b.low), min(a.high, b.high), max(a.gap, b.gap))
 
 
-def _range(t: Tensor, args: list[Range]) -> Range:
+def _range(t: Tensor, args: list[Interval]) -> Interval:
     if isinstance(t.op, ir.Scalar):
         value = float(from_bits(t.op.bits, t.dtype))
-        return Range(value, value) if math.isfinite(value) else Range()
+        return Interval(value, value) if math.isfinite(value) else Interval()
     if kind(t.dtype) != "f":  # it may wrap
-        return Range()
-    x, y, *_ = *args, Range(), Range()
+        return Interval()
+    x, y, *_ = *args, Interval(), Interval()
     match t.op:
         case ir.Cast() if x.smallest_nonzero < float(finfo(t.dtype).smallest_subnormal):
-            return Range(min(x.low, 0), max(x.high, 0))  # it may flush to zero
+            return Interval(min(x.low, 0), max(x.high, 0))  # it may flush to zero
         case ir.View() | ir.Reshape() | ir.Cast() | ir.Gather():
             return x
         case ir.Map("subtract") if _peak_axes(t):
-            return Range(high=0)
+            return Interval(high=0)
         case ir.Map("exp"):
-            return Range(0, math.exp(x.high) if x.high < 700 else math.inf)
+            return Interval(0, math.exp(x.high) if x.high < 700 else math.inf)
         case ir.Map("absolute"):
-            return Range(x.smallest, x.largest, x.gap)
+            return Interval(x.smallest, x.largest, x.gap)
         case ir.Map("sqrt"):
-            return Range(math.sqrt(max(x.low, 0)), math.sqrt(max(x.high, 0)))
+            return Interval(math.sqrt(max(x.low, 0)), math.sqrt(max(x.high, 0)))
         case ir.Map("maximum"):
-            return Range(max(x.low, y.low), max(x.high, y.high))
+            return Interval(max(x.low, y.low), max(x.high, y.high))
         case ir.Map("add"):
-            return Range(x.low + y.low, x.high + y.high, _gap_of_sum(min(x.gap, y.gap), t))
+            return Interval(x.low + y.low, x.high + y.high, _gap_of_sum(min(x.gap, y.gap), t))
         case ir.Map("multiply") if t.args[0] is t.args[1]:
-            return _meet(_product(x, x), Range(low=0))
+            return _meet(_product(x, x), Interval(low=0))
         case ir.Map("multiply"):
             return _product(x, y)
         case ir.Map("divide") if y.low > 0:
-            return _product(x, Range(1 / y.high, 1 / y.low))
+            return _product(x, Interval(1 / y.high, 1 / y.low))
         case ir.Reduce("add", axes):
-            return Range(1, terms(t)) if _holds_a_one(t.args[0], axes) else _sum(x, t)
+            return Interval(1, terms(t)) if _holds_a_one(t.args[0], axes) else _sum(x, t)
         case ir.Matmul():
             return _sum(_product(x, y), t)
-    return Range()
+    return Interval()
 
 
-def _product(x: Range, y: Range) -> Range:
+def _product(x: Interval, y: Interval) -> Interval:
     corners = [a * b if a and b else 0.0 for a in (x.low, x.high) for b in (y.low, y.high)]
-    return Range(min(corners), max(corners), x.smallest_nonzero * y.smallest_nonzero)
+    return Interval(min(corners), max(corners), x.smallest_nonzero * y.smallest_nonzero)
 
 
-def _sum(x: Range, t: Tensor) -> Range:
+def _sum(x: Interval, t: Tensor) -> Interval:
     n = terms(t)
-    return Range(min(x.low * n, 0), max(x.high * n, 0), _gap_of_sum(x.gap, t))
+    return Interval(min(x.low * n, 0), max(x.high * n, 0), _gap_of_sum(x.gap, t))
 
 
 def _gap_of_sum(gap: float, t: Tensor) -> float:

@@ -132,7 +132,7 @@ class Scatter:
 
 @dataclass(frozen=True)
 class CustomCall:
-    """One result of a user's operation. With `epilogue`, elementwise work may join its kernel."""
+    """One result of a custom op. With `epilogue`, elementwise work may join its kernel."""
 
     operation: CustomOp
     result: int

@@ -33,7 +33,7 @@ _BYTE = np.dtype("uint8")
 _staggers = itertools.cycle([512 + 256 * (5 * i % 14) for i in range(14)])
 
 
-class _Block(NamedTuple):
+class _PageBlock(NamedTuple):
     pages: mmap.mmap
     start: int
     size: int
@@ -48,13 +48,13 @@ class Recycler:
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
-        self._lent: dict[int, tuple[weakref.ref[NDArray], _Block]] = {}
+        self._lent: dict[int, tuple[weakref.ref[NDArray], _PageBlock]] = {}
         self.reset()
 
     def reset(self) -> None:
         """Start afresh, as a fork's child must: a thread that it lacks may have held the lock."""
         self._lock = threading.Lock()
-        self._idle: dict[int, list[_Block]] = {}  # by size, the size longest unused first
+        self._idle: dict[int, list[_PageBlock]] = {}  # by size, the size longest unused first
         self.idle_bytes = 0
 
     def array(self, size: int, shape: Shape, dtype: DType) -> NDArray:
@@ -73,7 +73,7 @@ class Recycler:
             finally:
                 self._lock.release()
 
-    def _take(self, size: int) -> _Block | None:
+    def _take(self, size: int) -> _PageBlock | None:
         if not self._lock.acquire(False):
             return None
         try:
@@ -97,7 +97,7 @@ class Recycler:
         while self.idle_bytes > limit:
             self._pop(next(iter(self._idle)))
 
-    def _pop(self, size: int) -> _Block:
+    def _pop(self, size: int) -> _PageBlock:
         blocks = self._idle[size]
         if len(blocks) == 1:
             del self._idle[size]
@@ -134,7 +134,7 @@ def shortage(size: int) -> str | None:
     return None
 
 
-def _map(size: int) -> _Block:
+def _map(size: int) -> _PageBlock:
     if reason := shortage(size):
         raise OutOfMemory(located(reason))
     boundary = _HUGE_PAGE if size >= _HUGE_PAGE else _PAGE
@@ -143,7 +143,7 @@ def _map(size: int) -> _Block:
     if boundary == _HUGE_PAGE and hasattr(mmap, "MADV_HUGEPAGE"):
         with suppress(OSError):  # the kernel has none
             pages.madvise(mmap.MADV_HUGEPAGE, start, size)
-    return _Block(pages, start + next(_staggers), size)
+    return _PageBlock(pages, start + next(_staggers), size)
 
 
 def _pages(size: int) -> mmap.mmap:

@@ -65,7 +65,7 @@ class Gpu:
 
 
 @dataclass(frozen=True)
-class Blame:
+class ErrorsAt:
     """Errors from inside this context start with the place, which by default is the user's line."""
 
     place: str | None = None

@@ -10,7 +10,7 @@ from eggtile.errors import DeviceError, InvalidType, Unsupported, located
 from eggtile.targets import device, host, names
 from eggtile.targets.facts import (
     Arch,
-    Blame,
+    ErrorsAt,
     Facts,
     Gpu,
     Rates,
@@ -56,7 +56,7 @@ class Target:
     def replace(self, **facts: Any) -> "Target":
         """This target with other facts. `rates` and `gpu` may map only those that change, and
         `features` may list changes, as in ["+avx512f", "-fma"]."""
-        with Blame():
+        with ErrorsAt():
             return _made(changed(to_facts(self), facts))
 
     def __str__(self) -> str:
@@ -84,7 +84,7 @@ def to_facts(target: Target) -> dict[str, Any]:
 
 
 def from_facts(facts: Facts) -> Target:
-    with Blame():
+    with ErrorsAt():
         return _made(facts)
 
 
@@ -132,7 +132,7 @@ def _made(facts: Facts) -> Target:
 
 
 def _parsed(text: str, place: str | None = None) -> Target:
-    with Blame(place):
+    with ErrorsAt(place):
         name, changes = names.parse(text)
     if name == "cuda":
         base = _cuda(device.facts(device.current()), device.package())
@@ -140,15 +140,15 @@ def _parsed(text: str, place: str | None = None) -> Target:
         base = _from_file(name)
     else:
         base = _host() if name == "host" else _machine(name)
-    with Blame(place):
+    with ErrorsAt(place):
         return _made(changed(to_facts(base), changes)) if changes else base
 
 
 def _from_file(path: str) -> Target:
-    with Blame(path):
+    with ErrorsAt(path):
         extends, facts = names.read(path)
     base = to_facts(_parsed(extends, path)) if extends else None
-    with Blame(path):
+    with ErrorsAt(path):
         return _made(changed(base, facts) if base else {"os": host.OS, "gpu": None, **facts})
 
 

@@ -11,11 +11,11 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 
 from eggtile.errors import Error
 from eggtile.frontends.torch.decompositions import decompositions
-from eggtile.frontends.torch.tracing import Region
+from eggtile.frontends.torch.tracing import Subgraph
 from eggtile.program import Program
-from eggtile.torch_backend.assembly import Job, assemble
-from eggtile.torch_backend.pieces import PROGRAMS
-from eggtile.torch_backend.settings import Settings
+from eggtile.torch_backend.assembly import AotGraph, assemble
+from eggtile.torch_backend.settings import TorchSettings
+from eggtile.torch_backend.subgraphs import PROGRAMS
 
 __all__ = ["backend", "programs"]
 
@@ -29,7 +29,7 @@ def backend(
 ) -> Callable[..., Any]:
     """What `torch.compile` calls. `options` are those of `eggtile.optimize`, and "freeze"."""
     try:
-        settings = Settings(options or {}, mode)
+        settings = TorchSettings(options or {}, mode)
     except Error as error:  # raised here, dynamo would wrap it in an error of its own
         return partial(_fail, error)
     compiled: Callable[..., Any] = aot_autograd(
@@ -51,7 +51,7 @@ def _fail(error: Error, *args: object) -> NoReturn:
     raise error
 
 
-def _compile_for_training(settings: Settings, module: Any, example_inputs: Any) -> Any:
+def _compile_for_training(settings: TorchSettings, module: Any, example_inputs: Any) -> Any:
     if settings.freeze:
         warnings.warn(
             "eggtile does not freeze weights while gradients are recorded. "
@@ -61,7 +61,7 @@ def _compile_for_training(settings: Settings, module: Any, example_inputs: Any) 
     return _compile(settings, False, module, example_inputs)
 
 
-def _compile(settings: Settings, freeze: bool, module: Any, example_inputs: Any) -> Any:
+def _compile(settings: TorchSettings, freeze: bool, module: Any, example_inputs: Any) -> Any:
     *nodes, output = module.graph.nodes
     inputs = [node for node in nodes if node.op == "placeholder"]
     frozen = {node for node in nodes if node.op == "get_attr"}
@@ -70,8 +70,8 @@ def _compile(settings: Settings, freeze: bool, module: Any, example_inputs: Any)
         static = facts.static_input_indices  # parameters and buffers
         frozen |= {inputs[i] for i in static if not facts.input_info[i].mutates_data}
     others = tuple(node for node in nodes if node.op != "placeholder")
-    region = Region(tuple(inputs), others, tuple(output.args[0]))
-    run = assemble(Job(module, settings, frozenset(frozen)), region, {})
+    subgraph = Subgraph(tuple(inputs), others, tuple(output.args[0]))
+    run = assemble(AotGraph(module, settings, frozenset(frozen)), subgraph, {})
 
     def boxed(args: list[Any]) -> Any:
         return run(*args)

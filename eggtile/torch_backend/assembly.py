@@ -1,4 +1,4 @@
-"""A graph as one function, which calls its compiled pieces and leaves the rest to PyTorch."""
+"""A graph as one function, which calls its compiled subgraphs and leaves the rest to PyTorch."""
 
 import operator
 import warnings
@@ -13,35 +13,35 @@ from torch.utils._sympy.interp import sympy_interp
 from torch.utils._sympy.reference import PythonReferenceAnalysis
 
 from eggtile.frontends.torch.sizes import SYMBOLIC, sources
-from eggtile.frontends.torch.tracing import Node, Region, example, place
+from eggtile.frontends.torch.tracing import Node, Subgraph, example, place
 from eggtile.torch_backend.cutting import cut
-from eggtile.torch_backend.pieces import Piece
-from eggtile.torch_backend.settings import Settings
+from eggtile.torch_backend.settings import TorchSettings
+from eggtile.torch_backend.subgraphs import CompiledSubgraph
 
 _TOLD: set[tuple[str, str]] = set()
 
 
 @dataclass(frozen=True)
-class Job:
+class AotGraph:
     """One graph from AOTAutograd."""
 
     module: Any
-    settings: Settings
+    settings: TorchSettings
     frozen: frozenset[Node]
 
 
-def assemble(job: Job, region: Region, declined: Mapping[Node, str]) -> Callable[..., Any]:
-    """A function from the region's inputs to a tuple of its outputs."""
-    parts = cut(region, declined)
+def assemble(aot: AotGraph, subgraph: Subgraph, declined: Mapping[Node, str]) -> Callable[..., Any]:
+    """A function from the subgraph's inputs to a tuple of its outputs."""
+    parts = cut(subgraph, declined)
     _tell(parts.reasons)
     graph = torch.fx.Graph()
-    made = {node: graph.placeholder(node.name) for node in region.inputs}
-    shown = sources([*map(example, region.inputs)])
+    made = {node: graph.placeholder(node.name) for node in subgraph.inputs}
+    shown = sources([*map(example, subgraph.inputs)])
     tracer = torch.fx.proxy.GraphAppendingTracer(graph)
 
     def size(symbol: Any) -> Any:
         i, axis = shown[symbol]
-        source = torch.fx.Proxy(made[region.inputs[i]], tracer)
+        source = torch.fx.Proxy(made[subgraph.inputs[i]], tracer)
         return source if axis is None else source.size(axis)
 
     def value(node: Node) -> Any:
@@ -57,16 +57,17 @@ def assemble(job: Job, region: Region, declined: Mapping[Node, str]) -> Callable
     for step in parts.steps:
         if isinstance(step, tuple):
             inner, device = step
-            frozen = [i for i, node in enumerate(inner.inputs) if node in job.frozen]
-            split = partial(assemble, job, inner)
-            piece = Piece(inner, device, partial(job.settings.on, device), frozen, split)
-            results = graph.call_function(piece.function(), tuple(map(value, inner.inputs)))
+            frozen = [i for i, node in enumerate(inner.inputs) if node in aot.frozen]
+            split = partial(assemble, aot, inner)
+            options = partial(aot.settings.on, device)
+            compiled = CompiledSubgraph(inner, device, options, frozen, split)
+            results = graph.call_function(compiled.function(), tuple(map(value, inner.inputs)))
             for i, node in enumerate(inner.outputs):
                 made[node] = graph.call_function(operator.getitem, (results, i))
         else:
             made[step] = graph.node_copy(step, value)
-    graph.output(map_arg(region.outputs, value))
-    run: Callable[..., Any] = torch.fx.GraphModule(job.module, graph).forward
+    graph.output(map_arg(subgraph.outputs, value))
+    run: Callable[..., Any] = torch.fx.GraphModule(aot.module, graph).forward
     return run
 
 

@@ -17,12 +17,12 @@ from eggtile.frontends.torch.tensors import (
     reading_order,
     repeated_axes,
 )
-from eggtile.frontends.torch.tracing import Region, example
+from eggtile.frontends.torch.tracing import Subgraph, example
 from eggtile.ir.dtypes import BOOL, NDArray
 from eggtile.program import Program
 
-Call = Callable[[Sequence[Any]], Sequence[Any]]  # from a region's inputs to its outputs
-Place = tuple[int, int | None]  # of a size: an input, and its axis if it is a tensor
+ProgramCall = Callable[[Sequence[Any]], Sequence[Any]]  # from a subgraph's inputs to its outputs
+SizePlace = tuple[int, int | None]  # of a size: an input, and its axis if it is a tensor
 
 # All of memory from address 1, to make arrays over for the length of a call. `Tensor.numpy` is
 # slower, lacks bfloat16, and leaves the caller's tensor unable to be resized for good.
@@ -30,11 +30,15 @@ MEMORY = memoryview((ctypes.c_char * (sys.maxsize >> 1)).from_address(1))
 
 
 def caller(
-    program: Program, region: Region, taken: Sequence[int], measured: Sequence[Place], device: Any
-) -> Call:
-    examples = [example(region.inputs[i]) for i in taken]
+    program: Program,
+    subgraph: Subgraph,
+    taken: Sequence[int],
+    measured: Sequence[SizePlace],
+    device: Any,
+) -> ProgramCall:
+    examples = [example(subgraph.inputs[i]) for i in taken]
     arranged = [(n, f) for n, x in enumerate(examples) if (f := _arranger(x))]
-    outputs = [*map(example, region.outputs)]
+    outputs = [*map(example, subgraph.outputs)]
     run = (_on_cpu if device.type == "cpu" else _on_gpu)(program, examples, outputs, device)
 
     def call(args: Sequence[Any]) -> Sequence[Any]:

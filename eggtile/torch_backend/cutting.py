@@ -1,4 +1,4 @@
-"""Which nodes of a graph are compiled, and how they fall into as few pieces as can be."""
+"""Which nodes of a graph are compiled, and how they fall into as few subgraphs as can be."""
 
 import operator
 from collections.abc import Collection, Mapping
@@ -10,7 +10,7 @@ import torch
 from eggtile.frontends.torch.sizes import SYMBOLIC, sources, symbols
 from eggtile.frontends.torch.table import definition_of, name_of
 from eggtile.frontends.torch.tensors import DTYPES, is_dense
-from eggtile.frontends.torch.tracing import Node, Region, example, tensors_in
+from eggtile.frontends.torch.tracing import Node, Subgraph, example, tensors_in
 from eggtile.ir.graph import postorder
 
 _BLANKS = {"empty", "empty_strided", "empty_permuted"}
@@ -18,10 +18,10 @@ _BLANKS = {"empty", "empty_strided", "empty_permuted"}
 
 @dataclass(frozen=True)
 class Cut:
-    """`steps` are in the order to run them: a node for PyTorch, or a region and its device.
+    """`steps` are in the order to run them: a node for PyTorch, or a subgraph and its device.
 
-    A `free` node is in no step. Each piece has its own copy, and PyTorch makes another where it is
-    wanted. So only whole tensors cross between the two, and views alias what they would in eager.
+    A `free` node is in no step. Each subgraph has its own copy, and PyTorch makes another where it
+    is wanted. So only whole tensors cross between the two, and views alias as they would in eager.
     """
 
     steps: list[Any]
@@ -29,11 +29,13 @@ class Cut:
     reasons: dict[Node, str]  # for those that run in PyTorch and that a user should hear of
 
 
-def cut(region: Region, declined: Mapping[Node, str]) -> Cut:
-    shown = {s: region.inputs[i] for s, (i, _) in sources([*map(example, region.inputs)]).items()}
+def cut(subgraph: Subgraph, declined: Mapping[Node, str]) -> Cut:
+    shown = {
+        s: subgraph.inputs[i] for s, (i, _) in sources([*map(example, subgraph.inputs)]).items()
+    }
     reasons: dict[Node, str] = {}
     free: set[Node] = set()
-    nodes = [node for node in region.nodes if name_of(node.target) != "_assert_tensor_metadata"]
+    nodes = [node for node in subgraph.nodes if name_of(node.target) != "_assert_tensor_metadata"]
     inside = set(nodes)
     for node in nodes:
         x = example(node)
@@ -51,7 +53,7 @@ def cut(region: Region, declined: Mapping[Node, str]) -> Cut:
     for node in nodes:
         if name_of(node.target).startswith("as_strided"):
             _keep_storage(node.args[0], inside, free, reasons)
-    steps = _steps(region, [node for node in nodes if node not in free], free, reasons, shown)
+    steps = _steps(subgraph, [node for node in nodes if node not in free], free, reasons, shown)
     return Cut(steps, frozenset(free), {node: text for node, text in reasons.items() if text})
 
 
@@ -90,7 +92,7 @@ def _keep_storage(node: Node, inside: set[Node], free: set[Node], reasons: dict[
 
 
 def _steps(
-    region: Region,
+    subgraph: Subgraph,
     nodes: list[Node],
     free: set[Node],
     eager: Collection[Node],
@@ -107,7 +109,7 @@ def _steps(
         return postorder(start, lambda node: operands(node) if node in free else [])
 
     places: dict[Node, tuple[int, Any]] = {}  # a round, and a device unless PyTorch runs it
-    wanted = set(reached([x for x in region.outputs if isinstance(x, torch.fx.Node)]))
+    wanted = set(reached([x for x in subgraph.outputs if isinstance(x, torch.fx.Node)]))
     last = floor = 0
     for node in nodes:
         if node.target is operator.getitem and node.args[0] in places:
@@ -127,7 +129,7 @@ def _steps(
     groups: dict[tuple[int, Any], list[Node]] = {}
     for node in sorted(nodes, key=lambda node: (places[node][0], node not in eager)):
         groups.setdefault(places[node], []).append(node)
-    position = {node: i for i, node in enumerate((*region.inputs, *region.nodes))}
+    position = {node: i for i, node in enumerate((*subgraph.inputs, *subgraph.nodes))}
     steps: list[Any] = []
     for (_, device), group in groups.items():
         if device is None:
@@ -139,5 +141,5 @@ def _steps(
             used = symbols([example(x) for x in (*group, *read)])
             inputs = (tensors - own) | {shown[symbol] for symbol in used}
             first, then = (tuple(sorted(part, key=position.__getitem__)) for part in (inputs, own))
-            steps.append((Region(first, then, outputs), device))
+            steps.append((Subgraph(first, then, outputs), device))
     return steps

@@ -18,7 +18,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from eggtile.frontends.torch.sizes import symbols
 from eggtile.frontends.torch.tensors import as_numpy, reading_order
-from eggtile.frontends.torch.tracing import Region, example
+from eggtile.frontends.torch.tracing import Subgraph, example
 from eggtile.ir.dtypes import NDArray
 from eggtile.process import forks
 from eggtile.torch_backend.calling import MEMORY
@@ -42,13 +42,14 @@ def _sampled(x: Any) -> NDArray:
     return np.ravel(np.add.outer(starts, np.arange(x.itemsize)))
 
 
-class Frozen:
-    """Some of a region's inputs as they are now. It keeps their memory alive, and not the tensors,
-    so no other weights can come to have their addresses. `labels` tell their values apart."""
+class FrozenWeights:
+    """Some of a subgraph's inputs as they are now. It keeps their memory alive, and not the
+    tensors, so no other weights can come to have their addresses. `labels` tell their values apart.
+    """
 
-    def __init__(self, region: Region, args: Sequence[Any], positions: Sequence[int]) -> None:
+    def __init__(self, subgraph: Subgraph, args: Sequence[Any], positions: Sequence[int]) -> None:
         self.positions = positions
-        self._region, self._tensors = region, [args[i].detach() for i in positions]
+        self._subgraph, self._tensors = subgraph, [args[i].detach() for i in positions]
         self._counted = [i for i in positions if not args[i].is_inference()]
         self._addresses = [*map(_address, self._tensors)]
         self._versions = [args[i]._version for i in self._counted]
@@ -87,7 +88,7 @@ class Frozen:
         arrays: dict[Any, NDArray] = {}
         found = {}
         for i, x in zip(self.positions, self._tensors, strict=True):
-            if order := reading_order(example(self._region.inputs[i])):
+            if order := reading_order(example(self._subgraph.inputs[i])):
                 x = x.permute(order)
             key = (x.data_ptr(), x.dtype, x.shape, x.stride())
             if key not in arrays:
@@ -97,8 +98,8 @@ class Frozen:
 
 
 @dataclass
-class _Entry(Generic[T]):
-    frozen: Frozen
+class _FreezerEntry(Generic[T]):
+    frozen: FrozenWeights
     made: T
     changes: Counter[int]
     watches: list[weakref.ref[Any]]
@@ -108,11 +109,11 @@ class Freezer(Generic[T]):
     """Keeps what `make` gives for each set of weights."""
 
     def __init__(
-        self, region: Region, positions: Sequence[int], make: Callable[[Frozen], T]
+        self, subgraph: Subgraph, positions: Sequence[int], make: Callable[[FrozenWeights], T]
     ) -> None:
-        self._region, self._make = region, make
-        self._positions = [i for i in positions if not symbols(example(region.inputs[i]))]
-        self._entries: dict[tuple[int, ...], _Entry[T]] = {}
+        self._subgraph, self._make = subgraph, make
+        self._positions = [i for i in positions if not symbols(example(subgraph.inputs[i]))]
+        self._entries: dict[tuple[int, ...], _FreezerEntry[T]] = {}
         self._lock = forks.lock()
 
     def find(self, args: Sequence[Any]) -> T:
@@ -123,13 +124,15 @@ class Freezer(Generic[T]):
                 entry = self._renew(key, args)
         return entry.made
 
-    def _renew(self, key: tuple[int, ...], args: Sequence[Any]) -> _Entry[T]:
+    def _renew(self, key: tuple[int, ...], args: Sequence[Any]) -> _FreezerEntry[T]:
         entries, changes = self._entries, Counter[int]()
         if old := entries.get(key):
             if old.frozen.holds(args):  # another thread came first
                 return old
             changes = old.changes + Counter(old.frozen.changed(args))
-        frozen = Frozen(self._region, args, [i for i in self._positions if changes[i] < _CHANGES])
+        frozen = FrozenWeights(
+            self._subgraph, args, [i for i in self._positions if changes[i] < _CHANGES]
+        )
         watches = [weakref.ref(args[i], lambda _: entries.pop(key, None)) for i in self._positions]
-        entry = entries[key] = _Entry(frozen, self._make(frozen), changes, watches)
+        entry = entries[key] = _FreezerEntry(frozen, self._make(frozen), changes, watches)
         return entry

@@ -16,7 +16,7 @@ _KNOWN = ("freeze", *list(inspect.signature(Options).parameters)[:-1])
 _WHERE = 'torch.compile(backend="eggtile")'
 
 
-class Settings:
+class TorchSettings:
     def __init__(self, options: Mapping[str, Any], mode: str | None) -> None:
         if mode is not None:
             raise InvalidValue(f"{_WHERE}: there is no mode {mode!r}. Pass options={{...}}.")

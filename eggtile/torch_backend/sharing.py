@@ -16,7 +16,7 @@ from eggtile.runtime.weights import Weights
 _BUFFERS: WeakValueDictionary[str, NDArray] = WeakValueDictionary()
 
 
-class Shared(Weights):
+class SharedWeights(Weights):
     """It keeps its constants, which are the module's own memory.
 
     `labels` is by the ids of constants: equal labels mean equal values.

@@ -10,7 +10,7 @@ from functorch.compile import aot_function
 from eggtile import torch_backend
 from eggtile.frontends.torch.decompositions import decompositions
 from eggtile.ir.dtypes import HALVES
-from eggtile.torch_backend.settings import Settings
+from eggtile.torch_backend.settings import TorchSettings
 from fuzz.programs.bounds import FORMULA, bound
 from fuzz.programs.generator import Generator
 from fuzz.programs.values import Rejected, Value, require
@@ -28,7 +28,7 @@ class Functions(Generator):
     DTYPES = ("float32", "float32", "float64", "float16", "int64", "int32", "uint8", "bool")
     CONSTANTS, IMAGES, SIGNED_ZEROS = 0, 0.5, False
     SIZES = (2, 3, 5, 8, 17, 33, 40)
-    COMPILERS = ("eggtile.torch_backend.pieces",)
+    COMPILERS = ("eggtile.torch_backend.subgraphs",)
     LENGTHS = (2, 3, 4)
     draws = DRAWS
 
@@ -55,7 +55,7 @@ class Functions(Generator):
                 eager, backend=torch_backend.backend, dynamic=True, options=options
             )
         else:
-            compiler = partial(torch_backend._compile, Settings(options, None), False)
+            compiler = partial(torch_backend._compile, TorchSettings(options, None), False)
             ours = aot_function(eager, compiler, decompositions=_DECOMPOSITIONS)
 
         def call(program):

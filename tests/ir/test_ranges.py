@@ -6,7 +6,7 @@ import pytest
 import eggtile as et
 from eggtile.frontends import trace_expression
 from eggtile.ir.interpret import evaluate
-from eggtile.ir.ranges import Range, Ranges
+from eggtile.ir.ranges import Interval, Ranges
 
 DTYPES = {"x": "float32", "h": "float16", "i": "int8", "b": "bool"}
 x, h, i, b = (et.tensor(name, (6, 6), dtype).astype("float32") for name, dtype in DTYPES.items())
@@ -18,11 +18,11 @@ def range_of(expr):
 
 
 def test_what_is_known():
-    assert range_of(e) == Range(0, 1)
-    assert range_of(e.sum(1)) == Range(1, 6)
+    assert range_of(e) == Interval(0, 1)
+    assert range_of(e.sum(1)) == Interval(1, 6)
     assert range_of(e.sum(0)).low == range_of((e * b).sum(1)).low == 0
     assert range_of(np.sqrt(x * x + 4)).low == 2
-    assert range_of(i) == Range(-128, 127, 1)
+    assert range_of(i) == Interval(-128, 127, 1)
     assert range_of(h @ h).largest == 6 * 65504**2
 
 

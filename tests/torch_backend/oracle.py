@@ -15,10 +15,10 @@ from eggtile import torch_backend
 from eggtile.frontends.torch.decompositions import decompositions
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED
-from eggtile.torch_backend import pieces, programs
-from eggtile.torch_backend.settings import Settings
+from eggtile.torch_backend import programs, subgraphs
+from eggtile.torch_backend.settings import TorchSettings
 
-__all__ = ["F", "agree", "close", "compiled", "nn", "pieces", "programs", "torch"]
+__all__ = ["F", "agree", "close", "compiled", "nn", "programs", "subgraphs", "torch"]
 
 nn, F = torch.nn, torch.nn.functional
 close = partial(torch.testing.assert_close, equal_nan=True)
@@ -55,8 +55,8 @@ def _with_gradients(fn, args):
 
 def agree(fn, *args, **tolerances):
     """In results, gradients and writes to the arguments, with each program interpreted."""
-    ours = partial(torch_backend._compile, Settings({}, None), False)
+    ours = partial(torch_backend._compile, TorchSettings({}, None), False)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pieces, "compile_traced", Interpreted)
+        patch.setattr(subgraphs, "compile_traced", Interpreted)
         got = _with_gradients(aot_function(fn, ours, decompositions=decompositions()), args)
     close(got, _with_gradients(fn, args), **tolerances)

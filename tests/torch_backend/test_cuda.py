@@ -30,21 +30,21 @@ def cudnn(dy, q, k, v, bias):
 def test_fused_attention(kernel):
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    from eggtile.frontends.torch.sizes import Sizes
+    from eggtile.frontends.torch.sizes import SymbolicSizes
     from eggtile.frontends.torch.tensors import inverse, memory_order
-    from eggtile.frontends.torch.tracing import Region, example, trace
+    from eggtile.frontends.torch.tracing import Subgraph, example, trace
 
     dy, *leaves = arguments = [torch.randn(2, 3, 5, n) for n in (8, 8, 8, 8, 5)]
     graph = make_fx(kernel, tracing_mode="fake")(*(x.to("meta") for x in arguments)).graph
     *nodes, output = graph.nodes
-    region = Region(tuple(nodes[:5]), tuple(nodes[5:]), output.args[0])
-    found = trace(region, Sizes({}, {}), {})
+    subgraph = Subgraph(tuple(nodes[:5]), tuple(nodes[5:]), output.args[0])
+    found = trace(subgraph, SymbolicSizes({}, {}), {})
     arrays = Interpreted(found.traced, None, None)._launcher.run(
         *(arguments[i].numpy() for i in found.taken)
     )
     got = [
         torch.from_numpy(array).permute(inverse(memory_order(example(node))))
-        for array, node in zip(arrays, region.outputs, strict=True)
+        for array, node in zip(arrays, subgraph.outputs, strict=True)
     ]
     q, k, v, bias = (x.requires_grad_() for x in leaves)
     how = {"is_causal": True} if kernel is flash else {"attn_mask": bias}

@@ -94,9 +94,9 @@ def test_an_integer_argument_varies():
 
 
 def test_a_program_for_each_size_where_names_are_refused(monkeypatch):
-    from eggtile.torch_backend import pieces
+    from eggtile.torch_backend import subgraphs
 
-    monkeypatch.setattr(pieces, "_FIXED", 2)
+    monkeypatch.setattr(subgraphs, "_FIXED", 2)
     fn = compiled(
         lambda x: x + 2 ** x.shape[0] % 7 + torch.sym_int(x.shape[0] ** 0.5), dynamic=True
     )

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from tests.torch_backend.oracle import F, Interpreted, agree, close, compiled, nn, pieces, torch
+from tests.torch_backend.oracle import F, Interpreted, agree, close, compiled, nn, subgraphs, torch
 
 NAN, INF = math.nan, math.inf
 generator = torch.Generator().manual_seed(0)
@@ -208,7 +208,7 @@ def test_operator(name):
 @pytest.mark.parametrize("norm_first", [False, True])
 @torch.no_grad()
 def test_fused_encoder_layer(norm_first, monkeypatch):
-    monkeypatch.setattr(pieces, "compile_traced", Interpreted)
+    monkeypatch.setattr(subgraphs, "compile_traced", Interpreted)
     activation = "gelu" if norm_first else "relu"
     layer = nn.TransformerEncoderLayer(
         8, 2, 6, 0, activation, batch_first=True, norm_first=norm_first

@@ -8,7 +8,7 @@ from eggtile.backends.cuda.indices import Step
 from eggtile.backends.cuda.points import Batch
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir.affine import Affine, combine, variable
-from eggtile.ir.custom import CallSite, Code
+from eggtile.ir.custom import CallSite, KernelCode
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.threads import Spread
 from eggtile.targets import Target
@@ -16,7 +16,7 @@ from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import Axis, Custom
 
 
-def emit_own(own: Custom, memory: Memory, target: Target) -> Code:
+def emit_own(own: Custom, memory: Memory, target: Target) -> KernelCode:
     """`memory` is for one thread, since each that calls a store makes it."""
     w, stores = memory.w, dict[tuple[int, int], str]()
 

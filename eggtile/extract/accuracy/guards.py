@@ -41,7 +41,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, INT64
 from eggtile.ir.forms import Form
 from eggtile.ir.graph import Graph
-from eggtile.ir.ranges import Range, Ranges, terms
+from eggtile.ir.ranges import Interval, Ranges, terms
 from eggtile.ir.signature import PASSED
 from eggtile.ir.tensor import Tensor
 
@@ -126,7 +126,7 @@ class Guards:
 
         return [*dict.fromkeys(postponed(guard) for c, form in graph for guard in self(c, form))]
 
-    def _range(self, c: int) -> Range:
+    def _range(self, c: int) -> Interval:
         return self._ranges(self._lineage.tensor(c))
 
     def _finite(self, c: int) -> Guard:

@@ -16,15 +16,15 @@ from eggtile.ir.dims import Dim, Extent, named, names, quotients
 from eggtile.ir.indexmap import slice_map
 
 
-class Related(Exception):
-    """Any one of these names can be replaced by its expression."""
+class RelationFound(Exception):
+    """Starts the import again. Any one of these names can be replaced by its expression."""
 
     def __init__(self, solutions: dict[str, Extent]) -> None:
         self.solutions = solutions
 
 
 def relate(a: Any, b: Any) -> None:
-    """Raise `Related` if a == b can be solved for a name."""
+    """Raise `RelationFound` if a == b can be solved for a name."""
     if not isinstance(gap := a - b, Dim):
         return
     solutions = {}
@@ -36,7 +36,7 @@ def relate(a: Any, b: Any) -> None:
             if whole and all(c * factor >= 0 for atoms, c in terms if atoms or len(terms) == 1):
                 solutions[name] = rest // factor
     if solutions:
-        raise Related(solutions)
+        raise RelationFound(solutions)
 
 
 def relate_reshape(old: Sequence[Any], new: Sequence[Any]) -> None:

@@ -42,7 +42,7 @@ def dtype_of(code: int | str, what: str) -> DType:
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     """A model, and the file that it is from, if any."""
 
     proto: Any
@@ -115,12 +115,12 @@ class Source:
         return file
 
 
-def open_model(model: Any) -> Source:
+def open_model(model: Any) -> ModelSource:
     if isinstance(model, onnx.ModelProto):
-        source = Source(model, None)
+        source = ModelSource(model, None)
     elif isinstance(model, str | os.PathLike):
         path = Path(os.fsdecode(model))
-        source = Source(_parse(path), path.absolute())
+        source = ModelSource(_parse(path), path.absolute())
     else:
         kind = type(model).__name__
         raise InvalidType(located(f"an ONNX model is a path or a ModelProto, not a {kind}"))

@@ -17,7 +17,7 @@ from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import as_array, new_array
 from eggtile.frontends.onnx import operators  # noqa: F401 (it fills the table)
-from eggtile.frontends.onnx.files import Source
+from eggtile.frontends.onnx.files import ModelSource
 from eggtile.frontends.onnx.known import SMALL, settled
 from eggtile.frontends.onnx.table import OPERATORS
 from eggtile.ir import build
@@ -33,7 +33,7 @@ _signature = functools.cache(inspect.signature)
 class Scope:
     """Where a node stands."""
 
-    source: Source
+    source: ModelSource
     opsets: Mapping[str, int]
     weights: dict[int, tuple[Any, Tensor]]  # by the id of a message, which is kept to hold that id
     values: ChainMap[str, Any] = field(default_factory=ChainMap)
@@ -51,7 +51,7 @@ class Scope:
 
 
 @dataclass(frozen=True)
-class Body:
+class GraphFunction:
     """A graph as a function from its inputs to its outputs. It can read the values around it."""
 
     graph: Any
@@ -199,7 +199,7 @@ def _attribute(attribute: Any, scope: Scope) -> Any:
         case _Attribute.TENSOR | _Attribute.SPARSE_TENSOR:
             return scope.constant(value)
         case _Attribute.GRAPH:
-            return Body(value, scope)
+            return GraphFunction(value, scope)
     return value
 
 

@@ -18,7 +18,7 @@ from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.numpy.arrays.operands import as_array, new_array, read
 from eggtile.frontends.numpy.tracing.expressions import tensor
 from eggtile.frontends.onnx import graphs
-from eggtile.frontends.onnx.agreement import Related
+from eggtile.frontends.onnx.agreement import RelationFound
 from eggtile.frontends.onnx.files import dtype_of, open_model
 from eggtile.frontends.requirements import distinct, gathering
 from eggtile.ir.dims import Extent, evaluate, named, names
@@ -29,7 +29,7 @@ _UNNAMED = ("", "?", "None", "none", "-1")  # what exporters write where they ha
 
 
 @dataclass(frozen=True)
-class Input:
+class ModelInput:
     """A str in `shape` is a dimension's name. A model need not say even how many axes there are."""
 
     dtype: DType
@@ -58,7 +58,7 @@ class Model:
             constants = graphs.initializers(graph)
             self.inputs = {v.name: self._input(v) for v in graph.input if v.name not in constants}
 
-    def _input(self, value: Any) -> Input:
+    def _input(self, value: Any) -> ModelInput:
         if not value.type.HasField("tensor_type"):
             raise Unsupported(located(f"the input {value.name!r} is no tensor, and has to be one"))
         declared = value.type.tensor_type
@@ -66,7 +66,7 @@ class Model:
             self._extent(n, f"{value.name}_{a}") for a, n in enumerate(declared.shape.dim)
         )
         dtype = dtype_of(declared.elem_type, f"the input {value.name!r}")
-        return Input(dtype, shape if declared.HasField("shape") else None)
+        return ModelInput(dtype, shape if declared.HasField("shape") else None)
 
     def _extent(self, dim: Any, otherwise: str) -> int | str:
         if dim.HasField("dim_value") and dim.dim_value >= 0:
@@ -136,7 +136,7 @@ class Model:
             try:
                 with written_at(self.source.name), np.errstate(all="ignore"):
                     return self._outputs(shapes, constants)
-            except Related as related:
+            except RelationFound as related:
                 order = [m for s in shapes.values() for n in s for m in sorted(names(n))]
                 name = max(related.solutions, key=order.index)  # the first to be named stays
                 pin = {name: related.solutions[name]}
@@ -153,7 +153,9 @@ class Model:
         given = inputs | {name: as_array(x) for name, x in constants.items()}
         scope = graphs.Scope(self.source, graphs.opsets(self.source.proto), self._weights)
         with gathering() as found:
-            results = graphs.Body(self.source.proto.graph, scope)(*map(given.get, self.inputs))
+            results = graphs.GraphFunction(self.source.proto.graph, scope)(
+                *map(given.get, self.inputs)
+            )
         parents = tuple(x._place.buffer.origin for x in inputs.values())
         origin, outputs = Origin(parents, requirements=distinct(found)), {}
         for name, y in zip(self.outputs, results, strict=True):

@@ -29,7 +29,7 @@ class Naming(NamedTuple):
     factor: int = 1
 
 
-class Sizes:
+class SymbolicSizes:
     """The value of each symbol at one call. Those with a naming stand for other sizes too."""
 
     def __init__(self, values: Mapping[Any, int], namings: Mapping[Any, Naming]) -> None:

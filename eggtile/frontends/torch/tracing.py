@@ -17,7 +17,7 @@ from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.requirements import distinct, gathering
-from eggtile.frontends.torch.sizes import SYMBOLIC, Sizes
+from eggtile.frontends.torch.sizes import SYMBOLIC, SymbolicSizes
 from eggtile.frontends.torch.table import decline, definition_of, to
 from eggtile.frontends.torch.tensors import (
     DTYPES,
@@ -41,7 +41,7 @@ _TORCH = os.path.dirname(torch.__file__) + os.sep
 
 
 @dataclass(frozen=True)
-class Region:
+class Subgraph:
     """Nodes in order, with all that they read from outside, and what is read of them there.
 
     Symbolic numbers are not among the nodes. The inputs show the value of each symbol.
@@ -53,8 +53,8 @@ class Region:
 
 
 @dataclass(frozen=True)
-class Trace:
-    """The program takes the region's inputs at `taken`, each in its `reading_order` and without
+class TracedSubgraph:
+    """The program takes the subgraph's inputs at `taken`, each in its `reading_order` and without
     its `repeated_axes`, and then an array of shape (n, 0) for each of `measured`. It gives the
     outputs in their `memory_order`."""
 
@@ -88,21 +88,23 @@ def _place(stack: str) -> str:
     return f"{os.path.basename(frames[-1][0])}:{frames[-1][1]}" if frames else ""
 
 
-def trace(region: Region, sizes: Sizes, constants: Mapping[int, NDArray]) -> Trace:
+def trace(
+    subgraph: Subgraph, sizes: SymbolicSizes, constants: Mapping[int, NDArray]
+) -> TracedSubgraph:
     """`constants` has the values of some inputs, in their `reading_order`. They are not copied."""
     values: dict[Node, Any] = {}
     inputs: dict[int, Tensor] = {}
     declined: dict[Node, str] = {}
     shared = {id(array): build.constant(array) for array in constants.values()}
     with gathering() as requirements, sizes.entered():
-        for i, node in enumerate(region.inputs):
+        for i, node in enumerate(subgraph.inputs):
             if isinstance(x := example(node), torch.Tensor) and x.dtype in DTYPES:
                 with written_at(place(node)):
                     if i not in constants:
                         inputs[i] = _input(node.name, x, sizes)
                     stored = shared[id(constants[i])] if i in constants else inputs[i]
                     values[node] = _as_seen(stored, x, sizes)
-        for node in region.nodes:
+        for node in subgraph.nodes:
             with written_at(place(node)):
                 try:
                     values[node] = _apply(node, values, sizes)
@@ -114,7 +116,7 @@ def trace(region: Region, sizes: Sizes, constants: Mapping[int, NDArray]) -> Tra
         if declined:
             raise Declined(declined)
         results = []
-        for node in region.outputs:
+        for node in subgraph.outputs:
             with written_at(place(node)):
                 results.append(build.transpose(read(values[node]), memory_order(example(node))))
     checks, tensors = checks_and_tensors(results)
@@ -126,26 +128,26 @@ def trace(region: Region, sizes: Sizes, constants: Mapping[int, NDArray]) -> Tra
     graph = Graph.of([*inputs.values(), *rulers], [*results, *(witness for _, witness in checks)])
     names = tuple(map(str, range(len(results))))
     traced = Traced(graph, "tuple", names, tuple(c for c, _ in checks), distinct(requirements))
-    return Trace(traced, tuple(inputs), measured)
+    return TracedSubgraph(traced, tuple(inputs), measured)
 
 
-def _shape(x: Any, sizes: Sizes) -> tuple[int, ...]:
+def _shape(x: Any, sizes: SymbolicSizes) -> tuple[int, ...]:
     return tuple(extent(sizes.of(n)) for n in x.shape)
 
 
-def _input(name: str, x: Any, sizes: Sizes) -> Tensor:
+def _input(name: str, x: Any, sizes: SymbolicSizes) -> Tensor:
     shape, repeated = _shape(x, sizes), repeated_axes(x)
     stored = tuple(1 if a in repeated else shape[a] for a in reading_order(x) or range(x.ndim))
     return build.input_(name, stored, DTYPES[x.dtype])
 
 
-def _as_seen(stored: Tensor, x: Any, sizes: Sizes) -> Any:
+def _as_seen(stored: Tensor, x: Any, sizes: SymbolicSizes) -> Any:
     if order := reading_order(x):
         stored = build.transpose(stored, inverse(order))
     return new_array(build.broadcast(stored, _shape(x, sizes)))
 
 
-def _like(x: Any, sizes: Sizes) -> Any:
+def _like(x: Any, sizes: SymbolicSizes) -> Any:
     if isinstance(x, list | tuple):
         return [_like(item, sizes) for item in x]
     if not isinstance(x, torch.Tensor):
@@ -153,7 +155,7 @@ def _like(x: Any, sizes: Sizes) -> Any:
     return new_array(build.full(_shape(x, sizes), 0, DTYPES[x.dtype]))
 
 
-def _apply(node: Node, values: Mapping[Node, Any], sizes: Sizes) -> Any:
+def _apply(node: Node, values: Mapping[Node, Any], sizes: SymbolicSizes) -> Any:
     def value(operand: Node) -> Any:
         return sizes.of(x) if isinstance(x := example(operand), SYMBOLIC) else values[operand]
 
@@ -178,7 +180,7 @@ def _apply(node: Node, values: Mapping[Node, Any], sizes: Sizes) -> Any:
         ]
 
 
-def _conformed(result: Any, expected: Any, sizes: Sizes) -> Any:
+def _conformed(result: Any, expected: Any, sizes: SymbolicSizes) -> Any:
     result = to(result() if callable(result) else result, DTYPES[expected.dtype])
     if [*map(sizes.now, result._shape)] != [*map(sizes.now, expected.shape)]:
         decline(f"a result of shape {tuple(expected.shape)}")

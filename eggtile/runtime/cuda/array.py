@@ -11,7 +11,7 @@ from eggtile.runtime.compiled import Spec, nbytes
 from eggtile.runtime.cuda import dlpack
 from eggtile.runtime.cuda.devices import Device, as_bytes
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM
-from eggtile.runtime.cuda.views import View, dense_strides, stream_of
+from eggtile.runtime.cuda.views import DeviceView, dense_strides, stream_of
 
 
 class _Lease:
@@ -98,22 +98,24 @@ class DeviceArray:
                 with self._device.entered():
                     self._device.driver.order(DEFAULT_STREAM, stream)
         # NumPy's capsule has a deleter in C, which is safe in any thread and at exit.
-        capsule = self._view().ghost().__dlpack__(max_version=max_version)
+        capsule = self._view().layout_only().__dlpack__(max_version=max_version)
         dlpack.relabel(capsule, self._device.ordinal, self.dtype)
         return capsule
 
     def __repr__(self) -> str:
         return f"<DeviceArray {self.dtype}{list(self.shape)} on GPU {self._device.ordinal}>"
 
-    def _view(self) -> View:
+    def _view(self) -> DeviceView:
         strides = dense_strides(self.shape, self.dtype.itemsize)
         address, ordinal = self._lease.address, self._device.ordinal
-        return View(address, self.shape, strides, self.dtype, ordinal, DEFAULT_STREAM, make, self)
+        return DeviceView(
+            address, self.shape, strides, self.dtype, ordinal, DEFAULT_STREAM, make, self
+        )
 
 
 class _NoExport(Unsupported, BufferError):
     """DLPack's consumers expect a BufferError."""
 
 
-def make(spec: Spec, device: Device) -> View:
+def make(spec: Spec, device: Device) -> DeviceView:
     return DeviceArray(spec, device)._view()

@@ -93,16 +93,16 @@ class Bindings:
         done = cu.cuCtxSynchronize() if stream is None else cu.cuStreamSynchronize(_stream(stream))
         _check("finish its work", done)
 
-    def load(self, executable: DeviceExecutable) -> "_Module":
-        return _Module(executable)
+    def load(self, executable: DeviceExecutable) -> "_LoadedModule":
+        return _LoadedModule(executable)
 
 
-class _Module:
+class _LoadedModule:
     def __init__(self, executable: DeviceExecutable) -> None:
         action = "load the program"
         self._launches = [launch for launch in executable.launches if launch.blocks]
         self._handle = _check(action, cu.cuModuleLoadData(executable.code))
-        self._frames: list[_Frame] = []
+        self._states: list[_LaunchState] = []
         try:
             self._functions = {
                 name: _check(action, cu.cuModuleGetFunction(self._handle, name.encode()))
@@ -124,30 +124,30 @@ class _Module:
                 )
             )
         try:
-            frame = self._frames.pop()
+            state = self._states.pop()
         except IndexError:
-            frame = _Frame(self._launches, self._functions, len(addresses))
+            state = _LaunchState(self._launches, self._functions, len(addresses))
         try:
-            frame.run(addresses, _stream(stream))
+            state.run(addresses, _stream(stream))
         finally:
-            self._frames.append(frame)
+            self._states.append(state)
 
-    def at(self, launches: Sequence[Launch]) -> "_Module":
+    def at(self, launches: Sequence[Launch]) -> "_LoadedModule":
         other = copy.copy(self)
-        other._launches, other._frames = list(launches), []
+        other._launches, other._states = list(launches), []
         return other
 
     def forget(self) -> None:
-        for frame in self._frames:
-            while frame.seen:
-                frame.forget_oldest()
+        for state in self._states:
+            while state.seen:
+                state.forget_oldest()
 
     def unload(self) -> None:
         self.forget()
         _check("unload the program", cu.cuModuleUnload(self._handle))
 
 
-class _Frame:
+class _LaunchState:
     """Parameters and graphs, for one thread at a time.
 
     Each distinct parameter has one slot, at which every launch that takes it points. The driver

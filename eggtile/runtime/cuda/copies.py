@@ -9,7 +9,7 @@ from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer
 from eggtile.runtime.cuda.devices import Device, Resident, as_bytes
-from eggtile.runtime.cuda.views import View, dense_strides
+from eggtile.runtime.cuda.views import DeviceView, dense_strides
 from eggtile.targets import Target
 
 _THREADS, _BLOCKS_A_CORE = 256, 8
@@ -34,19 +34,19 @@ extern "C" __global__ void strided_copy(char* to, const char* from, const long l
 """
 
 
-class Copier:
+class StridedCopier:
     """Copies on one device, in its context, compiled for a target that it can run."""
 
     def __init__(self, device: Device, target: Target) -> None:
         self._device, self._target = device, target
 
-    def gather(self, to: int, view: View, stream: int) -> None:
+    def gather(self, to: int, view: DeviceView, stream: int) -> None:
         self._copy(to, view.address, view, True, stream)
 
-    def scatter(self, view: View, source: int, stream: int) -> None:
+    def scatter(self, view: DeviceView, source: int, stream: int) -> None:
         self._copy(view.address, source, view, False, stream)
 
-    def _copy(self, to: int, source: int, view: View, gathers: bool, stream: int) -> None:
+    def _copy(self, to: int, source: int, view: DeviceView, gathers: bool, stream: int) -> None:
         device, itemsize = self._device, view.dtype.itemsize
         size = math.prod(view.shape) * itemsize
         if view.dense:

@@ -11,7 +11,7 @@ from typing import Any
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import DeviceError, Error, OutOfMemory, located
 from eggtile.ir.dtypes import NDArray
-from eggtile.runtime.cuda.driver import DEFAULT_STREAM, Driver, Module
+from eggtile.runtime.cuda.driver import DEFAULT_STREAM, Driver, LoadedModule
 from eggtile.runtime.cuda.pool import Pool
 from eggtile.targets import device as system
 
@@ -33,7 +33,7 @@ class Device:
             if pushed:
                 self.driver.leave()
 
-    def load(self, executable: DeviceExecutable) -> Module:
+    def load(self, executable: DeviceExecutable) -> LoadedModule:
         try:
             return self.driver.load(executable)
         except OutOfMemory:
@@ -113,7 +113,7 @@ class Resident:
         _finally(other, self.device, partial(self._forget, other.module), wait=False)
         return other
 
-    def _forget(self, module: Module) -> None:
+    def _forget(self, module: LoadedModule) -> None:
         module.forget()
 
     def run(self, addresses: Sequence[int], stream: int) -> None:

@@ -12,7 +12,7 @@ _CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # by NumPy's kind, which is "
 DTYPES = {(_CODES[dtype.kind], 8 * dtype.itemsize, 1): dtype for dtype in BY_NAME.values()}
 
 
-class Tensor(ctypes.Structure):
+class DLTensor(ctypes.Structure):
     _fields_ = (
         ("data", c_uint64),
         ("device_type", c_int32),
@@ -34,7 +34,7 @@ class _Versioned(ctypes.Structure):
         ("manager", c_uint64),
         ("deleter", c_uint64),
         ("flags", c_uint64),
-        ("tensor", Tensor),
+        ("tensor", DLTensor),
     )
 
 
@@ -48,10 +48,10 @@ _pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, c_char_p)(
 )
 
 
-def contents(capsule: Any) -> tuple[Tensor, bool]:
+def contents(capsule: Any) -> tuple[DLTensor, bool]:
     """A capsule's tensor, and whether it may be written. It lives for as long as the capsule."""
     if not _is_valid(capsule, b"dltensor_versioned"):
-        return Tensor.from_address(_pointer(capsule, b"dltensor")), True
+        return DLTensor.from_address(_pointer(capsule, b"dltensor")), True
     managed = _Versioned.from_address(_pointer(capsule, b"dltensor_versioned"))
     if managed.major != 1:
         raise BufferError(f"its DLPack is version {managed.major}")

@@ -14,13 +14,13 @@ DEFAULT_STREAM = 0  # the legacy one, which array protocols call 1
 THREAD_STREAM = 2  # each thread's own
 
 
-class Module(Protocol):
+class LoadedModule(Protocol):
     """A loaded executable. Any number of threads may run it at once."""
 
     def run(self, addresses: tuple[int, ...], stream: int) -> None:
         """Queue its launches, on the buffers at these addresses."""
 
-    def at(self, launches: Sequence[Launch]) -> "Module":
+    def at(self, launches: Sequence[Launch]) -> "LoadedModule":
         """The same code for other launches. It must be forgotten before this one is unloaded."""
 
     def forget(self) -> None:
@@ -60,7 +60,7 @@ class Driver(Protocol):
     def wait(self, stream: int | None = None) -> None:
         """Wait for a stream, or for them all."""
 
-    def load(self, executable: DeviceExecutable) -> Module: ...
+    def load(self, executable: DeviceExecutable) -> LoadedModule: ...
 
 
 def opt_ins(launches: Sequence[Launch]) -> dict[str, int]:

@@ -19,15 +19,15 @@ from eggtile.runtime.cuda import array, devices, dlpack
 from eggtile.runtime.cuda.devices import Device
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM
 from eggtile.runtime.cuda.pool import shortage
-from eggtile.runtime.cuda.views import View, dense_strides, stream_of
+from eggtile.runtime.cuda.views import DeviceView, dense_strides, stream_of
 from eggtile.targets import device as system
 
 _REFUSALS = (AttributeError, BufferError, KeyError, RuntimeError, TypeError, ValueError)
 
 
-def device_view(value: Any, who: str) -> View | None:
+def device_view(value: Any, who: str) -> DeviceView | None:
     """None unless the value is an array on a GPU."""
-    if isinstance(value, View):
+    if isinstance(value, DeviceView):
         return value
     if isinstance(value, np.ndarray | np.generic | int | float | type):
         return None
@@ -44,7 +44,7 @@ def device_view(value: Any, who: str) -> View | None:
         raise InvalidType(located(f"{who} cannot be read on its GPU: {error}")) from error
 
 
-def _from_library(value: Any) -> View | None:
+def _from_library(value: Any) -> DeviceView | None:
     if _is(value, "torch", "Tensor"):
         return _from_torch(value) if value.is_cuda else None
     if _is(value, "cupy", "ndarray"):
@@ -82,7 +82,7 @@ def torch_streams(torch: Any) -> Callable[[int], int]:
     return raw or (lambda ordinal: torch.cuda.current_stream(ordinal).cuda_stream)
 
 
-def _from_torch(x: Any) -> View:
+def _from_torch(x: Any) -> DeviceView:
     torch = sys.modules["torch"]
     if x.requires_grad:
         raise BufferError("it requires a gradient. Pass its .detach().")
@@ -91,10 +91,10 @@ def _from_torch(x: Any) -> View:
     dtype, ordinal = _dtype(str(x.dtype).removeprefix("torch.")), x.get_device()
     strides = tuple([stride * dtype.itemsize for stride in x.stride()])
     stream = stream_of(torch_streams(torch)(ordinal))
-    return View(x.data_ptr(), tuple(x.shape), strides, dtype, ordinal, stream, _make_torch, x)
+    return DeviceView(x.data_ptr(), tuple(x.shape), strides, dtype, ordinal, stream, _make_torch, x)
 
 
-def _make_torch(spec: Spec, on: Device) -> View:
+def _make_torch(spec: Spec, on: Device) -> DeviceView:
     torch = sys.modules["torch"]
     dtype, place = getattr(torch, spec.dtype.name), torch.device("cuda", on.ordinal)
     full = torch.cuda.OutOfMemoryError
@@ -103,13 +103,13 @@ def _make_torch(spec: Spec, on: Device) -> View:
     )
 
 
-def _from_cupy(x: Any) -> View:
+def _from_cupy(x: Any) -> DeviceView:
     with x.device:
         stream = stream_of(sys.modules["cupy"].cuda.get_current_stream().ptr)
-    return View(x.data.ptr, x.shape, x.strides, x.dtype, x.device.id, stream, _make_cupy, x)
+    return DeviceView(x.data.ptr, x.shape, x.strides, x.dtype, x.device.id, stream, _make_cupy, x)
 
 
-def _make_cupy(spec: Spec, on: Device) -> View:
+def _make_cupy(spec: Spec, on: Device) -> DeviceView:
     cupy = sys.modules["cupy"]
     try:
         with cupy.cuda.Device(on.ordinal):
@@ -119,14 +119,16 @@ def _make_cupy(spec: Spec, on: Device) -> View:
     return _from_cupy(made)
 
 
-def _from_pycuda(x: Any) -> View:
+def _from_pycuda(x: Any) -> DeviceView:
     # Its arrays work on the default stream, or on streams that wait for that one.
     address = int(x.gpudata or 0)
     ordinal = _ordinal(address) if x.size else None
-    return View(address, x.shape, x.strides, x.dtype, ordinal, DEFAULT_STREAM, _make_pycuda, x)
+    return DeviceView(
+        address, x.shape, x.strides, x.dtype, ordinal, DEFAULT_STREAM, _make_pycuda, x
+    )
 
 
-def _make_pycuda(spec: Spec, on: Device) -> View:
+def _make_pycuda(spec: Spec, on: Device) -> DeviceView:
     view = array.make(spec, on)
     holder = _pycuda_holder()(view)
     with on.entered():
@@ -141,7 +143,7 @@ def _pycuda_holder() -> Any:
     base: Any = sys.modules["pycuda.driver"].PointerHolderBase
 
     class Holder(base):  # type: ignore[misc]
-        def __init__(self, view: View) -> None:
+        def __init__(self, view: DeviceView) -> None:
             super().__init__()
             self._view = view
 
@@ -151,7 +153,7 @@ def _pycuda_holder() -> Any:
     return Holder
 
 
-def _from_protocols(x: Any) -> View | None:
+def _from_protocols(x: Any) -> DeviceView | None:
     """The array interface can name the caller's stream. Where it does not, DLPack says more."""
     place = x.__dlpack_device__()[0] if hasattr(x, "__dlpack_device__") else None
     if place is None:
@@ -165,7 +167,7 @@ def _from_protocols(x: Any) -> View | None:
     return _from_dlpack(x)
 
 
-def _from_interface(x: Any, interface: dict[str, Any]) -> View:
+def _from_interface(x: Any, interface: dict[str, Any]) -> DeviceView:
     if interface.get("mask") is not None:
         raise BufferError("it is masked")
     dtype = np.dtype(interface["typestr"])
@@ -179,10 +181,12 @@ def _from_interface(x: Any, interface: dict[str, Any]) -> View:
     ordinal = None if 0 in shape else _ordinal(address)
     stream = interface.get("stream")
     stream = None if stream is None else stream_of(stream)
-    return View(address or 0, shape, strides, dtype, ordinal, stream, array.make, x, not read_only)
+    return DeviceView(
+        address or 0, shape, strides, dtype, ordinal, stream, array.make, x, not read_only
+    )
 
 
-def _from_dlpack(x: Any) -> View:
+def _from_dlpack(x: Any) -> DeviceView:
     try:
         capsule = x.__dlpack__(stream=1, max_version=(1, 0))
     except TypeError:  # it is older than versions are
@@ -198,7 +202,7 @@ def _from_dlpack(x: Any) -> View:
     # Any GPU can use managed memory, and DLPack gives it the number 0.
     ordinal = None if tensor.device_type == dlpack.CUDA_MANAGED else tensor.device_id
     address = tensor.data + tensor.byte_offset
-    return View(address, shape, strides, dtype, ordinal, None, array.make, capsule, writable)
+    return DeviceView(address, shape, strides, dtype, ordinal, None, array.make, capsule, writable)
 
 
 def _ordinal(address: int) -> int:

@@ -18,7 +18,7 @@ from eggtile.runtime.cuda.driver import THREAD_STREAM, Driver
 _MOST_BLOCKS = 1024  # idle ones
 
 
-class Block(NamedTuple):
+class DeviceBlock(NamedTuple):
     address: int
     size: int
     stream: Hashable  # None if it is not known which streams have work on it
@@ -37,12 +37,12 @@ class Pool:
     def __init__(self, driver: Driver, limit: int) -> None:
         self.driver, self.limit = driver, limit
         # The garbage collector gives blocks back at any moment, and must not wait for the lock.
-        self.dropped: deque[Block] = deque()
+        self.dropped: deque[DeviceBlock] = deque()
         self._lock = threading.Lock()
-        self._idle: dict[tuple[int, Hashable], list[Block]] = {}
+        self._idle: dict[tuple[int, Hashable], list[DeviceBlock]] = {}
         self._bytes = self._blocks = 0
 
-    def take(self, size: int, stream: int) -> Block:
+    def take(self, size: int, stream: int) -> DeviceBlock:
         size = rounded(size)
         queue = (stream, threading.current_thread()) if stream == THREAD_STREAM else stream
         if self.dropped:
@@ -52,9 +52,9 @@ class Pool:
                 self._bytes -= size
                 self._blocks -= 1
                 return blocks.pop()
-        return Block(self.allocate(size), size, queue)
+        return DeviceBlock(self.allocate(size), size, queue)
 
-    def give(self, *blocks: Block) -> None:
+    def give(self, *blocks: DeviceBlock) -> None:
         """Take back blocks whose work has all been queued, and those that were dropped."""
         with self._lock:
             for block in blocks:
@@ -87,7 +87,7 @@ class Pool:
             for block in blocks:
                 self.driver.free(block.address)
 
-    def _keep(self, block: Block) -> None:
+    def _keep(self, block: DeviceBlock) -> None:
         _, size, stream = block
         self._idle.setdefault((size, stream), []).append(block)
         self._bytes += size

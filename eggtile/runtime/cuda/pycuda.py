@@ -31,7 +31,7 @@ class PyCuda:
             self._context = cu.Device(ordinal).retain_primary_context()
         self.context = int(self._context.handle)
         self._allocations: dict[int, Any] = {}
-        self._modules: set[_Module] = set()
+        self._modules: set[_LoadedModule] = set()
         # PyCUDA's destructors call the driver, which at exit may be gone, or be a fork's parent's,
         # and they complain in any thread but the first. So what is left is left to the system.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -75,12 +75,12 @@ class PyCuda:
         with _checked("finish its work"):
             cu.Context.synchronize()
 
-    def load(self, executable: DeviceExecutable) -> "_Module":
-        return _Module(executable, self._modules)
+    def load(self, executable: DeviceExecutable) -> "_LoadedModule":
+        return _LoadedModule(executable, self._modules)
 
 
-class _Module:
-    def __init__(self, executable: DeviceExecutable, loaded: set["_Module"]) -> None:
+class _LoadedModule:
+    def __init__(self, executable: DeviceExecutable, loaded: set["_LoadedModule"]) -> None:
         launches = [launch for launch in executable.launches if launch.blocks]
         with _checked("load the program"):
             module = cu.module_from_buffer(executable.code)
@@ -104,7 +104,7 @@ class _Module:
                 function = self._functions[k.kernel]
                 function._launch_kernel((k.blocks,), (k.threads,), parameters, k.shared_bytes, None)
 
-    def at(self, launches: Sequence[Launch]) -> "_Module":
+    def at(self, launches: Sequence[Launch]) -> "_LoadedModule":
         other = copy.copy(self)
         other._prepare(launches)
         return other

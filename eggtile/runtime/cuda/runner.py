@@ -23,7 +23,7 @@ from eggtile.runtime.cuda.devices import Device, Resident, as_bytes
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM
 from eggtile.runtime.cuda.libraries import device_view
 from eggtile.runtime.cuda.transfers import Transfers
-from eggtile.runtime.cuda.views import ALIGNMENT, View
+from eggtile.runtime.cuda.views import ALIGNMENT, DeviceView
 from eggtile.targets import Target
 from eggtile.targets import device as system
 from eggtile.targets.target import gpu_obstacle
@@ -95,7 +95,7 @@ class Runner:
         targets = [FRESH] * len(self._results) if into is None else into
         inputs = list(map(_input, values, self._inputs))
         outputs = list(map(_output, targets, self._results))
-        views = [x for x in (*inputs, *outputs) if isinstance(x, View)]
+        views = [x for x in (*inputs, *outputs) if isinstance(x, DeviceView)]
         device = devices.device(_ordinal(views))
         resident = self._residents.get(device) or self._load(device)
 
@@ -139,7 +139,7 @@ class Runner:
         self, resident: Resident, inputs: list[Any], outputs: list[Any], fresh: set[int]
     ) -> None:
         driver = resident.device.driver
-        streams = [x.stream for x in (*inputs, *outputs) if isinstance(x, View)]
+        streams = [x.stream for x in (*inputs, *outputs) if isinstance(x, DeviceView)]
         named = [DEFAULT_STREAM if stream is None else stream for stream in streams]
         stream = named[0] if named and driver.takes_streams else DEFAULT_STREAM
         others = set(named) - {stream}
@@ -148,10 +148,10 @@ class Runner:
         transfers = Transfers(resident.device, self._target, stream)
         try:
             addresses = list(map(transfers.input, inputs))
-            busy = [x for x in inputs if isinstance(x, View)]
+            busy = [x for x in inputs if isinstance(x, DeviceView)]
             for n, output in enumerate(outputs):
                 addresses.append(transfers.output(output, () if n in fresh else busy))
-                if isinstance(output, View):
+                if isinstance(output, DeviceView):
                     busy.append(output)
             if self._checks:
                 self._run_checked(resident, addresses, transfers, stream)
@@ -226,7 +226,7 @@ def shape_of(value: Any, name: str = "") -> Shape | None:
     return arguments._view(who, value).shape if hasattr(value, "__dlpack__") else None
 
 
-def _input(value: Any, spec: Spec) -> NDArray | View:
+def _input(value: Any, spec: Spec) -> NDArray | DeviceView:
     view = device_view(value, f"input {spec.name!r}")
     if view is None:
         return arguments.as_input(value, spec)
@@ -234,7 +234,7 @@ def _input(value: Any, spec: Spec) -> NDArray | View:
     return view
 
 
-def _output(value: Any, spec: Spec) -> NDArray | View | None:
+def _output(value: Any, spec: Spec) -> NDArray | DeviceView | None:
     if value is FRESH:
         return None
     view = device_view(value, f"output {spec.name!r}")
@@ -246,7 +246,7 @@ def _output(value: Any, spec: Spec) -> NDArray | View | None:
     return view
 
 
-def _ordinal(views: Sequence[View]) -> int:
+def _ordinal(views: Sequence[DeviceView]) -> int:
     found = sorted({view.ordinal for view in views if view.ordinal is not None})
     if len(found) > 1:
         raise InvalidValue(

@@ -15,11 +15,13 @@ from eggtile.runtime.cuda.driver import DEFAULT_STREAM
 ALIGNMENT = 16  # of the buffers that kernels take
 
 # Makes a dense array of some library: the `owner` of the view.
-Maker = Callable[[Spec, Device], "View"]
+Maker = Callable[[Spec, Device], "DeviceView"]
 
 
 @dataclass(slots=True)
-class View:
+class DeviceView:
+    """Any library's array on a GPU, as an address with a shape and strides."""
+
     address: int
     shape: Shape
     strides: tuple[int, ...]  # in bytes
@@ -56,20 +58,20 @@ class View:
             high += max(0, stride) * (n - 1)
         return low, high + self.dtype.itemsize
 
-    def transposed(self, order: Sequence[int]) -> "View":
+    def transposed(self, order: Sequence[int]) -> "DeviceView":
         shape, strides = (tuple(of[axis] for axis in order) for of in (self.shape, self.strides))
         return replace(self, shape=shape, strides=strides)
 
-    def ghost(self) -> NDArray:
+    def layout_only(self) -> NDArray:
         """A NumPy array at the same address, which answers questions of layout and overlap.
 
         To read an element would end the process.
         """
-        return np.asarray(_Interface(self)).view(_Ghost)
+        return np.asarray(_ArrayInterface(self)).view(_LayoutOnlyArray)
 
 
-class _Interface:
-    def __init__(self, view: View) -> None:
+class _ArrayInterface:
+    def __init__(self, view: DeviceView) -> None:
         self.owner = view.owner
         self.__array_interface__ = {
             "version": 3,
@@ -80,8 +82,8 @@ class _Interface:
         }
 
 
-class _Ghost(np.ndarray[Any, Any]):
-    """Debuggers and test runners print the variables of a traceback."""
+class _LayoutOnlyArray(np.ndarray[Any, Any]):
+    """It prints no elements, since debuggers and test runners print a traceback's variables."""
 
     def __repr__(self) -> str:
         return f"<the layout of a device array of shape {self.shape}>"

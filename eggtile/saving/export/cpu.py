@@ -61,7 +61,7 @@ def _adapted(executable: Executable, entry: str) -> str:
     return f"{source}\ndeclare void @export.parallel(ptr, ptr, ptr, i64, i64, i64) nounwind\n"
 
 
-class _Function:
+class _StatusFunction:
     """One that returns a status."""
 
     def __init__(self) -> None:
@@ -102,7 +102,7 @@ def _operand(x: Operand) -> str:
 
 
 def _table(face: Interface, measure: Measure) -> str:
-    f = _Function()
+    f = _StatusFunction()
     _steps(f, measure.common, "", measure.bits)
     for n, case in enumerate(measure.cases, 1):
         _steps(f, case, f"case.{n}", measure.bits)
@@ -111,7 +111,7 @@ def _table(face: Interface, measure: Measure) -> str:
     return f.define("export.table", [*_dimensions(face), "ptr %table"], "internal ")
 
 
-def _steps(f: _Function, steps: Iterable[Step], next_case: str, bits: int) -> None:
+def _steps(f: _StatusFunction, steps: Iterable[Step], next_case: str, bits: int) -> None:
     wide = f"i{bits}"
     for step in steps:
         match step:
@@ -138,7 +138,7 @@ def _steps(f: _Function, steps: Iterable[Step], next_case: str, bits: int) -> No
                 f.lines.append(f"  store i64 {_operand(value)}, ptr {f.slot('%table', slot)}")
 
 
-def _fill_table(f: _Function, face: Interface, measure: Measure) -> None:
+def _fill_table(f: _StatusFunction, face: Interface, measure: Measure) -> None:
     f.lines.append(f"  %table = alloca [{measure.slots} x i64], align 64")
     arguments = ", ".join([*_dimensions(face), "ptr %table"])
     status = f.assign(f"call i32 @export.table({arguments})", "status")
@@ -146,7 +146,7 @@ def _fill_table(f: _Function, face: Interface, measure: Measure) -> None:
 
 
 def _measure(face: Interface, measure: Measure) -> str:
-    f = _Function()
+    f = _StatusFunction()
     _fill_table(f, face, measure)
     f.return_if("icmp eq ptr %sizes, null", codes.BAD_POINTER)
     for n in range(measure.public):
@@ -163,7 +163,7 @@ def _run(
     measure: Measure,
     weights: WeightsFile,
 ) -> str:
-    f, word = _Function(), f"i{face.target.bits}"
+    f, word = _StatusFunction(), f"i{face.target.bits}"
     tensors = [f"%{tensor.identifier}" for tensor in face.tensors]
     longest = len(tensors) + len(face.checks) + max(map(len, weights.offsets)) + 3
     f.lines += [f"  %buffers = alloca [{longest} x ptr]", "  %pool = alloca [2 x ptr]"]
@@ -203,12 +203,12 @@ def _run(
     return f.define(f"{face.name}_run", [*_dimensions(face), *pointers, *rest])
 
 
-def _store_all(f: _Function, table: str, pointers: Sequence[str], start: int = 0) -> None:
+def _store_all(f: _StatusFunction, table: str, pointers: Sequence[str], start: int = 0) -> None:
     for n, pointer in enumerate(pointers, start):
         f.lines.append(f"  store ptr {pointer}, ptr {f.slot(table, n, 'ptr')}")
 
 
-def _check_memory(f: _Function, face: Interface, weights: WeightsFile) -> list[str]:
+def _check_memory(f: _StatusFunction, face: Interface, weights: WeightsFile) -> list[str]:
     """The tensors' pointers. In place of an empty one's is `%spare`, which may be read."""
 
     def check(pointer: str, nbytes: str, alignment: int) -> str:

@@ -10,14 +10,14 @@ import numpy as np
 from eggtile.frontends import trace_function
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
-from eggtile.ir.custom import Code
+from eggtile.ir.custom import KernelCode
 from eggtile.ir.dtypes import FLOAT32
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.operation import Call, Operation
 
 
-def _negate(call: Call) -> Code:
+def _negate(call: Call) -> KernelCode:
     body = f"""
         %from = getelementptr float, ptr %input0, i64 %task
         %x = load float, ptr %from

@@ -92,7 +92,7 @@ def operations(files: Iterable[str]) -> list[Operation]:
     """Each `Operation` that these files bind to a name."""
     found: list[Operation] = []
     for file in files:
-        if not (own := [v for v in vars(load(file)).values() if isinstance(v, Operation)]):
+        if not (defined := [v for v in vars(load(file)).values() if isinstance(v, Operation)]):
             raise InvalidValue(f"{file} defines no eggtile.Operation")
-        found += own
+        found += defined
     return list(dict.fromkeys(found))

@@ -47,7 +47,7 @@ class Rows(Protocol):
 
 
 @dataclass(frozen=True)
-class Step:
+class MatchStep:
     """One lookup, test or sum, on variables and literals. The last operand is its result."""
 
     head: str
@@ -62,8 +62,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Outcome:
-    passed: tuple[Step, ...]
-    failed: Step | None
+    passed: tuple[MatchStep, ...]
+    failed: MatchStep | None
     bindings: list[Binding]  # that passed all those steps
     partial: bool  # whether there were too many to follow them all
 
@@ -94,12 +94,12 @@ def value(operand: SExpr, binding: Binding) -> Any:
     return operand[1:-1] if operand.startswith('"') else operand == "true"
 
 
-def steps(facts: Iterable[Fact], functions: Iterable[str], bound: Iterable[str]) -> list[Step]:
+def steps(facts: Iterable[Fact], functions: Iterable[str], bound: Iterable[str]) -> list[MatchStep]:
     """In the order written, but that tests of the target come first, and a test waits for its
     operands. `functions` are the tables that give a number or a string."""
     fresh, valued = (f"?#{n}" for n in itertools.count()), {*functions, *_ARITHMETIC}
 
-    def flatten(term: list[SExpr], result: SExpr, fact: Fact) -> Iterator[Step]:
+    def flatten(term: list[SExpr], result: SExpr, fact: Fact) -> Iterator[MatchStep]:
         head, *args = term
         if head == "=" and len(args) == 2:
             for name, pattern in (args, args[::-1]):
@@ -113,7 +113,7 @@ def steps(facts: Iterable[Fact], functions: Iterable[str], bound: Iterable[str])
         first = [pair for pair in inner if pair[0][0] in valued or head in _TESTS or head in valued]
         for arg, name in first:
             yield from flatten(arg, name, fact)
-        yield Step(str(head), (*names, result), term, fact)
+        yield MatchStep(str(head), (*names, result), term, fact)
         for arg, name in (pair for pair in inner if pair not in first):
             yield from flatten(arg, name, fact)
 
@@ -130,12 +130,12 @@ def steps(facts: Iterable[Fact], functions: Iterable[str], bound: Iterable[str])
     return ordered
 
 
-def _is_ready(step: Step, known: set[str]) -> bool:
+def _is_ready(step: MatchStep, known: set[str]) -> bool:
     missing = sum(is_variable(name) and name not in known for name in step.operands[:-1])
     return step.is_lookup or missing <= (step.head == "=")
 
 
-def match(plan: Sequence[Step], bindings: list[Binding], tables: Rows) -> Outcome:
+def match(plan: Sequence[MatchStep], bindings: list[Binding], tables: Rows) -> Outcome:
     """`bindings` all have the same variables."""
     partial = False
     for n, step in enumerate(plan):
@@ -162,7 +162,7 @@ def unify(operands: Iterable[SExpr], values: Iterable[Any], binding: Binding) ->
     return binding
 
 
-def _look_up(step: Step, bindings: list[Binding], tables: Rows) -> Iterator[Binding | None]:
+def _look_up(step: MatchStep, bindings: list[Binding], tables: Rows) -> Iterator[Binding | None]:
     given = [n for n, name in enumerate(step.operands) if value(name, bindings[0]) is not None]
     index: Mapping[tuple[Any, ...], list[tuple[Any, ...]]] = defaultdict(list)
     for row in tables.rows(step.head):
@@ -172,7 +172,7 @@ def _look_up(step: Step, bindings: list[Binding], tables: Rows) -> Iterator[Bind
             yield unify(step.operands, row, binding)
 
 
-def _compute(step: Step, bindings: list[Binding]) -> Iterator[Binding | None]:
+def _compute(step: MatchStep, bindings: list[Binding]) -> Iterator[Binding | None]:
     *operands, result = step.operands
     for binding in bindings:
         values = [value(operand, binding) for operand in operands]

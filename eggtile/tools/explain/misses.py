@@ -14,9 +14,9 @@ from eggtile.saturate.commands import Command, Fact
 from eggtile.saturate.syntax import SExpr, show
 from eggtile.tools.explain.matching import (
     Binding,
+    MatchStep,
     Outcome,
     Rows,
-    Step,
     is_variable,
     match,
     read,
@@ -53,8 +53,11 @@ class Miss:
     details: list[str]
 
 
-class Detective:
-    """`commands` made the tables. `absent` are the rules that were left out, each with why."""
+class MissExplainer:
+    """Finds the step at which a rule stops matching, and tells it.
+
+    `commands` made the tables. `absent` are the rules that were left out, each with why.
+    """
 
     def __init__(
         self,
@@ -84,7 +87,7 @@ class Detective:
     def attempt(self, facts: Sequence[Fact], seeds: list[Binding]) -> Outcome:
         return match(steps(facts, self.functions, seeds[0]), seeds, self.tables)
 
-    def is_guard(self, step: Step, binding: Binding) -> bool:
+    def is_guard(self, step: MatchStep, binding: Binding) -> bool:
         if step.head in self.terms or step.head == "equals":
             return False
         tests = not step.is_lookup or step.head in self.functions
@@ -108,7 +111,9 @@ class Detective:
             yield from _some(self.seen(step, passed, b) for b in origins or found)
         yield from cause
 
-    def pattern(self, step: Step, passed: Sequence[Step], found: list[Binding]) -> Iterator[str]:
+    def pattern(
+        self, step: MatchStep, passed: Sequence[MatchStep], found: list[Binding]
+    ) -> Iterator[str]:
         """Where a part of a pattern was looked for, and what was there."""
         subject, wanted = step.operands[-1], spelled(step.term)
         if step.head == "equals":
@@ -135,7 +140,7 @@ class Detective:
             yield f"It wants {wanted} within {whole}."
         yield from _some(map(sighting, found))
 
-    def alike(self, step: Step) -> list[Any]:
+    def alike(self, step: MatchStep) -> list[Any]:
         """The classes that have this operation, on any operands."""
         literals = [value(operand, {}) for operand in step.operands]
         return [
@@ -144,7 +149,7 @@ class Detective:
             if all(a in (None, b) for a, b in zip(literals, row, strict=True))
         ]
 
-    def nowhere(self, step: Step, wanted: str) -> str:
+    def nowhere(self, step: MatchStep, wanted: str) -> str:
         """Of a pattern's root."""
         if alike := self.alike(step):
             nearest = self.tensor(min(alike, key=self.origin))
@@ -161,7 +166,7 @@ class Detective:
             if name in binding and name not in (but, _LEFT) and spelled(name) != "_"
         ]
 
-    def seen(self, step: Step, passed: Sequence[Step], binding: Binding) -> str:
+    def seen(self, step: MatchStep, passed: Sequence[MatchStep], binding: Binding) -> str:
         """The values that a fact was tried on."""
         named = [name for text in step.fact.egglog for name in variables(read(text))]
         values = self.values(named, binding) + [
@@ -179,7 +184,7 @@ class Detective:
             return f"It matches {self.matched(root, binding)}{where}."
         return f"Here {_listed(values)}." * bool(values)
 
-    def matched(self, step: Step, binding: Binding) -> str:
+    def matched(self, step: MatchStep, binding: Binding) -> str:
         """A class goes by its oldest term, which need not be the one that matched."""
         eclass, name = binding[str(step.operands[-1])], step.head.lower()
         if step.head.startswith("Map") or step.head == "Reduce":
@@ -189,7 +194,7 @@ class Detective:
             return self.tensor(eclass)
         return "a form of " * bool(eclass.tensor.name != name) + self.tensor(eclass)
 
-    def sources(self, step: Step) -> list[tuple[Command, list[SExpr]]]:
+    def sources(self, step: MatchStep) -> list[tuple[Command, list[SExpr]]]:
         """The rules that add to the table of this lookup, each with the term that it adds."""
         return [
             (rule, term)
@@ -202,7 +207,7 @@ class Detective:
         ]
 
     def follow(
-        self, step: Step, found: list[Binding], trail: Sequence[Command]
+        self, step: MatchStep, found: list[Binding], trail: Sequence[Command]
     ) -> tuple[list[str], list[Binding]]:
         """Why the rule that came nearest to stating a missing fact did not, and in which cases."""
         tried = []

@@ -12,7 +12,7 @@ from eggtile.saturate.commands import ALGEBRA, Command
 from eggtile.saturate.rulebook import Rulebook, catalogue, rulebook
 from eggtile.saturate.sandbox import runaway
 from eggtile.saturate.sandbox.child import with_egglog
-from eggtile.tools.explain.misses import Detective, Miss
+from eggtile.tools.explain.misses import Miss, MissExplainer
 
 DISABLED = "it is disabled"
 
@@ -72,8 +72,8 @@ def _examine(
         r: why for r, why in left_out(options).items() if (r.ruleset in ALGEBRA) == is_algebra
     }
     absent |= {rule: "a budget stopped it" for rule in wanted if rule not in commands}
-    detective = Detective(tables, commands, absent, lines)
-    return detective.examine([rule for rule in wanted if rule.name == name])
+    explainer = MissExplainer(tables, commands, absent, lines)
+    return explainer.examine([rule for rule in wanted if rule.name == name])
 
 
 def rewritten(name: str, written: Graph, options: Options) -> list[str]:

@@ -17,7 +17,7 @@ import pytest
 from eggtile import constant
 from eggtile.errors import Error, Unsupported
 from eggtile.frontends import tensor
-from eggtile.frontends.numpy.tracing.attempts import Call
+from eggtile.frontends.numpy.tracing.attempts import CallToTrace
 from eggtile.frontends.numpy.tracing.calls import trace_call
 from eggtile.jit import jit
 from tests.frontends.numpy.oracle import sample
@@ -130,7 +130,7 @@ def test_a_constant_is_a_snapshot_that_is_packed():
     with pytest.raises(ValueError, match="WRITEABLE"):
         frozen.flags.writeable = True
     for captured, inputs in (frozen, 1), (frozen.T.T, 1), (w, 2):
-        traced = trace_call(Call(functools.partial(np.matmul, x), [captured], {})).traced
+        traced = trace_call(CallToTrace(functools.partial(np.matmul, x), [captured], {})).traced
         assert len(traced.graph.inputs) == inputs
     for bad in 2.0, {"w": w}, np.ma.ones(2):
         with pytest.raises(Error):

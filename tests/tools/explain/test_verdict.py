@@ -17,7 +17,7 @@ from eggtile.saturate.engine import Engine
 from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.saturate.tables import Tables
 from eggtile.tools.explain import probes
-from eggtile.tools.explain.misses import Detective
+from eggtile.tools.explain.misses import MissExplainer
 
 MINE = """
 ;; log(exp(x)) = x
@@ -194,9 +194,9 @@ def test_the_matcher_agrees_with_egglog_on_every_built_in_rule(target):
         (Tables.of_algebra(algebra, forms), rules.algebra, early),
         (Tables.of_schedules(scheduling, graph), rules.scheduling, late),
     ):
-        detective = Detective(tables, commands, {}, [""] * len(graph.tensors))
+        explainer = MissExplainer(tables, commands, {}, [""] * len(graph.tensors))
         chosen = [c for c in commands if c.name and (c.ruleset != "analyse" or phases is early)]
-        found = {rule.name for rule in chosen if detective.examine([rule]) is None}
+        found = {rule.name for rule in chosen if explainer.examine([rule]) is None}
         matched = {name for phase in phases for name in phase.matches}
         assert found == matched & {rule.name for rule in chosen}
         assert 10 < len(found) < len(chosen)

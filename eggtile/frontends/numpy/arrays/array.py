@@ -13,7 +13,7 @@ import numpy as np
 
 from eggtile.errors import InvalidAttribute, InvalidType, Unsupported, UnsupportedAttribute, located
 from eggtile.frontends.numpy.arrays.flat import Flat
-from eggtile.frontends.numpy.arrays.memory import Origin, Place, Taken
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin, ViewCall
 from eggtile.frontends.numpy.arrays.proxies import (
     Proxy,
     is_closed,
@@ -93,7 +93,7 @@ def _note_views(key: object, args: Any, kwargs: Any, operands: list["Array"], re
         for y in operands:
             if y._place.buffer.clock is x._place.buffer.clock:
                 named = {name: _places(value) for name, value in kwargs.items()}
-                x._place.taken = Taken(
+                x._place.view_call = ViewCall(
                     y._place, key, _places(args), named, index if several else None
                 )
                 break
@@ -159,7 +159,7 @@ class Array:
     __slots__ = ("__weakref__", "_origin", "_place", "_scalar", "_weak")
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
-    def __init__(self, place: Place, scalar: bool = False, weak: bool = False) -> None:
+    def __init__(self, place: ArrayPlace, scalar: bool = False, weak: bool = False) -> None:
         self._place, self._scalar, self._weak = place, scalar, weak
         self._origin = Origin()
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import Origin, Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin
 from eggtile.frontends.requirements import assume, at_most, gathering, rely_on
 from eggtile.ir import build
 from eggtile.ir.dims import INT64_RANGE, Dim, Extent, is_modest, quotients
@@ -87,7 +87,7 @@ class Dimension(Array):
     __slots__ = ("_dim",)
 
     def __init__(self, dim: Dim, origin: Origin, weak: bool = True) -> None:
-        super().__init__(Place.new(build.size(dim), dense=True), scalar=True, weak=weak)
+        super().__init__(ArrayPlace.new(build.size(dim), dense=True), scalar=True, weak=weak)
         self._dim, self._origin = dim, origin
 
     __add__, __radd__, __iadd__ = _arithmetic(operator.add)

@@ -1,7 +1,8 @@
 """NumPy's mutable, aliased memory, modelled on immutable tensors.
 
-A `Buffer` holds the latest value of one allocation, and a `Place` is a view of it. Writing to a
-place replaces the buffer's value with an update of it, which every other view then reads.
+An `ArrayBuffer` holds the latest value of one allocation. A *place* is what can be assigned to: a
+view of a buffer, such as `x[1:].T`. Writing to a place replaces the buffer's value with an update
+of it, which every other view then reads.
 """
 
 from collections.abc import Callable, Sequence
@@ -36,7 +37,7 @@ class Lookup:
     put: Callable[[Tensor, Tensor], Tensor] = field(compare=False)
 
 
-Step: TypeAlias = IndexMap | Lookup | Shape  # the last is a reshape
+ViewStep: TypeAlias = IndexMap | Lookup | Shape  # the last is a reshape
 Refusal: TypeAlias = tuple[type[Error], str]
 
 ASSIGNED: WeakSet[Tensor] = WeakSet()  # the updates that are writes, as padding's are not
@@ -61,7 +62,7 @@ class Origin:
 
 
 @dataclass(eq=False)
-class Buffer:
+class ArrayBuffer:
     value: Tensor
     clock: Clock = field(default_factory=Clock)
     time: int = 0  # behind the clock once another buffer of the group is written
@@ -80,10 +81,10 @@ class Buffer:
 
 
 @dataclass(frozen=True, eq=False)
-class Taken:
+class ViewCall:
     """The call of NumPy that gave a view. Its arrays are given by their places."""
 
-    parent: "Place"
+    parent: "ArrayPlace"
     function: Any
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -91,21 +92,26 @@ class Taken:
 
 
 @dataclass(eq=False)
-class Place:
-    """`strides` are those NumPy would give, in elements, or None where they are not known."""
+class ArrayPlace:
+    """The elements of `buffer` that the steps of `path` lead to.
 
-    buffer: Buffer
-    path: tuple[Step, ...]
+    `strides` are those NumPy would give, in elements, or None where they are not known.
+    """
+
+    buffer: ArrayBuffer
+    path: tuple[ViewStep, ...]
     strides: tuple[int, ...] | None
     last: Tensor  # what was read here when the buffer held `source`
     source: Tensor
     refusal: Refusal | None = None  # why it cannot be written
-    taken: Taken | None = None
+    view_call: ViewCall | None = None
 
     @staticmethod
-    def new(value: Tensor, dense: bool) -> "Place":
+    def new(value: Tensor, dense: bool) -> "ArrayPlace":
         known = dense or sum(n not in (0, 1) for n in value.shape) < 2
-        return Place(Buffer(value), (), row_major(value.shape) if known else None, value, value)
+        return ArrayPlace(
+            ArrayBuffer(value), (), row_major(value.shape) if known else None, value, value
+        )
 
     @property
     def shape(self) -> Shape:
@@ -157,21 +163,21 @@ class Place:
         self.buffer.clock.writes += 1
         self.buffer.time += 1
 
-    def view(self, map: IndexMap, refusal: Refusal | None = None) -> "Place":
+    def view(self, map: IndexMap, refusal: Refusal | None = None) -> "ArrayPlace":
         """Unless it has a `refusal`, the map only slices, transposes and adds axes."""
         strides = None
         if self.strides is not None:
             strides = map.after(self._addresses(self.strides)).steps[0]
         value, path = build.view(self.read(), map), self._extended(map)
-        return Place(self.buffer, path, strides, value, self.source, self.refusal or refusal)
+        return ArrayPlace(self.buffer, path, strides, value, self.source, self.refusal or refusal)
 
-    def look_up(self, lookup: Lookup, axes: Sequence[int]) -> "Place":
+    def look_up(self, lookup: Lookup, axes: Sequence[int]) -> "ArrayPlace":
         """It takes these axes away."""
         strides = self.strides and tuple(s for a, s in enumerate(self.strides) if a not in axes)
         value, path = lookup.take(self.read()), (*self.path, lookup)
-        return Place(self.buffer, path, strides, value, self.source, self.refusal)
+        return ArrayPlace(self.buffer, path, strides, value, self.source, self.refusal)
 
-    def reshape(self, shape: Shape) -> "Place":
+    def reshape(self, shape: Shape) -> "ArrayPlace":
         """A view where NumPy gives one, and otherwise a copy."""
         value = build.reshape(self.read(), shape)
         strides: tuple[int, ...] | None = None
@@ -182,22 +188,26 @@ class Place:
             if addresses is None and self.layout_varies:
                 return self.view_or_copy(value, "reshape")
             if addresses is None:
-                return Place.new(value, dense=True)
+                return ArrayPlace.new(value, dense=True)
             strides = addresses.steps[0]
         elif reshape_map(identity_map(self.shape), shape) is None:
             return self.view_or_copy(value, "reshape")
-        return Place(self.buffer, self._extended(shape), strides, value, self.source, self.refusal)
+        return ArrayPlace(
+            self.buffer, self._extended(shape), strides, value, self.source, self.refusal
+        )
 
-    def view_or_copy(self, value: Tensor, operation: str) -> "Place":
+    def view_or_copy(self, value: Tensor, operation: str) -> "ArrayPlace":
         """A place that NumPy may or may not alias with this one.
 
         That makes no difference until one is written and the other read, which is an error.
         """
         clock = self.buffer.clock
         clock.doubt = located(f"NumPy's {operation} could give a view or a copy")
-        return Place(Buffer(value, clock, clock.writes), (), None, value, value, self.refusal)
+        return ArrayPlace(
+            ArrayBuffer(value, clock, clock.writes), (), None, value, value, self.refusal
+        )
 
-    def _extended(self, step: Step) -> tuple[Step, ...]:
+    def _extended(self, step: ViewStep) -> tuple[ViewStep, ...]:
         """The path with one more step. Like steps are merged, and each does something."""
         path = self.path
         match path[-1:], step:
@@ -221,7 +231,7 @@ def is_row_major(shape: Shape, strides: Sequence[int] | None) -> bool:
     return all(outer > inner > 0 for outer, inner in pairwise(moving))
 
 
-def _follow(x: Tensor, step: Step) -> Tensor:
+def _follow(x: Tensor, step: ViewStep) -> Tensor:
     if isinstance(step, Lookup):
         return step.take(x)
     return build.view(x, step) if isinstance(step, IndexMap) else build.reshape(x, step)

@@ -10,7 +10,7 @@ from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
-from eggtile.frontends.numpy.arrays.memory import Place, is_row_major
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, is_row_major
 from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, opened
 from eggtile.frontends.requirements import fit
 from eggtile.ir import build
@@ -47,14 +47,14 @@ def plain(x: object) -> NDArray:
     """`x` as an ndarray of a supported dtype, in either byte order."""
     x = _unwrapped(x)
     for item in leaves(x):
-        if refusal := own_semantics(item):
+        if refusal := refusal_of_array_like(item):
             raise refusal
     array = np.asarray(x)
     supported(native(array))
     return array
 
 
-def own_semantics(x: object) -> Unsupported | None:
+def refusal_of_array_like(x: object) -> Unsupported | None:
     """The refusal of an object that is more than its data, as a Series with its labels is."""
     kind = x.__class__
     if kind in (np.ndarray, np.memmap) or issubclass(kind, np.generic | Array):
@@ -112,7 +112,7 @@ def as_array(x: Any) -> Array:
     """`x` itself if it is traced, and otherwise a constant that cannot be written."""
     if isinstance(x, Array):
         return x
-    place = Place.new(read(x), dense=in_c_order(x))
+    place = ArrayPlace.new(read(x), dense=in_c_order(x))
     place.refusal = (
         Unsupported,
         "this is a view of a plain NumPy array, which cannot hold traced values. Use .copy().",
@@ -176,7 +176,7 @@ def in_c_order(*operands: Any) -> bool:
 
 
 def new_array(value: Tensor, dense: bool = True) -> Array:
-    return Array(Place.new(value, dense))
+    return Array(ArrayPlace.new(value, dense))
 
 
 def result(
@@ -184,7 +184,7 @@ def result(
 ) -> Array:
     """A function's result: written to `out`, or else a new array, or a scalar if it has no axes."""
     if out is None:
-        return Array(Place.new(value, in_c_order(*operands)), scalar=not value.shape)
+        return Array(ArrayPlace.new(value, in_c_order(*operands)), scalar=not value.shape)
     target = destination(out)
     if target._shape != value.shape:
         raise InvalidValue(located(f"a result of shape {value.shape} does not fit {target._shape}"))

@@ -27,6 +27,8 @@ _WRITES: dict[object, int] = {
 
 
 class Proxy:
+    """Stands for an array or a number, which is plain or traced as its use requires."""
+
     __slots__ = ()
 
     def _operand(self) -> Any:
@@ -39,7 +41,7 @@ class Proxy:
 
 
 class Shell:
-    """Stands for any other object. All that is done with it is passed to its model."""
+    """An empty proxy for an object that is no array. It passes everything to its `ObjectModel`."""
 
     __slots__ = ("__weakref__", "_model")
 

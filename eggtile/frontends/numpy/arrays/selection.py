@@ -10,7 +10,7 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.state import suspect
 from eggtile.ir.dtypes import DType
 from eggtile.ir.tensor import Tensor
@@ -36,7 +36,7 @@ class Selection(Array):
         self._made_at = located("")
 
     @property
-    def _place(self) -> Place:  # type: ignore[override]
+    def _place(self) -> ArrayPlace:  # type: ignore[override]
         suspect(self._mask)
         raise unsized("returning or measuring this one", self._made_at)
 

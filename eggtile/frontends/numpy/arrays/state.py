@@ -15,6 +15,8 @@ from eggtile.errors import Unsupported, located
 
 @dataclass(eq=False)
 class Trace:
+    """One run of a user's function, in which array operations are recorded."""
+
     budget: float
     operations: int = 0
     finished: bool = False

@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.numpy.allocations.array import invoke
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import ACTIVE, current, is_followed
 from eggtile.frontends.numpy.following import attributes, operators, rewriting
 from eggtile.frontends.numpy.following.substitutes import SUBSTITUTES
-from eggtile.frontends.numpy.making.made import invoke
 from eggtile.frontends.numpy.outside import draws
 from eggtile.frontends.numpy.outside.classes import BUILT_IN_METHODS, bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
@@ -71,7 +71,7 @@ def _followed(world: World, function: Any) -> Any:
             return function  # it was made by the traced function
         return world.read(world.script.constant(function))
     if function is random.Random or draws.is_generator(owner):
-        return functools.partial(draws.of_own, function)
+        return functools.partial(draws.call_seeded, function)
     if kind is types.MethodType and package_of(function.__func__) not in NUMERIC:
         return kind(followed(function.__func__), owner)
     if issubclass(kind, type) and (is_users(function) or is_users(kind)):

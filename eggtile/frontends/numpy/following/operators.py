@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.numpy.allocations.array import AllocatedArray, adopted, invoke
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.following.attributes import is_bare
-from eggtile.frontends.numpy.making.made import Made, adopted, invoke
 from eggtile.frontends.numpy.outside.classes import bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.numbers import Number, compute
@@ -56,7 +56,7 @@ def _formatted(text: str, values: Any) -> str:
 
 def _beside(x: Any, other: Any, name: str) -> Any:
     """Beside floats an int is a float, and so an input: `total / self.count` needs one program."""
-    if type(x) is Number and x.__class__ is int and type(other) in (Array, Made):
+    if type(x) is Number and x.__class__ is int and type(other) in (Array, AllocatedArray):
         return compute(float, x) if kind_of(other.dtype) == "f" or name == "truediv" else x
     return x
 
@@ -108,7 +108,9 @@ def _counted(index: Any) -> Any:
     return compute(np.int64, index) if type(index) is Number and index.__class__ is int else index
 
 
-class _Traced:
+class _TracedSubscripts:
+    """A traced array that is about to be subscripted."""
+
     def __init__(self, array: Array) -> None:
         self.array = array
 
@@ -119,7 +121,7 @@ class _Traced:
         self.array[_counted(index)] = value
 
 
-class _Subscripted:
+class _PlainSubscripts:
     """A plain array, or np.mgrid or its kin, whose subscript may be traced."""
 
     __slots__ = ("value",)
@@ -136,7 +138,7 @@ class _Subscripted:
         invoke(operator.setitem, self.value, index, value)
 
 
-class _Bare:
+class _BareSubscripts:
     """An object with no shell, whose class may have subscripts of its own."""
 
     def __init__(self, value: Any) -> None:
@@ -155,7 +157,7 @@ class _Bare:
 def container(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray or kind is np.memmap or kind in _GRIDS:
-        return _Subscripted(value)
+        return _PlainSubscripts(value)
     if kind is Array:
-        return _Traced(value)
-    return _Bare(value) if is_bare(current().world, value) and kind is not type else value
+        return _TracedSubscripts(value)
+    return _BareSubscripts(value) if is_bare(current().world, value) and kind is not type else value

@@ -9,7 +9,7 @@ import numpy as np
 
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import common_dtype, read
 from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.numpy.functions.ufuncs import check_domain
@@ -34,7 +34,7 @@ def _are_traced_numbers(values: tuple[Any, ...]) -> bool:
 
 
 def _as_float(x: Any) -> Array:
-    return Array(Place.new(read(x, FLOAT64), dense=True), scalar=True, weak=True)
+    return Array(ArrayPlace.new(read(x, FLOAT64), dense=True), scalar=True, weak=True)
 
 
 def _of_floats(function: Any, ours: Callable[..., Any]) -> Callable[..., Any]:

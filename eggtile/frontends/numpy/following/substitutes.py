@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.numpy.allocations.array import invoke
+from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.following import attributes, scalars
 from eggtile.frontends.numpy.following.operators import special
-from eggtile.frontends.numpy.making.made import invoke
-from eggtile.frontends.numpy.making.routing import holds_traced
 from eggtile.frontends.numpy.outside import questions, reports
 from eggtile.frontends.numpy.outside.classes import ABSENT, names_in
 from eggtile.frontends.numpy.outside.containers import Container

@@ -11,7 +11,7 @@ from eggtile.errors import InvalidIndex, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.extents import span
-from eggtile.frontends.numpy.arrays.memory import Lookup, Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Lookup
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     destination,
@@ -42,7 +42,7 @@ _ADVANCED = int | Dim | Array | np.ndarray
 
 
 @dataclass(frozen=True)
-class _Pick:
+class _IndexArray:
     """An array in an index. It starts at `axis` of the operand, which is `at` in the slice."""
 
     array: Array | NDArray
@@ -51,11 +51,11 @@ class _Pick:
 
 
 @dataclass(frozen=True)
-class _Index:
+class _ParsedIndex:
     """An index taken apart: a slice that keeps the axes that arrays pick from, and the arrays."""
 
     map: IndexMap
-    picks: tuple[_Pick, ...]
+    picks: tuple[_IndexArray, ...]
     adjacent: bool  # the integers and arrays are side by side, so their axes stay in place
     scalar: bool  # a result with no axes is a scalar
 
@@ -86,7 +86,7 @@ def _axes_taken(item: Any) -> int:
     return item.ndim if isinstance(item, Array | np.ndarray) and item.dtype == BOOL else 1
 
 
-def _parse(index: Any, shape: Shape) -> _Index:
+def _parse(index: Any, shape: Shape) -> _ParsedIndex:
     items = [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
     spare = len(shape) - sum(map(_axes_taken, items))
     ellipses = sum(item is ... for item in items)
@@ -113,7 +113,7 @@ def _parse(index: Any, shape: Shape) -> _Index:
             offsets.append(position(item, axis, shape[axis]))
         else:
             if item is not ...:
-                picks.append(_Pick(item, axis, len(axes)))
+                picks.append(_IndexArray(item, axis, len(axes)))
                 if item.dtype == BOOL and shape_of(item) != shape[axis : axis + item.ndim]:
                     raise InvalidIndex(
                         located(f"a mask of shape {item.shape} does not fit {shape} at axis {axis}")
@@ -124,10 +124,10 @@ def _parse(index: Any, shape: Shape) -> _Index:
     advanced = [i for i, item in enumerate(items) if isinstance(item, _ADVANCED)]
     adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
     sliced = index_map([extent for extent, _, _ in axes], offsets, steps)
-    return _Index(sliced, tuple(picks), adjacent, scalar=not ellipses)
+    return _ParsedIndex(sliced, tuple(picks), adjacent, scalar=not ellipses)
 
 
-def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
+def _integer_picks(picks: Sequence[_IndexArray]) -> list[_IndexArray]:
     """The picks, with each mask replaced by the positions where it is true."""
     integers = []
     for pick in picks:
@@ -137,11 +137,13 @@ def _integer_picks(picks: Sequence[_Pick]) -> list[_Pick]:
             raise unsized("this index")
         else:
             positions = enumerate(pick.array.nonzero())
-            integers += [_Pick(p, pick.axis + i, pick.at + i) for i, p in positions]
+            integers += [_IndexArray(p, pick.axis + i, pick.at + i) for i, p in positions]
     return integers
 
 
-def _checked(index: _Index, shape: Shape) -> tuple[list[_Pick], Shape, list[Tensor | NDArray]]:
+def _checked(
+    index: _ParsedIndex, shape: Shape
+) -> tuple[list[_IndexArray], Shape, list[Tensor | NDArray]]:
     """The picks from a slice of this shape, the shape that they broadcast to, and their indices."""
     picks = _integer_picks(index.picks)
     shapes = [shape_of(pick.array) for pick in picks]
@@ -160,7 +162,7 @@ def _checked(index: _Index, shape: Shape) -> tuple[list[_Pick], Shape, list[Tens
     return picks, picked, indices
 
 
-def _masked(index: _Index, place: Place) -> tuple[Array, Array, int] | None:
+def _masked(index: _ParsedIndex, place: ArrayPlace) -> tuple[Array, Array, int] | None:
     """If its one array is a mask: the slice with NumPy's order of axes, the mask as it is now, and
     how many axes follow the mask's."""
     pick, *others = index.picks
@@ -193,10 +195,10 @@ def getitem(a: Array, index: Any) -> Array:
     if parsed.scalar and not x.shape:
         return result(x)
     dense = at == 0 and in_c_order(Array(place), *(pick.array for pick in picks))
-    return Array(Place.new(x, dense))
+    return Array(ArrayPlace.new(x, dense))
 
 
-def _viewed(a: Array, index: Any) -> tuple[_Index, Place]:
+def _viewed(a: Array, index: Any) -> tuple[_ParsedIndex, ArrayPlace]:
     """As much of an index as gives a view, and the arrays that are left to pick from that."""
     parsed = _parse(index, a._shape)
     place = a._place.view(parsed.map)
@@ -249,7 +251,7 @@ def combine_at(function: str, a: Array, index: Any, values: Tensor) -> None:
         place.write(build.cast(new, old.dtype))
 
 
-def _scattered(function: str, index: _Index, old: Tensor, values: Tensor) -> Tensor:
+def _scattered(function: str, index: _ParsedIndex, old: Tensor, values: Tensor) -> Tensor:
     picks, picked, indices = _checked(index, old.shape)
     chosen = [pick.at for pick in picks]
     others = [axis for axis in range(old.rank) if axis not in chosen]
@@ -265,7 +267,7 @@ def _scattered(function: str, index: _Index, old: Tensor, values: Tensor) -> Ten
     return build.transpose(new, [order.index(axis) for axis in range(old.rank)])
 
 
-def _same_view(a: Place, b: Place) -> bool:
+def _same_view(a: ArrayPlace, b: ArrayPlace) -> bool:
     return a.buffer is b.buffer and a.path == b.path and not b.refusal
 
 

@@ -11,7 +11,7 @@ from eggtile.frontends.checks import checked
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.extents import is_backward
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.joining import select
@@ -95,7 +95,7 @@ def _as_slice(
     shape = (*x.shape[:axis], at.size, *x.shape[axis + 1 :])
     starts = [int(at[0]) * (a == axis) for a in range(x.rank)]
     steps = [step if a == axis else 1 for a in range(x.rank)]
-    whole = Place.new(x, dense=True)
+    whole = ArrayPlace.new(x, dense=True)
     part, values = whole.view(slice_map(shape, starts, steps)), build.reshape(values, shape)
     if function != "replace":
         values = apply(function, build.cast(part.read(), values.dtype), values)

@@ -12,7 +12,7 @@ import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     axes_of,
@@ -265,7 +265,7 @@ def einsum(
     total = contract([cast(value, wanted) for value in values], labels, result_labels)
     if out is not None:
         return result(total, (), out, casting)
-    return Array(Place.new(total, dense=False), scalar=not total.shape)
+    return Array(ArrayPlace.new(total, dense=False), scalar=not total.shape)
 
 
 def _letters(sublist: Sequence[Any]) -> str:

@@ -10,7 +10,7 @@ from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends.checks import CHECKED, checked
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import (
     cast,
     destination,
@@ -97,7 +97,7 @@ def _python_operator(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         check_domain("**", values[0], operands)
     elif ufunc in _DIVISIONS and (isinstance(operands[1], Array) or operands[1] == 0):
         _fail_if(apply("equal", read(operands[1], FLOAT64), 0), "division by zero")
-    results = tuple(Array(Place.new(v, dense=True), scalar=True, weak=True) for v in values)
+    results = tuple(Array(ArrayPlace.new(v, dense=True), scalar=True, weak=True) for v in values)
     return results[0] if ufunc.nout == 1 else results
 
 

@@ -14,7 +14,7 @@ from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import shown
 from eggtile.frontends.numpy.arrays.extents import new_shape, reshaped, smaller
-from eggtile.frontends.numpy.arrays.memory import Place, Refusal
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Refusal
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     axes_of,
@@ -35,10 +35,10 @@ def _read_only(what: str) -> Refusal:
     return InvalidValue, f"the result of {what} is read-only. Write to a .copy() of it."
 
 
-def _derived(a: Array, place: Place) -> Array:
+def _derived(a: Array, place: ArrayPlace) -> Array:
     """A view of `a`. A scalar has no memory to share, and stays a scalar if it can."""
     if a._scalar:
-        return Array(Place.new(place.read(), dense=True), scalar=not place.shape)
+        return Array(ArrayPlace.new(place.read(), dense=True), scalar=not place.shape)
     return Array(place)
 
 
@@ -175,7 +175,7 @@ def broadcast_to(array: Any, shape: Any) -> Array:
 
 @implements(np.imag)
 def imag(val: Array) -> Array:
-    place = Place.new(build.full(val._shape, 0, val.dtype), dense=False)
+    place = ArrayPlace.new(build.full(val._shape, 0, val.dtype), dense=False)
     place.refusal = _read_only("imag")
     return _derived(val, place)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.outside.classes import ABSENT, lookup
-from eggtile.frontends.numpy.outside.objects import Model
+from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
 
@@ -40,7 +40,7 @@ def refill(container: Any, base: Any, items: list[Any]) -> None:
         (base.update if base is set else base.extend)(container, items)
 
 
-class Container(Model):
+class Container(ObjectModel):
     def __init__(self, world: World, variable: Variable) -> None:
         super().__init__(world, type(variable.value), variable)
         self.source = variable

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.allocations.array import invoke
 from eggtile.frontends.numpy.arrays.state import current
-from eggtile.frontends.numpy.making.made import invoke
 from eggtile.frontends.numpy.outside.script import Variable, fingerprint
 from eggtile.frontends.numpy.outside.world import World
 
@@ -51,10 +51,10 @@ def of_outside(
         trace.seeded.add(id(generator))
     if id(generator) not in trace.seeded:
         raise unseeded()
-    return of_own(getattr(generator, name), *args, **kwargs)
+    return call_seeded(getattr(generator, name), *args, **kwargs)
 
 
-def of_own(method: Any, /, *args: Any, **kwargs: Any) -> Any:
+def call_seeded(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `random.Random`, or a method of a generator whose state is the same at every call."""
     seeds = method is random.Random or method.__name__ == "seed"
     if seeds and next(iter([*args, *kwargs.values()]), None) is None:

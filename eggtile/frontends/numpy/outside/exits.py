@@ -15,15 +15,15 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.constants import is_constant
+from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Shell, is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import is_followed
-from eggtile.frontends.numpy.making.made import Made
 from eggtile.frontends.numpy.outside.classes import ABSENT, is_plain_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, refill
-from eggtile.frontends.numpy.outside.inputs import Input
+from eggtile.frontends.numpy.outside.inputs import TracedInput
 from eggtile.frontends.numpy.outside.layouts import ARRAYS
 from eggtile.frontends.numpy.outside.reading import VALUES, is_fixed
 from eggtile.frontends.numpy.outside.script import Variable
@@ -34,16 +34,16 @@ from eggtile.ir.limits import MAX_NESTING, too_deep
 from eggtile.ir.tensor import Tensor
 
 
-def write_exits(world: World, returned: Any, written: Sequence[Input] = ()) -> list[Tensor]:
+def write_exits(world: World, returned: Any, written: Sequence[TracedInput] = ()) -> list[Tensor]:
     """Complete the script. Gives the outputs that it needs, which those for `written` follow."""
-    values = _Values(world)
+    values = _ValueNames(world)
     reports, effects = (
         [values.call(e.function, e.args, e.kwargs) for e in calls]
         for calls in (world.reports, world.effects)
     )
     result = values.name(returned)
     values.fill()
-    arrays = _Arrays(world, values)
+    arrays = _ArrayNames(world, values)
     world.script.after += [*arrays.lines, *values.lines, *reports]
     if not world.inputs.on_device:  # a GPU's program writes to the arrays itself
         for k, x in enumerate(written, len(arrays.outputs)):
@@ -53,8 +53,8 @@ def write_exits(world: World, returned: Any, written: Sequence[Input] = ()) -> l
     return arrays.outputs
 
 
-class _Values:
-    """Names for values. Those of arrays are left for `_Arrays` to define."""
+class _ValueNames:
+    """Names for values. Those of arrays are left for `_ArrayNames` to define."""
 
     def __init__(self, world: World) -> None:
         self._world = world
@@ -84,7 +84,7 @@ class _Values:
             raise too_deep()
         name = f"r{len(self._names)}"
         self._names[id(value)] = name, value
-        if issubclass(kind, Array | Made | np.ndarray):
+        if issubclass(kind, Array | AllocatedArray | np.ndarray):
             self.arrays[name] = value
         else:
             text = self._new(value, name, functools.partial(self.name, depth=depth + 1))
@@ -169,41 +169,43 @@ def _empty(kind: Any, base: Any, *settings: Any) -> Any:
 
 def _is_constant(value: Any) -> bool:
     kind = type(value)
-    if issubclass(kind, Shell | Made | Array):
+    if issubclass(kind, Shell | AllocatedArray | Array):
         return False
     if kind is types.FunctionType and is_followed(value.__code__):
         return False
     return issubclass(kind, VALUES | type | enum.Enum) or is_fixed(value)
 
 
-class _Arrays:
+class _ArrayNames:
     """Defines the names of the arrays that leave."""
 
-    def __init__(self, world: World, values: _Values) -> None:
+    def __init__(self, world: World, values: _ValueNames) -> None:
         self._world, self._values = world, values
         self.lines: list[str] = []
         self.outputs: list[Tensor] = []
-        self._names: dict[Place, str] = {}
+        self._names: dict[ArrayPlace, str] = {}
         inputs = world.inputs
         self._given = {x.place: x.variable for x in inputs.all if type(x.variable.value) in ARRAYS}
         self._on_host = all(x.array._scalar or x.place in self._given for x in inputs.all)
-        self._pinned = {x.made._view: x.variable for x in inputs.pinned}
-        made = Counter(x._view.allocation for x in values.arrays.values() if type(x) is Made)
-        arrays = {name: self._operand(x, made) for name, x in values.arrays.items()}
+        self._pinned = {x.array._view: x.variable for x in inputs.pinned}
+        views = Counter(
+            x._view.allocation for x in values.arrays.values() if type(x) is AllocatedArray
+        )
+        arrays = {name: self._operand(x, views) for name, x in values.arrays.items()}
         self._sharers = Counter(
             id(x._place.buffer.clock) for x in arrays.values() if isinstance(x, Array)
         )
         for name, x in arrays.items():
             self.lines.append(f"{name} = {self._expression(x)}")
 
-    def _operand(self, x: Any, made: Counter[Any]) -> Any:
+    def _operand(self, x: Any, views: Counter[Any]) -> Any:
         """An array that the function made stays plain unless another may share its memory."""
-        if type(x) is not Made:
+        if type(x) is not AllocatedArray:
             return x
         first = x._view.first or x._view
         if x._view.plain is None or self._world.mode == "inline":
             return x._operand()
-        if first not in self._pinned and first.traced is None and made[first.allocation] == 1:
+        if first not in self._pinned and first.traced is None and views[first.allocation] == 1:
             return x._operand()
         traced = x._source()
         if first in self._pinned:
@@ -223,7 +225,7 @@ class _Arrays:
             if is_constant(x):
                 return self._values.constant(x)
             return f"{self._values.constant(x.copy('K'))}.copy('K')"
-        if type(x) is Place:
+        if type(x) is ArrayPlace:
             return self._name(x)
         if not isinstance(x, Array) or self._world.mode == "inline":
             return self._values.constant(x)
@@ -231,11 +233,11 @@ class _Arrays:
             return self._output(read(x)) + (".item()" if x._weak else "[()]")
         return self._name(x._place)
 
-    def _name(self, place: Place) -> str:
+    def _name(self, place: ArrayPlace) -> str:
         place.read()  # which raises if it is in doubt
         chain = [place]
-        while chain[-1] not in self._names and chain[-1] not in self._given and chain[-1].taken:
-            chain.append(chain[-1].taken.parent)
+        while chain[-1] not in self._names and chain[-1] not in self._given and chain[-1].view_call:
+            chain.append(chain[-1].view_call.parent)
         root = chain[-1]
         if root in self._given:
             self._names[root] = self._given[root].name
@@ -245,13 +247,15 @@ class _Arrays:
                 chain = [root := place]
             self._define(root, self._new(root))
         for view in reversed(chain[:-1]):
-            taken = view.taken
-            assert taken
-            text = self._values.call(taken.function, taken.args, taken.kwargs, self._expression)
-            self._define(view, text if taken.index is None else f"{text}[{taken.index}]")
+            view_call = view.view_call
+            assert view_call
+            text = self._values.call(
+                view_call.function, view_call.args, view_call.kwargs, self._expression
+            )
+            self._define(view, text if view_call.index is None else f"{text}[{view_call.index}]")
         return self._names[place]
 
-    def _new(self, place: Place) -> str:
+    def _new(self, place: ArrayPlace) -> str:
         """An output, whose axes lie in NumPy's order where tracing knows that."""
         value, strides = place.read(), place.strides
         if self._on_host and strides and not place.is_dense and not place.layout_varies:
@@ -260,7 +264,7 @@ class _Arrays:
                 return f"{self._output(ordered.read())}.transpose({np.argsort(order).tolist()})"
         return self._output(value)
 
-    def _define(self, place: Place, text: str) -> None:
+    def _define(self, place: ArrayPlace, text: str) -> None:
         self._names[place] = f"a{len(self._names)}"
         self.lines.append(f"{self._names[place]} = {text}")
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.outside.classes import ABSENT
-from eggtile.frontends.numpy.outside.objects import Model
+from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
 
@@ -109,7 +109,7 @@ class Transparent:
     _fn: Callable[..., Any]
 
 
-class Callee(Model):
+class Callee(ObjectModel):
     """An object whose call is made by `make`'s function. That is asked for at the first call."""
 
     def __init__(self, world: World, variable: Variable, make: Callable[[], Any]) -> None:

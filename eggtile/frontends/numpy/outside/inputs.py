@@ -13,13 +13,13 @@ import numpy as np
 
 from eggtile.errors import Error, InvalidValue, located
 from eggtile.frontends.declarations import Varying
+from eggtile.frontends.numpy.allocations.array import AllocatedArray
+from eggtile.frontends.numpy.allocations.memory import Allocation, AllocationView
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import supported
 from eggtile.frontends.numpy.arrays.state import Trace
-from eggtile.frontends.numpy.making.allocations import Allocation, View
-from eggtile.frontends.numpy.making.made import Made
-from eggtile.frontends.numpy.outside.layouts import Layout, OnDevice, layout_of
+from eggtile.frontends.numpy.outside.layouts import ArrayLayout, OnDevice, layout_of
 from eggtile.frontends.numpy.outside.script import Script, Variable
 from eggtile.ir import build
 from eggtile.ir.graph import postorder
@@ -29,7 +29,7 @@ from eggtile.ir.tensor import Tensor
 _COPIED_BYTES = 16 << 20  # a larger pinned array is lent read-only, which a few libraries dislike
 
 
-class Again(Error, RuntimeError):
+class Retrace(Error, RuntimeError):
     """An attempt has taught something that the next must know from the start."""
 
 
@@ -46,17 +46,19 @@ class Lessons:
         if found.items() - self.aliases.items():
             self.aliases |= found
             self.written |= {*found, *found.values()}
-            raise Again(located("the function writes to an array that it has by several names"))
+            raise Retrace(located("the function writes to an array that it has by several names"))
 
 
 @dataclass(eq=False)
-class Input:
+class TracedInput:
+    """An array or a number from outside that the program takes at each call."""
+
     variable: Variable
     tensor: Tensor
-    layout: Layout
+    layout: ArrayLayout
     array: Array
-    root: Place  # of the tensor
-    place: Place  # of the array, as it was given
+    root: ArrayPlace  # of the tensor
+    place: ArrayPlace  # of the array, as it was given
     pinnable: bool
 
     @property
@@ -65,13 +67,15 @@ class Input:
 
 
 @dataclass(eq=False)
-class Pinned:
+class PinnedInput:
+    """An array from outside whose values the trace used, and so a constant of the program."""
+
     variable: Variable
-    made: Made
+    array: AllocatedArray
 
     @property
     def is_written(self) -> bool:
-        plain = self.made._view.plain
+        plain = self.array._view.plain
         if plain is None or not plain.flags.writeable:
             return plain is None
         return bool(plain.tobytes() != self.variable.value.tobytes())
@@ -88,9 +92,9 @@ class Inputs:
     ) -> None:
         self._script, self._trace, self.lessons = script, trace, lessons
         self._varying, self.on_device = varying, on_device
-        self.all: list[Input] = []
-        self.pinned: list[Pinned] = []
-        self._places: dict[Hashable, Place] = {}
+        self.all: list[TracedInput] = []
+        self.pinned: list[PinnedInput] = []
+        self._places: dict[Hashable, ArrayPlace] = {}
         self._names: set[str] = set()
 
     def is_pinned(self, variable: Variable) -> bool:
@@ -117,20 +121,20 @@ class Inputs:
             place = place.view(transpose_map(x.shape, np.argsort(layout.order).tolist()))
         array = Array(place, scalar, weak=scalar and not isinstance(value, np.generic))
         self.all.append(
-            Input(variable, x, layout._replace(shape=shape), array, root, place, pinnable)
+            TracedInput(variable, x, layout._replace(shape=shape), array, root, place, pinnable)
         )
         return array
 
-    def pin(self, variable: Variable, guarded: bool) -> Made:
+    def pin(self, variable: Variable, guarded: bool) -> AllocatedArray:
         """An array with its values. It is a copy, so that the function cannot write to it."""
         value = self._script.require_value(variable) if guarded else variable.value
         plain = (
             np.array(value, order="K") if value.nbytes <= _COPIED_BYTES else value.view(np.ndarray)
         )
         plain.flags.writeable = plain.flags.owndata and value.flags.writeable
-        made = Made(View(plain, Allocation(self._trace, plain)))
-        self.pinned.append(Pinned(variable, made))
-        return made
+        array = AllocatedArray(AllocationView(plain, Allocation(self._trace, plain)))
+        self.pinned.append(PinnedInput(variable, array))
+        return array
 
     def learn(self, suspects: Iterable[Any]) -> bool:
         """After a failed attempt, with the operands of what was refused. Whether to try again."""
@@ -154,16 +158,16 @@ class Inputs:
         again, lessons.all_pinned = not lessons.all_pinned, True
         return again
 
-    def _name(self, variable: Variable, layout: Layout) -> str:
+    def _name(self, variable: Variable, layout: ArrayLayout) -> str:
         name = variable.label + ".transposed" * layout.is_permuted
         if name in self._names:
             name = f"{name}'{len(self._names)}"
         self._names.add(name)
         return name
 
-    def _place(self, variable: Variable, x: Tensor) -> Place:
+    def _place(self, variable: Variable, x: Tensor) -> ArrayPlace:
         first = self.lessons.aliases.get(variable.path, variable.path)
-        place = self._places.setdefault(first, Place.new(x, dense=True))
+        place = self._places.setdefault(first, ArrayPlace.new(x, dense=True))
         if place.shape != x.shape:
             raise InvalidValue(
                 located(

@@ -9,13 +9,13 @@ from eggtile.frontends.numpy.arrays.operands import native
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import Shape
 
-# For an array on a GPU, a view with `dtype`, `ghost()` and `transposed(order)`. Otherwise None.
+# For an array on a GPU, its `DeviceView` (`runtime/cuda/views.py`). Otherwise None.
 OnDevice = Callable[[Any], Any]
 
 ARRAYS = (np.ndarray, np.memmap)  # any other subclass has arithmetic of its own
 
 
-class Layout(NamedTuple):
+class ArrayLayout(NamedTuple):
     dtype: DType
     shape: Shape
     order: tuple[int, ...] | None  # the transposition that makes it dense, if there is one
@@ -34,7 +34,7 @@ class Layout(NamedTuple):
         assert on_device
         return on_device(value).transposed(self.order) if self.is_permuted else on_device(value)
 
-    def admits(self, other: "Layout | None") -> bool:
+    def admits(self, other: "ArrayLayout | None") -> bool:
         """A named extent admits any."""
         if other is None or other == self:
             return other is not None
@@ -48,12 +48,12 @@ class Layout(NamedTuple):
         )
 
 
-def layout_of(value: Any, on_device: OnDevice | None = None) -> Layout | None:
+def layout_of(value: Any, on_device: OnDevice | None = None) -> ArrayLayout | None:
     """None unless it is an array."""
     if type(value) in ARRAYS:
-        return Layout(native(value), value.shape, memory_order(value))
+        return ArrayLayout(native(value), value.shape, memory_order(value))
     view = on_device and on_device(value)
-    return Layout(view.dtype, view.shape, memory_order(view.ghost())) if view else None
+    return ArrayLayout(view.dtype, view.shape, memory_order(view.layout_only())) if view else None
 
 
 def memory_order(array: NDArray) -> tuple[int, ...] | None:

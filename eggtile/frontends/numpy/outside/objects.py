@@ -1,8 +1,9 @@
 """Stand-ins for objects, and Python's rules for attributes on them.
 
-The function holds a `Shell`, which claims the object's class and passes all that is done with it to
-a `Model`. So the object's methods, properties and operators are followed wherever they are called
-from. An object that the function makes is a shell too, until a call's script builds the real one.
+The function holds a `Shell`, an empty proxy which claims the object's class and passes all that is
+done with it to an `ObjectModel`. So the object's methods, properties and operators are followed
+wherever they are called from. An object that the function makes is a shell too, until a call's
+script builds the real one.
 """
 
 import functools
@@ -12,7 +13,7 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from eggtile.errors import Unsupported, located
-from eggtile.frontends.numpy.arrays.operands import own_semantics
+from eggtile.frontends.numpy.arrays.operands import refusal_of_array_like
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.outside.classes import (
     ABSENT,
@@ -36,7 +37,7 @@ def _refuse(name: str) -> NoReturn:
     raise unknown(name)
 
 
-class Model:
+class ObjectModel:
     """An object's attributes. It has no `variable` if the function made it."""
 
     def __init__(self, world: World, cls: type, variable: Variable | None) -> None:
@@ -71,7 +72,9 @@ class Model:
 
     def contents(self) -> Any:
         """What to give NumPy in its place."""
-        is_data = raw_lookup(self.cls, "__array__") is not ABSENT and not own_semantics(self.shell)
+        is_data = raw_lookup(self.cls, "__array__") is not ABSENT and not refusal_of_array_like(
+            self.shell
+        )
         return self.special("__array__")() if is_data else self.shell
 
     def ask(self, function: Any, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
@@ -232,4 +235,4 @@ def new_object(world: World, cls: type) -> Any:
     follows = is_plain_class(cls) and any(base in world.classes for base in cls.__mro__)
     if not follows or inspect.isabstract(cls):
         return cls.__new__(cls) if issubclass(cls, types.SimpleNamespace) else object.__new__(cls)
-    return Model(world, cls, None).shell
+    return ObjectModel(world, cls, None).shell

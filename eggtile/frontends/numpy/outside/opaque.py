@@ -18,7 +18,7 @@ from eggtile.frontends.numpy.arrays.proxies import IN_PLACE
 from eggtile.frontends.numpy.arrays.state import untraced
 from eggtile.frontends.numpy.outside import draws, reports
 from eggtile.frontends.numpy.outside.classes import ABSENT
-from eggtile.frontends.numpy.outside.objects import Model
+from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.packages import ASKED, is_impure, package_of, unknown
 from eggtile.frontends.numpy.outside.questions import ask, changed, known, made_at_each_call
 from eggtile.frontends.numpy.outside.script import Variable
@@ -30,7 +30,7 @@ _VALUES: dict[str, Callable[..., Any]] = {
 }
 
 
-class Opaque(Model):
+class Opaque(ObjectModel):
     variable: Variable
 
     def special(self, name: str) -> Any:

@@ -153,7 +153,7 @@ def _require_unwritten(world: World, value: Any) -> None:
 def _arrays_in(value: Any) -> list[Any]:
     found: list[Any] = []
 
-    class Finder(cloudpickle.Pickler):  # type: ignore[misc]
+    class ArrayFinder(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: Any) -> int | None:
             if hasattr(type(item), "detach") and package_of(type(item)) == "torch":
                 item = item.detach().numpy()
@@ -163,7 +163,7 @@ def _arrays_in(value: Any) -> list[Any]:
             return 0
 
     with untraced(), suppress(Exception):
-        Finder(io.BytesIO()).dump(value)
+        ArrayFinder(io.BytesIO()).dump(value)
     return found
 
 

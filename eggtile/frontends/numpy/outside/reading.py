@@ -18,7 +18,7 @@ import numpy as np
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.constants import is_constant
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.operands import native, own_semantics
+from eggtile.frontends.numpy.arrays.operands import native, refusal_of_array_like
 from eggtile.frontends.numpy.arrays.proxies import Proxy, Shell
 from eggtile.frontends.numpy.outside import draws, functions, opaque, questions
 from eggtile.frontends.numpy.outside.classes import is_plain_class, note_class
@@ -26,7 +26,7 @@ from eggtile.frontends.numpy.outside.containers import CONTAINERS, LONG, PLAIN, 
 from eggtile.frontends.numpy.outside.functions import Callee, Transparent
 from eggtile.frontends.numpy.outside.layouts import ARRAYS
 from eggtile.frontends.numpy.outside.numbers import NUMBERS, Number
-from eggtile.frontends.numpy.outside.objects import Model
+from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.packages import OPAQUE, is_python, is_trusted, package_of
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
@@ -69,7 +69,7 @@ def stand_in(world: World, variable: Variable) -> Any:
     is_foreign = any(inspect.getattr_static(value, name, None) for name in _ARRAY_PROTOCOLS)
     if kind in ARRAYS or (is_foreign and world.inputs.on_device and world.inputs.on_device(value)):
         return _array(world, variable)
-    if variable.argument and (refusal := own_semantics(value)):
+    if variable.argument and (refusal := refusal_of_array_like(value)):
         raise refusal
     if variable.argument and is_foreign:
         raise Unsupported(
@@ -219,7 +219,7 @@ def _shell(world: World, variable: Variable) -> Any:
     if issubclass(kind, CONTAINERS) and is_plain_class(kind, *CONTAINERS):
         return Container(world, variable).shell
     if is_plain_class(kind):
-        return Model(world, kind, variable).shell
+        return ObjectModel(world, kind, variable).shell
     if world.inputs.is_pinned(variable) and (copy := questions.pinned(world, variable)) is not None:
         return copy
     return opaque.Opaque(world, kind, variable).shell

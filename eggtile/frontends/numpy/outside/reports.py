@@ -13,7 +13,7 @@ from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import is_followed
 from eggtile.frontends.numpy.outside.classes import raw_lookup
 from eggtile.frontends.numpy.outside.numbers import Number
-from eggtile.frontends.numpy.outside.objects import Model
+from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.packages import is_trusted
 from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.outside.world import Effect, World
@@ -68,7 +68,7 @@ def _as_now(value: Any, name: str) -> Any:
     """The function may go on to change it."""
     if is_shell(value):
         methods = (raw_lookup(value.__class__, name) for name in ("__str__", "__repr__"))
-        followed = type(model_of(value)) is Model and not all(map(is_trusted, methods))
+        followed = type(model_of(value)) is ObjectModel and not all(map(is_trusted, methods))
         return str(value) if followed else value
     is_array = isinstance(value, np.ndarray) or (isinstance(value, Array) and not value._scalar)
     return value.copy() if is_array else value

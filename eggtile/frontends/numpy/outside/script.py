@@ -51,6 +51,8 @@ def call(fn, args, kwargs, attempt, run):
 
 @dataclass(eq=False)
 class Variable:
+    """A value that the script reads or computes at each call."""
+
     name: str  # in the script
     value: Any  # while tracing
     path: Hashable  # how it is found, which is the same in every trace
@@ -79,6 +81,8 @@ def _contents(array: Any) -> object:
 
 
 class Script:
+    """The lines that run before the program, which read and guard, and those that run after."""
+
     def __init__(self, fn: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         self.before: list[str] = []
         self.after: list[str] = []

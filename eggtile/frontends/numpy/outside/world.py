@@ -27,6 +27,8 @@ class Effect:
 
 
 class World:
+    """All that one trace has read from outside its function, and is to write there."""
+
     def __init__(
         self,
         mode: Mode,

@@ -13,7 +13,7 @@ from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
 from eggtile.frontends.numpy.following.hooks import followed, rewritten
 from eggtile.frontends.numpy.following.watch import watching
-from eggtile.frontends.numpy.outside.inputs import Again, Input, Inputs, Lessons
+from eggtile.frontends.numpy.outside.inputs import Inputs, Lessons, Retrace, TracedInput
 from eggtile.frontends.numpy.outside.layouts import OnDevice
 from eggtile.frontends.numpy.outside.reading import stand_in
 from eggtile.frontends.numpy.outside.script import Script
@@ -31,7 +31,9 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Call:
+class CallToTrace:
+    """A function with its arguments, and how to trace it."""
+
     fn: Callable[..., Any]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
@@ -44,7 +46,7 @@ class Call:
 class Attempt:
     """One run of the function on stand-ins."""
 
-    def __init__(self, call: Call, lessons: Lessons) -> None:
+    def __init__(self, call: CallToTrace, lessons: Lessons) -> None:
         self.call = call
         self.trace = Trace(math.inf if call.mode == "inline" else BUDGET)
         script = Script(call.fn, call.args, dict(call.kwargs))
@@ -55,7 +57,7 @@ class Attempt:
         self.trace.world = self.world
         self.checked: list[Tensor] = []
         self.required: list[Requirement] = []
-        self.arguments: list[Input] = []  # which are inputs even if nothing uses them
+        self.arguments: list[TracedInput] = []  # which are inputs even if nothing uses them
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -99,7 +101,7 @@ class Attempt:
         return values[:count], dict(zip(call.kwargs, values[count:], strict=True))
 
 
-def patiently(call: Call, finish: Callable[[Attempt, Any], T]) -> T:
+def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
     """An attempt changes nothing. So after a failure, there is another with more values known."""
     lessons, count, earlier = Lessons(), 0, None
     while True:
@@ -109,7 +111,7 @@ def patiently(call: Call, finish: Callable[[Attempt, Any], T]) -> T:
                 try:
                     result = finish(attempt, attempt.run())
                 except Exception as error:
-                    if not refused or isinstance(error, Unsupported | Again):
+                    if not refused or isinstance(error, Unsupported | Retrace):
                         raise
                 if refused:  # the function would have gone another way if NumPy had run it
                     raise refused[0]
@@ -118,7 +120,7 @@ def patiently(call: Call, finish: Callable[[Attempt, Any], T]) -> T:
             if earlier is None or not lessons.all_pinned:
                 earlier = error  # the last before all was pinned
             suspects = attempt.trace.suspects if count < _PATIENCE else []
-            learnt = isinstance(error, Again) or attempt.inputs.learn(suspects)
+            learnt = isinstance(error, Retrace) or attempt.inputs.learn(suspects)
             if learnt and count <= 2 * _PATIENCE:
                 continue
             if _says_more(earlier, error):
@@ -128,7 +130,7 @@ def patiently(call: Call, finish: Callable[[Attempt, Any], T]) -> T:
 
 def _says_more(earlier: Exception, last: Exception) -> bool:
     """If pinning all got the function no further, the earlier error has the better advice."""
-    if isinstance(earlier, Unsupported | Again):
+    if isinstance(earlier, Unsupported | Retrace):
         return isinstance(last, Error) and str(earlier).split(": ")[0] == str(last).split(": ")[0]
     return isinstance(earlier, type(last))
 

@@ -12,13 +12,13 @@ from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.outside.exits import write_exits
-from eggtile.frontends.numpy.outside.inputs import Input
+from eggtile.frontends.numpy.outside.inputs import TracedInput
 from eggtile.frontends.numpy.outside.layouts import OnDevice, layout_of
 from eggtile.frontends.numpy.outside.reading import VALUES
 from eggtile.frontends.numpy.outside.trees import tree_leaves
 from eggtile.frontends.numpy.outside.world import Mode, World
 from eggtile.frontends.numpy.tracing.assignments import tidied
-from eggtile.frontends.numpy.tracing.attempts import Attempt, Call, patiently
+from eggtile.frontends.numpy.tracing.attempts import Attempt, CallToTrace, patiently
 from eggtile.frontends.numpy.tracing.function import TracedFunction, aliases
 from eggtile.frontends.requirements import distinct
 from eggtile.ir import tensor as ir
@@ -39,10 +39,10 @@ def trace_function(
     on_device: OnDevice | None = None,
 ) -> TracedFunction:
     """With a snapshot of all that `fn` captures, so that the inputs are its arguments."""
-    return trace_call(Call(fn, args, kwargs or {}, "snapshot", varying, on_device))
+    return trace_call(CallToTrace(fn, args, kwargs or {}, "snapshot", varying, on_device))
 
 
-def trace_call(call: Call) -> TracedFunction:
+def trace_call(call: CallToTrace) -> TracedFunction:
     """The trace for all sizes if it holds at these, and otherwise one for these alone."""
     function, shapes = patiently(call, _function)
     if function.traced.graph.dimensions and not function.holds_at(shapes):
@@ -58,7 +58,7 @@ def inlined(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
         write_exits(attempt.world, returned)
         return attempt.world.script.compiled([])
 
-    call = Call(fn, args, kwargs, "inline")
+    call = CallToTrace(fn, args, kwargs, "inline")
     return patiently(call, script)(fn, args, kwargs, tuple, None)
 
 
@@ -93,7 +93,7 @@ def _function(attempt: Attempt, returned: Any) -> tuple[TracedFunction, tuple[Sh
     return function, tuple(layout.shape for layout in found)
 
 
-def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[Input], list[Input]]:
+def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], list[TracedInput]]:
     """Also gives its inputs, and those of them that it writes."""
     world, inputs = attempt.world, attempt.inputs
     for x in inputs.all:
@@ -158,7 +158,7 @@ def _results(returned: Any) -> list[Tensor]:
 
 
 def _form(
-    returned: Any, count: int, written: Sequence[Input], mode: Mode
+    returned: Any, count: int, written: Sequence[TracedInput], mode: Mode
 ) -> tuple[Form, tuple[str, ...]]:
     """How the program gives its results when it is called by itself."""
     if mode == "snapshot" and not written:
@@ -171,7 +171,7 @@ def _form(
     return "tuple", tuple(map(str, range(count + len(written))))
 
 
-def _check_inputs(tensors: Sequence[Tensor], inputs: Sequence[Input]) -> None:
+def _check_inputs(tensors: Sequence[Tensor], inputs: Sequence[TracedInput]) -> None:
     own = {x.tensor for x in inputs}
     for t in tensors:
         if isinstance(t.op, ir.Input) and t not in own:

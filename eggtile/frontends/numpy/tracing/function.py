@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
-from eggtile.frontends.numpy.outside.layouts import ARRAYS, Layout, OnDevice, layout_of
+from eggtile.frontends.numpy.outside.layouts import ARRAYS, ArrayLayout, OnDevice, layout_of
 from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.ir.binding import bind
 from eggtile.ir.dims import evaluate
@@ -36,7 +36,7 @@ class TracedFunction:
 
     traced: Traced
     script: Callable[..., Any]  # `Script.compiled`
-    layouts: tuple[Layout, ...]  # of those arrays
+    layouts: tuple[ArrayLayout, ...]  # of those arrays
     labels: tuple[str, ...]
     written: tuple[int, ...]  # positions among them
     aliases: Aliases  # as they were when it was traced
@@ -97,7 +97,7 @@ def aliases(arrays: Sequence[Any], written: Sequence[int], labels: Sequence[str]
 
     Raises if the writes cannot be made as NumPy would make them.
     """
-    arrays = [x if type(x) in ARRAYS else x.ghost() for x in arrays]
+    arrays = [x if type(x) in ARRAYS else x.layout_only() for x in arrays]
     pairs: dict[int, int] = {}
     apart = _own_distinct_memory(arrays)
     for i in written:

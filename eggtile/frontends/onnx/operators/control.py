@@ -7,7 +7,7 @@ import numpy as np
 
 from eggtile.errors import Error, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.onnx.agreement import Related
+from eggtile.frontends.onnx.agreement import RelationFound
 from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.known import at_hand, filled, fixed, number, of_size
 from eggtile.frontends.onnx.operators.shapes import along
@@ -42,7 +42,7 @@ def _either(condition: Any, yes: list[Any], no: list[Any]) -> list[Any]:
 def branch(condition: Any, *, then_branch: Any, else_branch: Any) -> Any:
     if at_hand(condition) is None:
         # Both run, if their results are alike and neither limits the sizes that the other takes.
-        with suppress(Error, Related), gathering() as limits:
+        with suppress(Error, RelationFound), gathering() as limits:
             both = _either(condition, then_branch(), else_branch())
             if limits:
                 raise Unsupported

@@ -27,7 +27,9 @@ _ROUNDINGS: dict[str, Callable[[Any], Any]] = {
 
 
 @dataclass(frozen=True)
-class _Axis:
+class _ResizedAxis:
+    """One axis, with its extents before and after."""
+
     axis: int
     old: Any
     new: Any
@@ -88,7 +90,7 @@ def _scaled(n: Any, scale: float) -> Any:
     return n * of // by
 
 
-def _axes(x: Any, roi: Any, scales: Any, sizes: Any, axes: Any, policy: str) -> list[_Axis]:
+def _axes(x: Any, roi: Any, scales: Any, sizes: Any, axes: Any, policy: str) -> list[_ResizedAxis]:
     chosen = [axis % x.ndim for axis in axes or range(x.ndim)]
     old, count = [x._shape[axis] for axis in chosen], len(chosen)
     factors: list[Any] = [None] * count
@@ -106,11 +108,11 @@ def _axes(x: Any, roi: Any, scales: Any, sizes: Any, axes: Any, policy: str) -> 
             new = [int(factors[0] * n + 0.5) for n in old]
     ends = [0] * count + [1] * count if roi is None else numbers(roi, "the region")
     regions = zip(ends[:count], ends[count:], strict=True)
-    found = (_Axis(*row) for row in zip(chosen, old, new, factors, regions, strict=True))
+    found = (_ResizedAxis(*row) for row in zip(chosen, old, new, factors, regions, strict=True))
     return [a for a in found if a.old != a.new or a.scale not in (None, 1) or a.roi != (0, 1)]
 
 
-def _times(a: _Axis, mode: str, rounding: str) -> int | None:
+def _times(a: _ResizedAxis, mode: str, rounding: str) -> int | None:
     """How often each element is repeated, if that is all that taking the nearest does."""
     times = a.new // a.old if a.old != 0 else None
     if not isinstance(times, int) or times * a.old != a.new or a.scale not in (None, times):
@@ -181,7 +183,7 @@ def resize(
     return cast(y, x.dtype)
 
 
-def _taken(x: Any, at: Any, a: _Axis) -> Any:
+def _taken(x: Any, at: Any, a: _ResizedAxis) -> Any:
     return np.take(x, at.astype(INT64), a.axis, mode="clip")
 
 

@@ -1,4 +1,4 @@
-"""The memory of an array that a traced function made: plain, until traced data is written to it.
+"""The memory of a traced allocation: plain, until traced data is written to it.
 
 Each view remembers how it was taken, so that the same view can be taken of the traced array.
 """
@@ -13,7 +13,7 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located, user_line
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import Place
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import Trace
 from eggtile.ir.dtypes import NDArray
@@ -32,10 +32,12 @@ def root(array: Any) -> Any:
 
 
 class Allocation:
+    """One NumPy array's memory, and all the views of it that the function holds."""
+
     def __init__(self, trace: Trace, owner: NDArray) -> None:
         self.owner = weakref.ref(owner)  # every plain alias keeps it alive
         self.trace, self.line = trace, user_line()
-        self.views: weakref.WeakSet[View] = weakref.WeakSet()
+        self.views: weakref.WeakSet[AllocationView] = weakref.WeakSet()
         self.shown: NDArray | None = None  # what traced views hold, while plain ones exist too
         self.sealed = self.aliased = False
 
@@ -58,27 +60,27 @@ class Allocation:
             )
 
 
-class View:
+class AllocationView:
     """One array. But for the first of its allocation, it is `take(parent)`."""
 
     def __init__(
         self,
         plain: NDArray,
         allocation: Allocation,
-        parent: "View | None" = None,
+        parent: "AllocationView | None" = None,
         take: Callable[[Array], Any] | None = None,
     ) -> None:
         self.plain: NDArray | None = plain
         self.traced: Array | None = None
         self.allocation, self.parent, self.take = allocation, parent, take
-        self.first: View | None = parent and (parent.first or parent)
+        self.first: AllocationView | None = parent and (parent.first or parent)
         self.birth = next(_births)
         allocation.views.add(self)
 
     def lent(self) -> Array:
         """The traced array. Reading it leaves the plain one in use."""
-        missing: list[View] = []
-        view: View | None = self
+        missing: list[AllocationView] = []
+        view: AllocationView | None = self
         while view and view.traced is None:
             missing.append(view)
             view = view.parent
@@ -112,7 +114,7 @@ class View:
 
     def _copied(self) -> Array:
         value, order, dense = self._in_memory_order()
-        place = Place.new(value, dense)
+        place = ArrayPlace.new(value, dense)
         place.strides = place.strides if dense else None
         place.buffer.clock.before_write = self.allocation.seal
         return Array(place.view(transpose_map(value.shape, np.argsort(order).tolist())))

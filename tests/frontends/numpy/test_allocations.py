@@ -140,7 +140,7 @@ def beside_other_bits(x):
 
 @pytest.mark.parametrize("fn", [beside_an_iterator, beside_other_bits])
 def test_a_write_that_would_be_lost_is_refused(fn):
-    with pytest.raises(Unsupported, match=r"test_made.py:\d+: .*cannot hold traced values"):
+    with pytest.raises(Unsupported, match=r"test_allocations.py:\d+: .*cannot hold traced values"):
         run(fn, [sample(3)])
 
 
@@ -153,7 +153,9 @@ def test_a_filled_array_has_no_old_values(use):
 
 
 def test_scipy_is_refused_by_name():
-    with pytest.raises(Unsupported, match=r"test_made.py:\d+: scipy.linalg.solve .* Solvers"):
+    with pytest.raises(
+        Unsupported, match=r"test_allocations.py:\d+: scipy.linalg.solve .* Solvers"
+    ):
         run(lambda x: scipy.linalg.solve(np.eye(3).__iadd__(x), np.ones(3)), [sample(3)])
 
 
@@ -175,6 +177,8 @@ def test_a_long_loop_stops_at_the_budget(monkeypatch):
 
     monkeypatch.setattr(attempts, "BUDGET", 100)
     line = fn.__code__.co_firstlineno + 2
-    with pytest.raises(Unsupported, match=rf"test_made.py:{line}: .*budget of 100 .*jit one step"):
+    with pytest.raises(
+        Unsupported, match=rf"test_allocations.py:{line}: .*budget of 100 .*jit one step"
+    ):
         trace_function(fn, [sample(3)])
     functools.reduce(np.add, [et.tensor("x", 3)] * 200)

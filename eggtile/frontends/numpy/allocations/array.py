@@ -1,7 +1,7 @@
-"""Arrays that a function makes while it is traced, and calls of libraries that may take them.
+"""Arrays that a function allocates while it is traced, and calls of libraries that may take them.
 
-A `Made` is not an `ndarray`, though it says that it is: C code would read a subclass's memory
-without asking, and so find old values in one that has since been filled with traced ones.
+An `AllocatedArray` is not an `ndarray`, though it says that it is: C code would read a subclass's
+memory without asking, and so find old values in one that has since been filled with traced ones.
 """
 
 import functools
@@ -13,6 +13,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.numpy.allocations.memory import Allocation, AllocationView, root
+from eggtile.frontends.numpy.allocations.routing import call_traced, holds_traced
 from eggtile.frontends.numpy.arrays.array import Array, suspect_among
 from eggtile.frontends.numpy.arrays.flat import Flat
 from eggtile.frontends.numpy.arrays.proxies import (
@@ -26,15 +28,13 @@ from eggtile.frontends.numpy.arrays.proxies import (
     operands,
 )
 from eggtile.frontends.numpy.arrays.state import ACTIVE
-from eggtile.frontends.numpy.making.allocations import Allocation, View, root
-from eggtile.frontends.numpy.making.routing import call_traced, holds_traced
 
 _VIEWS = ("T", "mT", "real", "imag")
 _ZEROED: dict[int, Callable[..., Any]] = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}
 
 
 def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a library's function. Without traced arguments it runs, and its arrays become `Made`."""
+    """Call a library's function. Without traced arguments it runs, and its arrays are adopted."""
     given = [*leaves((args, kwargs))]
     if any(map(is_closed, given)):
         args, kwargs = opened(args), opened(kwargs)
@@ -50,8 +50,8 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             raise
     plain_args, plain_kwargs = operands(args), operands(kwargs)
     value = _ZEROED.get(id(function), function)(*plain_args, **plain_kwargs)
-    made = [x for x in given if type(x) is Made]
-    for x in made if function is not operator.getitem else ():
+    allocated = [x for x in given if type(x) is AllocatedArray]
+    for x in allocated if function is not operator.getitem else ():
         if x._view.allocation.shown is not None:
             x._view.show()
 
@@ -59,14 +59,16 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         if type(item) is not np.ndarray:
             return item
         owner = root(item)
-        parents = [x for x in made if root(x._operand()) is owner]
+        parents = [x for x in allocated if root(x._operand()) is owner]
         if same := [x for x in parents if x._operand() is item]:
             return same[0]
         if parents:
             view, first = parents[0]._view, args and parents[0] is args[0]
             take = functools.partial(_take, function, plain_args[1:], plain_kwargs, index)
             if not view.allocation.trace.finished:
-                return Made(View(item, view.allocation, view, take if first else None))
+                return AllocatedArray(
+                    AllocationView(item, view.allocation, view, take if first else None)
+                )
         if parents or any(type(x) is np.ndarray and root(x) is owner for x in given):
             return item
         return adopted(item)
@@ -90,17 +92,17 @@ def adopted(value: Any) -> Any:
         return value
     if not isinstance(owner := root(value), np.ndarray):  # a file has it, or another library
         return value
-    return Made(View(value, Allocation(trace, owner)))
+    return AllocatedArray(AllocationView(value, Allocation(trace, owner)))
 
 
-class Made(Proxy):
+class AllocatedArray(Proxy):
     """A NumPy array to all intents, until traced data is written to it or to a view of it."""
 
     __slots__ = ("__weakref__", "_view")
     __hash__: ClassVar[None] = None  # type: ignore[assignment]
-    _view: View
+    _view: AllocationView
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: AllocationView) -> None:
         object.__setattr__(self, "_view", view)
 
     @property  # type: ignore[misc]
@@ -154,7 +156,7 @@ class Made(Proxy):
             Flat(self)[:] = value
         elif name == "shape" and self._view.plain is not None:
             other = self.reshape(value, copy=False)
-            if type(other) is Made:
+            if type(other) is AllocatedArray:
                 object.__setattr__(self, "_view", other._view)
             else:
                 self._view.plain = other
@@ -196,11 +198,11 @@ def _listed(value: Any) -> Any:
 def _forward(name: str, function: Callable[..., Any], reflected: bool = False) -> None:
     in_place = name[0] == "i" and name[1:] in IN_PLACE
 
-    def method(self: Made, *others: Any) -> Any:
+    def method(self: AllocatedArray, *others: Any) -> Any:
         value = invoke(function, *((*others, self) if reflected else (self, *others)))
         return self if in_place and isinstance(value, Array) else value
 
-    setattr(Made, f"__{name}__", method)
+    setattr(AllocatedArray, f"__{name}__", method)
 
 
 for _name in IN_PLACE:

@@ -1,4 +1,4 @@
-"""A compiled piece of a graph: which program serves a call, given its weights and its sizes."""
+"""A compiled subgraph: which program serves a call, given its weights and its sizes."""
 
 import itertools
 import math
@@ -9,26 +9,26 @@ from typing import Any
 
 from eggtile.backends.choice import backend_for
 from eggtile.errors import InvalidValue, Unsupported
-from eggtile.frontends.torch.sizes import Naming, Sizes, divisors, sources
-from eggtile.frontends.torch.tracing import Declined, Node, Region, Trace, example, trace
+from eggtile.frontends.torch.sizes import Naming, SymbolicSizes, divisors, sources
+from eggtile.frontends.torch.tracing import Declined, Node, Subgraph, TracedSubgraph, example, trace
 from eggtile.ir.dims import Requirement, evaluate
 from eggtile.ir.serialize import constant_values
 from eggtile.options import Options
 from eggtile.process import forks
 from eggtile.program import Program, compile_traced
-from eggtile.torch_backend.calling import Call, caller
-from eggtile.torch_backend.freezing import Freezer, Frozen
-from eggtile.torch_backend.sharing import Shared
+from eggtile.torch_backend.calling import ProgramCall, caller
+from eggtile.torch_backend.freezing import Freezer, FrozenWeights
+from eggtile.torch_backend.sharing import SharedWeights
 from eggtile.variants import narrowed
 
 PROGRAMS: weakref.WeakValueDictionary[int, Program] = weakref.WeakValueDictionary()
 
-_GENERAL = 16  # programs with named dimensions, for one piece
+_GENERAL = 16  # programs with named dimensions, for one subgraph
 _FIXED = 32  # programs for single sizes
 _REMEMBERED = 1024  # sizes that the former have served
 _count = itertools.count()
 
-Values = tuple[int, ...]  # of a piece's symbols
+Values = tuple[int, ...]  # of a subgraph's symbols
 
 
 @dataclass(frozen=True)
@@ -54,36 +54,36 @@ class _Domain:
 class _Programs:
     """All that are made with one set of weights."""
 
-    frozen: Frozen
-    general: dict[_Domain, Call] = field(default_factory=dict)
-    fixed: dict[Values, Call] = field(default_factory=dict)
-    served: dict[Values, Call] = field(default_factory=dict)
+    frozen: FrozenWeights
+    general: dict[_Domain, ProgramCall] = field(default_factory=dict)
+    fixed: dict[Values, ProgramCall] = field(default_factory=dict)
+    served: dict[Values, ProgramCall] = field(default_factory=dict)
 
 
-class Piece:
+class CompiledSubgraph:
     """It is compiled when it is called. If tracing then finds nodes that it cannot take, `split`
     gives the function that stands in for it."""
 
     def __init__(
         self,
-        region: Region,
+        subgraph: Subgraph,
         device: Any,
         options: Callable[[], Options],
         frozen: Sequence[int],
         split: Callable[[Mapping[Node, str]], Callable[..., Any]],
     ) -> None:
-        self._region, self._device, self._options, self._split = region, device, options, split
-        self._sources = sources([*map(example, region.inputs)])
-        self._freezer = Freezer(region, frozen, _Programs)
+        self._subgraph, self._device, self._options, self._split = subgraph, device, options, split
+        self._sources = sources([*map(example, subgraph.inputs)])
+        self._freezer = Freezer(subgraph, frozen, _Programs)
         self._names = ("",) * len(self._sources)
-        self._factors = _factors(region, self._sources)
-        self._instead: Call | None = None
+        self._factors = _factors(subgraph, self._sources)
+        self._instead: ProgramCall | None = None
         self._lock = forks.lock()
 
     def function(self) -> Callable[..., Any]:
         find, places = self._freezer.find, tuple(self._sources.values())
 
-        def piece(*args: Any) -> Any:
+        def compiled(*args: Any) -> Any:
             if self._instead:
                 return self._instead(args)
             programs = find(args)
@@ -91,9 +91,9 @@ class Piece:
             call = programs.served.get(values) or programs.fixed.get(values)
             return (call or self._choose(programs, values))(args)
 
-        return piece
+        return compiled
 
-    def _choose(self, programs: _Programs, values: Values) -> Call:
+    def _choose(self, programs: _Programs, values: Values) -> ProgramCall:
         with self._lock:
             general = next((f for d, f in programs.general.items() if d.admits(values)), None)
             if general := general or self._generalise(programs, values):
@@ -108,7 +108,7 @@ class Piece:
                 return self._instead
             return _kept(programs.fixed, values, self._compile(*found, ()), _FIXED)
 
-    def _generalise(self, programs: _Programs, values: Values) -> Call | None:
+    def _generalise(self, programs: _Programs, values: Values) -> ProgramCall | None:
         """Dynamo gives each tensor of a cache its own symbol, though they have to agree. So symbols
         share a name for as long as they have always been equal."""
         if len(programs.general) >= _GENERAL or min(values, default=-1) < 0:
@@ -140,34 +140,38 @@ class Piece:
         return None
 
     def _trace(
-        self, frozen: Frozen, values: Values, namings: Sequence[Naming]
-    ) -> tuple[Trace, dict[int, str]]:
+        self, frozen: FrozenWeights, values: Values, namings: Sequence[Naming]
+    ) -> tuple[TracedSubgraph, dict[int, str]]:
         """With a label for each frozen constant, by its id."""
         known = dict(zip(self._sources, values, strict=True))
-        sizes = Sizes(known, dict(zip(self._sources, namings, strict=False)))
+        sizes = SymbolicSizes(known, dict(zip(self._sources, namings, strict=False)))
         constants = frozen.constants()
-        found = trace(self._region, sizes, constants)
+        found = trace(self._subgraph, sizes, constants)
         kept = {*map(id, constant_values(found.traced.graph))}  # the ids of others may be reused
         return found, {id(x): frozen.labels[i] for i, x in constants.items() if id(x) in kept}
 
-    def _compile(self, found: Trace, labels: Mapping[int, str], names: Sequence[str]) -> Call:
+    def _compile(
+        self, found: TracedSubgraph, labels: Mapping[int, str], names: Sequence[str]
+    ) -> ProgramCall:
         options = self._options()
         shared = labels and not backend_for(options.target).on_device
-        weights = Shared(constant_values(found.traced.graph), labels) if shared else None
+        weights = SharedWeights(constant_values(found.traced.graph), labels) if shared else None
         PROGRAMS[next(_count)] = program = compile_traced(found.traced, options, weights)
         places = dict(zip(names, self._sources.values(), strict=False))
         measured = [places[name] for name in found.measured]
-        return caller(program, self._region, found.taken, measured, self._device)
+        return caller(program, self._subgraph, found.taken, measured, self._device)
 
 
-def _factors(region: Region, symbols: Collection[Any]) -> list[Values]:
+def _factors(subgraph: Subgraph, symbols: Collection[Any]) -> list[Values]:
     """What to take the symbols as multiples of, in the order to try. A network that halves an image
     and doubles it again holds only for even sizes, which dynamo sees to with a guard."""
-    found = divisors([*map(example, region.nodes)])
+    found = divisors([*map(example, subgraph.nodes)])
     return [*dict.fromkeys([(1,) * len(symbols), tuple(found.get(s, 1) for s in symbols)])]
 
 
-def _kept(cache: dict[Values, Call], values: Values, call: Call, most: int) -> Call:
+def _kept(
+    cache: dict[Values, ProgramCall], values: Values, call: ProgramCall, most: int
+) -> ProgramCall:
     if len(cache) >= most:
         del cache[next(iter(cache))]
     cache[values] = call
