@@ -1,4 +1,13 @@
-"""Front ends: each turns a user's program into a `Traced` graph."""
+"""Front ends: each turns a user's program into a `Traced` graph.
+
+`numpy/` runs Python on traced arrays. `onnx/` and `torch/` define their operators as NumPy code on
+those same arrays, and share `layers/`. The modules beside this one serve all three:
+
+    constants.py     snapshots of arrays whose values the program holds
+    declarations.py  named dimensions, as users write them
+    requirements.py  what a program asks of those dimensions
+    checks.py        what it asks of its data
+"""
 
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.functions.creation import constant

@@ -113,7 +113,8 @@ def _axes(key: str, given: Any) -> tuple[dict[int, Dim], range]:
         count, dots = len(given), [i for i, n in enumerate(given) if n is ...]
         ranks = range(count - 1, _ANY_RANK) if dots else range(count, count + 1)
         split = dots[0] if dots else count
-        given = {i - count * (i > split): n for i, n in enumerate(given) if i != split}
+        # Axes after the `...` count from the end.
+        given = {i if i < split else i - count: n for i, n in enumerate(given) if i != split}
     else:
         ranks = range(_ANY_RANK)
     if not isinstance(given, Mapping) or not all(type(axis) is int for axis in given):

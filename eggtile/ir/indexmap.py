@@ -73,7 +73,7 @@ def _at_most(low: int, high: int) -> bool:
 def index_map(
     shape: Sequence[int], offsets: Sequence[int], steps: Sequence[Sequence[int]]
 ) -> IndexMap:
-    rows = (tuple(s * (n != 1) for s, n in zip(row, shape, strict=True)) for row in steps)
+    rows = (tuple(0 if n == 1 else s for s, n in zip(row, shape, strict=True)) for row in steps)
     return IndexMap(tuple(shape), tuple(offsets), tuple(rows))
 
 
@@ -96,7 +96,7 @@ def broadcast_map(operand: Shape, shape: Shape) -> IndexMap:
 
 def slice_map(shape: Sequence[int], starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
     """`shape` elements from `starts` on, `steps` apart."""
-    rows = [[step * (a == b) for b in range(len(shape))] for a, step in enumerate(steps)]
+    rows = [[step if a == b else 0 for b in range(len(shape))] for a, step in enumerate(steps)]
     return index_map(shape, starts, rows)
 
 

@@ -76,6 +76,7 @@ def _overflows(graph: Graph) -> Iterator[Requirement]:
         if isinstance(t.op, Size) and not _is_in_memory(t.op.extent, graph):
             n, name = t.op.extent, "float64" if floating else "int64"
             low, high = (-_LARGEST, _LARGEST) if floating else INT64_RANGE
-            for margin in (n - low, high - n) if reach(n) > high else ():
-                if isinstance(margin, Dim) and least(margin, {}) < 0:
-                    yield Requirement(margin, "overflow", f"{t.line}: {n} must fit {name}")
+            if reach(n) > high:
+                for margin in (n - low, high - n):
+                    if isinstance(margin, Dim) and least(margin, {}) < 0:
+                        yield Requirement(margin, "overflow", f"{t.line}: {n} must fit {name}")

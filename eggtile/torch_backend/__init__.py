@@ -1,4 +1,13 @@
-"""`torch.compile(module, backend="eggtile")`."""
+"""`torch.compile(module, backend="eggtile")`.
+
+AOTAutograd hands over a graph of ATen operators, under the options that `settings.py` has checked.
+
+    assembly.py   one function for the graph, of compiled subgraphs and PyTorch's own calls
+    cutting.py    which nodes go in which subgraph
+    subgraphs.py  a subgraph's programs, compiled when it is called
+    freezing.py   its weights as constants, which `sharing.py` packs once for all programs
+    calling.py    tensors to a program and back
+"""
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence

@@ -117,7 +117,8 @@ def _steps(
             continue
         device = None if node in eager else tensors_in(example(node))[0].device
         earlier = {x: places[x] for x in reached(node.all_input_nodes) if x in places}
-        round = max((r + (d not in (None, device)) for r, d in earlier.values()), default=0)
+        # A compiled result reaches PyTorch, or another device, only in the next round.
+        round = max((r if d in (None, device) else r + 1 for r, d in earlier.values()), default=0)
         round = max(round, floor)
         if name_of(node.target) and node.target._schema.is_mutable:  # nothing may pass a write
             floor = round = 1 + max((r for r, _ in places.values()), default=-1)

@@ -1,4 +1,9 @@
-"""ONNX models as expressions. Only the modules beside this one import the onnx package."""
+"""ONNX models as expressions. Only the modules beside this one import the onnx package.
+
+`files.py` reads a model, `model.py` declares its inputs, and `graphs.py` runs its nodes on traced
+arrays, each by its definition in `operators/`, which `table.py` lists. Shapes are tensors in ONNX,
+so `known.py` and `symbolic.py` compute those at import. `agreement.py` relates their names.
+"""
 
 from collections.abc import Mapping
 from importlib.util import find_spec

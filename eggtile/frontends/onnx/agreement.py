@@ -44,7 +44,10 @@ def relate_reshape(old: Sequence[Any], new: Sequence[Any]) -> None:
         return
     ours, theirs = list(old), []
     for n in new:
-        ours.remove(n) if n in ours else theirs.append(n)
+        if n in ours:
+            ours.remove(n)
+        else:
+            theirs.append(n)
     relate(math.prod(ours), math.prod(theirs))
     pairs = [[n for n in side if isinstance(n, Dim)] for side in (ours, theirs)]
     rests = {math.prod(n for n in side if not isinstance(n, Dim)) for side in (ours, theirs)}

@@ -204,7 +204,8 @@ def _of_sizes(t: Tensor, args: list[NDArray], guess: bool) -> NDArray:
 def _narrowed(x: NDArray, dtype: DType) -> NDArray:
     """An array of sizes as one of numbers, if no name is left in it."""
     items = x.ravel().tolist()
-    if any(isinstance(n, Dim) for i in items for n in (i if isinstance(i, Ratio) else [i])):
+    parts = (item if isinstance(item, Ratio) else [item] for item in items)
+    if any(isinstance(n, Dim) for part in parts for n in part):
         return x
     items = [item.of / item.by if isinstance(item, Ratio) else item for item in items]
     return np.array(items).astype(dtype).reshape(x.shape)

@@ -70,11 +70,12 @@ def _floor(a: Any, b: Any, guess: bool, signed: bool = True) -> Any:
     if isinstance(b, int) and b == 0:
         raise Undecided
     # A polynomial's floor is exact at any sign only when the divisor is a number.
-    for low, n in [(0, a), (1, b)] if isinstance(b, Dim) or not signed else []:
-        if not _at_most(low, n):
-            if not guess or large(n) < low:
-                raise Undecided
-            assume(low, n, f"dividing {a} by {b}")
+    if isinstance(b, Dim) or not signed:
+        for low, n in [(0, a), (1, b)]:
+            if not _at_most(low, n):
+                if not guess or large(n) < low:
+                    raise Undecided
+                assume(low, n, f"dividing {a} by {b}")
     return a // b
 
 

@@ -131,8 +131,9 @@ def divisors(value: Any) -> dict[Any, int]:
     found: dict[Any, int] = {}
     for quotient in {q for expr in {*_expressions(value)} for q in expr.atoms(FloorDiv)}:
         of, by = quotient.args
-        for symbol in of.free_symbols if by.is_Integer else ():
-            found[symbol] = math.lcm(found.get(symbol, 1), int(by))
+        if by.is_Integer:
+            for symbol in of.free_symbols:
+                found[symbol] = math.lcm(found.get(symbol, 1), int(by))
     return found
 
 

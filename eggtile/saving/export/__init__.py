@@ -1,4 +1,9 @@
-"""A compiled program as files for a C caller. `docs/guides/export.md` is their contract."""
+"""A compiled program as files for a C caller. `docs/guides/export.md` is their contract.
+
+`interface.py` says what the caller sees, and `header.py` declares it. `cpu.py` and `gpu.py` write
+the code behind it, in which the steps of `measure.py` work out a call's sizes. `weights.py` lays
+out the weights, `text.py` makes names safe for C, and `folder.py` writes all the files or none.
+"""
 
 from collections.abc import Sequence
 from typing import TypeAlias

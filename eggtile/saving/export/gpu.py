@@ -77,7 +77,8 @@ def launcher(
     kernels = kernel_names(variants)
     parts = [
         f"{BANNER} Do not edit. It launches the kernels of {face.name}.cu. */",
-        f'#include "{face.name}.h"' + "\n\n#define TENSOR_MAPS" * maps,
+        f'#include "{face.name}.h"',
+        *(["#define TENSOR_MAPS"] if maps else []),
         Path(__file__).with_name("launcher.c").read_text("utf-8").rstrip(),
         *_wide_support(measure.bits),
         _table(face, measure),
@@ -203,7 +204,7 @@ def _variant(
         return " + ".join(t for t in (f"buffers[{base}]", str(start), number(offset)) if t != "0")
 
     def launch(k: Launch) -> str:
-        lines = [f"char room[{128 * (len(k.maps) + 1)}] = {{0}};"] * bool(k.maps)
+        lines = [f"char room[{128 * (len(k.maps) + 1)}] = {{0}};"] if k.maps else []
         parameters = [f"map_at(room, {i})" for i in range(len(k.maps))]
         for place, (buffer, offset, *shape) in zip(parameters, k.maps, strict=True):
             matrix = ", ".join([address(buffer, offset), *map(number, shape)])
@@ -212,7 +213,8 @@ def _variant(
             ("CUdeviceptr", "pointers", [address(*pointer) for pointer in k.pointers]),
             ("int64_t", "sizes", [*map(number, k.sizes)]),
         ):
-            lines += [f"{kind} {name}[] = {{{', '.join(values)}}};"] * bool(values)
+            if values:
+                lines.append(f"{kind} {name}[] = {{{', '.join(values)}}};")
             parameters += [f"{name} + {i}" for i in range(len(values))]
         lines.append(f"void *parameters[] = {{{', '.join(parameters) or 'NULL'}}};")
         handle = f"handles[{kernels.index(k.kernel) + 1}]"

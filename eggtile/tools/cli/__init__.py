@@ -1,4 +1,9 @@
-"""The `eggtile` command. A subcommand is a module with `arguments(parser)` and `run(args)`."""
+"""The `eggtile` command. A subcommand is a module with `arguments(parser)` and `run(args)`.
+
+The subcommands are `run`, `compile`, `explain`, `check`, `rules` and `targets`. The first three get
+their program from `compiling.py`, which reads Python files by `loading.py`, ONNX by `models.py`,
+and arguments by `values.py`.
+"""
 
 import argparse
 import importlib

@@ -61,7 +61,7 @@ def _by_name(model: Model, words: Sequence[str]) -> dict[str, str]:
         if not equals:
             name, rest = order[position] if position < len(order) else "", word
         if name not in order or name in given:
-            hint = f". For a dimension, write --dim {word}" * (name in model.dimensions)
+            hint = f". For a dimension, write --dim {word}" if name in model.dimensions else ""
             takes = ", ".join(order) or "nothing"
             raise InvalidValue(f"{model.source.name} takes {takes}, each once; not {word}{hint}")
         given[name] = rest

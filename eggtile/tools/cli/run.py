@@ -125,7 +125,8 @@ def _results(fn: Callable[..., Any], call: compiling.Invocation) -> dict[str, ND
 
 def _leaves(tree: Any, name: str) -> Iterator[tuple[str, NDArray]]:
     if isinstance(tree, Mapping | tuple | list):
-        for key, branch in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        branches = tree.items() if isinstance(tree, Mapping) else enumerate(tree)
+        for key, branch in branches:
             yield from _leaves(branch, f"{name}.{key}" if name else str(key))
     elif isinstance(tree, np.ndarray | np.generic | int | float):
         yield name or "result", np.asarray(tree)

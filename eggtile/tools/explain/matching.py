@@ -82,7 +82,7 @@ def is_variable(form: SExpr) -> bool:
 def variables(form: SExpr) -> list[str]:
     if isinstance(form, list):
         return list(dict.fromkeys(name for part in form for name in variables(part)))
-    return [str(form)] * is_variable(form)
+    return [str(form)] if is_variable(form) else []
 
 
 def value(operand: SExpr, binding: Binding) -> Any:
@@ -121,7 +121,9 @@ def steps(facts: Iterable[Fact], functions: Iterable[str], bound: Iterable[str])
     terms.sort(key=lambda pair: bool(variables(pair[0])))
     known, ordered, waiting = set(bound), [], []
     for term, fact in terms:
-        for step in flatten(term, next(fresh), fact) if isinstance(term, list) else ():
+        if not isinstance(term, list):
+            continue
+        for step in flatten(term, next(fresh), fact):
             waiting.append(step)
             while ready := next((step for step in waiting if _is_ready(step, known)), None):
                 waiting.remove(ready)
@@ -177,7 +179,8 @@ def _compute(step: MatchStep, bindings: list[Binding]) -> Iterator[Binding | Non
     for binding in bindings:
         values = [value(operand, binding) for operand in operands]
         if step.head == "=":
-            yield unify(operands, [values[values[0] is None]] * len(values), binding)
+            known = values[1] if values[0] is None else values[0]
+            yield unify(operands, [known] * len(values), binding)
         elif step.head in _TESTS:
             yield binding if _TESTS[step.head](*values) else None
         else:

@@ -155,7 +155,8 @@ class MissExplainer:
             nearest = self.tensor(min(alike, key=self.origin))
             return f"Nothing has the operands of {wanted}. The nearest is {nearest}."
         head, *args = wanted.strip("()").split()
-        such = "such " * (bool(args) and args[0][0] in '"0123456789')
+        has_literal = args and args[0][0] in '"0123456789'
+        such = "such " if has_literal else ""
         return f"It wants {wanted}, and the program has no {such}{head}."
 
     def values(self, names: Iterable[str], binding: Binding, but: SExpr = "") -> list[str]:
@@ -180,9 +181,9 @@ class MissExplainer:
             values.append(f"so it asks whether {left} {step.head} {right}")
         root = next((s for s in passed if s.head in self.terms), None)
         if root and (root.operands[-1] == _LEFT or root.operands[-1] not in named):
-            where = f", where {_listed(values)}" * bool(values)
+            where = f", where {_listed(values)}" if values else ""
             return f"It matches {self.matched(root, binding)}{where}."
-        return f"Here {_listed(values)}." * bool(values)
+        return f"Here {_listed(values)}." if values else ""
 
     def matched(self, step: MatchStep, binding: Binding) -> str:
         """A class goes by its oldest term, which need not be the one that matched."""
@@ -192,7 +193,8 @@ class MissExplainer:
             name = REDUCTIONS[name] if step.head == "Reduce" else name
         elif step.head not in ("Matmul", "Astype"):
             return self.tensor(eclass)
-        return "a form of " * bool(eclass.tensor.name != name) + self.tensor(eclass)
+        text = self.tensor(eclass)
+        return text if eclass.tensor.name == name else f"a form of {text}"
 
     def sources(self, step: MatchStep) -> list[tuple[Command, list[SExpr]]]:
         """The rules that add to the table of this lookup, each with the term that it adds."""
@@ -231,7 +233,8 @@ class MissExplainer:
         cases = [found[case] for case in sorted({binding[_CASE] for binding in outcome.bindings})]
         count = len({other.name for _, other in tried})
         source = f'That would come from rule "{rule.name}" ({rule.where})'
-        source += f", the nearest of {count}" * (count > 1)
+        if count > 1:
+            source += f", the nearest of {count}"
         if rule in self.absent and not (outcome.failed and count > 1):
             return [f"{source}, but {self.absent[rule]}."], cases
         if outcome.failed:
@@ -261,8 +264,10 @@ class MissExplainer:
             return f"the scalar {label(t)} ({t.dtype.name})"
         line = self.lines[origin] if (origin := self.origin(eclass)) < len(self.lines) else ""
         if eclass.derived:
-            return f"the {t.name} that a rule made{f' from {line}' * bool(line)} ({t.type})"
-        return f"the {t.name}{f' at {line}' * bool(line)} ({t.type})"
+            where = f" from {line}" if line else ""
+            return f"the {t.name} that a rule made{where} ({t.type})"
+        where = f" at {line}" if line else ""
+        return f"the {t.name}{where} ({t.type})"
 
 
 def spelled(term: SExpr) -> str:
@@ -287,8 +292,10 @@ def _listed(values: Sequence[str]) -> str:
 
 def _some(sightings: Iterable[str]) -> list[str]:
     distinct = list(dict.fromkeys(filter(None, sightings)))
-    more = len(distinct[_MOST_SHOWN:])
-    return distinct[:_MOST_SHOWN] + [f"It fails alike in {plural(more, 'more case')}."] * bool(more)
+    shown = distinct[:_MOST_SHOWN]
+    if more := len(distinct) - len(shown):
+        shown.append(f"It fails alike in {plural(more, 'more case')}.")
+    return shown
 
 
 def _progress(outcome: Outcome) -> tuple[bool, int]:

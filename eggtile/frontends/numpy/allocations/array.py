@@ -51,9 +51,10 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     plain_args, plain_kwargs = operands(args), operands(kwargs)
     value = _ZEROED.get(id(function), function)(*plain_args, **plain_kwargs)
     allocated = [x for x in given if type(x) is AllocatedArray]
-    for x in allocated if function is not operator.getitem else ():
-        if x._view.allocation.shown is not None:
-            x._view.show()
+    if function is not operator.getitem:
+        for x in allocated:
+            if x._view.allocation.shown is not None:
+                x._view.show()
 
     def wrapped(item: Any, index: int | None = None) -> Any:
         if type(item) is not np.ndarray:

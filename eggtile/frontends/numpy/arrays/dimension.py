@@ -40,10 +40,11 @@ def _compute(function: Callable[[Any, Any], Any], a: Any, b: Any, weak: bool = T
         value = function(extent(a), extent(b))
         for quotient in quotients(value):
             assume(0, quotient.of, f"dividing {a} by {b}")
-        for n in () if weak else (extent(a), extent(b), value):
-            if not is_modest(n):  # an np.int64 wraps around
-                assume(INT64_RANGE[0], n, f"{n} as int64")
-                assume(n, INT64_RANGE[1], f"{n} as int64")
+        if not weak:
+            for n in (extent(a), extent(b), value):
+                if not is_modest(n):  # an np.int64 wraps around
+                    assume(INT64_RANGE[0], n, f"{n} as int64")
+                    assume(n, INT64_RANGE[1], f"{n} as int64")
     if not isinstance(value, Dim):
         return value if weak else np.int64(value)
     parents = tuple(x._origin for x in (a, b) if isinstance(x, Dimension))

@@ -153,7 +153,8 @@ def outline(shape: Any) -> NDArray:
 
 def static(value: Any) -> Any:
     """A shape, an axis or the like, which has to be known while tracing."""
-    for item in value if isinstance(value, list | tuple) else [value]:
+    items = value if isinstance(value, list | tuple) else [value]
+    for item in items:
         if isinstance(item, Array):
             item.__index__()
     return value

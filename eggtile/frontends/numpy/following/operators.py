@@ -48,7 +48,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 
 def _formatted(text: str, values: Any) -> str:
-    for value in values if type(values) is tuple else [values]:
+    fields = values if type(values) is tuple else [values]
+    for value in fields:
         if isinstance(value, Array):
             value._refuse_text()
     return str(text % values)

@@ -108,7 +108,7 @@ def _replacement(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
             return [*_called(lambda owner: hooks.delete(owner, attribute), 1), ("POP_TOP",)]
         case "BINARY_OP":
             plain = arg.name.removeprefix("INPLACE_")
-            operator = "i" * (plain != arg.name) + _OPERATORS[plain]
+            operator = _OPERATORS[plain] if plain == arg.name else f"i{_OPERATORS[plain]}"
             return _called(lambda a, b: hooks.binary(operator, a, b), 2)
         case "MATCH_CLASS":
             return [*_applied(hooks.subject, 3), (name, arg), *_applied(hooks.matched, 1)]
@@ -137,7 +137,7 @@ def _called(function: Callable[..., Any], count: int) -> list[Any]:
 
 def _applied(hook: Callable[[Any], Any], depth: int) -> list[Any]:
     """Instructions that replace the value `depth` from the top of the stack, which is 1."""
-    swap = [("SWAP", depth)] * (depth > 1)
+    swap = [("SWAP", depth)] if depth > 1 else []
     return [
         *swap,
         ("LOAD_CONST", _Hook(hook)),
@@ -158,7 +158,8 @@ def _callee_depth(old: list[Any], i: int) -> int:
         "PRECALL",
     ):
         return 0
-    count: int = old[i + (name == "KW_NAMES")].arg
+    call = old[i + 1] if name == "KW_NAMES" else old[i]
+    count: int = call.arg
     if count == 0 and not _NULL_IS_ABOVE and previous in ("CALL", "MAKE_FUNCTION", "GET_ITER"):
         return 0  # a decorator or a comprehension, whose operand lies where callables do
     return count + 1 + _NULL_IS_ABOVE + int(name == "CALL_KW")

@@ -59,7 +59,9 @@ def _known(positions: Any, function: str) -> Any:
 def _picked(a: Any, order: Any, axis: int) -> Any:
     """np.take, as a few slices where that is what it comes to."""
     runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
-    pieces = [np.take(a, run, axis) for run in (runs if len(runs) <= 8 else [order])]
+    if len(runs) > 8:
+        runs = [order]
+    pieces = [np.take(a, run, axis) for run in runs]
     return new_array(read(np.concatenate(pieces, axis)), dense=False)
 
 

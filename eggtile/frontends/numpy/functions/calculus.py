@@ -167,7 +167,8 @@ def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
 def polyval(p: Any, x: Any) -> Any:
     x = traced(x)
     y = np.zeros_like(x)
-    for coefficient in p if isinstance(p, Array) else traced(p):
+    coefficients = p if isinstance(p, Array) else traced(p)
+    for coefficient in coefficients:
         y = y * x + coefficient
     return y
 

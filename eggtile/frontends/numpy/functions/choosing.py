@@ -45,7 +45,8 @@ def piecewise(x: Any, condlist: Any, funclist: Sequence[Any], *args: Any, **kwar
     """A function is given just the elements that it is for, as `x[mask]` is."""
     x = traced(x)
     several = isinstance(condlist, list | tuple) or condlist.ndim > x.ndim
-    masks = [traced(mask).astype(bool) for mask in (condlist if several else [condlist])]
+    conditions = condlist if several else [condlist]
+    masks = [traced(mask).astype(bool) for mask in conditions]
     if len(funclist) == len(masks) + 1:
         masks.append(~np.any(np.stack(masks), axis=0))
     if len(funclist) != len(masks):

@@ -186,7 +186,10 @@ def _band(shape: tuple[int, ...], comparison: str, k: int) -> Tensor:
     rows, columns = shape
     row = build.reshape(positions(rows, "a triangle"), (rows, 1))
     k = extent(k) if is_named(k) else static(k)
-    k = -rows if at_most(k, -rows) else columns if at_most(columns, k) else k
+    if at_most(k, -rows):
+        k = -rows
+    elif at_most(columns, k):
+        k = columns
     if k:
         row = apply("add", row, k)
         if varies(rows, k):

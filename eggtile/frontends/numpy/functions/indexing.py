@@ -103,7 +103,8 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
         axes.append((count, len(offsets), step))
         offsets.append(start)
 
-    for item in items if ellipses else [*items, ...]:
+    complete = items if ellipses else [*items, ...]
+    for item in complete:
         axis = len(offsets)
         if item is None:
             axes.append((1, None, 0))
@@ -120,7 +121,7 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
                     )
             for _ in range(spare if item is ... else _axes_taken(item)):
                 walk(slice(None))
-    steps = [[step * (source == a) for _, source, step in axes] for a in range(len(shape))]
+    steps = [[step if source == a else 0 for _, source, step in axes] for a in range(len(shape))]
     advanced = [i for i, item in enumerate(items) if isinstance(item, _ADVANCED)]
     adjacent = not advanced or advanced[-1] - advanced[0] < len(advanced)
     sliced = index_map([extent for extent, _, _ in axes], offsets, steps)

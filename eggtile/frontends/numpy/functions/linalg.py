@@ -71,7 +71,8 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     if len(axes) == 2:
         if ord not in (1, -1, math.inf, -math.inf):
             raise Unsupported(located(f"the matrix norm {ord!r} is not supported. Use 'fro'."))
-        x, ord = abs(x).sum(axes[abs(ord) != 1], keepdims=True), ord * math.inf
+        summed = axes[0] if abs(ord) == 1 else axes[1]  # down the columns, or along the rows
+        x, ord = abs(x).sum(summed, keepdims=True), ord * math.inf
     if ord == math.inf:
         return abs(x).max(axes, keepdims=keepdims, initial=0)
     if ord == -math.inf:

@@ -122,7 +122,8 @@ def _elementwise(function: Callable[..., Any], first: Selection, *args: Any, **n
         return selections[id(x)] if id(x) in selections else first._with(x)
 
     out = named.get("out")
-    for target in out if isinstance(out, tuple) else [out]:
+    targets = out if isinstance(out, tuple) else [out]
+    for target in targets:
         if not isinstance(target, Selection | None):
             raise unsized("writing it to an array of a fixed size")
     for name, x in named.items():
@@ -141,7 +142,8 @@ def _reduce(key: Any, x: Selection, named: dict[str, Any]) -> Any:
     asked = axes_of(named.get("axis"), x.ndim)
     others = tuple(a if a < lead else a + rank - 1 for a in asked if a != lead)
     if lead not in asked:
-        trailing = x._trailing - sum(a > lead for a in asked) * (not named.get("keepdims"))
+        dropped = 0 if named.get("keepdims") else sum(a > lead for a in asked)
+        trailing = x._trailing - dropped
         return Selection(function(x._values, **named | {"axis": others}), x._mask, trailing)
     if key is np.ptp:
         return _reduce(np.max, x, named) - _reduce(np.min, x, named)

@@ -43,8 +43,9 @@ def in_range(indices: Array | NDArray, axis: int, extent: int, picked: Shape) ->
     uses = math.prod(n for n in picked if varies(n) or n == 0)
     if isinstance(indices, np.ndarray) and varies(extent):
         known = indices.astype(INT64)
-        for index in (known.min(), known.max()) if known.size else ():
-            position(int(index), axis, extent, uses)
+        if known.size:
+            for index in (known.min(), known.max()):
+                position(int(index), axis, extent, uses)
         return _from_start(snapshot(known), extent) if (known < 0).any() else known
     if isinstance(indices, np.ndarray):
         known = indices.astype(INT64)
@@ -93,7 +94,7 @@ def _as_slice(
     if not step or (np.diff(at) != step).any():
         return None
     shape = (*x.shape[:axis], at.size, *x.shape[axis + 1 :])
-    starts = [int(at[0]) * (a == axis) for a in range(x.rank)]
+    starts = [int(at[0]) if a == axis else 0 for a in range(x.rank)]
     steps = [step if a == axis else 1 for a in range(x.rank)]
     whole = ArrayPlace.new(x, dense=True)
     part, values = whole.view(slice_map(shape, starts, steps)), build.reshape(values, shape)

@@ -193,4 +193,5 @@ def composition(function: Any) -> Callable[..., Any] | None:
     if not str(getattr(function, "__module__", "")).startswith("scipy."):
         return None
     is_normal = type(getattr(function, "__self__", None)).__name__ == "norm_gen"
-    return FUNCTIONS.get("norm." * is_normal + getattr(function, "__name__", ""))
+    name = getattr(function, "__name__", "")
+    return FUNCTIONS.get(f"norm.{name}" if is_normal else name)

@@ -113,7 +113,8 @@ def size(a: Array, axis: Any = None) -> Any:
 
 @implements(np.squeeze)
 def squeeze(a: Array, axis: Any = None) -> Array:
-    for n in (a._shape[i] for i in axes_of(axis, a.ndim)) if a.ndim else ():
+    extents = [a._shape[i] for i in axes_of(axis, a.ndim)] if a.ndim else []
+    for n in extents:
         if varies(n):
             raise Unsupported(
                 located(

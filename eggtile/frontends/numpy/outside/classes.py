@@ -19,7 +19,9 @@ def raw_lookup(cls: type, name: str) -> Any:
 def lookup(world: World, cls: type, name: str, after: type | None = None) -> Any:
     """The entry of a class or its bases, as the function sees it. `after` is as for `super`."""
     bases = cls.__mro__
-    for base in bases[bases.index(after) + 1 :] if after else bases:
+    if after:
+        bases = bases[bases.index(after) + 1 :]
+    for base in bases:
         if (base, name) in world.assigned_in_classes:
             if (entry := world.assigned_in_classes[base, name]) is not ABSENT:
                 return entry

@@ -150,7 +150,8 @@ class Container(ObjectModel):
         index, added = operator.index(index), len(self._appended)
         if -added <= index < 0:
             return self._appended[index]
-        index += added * (index < 0)
+        if index < 0:
+            index += added
         size = self.base.__len__(self.source.value)
         return self._item(index) if -size <= index < size else ABSENT
 
@@ -206,7 +207,9 @@ class Container(ObjectModel):
 
     def _write_back(self, before: list[Any]) -> None:
         def ids(entries: list[Any]) -> list[int]:
-            return [id(x) for entry in entries for x in (entry if self.is_dict else [entry])]
+            if self.is_dict:
+                return [id(x) for pair in entries for x in pair]
+            return [id(x) for x in entries]
 
         after = self._entries()
         if ids(after) != ids(before):

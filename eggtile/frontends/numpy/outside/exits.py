@@ -47,7 +47,7 @@ def write_exits(world: World, returned: Any, written: Sequence[TracedInput] = ()
     world.script.after += [*arrays.lines, *values.lines, *reports]
     if not world.inputs.on_device:  # a GPU's program writes to the arrays itself
         for k, x in enumerate(written, len(arrays.outputs)):
-            order = f".transpose({x.layout.order})" * x.layout.is_permuted
+            order = f".transpose({x.layout.order})" if x.layout.is_permuted else ""
             world.script.after.append(f"{x.variable}{order}[...] = outputs[{k}]")
     world.script.after += [*effects, f"return {result}"]
     return arrays.outputs

@@ -159,7 +159,7 @@ class Inputs:
         return again
 
     def _name(self, variable: Variable, layout: ArrayLayout) -> str:
-        name = variable.label + ".transposed" * layout.is_permuted
+        name = f"{variable.label}.transposed" if layout.is_permuted else variable.label
         if name in self._names:
             name = f"{name}'{len(self._names)}"
         self._names.add(name)

@@ -139,7 +139,9 @@ def changed(variable: Variable) -> Unsupported:
 
 def _require_unwritten(world: World, value: Any) -> None:
     written = [x for x in world.inputs.all if x.is_written and type(x.variable.value) is np.ndarray]
-    for array in _arrays_in(value) if written else ():
+    if not written:
+        return
+    for array in _arrays_in(value):
         for x in written:
             if np.may_share_memory(array, x.variable.value):
                 raise Unsupported(

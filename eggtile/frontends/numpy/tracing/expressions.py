@@ -41,9 +41,8 @@ def _input(name: object, shape: Any, dtype: Any) -> Tensor:
     if not isinstance(name, str) or not name:
         raise InvalidType(located(f"an input's name must be a non-empty string, not {name!r}"))
     single = isinstance(shape, str | Array) or not hasattr(shape, "__iter__")
-    extents = [
-        parse(n) if isinstance(n, str) else extent(n) for n in ([shape] if single else shape)
-    ]
+    given = [shape] if single else shape
+    extents = [parse(n) if isinstance(n, str) else extent(n) for n in given]
     if any(at_most(n, -1) for n in extents):
         raise InvalidValue(located(f"the shape of {name!r}, {shape}, has a negative extent"))
     return build.input_(name, cast(Shape, tuple(extents)), supported(dtype))

@@ -66,7 +66,9 @@ def _unrolled(
     functions = _activations(names, alpha=activation_alpha, beta=activation_beta)
     bias = filled((len(backward), 2 * gates), 0, x.dtype) if bias is None else bias
     zeros = filled((len(backward), batch, hidden), 0, x.dtype)
-    initial = [zeros if s is None else s.swapaxes(0, 1) if layout else s for s in initial]
+    if layout:
+        initial = [s if s is None else s.swapaxes(0, 1) for s in initial]
+    initial = [zeros if s is None else s for s in initial]
     sequences, finals = [], []
     for way, back in enumerate(backward):
         own = functions[way * len(defaults) :][: len(defaults)]
