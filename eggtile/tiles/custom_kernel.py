@@ -1,4 +1,4 @@
-"""A user's kernel as a function of the tile program."""
+"""A custom op as a function of the tile program."""
 
 import math
 
@@ -15,7 +15,7 @@ from eggtile.tiles.kernel import KernelLowering
 from eggtile.tiles.program import Axis, Buffer, Custom, Function, Nest, Store
 
 
-def own_function(name: str, launch: Launch, kernel: CustomKernel, buffers: Buffers) -> Function:
+def custom_function(name: str, launch: Launch, kernel: CustomKernel, buffers: Buffers) -> Function:
     call = kernel.call
     assert isinstance(call.op, ir.CustomCall)
     operation, lowering = call.op.operation, KernelLowering(launch, buffers)
@@ -39,8 +39,8 @@ def own_function(name: str, launch: Launch, kernel: CustomKernel, buffers: Buffe
             stores = [Store(buffer, address(index, row_major(shape)), ex.Folded(carrier(dtype)))]
         nests.append(Nest(f"result{number}", axes, None, tuple(stores)))
     inputs = tuple(map(buffers.of, call.args))
-    own = Custom(operation, call.operand_types, types, inputs, tuple(nests), call.op.epilogue)
-    return Function(name, (), (), own=own)
+    custom = Custom(operation, call.operand_types, types, inputs, tuple(nests), call.op.epilogue)
+    return Function(name, (), (), custom=custom)
 
 
 def _spare(number: int, type: Type) -> Buffer:

@@ -30,17 +30,17 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
     with np.errstate(all="ignore"):
         for function in module.functions:
-            if function.own:
-                _run_own(function.own, memory)
+            if function.custom:
+                _run_custom(function.custom, memory)
             for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):
                 _run(function.body, {k: v for part in tile for k, v in part.items()}, memory)
     return [memory[buffer] for buffer in module.outputs]
 
 
-def _run_own(own: Custom, memory: dict[Buffer, NDArray]) -> None:
-    operands = zip(own.operands, own.inputs, strict=True)
-    results = own.operation._evaluate(*(memory[b].reshape(t.shape) for b, t in operands))
-    for nest, result in zip(own.nests, results, strict=True):
+def _run_custom(custom: Custom, memory: dict[Buffer, NDArray]) -> None:
+    operands = zip(custom.operands, custom.inputs, strict=True)
+    results = custom.operation._evaluate(*(memory[b].reshape(t.shape) for b, t in operands))
+    for nest, result in zip(custom.nests, results, strict=True):
         _run_nest(nest, {}, memory, result)
 
 

@@ -4,7 +4,7 @@ from eggtile.extract.schedule import CpuKernel, CustomKernel, GpuKernel, Plan
 from eggtile.targets import Target
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.cpu_kernel import CpuLowering
-from eggtile.tiles.custom_kernel import own_function
+from eggtile.tiles.custom_kernel import custom_function
 from eggtile.tiles.gpu_kernel import GpuLowering
 from eggtile.tiles.program import Function, Module
 
@@ -20,6 +20,6 @@ def lower(plan: Plan, target: Target) -> Module:
             case GpuKernel() as kernel:
                 functions += GpuLowering(launch, kernel, buffers).functions(name)
             case CustomKernel() as kernel:
-                functions.append(own_function(name, launch, kernel, buffers))
+                functions.append(custom_function(name, launch, kernel, buffers))
     given = buffers.inputs, buffers.outputs
     return Module(target, *given, tuple(functions), plan.threads, plan.graph.dimensions)

@@ -230,7 +230,7 @@ class ThreadBlock:
 
 @dataclass(frozen=True)
 class Custom:
-    """A user's operation. Each result has a nest over its elements, which `Folded` stands for."""
+    """A custom op. Each result has a nest over its elements, which `Folded` stands for."""
 
     operation: CustomOp
     inputs: tuple[Type, ...]
@@ -256,7 +256,7 @@ class Function:
     threads: int = 1
     grain: int = 1  # tiles worth handing to a thread at once
     block: ThreadBlock | None = None
-    own: Custom | None = None  # in place of a grid and a body
+    custom: Custom | None = None  # in place of a grid and a body
     work: int = 1  # the elements of its result; with none, it must not run
 
     @property
@@ -268,11 +268,11 @@ class Function:
 
     @property
     def nests(self) -> tuple[Nest, ...]:
-        return self.own.nests if self.own else tuple(nests(self.body))
+        return self.custom.nests if self.custom else tuple(nests(self.body))
 
     @property
     def buffers(self) -> list[Buffer]:
-        found = dict.fromkeys(self.own.operands if self.own else ())
+        found = dict.fromkeys(self.custom.operands if self.custom else ())
         for nest in self.nests:
             found |= {read.source: None for read in nest.reads}
             found |= {store.buffer: None for store in nest.stores}

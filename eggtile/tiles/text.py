@@ -13,8 +13,8 @@ def module_text(module: Module) -> str:
         lines.append(f"function {function.name}, threads {function.threads}")
         lines += (f"  {b.role} {b.name}: {b.dtype.name}[{b.size}]" for b in function.buffers)
         lines += (f"  parallel {_range(loop)}" for loop in function.grid)
-        lines += [f"  call {function.own.operation.name}"] if function.own else []
-        lines += _block(function.own.nests if function.own else function.body, "    ")
+        lines += [f"  call {function.custom.operation.name}"] if function.custom else []
+        lines += _block(function.custom.nests if function.custom else function.body, "    ")
     return "\n".join(lines) + "\n"
 
 

@@ -1,4 +1,4 @@
-"""The body of a user's kernel, after a lambda for each kind of store that it makes."""
+"""The body of a custom op, after a lambda for each kind of store that it makes."""
 
 import textwrap
 from collections.abc import Sequence
@@ -16,20 +16,20 @@ from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import Axis, Custom
 
 
-def emit_own(own: Custom, memory: Memory, target: Target) -> KernelCode:
+def emit_custom(custom: Custom, memory: Memory, target: Target) -> KernelCode:
     """`memory` is for one thread, since each that calls a store makes it."""
     w, stores = memory.w, dict[tuple[int, int], str]()
 
     def store(output: int, index: Sequence[str], value: str, lanes: int) -> str:
         if (output, lanes) not in stores:
-            stores[output, lanes] = _store(own, output, lanes, memory)
+            stores[output, lanes] = _store(custom, output, lanes, memory)
         return f"{stores[output, lanes]}({', '.join([*index, value])});"
 
-    code = own.operation._code(CallSite(own.inputs, own.outputs, target, 1, store), "cuda")
+    code = custom.operation._code(CallSite(custom.inputs, custom.outputs, target, 1, store), "cuda")
     if code.preamble:
         w.unit.definitions[code.preamble] = textwrap.dedent(code.preamble).strip()
     with w.block():
-        for name, buffer in own.named:
+        for name, buffer in custom.named:
             const = "const " * name.startswith("input")
             w.line(f"{const}{c_type(buffer.dtype)}* const {name} = {memory.names[buffer]};")
         for line in textwrap.dedent(code.body).strip().splitlines():
@@ -37,9 +37,9 @@ def emit_own(own: Custom, memory: Memory, target: Target) -> KernelCode:
     return code
 
 
-def _store(own: Custom, output: int, lanes: int, memory: Memory) -> str:
-    nest, indices, name = own.nests[output], memory.indices, memory.w.name("store")
-    kind = c_type(carrier(own.outputs[output].dtype))
+def _store(custom: Custom, output: int, lanes: int, memory: Memory) -> str:
+    nest, indices, name = custom.nests[output], memory.indices, memory.w.name("store")
+    kind = c_type(carrier(custom.outputs[output].dtype))
     parameters = [f"{indices.type(axis.extent.const)} {axis.name}" for axis in nest.axes]
     parameters.append(f"const {kind}{'*' * (lanes > 1)} value")
     with memory.w.block(f"auto {name} = [&]({', '.join(parameters)})", ";"):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from eggtile.backends.cuda.access import Memory, in_registers
-from eggtile.backends.cuda.custom import emit_own
+from eggtile.backends.cuda.custom import emit_custom
 from eggtile.backends.cuda.indices import Indices
 from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.cuda.prelude import with_prelude
@@ -49,7 +49,9 @@ def _kernel(
     memory = Memory(Indices(w, block.threads if block else 1))
     written = {store.buffer for nest in function.nests for store in nest.stores}
     read = {r.source for nest in function.nests if nest.copy != "tensor" for r in nest.reads}
-    operands = [b for b in function.buffers if not b.chip and (function.own or b in read | written)]
+    operands = [
+        b for b in function.buffers if not b.chip and (function.custom or b in read | written)
+    ]
     memory.names |= {buffer: w.name(buffer.name) for buffer in operands}
     maps: dict[TensorMap, str] = {}
 
@@ -57,8 +59,8 @@ def _kernel(
         matrix = TensorMap(*places[buffer], dim_of(buffer.size // columns), columns, box_rows)
         return maps.get(matrix) or maps.setdefault(matrix, w.name(f"{buffer.name}_map"))
 
-    if function.own:
-        code = emit_own(function.own, memory, target)
+    if function.custom:
+        code = emit_custom(function.custom, memory, target)
         blocks, block, shared = code.tasks, ThreadBlock(code.threads, 0, 1), code.shared_bytes
     else:
         assert block

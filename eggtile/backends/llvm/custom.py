@@ -1,4 +1,4 @@
-"""A user's kernel as an LLVM module of its own, with a function for each kind of store it makes."""
+"""A custom op as an LLVM module of its own, with a function for each kind of store it makes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,23 +17,23 @@ from eggtile.tiles.manager import map_expressions, substitute
 from eggtile.tiles.program import Axis, Buffer, Function, Nest
 
 
-def own_module(
+def custom_module(
     function: Function, target: Target, threads: int, sizes: dict[Dim, int]
 ) -> tuple[str, int]:
     """IR that defines the function as a task, and how many times that is to run.
 
     `sizes` numbers the named sizes in the call's table, which an epilogue may read.
     """
-    own, unit = function.own, Unit(target)
-    assert own
+    custom, unit = function.custom, Unit(target)
+    assert custom
     pointers = {buffer: f"%operand{n}" for n, buffer in enumerate(function.buffers)}
     passed = [f"ptr {name}" for name in (*pointers.values(), "%operands")]
 
     def store(output: int, index: Sequence[str], value: str, lanes: int) -> str:
-        name, dtype = f"store{output}.by{lanes}", carrier(own.outputs[output].dtype)
+        name, dtype = f"store{output}.by{lanes}", carrier(custom.outputs[output].dtype)
         kind = type_of(BOOL if dtype == BOOL else dtype, lanes).replace("i1", "i8", dtype == BOOL)
         if name not in unit.globals:
-            nest = own.nests[output]
+            nest = custom.nests[output]
             b = _store(unit, nest, pointers, Buffer("value", "scratch", dtype, lanes), kind, sizes)
             indices = [f"i64 %{axis.name}.0" for axis in nest.axes]
             parameters = ", ".join([*passed, *indices, f"{kind} %value"])
@@ -41,8 +41,10 @@ def own_module(
         arguments = [*passed, *(f"i64 {i}" for i in index), f"{kind} {value}"]
         return f"call void @{name}({', '.join(arguments)})"
 
-    code = own.operation._code(CallSite(own.inputs, own.outputs, target, threads, store), "llvm")
-    named = [(f"ptr %{name}", f"ptr {pointers[buffer]}") for name, buffer in own.named]
+    code = custom.operation._code(
+        CallSite(custom.inputs, custom.outputs, target, threads, store), "llvm"
+    )
+    named = [(f"ptr %{name}", f"ptr {pointers[buffer]}") for name, buffer in custom.named]
     parameters = ", ".join([*passed, *(name for name, _ in named), "i64 %task"])
     body = f"define internal void @body({parameters}) nounwind {{\nentry:\n{code.body}\n}}"
 

@@ -7,7 +7,7 @@ from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import architectures, machine
 from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Builder, Unit, Value
-from eggtile.backends.llvm.custom import own_module
+from eggtile.backends.llvm.custom import custom_module
 from eggtile.backends.llvm.indices import Indices, Point, integer
 from eggtile.backends.llvm.launches import Launches, entry_of, operands_of
 from eggtile.backends.llvm.nest import emit_nest
@@ -39,10 +39,10 @@ def generate(module: Module) -> Executable:
     tasks: dict[Hashable, str] = {}  # equal layers share their code
     theirs: list[machine.Foreign] = []
     for function in module.functions:
-        if function.own:
+        if function.custom:
             name = function.name
-            text, count = own_module(function, module.target, module.threads, sizes)
-            theirs.append(machine.Foreign(function.own.operation.name, name, text))
+            text, count = custom_module(function, module.target, module.threads, sizes)
+            theirs.append(machine.Foreign(function.custom.operation.name, name, text))
             unit.globals[name] = f"declare void @{name}{_TASK}"
             launches.add(function, name, count, min(count, module.threads))
             continue
