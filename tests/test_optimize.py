@@ -213,8 +213,8 @@ def test_a_forked_child_can_compile():
 def test_the_tile_program_is_a_source(target, rows, tmp_path):
     program = et.optimize(np.exp(et.tensor("x", (rows, 96))).sum(1), target)
     text = program.source("tiles")
-    assert text.startswith("function kernel1")
-    assert "fold by add" in text
+    assert "def kernel1" in text
+    assert "folded += " in text
     assert "exp(" in text
     program.save(tmp_path / "p.eggtile")
     assert et.load(tmp_path / "p.eggtile", target).source("tiles") == text

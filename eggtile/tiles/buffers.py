@@ -14,10 +14,10 @@ class Buffers:
         graph = self._graph = plan.graph
         self._homes = plan.homes
         self.inputs = tuple(
-            Buffer(f"input{n}", "input", t.dtype, t.size, n) for n, t in enumerate(graph.inputs)
+            Buffer(f"input{n}", "input", t.dtype, t.size, t) for n, t in enumerate(graph.inputs)
         )
         self.outputs = tuple(
-            Buffer(f"output{n}", "output", t.dtype, t.size, n) for n, t in enumerate(graph.outputs)
+            Buffer(f"output{n}", "output", t.dtype, t.size, t) for n, t in enumerate(graph.outputs)
         )
         self._known: dict[object, Buffer] = {
             **dict(zip(graph.inputs, self.inputs, strict=True)),
@@ -38,7 +38,7 @@ class Buffers:
                 self._known[what] = self._weight(what.op.recipe)
             else:
                 name = f"{what.name}{len(self._known)}"
-                self._known[what] = Buffer(name, "shared", what.dtype, what.size)
+                self._known[what] = Buffer(name, "intermediate", what.dtype, what.size, what)
         self._known |= dict.fromkeys(path, self._known[what])
         return self._known[what]
 
@@ -62,4 +62,4 @@ class Buffers:
         return self._known[key], (*stack, panels, k, width)
 
     def _weight(self, recipe: Tensor) -> Buffer:
-        return Buffer(f"weight{len(self._known)}", "weight", recipe.dtype, recipe.size, 0, recipe)
+        return Buffer(f"weight{len(self._known)}", "weight", recipe.dtype, recipe.size, recipe)

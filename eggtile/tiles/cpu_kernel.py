@@ -109,7 +109,7 @@ class CpuLowering(KernelLowering):
             strides[name], size = size, size * longest
         shared = self.parts and (stage.kind == "stream" or not stage.streaming)
         name = f"{label(stage)}{len(self.tiles)}"
-        buffer = Buffer(name, "shared" if shared else "scratch", dtype, size)
+        buffer = Buffer(name, "intermediate" if shared else "scratch", dtype, size)
         starts = tuple(map(self.start, stage.kept.values()))
         return Tile(buffer, tuple(strides[name] for name in stage.kept), starts)
 
@@ -202,7 +202,7 @@ class CpuLowering(KernelLowering):
         stride = lines * self.target.line // total.dtype.itemsize
         if stage not in self.parted:
             size = stride * self.kernel.parts
-            self.parted[stage] = Buffer(f"{total.name}.parts", "shared", total.dtype, size)
+            self.parted[stage] = Buffer(f"{total.name}.parts", "intermediate", total.dtype, size)
         return self.parted[stage], stride
 
     def combine(self, stage: Stage) -> Nest:

@@ -45,4 +45,4 @@ def custom_function(name: str, launch: Launch, kernel: CustomKernel, buffers: Bu
 
 def _spare(number: int, type: Type) -> Buffer:
     """For a result that nothing reads."""
-    return Buffer(f"spare{number}", "shared", type.dtype, max(1, math.prod(type.shape)))
+    return Buffer(f"spare{number}", "intermediate", type.dtype, max(1, math.prod(type.shape)))

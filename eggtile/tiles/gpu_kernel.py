@@ -226,7 +226,7 @@ class GpuLowering(KernelLowering):
         dtype, size = tile.buffer.dtype, tile.buffer.size
         greatest = self.kernel.parts if varies(count) else count
         trips = [*(loop.trips for loop in self.grid), greatest, size]
-        partials = Buffer(f"{tile.buffer.name}.parts", "shared", dtype, math.prod(trips))
+        partials = Buffer(f"{tile.buffer.name}.parts", "intermediate", dtype, math.prod(trips))
         total = self.store(stage, tile, ex.Folded(dtype))
 
         def offset(part: str) -> Affine:

@@ -31,7 +31,7 @@ def plan_arena(module: Module) -> Arena:
     lives: dict[Buffer, tuple[int, int]] = {}
     for at, function in enumerate(module.functions):
         for buffer in function.buffers:
-            if buffer.role == "shared":
+            if buffer.role == "intermediate":
                 lives[buffer] = (lives.get(buffer, (at, at))[0], at)
     offsets, shared = (_place_any_size if varies(*(b.size for b in lives)) else _place)(lives)
     workers = max((function.threads for function in module.functions), default=1)

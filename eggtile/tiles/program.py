@@ -53,15 +53,19 @@ class Chip:
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
-    """A "shared" buffer lies in the arena. So does "scratch", once for each worker."""
+    """An "intermediate" passes values between functions, and "scratch" within one tile."""
 
     name: str
-    role: Literal["input", "output", "weight", "shared", "scratch"]
+    role: Literal["input", "output", "weight", "intermediate", "scratch"]
     dtype: DType
     size: int
-    number: int = 0  # among the inputs or outputs
-    recipe: Tensor | None = None  # of a weight
+    tensor: Tensor | None = None  # that it holds, if that is a whole one
     chip: Chip | None = None
+
+    @property
+    def recipe(self) -> Tensor | None:
+        """Of a weight: how it is computed from the program's constants."""
+        return self.tensor if self.role == "weight" else None
 
     @property
     def nbytes(self) -> int:

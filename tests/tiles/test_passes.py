@@ -55,10 +55,9 @@ def test_contiguous_axes_become_one_loop():
     applied = {}
     module = run_passes(module, PASSES, show=lambda name, did, _: applied.update({name: did}))
     assert applied["collapse-axes"] and not applied["walk-panels"]
-    assert module_text(module).splitlines()[3:] == [
-        "    add: i1 < 150 by 16 in 8 lanes",
-        "      t3 = add(input0[i1], 1.0)",
-        "      output0[i1] = t3",
+    assert module_text(module).splitlines()[-2:] == [
+        "    for i1 in range(150):  # 16 at a time, in vectors of 8",
+        "        output0[i1] = input0[i1] + 1.0",
     ]
 
 
