@@ -120,6 +120,7 @@ APPROXIMATIONS = {
             FLOAT64: Size(_HALF_LN2 / 2, degree=5, error=0.019),
         },
     ),
+    "TANH_WIDE": Approximation(mp.tanh, _odd_series, {FLOAT32: Size(0.625, degree=3, error=1.1)}),
     "LOG": Approximation(
         lambda x: 2 * mp.atanh(x),
         lambda x, f: 2 * x + x**3 * f,

@@ -1,1 +1,22 @@
-"""The tile program that all targets share, its passes and its interpreter."""
+"""The tile program: the loops and buffers that a plan comes to, on any target.
+
+`program.py` has its grammar and defines its terms. A plan becomes one, and is then improved:
+
+    lower.py          Plan -> Module, a kernel at a time, by
+      cpu_kernel.py, gpu_kernel.py, custom_kernel.py
+      kernel.py         what those share: a kernel's loops, and the offset of each element
+      buffers.py        the buffer of each stored tensor
+      accumulate.py     the stores that carry a fold from one block of a stream to the next
+    manager.py        Module -> Module: it runs the passes in
+      passes.py         for any machine
+      cpu.py, panels.py for a CPU
+      substitution.py   what they rewrite a nest with
+
+The rest only read one:
+
+    text.py           prints it
+    verify.py         checks its scopes and types
+    interpret.py      runs it in NumPy
+    memory.py         gives its buffers their places in the arena
+    outline.py        finds the functions that can share code
+"""

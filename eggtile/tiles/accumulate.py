@@ -1,7 +1,11 @@
 """What a stream's stages store, so that each block's fold joins those before it.
 
-Each function takes the store that the stage would make for one block alone. The first block
-ignores what the accumulator held, so nothing needs to be cleared.
+A *stream* is a folded axis that is walked a block at a time. Each function here takes the store
+that a stage would make for one block alone, and gives the stores that accumulate. For a sum:
+
+    total[i] = folded    ->    total[i] = where(block == 0, folded, total[i] + folded)
+
+The first block ignores what the accumulator held, so nothing needs to be cleared.
 """
 
 from dataclasses import replace
@@ -21,24 +25,28 @@ _PLAIN_PRODUCT = 256
 
 
 def _held(store: Store) -> Expr:
+    """What the store overwrites."""
     return ex.Read(store.buffer.dtype, store.buffer, (store.offset,))
 
 
 def _beside(store: Store, name: str) -> Store:
+    """The same store, into scratch of its own."""
     buffer = replace(store.buffer, name=f"{store.buffer.name}.{name}", role="scratch")
     return replace(store, buffer=buffer)
 
 
 def folded(
     store: Store,
-    one: Store,
+    unsplit: Store,
     function: str,
     block: Affine,
     blocks: int,
     product: bool,
     correction: Expr | None = None,
 ) -> list[Store]:
-    """`one` is `store` as it would be if the stream were not split into parts. A sum against a
+    """`block` is the number of the block at hand, out of `blocks`.
+
+    `unsplit` is `store` as it would be if the stream were not split into parts. A sum against a
     running maximum is first scaled by that one's `correction`."""
     first, total, part = ex.Inside(block, 1), _held(store), store.value
     long = most(blocks) > (_PLAIN_PRODUCT if product else _PLAIN_SUM)
@@ -48,7 +56,7 @@ def folded(
         else:
             joined = apply(function, total, part)
         return [replace(store, value=apply("where", first, part, joined))]
-    error, zero = _beside(one, "error"), ex.Const(part.dtype, 0)
+    error, zero = _beside(unsplit, "error"), ex.Const(part.dtype, 0)
     excess = _held(error)
     if correction:
         total, excess = (apply("multiply", x, correction) for x in (total, excess))
@@ -60,15 +68,15 @@ def folded(
     return [replace(store, value=new), replace(error, value=lost)]
 
 
-class Peak(NamedTuple):
-    """The stores of a running maximum."""
+class RunningMaximum(NamedTuple):
+    """The stores that follow the maximum of the blocks so far, for a sum of exp(x - max)."""
 
     carried: tuple[Store, ...]  # which only its own next block reads
     stand_in: Store  # for the maximum, and never below an element so far
     correction: Store  # exp(the last stand-in - this one)
 
 
-def peak(store: Store, block: Affine, blocks: int) -> Peak:
+def running_maximum(store: Store, block: Affine, blocks: int) -> RunningMaximum:
     """Each correction rounds, and scores that creep upwards would need one in every block. So the
     stand-in rises by at least 1 or not at all: a term is then corrected at most 2 + (max - x)
     times, which is in proportion to what rounding x - max costs it anyway.
@@ -85,7 +93,7 @@ def peak(store: Store, block: Affine, blocks: int) -> Peak:
     new = apply("where", apply("less_equal", top, old), old, raised)
     new = apply("where", ex.Inside(block, blocks - 1), new, top)
     correction = apply("exp", apply("subtract", old, new))
-    return Peak(
+    return RunningMaximum(
         (replace(running, value=top), replace(kept, value=new)),
         replace(store, value=new),
         replace(_beside(store, "correction"), value=correction),

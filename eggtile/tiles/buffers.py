@@ -1,4 +1,9 @@
-"""The buffer that holds each stored tensor."""
+"""The buffer that holds each stored tensor.
+
+It takes a `Plan`, and makes each `Buffer` when it is first asked for. Tensors may share one: a
+reshape lies in its operand's buffer, and the plan may give a tensor a *home* in another's. So for
+`(x @ y).reshape(-1)`, the product and its reshape are both in `output0`.
+"""
 
 import math
 
@@ -26,7 +31,7 @@ class Buffers:
 
     def of(self, what: Tensor | int) -> Buffer:
         """A stored tensor's buffer, or an output's."""
-        path = []
+        path = []  # the tensors that turn out to lie in the same buffer
         while what not in self._known:
             assert isinstance(what, Tensor)
             path.append(what)
@@ -47,7 +52,7 @@ class Buffers:
 
     def panels(self, weight: Tensor, turned: bool, width: int) -> tuple[Buffer, Shape]:
         """The weight's matrices cut in panels of `width` columns, and the shape of that:
-        (stack..., panel, row, column)."""
+        (stack..., panel, row, column). If it is `turned`, they are transposed first."""
         assert isinstance(weight.op, Weight)
         t, rank = weight.op.recipe, weight.rank
         if turned:

@@ -1,4 +1,8 @@
-"""The passes that a tile program takes on its way to a CPU."""
+"""The passes that a tile program takes on its way to a CPU.
+
+`cpu_passes` takes a target and gives them in order: those of `passes.py`, that of `panels.py`, and
+then these. They change how memory is walked, and not what is computed.
+"""
 
 import math
 from dataclasses import replace
@@ -10,35 +14,51 @@ from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.sized import varies
 from eggtile.targets import Target
-from eggtile.tiles.manager import Pass, map_expressions, substitute
+from eggtile.tiles.manager import (
+    FunctionPass,
+    Pass,
+    StatementPass,
+)
 from eggtile.tiles.panels import walk_panels
 from eggtile.tiles.passes import COMMON
 from eggtile.tiles.program import (
     Axis,
     Block,
     Function,
-    Hint,
     Loop,
     Nest,
-    Sizes,
+    Prefetch,
     Statement,
     Store,
+    TileSizes,
     longest,
 )
+from eggtile.tiles.substitution import map_expressions, substitute
+
+_PREFETCHED_PART = 8  # the second cache is this many times what is fetched ahead of an operand
+_SLOW_FUNCTION = 10  # times the work of an addition
+_WIDEST_VECTOR = 64  # bytes
 
 
 def cpu_passes(target: Target) -> tuple[Pass, ...]:
     return (
         *COMMON,
-        Pass("walk-panels", "statement", partial(walk_panels, target.line)),
-        Pass("split-digits", "statement", split_digits),
-        Pass("prefetch-next-tile", "function", partial(prefetch_next_tile, target.l2 // 8)),
-        Pass("cache-split-lines", "statement", partial(cache_split_lines, target.line)),
+        StatementPass("walk-panels", partial(walk_panels, target.line)),
+        StatementPass("split-digits", split_digits),
+        FunctionPass(
+            "prefetch-next-tile", partial(prefetch_next_tile, target.l2 // _PREFETCHED_PART)
+        ),
+        StatementPass("cache-split-lines", partial(cache_split_lines, target.line)),
     )
 
 
-def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
-    """fold over k < 12: a[100 * (k // 4) + k % 4]  ->  fold over j < 3, k < 4: a[100 * j + k]"""
+def split_digits(nest: Statement, sizes: TileSizes) -> Block | None:
+    """Give a fold an axis for each digit of its index, so that its loop need not divide.
+
+    for k < 12:                                    for j < 3:
+        folded += a[100*(k // 4) + k % 4]     ->       for k < 4:
+                                                           folded += a[100*j + k]
+    """
     if isinstance(nest, Loop) or not nest.fold or len(nest.fold.axes) != 1:
         return None
     (axis,) = nest.fold.axes
@@ -59,7 +79,7 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
         within = (cut for cut in parts if cut >= div and (not mod or cut < div * mod))
         return combine((variable(parts[cut].name), cut // div) for cut in within)
 
-    nest = replace(nest, prefetches=tuple(h for h in nest.prefetches if h[0].role == "weight"))
+    nest = replace(nest, prefetches=tuple(p for p in nest.prefetches if p.buffer.role == "weight"))
     known = {d: spelled(d.div, d.mod) for d in digits}
     nest = map_expressions(nest, lambda e: ex.reindex(e, lambda index: index.replacing(known)))
     nest = substitute(nest, {axis.name: spelled(1, 0)})
@@ -69,15 +89,25 @@ def split_digits(nest: Statement, sizes: Sizes) -> Block | None:
     return (replace(nest, fold=replace(nest.fold, axes=(*outer, replace(inner, block=block)))),)
 
 
-def prefetch_next_tile(room: int, function: Function, sizes: Sizes) -> Function | None:
+def prefetch_next_tile(room: int, function: Function, sizes: TileSizes) -> Function | None:
     """A tile of several nests waits for memory in the first, and leaves it idle in the rest. So
-    nests of the same shape fetch the next tile's operands, those with most arithmetic first."""
+    nests of the same shape fetch the next tile's operands, those with most arithmetic first.
+
+    for i < n:                            for i < n:
+        a[i] = x[n*tile + i] + 1              a[i] = x[n*tile + i] + 1
+    ...                              ->   ...
+    for i < n:                            for i < n:
+        b[i] = exp(a[i])                      prefetch(x, n*tile + i + n)
+                                              b[i] = exp(a[i])
+
+    `room` is the most bytes to fetch of one operand.
+    """
     body = list(function.body)
     if not function.grid or len(body) < 2:
         return None
     maps = {n: nest for n, nest in enumerate(body) if isinstance(nest, Nest) and not nest.fold}
-    work = {n: sum(map(_weight, ex.walk(nest.roots))) for n, nest in maps.items()}
-    hints: dict[int, list[Hint]] = {n: [] for n in maps}
+    work = {n: sum(map(_work, ex.walk(nest.roots))) for n, nest in maps.items()}
+    prefetches: dict[int, list[Prefetch]] = {n: [] for n in maps}
     seen = set()
     for reader in maps.values():
         points = math.prod(longest(axis.extent, sizes) for axis in reader.axes)
@@ -88,27 +118,33 @@ def prefetch_next_tile(room: int, function: Function, sizes: Sizes) -> Function 
             if ahead and along and buffer not in seen and points * buffer.dtype.itemsize <= room:
                 seen.add(buffer)
                 alike = [n for n, nest in maps.items() if nest.axes == reader.axes]
-                host = max(alike, key=lambda n: (work[n] / (1 + len(hints[n])), n))
-                hints[host].append((buffer, offset.plus(ahead)))
+                host = max(alike, key=lambda n: (work[n] / (1 + len(prefetches[n])), n))
+                prefetches[host].append(Prefetch(buffer, offset.plus(ahead)))
     for n, nest in maps.items():
-        body[n] = replace(nest, prefetches=tuple(hints[n]))
+        body[n] = replace(nest, prefetches=tuple(prefetches[n]))
     return replace(function, body=tuple(body)) if seen else None
 
 
-def _weight(e: ex.Expr) -> int:
+def _work(e: ex.Expr) -> int:
     if not isinstance(e, ex.Apply) or e.function == "cast":
         return 0
-    return 1 if FUNCTIONS[e.function].cost in (Cost.SIMPLE, Cost.COMPOUND) else 10
+    return 1 if FUNCTIONS[e.function].cost in (Cost.SIMPLE, Cost.COMPOUND) else _SLOW_FUNCTION
 
 
-def cache_split_lines(line: int, nest: Statement, sizes: Sizes) -> Block | None:
-    """A store can bypass the caches only in vectors that are aligned, and that fill their lines."""
+def cache_split_lines(line: int, nest: Statement, sizes: TileSizes) -> Block | None:
+    """A store can bypass the caches only in vectors that are aligned, and that fill their lines.
+    Any other goes through them. With lines of 16 elements:
+
+    for i < m:                                         for i < m:
+        for j < 20:                               ->       for j < 20:
+            y[100*i + j] = ..., past the caches                y[100*i + j] = ...
+    """
     if isinstance(nest, Loop):
         return None
 
     def whole_lines(store: Store) -> bool:
         others = [c for atom, c in store.offset.terms if atom != nest.vector]
-        count = max(line, 64) // store.buffer.dtype.itemsize
+        count = max(line, _WIDEST_VECTOR) // store.buffer.dtype.itemsize
         along = nest.vector is not None and store.offset.coefficient(nest.vector) == 1
         if nest.fold and along:  # each block of registers is far in time from the next
             others.append(nest.axes[-1].block)

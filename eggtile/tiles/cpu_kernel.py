@@ -1,4 +1,13 @@
-"""A CPU's kernel as functions of the tile program."""
+"""A CPU's kernel as functions of the tile program.
+
+It takes a `CpuKernel`, and makes a nest of each stage, with the lanes and the blocks of registers
+that its `Layout` says. Most kernels give one function. Threads that share a stream must meet after
+each sweep over it, so there the sum of a long vector gives two:
+
+    kernel1.pass1    for part in parallel:
+                         for block in the part: partials[part] += the block's sum
+    kernel1          total = the sum of partials, in order; and the stages that remain
+"""
 
 import math
 from collections.abc import Iterator
@@ -34,6 +43,8 @@ from eggtile.tiles.program import (
 
 _GRAIN = 4e-6  # seconds of work that are worth a thread's claim
 _UNROLL = 4  # steps of a product's contracted axis
+_PLENTY = 8  # tiles for each thread, from which it hardly matters that some get one more
+_LONG_ROW = 4  # cache lines, from which the rows of scratch are padded
 
 
 class CpuLowering(KernelLowering):
@@ -41,7 +52,7 @@ class CpuLowering(KernelLowering):
         self.kernel, self.target = kernel, target
         self.layouts = dict(zip(kernel.body.stages, kernel.layouts, strict=True))
         super().__init__(launch, buffers)
-        self.parted: dict[Stage, Buffer] = {}
+        self.parted: dict[Stage, Buffer] = {}  # what `partials` has made
 
     def grid_loop(self, loop: int) -> Range:
         """A named extent is cut evenly at the call, into tiles no longer than the step: as many for
@@ -50,22 +61,23 @@ class CpuLowering(KernelLowering):
         extent, step = tiles.extent.const, tiles.step
         if not varies(extent) or step == 1:
             return tiles
-        blocks = [
-            size
-            for stage, layout in self.layouts.items()
-            for name, size in _blocks(layout).items()
-            if name in stage.kept and stage.kept[name].loop == loop
-            if stage.product or name == layout.vector
-        ]
-        unit = math.gcd(step, math.lcm(*blocks))
+        unit = math.gcd(step, math.lcm(*self.blocks_along(loop)))
         others = ((n, self.steps[k]) for k, n in self.body.loops.items() if k != STREAM)
         fixed = math.prod(-(-n // each) for n, each in others if not varies(n))
-        shares = 1 if fixed % threads == 0 or fixed >= 8 * threads else threads
+        shares = 1 if fixed % threads == 0 or fixed >= _PLENTY * threads else threads
         count = -(-extent // (step * shares)) * shares
         return replace(tiles, step=-(-extent // (count * unit)) * unit, cap=step)
 
+    def blocks_along(self, loop: int) -> Iterator[int]:
+        """The lengths of the vectors, and of the products' blocks, that a loop's tiles hold."""
+        for stage, layout in self.layouts.items():
+            for name, size in _blocks(layout).items():
+                along = name in stage.kept and stage.kept[name].loop == loop
+                if along and (stage.product or name == layout.vector):
+                    yield size
+
     def functions(self, name: str) -> Iterator[Function]:
-        """One function; or, where threads split the stream, one for each pass and each gap."""
+        """One function; or, where threads split the stream, one for each sweep and each gap."""
         pending: Block = ()
         threads, count = self.kernel.threads, 0
         for (_, streaming), group in groupby(self.body.stages, lambda s: (s.sweep, s.streaming)):
@@ -103,17 +115,18 @@ class CpuLowering(KernelLowering):
         strides, size = {}, 1
         for name in reversed(scratch_order(stage, self.layouts[stage].vector)):
             longest = most(stage.kept[name].length(self.kernel.steps))
-            if longest > 1 and size * dtype.itemsize >= 4 * line:
+            if longest > 1 and size * dtype.itemsize >= _LONG_ROW * line:
                 # Rows start on lines; an odd number of those spreads them over the cache's sets.
                 size = (math.ceil(size * dtype.itemsize / line) | 1) * line // dtype.itemsize
             strides[name], size = size, size * longest
-        shared = self.parts and (stage.kind == "stream" or not stage.streaming)
+        outlives_function = self.parts and (stage.kind == "stream" or not stage.streaming)
         name = f"{label(stage)}{len(self.tiles)}"
-        buffer = Buffer(name, "intermediate" if shared else "scratch", dtype, size)
+        buffer = Buffer(name, "intermediate" if outlives_function else "scratch", dtype, size)
         starts = tuple(map(self.start, stage.kept.values()))
         return Tile(buffer, tuple(strides[name] for name in stage.kept), starts)
 
     def axes(self, spans: dict[str, Span], layout: Layout, unroll: int = 1) -> tuple[Axis, ...]:
+        """The unrolled rows and then the lanes go innermost."""
         blocks = _blocks(layout)
         names = [name for name, span in spans.items() if not span.single]
         names.sort(key=lambda name: (name == layout.vector, name == layout.row))
@@ -121,10 +134,7 @@ class CpuLowering(KernelLowering):
 
     def nest(self, stage: Stage) -> Nest:
         layout = self.layouts[stage]
-        at = {
-            name: combine([(self.start(span), 1), (variable(name), not span.single)])
-            for name, span in stage.spans.items()
-        }
+        at = {name: self.index(span, name, not span.single) for name, span in stage.spans.items()}
         factor = stage.term.args[layout.side] if stage.term and layout.operand else None
 
         def flatten(e: Expr) -> Expr:
@@ -142,9 +152,9 @@ class CpuLowering(KernelLowering):
                 stage.function,
                 flat[stage.term],
                 self.axes(stage.reduced, layout, unroll),
-                stage.product is not None,
-                stage.kind == "scan",
-                stage.rounding,
+                product=stage.product is not None,
+                running=stage.kind == "scan",
+                rounding=stage.rounding,
             )
         index = [at[name] for name in stage.kept]
         values = [flat[value] for value in stage.values]
@@ -159,6 +169,7 @@ class CpuLowering(KernelLowering):
         return Nest(label(stage), axes, fold, tuple(stores), layout.vector, layout.lanes, panels)
 
     def prepacked(self, read: ex.Read, stage: Stage, at: dict[str, Affine]) -> ex.Read:
+        """The read of a weight, as that of its copy in panels."""
         layout = self.layouts[stage]
         assert layout.vector
         (k,), width, lane = stage.reduced, layout.panel, variable(layout.vector)
@@ -181,7 +192,7 @@ class CpuLowering(KernelLowering):
             return [store]
         block = variable(self.stream.name)
         if stage.kind == "peak":
-            peak = accumulate.peak(store, block, self.blocks)
+            peak = accumulate.running_maximum(store, block, self.blocks)
             self.corrections[stage] = peak.correction.buffer
             return [*peak.carried, peak.stand_in, peak.correction]
         if self.parts:
@@ -211,18 +222,18 @@ class CpuLowering(KernelLowering):
         tile, (partials, stride) = self.tiles[stage], self.partials(stage)
         spans = {name: span for name, span in stage.kept.items() if not span.single}
         names = [name for name in scratch_order(stage, self.layouts[stage].vector) if name in spans]
-        offset = combine(
-            (variable(n), s * (n in spans)) for n, s in zip(stage.kept, tile.strides, strict=True)
-        )
-        dtype, lanes = partials.dtype, self.layouts[stage].lanes if names else 1
+        strides = dict(zip(stage.kept, tile.strides, strict=True))
+        offset = combine((variable(name), strides[name]) for name in spans)
+        dtype = partials.dtype
+        vector, lanes = (names[-1], self.layouts[stage].lanes) if names else (None, 1)
         term = ex.Read(dtype, partials, (combine([(offset, 1), (variable("each"), stride)]),))
         count = Affine(self.parts.trips)
         return Nest(
             f"{label(stage)}.parts",
-            tuple(Axis(n, self.extent(spans[n]), lanes if n == names[-1] else 1) for n in names),
+            tuple(Axis(n, self.extent(spans[n]), lanes if n == vector else 1) for n in names),
             Fold(stage.function, term, (Axis("each", count),)),
             (Store(tile.buffer, offset, ex.Folded(dtype)),),
-            names[-1] if names else None,
+            vector,
             lanes,
         )
 

@@ -1,4 +1,9 @@
-"""A custom op as a function of the tile program."""
+"""A custom op's kernel as a function of the tile program.
+
+It takes a `CustomKernel`, and gives a function that has no loops: the op's own code has those. Its
+nests say what storing an element of each result comes to. For `Cube(x) + 1`, where the addition is
+the *epilogue* that the kernel takes on, the store of `folded` at i0 is `output0[i0] = folded + 1`.
+"""
 
 import math
 

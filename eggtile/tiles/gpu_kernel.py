@@ -1,4 +1,19 @@
-"""A GPU's kernel as functions of the tile program."""
+"""A GPU's kernel as functions of the tile program.
+
+It takes a `GpuKernel`, and makes a nest of each stage, with the threads and the scratch that its
+`Placement` says. A stream accumulates in registers. A product on the tensor cores comes to:
+
+    for each tile, on a block of threads:
+        clear      totals = 0
+        for each block of the stream:
+            factor     copy that block of a to shared memory
+            factor     and that of b
+            matmul     totals += their product
+        matmul     store the totals
+
+Where thread blocks share a stream, a first function *spills* each part's totals to global memory,
+and a second folds them.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -8,7 +23,7 @@ from itertools import groupby
 from eggtile.extract.gpu.spreads import widest
 from eggtile.extract.schedule import GpuKernel, Launch, Span, Stage
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import ZERO, Affine, combine, variable
+from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
@@ -37,7 +52,7 @@ _GROUP = 8  # rows of a product's tiles that run together
 
 
 class GpuLowering(KernelLowering):
-    """A stream accumulates in registers, and what others must see is published after its loop."""
+    """A total that other threads read is *published*: copied to shared memory after its loop."""
 
     def __init__(self, launch: Launch, kernel: GpuKernel, buffers: Buffers) -> None:
         super().__init__(launch, buffers)
@@ -67,10 +82,11 @@ class GpuLowering(KernelLowering):
 
     def function(self, name: str, grid: Sequence[Range], body: Block) -> Function:
         body = _live(body)
-        products = any(nest.fold and nest.fold.instruction for nest in nests(body))
         group = _GROUP if self.shares_factors() and grid[-1].trips > _GROUP else 1
+        resident = 0
         # Only a product's registers are counted well enough to hold the compiler to them.
-        resident = max(1, min(self.kernel.resident, _RESIDENT // self.kernel.threads)) * products
+        if any(nest.fold and nest.fold.instruction for nest in nests(body)):
+            resident = max(1, min(self.kernel.resident, _RESIDENT // self.kernel.threads))
         block = ThreadBlock(self.kernel.threads, resident, group)
         return Function(name, tuple(grid), body, block=block, work=self.work)
 
@@ -100,10 +116,7 @@ class GpuLowering(KernelLowering):
 
     def points(self, stage: Stage) -> dict[str, Affine]:
         walked = {axis.name for axis in self.axes(stage, stage.spans)}
-        return {
-            name: combine([(self.start(span), 1), (variable(name), name in walked)])
-            for name, span in stage.spans.items()
-        }
+        return {name: self.index(span, name, name in walked) for name, span in stage.spans.items()}
 
     def tile(self, stage: Stage, shape: Sequence[tuple[str, int]], chip: Chip) -> Tile:
         factor, names = self.placements[stage].factor, [name for name, _ in shape]
@@ -116,11 +129,13 @@ class GpuLowering(KernelLowering):
         return Tile(buffer, tuple(strides.get(name, 0) for name in stage.kept), starts)
 
     def home(self, stage: Stage) -> Tile:
+        """Where a stage's readers find its values."""
         placement = self.placements[stage]
         chip, factor = Chip("shared" if self.is_shared(stage) else "registers"), placement.factor
         if factor and self.is_shared(stage):
             pitch = placement.shape[0][1] if factor.dtype in HALVES else 0
-            chip = Chip("shared", True, pitch, self.kernel.slots if factor.copy else 1)
+            slots = self.kernel.slots if factor.copy else 1
+            chip = Chip("shared", factor=True, pitch=pitch, slots=slots)
         elif factor:
             chip = Chip("registers", thirds=factor.dtype not in HALVES)
         return self.tile(stage, placement.shape, chip)
@@ -130,6 +145,7 @@ class GpuLowering(KernelLowering):
         return Store(tile.buffer, tile.offset([at[name] for name in stage.kept]), value)
 
     def held(self, stage: Stage) -> Expr:
+        """The read of a stage's accumulator."""
         tile = self.accumulators[stage]
         store = self.store(stage, tile, ex.Folded(tile.buffer.dtype))
         return ex.Read(tile.buffer.dtype, tile.buffer, (store.offset,))
@@ -146,19 +162,17 @@ class GpuLowering(KernelLowering):
         flat = ex.rewrite(stage.roots, flatten)
         values = [flat[value] for value in stage.values]
         axes = self.axes(stage, {n: s for n, s in stage.kept.items() if n not in stage.reduced})
-        fold = (
-            None
-            if stage.term is None
-            else Fold(
+        fold = None
+        if stage.term:
+            fold = Fold(
                 stage.function,
                 flat[stage.term],
                 self.axes(stage, stage.reduced),
-                stage.product is not None,
-                stage.kind == "scan",
-                stage.rounding,
-                placement.instruction,
+                product=stage.product is not None,
+                running=stage.kind == "scan",
+                rounding=stage.rounding,
+                instruction=placement.instruction,
             )
-        )
         if stage is self.body.stages[-1]:
             stores = self.results([at[name] for name in stage.kept], values)
             yield Nest(label(stage), axes, fold, tuple(stores))
@@ -172,7 +186,9 @@ class GpuLowering(KernelLowering):
         if factor := placement.factor:
             depth = widest(stage.kept[factor.contracted].length(self.steps))
             padded = -(-depth // factor.quantum) * factor.quantum
-            axes = tuple(replace(a, padded=padded * (a.name == factor.contracted)) for a in axes)
+            axes = tuple(
+                replace(a, padded=padded) if a.name == factor.contracted else a for a in axes
+            )
             yield Nest("factor", axes, None, tuple(stores), copy=factor.copy)
         else:
             yield Nest(label(stage), axes, fold, tuple(stores))
@@ -187,7 +203,7 @@ class GpuLowering(KernelLowering):
         store, block = self.store(stage, tile, flat[stage.values[0]]), variable(self.stream.name)
         correction = self.correction(stage, flat)
         if stage.kind == "peak":
-            carried, stand_in, factor = accumulate.peak(store, block, self.blocks)
+            carried, stand_in, factor = accumulate.running_maximum(store, block, self.blocks)
             if self.is_shared(stage):
                 shared = replace(home.buffer, name=factor.buffer.name)
                 stand_in = self.store(stage, home, stand_in.value)
@@ -238,8 +254,8 @@ class GpuLowering(KernelLowering):
             for div, n, _ in axis.spread.digits:
                 digits.append((div, n, threads))
                 threads *= n
-        spread = Spread(1, tuple(digits), -(-greatest // threads), threads)
-        each = Axis("each", ZERO.plus(count), spread=spread)
+        spread = Spread(digits=tuple(digits), repeats=-(-greatest // threads), stride=threads)
+        each = Axis("each", Affine(count), spread=spread)
         fold = Fold(stage.function, ex.Read(dtype, partials, (offset("each"),)), (each,))
         spill = Store(partials, offset(self.parts.name), self.held(stage))
         return self.map(stage, "part", spill), replace(self.map(stage, "parts", total), fold=fold)

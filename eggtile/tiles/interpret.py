@@ -1,4 +1,9 @@
-"""What a tile program means, in NumPy: the back ends' oracle. It checks every access."""
+"""What a tile program means, in NumPy: the back ends' oracle. It checks every access.
+
+It takes a `Module` with no named dimensions and an array for each input, and gives the outputs,
+flat. For the module of `x + 1`, `interpret(module, [np.zeros((2, 2), "float32")])` is one array of
+four ones. Ranges are Python loops, and each nest runs at all its points at once.
+"""
 
 import itertools
 from collections.abc import Sequence
@@ -15,18 +20,19 @@ from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Block, Buffer, Custom, Loop, Module, Nest, Range
 from eggtile.tiles.verify import Malformed
 
+_UNSET = 0xFF
+
 
 def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
-    """The outputs, flat. Memory starts as all ones, which floats read as NaN."""
+    """Memory starts with every bit set, which floats read as NaN."""
     arena = plan_arena(module)
-    space = np.full(arena.nbytes, 0xFF, np.uint8)
+    space = np.full(arena.nbytes, _UNSET, np.uint8)
     memory = {b: np.ravel(x) for b, x in zip(module.inputs, inputs, strict=True)}
-    memory |= {b: np.full(b.nbytes, 0xFF, np.uint8).view(b.dtype) for b in module.outputs}
+    memory |= {b: _unset(b) for b in module.outputs}
     memory |= {b: np.ravel(evaluate([b.recipe], {})[0]) for b in module.weights if b.recipe}
-    for buffer in (b for f in module.functions for b in f.buffers if b.chip):
-        memory[buffer] = np.full(buffer.nbytes, 0xFF, np.uint8).view(buffer.dtype)
+    memory |= {b: _unset(b) for f in module.functions for b in f.buffers if b.chip}
     for buffer, offset in arena.offsets.items():
-        start = offset + arena.shared_bytes * (buffer.role == "scratch")
+        start = arena.intermediate_bytes + offset if buffer.role == "scratch" else offset
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
     with np.errstate(all="ignore"):
         for function in module.functions:
@@ -35,6 +41,10 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
             for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):
                 _run(function.body, {k: v for part in tile for k, v in part.items()}, memory)
     return [memory[buffer] for buffer in module.outputs]
+
+
+def _unset(buffer: Buffer) -> NDArray:
+    return np.full(buffer.nbytes, _UNSET, np.uint8).view(buffer.dtype)
 
 
 def _run_custom(custom: Custom, memory: dict[Buffer, NDArray]) -> None:

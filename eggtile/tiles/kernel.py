@@ -1,11 +1,22 @@
-"""What lowering a kernel takes on any target: its loops, and where each element lies."""
+"""What lowering a kernel takes on any target: its loops, and where each element lies.
+
+It takes one `Launch` of a plan. A schedule indexes whole tensors by axis, and this gives the ranges
+and the flat offsets of the tile program. For x[i, j] of shape (100, 30), 8 rows at a time:
+
+    the grid                       Range("tile2", extent 100, step 8)
+    the span of i                  starts at 8*tile2, and has the extent tile2.size
+    x[8*tile2 + i, j]              input0[240*tile2 + 30*i + j]
+    the same, of a stage's tile    scratch[30*i + j], if its rows are not padded
+
+Where threads share a stream, each takes one *part* of it: a run of its blocks.
+"""
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from eggtile.extract.schedule import Launch, Span, Stage
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import ZERO, Affine, address, combine
+from eggtile.ir.affine import ZERO, Affine, address, combine, variable
 from eggtile.ir.dtypes import INT64, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
@@ -18,11 +29,11 @@ from eggtile.tiles.program import Buffer, Range, Store
 
 @dataclass(frozen=True)
 class Tile:
-    """Where a stage's values lie."""
+    """Where a stage's values lie, for the tile at hand."""
 
     buffer: Buffer
     strides: tuple[int, ...]
-    starts: tuple[Affine, ...]
+    starts: tuple[Affine, ...]  # the tensor's index of the buffer's first element
 
     def offset(self, index: Sequence[Affine]) -> Affine:
         return address([*index, *self.starts], [*self.strides, *(-s for s in self.strides)])
@@ -34,8 +45,8 @@ class KernelLowering:
         self.steps, parts = launch.kernel.steps, launch.kernel.parts
         self.tiles: dict[Stage, Tile] = {}
         self.corrections: dict[Stage, Buffer] = {}  # of each running maximum
-        self.origin: dict[int, Affine] = {}
-        self.size: dict[int, Affine] = {}
+        self.origin: dict[int, Affine] = {}  # of each loop's current tile
+        self.size: dict[int, Affine] = {}  # of the same
         self.grid: list[Range] = []
         self.parts: Range | None = None
         self.blocks = 1  # that one accumulator takes
@@ -46,7 +57,7 @@ class KernelLowering:
             step, outer = self.steps[loop], ZERO
             if loop == STREAM:
                 # An accumulator gets its first value from the first block, however empty.
-                tiles = Range("block", Affine(extent), step, not surely(1, extent))
+                tiles = Range("block", Affine(extent), step, nonempty=not surely(1, extent))
                 self.blocks = -(-tiles.trips // parts)
                 if parts > 1:
                     self.parts = replace(tiles, name="part", step=self.blocks * step)
@@ -63,7 +74,12 @@ class KernelLowering:
     def grid_loop(self, loop: int) -> Range:
         return Range(f"tile{loop}", Affine(self.body.loops[loop]), self.steps[loop])
 
+    def index(self, span: Span, name: str, walked: bool) -> Affine:
+        """The index that a nest's variable stands for. One that no axis walks is 0."""
+        return combine([(self.start(span), 1), (variable(name), 1)]) if walked else self.start(span)
+
     def start(self, span: Span) -> Affine:
+        """The least index of the span, in the tile at hand."""
         if not span.loop:
             return Affine(span.lo)
         if span.scale > 0:
@@ -76,6 +92,7 @@ class KernelLowering:
         return combine([(size, abs(span.scale))], span.hi - span.lo + 1 - abs(span.scale))
 
     def flat_read(self, read: ex.Read) -> ex.Read:
+        """The read of a tensor or a stage, as that of a buffer."""
         if isinstance(read.source, Stage):
             tile = self.tiles[read.source]
             return replace(read, source=tile.buffer, index=(tile.offset(read.index),))
@@ -91,6 +108,7 @@ class KernelLowering:
     def results(
         self, index: list[Affine], values: list[Expr], bypass: Container[Tensor] = ()
     ) -> list[Store]:
+        """The stores of the kernel's results, at this index of theirs."""
         if scatter := self.body.scatter:
             return [self.deposit(scatter, index, *values)]
         stores = []
@@ -103,7 +121,7 @@ class KernelLowering:
                 place = [combine([(i, step)], start) for i, start, step in moved]
                 shape = self.buffers.shape(home)
             offset = address(place, row_major(shape))
-            stores.append(Store(self.buffers.of(home), offset, value, t in bypass))
+            stores.append(Store(self.buffers.of(home), offset, value, bypass=t in bypass))
         return stores
 
     def deposit(self, t: Tensor, index: list[Affine], value: Expr, lookup: Expr) -> Store:
@@ -111,7 +129,7 @@ class KernelLowering:
         axes, strides = t.index_axes, row_major(t.shape)
         offset = address([*index[: axes.start], ZERO, *index[axes.stop :]], strides)
         jump = _scaled(lookup, strides[t.op.axis])
-        return Store(self.buffers.of(t), offset, value, False, jump, t.op.function)
+        return Store(self.buffers.of(t), offset, value, lookup=jump, function=t.op.function)
 
     def correction(self, stage: Stage, flat: dict[Expr, Expr]) -> Expr | None:
         """What an accumulator is scaled by as its running maximum moves, if it has one."""

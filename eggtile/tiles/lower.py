@@ -1,4 +1,13 @@
-"""From a plan to a tile program. It chooses nothing: all follows from the steps and layouts."""
+"""From a plan to a tile program. It chooses nothing: all follows from the steps and layouts.
+
+It takes a `Plan` and gives a `Module`, with a function for each kernel; or several, where threads
+share a stream. The terms on the left are those of `extract/schedule.py`:
+
+    a loop of the grid, with its step      a Range of the function's grid
+    a sweep over the stream                a Loop
+    a stage                                a Nest, and scratch for its values
+    x[i, j], of a 100 x 30 tensor          input0[240*tile + 30*i + j], with 8 rows a tile
+"""
 
 from eggtile.extract.schedule import CpuKernel, CustomKernel, GpuKernel, Plan
 from eggtile.targets import Target

@@ -1,24 +1,53 @@
-"""Running passes over a tile program, and checking it between them."""
+"""Running passes over a tile program, and checking it between them.
+
+It takes a `Module` and some passes, and gives the module that they leave. A *pass* rewrites one
+kind of thing: an expression, a statement, a block or a function. Its `run` is called on each of
+those, from the inside out, with the tile sizes in force there. It returns what is to stand in that
+thing's place, or None if it does not apply. This one drops the nests that store nothing:
+
+    def drop_idle(statement: Statement, sizes: TileSizes) -> Block | None:
+        return () if isinstance(statement, Nest) and not statement.stores else None
+
+    run_passes(module, [StatementPass("drop-idle", drop_idle)])
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import TypeAlias, TypeVar
 
-from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr
-from eggtile.tiles.program import Block, Function, Loop, Module, Nest, Sizes, Statement
+from eggtile.tiles.program import Block, Function, Loop, Module, Statement, TileSizes
+from eggtile.tiles.substitution import map_expressions
 from eggtile.tiles.verify import verify_function
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Pass:
-    """`run` takes one thing of its scope, and the sizes in force there. It returns what is to
-    stand in its place, a block in place of a statement, or None if it does not apply."""
-
+class ExpressionPass:
     name: str
-    scope: Literal["function", "block", "statement", "expression"]
-    run: Callable[[Any, Sizes], Any]
+    run: Callable[[Expr, TileSizes], Expr | None]
+
+
+@dataclass(frozen=True)
+class StatementPass:
+    name: str
+    run: Callable[[Statement, TileSizes], Block | None]
+
+
+@dataclass(frozen=True)
+class BlockPass:
+    name: str
+    run: Callable[[Block, TileSizes], Block | None]
+
+
+@dataclass(frozen=True)
+class FunctionPass:
+    name: str
+    run: Callable[[Function, TileSizes], Function | None]
+
+
+Pass: TypeAlias = ExpressionPass | StatementPass | BlockPass | FunctionPass
 
 
 def run_passes(
@@ -39,48 +68,36 @@ def run_passes(
     return module
 
 
-def map_expressions(nest: Nest, change: Callable[[Expr], Expr]) -> Nest:
-    new = ex.rewrite(nest.roots, change)
-    fold = nest.fold and replace(nest.fold, term=new[nest.fold.term])
-    stores = (
-        replace(s, value=new[s.value], lookup=s.lookup and new[s.lookup]) for s in nest.stores
-    )
-    return replace(nest, fold=fold, stores=tuple(stores))
-
-
-def substitute(nest: Nest, by: dict[str, Affine]) -> Nest:
-    nest = map_expressions(nest, lambda e: ex.substitute(e, by))
-    stores = tuple(replace(store, offset=store.offset.substitute(by)) for store in nest.stores)
-    hints = tuple((buffer, offset.substitute(by)) for buffer, offset in nest.prefetches)
-    return replace(nest, stores=stores, prefetches=hints)
-
-
 class _Walk:
     def __init__(self, one: Pass) -> None:
         self.one, self.applied = one, False
 
-    def attempt(self, scope: str, item: Any, sizes: Sizes, otherwise: Any) -> Any:
-        new = self.one.run(item, sizes) if self.one.scope == scope else None
-        self.applied |= new is not None
-        return otherwise if new is None else new
+    def outcome(self, new: T | None, old: T) -> T:
+        if new is None:
+            return old
+        self.applied = True
+        return new
 
     def function(self, function: Function) -> Function:
         function = replace(function, body=self.block(function.body, function.sizes))
-        result: Function = self.attempt("function", function, function.sizes, function)
-        return result
+        if isinstance(self.one, FunctionPass):
+            return self.outcome(self.one.run(function, function.sizes), function)
+        return function
 
-    def block(self, block: Block, sizes: Sizes) -> Block:
+    def block(self, block: Block, sizes: TileSizes) -> Block:
         block = tuple(new for statement in block for new in self.statement(statement, sizes))
-        result: Block = self.attempt("block", block, sizes, block)
-        return result
+        if isinstance(self.one, BlockPass):
+            return self.outcome(self.one.run(block, sizes), block)
+        return block
 
-    def statement(self, statement: Statement, sizes: Sizes) -> Block:
+    def statement(self, statement: Statement, sizes: TileSizes) -> Block:
         if isinstance(statement, Loop):
             inner = statement.range.within(sizes)
             statement = replace(statement, body=self.block(statement.body, inner))
-        elif self.one.scope == "expression":
-            statement = map_expressions(
-                statement, lambda e: self.attempt("expression", e, sizes, e)
-            )
-        result: Block = self.attempt("statement", statement, sizes, (statement,))
-        return result
+        elif isinstance(self.one, ExpressionPass):
+            run = self.one.run
+            statement = map_expressions(statement, lambda e: self.outcome(run(e, sizes), e))
+        alone: Block = (statement,)
+        if isinstance(self.one, StatementPass):
+            return self.outcome(self.one.run(statement, sizes), alone)
+        return alone

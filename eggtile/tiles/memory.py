@@ -1,9 +1,20 @@
-"""Places in the arena for shared buffers and scratch. Those never live together overlap."""
+"""Places in the arena for intermediates and scratch.
+
+The *arena* is the one block of working memory that a call is given. This takes a `Module` and gives
+each buffer's offset in it. A buffer is *live* from its first use to its last, and those that are
+never live together may overlap. For a chain of kernels x -> a -> b -> c -> y:
+
+    kernel      1   2   3   4
+    a           =====              at 0
+    b               =====          after a
+    c                   =====      at 0 again
+"""
 
 import bisect
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from eggtile.ir.sized import surely, varies
 from eggtile.tiles.program import Block, Buffer, Function, Loop, Module
@@ -13,27 +24,42 @@ _PAGE = 4096
 _STAGGER = 5 * _ALIGN  # large buffers start at different places in a page, and so in a cache
 
 
+class _Life(NamedTuple):
+    """The first and last moments when a buffer holds something."""
+
+    first: int
+    last: int
+
+
+@dataclass(order=True)
+class _Slot:
+    start: int
+    nbytes: int
+    busy_until: int
+
+
 @dataclass(frozen=True)
 class Arena:
-    """Shared buffers come first, and then each worker's scratch."""
+    """Intermediates come first, and then each worker's scratch."""
 
     offsets: Mapping[Buffer, int]  # in bytes, from the start of either
-    shared_bytes: int
+    intermediate_bytes: int
     worker_bytes: int
     workers: int
 
     @property
     def nbytes(self) -> int:
-        return self.shared_bytes + self.workers * self.worker_bytes
+        return self.intermediate_bytes + self.workers * self.worker_bytes
 
 
 def plan_arena(module: Module) -> Arena:
-    lives: dict[Buffer, tuple[int, int]] = {}
+    lives: dict[Buffer, _Life] = {}
     for at, function in enumerate(module.functions):
         for buffer in function.buffers:
             if buffer.role == "intermediate":
-                lives[buffer] = (lives.get(buffer, (at, at))[0], at)
-    offsets, shared = (_place_any_size if varies(*(b.size for b in lives)) else _place)(lives)
+                _use(lives, buffer, at)
+    place = _place_any_size if varies(*(b.size for b in lives)) else _place
+    offsets, intermediates = place(lives)
     workers = max((function.threads for function in module.functions), default=1)
     each = 0
     for function in module.functions:
@@ -42,13 +68,18 @@ def plan_arena(module: Module) -> Arena:
         # A function on one thread may spread over the other workers' scratch.
         each = max(each, size if function.threads > 1 else -(-size // workers))
     apart = _PAGE if workers > 1 and each else _ALIGN  # prefetchers stop at the end of a page
-    return Arena(offsets, _round_up(shared, apart), _round_up(each, apart), workers)
+    return Arena(offsets, _round_up(intermediates, apart), _round_up(each, apart), workers)
 
 
-def _scratch_lives(function: Function) -> dict[Buffer, tuple[int, int]]:
-    """The first and last moments when each buffer holds something."""
+def _use(lives: dict[Buffer, _Life], buffer: Buffer, now: int) -> None:
+    lives[buffer] = _Life(lives[buffer].first if buffer in lives else now, now)
+
+
+def _scratch_lives(function: Function) -> dict[Buffer, _Life]:
+    """A buffer that is live on entering or leaving a loop, or between its trips, is live in all
+    of it."""
     clock = itertools.count()
-    lives: dict[Buffer, tuple[int, int]] = {}
+    lives: dict[Buffer, _Life] = {}
     carried: set[Buffer] = set()  # from one trip of a loop to the next
     loops = []
 
@@ -63,50 +94,53 @@ def _scratch_lives(function: Function) -> dict[Buffer, tuple[int, int]]:
             carried.update(buffer for buffer in read if buffer not in lives)
             for buffer in (*read, *(store.buffer for store in statement.stores)):
                 if buffer.role == "scratch" and not buffer.chip:
-                    lives[buffer] = (lives.get(buffer, (now, now))[0], now)
+                    _use(lives, buffer, now)
 
     visit(function.body)
     for start, end in loops:
         for buffer, (first, last) in lives.items():
-            inside = (start < first < end) + (start < last < end)
-            if inside == 1 or (inside and buffer in carried):
-                lives[buffer] = (min(first, start), max(last, end))
+            born_inside, dies_inside = start < first < end, start < last < end
+            if born_inside != dies_inside or (born_inside and buffer in carried):
+                lives[buffer] = _Life(min(first, start), max(last, end))
     return lives
 
 
-def _place(lives: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
+def _place(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
     """First fit, in order of birth."""
     offsets: dict[Buffer, int] = {}
-    taken: list[tuple[int, int, int]] = []  # start, end, and the last moment
+    taken: list[_Slot] = []
     top = 0
-    for buffer in sorted(lives, key=lambda b: lives[b][0]):
+    for buffer in sorted(lives, key=lambda b: lives[b].first):
         first, last = lives[buffer]
         size = _round_up(buffer.nbytes, _ALIGN)
-        size += _STAGGER * (size % _PAGE == 0)
-        taken = [place for place in taken if place[2] >= first]
+        if size % _PAGE == 0:
+            size += _STAGGER
+        taken = [slot for slot in taken if slot.busy_until >= first]
         at = 0
-        for start, end, _ in taken:
-            if at + size <= start:
+        for slot in taken:
+            if at + size <= slot.start:
                 break
-            at = end
-        bisect.insort(taken, (at, at + size, last))
+            at = slot.start + slot.nbytes
+        bisect.insort(taken, _Slot(at, size, last))
         offsets[buffer], top = at, max(top, at + size)
     return offsets, top
 
 
-def _place_any_size(lives: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
+def _place_any_size(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
     """Each takes the least free slot that is large enough at every size, or else a new one."""
     offsets: dict[Buffer, int] = {}
-    slots: list[list[int]] = []  # start, bytes, and the last moment
+    slots: list[_Slot] = []
     top = 0
-    for buffer in sorted(lives, key=lambda b: lives[b][0]):
+    for buffer in sorted(lives, key=lambda b: lives[b].first):
         (first, last), size = lives[buffer], buffer.nbytes
-        free = [slot for slot in slots if slot[2] < first and surely(size, slot[1])]
-        if not free:
-            slots.append([top, size, last])
-            free, top = slots[-1:], top + _round_up(size, _ALIGN) + _STAGGER
-        slot = min(free, key=lambda slot: slot[1])
-        offsets[buffer], slot[2] = slot[0], last
+        free = [slot for slot in slots if slot.busy_until < first and surely(size, slot.nbytes)]
+        if free:
+            slot = min(free, key=lambda slot: slot.nbytes)
+            slot.busy_until = last
+        else:
+            slots.append(slot := _Slot(top, size, last))
+            top = top + _round_up(size, _ALIGN) + _STAGGER
+        offsets[buffer] = slot.start
     return offsets, top
 
 

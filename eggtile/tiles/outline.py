@@ -1,4 +1,9 @@
-"""What a function does, apart from which buffers it does it to. Equal layers have one outline."""
+"""What a function does, apart from which buffers it does it to.
+
+It takes a `Function` and gives a key, its *outline*, in which each buffer is numbered by its first
+use. Functions with equal outlines can share their code, as the equal layers of a network do. So
+`b[i] = exp(a[i])` and `d[i] = exp(c[i])` have one outline, if the buffers' types and sizes agree.
+"""
 
 from collections.abc import Hashable
 from dataclasses import fields, is_dataclass

@@ -1,4 +1,11 @@
-"""Spelling out how a CPU walks a product's panels."""
+"""The pass that spells out how a CPU walks a matrix product.
+
+It takes a nest that has `Panels`, and gives loops around a nest that fits the registers. One factor
+is loaded as vectors, and the other is broadcast an element at a time. A *panel* is as many columns
+of the first as the registers hold, a *group* as many panels as stay in a cache, and a *band* as
+many rows of the second as the registers hold. To *pack* a panel is to copy it to scratch with its
+rows end to end; a weight can be *prepacked*, once for all calls.
+"""
 
 import math
 from dataclasses import replace
@@ -7,32 +14,34 @@ from typing import TypeGuard
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
 from eggtile.ir.offers import Pack, Prepack
-from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import (
     Axis,
     Block,
     Buffer,
-    Hint,
     Loop,
     Nest,
+    Prefetch,
     Range,
-    Sizes,
     Statement,
     Store,
+    TileSizes,
     longest,
 )
+from eggtile.tiles.substitution import substitute
 
 _PACK_ROWS = 8  # of the factor, read side by side
 
 
-def walk_panels(line: int, nest: Statement, sizes: Sizes) -> Block | None:
-    """
-    for i, j: c[i, j] = sum(a[i, k] * b[k, j] for k)
+def walk_panels(line: int, nest: Statement, sizes: TileSizes) -> Block | None:
+    """for i, j:
+        c[i, j] = sum(a[i, k] * b[k, j] for k)
 
-    ->  for each group of columns that stays in cache:
-            for each panel in it: packed[panel, k, j] = b[k, j]
-            for each band of rows, each panel:
-                for i, j in registers: c[i, j] = sum(a[i, k] * packed[panel, k, j] for k)
+    ->  for each group:
+            for each panel in it:
+                packed[panel, k, j] = b[k, j]          if the schedule packs
+            for each band, each panel:
+                for i, j in registers:
+                    c[i, j] = sum(a[i, k] * packed[panel, k, j] for k)
     """
     if isinstance(nest, Loop) or not (nest.panels and nest.fold):
         return None
@@ -44,6 +53,7 @@ def walk_panels(line: int, nest: Statement, sizes: Sizes) -> Block | None:
     rows = [axis for axis in others if axis.name not in depends]
     width, depth = columns.block, longest(k.extent, sizes)
 
+    # Panels in a group: as many as stay resident, and then evened out over the groups.
     fit = max(1, int(how.resident // (depth * width * factor.dtype.itemsize)))
     if (most := longest(columns.extent, sizes)) < math.inf:
         count = math.ceil(most / width)
@@ -76,37 +86,54 @@ def walk_panels(line: int, nest: Statement, sizes: Sizes) -> Block | None:
         before = (_pack(Store(packed, offset, source), k, axes[-1], panel, nest.lanes),)
         factors[how.side] = ex.Read(factor.dtype, packed, (offset,))
     elif how.operand is Prepack:  # a block is a whole number of the weight's panels
-        (offset,) = source.index
-        known = {}
-        for d in (d for d in offset.digits if d.of == by[columns.name]):
-            each = d.mod or d.div
-            first = Affine(0, ((group.name, group.step // each), (panel.name, width // each)))
-            within = digit(lane, d.div, d.mod) if each < width else lane if d.mod else ZERO
-            known[d] = combine([(first, not d.mod), (within, 1)])
-        factors[how.side] = replace(source, index=(offset.replacing(known),))
+        factors[how.side] = _in_panels(source, by[columns.name], lane, group, panel)
     term = ex.apply("multiply", *factors)
     inner = replace(inner, fold=replace(inner.fold, term=term))
     other = factors[1 - how.side]
     if rows and _in_memory(other) and other.index[0].coefficient(k.name) == 1:
         # Each panel's turn fetches one row of the next band.
         ahead = {rows[-1].name: variable(panel.name).plus(rows[-1].block)}
-        inner = replace(inner, prefetches=((other.source, other.index[0].substitute(ahead)),))
+        inner = replace(inner, prefetches=(_prefetch(other, ahead),))
     if how.operand is Prepack and rows and longest(rows[-1].extent, sizes) > rows[-1].block:
-        loops = [name.removesuffix(".size") for name in sizes] + [group.name] * (most > group.step)
-        hints = _next_weights(factors[how.side], loops, k, bands[-1], line)
-        inner = replace(inner, prefetches=(*inner.prefetches, *hints))
+        loops = [name.removesuffix(".size") for name in sizes]
+        if most > group.step:
+            loops.append(group.name)
+        weights = _next_weights(factors[how.side], loops, k, bands[-1], line)
+        inner = replace(inner, prefetches=(*inner.prefetches, *weights))
     return _loops(outer, (*before, *_loops([*bands, panel], (inner,))))
 
 
-def _next_weights(read: ex.Expr, loops: list[str], k: Axis, band: Range, line: int) -> list[Hint]:
+def _in_panels(read: ex.Read, column: Affine, lane: Affine, group: Range, panel: Range) -> ex.Read:
+    """A prepacked weight is read at `column // each` and `column % each`, for panels of `each`
+    columns. The loops now give both without dividing the whole."""
+    (offset,), width = read.index, panel.step
+    known = {}
+    for d in offset.digits:
+        if d.of != column:
+            continue
+        each = d.mod or d.div
+        if d.mod:
+            known[d] = digit(lane, d.div, d.mod) if each < width else lane
+        else:
+            first = Affine(0, ((group.name, group.step // each), (panel.name, width // each)))
+            within = digit(lane, d.div, 0) if each < width else ZERO
+            known[d] = combine([(first, 1), (within, 1)])
+    return replace(read, index=(offset.replacing(known),))
+
+
+def _next_weights(
+    read: ex.Expr, loops: list[str], k: Axis, band: Range, line: int
+) -> list[Prefetch]:
     """Only the first band of rows would wait for a weight to come from memory, and the others
     leave that idle. So they take turns to fetch the lines that the next trip will read."""
     assert isinstance(read, ex.Read)
     (offset,), each = read.index, line // read.dtype.itemsize
     ahead = next(filter(None, map(offset.coefficient, reversed(loops))), 0)
+    if not ahead:
+        return []
     lines = k.block * offset.coefficient(k.name) // each
     turn = digit(variable(band.name), 1, lines) if lines > 1 else ZERO
-    return [(read.source, combine([(offset, 1), (turn, each)], ahead))] * bool(ahead)
+    return [Prefetch(read.source, combine([(offset, 1), (turn, each)], ahead))]
 
 
 def _pack(store: Store, k: Axis, columns: Axis, panel: Range, lanes: int) -> Loop:
@@ -121,8 +148,12 @@ def _pack(store: Store, k: Axis, columns: Axis, panel: Range, lanes: int) -> Loo
     copy = substitute(copy, {k.name: combine([(rows.origin, 1), (variable(k.name), 1)])})
     if _in_memory(source := copy.stores[0].value):
         ahead = {k.name: variable(k.name).plus(2 * _PACK_ROWS)}
-        copy = replace(copy, prefetches=((source.source, source.index[0].substitute(ahead)),))
+        copy = replace(copy, prefetches=(_prefetch(source, ahead),))
     return Loop(rows, (Loop(panel, (copy,)),))
+
+
+def _prefetch(read: ex.Read, ahead: dict[str, Affine]) -> Prefetch:
+    return Prefetch(read.source, read.index[0].substitute(ahead))
 
 
 def _in_memory(e: ex.Expr) -> TypeGuard[ex.Read]:

@@ -1,13 +1,22 @@
-"""The tile program.
+"""The tile program, which lowering makes and the back ends read.
 
     Module      functions, in launch order, over buffers
-    Function    a grid of parallel loops around a block
+    Function    a grid of parallel Ranges around a block
     block       statements, in order
     statement   Loop(range, block) | Nest(axes, fold, stores)
     Nest        for each point of the axes: fold a term over more axes, then store expressions
 
-Buffers are flat. Offsets and extents are affine in the variables of the enclosing loops, each of
-which binds two: the number of its tile, and that tile's size.
+A `Range` cuts an extent into *tiles* and walks those; an `Axis` walks elements. To *fold* is to
+reduce by one function, as a sum does. The sums of the rows of a 10 x 1000 matrix are:
+
+    for tile in parallel(3):                       Range("tile", extent 10, step 4), in the grid
+        for i in range(tile.size):                 a Nest's Axis; the sizes are 4, 4 and 2
+            for r in range(1000):                  its Fold's Axis
+                folded += x[4000*tile + 1000*i + r]
+            y[4*tile + i] = folded                 its Store
+
+Buffers are flat. Offsets and extents are affine in the variables of the enclosing loops, of which a
+range binds two: the number of its tile, and that tile's size.
 
 On a GPU a block of threads runs each tile of the grid. Each axis then has a `Spread` over those
 threads, and each scratch buffer a place on the chip. Neither changes what a program means.
@@ -34,10 +43,13 @@ from eggtile.targets import Target
 
 
 class AtMost(NamedTuple):
+    """All that is known of a tile size that depends on a named dimension."""
+
     bound: float
 
 
-Sizes: TypeAlias = Mapping[str, frozenset[int] | AtMost]  # the values that each tile size takes
+# The values that the tile size of each enclosing range takes, such as {"tile.size": {4, 2}}.
+TileSizes: TypeAlias = Mapping[str, frozenset[int] | AtMost]
 
 
 @dataclass(frozen=True)
@@ -72,7 +84,12 @@ class Buffer:
         return self.size * self.dtype.itemsize
 
 
-Hint: TypeAlias = tuple[Buffer, Affine]  # an element that will be wanted soon, if there is one
+@dataclass(frozen=True)
+class Prefetch:
+    """An element that will be wanted soon. It may lie outside its buffer."""
+
+    buffer: Buffer
+    offset: Affine
 
 
 @dataclass(frozen=True)
@@ -105,16 +122,16 @@ class Range:
         even = not self.nonempty and all(c % self.step == 0 for c in numbers)
         return Affine(self.step) if even else variable(self.size_name)
 
-    def within(self, sizes: Sizes) -> Sizes:
+    def within(self, sizes: TileSizes) -> TileSizes:
         """`sizes`, and this loop's."""
         if (extents := values(self.extent, sizes)) is None or varies(self.step):
             bound = min(longest(self.extent, sizes), self.cap or most(self.step))
             return {**sizes, self.size_name: AtMost(bound)}
-        own = {min(e, self.step) for e in extents} | {e % self.step for e in extents}
-        return {**sizes, self.size_name: frozenset(own - {0})}
+        firsts, lasts = {min(e, self.step) for e in extents}, {e % self.step for e in extents}
+        return {**sizes, self.size_name: frozenset((firsts | lasts) - {0})}
 
 
-def values(extent: Affine, sizes: Sizes) -> set[int] | None:
+def values(extent: Affine, sizes: TileSizes) -> set[int] | None:
     """All that an extent may be, if there are so few that each can have code of its own. With a
     named dimension there are not, and it may be anything up to its `longest`, or even negative."""
     names = sorted(extent.variables())
@@ -124,8 +141,8 @@ def values(extent: Affine, sizes: Sizes) -> set[int] | None:
     return {extent.evaluate(dict(zip(names, c, strict=True))) for c in itertools.product(*known)}
 
 
-def longest(extent: Affine, sizes: Sizes) -> Any:
-    """An int, or else infinity."""
+def longest(extent: Affine, sizes: TileSizes) -> Any:
+    """The most that an extent may be: an int, or else infinity."""
     return most(extent.const) + sum(most(c) * max(sizes[str(name)]) for name, c in extent.terms)
 
 
@@ -144,7 +161,7 @@ class Fold:
     term: Expr
     axes: tuple[Axis, ...]
     product: bool = False  # the term is a multiplication, which may fuse with the addition
-    running: bool = False  # the stores happen at each step
+    running: bool = False  # a scan: the stores happen at each step
     rounding: DType | None = None  # a narrower type that each step is rounded to
     instruction: Instruction = ""  # on a GPU, of a product of two padded factors
     accumulates: bool = False  # it is added to what its store holds, and so may start from that
@@ -171,7 +188,7 @@ class Store:
 class Panels:
     """How a product is to read the factor that it loads as vectors."""
 
-    side: int
+    side: int  # which of the two that is
     operand: Reading
     resident: int  # bytes of it that are walked at a time
 
@@ -180,14 +197,14 @@ class Panels:
 class Nest:
     """All values of a point are computed before any is stored."""
 
-    label: str
+    label: str  # for people: its last operation
     axes: tuple[Axis, ...]  # from the outside in
     fold: Fold | None
     stores: tuple[Store, ...]
     vector: str | None = None  # the axis that lies along the lanes
     lanes: int = 1
     panels: Panels | None = None
-    prefetches: tuple[Hint, ...] = ()  # for each block of the innermost loop
+    prefetches: tuple[Prefetch, ...] = ()  # for each block of the innermost loop
     copy: Literal["", "async", "tensor"] = ""  # how a GPU runs it ahead of the enclosing loop
 
     @property
@@ -234,14 +251,15 @@ class ThreadBlock:
 
 @dataclass(frozen=True)
 class Custom:
-    """A custom op. Each result has a nest over its elements, which `Folded` stands for."""
+    """A call of a custom op. Each result has a nest, which says where its elements are stored, and
+    in which `Folded` stands for the element."""
 
     operation: CustomOp
     inputs: tuple[Type, ...]
     outputs: tuple[Type, ...]
     operands: tuple[Buffer, ...]
     nests: tuple[Nest, ...]
-    epilogue: bool
+    epilogue: bool  # whether the nest computes more on the way
 
     @property
     def named(self) -> list[tuple[str, Buffer]]:
@@ -264,8 +282,8 @@ class Function:
     work: int = 1  # the elements of its result; with none, it must not run
 
     @property
-    def sizes(self) -> Sizes:
-        sizes: Sizes = {}
+    def sizes(self) -> TileSizes:
+        sizes: TileSizes = {}
         for loop in self.grid:
             sizes = loop.within(sizes)
         return sizes

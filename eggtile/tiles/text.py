@@ -208,8 +208,8 @@ class _Printer:
                 self.stores(nest, folded)
 
     def prefetches(self, nest: Nest) -> None:
-        for buffer, offset in nest.prefetches:
-            self.line(f"prefetch({self.name(buffer)}, {self.index(offset).text})")
+        for ahead in nest.prefetches:
+            self.line(f"prefetch({self.name(ahead.buffer)}, {self.index(ahead.offset).text})")
 
     def stores(self, nest: Nest, folded: str) -> None:
         # Where there are several, each must see what the buffers held before the first.

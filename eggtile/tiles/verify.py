@@ -1,4 +1,9 @@
-"""What is legal in a tile program: its variables are bound, and its types agree."""
+"""What is legal in a tile program: its variables are bound, and its types agree.
+
+It takes a `Function` and the name of the last pass, and raises `Malformed` for the first fault:
+
+    after collapse-axes, in kernel1: add has the free variables ['i0']
+"""
 
 from collections.abc import Iterator
 
@@ -6,7 +11,7 @@ from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import BOOL, FLOAT64, HALVES, INT64, carrier, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import FUNCTIONS
-from eggtile.tiles.program import Block, Buffer, Function, Loop, Nest, Sizes, Store, values
+from eggtile.tiles.program import Block, Buffer, Function, Loop, Nest, Store, TileSizes, values
 
 
 class Malformed(AssertionError):
@@ -22,7 +27,7 @@ def verify_function(function: Function, after: str) -> None:
         raise Malformed(f"after {after}, in {function.name}: {faults[0]}")
 
 
-def _scope_faults(block: Block, sizes: Sizes, written: set[Buffer]) -> Iterator[str]:
+def _scope_faults(block: Block, sizes: TileSizes, written: set[Buffer]) -> Iterator[str]:
     """`written` gathers the buffers that have been stored to so far."""
     bound = {*sizes, *(name.removesuffix(".size") for name in sizes)}
     for statement in block:
@@ -74,8 +79,9 @@ def _is_well_typed(e: Expr, nest: Nest) -> bool:
             result = FUNCTIONS[e.function].result(operands)
             return result is not None and result == e.dtype and operands[-1] not in HALVES
         case ex.Read():
-            steering = [BOOL] * e.guarded + [INT64] * (e.lookup is not None)
-            return e.dtype == carrier(e.source.dtype) and operands == steering
+            guard = [BOOL] if e.guarded else []
+            lookup = [] if e.lookup is None else [INT64]
+            return e.dtype == carrier(e.source.dtype) and operands == guard + lookup
         case ex.Folded():
             return nest.fold is None or e.dtype == nest.fold.term.dtype
         case ex.Position():

@@ -14,9 +14,14 @@ from eggtile.options import Options
 from eggtile.tiles.cpu import cpu_passes
 from eggtile.tiles.interpret import interpret
 from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import Pass, run_passes, substitute
+from eggtile.tiles.manager import (
+    ExpressionPass,
+    StatementPass,
+    run_passes,
+)
 from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Nest
+from eggtile.tiles.substitution import substitute
 from eggtile.tiles.text import module_text
 from eggtile.tiles.verify import Malformed
 from tests.schedules import odd_options, plan_for
@@ -65,7 +70,7 @@ def broken(change):
     def run(statement, sizes):
         return (substitute(statement, change),) if isinstance(statement, Nest) else None
 
-    return [Pass("broken", "statement", run)]
+    return [StatementPass("broken", run)]
 
 
 def test_a_broken_pass_is_caught():
@@ -86,7 +91,7 @@ def test_types_that_disagree_are_caught(widened, complaint):
 
     module = lowered(et.tensor("x", (50,)) + 1, Options(threads=1))
     with pytest.raises(Malformed, match=complaint):
-        run_passes(module, [Pass("broken", "expression", run)], verify=True)
+        run_passes(module, [ExpressionPass("broken", run)], verify=True)
 
 
 def test_intermediates_share_the_arena():

@@ -41,10 +41,12 @@ class Local(NamedTuple):
         return [a.spread.held if a.name in self.whole else a.spread.run for a in self.axes]
 
     def element(self, point: Point, indices: Indices) -> str:
-        steps = [point[axis.name] for axis in self.axes]
+        cursors = [point[axis.name] for axis in self.axes]
         if self.batched:
-            steps = [step._replace(earlier=ZERO) for step in steps]
-        numbers = (step.held if step.axis.name in self.whole else step.element for step in steps)
+            cursors = [cursor._replace(earlier=ZERO) for cursor in cursors]
+        numbers = (
+            cursor.held if cursor.axis.name in self.whole else cursor.element for cursor in cursors
+        )
         pairs = zip(numbers, self.lengths(), strict=True)
         return self.name + "".join(f"[{indices.text(n)}]" for n, length in pairs if length > 1)
 
@@ -54,17 +56,18 @@ class Memory:
         self.indices, self.w = indices, indices.w
         self.names: dict[Buffer, str] = {}
         self.shared_bytes = 0
-        self.fenced: set[Buffer] = set()  # that warpgroups read, outside the threads' own order
+        self.fenced: set[Buffer] = set()  # that warpgroups read, outside the order of the threads
         self.looping = False
         self._read: set[Buffer] = set()  # since the last barrier
         self._written: set[Buffer] = set()
 
     def local(
-        self, hint: str, dtype: DType, axes: Iterable[Axis], whole: Iterable[Axis], zero: bool
+        self, hint: str, dtype: DType, axes: Iterable[Axis], whole: Iterable[Axis], *, zero: bool
     ) -> Local:
         array = Local(self.w.name(hint), tuple(axes), frozenset(axis.name for axis in whole))
         shape = "".join(f"[{n}]" for n in array.lengths() if n > 1)
-        self.w.line(f"{c_type(dtype)} {array.name}{shape}{' = {}' * zero};")
+        initializer = " = {}" if zero else ""
+        self.w.line(f"{c_type(dtype)} {array.name}{shape}{initializer};")
         return array
 
     def shared(self, hint: str, kind: str, nbytes: int, alignment: int = VECTOR_BYTES) -> str:
@@ -77,14 +80,16 @@ class Memory:
 
     def registers(self, buffer: Buffer, offset: Affine, axes: Sequence[Axis]) -> Local:
         """A buffer in registers, as a nest with these axes sees it."""
-        own = sorted(
+        along = sorted(
             (axis for axis in axes if offset.coefficient(axis.name)),
             key=lambda axis: -offset.coefficient(axis.name),
         )
-        assert (offset.const, len(offset.terms)) == (0, len(own)), f"{buffer.name} is out of reach"
+        assert (offset.const, len(offset.terms)) == (0, len(along)), (
+            f"{buffer.name} is out of reach"
+        )
         if buffer not in self.names:
-            self.names[buffer] = self.local(buffer.name, buffer.dtype, own, own, True).name
-        return Local(self.names[buffer], tuple(own), frozenset(axis.name for axis in own))
+            self.names[buffer] = self.local(buffer.name, buffer.dtype, along, along, zero=True).name
+        return Local(self.names[buffer], tuple(along), frozenset(axis.name for axis in along))
 
     def offset(self, buffer: Buffer, offset: Affine, point: Point) -> str:
         if not (buffer.chip and buffer.chip.pitch):

@@ -132,7 +132,7 @@ def trace(
     unit: Unit, function: Callable[..., Num], dtypes: Sequence[DType]
 ) -> tuple[list[Value], str, Value]:
     """The parameters, statements and result of `function` on operands of these dtypes."""
-    thread = Thread(Writer(unit))
+    thread = ThreadArithmetic(Writer(unit))
     parameters = [Value(name, dtype) for name, dtype in zip("xyz", dtypes, strict=False)]
     result = function(*map(thread.wrap, parameters))
     return parameters, thread.w.text(), unwrap(result)
@@ -144,7 +144,7 @@ def definition(head: str, name: str, parameters: Sequence[Value], body: str, res
     return f"{signature} {{\n{body}\n  return {result.text};\n}}"
 
 
-class Thread:
+class ThreadArithmetic:
     """The `Arithmetic` of one GPU thread, which writes to one function."""
 
     fused = True

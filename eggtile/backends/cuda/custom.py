@@ -4,7 +4,7 @@ import textwrap
 from collections.abc import Sequence
 
 from eggtile.backends.cuda.access import Local, Memory
-from eggtile.backends.cuda.indices import Step
+from eggtile.backends.cuda.indices import Cursor, Reach
 from eggtile.backends.cuda.points import Batch
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir.affine import Affine, combine, variable
@@ -12,8 +12,8 @@ from eggtile.ir.custom import CallSite, KernelCode
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.threads import Spread
 from eggtile.targets import Target
-from eggtile.tiles.manager import substitute
 from eggtile.tiles.program import Axis, Custom
+from eggtile.tiles.substitution import substitute
 
 
 def emit_custom(custom: Custom, memory: Memory, target: Target) -> KernelCode:
@@ -30,7 +30,7 @@ def emit_custom(custom: Custom, memory: Memory, target: Target) -> KernelCode:
         w.unit.definitions[code.preamble] = textwrap.dedent(code.preamble).strip()
     with w.block():
         for name, buffer in custom.named:
-            const = "const " * name.startswith("input")
+            const = "const " if name.startswith("input") else ""
             w.line(f"{const}{c_type(buffer.dtype)}* const {name} = {memory.names[buffer]};")
         for line in textwrap.dedent(code.body).strip().splitlines():
             w.line(line)
@@ -41,15 +41,15 @@ def _store(custom: Custom, output: int, lanes: int, memory: Memory) -> str:
     nest, indices, name = custom.nests[output], memory.indices, memory.w.name("store")
     kind = c_type(carrier(custom.outputs[output].dtype))
     parameters = [f"{indices.type(axis.extent.const)} {axis.name}" for axis in nest.axes]
-    parameters.append(f"const {kind}{'*' * (lanes > 1)} value")
+    parameters.append(f"const {kind}* value" if lanes > 1 else f"const {kind} value")
     with memory.w.block(f"auto {name} = [&]({', '.join(parameters)})", ";"):
-        indices.ranges |= {axis.name: (0, axis.extent.const - 1) for axis in nest.axes}
+        indices.ranges |= {axis.name: Reach(0, axis.extent.const - 1) for axis in nest.axes}
         axes: tuple[Axis, ...] = ()
         if lanes > 1:
             last, axes = nest.axes[-1], (Axis("lane", Affine(lanes), spread=Spread(lanes)),)
             indices.declare("run", last.extent.const // lanes, f"{last.name} / {lanes}")
             along = combine([(variable("run"), lanes), (variable("lane"), 1)])
             nest = substitute(nest, {last.name: along})
-        batch = Batch(memory, {axis.name: Step(axis) for axis in axes}, axes, ())
+        batch = Batch(memory, {axis.name: Cursor(axis) for axis in axes}, axes, ())
         batch.store(nest.stores, Local("value", axes, frozenset()))
     return name

@@ -4,12 +4,19 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from eggtile.backends.cuda.arithmetic import Thread, constant, definition, short_name, trace, unwrap
+from eggtile.backends.cuda.arithmetic import (
+    ThreadArithmetic,
+    constant,
+    definition,
+    short_name,
+    trace,
+    unwrap,
+)
 from eggtile.backends.cuda.writer import Value, Writer
 from eggtile.backends.scalar import casts
 from eggtile.backends.scalar.arithmetic import NATIVE, Num, fma, primitive, where
-from eggtile.backends.scalar.coefficients import Fit, evaluate
-from eggtile.backends.scalar.floats import LN2, from_exponent, pieces, with_sign
+from eggtile.backends.scalar.coefficients import TANH_WIDE, evaluate
+from eggtile.backends.scalar.floats import BINARY32, LN2, from_exponent, pieces, with_sign
 from eggtile.backends.scalar.functions import compute
 from eggtile.ir.dtypes import BOOL, FLOAT32, HALVES, DType
 from eggtile.ir.ops import FUNCTIONS
@@ -17,9 +24,9 @@ from eggtile.ir.ops import FUNCTIONS
 __all__ = ["apply", "cast", "constant", "view"]
 
 _LOG2_E = 1 / math.log(2)
-
-# tanh(x) = x + x^3 f(x^2), for |x| <= 5/8: a minimax fit of the relative error
-_TANH: Fit = {FLOAT32: [[-0.33332342, 0.13308173, -0.051947795, 0.015195204]]}
+_LEAST_EXPONENT = 1 - BINARY32.bias  # of a normal number
+_EXPONENTS = BINARY32.bias - _LEAST_EXPONENT  # from that to the greatest
+_TANH_NEAR = 0.625  # below which its polynomial serves
 
 
 def apply(w: Writer, function: str, args: Sequence[Value]) -> Value:
@@ -50,7 +57,7 @@ def view(w: Writer, x: Value, dtype: DType) -> Value:
 
 
 def _inline(w: Writer, algorithm: Callable[..., Num], args: Sequence[Value]) -> Value:
-    return unwrap(algorithm(*map(Thread(w).wrap, args)))
+    return unwrap(algorithm(*map(ThreadArithmetic(w).wrap, args)))
 
 
 def _call(
@@ -86,10 +93,11 @@ def _exp(x: Num) -> Num:
     finite result with a larger r is subnormal, where the ULP grows faster than the error.
     Where the ULP halves, just below 1, this counts on 2^r being at most 1 for a negative r.
     """
-    position = primitive("saturate", fma(x, _LOG2_E / 253, 126 / 253))
-    shifter = 1.5 * 2**23 + 127  # adding this leaves the biased exponent in the low bits
-    shifted = fma(position, 253, shifter - 126)
-    high, low = pieces(1 / LN2, 24, 24)
+    position = primitive("saturate", fma(x, _LOG2_E / _EXPONENTS, -_LEAST_EXPONENT / _EXPONENTS))
+    # Adding this leaves the biased exponent in the low bits.
+    shifter = 1.5 * 2**BINARY32.fraction + BINARY32.bias
+    shifted = fma(position, _EXPONENTS, shifter + _LEAST_EXPONENT)
+    high, low = pieces(1 / LN2, BINARY32.precision, BINARY32.precision)
     r = fma(x, low, fma(x, high, shifter - shifted))
     return primitive("exp2_approx", r) * from_exponent(shifted.unsigned, x)
 
@@ -105,7 +113,7 @@ def _tanh(x: Num) -> Num:
     a, z = abs(x), x * x
     power = primitive("exp2_approx", a * (2 * _LOG2_E))
     far = fma(primitive("reciprocal_approx", power + 1), -2, 1)
-    return where(a < 0.625, x * fma(evaluate(_TANH, z), z, 1), with_sign(far, x))
+    return where(a < _TANH_NEAR, x * fma(evaluate(TANH_WIDE, z), z, 1), with_sign(far, x))
 
 
 _FLOAT32 = {"exp": _exp, "exp_nonpositive": _exp, "exp_rough": _exp_rough, "tanh": _tanh}

@@ -10,9 +10,10 @@ from eggtile.ir.affine import ZERO, Affine, Digit, combine, variable
 from eggtile.ir.dims import Dim
 from eggtile.ir.sized import Sized, most, varies
 from eggtile.ir.threads import Spread
-from eggtile.tiles.program import Axis, Sizes, values
+from eggtile.tiles.program import Axis, TileSizes, values
 
-_INT = 2**31 - 1
+_INT_MAX = 2**31 - 1
+_LONGEST_NAME = 32  # characters of an expression in the name of its parameter
 
 _FLOORED = """\
 template <typename T>
@@ -25,10 +26,15 @@ DEVICE T floor_remainder(T a, T b) {
   return a % b + (a % b < 0) * b;
 }"""
 
-Reach: TypeAlias = tuple[Any, Any]  # the least and greatest value at any size; perhaps infinite
+
+class Reach(NamedTuple):
+    """The least and greatest value at any size: ints, or else infinite."""
+
+    low: Any
+    high: Any
 
 
-class Step(NamedTuple):
+class Cursor(NamedTuple):
     """Where a thread is along an axis: in which of its runs, and where in that."""
 
     axis: Axis
@@ -43,7 +49,7 @@ class Step(NamedTuple):
         return combine([(self.earlier, run), (self.repeat, run), (self.element, 1)])
 
 
-Point: TypeAlias = Mapping[str, Step]
+Point: TypeAlias = Mapping[str, Cursor]  # for each axis of a nest
 
 
 def thread_bits(spreads: Sequence[Spread]) -> int:
@@ -51,9 +57,12 @@ def thread_bits(spreads: Sequence[Spread]) -> int:
     return sum(div * (count - 1) for spread in spreads for div, count, _ in spread.digits)
 
 
-def digit_text(div: int, count: int, threads: int) -> str:
-    quotient = "thread" if div == 1 else f"thread / {div}"
-    return quotient if div * count >= threads else f"{quotient} % {count}"
+def digit_text(div: int, count: int, threads: int, weight: int = 1) -> str:
+    """`thread / div % count * weight`, less the steps that change nothing."""
+    text = "thread" if div == 1 else f"thread / {div}"
+    if div * count < threads:
+        text += f" % {count}"
+    return f"{text} * {weight}" if weight > 1 else text
 
 
 class Indices:
@@ -61,49 +70,48 @@ class Indices:
 
     def __init__(self, w: Writer, threads: int) -> None:
         self.w, self.threads = w, threads
-        self.sizes: Sizes = {}
+        self.sizes: TileSizes = {}
         self.ranges: dict[str, Reach] = {}
         self.units: dict[str, int] = {}  # a power of two that divides each tile size
         self.parameters: dict[Dim, str] = {}  # the sizes that the launch works out and passes
         self._places: dict[tuple[tuple[int, int, int], ...], Affine] = {(): ZERO}
 
     def declare(self, name: str, top: int, value: str) -> None:
-        self.ranges[name] = (0, most(top))
+        self.ranges[name] = Reach(0, most(top))
         self.w.line(f"const {self.type(top)} {_spelled(name)} = {value};")
 
     def type(self, top: int) -> str:
-        return "int" if most(top) < _INT else "i64"
+        return "int" if most(top) < _INT_MAX else "i64"
 
     def number(self, n: int, kind: str = "") -> str:
         """A literal, or a parameter as this type, or else as the least type that holds it."""
         if not isinstance(n, Sized):
             return str(n)
         if n.dim not in self.parameters:
-            self.parameters[n.dim] = self.w.name(f"n_{n.dim}"[:32])
+            self.parameters[n.dim] = self.w.name(f"n_{n.dim}"[:_LONGEST_NAME])
         kind = kind or self.type(_magnitude(_reach(n)))
         return self.parameters[n.dim] if kind == "i64" else f"{kind}({self.parameters[n.dim]})"
 
     def reach(self, index: Affine) -> Reach:
         low, high = _reach(index.const)
         for atom, c in index.terms:
-            if isinstance(atom, str):
-                ends = self.ranges[atom]
-            elif atom.mod:
-                ends = 0, max(0, most(atom.mod) - 1)
-            else:
-                ends, by = self.reach(atom.of), max(1, _reach(atom.div)[0])
-                a, b = (end if abs(end) == math.inf else end // by for end in ends)
-                ends = (min(a, 0), max(b, 0)) if varies(atom.div) else (a, b)
+            ends = self.ranges[atom] if isinstance(atom, str) else self._digit_reach(atom)
             corners = [a * b if a and b else 0 for a in ends for b in _reach(c)]
             low, high = low + min(corners), high + max(corners)
-        return low, high
+        return Reach(low, high)
+
+    def _digit_reach(self, digit: Digit) -> Reach:
+        if digit.mod:
+            return Reach(0, max(0, most(digit.mod) - 1))
+        by = max(1, _reach(digit.div).low)
+        low, high = (end if abs(end) == math.inf else end // by for end in self.reach(digit.of))
+        return Reach(min(low, 0), max(high, 0)) if varies(digit.div) else Reach(low, high)
 
     def place(self, spread: Spread) -> Affine:
         """This thread's first element along an axis. The first call for it must be at the top."""
         if spread.digits not in self._places:
             terms = [
-                digit_text(div, count, self.threads) + f" * {step}" * (step > 1)
-                for div, count, step in spread.digits
+                digit_text(div, count, self.threads, step) for div, count, step in spread.digits
             ]
             name = self.w.name("place")
             top = sum((count - 1) * step for _, count, step in spread.digits)
@@ -111,18 +119,18 @@ class Indices:
             self._places[spread.digits] = variable(name)
         return self._places[spread.digits]
 
-    def index(self, step: Step) -> Affine:
-        spread = step.axis.spread
-        runs = (step.earlier, spread.stride), (step.repeat, spread.stride)
-        return combine([(self.place(spread), 1), *runs, (step.element, 1)])
+    def index(self, cursor: Cursor) -> Affine:
+        spread = cursor.axis.spread
+        runs = (cursor.earlier, spread.stride), (cursor.repeat, spread.stride)
+        return combine([(self.place(spread), 1), *runs, (cursor.element, 1)])
 
     def at(self, index: Affine, point: Point) -> str:
         """An index in the nest's variables, at this thread's point."""
-        return self.text(index.substitute({n: self.index(step) for n, step in point.items()}))
+        return self.text(index.substitute({n: self.index(cursor) for n, cursor in point.items()}))
 
     def text(self, index: Affine) -> str:
         pieces = [Affine(index.const), *(Affine(0, (term,)) for term in index.terms)]
-        wide = "ll" if sum(_magnitude(self.reach(piece)) for piece in pieces) >= _INT else ""
+        wide = "ll" if sum(_magnitude(self.reach(piece)) for piece in pieces) >= _INT_MAX else ""
         parts = []
 
         def size(c: int) -> str:
@@ -143,45 +151,53 @@ class Indices:
         if varies(period) or low == -math.inf:
             return self._named_digit(digit, low, high)
         shift = max(0, -(low // period))
-        bits = 32 if max(high + shift * period, period) < _INT else 64
+        bits = 32 if max(high + shift * period, period) < _INT_MAX else 64
         text = f"u{bits}({self.text(digit.of.plus(shift * period))})"
-        text += f" / {digit.div}" * (digit.div > 1) + f" % {digit.mod}" * bool(digit.mod)
+        if digit.div > 1:
+            text += f" / {digit.div}"
+        if digit.mod:
+            text += f" % {digit.mod}"
         text = f"i{bits}({text})"
         return f"({text} - {shift})" if shift and not digit.mod else text
 
     def _named_digit(self, digit: Digit, low: float, high: float) -> str:
         """An extent of 0 divides as 1 does. No element is there, so any value serves."""
-        bits = 32 if max(-low, high, most(digit.div), most(digit.mod)) < _INT else 64
+        bits = 32 if max(-low, high, most(digit.div), most(digit.mod)) < _INT_MAX else 64
         kind = f"{'i' if low < 0 else 'u'}{bits}"
         text = f"{kind}({self.text(digit.of)})"
-        steps = [("/", "floor_divide", digit.div)] * (digit.div != 1)
-        for sign, function, n in steps + [("%", "floor_remainder", digit.mod)] * bool(digit.mod):
+
+        def divided(text: str, n: int, operator: str, floored: str) -> str:
             by = self.number(n, kind)
-            by = f"({by} + !{by})" if _reach(n)[0] < 1 else by
-            text = f"{function}<{kind}>({text}, {by})" if low < 0 else f"{text} {sign} {by}"
+            by = f"({by} + !{by})" if _reach(n).low < 1 else by
+            return f"{floored}<{kind}>({text}, {by})" if low < 0 else f"{text} {operator} {by}"
+
+        if digit.div != 1:
+            text = divided(text, digit.div, "/", "floor_divide")
+        if digit.mod:
+            text = divided(text, digit.mod, "%", "floor_remainder")
         if low < 0:
             self.w.unit.definitions["floor_divide"] = _FLOORED
         return f"i{bits}({text})"
 
     def inside(self, index: Affine, extent: int, point: Point) -> str:
-        index = index.substitute({name: self.index(step) for name, step in point.items()})
+        index = index.substitute({name: self.index(cursor) for name, cursor in point.items()})
         (low, high), text = self.reach(index), self.text(index)
-        tests = [f"{text} >= 0"] * (low < 0)
-        if high >= _reach(extent)[0]:
+        tests = [f"{text} >= 0"] if low < 0 else []
+        if high >= _reach(extent).low:
             tests.append(f"{text} < {self.number(extent)}")
         return " && ".join(tests) or "true"
 
-    def tests(self, steps: Sequence[Step], padded: bool = False) -> list[str]:
-        """That these steps are within their axes' extents, or within the padded ones."""
+    def tests(self, cursors: Sequence[Cursor], padded: bool = False) -> list[str]:
+        """That these cursors are within their axes' extents, or within the padded ones."""
         tests = []
-        for step in steps:
-            axis = step.axis
+        for cursor in cursors:
+            axis = cursor.axis
             extent = Affine(axis.padded) if padded and axis.padded else axis.extent
             extents = values(extent, self.sizes)
-            if (min(extents) if extents else self.reach(extent)[0]) < most(axis.spread.covered):
+            if (min(extents) if extents else self.reach(extent).low) < most(axis.spread.covered):
                 if self.divides(extent, axis.spread.run):  # one test serves the run
-                    step = step._replace(element=ZERO)
-                tests.append(f"{self.text(self.index(step))} < {self.text(extent)}")
+                    cursor = cursor._replace(element=ZERO)
+                tests.append(f"{self.text(self.index(cursor))} < {self.text(extent)}")
         return tests
 
     def divides(self, extent: Affine, width: int) -> bool:
@@ -195,9 +211,9 @@ class Indices:
     def first_of_copies(self, spreads: Sequence[Spread]) -> list[str]:
         """The test that leaves one of the threads that have the same place along these axes."""
         spare = (self.threads - 1) & ~thread_bits(spreads)
-        if spare == self.threads - 1:
-            return ["thread == 0"] * bool(spare)
-        return [f"(thread & {spare}) == 0"] * bool(spare)
+        if not spare:
+            return []
+        return ["thread == 0" if spare == self.threads - 1 else f"(thread & {spare}) == 0"]
 
     # ---- Loops
 
@@ -208,9 +224,9 @@ class Indices:
             yield ZERO
             return
         name = self.w.name(hint)
-        self.ranges[name], end = (0, max(0, most(count) - 1)), self.number(count)
+        self.ranges[name], end = Reach(0, max(0, most(count) - 1)), self.number(count)
         partly = varies(count) or 0 < unroll < count
-        self.w.line("#pragma unroll" + f" {unroll or 1}" * partly)
+        self.w.line(f"#pragma unroll {unroll or 1}" if partly else "#pragma unroll")
         with self.w.block(f"for ({self.type(count)} {name} = 0; {name} < {end}; {name}++)"):
             yield variable(name)
 
@@ -240,7 +256,7 @@ class Indices:
 
 
 def _reach(n: int) -> Reach:
-    return -most(-n), most(n)
+    return Reach(-most(-n), most(n))
 
 
 def _magnitude(reach: Reach) -> Any:

@@ -1,4 +1,9 @@
-"""A product on the tensor cores, into totals that lie as their instructions leave them."""
+"""A product on the tensor cores, into totals that lie as their instructions leave them.
+
+With "mma", each warp loads *fragments* of both factors into registers, and multiplies 16 x 16 by
+16 x 8. With "wgmma", a *warpgroup* of four warps multiplies 64 rows straight from shared memory,
+which a *descriptor* points at, and the instruction runs on while the threads do other work.
+"""
 
 from typing import NamedTuple
 
@@ -23,9 +28,9 @@ DEVICE void pack_thirds(u32* thirds, int stride, float low, float high) {
 }"""
 
 
-class _Factor(NamedTuple):
+class _Operand(NamedTuple):
     buffer: Buffer
-    own: Axis  # the rows of a left factor, or the columns of a right one
+    kept: Axis  # the rows of a left factor, or the columns of a right one
     turned: bool  # whether that is its contiguous axis
 
 
@@ -33,9 +38,9 @@ def multiply(nest: Nest, totals: Local, memory: Memory, overlap: bool) -> None:
     """`totals[row][column]` holds, of each 16 x 8 tile, two columns of rows 8 apart."""
     assert nest.fold
     factors = []
-    for read, own in zip(nest.fold.term.args, nest.axes, strict=True):
+    for read, kept in zip(nest.fold.term.args, nest.axes, strict=True):
         assert isinstance(read, ex.Read)
-        factors.append(_Factor(read.source, own, read.index[0].coefficient(own.name) == 1))
+        factors.append(_Operand(read.source, kept, read.index[0].coefficient(kept.name) == 1))
     left, right = factors
     steps = nest.fold.axes[0].spread.covered // MMA_DEPTH
     if nest.fold.instruction == "wgmma":
@@ -44,10 +49,10 @@ def multiply(nest: Nest, totals: Local, memory: Memory, overlap: bool) -> None:
         _by_warps(left, right, steps, totals.name, memory)
 
 
-def _by_warps(left: _Factor, right: _Factor, steps: int, totals: str, memory: Memory) -> None:
+def _by_warps(left: _Operand, right: _Operand, steps: int, totals: str, memory: Memory) -> None:
     indices, w = memory.indices, memory.w
     kind = c_type(right.buffer.dtype)
-    down, across = left.own.spread.held // 2, right.own.spread.held // 4  # tiles of 16 x 16
+    down, across = left.kept.spread.held // 2, right.kept.spread.held // 4  # tiles of 16 x 16
     held = in_registers(left.buffer)
     thirds = 3 if held and left.buffer.chip and left.buffer.chip.thirds else 1
     with indices.loop("k", steps, 0 if held else _UNROLL) as step:
@@ -72,7 +77,7 @@ def _by_warps(left: _Factor, right: _Factor, steps: int, totals: str, memory: Me
                             f"&{totals}[{indices.text(combine([(tile, 2)]).plus(lower))}][{column}]"
                             for lower in (0, 1)
                         )
-                        fragment = f"{a}[{m}]" + f" + {4 * third}" * bool(third)
+                        fragment = f"{a}[{m}] + {4 * third}" if third else f"{a}[{m}]"
                         w.line(f"mma_{kind}({rows}, {fragment}, {b}[{half}], {b}[{half + 1}]);")
 
 
@@ -89,22 +94,22 @@ def _pack(values: str, to: str, m: str, k: str, kind: str, thirds: int, memory: 
             memory.w.line(f"{to}[{q}] = pack_{kind}({pair});")
 
 
-def _load(factor: _Factor, left: bool, to: str, tile: str, k: str, memory: Memory) -> None:
+def _load(factor: _Operand, left: bool, to: str, tile: str, k: str, memory: Memory) -> None:
     """Four 8 x 8 matrices, for each of which eight lanes point at the rows."""
-    quarters = ["thread / 8 % 2 * 8", "thread / 16 % 2 * 8"]
-    own, depth = quarters if left else quarters[::-1]
-    for div, count, step in factor.own.spread.digits:
+    minor, major = "thread / 8 % 2 * 8", "thread / 16 % 2 * 8"  # which of the four a lane serves
+    kept, depth = (minor, major) if left else (major, minor)
+    for div, count, step in factor.kept.spread.digits:
         if div >= WARP:
-            own = f"thread / {div} % {count} * {step} + {own}"
-    own, depth = f"16 * {tile} + {own}", f"16 * {k} + {depth}"
-    row, column = (depth, own) if factor.turned else (own, depth)
+            kept = f"thread / {div} % {count} * {step} + {kept}"
+    kept, depth = f"16 * {tile} + {kept}", f"16 * {k} + {depth}"
+    row, column = (depth, kept) if factor.turned else (kept, depth)
     at = memory.swizzled(factor.buffer, f"{row} + thread % 8", column)
     name, turned = memory.names[factor.buffer], str(factor.turned).lower()
     memory.w.line(f"load_matrices<{turned}>({to}, &{name}[{at}]);")
 
 
 def _by_warpgroups(
-    left: _Factor, right: _Factor, steps: int, totals: Local, memory: Memory, overlap: bool
+    left: _Operand, right: _Operand, steps: int, totals: Local, memory: Memory, overlap: bool
 ) -> None:
     indices, w = memory.indices, memory.w
     if not overlap:
@@ -114,8 +119,10 @@ def _by_warpgroups(
         k = f"16 * {indices.text(step)}"
         a = _descriptor(left, f"thread / {4 * WARP} * 64", k, memory)
         b = _descriptor(right, "0", k, memory)
-        name = f"wgmma_{c_type(right.buffer.dtype)}_n{right.own.spread.covered}"
-        turned = str(right.turned).lower() + ", true" * left.turned
+        name = f"wgmma_{c_type(right.buffer.dtype)}_n{right.kept.spread.covered}"
+        turned = str(right.turned).lower()
+        if left.turned:
+            turned += ", true"
         w.line(f"{name}<{turned}>({totals.name}[0], {totals.name}[1], {a}, {b});")
     w.line("wgmma_commit();")
     if overlap:
@@ -124,11 +131,11 @@ def _by_warpgroups(
         finish(totals, memory)
 
 
-def _descriptor(factor: _Factor, own: str, k: str, memory: Memory) -> str:
+def _descriptor(factor: _Operand, kept: str, k: str, memory: Memory) -> str:
     """Its row is a multiple of 8, so the swizzle leaves its first element in place."""
     buffer = factor.buffer
     assert buffer.chip
-    at = memory.swizzled(buffer, *((k, own) if factor.turned else (own, k)))
+    at = memory.swizzled(buffer, *((k, kept) if factor.turned else (kept, k)))
     panel = buffer.size // buffer.chip.pitch * PANEL * buffer.dtype.itemsize
     value = f"matrix_descriptor(&{memory.names[buffer]}[{at}], {panel if factor.turned else 16})"
     name = memory.w.name("descriptor")

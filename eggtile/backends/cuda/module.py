@@ -13,6 +13,7 @@ from eggtile.backends.cuda.writer import Unit, Writer, c_type
 from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
 from eggtile.ir.dims import Extent
 from eggtile.ir.sized import dim_of, most, varies
+from eggtile.ir.threads import VECTOR_BYTES
 from eggtile.targets import Target
 from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Buffer, Function, Module, Range, ThreadBlock
@@ -39,12 +40,13 @@ def write(module: Module) -> tuple[str, Extent, tuple[Launch, ...]]:
         launches.append(launch._replace(kernel=names.setdefault(text, function.name)))
     kernels = [text.replace("<name>", name, 1) for text, name in names.items()]
     source = with_prelude("\n\n".join([*unit.definitions.values(), *kernels]) + "\n")
-    return source, dim_of(arena.shared_bytes), tuple(launches)
+    return source, dim_of(arena.intermediate_bytes), tuple(launches)
 
 
 def _kernel(
     function: Function, places: Mapping[Buffer, Pointer], unit: Unit, target: Target
 ) -> tuple[str, Launch]:
+    """Its text and its launch, both without a name, so that equal kernels have equal texts."""
     w, block = Writer(unit), function.block
     memory = Memory(Indices(w, block.threads if block else 1))
     written = {store.buffer for nest in function.nests for store in nest.stores}
@@ -61,7 +63,8 @@ def _kernel(
 
     if function.custom:
         code = emit_custom(function.custom, memory, target)
-        blocks, block, shared = code.tasks, ThreadBlock(code.threads, 0, 1), code.shared_bytes
+        block = ThreadBlock(code.threads, resident=0, group=1)
+        blocks, shared = code.tasks, code.shared_bytes
     else:
         assert block
         _body(function, block, memory, map_of)
@@ -71,24 +74,28 @@ def _kernel(
 
     parameters = [f"const __grid_constant__ TensorMap {name}" for name in maps.values()]
     parameters += (
-        f"{'const ' * (b not in written)}{c_type(b.dtype)}* __restrict__ {memory.names[b]}"
+        f"{'' if b in written else 'const '}{c_type(b.dtype)}* __restrict__ {memory.names[b]}"
         for b in operands
     )
     parameters += (f"const i64 {name}" for name in memory.indices.parameters.values())
-    bounds = f"__launch_bounds__({block.threads}{f', {block.resident}' * bool(block.resident)})"
+    bounds = f"{block.threads}, {block.resident}" if block.resident else block.threads
     lines = [
-        f'extern "C" __global__ void {bounds} <name>(',
+        f'extern "C" __global__ void __launch_bounds__({bounds}) <name>(',
         ",\n".join(f"    {parameter}" for parameter in parameters) + ") {",
         *(["  SHARED_MEMORY(memory);"] if shared else []),
         w.text(),
         "}",
     ]
-    arguments = (
-        tuple(maps),
-        tuple(places[buffer] for buffer in operands),
-        tuple(memory.indices.parameters),
+    launch = Launch(
+        kernel="",
+        blocks=dim_of(blocks),
+        threads=block.threads,
+        shared_bytes=shared,
+        maps=tuple(maps),
+        pointers=tuple(places[buffer] for buffer in operands),
+        sizes=tuple(memory.indices.parameters),
     )
-    return "\n".join(lines), Launch("", dim_of(blocks), block.threads, shared, *arguments)
+    return "\n".join(lines), launch
 
 
 def _body(function: Function, block: ThreadBlock, memory: Memory, map_of: MapOf) -> None:
@@ -98,12 +105,13 @@ def _body(function: Function, block: ThreadBlock, memory: Memory, map_of: MapOf)
     for nest in function.nests:
         if nest.fold and nest.fold.instruction == "wgmma":
             memory.fenced |= {read.source for read in nest.reads}
-        for axis in nest.all_axes if nest.copy != "tensor" else ():
-            memory.indices.place(axis.spread)
+        if nest.copy != "tensor":
+            for axis in nest.all_axes:
+                memory.indices.place(axis.spread)
     shared = [buffer for buffer in function.buffers if buffer.chip and not in_registers(buffer)]
     for buffer in sorted(shared, key=lambda b: not (b.chip and b.chip.pitch)):
         assert buffer.chip
-        alignment = _SWIZZLE_BYTES if buffer.chip.pitch else 16
+        alignment = _SWIZZLE_BYTES if buffer.chip.pitch else VECTOR_BYTES
         nbytes = buffer.nbytes * buffer.chip.slots
         memory.names[buffer] = memory.shared(buffer.name, c_type(buffer.dtype), nbytes, alignment)
     emit_block(function.body, memory, map_of)

@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from typing import NamedTuple
 
 from eggtile.backends.cuda import elementwise, matrix
 from eggtile.backends.cuda.access import Local, Memory, in_registers
-from eggtile.backends.cuda.indices import Point, Step, digit_text, thread_bits
+from eggtile.backends.cuda.indices import Cursor, Point, digit_text, thread_bits
 from eggtile.backends.cuda.points import QUAD, Batch, guarded, in_quads, selected
 from eggtile.backends.cuda.writer import Value, c_type
 from eggtile.ir import expr as ex
@@ -23,10 +24,18 @@ _LOADED = 64  # values that a batch may load before it computes
 _UNROLLED = 1024  # operations in the body of a loop that need not be unrolled
 
 
+class _Batching(NamedTuple):
+    """A *batch* is the points whose loads a thread has in flight together."""
+
+    outer: list[Axis]  # that loop around one
+    whole: list[Axis]  # that lie whole in it
+    unroll: dict[str, int]  # how far, for each of the first
+
+
 def emit_nest(nest: Nest, memory: Memory, overlap: bool = False) -> None:
     """With `overlap`, warpgroup products are left running."""
     emitter, fold = _Nest(nest, memory), nest.fold
-    origin = {axis.name: Step(axis) for axis in nest.all_axes}
+    origin = {axis.name: Cursor(axis) for axis in nest.all_axes}
     if any(store.lookup for store in nest.stores):
         emitter.deposit(origin)
     elif fold is None:
@@ -43,13 +52,11 @@ class _Nest:
         self.values = nest.stored
         offsets = [read.index[0] for read in nest.reads if in_registers(read.source)]
         offsets += [store.offset for store in nest.stores if in_registers(store.buffer)]
+        # Registers cannot be indexed, so the loops along these axes are unrolled wholly.
         self.pinned = {name for offset in offsets for name in offset.variables()}
 
-    def plan(
-        self, axes: Sequence[Axis], roots: Sequence[Expr], within: int
-    ) -> tuple[list[Axis], list[Axis], dict[str, int]]:
-        """Of these axes: those that loop around a batch, those that lie whole in it, and how far to
-        unroll the first. A batch has `within` points besides."""
+    def batching(self, axes: Sequence[Axis], roots: Sequence[Expr], within: int) -> _Batching:
+        """Of these axes, for a batch that has `within` points besides."""
         exprs = ex.walk(roots)
         loads = sum(isinstance(e, ex.Read) and e.source.chip is None for e in exprs)
         size, runs = within * math.prod(axis.spread.run for axis in axes), 1
@@ -65,7 +72,7 @@ class _Nest:
             if axis.name not in self.pinned:
                 unroll[axis.name] = room
             room = 1 if varies(axis.spread.repeats) else max(1, room // axis.spread.repeats)
-        return outer, whole, unroll
+        return _Batching(outer, whole, unroll)
 
     def finish(self, point: Point, axes: Sequence[Axis], folded: Local | None) -> None:
         """The stores, at each run of these axes."""
@@ -73,14 +80,14 @@ class _Nest:
             self.finish_quads(point, axes, folded)
             return
         others = math.prod(a.spread.run for a in self.nest.axes if a not in axes)
-        outer, whole, unroll = self.plan(axes, self.values, others)
+        outer, whole, unroll = self.batching(axes, self.values, others)
         with self.indices.repeats(point, outer, None if folded else unroll) as point:
             Batch(self.memory, point, self.nest.axes, whole).store(self.nest.stores, folded)
 
     def deposit(self, point: Point) -> None:
         """A scatter. Each element has one thread, which meets the indices in order."""
         (store,), axes = self.nest.stores, self.nest.axes
-        outer, whole, unroll = self.plan(axes, self.values, 1)
+        outer, whole, unroll = self.batching(axes, self.values, 1)
         with self.indices.repeats(point, outer, unroll) as point:
             batch = Batch(self.memory, point, axes, whole)
             batch.each(store.roots, lambda at, values: batch.deposit(store, at, *values))
@@ -93,7 +100,7 @@ class _Nest:
             self.indices.repeats(point, outer) as point,
             self.indices.loop("quad", last.spread.repeats // QUAD) as number,
         ):
-            point = {**point, last.name: Step(last, earlier=combine([(number, QUAD)]))}
+            point = {**point, last.name: Cursor(last, earlier=combine([(number, QUAD)]))}
             batch_axes = [quad if axis is last else axis for axis in self.nest.axes]
             Batch(self.memory, point, batch_axes, [quad]).store(self.nest.stores, folded)
 
@@ -117,7 +124,7 @@ class _Nest:
             if fold.instruction in ("mma", "wgmma"):
                 matrix.multiply(self.nest, totals, self.memory, overlap)
             else:
-                self.gather(point, fold, inner, totals)
+                self.fold_share(point, fold, inner, totals)
                 self.across_lanes(point, fold, inner, totals)
                 again = any(axis.spread.repeats != 1 for axis in outer) or self.memory.looping
                 self.across_warps(point, fold, inner, totals, again)
@@ -130,28 +137,28 @@ class _Nest:
             (store,) = self.nest.stores
             return self.memory.registers(store.buffer, store.offset, axes)
         start = identity(fold.function, dtype)
-        totals = self.memory.local("total", dtype, axes, inner, not start)
+        totals = self.memory.local("total", dtype, axes, inner, zero=not start)
         if start:
             with Batch(self.memory, point, axes, inner).walk(axes) as point:
                 value = elementwise.constant(start, dtype)
                 self.w.line(f"{totals.element(point, self.indices)} = {value.text};")
         return totals
 
-    def gather(self, point: Point, fold: Fold, inner: Sequence[Axis], totals: Local) -> None:
+    def fold_share(self, point: Point, fold: Fold, inner: Sequence[Axis], totals: Local) -> None:
         """Each thread folds its own share of the terms."""
         dtype, w = fold.term.dtype, self.w
         roots = list(fold.term.args) if fold.product else [fold.term]
 
         def add(point: Point, values: list[Value]) -> None:
             total = Value(totals.element(point, self.indices), dtype)
-            steps = [] if fold.instruction else [point[axis.name] for axis in fold.axes]
+            cursors = [] if fold.instruction else [point[axis.name] for axis in fold.axes]
             if fold.product:
                 new = elementwise.apply(w, "fma", [*values, total])
             else:
                 new = elementwise.apply(w, fold.function, [total, *values])
-            w.line(guarded(self.indices.tests(steps), f"{total.text} = {w.take(new)};"))
+            w.line(guarded(self.indices.tests(cursors), f"{total.text} = {w.take(new)};"))
 
-        outer, whole, unroll = self.plan(fold.axes, [fold.term], math.prod(totals.lengths()))
+        outer, whole, unroll = self.batching(fold.axes, [fold.term], math.prod(totals.lengths()))
         with self.indices.repeats(point, outer, unroll) as point:
             axes = (*fold.axes, *self.nest.axes)
             Batch(self.memory, point, axes, (*whole, *inner)).each(roots, add)
@@ -163,7 +170,7 @@ class _Nest:
             return
         with Batch(self.memory, point, axes, inner).walk(axes) as point:
             total = totals.element(point, self.indices)
-            for lanes in (1 << n for n in range(5) if bits >> n & 1):
+            for lanes in (distance for distance in _powers_below(WARP) if bits & distance):
                 other = self.w.let(fold.term.dtype, f"shuffle_xor({total}, {lanes})", "other")
                 self.combine(fold, total, other)
 
@@ -180,16 +187,16 @@ class _Nest:
         nbytes = math.prod(totals.lengths()) * warps * threads * dtype.itemsize
         board = memory.shared("board", c_type(dtype), nbytes)
         spare = (indices.threads - 1) & ~bits & ~kept
-        own, batch = _packed(kept, indices.threads), Batch(memory, point, axes, inner)
+        place, batch = _packed(kept, indices.threads), Batch(memory, point, axes, inner)
 
         def entry(point: Point, warp: str) -> str:
             number, stride = [], warps * threads
             for axis, length in reversed(list(zip(axes, totals.lengths(), strict=True))):
-                step = point[axis.name]
-                if (held := step.held if axis in inner else step.element) != ZERO:
+                cursor = point[axis.name]
+                if (held := cursor.held if axis in inner else cursor.element) != ZERO:
                     number.append(f"{stride} * ({indices.text(held)})")
                 stride *= length
-            terms = [*number, f"{threads} * ({warp})" if threads > 1 else warp, own]
+            terms = [*number, f"{threads} * ({warp})" if threads > 1 else warp, place]
             return f"{board}[{' + '.join(term for term in terms if term != '0') or 0}]"
 
         if again:
@@ -218,11 +225,11 @@ class _Nest:
         rolled = {axis.name: 1 for axis in nest.axes if axis.name not in self.pinned}
         ahead = {axis.name: IN_FLIGHT for axis in fold.axes if axis.name not in self.pinned}
         with indices.repeats(point, nest.axes, rolled) as point:
-            carry = memory.local("carry", dtype, nest.axes, (), False)
+            carry = memory.local("carry", dtype, nest.axes, (), zero=False)
             with indices.elements(point, nest.axes) as at:
                 w.line(f"{carry.element(at, indices)} = {nothing};")
             with indices.repeats(point, fold.axes, ahead) as point:
-                sums = memory.local("running", dtype, axes, (), False)
+                sums = memory.local("running", dtype, axes, (), zero=False)
 
                 def keep(at: Point, values: list[Value]) -> None:
                     tests = indices.tests([at[axis.name] for axis in fold.axes])
@@ -242,7 +249,7 @@ class _Nest:
             own, lane = w.let(dtype, nothing, "own").text, digit_text(1, lanes, indices.threads)
             with indices.elements(point, fold.axes) as at:
                 self.combine(fold, own, Value(sums.element(at, indices), dtype))
-            for distance in (1 << n for n in range(lanes.bit_length() - 1)):
+            for distance in _powers_below(lanes):
                 other = w.let(dtype, f"shuffle_up({own}, {distance})", "other")
                 with w.block(f"if ({lane} >= {distance})"):
                     self.combine(fold, own, other)
@@ -259,12 +266,21 @@ class _Nest:
             w.line(f"{carry} = shuffle({carry}, thread % {WARP} | {lanes - 1});")
 
 
+def _powers_below(limit: int) -> list[int]:
+    """1, 2, 4 and so on, below a power of two."""
+    return [1 << n for n in range(limit.bit_length() - 1)]
+
+
 def _packed(bits: int, threads: int) -> str:
     """These bits of a thread's number, side by side."""
     terms, weight = [], 1
     while bits:
-        low = bits & -bits
-        count = ((bits // low) + 1) & -((bits // low) + 1)
-        terms.append(digit_text(low, count, threads) + f" * {weight}" * (weight > 1))
+        low = _lowest_bit(bits)
+        count = _lowest_bit(bits // low + 1)  # the values of the lowest run of set bits
+        terms.append(digit_text(low, count, threads, weight))
         bits, weight = bits - low * (count - 1), weight * count
     return " + ".join(terms) or "0"
+
+
+def _lowest_bit(n: int) -> int:
+    return n & -n

@@ -56,7 +56,7 @@ class Batch:
         self.quotients: dict[Expr, Local] = {}
 
     def _array(self, hint: str, dtype: DType, axes: Sequence[Axis], zero: bool = False) -> Local:
-        return self.memory.local(hint, dtype, axes, self.whole, zero)._replace(batched=True)
+        return self.memory.local(hint, dtype, axes, self.whole, zero=zero)._replace(batched=True)
 
     @contextmanager
     def walk(self, axes: Sequence[Axis], widths: dict[str, int] | None = None) -> Iterator[Point]:
@@ -91,7 +91,8 @@ class Batch:
                 name, at = self.memory.names[buffer], self.memory.offset(buffer, offset, point)
                 to = array.element(point, self.indices)
                 load = f"{to} = {name}[{at}];"
-                for width in widths.values():
+                if widths:
+                    (width,) = widths.values()
                     load = f"load<{width}>(&{to}, &{name}[{at}]);"
                 self.w.line(guarded(self._tests(e, axes, point), load))
 
@@ -115,9 +116,11 @@ class Batch:
             return Value(self.loaded[buffer, offset].element(point, self.indices), buffer.dtype)
         names = ex.variables(e)
         tests = self._tests(e, [a for a in self.axes if a.name in names], point)
-        tests += [args[0].text] if e.guarded else []
+        if e.guarded:
+            tests.append(args[0].text)
         at = self.memory.offset(buffer, offset, point)
-        at += "" if e.lookup is None else f" + {args[-1].text}"
+        if e.lookup is not None:
+            at += f" + {args[-1].text}"
         zero = f"{c_type(buffer.dtype)}(0)"
         return self.w.let(buffer.dtype, selected(tests, f"{self.memory.names[buffer]}[{at}]", zero))
 
@@ -205,9 +208,7 @@ class Batch:
             values = self.values(roots, point, folded)
             padding = self.indices.tests([point[a.name] for a in self.axes if a.padded])
             if padding or len(stores) > 1:  # one may be a register that another overwrites
-                zeros = (f"{c_type(value.dtype)}(0)" for value in values)
-                pairs = zip(values, zeros, strict=True)
-                values = [self.w.let(v.dtype, selected(padding, v.text, zero)) for v, zero in pairs]
+                values = [self._copy_or_zero(value, padding) for value in values]
             for store, value in zip(stores, values, strict=True):
                 self._put(store, value, point, vectors[store][0] if store in vectors else None)
         for store, (array, widths) in vectors.items():
@@ -217,6 +218,9 @@ class Batch:
                 continue
             with self.walk(array.axes, widths) as point:
                 self._put_vector(store, array, max(widths.values()), point)
+
+    def _copy_or_zero(self, value: Value, tests: Sequence[str]) -> Value:
+        return self.w.let(value.dtype, selected(tests, value.text, f"{c_type(value.dtype)}(0)"))
 
     def deposit(self, store: Store, point: Point, value: Value, lookup: Value) -> None:
         buffer, w, tests = store.buffer, self.w, self.store_tests(point)
@@ -262,10 +266,10 @@ class Batch:
             indices.declare(lane, QUAD - 1, f"thread % {QUAD}")
             w.line(f"transpose_quad({pairs}, {lane});")
             # Each lane now has all of one run, and none of the others.
-            own = point[last.name]._replace(
+            cursor = point[last.name]._replace(
                 repeat=variable(lane), element=combine([(variable(lane), -2)])
             )
-            point = {**point, last.name: own}
+            point = {**point, last.name: cursor}
             place = f"&{self.memory.names[buffer]}[{indices.at(store.offset, point)}]"
             w.line(guarded(self.store_tests(point), f"store<{QUAD}>((u32*){place}, {pairs});"))
 

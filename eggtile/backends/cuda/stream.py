@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from eggtile.backends.cuda import matrix
 from eggtile.backends.cuda.access import Memory, in_registers
-from eggtile.backends.cuda.indices import Indices, Step
+from eggtile.backends.cuda.indices import Cursor, Indices, Reach
 from eggtile.backends.cuda.nest import emit_nest
 from eggtile.backends.cuda.points import Batch, guarded
 from eggtile.backends.cuda.writer import c_type
@@ -13,6 +13,8 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, combine
 from eggtile.ir.threads import PANEL, VECTOR_BYTES
 from eggtile.tiles.program import Block, Buffer, Loop, Nest, Range, longest, nests, values
+
+_BARRIER_BYTES = 8
 
 # The parameter that holds a buffer as a matrix of so many columns, in boxes of so many rows.
 MapOf = Callable[[Buffer, int, int], str]
@@ -70,6 +72,7 @@ class _Stream:
         self.indices, self.w = memory.indices, memory.w
         self.copies = [nest for nest in nests(loop.body) if nest.copy]
         self.rest = [nest for nest in nests(loop.body) if not nest.copy]
+        # A tensor copy moves a whole box, and signals a barrier; threads wait for the other kind.
         self.boxes = [nest for nest in self.copies if nest.copy == "tensor"]
         self.waits = len(self.boxes) < len(self.copies)
         self.rings = {buffer: memory.names[buffer] for buffer in _ordered_writes(self.copies)}
@@ -79,7 +82,7 @@ class _Stream:
         )
         # Products that run on into the next trip keep their slot for a trip longer.
         self.overlap = self.slots > 2 and all(running)
-        self.ahead = self.slots - 1 - self.overlap
+        self.ahead = self.slots - 2 if self.overlap else self.slots - 1
         self.filled = ""  # the test that the stream is not empty, if it may be
 
     def emit(self) -> None:
@@ -92,18 +95,17 @@ class _Stream:
         if tiles.extent.terms or not known:
             count = w.name("blocks")
             end = f"({indices.text(tiles.extent.plus(tiles.step - 1))}) / {tiles.step}"
-            if (
-                tiles.nonempty
-            ):  # an empty stream has one empty block, which gives each fold its start
+            # An empty stream has one empty block, which gives each fold its start.
+            if tiles.nonempty:
                 self.filled = f"{indices.text(tiles.extent)} > 0"
                 end = f"{self.filled} ? {end} : 1"
             w.line(f"const {kind} {count} = {end};")
-        indices.sizes, indices.ranges[name] = tiles.within(outer), (0, trips - 1)
-        running = [
-            memory.registers(nest.stores[0].buffer, nest.stores[0].offset, nest.axes)
-            for nest in self.rest
-            if self.overlap
-        ]
+        indices.sizes, indices.ranges[name] = tiles.within(outer), Reach(0, trips - 1)
+        running = []  # the totals of the products that run on between trips
+        if self.overlap:
+            for nest in self.rest:
+                store = nest.stores[0]
+                running.append(memory.registers(store.buffer, store.offset, nest.axes))
         fetch, arrived = self.start(count, kind) if self.copies else ("", "")
         for totals in running:
             matrix.pin(totals, memory)
@@ -122,7 +124,7 @@ class _Stream:
         """Define the function that starts one trip's copies, and start the first few."""
         memory, w, name, arrived = self.memory, self.w, self.range.name, ""
         if self.boxes:
-            arrived = memory.shared("arrived", "u64", 8 * self.slots)
+            arrived = memory.shared("arrived", "u64", _BARRIER_BYTES * self.slots)
             with w.block("if (thread == 0)"):
                 w.line(f"for (int n = 0; n < {self.slots}; n++) barrier_init(&{arrived}[n], 1);")
                 w.line("barrier_init_fence();")
@@ -171,7 +173,7 @@ class _Stream:
         self.select()
         if self.boxes:
             wait = f"barrier_wait(&{arrived}[slot], {name} / {self.slots} % 2);"
-            w.line(guarded([self.filled] * bool(self.filled), wait))
+            w.line(guarded([self.filled] if self.filled else [], wait))
 
     def select(self) -> None:
         """Point at the slots of the trip at hand."""
@@ -184,7 +186,7 @@ class _Stream:
         memory, (store,), inner = self.memory, nest.stores, nest.axes[-1]
         load, run = store.value, inner.spread.run
         assert isinstance(load, ex.Read) and (run == 1 or load.index[0].aligned(inner.name, run))
-        batch = Batch(memory, {axis.name: Step(axis) for axis in nest.axes}, nest.axes, nest.axes)
+        batch = Batch(memory, {axis.name: Cursor(axis) for axis in nest.axes}, nest.axes, nest.axes)
         with batch.walk(nest.axes, {inner.name: run}) as point:
             operands = [
                 f"&{memory.names[buffer]}[{memory.offset(buffer, offset, point)}]"

@@ -1,4 +1,8 @@
-"""Loads and stores of vectors: contiguous, masked, strided, transposed and gathered."""
+"""Loads and stores of vectors: contiguous, masked, strided, transposed and gathered.
+
+The *pace* of an offset is how far it moves from one lane to the next, and picks the kind: 1 is a
+plain load, a few is wider loads and a shuffle, and more, or no steady pace, goes lane by lane.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
@@ -6,7 +10,7 @@ from typing import NamedTuple
 
 from eggtile.backends.llvm import elementwise
 from eggtile.backends.llvm.builder import Value, constant, type_of
-from eggtile.backends.llvm.indices import Indices, Point, integer
+from eggtile.backends.llvm.indices import Coordinate, Indices, Point, integer
 from eggtile.backends.llvm.masks import first_lanes, masked_load, masked_store
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
@@ -17,22 +21,27 @@ from eggtile.tiles.program import Buffer, Store
 _BYTE = BY_NAME["uint8"]
 _SHUFFLED = 4  # the longest stride that is quicker to load whole than lane by lane
 _MASKED_BYTES = 32  # of the narrowest register that a wider masked load is split into
+_MASKED_ITEM = 4  # bytes of the narrowest element that has a masked load
+_SHORTEST_HALF = 4  # lanes, down to which a vector is halved to find loads of a steady stride
+REGISTER_BYTES = 16  # of the narrowest vector register, and of what one shuffle can turn
+_LINE = 64  # bytes
 
 
 class Run(NamedTuple):
     """Some steps of the vector axis, in the first lanes of a vector."""
 
     name: str
-    used: int
-    width: int
+    used: int  # lanes
+    width: int  # of the vector
     there: Value | None = None  # how many of those are there, if only a call shows that
 
 
 def shifted(at: Point, name: str, by: int) -> Point:
-    return {**at, name: (at[name][0], at[name][1] + by)}
+    return {**at, name: Coordinate(at[name].ref, at[name].offset + by)}
 
 
-def _in_memory(dtype: DType) -> DType:
+def in_memory(dtype: DType) -> DType:
+    """A bool is a byte there."""
     return _BYTE if dtype == BOOL else dtype
 
 
@@ -40,8 +49,8 @@ def _place_in_group(buffer: Buffer, offset: Affine, at: Point, size: int) -> int
     """The offset's remainder by `size`, if that is fixed and the buffer has whole groups."""
     const = offset.const
     for atom, c in offset.terms:
-        if isinstance(atom, str) and not at[atom][0]:  # a step of an unrolled loop
-            const += c * at[atom][1]
+        if isinstance(atom, str) and not at[atom].ref:  # a step of an unrolled loop
+            const += c * at[atom].offset
         elif c % size != 0:
             return None
     return const % size if buffer.size % size == 0 and not varies(const % size) else None
@@ -55,18 +64,18 @@ class Memory:
     def pointer(self, buffer: Buffer, offset: Affine, at: Point, more: Value | None = None) -> str:
         varying, const = self.indices.split(offset, at)
         pointer = self.pointers[buffer]
-        for step in (varying, more, const and f"i64 {const}"):
+        for step in (varying, more, f"i64 {const}" if const else None):
             if step:
                 pointer = self._advance(pointer, buffer, step)
         return pointer
 
     def _advance(self, pointer: str, buffer: Buffer, step: object) -> str:
-        text = f"getelementptr {type_of(_in_memory(buffer.dtype))}, ptr {pointer}, {step}"
+        text = f"getelementptr {type_of(in_memory(buffer.dtype))}, ptr {pointer}, {step}"
         return self.indices.once(text, lambda: self.b.assign(text, "at"))
 
     def load_afresh(self, buffer: Buffer, offset: Affine, at: Point) -> Value:
         """One element, by a load that LLVM will not share with another of the same address."""
-        dtype, pointer = _in_memory(buffer.dtype), self.pointer(buffer, offset, at)
+        dtype, pointer = in_memory(buffer.dtype), self.pointer(buffer, offset, at)
         text = f"load volatile {type_of(dtype)}, ptr {pointer}, align 1"
         return self.b.value(text, dtype, hint="x")
 
@@ -92,7 +101,7 @@ class Memory:
         lookup: Value | None = None,
     ) -> Value:
         """The elements as they lie in memory. Unguarded lanes hold 0, and idle ones anything."""
-        dtype = _in_memory(buffer.dtype)
+        dtype = in_memory(buffer.dtype)
         if run is None or (guard is not None and guard.lanes == 1):
             if guard is not None:
                 zero = constant(0, dtype, run.width if run else 1)
@@ -116,7 +125,11 @@ class Memory:
             return self._contiguous(pointer, dtype, run.used, run.width, guard)
         if guard is not None or (pace is None and lookup is not None):
             return self._gathered(buffer, offset, at, run, guard, lookup)
-        if pace is None and run.width > 4 and offset.pace(run.name, 4) is not None:
+        if (
+            pace is None
+            and run.width > _SHORTEST_HALF
+            and offset.pace(run.name, _SHORTEST_HALF) is not None
+        ):
             return self._halves(buffer, offset, at, run)
         if pace is not None and not varies(pace) and 0 < abs(pace) <= _SHUFFLED and run.used > 1:
             return self._shuffled(buffer, offset, at, run, pace, lookup)
@@ -129,7 +142,7 @@ class Memory:
         self, buffer: Buffer, offset: Affine, at: Point, run: Run, pace: int, lookup: Value | None
     ) -> Value:
         """Lanes a short stride apart, picked from all that lies between them."""
-        dtype = _in_memory(buffer.dtype)
+        dtype = in_memory(buffer.dtype)
 
         def span(first: int, length: int) -> Value:
             pointer = self.pointer(buffer, offset.plus(first), at, lookup)
@@ -145,7 +158,8 @@ class Memory:
         # Two halves that may overlap, as LLVM takes seconds over vectors of an odd length.
         first, length = min(places), max(places) - min(places) + 1
         half = max(2, 2 ** (length - 1).bit_length() // 2)
-        picks = [n - first + (2 * half - length) * (n - first >= half) for n in places]
+        overlap = 2 * half - length
+        picks = [n - first if n - first < half else n - first + overlap for n in places]
         return self.b.shuffle(span(first, half), span(first + length - half, half), picks)
 
     def _lane(self, at: Point, run: Run, lane: int) -> Point:
@@ -157,7 +171,7 @@ class Memory:
         step = self.indices.once(
             (last, "at most", lane), lambda: self.indices.least(last, integer(lane))
         )
-        return {**at, run.name: (op("add", Value(ref, INT64), step).ref, start)}
+        return {**at, run.name: Coordinate(op("add", Value(ref, INT64), step).ref, start)}
 
     def _contiguous(
         self, pointer: str, dtype: DType, count: int, width: int, guard: Value | None = None
@@ -165,17 +179,15 @@ class Memory:
         kind = type_of(dtype, width)
         if count == width and guard is None:
             return self.b.value(f"load {kind}, ptr {pointer}, align 1", dtype, width, "x")
-        if dtype.itemsize >= 4 and has_masked_loads(self.b.unit.target):
+        if dtype.itemsize >= _MASKED_ITEM and has_masked_loads(self.b.unit.target):
             if guard is not None and (width - count) * dtype.itemsize >= _MASKED_BYTES:
                 return self._used_halves(pointer, dtype, count, guard)
             return masked_load(self.b, pointer, dtype, self._mask(count, width, guard))
         if guard is not None:  # a masked load goes lane by lane, so keep it for the very edge
             b, mask = self.b, self._mask(count, width, guard)
             bits = b.assign(f"bitcast {mask} to i{width}", "bits")
-            every, some = (
-                b.value(f"icmp {t}", BOOL)
-                for t in (f"eq i{width} {bits}, -1", f"ne i{width} {bits}, 0")
-            )
+            every = b.value(f"icmp eq i{width} {bits}, -1", BOOL)
+            some = b.value(f"icmp ne i{width} {bits}, 0", BOOL)
             edge = self.indices.op("xor", every, some)
             found = b.when(
                 every,
@@ -225,7 +237,7 @@ class Memory:
         lookup: Value | None,
     ) -> Value:
         """Lane by lane. A lane that may not read takes the first element, and then 0."""
-        b, dtype = self.b, _in_memory(buffer.dtype)
+        b, dtype = self.b, in_memory(buffer.dtype)
         index = self.indices.narrowest(offset) if lookup is None and guard is None else INT64
         offsets = self.indices.lanes(offset, at, run.name, run.width, index)
         if lookup is not None:
@@ -256,13 +268,13 @@ class Memory:
 
     def group(self, buffer: Buffer, run: Run) -> int:
         """How many rows `load_turned` gives at once: what one shuffle lane of 16 bytes holds."""
-        return min(16 // buffer.dtype.itemsize, run.width)
+        return min(REGISTER_BYTES // buffer.dtype.itemsize, run.width)
 
     def load_turned(
         self, buffer: Buffer, offset: Affine, at: Point, run: Run, rows: int
     ) -> list[Value]:
         """The vectors at `offset`, `offset` + 1 and so on, loaded across and then transposed."""
-        b, dtype, side = self.b, _in_memory(buffer.dtype), self.group(buffer, run)
+        b, dtype, side = self.b, in_memory(buffer.dtype), self.group(buffer, run)
 
         def piece(lane: int) -> Value:
             if lane >= run.used:
@@ -277,6 +289,7 @@ class Memory:
                 pairs = zip(pieces[::2], pieces[1::2], strict=True)
                 pieces = [b.shuffle(x, y, range(2 * x.lanes)) for x, y in pairs]
             vectors.append(pieces[0])
+        # Each round interleaves two vectors' lower halves, and then their upper ones.
         half = side // 2
         low = [n - n % side + n % side // 2 + n % 2 * run.width for n in range(run.width)]
         for _ in range(side.bit_length() - 1):
@@ -319,7 +332,7 @@ class Memory:
         self, store: Store, at: Point, run: Run | None, x: Value, lookup: Value | None = None
     ) -> None:
         buffer, offset, b = store.buffer, store.offset, self.b
-        dtype = _in_memory(buffer.dtype)
+        dtype = in_memory(buffer.dtype)
         if x.dtype != dtype:
             x = elementwise.cast(b, x, dtype, store.value)
         if run and offset.pace(run.name, run.width) != 1:
@@ -335,13 +348,13 @@ class Memory:
                 x = b.shuffle(x, None, range(run.used))
         pointer, size = self.pointer(buffer, offset, at, lookup), x.lanes * dtype.itemsize
         plain = f"store {x}, ptr {pointer}, align {dtype.itemsize}"
-        if not (store.bypass and run and size >= 16 and size.bit_count() == 1):
+        if not (store.bypass and run and size >= REGISTER_BYTES and size.bit_count() == 1):
             b.line(plain)
             return
         # Such a store must be aligned, and a caller's own buffer may not be.
-        self.bypassed, align = True, min(size, 64)
+        self.bypassed, align = True, min(size, _LINE)
         base = b.value(f"ptrtoint ptr {self.pointers[buffer]} to i64", INT64, hint="base")
-        aligned = self.indices.op("icmp eq", self.indices.op("and", base, 63), 0)
+        aligned = self.indices.op("icmp eq", self.indices.op("and", base, _LINE - 1), 0)
         b.either(
             aligned, f"store {x}, ptr {pointer}, align {align}, !nontemporal !{{i32 1}}", plain
         )

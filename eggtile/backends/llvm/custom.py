@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from eggtile.backends.llvm.access import Memory
+from eggtile.backends.llvm.access import Memory, in_memory
 from eggtile.backends.llvm.builder import Builder, Unit, Value, type_of
-from eggtile.backends.llvm.indices import Indices
+from eggtile.backends.llvm.indices import Coordinate, Indices
 from eggtile.backends.llvm.nest import emit_nest
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine, variable
 from eggtile.ir.custom import CallSite
 from eggtile.ir.dims import Dim
-from eggtile.ir.dtypes import BOOL, INT64, carrier
+from eggtile.ir.dtypes import INT64, carrier
 from eggtile.targets import Target
-from eggtile.tiles.manager import map_expressions, substitute
 from eggtile.tiles.program import Axis, Buffer, Function, Nest
+from eggtile.tiles.substitution import map_expressions, substitute
 
 
 def custom_module(
@@ -31,7 +31,7 @@ def custom_module(
 
     def store(output: int, index: Sequence[str], value: str, lanes: int) -> str:
         name, dtype = f"store{output}.by{lanes}", carrier(custom.outputs[output].dtype)
-        kind = type_of(BOOL if dtype == BOOL else dtype, lanes).replace("i1", "i8", dtype == BOOL)
+        kind = type_of(in_memory(dtype), lanes)
         if name not in unit.globals:
             nest = custom.nests[output]
             b = _store(unit, nest, pointers, Buffer("value", "scratch", dtype, lanes), kind, sizes)
@@ -82,7 +82,7 @@ def _store(
     memory, lanes = Memory(Indices(b, sizes), {**pointers, value: place}), value.size
     for axis in nest.axes:
         memory.indices.declare(axis.name, axis.extent.const)
-    at = {axis.name: (f"%{axis.name}.0", 0) for axis in nest.axes}
+    at = {axis.name: Coordinate(f"%{axis.name}.0") for axis in nest.axes}
     lane = variable("lane") if lanes > 1 else ZERO
     read = ex.Read(value.dtype, value, (lane,))
     along = {axis.name: combine([(variable(axis.name), 1), (lane, 1)]) for axis in nest.axes[-1:]}

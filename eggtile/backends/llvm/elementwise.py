@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from eggtile.backends.llvm.builder import Builder, Value
-from eggtile.backends.llvm.lanes import Lanes, unwrap
+from eggtile.backends.llvm.lanes import VectorArithmetic, unwrap
 from eggtile.backends.scalar import casts
 from eggtile.backends.scalar.functions import compute
 from eggtile.ir import expr as ex
@@ -21,7 +21,7 @@ def apply(b: Builder, function: str, args: Sequence[Value]) -> Value:
     `function` may also be "exp_nonpositive", a shorter "exp" with the same bits for arguments that
     are at most 0 or NaN. This may start new blocks.
     """
-    return unwrap(compute(function, *map(Lanes(b, args[0].lanes).wrap, args)))
+    return unwrap(compute(function, *map(VectorArithmetic(b, args[0].lanes).wrap, args)))
 
 
 def cast(b: Builder, x: Value, dtype: DType, source: ex.Expr | None = None) -> Value:
@@ -29,7 +29,7 @@ def cast(b: Builder, x: Value, dtype: DType, source: ex.Expr | None = None) -> V
 
     Rounding to bfloat16 takes eight instructions, and fewer if the expression for `x` allows.
     """
-    value = Lanes(b, x.lanes).wrap(x)
+    value = VectorArithmetic(b, x.lanes).wrap(x)
     if source and (x.dtype, dtype) == (FLOAT32, BFLOAT16):
         if _is_bfloat16(source):
             return unwrap(casts.exactly_to_bfloat16(value))

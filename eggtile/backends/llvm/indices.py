@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from eggtile.backends.llvm.builder import Builder, Value, constant, type_of
 from eggtile.ir import sized
@@ -13,8 +13,18 @@ from eggtile.ir.sized import Sized
 
 T = TypeVar("T")
 
-# Each variable's value: the name of a register, or "" for none, plus a constant.
-Point: TypeAlias = Mapping[str, tuple[str, int]]
+UNBOUNDED = 2**62  # stands for infinity among indices
+_NARROW = 2**30  # below which an index, and the sum of two, fits 32 bits
+
+
+class Coordinate(NamedTuple):
+    """A variable's value: a register plus a constant."""
+
+    ref: str  # or "" for none
+    offset: int = 0
+
+
+Point: TypeAlias = Mapping[str, Coordinate]
 
 
 def integer(n: int) -> Value:
@@ -51,18 +61,16 @@ class Indices:
 
     def declare(self, name: str, most: float) -> None:
         """From here on, the variable lies between 0 and `most`."""
-        self._ranges[name] = (0, int(min(most, 2**62)))
+        self._ranges[name] = (0, int(min(most, UNBOUNDED)))
 
     def narrowest(self, index: Affine, limit: int = 0) -> DType:
         """The type for lanes that holds an index, all that goes into it, and `limit`."""
         parts = [limit, *index.bounds(self._ranges), *(c for _, c in index.terms)]
         parts += [n for d in index.digits for n in (d.div, d.mod)]
-        wide = any(self.narrowest(d.of) == INT64 for d in index.digits)
-        return (
-            INT64
-            if wide or max(sized.most(n * s) for n in parts for s in (1, -1)) >= 2**30
-            else INT32
-        )
+        if any(self.narrowest(d.of) == INT64 for d in index.digits):
+            return INT64
+        magnitude = max(sized.most(n * sign) for n in parts for sign in (1, -1))
+        return INT64 if magnitude >= _NARROW else INT32
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -109,13 +117,14 @@ class Indices:
             else:
                 ref, offset = at[atom]
                 const += c * offset
-                parts += [(ref, c)] * bool(ref)
+                if ref:
+                    parts.append((ref, c))
         if isinstance(const, Sized):
             fixed = sum(c for atoms, c in const.dim.terms if not atoms)
             parts, const = [*parts, (self.number(const - fixed).ref, 1)], fixed
         total = None
         # Older registers first, so that the sums of outer loops' terms can leave the inner loops.
-        for ref, c in sorted(parts, key=lambda part: int(part[0].rpartition(".")[2])):
+        for ref, c in sorted(parts, key=lambda part: _serial(part[0])):
             term = Value(ref, INT64) if c == 1 else self.op("mul nsw", Value(ref, INT64), c)
             total = term if total is None else self.op("add nsw", total, term)
         return total, const
@@ -158,11 +167,17 @@ class Indices:
         return self.op("icmp slt", _counting(1, INT32, width), limit)
 
 
+def _serial(ref: str) -> int:
+    """The number that a register's name ends in, which is lower for older ones."""
+    return int(ref.rpartition(".")[2])
+
+
 def _divisor(n: int) -> int:
     """1 for 0, since an index may be worked out ahead of a loop that is empty."""
     return n if sized.surely(1, n) else n + 1 // (n + 1)
 
 
 def _counting(pace: int, dtype: DType, width: int) -> Value:
+    """The vector 0, pace, 2 * pace and so on."""
     steps = ", ".join(f"{type_of(dtype)} {pace * lane}" for lane in range(width))
     return Value(f"<{steps}>", dtype, width)

@@ -16,7 +16,7 @@ def unwrap(x: Num) -> Value:
     return value
 
 
-class Lanes:
+class VectorArithmetic:
     """The `Arithmetic` that writes to one builder, so many lanes wide."""
 
     def __init__(self, b: Builder, lanes: int) -> None:
@@ -89,7 +89,7 @@ class Lanes:
         dtype = args[0].dtype
         name = f"eggtile.{function.__name__.strip('_')}.{suffix(dtype, self.lanes)}"
         if name not in self.b.unit.globals:
-            inner = Lanes(Builder(self.b.unit), self.lanes)
+            inner = VectorArithmetic(Builder(self.b.unit), self.lanes)
             params = [Value(f"%arg{i}", a.dtype, self.lanes) for i, a in enumerate(args)]
             if self.lanes == 1:
                 result = unwrap(function(*map(inner.wrap, params)))
@@ -101,7 +101,7 @@ class Lanes:
         return self.wrap(self.b.call(name, [unwrap(a) for a in args], dtype, self.lanes, "slow"))
 
     def _lane_by_lane(self, function: Callable[..., Num], args: Sequence[Value]) -> Value:
-        b, one = self.b, Lanes(self.b, 1)
+        b, one = self.b, VectorArithmetic(self.b, 1)
 
         def body(i: Value, carried: list[Value]) -> list[Value]:
             scalars = [one.wrap(b.value(f"extractelement {a}, {i}", a.dtype)) for a in args]

@@ -26,6 +26,11 @@ if hasattr(os, "register_at_fork"):
 
 _ASSEMBLY = re.compile(r'^(module|[^"@;\n]*) asm ', re.MULTILINE)
 
+# Memory that must be free: to load anything, for each byte loaded, and for each byte of IR.
+_LOADER_BYTES = 4 << 20
+_LOADED_GROWTH = 4
+_COMPILED_GROWTH = 64  # LLVM takes about a third of that
+
 _unused: list[Any] = []  # LLVM objects to close, last first, as soon as the lock is free
 
 
@@ -51,7 +56,7 @@ def _emit(text: str, target: Target) -> bytes:
 
 
 class Foreign(NamedTuple):
-    """A module that holds a user's code."""
+    """A module that holds a custom op's code."""
 
     operation: str
     entry: str
@@ -117,7 +122,10 @@ def load(code: bytes, symbols: Iterable[str]) -> Library:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
         builder.export_symbol(symbol)
-    with headroom.Needed("loading code", (4 << 20) + 4 * len(code)), _inside_llvm():
+    with (
+        headroom.Needed("loading code", _LOADER_BYTES + _LOADED_GROWTH * len(code)),
+        _inside_llvm(),
+    ):
         # JITLink keeps an object's sections together, which the small code model needs.
         jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         try:
@@ -132,7 +140,7 @@ def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """A target machine and the verified module, in a context of its own so that all is freed."""
     triple, cpu, flags = architectures.settings(target)
     with (
-        headroom.Needed("LLVM", headroom.COMPILER + 64 * len(text)),  # it takes about a third
+        headroom.Needed("LLVM", headroom.COMPILER + _COMPILED_GROWTH * len(text)),
         _inside_llvm(),
         llvm.Target.from_triple(triple) as family,
         family.create_target_machine(cpu, flags, opt=2, reloc="pic", codemodel="small") as machine,

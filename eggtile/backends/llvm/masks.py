@@ -23,9 +23,9 @@ def masked_load(b: Builder, pointer: str, dtype: DType, mask: Value) -> Value:
     if not _is_bulky(b, dtype, width):
         x = b.value(call(pointer, mask), dtype, width, "x")
         return _fenced(b, x) if "avx512f" in b.unit.target.features else x
-    own = Builder(b.unit)
-    own.line(f"ret {own.value(call('%at', _unpacked(own, mask)), dtype, width, 'x')}")
-    own.define(f"own.{name}", f"internal {kind} @{name}(ptr %at, i{width} %bits) nounwind")
+    helper = Builder(b.unit)
+    helper.line(f"ret {helper.value(call('%at', _unpacked(helper, mask)), dtype, width, 'x')}")
+    helper.define(f"own.{name}", f"internal {kind} @{name}(ptr %at, i{width} %bits) nounwind")
     return b.value(f"call {kind} @{name}(ptr {pointer}, {_packed(b, mask)})", dtype, width, "x")
 
 
@@ -48,11 +48,13 @@ def masked_store(b: Builder, pointer: str, x: Value, mask: Value) -> str:
     b.unit.globals[name] = f"declare void @llvm.{name}({x.type}, ptr, {mask.type})"
     if not _is_bulky(b, x.dtype, x.lanes):
         return f"call void @llvm.{name}({x}, ptr align {align} {pointer}, {mask})"
-    own = Builder(b.unit)
-    own.line(f"call void @llvm.{name}({x.type} %x, ptr align {align} %at, {_unpacked(own, mask)})")
-    own.line("ret void")
+    helper = Builder(b.unit)
+    helper.line(
+        f"call void @llvm.{name}({x.type} %x, ptr align {align} %at, {_unpacked(helper, mask)})"
+    )
+    helper.line("ret void")
     parameters = f"{x.type} %x, ptr %at, i{x.lanes} %bits"
-    own.define(f"own.{name}", f"internal void @{name}({parameters}) nounwind")
+    helper.define(f"own.{name}", f"internal void @{name}({parameters}) nounwind")
     return f"call void @{name}({x}, ptr {pointer}, {_packed(b, mask)})"
 
 

@@ -8,8 +8,8 @@ from eggtile.backends.llvm import architectures, machine
 from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Builder, Unit, Value
 from eggtile.backends.llvm.custom import custom_module
-from eggtile.backends.llvm.indices import Indices, Point, integer
-from eggtile.backends.llvm.launches import Launches, entry_of, operands_of
+from eggtile.backends.llvm.entry import EntryFunction, operands_of, pointer_in
+from eggtile.backends.llvm.indices import UNBOUNDED, Coordinate, Indices, Point, integer
 from eggtile.backends.llvm.nest import emit_nest
 from eggtile.ir import dims
 from eggtile.ir.dims import Dim
@@ -23,7 +23,7 @@ from eggtile.tiles.program import (
     Loop,
     Module,
     Range,
-    Sizes,
+    TileSizes,
     longest,
     values,
 )
@@ -35,24 +35,24 @@ def generate(module: Module) -> Executable:
     """The buffers that it takes are the module's inputs, outputs and weights, and the arena."""
     unit, arena = Unit(module.target), plan_arena(module)
     sizes: dict[Dim, int] = {}
-    launches = Launches(module, arena, unit, sizes)
+    entry = EntryFunction(module, arena, unit, sizes)
     tasks: dict[Hashable, str] = {}  # equal layers share their code
-    theirs: list[machine.Foreign] = []
+    customs: list[machine.Foreign] = []
     for function in module.functions:
         if function.custom:
             name = function.name
             text, count = custom_module(function, module.target, module.threads, sizes)
-            theirs.append(machine.Foreign(function.custom.operation.name, name, text))
+            customs.append(machine.Foreign(function.custom.operation.name, name, text))
             unit.globals[name] = f"declare void @{name}{_TASK}"
-            launches.add(function, name, count, min(count, module.threads))
+            entry.add(function, name, count, min(count, module.threads))
             continue
         name = tasks.setdefault(outline(function), function.name)
         if name == function.name:
             _task(function, arena, unit, sizes).define(name, f"internal void @{name}{_TASK}")
         count = math.prod(loop.trips for loop in function.grid)
-        launches.add(function, name, count, function.threads)
-    launches.finish()
-    source = machine.linked(str(unit), theirs, module.target) if theirs else str(unit)
+        entry.add(function, name, count, function.threads)
+    entry.finish()
+    source = machine.linked(str(unit), customs, module.target) if customs else str(unit)
     listed = tuple(sizes) or tuple(map(dims.named, module.dimensions))
     code = machine.compile_ir(source, module.target)
     return Executable(code, source, dim_of(arena.nbytes), listed)
@@ -61,14 +61,15 @@ def generate(module: Module) -> Executable:
 def _task(function: Function, arena: Arena, unit: Unit, sizes: dict[Dim, int]) -> Builder:
     """Runs tiles `begin` to `end` of the grid."""
     b, operands = Builder(unit), operands_of(function)
-    pointers = {buffer: entry_of(b, "%operands", n, "operand") for n, buffer in enumerate(operands)}
+    pointers = {
+        buffer: pointer_in(b, "%operands", n, "operand") for n, buffer in enumerate(operands)
+    }
     if scratch := [buffer for buffer in function.buffers if buffer.role == "scratch"]:
-        first = entry_of(b, "%operands", len(operands), "scratch")
-        own = b.assign(
-            f"getelementptr [{arena.worker_bytes} x i8], ptr {first}, i64 %worker", "own"
-        )
+        first = pointer_in(b, "%operands", len(operands), "scratch")
+        workers = f"getelementptr [{arena.worker_bytes} x i8], ptr {first}, i64 %worker"
+        base = b.assign(workers, "own")
         for buffer in scratch:
-            place = f"getelementptr i8, ptr {own}, i64 {arena.offsets[buffer]}"
+            place = f"getelementptr i8, ptr {base}, i64 {arena.offsets[buffer]}"
             pointers[buffer] = b.assign(place, buffer.name)
     memory = Memory(Indices(b, sizes), pointers)
     for loop in function.grid:
@@ -90,21 +91,23 @@ def _task(function: Function, arena: Arena, unit: Unit, sizes: dict[Dim, int]) -
     return memory.indices.after_sizes("%operands", len(operands) + 1)
 
 
-def _declare(loop: Range, sizes: Sizes, indices: Indices) -> None:
-    extent = min(longest(loop.extent, sizes), 2**62)
+def _declare(loop: Range, sizes: TileSizes, indices: Indices) -> None:
+    extent = min(longest(loop.extent, sizes), UNBOUNDED)
     indices.declare(loop.name, extent if varies(loop.step) else extent // loop.step)
     indices.declare(loop.size_name, loop.cap or most(loop.step))
 
 
 def _enter(loop: Range, number: Value, at: Point, indices: Indices) -> Point:
-    at = {**at, loop.name: (number.ref, 0)}
+    """`at`, with the number of a loop's tile, and its size if that varies."""
+    at = {**at, loop.name: Coordinate(number.ref)}
     if not loop.size.terms:
         return at
     left = indices.op("sub", indices.scalar(loop.extent, at), indices.scalar(loop.origin, at))
-    return {**at, loop.size_name: (indices.least(left, indices.number(loop.step)).ref, 0)}
+    size = indices.least(left, indices.number(loop.step))
+    return {**at, loop.size_name: Coordinate(size.ref)}
 
 
-def _block(block: Block, memory: Memory, at: Point, sizes: Sizes) -> None:
+def _block(block: Block, memory: Memory, at: Point, sizes: TileSizes) -> None:
     for statement in block:
         if isinstance(statement, Loop):
             _loop(statement, memory, at, sizes)
@@ -112,13 +115,13 @@ def _block(block: Block, memory: Memory, at: Point, sizes: Sizes) -> None:
             emit_nest(statement, memory, at, sizes)
 
 
-def _loop(loop: Loop, memory: Memory, at: Point, sizes: Sizes) -> None:
+def _loop(loop: Loop, memory: Memory, at: Point, sizes: TileSizes) -> None:
     tiles, indices, inner = loop.range, memory.indices, loop.range.within(sizes)
     _declare(tiles, sizes, indices)
     if longest(tiles.extent, sizes) <= tiles.step:
         varying, const = indices.split(tiles.extent, at)
-        size = (varying.ref if varying else "", const)
-        _block(loop.body, memory, {**at, tiles.name: ("", 0), tiles.size_name: size}, inner)
+        size = Coordinate(varying.ref if varying else "", const)
+        _block(loop.body, memory, {**at, tiles.name: Coordinate(""), tiles.size_name: size}, inner)
         return
 
     def tile(number: Value, _: object) -> tuple[()]:

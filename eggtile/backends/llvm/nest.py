@@ -1,7 +1,11 @@
 """A nest as explicit loops over blocks of registers.
 
 Every extent is one of a few known values, so each remainder gets code of its own, and all masks
-are constants. Only a named dimension needs a mask that is worked out as the code runs.
+are constants. Only a named dimension needs a mask that is worked out as the code runs. An axis of
+37 elements, in blocks of two vectors of 8, becomes:
+
+    for i in range(0, 32, 16): the body, 16 lanes wide
+    the body at 32, with 5 lanes of 8 in use
 """
 
 import math
@@ -13,36 +17,38 @@ from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Value, constant
 from eggtile.backends.llvm.indices import Point, integer
 from eggtile.backends.llvm.masks import first_lanes
-from eggtile.backends.llvm.values import Piece, Pieces, Place, Values
+from eggtile.backends.llvm.values import Cell, Strip, Strips, Values
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.ops import identity
-from eggtile.tiles.program import Axis, Nest, Sizes, longest, values
+from eggtile.tiles.program import Axis, Nest, TileSizes, longest, values
 
 # A float sum adds this many terms in a row, then this many of those sums, and so on, which gives
 # it about the error of pairwise summation.
-_SUM_RUN = 32
-_PRODUCT_RUN = 1024
+_SUM_CHUNK = 32
+_PRODUCT_CHUNK = 1024
+_INNER_SHARE = 8  # inner axes that are longer than a chunk over this get a sum of their own
 _LONGEST = 2**32
 _UNROLLED = 4  # steps of a fold that need no loop
 _UNROLLED_AXES = 3  # the innermost; the code is exponential in their number
 
-Body = Callable[[Piece, list[Value]], list[Value]]
+Body = Callable[[Strip, list[Value]], list[Value]]
 
 
-def emit_nest(nest: Nest, memory: Memory, outer: Point, sizes: Sizes) -> None:
+def emit_nest(nest: Nest, memory: Memory, outer: Point, sizes: TileSizes) -> None:
     memory.b.line(f"; {nest.label}")
     with memory.indices.scope():
         _Emitter(nest, memory, outer, sizes).kept(nest.axes, {})
 
 
 class _Emitter:
-    def __init__(self, nest: Nest, memory: Memory, outer: Point, sizes: Sizes) -> None:
+    def __init__(self, nest: Nest, memory: Memory, outer: Point, sizes: TileSizes) -> None:
         self.nest, self.memory, self.outer, self.sizes = nest, memory, outer, sizes
         self.b, self.indices, self.values = memory.b, memory.indices, Values(nest, memory, outer)
         for axis in nest.all_axes:
             self.indices.declare(axis.name, longest(axis.extent, sizes) + axis.block)
         self.stored = ex.walk(nest.stored)
+        # Whether the lanes lie along a folded axis, and so are folded together at the end.
         self.across = nest.fold is not None and any(a.name == nest.vector for a in nest.fold.axes)
         self.terms: list[ex.Expr] = []
         self.factors: tuple[ex.Expr, ...] = ()
@@ -53,31 +59,31 @@ class _Emitter:
 
     # ---- Loops
 
-    def sweep(
-        self, axis: Axis, body: Body, carried: list[Value], run: int = 0, unroll: bool = False
+    def walk(
+        self, axis: Axis, body: Body, carried: list[Value], chunk: int = 0, unroll: bool = False
     ) -> list[Value]:
-        """Call `body` for each block of the axis. If `carried` are sums, `run` is the most blocks
+        """Call `body` for each block of the axis. If `carried` are sums, `chunk` is the most blocks
         to add in a row."""
         extents, block, b = values(axis.extent, self.sizes), axis.block, self.b
         most = self.longest(axis) // block
 
-        def piece(ref: str, start: int, count: int, carried: list[Value]) -> list[Value]:
+        def strip(ref: str, start: int, count: int, carried: list[Value]) -> list[Value]:
             with self.indices.scope():
-                return body(Piece(ref, start, count), carried)
+                return body(Strip(ref, start, count), carried)
 
         def full(i: Value, carried: list[Value]) -> list[Value]:
-            return piece(i.ref, 0, block, carried)
+            return strip(i.ref, 0, block, carried)
 
         if extents and len(extents) == 1:
             extent = max(extents)
-            if most * block <= max(block, _UNROLLED * unroll):
+            if most * block <= (max(block, _UNROLLED) if unroll else block):
                 for start in range(0, most * block, block):
-                    carried = piece("", start, block, carried)
+                    carried = strip("", start, block, carried)
             else:
                 carried = self.loop(
-                    axis, integer(0), integer(most * block), most, full, carried, run
+                    axis, integer(0), integer(most * block), most, full, carried, chunk
                 )
-            return piece("", most * block, extent % block, carried) if extent % block else carried
+            return strip("", most * block, extent % block, carried) if extent % block else carried
 
         length = self.indices.scalar(axis.extent, self.outer)
         if extents is None:
@@ -86,18 +92,18 @@ class _Emitter:
         stop = self.indices.op("sub", length, left)
         if most == 1:
             some = self.indices.op("icmp ne", stop, 0)
-            carried = b.when(some, lambda: piece("", 0, block, carried), carried)
+            carried = b.when(some, lambda: strip("", 0, block, carried), carried)
         elif most:
-            carried = self.loop(axis, integer(0), stop, most, full, carried, run)
+            carried = self.loop(axis, integer(0), stop, most, full, carried, chunk)
         if extents is None:
             return self.remainder(axis, body, carried, stop, left)
         for count in sorted({extent % block for extent in extents} - {0}):
             matches = self.indices.op("icmp eq", left, count)
-            carried = b.when(matches, lambda: piece(stop.ref, 0, count, carried), carried)  # noqa: B023
+            carried = b.when(matches, lambda: strip(stop.ref, 0, count, carried), carried)  # noqa: B023
         return carried
 
     def longest(self, axis: Axis) -> int:
-        """Only the depth of a sum's runs rests on the limit."""
+        """Only the depth of a sum's chunks rests on the limit."""
         return int(min(longest(axis.extent, self.sizes), _LONGEST))
 
     def remainder(
@@ -107,20 +113,20 @@ class _Emitter:
         rows of a fold; or else a step at a time."""
         b, op, vector = self.b, self.indices.op, axis.name == self.nest.vector
 
-        def scoped(piece: Piece, carried: list[Value]) -> list[Value]:
+        def scoped(strip: Strip, carried: list[Value]) -> list[Value]:
             with self.indices.scope():
-                return body(piece, carried)
+                return body(strip, carried)
 
         if axis.block > 1 and not vector and not (self.nest.fold and axis in self.nest.axes):
             end = op("add", start, left)
             return b.loop(
-                axis.name, start, end, 1, lambda i, c: scoped(Piece(i.ref, 0, 1), c), carried
+                axis.name, start, end, 1, lambda i, c: scoped(Strip(i.ref, 0, 1), c), carried
             )
         unit = self.nest.lanes if vector else 1
         units = op("udiv", op("add", left, unit - 1), unit) if unit > 1 else left
         for count in range(1, -(-min(axis.block - 1, self.longest(axis)) // unit) + 1):
-            piece = Piece(start.ref, 0, count * unit, left if unit > 1 else None)
-            carried = b.when(op("icmp eq", units, count), partial(scoped, piece, carried), carried)
+            strip = Strip(start.ref, 0, count * unit, left if unit > 1 else None)
+            carried = b.when(op("icmp eq", units, count), partial(scoped, strip, carried), carried)
         return carried
 
     def loop(
@@ -131,54 +137,56 @@ class _Emitter:
         trips: int,
         body: Callable[[Value, list[Value]], list[Value]],
         carried: list[Value],
-        run: int,
+        chunk: int,
     ) -> list[Value]:
-        if not run or trips <= run * 3 // 2:
+        """A loop over whole blocks; or, for a long sum, loops within loops over its chunks."""
+        if not chunk or trips <= _stretched(chunk):
             return self.b.loop(axis.name, start, stop, axis.block, body, carried)
-        inner = run
-        while inner * run * 3 // 2 < trips:
-            inner *= run
+        inner = chunk
+        while _stretched(inner * chunk) < trips:
+            inner *= chunk
 
-        def chunk(first: Value, sums: list[Value]) -> list[Value]:
+        def add_chunk(first: Value, sums: list[Value]) -> list[Value]:
             with self.indices.scope():
                 end = self.indices.least(self.indices.op("add", first, inner * axis.block), stop)
-                part = self.loop(axis, first, end, inner, body, _zeros(sums), run)
+                part = self.loop(axis, first, end, inner, body, _zeros(sums), chunk)
             return self.add(sums, part)
 
-        return self.b.loop(f"{axis.name}.run", start, stop, inner * axis.block, chunk, carried)
+        return self.b.loop(f"{axis.name}.run", start, stop, inner * axis.block, add_chunk, carried)
 
     def add(self, sums: Sequence[Value], more: Sequence[Value]) -> list[Value]:
         return [elementwise.apply(self.b, "add", pair) for pair in zip(sums, more, strict=True)]
 
-    def kept(self, axes: Sequence[Axis], pieces: Pieces) -> list[Value]:
+    def kept(self, axes: Sequence[Axis], strips: Strips) -> list[Value]:
+        """The loops over the axes that are not folded, and all that is in them."""
         if axes:
             if not self.nest.fold:  # a fold has better uses for the registers
-                self.values.hoist(self.stored, pieces)
-            self.sweep(axes[0], lambda p, _: self.kept(axes[1:], {**pieces, axes[0].name: p}), [])
+                self.values.hoist(self.stored, strips)
+            self.walk(axes[0], lambda p, _: self.kept(axes[1:], {**strips, axes[0].name: p}), [])
         elif self.nest.fold:
-            self.fold(pieces)
+            self.fold(strips)
         else:
-            self.prefetch(pieces)
-            self.store(pieces, None)
+            self.prefetch(strips)
+            self.store(strips, None)
         return []
 
-    def prefetch(self, pieces: Pieces) -> None:
-        for buffer, offset in self.nest.prefetches:
-            at = {**self.outer, **{name: piece[:2] for name, piece in pieces.items()}}
-            self.memory.prefetch(buffer, offset, at)
+    def prefetch(self, strips: Strips) -> None:
+        for ahead in self.nest.prefetches:
+            at = {**self.outer, **{name: strip.at() for name, strip in strips.items()}}
+            self.memory.prefetch(ahead.buffer, ahead.offset, at)
 
-    def store(self, pieces: Pieces, folded: Sequence[Value] | None) -> None:
-        for n, place in enumerate(self.values.places(pieces)):
-            found = self.values.compute(self.stored, place, pieces, folded[n] if folded else None)
+    def store(self, strips: Strips, folded: Sequence[Value] | None) -> None:
+        for n, cell in enumerate(self.values.cells(strips)):
+            found = self.values.compute(self.stored, cell, strips, folded[n] if folded else None)
             for store in self.nest.stores:
                 put = self.memory.deposit if store.lookup else self.memory.store
-                put(store, *place, *(found[root] for root in store.roots))
+                put(store, *cell, *(found[root] for root in store.roots))
 
     # ---- Folds
 
-    def fold(self, pieces: Pieces) -> None:
-        """One accumulator for each place of the block. Where the lanes lie along a folded axis,
-        each place has one for each vector of that axis's block instead."""
+    def fold(self, strips: Strips) -> None:
+        """One accumulator for each cell of the block. Where the lanes lie along a folded axis,
+        each cell has one for each vector of that axis's block instead."""
         fold, lanes = self.nest.fold, self.nest.lanes
         assert fold is not None
         dtype, each = fold.term.dtype, 1
@@ -187,56 +195,56 @@ class _Emitter:
         first = identity(fold.function, dtype)
         if fold.running and fold.function == "add" and dtype.kind == "f":
             first = -first  # a scan keeps the sign of a first -0.0
-        places = list(self.values.places(pieces))
+        cells = list(self.values.cells(strips))
         start = constant(first, dtype, lanes if self.nest.vector else 1)
-        totals = self.folded(fold.axes, pieces, [start] * (len(places) * each), each)
+        totals = self.folded(fold.axes, strips, [start] * (len(cells) * each), each)
         if self.across:
             totals = [self.fold_lanes(totals[n : n + each]) for n in range(0, len(totals), each)]
         if not fold.running:
-            self.store(pieces, totals)
+            self.store(strips, totals)
 
     def folded(
-        self, axes: Sequence[Axis], pieces: Pieces, totals: list[Value], each: int
+        self, axes: Sequence[Axis], strips: Strips, totals: list[Value], each: int
     ) -> list[Value]:
         fold = self.nest.fold
         assert fold is not None
         if not axes:
-            return self.accumulate(pieces, totals, each)
-        self.values.hoist(self.terms, pieces)
-        run = 0
+            return self.accumulate(strips, totals, each)
+        self.values.hoist(self.terms, strips)
+        chunk = 0
         if fold.function == "add" and fold.term.dtype.kind == "f" and not fold.running:
-            run = _PRODUCT_RUN if fold.product and not self.across else _SUM_RUN
+            chunk = _PRODUCT_CHUNK if fold.product and not self.across else _SUM_CHUNK
         axis, inner = axes[0], axes[1:]
         steps = math.prod(max(1, self.longest(a) // a.block) for a in inner)
-        apart = run and steps > run // 8  # whether the inner axes are summed by themselves
+        apart = chunk and steps > chunk // _INNER_SHARE  # whether they are summed by themselves
 
-        def body(piece: Piece, totals: list[Value]) -> list[Value]:
-            within = {**pieces, axis.name: piece}
+        def body(strip: Strip, totals: list[Value]) -> list[Value]:
+            within = {**strips, axis.name: strip}
             if apart:
                 return self.add(totals, self.folded(inner, within, _zeros(totals), each))
             return self.folded(inner, within, totals, each)
 
-        return self.sweep(axis, body, totals, run, unroll=len(axes) <= _UNROLLED_AXES)
+        return self.walk(axis, body, totals, chunk, unroll=len(axes) <= _UNROLLED_AXES)
 
-    def accumulate(self, pieces: Pieces, totals: list[Value], each: int) -> list[Value]:
+    def accumulate(self, strips: Strips, totals: list[Value], each: int) -> list[Value]:
         fold = self.nest.fold
         assert fold is not None
-        self.prefetch(pieces)
+        self.prefetch(strips)
         totals = list(totals)
-        kept = {axis.name: pieces[axis.name] for axis in self.nest.axes}
-        steps = self.values.places({axis.name: pieces[axis.name] for axis in fold.axes})
-        rows = list(self.values.places(kept))
+        kept = {axis.name: strips[axis.name] for axis in self.nest.axes}
+        steps = self.values.cells({axis.name: strips[axis.name] for axis in fold.axes})
+        rows = list(self.values.cells(kept))
         for vector, step in enumerate(steps):
             for n, row in enumerate(rows):
-                place = Place({**step.at, **row.at}, step.run or row.run)
-                slot = n * each + vector * self.across
-                found = self.values.compute(self.terms, place, pieces)
-                totals[slot] = self.step(totals[slot], [found[f] for f in self.factors], place)
+                cell = Cell({**step.at, **row.at}, step.run or row.run)
+                slot = n * each + vector if self.across else n * each
+                found = self.values.compute(self.terms, cell, strips)
+                totals[slot] = self.step(totals[slot], [found[f] for f in self.factors], cell)
         if fold.running:
-            self.store(pieces, totals)
+            self.store(strips, totals)
         return totals
 
-    def step(self, total: Value, factors: list[Value], place: Place) -> Value:
+    def step(self, total: Value, factors: list[Value], cell: Cell) -> Value:
         fold, b = self.nest.fold, self.b
         assert fold is not None
         factors = [self.values.widen(factor, total.lanes) for factor in factors]
@@ -246,10 +254,11 @@ class _Emitter:
             new = elementwise.apply(b, fold.function, [total, *factors])
         if fold.rounding is not None:
             new = elementwise.cast(b, elementwise.cast(b, new, fold.rounding), total.dtype)
-        if self.across and (run := place.run) and (run.there or run.used < run.width):
-            there = (
-                self.indices.below(run.there, run.width) if run.there else first_lanes(*run[1:3])
-            )
+        if self.across and (run := cell.run) and (run.there or run.used < run.width):
+            if run.there:
+                there = self.indices.below(run.there, run.width)
+            else:
+                there = first_lanes(run.used, run.width)
             new = elementwise.apply(b, "where", [there, new, total])
         return new
 
@@ -263,6 +272,11 @@ class _Emitter:
             halves = [b.shuffle(total, None, range(at, at + half)) for at in (0, half)]
             total = elementwise.apply(b, function, halves)
         return total
+
+
+def _stretched(chunk: int) -> int:
+    """A chunk may be half as long again, where that saves a level of sums."""
+    return chunk * 3 // 2
 
 
 def _zeros(like: Sequence[Value]) -> list[Value]:

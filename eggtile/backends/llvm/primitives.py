@@ -4,7 +4,7 @@ from eggtile.backends.llvm.builder import Builder, Value, constant, suffix, type
 from eggtile.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, kind
 from eggtile.targets import instructions
 
-# Spellings for floats, for signed integers, and for unsigned integers and bools.
+# Spellings for floats, for signed integers, and for unsigned integers and bools: the `_COLUMN`s.
 _BINARY = {
     "add": ("fadd", "add", "add"),
     "subtract": ("fsub", "sub", "sub"),
@@ -44,7 +44,7 @@ def is_literal(x: Value) -> bool:
 def emit(b: Builder, name: str, *args: Value) -> Value:
     x = args[-1]
     dtype, lanes, column = x.dtype, x.lanes, _COLUMN[kind(x.dtype)]
-    is_float = column == 0
+    is_float = kind(dtype) == "f"
     if name in _BINARY:
         return b.value(f"{_BINARY[name][column]} {args[0]}, {x.ref}", dtype, lanes, name)
     if name in _COMPARISONS:

@@ -7,9 +7,9 @@ from functools import partial
 from typing import NamedTuple
 
 from eggtile.backends.llvm import elementwise
-from eggtile.backends.llvm.access import Memory, Run, shifted
+from eggtile.backends.llvm.access import REGISTER_BYTES, Memory, Run, shifted
 from eggtile.backends.llvm.builder import Value, constant
-from eggtile.backends.llvm.indices import Point
+from eggtile.backends.llvm.indices import UNBOUNDED, Coordinate, Point
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import FLOAT32, FLOAT64
@@ -17,8 +17,11 @@ from eggtile.ir.expr import Expr
 from eggtile.targets.instructions import multiplies_by_lane
 from eggtile.tiles.program import Nest
 
+_SIDE_BY_SIDE = 4  # the most registers that are written as one wide vector
+_SHORTEST_WINDOW = 4  # steps of a fold, within which two rows count as meeting an element again
 
-class Piece(NamedTuple):
+
+class Strip(NamedTuple):
     """The steps of an axis that are in registers together."""
 
     ref: str  # the first is this register, if any, plus `start`
@@ -26,11 +29,14 @@ class Piece(NamedTuple):
     length: int
     there: Value | None = None  # of a vector axis, if only a call shows where its last vector ends
 
+    def at(self, step: int = 0) -> Coordinate:
+        return Coordinate(self.ref, self.start + step)
 
-Pieces = Mapping[str, Piece]
+
+Strips = Mapping[str, Strip]  # one for each axis, which make a block of registers
 
 
-class Place(NamedTuple):
+class Cell(NamedTuple):
     """One row of a block, and one vector of that."""
 
     at: Point
@@ -46,7 +52,7 @@ class Values:
         axes = {axis.name for axis in nest.all_axes}
         # Index arithmetic relies on each vector starting at a multiple of its width.
         block = next((axis.block for axis in nest.axes if axis.name == nest.vector), nest.lanes)
-        self.together = 1 if nest.fold else math.gcd(4, max(1, block // nest.lanes))
+        self.together = 1 if nest.fold else math.gcd(_SIDE_BY_SIDE, max(1, block // nest.lanes))
         self.varies: dict[Expr, tuple[str, ...]] = {}  # with which axes
         for e in ex.walk(nest.roots):
             names = {name for index in ex.indices(e) for name in index.variables()} & axes
@@ -55,49 +61,56 @@ class Values:
                 names = {"folded", *(a.name for a in (nest.all_axes if running else nest.axes))}
             self.varies[e] = tuple(sorted(names.union(*(self.varies[a] for a in e.args))))
 
-    def places(self, pieces: Pieces) -> Iterator[Place]:
+    def cells(self, strips: Strips) -> Iterator[Cell]:
+        """All those of a block, with its last axis varying fastest."""
+        along = [self._cells_along(name, strip) for name, strip in strips.items()]
+        for choice in itertools.product(*along):
+            at, run = dict(self.outer), None
+            for cell in choice:
+                at |= cell.at
+                run = run or cell.run
+            yield Cell(at, run)
+
+    def _cells_along(self, name: str, strip: Strip) -> list[Cell]:
         """A fold keeps each register apart. Elsewhere vectors side by side are one wide vector,
         whose instructions LLVM interleaves."""
-        vector, lanes = self.nest.vector, self.nest.lanes
-        choices: list[list[tuple[str, str, int, Run | None]]] = []
-        for name, (ref, start, count, actual) in pieces.items():
-            if name != vector:
-                choices.append([(name, ref, start + n, None) for n in range(count)])
-                continue
-            width = lanes * math.gcd(self.together, -(-count // lanes))
-            runs = [(n, Run(name, min(width, count - n), width)) for n in range(0, count, width)]
-            if actual is not None:
-                n, run = runs[-1]
-                runs[-1] = n, run._replace(there=self.indices.op("sub", actual, n))
-            choices.append([(name, ref, start + n, run) for n, run in runs])
-        for choice in itertools.product(*choices):
-            at = {**self.outer, **{name: (ref, n) for name, ref, n, _ in choice}}
-            yield Place(at, next((run for *_, run in choice if run), None))
+        if name != self.nest.vector:
+            return [Cell({name: strip.at(n)}, None) for n in range(strip.length)]
+        lanes, cells = self.nest.lanes, []
+        width = lanes * math.gcd(self.together, -(-strip.length // lanes))
+        for n in range(0, strip.length, width):
+            run = Run(name, min(width, strip.length - n), width)
+            if strip.there is not None and n + width >= strip.length:
+                run = run._replace(there=self.indices.op("sub", strip.there, n))
+            cells.append(Cell({name: strip.at(n)}, run))
+        return cells
 
-    def hoist(self, order: Sequence[Expr], pieces: Pieces) -> None:
+    def hoist(self, order: Sequence[Expr], strips: Strips) -> None:
         """Compute, before a loop, all that does not vary within it."""
-        ready = [e for e in order if all(name in pieces for name in self.varies[e])]
-        bound = {*self.outer, *pieces}
+        ready = [e for e in order if all(name in strips for name in self.varies[e])]
+        bound = {*self.outer, *strips}
         # LLVM does not move a division, since that may trap.
         digits = (d for e in order for index in ex.indices(e) for d in index.digits)
         known = [d for d in dict.fromkeys(digits) if d.of.variables() <= bound]
-        for place in self.places(pieces) if ready or known else ():
-            self.compute(ready, place, pieces)
+        if not (ready or known):
+            return
+        for cell in self.cells(strips):
+            self.compute(ready, cell, strips)
             for d in known:
-                self.indices.split(Affine(0, ((d, 1),)), place.at)
+                self.indices.split(Affine(0, ((d, 1),)), cell.at)
 
     def compute(
-        self, order: Iterable[Expr], place: Place, pieces: Pieces, folded: Value | None = None
+        self, order: Iterable[Expr], cell: Cell, strips: Strips, folded: Value | None = None
     ) -> dict[Expr, Value]:
         """`order` has operands first."""
         values: dict[Expr, Value] = {}
         for e in order:
             varies = self.varies[e]
-            run = place.run if self.nest.vector in varies else None
-            key = (e, run, *[place.at.get(name) for name in varies])
+            run = cell.run if self.nest.vector in varies else None
+            key = (e, run, *[cell.at.get(name) for name in varies])
             value = self.indices.recall(key)
             if value is None:
-                value = self._compute(e, [values[a] for a in e.args], place.at, run, pieces, folded)
+                value = self._compute(e, [values[a] for a in e.args], cell.at, run, strips, folded)
                 self.indices.once(key, lambda: value)  # noqa: B023
             values[e] = value
         return values
@@ -113,7 +126,7 @@ class Values:
         args: list[Value],
         at: Point,
         run: Run | None,
-        pieces: Pieces,
+        strips: Strips,
         folded: Value | None,
     ) -> Value:
         match e:
@@ -135,7 +148,7 @@ class Values:
                 return self.indices.op("icmp ult", self.indices.scalar(e.index, at), e.extent)
             case ex.Read():
                 return self.memory.from_memory(
-                    self._load(e, args, at, run, pieces), e.source, e.dtype
+                    self._load(e, args, at, run, strips), e.source, e.dtype
                 )
             case ex.Apply(function="cast"):
                 return elementwise.cast(self.b, args[0], e.dtype, e.args[0])
@@ -156,9 +169,9 @@ class Values:
             return False
         row, step = self.nest.axes[-2], fold.axes[-1]
         down, along = (abs(offset.coefficient(axis.name)) for axis in (row, step))
-        return 0 < down < along * max(step.block, 4) and along < down * row.block
+        return 0 < down < along * max(step.block, _SHORTEST_WINDOW) and along < down * row.block
 
-    def _by_lane(self, read: ex.Read, at: Point, pieces: Pieces) -> Value | None:
+    def _by_lane(self, read: ex.Read, at: Point, strips: Strips) -> Value | None:
         """A product's broadcast factor as one lane of a vector, which holds the next steps or else
         the next rows too. The FMA then picks the lane, and one load serves them all."""
         fold, buffer, (offset,) = self.nest.fold, read.source, read.index
@@ -166,10 +179,10 @@ class Values:
             return None
         if not (multiplies_by_lane(self.b.unit.target) and buffer.dtype in (FLOAT32, FLOAT64)):
             return None
-        for name, piece in reversed([*pieces.items()]):
-            if piece.length > 1 and offset.pace(name, 2**62) == 1:
-                step, count = at[name][1] - piece.start, 16 // buffer.dtype.itemsize
-                while step - step % count + count > piece.length:
+        for name, strip in reversed([*strips.items()]):
+            if strip.length > 1 and offset.pace(name, UNBOUNDED) == 1:
+                step, count = at[name].offset - strip.start, REGISTER_BYTES // buffer.dtype.itemsize
+                while step - step % count + count > strip.length:
                     count //= 2
                 first = shifted(at, name, -(step % count))
                 vector = self.indices.once(
@@ -180,21 +193,21 @@ class Values:
         return None
 
     def _load(
-        self, read: ex.Read, args: list[Value], at: Point, run: Run | None, pieces: Pieces
+        self, read: ex.Read, args: list[Value], at: Point, run: Run | None, strips: Strips
     ) -> Value:
         buffer, (offset,), memory = read.source, read.index, self.memory
         if run and not args and abs(offset.pace(run.name, run.width) or 0) > 1:
             side = memory.group(buffer, run)
-            for name, piece in pieces.items():
-                if piece.length > 1 and side > 1 and offset.pace(name, 2**62) == 1:
-                    row = at[name][1] - piece.start
-                    first, rows = shifted(at, name, -(row % side)), piece.length - row + row % side
+            for name, strip in strips.items():
+                if strip.length > 1 and side > 1 and offset.pace(name, UNBOUNDED) == 1:
+                    row = at[name].offset - strip.start
+                    first, rows = shifted(at, name, -(row % side)), strip.length - row + row % side
                     key = ("turned", read, run, *[first[n] for n in self.varies[read]])
                     return self.indices.once(
                         key,
                         lambda: memory.load_turned(buffer, offset, first, run, min(rows, side)),  # noqa: B023
                     )[row % side]
-        if not run and not args and (lane := self._by_lane(read, at, pieces)):
+        if not run and not args and (lane := self._by_lane(read, at, strips)):
             return lane
         if not run and not args and self._slides(offset):
             return memory.load_afresh(buffer, offset, at)

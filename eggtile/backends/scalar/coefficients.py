@@ -80,6 +80,11 @@ TANH: Fit = {
     ],
 }
 
+# The same, for |r| <= 5/8. Used by a GPU's tanh, which takes the rest from the hardware's 2^x.
+TANH_WIDE: Fit = {
+    FLOAT32: [[-0.33332342, 0.13308173, -0.051947795, 0.015195204]],
+}
+
 # 2 arctanh(s) = 2s + s^3 f(s^2), for |s| <= 3 - 2 sqrt(2). Used by the logarithms: this is
 # log(m) at s = (m - 1) / (m + 1), for m within a factor of sqrt(2) of 1.
 LOG: Fit = {

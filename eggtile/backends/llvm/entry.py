@@ -16,23 +16,21 @@ def operands_of(function: Function) -> Sequence[Buffer]:
     return [buffer for buffer in function.buffers if buffer.role != "scratch"]
 
 
-def entry_of(b: Builder, table: str, slot: int, hint: str) -> str:
+def pointer_in(b: Builder, table: str, slot: int, hint: str) -> str:
     place = b.assign(f"getelementptr ptr, ptr {table}, i64 {slot}", "slot")
     return b.assign(f"load ptr, ptr {place}", hint)
 
 
-class Launches:
+class EntryFunction:
     def __init__(self, module: Module, arena: Arena, unit: Unit, sizes: dict[Dim, int]) -> None:
         b = self.b = Builder(unit)
         self.arena, self.indices = arena, Indices(b, sizes)
-        self.given = {
-            b: n for n, b in enumerate([*module.inputs, *module.outputs, *module.weights])
-        }
+        given = [*module.inputs, *module.outputs, *module.weights]
+        self.given = {buffer: slot for slot, buffer in enumerate(given)}
         most = max((len(operands_of(function)) for function in module.functions), default=0)
-        self.table = b.assign(f"alloca ptr, i64 {most + 2}", "operands")
-        last = len(self.given) + bool(module.dimensions)
-        self.sizes = [entry_of(b, "%buffers", last - 1, "sizes")] if module.dimensions else []
-        self.space = entry_of(b, "%buffers", last, "arena")
+        self.table = b.assign(f"alloca ptr, i64 {most + 2}", "operands")  # with scratch and sizes
+        self.sizes = [pointer_in(b, "%buffers", len(given), "sizes")] if module.dimensions else []
+        self.space = pointer_in(b, "%buffers", len(given) + len(self.sizes), "arena")
 
     def add(self, function: Function, task: str, count: int, threads: int) -> None:
         b, number = self.b, self.indices.number
@@ -58,9 +56,9 @@ class Launches:
     def _pointer(self, buffer: Buffer | None) -> str:
         """None stands for the scratch."""
         if buffer in self.given:
-            return entry_of(self.b, "%buffers", self.given[buffer], buffer.name)
+            return pointer_in(self.b, "%buffers", self.given[buffer], buffer.name)
         offset = self.indices.number(
-            self.arena.offsets[buffer] if buffer else self.arena.shared_bytes
+            self.arena.offsets[buffer] if buffer else self.arena.intermediate_bytes
         )
         return self.b.assign(f"getelementptr i8, ptr {self.space}, {offset}", "place")
 
