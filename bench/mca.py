@@ -14,7 +14,7 @@ import sys
 from typing import NamedTuple
 
 import eggtile as et
-from eggtile.backends.llvm.architectures import settings
+from eggtile.backends.llvm.architectures import machine_spec
 
 # Each target, and the CPU to simulate. LLVM has no model of Apple's M cores.
 CPUS = {
@@ -55,7 +55,7 @@ def inner_loop(target: et.Target) -> tuple[str, str]:
 def estimate(name: str, tool: str) -> Estimate:
     target = et.Target(f"{name}-linux")
     block, loop = inner_loop(target)
-    flags = [f"-mtriple={settings(target).triple}", f"-mcpu={CPUS[name]}"]
+    flags = [f"-mtriple={machine_spec(target).triple}", f"-mcpu={CPUS[name]}"]
     report = subprocess.check_output(
         [tool, *flags, f"-iterations={_ITERATIONS}"], input=loop, text=True
     )

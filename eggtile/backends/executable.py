@@ -53,7 +53,7 @@ class TensorMap(NamedTuple):
     box_rows: int
 
 
-class Launch(NamedTuple):
+class DeviceLaunch(NamedTuple):
     """A kernel takes its tensor maps by value, then its pointers, and then its sizes as int64s.
     A launch of no blocks is skipped. An empty matrix's tensor map is never used."""
 
@@ -65,7 +65,7 @@ class Launch(NamedTuple):
     pointers: tuple[Pointer, ...]
     sizes: tuple[Extent, ...] = ()
 
-    def at(self, sizes: Mapping[str, int]) -> "Launch":
+    def at(self, sizes: Mapping[str, int]) -> "DeviceLaunch":
         return self._replace(
             blocks=evaluate(self.blocks, sizes),
             maps=tuple(TensorMap(*(evaluate(n, sizes) for n in m)) for m in self.maps),
@@ -82,7 +82,7 @@ class DeviceExecutable:
     code: bytes
     source: str
     arena_bytes: Extent
-    launches: tuple[Launch, ...]
+    launches: tuple[DeviceLaunch, ...]
 
     def at(self, sizes: Mapping[str, int]) -> "DeviceExecutable":
         """With numbers in place of its named dimensions, and only the launches that have blocks."""

@@ -59,7 +59,7 @@ _new_function = ctypes.PYFUNCTYPE(py_object, c_void_p, py_object, c_void_p)(
 )
 
 
-def load(compiled: Compiled) -> machine.Library:
+def load(compiled: Compiled) -> machine.LinkedObject:
     return machine.load(compiled.executable.code, ["eggtile_run"])
 
 
@@ -67,7 +67,7 @@ def link(
     compiled: Compiled,
     weights: Sequence[NDArray],
     checks: Sequence[Check],
-    loaded: Callable[[], machine.Library],
+    loaded: Callable[[], machine.LinkedObject],
     arenas: list[NDArray],
 ) -> Entry:
     """Load the code. If this machine cannot run it, the functions say so when they are called.

@@ -26,10 +26,10 @@ _CONSTANTS = {
 }
 _SYMBOLS = ("eggtile_call", "eggtile_call_into", "eggtile_forget_workers", "eggtile_limit")
 
-_loaded: list[machine.Library] = []
+_loaded: list[machine.LinkedObject] = []
 
 
-def library() -> machine.Library:
+def library() -> machine.LinkedObject:
     if not _loaded:
         _loaded.append(_load())  # if threads race to here, all of them use the first
     return _loaded[0]
@@ -40,7 +40,7 @@ def apply_thread_limit() -> None:
     ctypes.c_int64.from_address(library()["eggtile_limit"]).value = thread_limit() or MAX_THREADS
 
 
-def _load() -> machine.Library:
+def _load() -> machine.LinkedObject:
     host = Target("host")
     files = (Path(__file__).with_name(file) for file in ("pool.ll", "entry.ll"))
     pause = architectures.pause(host)

@@ -32,7 +32,7 @@ class _Life(NamedTuple):
 
 
 @dataclass(order=True)
-class _Slot:
+class _Reserved:
     start: int
     nbytes: int
     busy_until: int
@@ -108,7 +108,7 @@ def _scratch_lives(function: Function) -> dict[Buffer, _Life]:
 def _place(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
     """First fit, in order of birth."""
     offsets: dict[Buffer, int] = {}
-    taken: list[_Slot] = []
+    taken: list[_Reserved] = []
     top = 0
     for buffer in sorted(lives, key=lambda b: lives[b].first):
         first, last = lives[buffer]
@@ -121,7 +121,7 @@ def _place(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
             if at + size <= slot.start:
                 break
             at = slot.start + slot.nbytes
-        bisect.insort(taken, _Slot(at, size, last))
+        bisect.insort(taken, _Reserved(at, size, last))
         offsets[buffer], top = at, max(top, at + size)
     return offsets, top
 
@@ -129,7 +129,7 @@ def _place(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
 def _place_any_size(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
     """Each takes the least free slot that is large enough at every size, or else a new one."""
     offsets: dict[Buffer, int] = {}
-    slots: list[_Slot] = []
+    slots: list[_Reserved] = []
     top = 0
     for buffer in sorted(lives, key=lambda b: lives[b].first):
         (first, last), size = lives[buffer], buffer.nbytes
@@ -138,7 +138,7 @@ def _place_any_size(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], i
             slot = min(free, key=lambda slot: slot.nbytes)
             slot.busy_until = last
         else:
-            slots.append(slot := _Slot(top, size, last))
+            slots.append(slot := _Reserved(top, size, last))
             top = top + _round_up(size, _ALIGN) + _STAGGER
         offsets[buffer] = slot.start
     return offsets, top

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 import eggtile as et
-from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
 from eggtile.ir import build
 from eggtile.ir.dims import named
 from eggtile.ir.dtypes import BFLOAT16
@@ -36,7 +36,9 @@ def test_a_program_comes_back_whole():
 
 def test_named_dimensions_and_variants_come_back():
     n, plain = named("n"), programs.compiled_subtract()
-    launch = Launch("k", (n + 7) // 8, 32, 0, (TensorMap(0, 0, n, 64, 8),), (Pointer(1, 4 * n),))
+    launch = DeviceLaunch(
+        "k", (n + 7) // 8, 32, 0, (TensorMap(0, 0, n, 64, 8),), (Pointer(1, 4 * n),)
+    )
     on_gpu = replace(plain, executable=DeviceExecutable(b"\xff", "", 4 * n, (launch,)))
     compiled = replace(
         plain,

@@ -3,7 +3,7 @@ import gc
 
 import pytest
 
-from eggtile.backends.llvm.machine import Foreign, assembly, compile_ir, linked, load
+from eggtile.backends.llvm.machine import CustomModule, assembly, compile_ir, linked, load
 from eggtile.errors import Error
 from eggtile.targets import Target
 
@@ -60,7 +60,7 @@ def test_bad_ir_is_an_error(text):
     [("%x = add i32 %x, 1", "own value"), ('call void asm sideeffect "nop", ""()', "assembly")],
 )
 def test_a_users_bad_module_is_an_error_and_no_more(line, cause):
-    theirs = Foreign("mine", "f", f"define void @f() {{\n{line}\nret void\n}}")
+    theirs = CustomModule("mine", "f", f"define void @f() {{\n{line}\nret void\n}}")
     for _ in range(3):
         with pytest.raises(Error, match=f"code of mine: .*{cause}"):
             linked("declare void @f()", [theirs], Target("host"))

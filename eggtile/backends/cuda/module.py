@@ -10,7 +10,7 @@ from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.cuda.stream import MapOf, emit_block, enter
 from eggtile.backends.cuda.writer import Unit, Writer, c_type
-from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
 from eggtile.ir.dims import Extent
 from eggtile.ir.sized import dim_of, most, varies
 from eggtile.ir.threads import VECTOR_BYTES
@@ -27,7 +27,7 @@ def generate(module: Module) -> DeviceExecutable:
     return DeviceExecutable(compile_cuda(source, module.target), source, arena_bytes, launches)
 
 
-def write(module: Module) -> tuple[str, Extent, tuple[Launch, ...]]:
+def write(module: Module) -> tuple[str, Extent, tuple[DeviceLaunch, ...]]:
     """The source, the arena's size, and the launches."""
     unit, arena = Unit(), plan_arena(module)
     given = [*module.inputs, *module.outputs, *module.weights]
@@ -45,7 +45,7 @@ def write(module: Module) -> tuple[str, Extent, tuple[Launch, ...]]:
 
 def _kernel(
     function: Function, places: Mapping[Buffer, Pointer], unit: Unit, target: Target
-) -> tuple[str, Launch]:
+) -> tuple[str, DeviceLaunch]:
     """Its text and its launch, both without a name, so that equal kernels have equal texts."""
     w, block = Writer(unit), function.block
     memory = Memory(Indices(w, block.threads if block else 1))
@@ -86,7 +86,7 @@ def _kernel(
         w.text(),
         "}",
     ]
-    launch = Launch(
+    launch = DeviceLaunch(
         kernel="",
         blocks=dim_of(blocks),
         threads=block.threads,

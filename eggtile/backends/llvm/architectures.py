@@ -12,7 +12,7 @@ _X86_BASELINE = frozenset({"cmov", "cx8", "sse", "sse2"})  # the calling convent
 _DEFINITION = re.compile(r"^(define .* (?:nounwind|#\d+)) \{$", re.MULTILINE)
 
 
-class Settings(NamedTuple):
+class MachineSpec(NamedTuple):
     """What makes one of LLVM's target machines."""
 
     triple: str
@@ -27,7 +27,7 @@ class Intrinsic(NamedTuple):
     call: str
 
 
-def settings(target: Target) -> Settings:
+def machine_spec(target: Target) -> MachineSpec:
     """The target's features, and none of the others that its CPU's name would bring."""
     system = _SYSTEMS[target.os]
     match target.arch:
@@ -38,11 +38,11 @@ def settings(target: Target) -> Settings:
             if target.vector_bytes == 64:
                 flags.append("-prefer-256-bit")
             family = "x86_64" if target.bits == 64 else "i686"
-            return Settings(f"{family}-{system}", target.cpu, ",".join(flags))
+            return MachineSpec(f"{family}-{system}", target.cpu, ",".join(flags))
         case "arm":  # a name brings hundreds here, so it reaches LLVM only through `tuned`
             flags = [f"+{name}" for name in sorted(target.features)]
             family = "arm64" if target.os == "macos" else "aarch64"
-            return Settings(f"{family}-{system}", "generic", ",".join(flags))
+            return MachineSpec(f"{family}-{system}", "generic", ",".join(flags))
         case "nvgpu":
             _refuse(target)
         case _:
@@ -51,7 +51,7 @@ def settings(target: Target) -> Settings:
 
 def tuned(text: str, target: Target) -> str:
     """The IR, with its functions scheduled for the target's CPU."""
-    if settings(target).cpu == target.cpu:
+    if machine_spec(target).cpu == target.cpu:
         return text
     return _DEFINITION.sub(rf'\1 "tune-cpu"="{target.cpu}" {{', text)
 

@@ -34,8 +34,8 @@ _COMPILED_GROWTH = 64  # LLVM takes about a third of that
 _unused: list[Any] = []  # LLVM objects to close, last first, as soon as the lock is free
 
 
-class Library:
-    """Code in memory. Its addresses, `library[symbol]`, are good for as long as it lives."""
+class LinkedObject:
+    """Code in memory. Its addresses, `code[symbol]`, are good for as long as it lives."""
 
     def __init__(self, jit: Any, tracker: Any) -> None:
         self._tracker = tracker
@@ -55,7 +55,7 @@ def _emit(text: str, target: Target) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-class Foreign(NamedTuple):
+class CustomModule(NamedTuple):
     """A module that holds a custom op's code."""
 
     operation: str
@@ -63,7 +63,7 @@ class Foreign(NamedTuple):
     text: str
 
 
-def linked(text: str, others: Sequence[Foreign], target: Target) -> str:
+def linked(text: str, others: Sequence[CustomModule], target: Target) -> str:
     """The IR with these modules in it, each optimised and keeping its names to itself."""
     with _prepared(text, target) as (machine, module):
         for other in others:
@@ -117,7 +117,7 @@ def assembly(text: str, target: Target) -> str:
         return str(machine.emit_assembly(module))
 
 
-def load(code: bytes, symbols: Iterable[str]) -> Library:
+def load(code: bytes, symbols: Iterable[str]) -> LinkedObject:
     """Link an object file for this machine against the process, and look up `symbols`."""
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for symbol in symbols:
@@ -129,7 +129,7 @@ def load(code: bytes, symbols: Iterable[str]) -> Library:
         # JITLink keeps an object's sections together, which the small code model needs.
         jit = llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
         try:
-            return Library(jit, builder.link(jit, "eggtile"))
+            return LinkedObject(jit, builder.link(jit, "eggtile"))
         except BaseException:
             jit.close()
             raise
@@ -138,7 +138,7 @@ def load(code: bytes, symbols: Iterable[str]) -> Library:
 @contextmanager
 def _prepared(text: str, target: Target) -> Iterator[tuple[Any, Any]]:
     """A target machine and the verified module, in a context of its own so that all is freed."""
-    triple, cpu, flags = architectures.settings(target)
+    triple, cpu, flags = architectures.machine_spec(target)
     with (
         headroom.Needed("LLVM", headroom.COMPILER + _COMPILED_GROWTH * len(text)),
         _inside_llvm(),

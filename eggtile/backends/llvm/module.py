@@ -37,12 +37,12 @@ def generate(module: Module) -> Executable:
     sizes: dict[Dim, int] = {}
     entry = EntryFunction(module, arena, unit, sizes)
     tasks: dict[Hashable, str] = {}  # equal layers share their code
-    customs: list[machine.Foreign] = []
+    customs: list[machine.CustomModule] = []
     for function in module.functions:
         if function.custom:
             name = function.name
             text, count = custom_module(function, module.target, module.threads, sizes)
-            customs.append(machine.Foreign(function.custom.operation.name, name, text))
+            customs.append(machine.CustomModule(function.custom.operation.name, name, text))
             unit.globals[name] = f"declare void @{name}{_TASK}"
             entry.add(function, name, count, min(count, module.threads))
             continue

@@ -10,7 +10,7 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
 from eggtile.errors import Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM, failure, opt_ins
@@ -132,7 +132,7 @@ class _LoadedModule:
         finally:
             self._states.append(state)
 
-    def at(self, launches: Sequence[Launch]) -> "_LoadedModule":
+    def at(self, launches: Sequence[DeviceLaunch]) -> "_LoadedModule":
         other = copy.copy(self)
         other._launches, other._states = list(launches), []
         return other
@@ -154,7 +154,9 @@ class _LaunchState:
     copies them as it queues a launch, so a call has only to fill the slots.
     """
 
-    def __init__(self, launches: Sequence[Launch], functions: dict[str, Any], buffers: int) -> None:
+    def __init__(
+        self, launches: Sequence[DeviceLaunch], functions: dict[str, Any], buffers: int
+    ) -> None:
         self._inner = list({p for launch in launches for p in launch.pointers if p.offset})
         self._maps = list({m for launch in launches for m in launch.maps})
         pointers = [*(Pointer(n, 0) for n in range(buffers)), *self._inner]

@@ -7,7 +7,7 @@ import numpy as np
 
 from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.cuda.prelude import with_prelude
-from eggtile.backends.executable import DeviceExecutable, Launch, Pointer
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer
 from eggtile.runtime.cuda.devices import Device, Resident, as_bytes
 from eggtile.runtime.cuda.views import DeviceView, dense_strides
 from eggtile.targets import Target
@@ -74,7 +74,9 @@ def _kernel(device: Device, target: Target, unit: int) -> Resident:
     source = with_prelude(
         _KERNEL.format(unit=_UNITS[unit], threads=_THREADS, step=blocks * _THREADS)
     )
-    launch = Launch("strided_copy", blocks, _THREADS, 0, (), tuple(Pointer(n, 0) for n in range(3)))
+    launch = DeviceLaunch(
+        "strided_copy", blocks, _THREADS, 0, (), tuple(Pointer(n, 0) for n in range(3))
+    )
     return Resident(
         device, DeviceExecutable(compile_cuda(source, target), source, 0, (launch,)), ()
     )

@@ -6,7 +6,7 @@ Addresses and streams are the driver's own handles, as integers.
 from collections.abc import Sequence
 from typing import Protocol
 
-from eggtile.backends.executable import DeviceExecutable, Launch
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch
 from eggtile.errors import DeviceError, Error, OutOfMemory, located
 from eggtile.ir.dtypes import NDArray
 
@@ -20,7 +20,7 @@ class LoadedModule(Protocol):
     def run(self, addresses: tuple[int, ...], stream: int) -> None:
         """Queue its launches, on the buffers at these addresses."""
 
-    def at(self, launches: Sequence[Launch]) -> "LoadedModule":
+    def at(self, launches: Sequence[DeviceLaunch]) -> "LoadedModule":
         """The same code for other launches. It must be forgotten before this one is unloaded."""
 
     def forget(self) -> None:
@@ -63,7 +63,7 @@ class Driver(Protocol):
     def load(self, executable: DeviceExecutable) -> LoadedModule: ...
 
 
-def opt_ins(launches: Sequence[Launch]) -> dict[str, int]:
+def opt_ins(launches: Sequence[DeviceLaunch]) -> dict[str, int]:
     """The dynamic shared memory to ask for, for each kernel that has any.
 
     Even a little needs asking for, if with the kernel's static memory it passes 48 KiB.

@@ -9,7 +9,7 @@ from typing import Any
 
 from pycuda import driver as cu
 
-from eggtile.backends.executable import DeviceExecutable, Launch
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch
 from eggtile.ir.dtypes import NDArray
 from eggtile.runtime.cuda.driver import failure, opt_ins
 
@@ -93,7 +93,7 @@ class _LoadedModule:
         self._prepare(launches)
         loaded.add(self)
 
-    def _prepare(self, launches: Sequence[Launch]) -> None:
+    def _prepare(self, launches: Sequence[DeviceLaunch]) -> None:
         layouts = (struct.Struct(f"{len(k.pointers)}Q{len(k.sizes)}q") for k in launches)
         self._launches = [(k, layout.pack) for k, layout in zip(launches, layouts, strict=True)]
 
@@ -104,7 +104,7 @@ class _LoadedModule:
                 function = self._functions[k.kernel]
                 function._launch_kernel((k.blocks,), (k.threads,), parameters, k.shared_bytes, None)
 
-    def at(self, launches: Sequence[Launch]) -> "_LoadedModule":
+    def at(self, launches: Sequence[DeviceLaunch]) -> "_LoadedModule":
         other = copy.copy(self)
         other._prepare(launches)
         return other

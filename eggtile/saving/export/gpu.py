@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from eggtile.backends.cuda.nvrtc import compile_cuda
-from eggtile.backends.executable import DeviceExecutable, Launch
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch
 from eggtile.ir.dims import Dim, Extent
 from eggtile.ir.sized import dim_of
 from eggtile.saving.export import header
@@ -203,7 +203,7 @@ def _variant(
         base, start = places[buffer]
         return " + ".join(t for t in (f"buffers[{base}]", str(start), number(offset)) if t != "0")
 
-    def launch(k: Launch) -> str:
+    def launch(k: DeviceLaunch) -> str:
         lines = [f"char room[{128 * (len(k.maps) + 1)}] = {{0}};"] if k.maps else []
         parameters = [f"map_at(room, {i})" for i in range(len(k.maps))]
         for place, (buffer, offset, *shape) in zip(parameters, k.maps, strict=True):

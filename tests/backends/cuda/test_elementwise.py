@@ -11,7 +11,7 @@ from eggtile.backends.cuda.elementwise import apply, cast, constant
 from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.cuda.writer import Unit, Value, Writer, c_type
-from eggtile.backends.executable import Launch, Pointer
+from eggtile.backends.executable import DeviceLaunch, Pointer
 from eggtile.ir.dtypes import BOOL, BY_NAME, FLOAT32, FLOAT64, HALVES, INTEGERS, kind
 from eggtile.ir.ops import FUNCTIONS
 from tests.backends.cuda.emulator import Emulated
@@ -62,7 +62,7 @@ class Kernels:
         arrays = [np.empty(blocks * THREADS, self.results[name])]
         arrays += [np.resize(a, blocks * THREADS) for a in args]
         pointers = tuple(Pointer(i, 0) for i in range(len(arrays)))
-        launch = Launch(f"k_{name}", blocks, THREADS, 0, (), pointers)
+        launch = DeviceLaunch(f"k_{name}", blocks, THREADS, 0, (), pointers)
         self.emulated.launch(launch, [(a.ctypes.data, a.nbytes) for a in arrays])
         return arrays[0][: len(args[0])]
 

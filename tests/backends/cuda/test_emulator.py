@@ -7,7 +7,7 @@ import pytest
 
 import eggtile as et
 from eggtile.backends.cuda.prelude import with_prelude
-from eggtile.backends.executable import DeviceExecutable, Launch, Pointer, TensorMap
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
 from eggtile.ir.dtypes import BFLOAT16, FLOAT16
 from tests.backends.cuda.emulator import Emulated, Fault, run
 from tests.backends.cuda.emulator.products import MMA, WGMMA
@@ -27,10 +27,12 @@ def check_product(code, shape, dtype=BFLOAT16, row_major=False):
     stored, c = b if row_major else b.T, np.full((m, n), np.nan, "float32")
     if "TensorMap" in code:
         maps = (TensorMap(0, 0, m, k, 128), TensorMap(1, 0, *stored.shape, 64))
-        launch = Launch("product", -(-m // 128) * -(-n // 128), 256, 65552, maps, (Pointer(2, 0),))
+        launch = DeviceLaunch(
+            "product", -(-m // 128) * -(-n // 128), 256, 65552, maps, (Pointer(2, 0),)
+        )
     else:
         pointers = tuple(Pointer(i, 0) for i in range(3))
-        launch = Launch("product", -(-m // 64) * -(-n // 64), 128, 32768, (), pointers)
+        launch = DeviceLaunch("product", -(-m // 64) * -(-n // 64), 128, 32768, (), pointers)
     source = product_source(code, shape, dtype, row_major)
     run(DeviceExecutable(b"", source, 0, (launch,)), [a, stored, c])
     np.testing.assert_allclose(c, a.astype(float) @ b.astype(float), atol=3e-5)
@@ -169,7 +171,7 @@ def small():
 def launched(emulated, kernel, x=None, **changes):
     x = np.arange(256, dtype="float32") if x is None else x
     matrix = np.ones(512, "float32")
-    launch = Launch(kernel, 1, 128, 16384, (TensorMap(1, 0, 16, 64, 8),), (Pointer(0, 0),))
+    launch = DeviceLaunch(kernel, 1, 128, 16384, (TensorMap(1, 0, 16, 64, 8),), (Pointer(0, 0),))
     emulated.launch(launch._replace(**changes), [(a.ctypes.data, a.nbytes) for a in (x, matrix)])
     return x
 
@@ -257,8 +259,8 @@ def test_kernels_meet_in_a_poisoned_arena():
       y[blockIdx.x] = 2 * x[blockIdx.x];
     }
     """
-    first = Launch("twice", 2, 1, 0, (), (Pointer(0, 0), Pointer(2, 16)))
-    second = Launch("twice", 3, 1, 0, (), (Pointer(2, 16), Pointer(1, 0)))
+    first = DeviceLaunch("twice", 2, 1, 0, (), (Pointer(0, 0), Pointer(2, 16)))
+    second = DeviceLaunch("twice", 3, 1, 0, (), (Pointer(2, 16), Pointer(1, 0)))
     x, y = np.broadcast_to(np.float32(1), 2), np.zeros(3, "float32")
     run(DeviceExecutable(b"", source, 28, (first, second)), [x, y])
     np.testing.assert_array_equal(y, [4, 4, np.nan])

@@ -7,7 +7,7 @@ import numpy as np
 import eggtile as et
 from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.cuda.prelude import with_prelude
-from eggtile.backends.executable import DeviceExecutable, Launch, Pointer
+from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer
 from eggtile.frontends import trace_expression
 from eggtile.ir.weights import recipe_graph
 from eggtile.runtime.compiled import Compiled, specs
@@ -38,7 +38,7 @@ _cubin = cache(compile_cuda)
 
 def launch(kernel, *buffers, threads=SIZE, shared=0, maps=()):
     pointers = tuple(Pointer(*b) if isinstance(b, tuple) else Pointer(b, 0) for b in buffers)
-    return Launch(kernel, 1, threads, shared, maps, pointers)
+    return DeviceLaunch(kernel, 1, threads, shared, maps, pointers)
 
 
 def compiled(traced, launches, target="cuda", arena=0, source=SOURCE):

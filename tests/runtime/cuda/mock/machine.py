@@ -14,7 +14,7 @@ from functools import cache
 
 import numpy as np
 
-from eggtile.backends.executable import Launch, Pointer, TensorMap
+from eggtile.backends.executable import DeviceLaunch, Pointer, TensorMap
 
 H100 = {75: 9, 76: 0, 16: 132, 39: 2048, 82: 65536, 81: 233472, 97: 232448, 38: 50 << 20, 87: 2}
 H100 |= {36: 2_619_000, 37: 5120}  # by their numbers in CUdevice_attribute
@@ -162,7 +162,7 @@ class Machine:
                 (maps if shape else pointers).append(
                     (TensorMap if shape else Pointer)(*place, *shape)
                 )
-            launch = Launch(
+            launch = DeviceLaunch(
                 function.name, blocks, threads, shared, tuple(maps), tuple(pointers), sizes
             )
             try:
