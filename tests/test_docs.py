@@ -1,9 +1,11 @@
 """The examples in the README, the docs and `examples/` run.
 
 A page's blocks run in order, in one folder. One whose fence names a file, as in `c main.c`, is
-written there. Fragments of C are compiled by `tests/saving/export`.
+written there. An `output` block is what the Python before it prints, with `...` for what is left
+out. Fragments of C are compiled by `tests/saving/export`.
 """
 
+import doctest
 import os
 import re
 import runpy
@@ -21,7 +23,7 @@ from eggtile.tools.cli import main
 from tests import ROOT
 from tests.frontends.onnx.models import floats, model
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 FENCE = re.compile(r"^```(\w*) ?(\S*)\n(.*?)^```", re.S | re.M)
 ONLY_SHOWN = ("", "text", "c")
 
@@ -82,7 +84,11 @@ def test_page(page, tmp_path, monkeypatch, capsys):
         if file:
             Path(file).write_text(text)
         elif language == "python":
+            capsys.readouterr()
             exec(text, names)
+        elif language == "output":
+            printed = capsys.readouterr().out
+            assert doctest.OutputChecker().check_output(text, printed, doctest.ELLIPSIS), printed
         elif language == "sh":
             for line in text.splitlines():
                 status, output = run(line, capsys)

@@ -28,7 +28,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import HALVES, kind
 from eggtile.ir.expr import Expr
-from eggtile.ir.regions import STREAM, in_stream, loop_of
+from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
@@ -60,9 +60,8 @@ def derive(
     deposit = roots[0] if isinstance(roots[0].offer, offers.Deposit) else None
     roots = deposit.operands if deposit else roots
     first = roots[0]
-    rank = first.tensor.rank
-    loops = {loop_of(first.region, a, rank): n for a, n in enumerate(first.tensor.shape)}
-    loops = {loop: n for loop, n in loops.items() if loop not in (0, STREAM)}
+    axes = zip(loops_of(first.region, first.tensor.rank), first.tensor.shape, strict=True)
+    loops = {loop: n for loop, n in axes if loop not in (0, STREAM)}
     if stream:
         loops[STREAM] = stream
     return _BodyBuilder(nodes, loops, vector_loop, rounded).body(roots, deposit)
@@ -95,8 +94,7 @@ class _BodyBuilder:
     def body(self, roots: Sequence[Node], deposit: Node | None) -> Body:
         """The roots are the results, or else the values and indices of the `deposit`."""
         t, region = roots[0].tensor, roots[0].region
-        walked = (loop_of(region, a, t.rank) for a in range(t.rank))
-        box = [_span(loop, n) for loop, n in zip(walked, t.shape, strict=True)]
+        box = [_span(loop, n) for loop, n in zip(loops_of(region, t.rank), t.shape, strict=True)]
         sweep = max(self.ready[root] for root in roots)
         last = self.last = self.stage(t, box, sweep, in_stream(region))
         sites = self.deposited(deposit) if deposit else [last] * len(roots)

@@ -12,7 +12,7 @@ from eggtile.errors import NotForced, located
 from eggtile.extract.schedule import Kernel, Plan
 from eggtile.ir import offers
 from eggtile.ir.offers import Offer, Space
-from eggtile.ir.regions import STREAM, loop_of
+from eggtile.ir.regions import STREAM, loops_of
 from eggtile.options import Pin
 
 # Offers of one family stand in for each other. Other kinds that share a goal are taken together.
@@ -75,7 +75,7 @@ class Menus:
 
 def obeys(kernel: Kernel, pin: Pin) -> bool:
     t, region = kernel.body.results[0], kernel.body.region
-    walked = (loop_of(region, axis, t.rank) for axis in range(t.rank))
+    walked = loops_of(region, t.rank)
     tile = [
         n if k in (0, STREAM) else kernel.steps[k] for k, n in zip(walked, t.shape, strict=True)
     ]

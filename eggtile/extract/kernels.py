@@ -28,7 +28,7 @@ from eggtile.extract.model import Candidate, CostModel, Derive
 from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
 from eggtile.ir.offers import Deposit, Grid, Share, Space
-from eggtile.ir.regions import STREAM, in_stream, loop_of
+from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 
@@ -157,7 +157,7 @@ class KernelSearch:
     ) -> Iterator[Iterator[Candidate]]:
         """For each stream in one region, its candidates, which are priced as they are read."""
         region, t = grids[0].region, group.results[0]
-        extents = {loop_of(region, axis, t.rank): n for axis, n in enumerate(t.shape)}
+        extents = dict(zip(loops_of(region, t.rank), t.shape, strict=True))
         streams = [extents.get(STREAM, 0)]
         for stream in streams:  # it grows, as the chooser meets reductions that could be streamed
             chooser = OfferChooser(self.space, group.loads.__contains__, stream)
@@ -203,7 +203,7 @@ def _promising(group: FusionGroup, regions: Collection[int]) -> list[int]:
                 reduced_extents.add(member.shape[axis])
             case ir.Matmul():
                 products += 1
-    long_axes = [axis for axis, n in enumerate(t.shape) if n != 1 and n != 0]
+    long_axes = [axis for axis, n in enumerate(t.shape) if n not in (0, 1)]
 
     def is_promising(region: int) -> bool:
         off_grid = [axis for axis in long_axes if loop_of(region, axis, t.rank) in (0, STREAM)]

@@ -18,6 +18,10 @@ def loop_of(region: int, axis: int, rank: int) -> int:
     return (region >> (_BITS * (rank - 1 - axis))) & STREAM
 
 
+def loops_of(region: int, rank: int) -> list[int]:
+    return [loop_of(region, axis, rank) for axis in range(rank)]
+
+
 def in_stream(region: int) -> bool:
     """Whether the stream walks some axis, all of whose bits are then set."""
     return bool(region & (region >> 1) & (region >> 2) & (region >> 3) & _LOWEST_BITS)
