@@ -5,7 +5,7 @@ import copyreg
 from eggtile.errors import Error
 from eggtile.frontends import constant, erf, tensor
 from eggtile.frontends.onnx import from_onnx
-from eggtile.jit import Jitted, JittedMethod, jit
+from eggtile.jit import BoundMethod, Jitted, UnboundMethod, jit
 from eggtile.operation import Operation
 from eggtile.optimize import optimize
 from eggtile.program import Program
@@ -16,7 +16,8 @@ from eggtile.targets import Target
 # Pickles name functions of `saving`, which stands above these classes.
 copyreg.pickle(Program, pickling.reduce)
 copyreg.pickle(Jitted, functions.reduce)
-copyreg.pickle(JittedMethod, functions.reduce_method)
+copyreg.pickle(BoundMethod, functions.reduce_bound)
+copyreg.pickle(UnboundMethod, functions.reduce_unbound)
 
 __all__ = [
     "Error",

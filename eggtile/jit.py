@@ -6,7 +6,7 @@ import types
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, overload
+from typing import Any, Self, overload
 
 import numpy as np
 
@@ -176,11 +176,64 @@ class _Dispatcher(Transparent):
                 located("`program` takes NumPy arrays. Compile expressions with eggtile.optimize.")
             ) from None
 
+    def __repr__(self) -> str:
+        return f"<jitted {self._fn!r}>"
 
-class JittedMethod(_Dispatcher):
-    """A jitted method, bound to its object."""
+
+class _Method(_Dispatcher):
+    """A jitted function that is reached through a class or an object. It is made at each access,
+    so it compares as the plain method does, and has its name and its other attributes."""
 
     __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        return self._fn if name == "__wrapped__" else getattr(self._fn, name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Method) and (self._fn, self._traces) == (other._fn, other._traces)
+
+    def __hash__(self) -> int:
+        return hash(self._fn)
+
+    def __copy__(self) -> Self:
+        return self
+
+
+class BoundMethod(_Method):
+    __slots__ = ()
+    __doc__ = property(lambda self: self._fn.__doc__)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "BoundMethod":
+        return BoundMethod(copy.deepcopy(self._fn, memo), self._traces)
+
+
+class UnboundMethod(_Method):
+    __slots__ = ("_owner",)
+    __doc__ = property(lambda self: self._fn.__doc__)
+
+    def __init__(self, fn: Callable[..., Any], traces: _Traces, owner: type) -> None:
+        super().__init__(fn, traces)
+        self._owner = owner
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        dispatcher, rest = self._given(args)
+        return dispatcher(*rest, **kwargs)
+
+    def program(self, /, *args: Any, **kwargs: Any) -> Program:
+        dispatcher, rest = self._given(args)
+        return dispatcher.program(*rest, **kwargs)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def _given(self, args: tuple[Any, ...]) -> tuple[_Dispatcher, tuple[Any, ...]]:
+        """An object of the class is `self`, and no input, however it is passed."""
+        if args and isinstance(args[0], self._owner):
+            return self.__get__(args[0]), args[1:]
+        return _Dispatcher(self._fn, self._traces), args
+
+    def __get__(self, instance: object, owner: type = object) -> _Method:
+        return _reached(self, instance, owner)
 
 
 class Jitted(_Dispatcher):
@@ -190,19 +243,8 @@ class Jitted(_Dispatcher):
         functools.update_wrapper(self, fn, updated=())
         super().__init__(fn, _Traces(options, varying))
 
-    def __get__(self, instance: object, owner: type = object) -> Callable[..., Any]:
-        if instance is None:
-            return self._unbound(owner)
-        return JittedMethod(types.MethodType(self._fn, instance), self._traces)
-
-    def _unbound(self, owner: type) -> Callable[..., Any]:
-        @functools.wraps(self._fn)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            if args and isinstance(args[0], owner):
-                return self.__get__(args[0])(*args[1:], **kwargs)
-            return self(*args, **kwargs)
-
-        return call
+    def __get__(self, instance: object, owner: type = object) -> _Method:
+        return _reached(self, instance, owner)
 
     def __copy__(self) -> "Jitted":
         return self
@@ -228,8 +270,11 @@ class Jitted(_Dispatcher):
         carry.__module__, carry.__qualname__ = fn.__module__, f"{fn.__qualname__}._carrier"
         return carry
 
-    def __repr__(self) -> str:
-        return f"<jitted {self._fn!r}>"
+
+def _reached(function: _Dispatcher, instance: object, owner: type) -> _Method:
+    if instance is None:
+        return UnboundMethod(function._fn, function._traces, owner)
+    return BoundMethod(types.MethodType(function._fn, instance), function._traces)
 
 
 Dims = Mapping[str, Sequence[Any] | Mapping[int, str]] | None

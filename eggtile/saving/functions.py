@@ -7,6 +7,7 @@ import hashlib
 import io
 import sys
 import types
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 
@@ -14,7 +15,7 @@ import cloudpickle
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.declarations import Varying
-from eggtile.jit import Jitted, JittedMethod
+from eggtile.jit import BoundMethod, Jitted, UnboundMethod
 from eggtile.saving import description
 from eggtile.saving.pickling import arrivals
 from eggtile.targets import Target
@@ -29,15 +30,24 @@ def reduce(wrapper: Jitted) -> str | tuple[Any, ...]:
     return _blank, (), state, None, None, _fill
 
 
-def reduce_method(bound: JittedMethod) -> tuple[Any, ...]:
+def reduce_bound(method: BoundMethod) -> tuple[Any, ...]:
     """As Python's own methods are: the object and a name."""
-    method = bound._fn
-    assert isinstance(method, types.MethodType)
-    for kind in type(method.__self__).__mro__:
+    holder = method.__self__  # of a class method, the class
+    classes = (*(holder.__mro__ if isinstance(holder, type) else ()), *type(holder).__mro__)
+    return getattr, (holder, _name_of(method.__func__, classes))
+
+
+def reduce_unbound(method: UnboundMethod) -> tuple[Any, ...]:
+    return getattr, (method._owner, _name_of(method._fn, method._owner.__mro__))
+
+
+def _name_of(fn: Callable[..., Any], classes: Iterable[type]) -> str:
+    for kind in classes:
         for name, member in vars(kind).items():
-            if isinstance(member, Jitted) and member._fn is method.__func__:
-                return getattr, (method.__self__, name)
-    raise Unsupported(located(f"cannot pickle {method!r}, which its class no longer has"))
+            member = member.__func__ if isinstance(member, classmethod) else member
+            if isinstance(member, Jitted) and member._fn is fn:
+                return name
+    raise Unsupported(located(f"cannot pickle {fn!r}, which its class no longer has"))
 
 
 def _named(wrapper: Jitted) -> bool:

@@ -1,4 +1,5 @@
 import copy
+import inspect
 import pickle
 import subprocess
 import sys
@@ -97,3 +98,49 @@ def test_functions_of_a_script():
     """
     for f in pickle.loads(subprocess.check_output([sys.executable, "-c", script])):
         np.testing.assert_array_equal(f(X), X * X)
+
+
+class Net:
+    scale = 2.0
+
+    @et.jit
+    def forward(self, x):
+        """Scales."""
+        return x * self.scale
+
+    @classmethod
+    @et.jit
+    def of_class(cls, x):
+        return x * cls.scale
+
+
+class Deeper(Net):
+    inherited = Net.forward
+
+    @et.jit
+    def forward(self, x):
+        return Net.forward(self, x) + 1
+
+
+COPIES = [copy.copy, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+
+
+@pytest.mark.parametrize("copied", COPIES)
+def test_methods_are_copied_however_they_are_reached(copied):
+    x = np.arange(3.0)
+    assert (copied(Net.of_class)(x) == 2 * x).all()
+    assert (copied(Deeper().of_class)(x) == 2 * x).all()
+    assert (copied(Net.forward)(Deeper(), x) == 2 * x).all()
+    assert (copied(Deeper().forward)(x) == 2 * x + 1).all()
+
+
+def test_a_method_passes_for_the_plain_one():
+    net, x = Deeper(), np.arange(3.0)
+    above = super(Deeper, net).forward
+    assert (above.__name__, above.__doc__, above.__self__) == ("forward", "Scales.", net)
+    assert (Net.forward.__name__, Net.forward.__doc__) == ("forward", "Scales.")
+    assert str(inspect.signature(above)) == "(x)"
+    assert len({net.forward, net.forward, above, Deeper().forward}) == 3
+    for method in above, copy.deepcopy(above), net.inherited:
+        assert (method(x) == 2 * x).all()
+    assert (Net.forward.program(net, x)(x=x) == 2 * x).all()
