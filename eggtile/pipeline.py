@@ -33,7 +33,7 @@ from eggtile.runtime.loader import load
 from eggtile.runtime.memory import shortage
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook, rulebook
-from eggtile.saturate.sandbox import runaway
+from eggtile.saturate.sandbox.runaway import refuse_forced, saturate
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
 from eggtile.tiles.program import Module
@@ -45,7 +45,7 @@ class Rewritten(NamedTuple):
 
     graph: Graph  # with one more output, if it has guards that depend on a call
     used: list[str]  # the rules that gave it that form
-    misfits: list[Tensor]  # its guards on constants
+    misfits: list[Tensor]  # tests of the constants; if one is true, this form does not suit them
     rules: Rulebook  # less any that ran away
     phases: list[Phase]
 
@@ -61,7 +61,7 @@ class Compiler:
         self._require_room_to_tune(graph)
         rewritten = self.rewrite(graph)
         space, phases = self.offer(rewritten)
-        runaway.refuse_forced(self.options.force, phases)
+        refuse_forced(self.options.force, phases)
         plan, tuning = self._search(space, traced)
         require_forced(self.options.force, rewritten.used, plan)
         compiled = self.emit(plan, traced.graph)
@@ -76,7 +76,7 @@ class Compiler:
     def rewrite(self, written: Graph) -> Rewritten:
         options, backend = self.options, self.backend
         with self.watch.step("algebra_saturation"):
-            found = runaway.saturate("algebra", written.numbered(), self.rules(), options)
+            found = saturate("algebra", written.numbered(), self.rules(), options)
         with self.watch.step("algebra_extraction"):
             estimates = backend.estimates(options.target)
             graph, used = choose_graph(found.result, estimates, options.force, options.guards)
@@ -89,7 +89,7 @@ class Compiler:
     def offer(self, rewritten: Rewritten) -> tuple[Space, list[Phase]]:
         """Every schedule on offer, and all the phases of saturation so far."""
         with self.watch.step("schedule_saturation"):
-            found = runaway.saturate("schedule", rewritten.graph, rewritten.rules, self.options)
+            found = saturate("schedule", rewritten.graph, rewritten.rules, self.options)
         return found.result, [*rewritten.phases, *found.phases]
 
     def planner(self, space: Space, noise: Noise | None = None) -> Planner:

@@ -2,7 +2,7 @@
 
 It takes the search's materialisations, which have one result each, and gives a list that is no
 longer. Both have producers first. So `x.min(1)` and `x.max(1)` become one kernel, which reads x
-once.
+from memory once.
 """
 
 from eggtile.extract.storage import Materialisation, Storage

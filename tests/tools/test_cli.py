@@ -104,6 +104,7 @@ def test_explain_prints_and_writes_what_is_asked(eggtile):
     assert "As written" in Path("r.html").read_text() and json.loads(Path("g.json").read_text())
     assert json.loads(eggtile(f"{ask} --stats")[1])["rules"]["log-exp"]["uses"] == 1
     assert "define void @eggtile_run" in eggtile(f"{ask} --source")[1]
+    assert "def kernel1(" in eggtile(f"{ask} --tiles")[1]
 
 
 def test_own_operations(eggtile):

@@ -22,6 +22,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
     add = instead.add_mutually_exclusive_group().add_argument
     add("--rule", metavar="NAME", action="append", help="where a rule was used, or why not")
     add("--source", action="store_true", help="the generated code")
+    add("--tiles", action="store_true", help="the loop nests that it is generated from")
     add("--stats", action="store_true", help="what the compile cost, as JSON")
     add = parser.add_argument_group("files to write").add_argument
     add("--html", metavar="PATH", help="a report to open in a browser")
@@ -41,8 +42,8 @@ def run(args: argparse.Namespace) -> int:
     with loading.their_code(file):
         if args.rule:
             text = "\n\n".join(map(program.explain, args.rule))
-        elif args.source:
-            text = program.source().rstrip("\n")
+        elif args.source or args.tiles:
+            text = program.source("tiles" if args.tiles else None).rstrip("\n")
         else:
             text = json.dumps(program.stats, indent=2) if args.stats else program.explain()
         if args.egraph is not None:
