@@ -1,16 +1,24 @@
-"""How a stage's loop nest touches memory, once its vector axis is known."""
+"""How a stage's loop nest walks memory.
+
+It takes a `Stage` and the kernel's vector loop. It gives the stage's *vector variable*, which lies
+along the lanes, and an `Access` for each load and store. An access's *pace* is the number of
+elements from one lane to the next. With j along the lanes, and 100 columns in x:
+
+    x[i, j]       1       one load
+    x[i, 0]       0       one load, broadcast
+    x[j, i]       100     a load for each lane
+    x[i, k[j]]    None    an address and a load for each lane
+"""
 
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
+from eggtile.extract.cpu import constants
 from eggtile.extract.schedule import Body, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, address, variable
 from eggtile.ir.indexmap import Shape, row_major
 from eggtile.ir.tensor import Weight
-
-_FEW = 4
-_LONG = 80  # stands for the length of a span whose step is not yet known
 
 
 class Access(NamedTuple):
@@ -41,8 +49,12 @@ def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> s
         last = max(spans, key=lambda name: (name in stage.kept, int(name[1:])))
         # With few rows or columns, turning the large factor would cost more than the product.
         rows, columns = stage.product.shape[-2:]
-        large = stage.term.args[rows <= columns]
-        if min(rows, columns) <= _FEW and isinstance(large, ex.Read) and large.index:
+        large = stage.term.args[1 if rows <= columns else 0]
+        if (
+            min(rows, columns) <= constants.THIN_PRODUCT
+            and isinstance(large, ex.Read)
+            and large.index
+        ):
             for name in large.index[-1].variables() & spans.keys():
                 lo, hi = spans[name].bounds(body.loops)
                 if large.index[-1].terms == variable(name).terms and hi - lo + 1 >= lanes:
@@ -51,7 +63,9 @@ def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> s
         lo, hi = spans[last].bounds(body.loops)
         if hi - lo + 1 >= lanes:
             return last
-    return next((name for name, span in spans.items() if span.loop == vector_loop != 0), last)
+    if not vector_loop:
+        return last
+    return next((name for name, span in spans.items() if span.loop == vector_loop), last)
 
 
 def scratch_order(stage: Stage, vector: str | None) -> list[str]:
@@ -71,19 +85,21 @@ class Accesses:
         for name in reversed(scratch_order(stage, vector)):
             span = stage.kept[name]
             strides[name] = stride
-            stride *= _LONG if span.loop else span.hi - span.lo + 1
+            stride *= constants.UNKNOWN_STEP if span.loop else span.hi - span.lo + 1
         own = tuple([strides[name] for name in stage.kept])
         self._strides[stage] = row_major(stage.tensor.shape) if stage is self._last else own
         index = tuple([ZERO if span.single else variable(n) for n, span in stage.kept.items()])
         offset, variables, pace = _walk(index, self._strides[stage], vector, lanes)
-        pace, itemsize = None if vector in stage.ordered else pace, stage.tensor.dtype.itemsize
-        return Access("store", offset, variables, pace, itemsize, bool(stage.scatter))
+        if vector in stage.ordered:
+            pace = None
+        itemsize = stage.tensor.dtype.itemsize
+        return Access("store", offset, variables, pace, itemsize, tested=bool(stage.scatter))
 
     def read(self, read: ex.Read, vector: str | None, lanes: int) -> Access:
         source, index = read.source, read.index
         if isinstance(source, Stage):
-            found = _walk(index, self._strides[source], vector, lanes)
-            return Access("scratch", *found, read.dtype.itemsize, False)
+            offset, variables, pace = _walk(index, self._strides[source], vector, lanes)
+            return Access("scratch", offset, variables, pace, read.dtype.itemsize, tested=False)
         offset, variables, pace = _walk(index, _row_major(source.shape), vector, lanes)
         if read.lookup is not None:
             variables |= ex.variables(read.args[-1])
@@ -94,6 +110,7 @@ class Accesses:
 
 
 def _matrix(index: tuple[Affine, ...]) -> frozenset[str]:
+    """The variables of the last two axes, if each is all of its axis's index and in no other."""
     names = [name for i in index for name in i.variables()]
     own = [variable(name) for name in names[-2:] if names.count(name) == 1]
     return frozenset(names[-2:] if len(own) == 2 and tuple(own) == index[-2:] else ())
@@ -106,6 +123,7 @@ _row_major = lru_cache(1024)(row_major)
 def _walk(
     index: tuple[Affine, ...], strides: Shape, vector: str | None, lanes: int
 ) -> tuple[Affine, frozenset[str], int | None]:
+    """An access's offset, variables and pace."""
     offset = address(index, strides)
     pace = offset.pace(vector, lanes) if vector else 0
     return Affine(0, offset.terms), frozenset(offset.variables()), pace

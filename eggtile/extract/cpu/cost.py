@@ -1,17 +1,26 @@
-"""The predicted time of a kernel on a CPU, at every tiling on offer at once."""
+"""The predicted time of a kernel on a CPU, at every tiling on offer at once.
+
+It takes a `Body`, and gives a `CpuCandidate` for each vector axis: the steps and the use of threads
+that take the fewest cycles. Arithmetic (`stages.py`) and traffic (`traffic.py`) overlap in part, so
+1,000 cycles of one and 500 of the other take 1,300. Threads then share that work, and the
+*makespan* is the time until the last of them is done.
+"""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.extract.cpu import constants
+from eggtile.extract.cpu.constants import FITTED, Fitted
 from eggtile.extract.cpu.stages import StageModel
 from eggtile.extract.cpu.tiling import Tiling
-from eggtile.extract.cpu.traffic import TrafficModel
+from eggtile.extract.cpu.traffic import Traffic, TrafficModel
 from eggtile.extract.forcing import Menus
 from eggtile.extract.model import Amount, Derive, Noise
-from eggtile.extract.schedule import Body, CpuKernel, Stage
+from eggtile.extract.schedule import Body, CpuKernel, Layout
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import (
@@ -31,15 +40,6 @@ from eggtile.ir.sized import most, varies
 from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Weight
 from eggtile.options import Options
 
-_TILE = 15  # cycles to set one up
-_CALL = 30  # and a kernel
-_EXPOSED = 0.6  # of the shorter of arithmetic and traffic, the share that the longer cannot hide
-_EXPOSED_BY_PRODUCTS = 0.4  # whose long loops give the prefetcher time
-_JITTER = 0.3  # of a task, by which threads finish apart: cores are seldom equally fast
-_AMPLE = 32  # the least step for a named loop whose typical extent is one tile
-_WHOLE = 1024  # the longest that such a loop may be and never be cut
-_MEMORY_PENALTY = 0.05  # cycles for each byte of a large intermediate, which needs the shared cache
-
 
 @dataclass(frozen=True)
 class CpuCandidate:
@@ -52,45 +52,53 @@ class CpuCandidate:
     threads: Threads | None
 
 
+class _KernelCycles(NamedTuple):
+    """Over all tiles, on one thread."""
+
+    total: Amount
+    outside: Amount  # of that, the arithmetic outside the stream
+    memory_bound: Amount
+
+
 class CpuModel:
     language: Language = "llvm"
 
-    def __init__(self, space: Space, options: Options, menus: Menus, noise: Noise | None) -> None:
-        self.menus = menus
-        self.space, self.target, self.threads = space, options.target, options.threads
+    def __init__(
+        self,
+        space: Space,
+        options: Options,
+        menus: Menus,
+        noise: Noise | None,
+        fitted: Fitted = FITTED,
+    ) -> None:
+        self.space, self.menus, self.fitted = space, menus, fitted
+        self.target, self.threads = options.target, options.threads
+        self.cores = min(self.threads, self.target.cores)
         self.noise = noise or (lambda shape: 1.0)
         graph = space.graph
         resident = {*graph.outputs, *(t for t in graph.tensors if isinstance(t.op, Input | Weight))}
-        self.stages = StageModel(space, self.target)
-        self._traffic: tuple[Body | None, tuple[Amount, Amount]] = None, (0, 0)
-        self.traffic = TrafficModel(
-            space, self.target, self.threads, sum(t.nbytes for t in resident)
-        )
-        self._tilings: dict[tuple[tuple[int, int], ...], tuple[Tiling, list[list[int]]]] = {}
-
-    def tiling(self, body: Body) -> tuple[Tiling, list[list[int]]]:
-        key = tuple(body.loops.items())
-        if key not in self._tilings:
-            menus = [self.menus.steps(loop, body.loops) for loop in body.loops]
-            self._tilings[key] = Tiling(body.loops, menus), menus
-        return self._tilings[key]
+        resident_bytes = sum(t.nbytes for t in resident)
+        self.stages = StageModel(space, self.target, fitted)
+        self.traffic = TrafficModel(space, self.target, fitted, self.threads, resident_bytes)
+        self._tilings: dict[tuple[tuple[int, int], ...], Tiling] = {}  # by a body's loops
+        self._last_body: Body | None = None
+        self._last_traffic = Traffic(0, 0)
 
     def floor(self, members: Iterable[Tensor], moved: Iterable[Tensor]) -> float:
         rates, cycles = self.target.rates, 0.0
         for t in members:
             vectors = t.size * carrier(t.dtype).itemsize / self.target.vector_bytes
             if isinstance(t.op, Matmul):
-                cycles += vectors * t.args[0].shape[-1] * (1.06 / rates.fma)
+                cycles += vectors * t.args[0].shape[-1] * (constants.FLOOR_OF_FMA / rates.fma)
             elif isinstance(t.op, Map):
                 cycles += vectors * getattr(rates, FUNCTIONS[t.op.function].cost.value)
         size = sum(t.nbytes for t in moved)
         traffic = size * float(self.traffic.per_byte(max(size, self.traffic.resident)))
-        return float(_overlapped(cycles, traffic, _EXPOSED_BY_PRODUCTS)) / min(
-            self.threads, self.target.cores
-        )
+        return float(_overlapped(cycles, traffic, self.fitted.exposed_in_products)) / self.cores
 
     def memory_penalty(self, t: Tensor) -> float:
-        return _MEMORY_PENALTY * t.nbytes * (t.nbytes > self.target.l3 // 4)
+        is_large = t.nbytes > self.target.l3 // constants.LARGE_INTERMEDIATES_IN_L3
+        return constants.MEMORY_PENALTY * t.nbytes if is_large else 0.0
 
     def prices(self, derive: Derive) -> Iterator[CpuCandidate]:
         plain = derive(0)
@@ -101,6 +109,53 @@ class CpuModel:
     def price(self, derive: Derive, strategy: Order | None) -> CpuCandidate:
         return self._price(derive(vector_loop(strategy)), strategy)
 
+    def kernel(self, candidate: CpuCandidate) -> CpuKernel:
+        body, order, threads = candidate.body, candidate.strategy, candidate.threads
+        tiling = Tiling(body.loops, [[step] for step in candidate.steps])
+        layouts, stages = [], []
+        for cost in self.stages.costs(body, vector_loop(order) if order else None, tiling):
+            best = min(cost.layouts, key=lambda each: each.cycles * self.noise(()))
+            layouts.append(best.layout)
+            stages.append(best.cycles + cost.epilogue)
+        bypasses = self.traffic.bypasses(body)
+        bypassed = frozenset(offer.tensor for offer in bypasses)
+        work = self._total(body, tiling, stages, self.traffic.cycles(body, tiling, bypassed))
+
+        steps = dict(zip(body.loops, candidate.steps, strict=True))
+        offers = [order, threads, *bypasses, *self._lanes_and_steps(body, layouts, steps)]
+        rules = [*body.rules, *(offer.rule for offer in offers if offer)]
+        rules += [rule for layout in layouts for rule in layout.rules]
+        return CpuKernel(
+            body=body,
+            steps=_with_room_to_grow(body, steps),
+            threads=self.threads if threads else 1,
+            parts=_parts(threads),
+            rules=tuple(rules),
+            seconds=self._seconds(self._makespan(body, tiling, work, threads)),
+            bound="memory" if work.memory_bound else "arithmetic",
+            layouts=tuple(layouts),
+            vector_loop=vector_loop(order),
+            bypass=bypassed,
+        )
+
+    def seconds(self, kernel: CpuKernel) -> float:
+        """The time of a kernel of fixed sizes, with every choice left as it is. It may be the
+        choice of a model with other `Fitted` prices, over the same space."""
+        body = kernel.body
+        tiling = Tiling(body.loops, [[kernel.steps[loop]] for loop in body.loops])
+        in_lanes = any(layout.vector for layout in kernel.layouts)
+        costs = self.stages.costs(body, kernel.vector_loop if in_lanes else None, tiling)
+        stages = [
+            dict(cost.layouts)[layout] + cost.epilogue
+            for cost, layout in zip(costs, kernel.layouts, strict=True)
+        ]
+        work = self._total(body, tiling, stages, self.traffic.cycles(body, tiling, kernel.bypass))
+        taken = (o for o in self._threads(body) if o.rule in kernel.rules)
+        threads = next((o for o in taken if _parts(o) == kernel.parts), None)
+        return self._seconds(self._makespan(body, tiling, work, threads))
+
+    # ---- What there is to choose from
+
     def _orders(self, body: Body) -> list[Order | None]:
         """The vector axes worth a price. Another than the last can only help a reduction, or
         where the last is short."""
@@ -108,116 +163,104 @@ class CpuModel:
         others = [
             offer
             for offer in self.space.on_offer(AlongLoop, body.region)
-            if offer.loop in list(body.loops)[-3:]
-            and body.loops[offer.loop] >= 4
+            if offer.loop in list(body.loops)[-constants.VECTOR_LOOPS :]
+            and body.loops[offer.loop] >= constants.LEAST_VECTOR_LOOP
             and (not last or _may_gain(body, offer.loop))
         ]
         return [*last, *others] or [None]
 
-    def _price(self, body: Body, order: Order | None) -> CpuCandidate:
-        tiling, menus = self.tiling(body)
-        if self._traffic[0] is not body:  # it is the same for each vector axis
-            self._traffic = body, self.traffic.cycles(body, tiling)
-        stages = self.stages.costs(body, vector_loop(order) if order else None, tiling)
-        work = _work([(s.stage, s.least + s.epilogue) for s in stages], self._traffic[1], tiling)
-        best = CpuCandidate(math.inf, body, order, (), None)
-        ways = list(self._makespans(body, tiling, work))
-        forced = [way for way in ways if way[0] and self.menus.forces([way[0]])]
-        for threads, cycles in forced or ways:
-            cycles = np.asarray(cycles * self.noise(tiling.shape))
-            at = int(cycles.argmin())
-            if cycles.flat[at] < best.cycles:
-                place = np.unravel_index(at, cycles.shape or (1,) * len(menus) or (1,))
-                steps = tuple(menu[i] for menu, i in zip(menus, place, strict=False))
-                best = CpuCandidate(float(cycles.flat[at]), body, order, steps, threads)
-        return best
+    def _threads(self, body: Body) -> list[Threads]:
+        """Threads share the grid, or else split the stream."""
+        offers = self.space.on_offer(Threads, body.region)
+        if any(loop != STREAM for loop in body.loops):
+            return [offer for offer in offers if isinstance(offer, ShareGrid)]
+        return [offer for offer in offers if isinstance(offer, SplitStream) and _can_split(body)]
 
-    def kernel(self, candidate: CpuCandidate) -> CpuKernel:
-        body, order, threads = candidate.body, candidate.strategy, candidate.threads
-        tiling = Tiling(body.loops, [[step] for step in candidate.steps])
-        layouts, stages = [], []
-        for cost in self.stages.costs(body, vector_loop(order) if order else None, tiling):
-            layout, cycles = min(cost.options, key=lambda option: option[1] * self.noise(()))
-            layouts.append(layout)
-            stages.append((cost.stage, cycles + cost.epilogue))
-        work = _work(stages, self.traffic.cycles(body, tiling), tiling)
-        cycles = next(c for t, c in self._makespans(body, tiling, work) if t == threads)
+    def _tiling(self, body: Body) -> Tiling:
+        key = tuple(body.loops.items())
+        if key not in self._tilings:
+            menus = [self.menus.steps(loop, body.loops) for loop in body.loops]
+            self._tilings[key] = Tiling(body.loops, menus)
+        return self._tilings[key]
 
-        steps = dict(zip(body.loops, candidate.steps, strict=True))
-        bypass = [o for t in body.results if (o := self.traffic.bypass(t, body))]
-        offers: list[Offer | None] = [order, threads, *bypass]
-        stages_in_lanes = (
-            s for s, layout in zip(body.stages, layouts, strict=True) if layout.vector
-        )
-        offers += {self.stages.lanes(s.terms or s.expressions): None for s in stages_in_lanes}
+    def _lanes_and_steps(
+        self, body: Body, layouts: Sequence[Layout], steps: Mapping[int, int]
+    ) -> list[Offer | None]:
+        """The offers that a kernel took for those."""
+        lanes = [
+            self.stages.lanes(stage.terms or stage.expressions)
+            for stage, layout in zip(body.stages, layouts, strict=True)
+            if layout.vector
+        ]
+        taken: list[Offer | None] = [*dict.fromkeys(lanes)]
         for loop, extent in body.loops.items():
             menu = self.space.on_offer(Step, extent)
-            offers.append(next((o for o in menu if o.step == steps[loop]), None))
-        for loop, extent in body.loops.items():
-            if loop != STREAM and varies(extent) and steps[loop] >= extent:
-                # To take all of a typical extent is to take all of one that is somewhat longer.
-                steps[loop] = min(most(extent), max(_AMPLE, 2 * steps[loop]))
-                if most(extent) <= _WHOLE and _repeats_product(body, loop):
-                    steps[loop] = most(extent)
-        rules = (*(o.rule for o in offers if o), *(r for layout in layouts for r in layout.rules))
-        return CpuKernel(
-            body,
-            steps,
-            self.threads if threads else 1,
-            threads.parts if isinstance(threads, SplitStream) else 1,
-            (*body.rules, *rules),
-            float(cycles) / self.target.rates.ghz * 1e-9,
-            "memory" if work.memory_bound else "arithmetic",
-            tuple(layouts),
-            vector_loop(order),
-            frozenset(offer.tensor for offer in bypass),
-        )
+            taken.append(next((o for o in menu if o.step == steps[loop]), None))
+        return taken
 
-    def _makespans(
-        self, body: Body, tiling: Tiling, work: "_Work"
-    ) -> Iterator[tuple[Threads | None, Amount]]:
-        """The kernel's cycles from start to end, for each way to use the threads."""
-        total = work.total
-        yield None, _CALL + total
-        cores, launch = min(self.threads, self.target.cores), self.target.rates.launch
-        grid = [loop for loop in body.loops if loop != STREAM]
-        for offer in self.space.on_offer(Threads, body.region):
-            if isinstance(offer, ShareGrid) and grid:
+    # ---- Pricing
+
+    def _price(self, body: Body, order: Order | None) -> CpuCandidate:
+        tiling = self._tiling(body)
+        if body is not self._last_body:  # its traffic is the same for each vector axis
+            bypassed = {offer.tensor for offer in self.traffic.bypasses(body)}
+            self._last_body, self._last_traffic = body, self.traffic.cycles(body, tiling, bypassed)
+        costs = self.stages.costs(body, vector_loop(order) if order else None, tiling)
+        stages = [cost.least + cost.epilogue for cost in costs]
+        work = self._total(body, tiling, stages, self._last_traffic)
+
+        offers = self._threads(body)
+        forced: list[Threads | None] = [o for o in offers if self.menus.forces([o])]
+        best = CpuCandidate(math.inf, body, order, (), None)
+        for threads in forced or [None, *offers]:
+            makespan = self._makespan(body, tiling, work, threads)
+            cycles = np.asarray(makespan * self.noise(tiling.shape))
+            at = int(cycles.argmin())
+            if (least := float(cycles.flat[at])) < best.cycles:
+                best = CpuCandidate(least, body, order, tiling.steps_at(at), threads)
+        return best
+
+    def _total(
+        self, body: Body, tiling: Tiling, stages: Sequence[Amount], traffic: Traffic
+    ) -> _KernelCycles:
+        """`stages` has the cycles for one run of each."""
+        fitted, each = self.fitted, list(zip(body.stages, stages, strict=True))
+        per_tile = sum((cycles for stage, cycles in each if not stage.streaming), fitted.tile_setup)
+        per_block = sum(cycles for stage, cycles in each if stage.streaming)
+        outside = per_tile * tiling.tiles
+        arithmetic = outside + per_block * (tiling.tiles * tiling.blocks)
+        multiplies = any(stage.product for stage in body.stages)
+        exposed = fitted.exposed_in_products if multiplies else fitted.exposed
+        total = _overlapped(arithmetic, traffic.memory, exposed) + traffic.scratch
+        return _KernelCycles(total, outside, traffic.memory + traffic.scratch > arithmetic)
+
+    def _makespan(
+        self, body: Body, tiling: Tiling, work: _KernelCycles, threads: Threads | None
+    ) -> Amount:
+        """`share` is one task's fraction of the work, and `longest` the busiest thread's."""
+        fitted, cores, launch = self.fitted, self.cores, self.target.rates.launch
+        match threads:
+            case ShareGrid():
+                grid = [loop for loop in body.loops if loop != STREAM]
                 share = math.prod(tiling.step[loop] / body.loops[loop] for loop in grid)
                 even = 1 / cores + share * (1 - 1 / cores)
                 longest = np.minimum(np.ceil(tiling.tiles / cores) * share, even)
-                yield offer, _CALL + launch + total * (longest + _JITTER * share)
-            elif isinstance(offer, SplitStream) and not grid and _can_split(body):
+                return fitted.kernel_call + launch + work.total * (longest + fitted.jitter * share)
+            case SplitStream():
                 passes = len({stage.sweep for stage in body.stages if stage.streaming})
-                blocks = np.ceil(tiling.blocks / offer.parts)
+                blocks = np.ceil(tiling.blocks / threads.parts)
                 parts = np.ceil(tiling.blocks / blocks)
                 share = blocks * tiling.step[STREAM] / body.loops[STREAM]
-                sums = sum(
-                    tiling.volume(s.kept.values()) for s in body.stages if s.kind == "stream"
-                )
-                serial = work.outside + parts * (sums * 0.6 + 30)
-                longest = np.minimum(np.ceil(parts / cores) * share, 1) + _JITTER * share
-                yield offer, _CALL + launch * passes + serial + (total - work.outside) * longest
+                accumulators = (stage for stage in body.stages if stage.kind == "stream")
+                sums = sum(tiling.volume(stage.kept.values()) for stage in accumulators)
+                serial = work.outside + parts * (sums * fitted.merge_element + fitted.merge_part)
+                longest = np.minimum(np.ceil(parts / cores) * share, 1) + fitted.jitter * share
+                parallel = (work.total - work.outside) * longest
+                return fitted.kernel_call + launch * passes + serial + parallel
+        return fitted.kernel_call + work.total
 
-
-@dataclass(frozen=True)
-class _Work:
-    """Cycles over all tiles."""
-
-    total: Amount
-    outside: Amount  # of that, the arithmetic outside the stream
-    memory_bound: Amount
-
-
-def _work(
-    stages: list[tuple[Stage, Amount]], traffic: tuple[Amount, Amount], tiling: Tiling
-) -> _Work:
-    outside = sum((cycles for stage, cycles in stages if not stage.streaming), _TILE)
-    inside = sum(cycles for stage, cycles in stages if stage.streaming)
-    outside, inside = outside * tiling.tiles, inside * (tiling.tiles * tiling.blocks)
-    exposed = _EXPOSED_BY_PRODUCTS if any(stage.product for stage, _ in stages) else _EXPOSED
-    total = _overlapped(outside + inside, traffic[0], exposed) + traffic[1]
-    return _Work(total, outside, traffic[0] + traffic[1] > outside + inside)
+    def _seconds(self, cycles: Amount) -> float:
+        return float(cycles) / self.target.rates.ghz * 1e-9
 
 
 def _overlapped(arithmetic: Amount, traffic: Amount, exposed: float) -> Amount:
@@ -228,17 +271,34 @@ def vector_loop(order: Order | None) -> int:
     return order.loop if isinstance(order, AlongLoop) else 0
 
 
+def _parts(threads: Threads | None) -> int:
+    return threads.parts if isinstance(threads, SplitStream) else 1
+
+
+def _with_room_to_grow(body: Body, chosen: Mapping[int, int]) -> dict[int, int]:
+    """To take all of a named loop's typical extent is to take all of one somewhat longer."""
+    steps = dict(chosen)
+    for loop, extent in body.loops.items():
+        if loop != STREAM and varies(extent) and steps[loop] >= extent:
+            steps[loop] = min(most(extent), max(constants.LEAST_NAMED_STEP, 2 * steps[loop]))
+            if most(extent) <= constants.LONGEST_UNCUT and _repeats_product(body, loop):
+                steps[loop] = most(extent)
+    return steps
+
+
 def _may_gain(body: Body, loop: int) -> bool:
+    """Whether some stage may be quicker with its lanes along this loop than along its last axis."""
     for stage in body.stages:
         spans = [span for span in stage.spans.values() if not span.single]
-        if stage.product and min(stage.product.shape[-2:]) <= 4:
+        if stage.product and min(stage.product.shape[-2:]) <= constants.THIN_PRODUCT:
             if any(span.loop == loop for span in spans):
                 return True
         elif stage.product:  # its last axis is its columns, not the contracted one
             spans = [*spans[-1:], *spans[:-1]]
         if any(span.loop == loop for span in spans[:-1]):
             lo, hi = spans[-1].bounds(body.loops)
-            if hi - lo < 24 or (stage.reduced and (stage.product or hi - lo < 200)):
+            short = constants.SHORT_FOLDED_ROW if stage.reduced else constants.SHORT_ROW
+            if hi - lo < short or (stage.reduced and stage.product):
                 return True
     return False
 

@@ -1,8 +1,13 @@
-"""Rough cycles of single operations on a CPU, for choosing among the algebra's forms."""
+"""Rough cycles of single operations on a CPU, for choosing among the algebra's forms.
+
+It takes one product or one guard, with no schedule, and gives its cycles on one core. That is
+enough to see that `a @ (b @ v)` is far cheaper than `(a @ b) @ v`, where v is a vector.
+"""
 
 import math
 from collections.abc import Sequence
 
+from eggtile.extract.cpu import constants
 from eggtile.extract.model import rough_traffic
 from eggtile.ir import tensor as ir
 from eggtile.ir.build import viewed
@@ -10,8 +15,6 @@ from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
-
-_GUARD = 200  # cycles for a guard's kernel, apart from its elements
 
 
 class CpuEstimates:
@@ -26,23 +29,28 @@ class CpuEstimates:
         lanes = self.vector_bytes / carrier(t.dtype).itemsize
         (*batch, m, n), k = t.shape, a.shape[-1]
         down = m if _rows_wrap(a) else math.ceil(m / lanes)
-        padded = min(m * math.ceil(n / lanes), n * down)
-        vectors: float = min(padded * k, m * n * (math.ceil(k / lanes) + 8))
-        # For each matrix of a stack, a few rows leave registers idle, and a right operand
-        # that outgrows the cache is fetched again.
+        outer_products = min(m * math.ceil(n / lanes), n * down) * k
+        dot_products = m * n * (math.ceil(k / lanes) + constants.DOT_FINISH)
+        vectors: float = min(outer_products, dot_products)
+        if n > 1:  # a few rows leave registers idle
+            vectors *= max(
+                1, constants.FULL_BLOCK + constants.FEW_ROWS / max(m, constants.FEW_ROWS)
+            )
+        # A right factor that outgrows the cache is fetched again for each matrix of a stack.
         stack, right = math.prod(batch), k * n * b.dtype.itemsize
-        vectors *= max(1, 0.8 + 4 / max(m, 4)) if n > 1 else 1
-        fetched = stack * right if right > self.target.l2 / 2 else b.nbytes
-        # One that is computed is computed again for each tile of rows.
+        outgrows = right > self.target.l2 * constants.L2_FOR_FACTOR
+        fetched: float = stack * right if outgrows else b.nbytes
+        if right_is_computed:  # and so computed again for each tile of rows
+            fetched *= constants.RECOMPUTED_FACTOR
         traffic = (
             rough_traffic(self.target, min(a.nbytes, viewed(a).nbytes))
             + rough_traffic(self.target, t.nbytes)
-            + fetched * (1 + 0.1 * right_is_computed) / rates.l3
+            + fetched / rates.l3
         )
-        return 100 + stack * vectors / rates.fma + traffic
+        return constants.PRODUCT_CALL + stack * vectors / rates.fma + traffic
 
     def guard(self, sizes: Sequence[int]) -> float:
-        return sum(_GUARD + 2 * rough_traffic(self.target, size) for size in sizes)
+        return sum(constants.GUARD_CALL + 2 * rough_traffic(self.target, size) for size in sizes)
 
 
 def _rows_wrap(t: Tensor) -> bool:

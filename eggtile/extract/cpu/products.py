@@ -1,39 +1,46 @@
-"""The CPU cost of a product in a tile: its block of registers, and how its vectors reach them."""
+"""The cycles of a matrix product in one tile, for each register block and way to read a factor.
+
+It takes a nest whose lanes lie along one factor only, and gives a `PricedLayout` for each choice.
+In `c[i, j] += a[i, k] * b[k, j]` with j along the lanes, b is loaded as vectors and a is broadcast.
+A block of 6 rows and 2 vectors then makes 12 FMAs from 8 loads. A *panel* is a strip of b, as wide
+as a block or so, whose vectors lie in the order that they are read. b is read in one of three ways:
+
+    InPlace    where it lies, however far apart its rows are
+    Pack       from panels that each tile fills
+    Prepack    from panels that were filled when the weights were loaded
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from eggtile.extract.cpu import constants
 from eggtile.extract.cpu.access import Access
-from eggtile.extract.cpu.nests import DRAIN, ENTRY, NestCost, Option, Work
+from eggtile.extract.cpu.nests import NestCost, PricedLayout, VectorWork
+from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
 from eggtile.ir.offers import Block, InPlace, Pack, Prepack
 from eggtile.ir.sized import most, varies
 from eggtile.targets.instructions import multiplies_by_lane
 
-_PACK = 3  # cycles to store a vector in a panel, and wait for the next
-_FEED = 0.2  # the share of the second cache's time that the arithmetic cannot hide
-_ODD = 0.01  # against weights in panels of a width that other programs seldom share
-_SHORTER = 1.02  # what a block must gain on the tallest of its width, to be priced too
-_CLOSE = 1.12  # blocks whose bare loops are this near the best one's get a full price
-
 
 def vector_side(nest: NestCost, factors: Sequence[Access]) -> int | None:
     """If two factors make an outer product in the lanes, which one is loaded as vectors."""
-    varies = [nest.vector in factor.variables for factor in factors]
-    return varies.index(True) if nest.vector in nest.kept and sum(varies) == 1 else None
+    in_lanes = [nest.vector in factor.variables for factor in factors]
+    return in_lanes.index(True) if nest.vector in nest.kept and in_lanes.count(True) == 1 else None
 
 
 def products(
     nest: NestCost,
-    work: Work,
+    work: VectorWork,
     side: int,
     blocks: Sequence[Block],
     operands: Sequence[InPlace | Pack | Prepack],
-) -> Iterator[Option]:
-    tiling, rates, target, vector = nest.tiling, nest.rates, nest.target, nest.vector
+) -> Iterator[PricedLayout]:
+    """`side` says which factor is loaded as vectors."""
+    tiling, rates, fitted, vector = nest.tiling, nest.rates, nest.fitted, nest.vector
     assert vector is not None
     loops = nest.tiling.named
     factor, other = work.accesses[side], work.accesses[1 - side]
@@ -45,38 +52,39 @@ def products(
     size = depth * vectors * (nest.lanes * itemsize)  # of the factor's tile
     once = depth * vectors * nest.volume(vector, k, *sharing)  # vectors in all such tiles
     others = math.prod([tiling.mean(nest.kept[name]) for name in sharing[:-1]])
-    packed = Work(work.cycles, (factor._replace(offset=variable(vector), pace=1), other), True)
-    lines = 0.5 if factor.pace == 1 else nest.lanes
-    unpacked = nest.touch(factor) - 1 / rates.loads + lines * nest.descent(factor)
-    unpacked = unpacked + _PACK * bool(factor.offset.digits)  # whose strides could be anything
-    rereading = nest.volume(vector) * (0.5 * itemsize / rates.l3)
+    in_panels = factor._replace(offset=variable(vector), pace=1)
+    packed = VectorWork(work.cycles, (in_panels, other), product=True)
+    lines = fitted.lines_per_vector if factor.pace == 1 else nest.lanes
+    unpacked = nest.touch(factor) - 1 / rates.loads + lines * nest.descent(factor)  # more, a load
+    if factor.offset.digits:  # whose strides could be anything
+        unpacked = unpacked + fitted.pack_vector
+    rereading = nest.volume(vector) * (fitted.exposed_reread * itemsize / rates.l3)
+    outgrows_l1 = size > nest.target.l1 * constants.L1_FOR_FACTOR
 
     for block in _close(nest, row, blocks):
-        height, count = block.rows, block.vectors
-        layout = Layout(vector, nest.lanes, count, row, height if row else 1, None, side)
-        width = count * nest.lanes
+        height = block.rows if row else 1
+        layout = Layout(vector, nest.lanes, block.vectors, row, height, side=side)
         # Unless the first cache holds them, the vectors come from the second for each band of rows.
         loads = once * (others * (tiling.mean(nest.kept[row], height) if row else 1))
-        spill = 1 + np.maximum(depth * (width * itemsize / target.l2) - 0.4, 0) * 2
-        band = 1 + (depth * (height * itemsize) > target.l1 / 2) * (height / width)
-        rate = np.minimum(spill, rates.l2 / rates.l3) * band * (nest.lanes * itemsize / rates.l2)
-        feed = loads * rate * (size > target.l1 / 2)
-        ideal = np.maximum(nest.fold(packed, layout), feed) + _FEED * feed
-        ideal = ideal * (1 + _ODD * (count % 2) * bool(factor.matrix))
+        feed = loads * _feed_per_vector(nest, block, depth, itemsize) * outgrows_l1
+        ideal = np.maximum(nest.fold(packed, layout), feed) + fitted.exposed_feed * feed
+        if factor.matrix and block.vectors % 2:
+            ideal = ideal * (1 + constants.ODD_PANEL_PENALTY)
         if not operands:
-            yield layout._replace(rules=(block.rule,)), ideal + loads * unpacked
+            yield PricedLayout(layout._replace(rules=(block.rule,)), ideal + loads * unpacked)
 
         for offer in operands:
             # The other factor is read again for each group of panels.
-            again = np.ceil(np.minimum(size / offer.resident, vectors / count)) - 1
+            again = np.ceil(np.minimum(size / offer.resident, vectors / block.vectors)) - 1
             cycles = ideal + again * rereading
             if isinstance(offer, InPlace):
-                cycles = cycles + loads * unpacked + 0.05 * feed
+                cycles = cycles + loads * unpacked + fitted.exposed_unpacked_feed * feed
             elif isinstance(offer, Pack):
                 if most(reduced.hi - reduced.lo) == math.inf:
                     continue
-                cycles = cycles + once * (nest.touch(factor, k) + _PACK) + again * depth * DRAIN
-                cycles = cycles + 2 * ENTRY
+                packing = once * (nest.touch(factor, k) + fitted.pack_vector)
+                cycles = cycles + packing + again * depth * fitted.fold_drain
+                cycles = cycles + 2 * fitted.nest_entry
             elif varies(*(s.bounds(loops)[1] for s in (span, reduced))):
                 continue  # panels are laid out when compiling
             elif not row and factor.pace != 1:
@@ -89,7 +97,19 @@ def products(
             else:
                 continue
             reading = layout._replace(operand=type(offer), resident=offer.resident)
-            yield reading._replace(rules=(block.rule, offer.rule)), cycles
+            yield PricedLayout(reading._replace(rules=(block.rule, offer.rule)), cycles)
+
+
+def _feed_per_vector(nest: NestCost, block: Block, depth: Amount, itemsize: int) -> Amount:
+    """Cycles to bring one vector of a panel from the second cache, or the third if it spills."""
+    target, rates, fitted = nest.target, nest.rates, nest.fitted
+    width = block.vectors * nest.lanes
+    filled = depth * (width * itemsize / target.l2)
+    spill = 1 + np.maximum(filled - fitted.panel_room, 0) * fitted.panel_spill
+    # A band of the other factor comes along with it, unless the first cache holds that.
+    band_outgrows_l1 = depth * (block.rows * itemsize) > target.l1 * constants.L1_FOR_FACTOR
+    band = 1 + band_outgrows_l1 * (block.rows / width)
+    return np.minimum(spill, rates.l2 / rates.l3) * band * (nest.lanes * itemsize / rates.l2)
 
 
 def _close(nest: NestCost, row: str | None, blocks: Sequence[Block]) -> list[Block]:
@@ -100,13 +120,20 @@ def _close(nest: NestCost, row: str | None, blocks: Sequence[Block]) -> list[Blo
         return hi - lo + 1
 
     def cuts(total: int, size: int) -> list[tuple[int, int]]:
+        """How many pieces there are of each size."""
         return [(total // size, size), (int(total % size > 0), total % size)]
 
     rates, rows, vectors = nest.rates, extent(row), -(-extent(nest.vector) // nest.lanes)
     shared = nest.lanes if multiplies_by_lane(nest.target) else 1  # broadcasts a load
+
+    def step(r: int, v: int) -> float:
+        """Rough cycles for a block of r rows and v vectors."""
+        loads = constants.BARE_LOOP_LOADS * (r / shared + v) / rates.loads
+        return max(rates.latency, r * v / rates.fma) + loads
+
     cycles = [
         sum(
-            m * n * (max(rates.latency, r * v / rates.fma) + 0.3 * (r / shared + v) / rates.loads)
+            m * n * step(r, v)
             for m, r in cuts(rows, block.rows)
             for n, v in cuts(vectors, block.vectors)
         )
@@ -117,6 +144,6 @@ def _close(nest: NestCost, row: str | None, blocks: Sequence[Block]) -> list[Blo
     return [
         block
         for block, c in zip(blocks, cycles, strict=True)
-        if c <= _CLOSE * min(cycles)
-        and (c == tallest[block.vectors] or c * _SHORTER < tallest[block.vectors])
+        if c <= constants.CLOSE_BLOCK * min(cycles)
+        and (c == tallest[block.vectors] or c * constants.SHORTER_BLOCK < tallest[block.vectors])
     ]

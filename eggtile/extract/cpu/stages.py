@@ -1,4 +1,14 @@
-"""The cycles of each stage of a body. Stages that look alike, in any kernel, share one price."""
+"""The cycles of each stage of a body, with its data in the first cache.
+
+It takes a `Body`, a vector loop and a `Tiling`, and gives a `StageCost` for each stage. It adds up
+what the stage's expressions do for each vector, and hands that to the formula for its kind of nest:
+
+    exp(x[i, j] - m[i])              a map        `NestCost.maps`
+    sum over j of e[i, j]            a fold       `NestCost.folds`
+    sum over k of a[i, k] b[k, j]    a product    `products`
+
+Stages that look alike, in any kernel, share one price.
+"""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import reduce
@@ -7,7 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from eggtile.extract.cpu.access import Accesses, vector_variable
-from eggtile.extract.cpu.nests import NestCost, Option, Shape, Work
+from eggtile.extract.cpu.constants import Fitted
+from eggtile.extract.cpu.nests import NestAxes, NestCost, PricedLayout, VectorWork
 from eggtile.extract.cpu.products import products, vector_side
 from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.model import Amount
@@ -19,22 +30,20 @@ from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
-_JOIN = 1.2  # cycles to add a vector to its accumulator
-
 
 class StageCost(NamedTuple):
     stage: Stage
-    options: list[Option]  # each layout, and its cycles for one run of the stage
-    least: Amount  # of those
+    layouts: list[PricedLayout]
+    least: Amount  # of their cycles
     epilogue: Amount  # to add to any
 
 
 class StageModel:
-    def __init__(self, space: Space, target: Target) -> None:
-        self.space, self.target, self.rates = space, target, target.rates
+    def __init__(self, space: Space, target: Target, fitted: Fitted) -> None:
+        self.space, self.target, self.rates, self.fitted = space, target, target.rates, fitted
         kinds = ("map", "transpose", "fold", "product")
         self.blocks = {kind: tuple(space.on_offer(Block, kind)) for kind in kinds}
-        self._known: dict[Hashable, tuple[list[Option], Amount]] = {}
+        self._known: dict[Hashable, tuple[list[PricedLayout], Amount]] = {}
 
     def costs(self, body: Body, vector_loop: int | None, tiling: Tiling) -> Iterator[StageCost]:
         """`vector_loop` is None for scalar code."""
@@ -46,12 +55,14 @@ class StageModel:
                 vector = vector_variable(stage, body, vector_loop, offer.lanes)
                 lanes = offer.lanes if vector else 1
             spans = [(name, span) for name, span in stage.spans.items() if not span.single]
-            kept = tuple([pair for pair in spans if pair[0] not in stage.reduced])
-            shape = Shape(kept, tuple([p for p in spans if p[0] in stage.reduced]), vector, lanes)
+            kept = tuple([(name, span) for name, span in spans if name not in stage.reduced])
+            reduced = tuple([(name, span) for name, span in spans if name in stage.reduced])
+            axes = NestAxes(kept, reduced, vector, lanes)
             stores = (accesses.store(stage, vector, lanes),) * len(stage.values)
-            outer = self.work(stage.expressions, shape, accesses)
-            outer = Work(outer.cycles, (*outer.accesses, *stores))
-            yield self.cost(stage, NestCost(self.target, tiling, shape), outer, accesses)
+            outer = self.work(stage.expressions, axes, accesses)
+            outer = VectorWork(outer.cycles, (*outer.accesses, *stores))
+            nest = NestCost(self.target, self.fitted, tiling, axes)
+            yield self.cost(stage, nest, outer, accesses)
 
     def lanes(self, exprs: Sequence[ex.Expr]) -> Lanes | None:
         """As many as suit the widest float, or else the widest type."""
@@ -60,57 +71,64 @@ class StageModel:
         offers = self.space.on_offer(Lanes, max(floats or [d.itemsize for d in dtypes]))
         return offers[-1] if offers else None
 
-    def work(self, exprs: Sequence[ex.Expr], shape: Shape, accesses: Accesses) -> Work:
+    def work(self, exprs: Sequence[ex.Expr], axes: NestAxes, accesses: Accesses) -> VectorWork:
         cycles, reads = 0.0, []
         for e in exprs:
             if isinstance(e, ex.Read):
-                reads.append(accesses.read(e, shape.vector, shape.lanes))
-                half = isinstance(e.source, Tensor) and e.source.dtype in HALVES
-                cycles += self.rates.compound * (half + e.guarded)
+                reads.append(accesses.read(e, axes.vector, axes.lanes))
+                widened = isinstance(e.source, Tensor) and e.source.dtype in HALVES
+                cycles += self.rates.compound * (int(widened) + int(e.guarded))
             elif isinstance(e, ex.Apply):
-                registers = max(1, e.dtype.itemsize * shape.lanes / self.target.vector_bytes)
+                registers = max(1, e.dtype.itemsize * axes.lanes / self.target.vector_bytes)
                 cost = Cost.COMPOUND if e.function == "cast" else FUNCTIONS[e.function].cost
-                longer = e.dtype.itemsize == 8 and cost not in (Cost.SIMPLE, Cost.COMPOUND)
-                cycles += getattr(self.rates, cost.value) * registers * (1.5 if longer else 1)
+                each = getattr(self.rates, cost.value) * registers
+                if e.dtype.itemsize == 8 and cost not in (Cost.SIMPLE, Cost.COMPOUND):
+                    each *= self.fitted.float64_function
+                cycles += each
             elif isinstance(e, ex.Position | ex.Inside):
                 cycles += self.rates.compound
-        return Work(cycles, tuple(reads))
+        return VectorWork(cycles, tuple(reads))
 
-    def cost(self, stage: Stage, nest: NestCost, outer: Work, accesses: Accesses) -> StageCost:
+    def cost(
+        self, stage: Stage, nest: NestCost, outer: VectorWork, accesses: Accesses
+    ) -> StageCost:
+        """`outer` is the work outside the stage's fold, which is all of it if there is none."""
+
         def priced(
-            key: Hashable, options: Callable[[], Iterator[Option]]
-        ) -> tuple[list[Option], Amount]:
-            key = (nest.tiling, nest.shape, key)
+            key: Hashable, layouts: Callable[[], Iterator[PricedLayout]], epilogue: Amount
+        ) -> StageCost:
+            key = (nest.tiling, nest.axes, key)
             if key not in self._known:
-                found = list(options())
-                self._known[key] = found, reduce(np.minimum, [cycles for _, cycles in found])
-            return self._known[key]
+                found = list(layouts())
+                self._known[key] = found, reduce(np.minimum, [each.cycles for each in found])
+            found, least = self._known[key]
+            return StageCost(stage, found, least, epilogue)
 
         blocks, rates = self.blocks, self.rates
         if stage.term is None:
-            turns = () if stage.scatter else blocks["transpose"]  # which would reorder the stores
-            maps = priced(outer, lambda: nest.maps(outer, blocks["map"], turns))
-            return StageCost(stage, *maps, 0)
+            transposing = () if stage.scatter else blocks["transpose"]  # which reorders the stores
+            return priced(outer, lambda: nest.maps(outer, blocks["map"], transposing), 0)
 
-        inner = self.work(stage.terms, nest.shape, accesses)
+        inner = self.work(stage.terms, nest.axes, accesses)
         if not stage.product:
             step = getattr(rates, FUNCTIONS[stage.function].cost.value)
+        elif stage.term.dtype.kind == "f":  # an FMA takes the place of the multiplication
+            step = 1 / rates.fma - rates.simple
         else:
-            step = 1 / rates.fma - rates.simple if stage.term.dtype.kind == "f" else rates.compound
+            step = rates.compound
         inner = inner._replace(cycles=inner.cycles + step)
-        joining = {"stream": _JOIN, "peak": rates.polynomial}.get(stage.kind, 0)
+        joining = {"stream": self.fitted.accumulate, "peak": rates.polynomial}.get(stage.kind, 0)
         outer = outer._replace(cycles=outer.cycles + joining)
-        epilogue = nest.epilogue(outer, stage.kind == "scan")
+        epilogue = nest.epilogue(outer, is_scan=stage.kind == "scan")
 
         reads = {a for a in stage.term.args if isinstance(a, ex.Read)}
-        plain = len(reads) == 2 and len(stage.terms) == 3
+        plain = len(reads) == 2 and len(stage.terms) == 3  # two reads and their product
         side = vector_side(nest, inner.accesses) if stage.product and plain else None
         if stage.product and side is not None and blocks["product"]:
             every = self.space.on_offer(Operand, stage.product.args[side])
             offers = [offer for offer in every if isinstance(offer, InPlace | Pack | Prepack)]
             key = (inner, *[(offer.term, offer.resident, offer.rule) for offer in offers])
-            found = priced(key, lambda: products(nest, inner, side, blocks["product"], offers))
-        else:
-            folds = () if stage.kind == "scan" else blocks["fold"]
-            found = priced((inner, folds), lambda: nest.folds(inner, folds))
-        return StageCost(stage, *found, epilogue)
+            shapes = blocks["product"]
+            return priced(key, lambda: products(nest, inner, side, shapes, offers), epilogue)
+        folds = () if stage.kind == "scan" else blocks["fold"]
+        return priced((inner, folds), lambda: nest.folds(inner, folds), epilogue)

@@ -1,4 +1,12 @@
-"""The sizes of a kernel's tiles at every step on offer, as arrays with an axis for each loop."""
+"""The sizes of a kernel's tiles, at every step on offer at once.
+
+It takes the extent of each loop and its *menu*, the steps that it may take. It gives lengths and
+counts as arrays with an axis for each loop, so that one formula prices every tiling. For loops of
+100 and 64 elements, with the menus [32, 100] and [16, 64]:
+
+    trips    [[4], [1]]  and  [[4, 1]]
+    tiles    [[16, 4], [4, 1]]
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +20,8 @@ from eggtile.ir.regions import STREAM
 
 class Tiling:
     def __init__(self, loops: Mapping[int, int], menus: Sequence[Sequence[int]]) -> None:
-        self.named = loops
+        self.menus = menus
+        self.named = loops  # whose extents may be named dimensions; `self.loops` has plain numbers
         loops = self.loops = {loop: int(extent) for loop, extent in loops.items()}
         self.shape = tuple(map(len, menus))
         self.step: dict[int, Amount] = {}
@@ -25,8 +34,13 @@ class Tiling:
                 self.step[loop] = np.array(menu, float).reshape(place)
                 self.trips[loop] = np.ceil(extent / self.step[loop])
         self.tiles = math.prod(trips for loop, trips in self.trips.items() if loop != STREAM)
-        self.blocks = self.trips.get(STREAM, 1)
+        self.blocks = self.trips.get(STREAM, 1)  # of the stream
         self._known: dict[tuple[int, ...], Amount] = {}
+
+    def steps_at(self, index: int) -> tuple[int, ...]:
+        """Each loop's step, in the tiling at this flat index."""
+        place = np.unravel_index(index, self.shape) if self.shape else ()
+        return tuple(menu[int(i)] for menu, i in zip(self.menus, place, strict=True))
 
     def full(self, span: Span) -> Amount:
         """The span's length in a tile that no edge cuts."""
@@ -51,6 +65,7 @@ class Tiling:
         return math.prod([self._count(span, 1) for span in spans])
 
     def _count(self, span: Span, width: int) -> Amount:
+        """`mean`, or with a width of 0, `full`."""
         loop, scale, lo, hi = map(int, span)
         if not loop:
             return (hi - lo) // (width or 1) + 1

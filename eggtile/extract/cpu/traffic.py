@@ -1,12 +1,22 @@
-"""The cycles that a kernel's data takes to move between the levels of a CPU's memory."""
+"""The cycles that a kernel's data takes to move between the levels of a CPU's memory.
+
+It takes a `Body` and a `Tiling`, and gives their `Traffic`. A byte's price depends on its *working
+set*, the bytes that have gone by since it was last touched: nothing while those fit the first
+cache, then the rate of the second, of the third and of memory. A *box* is the part of a tensor that
+one tile touches. In `a @ b` with tiles of whole rows, each tile's box of a is new, but its box of b
+is all of b, which it fetches again from the level that holds so much.
+"""
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
+from typing import NamedTuple
 
 import numpy as np
 
 from eggtile.extract import bounds
+from eggtile.extract.cpu import constants
+from eggtile.extract.cpu.constants import Fitted
 from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Body, Span, Stage
@@ -17,21 +27,39 @@ from eggtile.ir.regions import STREAM
 from eggtile.ir.tensor import Tensor, Weight
 from eggtile.targets import Target
 
-_RESTART = 5  # lines that a jump costs, before the prefetcher has found the next run
-_ROOM = 1.4  # scratch shares its cache with the operands that pass through
-_SPILL = (0, 0.6, 0.6, 1, 1, 1.4)  # at each knee, the share of scratch's time that is not hidden
-_WRITE = 1.5  # a line that is written is first read, and later written back
+_PASSES = -1  # stands for the loop over a stream's passes, which moves no box
+
+
+class Traffic(NamedTuple):
+    """Cycles over all tiles."""
+
+    memory: Amount  # for operands and results
+    scratch: Amount
 
 
 class TrafficModel:
-    def __init__(self, space: Space, target: Target, threads: int, resident: int) -> None:
+    def __init__(
+        self, space: Space, target: Target, fitted: Fitted, threads: int, resident: int
+    ) -> None:
         """`resident` is the bytes of the program's inputs, weights and results."""
-        rates, self.space, self.line, self.resident = target.rates, space, target.line, resident
-        memory = min(rates.memory, rates.memory_shared / min(threads, target.cores))
-        l1, l2, l3 = target.l1, target.l2, target.l3
-        self.knees = np.maximum.accumulate([l1 * 0.6, l1 * 1.5, l2 * 0.5, l2 * 1.5, l3 / 4, l3])
-        self.costs = [0, *[1 / rates.l2] * 2, *[1 / rates.l3] * 2, 1 / memory]
-        self.spills = np.multiply(self.costs, _SPILL)
+        self.space, self.line, self.fitted, self.resident = space, target.line, fitted, resident
+        rates = target.rates
+        self.from_memory = 1 / min(rates.memory, rates.memory_shared / min(threads, target.cores))
+        # A working set, the cycles to fetch a byte there, and how much of that scratch pays.
+        curve = [
+            (target.l1 * fitted.fits_l1, 0, 0),
+            (target.l1 * fitted.misses_l1, 1 / rates.l2, fitted.scratch_in_l2),
+            (target.l2 * fitted.fits_l2, 1 / rates.l2, fitted.scratch_in_l2),
+            (target.l2 * fitted.misses_l2, 1 / rates.l3, fitted.scratch_in_l3),
+            (target.l3 * fitted.fits_l3, 1 / rates.l3, fitted.scratch_in_l3),
+            (target.l3, self.from_memory, fitted.scratch_in_memory),
+        ]
+        self.working_sets = np.maximum.accumulate([size for size, _, _ in curve])
+        self.costs = [cycles for _, cycles, _ in curve]
+        self.scratch_costs = [cycles * paid for _, cycles, paid in curve]
+
+    def bypasses(self, body: Body) -> list[Bypass]:
+        return [offer for t in body.results if (offer := self.bypass(t, body))]
 
     def bypass(self, t: Tensor, body: Body) -> Bypass | None:
         """The offer to store a result past the caches, if it is written in whole lines and that
@@ -39,12 +67,11 @@ class TrafficModel:
         offers = self.space.on_offer(Bypass, t)
         if not offers or body.scatter:
             return None
-        if self.per_byte(max(self.resident, t.nbytes)) * _WRITE < self.costs[-1]:
+        if self.per_byte(max(self.resident, t.nbytes)) * self.fitted.write < self.from_memory:
             return None
         run = t.dtype.itemsize
-        for span, extent in zip(
-            reversed(body.stages[-1].kept.values()), t.shape[::-1], strict=True
-        ):
+        spans = body.stages[-1].kept.values()
+        for span, extent in zip(reversed(spans), reversed(t.shape), strict=True):
             if span.loop and run > t.dtype.itemsize:
                 return offers[0]
             run *= extent
@@ -56,45 +83,44 @@ class TrafficModel:
 
     def per_byte(self, working_set: Amount) -> Amount:
         """Cycles to fetch a byte again, after so many others have gone by."""
-        return np.interp(working_set, self.knees, self.costs)
+        return np.interp(working_set, self.working_sets, self.costs)
 
-    def cycles(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
-        """Over all tiles: for operands and results, and for scratch."""
+    def cycles(self, body: Body, tiling: Tiling, bypassed: Set[Tensor]) -> Traffic:
+        """`bypassed` has the results that are stored past the caches."""
         held, moved = self.scratch(body, tiling)
-        spilled = moved * tiling.tiles * np.interp(held * _ROOM, self.knees, self.spills)
-        return self.memory(body, tiling, held), spilled
+        rate = np.interp(held * self.fitted.scratch_room, self.working_sets, self.scratch_costs)
+        return Traffic(self.memory(body, tiling, held, bypassed), moved * tiling.tiles * rate)
 
     def scratch(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
         """The bytes of scratch that a tile holds at its fullest, and the bytes it moves there."""
         sizes: dict[Stage, Amount] = {}
-        ends: dict[Stage, int] = {}
+        ends: dict[Stage, int] = {}  # the last stage that needs each
         for at, stage in enumerate(body.stages):
             for e in (*stage.terms, *stage.expressions):
                 if isinstance(e, ex.Read) and isinstance(e.source, Stage):
                     outlives = stage.streaming and not e.source.streaming
                     ends[e.source] = len(body.stages) if outlives else at
-        live = most = moved = 0
+        live = fullest = moved = 0
         for at, stage in enumerate(body.stages[:-1]):
             volume = math.prod([tiling.full(span) for span in stage.kept.values()])
             sizes[stage] = volume * carrier(stage.tensor.dtype).itemsize
             live = live + sizes[stage]
-            most = np.maximum(most, live)
+            fullest = np.maximum(fullest, live)
             moved = moved + sizes[stage] * (2 * tiling.blocks if stage.streaming else 2)
             for done in [s for s in sizes if ends.get(s, 0) <= at and s.kind != "stream"]:
                 live = live - sizes.pop(done)
-        return most, moved
+        return fullest, moved
 
-    def memory(self, body: Body, tiling: Tiling, scratch: Amount) -> Amount:
+    def memory(self, body: Body, tiling: Tiling, scratch: Amount, bypassed: Set[Tensor]) -> Amount:
         """Cycles, over all tiles, to load the kernel's operands and store its results."""
-        groups = defaultdict(list)
+        groups = defaultdict(list)  # reads of one tensor that move together count as one
         for stage in body.stages:
             ranges = {name: span.bounds(body.loops) for name, span in stage.spans.items()}
             for e in (*stage.terms, *stage.expressions):
                 if isinstance(e, ex.Read) and isinstance(e.source, Tensor):
                     box = _box(e, stage, ranges)
-                    moves = tuple([span[:2] for span in box])
+                    moves = tuple([(span.loop, span.scale) for span in box])
                     groups[e.source, moves].append((box, stage))
-        bypassed = {t for t in body.results if self.bypass(t, body)}
         touched = sum(t.nbytes for t in {*(t for t, _ in groups), *body.results} - bypassed)
         first = self.per_byte(max(touched, self.resident - sum(t.nbytes for t in bypassed)))
 
@@ -102,14 +128,18 @@ class TrafficModel:
         for (t, _), reads in groups.items():
             box = bounds.hull([box for box, _ in reads])
             passes = len({stage.sweep for _, stage in reads if stage.streaming})
-            panels = isinstance(t.op, Weight) and t.rank > 1 and reads[0][1].product is not None
-            size = self.tile_bytes(t, box, tiling, panels)
+            _, reader = reads[0]
+            in_panels = isinstance(t.op, Weight) and t.rank > 1 and reader.product is not None
+            size = self.tile_bytes(t, box, tiling, dense=in_panels)
             total = total + self.fetch(size, box, passes, tiling, scratch, first)
         box = list(body.stages[-1].kept.values())
         count = tiling.tiles * (tiling.blocks if body.stages[-1].streaming else 1)
         for t in body.results:
-            rate = self.costs[-1] * 0.8 if t in bypassed else first * _WRITE
-            total = total + self.tile_bytes(t, box, tiling, False) * count * rate
+            if t in bypassed:
+                rate = self.from_memory * self.fitted.bypassing_write
+            else:
+                rate = first * self.fitted.write
+            total = total + self.tile_bytes(t, box, tiling, dense=False) * count * rate
         return total
 
     def tile_bytes(self, t: Tensor, box: Sequence[Span], tiling: Tiling, dense: bool) -> Amount:
@@ -123,10 +153,10 @@ class TrafficModel:
                 length = np.minimum(length, extent)
             size = size * length
             jumps = jumps * (whole + (1 - whole) * length)
-            whole = whole * (length >= extent - 2)
+            whole = whole * (length >= extent - constants.SHORT_GAP)
         if dense:
             return size
-        return size + np.minimum((jumps - 1) * (_RESTART * self.line), t.nbytes)
+        return size + np.minimum((jumps - 1) * (self.fitted.jump * self.line), t.nbytes)
 
     def fetch(
         self,
@@ -138,17 +168,19 @@ class TrafficModel:
         first: float,
     ) -> Amount:
         """From the innermost loop out: one that moves the box multiplies what is touched, and one
-        that does not fetches all that again, from the level that holds so much."""
+        that does not fetches all that again, from the level that holds so much. `first` is the
+        price of a byte that is touched for the first time."""
         moving = {span.loop for span in box}
         again: Amount = 0
-        nest = [(STREAM, tiling.blocks), (-1, passes)] if passes else []
+        nest = [(STREAM, tiling.blocks), (_PASSES, passes)] if passes else []
         nest += [(loop, tiling.trips[loop]) for loop in reversed(tiling.loops) if loop != STREAM]
         for loop, trips in nest:
             again = again * trips
             if loop in moving:
                 size = size * trips
-            elif loop > 0 or trips > 1:
-                again = again + (trips - 1) * size * self.per_byte(1.5 * size + scratch)
+            elif loop != _PASSES or trips > 1:
+                working_set = self.fitted.reuse_distance * size + scratch
+                again = again + (trips - 1) * size * self.per_byte(working_set)
         return again + size * first
 
 
@@ -166,7 +198,7 @@ def _box(read: ex.Read, stage: Stage, ranges: bounds.Ranges) -> list[Span]:
             box.append(Span(max(loops), 1, 0, 0) if low else Span(0, 0, 0, 0))
         else:
             walked = [(abs(c), spans[a].loop) for a, c in index.terms if isinstance(a, str)]
-            loop = max((w for w in walked if w[1]), default=(0, 0))[1]
+            _, loop = max(((pace, k) for pace, k in walked if k), default=(0, 0))
             span = bounds.needed_span(index, loop, spans, ranges)
             if abs(span.scale) > span.hi - span.lo + 1 and axis < len(read.index) - 1:
                 span = span._replace(scale=span.hi - span.lo + 1)  # skipped rows are not fetched
