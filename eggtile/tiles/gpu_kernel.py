@@ -20,7 +20,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
-from eggtile.extract.gpu.spreads import widest
+from eggtile.extract.gpu.schedules import widest
 from eggtile.extract.schedule import GpuKernel, Launch, Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, combine, variable

@@ -1,6 +1,12 @@
-"""Which factors can be copied ahead of the stream: by cp.async, or as a tensor map's boxes."""
+"""Which factors can be copied ahead of the stream, into a ring of *slots* in shared memory.
 
-from eggtile.extract.gpu import reads
+It takes the stage of one factor, and says whether a copy can fill it. In `a @ b` both can be
+copied; in `exp(a) @ b` only b can, as a copy computes nothing. Threads start such copies themselves
+(cp.async), or the hardware fetches a whole *box*: a rectangle of a matrix that a *tensor map*
+describes (TMA).
+"""
+
+from eggtile.extract.gpu import constants, reads
 from eggtile.extract.schedule import Body, Factor, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import variable
@@ -26,7 +32,7 @@ def copies_ahead(stage: Stage, factor: Factor, body: Body) -> bool:
     if not (stage.streaming and isinstance(load, ex.Read) and isinstance(load.source, Tensor)):
         return False
     plain = not load.args and load.source.dtype == factor.dtype
-    return plain and copy_width(stage, factor, body) * factor.dtype.itemsize >= 4
+    return plain and copy_width(stage, factor, body) * factor.dtype.itemsize >= constants.WORD
 
 
 def is_box(stage: Stage, factor: Factor, outer: str, body: Body) -> bool:
@@ -37,7 +43,9 @@ def is_box(stage: Stage, factor: Factor, outer: str, body: Body) -> bool:
     load = _load(stage)
     at, size = reads.offset(load), load.source.size
     pitch, wide = at.coefficient(outer), copy_width(stage, factor, body) * 2 == VECTOR_BYTES
-    if not wide or at.digits or not PANEL <= pitch < 2**31 or size % pitch or size >= pitch * 2**31:
+    if not wide or at.digits or not PANEL <= pitch < constants.MAP_LIMIT:
+        return False
+    if size % pitch or size >= pitch * constants.MAP_LIMIT:
         return False
     if any(span.loop and span.scale != 1 for span in stage.kept.values()):
         return False

@@ -1,7 +1,13 @@
-"""Rough cycles of single operations on a GPU, for choosing among the algebra's forms."""
+"""Rough cycles of single operations on a GPU, for choosing among the algebra's forms.
+
+It takes one product or one guard, with no schedule, and gives its cycles as if one core did all the
+work. A launch holds up every core, so it counts once for each: two tiny products cost about twice
+as much as one, whatever their sizes.
+"""
 
 from collections.abc import Sequence
 
+from eggtile.extract.gpu import constants
 from eggtile.ir.build import narrow_source, viewed
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import BFLOAT16, HALVES
@@ -9,13 +15,11 @@ from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import WARP
 from eggtile.targets import Target
 
-_WAIT = 4  # launches, for a guard's kernel and the host's wait for its verdict
-
 
 class GpuEstimates:
     language: Language = "cuda"
     casts_are_free = True
-    vector_bytes = 4 * WARP
+    vector_bytes = constants.WORD * WARP
 
     def __init__(self, target: Target) -> None:
         assert target.gpu
@@ -27,13 +31,14 @@ class GpuEstimates:
         left, right = (narrow_source(x) or x for x in t.args)
         rate = rates.fma * WARP * (self.gpu.double if t.dtype.itemsize == 8 else 1)
         if right.dtype in HALVES and right.dtype in (left.dtype, BFLOAT16):
-            rate = self.gpu.mma / (1 if left.dtype == right.dtype else 3)
-        moved = viewed(left).nbytes + viewed(right).nbytes + t.nbytes / 2
-        launch = rates.launch * cores / 2  # it may fuse with its neighbours
+            rate = self.gpu.mma / (1 if left.dtype == right.dtype else constants.THIRDS)
+        moved = viewed(left).nbytes + viewed(right).nbytes + t.nbytes * constants.UNFUSED
+        launch = rates.launch * cores * constants.UNFUSED
         return launch + t.size * t.args[0].shape[-1] / rate + moved * cores / rates.memory_shared
 
     def guard(self, sizes: Sequence[int]) -> float:
         if not sizes:
             return 0
         rates = self.target.rates
-        return (_WAIT * rates.launch + 2 * sum(sizes) / rates.memory_shared) * self.target.cores
+        wait = constants.GUARD_LAUNCHES * rates.launch
+        return (wait + 2 * sum(sizes) / rates.memory_shared) * self.target.cores

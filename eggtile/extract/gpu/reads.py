@@ -1,4 +1,9 @@
-"""What a stage's reads look like: how they lie in memory, and which line up with other stages."""
+"""What a stage's reads look like: how they lie in memory, and which line up with other stages.
+
+Each function takes a stage or one of its reads. For `x[i, j]` in a matrix of 100 columns, the
+`offset` is 100 i + j and the `contiguous` variable is j. Its `width` is 4 where the widest access
+has 8 elements, as the rows start only at multiples of 4.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
@@ -11,11 +16,14 @@ from eggtile.ir.tensor import Tensor
 
 
 def variables(stage: Stage) -> dict[str, Span]:
+    """Those that take more than one value."""
     return {name: span for name, span in stage.spans.items() if not span.single}
 
 
 def reads(stage: Stage) -> Iterator[ex.Read]:
-    exprs = (*stage.terms, *stage.expressions, *filter(None, [stage.peak]))
+    exprs = [*stage.terms, *stage.expressions]
+    if stage.peak:
+        exprs.append(stage.peak)
     return (e for e in exprs if isinstance(e, ex.Read))
 
 
@@ -67,10 +75,10 @@ def link(reader: Stage, read: ex.Read) -> dict[str, str] | None:
     for (name, span), index in zip(read.source.kept.items(), read.index, strict=True):
         if span.single:
             continue
-        if index.const or len(index.terms) != 1 or index.terms[0][1] != 1:
+        if index.const or len(index.terms) != 1:
             return None
-        atom = index.terms[0][0]
-        if not isinstance(atom, str) or spans[atom] != span:
+        ((atom, coefficient),) = index.terms
+        if coefficient != 1 or not isinstance(atom, str) or spans[atom] != span:
             return None
         names[name] = atom
     return names if len(set(names.values())) == len(names) else None

@@ -1,77 +1,28 @@
-"""The schedules on offer for one kernel, as arrays, and how each spreads a tile over threads."""
+"""Which of a block's threads has which elements of a tile, in every schedule at once.
+
+It takes the `ThreadLayouts` and a table of `Schedules`, and gives a `Spread` (`ir/threads.py`) of
+arrays for each axis. If 128 threads have a float32 tile of 4 rows and 256 columns, and 32 of them
+are to lie along a row:
+
+    axis       threads    run    repeats
+    columns    32         4      2
+    rows       4          1      1
+"""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from eggtile.extract.gpu.frames import Dimension, Frame, Frames
+from eggtile.extract.gpu import constants
+from eggtile.extract.gpu.layouts import LayoutAxis, ThreadLayout, ThreadLayouts
+from eggtile.extract.gpu.schedules import Schedules, whole
 from eggtile.extract.model import Amount
-from eggtile.extract.schedule import Span, Stage
+from eggtile.extract.schedule import Stage
 from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.regions import STREAM
-from eggtile.ir.sized import most, varies
+from eggtile.ir.sized import varies
 from eggtile.ir.threads import PANEL, VECTOR_BYTES, WARP, Instruction, Spread
-
-_LARGEST_BOX = 256  # rows
-
-
-@dataclass(frozen=True)
-class Schedules:
-    """A table with a row for each schedule. A loop's step is under its number."""
-
-    columns: Mapping[int | str, Any]
-    count: int = 1
-    _lengths: dict[Span, Amount] = field(default_factory=dict, compare=False, repr=False)
-
-    def __getitem__(self, name: int | str) -> Amount:
-        return self.columns[name]
-
-    def times(self, names: Sequence[int | str], rows: Sequence[Sequence[int]]) -> "Schedules":
-        """Each schedule with each of these rows of further choices."""
-        table = np.array(rows, float)
-        columns = {name: np.repeat(column, len(rows)) for name, column in self.columns.items()}
-        columns |= {name: np.tile(table[:, n], self.count) for n, name in enumerate(names)}
-        return Schedules(columns, self.count * len(rows))
-
-    def where(self, keep: Amount) -> "Schedules":
-        keep = np.broadcast_to(keep, self.count)
-        return Schedules({n: column[keep] for n, column in self.columns.items()}, int(keep.sum()))
-
-    def preferring(self, keep: Amount) -> "Schedules":
-        return self.where(keep) if np.any(keep) else self
-
-    def row(self, at: int) -> "Schedules":
-        return Schedules({name: column[at : at + 1] for name, column in self.columns.items()})
-
-    def length(self, span: Span) -> Amount:
-        """In a tile that no edge cuts, at typical sizes."""
-        if span not in self._lengths:
-            sweep = abs(span.scale) * (self[span.loop] - 1) if span.loop else 0
-            self._lengths[span] = sweep + max(1, int(span.hi - span.lo + 1))
-        return self._lengths[span]
-
-    def room(self, span: Span) -> Amount:
-        """The same, at the greatest sizes."""
-        width = span.hi - span.lo + 1
-        return self.length(span) + (widest(width) - max(1, int(width)) if varies(width) else 0)
-
-    def trips(self, loops: Mapping[int, int], streaming: bool) -> Amount:
-        """Of the stream, or else of all the grid's loops."""
-        return math.prod(
-            [
-                np.ceil(max(1, n) / self[loop])
-                for loop, n in loops.items()
-                if (loop == STREAM) == streaming
-            ]
-        )
-
-
-def widest(n: int) -> Any:
-    """The room for a length. A named one gets two at least, since an axis of one has no mask."""
-    return max(2, most(n)) if varies(n) else n
 
 
 def round_up(n: Amount, unit: Amount) -> Amount:
@@ -88,33 +39,37 @@ def lanes(spread: Spread) -> Amount:
 
 
 class Spreads:
-    """A `Spread` of arrays for each dimension. `valid` says which schedules can be built."""
+    """A `Spread` of arrays for each axis. `valid` says which schedules can be built."""
 
-    def __init__(self, frames: Frames, schedules: Schedules, instruction: Instruction) -> None:
-        self.frames, self.schedules, self.instruction = frames, schedules, instruction
-        self.of: dict[Dimension, Spread] = {}
+    def __init__(
+        self, layouts: ThreadLayouts, schedules: Schedules, instruction: Instruction
+    ) -> None:
+        self.layouts, self.schedules, self.instruction = layouts, schedules, instruction
+        self.of: dict[LayoutAxis, Spread] = {}
         self._stages: dict[Stage, dict[str, Spread]] = {}
         self.valid: Amount = True
-        for frame in frames.frames:
-            if frame.tiled:
-                self.of |= {d: self._tiled(d) for d in frame.dimensions if d not in self.of}
+        for layout in layouts.distinct:
+            if layout.tiled:
+                self.of |= {a: self._tiled(a) for a in layout.axes if a not in self.of}
             else:
-                self._free(frame)
-        for stage, product in frames.staged.products.items():
-            depth = frames.on[stage][product.contracted]
+                self._free(layout)
+        for stage, product in layouts.staged.products.items():
+            depth = layouts.on[stage][product.contracted]
             repeats = self.length(depth) / depth.width
             self.of[depth] = Spread(depth.width, (), repeats, depth.width)
             if product.instruction == "wgmma":
                 rows, columns = (self.stage(stage)[n] for n in (product.row, product.column))
-                self.valid = self.valid & (rows.repeats == 2) & (columns.covered <= 256)
-        for stage, zeros_follow in frames.staged.boxes.items():
+                # Each warp has the rows of one instruction, and a thread has two of those.
+                fits = (rows.repeats == 2) & (columns.covered <= constants.WGMMA_COLUMNS)
+                self.valid = self.valid & fits
+        for stage, zeros_follow in layouts.staged.boxes.items():
             self.valid = self.valid & self._boxes_fit(stage, zeros_follow)
 
     def _boxes_fit(self, stage: Stage, zeros_follow: bool) -> Amount:
         """A box is multiplied whole. It must hold none of the next block, or of the next matrix."""
-        factor = self.frames.staged.factors[stage]
+        factor = self.layouts.staged.factors[stage]
         span = stage.kept[factor.contracted]
-        first, last = span.bounds(self.frames.body.loops)
+        first, last = span.bounds(self.layouts.body.loops)
         depth, extent = self.schedules.length(span), last + 1 - first
         unpadded = depth % factor.quantum == 0
         if varies(extent):
@@ -124,75 +79,80 @@ class Spreads:
             fits = unpadded | (depth == extent)
         else:
             fits = unpadded & (extent % depth == 0)
-        return fits & (self.shape(stage)[1][1] <= _LARGEST_BOX)
+        _, rows = self.shape(stage)[1]
+        return fits & (rows <= constants.BOX_ROWS)
 
-    def length(self, dimension: Dimension) -> Amount:
-        length = (self.schedules.length if dimension.counted else self.schedules.room)(
-            dimension.span
-        )
-        return round_up(length, dimension.quantum) if dimension.quantum > 1 else length
+    def length(self, axis: LayoutAxis) -> Amount:
+        schedules = self.schedules
+        length = schedules.length(axis.span) if axis.counted else schedules.room(axis.span)
+        return round_up(length, axis.quantum) if axis.quantum > 1 else length
 
     def stage(self, stage: Stage) -> dict[str, Spread]:
         """For each of its variables, from the inside out."""
         if stage not in self._stages:
-            on, order = self.frames.on[stage], self.frames.frame[stage].dimensions
+            on, order = self.layouts.on[stage], self.layouts.of[stage].axes
             names = sorted(on, key=lambda n: order.index(on[n]) if on[n] in order else len(order))
             self._stages[stage] = {name: self.of[on[name]] for name in names}
         return self._stages[stage]
 
-    def _tiled(self, dimension: Dimension) -> Spread:
-        length, role = self.length(dimension), dimension.role
+    def _tiled(self, axis: LayoutAxis) -> Spread:
+        length, role = self.length(axis), axis.role
         down, across = self.schedules["down"], self.schedules["across"]
         if role == "stack":
-            loop = dimension.span.loop
-            may_be_empty = loop == STREAM and varies(self.frames.body.loops[loop])
+            loop = axis.span.loop
+            may_be_empty = loop == STREAM and varies(self.layouts.body.loops[loop])
             self.valid = self.valid & (length == 1) & (not may_be_empty)
             return Spread()
         self.valid = self.valid & (length > 1)
-        rows = role == "row"
-        first, warps = (WARP * across, down) if rows else (WARP, 1 if role == "depth" else across)
+        # A spread's digits are (div, count, step): one within a warp, and one over the warps.
+        if role == "row":
+            div, warps = WARP * across, down
+        else:
+            div, warps = WARP, 1 if role == "depth" else across
         if self.instruction == "fma":  # a warp is 4 threads down and 8 across
-            run, count = dimension.width, 4 if rows else 8
-            digits = ((8 if rows else 1, count, run), (first, warps, count * run))
+            run = axis.width
+            lane_div, count = (8, 4) if role == "row" else (1, 8)
+            digits = ((lane_div, count, run), (div, warps, count * run))
             return Spread(run, digits, np.ceil(length / (count * warps * run)), count * warps * run)
-        share = round_up(length / warps, 16)  # as the matrix instructions lay out their results
-        within = (4, 8, 1) if rows else (1, 4, 2)
-        return Spread(1 if rows else 2, (within, (first, warps, share)), share / 8, 8)
+        # The matrix instructions have 8 threads down and 4 across, each with 2 columns.
+        share = round_up(length / warps, constants.MMA_ROWS)
+        run, within = (1, (4, 8, 1)) if role == "row" else (2, (1, 4, 2))
+        return Spread(run, (within, (div, warps, share)), repeats=share / 8, stride=8)
 
-    def _free(self, frame: Frame) -> None:
-        """Threads go to the dimensions in order, but the first leaves some for the others."""
+    def _free(self, layout: ThreadLayout) -> None:
+        """Threads go to the axes in order, but the first leaves some for the others."""
         runs, needs = {}, {}
-        for d in frame.dimensions:
-            length = self.schedules.length(d.span)
-            runs[d] = np.gcd(np.int64(length), d.width) if d.width > 1 else 1
-            needs[d] = 1 if d.role == "serial" else _power_above(np.ceil(self.length(d) / runs[d]))
-            if d.exact:
-                self.valid = self.valid & (runs[d] == d.width)
+        for a in layout.axes:
+            length = self.schedules.length(a.span)
+            runs[a] = np.gcd(np.int64(length), a.width) if a.width > 1 else 1
+            needs[a] = 1 if a.role == "serial" else _power_above(np.ceil(self.length(a) / runs[a]))
+            if a.exact:
+                self.valid = self.valid & (runs[a] == a.width)
         threads, taken = self.schedules["threads"], 1
-        for n, d in enumerate(frame.dimensions):
-            count = np.minimum(needs[d], threads / taken)
-            if not n:
-                others = math.prod([needs[other] for other in frame.dimensions[1:]])
+        for n, a in enumerate(layout.axes):
+            count = np.minimum(needs[a], threads / taken)
+            if n == 0:
+                others = math.prod([needs[other] for other in layout.axes[1:]])
                 count = np.minimum(count, np.maximum(self.schedules["along"], threads / others))
-            if d.role == "scan":
+            if a.role == "scan":
                 count = np.minimum(count, WARP)
-            stride = count * runs[d]
-            repeats = np.ceil(self.length(d) / stride)
-            self.of[d] = Spread(runs[d], ((taken, count, runs[d]),), repeats, stride)
+            stride = count * runs[a]
+            repeats = np.ceil(self.length(a) / stride)
+            self.of[a] = Spread(runs[a], ((taken, count, runs[a]),), repeats, stride)
             taken = taken * count
 
     def shape(self, stage: Stage) -> list[tuple[str, Amount]]:
         """Of the stage's scratch, from the inside out, with its padding."""
-        frames, spreads = self.frames, self.stage(stage)
+        layouts, spreads = self.layouts, self.stage(stage)
         names = [name for name in spreads if name in stage.kept]
-        if stage in frames.in_registers:
+        if stage in layouts.in_registers:
             return [(name, spreads[name].covered) for name in names]
         itemsize = carrier(stage.tensor.dtype).itemsize
         sizes = {name: self.schedules.room(stage.kept[name]) for name in names}
-        if factor := frames.staged.factors.get(stage):
-            ((reader, _),) = frames.readers[stage]
+        if factor := layouts.staged.factors.get(stage):
+            ((reader, _),) = layouts.readers[stage]
             wanted, itemsize = self.stage(reader), factor.dtype.itemsize
-            tiled = [name for name in names if frames.on[reader][name].role != "stack"]
+            tiled = [name for name in names if layouts.on[reader][name].role != "stack"]
             names = sorted(tiled, key=lambda name: name != factor.inner)
             sizes = {name: wanted[name].covered for name in names}
             if factor.dtype in HALVES:
@@ -201,24 +161,21 @@ class Spreads:
         if len(names) > 1:  # an odd number of vectors a row spreads each column over the banks
             vector, pitch = VECTOR_BYTES // itemsize, sizes[names[0]]
             odd = (np.floor(np.ceil(pitch / vector) / 2) * 2 + 1) * vector
-            sizes[names[0]] = odd if factor else np.where(pitch < 4 * vector, pitch, odd)
+            is_short = pitch < constants.PADDED_ROW * vector
+            sizes[names[0]] = odd if factor else np.where(is_short, pitch, odd)
         return [(name, sizes[name]) for name in names]
 
 
-def whole(amount: Amount) -> int:
-    """An amount of one schedule."""
-    return int(np.asarray(amount).item())
-
-
-def settled(spread: Spread, dimension: Dimension, steps: Mapping[int, int]) -> Spread:
+def settled(spread: Spread, axis: LayoutAxis, steps: Mapping[int, int]) -> Spread:
     """A spread of one schedule, in integers."""
     digits = (tuple(map(whole, digit)) for digit in spread.digits)
     kept = tuple((div, count, step) for div, count, step in digits if count > 1)
     repeats, stride = whole(spread.repeats), whole(spread.stride)
-    if dimension.counted:
-        repeats = (dimension.span.length(steps) + stride - 1) // stride
+    if axis.counted:
+        repeats = (axis.span.length(steps) + stride - 1) // stride
     return Spread(whole(spread.run), kept, repeats, stride)
 
 
 def held(spreads: Iterable[Spread]) -> Amount:
+    """How many elements each thread has."""
     return math.prod([spread.held for spread in spreads])

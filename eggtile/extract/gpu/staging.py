@@ -1,14 +1,23 @@
-"""The stages that a GPU adds to a body: a product's factors, and loads that are read twice.
+"""The stages that a GPU adds to a body: a product's factors, and loads that are made twice.
 
-Both are rewrites of a body into a new one. Which of them runs is the cost model's choice.
+Each function takes a `Body` and gives a new one. Which of them runs is the cost model's choice.
+`stage_factors` gives each factor a stage, so that the block makes each of its elements only once:
+
+    c[i, j] += exp(a[i, k]) * b[k, j]        left[i, k] = exp(a[i, k])
+                                             right[k, j] = b[k, j]
+                                             c[i, j] += left[i, k] * right[k, j]
+
+A factor lies in shared memory, unless it is a *fragment*: a left factor that stays in registers,
+laid out as the matrix instructions want it.
 """
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
-from eggtile.extract.gpu import copies, reads
+from eggtile.extract.gpu import constants, copies, reads
 from eggtile.extract.schedule import Body, Factor, Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import variable
@@ -22,7 +31,7 @@ from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import MMA_DEPTH, VECTOR_BYTES, Instruction
 
 
-class Product(NamedTuple):
+class StagedProduct(NamedTuple):
     """A product whose term is its staged left factor, which has the rows, times its right."""
 
     row: str
@@ -33,9 +42,11 @@ class Product(NamedTuple):
 
 
 @dataclass
-class Staged:
+class StagedBody:
+    """A body, and what its added stages are for."""
+
     body: Body
-    products: dict[Stage, Product] = field(default_factory=dict)
+    products: dict[Stage, StagedProduct] = field(default_factory=dict)
     factors: dict[Stage, Factor] = field(default_factory=dict)
     fragments: dict[Stage, bool] = field(default_factory=dict)
     """The left factors that stay in registers, and whether each is made from another product."""
@@ -45,28 +56,28 @@ class Staged:
     rings: list[Pipeline] = field(default_factory=list)  # on offer to the factors fetched ahead
 
 
-class _Copier:
-    """Copies stages in order, so that each reads the copies of those before it."""
+class _BodyRewriter:
+    """Rebuilds stages in order, so that each reads the new forms of those before it."""
 
     def __init__(self, body: Body) -> None:
         self.body = body
-        self.copies: dict[Stage, Stage] = {}
+        self.rebuilt: dict[Stage, Stage] = {}
         self.stages: list[Stage] = []
 
-    def copy(self, stage: Stage, change: Callable[[Expr], Expr] = lambda e: e) -> Stage:
+    def rebuild(self, stage: Stage, change: Callable[[Expr], Expr] = lambda e: e) -> Stage:
         def moved(e: Expr) -> Expr:
-            if isinstance(e, ex.Read) and e.source in self.copies:
-                return replace(e, source=self.copies[e.source])
+            if isinstance(e, ex.Read) and e.source in self.rebuilt:
+                return replace(e, source=self.rebuilt[e.source])
             return change(e)
 
         new = ex.rewrite(stage.roots, moved)
         peak = stage.peak and new[stage.peak]
         assert peak is None or isinstance(peak, ex.Read)
         values = tuple(new[value] for value in stage.values)
-        self.copies[stage] = replace(
+        self.rebuilt[stage] = replace(
             stage, term=stage.term and new[stage.term], peak=peak, values=values
         )
-        return self.copies[stage]
+        return self.rebuilt[stage]
 
     def hoist(self, t: Tensor, value: Expr, names: Sequence[str], reader: Stage) -> Stage:
         """A stage for one of the reader's expressions, outside the stream if it can be."""
@@ -97,28 +108,31 @@ def _read(stage: Stage, names: Sequence[str]) -> ex.Read:
 def inline_loads(body: Body) -> Body:
     """The body less the stages that merely widen a load, where each reader can make it itself."""
     loads = {stage for stage in body.stages[:-1] if _load_of(stage)}
-    for stage in body.stages if loads else ():
+    if not loads:
+        return body
+    for stage in body.stages:
         for read in reads.reads(stage):
             if read.source in loads and reads.link(stage, read) is None:
                 loads.remove(read.source)
     if not loads:
         return body
-    copier = _Copier(body)
-    for stage in (stage for stage in body.stages if stage not in loads):
-        copier.stages.append(
-            copier.copy(stage, lambda e: _unwrapped(e) if _source(e) in loads else e)
-        )
-    return copier.finish()
+    rewriter = _BodyRewriter(body)
 
+    def inlined(e: Expr) -> Expr:
+        return _unwrapped(e) if isinstance(e, ex.Read) and e.source in loads else e
 
-def _source(e: Expr) -> object:
-    return e.source if isinstance(e, ex.Read) else None
+    for stage in body.stages:
+        if stage not in loads:
+            rewriter.stages.append(rewriter.rebuild(stage, inlined))
+    return rewriter.finish()
 
 
 def _load_of(stage: Stage) -> ex.Read | None:
+    """Its value, if that is a mere load from memory."""
     load = stage.values[0]
-    mere = isinstance(load, ex.Read) and isinstance(load.source, Tensor) and not load.args
-    return load if mere and isinstance(load, ex.Read) and not stage.term else None
+    if stage.term or not isinstance(load, ex.Read):
+        return None
+    return load if isinstance(load.source, Tensor) and not load.args else None
 
 
 def _unwrapped(e: Expr) -> Expr:
@@ -128,117 +142,152 @@ def _unwrapped(e: Expr) -> Expr:
     return e
 
 
+class _MadeLoad(NamedTuple):
+    key: Hashable  # equal for the same elements, whatever each stage calls its variables
+    names: list[str]
+
+
+def _made_load(stage: Stage, e: Expr) -> _MadeLoad | None:
+    if not isinstance(e, ex.Read) or isinstance(e.source, Stage) or e.args:
+        return None
+    names = list(dict.fromkeys(n for index in e.index for n in sorted(index.variables())))
+    renamed = {name: variable(str(n)) for n, name in enumerate(names)}
+    spans = tuple(stage.spans[name] for name in names)
+    sweep = stage.sweep if any(span.loop == STREAM for span in spans) else None
+    return _MadeLoad((e.source, tuple(i.substitute(renamed) for i in e.index), spans, sweep), names)
+
+
 def hold_loads(body: Body) -> Body | None:
     """The body with one stage for each load that several stages make, if there is any."""
-
-    def key(stage: Stage, e: Expr) -> tuple[Hashable, list[str]] | None:
-        if not isinstance(e, ex.Read) or isinstance(e.source, Stage) or e.args:
-            return None
-        names = list(dict.fromkeys(n for index in e.index for n in sorted(index.variables())))
-        renamed = {name: variable(str(n)) for n, name in enumerate(names)}
-        spans = tuple(stage.spans[name] for name in names)
-        sweep = stage.sweep if any(span.loop == STREAM for span in spans) else None
-        return (e.source, tuple(i.substitute(renamed) for i in e.index), spans, sweep), names
-
-    readers = defaultdict(set)
-    for stage in body.stages if len(body.stages) > 1 else ():
+    if len(body.stages) < 2:
+        return None
+    readers: dict[Hashable, set[Stage]] = defaultdict(set)
+    for stage in body.stages:
         for read in reads.reads(stage):
-            if (found := key(stage, read)) and found[1]:
-                readers[found[0]].add(stage)
+            if (load := _made_load(stage, read)) and load.names:
+                readers[load.key].add(stage)
     if all(len(stages) < 2 for stages in readers.values()):
         return None
-    copier, held = _Copier(body), dict[Hashable, Stage]()
+    rewriter = _BodyRewriter(body)
+    held: dict[Hashable, Stage] = {}
+
+    def hold(stage: Stage, e: Expr) -> Expr:
+        if not (load := _made_load(stage, e)) or len(readers[load.key]) < 2:
+            return e
+        assert isinstance(e, ex.Read)
+        if load.key not in held:
+            held[load.key] = rewriter.hoist(e.source, e, load.names, stage)
+        return _read(held[load.key], load.names)
+
     for stage in body.stages:
-
-        def hold(e: Expr, stage: Stage = stage) -> Expr:
-            if not (found := key(stage, e)) or len(readers[found[0]]) < 2:
-                return e
-            assert isinstance(e, ex.Read)
-            if found[0] not in held:
-                held[found[0]] = copier.hoist(e.source, e, found[1], stage)
-            return _read(held[found[0]], found[1])
-
-        copier.stages.append(copier.copy(stage, hold))
-    return copier.finish()
+        rewriter.stages.append(rewriter.rebuild(stage, partial(hold, stage)))
+    return rewriter.finish()
 
 
-def stage_factors(body: Body, space: Space, instruction: Instruction) -> Staged | None:
+def stage_factors(body: Body, space: Space, instruction: Instruction) -> StagedBody | None:
     """The body with a stage for each factor, if some product then uses this instruction."""
-    copier, staged = _Copier(body), Staged(body)
+    rewriter, staged = _BodyRewriter(body), StagedBody(body)
     for old in body.stages:
-        stage = copier.copy(old)
+        stage = rewriter.rebuild(old)
         if stage.product:
-            _stage_product(stage, space, instruction, copier, staged)
-        copier.stages.append(stage)
+            _stage_product(stage, space, instruction, rewriter, staged)
+        rewriter.stages.append(stage)
     if all(product.instruction != instruction for product in staged.products.values()):
         return None
-    staged.body = copier.finish()
+    staged.body = rewriter.finish()
     return staged
 
 
-def _stage_product(
-    stage: Stage, space: Space, wanted: Instruction, copier: _Copier, staged: Staged
-) -> None:
-    assert stage.product and stage.term
-    sides = [(_unwrapped(e), t) for e, t in zip(stage.term.args, stage.product.args, strict=True)]
-    uses = [ex.variables(e) for e, _ in sides]
-    order = list(stage.kept)
-    own = [_own_variable(stage, mine - other) for mine, other in (uses, uses[::-1])]
-    if not (own[0] and own[1]):
-        return
-    if order.index(own[0]) > order.index(own[1]):  # the columns are the result's later axis
-        sides, uses, own = sides[::-1], uses[::-1], own[::-1]
-    offers = [{type(o): o for o in space.on_offer(Operand, t)} for _, t in sides]
-    if not all(Shared in on_offer for on_offer in offers):
-        return
-    (row, column), (k,) = map(str, own), stage.reduced
+class _Side(NamedTuple):
+    """One factor of a product, before it has a stage."""
 
-    (left, right), dtypes = (_half(t) for _, t in sides), [carrier(stage.product.dtype)] * 2
-    thirds = False
-    if wanted != "fma" and right is not None:
-        thirds = right == BFLOAT16 and (left is None or left != right) and Thirds in offers[0]
-        if thirds or (left is not None and left == right):
-            dtypes = [FLOAT32 if thirds else right, right]
-    matrix = dtypes[1] in HALVES
-    chained = matrix and _is_chained(sides[0][0], stage.kept[row], stage.reduced[k], staged)
-    inners = [_inner(sides[0][0], row, k, k), _inner(sides[1][0], column, k, column)]
+    value: Expr
+    tensor: Tensor
+    own: str  # the variable that only it has: the rows or the columns
+    offers: dict[type[Offer], Operand]
+
+
+def _stage_product(
+    stage: Stage, space: Space, wanted: Instruction, rewriter: _BodyRewriter, staged: StagedBody
+) -> None:
+    assert stage.product
+    if not (sides := _sides(stage, space)):
+        return
+    (left, right), (k,) = sides, stage.reduced
+    narrow = _matrix_dtypes(left, right) if wanted != "fma" else None
+    dtypes = narrow or (carrier(stage.product.dtype),) * 2
+    thirds = dtypes[0] != dtypes[1]
+    chained = bool(narrow) and _is_chained(
+        left.value, stage.kept[left.own], stage.reduced[k], staged
+    )
     fragment = chained or thirds
-    instruction: Instruction = "mma" if matrix else "fma"
-    if matrix and wanted == "wgmma" and not fragment:
+    instruction: Instruction = "mma" if narrow else "fma"
+    if narrow and wanted == "wgmma" and not fragment:
         instruction = "wgmma"
 
     factors, operands = [], []
-    for side, (value, t) in enumerate(sides):
-        names = [n for n in stage.spans if n in uses[side] or n == k]
-        factors.append(made := copier.hoist(t, value, names, stage))
+    for side, dtype in zip(sides, dtypes, strict=True):
+        uses = ex.variables(side.value)
+        names = [n for n in stage.spans if n in uses or n == k]
+        factors.append(made := rewriter.hoist(side.tensor, side.value, names, stage))
         operands.append(_read(made, names))
-        quantum = MMA_DEPTH if matrix else min(4, VECTOR_BYTES // dtypes[side].itemsize)
-        factor = Factor(k, quantum, inners[side], dtypes[side])
-        if fragment and not side:
+        run = min(constants.LONGEST_FMA_RUN, VECTOR_BYTES // dtype.itemsize)
+        inner = _inner(side.value, side.own, k, otherwise=k if side is left else side.own)
+        factor = Factor(k, MMA_DEPTH if narrow else run, inner, dtype)
+        if fragment and side is left:
             staged.fragments[made], factor = chained, factor._replace(inner=k)
-            staged.offers += [offers[0][Thirds]] if thirds else []
-        elif Pipeline in offers[side] and copies.copies_ahead(made, factor, copier.body):
-            staged.rings = staged.rings or space.on_offer(Pipeline, t)
+            if thirds:
+                staged.offers.append(left.offers[Thirds])
+        elif Pipeline in side.offers and copies.copies_ahead(made, factor, rewriter.body):
+            staged.rings = staged.rings or space.on_offer(Pipeline, side.tensor)
             factor = factor._replace(copy="async")
-            offer = offers[side].get(TensorCopy)
-            outer = ({k, (row, column)[side]} - {factor.inner}).pop()
-            box = made, factor, outer, copier.body
-            if offer and wanted == "wgmma" and matrix and copies.is_box(*box):
-                staged.boxes[made] = copies.ends_at_edge(*box)
+            outer = side.own if inner == k else k
+            may_be_box = TensorCopy in side.offers and wanted == "wgmma" and narrow
+            if may_be_box and copies.is_box(made, factor, outer, rewriter.body):
+                staged.boxes[made] = copies.ends_at_edge(made, factor, outer, rewriter.body)
                 factor = factor._replace(copy="tensor")
-                staged.offers.append(offer)
+                staged.offers.append(side.offers[TensorCopy])
         else:
-            staged.offers.append(offers[side][Shared])
+            staged.offers.append(side.offers[Shared])
         staged.factors[made] = factor
     stage.term = ex.apply("multiply", *operands)
-    staged.products[stage] = Product(row, column, k, instruction, (factors[0], factors[1]))
+    made_left, made_right = factors
+    staged.products[stage] = StagedProduct(
+        left.own, right.own, k, instruction, (made_left, made_right)
+    )
+
+
+def _sides(stage: Stage, space: Space) -> tuple[_Side, _Side] | None:
+    """The factor with the rows and the one with the columns, if both can be staged."""
+    assert stage.product and stage.term
+    values, sides = [_unwrapped(e) for e in stage.term.args], []
+    for value, other, t in zip(values, reversed(values), stage.product.args, strict=True):
+        own = _own_variable(stage, ex.variables(value) - ex.variables(other))
+        offers: dict[type[Offer], Operand] = {type(o): o for o in space.on_offer(Operand, t)}
+        if not own or Shared not in offers:
+            return None
+        sides.append(_Side(value, t, own, offers))
+    order = list(stage.kept)  # the columns are the result's later axis
+    left, right = sorted(sides, key=lambda side: order.index(side.own))
+    return left, right
+
+
+def _matrix_dtypes(left: _Side, right: _Side) -> tuple[DType, DType] | None:
+    """Those in which a matrix instruction could take the factors. A float32 one is split into
+    *thirds*: three bfloat16 terms, which add up to it."""
+    ours, theirs = _half(left.tensor), _half(right.tensor)
+    if theirs is None:
+        return None
+    if ours is not None and ours == theirs:
+        return ours, theirs
+    return (FLOAT32, theirs) if theirs == BFLOAT16 and Thirds in left.offers else None
 
 
 def _own_variable(stage: Stage, names: set[str]) -> str | None:
     """Which of the variables that only one factor has is to be tiled. The rest take one step."""
     spans = {name: span for name, span in stage.kept.items() if name in names}
     whole = [name for name, span in spans.items() if not span.loop]
-    return (whole or list(spans) or [None])[-1]  # type: ignore[list-item]
+    return (whole or list(spans))[-1] if spans else None
 
 
 def _half(t: Tensor) -> DType | None:
@@ -247,7 +296,7 @@ def _half(t: Tensor) -> DType | None:
     return narrow.dtype if narrow.dtype in HALVES else None
 
 
-def _is_chained(left: Expr, rows: Span, depth: Span, staged: Staged) -> bool:
+def _is_chained(left: Expr, rows: Span, depth: Span, staged: StagedBody) -> bool:
     """Whether a left factor is made from a product's tile, which has just its shape."""
     first = [e.source for e in ex.walk([left]) if isinstance(e, ex.Read)]
     return any(

@@ -1,4 +1,11 @@
-"""What one block does in one run of a stage: its instructions, its traffic and its waits."""
+"""What one block does in one run of a stage: its instructions, its traffic and its waits.
+
+It takes a stage and its `Spreads`, and gives a `StageWork`, with an amount for each schedule. A
+core has *units* that work side by side: one issues instructions, one serves shared memory and the
+first cache, and one multiplies matrices. For `y = exp(x)`, each warp issues loads, the function and
+stores; each access keeps the cache busy for a cycle a line; and the block waits once for each batch
+of loads.
+"""
 
 import math
 from collections import defaultdict
@@ -7,26 +14,23 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from eggtile.extract.gpu import reads
+from eggtile.extract.gpu import constants, reads
+from eggtile.extract.gpu.constants import BARRIER, SECTOR, SHUFFLE, WORD
 from eggtile.extract.gpu.spreads import Spreads, held, lanes
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
-from eggtile.ir.dtypes import HALVES, carrier, kind
+from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import ACCUMULATORS, IN_FLIGHT, MMA_DEPTH, VECTOR_BYTES, WARP, Spread
 from eggtile.targets import Target
 
-SECTOR = 32  # bytes, the least that moves between caches
-_BARRIER = 40  # cycles
-_SHUFFLE = 25
-
 
 @dataclass
-class Work:
+class StageWork:
     """Cycles that the block keeps each unit of its core busy, and that it waits."""
 
     issue: Amount = 0
@@ -40,49 +44,57 @@ class Work:
     unrolled: Amount = 0  # instructions in its code, if it is all unrolled
 
 
-class StageWork:
+def stage_work(target: Target, spreads: Spreads, stage: Stage) -> StageWork:
+    return _WorkCounter(target, spreads, stage).run()
+
+
+class _WorkCounter:
     def __init__(self, target: Target, spreads: Spreads, stage: Stage) -> None:
         assert target.gpu
         self.target, self.gpu, self.rates = target, target.gpu, target.rates
-        self.all, self.frames, self.stage = spreads, spreads.frames, stage
+        self.kernel_spreads, self.layouts, self.stage = spreads, spreads.layouts, stage
         self.spreads = spreads.stage(stage)
         self.warps = np.ceil(spreads.schedules["threads"] / WARP)
-        self.factor = self.frames.staged.factors.get(stage)
-        self.work = Work()
+        self.factor = self.layouts.staged.factors.get(stage)
+        self.is_copied = bool(self.factor and self.factor.copy)  # ahead, so that nothing waits
+        self.work = StageWork()
         self.loads: Amount = 0  # instructions a thread
         self.loaded: Amount = 0  # registers for one run of every load, which all come first
 
-    def run(self) -> Work:
+    def run(self) -> StageWork:
         stage, work = self.stage, self.work
-        product = self.frames.staged.products.get(stage)
+        product = self.layouts.staged.products.get(stage)
         kept = [spread for name, spread in self.spreads.items() if name in stage.kept]
         if self.factor and self.factor.copy == "tensor":
             (load,) = stage.values
             assert isinstance(load, ex.Read)
-            size = math.prod([n for _, n in self.all.shape(stage)]) * 2
+            size = (
+                math.prod([n for _, n in self.kernel_spreads.shape(stage)])
+                * self.factor.dtype.itemsize
+            )
             work.fetched[load.source], work.access = size, size / self.target.line
             return work
         if product and product.instruction != "fma":
-            self.matrix_product(product.instruction == "wgmma")
+            self.matrix_product(warpgroups=product.instruction == "wgmma")
         elif stage.term:
             self.fold(kept)
         self.evaluate(stage.expressions)
-        if stage is self.frames.body.stages[-1]:
+        if stage is self.layouts.body.stages[-1]:
             at = reads.result_offset(stage)
-            for t in self.frames.body.results:
-                self.touch(at, t.dtype.itemsize, True)
+            for t in self.layouts.body.results:
+                self.touch(at, t.dtype.itemsize, vectors=True)
                 work.stored = work.stored + self.footprint(at, t.dtype.itemsize)
             if stage.scatter:  # each step may read what the one before it wrote
                 work.wait = work.wait + self.gpu.wait * held(kept)
-        elif stage not in self.frames.in_registers:
+        elif stage not in self.layouts.in_registers:
             dtype = self.factor.dtype if self.factor else carrier(stage.tensor.dtype)
-            self.touch_shared(list(self.spreads), dtype.itemsize, True)
-            work.wait = work.wait + _BARRIER * (not (self.factor and self.factor.copy))
-        if work.fetched and not (self.factor and self.factor.copy):
+            self.touch_shared(list(self.spreads), dtype.itemsize, vectors=True)
+            if not self.is_copied:
+                work.wait = work.wait + BARRIER
+        if work.fetched and not self.is_copied:
             work.wait = work.wait + self.gpu.wait * np.ceil(self.loads / IN_FLIGHT)
-            work.registers = work.registers + np.maximum(
-                3 * np.minimum(self.loads, IN_FLIGHT), self.loaded
-            )
+            in_flight = constants.REGISTERS_PER_LOAD * np.minimum(self.loads, IN_FLIGHT)
+            work.registers = work.registers + np.maximum(in_flight, self.loaded)
         return work
 
     def spend(self, cycles: Amount) -> None:
@@ -91,6 +103,7 @@ class StageWork:
         self.work.unrolled = self.work.unrolled + cycles / self.rates.simple
 
     def count(self, names: set[str] | frozenset[str]) -> Amount:
+        """How many values of these variables each thread has."""
         return held(spread for name, spread in self.spreads.items() if name in names)
 
     # ---- Arithmetic
@@ -115,74 +128,94 @@ class StageWork:
         rates = self.rates
         if isinstance(e, ex.Apply):
             cost = Cost.SIMPLE if e.function == "cast" else FUNCTIONS[e.function].cost
-            cycles: float = getattr(
-                rates, Cost.COMPOUND.value if e.implementation == "exp_rough" else cost.value
-            )
+            priced_as = Cost.COMPOUND if e.implementation == "exp_rough" else cost
+            cycles: float = getattr(rates, priced_as.value)
             if e.dtype.itemsize == 8:
-                cycles *= (1 if cost in (Cost.SIMPLE, Cost.COMPOUND) else 2) / self.gpu.double
+                longer = 1 if cost in (Cost.SIMPLE, Cost.COMPOUND) else constants.FLOAT64_FUNCTION
+                cycles *= longer / self.gpu.double
             return cycles
-        digits = sum(len(index.digits) for index in ex.indices(e))
+        instructions = constants.DIGIT * sum(len(index.digits) for index in ex.indices(e))
         half = isinstance(e, ex.Read) and isinstance(e.source, Tensor) and e.source.dtype in HALVES
-        copied = self.factor is not None and bool(self.factor.copy)
-        tested = isinstance(e, ex.Inside | ex.Position)
-        return rates.simple * (2 * digits + (half and not copied) + 2 * tested)
+        if half and not self.is_copied:  # it is widened
+            instructions += 1
+        if isinstance(e, ex.Inside | ex.Position):
+            instructions += constants.INDEX_TEST
+        return rates.simple * instructions
 
     def fold(self, kept: list[Spread]) -> None:
+        """Each thread folds its own elements, and then the threads fold their results."""
         stage, work, rates = self.stage, self.work, self.rates
         assert stage.term
         points, results = held(self.spreads.values()), held(kept)
-        words = math.ceil(stage.term.dtype.itemsize / 4)
+        words = math.ceil(stage.term.dtype.itemsize / WORD)
         self.evaluate(stage.terms[:-1] if stage.product else stage.terms)
         step = 1 / rates.fma if stage.product else rates.simple
         self.spend(points * step / (self.gpu.double if words > 1 else 1))
         folded = [spread for name, spread in self.spreads.items() if name in stage.reduced]
-        within = math.prod([lanes(spread) for spread in folded])
-        apart = math.prod([spread.threads for spread in folded]) / within
-        rounds = np.log2(within)
         if stage.kind == "scan":
             results = points / folded[0].run
-            work.wait = work.wait + results * (rounds + 1) * _SHUFFLE / 2
-        self.spend(results * (rounds + (apart > 1) * (apart + 1)) * 2 * rates.simple * words)
-        work.access = work.access + self.warps * results * (rounds + (apart > 1) * apart) * words
-        work.wait = work.wait + rounds * _SHUFFLE + (apart > 1) * 2 * _BARRIER
-        at_once = np.minimum(results, ACCUMULATORS)
-        threads = math.prod([spread.threads for spread in kept])
-        work.shared = (apart > 1) * (apart * threads * results * 4 * words + VECTOR_BYTES)
-        if product := self.frames.staged.products.get(stage):
+        self.exchange(kept, folded, results, words)
+
+        if product := self.layouts.staged.products.get(stage):
             # A factor is loaded a step ahead; or a run of steps at once, if those are contiguous.
             for name, made in zip((product.row, product.column), product.factors, strict=True):
-                factor = self.frames.staged.factors[made]
-                steps = max(2, factor.quantum * (factor.inner == product.contracted))
+                factor = self.layouts.staged.factors[made]
+                steps = max(2, factor.quantum) if factor.inner == product.contracted else 2
                 work.registers = work.registers + words * steps * self.spreads[name].held
-        else:
-            work.registers = (
-                words * at_once * (stage.kind != "plain" or stage not in self.frames.in_registers)
-            )
-            if stage.kind != "plain":
-                self.spend(results * (rates.polynomial if stage.kind == "peak" else rates.compound))
-            work.wait = work.wait + held(folded) * rates.latency
+            return
+        if stage.kind != "plain" or stage not in self.layouts.in_registers:
+            work.registers = words * np.minimum(results, ACCUMULATORS)
+        if stage.kind != "plain":
+            self.spend(results * (rates.polynomial if stage.kind == "peak" else rates.compound))
+        work.wait = work.wait + held(folded) * rates.latency
+
+    def exchange(
+        self, kept: list[Spread], folded: list[Spread], results: Amount, words: int
+    ) -> None:
+        """Fold each thread's results: by shuffles in a warp, and then through shared memory."""
+        work = self.work
+        within = math.prod([lanes(spread) for spread in folded])
+        warps = math.prod([spread.threads for spread in folded]) / within
+        rounds, crosses = np.log2(within), warps > 1
+        if self.stage.kind == "scan":
+            work.wait = work.wait + results * (rounds + 1) * SHUFFLE / constants.SCAN_OVERLAP
+        taken = rounds + np.where(crosses, warps + 1, 0)
+        self.spend(results * taken * constants.EXCHANGE * self.rates.simple * words)
+        accesses = rounds + np.where(crosses, warps, 0)
+        work.access = work.access + self.warps * results * accesses * words
+        work.wait = work.wait + rounds * SHUFFLE + np.where(crosses, 2 * BARRIER, 0)
+        threads = math.prod([spread.threads for spread in kept])
+        work.shared = np.where(crosses, warps * threads * results * WORD * words + VECTOR_BYTES, 0)
 
     def matrix_product(self, warpgroups: bool) -> None:
-        work, product = self.work, self.frames.staged.products[self.stage]
-        rows, columns, depth = (self.spreads[n] for n in product[:3])
-        steps, left = depth.covered / MMA_DEPTH, product.factors[0]
-        thirds = self.frames.staged.factors[left].dtype not in HALVES
-        size = rows.covered * columns.covered * depth.covered * (3 if thirds else 1)
+        work, product = self.work, self.layouts.staged.products[self.stage]
+        rows, columns = self.spreads[product.row], self.spreads[product.column]
+        depth, left = self.spreads[product.contracted], product.factors[0]
+        steps = depth.covered / MMA_DEPTH
+        thirds = self.layouts.staged.factors[left].dtype not in HALVES
+        terms = constants.THIRDS if thirds else 1
+        size = rows.covered * columns.covered * depth.covered * terms
         work.matrix = size / (self.gpu.wgmma if warpgroups else self.gpu.mma)
+        work.wait = 2 * BARRIER
         if self.stage.peak:
             self.spend(rows.held * columns.held * self.rates.simple)
         if warpgroups:
-            work.access = steps * (rows.covered / 64) * (64 + columns.covered) / 4
-            work.wait = 2 * _BARRIER
+            instructions = steps * (rows.covered / constants.WGMMA_ROWS)
+            read = constants.WGMMA_ROWS + columns.covered
+            work.access = instructions * read / constants.WGMMA_FEED
             return
-        down, across = rows.held / 2, columns.held / 2  # tiles of 16 x 8
-        loads = steps * (across / 2 + (0 if left in self.frames.in_registers else down))
-        work.access = self.warps * loads * 4
-        converts = steps * down * (36 if thirds else 4) * (left in self.frames.in_registers)
-        products = steps * down * across * (3 if thirds else 1)
-        self.spend((loads + converts + products) * self.rates.simple)
-        work.registers = down * (12 if thirds else 8) + 8
-        work.wait = 2 * _BARRIER
+        # A thread has 2 rows and 2 columns of each instruction's tile. One load brings the left
+        # factor of one tile, or the right factors of two.
+        down, across = rows.held / 2, columns.held / 2
+        if left in self.layouts.in_registers:
+            loads = steps * (across / 2)
+            converts = steps * down * (constants.TO_THIRDS if thirds else constants.TO_FRAGMENT)
+        else:
+            loads, converts = steps * (across / 2 + down), 0
+        work.access = self.warps * loads * constants.FRAGMENT_LOAD
+        self.spend((loads + converts + steps * down * across * terms) * self.rates.simple)
+        each = constants.LEFT_THIRDS if thirds else constants.LEFT_FRAGMENT
+        work.registers = down * each + constants.RIGHT_FRAGMENTS
 
     # ---- Memory
 
@@ -193,33 +226,39 @@ class StageWork:
             looked_up = ex.variables(read.args[-1]) if read.lookup is not None else set()
             if looked_up:  # which moves as far as the axis's stride
                 jump = max(SECTOR, math.prod(source.shape[read.lookup or 0 :][1:]))
-                terms = [term for term in at.terms if term[0] not in looked_up]
-                at = Affine(0, (*terms, *((name, jump * 4) for name in sorted(looked_up))))
-            self.loads = self.loads + self.touch(at, itemsize, not read.args)
+                terms = [(atom, c) for atom, c in at.terms if atom not in looked_up]
+                at = Affine(
+                    0,
+                    (*terms, *((name, jump * constants.LOOKUP_ROWS) for name in sorted(looked_up))),
+                )
+            self.loads = self.loads + self.touch(at, itemsize, vectors=not read.args)
             if not read.args:
                 run = math.prod([s.run for name, s in self.spreads.items() if name in names])
-                self.loaded = self.loaded + np.ceil(run * itemsize / 4)
+                self.loaded = self.loaded + np.ceil(run * itemsize / WORD)
             size = self.footprint(at, itemsize)
             # Reads of one tensor mostly overlap, and the first cache serves all but the first.
             known = self.work.fetched.get(source, 0)
-            self.work.fetched[source] = np.maximum(known, size) + 0.05 * np.minimum(known, size)
-        elif source not in self.frames.in_registers:
-            factor = self.frames.staged.factors.get(source)
+            again = constants.REREAD_IN_STAGE * np.minimum(known, size)
+            self.work.fetched[source] = np.maximum(known, size) + again
+        elif source not in self.layouts.in_registers:
+            factor = self.layouts.staged.factors.get(source)
             inner = factor.inner if factor else reads.contiguous(read)
             order = sorted(names & self.spreads.keys(), key=lambda name: name != inner)
-            self.touch_shared(order, read.dtype.itemsize, factor is not None)
+            self.touch_shared(order, read.dtype.itemsize, vectors=factor is not None)
 
     def touch_shared(self, names: Sequence[str], itemsize: int, vectors: bool) -> None:
         spreads = [self.spreads[name] for name in names]
         width = np.minimum(spreads[0].run, VECTOR_BYTES // itemsize) if spreads else 1
         count = held(spreads) / (width if vectors else 1)
         size = math.prod([lanes(spread) for spread in spreads]) * width * itemsize
-        self.work.access = self.work.access + self.warps * count * np.maximum(1, size / 128)
+        cycles = np.maximum(1, size / constants.SHARED_BANDWIDTH)
+        self.work.access = self.work.access + self.warps * count * cycles
         self.spend(count * self.rates.simple)
 
     def touch(self, at: Affine, itemsize: int, vectors: bool) -> Amount:
-        """An access to global memory takes a cycle for each line that a warp touches."""
-        paces, loops = _paces(at), self.frames.body.loops
+        """An access to global memory takes a cycle for each line that a warp touches. It returns
+        how many instructions each thread issues."""
+        paces, loops = _paces(at), self.layouts.body.loops
         count: Amount = 1
         lines: Amount = 1
         reach: Amount = itemsize  # the bytes that the lanes so far span
@@ -236,20 +275,20 @@ class StageWork:
             reach = np.where(near, np.maximum(reach, apart * many), reach)
         lines = lines * np.ceil(reach / self.target.line)
         self.work.access = self.work.access + self.warps * count * lines
-        self.spend(count * 2 * self.rates.simple)
+        self.spend(count * constants.GLOBAL_ACCESS * self.rates.simple)
         return count
 
     def footprint(self, at: Affine, itemsize: int) -> Amount:
         """The bytes of the sectors that one tile touches. Short runs of them cost more."""
-        length, spans = self.all.schedules.length, self.stage.spans
+        length, spans = self.kernel_spreads.schedules.length, self.stage.spans
         run: Amount = 1
         runs: Amount = 1
         for name, pace in sorted(_paces(at).items(), key=lambda pair: pair[1]):
             count = length(spans[name])
             joins = pace <= np.maximum(run, SECTOR // itemsize)
             runs = runs * np.where(joins, 1, count)
-            run = run + joins * pace * (count - 1)
-        return runs * (np.ceil(run * itemsize / SECTOR) + 0.5) * SECTOR
+            run = run + np.where(joins, pace * (count - 1), 0)
+        return runs * (np.ceil(run * itemsize / SECTOR) + constants.RUN_OVERHEAD) * SECTOR
 
 
 def _paces(at: Affine) -> Mapping[str, int]:
@@ -263,7 +302,3 @@ def _paces(at: Affine) -> Mapping[str, int]:
                 moved = max(1, abs(int(c)) * pace // max(1, int(atom.div)))
                 paces[name] = moved if atom.div == 1 else paces.get(name, moved)
     return paces
-
-
-def is_float_sum(stage: Stage) -> bool:
-    return stage.function == "add" and stage.kind != "scan" and kind(stage.tensor.dtype) == "f"
