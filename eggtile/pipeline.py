@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from eggtile.backends.backend import Backend
 from eggtile.errors import OutOfMemory, located
-from eggtile.extract.accuracy.guards import gather_guards
+from eggtile.extract.accuracy.violations import gather_guards
 from eggtile.extract.algebra import choose_graph
 from eggtile.extract.forcing import require_forced
 from eggtile.extract.model import Noise

@@ -1,5 +1,7 @@
 """Keeping a cancellation exact where it is exact as written.
 
+It takes a form that sums or multiplies, and gives the guards that it needs for that, if any.
+
 With a differencing matrix D and a field p far from zero, D @ p has no rounding error at all. In
 D @ (p @ w), which has the same error bound, p @ w is rounded at the size of the offset, and that
 error is all that survives the difference. It shows in the result, which is then far smaller than
@@ -91,7 +93,8 @@ class Cancellation:
 
     def _of_product(self, c: int, form: Form) -> Iterator[Uncancelled | Irregular]:
         lineage = self._lineage
-        made, regroups = [*filter(self._is_remade, form.operands)], lineage.regroups(c, form)
+        made = [o for o in form.operands if self._is_remade(o)]
+        regroups = lineage.regroups(c, form)
         changed = made or (regroups and self._is_new_factor(c)) or self._borrows(c, form)
         if not changed or self._is_harmless(form):
             return

@@ -1,5 +1,8 @@
 """Which groupings of a matrix chain are as accurate as the written one.
 
+It takes a form and its class's position in a chain. It says whether the form may stand there, and
+gives the positions of its operands.
+
 The rounding of a partial product L @ R, in the chain P @ L @ R @ S, adds up to u |P| |L| |R| |S| to
 the result. If L is all that comes before R, that is no more than the rounding of R's own elements
 would add, which no order escapes. So a chain may grow from its two ends. A product in the
@@ -34,7 +37,7 @@ from eggtile.ir.forms import Form
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import transpose_map
 
-Position: TypeAlias = int  # a set of these bits, over all the uses of a class
+ChainPosition: TypeAlias = int  # a set of these bits, over all the uses of a class
 ALONE, PRECEDED, FOLLOWED, INTERIOR = 0, 1, 2, 4
 
 
@@ -56,15 +59,17 @@ class Chains:
         written = self.positions(reversed(order), {c: classes[c][0] for c in order})
         self._interior = {core(c) for c, position in written.items() if position & INTERIOR}
 
-    def positions(self, order: Iterable[int], chosen: Mapping[int, Form]) -> dict[int, Position]:
+    def positions(
+        self, order: Iterable[int], chosen: Mapping[int, Form]
+    ) -> dict[int, ChainPosition]:
         """Of each class of a graph. `order` has readers first."""
-        positions: dict[int, Position] = defaultdict(int)
+        positions: dict[int, ChainPosition] = defaultdict(int)
         for c in order:
             for operand, position in self.operands(c, chosen[c], positions[c]):
                 positions[operand] |= position
         return positions
 
-    def admits(self, c: int, form: Form, position: Position) -> bool:
+    def admits(self, c: int, form: Form, position: ChainPosition) -> bool:
         lineage = self._lineage
         if lineage.core(c) in self._squares:  # the diagonal of Z.T @ Z is never negative
             opens = is_sum(form.tensor) and not lineage.new.isdisjoint(form.operands)
@@ -72,25 +77,28 @@ class Chains:
                 return False
         return not (position & INTERIOR and is_product(form)) or lineage.core(c) in self._interior
 
-    def operands(self, c: int, form: Form, position: Position) -> Iterator[tuple[int, Position]]:
+    def operands(
+        self, c: int, form: Form, position: ChainPosition
+    ) -> Iterator[tuple[int, ChainPosition]]:
         """Each operand, with the position that this form gives it."""
         for n, operand in enumerate(form.operands):
             passed = self._passed(c, form, n, position) if operand in self._in_chains else None
             yield operand, ALONE if passed is None else _add(passed, self._opened[operand])
 
-    def _passed(self, c: int, form: Form, n: int, position: Position) -> Position | None:
+    def _passed(self, c: int, form: Form, n: int, position: ChainPosition) -> ChainPosition | None:
         """None if the chain does not go on into operand n."""
         t, new = form.tensor, self._lineage.new
         x, moved = t.args[n], c in new or not new.isdisjoint(form.operands)
         moved = moved or (is_sum(t) and {c, form.operands[n]} <= self._read_once)
         match t.op:
             case ir.Matmul():
-                return _add(position, (FOLLOWED, PRECEDED)[n])
+                return _add(position, FOLLOWED if n == 0 else PRECEDED)
             case ir.Reduce("add", axes) if moved:  # a product with a vector of ones
-                sides = FOLLOWED * (t.rank - 1 in axes) | PRECEDED * (t.rank - 2 in axes)
-                return _add(position, sides)
+                after = FOLLOWED if t.rank - 1 in axes else ALONE
+                before = PRECEDED if t.rank - 2 in axes else ALONE
+                return _add(position, before | after)
             case ir.View() if _transposes(t):
-                return position & INTERIOR | (position & PRECEDED) << 1 | (position & FOLLOWED) >> 1
+                return _mirrored(position)
             case ir.View() | ir.Reshape() | ir.Cast():
                 return position if (x.size, x.shape[-1:]) == (t.size, t.shape[-1:]) else None
         linear = t.op in (ADD, SUBTRACT, MULTIPLY) or (t.op == DIVIDE and n == 0)
@@ -108,13 +116,13 @@ class Chains:
                     pending.append(reader)
         return found
 
-    def _terms_of_opened_sums(self) -> dict[int, Position]:
+    def _terms_of_opened_sums(self) -> dict[int, ChainPosition]:
         classes = self._lineage.classes
 
         def factors(c: int, n: int) -> set[int]:
             return {form.operands[n] for form in classes[c] if is_product(form)}
 
-        opened: dict[int, Position] = defaultdict(int)
+        opened: dict[int, ChainPosition] = defaultdict(int)
         for c, form in self._lineage.forms():
             if form.tensor.op in (ADD, SUBTRACT) and not form.written:
                 terms = form.operands
@@ -126,13 +134,20 @@ class Chains:
         return opened
 
 
-def _add(position: Position, sides: Position) -> Position:
+def _add(position: ChainPosition, sides: ChainPosition) -> ChainPosition:
     """The position, with one more factor on these sides."""
-    if (sides & PRECEDED and (position | sides) & FOLLOWED) or (
-        sides & FOLLOWED and position & PRECEDED
-    ):
+    preceded_too = sides & PRECEDED and (position | sides) & FOLLOWED
+    followed_too = sides & FOLLOWED and position & PRECEDED
+    if preceded_too or followed_too:
         position |= INTERIOR
     return position | sides
+
+
+def _mirrored(position: ChainPosition) -> ChainPosition:
+    """What precedes a matrix follows its transpose."""
+    after = FOLLOWED if position & PRECEDED else ALONE
+    before = PRECEDED if position & FOLLOWED else ALONE
+    return (position & INTERIOR) | before | after
 
 
 def _transposes(t: ir.Tensor) -> bool:

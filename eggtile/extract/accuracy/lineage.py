@@ -1,4 +1,13 @@
-"""How each e-class is related to the values of the written program."""
+"""How each e-class is related to the values of the written program.
+
+It takes `Forms` and gives their `Lineage`. A class is *new* if it holds sums or products that the
+written program never computes. One that only lays written values out in another way is not.
+Classes share a *core* if they differ only by their layout, their dtype and scales. A *scale* is a
+factor or divisor that is broadcast. If `(a @ b) @ v` was written:
+
+    (a @ b).T    not new, and with the core of a @ b
+    b @ v        new
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -12,12 +21,7 @@ ADD, SUBTRACT, MULTIPLY, DIVIDE = map(ir.Map, ("add", "subtract", "multiply", "d
 
 
 class Lineage:
-    """A class is *new* if it holds sums or products that the written program never computes. One
-    that only lays written values out in another way is not.
-
-    Classes share a *core* if they differ only by their layout, their dtype and scales.
-
-    Only `reorder` is `strict`. In `exact` nothing can go wrong, and `fast` promises nothing, so
+    """Only `reorder` is `strict`. In `exact` nothing can go wrong, and `fast` promises nothing, so
     there no class counts as new, and no product as regrouped.
     """
 
@@ -55,9 +59,10 @@ class Lineage:
         return self.strict and is_product(form) and self._factors(c, form) not in self._products
 
     def _factors(self, c: int, form: Form) -> tuple[int, frozenset[int]] | None:
-        return (
-            (self.core(c), frozenset(map(self.core, form.operands))) if is_product(form) else None
-        )
+        """The cores of a matrix product and of its factors."""
+        if not is_product(form):
+            return None
+        return self.core(c), frozenset(map(self.core, form.operands))
 
     def _old(self) -> set[int]:
         """From the written classes, down to what they rearrange and up through all but sums."""
@@ -86,7 +91,9 @@ def is_sum(t: Tensor) -> bool:
 def is_arithmetic(t: Tensor) -> bool:
     """Whether it is among what the class `reorder` may move."""
     moved = ("add", "subtract", "multiply", "divide", "fma")
-    return isinstance(t.op, ir.Matmul) or getattr(t.op, "function", "") in moved
+    if isinstance(t.op, ir.Map | ir.Reduce | ir.Scan | ir.Scatter):
+        return t.op.function in moved
+    return isinstance(t.op, ir.Matmul)
 
 
 def parts(form: Form) -> tuple[int, ...]:
@@ -96,11 +103,20 @@ def parts(form: Form) -> tuple[int, ...]:
     return () if (source := _rearranged(form)) is None else (source,)
 
 
+def both_orders(form: Form) -> list[tuple[int, int]]:
+    """Its two operands in each order, if it has two."""
+    if len(form.operands) != 2:
+        return []
+    a, b = form.operands
+    return [(a, b), (b, a)]
+
+
 def scaled(form: Form) -> int | None:
     """The operand that it multiplies or divides by a smaller one."""
     t = form.tensor
     if t.op in (MULTIPLY, DIVIDE):
-        for n in (0, 1) if t.op == MULTIPLY else (0,):
+        places = (0, 1) if t.op == MULTIPLY else (0,)
+        for n in places:
             scale = t.args[1 - n]
             if t.args[n].shape == t.shape and (scale.size < t.size or scale.rank < t.rank):
                 return form.operands[n]
@@ -108,6 +124,7 @@ def scaled(form: Form) -> int | None:
 
 
 def _rearranged(form: Form) -> int | None:
+    """The operand that it only lays out anew or converts, if there is one."""
     t = form.tensor
     if isinstance(t.op, ir.View | ir.Reshape | ir.Cast):
         whole = t.args[0].size == t.size and kind(t.args[0].dtype) == kind(t.dtype)

@@ -1,8 +1,11 @@
 """The terms that tell whether a sum has cancelled, or whether constants could make one do so.
 
-A *line* is a row or a column. Its *depth* is its largest term over its largest element. In random
-data a line of n elements is deeper than d about once in d^n, so short lines are judged by how
-many of them are deep. `docs/reference/numerics.md` has the limits as a table.
+It takes a sum and its terms, or a constant, and gives a tensor of one bool to add to the graph.
+
+A *line* is a row or a column. Its *depth* is its largest term over its largest element: a row
+of differences near 1, between terms near 1,000, has a depth of 1,000. In random data a line of n
+elements is deeper than d about once in d^n, so short lines are judged by how many of them are deep.
+`docs/reference/numerics.md` has the limits as a table.
 """
 
 import functools
@@ -62,7 +65,8 @@ def _too_deep(terms: Tensor, result: Tensor, axis: int) -> Iterator[Tensor]:
 
     limit = _rare_depth(length, lines, _DEEP, result.dtype)
     yield map_("greater", deeper(limit), build.scalar(0, FLOAT32))
-    for depth in (_SHALLOW, _DEEP) if varies(length) or length < 4 else (_SHALLOW,):
+    depths = (_SHALLOW, _DEEP) if varies(length) or length < 4 else (_SHALLOW,)
+    for depth in depths:
         if varies(lines) or lines > 4:  # twice as many as chance gives, and four more
             count = map_("subtract", deeper(build.scalar(depth, result.dtype)), _float(4))
             yield map_("greater", _times(count, depth / 2), _float(lines))

@@ -13,8 +13,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from eggtile.extract.accuracy.guards import MARGIN, Guard, Guards, inspected, violated
+from eggtile.extract.accuracy.guards import Guard, Guards, inspected
 from eggtile.extract.accuracy.lineage import ADD, SUBTRACT, Lineage
+from eggtile.extract.accuracy.proofs import MARGIN
+from eggtile.extract.accuracy.violations import violated
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT16, FLOAT64, DType, NDArray, carrier, finfo, kind
