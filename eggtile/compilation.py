@@ -75,7 +75,7 @@ def at_large_sizes(traced: Traced, options: Options) -> Graph:
     if not traced.graph.dimensions:
         return traced.graph
     last = ranges(traced, backend_for(options.target).work_scale)[-1]
-    return traced.graph.resized(last.sizes.of)
+    return traced.graph.resized(last.assumptions.of)
 
 
 def _key(traced: Traced, options: Options) -> str:
@@ -88,14 +88,14 @@ def _compile_variants(traced: Traced, options: Options) -> Compiled:
     if not traced.graph.dimensions:
         return compiler_for(options).compile(traced, traced.graph)
     variants = []
-    for limits, sizes in ranges(traced, backend_for(options.target).work_scale):
+    for limits, assumed in ranges(traced, backend_for(options.target).work_scale):
         try:
-            compiled = compiler_for(options).compile(traced, traced.graph.resized(sizes.of))
+            compiled = compiler_for(options).compile(traced, traced.graph.resized(assumed.of))
         except NotForced:
             if not limits:
                 raise
             continue  # a later range takes these sizes, so that what was forced runs at them too
-        typical = ", ".join(f"{name} = {size}" for name, size in sizes.typical.items())
+        typical = ", ".join(f"{name} = {size}" for name, size in assumed.typical.items())
         report = replace(compiled.report, typical=typical)
         variants.append(Variant(limits, replace(compiled, report=report)))
     *limited, general = variants

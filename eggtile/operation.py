@@ -14,6 +14,7 @@ from eggtile.frontends import trace_function
 from eggtile.frontends.numpy.following.hooks import followed
 from eggtile.ir.custom import CallSite, CustomOp, KernelCode, Language
 from eggtile.ir.own import Type
+from eggtile.ir.sized import all_fixed
 from eggtile.targets import Target
 
 
@@ -118,7 +119,7 @@ class Operation(CustomOp):
             arrays = [np.broadcast_to(np.zeros((), dtype), shape) for shape, dtype in inputs]
             traced = trace_function(lambda *xs: tuple(self._evaluate(*xs)), arrays).traced
             results = traced.graph.outputs[: len(traced.names)]
-            self._known[key] = [Type(t.shape, t.dtype) for t in results]
+            self._known[key] = [Type(all_fixed(t.shape), t.dtype) for t in results]
         return self._known[key]
 
     def _writer(self, language: Language) -> Callable[[Call], KernelCode] | None:

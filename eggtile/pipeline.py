@@ -22,6 +22,7 @@ from eggtile.ir.factors import multiplied_in_order
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.signature import Traced
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.options import Options
@@ -130,5 +131,5 @@ class Compiler:
 
     def _require_room_to_tune(self, graph: Graph) -> None:
         samples = (*graph.inputs, *graph.outputs)
-        if self.options.tune and (lack := shortage(sum(t.nbytes for t in samples))):
+        if self.options.tune and (lack := shortage(sum(typical(t.nbytes) for t in samples))):
             raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))

@@ -14,10 +14,10 @@ from typing import NamedTuple
 from eggtile.errors import Unsupported, located
 from eggtile.ir import dims
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import Bounds, Dim, Extent, Requirement
+from eggtile.ir.dims import Bounds, Dim, Requirement
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.signature import Traced
-from eggtile.ir.sized import Sizes
+from eggtile.ir.sized import Assumptions, Extent
 
 # Elements of the largest tensor: the most in each range, and then a typical number for the rest.
 _LIMITS = (2**14, 2**17, 2**20)
@@ -28,16 +28,16 @@ _FAR = 2**16  # past which a bound, such as an int32's, is forgotten, lest scrat
 _HEAD_START = 64  # times the size of a stack, that the axes of its matrices are taken to have
 
 
-class Range(NamedTuple):
+class SizeRange(NamedTuple):
     limits: tuple[tuple[Dim, int], ...]
-    sizes: Sizes
+    assumptions: Assumptions
 
 
-def ranges(traced: Traced, scale: int) -> list[Range]:
+def ranges(traced: Traced, scale: int) -> list[SizeRange]:
     """In order of priority; the last has no limits. `scale` is the back end's `work_scale`."""
     graph, known = traced.graph, _bounds(traced)
     if traced.typical:
-        return [Range((), _sizes(dict(traced.typical), known))]
+        return [SizeRange((), _assumed(dict(traced.typical), known))]
     names = graph.dimensions
     extents = _named(n for t in graph.tensors for n in t.shape)
     work = _work(graph)
@@ -59,7 +59,7 @@ def ranges(traced: Traced, scale: int) -> list[Range]:
     large = typical(work, _LARGE * scale, {})
     found, reached = [], 0
     # Beside a large matrix of fixed size, no call is so small as to need other schedules.
-    fixed = (a.size for t in products for a in t.args if not isinstance(a.size, Dim))
+    fixed = (a.size for t in products for a in t.args if isinstance(a.size, int))
     skipped = max(fixed, default=0) >= _LIMITS[1] * scale
     for limit in (limit * scale for limit in _LIMITS[skipped:]):
         middle = typical(work, limit / 3, {})
@@ -72,7 +72,7 @@ def ranges(traced: Traced, scale: int) -> list[Range]:
         # Only an axis with a bound can be staged whole. Past that, it has to be streamed.
         found.append(_range([], large, dict.fromkeys(names, math.inf), folded, known))
         large = typical(work, _LARGE * scale, dict.fromkeys(folded, 2 * _STAGED))
-    return [*found, Range((), _sizes(large, known))]
+    return [*found, SizeRange((), _assumed(large, known))]
 
 
 def narrowed(traced: Traced, scale: int, sizes: Mapping[str, int]) -> Traced:
@@ -101,7 +101,7 @@ def _range(
     tops: Mapping[str, float],
     folded: set[str],
     known: Bounds,
-) -> Range:
+) -> SizeRange:
     """With a limit on each name that the others imply, and on those that might be staged."""
     bounds = dict(known)
     for name, top in tops.items():
@@ -110,12 +110,12 @@ def _range(
         if top <= _STAGED and top < known[name][1]:
             bounds[name] = known[name][0], max(top, typical[name])
             limits.append((dims.named(name), int(bounds[name][1])))
-    return Range(tuple(limits), _sizes(typical, bounds))
+    return SizeRange(tuple(limits), _assumed(typical, bounds))
 
 
-def _sizes(typical: dict[str, int], bounds: Bounds) -> Sizes:
+def _assumed(typical: dict[str, int], bounds: Bounds) -> Assumptions:
     near = {name: (lo, hi if hi <= _FAR else math.inf) for name, (lo, hi) in bounds.items()}
-    return Sizes(typical, near)
+    return Assumptions(typical, near)
 
 
 def _work(graph: Graph) -> Dim:
@@ -137,8 +137,7 @@ def _work(graph: Graph) -> Dim:
 def _weighs(t: ir.Tensor, work: Dim) -> bool:
     """Whether it is among the largest tensors, at some sizes."""
     most = dict(work.terms)
-    size: Extent = t.size
-    terms = size.terms if isinstance(size, Dim) else ()
+    terms = size.terms if isinstance(size := t.size, Dim) else ()
     return any(atoms in most and 8 * c > most[atoms] for atoms, c in terms)
 
 

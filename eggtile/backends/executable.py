@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from eggtile.ir.dims import Dim, Extent, evaluate
+from eggtile.ir.dims import Dim, Polynomial, evaluate
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Pointer(NamedTuple):
     """An address: so many bytes into one of the program's buffers, as `Executable` orders them."""
 
     buffer: int
-    offset: Extent
+    offset: Polynomial
 
 
 class TensorMap(NamedTuple):
@@ -47,9 +47,9 @@ class TensorMap(NamedTuple):
     wide, with the 128-byte swizzle. What lies outside the matrix reads as zero."""
 
     buffer: int
-    offset: Extent
-    rows: Extent
-    columns: Extent
+    offset: Polynomial
+    rows: Polynomial
+    columns: Polynomial
     box_rows: int
 
 
@@ -58,12 +58,12 @@ class DeviceLaunch(NamedTuple):
     A launch of no blocks is skipped. An empty matrix's tensor map is never used."""
 
     kernel: str
-    blocks: Extent
+    blocks: Polynomial
     threads: int
     shared_bytes: int  # dynamic
     maps: tuple[TensorMap, ...]
     pointers: tuple[Pointer, ...]
-    sizes: tuple[Extent, ...] = ()
+    sizes: tuple[Polynomial, ...] = ()
 
     def at(self, sizes: Mapping[str, int]) -> "DeviceLaunch":
         return self._replace(
@@ -81,7 +81,7 @@ class DeviceExecutable:
 
     code: bytes
     source: str
-    arena_bytes: Extent
+    arena_bytes: Polynomial
     launches: tuple[DeviceLaunch, ...]
 
     def at(self, sizes: Mapping[str, int]) -> "DeviceExecutable":

@@ -29,7 +29,7 @@ from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import HALVES, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
 
 MAX_SITES = 2000  # in one kernel
@@ -52,7 +52,7 @@ def order_matters(t: Tensor) -> bool:
 def derive(
     nodes: Sequence[Node],
     roots: Sequence[Node],
-    stream: int,
+    stream: Extent,
     rounded: Container[Tensor],
     vector_loop: int | None,
 ) -> Body:
@@ -71,7 +71,7 @@ class _BodyBuilder:
     def __init__(
         self,
         nodes: Sequence[Node],
-        loops: dict[int, int],
+        loops: dict[int, Extent],
         vector_loop: int | None,
         rounded: Container[Tensor],
     ) -> None:
@@ -80,7 +80,7 @@ class _BodyBuilder:
         self.staged: dict[tuple[Node, Site], Stage] = {}  # whose scratch such a read comes from
         self.reads: dict[tuple[Node, Site], list[tuple[Node, Site]]] = {}  # what each is made of
         self.computed_at: dict[Node, list[Site]] = defaultdict(list)
-        self.ranges: dict[Stage, dict[str, tuple[int, int]]] = {}
+        self.ranges: dict[Stage, dict[str, tuple[Extent, Extent]]] = {}
         self.operations: dict[Stage, int] = defaultdict(int)
         self.sums: dict[Tensor, object] = {}  # the one way in which each may be computed
         self.rules: list[str] = []
@@ -206,7 +206,7 @@ class _BodyBuilder:
             op = node.tensor.op
             if isinstance(op, ir.Scan) and not isinstance(node.offer, offers.Load):
                 end = box[op.axis].hi  # a scan starts at 0, whatever part of it is read
-                box[op.axis] = Span(0, 0, 0, end if varies(end) else max(1, end))
+                box[op.axis] = Span(0, 0, 0, max(1, end) if isinstance(end, int) else end)
             if not bounds.can_hold(box, boxes):
                 raise Infeasible
             site_of_stage = self.stage(node.tensor, box, sweep, in_blocks or accumulates)
@@ -257,7 +257,7 @@ class _BodyBuilder:
                 return False
             if t.dtype in HALVES or _is_wide_transpose(t, site):
                 return True
-        last = max((a for a, n in enumerate(t.shape) if n > 1), default=0)
+        last = max((a for a, n in enumerate(t.shape) if typical(n) > 1), default=0)
         strided = {loop_of(node.region, a, t.rank) for a in range(last)} - {0}
         self.copyable |= strided
         return self.vector_loop in strided
@@ -339,7 +339,8 @@ def _is_wide_transpose(t: Tensor, site: Site) -> bool:
     """Whether a product reads its left factor down long rows, a few elements from each line."""
     assert site.stage.product
     rows = f"i{len(site.stage.kept) - 2}"
-    wide = min(t.shape[-1] * t.dtype.itemsize // 8, site.stage.product.shape[-1]) >= _WIDE
+    words, columns = t.shape[-1] * t.dtype.itemsize // 8, site.stage.product.shape[-1]
+    wide = min(typical(words), typical(columns)) >= _WIDE
     return wide and t.rank > 1 and site.at[-1].coefficient(rows) == 1
 
 
@@ -348,5 +349,5 @@ def _is_plain(index: Affine) -> bool:
     return len(index.terms) < 2 and all(c == 1 for _, c in index.terms) and not index.digits
 
 
-def _span(loop: int, extent: int) -> Span:
+def _span(loop: int, extent: Extent) -> Span:
     return Span(loop, 1, 0, 0) if loop else Span(0, 0, 0, extent - 1)

@@ -12,15 +12,15 @@ from typing import NamedTuple, TypeAlias
 from eggtile.extract.schedule import Span, Stage
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import ZERO, Affine, combine, digit
-from eggtile.ir.indexmap import Shape, reshape_groups, row_major
+from eggtile.ir.indexmap import Shape, is_backward, magnitude, reshape_groups, row_major
 from eggtile.ir.regions import loop_of
-from eggtile.ir.sized import most, surely
+from eggtile.ir.sized import Extent, most, provably, typical
 from eggtile.ir.tensor import Tensor
 
 _ROOMY = 2**24  # elements
 
 Index: TypeAlias = tuple[Affine, ...]
-Ranges: TypeAlias = Mapping[str, tuple[int, int]]
+Ranges: TypeAlias = Mapping[str, tuple[Extent, Extent]]
 
 
 class Site(NamedTuple):
@@ -61,10 +61,10 @@ def nesting(index: Affine) -> int:
     return max((1 + nesting(d.of) for d in index.digits), default=0)
 
 
-def strays(index: Affine, extent: int, ranges: Ranges) -> bool:
+def strays(index: Affine, extent: Extent, ranges: Ranges) -> bool:
     """Whether an index may fall outside its axis, as it does beside the slice of an update."""
     lo, hi = index.bounds(ranges)
-    return not (surely(0, lo) and surely(hi + 1, extent))
+    return not (provably(0, lo) and provably(hi + 1, extent))
 
 
 def needed_box(site: Site, region: int, ranges: Ranges) -> list[Span]:
@@ -81,18 +81,22 @@ def needed_span(index: Affine, loop: int, spans: Mapping[str, Span], ranges: Ran
     for n, (atom, c) in enumerate(index.terms if loop else ()):
         if isinstance(atom, str) and (span := spans[atom]).loop == loop:
             rest = Affine(index.const, index.terms[:n] + index.terms[n + 1 :])
-            lo, hi = (c * span.lo, c * span.hi) if c > 0 else (c * span.hi, c * span.lo)
+            lo, hi = (c * span.hi, c * span.lo) if is_backward(c) else (c * span.lo, c * span.hi)
             below, above = rest.bounds(ranges)
             return Span(loop, c * span.scale, lo + below, hi + above)
     return Span(0, 0, *index.bounds(ranges))
 
 
 def hull(boxes: Sequence[Sequence[Span]]) -> list[Span]:
-    """The least box around boxes that move together. This is where halos come from."""
+    """The least box around boxes that move together. This is where halos come from.
+
+    It goes by typical sizes, so ask `can_hold` whether it serves at all of them."""
     if len(boxes) == 1:
         return list(boxes[0])
     return [
-        Span(spans[0].loop, spans[0].scale, min(s.lo for s in spans), max(s.hi for s in spans))
+        spans[0]._replace(
+            lo=min((s.lo for s in spans), key=typical), hi=max((s.hi for s in spans), key=typical)
+        )
         for spans in zip(*boxes, strict=True)
     ]
 
@@ -100,36 +104,42 @@ def hull(boxes: Sequence[Sequence[Span]]) -> list[Span]:
 def can_hold(box: Sequence[Span], boxes: Sequence[Sequence[Span]]) -> bool:
     """Whether scratch of a fixed size can take a box that covers the others at every size."""
     covers = (
-        surely(span.lo, inner.lo) and surely(inner.hi, span.hi)
+        provably(span.lo, inner.lo) and provably(inner.hi, span.hi)
         for other in boxes
         for span, inner in zip(box, other, strict=True)
     )
-    lengths = [s.hi - s.lo + abs(s.scale) + (not s.loop) for s in box]
+    lengths = [s.hi - s.lo + magnitude(s.scale) + (not s.loop) for s in box]
     # Several names are seldom at their bounds together, but scratch would have to allow for it.
     return all(covers) and math.prod(map(most, lengths)) <= max(
-        _ROOMY, math.prod(map(int, lengths))
+        _ROOMY, math.prod(map(typical, lengths))
     )
 
 
 def is_reused(site: Site, ranges: Ranges) -> bool:
-    """Whether the site reads some element more than once: by a broadcast, a product or a window."""
+    """Whether the site reads some element more than once: by a broadcast, a product or a window.
+
+    It goes by typical sizes, as a wrong answer only wastes some work."""
     used: set[str] = set()
     for index in site.at:
         names = index.variables()
         used |= names
         if len(names) > 1:
             lo, hi = index.bounds(ranges)
-            if math.prod(ranges[n][1] - ranges[n][0] + 1 for n in names) > hi - lo + 1:
+            points = math.prod(ranges[n][1] - ranges[n][0] + 1 for n in names)
+            if typical(points) > typical(hi - lo + 1):
                 return True
     spans = site.stage.spans if site.folded else site.stage.kept
     return any(name not in used and not span.single for name, span in spans.items())
 
 
 def disjoint(a: Index, within_a: Ranges, b: Index, within_b: Ranges) -> bool:
-    """Whether along some axis two indices keep to ranges apart, or interleave."""
+    """Whether along some axis two indices keep to ranges apart, or interleave.
+
+    It goes by typical sizes, as a wrong answer only has some elements computed twice."""
     for i, j in zip(a, b, strict=True):
         (lo, hi), (first, last) = i.bounds(within_a), j.bounds(within_b)
-        spacing = math.gcd(*(c for _, c in (*i.terms, *j.terms)))
-        if hi < first or last < lo or (spacing > 1 and (i.const - j.const) % spacing):
+        spacing = math.gcd(*(typical(c) for _, c in (*i.terms, *j.terms)))
+        apart = typical(hi) < typical(first) or typical(last) < typical(lo)
+        if apart or (spacing > 1 and (i.const - j.const) % spacing):
             return True
     return False

@@ -23,6 +23,7 @@ from eggtile.ir.build import before_reshapes
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import axes_in
 from eggtile.ir.offers import Goal, Space
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 Streamed: TypeAlias = offers.Stream | offers.Rescale
@@ -61,9 +62,9 @@ def stream_axis(offer: Streamed) -> int:
 class OfferChooser:
     """Loads what is in memory, and streams the reductions that have the stream's extent."""
 
-    def __init__(self, space: Space, loaded: Callable[[Tensor], bool], stream: int) -> None:
+    def __init__(self, space: Space, loaded: Callable[[Tensor], bool], stream: Extent) -> None:
         self.space, self.loaded, self.stream = space, loaded, stream
-        self.extents: set[int] = set()  # of all the streams that were on offer
+        self.extents: set[Extent] = set()  # of all the streams that were on offer
 
     def nodes(self, grids: Grids) -> tuple[list[Node], list[Node]]:
         """All the nodes beneath these offers, operands first; and those of the results."""

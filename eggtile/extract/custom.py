@@ -16,6 +16,7 @@ from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.offers import Grid, Load, Space
 from eggtile.ir.regions import WHOLE
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
@@ -46,7 +47,9 @@ def custom_kernel(
     used = space.graph.calls[call.op.operation, call.args]
     seconds = call.op.operation._seconds(call.operand_types, model.language) / len(used)
     loaded = (node.tensor for node in nodes if isinstance(node.offer, Load))
-    extra = [t if t.size <= call.size else call for t in loaded]  # one read for each element
+    extra = [
+        t if typical(t.size) <= typical(call.size) else call for t in loaded
+    ]  # one read for each element
     extra += results[1:]
     epilogue = model.floor([t for t in body.computed if t is not call], extra) - model.floor((), ())
     seconds += max(epilogue, 1) / target.rates.ghz * 1e-9

@@ -24,7 +24,7 @@ from eggtile.ir.dtypes import FLOAT64, INT64, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.offers import Load, Rescale
 from eggtile.ir.ops import IMPLEMENTATIONS
-from eggtile.ir.sized import Sized, surely
+from eggtile.ir.sized import Extent, Sized, provably
 from eggtile.ir.tensor import Tensor
 
 
@@ -110,7 +110,7 @@ class Elements:
             for i, n in zip(index, t.shape, strict=True)
             if bounds.strays(i, n, ranges)
         ]
-        if any(bounds.nesting(i) > 1 for i in index) and not surely(1, t.size):
+        if any(bounds.nesting(i) > 1 for i in index) and not provably(1, t.size):
             tests.append(ex.Inside(ZERO, t.size))  # an index that wraps around needs some element
         return tests
 
@@ -122,18 +122,18 @@ class Elements:
         tests: list[Expr] = []
         for i, extent in zip(inner, shape, strict=True):
             lo, hi = i.bounds(ranges)
-            if surely(hi, -1) or surely(extent, lo):
+            if provably(hi, -1) or provably(extent, lo):
                 return (), None
             if bounds.strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
                 tests.append(ex.Inside(i, extent))
         return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
 
 
-def _size(extent: int, floating: bool) -> Expr:
+def _size(extent: Extent, floating: bool) -> Expr:
     """Python's ints have no limit, so the call works out one that int64 arithmetic might not."""
     if not isinstance(extent, Sized) or is_modest(extent.dim):
         return ex.Position(INT64, Affine(extent))
-    number = extent.sizes.of(nearest(extent.dim, floating))
+    number = extent.assumptions.of(nearest(extent.dim, floating))
     return ex.Position(FLOAT64 if floating else INT64, Affine(number))
 
 

@@ -13,6 +13,7 @@ from eggtile.extract.schedule import Kernel, Plan
 from eggtile.ir import offers
 from eggtile.ir.offers import Offer, Space
 from eggtile.ir.regions import STREAM, loops_of
+from eggtile.ir.sized import Extent, typical
 from eggtile.options import Pin
 
 # Offers of one family stand in for each other. Other kinds that share a goal are taken together.
@@ -57,13 +58,13 @@ class Menus:
     def forces(self, menu: Sequence[Offer]) -> bool:
         return any(offer.rule in self.force for offer in menu)
 
-    def is_fixed(self, loop: int, extent: int) -> bool:
+    def is_fixed(self, loop: int, extent: Extent) -> bool:
         return loop in self.pinned or self.forces(self.space.on_offer(offers.Step, extent))
 
-    def steps(self, loop: int, loops: Mapping[int, int]) -> list[int]:
+    def steps(self, loop: int, loops: Mapping[int, Extent]) -> list[int]:
         """In order. A stream has two blocks or more, and the grid's loops but for its inner two
         take only their least step."""
-        extent, offered = int(loops[loop]), self.space.on_offer(offers.Step, loops[loop])
+        extent, offered = typical(loops[loop]), self.space.on_offer(offers.Step, loops[loop])
         if loop in self.pinned:
             return [min(self.pinned[loop], extent)]
         menu = sorted({offer.step for offer in offered if offer.step < extent})
@@ -81,8 +82,8 @@ def obeys(kernel: Kernel, pin: Pin) -> bool:
     ]
     if pin.tile is not None:
         # A step along a named axis is a plain number, at most the axis's typical extent.
-        wanted = [*map(min, pin.tile, map(int, t.shape))]
-        if len(pin.tile) != t.rank or [*map(int, tile)] != wanted:
+        wanted = [*map(min, pin.tile, map(typical, t.shape))]
+        if len(pin.tile) != t.rank or [*map(typical, tile)] != wanted:
             return False
     return pin.block is None or STREAM in kernel.steps
 

@@ -18,7 +18,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.ops import FUNCTIONS
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import typical, varies
 from eggtile.ir.tensor import Tensor
 
 # The first three only break ties, in favour of the smaller graph.
@@ -60,14 +60,15 @@ class FormPrices:
         if isinstance(t.op, ir.CustomCall) and varies(t.size, *(a.size for a in t.args)):
             return math.inf  # its code is written for fixed shapes
         per_element = carrier(t.dtype).itemsize / self.estimates.vector_bytes
-        across = 0.0
+        size, across = typical(t.size), 0.0
         if isinstance(t.op, ir.Map | ir.Cast | ir.Reduce):
             pairs = zip(form.operands, t.args, strict=True)
-            across = _ACROSS * per_element * sum(a.size for n, a in pairs if self._transposes(n))
+            turned = sum(typical(a.size) for n, a in pairs if self._transposes(n))
+            across = _ACROSS * per_element * turned
         match t.op:
             case ir.Map(function):
                 cycles: float = getattr(rates, FUNCTIONS[function].cost.value)
-                return _OPERATION + t.size * per_element * (cycles + 1 / rates.loads) + across
+                return _OPERATION + size * per_element * (cycles + 1 / rates.loads) + across
             case ir.CustomCall(operation):  # its results share its cost
                 used = [o for o in self.calls[operation, form.operands] if self.readers[o] > 0]
                 seconds = operation._seconds(t.operand_types, self.estimates.language)
@@ -83,15 +84,17 @@ class FormPrices:
                 source = build.viewed(t)
                 if c in self.outputs or isinstance(source.op, ir.Input):
                     return _FREE_OPERATION
-                stored_and_loaded = 2 * min(t.nbytes, source.nbytes)
+                stored_and_loaded = 2 * min(typical(t.nbytes), typical(source.nbytes))
                 return _OPERATION + rough_traffic(self.target, stored_and_loaded)
-        return _OPERATION + max(t.size, t.args[0].size) * per_element + across
+        return _OPERATION + max(size, typical(t.args[0].size)) * per_element + across
 
     def of_guard(self, guard: Guard) -> float:
         """A kernel for each tensor that it looks at, which must then be stored."""
         read = [guard.of] if isinstance(guard, Uncancelled) and guard.sampled else inspected(guard)
         checked = [c for c in read if c not in self.constant]
-        sizes = [self._tensor(c).nbytes + _PARTED * self._reduced_bytes(c) for c in checked]
+        sizes = [
+            typical(self._tensor(c).nbytes) + _PARTED * self._reduced_bytes(c) for c in checked
+        ]
         return self.estimates.guard(sizes)
 
     def _tensor(self, c: int) -> Tensor:
@@ -106,8 +109,8 @@ class FormPrices:
             if not t.args or any(isinstance(f.tensor.op, ir.Matmul) for f in self.classes[c]):
                 break
             if isinstance(t.op, ir.Reduce):
-                return t.args[0].nbytes if t.args[0].args else 0
-            c = max(form.operands, key=lambda operand: self._tensor(operand).size)
+                return typical(t.args[0].nbytes) if t.args[0].args else 0
+            c = max(form.operands, key=lambda operand: typical(self._tensor(operand).size))
         return 0
 
     def _transposes(self, c: int) -> bool:

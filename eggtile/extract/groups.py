@@ -19,6 +19,7 @@ from operator import sub
 
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
+from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
 
 MAX_OPERATIONS = 160  # in one kernel; it bounds the work of each move of the search, and LLVM's
@@ -89,7 +90,7 @@ def _with_relative_positions(
 
     computed = [t for t in order if t not in loads]
     views: dict[Tensor, object] = {
-        t: (t.op.map.steps, relative(t.args[0], t.op.map.offsets))
+        t: (t.op.map.steps, relative(t.args[0], all_fixed(t.op.map.offsets)))
         for t in computed
         if isinstance(t.op, ir.View) and t.args[0] in loads and not t.varies
     }
@@ -101,6 +102,6 @@ def _with_relative_positions(
     while isinstance(t.op, ir.Update) and not (t in loads or t.varies):
         if readers[t] > (0 if t is result else 1):  # which part a view of it meets then matters
             return views
-        updates[t] = "update", t.op.steps, relative(result, t.op.starts)
+        updates[t] = "update", t.op.steps, relative(result, all_fixed(t.op.starts))
         t = t.args[0]
     return views | updates

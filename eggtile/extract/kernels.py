@@ -29,6 +29,7 @@ from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
 from eggtile.ir.offers import Deposit, Grid, Share, Space
 from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
+from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 
@@ -43,7 +44,7 @@ class _Recipe(NamedTuple):
     """Enough to make a candidate again, for any group of the same key."""
 
     region: int
-    stream: int
+    stream: Extent
     strategy: Hashable
 
 
@@ -164,7 +165,7 @@ class KernelSearch:
             with suppress(Infeasible):
                 yield self._prices(partial(derive, *chooser.nodes(grids), stream, rounded))
             if not in_stream(region):
-                streams += sorted(chooser.extents.difference(streams))
+                streams += sorted(chooser.extents.difference(streams), key=typical)
 
     def _prices(self, body: Derive) -> Iterator[Candidate]:
         with suppress(Infeasible):
@@ -204,6 +205,7 @@ def _promising(group: FusionGroup, regions: Collection[int]) -> list[int]:
             case ir.Matmul():
                 products += 1
     long_axes = [axis for axis, n in enumerate(t.shape) if n not in (0, 1)]
+    shape = [*map(typical, t.shape)]
 
     def is_promising(region: int) -> bool:
         off_grid = [axis for axis in long_axes if loop_of(region, axis, t.rank) in (0, STREAM)]
@@ -211,10 +213,14 @@ def _promising(group: FusionGroup, regions: Collection[int]) -> list[int]:
             return True
         if in_stream(region) or off_grid != long_axes[-len(off_grid) :]:
             return False
-        inner = math.prod(t.shape[axis] for axis in off_grid[1:])
-        if inner < _SHORT_AXIS and t.shape[long_axes[-1]] < _SHORT_AXIS:
+        inner = math.prod(shape[axis] for axis in off_grid[1:])
+        if inner < _SHORT_AXIS and shape[long_axes[-1]] < _SHORT_AXIS:
             return True
-        if (reduced_extents or products) and off_grid == long_axes and t.size <= _FEW_RESULTS:
+        if (
+            (reduced_extents or products)
+            and off_grid == long_axes
+            and math.prod(shape) <= _FEW_RESULTS
+        ):
             return True
         return len(off_grid) == 1 and (products > 1 or len(long_axes) > 2)
 

@@ -25,7 +25,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.offers import Space
 from eggtile.ir.regions import STREAM
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import all_fixed, fixed, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
 
@@ -192,13 +192,9 @@ def _overlap(a: ir.Update, b: ir.Update, shape: Shape) -> bool:
     """Whether two slices of this shape may share an element."""
     if varies(*a.starts, *b.starts, *shape):
         return True
-    for axis, n in enumerate(shape):
-        start_a, step_a, start_b, step_b = (
-            a.starts[axis],
-            a.steps[axis],
-            b.starts[axis],
-            b.steps[axis],
-        )
+    for axis, n in enumerate(all_fixed(shape)):
+        start_a, step_a = fixed(a.starts[axis]), a.steps[axis]
+        start_b, step_b = fixed(b.starts[axis]), b.steps[axis]
         apart = start_a + step_a * (n - 1) < start_b or start_b + step_b * (n - 1) < start_a
         interleaved = (start_a - start_b) % math.gcd(step_a, step_b) != 0
         if apart or interleaved:

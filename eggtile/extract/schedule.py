@@ -22,7 +22,9 @@ from typing import Literal, NamedTuple, TypeAlias
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr, Read, walk
 from eggtile.ir.graph import Graph
+from eggtile.ir.indexmap import is_backward, magnitude
 from eggtile.ir.offers import InPlace, Pack, Prepack
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor, Update
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.process.forks import cached_property
@@ -35,22 +37,22 @@ class Span(NamedTuple):
     With loop 0, just lo to hi."""
 
     loop: int
-    scale: int
-    lo: int
-    hi: int
+    scale: Extent
+    lo: Extent
+    hi: Extent
 
     @property
     def single(self) -> bool:
         return not self.loop and self.lo == self.hi
 
-    def length(self, steps: Mapping[int, int]) -> int:
+    def length(self, steps: Mapping[int, int]) -> Extent:
         """How many indices it covers in a tile that no edge cuts."""
-        return abs(self.scale) * (steps.get(self.loop, 1) - 1) + self.hi - self.lo + 1
+        return magnitude(self.scale) * (steps.get(self.loop, 1) - 1) + self.hi - self.lo + 1
 
-    def bounds(self, loops: Mapping[int, int]) -> tuple[int, int]:
+    def bounds(self, loops: Mapping[int, Extent]) -> tuple[Extent, Extent]:
         """The least and greatest index over all tiles."""
         sweep = self.scale * (loops[self.loop] - 1) if self.loop else 0
-        return self.lo + min(0, sweep), self.hi + max(0, sweep)
+        return (self.lo + sweep, self.hi) if is_backward(self.scale) else (self.lo, self.hi + sweep)
 
 
 @dataclass(eq=False)
@@ -106,7 +108,7 @@ class Stage:
 class Body:
     results: tuple[Tensor, ...]
     region: int
-    loops: dict[int, int]  # extents: the grid from the outside in, and then the stream
+    loops: dict[int, Extent]  # extents: the grid from the outside in, and then the stream
     stages: tuple[Stage, ...]  # in order; the last writes the results, and the rest scratch
     computed: tuple[Tensor, ...]
     rules: tuple[str, ...]

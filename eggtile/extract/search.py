@@ -26,6 +26,7 @@ from eggtile.extract.merge import merge
 from eggtile.extract.storage import Materialisation, Storage
 from eggtile.ir import tensor as ir
 from eggtile.ir.offers import Space
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 
 _KERNEL_SIZES = (32, 32, 64, 128, math.inf, math.inf)  # the most operations, in each round
@@ -149,7 +150,8 @@ class StorageSearch(Storage):
 
     def is_broadcast(self, t: Tensor) -> bool:
         views = (r for r in self.readers[t] if isinstance(r.op, ir.View))
-        return any(reader.size > t.size for u in (t, *views) for reader in self.readers[u])
+        readers = (reader for u in (t, *views) for reader in self.readers[u])
+        return any(typical(reader.size) > typical(t.size) for reader in readers)
 
     def try_flips(self, flips: set[Tensor], tolerance: float) -> set[Tensor]:
         """Flip all these, if the cost is then below `tolerance` times what it is now. It returns
@@ -199,8 +201,8 @@ class StorageSearch(Storage):
 
     def dwarfs(self, reader: Tensor, t: Tensor) -> bool:
         large, small = self.ways[reader], self.ways[t]
-        weights = sum(u.nbytes for u in large.loads if isinstance(u.op, ir.Weight))
-        moved = sum(u.nbytes for u in (t, *small.loads))
+        weights = sum(typical(u.nbytes) for u in large.loads if isinstance(u.op, ir.Weight))
+        moved = sum(typical(u.nbytes) for u in (t, *small.loads))
         is_slight = small.cost < _SLIGHT_COST * large.cost and moved < _SLIGHT_BYTES * weights
         return is_slight and not self.kernels.force
 

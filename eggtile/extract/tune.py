@@ -22,6 +22,7 @@ from eggtile.extract.model import lognormal
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import GpuKernel, Kernel, Plan
 from eggtile.ir.dtypes import NDArray, kind
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.process import forks
 from eggtile.process.interrupts import interruptible
@@ -158,7 +159,8 @@ def _identity(plan: Plan) -> tuple[object, ...]:
 def sample_inputs(inputs: Sequence[Tensor]) -> list[NDArray]:
     """Positive and near 1, so that most functions are defined and sums do not cancel."""
     random = default_rng(0)
-    return [np.asarray(random.random(t.shape, "float32") + 0.5).astype(t.dtype) for t in inputs]
+    samples = (random.random([*map(typical, t.shape)], "float32") + 0.5 for t in inputs)
+    return [np.asarray(x).astype(t.dtype) for x, t in zip(samples, inputs, strict=True)]
 
 
 def race(timers: Sequence[Timer], rounds: int = 5) -> list[float]:

@@ -10,6 +10,7 @@ from eggtile.ir import build
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import postorder
 from eggtile.ir.signature import PASSED, Check
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 _CHECKS: WeakKeyDictionary[Tensor, tuple[Check, Tensor]] = WeakKeyDictionary()
@@ -19,7 +20,7 @@ CHECKED: ContextVar[list[Tensor] | None] = ContextVar("checked", default=None)
 
 
 def checked(
-    x: Tensor, low: int, high: int, kind: Literal["index", "value"], before: str, after: str
+    x: Tensor, low: Extent, high: Extent, kind: Literal["index", "value"], before: str, after: str
 ) -> Tensor:
     """The signed integers `x` clamped to [low, high], with a check that this changes none."""
     if x.size == 0:

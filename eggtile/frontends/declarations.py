@@ -8,10 +8,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from eggtile.errors import InvalidAxis, InvalidType, InvalidValue, located
-from eggtile.ir.dims import Dim, Extent, named
+from eggtile.ir.dims import Dim, Polynomial, named
 from eggtile.ir.limits import MAX_CHARACTERS, within
 
-_OPERATORS: dict[type, Callable[[Any, Any], Extent]] = {
+_OPERATORS: dict[type, Callable[[Any, Any], Polynomial]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -19,8 +19,8 @@ _OPERATORS: dict[type, Callable[[Any, Any], Extent]] = {
 }
 
 
-def parse(text: str) -> Extent:
-    def value(node: ast.expr) -> Extent:
+def parse(text: str) -> Polynomial:
+    def value(node: ast.expr) -> Polynomial:
         match node:
             case ast.Name(name):
                 return named(name)
@@ -84,7 +84,7 @@ class Varying:
 
     def shape(self, path: str, actual: Sequence[int]) -> tuple[Any, ...]:
         """The shape that the array is traced with."""
-        shape: list[Extent] = list(actual)
+        shape: list[Polynomial] = list(actual)
         if (key := self.key(path)) is None:
             return tuple(shape)
         axes, ranks = self.axes[key]

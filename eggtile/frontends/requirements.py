@@ -6,7 +6,8 @@ from contextvars import ContextVar
 from typing import Literal
 
 from eggtile.errors import InvalidIndex, InvalidValue, located
-from eggtile.ir.dims import Dim, Extent, Requirement, least, most, reach
+from eggtile.ir.dims import Dim, Polynomial, Requirement, reach
+from eggtile.ir.sized import Extent, most, provably
 
 _FOUND: ContextVar[list[Requirement] | None] = ContextVar("requirements", default=None)
 
@@ -24,14 +25,9 @@ def gathering() -> Iterator[list[Requirement]]:
         outer += found
 
 
-def at_most(low: Extent, high: Extent) -> bool:
-    """Whether low <= high is known at every size."""
-    return least(high - low, {}) >= 0
-
-
 def require(low: Extent, high: Extent, kind: Literal["index", "value"], reason: str) -> None:
     """NumPy raises unless low <= high."""
-    if most(high - low, {}) < 0:
+    if most(high - low) < 0:
         raise (InvalidIndex if kind == "index" else InvalidValue)(located(reason))
     _add(high - low, kind, reason, excused=False)
 
@@ -43,12 +39,12 @@ def assume(low: Extent, high: Extent, what: str, empties: bool = False) -> None:
     """
     condition = f"{high} >= {low}" if isinstance(high, Dim) else f"{low} <= {high}"
     reason = f"{what} is compiled for {condition}"
-    if most(high - low, {}) < 0:
+    if most(high - low) < 0:
         raise InvalidValue(located(f"{reason}, which holds at no size"))
     _add(high - low, "unmet", reason, excused=empties)
 
 
-def fit(n: Extent, low: int, high: int, dtype: object) -> None:
+def fit(n: Polynomial, low: int, high: int, dtype: object) -> None:
     """NumPy raises an OverflowError for a Python int that is out of a dtype's bounds."""
     for margin, bound in (n - low, low), (high - n, high):
         if reach(n) > abs(bound):
@@ -62,7 +58,7 @@ def rely_on(extents: Iterable[Extent]) -> None:
 
 
 def _add(margin: Extent, kind: str, reason: str, excused: bool) -> None:
-    if isinstance(margin, Dim) and not at_most(0, margin):
+    if isinstance(margin, Dim) and not provably(0, margin):
         found = _FOUND.get()
         assert found is not None
         found.append(Requirement(margin, kind, located(reason), excused))

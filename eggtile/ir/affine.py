@@ -3,26 +3,31 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from eggtile.ir.indexmap import is_backward
+from eggtile.ir.sized import Extent
+
 
 class Digit(NamedTuple):
     """of // div % mod, with no remainder taken if mod is 0."""
 
     of: "Affine"
-    div: int
-    mod: int
+    div: Extent
+    mod: Extent
 
     def __str__(self) -> str:
         return f"(({self.of}) // {self.div}{f' % {self.mod}' if self.mod else ''})"
 
 
 class Affine(NamedTuple):
-    const: int = 0
-    terms: tuple[tuple[str | Digit, int], ...] = ()  # each with its coefficient, in a fixed order
+    const: Extent = 0
+    terms: tuple[
+        tuple[str | Digit, Extent], ...
+    ] = ()  # each with its coefficient, in a fixed order
 
-    def plus(self, const: int) -> "Affine":
+    def plus(self, const: Extent) -> "Affine":
         return Affine(self.const + const, self.terms)
 
-    def coefficient(self, name: str) -> int:
+    def coefficient(self, name: str) -> Extent:
         for atom, c in self.terms:
             if atom == name:
                 return c
@@ -65,7 +70,7 @@ class Affine(NamedTuple):
                 total = total + c * (quotient % atom.mod if atom.mod else quotient)
         return total
 
-    def bounds(self, ranges: Mapping[str, tuple[int, int]]) -> tuple[int, int]:
+    def bounds(self, ranges: Mapping[str, tuple[Extent, Extent]]) -> tuple[Extent, Extent]:
         """Its least and greatest values, given those of the variables."""
         least = most = self.const
         for atom, c in self.terms:
@@ -80,14 +85,16 @@ class Affine(NamedTuple):
                     lo and lo // atom.div,
                     (hi + 1) // atom.div - 1 if whole else hi // atom.div,
                 )
-            least += c * (lo if c > 0 else hi)
-            most += c * (hi if c > 0 else lo)
+            if is_backward(c):
+                lo, hi = hi, lo
+            least += c * lo
+            most += c * hi
         return least, most
 
-    def pace(self, name: str, lanes: int) -> int | None:
+    def pace(self, name: str, lanes: int) -> "Extent | None":
         """How far it moves for each step of a variable, within a run of `lanes` steps that starts
         at a multiple of that. None if that varies."""
-        total = 0
+        total: Extent = 0
         for atom, c in self.terms:
             if atom == name:
                 total += c
@@ -111,7 +118,7 @@ class Affine(NamedTuple):
         moving = (name, *(d for d in self.digits if d.div == 1 and name in d.of.variables()))
         return all(c % width == 0 or (c == 1 and atom in moving) for atom, c in self.terms)
 
-    def divided(self, pitch: int) -> tuple["Affine", "Affine"]:
+    def divided(self, pitch: Extent) -> tuple["Affine", "Affine"]:
         """The rows and columns of an offset into a matrix, if the columns stay below `pitch`."""
         rows = tuple((atom, c // pitch) for atom, c in self.terms if c % pitch == 0)
         columns = tuple((atom, c) for atom, c in self.terms if c % pitch)
@@ -129,9 +136,9 @@ def variable(name: str) -> Affine:
     return Affine(0, ((name, 1),))
 
 
-def combine(parts: Iterable[tuple[Affine, int]], const: int = 0) -> Affine:
+def combine(parts: Iterable[tuple[Affine, Extent]], const: Extent = 0) -> Affine:
     """The sum of the parts, each times its weight."""
-    terms: dict[str | Digit, int] = {}
+    terms: dict[str | Digit, Extent] = {}
     for part, weight in parts:
         if weight:
             const += part.const * weight
@@ -141,14 +148,14 @@ def combine(parts: Iterable[tuple[Affine, int]], const: int = 0) -> Affine:
     return Affine(const, tuple([term for term in ordered if term[1]]))
 
 
-def digit(of: Affine, div: int, mod: int) -> Affine:
+def digit(of: Affine, div: Extent, mod: Extent) -> Affine:
     if div == 1 and not mod:
         return of
     result = Affine(0, ((Digit(of, div, mod), 1),))
     return result if of.terms else Affine(result.evaluate({}))
 
 
-def address(index: Sequence[Affine], strides: Sequence[int]) -> Affine:
+def address(index: Sequence[Affine], strides: Sequence[Extent]) -> Affine:
     """An element's offset. Digits that lie side by side in memory join up again."""
     total = combine(zip(index, strides, strict=True))
     while True:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from eggtile.errors import InvalidValue, located
-from eggtile.ir.dims import Dim, Extent, evaluate, named, names
+from eggtile.ir.dims import Dim, Polynomial, evaluate, named, names
+from eggtile.ir.sized import Extent, dim_of
 
 Shapes = Mapping[str, Sequence[Extent]]
 
@@ -16,7 +17,7 @@ class Source(NamedTuple):
     input: str
     axis: int
     factor: int
-    rest: Extent  # in the names of earlier sources
+    rest: Polynomial  # in the names of earlier sources
 
 
 def sources(shapes: Shapes) -> list[Source]:
@@ -74,7 +75,7 @@ def bind(shapes: Shapes, given: Mapping[str, Sequence[int]]) -> dict[str, int]:
             )
     for input, shape in shapes.items():
         for axis, (n, length) in enumerate(zip(shape, given[input], strict=True)):
-            if evaluate(n, sizes) != length:
+            if evaluate(n := dim_of(n), sizes) != length:
                 what = "" if str(n) in sizes else f"{n} is "
                 raise InvalidValue(
                     located(f"{told(names(n))} but {what}{length} in {input!r} (axis {axis})")

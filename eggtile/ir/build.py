@@ -13,7 +13,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, located, user_line
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import Dim, Extent
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import FLOAT32, HALVES, INT64, DType, NDArray, to_bits
 from eggtile.ir.indexmap import (
     IndexMap,
@@ -26,7 +26,7 @@ from eggtile.ir.indexmap import (
 from eggtile.ir.limits import IN_PARTS, MAX_RANK, MAX_SIZE, MAX_TENSORS, within
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS, identity
 from eggtile.ir.own import Type
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, Sized, all_fixed, varies
 from eggtile.ir.tensor import Tensor
 
 
@@ -41,10 +41,10 @@ def _factor(n: Extent) -> int:
     """What an extent counts as, towards MAX_SIZE."""
     if isinstance(n, Dim):
         return max(abs(c) for atoms, c in n.terms if atoms)
-    return 1 if varies(n) else n or 1
+    return 1 if isinstance(n, Sized) else n or 1
 
 
-def _node(op: ir.Op, args: Sequence[Tensor], shape: Sequence[int], dtype: DType) -> Tensor:
+def _node(op: ir.Op, args: Sequence[Tensor], shape: Sequence[Extent], dtype: DType) -> Tensor:
     require_fits(shape)
     if 0 in shape and not isinstance(op, ir.Input):
         op, args = ir.Blank(), ()
@@ -67,7 +67,7 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     if any(len(extents) > 1 for extents in axes):
         listed = " and ".join(map(str, shapes))
         raise InvalidValue(located(f"shapes {listed} do not broadcast together{hint(*shapes)}"))
-    return tuple(max(extents, default=1) for extents in reversed(axes))
+    return tuple(next(iter(extents), 1) for extents in reversed(axes))
 
 
 def input_(name: str, shape: Shape, dtype: DType) -> Tensor:
@@ -93,11 +93,11 @@ def blank(shape: Shape, dtype: DType) -> Tensor:
     return _node(ir.Blank(), (), shape, dtype)
 
 
-def iota(extent: int, dtype: DType = INT64) -> Tensor:
+def iota(extent: Extent, dtype: DType = INT64) -> Tensor:
     return _node(ir.Iota(), (), (extent,), dtype)
 
 
-def size(extent: Any) -> Tensor:
+def size(extent: Extent) -> Tensor:
     return _node(ir.Size(extent), (), (), INT64) if varies(extent) else scalar(extent, INT64)
 
 
@@ -211,7 +211,7 @@ def reshape(x: Tensor, shape: Shape) -> Tensor:
 
 
 def update(
-    base: Tensor, value: Tensor, starts: Sequence[int], steps: Sequence[int] | None = None
+    base: Tensor, value: Tensor, starts: Sequence[Extent], steps: Sequence[int] | None = None
 ) -> Tensor:
     """`value` has the rank and dtype of `base`, and fits in it."""
     if value.size == 0:
@@ -225,7 +225,8 @@ def update(
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     """The parts have one dtype, and one shape but for `axis`."""
-    shape, starts = list(parts[0].shape), [0] * parts[0].rank
+    shape = list(parts[0].shape)
+    starts: list[Extent] = [0] * len(shape)
     shape[axis] = sum(part.shape[axis] for part in parts)
     result = blank(tuple(shape), parts[0].dtype)
     for part in parts:
@@ -259,7 +260,8 @@ def scatter(function: str, base: Tensor, indices: Tensor, values: Tensor, axis: 
 
 
 def call(op: ir.CustomCall, args: Sequence[Tensor]) -> Tensor:
-    results, name = op.operation._results([Type(a.shape, a.dtype) for a in args]), op.operation.name
+    types = [Type(all_fixed(a.shape), a.dtype) for a in args]
+    results, name = op.operation._results(types), op.operation.name
     if op.result >= len(results):
         raise InvalidValue(located(f"{name} has no result {op.result}; they count from 0"))
     if op.epilogue and len(results) > 1:

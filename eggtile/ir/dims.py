@@ -30,7 +30,7 @@ from eggtile.ir.limits import (
     within,
 )
 
-Extent: TypeAlias = "int | Dim"
+Polynomial: TypeAlias = "int | Dim"
 Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each name's least and greatest value
 
 INT64_RANGE = (-(2**63), 2**63 - 1)
@@ -41,8 +41,8 @@ _SIMPLER = "Give some of its names a size."
 class Quotient(NamedTuple):
     """of // by, of sizes that are not negative. It is 0 if `by` is."""
 
-    of: Extent
-    by: Extent
+    of: Polynomial
+    by: Polynomial
 
     def __str__(self) -> str:
         return f"({_bracketed(self.of)} // {_bracketed(self.by)})"
@@ -53,7 +53,7 @@ class Nearest:
     """What a call hands a kernel for a number that may not fit 64 bits at every step: the nearest
     int64, or else the bits of the nearest float64. It stands alone, and no graph holds one."""
 
-    of: Extent
+    of: Polynomial
     floating: bool
 
     def __str__(self) -> str:
@@ -149,16 +149,16 @@ def named(name: str) -> Dim:
 
 
 def _terms(x: object) -> Terms | None:
-    if isinstance(x := getattr(x, "dim", x), Dim):  # a `Sized` is not its typical value
+    if isinstance(x := getattr(x, "dim", x), Dim):  # a `Sized` counts as its `Dim`
         return x.terms
     return (((), int(x)),) if isinstance(x, Integral) else None
 
 
-def _bracketed(x: Extent) -> str:
+def _bracketed(x: Polynomial) -> str:
     return f"({text})" if " " in (text := str(x)) else text
 
 
-def polynomial(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Extent:
+def polynomial(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Polynomial:
     total: dict[tuple[Atom, ...], int] = defaultdict(int)
     for atoms, c in terms:
         if len(atoms) > 1:
@@ -169,7 +169,7 @@ def polynomial(terms: Iterable[tuple[tuple[Atom, ...], int]]) -> Extent:
     return Dim(tuple(kept)) if any(atoms for atoms, _ in kept) else total[()]
 
 
-def quotient(of: Extent, by: Extent) -> Any:
+def quotient(of: Polynomial, by: Polynomial) -> Any:
     """Floor division, which is exact wherever it can be: (a * b) // b is a, even if b is 0."""
     by = by if isinstance(by, Dim) else getattr(by, "dim", None) or int(by)
     of = of if isinstance(of, Dim) else getattr(of, "dim", None) or int(of)
@@ -184,7 +184,7 @@ def quotient(of: Extent, by: Extent) -> Any:
     return _by_number(of, by) if isinstance(by, int) else _atom(of, by)
 
 
-def _atom(of: Extent, by: Extent) -> Dim:
+def _atom(of: Polynomial, by: Polynomial) -> Dim:
     return Dim((((bounded(Quotient(of, by)),), 1),))
 
 
@@ -237,7 +237,7 @@ def _take(atoms: list[Atom], atom: Atom) -> bool:
     return found
 
 
-def evaluate(x: Extent, sizes: Mapping[str, Any]) -> Any:
+def evaluate(x: Polynomial, sizes: Mapping[str, Any]) -> Any:
     """Its value, given that of each name."""
     if not isinstance(x, Dim):
         return x
@@ -253,25 +253,25 @@ def evaluate(x: Extent, sizes: Mapping[str, Any]) -> Any:
     return sum(c * math.prod(map(value, atoms)) for atoms, c in x.terms)
 
 
-def names(x: Extent) -> set[str]:
+def names(x: Polynomial) -> set[str]:
     atoms = [atom for atoms, _ in x.terms for atom in atoms] if isinstance(x, Dim) else []
     found = ({a} if isinstance(a, str) else names(a.of) | names(getattr(a, "by", 1)) for a in atoms)
     return set().union(*found)
 
 
-def quotients(x: Extent) -> list[Quotient]:
+def quotients(x: Polynomial) -> list[Quotient]:
     """Those that are factors of its terms."""
     terms = x.terms if isinstance(x, Dim) else ()
     return [atom for atoms, _ in terms for atom in atoms if isinstance(atom, Quotient)]
 
 
-def large(x: Extent) -> int:
+def large(x: Polynomial) -> int:
     """Its value when every name is large, for choices that cannot make a result wrong."""
     value: int = evaluate(x, dict.fromkeys(names(x), 4099))
     return value
 
 
-def least(x: Extent, bounds: Bounds) -> float:
+def least(x: Polynomial, bounds: Bounds) -> float:
     """A number that it is never below. A name that `bounds` lacks is any size."""
     if not isinstance(x, Dim):
         return x
@@ -284,11 +284,11 @@ def least(x: Extent, bounds: Bounds) -> float:
     return found
 
 
-def most(x: Extent, bounds: Bounds) -> float:
+def most(x: Polynomial, bounds: Bounds) -> float:
     return -least(-x, bounds)
 
 
-def reach(x: Extent, longest: int = MAX_SIZE) -> int:
+def reach(x: Polynomial, longest: int = MAX_SIZE) -> int:
     """A bound on its magnitude and on that of each step towards it, given one on the names."""
     if not isinstance(x, Dim):
         return abs(x)
@@ -301,12 +301,12 @@ def reach(x: Extent, longest: int = MAX_SIZE) -> int:
     return sum(abs(c) * math.prod(map(of_atom, atoms)) for atoms, c in x.terms)
 
 
-def is_modest(x: Extent) -> bool:
+def is_modest(x: Polynomial) -> bool:
     """Whether int64 arithmetic surely gives its value."""
     return reach(x) < 2**62
 
 
-def nearest(x: Extent, floating: bool) -> Dim:
+def nearest(x: Polynomial, floating: bool) -> Dim:
     return Dim((((Nearest(x, floating),), 1),))
 
 
@@ -326,7 +326,7 @@ def _end(atom: Atom, upper: bool, bounds: Bounds) -> float:
     return top if top == math.inf else 0 if under == math.inf else top // max(1, under)
 
 
-def _is_positive(x: Extent) -> bool:
+def _is_positive(x: Polynomial) -> bool:
     """For all sizes from 2 up, or for none of them."""
     general = dict.fromkeys(names(x), (2, math.inf))
     if (above := least(x, general) > 0) or most(x, general) <= 0:

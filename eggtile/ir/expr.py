@@ -10,6 +10,7 @@ from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, DType
 from eggtile.ir.graph import postorder
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.sized import Extent
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -33,7 +34,7 @@ class Inside:
     """0 <= index < extent"""
 
     index: Affine
-    extent: int
+    extent: Extent
     dtype: DType = BOOL
     args: tuple[()] = ()
 

@@ -13,7 +13,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier, kind
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import slice_map
-from eggtile.ir.sized import surely
+from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Tensor
 
 
@@ -42,7 +42,7 @@ def _scanned(t: Tensor) -> Tensor:
     shape = (*x.shape[:axis], count, *(x.shape[a] for a in later))
     x = build.reshape(build.transpose(x, [*range(axis), *axes, *later]), shape)
     one = (*shape[:axis], 1, *shape[axis + 1 :])
-    if not surely(1, count):
+    if not provably(1, count):
         x = build.concatenate([build.full(one, 1, x.dtype), x], axis)
     starts = [n - 1 if a == axis else 0 for a, n in enumerate(x.shape)]
     last = build.view(build.scan("multiply", x, axis), slice_map(one, starts, [1] * x.rank))

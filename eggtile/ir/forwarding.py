@@ -9,6 +9,7 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from eggtile.ir import build
+from eggtile.ir.sized import all_fixed, fixed
 from eggtile.ir.tensor import Tensor, Update, View
 
 Box = tuple[tuple[int, int], ...]  # the first and last index along each axis
@@ -33,10 +34,13 @@ def forwarded(x: Tensor) -> Tensor:
     if not isinstance(x.op, View) or x.varies or not _is_piece(t := x.args[0]):
         return x
     map = x.op.map
-    sweeps = [[step * (n - 1) for step, n in zip(row, map.shape, strict=True)] for row in map.steps]
+    sweeps = [
+        all_fixed(step * (n - 1) for step, n in zip(row, map.shape, strict=True))
+        for row in map.steps
+    ]
     wanted = tuple(
         (at + sum(min(s, 0) for s in row), at + sum(max(s, 0) for s in row))
-        for at, row in zip(map.offsets, sweeps, strict=True)
+        for at, row in zip(all_fixed(map.offsets), sweeps, strict=True)
     )
     for _ in range(_MOST_HOPS):
         if not _is_piece(t):
@@ -56,12 +60,13 @@ def forwarded(x: Tensor) -> Tensor:
 def _is_piece(t: Tensor) -> bool:
     if not isinstance(t.op, Update) or t.varies or t.args[1].varies:
         return False
-    return set(t.op.steps) == {1} and _SMALL * t.args[1].size <= t.size
+    return set(t.op.steps) == {1} and _SMALL * fixed(t.args[1].size) <= fixed(t.size)
 
 
 def _box(t: Tensor) -> Box:
     assert isinstance(t.op, Update)
-    return tuple((at, at + n - 1) for at, n in zip(t.op.starts, t.args[1].shape, strict=True))
+    spans = zip(all_fixed(t.op.starts), all_fixed(t.args[1].shape), strict=True)
+    return tuple((at, at + n - 1) for at, n in spans)
 
 
 def _apart(one: Box, other: Box) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from eggtile.ir.custom import CustomOp
 from eggtile.ir.dims import names
 from eggtile.ir.indexmap import IndexMap
-from eggtile.ir.sized import dim_of, varies
+from eggtile.ir.sized import Extent, dim_of, varies
 from eggtile.ir.tensor import Constant, CustomCall, Size, Tensor, Update, View
 from eggtile.process.forks import cached_property
 
@@ -80,7 +80,7 @@ class Graph:
         found = (sorted(names(dim_of(n))) for t in self.inputs for n in t.shape)
         return tuple(dict.fromkeys(name for some in found for name in some))
 
-    def resized(self, change: Callable[[Any], int]) -> "Graph":
+    def resized(self, change: Callable[[Any], Extent]) -> "Graph":
         """The graph with each extent, offset and step changed. It is not simplified again."""
 
         def changed(x: Any) -> Any:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from eggtile.ir.dims import large, least
-from eggtile.ir.sized import Sized, surely
+from eggtile.ir.sized import Extent, provably, typical
 
-Shape: TypeAlias = tuple[int, ...]
+Shape: TypeAlias = tuple[Extent, ...]
+FixedShape: TypeAlias = tuple[int, ...]  # with no named dimension, as that of an array at hand
 
 
 @dataclass(frozen=True)
@@ -19,8 +19,8 @@ class IndexMap:
     """
 
     shape: Shape
-    offsets: tuple[int, ...]
-    steps: tuple[tuple[int, ...], ...]
+    offsets: tuple[Extent, ...]
+    steps: tuple[tuple[Extent, ...], ...]
 
     def after(self, inner: "IndexMap") -> "IndexMap":
         """The one map that does `inner`, and then this."""
@@ -46,16 +46,16 @@ class IndexMap:
         if len(operand) != len(self.offsets):
             return False
         for offset, row, extent in zip(self.offsets, self.steps, operand, strict=True):
-            sweeps = [(large(s) < 0, s * (n - 1)) for s, n in zip(row, self.shape, strict=True)]
+            sweeps = [(is_backward(s), s * (n - 1)) for s, n in zip(row, self.shape, strict=True)]
             down, up = (sum(s for back, s in sweeps if back == side) for side in (True, False))
-            if not (_at_most(0, offset + down) and _at_most(offset + up, extent - 1)):
+            if not (provably(0, offset + down) and provably(offset + up, extent - 1)):
                 return False
         return True
 
     def leader(self, axis: int) -> int | None:
         """The result axis that sweeps most of this axis of the operand, if any moves along it."""
         pairs = enumerate(zip(self.steps[axis], self.shape, strict=True))
-        sweeps = {b: abs(large(s)) * (large(n) - 1) for b, (s, n) in pairs if s and n != 1}
+        sweeps = {b: abs(typical(s)) * (typical(n) - 1) for b, (s, n) in pairs if s and n != 1}
         return max(sweeps, key=sweeps.__getitem__, default=None)
 
     def innermost(self, operand: Shape, axis: int = -1) -> int | None:
@@ -66,12 +66,16 @@ class IndexMap:
         return walks[0] if any(n != 1 for n in self.shape[walks[0] + 1 :]) else None
 
 
-def _at_most(low: int, high: int) -> bool:
-    return surely(low, high) if isinstance(high - low, Sized) else least(high - low, {}) >= 0
+def is_backward(step: Extent) -> bool:
+    return typical(step) < 0
+
+
+def magnitude(step: Extent) -> Extent:
+    return -step if is_backward(step) else step
 
 
 def index_map(
-    shape: Sequence[int], offsets: Sequence[int], steps: Sequence[Sequence[int]]
+    shape: Sequence[Extent], offsets: Sequence[Extent], steps: Sequence[Sequence[Extent]]
 ) -> IndexMap:
     rows = (tuple(0 if n == 1 else s for s, n in zip(row, shape, strict=True)) for row in steps)
     return IndexMap(tuple(shape), tuple(offsets), tuple(rows))
@@ -94,7 +98,9 @@ def broadcast_map(operand: Shape, shape: Shape) -> IndexMap:
     return index_map(shape, [0] * len(operand), steps)
 
 
-def slice_map(shape: Sequence[int], starts: Sequence[int], steps: Sequence[int]) -> IndexMap:
+def slice_map(
+    shape: Sequence[Extent], starts: Sequence[Extent], steps: Sequence[Extent]
+) -> IndexMap:
     """`shape` elements from `starts` on, `steps` apart."""
     rows = [[step if a == b else 0 for b in range(len(shape))] for a, step in enumerate(steps)]
     return index_map(shape, starts, rows)
@@ -103,14 +109,14 @@ def slice_map(shape: Sequence[int], starts: Sequence[int], steps: Sequence[int])
 def reshape_map(view: IndexMap, shape: Shape) -> IndexMap | None:
     """`view` reshaped, or None where that merges axes which it does not walk as one."""
     # Fuse neighbouring axes that walk as one into runs, then deal the new axes out of the runs.
-    runs: list[tuple[int, list[int]]] = []  # extent and step, outermost first
+    runs: list[tuple[Extent, list[Extent]]] = []  # extent and step, outermost first
     for b, n in enumerate(view.shape):
         step = [row[b] for row in view.steps]
         if n != 1 and runs and runs[-1][1] == [s * n for s in step]:
             runs[-1] = (runs[-1][0] * n, step)
         elif n != 1:
             runs.append((n, step))
-    columns = []
+    columns: list[list[Extent]] = []
     for n in reversed(shape):
         if n == 1:
             columns.append([0] * len(view.steps))
@@ -127,7 +133,7 @@ def reshape_map(view: IndexMap, shape: Shape) -> IndexMap | None:
     return index_map(shape, view.offsets, rows)
 
 
-def row_major(shape: Sequence[int]) -> tuple[int, ...]:
+def row_major(shape: Sequence[Extent]) -> tuple[Extent, ...]:
     """The strides, in elements, of a dense array."""
     return tuple(math.prod(shape[a + 1 :]) for a in range(len(shape)))
 
@@ -138,7 +144,7 @@ def reshape_groups(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int
     while olds:
         before, after = [olds.pop(0)], [news.pop(0)]
         while gap := math.prod(old[a] for a in before) - math.prod(new[a] for a in after):
-            if (large(gap) < 0 and olds) or not news:
+            if (typical(gap) < 0 and olds) or not news:
                 before.append(olds.pop(0))
             else:
                 after.append(news.pop(0))

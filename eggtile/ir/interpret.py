@@ -13,6 +13,7 @@ from eggtile.ir.dtypes import NDArray, carrier, from_bits, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.sized import all_fixed, fixed
 from eggtile.ir.tensor import Tensor
 
 
@@ -46,13 +47,13 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
         case ir.Scalar(bits):
             return from_bits(bits, t.dtype)
         case ir.Iota():
-            return np.arange(t.size)
+            return np.arange(fixed(t.size))
         case ir.Size(extent):
-            return max(INT64_RANGE[0], min(extent, INT64_RANGE[1]))
+            return max(INT64_RANGE[0], min(fixed(extent), INT64_RANGE[1]))
         case ir.Cast() if isinstance(size := t.args[0].op, ir.Size) and kind(t.dtype) == "f":
-            return float(size.extent)
+            return float(fixed(size.extent))
         case ir.Blank():
-            return np.zeros(t.shape, t.dtype)
+            return np.zeros(all_fixed(t.shape), t.dtype)
         case ir.Map(function):
             return FUNCTIONS[function].numpy(*map(wide, args))
         case ir.Cast():
@@ -67,7 +68,7 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
         case ir.View(index_map):
             return _view(args[0], index_map)
         case ir.Reshape():
-            return args[0].reshape(t.shape)
+            return args[0].reshape(all_fixed(t.shape))
         case ir.Update(starts, steps):
             result = args[0].copy()
             spans = zip(starts, steps, args[1].shape, strict=True)
@@ -77,7 +78,7 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
             return np.take(args[0], args[1], axis)
         case ir.Scatter(function, axis):
             result, (_, indices, values) = args[0].copy(), args
-            flat = values.reshape(*t.shape[:axis], indices.size, *t.shape[axis + 1 :])
+            flat = values.reshape(*result.shape[:axis], indices.size, *result.shape[axis + 1 :])
             scatter(function, result, (*[slice(None)] * axis, indices.ravel()), flat)
             return result
         case ir.CustomCall(operation, result):
@@ -97,7 +98,7 @@ def _view(x: NDArray, map: IndexMap) -> NDArray:
     corner: Any = (*(slice(offset, None) for offset in map.offsets), ...)
     first = bits[corner]
     strides = [
-        sum(row[b] * stride for row, stride in zip(map.steps, x.strides, strict=True))
+        sum(fixed(row[b]) * stride for row, stride in zip(map.steps, x.strides, strict=True))
         for b in range(len(map.shape))
     ]
-    return as_strided(first, map.shape, strides, writeable=False).view(x.dtype)
+    return as_strided(first, all_fixed(map.shape), strides, writeable=False).view(x.dtype)

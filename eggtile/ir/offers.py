@@ -17,7 +17,7 @@ from typing import Annotated, Any, ClassVar, NewType, TypeVar, dataclass_transfo
 from eggtile.ir.graph import Graph
 from eggtile.ir.ops import IMPLEMENTATIONS
 from eggtile.ir.regions import STREAM
-from eggtile.ir.sized import Sized
+from eggtile.ir.sized import Sized, typical
 from eggtile.ir.tensor import Tensor
 
 Goal = NewType("Goal", int)  # the number of an e-class in a `Space`
@@ -349,7 +349,7 @@ class Space:
 
     def on_offer(self, kind: type[OfferT], key: Hashable) -> list[OfferT]:
         """The offers of this kind, or all those of this kind of goal, for one key."""
-        key = int(key) if isinstance(key, Sized) else key
+        key = typical(key) if isinstance(key, Sized) else key
         goal = self.goals.get((kind.goal_kind, key))
         return [] if goal is None else self.meeting(goal, kind)
 

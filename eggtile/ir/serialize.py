@@ -12,11 +12,11 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported
 from eggtile.ir import tensor as ir
 from eggtile.ir.build import require_fits
-from eggtile.ir.dims import Atom, Dim, Extent, Nearest, Quotient, bounded, polynomial
+from eggtile.ir.dims import Atom, Dim, Nearest, Polynomial, Quotient, bounded, polynomial
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import IndexMap, Shape
-from eggtile.ir.sized import dim_of, varies
+from eggtile.ir.sized import Extent, all_fixed, dim_of, varies
 from eggtile.ir.tensor import Tensor
 
 _RECORDS = {
@@ -50,7 +50,7 @@ def strip_constants(graph: Graph) -> Graph:
 
 
 def _zeros(shape: Shape, dtype: DType) -> NDArray:
-    return np.broadcast_to(np.zeros((), dtype), shape)
+    return np.broadcast_to(np.zeros((), dtype), all_fixed(shape))
 
 
 def to_data(graph: Graph) -> dict[str, Any]:
@@ -97,7 +97,7 @@ def _atom_to_data(atom: Atom) -> Any:
     return atom if isinstance(atom, str) else [*map(extent_to_data, atom)]
 
 
-def extent_from_data(data: Any) -> Extent:
+def extent_from_data(data: Any) -> Polynomial:
     def atom(factor: Any) -> Atom:
         if isinstance(factor, str):
             return factor

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from eggtile.ir.dims import INT64_RANGE, Dim, Extent, Requirement, least, reach
+from eggtile.ir.dims import INT64_RANGE, Dim, Requirement, least, reach
 from eggtile.ir.dtypes import kind
 from eggtile.ir.graph import Graph
 from eggtile.ir.limits import IN_PARTS, MAX_DIMENSIONS, MAX_INPUTS, MAX_RESULTS, MAX_TENSORS, within
+from eggtile.ir.sized import Extent, dim_of, provably
 from eggtile.ir.tensor import Cast, Size
 
 PASSED = -(2**63)
@@ -64,7 +65,7 @@ class Traced:
 
 def _is_in_memory(n: Extent, graph: Graph) -> bool:
     """Whether it counts no more than the bytes of some input, which a call has at hand."""
-    return least(n, {}) >= 0 and any(least(t.nbytes - n, {}) >= 0 for t in graph.inputs)
+    return provably(0, n) and any(provably(n, t.nbytes) for t in graph.inputs)
 
 
 def _overflows(graph: Graph) -> Iterator[Requirement]:
@@ -74,7 +75,7 @@ def _overflows(graph: Graph) -> Iterator[Requirement]:
         uses += [(a, isinstance(t.op, Cast) and kind(t.dtype) == "f") for a in t.args]
     for t, floating in uses:
         if isinstance(t.op, Size) and not _is_in_memory(t.op.extent, graph):
-            n, name = t.op.extent, "float64" if floating else "int64"
+            n, name = dim_of(t.op.extent), "float64" if floating else "int64"
             low, high = (-_LARGEST, _LARGEST) if floating else INT64_RANGE
             if reach(n) > high:
                 for margin in (n - low, high - n):

@@ -1,6 +1,6 @@
 """The algebra's terms. Build them with `eggtile.ir.build`, which checks their types.
 
-Wherever they hold an extent, an offset or a step, a named dimension may stand for the int.
+Each extent, offset and step is an `Extent`: an int, or an expression in named dimensions.
 """
 
 import math
@@ -12,7 +12,7 @@ from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
 from eggtile.ir.ops import REDUCTIONS
 from eggtile.ir.own import Type
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, all_fixed, varies
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ class Iota:
 class Size:
     """The value of an expression in named dimensions, as an int64 of shape ()."""
 
-    extent: int
+    extent: Extent
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Update:
     Padding is an update of a constant, and concatenation a chain of updates of a `Blank`.
     """
 
-    starts: tuple[int, ...]
+    starts: tuple[Extent, ...]
     steps: tuple[int, ...]
 
 
@@ -161,11 +161,11 @@ class Tensor:
         return len(self.shape)
 
     @property
-    def size(self) -> int:
+    def size(self) -> Extent:
         return math.prod(self.shape)
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Extent:
         return self.size * self.dtype.itemsize
 
     @property
@@ -185,7 +185,7 @@ class Tensor:
     @property
     def varies(self) -> bool:
         """Whether its shape or its operation, apart from its operands, has a named dimension."""
-        numbers: tuple[int, ...] = ()
+        numbers: tuple[Extent, ...] = ()
         match self.op:
             case Size():
                 return True
@@ -203,7 +203,8 @@ class Tensor:
 
     @property
     def operand_types(self) -> tuple[Type, ...]:
-        return tuple(Type(a.shape, a.dtype) for a in self.args)
+        """Of a custom op's call, which takes only fixed shapes."""
+        return tuple(Type(all_fixed(a.shape), a.dtype) for a in self.args)
 
     @property
     def type(self) -> str:

@@ -3,6 +3,8 @@
 import math
 from typing import Literal, NamedTuple, TypeAlias
 
+from eggtile.ir.sized import Extent
+
 WARP = 32
 VECTOR_BYTES = 16  # of the widest access
 MMA_DEPTH = 16  # of the contracted axis, in one matrix instruction
@@ -23,7 +25,7 @@ class Spread(NamedTuple):
 
     run: int = 1
     digits: tuple[tuple[int, int, int], ...] = ()
-    repeats: int = 1
+    repeats: Extent = 1
     stride: int = 1
 
     @property
@@ -31,10 +33,10 @@ class Spread(NamedTuple):
         return math.prod([count for _, count, _ in self.digits])
 
     @property
-    def held(self) -> int:
+    def held(self) -> Extent:
         """How many elements each thread has."""
         return self.run * self.repeats
 
     @property
-    def covered(self) -> int:
+    def covered(self) -> Extent:
         return self.held * self.threads

@@ -7,6 +7,7 @@ from dataclasses import replace
 from eggtile.ir import tensor as ir
 from eggtile.ir.build import narrow_source
 from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 
 
@@ -25,7 +26,7 @@ def fold_constants(graph: Graph, keep_narrow: bool) -> Graph:
             known.add(t)
             if isinstance(t.op, ir.Constant) or not from_arrays.isdisjoint(t.args):
                 from_arrays.add(t)
-        broadcast = isinstance(t.op, ir.View) and t.size > t.args[0].size
+        broadcast = isinstance(t.op, ir.View) and typical(t.size) > typical(t.args[0].size)
         in_place = broadcast or _is_tied(t, readers) or (keep_narrow and narrow_source(t))
         if t in from_arrays and not in_place:
             new[t] = Tensor(ir.Weight(t), (), t.shape, t.dtype, t.line)

@@ -7,10 +7,10 @@ from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import IndexMap, index_map
 from eggtile.ir.limits import MAX_RANK
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, fixed, varies
 from eggtile.ir.tensor import Tensor
 
-Offsets = tuple[int, ...]
+Offsets = tuple[Extent, ...]
 
 _MOST_PARTS = 64  # in a row, that are not yet a window
 
@@ -74,7 +74,7 @@ def _taps(t: Tensor, axis: int) -> _Taps | None:
             offset + sum(i * step for i, step in zip(tap, row[axis:end], strict=True))
             for offset, row in zip(map.offsets, map.steps, strict=True)
         )
-        for tap in itertools.product(*(range(n) for n in map.shape[axis:end]))
+        for tap in itertools.product(*(range(fixed(n)) for n in map.shape[axis:end]))
     ]
     rows = tuple((*row[:axis], *row[end:]) for row in map.steps)
     return _Taps(view.args[0], IndexMap((*map.shape[:axis], *map.shape[end:]), (), rows), offsets)

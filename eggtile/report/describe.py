@@ -20,7 +20,7 @@ from eggtile.ir.dtypes import carrier, from_bits
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import InPlace, Pack, Prepack
 from eggtile.ir.regions import STREAM, loop_of
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, typical, varies
 from eggtile.report.records import KernelReport, Outline, OutlinedTensor, Report, RunnerUp, Stats
 from eggtile.targets import Target
 
@@ -166,20 +166,20 @@ def _loops(kernel: CpuKernel | GpuKernel) -> str:
 
 def _tiles(kernel: Kernel) -> str:
     grid = [(n, kernel.steps[k]) for k, n in kernel.body.loops.items() if k != STREAM]
-    fixed = math.prod(-(-n // step) for n, step in grid if not varies(n))
+    count = math.prod(-(-n // step) for n, step in grid if isinstance(n, int))
     named = [
         _extent(n) if step == 1 else f"ceil({_extent(n)} / {step})" for n, step in grid if varies(n)
     ]
     if not named:
-        return _count(fixed, "tile")
-    return " * ".join([str(fixed), *named] if fixed > 1 else named) + " tiles"
+        return _count(count, "tile")
+    return " * ".join([str(count), *named] if count > 1 else named) + " tiles"
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
 
 
-def _extent(n: int) -> str:
+def _extent(n: Extent) -> str:
     return f"({n})" if " " in str(n) else str(n)
 
 
@@ -206,7 +206,7 @@ def _scratch(stage: Stage, kernel: Kernel, target: Target) -> str:
     lengths = (span.length(kernel.steps) for span in stage.kept.values())
     size = math.prod(lengths) * carrier(stage.tensor.dtype).itemsize
     caches = (("L1", target.l1), ("L2", target.l2), ("L3", target.l3), ("memory", math.inf))
-    level = next(name for name, room in caches if size <= room)
+    level = next(name for name, room in caches if typical(size) <= room)
     return f"{_kept(stage)} ({_bytes(size)}, {level})"
 
 
@@ -217,8 +217,8 @@ def _kept(stage: Stage) -> str:
     return {"stream": "accumulated", "peak": "kept running"}.get(stage.kind, staged)
 
 
-def _bytes(size: int) -> str:
-    return f"{size} B" if size < 1024 else f"{size / 1024:.0f} KB"
+def _bytes(size: Extent) -> str:
+    return f"{size} B" if typical(size) < 1024 else f"{typical(size) / 1024:.0f} KB"
 
 
 def _registers(stage: Stage, layout: Layout) -> Iterator[str]:
@@ -232,7 +232,8 @@ def _registers(stage: Stage, layout: Layout) -> Iterator[str]:
 def _placements(kernel: GpuKernel) -> Iterator[str]:
     for stage, placement in zip(kernel.body.stages, kernel.layouts, strict=True):
         factor, spreads = placement.factor, dict(reversed(placement.spreads))
-        held = " x ".join(str(s.held) for n, s in spreads.items() if n in stage.kept and s.held > 1)
+        counts = (spread.held for name, spread in spreads.items() if name in stage.kept)
+        held = " x ".join(str(n) for n in counts if typical(n) > 1)
         words = [_INSTRUCTIONS[placement.instruction]] if placement.instruction else []
         if placement.home == "shared":
             dtype = factor.dtype if factor else carrier(stage.tensor.dtype)

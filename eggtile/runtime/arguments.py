@@ -8,7 +8,8 @@ from numpy.ma import MaskedArray
 
 from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.ir.dtypes import DType, NDArray, kind
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
+from eggtile.ir.sized import all_fixed
 from eggtile.runtime import memory
 from eggtile.runtime.compiled import Spec
 
@@ -54,7 +55,7 @@ def as_input(value: Any, spec: Spec) -> NDArray:
     flags = array.flags
     if flags.c_contiguous and array.dtype.isnative:
         return array
-    dense = memory.allocator(spec.shape, spec.dtype)()
+    dense = memory.allocator(all_fixed(spec.shape), spec.dtype)()
     np.copyto(dense, array)
     return dense
 
@@ -74,7 +75,7 @@ def _array(what: str, value: Any, spec: Spec) -> NDArray:
     return array
 
 
-def check_type(what: str, shape: Shape, dtype: DType, spec: Spec) -> None:
+def check_type(what: str, shape: FixedShape, dtype: DType, spec: Spec) -> None:
     if dtype != spec.dtype:
         advice = " Convert it with .astype." if what == "input" else ""
         raise InvalidType(

@@ -8,7 +8,7 @@ from typing import Protocol
 import numpy as np
 
 from eggtile.backends.executable import Executable
-from eggtile.ir.dims import INT64_RANGE, Extent, evaluate
+from eggtile.ir.dims import INT64_RANGE, Polynomial, evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Check
 from eggtile.runtime import entry
@@ -75,6 +75,6 @@ class _DeviceCode:
         return DeviceLauncher(runner, inputs)
 
 
-def _int64(size: Extent, sizes: Mapping[str, int]) -> int:
+def _int64(size: Polynomial, sizes: Mapping[str, int]) -> int:
     """One too large to hold belongs to a buffer that could not be allocated, or to none in use."""
     return int(max(INT64_RANGE[0], min(evaluate(size, sizes), INT64_RANGE[1])))

@@ -7,11 +7,11 @@ from typing import NoReturn
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import InvalidIndex, InvalidValue, located
-from eggtile.ir.dims import Dim
+from eggtile.ir.dims import Dim, Polynomial
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
-from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import GUARD, Check, GuardFailed
+from eggtile.ir.sized import all_fixed, dim_of
 from eggtile.ir.tensor import Input, Tensor
 from eggtile.report.records import Report
 from eggtile.targets import Target
@@ -22,7 +22,7 @@ class Spec:
     """An input or a result of a program."""
 
     name: str
-    shape: Shape
+    shape: tuple[Polynomial, ...]
     dtype: DType
 
 
@@ -79,7 +79,7 @@ def checks_of(compiled: Compiled, checks: Sequence[Check]) -> tuple[Check, ...]:
 
 
 def nbytes(spec: Spec) -> int:
-    return math.prod(spec.shape) * spec.dtype.itemsize
+    return math.prod(all_fixed(spec.shape)) * spec.dtype.itemsize
 
 
 def fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
@@ -94,6 +94,6 @@ def fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
 def specs(tensors: Iterable[Tensor]) -> tuple[Spec, ...]:
     """Those that are not inputs are named by position."""
     return tuple(
-        Spec(t.op.name if isinstance(t.op, Input) else str(n), t.shape, t.dtype)
+        Spec(t.op.name if isinstance(t.op, Input) else str(n), tuple(map(dim_of, t.shape)), t.dtype)
         for n, t in enumerate(tensors)
     )

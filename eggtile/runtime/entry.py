@@ -12,6 +12,7 @@ from eggtile.backends.llvm import machine
 from eggtile.errors import OutOfMemory, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Check
+from eggtile.ir.sized import all_fixed
 from eggtile.runtime import memory, native
 from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
 from eggtile.targets.target import obstacle
@@ -107,8 +108,9 @@ def link(
 
 
 def _slot(spec: Spec) -> _Slot:
-    rank, allocate = len(spec.shape), memory.allocator(spec.shape, spec.dtype)
-    return _Slot(spec.dtype, rank, (c_int64 * rank)(*spec.shape), nbytes(spec), allocate)
+    shape = all_fixed(spec.shape)
+    rank, allocate = len(shape), memory.allocator(shape, spec.dtype)
+    return _Slot(spec.dtype, rank, (c_int64 * rank)(*shape), nbytes(spec), allocate)
 
 
 def _refusal(kind: type[Exception], message: str) -> Entry:

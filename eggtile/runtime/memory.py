@@ -19,7 +19,7 @@ import numpy as np
 
 from eggtile.errors import OutOfMemory, located
 from eggtile.ir.dtypes import DType, NDArray
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
 from eggtile.targets.host import memory_bytes
 
 ALIGNMENT = 64
@@ -57,7 +57,7 @@ class Recycler:
         self._idle: dict[int, list[_PageBlock]] = {}  # by size, the size longest unused first
         self.idle_bytes = 0
 
-    def array(self, size: int, shape: Shape, dtype: DType) -> NDArray:
+    def array(self, size: int, shape: FixedShape, dtype: DType) -> NDArray:
         block = self._take(size) or _map(size)
         # Every view keeps the lease alive, whichever array NumPy makes its base.
         lease = np.ndarray(size, _BYTE, block.pages, block.start)
@@ -109,7 +109,7 @@ recycler = Recycler(limit=min(memory_bytes() // 8, 2 << 30))
 os.register_at_fork(after_in_child=recycler.reset)
 
 
-def allocator(shape: Shape, dtype: DType) -> Callable[[], NDArray]:
+def allocator(shape: FixedShape, dtype: DType) -> Callable[[], NDArray]:
     """A quick way to make fresh dense arrays. Large ones are aligned and recycled."""
     size = math.prod(shape) * dtype.itemsize
     if size < LARGE:
@@ -117,7 +117,7 @@ def allocator(shape: Shape, dtype: DType) -> Callable[[], NDArray]:
     return partial(recycler.array, -(-size // _PAGE) * _PAGE, shape, dtype)
 
 
-def aligned(shape: Shape, dtype: DType) -> NDArray:
+def aligned(shape: FixedShape, dtype: DType) -> NDArray:
     """An aligned dense array of any size, whose memory goes back to the system when it dies."""
     size = math.prod(shape) * dtype.itemsize
     if size >= LARGE:

@@ -14,6 +14,7 @@ from eggtile.ir.dtypes import NDArray
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.interpret import evaluate
+from eggtile.ir.sized import all_fixed, fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.runtime import memory
 
@@ -83,7 +84,10 @@ class Weights:
                 value = value[part]
             elif order := _order(t):
                 value = value.transpose(order)
-            value, t = value.reshape(operand.shape).astype(operand.dtype, copy=False), operand
+            value, t = (
+                value.reshape(all_fixed(operand.shape)).astype(operand.dtype, copy=False),
+                operand,
+            )
         return value
 
 
@@ -104,7 +108,7 @@ def _sharing(recipes: dict[str, Tensor]) -> Iterable[dict[str, Tensor]]:
         if isinstance(t.op, _WORK):
             steps.append(t)
         if steps:
-            costliest[t] = max(steps, key=lambda s: max(a.size for a in s.args))
+            costliest[t] = max(steps, key=lambda s: max(fixed(a.size) for a in s.args))
     groups: dict[Tensor, dict[str, Tensor]] = defaultdict(dict)
     for key, t in recipes.items():
         groups[costliest.get(t, t)][key] = t
@@ -123,11 +127,11 @@ def _rearranged(t: Tensor) -> str | None:
 
 def _order(t: Tensor) -> list[int] | None:
     """For a view that takes each element once, the order of its axes that is the operand's."""
-    if not isinstance(t.op, ir.View) or not 0 < t.size == t.args[0].size:
+    if not isinstance(t.op, ir.View) or not 0 < fixed(t.size) == t.args[0].size:
         return None
     rows = list(zip(t.op.map.steps, row_major(t.args[0].shape), strict=True))
     strides = [sum(row[b] * stride for row, stride in rows) for b in range(t.rank)]
-    order = sorted(range(t.rank), key=lambda b: -strides[b])
+    order = sorted(range(t.rank), key=lambda b: -fixed(strides[b]))
     dense = zip(order, row_major([t.shape[b] for b in order]), strict=True)
     return order if all(t.shape[b] == 1 or strides[b] == s for b, s in dense) else None
 

@@ -19,6 +19,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import axis_set, reshape_groups
 from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.offers import GOALS, Space
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 from eggtile.saturate.engine import Engine
@@ -79,6 +80,6 @@ def _leaders(t: Tensor) -> list[int | None]:
     if isinstance(t.op, ir.View):
         return [t.op.map.leader(a) for a in range(x.rank)]
     if isinstance(t.op, ir.Gather):
-        return [t.op.axis + a if n > 1 else None for a, n in enumerate(x.shape)]
+        return [t.op.axis + a if typical(n) > 1 else None for a, n in enumerate(x.shape)]
     kept = {old[0]: new[0] for old, new in reshape_groups(x.shape, t.shape) if len(old) == 1}
     return [kept.get(a) for a in range(x.rank)]

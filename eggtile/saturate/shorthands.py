@@ -18,6 +18,7 @@ from eggtile.errors import InvalidValue
 from eggtile.ir import build
 from eggtile.ir.dtypes import FLOAT64, DType, from_bits, kind
 from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, slice_map
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.windows import side_by_side
 
@@ -95,7 +96,8 @@ def _moved(x: Tensor, axes: int, back: bool) -> Tensor:
 
 
 def _half(x: Tensor, axis: int, second: bool) -> Tensor:
-    shape, starts = list(x.shape), [0] * x.rank
+    shape = list(x.shape)
+    starts: list[Extent] = [0] * x.rank
     middle = (x.shape[axis] + 1) // 2
     if second:
         shape[axis], starts[axis] = shape[axis] - middle, middle

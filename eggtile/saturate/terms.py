@@ -32,7 +32,7 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import typical, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import CUSTOM_OP_PREFIX, MACHINE_FACTS
@@ -224,7 +224,9 @@ class Terms:
         for t in self.tensors.values:
             if isinstance(t.op, ir.Gather | ir.Scatter):
                 indexed, used = t.args[:2]
-                if self.oldest.get(used, used) is indices and indexed.shape[t.op.axis] <= extent:
+                if self.oldest.get(used, used) is indices and typical(
+                    indexed.shape[t.op.axis]
+                ) <= typical(extent):
                     return True
         return False
 
@@ -235,13 +237,13 @@ class Terms:
         if new:
             family = "f" if kind(t.dtype) == "f" else "i"
             axes = axis_set((a for a, n in enumerate(t.shape) if n != 1), t.rank)
-            size = min(int(t.size), _LARGEST_SIZE)
+            size = min(typical(t.size), _LARGEST_SIZE)
             self.facts.append(
                 f'(type-of {number} "{t.dtype.name}" "{family}" {t.dtype.itemsize} '
                 f"{t.rank} {size} {axes} {self._shapes(t.shape)})"
             )
             self.facts += (
-                f"(type-extent {number} {k} {int(n)})"
+                f"(type-extent {number} {k} {typical(n)})"
                 for k, n in enumerate(t.shape, -t.rank)
                 if self.typical or not varies(n)
             )
@@ -336,5 +338,7 @@ def _fits(where: ir.Update, base: Tensor, value: Tensor) -> bool:
     return (
         base.dtype == value.dtype
         and base.rank == value.rank == len(where.starts)
-        and all(start + step * (n - 1) < extent for start, step, n, extent in spans)
+        and all(
+            typical(start + step * (n - 1)) < typical(extent) for start, step, n, extent in spans
+        )
     )

@@ -20,6 +20,7 @@ import numpy as np
 
 from eggtile.errors import Error, InvalidValue, OutOfMemory, Unsupported, located
 from eggtile.ir.dtypes import NDArray
+from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.runtime import codec, memory
 from eggtile.runtime.compiled import Compiled
@@ -95,10 +96,10 @@ class Reader:
             info = self._info(f"constants/{n}.bin")
             if info.file_size != t.nbytes:
                 raise ValueError(f"{info.filename} has {info.file_size} bytes, not {t.nbytes}")
-            value = memory.aligned(t.shape, t.dtype)
+            value = memory.aligned(all_fixed(t.shape), t.dtype)
             room = value.reshape(-1).view("uint8").data
             with self._archive.open(info) as member:
-                for start in range(0, t.nbytes, _CHUNK):
+                for start in range(0, value.nbytes, _CHUNK):
                     room[start : start + _CHUNK] = member.read(_CHUNK)
             yield value
 

@@ -16,7 +16,7 @@ import numpy as np
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr, apply
-from eggtile.ir.sized import most
+from eggtile.ir.sized import Extent, most
 from eggtile.tiles.program import Store
 
 # Past this many blocks a float sum carries its rounding error along, as in Kahan's summation.
@@ -40,7 +40,7 @@ def folded(
     unsplit: Store,
     function: str,
     block: Affine,
-    blocks: int,
+    blocks: Extent,
     product: bool,
     correction: Expr | None = None,
 ) -> list[Store]:
@@ -76,7 +76,7 @@ class RunningMaximum(NamedTuple):
     correction: Store  # exp(the last stand-in - this one)
 
 
-def running_maximum(store: Store, block: Affine, blocks: int) -> RunningMaximum:
+def running_maximum(store: Store, block: Affine, blocks: Extent) -> RunningMaximum:
     """Each correction rounds, and scores that creep upwards would need one in every block. So the
     stand-in rises by at least 1 or not at all: a term is then corrected at most 2 + (max - x)
     times, which is in proportion to what rounding x - max costs it anyway.

@@ -10,6 +10,7 @@ import math
 from eggtile.extract.schedule import Plan
 from eggtile.ir import build
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor, Weight
 from eggtile.tiles.program import Buffer
 
@@ -57,7 +58,7 @@ class Buffers:
         t, rank = weight.op.recipe, weight.rank
         if turned:
             t = build.transpose(t, [*range(rank - 2), rank - 1, rank - 2])
-        *stack, k, n = t.shape
+        *stack, k, n = all_fixed(t.shape)
         panels, key = math.ceil(n / width), (weight, turned, width)
         if key not in self._known:
             zeros = build.full((*stack, k, panels * width), 0, t.dtype)

@@ -12,7 +12,7 @@ from itertools import pairwise
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.ops import FUNCTIONS, Cost
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import all_fixed, fixed, varies
 from eggtile.targets import Target
 from eggtile.tiles.manager import (
     FunctionPass,
@@ -68,9 +68,10 @@ def split_digits(nest: Statement, sizes: TileSizes) -> Block | None:
     if not digits or axis.extent.terms or axis.name == nest.vector or nest.fold.running:
         return None
     ends = (d.div * d.mod for d in digits if d.mod)
-    cuts = sorted({1, axis.extent.const, *(d.div for d in digits), *ends})
-    if varies(*cuts):
+    places = {1, axis.extent.const, *(d.div for d in digits), *ends}
+    if varies(*places):
         return None
+    cuts = sorted(all_fixed(places))
     if any(outer % inner for inner, outer in pairwise(cuts)) or cuts[-1] != axis.extent.const:
         return None
     parts = {cut: Axis(f"{axis.name}.by{cut}", Affine(end // cut)) for cut, end in pairwise(cuts)}
@@ -80,12 +81,12 @@ def split_digits(nest: Statement, sizes: TileSizes) -> Block | None:
         return combine((variable(parts[cut].name), cut // div) for cut in within)
 
     nest = replace(nest, prefetches=tuple(p for p in nest.prefetches if p.buffer.role == "weight"))
-    known = {d: spelled(d.div, d.mod) for d in digits}
+    known = {d: spelled(fixed(d.div), fixed(d.mod)) for d in digits}
     nest = map_expressions(nest, lambda e: ex.reindex(e, lambda index: index.replacing(known)))
     nest = substitute(nest, {axis.name: spelled(1, 0)})
     assert nest.fold
     *outer, inner = reversed(parts.values())
-    block = inner.extent.const if inner.extent.const < 2 * axis.block else axis.block
+    block = cuts[1] if cuts[1] < 2 * axis.block else axis.block
     return (replace(nest, fold=replace(nest.fold, axes=(*outer, replace(inner, block=block)))),)
 
 

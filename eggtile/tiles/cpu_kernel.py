@@ -23,7 +23,7 @@ from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
 from eggtile.ir.offers import Prepack
 from eggtile.ir.regions import STREAM
-from eggtile.ir.sized import most, varies
+from eggtile.ir.sized import Extent, fixed, most, typical, varies
 from eggtile.targets import Target
 from eggtile.tiles import accumulate
 from eggtile.tiles.buffers import Buffers
@@ -58,13 +58,13 @@ class CpuLowering(KernelLowering):
         """A named extent is cut evenly at the call, into tiles no longer than the step: as many for
         each thread, unless other loops see to that, and each of whole blocks of registers."""
         tiles, threads = super().grid_loop(loop), self.kernel.threads
-        extent, step = tiles.extent.const, tiles.step
+        extent, step = tiles.extent.const, self.steps[loop]
         if not varies(extent) or step == 1:
             return tiles
         unit = math.gcd(step, math.lcm(*self.blocks_along(loop)))
         others = ((n, self.steps[k]) for k, n in self.body.loops.items() if k != STREAM)
-        fixed = math.prod(-(-n // each) for n, each in others if not varies(n))
-        shares = 1 if fixed % threads == 0 or fixed >= _PLENTY * threads else threads
+        known = math.prod(-(-n // each) for n, each in others if isinstance(n, int))
+        shares = 1 if known % threads == 0 or known >= _PLENTY * threads else threads
         count = -(-extent // (step * shares)) * shares
         return replace(tiles, step=-(-extent // (count * unit)) * unit, cap=step)
 
@@ -96,18 +96,18 @@ class CpuLowering(KernelLowering):
                 pending = tuple(self.combine(s) for s in stages if s.kind == "stream")
         if pending:
             tiles = math.prod(r.trips for r in self.grid)
-            threads = threads if varies(tiles) or tiles > 1 else 1
+            threads = 1 if isinstance(tiles, int) and tiles <= 1 else threads
             yield Function(
                 name, tuple(self.grid), pending, threads, self.grain(tiles), work=self.work
             )
 
-    def grain(self, tiles: int) -> int:
+    def grain(self, tiles: Extent) -> Extent:
         """How many tiles make enough work for a thread's claim, at the sizes of the call."""
         boxes = (
             [span.bounds(self.body.loops) for span in s.spans.values()] for s in self.body.stages
         )
-        points = max(math.prod(hi - lo + 1 for lo, hi in box) for box in boxes)
-        enough = round(_GRAIN * points / (self.kernel.seconds * self.kernel.threads))
+        points = max((math.prod(hi - lo + 1 for lo, hi in box) for box in boxes), key=typical)
+        enough = round(_GRAIN * typical(points) / (self.kernel.seconds * self.kernel.threads))
         return tiles * enough // points + 1
 
     def tile(self, stage: Stage) -> Tile:
@@ -209,7 +209,7 @@ class CpuLowering(KernelLowering):
     def partials(self, stage: Stage) -> tuple[Buffer, int]:
         """A buffer with an accumulator for each part, each on lines of its own, and its stride."""
         total = self.tiles[stage].buffer
-        lines = math.ceil(total.nbytes / self.target.line) | 1
+        lines = math.ceil(fixed(total.nbytes) / self.target.line) | 1
         stride = lines * self.target.line // total.dtype.itemsize
         if stage not in self.parted:
             size = stride * self.kernel.parts

@@ -27,7 +27,7 @@ from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import fixed, typical
 from eggtile.ir.threads import Spread
 from eggtile.tiles import accumulate
 from eggtile.tiles.buffers import Buffers
@@ -82,7 +82,7 @@ class GpuLowering(KernelLowering):
 
     def function(self, name: str, grid: Sequence[Range], body: Block) -> Function:
         body = _live(body)
-        group = _GROUP if self.shares_factors() and grid[-1].trips > _GROUP else 1
+        group = _GROUP if self.shares_factors() and typical(grid[-1].trips) > _GROUP else 1
         resident = 0
         # Only a product's registers are counted well enough to hold the compiler to them.
         if any(nest.fold and nest.fold.instruction for nest in nests(body)):
@@ -197,7 +197,7 @@ class GpuLowering(KernelLowering):
         assert nest.fold
         home = tile = self.tiles[stage]
         if self.is_shared(stage):
-            shape = [(axis.name, axis.spread.covered) for axis in reversed(nest.axes)]
+            shape = [(axis.name, fixed(axis.spread.covered)) for axis in reversed(nest.axes)]
             tile = self.tile(stage, shape, Chip("registers"))
         self.accumulators[stage] = tile
         store, block = self.store(stage, tile, flat[stage.values[0]]), variable(self.stream.name)
@@ -240,7 +240,7 @@ class GpuLowering(KernelLowering):
         assert self.parts
         tile, count = self.accumulators[stage], self.parts.trips
         dtype, size = tile.buffer.dtype, tile.buffer.size
-        greatest = self.kernel.parts if varies(count) else count
+        greatest = count if isinstance(count, int) else self.kernel.parts
         trips = [*(loop.trips for loop in self.grid), greatest, size]
         partials = Buffer(f"{tile.buffer.name}.parts", "intermediate", dtype, math.prod(trips))
         total = self.store(stage, tile, ex.Folded(dtype))

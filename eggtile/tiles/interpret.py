@@ -16,6 +16,7 @@ from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
 from eggtile.ir.interpret import evaluate, scatter
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.sized import fixed
 from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Block, Buffer, Custom, Loop, Module, Nest, Range
 from eggtile.tiles.verify import Malformed
@@ -26,7 +27,7 @@ _UNSET = 0xFF
 def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
     """Memory starts with every bit set, which floats read as NaN."""
     arena = plan_arena(module)
-    space = np.full(arena.nbytes, _UNSET, np.uint8)
+    space = np.full(fixed(arena.nbytes), _UNSET, np.uint8)
     memory = {b: np.ravel(x) for b, x in zip(module.inputs, inputs, strict=True)}
     memory |= {b: _unset(b) for b in module.outputs}
     memory |= {b: np.ravel(evaluate([b.recipe], {})[0]) for b in module.weights if b.recipe}
@@ -44,7 +45,7 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
 
 
 def _unset(buffer: Buffer) -> NDArray:
-    return np.full(buffer.nbytes, _UNSET, np.uint8).view(buffer.dtype)
+    return np.full(fixed(buffer.nbytes), _UNSET, np.uint8).view(buffer.dtype)
 
 
 def _run_custom(custom: Custom, memory: dict[Buffer, NDArray]) -> None:
@@ -55,10 +56,10 @@ def _run_custom(custom: Custom, memory: dict[Buffer, NDArray]) -> None:
 
 
 def _tiles(loop: Range, bound: dict[str, Any]) -> list[dict[str, int]]:
-    extent = loop.extent.evaluate(bound)
+    extent, step = loop.extent.evaluate(bound), fixed(loop.step)
     return [
-        {loop.name: n, loop.size_name: min(loop.step, extent - start)}
-        for n, start in enumerate(range(0, extent, loop.step))
+        {loop.name: n, loop.size_name: min(step, extent - start)}
+        for n, start in enumerate(range(0, extent, step))
     ]
 
 

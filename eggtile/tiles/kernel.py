@@ -19,9 +19,9 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, address, combine, variable
 from eggtile.ir.dtypes import INT64, carrier
 from eggtile.ir.expr import Expr
-from eggtile.ir.indexmap import row_major
+from eggtile.ir.indexmap import is_backward, magnitude, row_major
 from eggtile.ir.regions import STREAM
-from eggtile.ir.sized import surely, varies
+from eggtile.ir.sized import Extent, provably, varies
 from eggtile.ir.tensor import Scatter, Tensor
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Buffer, Range, Store
@@ -32,7 +32,7 @@ class Tile:
     """Where a stage's values lie, for the tile at hand."""
 
     buffer: Buffer
-    strides: tuple[int, ...]
+    strides: tuple[Extent, ...]
     starts: tuple[Affine, ...]  # the tensor's index of the buffer's first element
 
     def offset(self, index: Sequence[Affine]) -> Affine:
@@ -49,21 +49,21 @@ class KernelLowering:
         self.size: dict[int, Affine] = {}  # of the same
         self.grid: list[Range] = []
         self.parts: Range | None = None
-        self.blocks = 1  # that one accumulator takes
+        self.blocks: Extent = 1  # that one accumulator takes
         self.work = self.body.results[0].size
-        if (scatter := self.body.scatter) and not surely(1, scatter.size):
+        if (scatter := self.body.scatter) and not provably(1, scatter.size):
             self.work *= 1 - 1 // (scatter.size + 1)  # no index is in range of an empty base
         for loop, extent in self.body.loops.items():
             step, outer = self.steps[loop], ZERO
             if loop == STREAM:
                 # An accumulator gets its first value from the first block, however empty.
-                tiles = Range("block", Affine(extent), step, nonempty=not surely(1, extent))
+                tiles = Range("block", Affine(extent), step, nonempty=not provably(1, extent))
                 self.blocks = -(-tiles.trips // parts)
                 if parts > 1:
                     self.parts = replace(tiles, name="part", step=self.blocks * step)
                     tiles, outer = replace(tiles, extent=self.parts.size), self.parts.origin
                 self.stream = tiles
-            elif surely(extent, step):
+            elif provably(extent, step):
                 self.origin[loop], self.size[loop] = ZERO, Affine(extent)
                 continue
             else:
@@ -82,14 +82,15 @@ class KernelLowering:
         """The least index of the span, in the tile at hand."""
         if not span.loop:
             return Affine(span.lo)
-        if span.scale > 0:
+        if not is_backward(span.scale):
             return combine([(self.origin[span.loop], span.scale)], span.lo)
         ends = [(self.origin[span.loop], span.scale), (self.size[span.loop], span.scale)]
         return combine(ends, span.lo - span.scale)
 
     def extent(self, span: Span) -> Affine:
         size = self.size[span.loop] if span.loop else ZERO
-        return combine([(size, abs(span.scale))], span.hi - span.lo + 1 - abs(span.scale))
+        scale = magnitude(span.scale)
+        return combine([(size, scale)], span.hi - span.lo + 1 - scale)
 
     def flat_read(self, read: ex.Read) -> ex.Read:
         """The read of a tensor or a stage, as that of a buffer."""
@@ -141,7 +142,7 @@ class KernelLowering:
         return ex.cast(factor, carrier(stage.tensor.dtype))
 
 
-def _scaled(index: Expr, step: int) -> Expr:
+def _scaled(index: Expr, step: Extent) -> Expr:
     if varies(step):
         return ex.apply("multiply", index, ex.Position(INT64, Affine(step)))
     return index if step == 1 else ex.apply("multiply", index, ex.Const(INT64, step))

@@ -16,7 +16,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from eggtile.ir.sized import surely, varies
+from eggtile.ir.sized import Extent, fixed, provably, typical, varies
 from eggtile.tiles.program import Block, Buffer, Function, Loop, Module
 
 _ALIGN = 64
@@ -38,17 +38,26 @@ class _Reserved:
     busy_until: int
 
 
+@dataclass
+class _Slot:
+    """Like `_Reserved`, where only a call shows which lies first."""
+
+    start: Extent
+    nbytes: Extent
+    busy_until: int
+
+
 @dataclass(frozen=True)
 class Arena:
     """Intermediates come first, and then each worker's scratch."""
 
-    offsets: Mapping[Buffer, int]  # in bytes, from the start of either
-    intermediate_bytes: int
+    offsets: Mapping[Buffer, Extent]  # in bytes, from the start of either
+    intermediate_bytes: Extent
     worker_bytes: int
     workers: int
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Extent:
         return self.intermediate_bytes + self.workers * self.worker_bytes
 
 
@@ -68,7 +77,7 @@ def plan_arena(module: Module) -> Arena:
         # A function on one thread may spread over the other workers' scratch.
         each = max(each, size if function.threads > 1 else -(-size // workers))
     apart = _PAGE if workers > 1 and each else _ALIGN  # prefetchers stop at the end of a page
-    return Arena(offsets, _round_up(intermediates, apart), _round_up(each, apart), workers)
+    return Arena(offsets, _round_up(intermediates, apart), fixed(_round_up(each, apart)), workers)
 
 
 def _use(lives: dict[Buffer, _Life], buffer: Buffer, now: int) -> None:
@@ -105,14 +114,14 @@ def _scratch_lives(function: Function) -> dict[Buffer, _Life]:
     return lives
 
 
-def _place(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
+def _place(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, Extent], int]:
     """First fit, in order of birth."""
-    offsets: dict[Buffer, int] = {}
+    offsets: dict[Buffer, Extent] = {}
     taken: list[_Reserved] = []
     top = 0
     for buffer in sorted(lives, key=lambda b: lives[b].first):
         first, last = lives[buffer]
-        size = _round_up(buffer.nbytes, _ALIGN)
+        size = fixed(_round_up(buffer.nbytes, _ALIGN))
         if size % _PAGE == 0:
             size += _STAGGER
         taken = [slot for slot in taken if slot.busy_until >= first]
@@ -126,23 +135,23 @@ def _place(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
     return offsets, top
 
 
-def _place_any_size(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, int], int]:
+def _place_any_size(lives: Mapping[Buffer, _Life]) -> tuple[dict[Buffer, Extent], Extent]:
     """Each takes the least free slot that is large enough at every size, or else a new one."""
-    offsets: dict[Buffer, int] = {}
-    slots: list[_Reserved] = []
-    top = 0
+    offsets: dict[Buffer, Extent] = {}
+    slots: list[_Slot] = []
+    top: Extent = 0
     for buffer in sorted(lives, key=lambda b: lives[b].first):
         (first, last), size = lives[buffer], buffer.nbytes
-        free = [slot for slot in slots if slot.busy_until < first and surely(size, slot.nbytes)]
+        free = [slot for slot in slots if slot.busy_until < first and provably(size, slot.nbytes)]
         if free:
-            slot = min(free, key=lambda slot: slot.nbytes)
+            slot = min(free, key=lambda slot: typical(slot.nbytes))
             slot.busy_until = last
         else:
-            slots.append(slot := _Reserved(top, size, last))
+            slots.append(slot := _Slot(top, size, last))
             top = top + _round_up(size, _ALIGN) + _STAGGER
         offsets[buffer] = slot.start
     return offsets, top
 
 
-def _round_up(n: int, unit: int) -> int:
+def _round_up(n: Extent, unit: int) -> Extent:
     return -(-n // unit) * unit

@@ -14,6 +14,7 @@ from typing import TypeGuard
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
 from eggtile.ir.offers import Pack, Prepack
+from eggtile.ir.sized import fixed
 from eggtile.tiles.program import (
     Axis,
     Block,
@@ -106,12 +107,12 @@ def walk_panels(line: int, nest: Statement, sizes: TileSizes) -> Block | None:
 def _in_panels(read: ex.Read, column: Affine, lane: Affine, group: Range, panel: Range) -> ex.Read:
     """A prepacked weight is read at `column // each` and `column % each`, for panels of `each`
     columns. The loops now give both without dividing the whole."""
-    (offset,), width = read.index, panel.step
+    (offset,), width = read.index, fixed(panel.step)
     known = {}
     for d in offset.digits:
         if d.of != column:
             continue
-        each = d.mod or d.div
+        each = fixed(d.mod or d.div)
         if d.mod:
             known[d] = digit(lane, d.div, d.mod) if each < width else lane
         else:
@@ -131,7 +132,7 @@ def _next_weights(
     ahead = next(filter(None, map(offset.coefficient, reversed(loops))), 0)
     if not ahead:
         return []
-    lines = k.block * offset.coefficient(k.name) // each
+    lines = k.block * fixed(offset.coefficient(k.name)) // each
     turn = digit(variable(band.name), 1, lines) if lines > 1 else ZERO
     return [Prefetch(read.source, combine([(offset, 1), (turn, each)], ahead))]
 

@@ -11,7 +11,7 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine
 from eggtile.ir.dtypes import BOOL, HALVES
 from eggtile.ir.expr import Expr
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import fixed, varies
 from eggtile.tiles.manager import (
     BlockPass,
     ExpressionPass,
@@ -31,7 +31,7 @@ def settle_tests(e: Expr, sizes: TileSizes) -> Expr | None:
         y[i] = where(0 <= 3 < 8, a[i], 0)   ->       y[i] = a[i]
     """
     if isinstance(e, ex.Inside) and not (e.index.terms or varies(e.index.const, e.extent)):
-        return ex.Const(BOOL, 0 <= e.index.const < e.extent)
+        return ex.Const(BOOL, 0 <= fixed(e.index.const) < fixed(e.extent))
     if isinstance(e, ex.Apply) and e.function == "where" and isinstance(e.args[0], ex.Const):
         return e.args[1] if e.args[0].value else e.args[2]
     return None

@@ -21,7 +21,7 @@ range binds two: the number of its tile, and that tile's size.
 On a GPU a block of threads runs each tile of the grid. Each axis then has a `Spread` over those
 threads, and each scratch buffer a place on the chip. Neither changes what a program means.
 
-With named dimensions any number may be `Sized`, but for the size of scratch.
+With named dimensions each `Extent` may be `Sized`, but for the size of scratch.
 """
 
 import itertools
@@ -36,7 +36,7 @@ from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.own import Type
-from eggtile.ir.sized import most, varies
+from eggtile.ir.sized import Extent, most, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.targets import Target
@@ -70,7 +70,7 @@ class Buffer:
     name: str
     role: Literal["input", "output", "weight", "intermediate", "scratch"]
     dtype: DType
-    size: int
+    size: Extent
     tensor: Tensor | None = None  # that it holds, if that is a whole one
     chip: Chip | None = None
 
@@ -80,7 +80,7 @@ class Buffer:
         return self.tensor if self.role == "weight" else None
 
     @property
-    def nbytes(self) -> int:
+    def nbytes(self) -> Extent:
         return self.size * self.dtype.itemsize
 
 
@@ -98,12 +98,12 @@ class Range:
 
     name: str
     extent: Affine
-    step: int
+    step: Extent
     nonempty: bool = False  # whether it has one tile even if the extent is 0
     cap: int = 0  # on a step that is worked out at the call
 
     @property
-    def trips(self) -> int:
+    def trips(self) -> Extent:
         """Of a range whose extent depends on no other loop."""
         extent = self.extent.const
         return -(-extent // self.step) + (1 // (extent + 1) if self.nonempty else 0)
@@ -124,7 +124,7 @@ class Range:
 
     def within(self, sizes: TileSizes) -> TileSizes:
         """`sizes`, and this loop's."""
-        if (extents := values(self.extent, sizes)) is None or varies(self.step):
+        if (extents := values(self.extent, sizes)) is None or not isinstance(self.step, int):
             bound = min(longest(self.extent, sizes), self.cap or most(self.step))
             return {**sizes, self.size_name: AtMost(bound)}
         firsts, lasts = {min(e, self.step) for e in extents}, {e % self.step for e in extents}
@@ -276,10 +276,10 @@ class Function:
     grid: tuple[Range, ...]
     body: Block
     threads: int = 1
-    grain: int = 1  # tiles worth handing to a thread at once
+    grain: Extent = 1  # tiles worth handing to a thread at once
     block: ThreadBlock | None = None
     custom: Custom | None = None  # in place of a grid and a body
-    work: int = 1  # the elements of its result; with none, it must not run
+    work: Extent = 1  # the elements of its result; with none, it must not run
 
     @property
     def sizes(self) -> TileSizes:

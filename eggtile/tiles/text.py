@@ -29,8 +29,9 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, Digit
 from eggtile.ir.dtypes import FLOAT64, DType
 from eggtile.ir.expr import Expr
+from eggtile.ir.indexmap import is_backward, magnitude
 from eggtile.ir.ops import identity
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, typical, varies
 from eggtile.ir.tensor import Input
 from eggtile.tiles.program import Axis, Block, Buffer, Custom, Function, Loop, Module, Nest, Range
 
@@ -72,7 +73,7 @@ class _Printer:
         self.names: dict[Buffer | str, str] = {}  # of the buffers and variables in scope
         self.taken = set(dimensions)
         self.temporaries = itertools.count(1)
-        self.steps: dict[str, int] = {}  # of the loops whose steps have names
+        self.steps: dict[str, Extent] = {}  # of the loops whose steps have names
 
     # ---- Lines and names
 
@@ -277,22 +278,22 @@ class _Printer:
         if not index.terms:
             return _number(index.const)
         text = ""
-        for atom, stride in sorted(index.terms, key=lambda term: -abs(term[1])):
+        for atom, stride in sorted(index.terms, key=lambda term: -abs(typical(term[1]))):
             term = self.name(atom) if isinstance(atom, str) else self.digit(atom)
             if isinstance(atom, str) and atom in self.steps:
                 stride, term = self.in_steps(stride, atom)
-            if abs(stride) != 1:
-                term = f"{_number(abs(stride)).bracketed}*{term}"
-            text += f" - {term}" if stride < 0 else f" + {term}"
+            if magnitude(stride) != 1:
+                term = f"{_number(magnitude(stride)).bracketed}*{term}"
+            text += f" - {term}" if is_backward(stride) else f" + {term}"
         if const := index.const:
-            text += f" {'-' if const < 0 else '+'} {_number(abs(const)).bracketed}"
+            text += f" {'-' if is_backward(const) else '+'} {_number(magnitude(const)).bracketed}"
         text = text[3:] if text.startswith(" + ") else f"-{text[3:]}"
         return _Phrase(text, loose=not text.isidentifier())
 
-    def in_steps(self, stride: int, loop: str) -> tuple[int, str]:
+    def in_steps(self, stride: Extent, loop: str) -> tuple[Extent, str]:
         """`stride * loop`, with the loop's step by its name if it is a factor."""
         step, name = self.steps[loop], self.name(loop)
-        for times in (int(stride) // int(step), stride // step):
+        for times in (typical(stride) // typical(step), stride // step):
             if times * step == stride:
                 return times, f"{self.name(f'{loop}.step')}*{name}"
         return stride, name
@@ -306,7 +307,7 @@ class _Printer:
         return f"({text})"
 
 
-def _number(n: int) -> _Phrase:
+def _number(n: Extent) -> _Phrase:
     """A named size prints as an expression in the dimensions."""
     text = str(n)
     return _Phrase(text, loose=not (text.isdecimal() or text.isidentifier()))

@@ -19,6 +19,7 @@ from eggtile.frontends.torch.tensors import (
 )
 from eggtile.frontends.torch.tracing import Subgraph, example
 from eggtile.ir.dtypes import BOOL, NDArray
+from eggtile.ir.sized import all_fixed
 from eggtile.program import Program
 
 ProgramCall = Callable[[Sequence[Any]], Sequence[Any]]  # from a subgraph's inputs to its outputs
@@ -140,7 +141,7 @@ def _on_gpu(program: Program, inputs: list[Any], outputs: list[Any], device: Any
             results = program._launcher.run(*values)
         else:  # no input says where the results belong
             results = tuple(
-                torch.empty(spec.shape, dtype=x.dtype, device=device)
+                torch.empty(all_fixed(spec.shape), dtype=x.dtype, device=device)
                 for spec, x in zip(specs, outputs, strict=True)
             )
             program.into(results, dict(zip(program.inputs, values, strict=True)))

@@ -110,7 +110,7 @@ def test_scratch_is_not_sized_by_the_range_of_an_int32():
     a, b = (et.tensor(name, ("m", "m"), "int8") for name in "ab")
     traced = trace_expression(np.tril(a @ b.T))
     assert any(str(2**31 - 1) in str(need.margin) for need in traced.requirements)
-    assert ranges(traced, 1)[-1].sizes.bounds["m"][1] == math.inf
+    assert ranges(traced, 1)[-1].assumptions.bounds["m"][1] == math.inf
 
 
 def test_masked_bytes_share_one_function():

@@ -13,7 +13,7 @@ from eggtile.ir.binding import bind
 from eggtile.ir.dims import Dim, evaluate, least, most, named, quotients
 from eggtile.ir.dtypes import FLOAT32
 from eggtile.ir.indexmap import identity_map, reshape_groups, reshape_map, slice_map
-from eggtile.ir.sized import Sizes
+from eggtile.ir.sized import Assumptions
 
 a, b, c = map(named, "abc")
 POINTS = [dict(zip("abc", p, strict=True)) for p in itertools.product((0, 1, 2, 5, 12), repeat=3)]
@@ -83,11 +83,13 @@ def test_order_is_known_or_refused():
 
 
 def test_a_sized_is_not_its_typical_value():
-    n = Sizes({"a": 64}, {}).of(a)
+    n = Assumptions({"a": 64}, {}).of(a)
     assert (b + n, a * b // n) == (a + b, b)
 
 
-@pytest.mark.parametrize("of", [lambda n: n, Sizes({"a": 8, "b": 8}, {}).of], ids=["Dim", "Sized"])
+@pytest.mark.parametrize(
+    "of", [lambda n: n, Assumptions({"a": 8, "b": 8}, {}).of], ids=["Dim", "Sized"]
+)
 def test_shapes(of):
     m, n = of(a), of(b)
     assert reshape_map(identity_map((m * n,)), (m, n)).steps == ((n, 1),)

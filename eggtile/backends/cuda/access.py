@@ -8,6 +8,7 @@ from eggtile.backends.cuda.indices import Indices, Point
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir.affine import ZERO, Affine
 from eggtile.ir.dtypes import DType
+from eggtile.ir.sized import fixed
 from eggtile.ir.threads import VECTOR_BYTES
 from eggtile.tiles.program import Axis, Buffer
 
@@ -38,7 +39,7 @@ class Local(NamedTuple):
     batched: bool = False  # whether it lacks the runs of earlier batches
 
     def lengths(self) -> list[int]:
-        return [a.spread.held if a.name in self.whole else a.spread.run for a in self.axes]
+        return [fixed(a.spread.held) if a.name in self.whole else a.spread.run for a in self.axes]
 
     def element(self, point: Point, indices: Indices) -> str:
         cursors = [point[axis.name] for axis in self.axes]
@@ -82,7 +83,7 @@ class Memory:
         """A buffer in registers, as a nest with these axes sees it."""
         along = sorted(
             (axis for axis in axes if offset.coefficient(axis.name)),
-            key=lambda axis: -offset.coefficient(axis.name),
+            key=lambda axis: -fixed(offset.coefficient(axis.name)),
         )
         assert (offset.const, len(offset.terms)) == (0, len(along)), (
             f"{buffer.name} is out of reach"

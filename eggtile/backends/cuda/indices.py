@@ -8,7 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 from eggtile.backends.cuda.writer import Writer
 from eggtile.ir.affine import ZERO, Affine, Digit, combine, variable
 from eggtile.ir.dims import Dim
-from eggtile.ir.sized import Sized, most, varies
+from eggtile.ir.indexmap import is_backward, magnitude
+from eggtile.ir.sized import Extent, Sized, most, typical, varies
 from eggtile.ir.threads import Spread
 from eggtile.tiles.program import Axis, TileSizes, values
 
@@ -76,14 +77,14 @@ class Indices:
         self.parameters: dict[Dim, str] = {}  # the sizes that the launch works out and passes
         self._places: dict[tuple[tuple[int, int, int], ...], Affine] = {(): ZERO}
 
-    def declare(self, name: str, top: int, value: str) -> None:
+    def declare(self, name: str, top: Extent, value: str) -> None:
         self.ranges[name] = Reach(0, most(top))
         self.w.line(f"const {self.type(top)} {_spelled(name)} = {value};")
 
-    def type(self, top: int) -> str:
+    def type(self, top: Extent) -> str:
         return "int" if most(top) < _INT_MAX else "i64"
 
-    def number(self, n: int, kind: str = "") -> str:
+    def number(self, n: Extent, kind: str = "") -> str:
         """A literal, or a parameter as this type, or else as the least type that holds it."""
         if not isinstance(n, Sized):
             return str(n)
@@ -133,27 +134,28 @@ class Indices:
         wide = "ll" if sum(_magnitude(self.reach(piece)) for piece in pieces) >= _INT_MAX else ""
         parts = []
 
-        def size(c: int) -> str:
-            return self.number(abs(c), "i64" if wide else "int") if varies(c) else f"{abs(c)}{wide}"
+        def size(c: Extent) -> str:
+            n = magnitude(c)
+            return self.number(n, "i64" if wide else "int") if varies(n) else f"{n}{wide}"
 
-        for atom, c in sorted(index.terms, key=lambda term: -abs(term[1])):
+        for atom, c in sorted(index.terms, key=lambda term: -abs(typical(term[1]))):
             name = _spelled(atom) if isinstance(atom, str) else self._digit(atom)
-            parts.append((c, name if abs(c) == 1 and not wide else f"{size(c)} * {name}"))
+            parts.append((c, name if c in (1, -1) and not wide else f"{size(c)} * {name}"))
         if index.const or not parts:
             parts.append((index.const, size(index.const)))
-        text = " ".join(f"{'-' if c < 0 else '+'} {part}" for c, part in parts)
+        text = " ".join(f"{'-' if is_backward(c) else '+'} {part}" for c, part in parts)
         return text[2:] if text[0] == "+" else f"-{text[2:]}"
 
     def _digit(self, digit: Digit) -> str:
         """Unsigned division is the quicker, so what may be negative is first moved up."""
         low, high = self.reach(digit.of)
         period = digit.div * (digit.mod or 1)
-        if varies(period) or low == -math.inf:
+        if not isinstance(period, int) or low == -math.inf:
             return self._named_digit(digit, low, high)
         shift = max(0, -(low // period))
         bits = 32 if max(high + shift * period, period) < _INT_MAX else 64
         text = f"u{bits}({self.text(digit.of.plus(shift * period))})"
-        if digit.div > 1:
+        if digit.div != 1:
             text += f" / {digit.div}"
         if digit.mod:
             text += f" % {digit.mod}"
@@ -166,7 +168,7 @@ class Indices:
         kind = f"{'i' if low < 0 else 'u'}{bits}"
         text = f"{kind}({self.text(digit.of)})"
 
-        def divided(text: str, n: int, operator: str, floored: str) -> str:
+        def divided(text: str, n: Extent, operator: str, floored: str) -> str:
             by = self.number(n, kind)
             by = f"({by} + !{by})" if _reach(n).low < 1 else by
             return f"{floored}<{kind}>({text}, {by})" if low < 0 else f"{text} {operator} {by}"
@@ -179,7 +181,7 @@ class Indices:
             self.w.unit.definitions["floor_divide"] = _FLOORED
         return f"i{bits}({text})"
 
-    def inside(self, index: Affine, extent: int, point: Point) -> str:
+    def inside(self, index: Affine, extent: Extent, point: Point) -> str:
         index = index.substitute({name: self.index(cursor) for name, cursor in point.items()})
         (low, high), text = self.reach(index), self.text(index)
         tests = [f"{text} >= 0"] if low < 0 else []
@@ -218,14 +220,14 @@ class Indices:
     # ---- Loops
 
     @contextmanager
-    def loop(self, hint: str, count: int, unroll: int = 0) -> Iterator[Affine]:
+    def loop(self, hint: str, count: Extent, unroll: int = 0) -> Iterator[Affine]:
         """Unrolled so many times, or else wholly if the count is fixed."""
         if count == 1:
             yield ZERO
             return
         name = self.w.name(hint)
         self.ranges[name], end = Reach(0, max(0, most(count) - 1)), self.number(count)
-        partly = varies(count) or 0 < unroll < count
+        partly = not isinstance(count, int) or 0 < unroll < count
         self.w.line(f"#pragma unroll {unroll or 1}" if partly else "#pragma unroll")
         with self.w.block(f"for ({self.type(count)} {name} = 0; {name} < {end}; {name}++)"):
             yield variable(name)
@@ -255,7 +257,7 @@ class Indices:
             yield point
 
 
-def _reach(n: int) -> Reach:
+def _reach(n: Extent) -> Reach:
     return Reach(-most(-n), most(n))
 
 

@@ -11,6 +11,7 @@ from eggtile.backends.cuda.access import Local, Memory, in_registers
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import combine
+from eggtile.ir.sized import fixed
 from eggtile.ir.threads import MMA_DEPTH, PANEL, WARP
 from eggtile.tiles.program import Axis, Buffer, Nest
 
@@ -42,7 +43,7 @@ def multiply(nest: Nest, totals: Local, memory: Memory, overlap: bool) -> None:
         assert isinstance(read, ex.Read)
         factors.append(_Operand(read.source, kept, read.index[0].coefficient(kept.name) == 1))
     left, right = factors
-    steps = nest.fold.axes[0].spread.covered // MMA_DEPTH
+    steps = fixed(nest.fold.axes[0].spread.covered) // MMA_DEPTH
     if nest.fold.instruction == "wgmma":
         _by_warpgroups(left, right, steps, totals, memory, overlap)
     else:

@@ -11,8 +11,8 @@ from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.cuda.stream import MapOf, emit_block, enter
 from eggtile.backends.cuda.writer import Unit, Writer, c_type
 from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
-from eggtile.ir.dims import Extent
-from eggtile.ir.sized import dim_of, most, varies
+from eggtile.ir.dims import Polynomial
+from eggtile.ir.sized import Extent, dim_of, fixed, most, varies
 from eggtile.ir.threads import VECTOR_BYTES
 from eggtile.targets import Target
 from eggtile.tiles.memory import plan_arena
@@ -27,7 +27,7 @@ def generate(module: Module) -> DeviceExecutable:
     return DeviceExecutable(compile_cuda(source, module.target), source, arena_bytes, launches)
 
 
-def write(module: Module) -> tuple[str, Extent, tuple[DeviceLaunch, ...]]:
+def write(module: Module) -> tuple[str, Polynomial, tuple[DeviceLaunch, ...]]:
     """The source, the arena's size, and the launches."""
     unit, arena = Unit(), plan_arena(module)
     given = [*module.inputs, *module.outputs, *module.weights]
@@ -61,6 +61,7 @@ def _kernel(
         matrix = TensorMap(*places[buffer], dim_of(buffer.size // columns), columns, box_rows)
         return maps.get(matrix) or maps.setdefault(matrix, w.name(f"{buffer.name}_map"))
 
+    blocks: Extent
     if function.custom:
         code = emit_custom(function.custom, memory, target)
         block = ThreadBlock(code.threads, resident=0, group=1)
@@ -112,21 +113,22 @@ def _body(function: Function, block: ThreadBlock, memory: Memory, map_of: MapOf)
     for buffer in sorted(shared, key=lambda b: not (b.chip and b.chip.pitch)):
         assert buffer.chip
         alignment = _SWIZZLE_BYTES if buffer.chip.pitch else VECTOR_BYTES
-        nbytes = buffer.nbytes * buffer.chip.slots
+        nbytes = fixed(buffer.nbytes) * buffer.chip.slots
         memory.names[buffer] = memory.shared(buffer.name, c_type(buffer.dtype), nbytes, alignment)
     emit_block(function.body, memory, map_of)
 
 
 def _grid(grid: Sequence[Range], group: int, indices: Indices) -> None:
     """Each block's tile. With a group, blocks go down so many rows of tiles before across."""
-    numbers, size = {}, 1
+    numbers = {}
+    size: Extent = 1
     total = math.prod(loop.trips for loop in grid)
 
-    def u32(n: int) -> str:
+    def u32(n: Extent) -> str:
         """No count is 0, or past 31 bits, in a launch that takes place."""
         return indices.number(n, "u32")
 
-    def digit(div: int, count: int) -> str:
+    def digit(div: Extent, count: Extent) -> str:
         text = "blockIdx.x" if div == 1 else f"blockIdx.x / {u32(div)}"
         return text if div * count == total else f"{text} % {u32(count)}"
 

@@ -16,7 +16,6 @@ from eggtile.ir.affine import ZERO, combine
 from eggtile.ir.dtypes import kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import identity
-from eggtile.ir.sized import varies
 from eggtile.ir.threads import ACCUMULATORS, IN_FLIGHT, WARP
 from eggtile.tiles.program import Axis, Fold, Nest
 
@@ -61,8 +60,7 @@ class _Nest:
         loads = sum(isinstance(e, ex.Read) and e.source.chip is None for e in exprs)
         size, runs = within * math.prod(axis.spread.run for axis in axes), 1
         outer, whole, unroll = list(axes), list[Axis](), {}
-        while outer and loads and not varies(outer[-1].spread.repeats):
-            repeats = outer[-1].spread.repeats
+        while outer and loads and isinstance(repeats := outer[-1].spread.repeats, int):
             if repeats > 1 and (runs * repeats > IN_FLIGHT or size * repeats * loads > _LOADED):
                 break
             whole.insert(0, outer.pop())
@@ -71,7 +69,8 @@ class _Nest:
         for axis in reversed(outer):
             if axis.name not in self.pinned:
                 unroll[axis.name] = room
-            room = 1 if varies(axis.spread.repeats) else max(1, room // axis.spread.repeats)
+            repeats = axis.spread.repeats
+            room = max(1, room // repeats) if isinstance(repeats, int) else 1
         return _Batching(outer, whole, unroll)
 
     def finish(self, point: Point, axes: Sequence[Axis], folded: Local | None) -> None:
@@ -113,7 +112,7 @@ class _Nest:
     def fold(self, point: Point, fold: Fold, overlap: bool) -> None:
         outer, inner = list(self.nest.axes), list[Axis]()
         count = math.prod(axis.spread.run for axis in outer)
-        while outer and not varies(repeats := outer[-1].spread.repeats):
+        while outer and isinstance(repeats := outer[-1].spread.repeats, int):
             count *= repeats
             if count > ACCUMULATORS and not fold.instruction:
                 break

@@ -13,7 +13,7 @@ from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, HALVES, INT64, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.graph import postorder
-from eggtile.ir.sized import surely, varies
+from eggtile.ir.sized import fixed, provably, varies
 from eggtile.tiles.program import Axis, Buffer, Store
 
 QUAD = 4  # lanes that share a row of a matrix instruction's result, with two columns each
@@ -103,7 +103,7 @@ class Batch:
 
     def exists(self, e: ex.Read) -> list[str]:
         """An index that was wrapped or clamped is in its buffer, unless that is empty."""
-        if (e.lookup is None and not e.index[0].digits) or surely(1, e.source.size):
+        if (e.lookup is None and not e.index[0].digits) or provably(1, e.source.size):
             return []
         return [f"{self.indices.number(e.source.size)} > 0"]
 
@@ -177,7 +177,7 @@ class Batch:
             self.quotients[e] = array
 
     def _length(self, axis: Axis) -> int:
-        return axis.spread.held if axis in self.whole else axis.spread.run
+        return fixed(axis.spread.held) if axis in self.whole else axis.spread.run
 
     def _varies(self, e: Expr) -> list[Axis]:
         names, folded = ex.variables(e), any(isinstance(x, ex.Folded) for x in ex.walk([e]))

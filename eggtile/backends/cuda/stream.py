@@ -11,6 +11,7 @@ from eggtile.backends.cuda.points import Batch, guarded
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, combine
+from eggtile.ir.sized import fixed
 from eggtile.ir.threads import PANEL, VECTOR_BYTES
 from eggtile.tiles.program import Block, Buffer, Loop, Nest, Range, longest, nests, values
 
@@ -90,7 +91,7 @@ class _Stream:
         outer = indices.sizes
         known, top = values(tiles.extent, outer), longest(tiles.extent, outer)
         top = max(known) if known else top
-        trips = top if top == math.inf else max(1, -(-top // tiles.step))
+        trips = top if top == math.inf else max(1, -(-top // fixed(tiles.step)))
         count, kind, name = str(trips), indices.type(trips + self.slots), tiles.name
         if tiles.extent.terms or not known:
             count = w.name("blocks")
@@ -202,7 +203,8 @@ class _Stream:
         (store,), (outer, _) = nest.stores, nest.axes
         load, buffer = store.value, store.buffer
         assert isinstance(load, ex.Read) and buffer.chip
-        pitch, rows = load.index[0].coefficient(outer.name), buffer.size // buffer.chip.pitch
+        pitch = fixed(load.index[0].coefficient(outer.name))
+        rows = fixed(buffer.size) // buffer.chip.pitch
         corner = load.index[0].substitute(dict.fromkeys((axis.name for axis in nest.axes), ZERO))
         row, column = corner.divided(pitch)
         matrix_name = self.map_of(load.source, pitch, rows)

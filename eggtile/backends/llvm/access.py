@@ -14,7 +14,7 @@ from eggtile.backends.llvm.indices import Coordinate, Indices, Point, integer
 from eggtile.backends.llvm.masks import first_lanes, masked_load, masked_store
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT64, DType
-from eggtile.ir.sized import surely, varies
+from eggtile.ir.sized import provably
 from eggtile.targets.instructions import has_masked_loads
 from eggtile.tiles.program import Buffer, Store
 
@@ -53,7 +53,8 @@ def _place_in_group(buffer: Buffer, offset: Affine, at: Point, size: int) -> int
             const += c * at[atom].offset
         elif c % size != 0:
             return None
-    return const % size if buffer.size % size == 0 and not varies(const % size) else None
+    place = const % size
+    return place if buffer.size % size == 0 and isinstance(place, int) else None
 
 
 class Memory:
@@ -131,7 +132,7 @@ class Memory:
             and offset.pace(run.name, _SHORTEST_HALF) is not None
         ):
             return self._halves(buffer, offset, at, run)
-        if pace is not None and not varies(pace) and 0 < abs(pace) <= _SHUFFLED and run.used > 1:
+        if isinstance(pace, int) and 0 < abs(pace) <= _SHUFFLED and run.used > 1:
             return self._shuffled(buffer, offset, at, run, pace, lookup)
         places = (shifted(at, run.name, lane) for lane in range(run.used))
         return self._assemble(
@@ -246,7 +247,7 @@ class Memory:
             offsets = elementwise.apply(b, "where", [guard, offsets, constant(0, index, run.width)])
         steps = (b.shuffle(offsets, None, [lane]) for lane in range(run.used))
         base = self.pointers[buffer]
-        if guard is not None and not surely(1, buffer.size):  # it may have no first element
+        if guard is not None and not provably(1, buffer.size):  # it may have no first element
             b.unit.globals["nothing"] = "@nothing = private constant i64 0, align 8"
             some = self.indices.op("icmp sgt", self.indices.number(buffer.size), 0)
             base = b.assign(f"select {some}, ptr {base}, ptr @nothing", "base")

@@ -12,6 +12,7 @@ from eggtile.ir.affine import ZERO, Affine, combine, variable
 from eggtile.ir.custom import CallSite
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import INT64, carrier
+from eggtile.ir.sized import fixed
 from eggtile.targets import Target
 from eggtile.tiles.program import Axis, Buffer, Function, Nest
 from eggtile.tiles.substitution import map_expressions, substitute
@@ -79,9 +80,9 @@ def _store(
     b = Builder(unit)
     place = b.assign(f"alloca {kind}", "value")
     b.line(f"store {kind} %value, ptr {place}")
-    memory, lanes = Memory(Indices(b, sizes), {**pointers, value: place}), value.size
+    memory, lanes = Memory(Indices(b, sizes), {**pointers, value: place}), fixed(value.size)
     for axis in nest.axes:
-        memory.indices.declare(axis.name, axis.extent.const)
+        memory.indices.declare(axis.name, fixed(axis.extent.const))
     at = {axis.name: Coordinate(f"%{axis.name}.0") for axis in nest.axes}
     lane = variable("lane") if lanes > 1 else ZERO
     read = ex.Read(value.dtype, value, (lane,))

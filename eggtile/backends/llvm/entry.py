@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from eggtile.backends.llvm.builder import Builder, Unit
 from eggtile.backends.llvm.indices import Indices
 from eggtile.ir.dims import Dim
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, varies
 from eggtile.tiles.memory import Arena
 from eggtile.tiles.program import Buffer, Function, Module
 
@@ -32,7 +32,7 @@ class EntryFunction:
         self.sizes = [pointer_in(b, "%buffers", len(given), "sizes")] if module.dimensions else []
         self.space = pointer_in(b, "%buffers", len(given) + len(self.sizes), "arena")
 
-    def add(self, function: Function, task: str, count: int, threads: int) -> None:
+    def add(self, function: Function, task: str, count: Extent, threads: int) -> None:
         b, number = self.b, self.indices.number
         b.line(f"; {function.name}")
         pointers = [*map(self._pointer, operands_of(function)), self._pointer(None), *self.sizes]

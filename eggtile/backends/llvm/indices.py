@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from eggtile.backends.llvm.builder import Builder, Value, constant, type_of
-from eggtile.ir import sized
 from eggtile.ir.affine import Affine, Digit, digit
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT32, INT64, DType
-from eggtile.ir.sized import Sized
+from eggtile.ir.sized import Extent, Sized, fixed, most, provably, varies
 
 T = TypeVar("T")
 
@@ -39,9 +38,9 @@ class Indices:
         self._known: dict[Hashable, Any] = {}
         self._ranges: dict[str, tuple[int, int]] = {}
 
-    def number(self, n: int) -> Value:
+    def number(self, n: Extent) -> Value:
         if not isinstance(n, Sized):
-            return integer(n)
+            return integer(fixed(n))
         slot = self.table.setdefault(n.dim, len(self.table))
         return self._used.setdefault(slot, Value(f"%size{slot}.0", INT64))
 
@@ -59,17 +58,17 @@ class Indices:
         head.line(self.b.text().lstrip())
         return head
 
-    def declare(self, name: str, most: float) -> None:
-        """From here on, the variable lies between 0 and `most`."""
-        self._ranges[name] = (0, int(min(most, UNBOUNDED)))
+    def declare(self, name: str, top: float) -> None:
+        """From here on, the variable lies between 0 and `top`."""
+        self._ranges[name] = (0, int(min(top, UNBOUNDED)))
 
-    def narrowest(self, index: Affine, limit: int = 0) -> DType:
+    def narrowest(self, index: Affine, limit: Extent = 0) -> DType:
         """The type for lanes that holds an index, all that goes into it, and `limit`."""
         parts = [limit, *index.bounds(self._ranges), *(c for _, c in index.terms)]
         parts += [n for d in index.digits for n in (d.div, d.mod)]
         if any(self.narrowest(d.of) == INT64 for d in index.digits):
             return INT64
-        magnitude = max(sized.most(n * sign) for n in parts for sign in (1, -1))
+        magnitude = max(most(n * sign) for n in parts for sign in (1, -1))
         return INT64 if magnitude >= _NARROW else INT32
 
     @contextmanager
@@ -89,14 +88,14 @@ class Indices:
     def recall(self, key: Hashable) -> Any:
         return self._known.get(key)
 
-    def op(self, name: str, a: Value, b: Value | int) -> Value:
+    def op(self, name: str, a: Value, b: "Value | Extent") -> Value:
         """An integer instruction, or a comparison."""
         if isinstance(b, Sized):
             size = self.once(
                 (b, a.type), lambda: self.b.splat(self.narrow(self.number(b), a.dtype), a.lanes)
             )
             return self.op(name, a, size)
-        other = constant(b, a.dtype, a.lanes) if isinstance(b, int) else b
+        other = b if isinstance(b, Value) else constant(fixed(b), a.dtype, a.lanes)
         text = f"{name} {a}, {other.ref}"
         dtype = BOOL if name.startswith("icmp") else a.dtype
         return self.once(text, lambda: self.b.value(text, dtype, a.lanes, "index"))
@@ -110,7 +109,7 @@ class Indices:
         for atom, c in index.terms:
             if isinstance(atom, Digit):
                 varying, known = self.split(atom.of, at)
-                if varying or known < 0 or sized.varies(atom.div, atom.mod):
+                if varying or known < 0 or varies(atom.div, atom.mod):
                     parts.append((self._digit(atom, self.scalar(atom.of, at)).ref, c))
                 else:
                     const += c * digit(Affine(known), atom.div, atom.mod).const
@@ -120,14 +119,14 @@ class Indices:
                 if ref:
                     parts.append((ref, c))
         if isinstance(const, Sized):
-            fixed = sum(c for atoms, c in const.dim.terms if not atoms)
-            parts, const = [*parts, (self.number(const - fixed).ref, 1)], fixed
+            plain = sum(c for atoms, c in const.dim.terms if not atoms)
+            parts, const = [*parts, (self.number(const - plain).ref, 1)], plain
         total = None
         # Older registers first, so that the sums of outer loops' terms can leave the inner loops.
         for ref, c in sorted(parts, key=lambda part: _serial(part[0])):
             term = Value(ref, INT64) if c == 1 else self.op("mul nsw", Value(ref, INT64), c)
             total = term if total is None else self.op("add nsw", total, term)
-        return total, const
+        return total, fixed(const)
 
     def scalar(self, index: Affine, at: Point) -> Value:
         varying, const = self.split(index, at)
@@ -142,7 +141,7 @@ class Indices:
             first = self.b.splat(self.narrow(self.scalar(index, at), dtype), width)
             if isinstance(pace, Sized):
                 return self.op("add", first, self.op("mul", _counting(1, dtype, width), pace))
-            return self.op("add", first, _counting(pace, dtype, width)) if pace else first
+            return self.op("add", first, _counting(fixed(pace), dtype, width)) if pace else first
         plain = tuple(term for term in index.terms if isinstance(term[0], str))
         total = self.lanes(Affine(index.const, plain), at, vector, width, dtype)
         for atom, c in index.terms:
@@ -172,9 +171,9 @@ def _serial(ref: str) -> int:
     return int(ref.rpartition(".")[2])
 
 
-def _divisor(n: int) -> int:
+def _divisor(n: Extent) -> Extent:
     """1 for 0, since an index may be worked out ahead of a loop that is empty."""
-    return n if sized.surely(1, n) else n + 1 // (n + 1)
+    return n if provably(1, n) else n + 1 // (n + 1)
 
 
 def _counting(pace: int, dtype: DType, width: int) -> Value:

@@ -14,7 +14,7 @@ from eggtile.backends.llvm.nest import emit_nest
 from eggtile.ir import dims
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import INT64
-from eggtile.ir.sized import dim_of, most, varies
+from eggtile.ir.sized import dim_of, fixed, most
 from eggtile.tiles.memory import Arena, plan_arena
 from eggtile.tiles.outline import outline
 from eggtile.tiles.program import (
@@ -49,8 +49,8 @@ def generate(module: Module) -> Executable:
         name = tasks.setdefault(outline(function), function.name)
         if name == function.name:
             _task(function, arena, unit, sizes).define(name, f"internal void @{name}{_TASK}")
-        count = math.prod(loop.trips for loop in function.grid)
-        entry.add(function, name, count, function.threads)
+        tiles = math.prod(loop.trips for loop in function.grid)
+        entry.add(function, name, tiles, function.threads)
     entry.finish()
     source = machine.linked(str(unit), customs, module.target) if customs else str(unit)
     listed = tuple(sizes) or tuple(map(dims.named, module.dimensions))
@@ -93,7 +93,7 @@ def _task(function: Function, arena: Arena, unit: Unit, sizes: dict[Dim, int]) -
 
 def _declare(loop: Range, sizes: TileSizes, indices: Indices) -> None:
     extent = min(longest(loop.extent, sizes), UNBOUNDED)
-    indices.declare(loop.name, extent if varies(loop.step) else extent // loop.step)
+    indices.declare(loop.name, extent // loop.step if isinstance(loop.step, int) else extent)
     indices.declare(loop.size_name, loop.cap or most(loop.step))
 
 
@@ -118,7 +118,7 @@ def _block(block: Block, memory: Memory, at: Point, sizes: TileSizes) -> None:
 def _loop(loop: Loop, memory: Memory, at: Point, sizes: TileSizes) -> None:
     tiles, indices, inner = loop.range, memory.indices, loop.range.within(sizes)
     _declare(tiles, sizes, indices)
-    if longest(tiles.extent, sizes) <= tiles.step:
+    if longest(tiles.extent, sizes) <= fixed(tiles.step):
         varying, const = indices.split(tiles.extent, at)
         size = Coordinate(varying.ref if varying else "", const)
         _block(loop.body, memory, {**at, tiles.name: Coordinate(""), tiles.size_name: size}, inner)

@@ -14,6 +14,7 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import FLOAT32, FLOAT64
 from eggtile.ir.expr import Expr
+from eggtile.ir.sized import typical
 from eggtile.targets.instructions import multiplies_by_lane
 from eggtile.tiles.program import Nest
 
@@ -168,7 +169,7 @@ class Values:
         if not (fold and fold.product and fold.axes and len(self.nest.axes) > 1):
             return False
         row, step = self.nest.axes[-2], fold.axes[-1]
-        down, along = (abs(offset.coefficient(axis.name)) for axis in (row, step))
+        down, along = (abs(typical(offset.coefficient(axis.name))) for axis in (row, step))
         return 0 < down < along * max(step.block, _SHORTEST_WINDOW) and along < down * row.block
 
     def _by_lane(self, read: ex.Read, at: Point, strips: Strips) -> Value | None:
@@ -196,7 +197,7 @@ class Values:
         self, read: ex.Read, args: list[Value], at: Point, run: Run | None, strips: Strips
     ) -> Value:
         buffer, (offset,), memory = read.source, read.index, self.memory
-        if run and not args and abs(offset.pace(run.name, run.width) or 0) > 1:
+        if run and not args and abs(typical(offset.pace(run.name, run.width) or 0)) > 1:
             side = memory.group(buffer, run)
             for name, strip in strips.items():
                 if strip.length > 1 and side > 1 and offset.pace(name, UNBOUNDED) == 1:

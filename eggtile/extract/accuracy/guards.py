@@ -38,6 +38,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT32, FLOAT64
 from eggtile.ir.forms import Form
 from eggtile.ir.ranges import Ranges
+from eggtile.ir.sized import typical
 
 Guard: TypeAlias = tuple[Bound, ...] | Uncancelled | Irregular  # of bounds, any one must hold
 
@@ -155,7 +156,7 @@ class Guards:
     def _trouble_of_factors(self, pair: tuple[int, int]) -> tuple[bool, int]:
         """Of supposing that the first has no tiny element, and looking at the second."""
         x, y = pair
-        return x in self._new, 0 if y in self._constant else self._lineage.tensor(y).size
+        return x in self._new, 0 if y in self._constant else typical(self._lineage.tensor(y).size)
 
     def _read_by_products(self) -> set[int]:
         """The new classes whose underflow would be scaled up. The rest are only ever added."""

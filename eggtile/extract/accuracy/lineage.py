@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import kind
 from eggtile.ir.forms import Form, Forms
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE = map(ir.Map, ("add", "subtract", "multiply", "divide"))
@@ -118,7 +119,8 @@ def scaled(form: Form) -> int | None:
         places = (0, 1) if t.op == MULTIPLY else (0,)
         for n in places:
             scale = t.args[1 - n]
-            if t.args[n].shape == t.shape and (scale.size < t.size or scale.rank < t.rank):
+            is_smaller = typical(scale.size) < typical(t.size) or scale.rank < t.rank
+            if t.args[n].shape == t.shape and is_smaller:
                 return form.operands[n]
     return None
 

@@ -32,6 +32,7 @@ from eggtile.extract.accuracy.lineage import (
 from eggtile.ir.dtypes import FLOAT32, FLOAT64
 from eggtile.ir.forms import Form
 from eggtile.ir.ranges import Interval, Ranges, terms
+from eggtile.ir.sized import typical
 
 MARGIN = 2.0**24
 _LEAST_ROOM = 2.0**8  # a guard that left a scale less would fail on ordinary data
@@ -165,7 +166,7 @@ class RangeProofs:
         """About how many elements its guard would look at in each call."""
         if bound is None:
             return 0
-        return 1 if bound.of in self._constant else 1 + self._lineage.tensor(bound.of).size
+        return 1 if bound.of in self._constant else 1 + typical(self._lineage.tensor(bound.of).size)
 
     def _extend(self, proof: Proof, edge: _Edge) -> Proof | None:
         """A scale that analysis cannot bound gets all that is left of the margin."""

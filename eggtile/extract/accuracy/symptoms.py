@@ -16,7 +16,7 @@ from eggtile.ir import build
 from eggtile.ir.build import map_
 from eggtile.ir.dtypes import BOOL, FLOAT32, DType, finfo
 from eggtile.ir.indexmap import slice_map
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, fixed, varies
 from eggtile.ir.tensor import Tensor
 
 _SHALLOW, _DEEP = 16, 256  # the depths that a few lines may have, and that one long line may
@@ -65,16 +65,16 @@ def _too_deep(terms: Tensor, result: Tensor, axis: int) -> Iterator[Tensor]:
 
     limit = _rare_depth(length, lines, _DEEP, result.dtype)
     yield map_("greater", deeper(limit), build.scalar(0, FLOAT32))
-    depths = (_SHALLOW, _DEEP) if varies(length) or length < 4 else (_SHALLOW,)
+    depths = (_SHALLOW, _DEEP) if not isinstance(length, int) or length < 4 else (_SHALLOW,)
     for depth in depths:
-        if varies(lines) or lines > 4:  # twice as many as chance gives, and four more
+        if not isinstance(lines, int) or lines > 4:  # twice as many as chance gives, and four more
             count = map_("subtract", deeper(build.scalar(depth, result.dtype)), _float(4))
             yield map_("greater", _times(count, depth / 2), _float(lines))
 
 
-def _rare_depth(length: int, lines: int, least: int, dtype: DType) -> Tensor:
+def _rare_depth(length: Extent, lines: Extent, least: int, dtype: DType) -> Tensor:
     """One that random lines seldom reach."""
-    if not varies(length, lines):
+    if isinstance(length, int) and isinstance(lines, int):
         return build.scalar(max(least, (lines * _ODDS) ** (1 / max(1, length))), dtype)
     root = map_("divide", _float(1), _float(length))
     depth = map_("power", _times(_float(lines), _ODDS), root)
@@ -90,7 +90,7 @@ def regular(weights: Tensor) -> Tensor:
     tail = map_("subtract", x, map_("subtract", spread, map_("subtract", spread, x)))
     found = [build.scalar(False, BOOL)]
     for axis in (x.rank - 2, x.rank - 1):
-        if (length := x.shape[axis]) > 1:
+        if (length := fixed(x.shape[axis])) > 1:
             peaks = _peaks(x, axis)
             several = map_("greater", build.reduce("add", size, [axis]), peaks)
             simple = map_("equal", _peaks(tail, axis), build.scalar(0, x.dtype))
@@ -110,7 +110,7 @@ def _count(flags: Tensor) -> Tensor:
     return build.reshape(build.reduce("add", build.cast(flags, FLOAT32), range(flags.rank)), ())
 
 
-def _float(value: int) -> Tensor:
+def _float(value: Extent) -> Tensor:
     return build.number(value, FLOAT32)
 
 
@@ -133,13 +133,13 @@ def _transposed(x: Tensor) -> Tensor:
     return build.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
-def _is_longer(m: int, n: int) -> bool:
-    return bool(varies(m) or (not varies(n) and m >= n))
+def _is_longer(m: Extent, n: Extent) -> bool:
+    return not isinstance(m, int) or (isinstance(n, int) and m >= n)
 
 
 def _sample(x: Tensor, axis: int) -> Tensor:
     """Evenly spaced lines. An odd step meets both of two kinds that take turns."""
-    if varies(n := x.shape[axis]):
+    if not isinstance(n := x.shape[axis], int):
         return x
     step = n // _SAMPLE | 1
     return _slice(x, axis, 0, math.ceil(n / step), step)

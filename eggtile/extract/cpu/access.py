@@ -18,6 +18,7 @@ from eggtile.extract.schedule import Body, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, address, variable
 from eggtile.ir.indexmap import Shape, row_major
+from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Weight
 
 
@@ -34,7 +35,7 @@ class Access(NamedTuple):
 
     def stride(self, name: str) -> int:
         """Bytes from one step of a variable to the next."""
-        return abs(self.offset.coefficient(name)) * self.itemsize
+        return abs(typical(self.offset.coefficient(name))) * self.itemsize
 
 
 def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> str | None:
@@ -48,7 +49,7 @@ def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> s
     if stage.product and stage.term:
         last = max(spans, key=lambda name: (name in stage.kept, int(name[1:])))
         # With few rows or columns, turning the large factor would cost more than the product.
-        rows, columns = stage.product.shape[-2:]
+        rows, columns = map(typical, stage.product.shape[-2:])
         large = stage.term.args[1 if rows <= columns else 0]
         if (
             min(rows, columns) <= constants.THIN_PRODUCT
@@ -57,11 +58,11 @@ def vector_variable(stage: Stage, body: Body, vector_loop: int, lanes: int) -> s
         ):
             for name in large.index[-1].variables() & spans.keys():
                 lo, hi = spans[name].bounds(body.loops)
-                if large.index[-1].terms == variable(name).terms and hi - lo + 1 >= lanes:
+                if large.index[-1].terms == variable(name).terms and typical(hi - lo) + 1 >= lanes:
                     last = name
     if stage is body.stages[-1] and not stage.reduced:  # results are written a line at a time
         lo, hi = spans[last].bounds(body.loops)
-        if hi - lo + 1 >= lanes:
+        if typical(hi - lo) + 1 >= lanes:
             return last
     if not vector_loop:
         return last
@@ -78,10 +79,11 @@ class Accesses:
 
     def __init__(self, body: Body) -> None:
         self._last = body.stages[-1]
-        self._strides: dict[Stage, tuple[int, ...]] = {}
+        self._strides: dict[Stage, Shape] = {}
 
     def store(self, stage: Stage, vector: str | None, lanes: int) -> Access:
-        strides, stride = {}, 1
+        strides: dict[str, Extent] = {}
+        stride: Extent = 1
         for name in reversed(scratch_order(stage, vector)):
             span = stage.kept[name]
             strides[name] = stride
@@ -126,4 +128,5 @@ def _walk(
     """An access's offset, variables and pace."""
     offset = address(index, strides)
     pace = offset.pace(vector, lanes) if vector else 0
-    return Affine(0, offset.terms), frozenset(offset.variables()), pace
+    usual = None if pace is None else typical(pace)
+    return Affine(0, offset.terms), frozenset(offset.variables()), usual

@@ -36,7 +36,7 @@ from eggtile.ir.offers import (
 )
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.regions import STREAM
-from eggtile.ir.sized import most, varies
+from eggtile.ir.sized import Extent, most, typical, varies
 from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Weight
 from eggtile.options import Options
 
@@ -77,28 +77,31 @@ class CpuModel:
         self.noise = noise or (lambda shape: 1.0)
         graph = space.graph
         resident = {*graph.outputs, *(t for t in graph.tensors if isinstance(t.op, Input | Weight))}
-        resident_bytes = sum(t.nbytes for t in resident)
+        resident_bytes = sum(typical(t.nbytes) for t in resident)
         self.stages = StageModel(space, self.target, fitted)
         self.traffic = TrafficModel(space, self.target, fitted, self.threads, resident_bytes)
-        self._tilings: dict[tuple[tuple[int, int], ...], Tiling] = {}  # by a body's loops
+        self._tilings: dict[tuple[tuple[int, Extent], ...], Tiling] = {}  # by a body's loops
         self._last_body: Body | None = None
         self._last_traffic = Traffic(0, 0)
 
     def floor(self, members: Iterable[Tensor], moved: Iterable[Tensor]) -> float:
         rates, cycles = self.target.rates, 0.0
         for t in members:
-            vectors = t.size * carrier(t.dtype).itemsize / self.target.vector_bytes
+            vectors = typical(t.size) * carrier(t.dtype).itemsize / self.target.vector_bytes
             if isinstance(t.op, Matmul):
-                cycles += vectors * t.args[0].shape[-1] * (constants.FLOOR_OF_FMA / rates.fma)
+                cycles += (
+                    vectors * typical(t.args[0].shape[-1]) * (constants.FLOOR_OF_FMA / rates.fma)
+                )
             elif isinstance(t.op, Map):
                 cycles += vectors * getattr(rates, FUNCTIONS[t.op.function].cost.value)
-        size = sum(t.nbytes for t in moved)
+        size = sum(typical(t.nbytes) for t in moved)
         traffic = size * float(self.traffic.per_byte(max(size, self.traffic.resident)))
         return float(_overlapped(cycles, traffic, self.fitted.exposed_in_products)) / self.cores
 
     def memory_penalty(self, t: Tensor) -> float:
-        is_large = t.nbytes > self.target.l3 // constants.LARGE_INTERMEDIATES_IN_L3
-        return constants.MEMORY_PENALTY * t.nbytes if is_large else 0.0
+        size = typical(t.nbytes)
+        is_large = size > self.target.l3 // constants.LARGE_INTERMEDIATES_IN_L3
+        return constants.MEMORY_PENALTY * size if is_large else 0.0
 
     def prices(self, derive: Derive) -> Iterator[CpuCandidate]:
         plain = derive(0)
@@ -164,7 +167,7 @@ class CpuModel:
             offer
             for offer in self.space.on_offer(AlongLoop, body.region)
             if offer.loop in list(body.loops)[-constants.VECTOR_LOOPS :]
-            and body.loops[offer.loop] >= constants.LEAST_VECTOR_LOOP
+            and typical(body.loops[offer.loop]) >= constants.LEAST_VECTOR_LOOP
             and (not last or _may_gain(body, offer.loop))
         ]
         return [*last, *others] or [None]
@@ -242,7 +245,7 @@ class CpuModel:
         match threads:
             case ShareGrid():
                 grid = [loop for loop in body.loops if loop != STREAM]
-                share = math.prod(tiling.step[loop] / body.loops[loop] for loop in grid)
+                share = math.prod(tiling.step[loop] / tiling.loops[loop] for loop in grid)
                 even = 1 / cores + share * (1 - 1 / cores)
                 longest = np.minimum(np.ceil(tiling.tiles / cores) * share, even)
                 return fitted.kernel_call + launch + work.total * (longest + fitted.jitter * share)
@@ -250,7 +253,7 @@ class CpuModel:
                 passes = len({stage.sweep for stage in body.stages if stage.streaming})
                 blocks = np.ceil(tiling.blocks / threads.parts)
                 parts = np.ceil(tiling.blocks / blocks)
-                share = blocks * tiling.step[STREAM] / body.loops[STREAM]
+                share = blocks * tiling.step[STREAM] / tiling.loops[STREAM]
                 accumulators = (stage for stage in body.stages if stage.kind == "stream")
                 sums = sum(tiling.volume(stage.kept.values()) for stage in accumulators)
                 serial = work.outside + parts * (sums * fitted.merge_element + fitted.merge_part)
@@ -279,7 +282,7 @@ def _with_room_to_grow(body: Body, chosen: Mapping[int, int]) -> dict[int, int]:
     """To take all of a named loop's typical extent is to take all of one somewhat longer."""
     steps = dict(chosen)
     for loop, extent in body.loops.items():
-        if loop != STREAM and varies(extent) and steps[loop] >= extent:
+        if loop != STREAM and varies(extent) and steps[loop] >= typical(extent):
             steps[loop] = min(most(extent), max(constants.LEAST_NAMED_STEP, 2 * steps[loop]))
             if most(extent) <= constants.LONGEST_UNCUT and _repeats_product(body, loop):
                 steps[loop] = most(extent)
@@ -290,7 +293,7 @@ def _may_gain(body: Body, loop: int) -> bool:
     """Whether some stage may be quicker with its lanes along this loop than along its last axis."""
     for stage in body.stages:
         spans = [span for span in stage.spans.values() if not span.single]
-        if stage.product and min(stage.product.shape[-2:]) <= constants.THIN_PRODUCT:
+        if stage.product and min(map(typical, stage.product.shape[-2:])) <= constants.THIN_PRODUCT:
             if any(span.loop == loop for span in spans):
                 return True
         elif stage.product:  # its last axis is its columns, not the contracted one
@@ -298,7 +301,7 @@ def _may_gain(body: Body, loop: int) -> bool:
         if any(span.loop == loop for span in spans[:-1]):
             lo, hi = spans[-1].bounds(body.loops)
             short = constants.SHORT_FOLDED_ROW if stage.reduced else constants.SHORT_ROW
-            if hi - lo < short or (stage.reduced and stage.product):
+            if typical(hi - lo) < short or (stage.reduced and stage.product):
                 return True
     return False
 

@@ -13,6 +13,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.build import viewed
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
 
@@ -27,7 +28,7 @@ class CpuEstimates:
     def product(self, t: Tensor, right_is_computed: bool) -> float:
         rates, (a, b) = self.target.rates, t.args
         lanes = self.vector_bytes / carrier(t.dtype).itemsize
-        (*batch, m, n), k = t.shape, a.shape[-1]
+        *batch, m, n, k = map(typical, (*t.shape, a.shape[-1]))
         down = m if _rows_wrap(a) else math.ceil(m / lanes)
         outer_products = min(m * math.ceil(n / lanes), n * down) * k
         dot_products = m * n * (math.ceil(k / lanes) + constants.DOT_FINISH)
@@ -39,12 +40,12 @@ class CpuEstimates:
         # A right factor that outgrows the cache is fetched again for each matrix of a stack.
         stack, right = math.prod(batch), k * n * b.dtype.itemsize
         outgrows = right > self.target.l2 * constants.L2_FOR_FACTOR
-        fetched: float = stack * right if outgrows else b.nbytes
+        fetched: float = stack * right if outgrows else typical(b.nbytes)
         if right_is_computed:  # and so computed again for each tile of rows
             fetched *= constants.RECOMPUTED_FACTOR
         traffic = (
-            rough_traffic(self.target, min(a.nbytes, viewed(a).nbytes))
-            + rough_traffic(self.target, t.nbytes)
+            rough_traffic(self.target, min(typical(a.nbytes), typical(viewed(a).nbytes)))
+            + rough_traffic(self.target, typical(t.nbytes))
             + fetched / rates.l3
         )
         return constants.PRODUCT_CALL + stack * vectors / rates.fma + traffic
@@ -57,4 +58,4 @@ def _rows_wrap(t: Tensor) -> bool:
     """Whether its rows merge axes of a window, so that a vector of them may not be contiguous."""
     if not isinstance(t.op, ir.Reshape):
         return False
-    return t.size > viewed(t).size and t.shape[-2] not in t.args[0].shape
+    return typical(t.size) > typical(viewed(t).size) and t.shape[-2] not in t.args[0].shape

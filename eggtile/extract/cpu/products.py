@@ -22,7 +22,7 @@ from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Layout
 from eggtile.ir.affine import variable
 from eggtile.ir.offers import Block, InPlace, Pack, Prepack
-from eggtile.ir.sized import most, varies
+from eggtile.ir.sized import fixed, most, provably, typical, varies
 from eggtile.targets.instructions import multiplies_by_lane
 
 
@@ -89,10 +89,14 @@ def products(
                 continue  # panels are laid out when compiling
             elif not row and factor.pace != 1:
                 continue  # a second copy, turned, for elements that are read once
-            elif factor.matrix == {k, vector} and span.lo % layout.panel == 0 and span.scale >= 0:
+            elif (
+                factor.matrix == {k, vector}
+                and span.lo % layout.panel == 0
+                and provably(0, span.scale)
+            ):
                 if span.loop:  # its panels must line up with the tiles
                     step, extent = tiling.step[span.loop], tiling.loops[span.loop]
-                    aligned = (span.scale * step % layout.panel == 0) | (step >= extent)
+                    aligned = (fixed(span.scale) * step % layout.panel == 0) | (step >= extent)
                     cycles = np.where(aligned, cycles, np.inf)
             else:
                 continue
@@ -117,7 +121,7 @@ def _close(nest: NestCost, row: str | None, blocks: Sequence[Block]) -> list[Blo
 
     def extent(name: str | None) -> int:
         lo, hi = nest.kept[name].bounds(nest.tiling.loops) if name else (0, 0)
-        return hi - lo + 1
+        return typical(hi - lo + 1)
 
     def cuts(total: int, size: int) -> list[tuple[int, int]]:
         """How many pieces there are of each size."""

@@ -16,17 +16,18 @@ import numpy as np
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Span
 from eggtile.ir.regions import STREAM
+from eggtile.ir.sized import Extent, typical
 
 
 class Tiling:
-    def __init__(self, loops: Mapping[int, int], menus: Sequence[Sequence[int]]) -> None:
+    def __init__(self, loops: Mapping[int, Extent], menus: Sequence[Sequence[int]]) -> None:
         self.menus = menus
-        self.named = loops  # whose extents may be named dimensions; `self.loops` has plain numbers
-        loops = self.loops = {loop: int(extent) for loop, extent in loops.items()}
+        self.named = loops  # whose extents may be named dimensions; `self.loops` has typical ones
+        self.loops = {loop: typical(extent) for loop, extent in loops.items()}
         self.shape = tuple(map(len, menus))
         self.step: dict[int, Amount] = {}
         self.trips: dict[int, Amount] = {}
-        for axis, ((loop, extent), menu) in enumerate(zip(loops.items(), menus, strict=True)):
+        for axis, ((loop, extent), menu) in enumerate(zip(self.loops.items(), menus, strict=True)):
             if len(menu) == 1:
                 self.step[loop], self.trips[loop] = menu[0], -(-extent // menu[0])
             else:
@@ -52,12 +53,11 @@ class Tiling:
 
     def shortfall(self, span: Span, width: int, least: float) -> Amount:
         """By how much the last run of `width` is short of `least`, on average over the tiles."""
-        loop, scale, lo, hi = map(int, span)
+        loop, scale, halo = span.loop, abs(typical(span.scale)), typical(span.hi - span.lo)
         step, trips = (self.step[loop], self.trips[loop]) if loop else (1, 1)
         edge = self.loops.get(loop, 1) - step * (trips - 1)
         full, last = (
-            np.maximum(least - 1 - (abs(scale) * (n - 1) + hi - lo) % width, 0)
-            for n in (step, edge)
+            np.maximum(least - 1 - (scale * (n - 1) + halo) % width, 0) for n in (step, edge)
         )
         return (full * (trips - 1) + last) / trips
 
@@ -66,16 +66,16 @@ class Tiling:
 
     def _count(self, span: Span, width: int) -> Amount:
         """`mean`, or with a width of 0, `full`."""
-        loop, scale, lo, hi = map(int, span)
+        loop, scale, halo = span.loop, abs(typical(span.scale)), typical(span.hi - span.lo)
         if not loop:
-            return (hi - lo) // (width or 1) + 1
-        key = (loop, abs(scale), hi - lo, width)
+            return halo // (width or 1) + 1
+        key = (loop, scale, halo, width)
         if key not in self._known:
             step, trips = self.step[loop], self.trips[loop]
-            count = (abs(scale) * (step - 1) + hi - lo) // (width or 1) + 1
+            count = (scale * (step - 1) + halo) // (width or 1) + 1
             if width:
                 edge = self.loops[loop] - step * (trips - 1)
-                last = (abs(scale) * (edge - 1) + hi - lo) // width + 1
+                last = (scale * (edge - 1) + halo) // width + 1
                 count = (count * (trips - 1) + last) / trips
             self._known[key] = count
         return self._known[key]

@@ -24,6 +24,7 @@ from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import Bypass, Space
 from eggtile.ir.regions import STREAM
+from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor, Weight
 from eggtile.targets import Target
 
@@ -67,12 +68,15 @@ class TrafficModel:
         offers = self.space.on_offer(Bypass, t)
         if not offers or body.scatter:
             return None
-        if self.per_byte(max(self.resident, t.nbytes)) * self.fitted.write < self.from_memory:
+        if (
+            self.per_byte(max(self.resident, typical(t.nbytes))) * self.fitted.write
+            < self.from_memory
+        ):
             return None
-        run = t.dtype.itemsize
+        run: Extent = t.dtype.itemsize
         spans = body.stages[-1].kept.values()
         for span, extent in zip(reversed(spans), reversed(t.shape), strict=True):
-            if span.loop and run > t.dtype.itemsize:
+            if span.loop and run != t.dtype.itemsize:
                 return offers[0]
             run *= extent
             if run % self.line == 0:
@@ -121,8 +125,12 @@ class TrafficModel:
                     box = _box(e, stage, ranges)
                     moves = tuple([(span.loop, span.scale) for span in box])
                     groups[e.source, moves].append((box, stage))
-        touched = sum(t.nbytes for t in {*(t for t, _ in groups), *body.results} - bypassed)
-        first = self.per_byte(max(touched, self.resident - sum(t.nbytes for t in bypassed)))
+        touched = sum(
+            typical(t.nbytes) for t in {*(t for t, _ in groups), *body.results} - bypassed
+        )
+        first = self.per_byte(
+            max(touched, self.resident - sum(typical(t.nbytes) for t in bypassed))
+        )
 
         total = 0
         for (t, _), reads in groups.items():
@@ -147,7 +155,7 @@ class TrafficModel:
         size: Amount = t.dtype.itemsize
         jumps: Amount = 1
         whole: Amount = 1  # whether the axes so far are spanned whole, so that the run goes on
-        for span, extent in zip(reversed(box), reversed(t.shape), strict=True):
+        for span, extent in zip(reversed(box), map(typical, reversed(t.shape)), strict=True):
             length = tiling.mean(span)
             if span.loop or length > extent:
                 length = np.minimum(length, extent)
@@ -156,7 +164,7 @@ class TrafficModel:
             whole = whole * (length >= extent - constants.SHORT_GAP)
         if dense:
             return size
-        return size + np.minimum((jumps - 1) * (self.fitted.jump * self.line), t.nbytes)
+        return size + np.minimum((jumps - 1) * (self.fitted.jump * self.line), typical(t.nbytes))
 
     def fetch(
         self,
@@ -191,16 +199,20 @@ def _box(read: ex.Read, stage: Stage, ranges: bounds.Ranges) -> list[Span]:
         loops = [spans[name].loop for name in sorted(index.variables())]
         if axis == read.lookup:  # other rows for each tile
             names = sorted(ex.variables(read.args[-1]))
-            box.append(max((spans[n] for n in names), default=Span(0, 0, 0, 0)))
+            along = [spans[name] for name in names] or [Span(0, 0, 0, 0)]
+            box.append(max(along, key=lambda span: [*map(typical, span)]))
         elif any(loops) and index.digits:
             # Digits of one index: charge the tile to the last of them.
             low = all(digit.div == 1 for digit in index.digits)
             box.append(Span(max(loops), 1, 0, 0) if low else Span(0, 0, 0, 0))
         else:
-            walked = [(abs(c), spans[a].loop) for a, c in index.terms if isinstance(a, str)]
+            walked = [
+                (abs(typical(c)), spans[a].loop) for a, c in index.terms if isinstance(a, str)
+            ]
             _, loop = max(((pace, k) for pace, k in walked if k), default=(0, 0))
             span = bounds.needed_span(index, loop, spans, ranges)
-            if abs(span.scale) > span.hi - span.lo + 1 and axis < len(read.index) - 1:
-                span = span._replace(scale=span.hi - span.lo + 1)  # skipped rows are not fetched
+            rows = span.hi - span.lo + 1
+            if axis < len(read.index) - 1 and abs(typical(span.scale)) > typical(rows):
+                span = span._replace(scale=rows)  # skipped rows are not fetched
             box.append(span)
     return box

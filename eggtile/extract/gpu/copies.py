@@ -10,7 +10,7 @@ from eggtile.extract.gpu import constants, reads
 from eggtile.extract.schedule import Body, Factor, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import variable
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import fixed, typical, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import MMA_DEPTH, PANEL, VECTOR_BYTES
 
@@ -43,17 +43,22 @@ def is_box(stage: Stage, factor: Factor, outer: str, body: Body) -> bool:
     load = _load(stage)
     at, size = reads.offset(load), load.source.size
     pitch, wide = at.coefficient(outer), copy_width(stage, factor, body) * 2 == VECTOR_BYTES
-    if not wide or at.digits or not PANEL <= pitch < constants.MAP_LIMIT:
+    if (
+        not wide
+        or at.digits
+        or not (isinstance(pitch, int) and PANEL <= pitch < constants.MAP_LIMIT)
+    ):
         return False
-    if size % pitch or size >= pitch * constants.MAP_LIMIT:
+    # Named rows could pass the limit only in a tensor of 256 GiB or more.
+    if size % pitch or typical(size) >= pitch * constants.MAP_LIMIT:
         return False
     if any(span.loop and span.scale != 1 for span in stage.kept.values()):
         return False
-    if varies(pitch, *(span.hi - span.lo for span in stage.kept.values())):
+    if varies(*(span.hi - span.lo for span in stage.kept.values())):
         return False
     ranges = {name: span.bounds(body.loops) for name, span in stage.kept.items()}
     least, most = at.divided(pitch)[1].bounds(ranges)
-    if varies(least, most) or least < 0 or most >= pitch:
+    if varies(least, most) or fixed(least) < 0 or fixed(most) >= pitch:
         return False
     first, last = ranges[factor.contracted]
     useful = PANEL if stage.kept[factor.contracted].loop else MMA_DEPTH

@@ -27,6 +27,7 @@ from eggtile.extract.schedule import Body, GpuKernel, Placement, Stage
 from eggtile.ir.custom import Language
 from eggtile.ir.offers import Copy, Grid, Lanes, Offer, Registers, Space, Warps
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Map, Matmul, Tensor
 from eggtile.ir.threads import WARP, Instruction
 from eggtile.options import Options
@@ -68,11 +69,11 @@ class GpuModel:
         rates, cycles = self.target.rates, 0.0
         for t in members:
             if isinstance(t.op, Matmul):
-                cycles += t.size * t.args[0].shape[-1] / self.gpu.wgmma
+                cycles += typical(t.size * t.args[0].shape[-1]) / self.gpu.wgmma
             elif isinstance(t.op, Map):
                 each = getattr(rates, FUNCTIONS[t.op.function].cost.value)
-                cycles += t.size / WARP * each * constants.FLOOR_OF_MAPS
-        traffic = sum(t.nbytes for t in moved) / rates.l3
+                cycles += typical(t.size) / WARP * each * constants.FLOOR_OF_MAPS
+        traffic = sum(typical(t.nbytes) for t in moved) / rates.l3
         return rates.launch + max(cycles, traffic) / self.target.cores
 
     def prices(self, derive: Derive) -> Iterator[GpuCandidate]:
@@ -80,7 +81,7 @@ class GpuModel:
         to fill its tiles, leaves the rest no chance."""
         body = inline_loads(derive(None))
         products = [stage.product for stage in body.stages if stage.product]
-        large = all(min(t.shape[-2:]) >= constants.LARGE_SIDE for t in products)
+        large = all(min(map(typical, t.shape[-2:])) >= constants.LARGE_SIDE for t in products)
         if products:
             for instructions in _QUICKEST_FIRST:
                 found = [self._price(body, Strategy(instruction)) for instruction in instructions]

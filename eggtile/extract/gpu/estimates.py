@@ -11,6 +11,7 @@ from eggtile.extract.gpu import constants
 from eggtile.ir.build import narrow_source, viewed
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import BFLOAT16, HALVES
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import WARP
 from eggtile.targets import Target
@@ -32,9 +33,14 @@ class GpuEstimates:
         rate = rates.fma * WARP * (self.gpu.double if t.dtype.itemsize == 8 else 1)
         if right.dtype in HALVES and right.dtype in (left.dtype, BFLOAT16):
             rate = self.gpu.mma / (1 if left.dtype == right.dtype else constants.THIRDS)
-        moved = viewed(left).nbytes + viewed(right).nbytes + t.nbytes * constants.UNFUSED
+        read = typical(viewed(left).nbytes + viewed(right).nbytes)
+        moved = read + typical(t.nbytes) * constants.UNFUSED
         launch = rates.launch * cores * constants.UNFUSED
-        return launch + t.size * t.args[0].shape[-1] / rate + moved * cores / rates.memory_shared
+        return (
+            launch
+            + typical(t.size * t.args[0].shape[-1]) / rate
+            + moved * cores / rates.memory_shared
+        )
 
     def guard(self, sizes: Sequence[int]) -> float:
         if not sizes:

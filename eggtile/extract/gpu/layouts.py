@@ -25,7 +25,7 @@ from eggtile.extract.schedule import Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
 from eggtile.ir.graph import postorder
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import typical, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import PANEL, VECTOR_BYTES
 
@@ -222,7 +222,7 @@ class ThreadLayouts:
             for name, at, itemsize, names in self._accesses(stage):
                 if name in on:
                     ranges = (on[n].span.bounds(loops) for n in names)
-                    size = itemsize * math.prod(hi - lo + 1 for lo, hi in ranges)
+                    size = itemsize * math.prod(typical(hi - lo + 1) for lo, hi in ranges)
                     weight[on[name]] += size
                     most = (
                         min(constants.WIDEST_RUN, VECTOR_BYTES // itemsize) if self.vectors else 1

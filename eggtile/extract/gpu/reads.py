@@ -12,6 +12,7 @@ from eggtile.extract.schedule import Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, address, variable
 from eggtile.ir.indexmap import Shape, row_major
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 
@@ -52,11 +53,11 @@ def contiguous(read: ex.Read) -> str | None:
 
 
 def _innermost(at: Affine, name: str) -> bool:
-    lowest = (d for d, c in at.terms if not isinstance(d, str) and d.div == 1 and abs(c) == 1)
-    return abs(at.coefficient(name)) == 1 or any(d.of.coefficient(name) == 1 for d in lowest)
+    lowest = (d for d, c in at.terms if not isinstance(d, str) and d.div == 1 and c in (1, -1))
+    return at.coefficient(name) in (1, -1) or any(d.of.coefficient(name) == 1 for d in lowest)
 
 
-def width(at: Affine, name: str, span: Span, loops: Mapping[int, int], most: int) -> int:
+def width(at: Affine, name: str, span: Span, loops: Mapping[int, Extent], most: int) -> int:
     """How many elements along a variable can be one access, given a step that this divides."""
     if span.loop and span.scale != 1:
         return 1

@@ -23,7 +23,7 @@ from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Span
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.regions import STREAM
-from eggtile.ir.sized import most, varies
+from eggtile.ir.sized import Extent, most, typical, varies
 
 Column: TypeAlias = int | Literal["threads", "along", "down", "across", "slots", "parts"]
 
@@ -58,28 +58,28 @@ class Schedules:
     def length(self, span: Span) -> Amount:
         """In a tile that no edge cuts, at typical sizes."""
         if span not in self._lengths:
-            sweep = abs(span.scale) * (self[span.loop] - 1) if span.loop else 0
-            self._lengths[span] = sweep + max(1, int(span.hi - span.lo + 1))
+            sweep = abs(typical(span.scale)) * (self[span.loop] - 1) if span.loop else 0
+            self._lengths[span] = sweep + max(1, typical(span.hi - span.lo + 1))
         return self._lengths[span]
 
     def room(self, span: Span) -> Amount:
         """The same, at the greatest sizes."""
         width = span.hi - span.lo + 1
-        return self.length(span) + (widest(width) - max(1, int(width)) if varies(width) else 0)
+        return self.length(span) + (widest(width) - max(1, typical(width)) if varies(width) else 0)
 
-    def tiles(self, loops: Mapping[int, int]) -> Amount:
+    def tiles(self, loops: Mapping[int, Extent]) -> Amount:
         """In the grid."""
         return math.prod([self._trips(loop, loops) for loop in loops if loop != STREAM])
 
-    def stream_steps(self, loops: Mapping[int, int]) -> Amount:
+    def stream_steps(self, loops: Mapping[int, Extent]) -> Amount:
         """In one pass over the whole stream."""
         return self._trips(STREAM, loops) if STREAM in loops else 1
 
-    def _trips(self, loop: int, loops: Mapping[int, int]) -> Amount:
-        return np.ceil(max(1, loops[loop]) / self[loop])
+    def _trips(self, loop: int, loops: Mapping[int, Extent]) -> Amount:
+        return np.ceil(max(1, typical(loops[loop])) / self[loop])
 
 
-def widest(n: int) -> Any:
+def widest(n: Extent) -> Any:
     """The room for a length. A named one gets two at least, since an axis of one has no mask."""
     return max(2, most(n)) if varies(n) else n
 

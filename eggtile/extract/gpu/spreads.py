@@ -60,7 +60,7 @@ class Spreads:
             if product.instruction == "wgmma":
                 rows, columns = (self.stage(stage)[n] for n in (product.row, product.column))
                 # Each warp has the rows of one instruction, and a thread has two of those.
-                fits = (rows.repeats == 2) & (columns.covered <= constants.WGMMA_COLUMNS)
+                fits = (rows.repeats == 2) & (covered([columns]) <= constants.WGMMA_COLUMNS)
                 self.valid = self.valid & fits
         for stage, zeros_follow in layouts.staged.boxes.items():
             self.valid = self.valid & self._boxes_fit(stage, zeros_follow)
@@ -170,12 +170,19 @@ def settled(spread: Spread, axis: LayoutAxis, steps: Mapping[int, int]) -> Sprea
     """A spread of one schedule, in integers."""
     digits = (tuple(map(whole, digit)) for digit in spread.digits)
     kept = tuple((div, count, step) for div, count, step in digits if count > 1)
-    repeats, stride = whole(spread.repeats), whole(spread.stride)
+    stride = whole(spread.stride)
     if axis.counted:
         repeats = (axis.span.length(steps) + stride - 1) // stride
+    else:
+        repeats = whole(spread.repeats)
     return Spread(whole(spread.run), kept, repeats, stride)
 
 
 def held(spreads: Iterable[Spread]) -> Amount:
     """How many elements each thread has."""
     return math.prod([spread.held for spread in spreads])
+
+
+def covered(spreads: Iterable[Spread]) -> Amount:
+    """How many elements all the threads have."""
+    return math.prod([spread.covered for spread in spreads])

@@ -16,6 +16,7 @@ from eggtile.extract.gpu.spreads import Spreads
 from eggtile.extract.gpu.work import StageWork
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Stage
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Input, Tensor, Weight
 from eggtile.targets import Target
 
@@ -40,16 +41,16 @@ def global_bytes(
         written = written * steps
     cached = missed = written
     for t, sizes in _fetched_by_sweep(work, steps).items():
-        total = sum(sizes.values()) * blocks
+        nbytes, total = typical(t.nbytes), sum(sizes.values()) * blocks
         first = np.maximum.reduce(np.broadcast_arrays(*sizes.values()))  # in a block's largest
         # Blocks that read the same elements mostly do so together.
-        repeated = np.maximum(first * blocks - t.nbytes, 0)
-        once = first * blocks - repeated * (constants.READ_TOGETHER if t.nbytes > usable else 1)
+        repeated = np.maximum(first * blocks - nbytes, 0)
+        once = first * blocks - repeated * (constants.READ_TOGETHER if nbytes > usable else 1)
         # A later sweep finds what the first one read, unless the running blocks have evicted it.
-        filled = np.minimum(first * running, t.nbytes) / usable
+        filled = np.minimum(first * running, nbytes) / usable
         evicted = np.clip(filled - constants.EVICTION_ONSET, 0, 1)
         misses = once + evicted * (total - first * blocks)
-        if not isinstance(t.op, Input | Weight) and t.nbytes < target.l3 * constants.WARM_SIZE:
+        if not isinstance(t.op, Input | Weight) and nbytes < target.l3 * constants.WARM_SIZE:
             misses = misses * constants.WARM_MISSES
         cached, missed = cached + total, missed + misses
     return GlobalBytes(cached, missed)

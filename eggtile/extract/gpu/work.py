@@ -16,7 +16,7 @@ import numpy as np
 
 from eggtile.extract.gpu import constants, reads
 from eggtile.extract.gpu.constants import BARRIER, SECTOR, SHUFFLE, WORD
-from eggtile.extract.gpu.spreads import Spreads, held, lanes
+from eggtile.extract.gpu.spreads import Spreads, covered, held, lanes
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Stage
 from eggtile.ir import expr as ex
@@ -24,6 +24,7 @@ from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import FUNCTIONS, Cost
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import ACCUMULATORS, IN_FLIGHT, MMA_DEPTH, VECTOR_BYTES, WARP, Spread
 from eggtile.targets import Target
@@ -191,22 +192,22 @@ class _WorkCounter:
         work, product = self.work, self.layouts.staged.products[self.stage]
         rows, columns = self.spreads[product.row], self.spreads[product.column]
         depth, left = self.spreads[product.contracted], product.factors[0]
-        steps = depth.covered / MMA_DEPTH
+        steps = covered([depth]) / MMA_DEPTH
         thirds = self.layouts.staged.factors[left].dtype not in HALVES
         terms = constants.THIRDS if thirds else 1
-        size = rows.covered * columns.covered * depth.covered * terms
+        size = covered([rows, columns, depth]) * terms
         work.matrix = size / (self.gpu.wgmma if warpgroups else self.gpu.mma)
         work.wait = 2 * BARRIER
         if self.stage.peak:
-            self.spend(rows.held * columns.held * self.rates.simple)
+            self.spend(held([rows, columns]) * self.rates.simple)
         if warpgroups:
-            instructions = steps * (rows.covered / constants.WGMMA_ROWS)
-            read = constants.WGMMA_ROWS + columns.covered
+            instructions = steps * (covered([rows]) / constants.WGMMA_ROWS)
+            read = constants.WGMMA_ROWS + covered([columns])
             work.access = instructions * read / constants.WGMMA_FEED
             return
         # A thread has 2 rows and 2 columns of each instruction's tile. One load brings the left
         # factor of one tile, or the right factors of two.
-        down, across = rows.held / 2, columns.held / 2
+        down, across = held([rows]) / 2, held([columns]) / 2
         if left in self.layouts.in_registers:
             loads = steps * (across / 2)
             converts = steps * down * (constants.TO_THIRDS if thirds else constants.TO_FRAGMENT)
@@ -225,7 +226,7 @@ class _WorkCounter:
             at, itemsize = reads.offset(read), source.dtype.itemsize
             looked_up = ex.variables(read.args[-1]) if read.lookup is not None else set()
             if looked_up:  # which moves as far as the axis's stride
-                jump = max(SECTOR, math.prod(source.shape[read.lookup or 0 :][1:]))
+                jump = max(SECTOR, typical(math.prod(source.shape[read.lookup or 0 :][1:])))
                 terms = [(atom, c) for atom, c in at.terms if atom not in looked_up]
                 at = Affine(
                     0,
@@ -296,9 +297,9 @@ def _paces(at: Affine) -> Mapping[str, int]:
     paces: dict[str, int] = {}
     for atom, c in at.terms:
         if isinstance(atom, str):
-            paces[atom] = abs(int(c))
+            paces[atom] = abs(typical(c))
         else:
             for name, pace in _paces(atom.of).items():
-                moved = max(1, abs(int(c)) * pace // max(1, int(atom.div)))
+                moved = max(1, abs(typical(c)) * pace // max(1, typical(atom.div)))
                 paces[name] = moved if atom.div == 1 else paces.get(name, moved)
     return paces

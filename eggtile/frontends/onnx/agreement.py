@@ -12,14 +12,14 @@ from eggtile.errors import InvalidValue, located
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
-from eggtile.ir.dims import Dim, Extent, named, names, quotients
+from eggtile.ir.dims import Dim, Polynomial, named, names, quotients
 from eggtile.ir.indexmap import slice_map
 
 
 class RelationFound(Exception):
     """Starts the import again. Any one of these names can be replaced by its expression."""
 
-    def __init__(self, solutions: dict[str, Extent]) -> None:
+    def __init__(self, solutions: dict[str, Polynomial]) -> None:
         self.solutions = solutions
 
 

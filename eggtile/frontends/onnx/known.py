@@ -4,6 +4,7 @@ Operators are written once, on traced arrays. Where one needs a value, as Reshap
 by evaluating the graph behind that array. An array of sizes has the dtype `object`.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial, reduce
@@ -22,7 +23,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Dim, names
 from eggtile.ir.dtypes import INT64, DType, NDArray, kind
 from eggtile.ir.graph import postorder
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import all_fixed, typical, varies
 from eggtile.ir.tensor import Tensor
 
 SMALL = 64  # elements of an array that is worked out as soon as it is made
@@ -107,7 +108,7 @@ def at_hand(x: Array) -> NDArray | None:
     while stack:
         if (t := stack.pop()) not in seen:
             seen.add(t)
-            if isinstance(t.op, ir.Input) or varies(*t.shape) or t.size > SMALL:
+            if isinstance(t.op, ir.Input) or varies(*t.shape) or typical(t.size) > SMALL:
                 return None
             if len(seen) > _NEAR:
                 return None
@@ -177,12 +178,14 @@ def _items(x: NDArray) -> list[Any]:
 def _of_sizes(t: Tensor, args: list[NDArray], guess: bool) -> NDArray:
     match t.op:
         case ir.Map(function):
-            columns = [_items(np.broadcast_to(a, t.shape)) for a in args]
+            columns = [_items(np.broadcast_to(a, all_fixed(t.shape))) for a in args]
             items = list(map(partial(symbolic.apply, function, guess), *columns))
         case ir.Cast():
             items = [symbolic.convert(t.dtype, guess, x) for x in _items(args[0])]
         case ir.Reduce(function, axes):
-            rows = np.moveaxis(args[0], axes, range(-len(axes), 0)).reshape(t.size, -1)
+            rows = np.moveaxis(args[0], axes, range(-len(axes), 0)).reshape(
+                math.prod(all_fixed(t.shape)), -1
+            )
             items = [reduce(partial(symbolic.apply, function, guess), row) for row in rows]
         case ir.View() | ir.Reshape() | ir.Update() | ir.Gather():
             # These only move elements, so they are run on the elements' numbers.

@@ -21,7 +21,7 @@ from eggtile.frontends.onnx import graphs
 from eggtile.frontends.onnx.agreement import RelationFound
 from eggtile.frontends.onnx.files import dtype_of, open_model
 from eggtile.frontends.requirements import distinct, gathering
-from eggtile.ir.dims import Extent, evaluate, named, names
+from eggtile.ir.dims import Polynomial, evaluate, named, names
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.tensor import Tensor
 
@@ -95,7 +95,7 @@ class Model:
             wanted = ", ".join(map(str, declared))
             raise InvalidValue(located(f"input {name!r} must have shape ({wanted}), not {shape}"))
 
-    def shapes(self, dims: Mapping[str, int | str] | None) -> dict[str, list[Extent]]:
+    def shapes(self, dims: Mapping[str, int | str] | None) -> dict[str, list[Polynomial]]:
         """Each input's shape, with these dimensions pinned."""
         pins = self._pins({} if dims is None else dims)
         found = {}
@@ -110,10 +110,10 @@ class Model:
             ]
         return found
 
-    def _pins(self, dims: Any) -> dict[str, Extent]:
+    def _pins(self, dims: Any) -> dict[str, Polynomial]:
         if not isinstance(dims, Mapping):
             raise InvalidType(located(f'dims maps names to sizes, as in {{"n": 8}}; not {dims!r}'))
-        pins: dict[str, Extent] = {}
+        pins: dict[str, Polynomial] = {}
         for key, given in dims.items():
             if (name := str(self.dimensions.get(key, key))) not in self.dimensions.values():
                 listed = ", ".join(map(repr, self.dimensions)) or "no named dimensions"
@@ -129,7 +129,7 @@ class Model:
         return self.trace_with(self.shapes(dims), {})
 
     def trace_with(
-        self, shapes: Mapping[str, Sequence[Extent]], constants: Mapping[str, NDArray]
+        self, shapes: Mapping[str, Sequence[Polynomial]], constants: Mapping[str, NDArray]
     ) -> dict[str, Array]:
         """The outputs, for inputs of these shapes. Those in `constants` are no inputs."""
         while True:
@@ -166,6 +166,6 @@ class Model:
         return outputs
 
 
-def _replaced(n: Extent, pins: Mapping[str, Extent]) -> Extent:
-    made: Extent = evaluate(n, {name: pins.get(name, named(name)) for name in names(n)})
+def _replaced(n: Polynomial, pins: Mapping[str, Polynomial]) -> Polynomial:
+    made: Polynomial = evaluate(n, {name: pins.get(name, named(name)) for name in names(n)})
     return made

@@ -14,8 +14,8 @@ from eggtile.frontends.requirements import assume
 from eggtile.frontends.torch.table import defines, filled, is_number, to, wide
 from eggtile.frontends.torch.tensors import DTYPES
 from eggtile.ir import build
-from eggtile.ir.dims import least
 from eggtile.ir.dtypes import BOOL, FLOAT16, INT64, DType, carrier, kind
+from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Scalar, Size
 
 
@@ -96,7 +96,7 @@ def _divisor(b: Any, a: Any) -> Any:
     value = read(b)
     if kind(b.dtype) == "f" or 0 in a._shape or (isinstance(value.op, Scalar) and value.op.bits):
         return b
-    if isinstance(value.op, Size) and least(value.op.extent, {}) >= 0:
+    if isinstance(value.op, Size) and provably(0, value.op.extent):
         assume(1, value.op.extent, "an integer division")
         return b
     zeros = read((b == 0).any(), INT64)

@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.operands import new_array, read
-from eggtile.frontends.torch.sizes import at_most, larger, smaller, symbols
+from eggtile.frontends.torch.sizes import larger, provably, smaller, symbols
 from eggtile.frontends.torch.table import count_to, decline, defines, filled, fresh, to, wide
 from eggtile.frontends.torch.tensors import hint, inverse, is_dense, memory_order
 from eggtile.ir import build
@@ -58,7 +58,7 @@ def _span(x: Any, dim: int, start: Any, end: Any, step: Any) -> tuple[Any, ...]:
             return default
         if isinstance(bound, int) and (bound == 0 or abs(bound) >= _ENDLESS):
             return n if bound > 0 else 0
-        return smaller(bound, n) if at_most(0, bound) else larger(bound + n, 0)
+        return smaller(bound, n) if provably(0, bound) else larger(bound + n, 0)
 
     low = clamped(start, 0)
     return _on(x, dim, slice(low, larger(clamped(end, n), low), step))
@@ -186,7 +186,7 @@ def _strided(x: Any, source: Any, size: Any, stride: Any, offset: Any) -> tuple[
         decline("as_strided from an offset that varies")
     start = 0 if offset is None else offset - hint(source.storage_offset())
     last = start + sum((n - 1) * step for n, step in zip(size, stride, strict=True))
-    if not (at_most(0, start) and at_most(last + 1, x.size)):
+    if not (provably(0, start) and provably(last + 1, x.size)):
         decline("as_strided beyond the tensor")
     map = index_map([extent(n) for n in size], [extent(start)], [[extent(n) for n in stride]])
     return x.transpose(memory_order(source)).reshape(x.size), map

@@ -75,7 +75,7 @@ def _number(expr: Any, values: Mapping[Any, int]) -> Any:
     return int(value) if value.is_Integer else float(value)
 
 
-def at_most(low: Any, high: Any) -> bool:
+def provably(low: Any, high: Any) -> bool:
     """Whether low <= high at this call. The trace then holds only where the answer is the same."""
     low, high = extent(low), extent(high)
     if evaluate(high - low, _PRESENT.get()) >= 0:
@@ -86,11 +86,11 @@ def at_most(low: Any, high: Any) -> bool:
 
 
 def smaller(a: Any, b: Any) -> Any:
-    return a if at_most(a, b) else b
+    return a if provably(a, b) else b
 
 
 def larger(a: Any, b: Any) -> Any:
-    return a if at_most(b, a) else b
+    return a if provably(b, a) else b
 
 
 def _folding(function: Callable[[Any, Any], Any]) -> Callable[..., Any]:

@@ -6,7 +6,8 @@ import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import DType, NDArray
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
+from eggtile.ir.sized import all_fixed
 from eggtile.runtime.compiled import Spec, nbytes
 from eggtile.runtime.cuda import dlpack
 from eggtile.runtime.cuda.devices import Device, as_bytes
@@ -43,8 +44,8 @@ class DeviceArray:
         self._spec, self._device, self._lease = spec, device, _Lease(nbytes(spec), device)
 
     @property
-    def shape(self) -> Shape:
-        return self._spec.shape
+    def shape(self) -> FixedShape:
+        return all_fixed(self._spec.shape)
 
     @property
     def dtype(self) -> DType:

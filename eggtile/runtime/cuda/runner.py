@@ -14,8 +14,9 @@ import numpy as np
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.ir.dtypes import NDArray
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.signature import PASSED, Check, GuardFailed
+from eggtile.ir.sized import all_fixed
 from eggtile.runtime import arguments, memory
 from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
 from eggtile.runtime.cuda import devices, tensors
@@ -108,7 +109,7 @@ class Runner:
                     outputs[n] = made = views[0].make(spec, device)
                     results[n] = made.owner
                 else:
-                    outputs[n] = results[n] = memory.allocator(spec.shape, spec.dtype)()
+                    outputs[n] = results[n] = memory.allocator(all_fixed(spec.shape), spec.dtype)()
         with device.entered():
             self._queue(resident, inputs, outputs, fresh)
         if views and device.ordinal not in self._shortcuts:
@@ -217,7 +218,7 @@ def obstacle(target: Target, executable: DeviceExecutable, device: Device) -> st
     return None
 
 
-def shape_of(value: Any, name: str = "") -> Shape | None:
+def shape_of(value: Any, name: str = "") -> FixedShape | None:
     """Of an array that shows its shape only through DLPack or CUDA's array interface. None if it
     is no such array. `name` is the input's, for errors."""
     who = f"input {name!r}" if name else "an input"

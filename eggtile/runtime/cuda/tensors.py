@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+from eggtile.ir.sized import all_fixed
 from eggtile.runtime.compiled import Spec, nbytes
 from eggtile.runtime.cuda.devices import Resident
 from eggtile.runtime.cuda.libraries import torch_streams
@@ -22,7 +23,7 @@ def shortcut(
     driver, ordinal, run = resident.device.driver, resident.device.ordinal, resident.run
     enter, takes_streams, count = driver.enter, driver.takes_streams, len(inputs)
     place = torch.device("cuda", ordinal)
-    types = [(getattr(torch, s.dtype.name, None), s.shape) for s in (*inputs, *results)]
+    types = [(getattr(torch, s.dtype.name, None), all_fixed(s.shape)) for s in (*inputs, *results)]
     sizes = [nbytes(spec) for spec in (*inputs, *results)]
     makers = [
         partial(torch.empty_strided, shape, dense_strides(shape, 1), dtype=dtype, device=place)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.ir.dtypes import DType, NDArray
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
 from eggtile.runtime.compiled import Spec
 from eggtile.runtime.cuda.devices import Device
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM
@@ -23,7 +23,7 @@ class DeviceView:
     """Any library's array on a GPU, as an address with a shape and strides."""
 
     address: int
-    shape: Shape
+    shape: FixedShape
     strides: tuple[int, ...]  # in bytes
     dtype: DType
     ordinal: int | None  # of its device; an empty or a managed array may not say
@@ -91,7 +91,7 @@ class _LayoutOnlyArray(np.ndarray[Any, Any]):
     __str__ = __repr__
 
 
-def dense_strides(shape: Shape, itemsize: int) -> tuple[int, ...]:
+def dense_strides(shape: FixedShape, itemsize: int) -> tuple[int, ...]:
     strides = []
     for n in reversed(shape):
         strides.append(itemsize)

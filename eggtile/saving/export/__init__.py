@@ -11,7 +11,7 @@ from typing import TypeAlias
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.compilation import Compilation
 from eggtile.errors import OutOfMemory, located
-from eggtile.ir.dims import Dim, Extent
+from eggtile.ir.dims import Dim, Polynomial
 from eggtile.ir.sized import varies
 from eggtile.process.files import as_path
 from eggtile.runtime.compiled import Compiled
@@ -89,7 +89,7 @@ def _needs(limits: _Limits, face: Interface, code: Executable, spare: Executable
     return Needs(limits, room + face.slack, (*code.sizes, *spare.sizes))
 
 
-def _require_room(face: Interface, sizes: Sequence[Extent]) -> None:
+def _require_room(face: Interface, sizes: Sequence[Polynomial]) -> None:
     for nbytes in (*sizes, *(t.elements * t.dtype.itemsize for t in face.tensors)):
         if not isinstance(nbytes, Dim) and nbytes > largest(face.target):
             cause = f"a buffer of {nbytes:,} bytes is too large for {face.target.name}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from eggtile.backends.cuda.nvrtc import compile_cuda
 from eggtile.backends.executable import DeviceExecutable, DeviceLaunch
-from eggtile.ir.dims import Dim, Extent
+from eggtile.ir.dims import Dim, Polynomial
 from eggtile.ir.sized import dim_of
 from eggtile.saving.export import header
 from eggtile.saving.export import interface as codes
@@ -56,14 +56,14 @@ def kernel_names(variants: Sequence[DeviceExecutable]) -> list[str]:
     return [*dict.fromkeys(launch.kernel for variant in variants for launch in variant.launches)]
 
 
-def workspace_bytes(face: Interface, variant: DeviceExecutable) -> Extent:
+def workspace_bytes(face: Interface, variant: DeviceExecutable) -> Polynomial:
     """The checks' results come first, and then the arena."""
     return _arena_start(face) + dim_of(variant.arena_bytes) + face.slack
 
 
 def numbers(variant: DeviceExecutable) -> list[Dim]:
     """Those of its launches that only a call shows."""
-    found: list[Extent] = []
+    found: list[Polynomial] = []
     for k in variant.launches:
         found += [k.blocks, k.threads, k.shared_bytes, *k.sizes]
         found += [n for parameter in (*k.maps, *k.pointers) for n in parameter]
@@ -196,10 +196,10 @@ def _variant(
     places += [(count + 1, check * codes.DEVICE_ALIGNMENT) for check in range(len(face.checks))]
     places += [*((count, offset) for offset in offsets), (count + 1, _arena_start(face))]
 
-    def number(x: Extent) -> str:
+    def number(x: Polynomial) -> str:
         return f"numbers[{slots[x]}]" if isinstance(x := dim_of(x), Dim) else str(x)
 
-    def address(buffer: int, offset: Extent) -> str:
+    def address(buffer: int, offset: Polynomial) -> str:
         base, start = places[buffer]
         return " + ".join(t for t in (f"buffers[{base}]", str(start), number(offset)) if t != "0")
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from eggtile.ir.dims import Dim, Extent
+from eggtile.ir.dims import Dim, Polynomial
 from eggtile.saving.export import interface as codes
 from eggtile.saving.export.interface import Interface, Parameter
 from eggtile.saving.export.text import BANNER, harmless, literal
@@ -37,7 +37,7 @@ _MESSAGES = {
 }
 
 
-def header(face: Interface, weights_bytes: int, workspace_bytes: Extent, kernels: int) -> str:
+def header(face: Interface, weights_bytes: int, workspace_bytes: Polynomial, kernels: int) -> str:
     name = face.name
     sections = [
         _introduction(face),
@@ -108,7 +108,7 @@ def _type(tensor: Parameter) -> str:
     return f"{tensor.dtype.name}[{harmless(', '.join(map(str, tensor.shape)))}]"
 
 
-def _constants(face: Interface, weights_bytes: int, workspace_bytes: Extent) -> str:
+def _constants(face: Interface, weights_bytes: int, workspace_bytes: Polynomial) -> str:
     rows = [
         f"ALIGNMENT {codes.ALIGNMENT} /* in bytes, of the weights and the workspace */",
         f"WEIGHTS_BYTES {weights_bytes} /* the length of {face.name}.weights */",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eggtile.backends.choice import backend_for
-from eggtile.ir.dims import Extent, Requirement
+from eggtile.ir.dims import Polynomial, Requirement
 from eggtile.ir.dtypes import DType, kind
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import dim_of
@@ -25,12 +25,12 @@ class Parameter(NamedTuple):
 
     identifier: str
     name: str
-    shape: tuple[Extent, ...]
+    shape: tuple[Polynomial, ...]
     dtype: DType
     written: bool
 
     @property
-    def elements(self) -> Extent:
+    def elements(self) -> Polynomial:
         return math.prod(self.shape)
 
     @property

@@ -11,7 +11,17 @@ from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from eggtile.ir.dims import Atom, Dim, Extent, Nearest, Quotient, is_modest, least, nearest, reach
+from eggtile.ir.dims import (
+    Atom,
+    Dim,
+    Nearest,
+    Polynomial,
+    Quotient,
+    is_modest,
+    least,
+    nearest,
+    reach,
+)
 from eggtile.ir.sized import dim_of
 from eggtile.saving.export.interface import BAD_DIMENSION, Interface
 from eggtile.targets import Target
@@ -76,9 +86,9 @@ Step: TypeAlias = Compute | Widen | ComputeWide | Narrow | Require | Put
 class Needs(NamedTuple):
     """What one variant is for, and what it takes."""
 
-    limits: Sequence[tuple[Extent, int]]
-    workspace_bytes: Extent
-    numbers: Sequence[Extent]
+    limits: Sequence[tuple[Polynomial, int]]
+    workspace_bytes: Polynomial
+    numbers: Sequence[Polynomial]
 
 
 @dataclass(frozen=True)
@@ -171,7 +181,7 @@ class _Tape:
             self.steps.append(kind(self.known[key], *fields))
         return self.known[key]
 
-    def value(self, x: Extent) -> Operand:
+    def value(self, x: Polynomial) -> Operand:
         if not isinstance(x := dim_of(x), Dim):
             return self._number(x)
         if (lone := x.terms[0][0]) and isinstance(lone[0], Nearest):
@@ -194,7 +204,7 @@ class _Tape:
         self.widths.append(reach(number.of, LARGEST).bit_length())
         return self._once(Narrow, self._wide(number.of), number.floating)
 
-    def _wide(self, x: Extent) -> str:
+    def _wide(self, x: Polynomial) -> str:
         def compute(operator: Operator, a: str, b: str) -> str:
             return self._once(ComputeWide, operator, a, b)
 
@@ -212,7 +222,7 @@ class _Tape:
         high, low = map(self._wide, divmod(x, _LIMB))
         return compute("add", compute("multiply", high, self._wide(_LIMB)), low)
 
-    def extent(self, x: Extent, of_result: bool) -> Operand:
+    def extent(self, x: Polynomial, of_result: bool) -> Operand:
         """A result's, such as a slice's, is 0 where its expression is negative."""
         if least(x, {}) >= 0:
             return self.value(x)

@@ -22,8 +22,9 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT16, FLOAT64, DType, NDArray, carrier, finfo, kind
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.interpret import evaluate
+from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.tools.check.semantics import MOVES, SELECTIONS, Applied, Semantics, function_of, step
 from eggtile.tools.check.values import Data, Sampler
@@ -80,7 +81,7 @@ class _WideSemantics(Semantics):
 
 
 class AccuracyTest:
-    def __init__(self, left: Tensor, right: Tensor, shape: Shape | None, seed: int) -> None:
+    def __init__(self, left: Tensor, right: Tensor, shape: FixedShape | None, seed: int) -> None:
         """With `shape` the terms are elementwise, and every array has that in place of its own."""
         self.left, self.right, self.shape, self.seed = left, right, shape, seed
         self.elementwise = shape is not None
@@ -112,8 +113,8 @@ class AccuracyTest:
                     weights, contracted, field = right, -2, left
                 else:
                     weights, contracted, field = left, -1, right
-                data[weights] = sampler.differences(weights.shape, contracted, t.dtype)
-                data[field] = sampler.field(field.shape, t.dtype)
+                data[weights] = sampler.differences(all_fixed(weights.shape), contracted, t.dtype)
+                data[field] = sampler.field(all_fixed(field.shape), t.dtype)
                 return
 
     def _cancel(self, t: Tensor, data: Data, sampler: Sampler) -> None:

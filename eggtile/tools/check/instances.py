@@ -29,6 +29,7 @@ from eggtile.ir.indexmap import (
 )
 from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
+from eggtile.ir.sized import Extent, all_fixed, fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.shorthands import SHORTHANDS, expand, least_rank, swapped
 from eggtile.tools.check.choices import NamedChoices
@@ -136,7 +137,7 @@ class Instance:
         self.names.append(stem)
         name = stem + "'" * (self.names.count(stem) - 1)
         if variable in self.constants:
-            zeros = np.broadcast_to(dtype.type(0), shape)
+            zeros = np.broadcast_to(dtype.type(0), all_fixed(shape))
             return Tensor(ir.Constant(zeros), (), shape, dtype, name)
         return Tensor(ir.Input(name), (), shape, dtype, name)
 
@@ -263,7 +264,8 @@ class Instance:
         return build.map_(row.name, *(made[n] for n in range(len(operands))))
 
     def matmul(self, term: Term, a: Term, b: Term, shape: Shape, dtype: DType) -> Tensor:
-        stack, (m, n), k = shape[:-2], shape[-2:], self.extent(term, "depth")
+        stack, (m, n) = shape[:-2], shape[-2:]
+        k: Extent = self.extent(term, "depth")
         if known := self.values.get(b):
             k, dtype = self.padded(term, known.shape, 2)[-2], known.dtype
         left = self.make(a, (*self.narrowed((term, 0), stack), m, k), dtype)
@@ -313,7 +315,7 @@ class Instance:
     def update(self, number: Term, base: Tensor, value: Term) -> Tensor:
         if number not in self.values:
             spans = []
-            for a, n in enumerate(base.shape):
+            for a, n in enumerate(all_fixed(base.shape)):
                 start, step = self.pick((number, a), ((0, 1), (0, 1), (1, 1), (0, 2), (1, 2)))
                 span = range(min(start, n - 1), n, step)
                 spans.append(span[: self.pick((number, a, "count"), (n, n, 1, 2))])
@@ -332,7 +334,7 @@ def _agreeing(shape: Shape, operand: Shape) -> Shape:
     """`shape`, with the operand's extents wherever those are not 1."""
     leading = shape[: max(0, len(shape) - len(operand))]
     pairs = zip(reversed(operand), (*reversed(shape), *operand), strict=False)
-    trailing = [extent if extent > 1 else other for extent, other in pairs]
+    trailing = [extent if fixed(extent) > 1 else other for extent, other in pairs]
     return (*leading, *reversed(trailing))
 
 

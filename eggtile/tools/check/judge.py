@@ -15,6 +15,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT64, NDArray, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import broadcast_map
+from eggtile.ir.sized import fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.tools.check.accuracy import AccuracyTest
 from eggtile.tools.check.semantics import (
@@ -96,7 +97,7 @@ class Judge:
         self.elementwise = all(is_elementwise(t) for side in self.terms for t in side)
         # Elementwise terms are evaluated at many points at once, whatever their shapes.
         self.shape = (_POINTS,) if self.elementwise else None
-        self.size = sum(t.size for side in self.terms for t in side)
+        self.size = sum(fixed(t.size) for side in self.terms for t in side)
         self.seed = int(sampler.rng.integers(2**32))
         self.bits = BitSemantics(self.elementwise, self.sides)
         self.compared = False

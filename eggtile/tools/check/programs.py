@@ -13,7 +13,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.custom import KernelCode
 from eggtile.ir.dtypes import FLOAT32
 from eggtile.ir.graph import Graph
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
 from eggtile.operation import Call, Operation
 
 
@@ -78,7 +78,7 @@ def _transposed(x: Any, y: Any) -> Any:
     return np.moveaxis(t, 1, -1), t.max((1, 3), keepdims=True), t.sum((0, 2), keepdims=True)
 
 
-def _programs() -> Iterator[tuple[Callable[..., Any], list[Shape], str]]:
+def _programs() -> Iterator[tuple[Callable[..., Any], list[FixedShape], str]]:
     """Each function, with the shapes and the dtype of its arguments."""
     fixed = np.linspace(-1, 1, 72 * 40, dtype="float32").reshape(72, 40)
     yield lambda x, y: np.exp(x) * y + x, [(37, 344), (344,)], "float32"

@@ -20,6 +20,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.signature import Traced
+from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants
 from eggtile.options import Options
@@ -87,14 +88,16 @@ def compare(plan: Plan, case: Case, rng: random.Random) -> str:
 
 def _require_close(t: Tensor, got: NDArray, data: Data, rng: np.random.Generator) -> None:
     want = RealSemantics(False, native=True)(t, data)
-    nothing = np.zeros(t.shape, bool)
+    nothing = np.zeros(all_fixed(t.shape), bool)
     ran = Evaluated(got.astype(want.array.dtype), want.undefined, nothing)
     found = beyond_rounding(
         want, ran, lambda: (RealSemantics(False, rng, native=True)(t, data), ran)
     )
     if found.wrong.any():
         index = tuple(map(int, np.argwhere(found.wrong)[0]))
-        values = ", ".join(f"{x.line} = {array(data[x])}" for x in leaves([t]) if x.size <= 16)
+        values = ", ".join(
+            f"{x.line} = {array(data[x])}" for x in leaves([t]) if data[x].size <= 16
+        )
         a, b = (number(np.asarray(x[index]).astype(t.dtype)) for x in (found.left, found.right))
         difference = f"at {list(index)} NumPy gives {a}, the kernel {b}"
         raise Fault(f"{values}: {difference}" if values else difference)

@@ -17,6 +17,7 @@ from eggtile.errors import Error, InvalidType
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT64, DType, finfo, from_bits, kind
 from eggtile.ir.graph import postorder
+from eggtile.ir.sized import fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
@@ -47,9 +48,9 @@ def work(roots: Sequence[Tensor]) -> int:
     """What evaluating them costs, in elements. A product counts a 256th of its terms too."""
     total = 0
     for t in postorder(roots, lambda t: t.args):
-        total += t.size
+        total += fixed(t.size)
         if isinstance(t.op, ir.Matmul):
-            total += t.size * t.args[0].shape[-1] // 256
+            total += fixed(t.size * t.args[0].shape[-1]) // 256
     return total
 
 

@@ -16,6 +16,7 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.sized import fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.tools.check.values import Data
 
@@ -187,11 +188,11 @@ class BitSemantics(Semantics):
 
     def fold(self, t: Tensor, args: list[NDArray]) -> Applied:
         """Summed in more precision, and rounded once."""
-        wide = np.dtype(np.longdouble) if t.dtype == FLOAT64 and t.size < 4096 else FLOAT64
+        wide = np.dtype(np.longdouble) if t.dtype == FLOAT64 and fixed(t.size) < 4096 else FLOAT64
         args = [a.astype(wide) for a in args]
         total = step(t.op, t, args, wide)
         sizes = [np.abs(np.where(np.isfinite(a), a, 1)) for a in args]
-        count = args[0].shape[-1] if len(args) > 1 else args[0].size // t.size
+        count = args[0].shape[-1] if len(args) > 1 else args[0].size // fixed(t.size)
         if function_of(t) == "add":
             bound = step(t.op, t, sizes, wide)
             scale = bound * _dependents(

@@ -10,7 +10,8 @@ import numpy as np
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT16, DType, NDArray, finfo, kind
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import Shape
+from eggtile.ir.indexmap import FixedShape
+from eggtile.ir.sized import all_fixed, fixed
 from eggtile.ir.tensor import Tensor
 
 Data: TypeAlias = dict[Tensor, NDArray]  # the value of each input and constant
@@ -53,22 +54,24 @@ class Sampler:
     def __init__(self, rng: np.random.Generator, numbers: Sequence[float] = ()) -> None:
         self.rng, self.numbers = rng, tuple(numbers)
 
-    def data(self, roots: Sequence[Tensor], style: str, shape: Shape | None = None) -> Data:
+    def data(self, roots: Sequence[Tensor], style: str, shape: FixedShape | None = None) -> Data:
         """With `shape`, every array has that in place of its own."""
         limits: dict[Tensor, int] = {}  # of each array of indices, the shortest axis it indexes
         for t in postorder(roots, lambda t: t.args):
             if isinstance(t.op, ir.Gather | ir.Scatter):
-                extent = t.args[0].shape[t.op.axis]
+                extent = fixed(t.args[0].shape[t.op.axis])
                 limits |= {i: min(limits.get(i, extent), extent) for i in leaves(t.args[1:2])}
         data = {}
         for t in leaves(roots):
             if t in limits:
-                data[t] = np.asarray(self.rng.integers(0, limits[t], t.shape)).astype(t.dtype)
+                data[t] = np.asarray(self.rng.integers(0, limits[t], all_fixed(t.shape))).astype(
+                    t.dtype
+                )
             else:
-                data[t] = self.array(shape or t.shape, t.dtype, style)
+                data[t] = self.array(shape or all_fixed(t.shape), t.dtype, style)
         return data
 
-    def awkward(self, roots: Sequence[Tensor], shape: Shape | None = None) -> Data:
+    def awkward(self, roots: Sequence[Tensor], shape: FixedShape | None = None) -> Data:
         """Finite floats that are hard on rounding, or on range: with large offsets, with columns
         that are nearly equal or that sum to nothing, and of any scale that their dtype holds."""
         rng, data = self.rng, self.data(roots, "normal", shape)
@@ -95,13 +98,13 @@ class Sampler:
             data[t] = np.asarray(x).astype(t.dtype)
         return data
 
-    def differences(self, shape: Shape, axis: int, dtype: DType) -> NDArray:
+    def differences(self, shape: FixedShape, axis: int, dtype: DType) -> NDArray:
         """Weights that take the difference of two neighbours along an axis."""
         picks = self.rng.random(shape)
         ones = (picks == picks.max(axis, keepdims=True)).astype(float)
         return np.asarray(ones - np.roll(ones, 1, axis)).astype(dtype)
 
-    def field(self, shape: Shape, dtype: DType) -> NDArray:
+    def field(self, shape: FixedShape, dtype: DType) -> NDArray:
         """Values that differ only in their last few bits, so that their differences are exact."""
         return np.asarray(1 / float(finfo(dtype).eps) + self.rng.integers(0, 8, shape), dtype)
 
@@ -110,7 +113,7 @@ class Sampler:
         apart = float(finfo(dtype).eps) ** self.rng.choice([0.5, 0.7, 0.9, 2])
         return np.asarray(x * (1 + apart * self.rng.standard_normal(x.shape)))
 
-    def array(self, shape: Shape, dtype: DType, style: str) -> NDArray:
+    def array(self, shape: FixedShape, dtype: DType, style: str) -> NDArray:
         rng, floating = self.rng, kind(dtype) == "f"
         if kind(dtype) == "b":
             return np.asarray(rng.random(shape) < {"positive": 0.9, "zeros": 0.1}.get(style, 0.5))

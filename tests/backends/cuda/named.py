@@ -13,7 +13,7 @@ from eggtile.compilation import compiler_for
 from eggtile.frontends import trace_expression
 from eggtile.ir import dims
 from eggtile.ir.interpret import evaluate
-from eggtile.ir.sized import Sizes
+from eggtile.ir.sized import Assumptions
 from eggtile.options import Options
 from tests.backends.cuda import emulator
 from tests.backends.cuda.schedules import endings, favouring, odd_gpu, product_options
@@ -53,7 +53,7 @@ def check(seed, fn, types, options, draw, tolerance=0):
     names = sorted({n for shape, _ in types for n in shape if isinstance(n, str)})
     tops = {name: rng.choice([7, 64, 130, math.inf, math.inf]) for name in names}
     typical = {name: min(top, rng.choice([4, 48, 128, 1024])) for name, top in tops.items()}
-    sizes = Sizes(typical, {name: (0, top) for name, top in tops.items()})
+    sizes = Assumptions(typical, {name: (0, top) for name, top in tops.items()})
     emulation = Emulation(fn, types, sizes, options, seed if seed % 4 else None)
     tried = [dict.fromkeys(names, 33) | {name: 0} for name in names]
     tried += [{name: rng.choice(SIZES[1:]) for name in names} for _ in range(4)]

@@ -8,7 +8,7 @@ import pytest
 
 import eggtile as et
 from eggtile.ir.dims import evaluate
-from eggtile.ir.sized import Sizes
+from eggtile.ir.sized import Assumptions
 from eggtile.options import Options
 from tests.backends.cuda import named
 from tests.backends.cuda.schedules import favouring
@@ -23,7 +23,7 @@ def integers(*shape, dtype="float32"):
 
 
 def unbounded(fn, shapes, dtype, options, **typical):
-    sizes = Sizes(typical, dict.fromkeys(typical, (0, math.inf)))
+    sizes = Assumptions(typical, dict.fromkeys(typical, (0, math.inf)))
     emulation = named.Emulation(fn, [(shape, dtype) for shape in shapes], sizes, options)
     source = emulation.executable.source
     return emulation, source[source.index('extern "C"') :]

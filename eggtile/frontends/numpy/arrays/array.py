@@ -174,12 +174,12 @@ class Array:
         return self._place.shape
 
     @property
-    def shape(self) -> Shape:
-        shape: Shape = IMPLEMENTATIONS[np.shape](self)
+    def shape(self) -> tuple[int, ...]:
+        shape: tuple[int, ...] = IMPLEMENTATIONS[np.shape](self)
         return shape
 
     @shape.setter
-    def shape(self, shape: Shape) -> None:
+    def shape(self, shape: tuple[int, ...]) -> None:
         new = self.reshape(shape)
         if new._place.buffer is not self._place.buffer:
             raise InvalidAttribute(located("this shape may need a copy. Use .reshape()."))
@@ -281,7 +281,7 @@ class Array:
     def __len__(self) -> int:
         if not self.shape:
             raise InvalidType(located("an array of no axes has no length and no items"))
-        if varies(n := self._shape[0]):
+        if not isinstance(n := self._shape[0], int):
             raise Unsupported(
                 located(
                     f"len() or a loop over an array needs the value of {n}, which is not known "

@@ -15,9 +15,10 @@ import numpy as np
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin
-from eggtile.frontends.requirements import assume, at_most, gathering, rely_on
+from eggtile.frontends.requirements import assume, gathering, rely_on
 from eggtile.ir import build
-from eggtile.ir.dims import INT64_RANGE, Dim, Extent, is_modest, quotients
+from eggtile.ir.dims import INT64_RANGE, Dim, is_modest, quotients
+from eggtile.ir.sized import Extent, provably
 
 _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
     np.add: operator.add,
@@ -72,8 +73,8 @@ def _comparison(function: Callable[[Any, Any], bool], sign: str) -> Callable[...
         if not _is_size(other):
             return NotImplemented
         gap = self._dim - extent(other)
-        possible = {-1: not at_most(0, gap), 1: not at_most(gap, 0)}
-        possible[0] = not at_most(1, gap) and not at_most(gap, -1)
+        possible = {-1: not provably(0, gap), 1: not provably(gap, 0)}
+        possible[0] = not provably(1, gap) and not provably(gap, -1)
         answers = {function(side, 0) for side, may in possible.items() if may}
         if len(answers) > 1:
             self._refuse(f"`{self} {sign} {other}`", _ANY_SIZE)
@@ -107,7 +108,7 @@ class Dimension(Array):
         return self
 
     def __abs__(self) -> Any:
-        return -self if at_most(self._dim, 0) or self < 0 else self
+        return -self if provably(self._dim, 0) or self < 0 else self
 
     def __pow__(self, exponent: Any) -> Any:
         if type(exponent) is not int:

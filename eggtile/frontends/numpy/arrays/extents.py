@@ -8,12 +8,12 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
 from eggtile.frontends.numpy.arrays.operands import outline, static
-from eggtile.frontends.requirements import assume, at_most, require
+from eggtile.frontends.requirements import assume, require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim, quotients
 from eggtile.ir.dtypes import INT32
 from eggtile.ir.indexmap import Shape
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, dim_of, fixed, provably, varies
 from eggtile.ir.tensor import Tensor
 
 
@@ -50,48 +50,48 @@ def reshaped(old: Shape, value: Any) -> Shape:
     for n in asked:
         if varies(n) and n not in old:
             assume(0, n, f"a reshape to {asked}")
-        elif not varies(n) and n < -1:
+        elif isinstance(n, int) and n < -1:
             raise InvalidValue(located(f"{what}: an extent is negative"))
     known = math.prod(n for n in asked if n != -1)
     if -1 in asked and (known == 0 or size % known):
         require(1, known, "value", f"{what} if {known} is 0")
     shape = tuple(size // known if n == -1 else n for n in asked)
     if (wanted := math.prod(shape)) != size:
-        if not quotients(wanted - size):
+        if not quotients(dim_of(wanted - size)):
             raise InvalidValue(located(f"{what}: {size} and {wanted} are not equal at every size"))
         for low, high in (size, wanted), (wanted, size):
             require(low, high, "value", f"{what} unless {size} equals {wanted}")
     return shape
 
 
-def is_backward(n: int, what: str) -> bool:
+def is_backward(n: Extent, what: str) -> bool:
     """Whether an index or a shift is negative. One that could be either is held to one side."""
-    if at_most(n, 1) and not at_most(0, n):
+    if provably(n, 1) and not provably(0, n):
         assume(1, -n, what)
         return True
     assume(0, n, what)
     return False
 
 
-def span(by: slice, n: int) -> tuple[int, int, int]:
+def span(by: slice, n: Extent) -> tuple[Extent, Extent, int]:
     """The start, count and step of a slice of `n` elements."""
     if not is_named([n, by.start, by.stop]):
-        found = range(*by.indices(n))
+        found = range(*by.indices(fixed(n)))
         return found.start, len(found), found.step
     step = slice(None, None, by.step).indices(0)[2]
     parts = (by.start, by.stop) if by.step is None else (by.start, by.stop, by.step)
     what = f"the slice [{':'.join('' if p is None else str(p) for p in parts)}] of {n} elements"
 
-    def distance(bound: Any) -> int:
+    def distance(bound: Any) -> Extent:
         """From the end at which the slice starts."""
-        at: int = extent(bound)
+        at: Extent = extent(bound)
         at += n if is_backward(at, what) else 0
         return at if step > 0 else n - 1 - at
 
     low = 0 if by.start is None else distance(by.start)
     high = n if by.stop is None else distance(by.stop)
-    low, high = 0 if at_most(low, 0) else low, n if at_most(n, high) else high
-    if at_most(high, low) or at_most(n, low) or at_most(high, 0):
+    low, high = 0 if provably(low, 0) else low, n if provably(n, high) else high
+    if provably(high, low) or provably(n, low) or provably(high, 0):
         return 0, 0, step
     assume(0, low, what)
     assume(high, n, what)
@@ -100,15 +100,15 @@ def span(by: slice, n: int) -> tuple[int, int, int]:
     return low if step > 0 else n - 1 - low, (high - low + abs(step) - 1) // abs(step), step
 
 
-def smaller(a: int, b: int, what: str) -> int:
-    if not at_most(a, b) and not at_most(b, a):
+def smaller(a: Extent, b: Extent, what: str) -> Extent:
+    if not provably(a, b) and not provably(b, a):
         raise Unsupported(
             located(f"{what} needs the smaller of {a} and {b}, which only a call shows. Slice one.")
         )
-    return a if at_most(a, b) else b
+    return a if provably(a, b) else b
 
 
-def positions(n: int, what: str) -> Tensor:
+def positions(n: Extent, what: str) -> Tensor:
     """0 to n - 1 in int32, of which a vector holds twice as many."""
     assume(n, np.iinfo(INT32).max, what)
     return build.iota(n, INT32)

@@ -13,7 +13,7 @@ from weakref import WeakSet
 
 from eggtile.errors import Error, Unsupported, located
 from eggtile.ir import build
-from eggtile.ir.dims import Requirement, large
+from eggtile.ir.dims import Requirement
 from eggtile.ir.indexmap import (
     IndexMap,
     Shape,
@@ -23,7 +23,7 @@ from eggtile.ir.indexmap import (
     row_major,
     slice_map,
 )
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, fixed, typical, varies
 from eggtile.ir.tensor import Tensor
 
 
@@ -100,7 +100,7 @@ class ArrayPlace:
 
     buffer: ArrayBuffer
     path: tuple[ViewStep, ...]
-    strides: tuple[int, ...] | None
+    strides: tuple[Extent, ...] | None
     last: Tensor  # what was read here when the buffer held `source`
     source: Tensor
     refusal: Refusal | None = None  # why it cannot be written
@@ -180,7 +180,7 @@ class ArrayPlace:
     def reshape(self, shape: Shape) -> "ArrayPlace":
         """A view where NumPy gives one, and otherwise a copy."""
         value = build.reshape(self.read(), shape)
-        strides: tuple[int, ...] | None = None
+        strides: tuple[Extent, ...] | None = None
         if value.size == 0:
             strides = row_major(shape)
         elif self.strides is not None:
@@ -219,15 +219,15 @@ class ArrayPlace:
         shape = last if isinstance(last, tuple) else last.shape
         return path if step in (shape, identity_map(shape)) else (*path, step)
 
-    def _addresses(self, strides: Sequence[int]) -> IndexMap:
+    def _addresses(self, strides: Sequence[Extent]) -> IndexMap:
         return index_map(self.shape, [0], [strides])
 
 
-def is_row_major(shape: Shape, strides: Sequence[int] | None) -> bool:
+def is_row_major(shape: Shape, strides: Sequence[Extent] | None) -> bool:
     """Whether NumPy lays out what it computes from such an array in C order."""
     if strides is None:
         return sum(n not in (0, 1) for n in shape) < 2
-    moving = [abs(large(s)) for s, n in zip(strides, shape, strict=True) if n not in (0, 1)]
+    moving = [abs(typical(s)) for s, n in zip(strides, shape, strict=True) if n not in (0, 1)]
     return all(outer > inner > 0 for outer, inner in pairwise(moving))
 
 
@@ -241,7 +241,7 @@ def _store(base: Tensor, map: IndexMap, value: Tensor) -> Tensor:
     """`base`, with `value` in the elements that `map` selects."""
     leaders = [map.leader(a) for a in range(base.rank)]
     extents = tuple(1 if b is None else map.shape[b] for b in leaders)
-    steps = [1 if b is None else map.steps[a][b] for a, b in enumerate(leaders)]
+    steps = [1 if b is None else fixed(map.steps[a][b]) for a, b in enumerate(leaders)]
     rows = [[int(leader == b) for leader in leaders] for b in range(value.rank)]
     value = build.view(value, index_map(extents, [0] * value.rank, rows))
     back = [n - 1 if step < 0 else 0 for n, step in zip(extents, steps, strict=True)]

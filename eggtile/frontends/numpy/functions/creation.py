@@ -35,9 +35,10 @@ from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.ufuncs import read_mask
 from eggtile.frontends.numpy.functions.views import transposed
-from eggtile.frontends.requirements import assume, at_most
+from eggtile.frontends.requirements import assume
 from eggtile.ir import build
-from eggtile.ir.sized import varies
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.sized import Extent, provably, varies
 from eggtile.ir.tensor import Tensor
 
 
@@ -137,7 +138,7 @@ def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = 
     if step == 0:
         raise InvalidValue(located("np.arange's step cannot be 0"))
     count = -((start - stop) // step)
-    count = 0 if at_most(count, 0) else count
+    count = 0 if provably(count, 0) else count
     assume(0, count, f"np.arange from {start} to {stop}", empties=True)
     value = build.iota(count)
     value = value if step == 1 else apply("multiply", value, step)
@@ -181,14 +182,14 @@ def fill(a: Array, value: Any) -> None:
     result(build.broadcast(fitted(read(value, a.dtype), ()), a._shape), (), a)
 
 
-def _band(shape: tuple[int, ...], comparison: str, k: int) -> Tensor:
+def _band(shape: Shape, comparison: str, k: Extent) -> Tensor:
     """Where column - row compares so with `k`."""
     rows, columns = shape
     row = build.reshape(positions(rows, "a triangle"), (rows, 1))
     k = extent(k) if is_named(k) else static(k)
-    if at_most(k, -rows):
+    if provably(k, -rows):
         k = -rows
-    elif at_most(columns, k):
+    elif provably(columns, k):
         k = columns
     if k:
         row = apply("add", row, k)

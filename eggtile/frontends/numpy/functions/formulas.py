@@ -14,13 +14,14 @@ from eggtile.frontends.checks import checked
 from eggtile.frontends.numpy.arrays.operands import cast
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, DType, carrier, from_bits, kind
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Scalar, Tensor, View
 
 # x ** n by multiplication is off by at most n - 1 ULP.
 _MOST_FLOAT_FACTORS = 4
 
 
-def apply(function: str, *args: Tensor | float) -> Tensor:
+def apply(function: str, *args: "Tensor | float | Extent") -> Tensor:
     """A row of the op table. Numbers take the dtype of the last tensor."""
     dtype = [a for a in args if isinstance(a, Tensor)][-1].dtype
     return build.map_(

@@ -36,6 +36,7 @@ from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT64, NDArray
 from eggtile.ir.forwarding import forwarded
 from eggtile.ir.indexmap import IndexMap, Shape, index_map, transpose_map
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 _ADVANCED = int | Dim | Array | np.ndarray
@@ -94,8 +95,8 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
         raise InvalidIndex(located("an index can have only one ellipsis"))
     if spare < 0:
         raise InvalidIndex(located(f"too many indices for an array of shape {shape}"))
-    offsets: list[int] = []
-    axes: list[tuple[int, int | None, int]] = []  # the slice's: extent, operand's axis, step
+    offsets: list[Extent] = []
+    axes: list[tuple[Extent, int | None, int]] = []  # the slice's: extent, operand's axis, step
     picks = []
 
     def walk(by: slice) -> None:

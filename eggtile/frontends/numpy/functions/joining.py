@@ -27,19 +27,19 @@ from eggtile.frontends.numpy.arrays.operands import (
     supported,
 )
 from eggtile.frontends.numpy.functions.views import along
-from eggtile.frontends.requirements import assume, at_most, require
+from eggtile.frontends.requirements import assume, require
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, INT64, NDArray
 from eggtile.ir.indexmap import Shape, slice_map
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, fixed, provably, varies
 from eggtile.ir.tensor import Tensor
 
 
-def resized(shape: Shape, axis: int, *extents: int) -> Shape:
+def resized(shape: Shape, axis: int, *extents: Extent) -> Shape:
     return (*shape[:axis], *extents, *shape[axis + 1 :])
 
 
-def run(x: Tensor, axis: int, start: int, count: int, step: int = 1) -> Tensor:
+def run(x: Tensor, axis: int, start: Extent, count: Extent, step: int = 1) -> Tensor:
     starts, steps = resized((0,) * x.rank, axis, start), resized((1,) * x.rank, axis, step)
     return build.view(x, slice_map(resized(x.shape, axis, count), starts, steps))
 
@@ -140,18 +140,18 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     return new_array(build.reshape(x, a._shape), in_c_order(a))
 
 
-def _rolled(by: int, n: int) -> int:
+def _rolled(by: Extent, n: Extent) -> Extent:
     """by % n, in a form that leaves both pieces a plain length."""
     if not varies(by, n):
         return by % n
     what = f"rolling {n} elements by {by}"
-    backward = at_most(by, 0) and by != 0
+    backward = provably(by, 0) and by != 0
     assume(0, -by if backward else by, what)
     assume(-by if backward else by, n, what)
     return n + by if backward else by
 
 
-def _copies(x: Tensor, axis: int, outer: int, inner: int) -> Tensor:
+def _copies(x: Tensor, axis: int, outer: Extent, inner: Extent) -> Tensor:
     """`outer` copies of an axis, with `inner` copies of each element."""
     for count in outer, inner:
         require(0, count, "value", "the number of repeats cannot be negative")
@@ -183,7 +183,7 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     counts = np.asarray(static(repeats))
     if counts.size == 1:
         return new_array(_copies(x, axis, 1, operator.index(counts.item())))
-    every = np.arange(operator.index(x.shape[axis]))
+    every = np.arange(fixed(x.shape[axis]))
     return new_array(select(x, np.repeat(every, counts), axis))
 
 
@@ -197,7 +197,7 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     axis = normalize_axis_index(axis, a.ndim)
     parts: list[Any] = [as_array(x) for x in (prepend, a, append) if x is not None]
     if len(parts) > 1:
-        edge = resized(a._shape, axis, 1)
+        edge = (*a.shape[:axis], 1, *a.shape[axis + 1 :])
         a = concatenate([x if x.shape else np.broadcast_to(x, edge) for x in parts], axis)
     difference = np.not_equal if a.dtype == BOOL else np.subtract
     for _ in range(n):

@@ -32,7 +32,7 @@ def _average(x: Tensor, axes: tuple[int, ...], where: Any, ddof: Any = 0) -> Ten
     total = cast(total, inexact(x.dtype))
     n = math.prod(x.shape[a] for a in axes)
     if where is True and not isinstance(ddof, Array) and not (varies(n) and ddof):
-        return apply("divide", total, n if varies(n) else max(n - ddof, 0))
+        return apply("divide", total, max(n - ddof, 0) if isinstance(n, int) else n)
     if where is True:
         count = build.size(n)
     else:

@@ -23,7 +23,7 @@ from eggtile.frontends.numpy.functions.views import along
 from eggtile.frontends.requirements import assume, require
 from eggtile.ir import build
 from eggtile.ir.dtypes import NDArray
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import fixed, varies
 from eggtile.ir.tensor import Tensor
 
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
@@ -58,7 +58,7 @@ def pad(
                 )
                 x = build.concatenate([low_end, x, high_end], axis)
             elif before or after:
-                source = np.pad(np.arange(x.shape[axis]), (before, after), mode)
+                source = np.pad(np.arange(fixed(x.shape[axis])), (before, after), mode)
                 low, high = source[:before], source[before + x.shape[axis] :]
                 x = build.concatenate([select(x, low, axis), x, select(x, high, axis)], axis)
     elif mode in _COMPUTING_MODES:

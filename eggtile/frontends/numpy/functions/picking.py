@@ -19,26 +19,28 @@ from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT64, NDArray
 from eggtile.ir.indexmap import Shape, row_major, slice_map
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, fixed, varies
 from eggtile.ir.tensor import Iota, Tensor
 
 
-def out_of_bounds(axis: int, extent: int) -> str:
+def out_of_bounds(axis: int, extent: Extent) -> str:
     return f" is out of bounds for axis {axis} with size {extent}"
 
 
-def position(index: Any, axis: int, extent: int, uses: int = 1) -> int:
+def position(index: Any, axis: int, extent: Extent, uses: Extent = 1) -> Extent:
     """The index from 0 on. It must be in range unless `uses` is 0."""
     reason = f"index {index}{out_of_bounds(axis, extent)}"
     if varies(index) and index == extent - 1:  # the last, or else there is none
         index = -1
-    at: int = index + extent if is_backward(index, f"the index {index}") else index
+    at: Extent = index + extent if is_backward(index, f"the index {index}") else index
     require(0, at * uses, "index", reason)
     require(0, (extent - 1 - at) * uses, "index", reason)
     return at
 
 
-def in_range(indices: Array | NDArray, axis: int, extent: int, picked: Shape) -> Tensor | NDArray:
+def in_range(
+    indices: Array | NDArray, axis: int, extent: Extent, picked: Shape
+) -> Tensor | NDArray:
     """The indices as int64 from 0 on, with a check now if they are known and else at the call."""
     uses = math.prod(n for n in picked if varies(n) or n == 0)
     if isinstance(indices, np.ndarray) and varies(extent):
@@ -48,7 +50,7 @@ def in_range(indices: Array | NDArray, axis: int, extent: int, picked: Shape) ->
                 position(int(index), axis, extent, uses)
         return _from_start(snapshot(known), extent) if (known < 0).any() else known
     if isinstance(indices, np.ndarray):
-        known = indices.astype(INT64)
+        known, extent = indices.astype(INT64), fixed(extent)
         outside = known[(known < -extent) | (known >= extent)]
         if outside.size:
             raise InvalidIndex(located(f"index {outside[0]}{out_of_bounds(axis, extent)}"))
@@ -61,7 +63,7 @@ def in_range(indices: Array | NDArray, axis: int, extent: int, picked: Shape) ->
     return _from_start(x, extent)
 
 
-def _from_start(x: Tensor, extent: int) -> Tensor:
+def _from_start(x: Tensor, extent: Extent) -> Tensor:
     return apply("where", apply("less", x, 0), apply("add", x, extent), x)
 
 

@@ -26,9 +26,9 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.functions.formulas import apply, widen
 from eggtile.ir import build
-from eggtile.ir.dims import large
 from eggtile.ir.dtypes import BOOL, kind
 from eggtile.ir.indexmap import IndexMap, Shape, index_map
+from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
 
 
@@ -51,10 +51,12 @@ def _label_map(shape: Shape, labels: Sequence[Hashable], order: Sequence[Hashabl
     return index_map([extents.get(label, 1) for label in order], [0] * len(shape), steps)
 
 
-def _extents(values: Sequence[Tensor], labels: Sequence[Sequence[Hashable]]) -> dict[Hashable, int]:
-    extents: dict[Hashable, int] = {}
+def _extents(
+    values: Sequence[Tensor], labels: Sequence[Sequence[Hashable]]
+) -> dict[Hashable, Extent]:
+    extents: dict[Hashable, Extent] = {}
     for value, own in zip(values, labels, strict=True):
-        seen: dict[Hashable, int] = {}
+        seen: dict[Hashable, Extent] = {}
         for label, n in zip(own, value.shape, strict=True):
             if extents.get(label, 1) == 1:
                 extents[label] = n
@@ -88,7 +90,7 @@ def contract(
         involved = {k for i in pair for k in terms[i].labels}
         size = math.prod(extents[k] for k in involved & needed(*pair))
         growth = size - sum(terms[i].value.size for i in pair)
-        return large(growth), large(math.prod(extents[k] for k in involved))
+        return typical(growth), typical(math.prod(extents[k] for k in involved))
 
     if len(terms) > 2 or any({*term.labels} - needed(i) for i, term in enumerate(terms)):
         terms = [_Term(widen(term.value), term.labels) for term in terms]  # no partial sum rounds
@@ -110,7 +112,7 @@ def _summed(term: _Term, needed: Collection[Hashable]) -> _Term:
 
 
 def _product(
-    a: _Term, b: _Term, needed: Collection[Hashable], extents: dict[Hashable, int]
+    a: _Term, b: _Term, needed: Collection[Hashable], extents: dict[Hashable, Extent]
 ) -> _Term:
     inner = [k for k in a.labels if k in b.labels and k not in needed]
     batch = [k for k in a.labels if k in b.labels and k in needed]

@@ -27,7 +27,6 @@ from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, INT64, DType, kind
 from eggtile.ir.ops import REDUCTIONS, identity
-from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 _ON_BOOLS = {
@@ -197,7 +196,7 @@ def _position(function: str) -> Callable[..., Array]:
         found = apply("equal", x, build.reduce(function, x, axes))
         if kind(x.dtype) == "f":
             found = apply("bitwise_or", found, is_nan(x))
-        narrow = varies(count) or count < 2**31
+        narrow = not isinstance(count, int) or count < 2**31
         index = positions(count, f"finding the {function}") if narrow else build.iota(count)
         index = build.reshape(index, shape)
         first = build.reduce("minimum", apply("where", found, index, count), axes)

@@ -111,7 +111,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if kind(indices.dtype) == "f":
         raise InvalidType(located(f"np.bincount counts integers, not {indices.dtype}"))
     (length,) = new_shape(minlength)
-    if not is_traced(x) and not varies(length):
+    if not is_traced(x) and isinstance(length, int):
         length = len(np.bincount(x, minlength=length))
     if length == 0 and indices.size != 0:
         raise Unsupported(

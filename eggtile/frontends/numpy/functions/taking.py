@@ -79,7 +79,7 @@ def along_axis(a: Array, indices: Any, axis: int) -> tuple[Any, ...]:
         raise InvalidValue(located(f"indices of shape {indices.shape} do not fit {a.shape}"))
     index: list[Any] = []
     for i, n in enumerate(a._shape):
-        every = new_array(build.iota(n)) if varies(n) else np.arange(n)
+        every = np.arange(n) if isinstance(n, int) else new_array(build.iota(n))
         index.append(every.reshape([n if j == i else 1 for j in range(a.ndim)]))
     index[axis] = indices
     return tuple(index)

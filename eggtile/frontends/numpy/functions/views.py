@@ -25,10 +25,10 @@ from eggtile.frontends.numpy.arrays.operands import (
     specimen,
     static,
 )
-from eggtile.frontends.requirements import assume, at_most, require
+from eggtile.frontends.requirements import assume, require
 from eggtile.ir import build
 from eggtile.ir.indexmap import Shape, broadcast_map, index_map, slice_map, transpose_map
-from eggtile.ir.sized import varies
+from eggtile.ir.sized import Extent, provably, varies
 
 
 def _read_only(what: str) -> Refusal:
@@ -215,7 +215,7 @@ def diagonal(a: Array, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array
     offsets = [0] * a.ndim
     offsets[column if offset > 0 else row] = abs(operator.index(offset))
     count = smaller(a._shape[row] - offsets[row], a._shape[column] - offsets[column], "a diagonal")
-    count = 0 if at_most(count, 0) else count
+    count = 0 if provably(count, 0) else count
     assume(0, count, f"diagonal {offset}", empties=True)
     shape = (*(n for i, n in enumerate(a._shape) if i not in (row, column)), count)
     groups = [*([i] for i in range(a.ndim) if i not in (row, column)), [row, column]]
@@ -264,8 +264,9 @@ def _sections(value: Any) -> int:
     return count
 
 
-def _pieces(a: Array, axis: int, lengths: Sequence[int]) -> list[Array]:
-    shape, starts, pieces = list(a._shape), [0] * a.ndim, []
+def _pieces(a: Array, axis: int, lengths: Sequence[Extent]) -> list[Array]:
+    shape, pieces = list(a._shape), []
+    starts: list[Extent] = [0] * a.ndim
     for shape[axis] in lengths:
         pieces.append(Array(a._place.view(slice_map(shape, starts, [1] * a.ndim))))
         starts[axis] += shape[axis]

@@ -31,6 +31,7 @@ from eggtile.frontends.numpy.outside.trees import fields, is_record
 from eggtile.frontends.numpy.outside.world import World
 from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.limits import MAX_NESTING, too_deep
+from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
 
 
@@ -259,7 +260,7 @@ class _ArrayNames:
         """An output, whose axes lie in NumPy's order where tracing knows that."""
         value, strides = place.read(), place.strides
         if self._on_host and strides and not place.is_dense and not place.layout_varies:
-            order = sorted(range(value.rank), key=lambda axis: -strides[axis])
+            order = sorted(range(value.rank), key=lambda axis: -dim_of(strides[axis]))
             if (ordered := place.view(transpose_map(value.shape, order))).is_dense:
                 return f"{self._output(ordered.read())}.transpose({np.argsort(order).tolist()})"
         return self._output(value)

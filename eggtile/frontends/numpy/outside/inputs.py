@@ -24,6 +24,7 @@ from eggtile.frontends.numpy.outside.script import Script, Variable
 from eggtile.ir import build
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import transpose_map
+from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
 
 _COPIED_BYTES = 16 << 20  # a larger pinned array is lent read-only, which a few libraries dislike
@@ -110,7 +111,7 @@ class Inputs:
         assert layout is not None
         shape = layout.shape
         if self._varying and variable.argument and not scalar:
-            shape = self._varying.shape(variable.label, shape)
+            shape = self._varying.shape(variable.label, all_fixed(shape))
         x = build.input_(
             self._name(variable, layout), layout.in_memory(shape), supported(layout.dtype)
         )

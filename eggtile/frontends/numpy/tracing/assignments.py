@@ -14,6 +14,7 @@ from eggtile.errors import written_at
 from eggtile.frontends.numpy.arrays.memory import ASSIGNED
 from eggtile.ir import build
 from eggtile.ir.graph import postorder
+from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor, Update
 
 Box: TypeAlias = tuple[range, ...]
@@ -44,7 +45,7 @@ def _on(t: Tensor, *args: Tensor) -> Tensor:
 
 def _written(t: Tensor) -> Box:
     assert isinstance(t.op, Update)
-    places = zip(t.op.starts, t.op.steps, t.args[1].shape, strict=True)
+    places = zip(all_fixed(t.op.starts), t.op.steps, all_fixed(t.args[1].shape), strict=True)
     return tuple(range(start, start + step * (n - 1) + 1, step) for start, step, n in places)
 
 
@@ -54,7 +55,7 @@ def _apart(a: Box, b: Box) -> bool:
 
 def _without_hidden(old: Tensor, new: Tensor, inner: set[Tensor]) -> Tensor:
     """The end of a chain, without the assignments and the base that later ones hide."""
-    left: list[Box] = [tuple(map(range, old.shape))]
+    left: list[Box] = [tuple(map(range, all_fixed(old.shape)))]
     chain: list[Tensor] = []
     t = new
     while left and len(left) <= _MOST_BOXES and _is_assignment(old) and (not chain or old in inner):

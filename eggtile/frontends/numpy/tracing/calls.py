@@ -26,6 +26,7 @@ from eggtile.ir.dims import names as names_in
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
+from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Size, Tensor, View
 
 Form = Literal["single", "tuple", "mapping"]
@@ -188,7 +189,7 @@ def _check_dimensions(graph: Graph) -> None:
     for t in graph.tensors:
         extents = [t.op.extent] if isinstance(t.op, Size) else [*t.shape]
         extents += t.op.map.offsets if isinstance(t.op, View) else ()
-        if t.varies and (others := set().union(*map(names_in, extents)) - own):
+        if t.varies and (others := set().union(*map(names_in, map(dim_of, extents))) - own):
             raise Unsupported(
                 located(
                     f"the function uses the dimension {min(others)} at {t.line}, which none of "

@@ -13,12 +13,13 @@ from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.numpy.arrays.operands import new_array, read, supported
 from eggtile.frontends.numpy.arrays.refusals import reported
-from eggtile.frontends.requirements import at_most, distinct, gathering
+from eggtile.frontends.requirements import distinct, gathering
 from eggtile.ir import build
 from eggtile.ir.binding import sources
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
+from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Input, Tensor
 
 _BIRTHS: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
@@ -43,7 +44,7 @@ def _input(name: object, shape: Any, dtype: Any) -> Tensor:
     single = isinstance(shape, str | Array) or not hasattr(shape, "__iter__")
     given = [shape] if single else shape
     extents = [parse(n) if isinstance(n, str) else extent(n) for n in given]
-    if any(at_most(n, -1) for n in extents):
+    if any(provably(n, -1) for n in extents):
         raise InvalidValue(located(f"the shape of {name!r}, {shape}, has a negative extent"))
     return build.input_(name, cast(Shape, tuple(extents)), supported(dtype))
 

@@ -15,6 +15,7 @@ from eggtile.ir.dims import evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
+from eggtile.ir.sized import all_fixed
 
 _OVERLAP_EFFORT: Any = 10_000  # deciding whether two strided arrays overlap is NP-complete
 _REMEMBERED = 1024  # shapes, when axes vary
@@ -86,7 +87,7 @@ class TracedFunction:
 
         @functools.lru_cache(_REMEMBERED)
         def holds(shapes: tuple[Shape, ...]) -> bool:
-            sizes = bind(declared, dict(zip(names, shapes, strict=True)))
+            sizes = bind(declared, dict(zip(names, map(all_fixed, shapes), strict=True)))
             return all(evaluate(need.margin, sizes) >= 0 for need in requirements)
 
         return holds

@@ -13,8 +13,8 @@ from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.onnx.agreement import aligned
 from eggtile.frontends.onnx.known import filled, number, positions
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once, wide
-from eggtile.frontends.requirements import at_most
 from eggtile.ir.dtypes import BOOL, FLOAT16, FLOAT32, HALVES
+from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Cast, Map, Reduce, Tensor
 
 
@@ -72,7 +72,7 @@ def prelu(x: Any, slope: Any, *, opset: int) -> Any:
 
 def _softmax(x: Any, axes: tuple[int, ...]) -> Any:
     """In the dtype of `x`, as the standard defines it, unless the sum could overflow there."""
-    fits = at_most(math.prod(x._shape[a] for a in axes), int(np.finfo(FLOAT16).max))
+    fits = provably(math.prod(x._shape[a] for a in axes), int(np.finfo(FLOAT16).max))
     return formulas.softmax(x if fits or x.dtype != FLOAT16 else wide(x), axes)
 
 

@@ -11,7 +11,7 @@ from eggtile.frontends.layers.convolution import convolve, convolve_transposed
 from eggtile.frontends.onnx.agreement import conformed
 from eggtile.frontends.onnx.known import filled, numbers, sizes
 from eggtile.frontends.onnx.table import cast, operator, wide
-from eggtile.frontends.requirements import at_most
+from eggtile.ir.sized import provably
 
 Ints = Sequence[int] | None
 
@@ -44,7 +44,7 @@ def placement(
     elif auto_pad.startswith("SAME"):
         axes = zip(space, kernel, strides, dilations, strict=True)
         totals = [((n + s - 1) // s - 1) * s + (k - 1) * d + 1 - n for n, k, s, d in axes]
-        pairs = [_halves(0 if at_most(n, 0) else n, auto_pad == "SAME_UPPER") for n in totals]
+        pairs = [_halves(0 if provably(n, 0) else n, auto_pad == "SAME_UPPER") for n in totals]
     return {"strides": strides, "pads": pairs, "dilations": dilations}
 
 
@@ -93,7 +93,7 @@ def conv_transpose(
         whole = [(n - 1) * s + (k - 1) * d + 1 + extra for n, k, s, d, extra in axes]
         spare = [a - b for a, b in zip(whole, wanted, strict=True)]
         upper = auto_pad == "SAME_UPPER"
-        placed["pads"] = [(0, n) if at_most(n, 0) else _halves(n, upper) for n in spare]
+        placed["pads"] = [(0, n) if provably(n, 0) else _halves(n, upper) for n in spare]
     y = convolve_transposed(wide(x), wide(w), groups=group, output_padding=more, **placed)
     return cast(_biased(y, bias), x.dtype)
 

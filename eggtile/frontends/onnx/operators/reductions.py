@@ -12,9 +12,10 @@ from eggtile.frontends.onnx.known import filled, number, numbers, of_size, posit
 from eggtile.frontends.onnx.operators.arithmetic import divide
 from eggtile.frontends.onnx.operators.shapes import along
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once
-from eggtile.frontends.requirements import at_most, require
+from eggtile.frontends.requirements import require
 from eggtile.ir.dtypes import BOOL, INT64, kind
 from eggtile.ir.ops import identity
+from eggtile.ir.sized import provably
 
 Axes = tuple[int, ...]
 _ROUNDS = 16  # TopK finds up to this many one at a time, and more by ranking every element
@@ -26,7 +27,7 @@ def total(x: Any, axes: Axes) -> Any:
 
 def _start(function: str, x: Any) -> dict[str, Any]:
     """What NumPy needs to reduce no elements, if there could be none."""
-    return {} if at_most(1, math.prod(x._shape)) else {"initial": identity(function, x.dtype)}
+    return {} if provably(1, math.prod(x._shape)) else {"initial": identity(function, x.dtype)}
 
 
 def _largest(x: Any, axes: Axes) -> Any:

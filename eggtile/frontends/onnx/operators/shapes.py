@@ -17,9 +17,10 @@ from eggtile.frontends.onnx.agreement import (
 from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.known import filled, numbers, of_size, of_sizes, positions, sizes
 from eggtile.frontends.onnx.table import cast, operator, wide
-from eggtile.frontends.requirements import assume, at_most, require
+from eggtile.frontends.requirements import assume, require
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT64, kind
+from eggtile.ir.sized import provably
 
 _ENDLESS = 2**31 - 1  # exporters write this or more for "to the end"
 
@@ -202,7 +203,7 @@ def pad(
     pairs = [[0, 0] for _ in range(x.ndim)]
     for axis, *ends in zip(chosen, widths[: len(chosen)], widths[len(chosen) :], strict=True):
         low, high = (-n if isinstance(n, int) and n < 0 else 0 for n in ends)
-        if mode == "constant" and at_most(n := x._shape[axis], low + high):  # nothing is left
+        if mode == "constant" and provably(n := x._shape[axis], low + high):  # nothing is left
             x, pairs[axis] = along(x, axis, slice(0)), [0, n + sum(ends)]
         else:
             x = along(x, axis, slice(low, -high or None)) if low or high else x
