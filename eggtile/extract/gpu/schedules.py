@@ -22,6 +22,7 @@ import numpy as np
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Span
 from eggtile.ir.dtypes import NDArray
+from eggtile.ir.indexmap import magnitude
 from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import Extent, most, typical, varies
 
@@ -65,7 +66,10 @@ class Schedules:
     def room(self, span: Span) -> Amount:
         """The same, at the greatest sizes."""
         width = span.hi - span.lo + 1
-        return self.length(span) + (widest(width) - max(1, typical(width)) if varies(width) else 0)
+        if not varies(width, span.scale):
+            return self.length(span)
+        sweep = most(magnitude(span.scale)) * (self[span.loop] - 1) if span.loop else 0
+        return sweep + max(1, widest(width))
 
     def tiles(self, loops: Mapping[int, Extent]) -> Amount:
         """In the grid."""

@@ -61,6 +61,19 @@ def test_vectors_need_alignment_at_every_size(columns, vectors):
     assert "ll * " in source  # and offsets with no bound have 64 bits
 
 
+def test_a_tile_of_flattened_rows_has_room_for_the_longest():
+    def fn(x):
+        e = np.exp(x.reshape(-1)).reshape(x.shape)
+        return e / e.sum(-1, keepdims=True)
+
+    assumed = Assumptions({"m": 192, "n": 16}, {"m": (0, math.inf), "n": (0, 512)})
+    options = Options("cuda-sm90", schedule={1: {"tile": (4, 16)}})
+    run = named.Emulation(fn, [(("m", "n"), "float32")], assumed, options)
+    for n in (16, 512):
+        x = integers(5, n)
+        np.testing.assert_allclose(run({"m": 5, "n": n}, x)[0], fn(x), 1e-5)
+
+
 def test_a_program_runs_on_both_sides_of_its_variants_limits(gpu):
     x = et.tensor("x", ("n", 64))
     program = et.optimize(x - x.sum(0), "cuda" if gpu else "cuda-sm90")
