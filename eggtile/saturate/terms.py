@@ -32,7 +32,7 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
-from eggtile.ir.sized import typical, varies
+from eggtile.ir.sized import provably, typical, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import CUSTOM_OP_PREFIX, MACHINE_FACTS
@@ -192,7 +192,7 @@ class Terms:
                 return build.view(x, self._maps.get(number))
             case "Reshape", number, x:
                 return build.reshape(x, self._shapes.get(number))
-            case "Update", number, base, value if _fits(self.slices.get(number), base, value):
+            case "Update", number, base, value if self._fits(self.slices.get(number), base, value):
                 where = self.slices.get(number)
                 return build.update(base, value, where.starts, where.steps)
             case "Take", axes, source, indices if self._indexes(indices, source, axes):
@@ -224,11 +224,21 @@ class Terms:
         for t in self.tensors.values:
             if isinstance(t.op, ir.Gather | ir.Scatter):
                 indexed, used = t.args[:2]
-                if self.oldest.get(used, used) is indices and typical(
-                    indexed.shape[t.op.axis]
-                ) <= typical(extent):
+                same = self.oldest.get(used, used) is indices
+                if same and provably(indexed.shape[t.op.axis], extent):
                     return True
         return False
+
+    def _fits(self, where: ir.Update, base: Tensor, value: Tensor) -> bool:
+        """Whether `value` can be written into this slice of `base`, at every size."""
+        if base.dtype != value.dtype or not base.rank == value.rank == len(where.starts):
+            return False
+        spans = zip(where.starts, where.steps, value.shape, base.shape, strict=True)
+        if all(provably(start + step * (n - 1), extent - 1) for start, step, n, extent in spans):
+            return True
+        # The program's own slices may rest on requirements, which each call is held to.
+        same = (t for t in self.tensors.values if t.op == where and t.shape == base.shape)
+        return any(t.args[1].shape == value.shape for t in same)
 
     def _type(self, t: Tensor) -> int:
         """The number of its type, whose facts are stated when it is first met."""
@@ -330,15 +340,3 @@ def _folded(t: Tensor) -> Tensor:
     if t.args and all(isinstance(a.op, ir.Scalar) for a in t.args):
         return build.constant(evaluate([t], {})[0])
     return t
-
-
-def _fits(where: ir.Update, base: Tensor, value: Tensor) -> bool:
-    """Whether `value` can be written into this slice of `base`."""
-    spans = zip(where.starts, where.steps, value.shape, base.shape, strict=False)
-    return (
-        base.dtype == value.dtype
-        and base.rank == value.rank == len(where.starts)
-        and all(
-            typical(start + step * (n - 1)) < typical(extent) for start, step, n, extent in spans
-        )
-    )

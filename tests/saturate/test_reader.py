@@ -255,3 +255,25 @@ def test_a_tiling_rule_for_a_gpu(compile_with):
     expr = np.exp(et.tensor("x", (1 << 20,)))
     (kernel,) = compile_with(expr, text, target="cuda-sm90", disable="thread-block").kernels
     assert "r" in kernel.rules and "64 threads" in kernel.schedule
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        f"(rule ((Take k a i) (Sin b)) ((Take k b i)) {FAST})",
+        f"(rule ((Update s a v) (Sin b)) ((Update s b v)) {FAST})",
+    ],
+)
+def test_a_named_axis_is_not_as_long_as_another_of_the_same_typical_size(compile_with, rule):
+    a, b = np.exp(et.tensor("a", ("m",))), et.tensor("b", ("n",))
+    picked = a[et.tensor("i", (5,), "int64")]
+    a[:2] = 1
+    with pytest.raises(et.Error, match="ill-typed"):
+        compile_with((picked, a, np.sin(b)), rule, math="fast")
+
+
+def test_a_slice_that_only_a_requirement_keeps_in_range_can_be_rewritten(compile_with):
+    a, b = np.exp(et.tensor("a", ("m",))), et.tensor("b", ("n",))
+    a[: b.shape[0]] = np.log(np.exp(b))
+    program = compile_with(a, LOG_EXP, math="fast")
+    assert program(a=np.zeros(3, "f"), b=np.float32([500, 600])).tolist() == [500, 600, 1]
