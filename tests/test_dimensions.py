@@ -136,6 +136,23 @@ def test_an_awkward_read(fn):
     check_random_schedule(Case("awkward", fn, {"x": ("m", "n"), "y": ("m", "n")}), 0)
 
 
+@pytest.mark.parametrize("way", ["at once", "through a function", "after a write"])
+def test_a_step_whose_sign_depends_on_the_sizes(way):
+    def fn(a, b):
+        joined = np.concatenate([a, b])
+        windows = np.lib.stride_tricks.sliding_window_view(joined, 10)
+        square = windows.reshape(4, -1, 10)[:, 0, ::-3]
+        diagonal = (np.abs(square) if way == "through a function" else square).diagonal()
+        if way == "after a write":
+            joined[7] = 50
+        return diagonal + 1  # whose step is n - 3
+
+    program = et.optimize(fn(et.tensor("a", (9,)), et.tensor("b", ("4 * n",))))
+    for n in (1, 2, 3, 5):
+        a, b = np.arange(100, 109, dtype="float32"), np.arange(4 * n, dtype="float32")
+        np.testing.assert_array_equal(program(a=a, b=b), fn(a, b))
+
+
 @pytest.fixture(scope="module")
 def rows():
     return et.optimize(softmax(et.tensor("x", ("m", "n"))))

@@ -12,7 +12,7 @@ from typing import NamedTuple, TypeAlias
 from eggtile.extract.schedule import Span, Stage
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import ZERO, Affine, combine, digit
-from eggtile.ir.indexmap import Shape, is_backward, magnitude, reshape_groups, row_major
+from eggtile.ir.indexmap import Shape, is_backward, magnitude, may_turn, reshape_groups, row_major
 from eggtile.ir.regions import loop_of
 from eggtile.ir.sized import Extent, most, provably, typical
 from eggtile.ir.tensor import Tensor
@@ -41,8 +41,8 @@ def broadcast_index(index: Index, result: Shape, operand: Shape) -> Index:
 def view_index(t: Tensor, index: Index, ranges: Ranges) -> Index:
     """Where an element of a view or reshape lies in its operand."""
     if isinstance(t.op, ir.View):
-        rows = zip(t.op.map.steps, t.op.map.offsets, strict=True)
-        return tuple([combine(zip(index, row, strict=True), offset) for row, offset in rows])
+        axes = zip(t.op.map.steps, t.op.map.offsets, t.args[0].shape, strict=True)
+        return tuple([_along_axis(index, *axis) for axis in axes])
     shape = t.args[0].shape
     result = [ZERO] * len(shape)
     for old, new in reshape_groups(shape, t.shape):
@@ -54,6 +54,19 @@ def view_index(t: Tensor, index: Index, ranges: Ranges) -> Index:
         for a, stride in zip(old, row_major([shape[a] for a in old]), strict=True):
             result[a] = digit(flat, stride, 0 if a == old[0] else shape[a])
     return tuple(result)
+
+
+def _along_axis(index: Index, steps: Sequence[Extent], offset: Extent, extent: Extent) -> Affine:
+    """The index along one axis of a view's operand."""
+    total = combine(zip(index, steps, strict=True), offset)
+    for atom, c in total.terms:
+        if not isinstance(c, int):
+            parts = zip(index, steps, strict=True)
+            if may_turn([step * k for i, step in parts for a, k in i.terms if a == atom]):
+                # `Affine.bounds` needs each sign. A remainder changes no index that is in range,
+                # and its bounds take in the whole axis.
+                return digit(total, 1, extent + 1)
+    return total
 
 
 def nesting(index: Affine) -> int:

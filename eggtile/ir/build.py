@@ -1,7 +1,8 @@
 """Constructors of tensors: the type rules, and the normal forms that later stages rely on.
 
 Broadcasting is implicit, and promotion is not. No operation has an empty operand, a view of a
-view is one view, and whatever would do nothing returns its operand.
+view is one view unless a step could then change its sign, and whatever would do nothing returns its
+operand.
 """
 
 import itertools
@@ -150,7 +151,7 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 
 
 def view(x: Tensor, map: IndexMap) -> Tensor:
-    if isinstance(x.op, ir.View):
+    if isinstance(x.op, ir.View) and map.may_follow(x.op.map):
         map, x = map.after(x.op.map), x.args[0]
     if map == identity_map(x.shape):
         return x

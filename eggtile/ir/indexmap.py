@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import TypeAlias
 
-from eggtile.ir.sized import Extent, provably, typical
+from eggtile.ir.sized import Extent, provably, typical, varies
 
 Shape: TypeAlias = tuple[Extent, ...]
 FixedShape: TypeAlias = tuple[int, ...]  # with no named dimension, as that of an array at hand
@@ -34,6 +35,16 @@ class IndexMap:
             for row in inner.steps
         ]
         return index_map(self.shape, offsets, steps)
+
+    def may_follow(self, inner: "IndexMap") -> bool:
+        """Whether `after` gives steps that each keep to one direction."""
+        if not varies(*chain(*self.steps, *inner.steps)):
+            return True
+        return not any(
+            may_turn([s * mine[b] for s, mine in zip(row, self.steps, strict=True)])
+            for row in inner.steps
+            for b in range(len(self.shape))
+        )
 
     def is_reshape(self, operand: Shape) -> bool:
         """Whether the result holds all the operand's elements, in their order."""
@@ -67,7 +78,15 @@ class IndexMap:
 
 
 def is_backward(step: Extent) -> bool:
+    """A named step is made of extents, and so has one sign wherever there is an element. Only a
+    sum of steps may not, and whatever adds them asks `may_turn`."""
     return typical(step) < 0
+
+
+def may_turn(steps: Sequence[Extent]) -> bool:
+    """Whether the sign of their sum depends on the sizes, as that of a diagonal's n - 3 does."""
+    opposed = len({is_backward(step) for step in steps if step}) > 1
+    return opposed and not provably(0, magnitude(sum(steps)))
 
 
 def magnitude(step: Extent) -> Extent:

@@ -211,7 +211,7 @@ class ArrayPlace:
         """The path with one more step. Like steps are merged, and each does something."""
         path = self.path
         match path[-1:], step:
-            case [IndexMap() as inner], IndexMap() as outer:
+            case [IndexMap() as inner], IndexMap() as outer if outer.may_follow(inner):
                 path, step = path[:-1], outer.after(inner)
             case [tuple()], tuple():
                 path = path[:-1]
