@@ -1,7 +1,8 @@
 """Extraction: choosing, by predicted time, among all that the rules have offered.
 
-It happens twice. `algebra.py` picks one graph from the equal forms in the algebra's e-graph. The
-rest picks one `Plan` (`schedule.py`) from the goals and offers in the second e-graph:
+It happens twice. `algebra.py` picks one graph from the equal forms in the algebra's e-graph, by
+`form_prices.py` and within what `accuracy/` allows. The rest picks one `Plan` (`schedule.py`) from
+the goals and offers in the second e-graph:
 
     plan.py      the kernels in full, in launch order, and where their results go
     search.py    which tensors are stored in memory, and so where kernels begin and end

@@ -35,7 +35,7 @@ _COPIES = {"async": "cp.async", "tensor": "TMA"}
 _OPERANDS: dict[Reading, str] = {
     InPlace: "read in place",
     Pack: "packed in panels",
-    Prepack: "packed when compiled",
+    Prepack: "packed when loaded",
 }
 
 

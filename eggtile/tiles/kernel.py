@@ -149,4 +149,8 @@ def _scaled(index: Expr, step: Extent) -> Expr:
 
 
 def label(stage: Stage) -> str:
-    return "peak" if stage.kind == "peak" else (stage.scatter or stage.tensor).name
+    if stage.scatter:
+        return stage.scatter.name
+    if stage.kind == "peak":
+        return "peak"
+    return "results" if len(stage.values) > 1 else stage.tensor.name

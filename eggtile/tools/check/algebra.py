@@ -21,7 +21,7 @@ from eggtile.tools.check.judge import Counterexample, Judge
 from eggtile.tools.check.limits import limited
 from eggtile.tools.check.patterns import RuleIndex, is_of_language
 from eggtile.tools.check.programs import stock
-from eggtile.tools.check.search import Candidate, CandidateSearch, numbers, plain_options, work
+from eggtile.tools.check.search import MatchedProgram, CandidateSearch, numbers, plain_options, work
 from eggtile.tools.check.values import Sampler, leaves
 from eggtile.tools.check.verdict import Verdict, counted, shown, spell, typed
 
@@ -75,7 +75,7 @@ class AlgebraChecker:
         self, rule: Command, search: CandidateSearch
     ) -> Iterator[tuple[ProbeResult, Options]]:
         needs = self.index.needs(rule)
-        batches: dict[Hashable, list[Candidate]] = defaultdict(list)
+        batches: dict[Hashable, list[MatchedProgram]] = defaultdict(list)
         # Each of the user's rules that it rests on is another way for it to be false.
         users = sum(not other.built_in for other in needs)
         count = self.cases * min(4, 1 + users // 2)
@@ -153,7 +153,7 @@ class AlgebraChecker:
         return Verdict(rule, "false", lines)
 
 
-def _batch_size(candidate: Candidate) -> int:
+def _batch_size(candidate: MatchedProgram) -> int:
     """Unconnected terms would match across the programs of one e-graph, in every combination."""
     if len(candidate.roots) < 2:
         return _BATCH

@@ -1,6 +1,6 @@
 """Searching for programs, targets and classes in which a rule's guards hold.
 
-It takes a rule and gives `Candidate`s. The search is a hill climb over named random choices, of
+It takes a rule and gives `MatchedProgram`s. The search is a hill climb over named random choices, of
 extents, dtypes, functions and the machine, and `guards` says how far each try is from the goal.
 """
 
@@ -39,7 +39,7 @@ _STEPS = 300  # that one search may take
 _PATIENCE = 60_000  # terms that may be built, in vain, before the first program is found
 
 
-class Candidate(NamedTuple):
+class MatchedProgram(NamedTuple):
     roots: list[Tensor]
     options: Options  # one object for each target, count of threads and class
 
@@ -89,7 +89,7 @@ class CandidateSearch:
         self.too_large = False  # whether guards have held only of arrays past the limit
         self.hard_won: dict[Hashable, int] = {}  # the choices that ended the last long search
 
-    def candidates(self, count: int) -> Iterator[Candidate]:
+    def candidates(self, count: int) -> Iterator[MatchedProgram]:
         """So many, unless they take long to find, or to evaluate."""
         effort = 500 * count  # terms that may yet be built
         elements = count * 2**18  # of work that may yet be handed out
@@ -106,7 +106,7 @@ class CandidateSearch:
                     least_effort = 0
                     yield found
 
-    def _climb(self, pattern: Pattern) -> tuple[Candidate | None, int]:
+    def _climb(self, pattern: Pattern) -> tuple[MatchedProgram | None, int]:
         """Draw a few choices again at a time, and keep them unless that is worse.
 
         It gives the candidate, if it reached one, and the number of steps that it took.
@@ -134,7 +134,7 @@ class CandidateSearch:
             if not distance:
                 if step > 40:
                     self.hard_won = self.pick.made
-                return Candidate(instance.roots, options), step
+                return MatchedProgram(instance.roots, options), step
             if distance <= best:
                 best, kept = distance, self.pick.made
         return None, _STEPS
