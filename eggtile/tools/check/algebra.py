@@ -21,7 +21,7 @@ from eggtile.tools.check.judge import Counterexample, Judge
 from eggtile.tools.check.limits import limited
 from eggtile.tools.check.patterns import RuleIndex, is_of_language
 from eggtile.tools.check.programs import stock
-from eggtile.tools.check.search import MatchedProgram, CandidateSearch, numbers, plain_options, work
+from eggtile.tools.check.search import CandidateSearch, MatchedProgram, numbers, plain_options, work
 from eggtile.tools.check.values import Sampler, leaves
 from eggtile.tools.check.verdict import Verdict, counted, shown, spell, typed
 

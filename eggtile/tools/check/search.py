@@ -1,7 +1,7 @@
 """Searching for programs, targets and classes in which a rule's guards hold.
 
-It takes a rule and gives `MatchedProgram`s. The search is a hill climb over named random choices, of
-extents, dtypes, functions and the machine, and `guards` says how far each try is from the goal.
+It takes a rule and gives `MatchedProgram`s. The search is a hill climb over named random choices,
+of extents, dtypes, functions and the machine, and `guards` says how far each try is from the goal.
 """
 
 import functools
