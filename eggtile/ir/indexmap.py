@@ -80,7 +80,7 @@ class IndexMap:
 def is_backward(step: Extent) -> bool:
     """A named step is made of extents, and so has one sign wherever there is an element. Only a
     sum of steps may not, and whatever adds them asks `may_turn`."""
-    return typical(step) < 0
+    return (step if type(step) is int else typical(step)) < 0
 
 
 def may_turn(steps: Sequence[Extent]) -> bool:

@@ -98,17 +98,20 @@ class Sized:
         return Sized, (self.dim, self.assumptions)
 
 
+_NAMED = frozenset((Dim, Sized))
+
+
 def dim_of(n: Extent) -> Polynomial:
     return n.dim if isinstance(n, Sized) else n
 
 
 def varies(*numbers: object) -> bool:
-    return any(isinstance(n, Sized | Dim) for n in numbers)
+    return not _NAMED.isdisjoint(map(type, numbers))
 
 
 def typical(n: Extent) -> int:
     """Its value at the variant's typical sizes, or at large ones if there is no variant yet."""
-    if isinstance(n, int):
+    if type(n) is int:
         return n
     return n._typical if isinstance(n, Sized) else dims.large(n)
 
@@ -116,7 +119,7 @@ def typical(n: Extent) -> int:
 def provably(low: Extent, high: Extent) -> bool:
     """Whether low <= high at every size that the variant is for."""
     gap = high - low
-    return gap >= 0 if isinstance(gap, int) else dims.least(dim_of(gap), _bounds(gap)) >= 0
+    return gap >= 0 if type(gap) is int else dims.least(dim_of(gap), _bounds(gap)) >= 0
 
 
 def most(n: Extent) -> Any:

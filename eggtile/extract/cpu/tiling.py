@@ -36,7 +36,7 @@ class Tiling:
                 self.trips[loop] = np.ceil(extent / self.step[loop])
         self.tiles = math.prod(trips for loop, trips in self.trips.items() if loop != STREAM)
         self.blocks = self.trips.get(STREAM, 1)  # of the stream
-        self._known: dict[tuple[int, ...], Amount] = {}
+        self._known: dict[tuple[Extent, ...], Amount] = {}
 
     def steps_at(self, index: int) -> tuple[int, ...]:
         """Each loop's step, in the tiling at this flat index."""
@@ -66,11 +66,12 @@ class Tiling:
 
     def _count(self, span: Span, width: int) -> Amount:
         """`mean`, or with a width of 0, `full`."""
-        loop, scale, halo = span.loop, abs(typical(span.scale)), typical(span.hi - span.lo)
+        loop, halo = span.loop, span.hi - span.lo
         if not loop:
-            return halo // (width or 1) + 1
-        key = (loop, scale, halo, width)
+            return typical(halo) // (width or 1) + 1
+        key = (loop, span.scale, halo, width)
         if key not in self._known:
+            scale, halo = abs(typical(span.scale)), typical(halo)
             step, trips = self.step[loop], self.trips[loop]
             count = (scale * (step - 1) + halo) // (width or 1) + 1
             if width:
