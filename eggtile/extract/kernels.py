@@ -165,7 +165,8 @@ class KernelSearch:
             with suppress(Infeasible):
                 yield self._prices(partial(derive, *chooser.nodes(grids), stream, rounded))
             if not in_stream(region):
-                streams += sorted(chooser.extents.difference(streams), key=typical)
+                new = chooser.extents.difference(streams)
+                streams += sorted(new, key=lambda extent: (typical(extent), str(extent)))
 
     def _prices(self, body: Derive) -> Iterator[Candidate]:
         with suppress(Infeasible):
