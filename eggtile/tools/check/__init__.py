@@ -2,12 +2,11 @@
 
 A rule of the algebra is checked in three steps, which `algebra` drives:
 
-1. Find programs that it matches. `patterns` works out what terms and guards it needs, `instances`
-   gives those shapes and dtypes by `choices`, and `search` varies them until `guards` finds that
-   all hold. Failing that, there are the stock `programs`.
-2. Let the engine apply it, within `limits`. Each pair of terms that it would equate is a *claim*.
-3. `judge` each claim on sample `values`: by a `semantics` that suits the rule's class, and for
-   `reorder` by its `accuracy` too.
+1. Find programs that it matches. `instances` gives the terms of its pattern shapes and dtypes by
+   `choices`, and `search` varies them until `guards` finds that all hold. Failing that, there are
+   the stock `programs`.
+2. Let the engine apply it. Each pair of terms that it would equate is a *claim*.
+3. Judge each claim on sample values. The package `eggtile.claims` does this step and the last.
 
 A fusion or tiling rule is checked by `schedules`, which compares the `runs` of plans that use it
 with the interpreter. Each rule gets a `verdict`.

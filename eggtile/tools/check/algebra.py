@@ -11,19 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.claims.judge import Counterexample, Judge
+from eggtile.claims.making import claims_of
+from eggtile.claims.patterns import RuleIndex
+from eggtile.claims.sizes import work
+from eggtile.claims.values import Sampler, leaves
+from eggtile.claims.wording import shown, spell, typed
 from eggtile.ir import tensor as ir
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
-from eggtile.saturate.probe import CLAIMED, Claim, ProbeResult, probe, with_actions
-from eggtile.saturate.rulebook import Rulebook, refused_classes
-from eggtile.tools.check.judge import Counterexample, Judge
-from eggtile.tools.check.limits import limited
-from eggtile.tools.check.patterns import RuleIndex, is_of_language
+from eggtile.saturate.probe import Claim, ProbeResult
+from eggtile.saturate.rulebook import Rulebook
 from eggtile.tools.check.programs import stock
-from eggtile.tools.check.search import CandidateSearch, MatchedProgram, numbers, plain_options, work
-from eggtile.tools.check.values import Sampler, leaves
-from eggtile.tools.check.verdict import Verdict, counted, shown, spell, typed
+from eggtile.tools.check.search import CandidateSearch, MatchedProgram, numbers, plain_options
+from eggtile.tools.check.verdict import Verdict, counted
 
 _BATCH = 48  # programs in one e-graph
 _ELEMENTS = 2**16  # that are evaluated, on average, for each case
@@ -83,30 +85,16 @@ class AlgebraChecker:
             batches[candidate.options, n // _batch_size(candidate)].append(candidate)
         matches = 0
         for batch in batches.values():
-            found = self.probe(rule, needs, [t for c in batch for t in c.roots], batch[0].options)
+            found = self.probe(rule, [t for c in batch for t in c.roots], batch[0].options)
             matches += len(found.claims)
             yield found, batch[0].options
         if not matches:  # what it needs may follow from more than its pattern says
             math = rule.ruleset if rule.ruleset in MATH else "fast"
             options = plain_options(math)
-            yield self.probe(rule, needs, [t for p in stock() for t in p.outputs], options), options
+            yield self.probe(rule, [t for p in stock() for t in p.outputs], options), options
 
-    def probe(
-        self, rule: Command, needs: Sequence[Command], roots: list[Tensor], options: Options
-    ) -> ProbeResult:
-        """The rules that it needs state their facts and equate nothing, and it only claims."""
-        commands = [c for c in self.rules.algebra if not c.name or is_of_language(c)]
-        for other in needs:
-            if other.ruleset not in refused_classes(options.math):
-                actions = zip(other.actions, self.index.unions(other), strict=True)
-                facts = [action for action, equates in actions if not equates]
-                commands.append(with_actions(other, facts, "analyse"))
-        claiming = [
-            action.replace("union", CLAIMED, 1) if equates else action
-            for action, equates in zip(rule.actions, self.index.unions(rule), strict=True)
-        ]
-        commands.append(with_actions(rule, claiming, "exact"))
-        found = limited(commands, probe, roots, commands, self.rules.operations, options)
+    def probe(self, rule: Command, roots: Sequence[Tensor], options: Options) -> ProbeResult:
+        found = claims_of(rule, roots, self.rules, self.index, options)
         self.fired |= found.fired
         return found
 

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from eggtile.claims.patterns import Term, is_variable, subterms
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import from_bits, kind
 from eggtile.ir.indexmap import axis_set
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
-from eggtile.tools.check.patterns import Term, is_variable, subterms
 
 
 class Undetermined(Exception):

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eggtile.claims.patterns import Pattern, Term, is_variable, subterms
 from eggtile.errors import InvalidType, InvalidValue
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -33,7 +34,6 @@ from eggtile.ir.sized import Extent, all_fixed, fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.shorthands import SHORTHANDS, expand, least_rank, swapped
 from eggtile.tools.check.choices import NamedChoices
-from eggtile.tools.check.patterns import Pattern, Term, is_variable, subterms
 
 DTYPES = (FLOAT32, FLOAT32, *FLOATS, *BY_NAME.values())
 

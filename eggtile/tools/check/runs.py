@@ -12,6 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from eggtile.backends.choice import backend_for
+from eggtile.claims.judge import beyond_rounding
+from eggtile.claims.semantics import Evaluated, RealSemantics
+from eggtile.claims.sizes import work
+from eggtile.claims.values import Data, Sampler, leaves
+from eggtile.claims.wording import array, number, spell
 from eggtile.compilation import compiler_for
 from eggtile.errors import Error
 from eggtile.extract.schedule import Plan
@@ -30,11 +35,7 @@ from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
 from eggtile.tiles.interpret import interpret
-from eggtile.tools.check.judge import beyond_rounding
-from eggtile.tools.check.search import work
-from eggtile.tools.check.semantics import Evaluated, RealSemantics
-from eggtile.tools.check.values import Data, Sampler, leaves
-from eggtile.tools.check.verdict import Verdict, array, number, spell
+from eggtile.tools.check.verdict import Verdict
 
 
 class Case(NamedTuple):

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from eggtile.claims.limits import limited
+from eggtile.claims.patterns import RuleIndex, Term, subterms
 from eggtile.compilation import compiler_for
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -22,8 +24,6 @@ from eggtile.saturate.sandbox.child import Killed
 from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
-from eggtile.tools.check.limits import limited
-from eggtile.tools.check.patterns import RuleIndex, Term, subterms
 from eggtile.tools.check.programs import NEGATION, calling, stock
 from eggtile.tools.check.runs import Case, compare, described, folded, forcing, graph_of
 from eggtile.tools.check.search import CandidateSearch, options_for

@@ -13,11 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eggtile.claims.patterns import Pattern, RuleIndex, Term, subterms
+from eggtile.claims.sizes import work
 from eggtile.errors import Error, InvalidType
-from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT64, DType, finfo, from_bits, kind
-from eggtile.ir.graph import postorder
-from eggtile.ir.sized import fixed
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
@@ -25,7 +24,6 @@ from eggtile.targets import Target
 from eggtile.tools.check.choices import NamedChoices
 from eggtile.tools.check.guards import GuardEvaluator, hopeless
 from eggtile.tools.check.instances import Instance, held
-from eggtile.tools.check.patterns import Pattern, RuleIndex, Term, subterms
 
 MOST_ELEMENTS = 2**25  # of a program's `work`
 MACHINES = ("x86-64-v3", "x86-64-v2", "x86-64-v4", "aarch64", "cuda-sm90", "cuda-sm80")
@@ -42,16 +40,6 @@ _PATIENCE = 60_000  # terms that may be built, in vain, before the first program
 class MatchedProgram(NamedTuple):
     roots: list[Tensor]
     options: Options  # one object for each target, count of threads and class
-
-
-def work(roots: Sequence[Tensor]) -> int:
-    """What evaluating them costs, in elements. A product counts a 256th of its terms too."""
-    total = 0
-    for t in postorder(roots, lambda t: t.args):
-        total += fixed(t.size)
-        if isinstance(t.op, ir.Matmul):
-            total += fixed(t.size * t.args[0].shape[-1]) // 256
-    return total
 
 
 @functools.cache

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.claims import limits
 from eggtile.extract.accuracy.cancellation import Cancellation
 from eggtile.extract.accuracy.guards import Guards
 from eggtile.saturate.rulebook import catalogue
-from eggtile.tools.check import check, limits
+from eggtile.tools.check import check
 from eggtile.tools.cli import main
 from tests import ROOT
 

@@ -11,21 +11,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import FLOAT64, NDArray, kind
-from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import broadcast_map
-from eggtile.ir.sized import fixed
-from eggtile.ir.tensor import Tensor
-from eggtile.tools.check.accuracy import AccuracyTest
-from eggtile.tools.check.semantics import (
+from eggtile.claims.accuracy import AccuracyTest
+from eggtile.claims.semantics import (
     BitSemantics,
     Evaluated,
     RealSemantics,
     function_of,
     is_sum,
 )
-from eggtile.tools.check.values import FINITE, SIMPLE, SPECIAL, Data, Sampler, leaves
+from eggtile.claims.values import FINITE, SIMPLE, SPECIAL, Data, Sampler, leaves
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import FLOAT64, NDArray, kind
+from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import broadcast_map
+from eggtile.ir.sized import fixed
+from eggtile.ir.tensor import Tensor
 
 _SPREADS = 8  # how many times the widest spread a difference must be
 _RUNS = 32  # with noise. A tie that rounding decides falls the same way in all once in 2**32.

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.claims.values import Data
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BOOL, FLOAT64, DType, NDArray, finfo, kind
 from eggtile.ir.graph import postorder
@@ -18,7 +19,6 @@ from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.sized import fixed
 from eggtile.ir.tensor import Tensor
-from eggtile.tools.check.values import Data
 
 MOVES = ir.View | ir.Reshape | ir.Update | ir.Gather
 EXTREMA = ("maximum", "minimum", "fmax", "fmin")

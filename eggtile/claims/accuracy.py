@@ -13,6 +13,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from eggtile.claims.semantics import MOVES, SELECTIONS, Applied, Semantics, function_of, step
+from eggtile.claims.values import Data, Sampler
 from eggtile.extract.accuracy.guards import Guard, Guards, inspected
 from eggtile.extract.accuracy.lineage import ADD, SUBTRACT, Lineage
 from eggtile.extract.accuracy.proofs import MARGIN
@@ -26,8 +28,6 @@ from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
-from eggtile.tools.check.semantics import MOVES, SELECTIONS, Applied, Semantics, function_of, step
-from eggtile.tools.check.values import Data, Sampler
 
 _FACTOR = 16  # by which the right side's error may exceed the left's
 _RUNS = 32  # with noise

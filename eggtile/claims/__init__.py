@@ -1,0 +1,12 @@
+"""Whether what an algebra rule says of some terms is true.
+
+A *claim* is a pair of terms that a rule would equate. Of `sqrt(x * x)`, the rule `root-of-square`
+claims that it equals `x`, and `x = -1` is a counterexample.
+
+    making      runs one rule on some terms, within `limits`, for its claims; `patterns` says which
+                other rules it needs
+    judge       looks for a counterexample among sample `values`, by a `semantics` that suits the
+                rule's class, and for `reorder` by its `accuracy` too
+    sizes       how large the terms are
+    wording     a counterexample in words
+"""

@@ -1,0 +1,72 @@
+"""Terms, values and counterexamples, in words."""
+
+import numpy as np
+
+from eggtile.claims.judge import Counterexample
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import NDArray, from_bits, kind
+from eggtile.ir.tensor import Tensor
+
+_LONGEST = 160  # characters of one term
+
+
+def number(x: NDArray) -> str:
+    return str(np.float32(x) if x.dtype.kind == "V" else x[()])
+
+
+def array(x: NDArray) -> str:
+    if not x.ndim:
+        return number(x)
+    if x.size > 16 and len({*x.tobytes()[:: x.itemsize]}) == 1 and (x == x.flat[0]).all():
+        return f"all {number(np.array(x.flat[0]))}"
+    most = 8 if x.size <= 64 else 2
+    parts = [array(np.asarray(row)) for row in x[:most]]
+    if len(x) > most:
+        parts.append("...")
+    return f"[{', '.join(parts)}]"
+
+
+def spell(t: Tensor, depth: int = 8) -> str:
+    """The term, much as NumPy would write it."""
+    if isinstance(t.op, ir.Scalar):
+        return number(np.asarray(from_bits(t.op.bits, t.dtype)))
+    if not t.args:
+        return t.line if isinstance(t.op, ir.Input | ir.Constant) else t.name
+    args = [spell(a, depth - 1) for a in t.args] if depth else ["..."]
+    match t.op:
+        case ir.Reduce(_, axes):
+            ends = tuple(a - t.rank for a in axes)
+            args.append(f"axis={ends if len(ends) > 1 else ends[0]}")
+        case ir.Scan(_, axis) | ir.Gather(axis):
+            args.append(f"axis={axis - t.args[0].rank}")
+        case ir.Scatter(function, axis):
+            args += [function, f"axis={axis - t.rank}"]
+        case ir.Cast():
+            args.append(t.dtype.name)
+        case ir.View() | ir.Reshape():
+            args.append(str(list(t.shape)))
+    text = f"{t.name}({', '.join(args)})"
+    return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
+
+
+def typed(t: Tensor, elementwise: bool = False) -> str:
+    """Its type, less the shape where that does not matter."""
+    return t.dtype.name if elementwise or not t.rank else t.type
+
+
+def shown(found: Counterexample, left: Tensor, right: Tensor, elementwise: bool) -> list[str]:
+    """The lines that report a counterexample."""
+    values = ", ".join(
+        f"{t.line} = {array(x)} ({typed(t, elementwise)})" for t, x in found.data.items()
+    )
+    a, b = (np.asarray(side) for side in (found.left, found.right))
+    if kind(left.dtype) == "f":  # in the rule's own dtype, unless that hides the difference
+        narrow_a, narrow_b = a.astype(left.dtype), b.astype(left.dtype)
+        if number(narrow_a) != number(narrow_b):
+            a, b = narrow_a, narrow_b
+    at = f"at {list(found.index)} " if found.index else ""
+    gives = f"{at}the left side gives {number(a)}, the right side {number(b)}"
+    return [
+        f"{values}: {gives}" if values else gives,
+        f"it equates {spell(left)} with {spell(right)}",
+    ]
