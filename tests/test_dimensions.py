@@ -194,3 +194,14 @@ def test_a_range_of_a_constant_is_not_served_for_another():
         program = et.optimize(x + et.tensor("w", (length, 8))[: x.shape[0]])
         data = {"x": table[:length], "w": table[:length]}
         np.testing.assert_array_equal(program(data), 2 * table[:length])
+
+
+@pytest.mark.parametrize(("fact", "fires"), [("size", False), ("typical-size", True)])
+def test_only_a_fact_that_says_so_is_at_typical_sizes(tmp_path, fact, fires):
+    rule = tmp_path / "small.egg"
+    rule.write_text(
+        f'(rewrite (Exp x) x :when ((< ({fact} x) 1000000000)) :name "small" :ruleset exact)'
+    )
+    for shape, wanted in (((5,), True), (("n",), fires)):
+        program = et.optimize(np.exp(et.tensor("x", shape, "float32")), rules=[rule])
+        assert (program(x=np.zeros(5, "float32")) == 0).all() == wanted

@@ -95,7 +95,7 @@ class Terms:
     def __init__(self, numbers: Iterable[int], operations: Mapping[str, CustomOp]) -> None:
         """`numbers` are the scalars that rules match, as float64 bits."""
         self.operations = operations
-        # Whether a named axis has its typical extent, which may steer a schedule but prove nothing.
+        # Whether `size` and `extent` are typical ones, which may steer a schedule but prove nothing.
         self.typical = False
         self.constructors = _CONSTRUCTORS | dict.fromkeys(operations, 1)
         self.tensors: Numbering[Tensor] = Numbering()
@@ -252,6 +252,8 @@ class Terms:
                 f'(type-of {number} "{t.dtype.name}" "{family}" {t.dtype.itemsize} '
                 f"{t.rank} {size} {axes} {self._shapes(t.shape)})"
             )
+            if self.typical or not varies(t.size):
+                self.facts.append(f"(type-size {number} {size})")
             self.facts += (
                 f"(type-extent {number} {k} {typical(n)})"
                 for k, n in enumerate(t.shape, -t.rank)

@@ -52,7 +52,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "dtype": lambda t: t.dtype.name, "itemsize": lambda t: t.dtype.itemsize,
     "ndim": lambda t: t.rank, "size": lambda t: t.size, "shape": lambda t: t.shape,
     "axes": lambda t: axis_set((a for a, n in enumerate(t.shape) if n != 1), t.rank),
-    "extent": lambda t, k: t.shape[k], "value": _value,
+    "extent": lambda t, k: t.shape[k], "value": _value, "typical-size": lambda t: t.size,
 }  # fmt: skip
 _RELATIONS: dict[str, Callable[..., bool]] = {
     "floating": lambda t: kind(t.dtype) == "f",

@@ -40,6 +40,7 @@ _MEANINGS = {  # of facts that no rule states
     "shifted": "there are no two views of one tensor, a step apart",
     "value": "the tensor is no finite scalar",
     "extent": "the tensor has no such axis, or the axis is a named dimension",
+    "size": "the tensor has a named dimension; typical-size may say whether a rule pays",
     "supports": "the target lacks that feature",
     "architecture": "the target has another architecture",
     "admits": "math= does not admit that class",
