@@ -15,6 +15,7 @@ egglog keeps one for each constructor, relation and function, with a *row* for e
     [0, 2, 4]
 """
 
+import functools
 import itertools
 import re
 import time
@@ -26,7 +27,7 @@ from egglog import bindings
 
 from eggtile.errors import RuleError, printable
 from eggtile.options import Budget
-from eggtile.saturate.commands import RULESETS, Command
+from eggtile.saturate.commands import ALGEBRA, RULESETS, Command
 from eggtile.saturate.phase import Iteration, Phase
 from eggtile.saturate.watch import Watch
 
@@ -62,6 +63,12 @@ def _rule_seconds(report: Any) -> Iterator[tuple[str, float]]:
         yield number, float(amount) * _SECONDS.get(unit, 1e-6)
 
 
+@functools.lru_cache(4096)
+def heads(text: str) -> frozenset[str]:
+    """The tables and primitives that some egglog mentions."""
+    return frozenset(re.findall(r"\(([^ ()]+)", text))
+
+
 def _schedule(rulesets: Iterable[str]) -> str:
     """The command that runs each once, in order."""
     runs = " ".join(f"(run {ruleset})" for ruleset in rulesets)
@@ -83,10 +90,42 @@ class Engine:
         self._watched = {rule: f"{rule.ruleset}.{n}" for n, rule in enumerate(self._watch.rules)}
         for ruleset in (*RULESETS, *self._watched.values()):
             self._change(f"(ruleset {ruleset})")
-        for number, command in enumerate(commands):  # in egglog a rule's name is its number
-            rule = f': rule "{command.name}"' if command.name else ""
-            self._execute(self.spell(command, str(number)), printable(command.where + rule))
-            self.transcript.append(number)
+        # Loading a rule takes longer than running it, so the built-in algebra waits to be needed.
+        self._dormant = frozenset(
+            n for n, rule in enumerate(commands) if rule.built_in and rule.ruleset in ALGEBRA
+        )
+        self._fillable: frozenset[str] = (
+            frozenset()
+        )  # the tables that loaded rules may begin to fill
+        for number in range(len(commands)):
+            if number not in self._dormant:
+                self._load(number)
+
+    def _load(self, number: int) -> None:
+        """In egglog a rule's name is its number."""
+        command = self.commands[number]
+        rule = f': rule "{command.name}"' if command.name else ""
+        self._execute(self.spell(command, str(number)), printable(command.where + rule))
+        self.transcript.append(number)
+        if command.name:
+            self._fillable |= heads(command.text) - heads(command.query)
+
+    def _wake(self, rulesets: Sequence[str]) -> None:
+        """Load the dormant rules that may match: each table that they read has rows, or may get
+        some from a rule that is loaded."""
+        while True:
+            empty = {table for table, rows in self.sizes().items() if not rows} - self._fillable
+            rules = {n: self.commands[n] for n in sorted(self._dormant)}
+            woken = [
+                n
+                for n, rule in rules.items()
+                if rule.ruleset in rulesets and empty.isdisjoint(heads(rule.query))
+            ]
+            if not woken:
+                return
+            self._dormant = self._dormant.difference(woken)
+            for number in woken:
+                self._load(number)
 
     def spell(self, command: Command, name: str) -> str:
         """The command in egglog, under this name if it is a rule."""
@@ -163,6 +202,7 @@ class Engine:
         watch.phase(name if budget else "")
         while not stop:
             began, updated = time.perf_counter(), False
+            self._wake(rulesets)
             for rule, schedule in steps:
                 before = self.size()
                 watch.begin(rule)
