@@ -106,7 +106,7 @@ def test_rules_match(page, tmp_path):
     (path := tmp_path / "example.egg").write_text(text)
     e = np.exp(et.tensor("x", (999,)))
     expr = np.log(e), np.abs(np.maximum(e, -1)), np.abs(np.maximum(-1, e)), np.sqrt(e * e)
-    program = et.optimize(expr, rules=[path], math="fast")
+    program = et.optimize((*expr, (e + 1).sum()), rules=[path], math="fast")
     for name in re.findall(r':name "(.*?)"', text):
         assert program.stats["rules"][name]["matches"]
 

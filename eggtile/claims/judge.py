@@ -59,6 +59,17 @@ def is_elementwise(t: Tensor) -> bool:
     return isinstance(t.op, ir.Input | ir.Constant | ir.Scalar | ir.Map | ir.Cast)
 
 
+def _has_masked_factor(t: Tensor) -> bool:
+    """Whether a mask on indices makes some terms of this product zero. Those may be skipped."""
+
+    def is_masked(x: Tensor) -> bool:
+        selects = x.op == ir.Map("where") and ir.Scalar(0) in (x.args[1].op, x.args[2].op)
+        counts = isinstance(x.op, ir.Cast) and kind(x.args[0].dtype) == "b"
+        return (selects or counts) and not leaves(x.args[:1])
+
+    return isinstance(t.op, ir.Matmul) and any(map(is_masked, t.args))
+
+
 def _same_bits(a: NDArray, b: NDArray) -> NDArray:
     if kind(a.dtype) != "f":
         return np.asarray(a == b)
@@ -118,7 +129,8 @@ class Judge:
         if math == "fast":
             return None
         remark = "it changes where an input's NaN reaches"
-        if found := self.search(self.by_nans, (_WITH_NANS,) * 3, remark):
+        may_skip = any(map(_has_masked_factor, self.terms[0]))
+        if not may_skip and (found := self.search(self.by_nans, (_WITH_NANS,) * 3, remark)):
             return found
         law = self.fast_law()
         if law and (found := self.search(self.by_bits, (*SPECIAL, *FINITE), law)):

@@ -15,7 +15,7 @@ import numpy as np
 from eggtile.errors import InvalidType, InvalidValue, located, user_line
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Dim
-from eggtile.ir.dtypes import FLOAT32, HALVES, INT64, DType, NDArray, to_bits
+from eggtile.ir.dtypes import FLOAT32, HALVES, INT32, INT64, DType, NDArray, to_bits
 from eggtile.ir.indexmap import (
     IndexMap,
     Shape,
@@ -27,7 +27,7 @@ from eggtile.ir.indexmap import (
 from eggtile.ir.limits import IN_PARTS, MAX_RANK, MAX_SIZE, MAX_TENSORS, within
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS, identity
 from eggtile.ir.own import Type
-from eggtile.ir.sized import Extent, Sized, all_fixed, varies
+from eggtile.ir.sized import Extent, Sized, all_fixed, provably, varies
 from eggtile.ir.tensor import Tensor
 
 
@@ -87,7 +87,34 @@ def constant(value: NDArray) -> Tensor:
     """A constant that takes `value` over: nobody may write to it afterwards."""
     if value.size == 1:
         return full(value.shape, value.reshape(()), value.dtype)
+    if _is_eye(value):  # rules do not see the values of an array
+        one, zero = scalar(1, value.dtype), scalar(0, value.dtype)
+        return map_("where", on_diagonal(len(value)), one, zero)
     return _node(ir.Constant(np.ascontiguousarray(value)), (), value.shape, value.dtype)
+
+
+def is_constant_array(t: Tensor) -> bool:
+    """Whether it is what `constant` makes of an array of several elements."""
+    if t.op != ir.Map("where") or t.args[0].op != ir.Map("equal"):
+        return isinstance(t.op, ir.Constant)
+    mask, *values = t.args
+    of_indices = all(isinstance(viewed(x).op, ir.Iota) for x in mask.args)
+    one_or_zero = [ir.Scalar(to_bits(n, t.dtype)) for n in (1, 0)]
+    return of_indices and [x.op for x in values] == one_or_zero
+
+
+def _is_eye(value: NDArray) -> bool:
+    if value.ndim != 2 or value.shape[0] != value.shape[1] or not value.size:
+        return False
+    bits = value.view(f"u{value.itemsize}")  # so that -0.0 is not taken for 0.0
+    ones = (bits.diagonal() == to_bits(1, value.dtype)).all()
+    return bool(ones and np.count_nonzero(bits) == len(value))
+
+
+def on_diagonal(extent: Extent) -> Tensor:
+    """A square matrix of bools, true where the row is the column."""
+    indices = iota(extent, INT32 if provably(extent, 2**31 - 1) else INT64)
+    return map_("equal", indices, reshape(indices, (extent, 1)))
 
 
 def blank(shape: Shape, dtype: DType) -> Tensor:

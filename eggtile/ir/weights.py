@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from eggtile.ir import tensor as ir
-from eggtile.ir.build import narrow_source
+from eggtile.ir.build import is_constant_array, narrow_source
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
@@ -24,7 +24,7 @@ def fold_constants(graph: Graph, keep_narrow: bool) -> Graph:
     for t in graph.tensors:
         if not (isinstance(t.op, ir.Input) or t.varies) and known.issuperset(t.args):
             known.add(t)
-            if isinstance(t.op, ir.Constant) or not from_arrays.isdisjoint(t.args):
+            if is_constant_array(t) or not from_arrays.isdisjoint(t.args):
                 from_arrays.add(t)
         broadcast = isinstance(t.op, ir.View) and typical(t.size) > typical(t.args[0].size)
         in_place = broadcast or _is_tied(t, readers) or (keep_narrow and narrow_source(t))

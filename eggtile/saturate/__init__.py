@@ -20,7 +20,8 @@ Rule files become commands for egglog, in this order:
 
 `algebra` and `scheduling` then each run those commands on a graph:
 
-    terms        tensors to terms and facts, and e-nodes back to tensors; see also `shorthands`
+    terms        tensors to terms and facts, and e-nodes back to tensors
+    index_terms  slices, windows and the like, built; `descriptions` and `describer` let them match
     engine       the e-graph; it reports a `phase`, and tells a `watch` as it goes
     enodes, forms, credit      read the algebra out, with the rules that each form is owed to
     space        reads the goals and offers out

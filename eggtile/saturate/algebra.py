@@ -24,12 +24,14 @@ from eggtile.errors import Error, RuleError
 from eggtile.ir.forms import Forms
 from eggtile.ir.graph import Graph
 from eggtile.ir.sized import varies
-from eggtile.ir.tensor import Tensor
+from eggtile.ir.tensor import Tensor, View
 from eggtile.options import Options
 from eggtile.saturate.commands import ALGEBRA
+from eggtile.saturate.describer import Describer
 from eggtile.saturate.engine import EClassId, Engine
 from eggtile.saturate.enodes import enodes, members
 from eggtile.saturate.forms import read_forms
+from eggtile.saturate.index_terms import VIEWS
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.terms import Head, Terms, settings
@@ -73,10 +75,12 @@ class _TypeInference:
             self.typed.add((self.terms.head(t), t.args))
         self.terms.facts += [*settings(options), f"(written-below {len(graph.tensors)})"]
         self.terms.facts += self.terms.shifts()
+        self.describer = Describer(self.terms, rules.algebra, graph.outputs)
         self.flush()
 
     def flush(self) -> bool:
         """Tell the engine what is new, and say whether anything was."""
+        self.describer.describe()
         facts = self.terms.take_facts()
         self.engine.state(facts)
         self.counts.append(len(self.terms.tensors.values))
@@ -90,9 +94,13 @@ class _TypeInference:
         """Name the tensor that each new e-node stands for, and check that it suits its e-class."""
         terms = self.terms
         oldest: dict[EClassId, Tensor] = {}
+        # A view of a view composes, and so would never read the other forms of its operand.
+        no_view: dict[EClassId, Tensor] = {}
         for eclass, (first, *others) in members(self.engine, terms).items():
             oldest[eclass] = first
             for other in others:
+                if isinstance(first.op, View) and not isinstance(other.op, View):
+                    no_view.setdefault(eclass, other)
                 self.require_same_type(eclass, first, other)
                 terms.oldest[other] = first
         waiting = defaultdict(list)  # e-nodes, by an operand's e-class that has no tensor yet
@@ -103,16 +111,20 @@ class _TypeInference:
                 waiting[untyped[0]].append(enode)
                 continue
             args = tuple([oldest[c] for c in operands])
-            if (head, args) in self.typed:
-                continue
-            self.typed.add((head, args))
-            t = self.build(eclass, head, args)
-            if t not in terms.tensors.numbers:
-                t = terms.add(t, oldest.get(eclass, args[0]).line)
-            self.require_same_type(eclass, oldest.setdefault(eclass, t), t)
-            worklist += waiting.pop(eclass, ())
-            if (terms.head(t), t.args) != (head, args):  # it is a shorthand, or was simplified
-                terms.facts.append(f"(union {terms.name(t)} {terms.term(head, args)})")
+            variants = [args]
+            if operands and operands[0] in no_view and head.constructor in ("View", *VIEWS):
+                variants.append((no_view[operands[0]], *args[1:]))
+            for args in variants:
+                if (head, args) in self.typed:
+                    continue
+                self.typed.add((head, args))
+                t = self.build(eclass, head, args)
+                if t not in terms.tensors.numbers:
+                    t = terms.add(t, oldest.get(eclass, args[0]).line)
+                self.require_same_type(eclass, oldest.setdefault(eclass, t), t)
+                worklist += waiting.pop(eclass, ())
+                if (terms.head(t), t.args) != (head, args):  # an index term, or it was simplified
+                    terms.facts.append(f"(union {terms.name(t)} {terms.term(head, args)})")
         return self.flush()
 
     def build(self, eclass: EClassId, head: Head, args: tuple[Tensor, ...]) -> Tensor:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.engine import EClassId, Engine
-from eggtile.saturate.shorthands import SHORTHANDS
+from eggtile.saturate.index_terms import INDEX_TERMS
 from eggtile.saturate.terms import Head, Terms
 
 
@@ -17,7 +17,7 @@ class ENode(NamedTuple):
 
 def literal_counts(terms: Terms) -> dict[str, int]:
     """Every constructor of a tensor but `Named`, and how many of its arguments are literals."""
-    return terms.constructors | SHORTHANDS
+    return terms.constructors | INDEX_TERMS
 
 
 def enodes(engine: Engine, terms: Terms) -> list[ENode]:

@@ -45,7 +45,8 @@ BUILT_IN = "the built-in "  # before a name, which the file may have hidden
 
 _TAKE_AXES = {
     "Reduce", "Accumulate", "Take", "FirstHalf", "SecondHalf", "Evens", "Odds", "Interleave",
-    "Concatenate", "Scatter", "AxisToEnd", "AxisFromEnd",
+    "Concatenate", "Scatter", "AxisToEnd", "AxisFromEnd", "Slice", "Subscript", "Window",
+    "SwapAxes", "SplitAxis", "Squeeze", "ExpandDims", "Iota", "Extent",
 }  # fmt: skip
 # NumPy's names, each with its constructor and the first argument: Exp is (Map1 "exp" ...).
 _SPELLINGS: dict[str, tuple[str, str]] = {
@@ -172,6 +173,8 @@ class Expansion:
         if name.kind == "define":
             return self._define(name, form, args, matching)
         args = self._scalars(name, form, args, matching)
+        if name.spelling == "Number" and matching:
+            return self._number_pattern(form, *args)
         self.names[name.spelling] = name
         if name.kind == "offer":
             args.insert(0, self._variable() if matching else f'"{self.rule}"')
@@ -181,6 +184,17 @@ class Expansion:
             self.lookups.append(self._node(["=", variable, term], form))
             return variable
         return term
+
+    def _number_pattern(self, form: SExpr, bits: SExpr, like: SExpr) -> str:
+        """A variable for the scalar that is this number, in the dtype of `like`."""
+        assert isinstance(bits, int)
+        scalar = self._variable()
+        dtypes: list[SExpr] = [self._node(["dtype", t], form) for t in (scalar, like)]
+        self.lookups.append(self._node(["equals", scalar, bits], form))
+        self.lookups.append(self._node(["=", *dtypes], form))
+        self.numbers.add(bits)
+        self.names |= {spelling: self.file.language[spelling] for spelling in ("equals", "dtype")}
+        return scalar
 
     def _set(self, form: list[SExpr], scope: dict[str, Name], bound: dict[str, SExpr]) -> SExpr:
         """The row that is set need not exist yet, so it is not looked up."""
@@ -266,7 +280,8 @@ class Expansion:
 def _wrong_count(head: str, name: Name, given: int, implied: int) -> Mistake:
     wanted = name.inputs[implied:]
     if name.spelling in _TAKE_AXES:
-        wanted = tuple("axes" if sort == "i64" else sort for sort in wanted)
+        first = wanted.index("i64")
+        wanted = (*wanted[:first], "axes", *wanted[first + 1 :])
     usage = re.sub(r"user\d+\.", "", " ".join([head, *wanted]))
     return Mistake(f"{head} takes {arguments(len(wanted))}, not {given}: ({usage})")
 

@@ -60,7 +60,7 @@ def _made_by(engine: Engine, terms: Terms, numbers: Mapping[EClassId, int]) -> d
 def _with_other_rules(eclass: int, forms: Sequence[Form], joined_by: set[str]) -> list[Form]:
     """Credit each form that has no rule to those that added to its e-class and have no form.
 
-    Their right side was a variable or a shorthand, or came down to this form as 0 + x does to x.
+    Their right side was a variable or an index term, or came down to this form as 0 + x does to x.
     """
     with_a_form = {rule for form in forms if eclass not in form.operands for rule in form.rules}
     others = tuple(sorted(joined_by - with_a_form))

@@ -17,6 +17,7 @@ from eggtile.ir.custom import CustomOp
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Budget, Options
 from eggtile.saturate.commands import Command
+from eggtile.saturate.describer import Describer
 from eggtile.saturate.engine import EClassId, Engine
 from eggtile.saturate.enodes import enodes, literal_counts, members
 from eggtile.saturate.phase import Phase
@@ -76,8 +77,7 @@ def probe(
         [*declarations, claimed, *(command for command in commands if command.name)]
     )
     terms = Terms((bits for c in commands for bits in c.numbers), operations)
-    types = _LenientTypeInference(engine, terms)
-    types.start(roots, options)
+    types = _LenientTypeInference(engine, terms, roots, options)
     engine.run("analyse", ["analyse"], _BUDGET, _ITERATIONS, between=types.type_new_enodes)
     engine.run("claim", ["exact"], budget=None, iterations=1)
     tensors, faults = types.tensors()
@@ -95,13 +95,13 @@ def probe(
 class _LenientTypeInference:
     """Types the e-nodes that rules add. Where one is ill-typed, it notes the fault and goes on."""
 
-    def __init__(self, engine: Engine, terms: Terms) -> None:
+    def __init__(
+        self, engine: Engine, terms: Terms, roots: Sequence[Tensor], options: Options
+    ) -> None:
         self.engine, self.terms = engine, terms
         self.typed_count = 0  # how many e-nodes there were, when they were last typed
-
-    def start(self, roots: Sequence[Tensor], options: Options) -> None:
-        for root in roots:
-            self.terms.add(root)
+        self.describer = Describer(terms, engine.commands, [terms.add(root) for root in roots])
+        self.describer.sought |= terms.constructors.keys()  # so that any tensor serves as a case
         written = f"(written-below {len(self.terms.tensors.values)})"
         self.terms.facts += [*settings(options), written, *self.terms.shifts()]
         self.flush()
@@ -111,6 +111,7 @@ class _LenientTypeInference:
 
     def flush(self) -> bool:
         """Tell the engine what is new, and say whether anything was."""
+        self.describer.describe()
         facts = self.terms.take_facts()
         self.engine.state(facts)
         self.typed_count = self.enode_count()

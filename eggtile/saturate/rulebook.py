@@ -33,7 +33,10 @@ _FOLDER = Path(__file__).parent.parent / "rules"
 _ENCODING = "encoding.egg"
 # Every built-in file sees the names of these. A user's sees all but the encoding and the private.
 _SHARED = (_ENCODING, "language.egg", FUSION_TERMS, TILING_TERMS)
-_PRIVATE = ("Leaf", "Named", "joined", "equals", "no-peak", "written-below", "type-", "made-")
+_PRIVATE = (
+    "Leaf", "Named", "joined", "equals", "no-peak", "read-once", "sought", "written-below", "type-",
+    "made-",
+)  # fmt: skip
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
 
 

@@ -22,6 +22,7 @@ from eggtile.ir.offers import GOALS, Space
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
+from eggtile.saturate.describer import Describer
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook
@@ -40,6 +41,7 @@ def saturate_schedules(
         terms.add(t)
         terms.facts += _facts(t, terms)
     terms.facts += (f"(output {terms.name(build.before_reshapes(t))})" for t in graph.outputs)
+    Describer(terms, rules.scheduling, graph.outputs).describe(may_add=False)
     unit = (n for n, where in enumerate(terms.slices.values) if set(where.steps) == {1})
     engine.state([*terms.facts, *settings(options), *(f"(unit-steps {n})" for n in unit)])
 

@@ -29,14 +29,14 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import BY_NAME, FLOAT64, DType, from_bits, kind, to_bits
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set, transpose_map
+from eggtile.ir.indexmap import IndexMap, Shape, axes_in, axis_set
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS
 from eggtile.ir.sized import provably, typical, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import CUSTOM_OP_PREFIX, MACHINE_FACTS
-from eggtile.saturate.shorthands import expand, from_end, one_axis, swapped
+from eggtile.saturate.index_terms import Span, expand, one_axis
 
 T = TypeVar("T", bound=Hashable)
 
@@ -95,7 +95,7 @@ class Terms:
     def __init__(self, numbers: Iterable[int], operations: Mapping[str, CustomOp]) -> None:
         """`numbers` are the scalars that rules match, as float64 bits."""
         self.operations = operations
-        # Whether `size` and `extent` are typical ones, which may steer a schedule but prove nothing.
+        # Whether `size` and `extent` are typical ones, which steer a schedule but prove nothing.
         self.typical = False
         self.constructors = _CONSTRUCTORS | dict.fromkeys(operations, 1)
         self.tensors: Numbering[Tensor] = Numbering()
@@ -106,6 +106,8 @@ class Terms:
         self.facts: list[str] = []
         self.slices: Numbering[ir.Update] = Numbering()
         self._maps: Numbering[IndexMap] = Numbering()
+        self._used_maps: set[tuple[IndexMap, Shape]] = set()  # each with the shape that it reads
+        self._spans: Numbering[Span] = Numbering()
         self._shapes: Numbering[Shape] = Numbering()
         self._types: Numbering[tuple[Shape, Any]] = Numbering()
         self._unique: dict[Hashable, Tensor] = {}
@@ -158,6 +160,7 @@ class Terms:
             case ir.Matmul():
                 return Head("Matmul", ())
             case ir.View(map):
+                self._used_maps.add((map, t.args[0].shape))
                 return Head("View", (self._maps(map),))
             case ir.Reshape():
                 return Head("Reshape", (self._shapes(t.shape),))
@@ -170,6 +173,17 @@ class Terms:
             case ir.CustomCall(operation, result, epilogue):  # one literal holds both
                 return Head(CUSTOM_OP_PREFIX + operation.name, (2 * result + int(epilogue),))
         return Head("Leaf", (self.tensors(t),))
+
+    def index_head(self, row: Sequence[Any]) -> Head:
+        """Of an index term. An index map or a span in it is given a number."""
+
+        def literal(x: Any) -> Any:
+            if isinstance(x, IndexMap):
+                self._used_maps.add((x, row[-1].shape))
+                return self._maps(x)
+            return self._spans(x) if isinstance(x, Span) else x
+
+        return Head(row[0], tuple(literal(x) for x in row[1:] if not isinstance(x, Tensor)))
 
     def build(self, head: Head, args: Sequence[Tensor]) -> Tensor:
         """The tensor that an e-node stands for. It raises an `Error` if that is ill-typed."""
@@ -188,8 +202,10 @@ class Terms:
                 return build.scan(function, x, one_axis(axes, x))
             case "Matmul", a, b:
                 return build.matmul(a, b)
-            case "View", number, x if self._maps.get(number).fits(x.shape):
+            case "View", number, x if self._suits(self._maps.get(number), x):
                 return build.view(x, self._maps.get(number))
+            case "Subscript", axes, number, x:
+                row[2] = self._spans.get(number)
             case "Reshape", number, x:
                 return build.reshape(x, self._shapes.get(number))
             case "Update", number, base, value if self._fits(self.slices.get(number), base, value):
@@ -228,6 +244,10 @@ class Terms:
                 if same and provably(indexed.shape[t.op.axis], extent):
                     return True
         return False
+
+    def _suits(self, map: IndexMap, x: Tensor) -> bool:
+        """Whether the map stays within `x`. The program's own may rest on requirements."""
+        return (map, x.shape) in self._used_maps or map.fits(x.shape)
 
     def _fits(self, where: ir.Update, base: Tensor, value: Tensor) -> bool:
         """Whether `value` can be written into this slice of `base`, at every size."""
@@ -297,9 +317,7 @@ class Terms:
         if (axis := self._innermost(t)) is not None:
             self._innermost_axes[t] = axis
             facts.append(f"(innermost {name} {axis_set([axis], t.rank)})")
-        if isinstance(t.op, ir.View):
-            facts += (f"(union {name} {term})" for term in self._transposes(t, t.op.map, axis))
-        elif isinstance(t.op, ir.Scalar):
+        if isinstance(t.op, ir.Scalar):
             value = float(from_bits(t.op.bits, t.dtype))
             if math.isfinite(value):
                 facts.append(f"(set (value {name}) {value:.17e})")
@@ -307,18 +325,6 @@ class Terms:
                 facts.append(f"(power-of-two {name})")
             facts += (f"(equals {name} {bits})" for bits in self._numbers if _equals(t, bits))
         return facts
-
-    def _transposes(self, view: Tensor, map: IndexMap, innermost: int | None) -> Iterator[str]:
-        """The shorthands that this view equals, so that rules can match it by them."""
-        (x,) = view.args
-        if x.rank < 2:
-            return
-        if innermost is not None and x.rank == view.rank:
-            moved = transpose_map(x.shape, from_end(innermost, x.rank))
-            if map == moved:
-                yield f"(AxisFromEnd {axis_set([innermost], x.rank)} {self.name(x)})"
-        if map == transpose_map(x.shape, swapped(x.rank)):
-            yield f"(MatrixTranspose {self.name(x)})"
 
 
 def _has_exact_reciprocal(value: float, dtype: DType) -> bool:

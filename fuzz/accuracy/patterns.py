@@ -121,6 +121,44 @@ def difference(g, x):
         _matmul(g, x, _step(g, "{0} - {1}", a, b))
 
 
+def structured(g, x):
+    """Times a diagonal matrix, an outer product or a Kronecker product."""
+    on_left = g.flag()
+    n = x.shape[not on_left]
+    kind = g.one("diag", "outer", "kron")
+    if kind == "diag":
+        factor = _step(g, "np.diag({0})", _fresh(g, x, (n,)))
+    elif kind == "outer":
+        u, v = _fresh(g, x, (n,)), _fresh(g, x, (g.extent(),))
+        factor = _step(g, "np.outer({0}, {1})", *((v, u) if on_left else (u, v)))
+        if g.chance(0.3):
+            _step(g, "{0}.sum()", factor)
+    else:
+        require(n not in g.symbols and n % 4 == 0 and n <= 130)
+        a, b = (_fresh(g, x, (side, side)) for side in (4, n // 4))
+        factor = _step(g, "np.kron({0}, {1})", a, b)
+    _matmul(g, *((factor, x) if on_left else (x, factor)))
+
+
+def part(g, x):
+    """Of which little is kept, or that is a vector."""
+    x = _product(g, _product(g, x) if g.flag() else x)
+    if g.flag():
+        x = _scaled(g, x)
+    cuts = ("{0}[-1:]", "{0}[:, ::3]", "{0}[::2, :1]", "np.diagonal({0})", "np.trace({0})")
+    y = _step(g, g.one(*cuts, "{0}[0]", "{0}[:, 0]"), x)
+    if y.ndim == 2 and g.flag():
+        _product(g, y)
+    elif y.ndim == 1 and g.flag():
+        _step(g, "{0}.sum()", y)
+
+
+def box(g, x):
+    require(min(x.shape) >= 8 and not any(n in g.symbols for n in x.shape))
+    sides = g.one(4, 5, 8), g.one(4, 7)
+    _step(g, f"windows({{0}}, {sides}).{g.one('sum', 'mean', 'max')}((-1, -2))", x)
+
+
 def differenced(g, x):
     """A field far from zero, whose differences are exact; and then a product, sum or scale."""
     (m, n), level = x.shape, 1 / (16 * float(ml_dtypes.finfo(x.dtype).eps))
@@ -212,6 +250,9 @@ _WEIGHTS = {
     gram: 2,
     low_rank: 2,
     difference: 1,
+    structured: 2,
+    part: 2,
+    box: 0.5,
     differenced: 2,
     centred: 1,
     total: 2,

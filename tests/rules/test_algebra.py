@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view as windows
 
 import eggtile as et
 from eggtile.extract.algebra import choose_graph
@@ -21,14 +22,16 @@ SHAPES = {
     "a": (200, 200), "b": (200, 200), "c": (200, 200), "tall": (200, 4), "wide": (4, 200),
     "column": (200, 1), "row": (200,), "stack": (50, 2, 200), "cube": (8, 25, 200),
     "odd": (301, 150), "large": (1024, 1026), "image": (2, 14, 18, 40),
+    "left": (20, 20), "right": (10, 10),
 }  # fmt: skip
-a, b, c, tall, wide, column, row, stack, cube, odd, large, image = (
+a, b, c, tall, wide, column, row, stack, cube, odd, large, image, left, right = (
     et.tensor(n, s, "float64") for n, s in SHAPES.items()
 )
 DATA = {name: rng.random(shape) + 0.5 for name, shape in SHAPES.items()}
 W, V = rng.random((2, 200, 200))
 TAPS, NINE = rng.random((3, 3, 40, 48)), list(np.ndindex(3, 3))
 turned = np.moveaxis(np.sqrt(image), -1, 1)
+order = np.random.default_rng(1).permutation(200)
 merged = np.exp(cube).reshape(200, 200)
 
 
@@ -88,7 +91,40 @@ WINS = {
     "multiply-by-reciprocal": ("fast", a / column),
     "contract": ("fast", a * b + c),
     "exp-of-sum": ("fast", np.exp(a) * np.exp(b)),
+    "square": ("fast", a**6),
+    "even-power": ("fast", a**8),
+    "odd-power": ("fast", a**5),
+    "squeeze-after-first": ("reorder", (W @ row) * 3),
+    "squeeze-after-second": ("reorder", 3 * (W @ row)),
+    "squeeze-after-reduce": ("fast", (np.exp(a) @ b @ row).sum()),
+    "slice-rows-before-matmul": ("exact", (a @ b)[-1]),
+    "slice-columns-before-matmul": ("exact", (a @ b)[5:50, ::-7]),
+    "slice-stack-before-matmul": ("exact", (cube @ cube.mT)[2]),
+    "slice-before-reduce": ("exact", a.max(1)[:9]),
+    "slice-before-map1": ("exact", np.exp(a @ b)[0]),
+    "slice-before-map2": ("exact", (a @ b + row)[:, 3]),
+    "slice-before-map3": ("exact", np.where(column > 1, a @ b, 2)[:8, :8]),
+    "slice-before-cast": ("exact", (a @ b).astype("int32")[0]),
+    "diagonal-of-matmul": ("reorder", np.trace(a @ b, 3)),
+    "diagonal-before-map1": ("exact", np.sqrt(a).diagonal()),
+    "diagonal-before-map2": ("exact", (a + row).diagonal()),
+    "diagonal-left": ("reorder", np.diag(row) @ a),
+    "diagonal-right": ("reorder", cube @ np.eye(200)),
+    "permute-rows": ("reorder", np.diag(row)[order] @ a),
+    "permute-columns": ("reorder", a @ np.eye(200, like=a)[:, order]),
+    "sum-of-outer": ("reorder", np.einsum("i,j->ij", row, a[0]).sum()),
+    "outer-left": ("reorder", (column * row) @ a),
+    "outer-right": ("reorder", a @ (column @ wide[:1])),
+    "kronecker-left": ("reorder", np.kron(left, right) @ tall),
+    "kronecker-right": ("reorder", cube @ np.kron(left, right)),
+    "separate-sums": ("reorder", windows(a, (9, 7)).mean((-1, -2))),
+    "separate-extrema": ("reorder", windows(image, (4, 5, 6), (1, 2, 3)).max((-1, -2, -3))),
+    "separate-products": ("fast", windows(a, (5, 5)).prod((-1, -2))),
 }
+# These only let a user's pattern match through a view: see test_indices.py.
+STEPPING_STONES = {
+    "squeeze-after-map", "squeeze-after-cast", "expand-before-map1", "expand-before-map2"
+}  # fmt: skip
 
 
 @pytest.mark.parametrize("rule", WINS)
@@ -144,10 +180,12 @@ def test_every_rewrite_has_a_case():
         p.read_text() for p in (Path(et.__file__).parent / "rules/algebra").glob("*.egg")
     )
     rewrites = [
-        form for form in text.split("\n(") if form.startswith("rewrite") or "(union" in form
+        form
+        for form in text.split("\n(")
+        if re.search(r"^rewrite|^rule.*\((union|separated) ", form, re.S)
     ]
     names = {re.search(r':name "(.*?)"', form)[1] for form in rewrites}
-    assert names == {*WINS, *NARROW, *NARROW_CHAINS}
+    assert names == {*WINS, *NARROW, *NARROW_CHAINS, *STEPPING_STONES}
 
 
 @pytest.mark.parametrize(
@@ -166,7 +204,12 @@ def test_every_rewrite_has_a_case():
         (a / a.max()).sum(),
         ((1 / np.maximum(abs(a).max(1, keepdims=True), 1e-9)) * a) @ tall,
         tall @ (wide @ a),
-        np.tensordot(np.lib.stride_tricks.sliding_window_view(a, (3, 3)), b[:3, :3]),
+        (a @ b)[0] * (a @ b),
+        np.diag(row[1:], 1) @ a,
+        (a * row) @ (column * b),
+        windows(a, (5, 5))[::5, ::5].sum((-1, -2)),
+        windows(a, (5, 5)).prod((-1, -2)),
+        np.tensordot(windows(a, (3, 3)), b[:3, :3]),
     ],
 )
 def test_what_must_stay_stays(expr):
@@ -200,3 +243,10 @@ def test_taps_in_any_order_keep_their_sum(seed):
 def test_work_that_changes_nothing_is_not_moved_past_a_reshape_for_ever(same):
     program = et.optimize(same(np.exp(cube).cumsum(1).reshape(200, 200)))
     assert program.stats["phases"][1]["stop"] == "saturated"
+
+
+def test_an_identity_that_stays_is_a_weight_and_one_with_a_negative_zero_is_no_identity():
+    eye = np.eye(200)
+    assert [k.operations for k in et.optimize(a + eye).kernels] == [("add",)]
+    eye[0, 1] = -0.0
+    assert np.signbit(et.optimize(a * eye)(a=DATA["a"])[0, 1])

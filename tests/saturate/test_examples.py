@@ -6,8 +6,8 @@ import importlib
 import pytest
 
 MODULES = [
-    "algebra", "engine", "expansion", "reader", "rulebook", "shorthands", "sorts", "syntax",
-    "terms",
+    "algebra", "engine", "expansion", "reader", "rulebook", "index_terms", "descriptions",
+    "sorts", "syntax", "terms",
 ]  # fmt: skip
 
 

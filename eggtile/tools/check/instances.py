@@ -32,7 +32,7 @@ from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS
 from eggtile.ir.sized import Extent, all_fixed, fixed
 from eggtile.ir.tensor import Tensor
-from eggtile.saturate.shorthands import SHORTHANDS, expand, least_rank, swapped
+from eggtile.saturate.index_terms import INDEX_TERMS, Span, expand, least_rank, one_axis, swapped
 from eggtile.tools.check.choices import NamedChoices
 
 DTYPES = (FLOAT32, FLOAT32, *FLOATS, *BY_NAME.values())
@@ -207,12 +207,73 @@ class Instance:
                 return build.gather(source, index, found[0])
             case "Scatter", *_:
                 return self.scatter(term, shape, dtype)
-            case head, *args if head in SHORTHANDS:
-                literals = [self.literal(arg, _ONE_AXIS) for arg in args[: SHORTHANDS[head]]]
-                tensors = [self.make(arg, shape, dtype) for arg in args[SHORTHANDS[head] :]]
-                if expanded := expand([head, *literals, *tensors]):
+            case head, *_ if head in INDEX_TERMS:
+                if expanded := self.index_term(term, shape, dtype):
                     return expanded
         raise InvalidValue("no program holds this term")
+
+    def index_term(self, term: Term, shape: Shape, dtype: DType) -> Tensor | None:
+        """Its operands come first, and then the numbers that suit them."""
+        head, *args = term
+        literals, operands = args[: INDEX_TERMS[head]], args[INDEX_TERMS[head] :]
+        options = _AXES if head in ("SwapAxes", "Squeeze", "ExpandDims", "Extent") else _ONE_AXIS
+        axes = self.literal(literals[0], options) if literals else 0
+        if head in ("Iota", "OnDiagonal"):  # in a pattern, the operand is the term itself
+            like = build.blank(self.padded(term, shape, least_rank(axes) or 1), INT64)
+            return self.itself(operands[0], expand([head, *[axes][: len(literals)], like]))
+        x = self.make(operands[0], self.operand_shape(term, shape, axes), dtype)
+        if head in ("ReshapeLike", "BroadcastLike"):
+            return self.itself(operands[1], expand([head, x, build.blank(shape, dtype)]))
+        row = [head, *[axes][: len(literals)]]
+        if len(literals) > 1:
+            row += self.positions(head, literals[1:], fixed(x.shape[one_axis(axes, x)]))
+        if len(operands) == 1:
+            return expand([*row, x])
+        other = x.shape if head == "Interleave" else self.along((term, 1), x.shape, axes)
+        return expand([*row, x, self.make(operands[1], other, x.dtype)])
+
+    def itself(self, like: Term, t: Tensor | None) -> Tensor | None:
+        if t:
+            self.values.setdefault(like, t)
+        return t
+
+    def operand_shape(self, term: Term, shape: Shape, axes: int) -> Shape:
+        """For the first operand of an index term that aims at this shape."""
+        match term[0]:
+            case "Diagonal":
+                shape = self.padded(term, shape, 1)
+                return (*shape, shape[-1])
+            case "Kron":
+                return self.shape(term, 2)
+            case "BroadcastLike":
+                return tuple(self.pick((term, a), (1, n)) for a, n in enumerate(shape))
+            case "ReshapeLike":
+                return shape[::-1] if self.pick((term, "flat"), (0, 1)) else (math.prod(shape),)
+            case "StackRows":
+                return self.padded(term, shape, 3)
+            case "Squeeze":
+                t = expand(["ExpandDims", axes, build.blank(self.padded(term, shape, 1), BOOL)])
+                return t.shape if t else shape
+            case "ExpandDims":
+                shape = self.padded(term, shape, least_rank(axes) + 1)
+                return tuple(n for a, n in enumerate(shape) if a not in axes_in(axes, len(shape)))
+            case "Window":
+                shape = self.padded(term, shape[:-1], least_rank(axes))
+                found = axes_in(axes, len(shape))
+                more = self.extent(term, "width") - 1
+                return tuple(n + more * (a in found) for a, n in enumerate(shape))
+        return self.along(term, shape, axes)
+
+    def positions(self, head: str, literals: Sequence[Term], extent: int) -> list[Any]:
+        """A width, a span, or a start and a stop, on an axis of this extent."""
+        some = sorted({n for n in (*self.extents, extent - 1, extent) if 0 < n <= extent})
+        if head == "Subscript":
+            spans = [Span(extent - n, 1, n, extent) for n in some]
+            spans += [Span(0, 2, (extent + 1) // 2, extent), Span(extent - 1, -1, 1, extent)]
+            return [self.literal(literals[0], spans)]
+        if head == "Slice":
+            return [self.literal(literals[0], [0, 0, *some]), self.literal(literals[1], some)]
+        return [self.literal(literals[0], some)]
 
     def scatter(self, term: Term, shape: Shape, dtype: DType) -> Tensor:
         _, function, axes, base_term, indices, values = term

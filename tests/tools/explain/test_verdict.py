@@ -146,7 +146,7 @@ def test_on_a_gpu():
 def test_a_cached_program_loads_egglog_only_when_asked(tmp_path):
     script = (
         "import sys, numpy as np, eggtile as et\n"
-        "p = et.optimize(np.log(et.tensor('x', (5, 3)) @ np.eye(3, dtype='f')))\n"
+        "p = et.optimize(np.log(et.tensor('x', (5, 3)) @ np.tri(3, dtype='f')))\n"
         f"p.report({str(tmp_path / 'r.html')!r})\n"
         "print('egglog' in sys.modules, p.explain('chain-left'))"
     )
@@ -155,7 +155,7 @@ def test_a_cached_program_loads_egglog_only_when_asked(tmp_path):
 
 
 def test_a_program_does_not_hold_its_constants_twice():
-    weights = np.eye(64, dtype="f")
+    weights = np.tri(64, dtype="f")
     program = et.optimize(et.tensor("x", (8, 64)) @ weights)
     assert [t.op.value.strides for t in program._compilation.traced.graph.constants] == [(0, 0)]
 
