@@ -20,6 +20,7 @@ from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Tuning, tune
 from eggtile.ir.factors import multiplied_in_order
 from eggtile.ir.graph import Graph
+from eggtile.ir.keepdims import keep_dims
 from eggtile.ir.offers import Space
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import typical
@@ -84,7 +85,7 @@ class Compiler:
             graph, misfits = gather_guards(graph, len(written.outputs))
             if options.math != "fast":
                 graph = multiplied_in_order(graph)
-            graph = fold_constants(graph, backend.keeps_weights_narrow)
+            graph = fold_constants(keep_dims(graph), backend.keeps_weights_narrow)
         return Rewritten(graph, used, misfits, found.rules, found.phases)
 
     def offer(self, rewritten: Rewritten) -> tuple[Space, list[Phase]]:

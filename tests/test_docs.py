@@ -106,6 +106,8 @@ def test_rules_match(page, tmp_path):
     (path := tmp_path / "example.egg").write_text(text)
     e = np.exp(et.tensor("x", (999,)))
     expr = np.log(e), np.abs(np.maximum(e, -1)), np.abs(np.maximum(-1, e)), np.sqrt(e * e)
+    below = e - e.max()
+    expr += np.exp2(below).sum(), (-np.exp(below)).sum()
     program = et.optimize((*expr, (e + 1).sum()), rules=[path], math="fast")
     for name in re.findall(r':name "(.*?)"', text):
         assert program.stats["rules"][name]["matches"]

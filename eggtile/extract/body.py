@@ -216,7 +216,7 @@ class _BodyBuilder:
 
     def joins_reader(self, node: Node, sites: list[Site], result: Site | None) -> bool:
         """What is read at one site, and once there, gains nothing from scratch."""
-        if isinstance(node.offer, Streamed | offers.Peak):
+        if isinstance(node.offer, Streamed | offers.StandIn):
             return False
         if len(sites) != 1:
             return self.splits(node, sites)
@@ -270,7 +270,7 @@ class _BodyBuilder:
             self.sites[operand][where] = None
         if not site.folded and not isinstance(node.offer, _FREE):
             self.operations[site.stage] += 1
-        if not isinstance(node.offer, offers.Load) and order_matters(node.tensor):
+        if not isinstance(node.offer, offers.Load | offers.StandIn) and order_matters(node.tensor):
             how = (node.region, site.at, tuple(site.stage.spans.values()))
             if self.sums.setdefault(node.tensor, how) != how:
                 raise Infeasible
@@ -297,7 +297,11 @@ class _BodyBuilder:
             case offers.Apply1() | offers.Apply2() | offers.Apply3(), _:
                 indices = [bounds.broadcast_index(index, t.shape, a.shape) for a in t.args]
             case _:
-                folded, indices = True, self.open_fold(node, site)
+                sites = [Site(stage, True, i) for i in self.open_fold(node, site)]
+                for read in operands[len(sites) :]:  # by a move
+                    at = bounds.broadcast_index(index, t.shape, read.tensor.shape)
+                    sites.append(Site(stage, False, at))
+                return list(zip(operands, sites, strict=True))
         return [(o, Site(stage, folded, i)) for o, i in zip(operands, indices, strict=True)]
 
     def open_fold(self, node: Node, site: Site) -> list[Index]:
@@ -307,9 +311,8 @@ class _BodyBuilder:
         streamed = -1
         if isinstance(node.offer, Streamed):
             stage.kind, streamed = "stream", stream_axis(node.offer)
-        elif isinstance(node.offer, offers.Peak):
-            assert isinstance(t.op, ir.Reduce)
-            stage.kind, streamed = "peak", t.op.axes[0]
+        elif isinstance(node.offer, offers.StandIn):
+            stage.kind, streamed = "running", loops_of(x.region, x.tensor.rank).index(STREAM)
 
         def reduced(axis: int) -> Affine:
             name, extent = f"r{axis}", x.tensor.shape[axis]
@@ -330,8 +333,6 @@ class _BodyBuilder:
                 wanted = ((*index[:-1], k), (*index[:-2], k, index[-1]))
                 pairs = zip(wanted, t.args, strict=True)
                 indices = [bounds.broadcast_index(i, (), a.shape) for i, a in pairs]
-        if isinstance(node.offer, offers.Rescale):
-            indices.append(bounds.broadcast_index(index, (), node.operands[-1].tensor.shape))
         return indices
 
 

@@ -26,7 +26,7 @@ from eggtile.ir.offers import Goal, Space
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
-Streamed: TypeAlias = offers.Stream | offers.Rescale
+Streamed: TypeAlias = offers.Stream | offers.Carry
 Grids: TypeAlias = Sequence[offers.Grid | offers.Deposit]  # one for each result, in one region
 
 
@@ -39,11 +39,11 @@ class Node:
     """A region of a tensor: how it is made, and the ways on offer to bring it to its readers."""
 
     offer: offers.Load | offers.Def | offers.Deposit
-    stage: offers.Stage | offers.Peak | None = None
+    stage: offers.Stage | offers.StandIn | None = None
     inline: offers.Inline | None = None
     copy: offers.Copy | None = None
     implementation: offers.Implementation | None = None
-    operands: Sequence["Node"] = ()  # of a Rescale, the Peak comes last
+    operands: Sequence["Node"] = ()  # a Carry's end with its stand-in and its givens
 
     @property
     def tensor(self) -> Tensor:
@@ -93,7 +93,7 @@ class OfferChooser:
         load = stage = inline = copy = None
         for way in self.space.offers.get(use, ()):
             match way:
-                case offers.Peak():
+                case offers.StandIn():
                     return Node(way, stage=way), (way.operand,)
                 case offers.Load():
                     load = way
@@ -117,8 +117,8 @@ class OfferChooser:
                 raise Infeasible
             case offers.Stream():
                 goals = self.space.offers[offer.block][0].goals
-            case offers.Rescale():
-                goals = (*self.space.offers[offer.block][0].goals, offer.peak)
+            case offers.Carry():
+                goals = (*self.space.offers[offer.block][0].goals, *self.space.against(offer))
             case offers.Apply1():
                 if shorter := self.space.on_offer(offers.Implementation, offer.tensor):
                     node.implementation = shorter[-1]
@@ -129,20 +129,22 @@ class OfferChooser:
         for offer in self.space.meeting(goal, offers.Def):
             if not isinstance(offer, Streamed):
                 plain.append(offer)
-            elif isinstance(offer, offers.Stream) or self._needs_peak(offer):
+            elif isinstance(offer, offers.Stream) or self._can_carry(offer):
                 extent = offer.tensor.args[0].shape[stream_axis(offer)]
                 self.extents.add(extent)
                 if extent == self.stream:
                     streams.append(offer)
-        if streams:  # a Rescale saves a pass over the stream; of equals, take the outermost axis
+        if streams:  # a Carry saves a pass over the stream; of equals, take the outermost axis
             return min(streams, key=lambda offer: (isinstance(offer, offers.Stream), -offer.axes))
         if not plain:
             raise Infeasible
         return plain[0]
 
-    def _needs_peak(self, rescale: offers.Rescale) -> bool:
-        """Whether the maximum that it follows is still to be computed."""
-        peaks = self.space.meeting(rescale.peak, offers.Peak)
-        if not peaks or self.loaded(rescale.tensor.args[0]):
+    def _can_carry(self, carry: offers.Carry) -> bool:
+        """Whether its leader is still to be computed, and along an axis of the same extent."""
+        stand_in = self.space.stand_in(carry)
+        if not stand_in or self.loaded(leader := stand_in.tensor):
             return False
-        return not self.loaded(peaks[0].tensor)
+        operand = carry.tensor.args[0]
+        axis = stream_axis(carry) - operand.rank
+        return leader.args[0].shape[axis] == operand.shape[axis] and not self.loaded(operand)

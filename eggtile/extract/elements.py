@@ -22,7 +22,8 @@ from eggtile.ir.affine import ZERO, Affine
 from eggtile.ir.dims import is_modest, nearest
 from eggtile.ir.dtypes import FLOAT64, INT64, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
-from eggtile.ir.offers import Load, Rescale
+from eggtile.ir.formula import parse
+from eggtile.ir.offers import Carry, Load, StandIn
 from eggtile.ir.ops import IMPLEMENTATIONS
 from eggtile.ir.sized import Extent, Sized, provably
 from eggtile.ir.tensor import Tensor
@@ -72,10 +73,11 @@ class Elements:
                     value = replace(value, implementation=shorter.name)
                     self.rules.append(shorter.rule)
             case _:
-                if isinstance(node.offer, Rescale):
-                    peak = operands.pop()
-                    assert isinstance(peak, ex.Read)
-                    stage.peak = peak
+                if isinstance(node.offer, Carry):
+                    stage.move, stage.against = parse(node.offer.move), (*operands[len(t.args) :],)
+                    del operands[len(t.args) :]
+                elif isinstance(node.offer, StandIn):
+                    stage.stand_in = node.offer
                 stage.term = ex.apply("multiply", *operands) if stage.product else operands[0]
                 value = ex.Folded(dtype)
                 if stage.kind == "scan" and t in self.rounded:

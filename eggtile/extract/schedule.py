@@ -21,9 +21,11 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr, Read, walk
+from eggtile.ir.formula import Call, Formula, parse, parts, shared_terms
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import is_backward, magnitude
-from eggtile.ir.offers import InPlace, Pack, Prepack
+from eggtile.ir.offers import InPlace, Pack, Prepack, StandIn
+from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor, Update
 from eggtile.ir.threads import Instruction, Spread
@@ -59,15 +61,15 @@ class Span(NamedTuple):
 class Stage:
     """For each point of `kept`: fold `term` over `reduced`, if there is one, and store `values`.
 
-    A "stream" stage adds each block's fold to an accumulator, first scaling that by the change of
-    its `peak`, if it has one. A "peak" stage follows the maximum of the blocks so far. A "scan"
-    stores each step of its fold, which is along the axis of `kept` that `reduced` names too.
+    A "stream" stage joins each block's fold to an accumulator, after its `move` if it is a
+    reducer's follower. A "running" stage is that reducer's leader, and stores its `stand_in`. A
+    "scan" stores each step of its fold, which is along the axis of `kept` that `reduced` names too.
 
     With a `scatter`, the two `values` are its value and its index, and the nest has no fold.
     """
 
     tensor: Tensor
-    kind: Literal["plain", "stream", "peak", "scan"]
+    kind: Literal["plain", "stream", "running", "scan"]
     kept: dict[str, Span]  # a variable for each axis of the tensor
     sweep: int  # the pass over the stream that it runs in, or before
     streaming: bool  # whether it runs in that pass
@@ -76,7 +78,9 @@ class Stage:
     rounding: DType | None = None  # a narrower type, that each step of a scan is rounded to
     term: Expr | None = None
     product: Tensor | None = None  # the Matmul, if the fold is one
-    peak: Read | None = None
+    move: Formula | None = None
+    against: tuple[Expr, ...] = ()  # what the move reads: the stand-in, and then the givens
+    stand_in: StandIn | None = None
     values: tuple[Expr, ...] = ()
     scatter: Tensor | None = None  # whose values the tensor is
 
@@ -91,7 +95,12 @@ class Stage:
 
     @property
     def roots(self) -> tuple[Expr, ...]:
-        return (*filter(None, (self.term, self.peak)), *self.values)
+        return (*filter(None, [self.term]), *self.against, *self.values)
+
+    @property
+    def leader(self) -> "Stage | None":
+        read = self.against[0] if self.against else None
+        return read.source if isinstance(read, Read) else None
 
     # These two are read only once the stage is complete.
 
@@ -118,6 +127,19 @@ class Body:
     def scatter(self) -> Tensor | None:
         """The scatter that its one result is deposited in, if there is one."""
         return self.stages[-1].scatter
+
+    def shared_terms(self, leader: Stage) -> list[Formula]:
+        """The parts of its followers' moves that a "running" stage works out for them."""
+        moves = (s.move for s in self.stages if s.leader is leader and s.move is not None)
+        return list(dict.fromkeys(term for move in moves for term in shared_terms(move)))
+
+    def dearest_step(self, stage: Stage) -> Cost:
+        """Of the functions with which a "running" stage ends each block. The rest cost little."""
+        assert stage.stand_in
+        formulas = [parse(stage.stand_in.value), *self.shared_terms(stage)]
+        calls = (part for formula in formulas for part in parts(formula) if isinstance(part, Call))
+        costs = {Cost.COMPOUND, *(FUNCTIONS[call.function].cost for call in calls)}
+        return max(costs, key=list(Cost).index)
 
 
 class Layout(NamedTuple):

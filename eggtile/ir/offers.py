@@ -193,13 +193,23 @@ class Stream(Def):
     block: Goal  # the Fold or Dot of one block
 
 
-class Rescale(Def):
+class Carry(Def):
+    """A stream of a reducer's follower. `formula.py` has the words, and reads the strings."""
+
     axes: int
-    peak: Goal
+    move: str
+    against: Goal  # the stand-in, or a Beside
     block: Goal
 
 
-class Peak(Def):
+class Beside(Def):
+    given: Goal  # a tensor that a move reads
+    rest: Goal
+
+
+class StandIn(Def):
+    start: str  # what `old` is at first, if that is declared
+    value: str
     operand: Goal
 
 
@@ -355,6 +365,18 @@ class Space:
 
     def meeting(self, goal: Goal, kind: type[OfferT]) -> list[OfferT]:
         return [offer for offer in self.offers.get(goal, ()) if isinstance(offer, kind)]
+
+    def against(self, carry: Carry) -> list[Goal]:
+        """The goals of what its move reads: the stand-in, and then the givens."""
+        goal, givens = carry.against, []
+        while links := self.meeting(goal, Beside):
+            givens.append(links[0].given)
+            goal = links[0].rest
+        return [goal, *givens]
+
+    def stand_in(self, carry: Carry) -> StandIn | None:
+        """None if its rule is disabled, or did not match."""
+        return next(iter(self.meeting(self.against(carry)[0], StandIn)), None)
 
 
 def tensor_of(offer: Offer) -> Tensor | None:

@@ -211,10 +211,12 @@ def _scratch(stage: Stage, kernel: Kernel, target: Target) -> str:
 
 
 def _kept(stage: Stage) -> str:
-    if stage.peak:
-        return "accumulated against a running maximum"
+    if stage.leader:
+        words = {"add": "sum", "multiply": "product"}
+        leader = words.get(stage.leader.function, stage.leader.function)
+        return f"accumulated against a running {leader}"
     staged = f"staged for each {'block' if stage.streaming else 'tile'}"
-    return {"stream": "accumulated", "peak": "kept running"}.get(stage.kind, staged)
+    return {"stream": "accumulated", "running": "kept running"}.get(stage.kind, staged)
 
 
 def _bytes(size: Extent) -> str:

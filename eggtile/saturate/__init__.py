@@ -16,6 +16,7 @@ Rule files become commands for egglog, in this order:
     reader       one file to `commands`, by way of
       syntax       text to s-expressions
       expansion    defines, NumPy's names and scalars, written out; `constants` are worked out
+      reducers     the forms `reducer` and `stand-in`, as fusion rules
       variables, sorts, goals      the checks of an expanded rule
 
 `algebra` and `scheduling` then each run those commands on a graph:
@@ -24,7 +25,7 @@ Rule files become commands for egglog, in this order:
     index_terms  slices, windows and the like, built; `descriptions` and `describer` let them match
     engine       the e-graph; it reports a `phase`, and tells a `watch` as it goes
     enodes, forms, credit      read the algebra out, with the rules that each form is owed to
-    space        reads the goals and offers out
+    space        reads the goals and offers out, and checks the `validity` of a user's
     sandbox/     runs all this in a process that can be stopped, if a user's rules take part
 
 The tools look inside through `probe` (what one rule claims), `tables` (why one did not match) and

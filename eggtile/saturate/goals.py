@@ -12,13 +12,14 @@ e-graph would merge them. These checks take an expanded rule, and raise a `Mista
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from eggtile.saturate.commands import ALGEBRA, FUSION_TERMS, TILING_TERMS, Name
+from eggtile.saturate.commands import ALGEBRA, FUSION_TERMS, REDUCERS, TILING_TERMS, Name
 from eggtile.saturate.syntax import Mistake, SExpr, SList, is_variable, quote, show, walk
 
 # The goals that an offer leaves to be met, where they are not each a Use.
 _INNER = {
     "Kernel": ["Fill"], "Alias": ["Buffer"], "Overwrite": ["Fill", "Fill"], "Grid": ["Use", "Def"],
-    "Stage": ["Def"], "Inline": ["Def"], "Stream": ["Def"], "Rescale": ["Def", "Def"],
+    "Stage": ["Def"], "Inline": ["Def"], "Stream": ["Def"], "Carry": ["Def", "Def"],
+    "Beside": ["Use", "Def"],
 }  # fmt: skip
 _SAME_KEY = ("Kernel", "Stage", "Inline")  # as the goal that they leave
 
@@ -30,7 +31,7 @@ def check_ruleset(
     absent = [] if ruleset == "tiling" else [TILING_TERMS]
     checked = list(query)
     if ruleset in ALGEBRA:
-        absent.append(FUSION_TERMS)
+        absent += [FUSION_TERMS, *REDUCERS]
         checked += actions
     for term in walk(*checked):
         name = _head(term, names)

@@ -22,7 +22,7 @@ from dataclasses import replace
 from itertools import zip_longest
 
 from eggtile.errors import RuleError
-from eggtile.saturate import goals
+from eggtile.saturate import goals, reducers
 from eggtile.saturate.commands import (
     ALGEBRA,
     CUSTOM_OP_PREFIX,
@@ -55,6 +55,8 @@ _USAGE = {
     "rewrite": 'left right :name "..." :ruleset ...',
     "birewrite": 'left right :name "..." :ruleset ...',
     "rule": '(fact ...) (action ...) :name "..." :ruleset ...',
+    "reducer": ':state ((leader term) (follower term)) :move ... :name "..." :ruleset ...',
+    "stand-in": 'Name (leader term) :value ... :name "..."',
     "define": "(name parameter ...) body",
     "relation": "name (Sort ...)",
     "function": "name (Sort ...) Sort :merge ...",
@@ -139,6 +141,13 @@ def _options(forms: list[SExpr]) -> dict[str, SExpr]:
     return options
 
 
+def _guards(options: dict[str, SExpr]) -> list[SExpr]:
+    guards = options.get(":when", [])
+    if not isinstance(guards, list):
+        raise Mistake(":when takes a list of guards, as in :when ((floating x))", guards)
+    return guards
+
+
 class _FormReader:
     """Reads one top-level form."""
 
@@ -162,6 +171,13 @@ class _FormReader:
             case ["birewrite", left, right]:
                 yield self.read_rewrite(left, right, options)
                 yield self.read_rewrite(right, left, options)
+            case ["reducer"]:
+                yield self.read_reducer(options)
+            case ["stand-in", str(name), state]:
+                self.ruleset({**options, ":ruleset": "fusion"}, ":when", ":start", ":value")
+                yield self.declare("constructor", name, ["Tensor", "i64"], "Goal")
+                rule = reducers.stand_in(self.file, name, state, _guards(options), options)
+                yield self.read_rule(*rule, "fusion")
             case ["define", [str(name), *parameters], body]:
                 self.define(name, parameters, body)
             case ["sort", str(name)]:
@@ -258,6 +274,8 @@ class _FormReader:
         """Take the rule's name from its options, and give its ruleset."""
         name, ruleset = options.get(":name", ""), options.get(":ruleset", "")
         known = [":name", ":ruleset", *others]
+        if isinstance(name, str) and not is_symbol(name):
+            self.rule = name.strip('"')
         if unknown := sorted(options.keys() - known):
             hint = f"; it takes {', '.join(known)}"
             if unknown[0] == ":when":
@@ -265,7 +283,6 @@ class _FormReader:
             raise Mistake(f"this form takes no {unknown[0]}{hint}", options[unknown[0]])
         if not isinstance(name, str) or is_symbol(name) or name == '""':
             raise Mistake('a rule needs a name in double quotes, as in :name "log-exp"', name)
-        self.rule = name.strip('"')
         if ruleset == "":
             raise Mistake(f"a rule needs a :ruleset: {_OPEN_RULESETS}")
         if ruleset not in RULESETS:
@@ -273,10 +290,16 @@ class _FormReader:
             raise Mistake(f"{quote(ruleset)} is not a ruleset{hint}", ruleset)
         return show(ruleset)
 
+    def read_reducer(self, options: dict[str, SExpr]) -> Command:
+        """It is a fusion rule, but has a class as a rewrite does."""
+        math = self.ruleset(options, ":state", ":move", ":stand-in", ":through", ":when")
+        if math not in ALGEBRA:
+            raise Mistake(f"a reducer's :ruleset is its class: one of {', '.join(ALGEBRA)}")
+        guards: list[SExpr] = [*_guards(options), [BUILT_IN + "admits", f'"{math}"']]
+        return self.read_rule(*reducers.reducer(self.file, guards, options), "fusion")
+
     def read_rewrite(self, left: SExpr, right: SExpr, options: dict[str, SExpr]) -> Command:
-        ruleset, guards = self.ruleset(options, ":when"), options.get(":when", [])
-        if not isinstance(guards, list):
-            raise Mistake(":when takes a list of guards, as in :when ((floating x))", guards)
+        ruleset, guards = self.ruleset(options, ":when"), _guards(options)
         if isinstance(left, list) and left[:1] == ["Elementwise"] and left[0] not in self.scope:
             left, right = self.with_epilogue(left, right)
         if not isinstance(left, list) and not guards:
@@ -306,7 +329,8 @@ class _FormReader:
         for fact in query:
             before = len(lookups)
             facts.append(expansion.expand(fact, matching=True))
-            stated.append(Fact(show(written(fact)), _texts([facts[-1], *lookups[before:]])))
+            text = show(written(fact)).replace(BUILT_IN, "")
+            stated.append(Fact(text, _texts([facts[-1], *lookups[before:]])))
         query_lookups = list(lookups)
         effects = [expansion.expand(action, matching=False) for action in actions]
         action_lookups = lookups[len(query_lookups) :]

@@ -22,6 +22,7 @@ from eggtile.saturate.commands import (
     ALGEBRA,
     CUSTOM_OP_PREFIX,
     FUSION_TERMS,
+    REDUCERS,
     TILING_TERMS,
     Command,
     Name,
@@ -32,7 +33,9 @@ from eggtile.saturate.reader import declare_operation, read
 _FOLDER = Path(__file__).parent.parent / "rules"
 _ENCODING = "encoding.egg"
 # Every built-in file sees the names of these. A user's sees all but the encoding and the private.
-_SHARED = (_ENCODING, "language.egg", FUSION_TERMS, TILING_TERMS)
+_SCHEDULING = (FUSION_TERMS, TILING_TERMS, *REDUCERS)
+_SHARED = (_ENCODING, "language.egg", *_SCHEDULING)
+_REDUCER_OFFERS = ("Carry", "Beside", "StandIn")  # private, as their formulas must be well formed
 _PRIVATE = (
     "Leaf", "Named", "joined", "equals", "no-peak", "read-once", "sought", "written-below", "type-",
     "made-",
@@ -88,7 +91,7 @@ def visible() -> dict[str, Name]:
     return {
         key: name
         for key, name in built_in_names().items()
-        if name.file != _ENCODING and not key.startswith(_PRIVATE)
+        if name.file != _ENCODING and not key.startswith(_PRIVATE) and key not in _REDUCER_OFFERS
     }
 
 
@@ -157,10 +160,10 @@ def rulebook(
     off = {rule for name in disable for rule in _disabled(name, everything)}
     for name in force:
         _check_forced(name, everything, off, math)
-    algebra_files = ["language", "algebra/"]
+    algebra = _built_in_commands("language", "algebra/")
     if users:  # their declarations may mention goals
-        algebra_files += _SHARED
-    algebra = [*_built_in_commands(*algebra_files), *users]
+        algebra += (c for c in _built_in_commands(*_SCHEDULING) if not c.name)
+    algebra += users
     scheduling = [*_built_in_commands("language", "fusion/", "tiling/"), *users]
     left_out = (*refused_classes(math), "kernels", "fusion", "grids", "tiling")
     return Rulebook(

@@ -5,8 +5,9 @@ the row `(Stage "stage" t r d)` becomes `Stage(rule="stage", tensor=t, region=r,
 with a `Tensor` in place of t's e-class and a goal's number in place of d's.
 """
 
+import itertools
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import fields
 from typing import Any, NamedTuple, get_args
 
@@ -17,6 +18,7 @@ from eggtile.ir.tensor import Tensor
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.terms import Terms
+from eggtile.saturate.validity import objection
 
 
 class _Columns(NamedTuple):
@@ -47,7 +49,8 @@ def read_space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> S
     for name, row, eclass in engine.rows(_OFFERS):
         columns = _OFFERS[name]
         if not all(row[n] in allowed for n, allowed in columns.allowed.items()):
-            raise _out_of_range(name, row[: columns.plain.stop], rules)
+            written = " ".join(map(str, [name, *row[1 + columns.has_tensor : columns.plain.stop]]))
+            raise _invalid(row[0], f"({written}) is out of range", rules)
         rule, plain = row[0], row[columns.plain]
         tensor = [tensors.get(row[1])] if columns.has_tensor else []
         goals = [numbers[child] for child in row[columns.plain.stop :]]
@@ -63,11 +66,14 @@ def read_space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> S
         (GOALS[name], tensors.get(key) if _KEYED[name].has_tensor else key): numbers[eclass]
         for name, (key,), eclass in engine.rows(_KEYED)
     }
-    return Space(graph, offers, keyed)
+    space = Space(graph, offers, keyed)
+    if theirs := {command.name for command in rules.scheduling if not command.built_in}:
+        for offer in itertools.chain(*offers.values()):
+            if offer.rule in theirs and (cause := objection(space, offer)):
+                raise _invalid(offer.rule, cause, rules)
+    return space
 
 
-def _out_of_range(name: str, row: Sequence[Any], rules: Rulebook) -> RuleError:
-    rule, *arguments = row
+def _invalid(rule: str, cause: str, rules: Rulebook) -> RuleError:
     where = {command.name: command.where for command in rules.scheduling}[rule]
-    offer = " ".join(map(str, [name, *arguments]))
-    return RuleError(f'{where}: rule "{rule}": ({offer}) is out of range')
+    return RuleError(f'{where}: rule "{rule}": {cause}')

@@ -5,17 +5,21 @@ that a stage would make for one block alone, and gives the stores that accumulat
 
     total[i] = folded    ->    total[i] = where(block == 0, folded, total[i] + folded)
 
-The first block ignores what the accumulator held, so nothing needs to be cleared.
+The first block ignores what the accumulator held, so nothing needs to be cleared. The
+follower of a reducer (`ir/formula.py`) first has its total *moved* to its leader's new stand-in.
 """
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import numpy as np
-
 from eggtile.ir import expr as ex
+from eggtile.ir import formula
 from eggtile.ir.affine import Affine
 from eggtile.ir.expr import Expr, apply
+from eggtile.ir.formula import Formula
+from eggtile.ir.offers import StandIn
+from eggtile.ir.ops import identity
 from eggtile.ir.sized import Extent, most
 from eggtile.tiles.program import Store
 
@@ -29,10 +33,10 @@ def _held(store: Store) -> Expr:
     return ex.Read(store.buffer.dtype, store.buffer, (store.offset,))
 
 
-def _beside(store: Store, name: str) -> Store:
+def beside(store: Store, name: str) -> Store:
     """The same store, into scratch of its own."""
-    buffer = replace(store.buffer, name=f"{store.buffer.name}.{name}", role="scratch")
-    return replace(store, buffer=buffer)
+    name, dtype = f"{store.buffer.name}.{name}", store.value.dtype
+    return replace(store, buffer=replace(store.buffer, name=name, role="scratch", dtype=dtype))
 
 
 def folded(
@@ -42,24 +46,30 @@ def folded(
     block: Affine,
     blocks: Extent,
     product: bool,
-    correction: Expr | None = None,
+    move: Callable[[Expr], Expr] | None = None,
 ) -> list[Store]:
     """`block` is the number of the block at hand, out of `blocks`.
 
-    `unsplit` is `store` as it would be if the stream were not split into parts. A sum against a
-    running maximum is first scaled by that one's `correction`."""
+    `unsplit` is `store` as it would be if the stream were not split into parts."""
     first, total, part = ex.Inside(block, 1), _held(store), store.value
+    moved = move(total) if move else total
+    factor = _operand_beside(total, moved, "multiply")
     long = most(blocks) > (_PLAIN_PRODUCT if product else _PLAIN_SUM)
-    if not (long and function == "add" and part.dtype.kind == "f"):
-        if correction:
-            joined = apply("fma", total, correction, part)
+    is_float_sum = function == "add" and part.dtype.kind == "f"
+    if not (long and is_float_sum):
+        if factor and is_float_sum:
+            joined = apply("fma", total, factor, part)
         else:
-            joined = apply(function, total, part)
+            joined = apply(function, moved, part)
         return [replace(store, value=apply("where", first, part, joined))]
-    error, zero = _beside(unsplit, "error"), ex.Const(part.dtype, 0)
+    error, zero = beside(unsplit, "error"), ex.Const(part.dtype, 0)
     excess = _held(error)
-    if correction:
-        total, excess = (apply("multiply", x, correction) for x in (total, excess))
+    if factor:
+        total, excess = moved, apply("multiply", excess, factor)
+    elif shift := _operand_beside(total, moved, "add"):
+        excess = apply("subtract", excess, shift)
+    elif move:  # nothing says what it does to the error, so that is settled first
+        total, excess = move(apply("subtract", total, excess)), zero
     total = apply("where", first, zero, total)
     part = apply("subtract", part, apply("where", first, zero, excess))
     new = apply("add", total, part)
@@ -68,33 +78,44 @@ def folded(
     return [replace(store, value=new), replace(error, value=lost)]
 
 
-class RunningMaximum(NamedTuple):
-    """The stores that follow the maximum of the blocks so far, for a sum of exp(x - max)."""
+def _operand_beside(total: Expr, moved: Expr, function: str) -> Expr | None:
+    """If a move is this function of the total and of something else, that."""
+    if not (isinstance(moved, ex.Apply) and moved.function == function and total in moved.args):
+        return None
+    return next((arg for arg in moved.args if total not in ex.walk([arg])), None)
 
-    carried: tuple[Store, ...]  # which only its own next block reads
-    stand_in: Store  # for the maximum, and never below an element so far
-    correction: Store  # exp(the last stand-in - this one)
+
+class Progress(NamedTuple):
+    """How far a leader has come, in elements of its operand."""
+
+    first: Expr  # whether this is the first block
+    more: Expr | None  # whether it is not the last; None where parts are still to be merged
+    before: Expr  # this block
+    after: Expr
+    in_all: Expr
 
 
-def running_maximum(store: Store, block: Affine, blocks: Extent) -> RunningMaximum:
-    """Each correction rounds, and scores that creep upwards would need one in every block. So the
-    stand-in rises by at least 1 or not at all: a term is then corrected at most 2 + (max - x)
-    times, which is in proportion to what rounding x - max costs it anyway.
+def stood_in(
+    offer: StandIn,
+    function: str,
+    so_far: Store,
+    last: Store,
+    progress: Progress,
+    terms: Sequence[Formula],
+) -> tuple[Expr, list[Expr]]:
+    """A leader's new stand-in, and the values of these terms of its followers' moves.
 
-    Blocks of -inf may come first, and -inf - -inf would poison the sum, so the stand-in is finite.
-    In the last block it is the maximum itself: a row of -inf then gives NaN, as in NumPy.
-    """
-    dtype, first = store.value.dtype, ex.Inside(block, 1)
-    running, kept = _beside(store, "running"), _beside(store, "stand_in")
-    nothing, least = ex.Const(dtype, -np.inf), ex.Const(dtype, np.finfo(dtype).min)
-    top = apply("maximum", apply("where", first, nothing, _held(running)), store.value)
-    old = apply("where", first, least, _held(kept))
-    raised = apply("maximum", top, apply("add", old, ex.Const(dtype, 1)))
-    new = apply("where", apply("less_equal", top, old), old, raised)
-    new = apply("where", ex.Inside(block, blocks - 1), new, top)
-    correction = apply("exp", apply("subtract", old, new))
-    return RunningMaximum(
-        (replace(running, value=top), replace(kept, value=new)),
-        replace(store, value=new),
-        replace(_beside(store, "correction"), value=correction),
-    )
+    `so_far` accumulates the leader, and `last` keeps the stand-in from one block to the next."""
+    first, leader, held = progress.first, so_far.value, _held(last)
+    dtype = leader.dtype
+    known = formula.of_leader(leader, held, progress.after, progress.in_all)
+    start = formula.express(formula.parse(offer.start), known, dtype) if offer.start else None
+    old = known[formula.OLD] = apply("where", first, start or leader, held)
+    new = formula.express(formula.parse(offer.value), known, dtype)
+    if progress.more and new is not leader:
+        new = apply("where", progress.more, new, leader)
+    if not start:  # there is nothing to move yet
+        old = apply("where", first, new, held)
+    earlier = apply("where", first, ex.Const(dtype, identity(function, dtype)), _held(so_far))
+    known = formula.of_leader(earlier, old, progress.before, progress.in_all) | {formula.NEW: new}
+    return new, [formula.express(term, known) for term in terms]

@@ -10,6 +10,7 @@ each sweep over it, so there the sum of a long vector gives two:
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby
@@ -52,7 +53,7 @@ class CpuLowering(KernelLowering):
         self.kernel, self.target = kernel, target
         self.layouts = dict(zip(kernel.body.stages, kernel.layouts, strict=True))
         super().__init__(launch, buffers)
-        self.parted: dict[Stage, Buffer] = {}  # what `partials` has made
+        self.parted: dict[Stage, list[tuple[Buffer, int]]] = defaultdict(list)  # see `own_part`
 
     def grid_loop(self, loop: int) -> Range:
         """A named extent is cut evenly at the call, into tiles no longer than the step: as many for
@@ -93,7 +94,7 @@ class CpuLowering(KernelLowering):
                 count += 1
                 body = (Loop(self.stream, block),)
                 yield Function(f"{name}.pass{count}", (self.parts,), body, threads, work=self.work)
-                pending = tuple(self.combine(s) for s in stages if s.kind == "stream")
+                pending = tuple(self.combine(s) for s in stages if s in self.parted)
         if pending:
             tiles = math.prod(r.trips for r in self.grid)
             threads = 1 if isinstance(tiles, int) and tiles <= 1 else threads
@@ -188,45 +189,62 @@ class CpuLowering(KernelLowering):
 
     def keep(self, stage: Stage, store: Store, flat: dict[Expr, Expr]) -> list[Store]:
         """The stores of a stage into scratch, which in a stream take in the blocks before."""
-        if stage.kind not in ("stream", "peak"):
+        if stage.kind not in ("stream", "running"):
             return [store]
-        block = variable(self.stream.name)
-        if stage.kind == "peak":
-            peak = accumulate.running_maximum(store, block, self.blocks)
-            self.corrections[stage] = peak.correction.buffer
-            return [*peak.carried, peak.stand_in, peak.correction]
-        if self.parts:
-            buffer, stride = self.partials(stage)
-            offset = combine([(store.offset, 1), (variable(self.parts.name), stride)])
-            whole, store = store, Store(buffer, offset, store.value)
-        else:
-            whole = store
-        product, correction = stage.product is not None, self.correction(stage, flat)
-        return accumulate.folded(
-            store, whole, stage.function, block, self.blocks, product, correction
+        whole = accumulate.beside(store, "running") if stage.stand_in else store
+        stores = accumulate.folded(
+            self.own_part(stage, whole),
+            whole,
+            stage.function,
+            variable(self.stream.name),
+            self.blocks,
+            stage.product is not None,
+            self.move(stage, flat),
         )
+        if not stage.stand_in:
+            return stores
+        last = self.own_part(stage, accumulate.beside(store, "last"))
+        return self.lead(stage, store, stores, last)
 
-    def partials(self, stage: Stage) -> tuple[Buffer, int]:
-        """A buffer with an accumulator for each part, each on lines of its own, and its stride."""
-        total = self.tiles[stage].buffer
+    def own_part(self, stage: Stage, store: Store) -> Store:
+        """Where the stream is split, the store into a buffer with an accumulator for each part,
+        each on lines of its own. That buffer and its stride join the stage's `parted`."""
+        if not self.parts:
+            return store
+        total = store.buffer
         lines = math.ceil(fixed(total.nbytes) / self.target.line) | 1
         stride = lines * self.target.line // total.dtype.itemsize
-        if stage not in self.parted:
-            size = stride * self.kernel.parts
-            self.parted[stage] = Buffer(f"{total.name}.parts", "intermediate", total.dtype, size)
-        return self.parted[stage], stride
+        size = stride * self.kernel.parts
+        buffer = Buffer(f"{total.name}.parts", "intermediate", total.dtype, size)
+        self.parted[stage].append((buffer, stride))
+        offset = combine([(store.offset, 1), (variable(self.parts.name), stride)])
+        return Store(buffer, offset, store.value)
+
+    def each_part(self, stage: Stage, offset: Affine) -> list[Expr]:
+        """The reads of what the part `each` left at this offset of the stage."""
+        return [
+            ex.Read(buffer.dtype, buffer, (combine([(offset, 1), (variable("each"), stride)]),))
+            for buffer, stride in self.parted[stage]
+        ]
 
     def combine(self, stage: Stage) -> Nest:
         """Fold the parts' accumulators, in order."""
         assert self.parts
-        tile, (partials, stride) = self.tiles[stage], self.partials(stage)
+        tile = self.tiles[stage]
         spans = {name: span for name, span in stage.kept.items() if not span.single}
         names = [name for name in scratch_order(stage, self.layouts[stage].vector) if name in spans]
         strides = dict(zip(stage.kept, tile.strides, strict=True))
         offset = combine((variable(name), strides[name]) for name in spans)
-        dtype = partials.dtype
+        dtype = tile.buffer.dtype
         vector, lanes = (names[-1], self.layouts[stage].lanes) if names else (None, 1)
-        term = ex.Read(dtype, partials, (combine([(offset, 1), (variable("each"), stride)]),))
+        if stage.stand_in:  # scratch belongs to one function
+            whole = replace(tile.buffer, name=f"{tile.buffer.name}.whole")
+            tile = self.tiles[stage] = replace(tile, buffer=whole)
+        term = self.each_part(stage, offset)[0]
+        if stage.leader:
+            (at,) = ex.indices(old := self.against[stage][0])
+            new = ex.Read(old.dtype, self.tiles[stage.leader].buffer, (at,))
+            term = self.merged(stage, term, new, *self.each_part(stage.leader, at))
         count = Affine(self.parts.trips)
         return Nest(
             f"{label(stage)}.parts",

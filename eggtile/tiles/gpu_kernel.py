@@ -59,6 +59,8 @@ class GpuLowering(KernelLowering):
         self.kernel = kernel
         self.placements = dict(zip(self.body.stages, kernel.layouts, strict=True))
         self.accumulators: dict[Stage, Tile] = {}
+        self.carried: dict[Stage, list[Buffer]] = {}  # from block to block, laid out as those are
+        self.spilled: dict[Stage, list[Buffer]] = {}  # the same of each part, in global memory
 
     def functions(self, name: str) -> Iterator[Function]:
         """One function; or, where blocks split the stream, a second to combine the parts."""
@@ -73,7 +75,7 @@ class GpuLowering(KernelLowering):
             clear = tuple(self.clear(s) for s in sums if self.placements[s].instruction)
             loop: Block = (*clear, Loop(self.stream, inner))
             if self.parts:
-                spills, folds = zip(*map(self.split, sums), strict=True)
+                spills, folds = zip(*map(self.split, filter(self.carried.get, stages)), strict=True)
                 grid = (self.parts, *self.grid)
                 yield self.function(f"{name}_parts", grid, block + loop + spills)
                 loop = folds
@@ -178,7 +180,7 @@ class GpuLowering(KernelLowering):
             yield Nest(label(stage), axes, fold, tuple(stores))
             return
         self.tiles[stage] = self.home(stage)
-        if stage.kind in ("stream", "peak"):
+        if stage.kind in ("stream", "running"):
             assert fold
             yield from self.accumulate(stage, Nest(label(stage), axes, fold, ()), flat)
             return
@@ -201,30 +203,26 @@ class GpuLowering(KernelLowering):
             tile = self.tile(stage, shape, Chip("registers"))
         self.accumulators[stage] = tile
         store, block = self.store(stage, tile, flat[stage.values[0]]), variable(self.stream.name)
-        correction = self.correction(stage, flat)
-        if stage.kind == "peak":
-            carried, stand_in, factor = accumulate.running_maximum(store, block, self.blocks)
-            if self.is_shared(stage):
-                shared = replace(home.buffer, name=factor.buffer.name)
-                stand_in = self.store(stage, home, stand_in.value)
-                factor = replace(self.store(stage, home, factor.value), buffer=shared)
-            self.corrections[stage] = factor.buffer
-            stores = [*carried, stand_in, factor]
+        self.carried[stage] = [tile.buffer]
+        move, product = self.move(stage, flat), stage.product is not None
+        if stage.stand_in:
+            so_far, last = accumulate.beside(store, "running"), accumulate.beside(store, "last")
+            self.carried[stage] = [so_far.buffer, last.buffer]
+            stores = accumulate.folded(so_far, so_far, stage.function, block, self.blocks, product)
+            stores = self.lead(stage, self.store(stage, home, store.value), stores, last)
         elif nest.fold.instruction:
-            if correction:
-                scaled = ex.apply("multiply", self.held(stage), correction)
-                yield Nest("rescale", nest.axes, None, (replace(store, value=scaled),))
+            if move:
+                yield Nest("move", nest.axes, None, (replace(store, value=move(self.held(stage))),))
             nest = replace(nest, fold=replace(nest.fold, accumulates=True))
             stores = [replace(store, value=ex.apply("add", self.held(stage), store.value))]
         else:
-            product = stage.product is not None
             stores = accumulate.folded(
-                store, store, stage.function, block, self.blocks, product, correction
+                store, store, stage.function, block, self.blocks, product, move
             )
         yield replace(nest, stores=tuple(stores))
 
-    def map(self, stage: Stage, name: str, store: Store) -> Nest:
-        return Nest(name, self.axes(stage, stage.kept), None, (store,))
+    def map(self, stage: Stage, name: str, *stores: Store) -> Nest:
+        return Nest(name, self.axes(stage, stage.kept), None, stores)
 
     def clear(self, stage: Stage) -> Nest:
         dtype = self.accumulators[stage].buffer.dtype
@@ -235,19 +233,37 @@ class GpuLowering(KernelLowering):
         return self.map(stage, "publish", self.store(stage, self.tiles[stage], self.held(stage)))
 
     def split(self, stage: Stage) -> tuple[Nest, Nest]:
-        """A nest that writes one part's accumulator to memory, and one that folds them all, with
+        """A nest that writes one part's accumulators to memory, and one that folds them all, with
         the threads that shared the stream's blocks."""
         assert self.parts
         tile, count = self.accumulators[stage], self.parts.trips
-        dtype, size = tile.buffer.dtype, tile.buffer.size
         greatest = count if isinstance(count, int) else self.kernel.parts
-        trips = [*(loop.trips for loop in self.grid), greatest, size]
-        partials = Buffer(f"{tile.buffer.name}.parts", "intermediate", dtype, math.prod(trips))
-        total = self.store(stage, tile, ex.Folded(dtype))
+        trips = [*(loop.trips for loop in self.grid), greatest]
+        at = self.points(stage)
+        own = tile.offset([at[name] for name in stage.kept])
 
-        def offset(part: str) -> Affine:
-            index = [*(variable(loop.name) for loop in self.grid), variable(part), total.offset]
-            return combine(zip(index, row_major(trips), strict=True))
+        def offset(of: Stage, part: str, within: Affine) -> Affine:
+            index = [*(variable(loop.name) for loop in self.grid), variable(part), within]
+            strides = row_major([*trips, self.accumulators[of].buffer.size])
+            return combine(zip(index, strides, strict=True))
+
+        def each_part(of: Stage, within: Affine) -> list[Expr]:
+            return [ex.Read(b.dtype, b, (offset(of, "each", within),)) for b in self.spilled[of]]
+
+        spills, place = [], offset(stage, self.parts.name, own)
+        for held in self.carried[stage]:
+            size = math.prod([*trips, held.size])
+            partials = Buffer(f"{held.name}.parts", "intermediate", held.dtype, size)
+            spills.append(Store(partials, place, ex.Read(held.dtype, held, (own,))))
+        self.spilled[stage] = [spill.buffer for spill in spills]
+
+        term = each_part(stage, own)[0]
+        if leader := stage.leader:
+            index = [i.substitute(at) for i in ex.indices(stage.against[0])]
+            theirs = each_part(leader, self.accumulators[leader].offset(index))
+            term = self.merged(stage, term, self.against[stage][0], *theirs)
+        into = self.tiles[stage] if stage.stand_in else tile
+        total = self.store(stage, into, ex.Folded(tile.buffer.dtype))
 
         digits, threads = [], 1
         for axis in reversed(self.axes(stage, stage.reduced)):
@@ -256,9 +272,8 @@ class GpuLowering(KernelLowering):
                 threads *= n
         spread = Spread(digits=tuple(digits), repeats=-(-greatest // threads), stride=threads)
         each = Axis("each", Affine(count), spread=spread)
-        fold = Fold(stage.function, ex.Read(dtype, partials, (offset("each"),)), (each,))
-        spill = Store(partials, offset(self.parts.name), self.held(stage))
-        return self.map(stage, "part", spill), replace(self.map(stage, "parts", total), fold=fold)
+        merging = replace(self.map(stage, "parts", total), fold=Fold(stage.function, term, (each,)))
+        return self.map(stage, "part", *spills), merging
 
 
 def _live(block: Block) -> Block:

@@ -11,18 +11,22 @@ and the flat offsets of the tile program. For x[i, j] of shape (100, 30), 8 rows
 Where threads share a stream, each takes one *part* of it: a run of its blocks.
 """
 
-from collections.abc import Container, Sequence
+import math
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
 from eggtile.extract.schedule import Launch, Span, Stage
 from eggtile.ir import expr as ex
+from eggtile.ir import formula
 from eggtile.ir.affine import ZERO, Affine, address, combine, variable
-from eggtile.ir.dtypes import INT64, carrier
+from eggtile.ir.dtypes import INT64
 from eggtile.ir.expr import Expr
+from eggtile.ir.formula import Formula
 from eggtile.ir.indexmap import is_backward, magnitude, row_major
 from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import Extent, provably, varies
 from eggtile.ir.tensor import Scatter, Tensor
+from eggtile.tiles import accumulate
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Buffer, Range, Store
 
@@ -44,7 +48,8 @@ class KernelLowering:
         self.launch, self.body, self.buffers = launch, launch.kernel.body, buffers
         self.steps, parts = launch.kernel.steps, launch.kernel.parts
         self.tiles: dict[Stage, Tile] = {}
-        self.corrections: dict[Stage, Buffer] = {}  # of each running maximum
+        self.shared_terms: dict[Stage, dict[Formula, Buffer]] = {}  # that each leader stores
+        self.against: dict[Stage, list[Expr]] = {}  # what each follower's move reads
         self.origin: dict[int, Affine] = {}  # of each loop's current tile
         self.size: dict[int, Affine] = {}  # of the same
         self.grid: list[Range] = []
@@ -132,14 +137,64 @@ class KernelLowering:
         jump = _scaled(lookup, strides[t.op.axis])
         return Store(self.buffers.of(t), offset, value, lookup=jump, function=t.op.function)
 
-    def correction(self, stage: Stage, flat: dict[Expr, Expr]) -> Expr | None:
-        """What an accumulator is scaled by as its running maximum moves, if it has one."""
-        if not stage.peak:
+    # ---- Reducers
+
+    def lead(self, stage: Stage, home: Store, so_far: Sequence[Store], last: Store) -> list[Store]:
+        """All the stores of a leader. `so_far` accumulate it, `home` is where its followers read
+        its stand-in, and `last` keeps that for the next block."""
+        assert stage.stand_in
+        block, each = variable(self.stream.name), self.per_position(stage)
+        progress = accumulate.Progress(
+            first=ex.Inside(block, 1),
+            more=None if self.parts else ex.Inside(block, self.blocks - 1),
+            before=_count([self.stream.origin], each),
+            after=_count([self.stream.origin, self.stream.size], each),
+            in_all=_count([Affine(self.body.loops[STREAM])], each),
+        )
+        terms = self.body.shared_terms(stage)
+        new, values = accumulate.stood_in(
+            stage.stand_in, stage.function, so_far[0], last, progress, terms
+        )
+        shared = [
+            accumulate.beside(replace(home, value=value), f"move{n}")
+            for n, value in enumerate(values)
+        ]
+        self.shared_terms[stage] = {t: s.buffer for t, s in zip(terms, shared, strict=True)}
+        return [*so_far, replace(last, value=new), replace(home, value=new), *shared]
+
+    def per_position(self, leader: Stage) -> Extent:
+        """How many elements it reduces at each position of the stream."""
+        return math.prod(s.hi - s.lo + 1 for s in leader.reduced.values() if s.loop != STREAM)
+
+    def move(self, stage: Stage, flat: dict[Expr, Expr]) -> Callable[[Expr], Expr] | None:
+        """What a follower's total becomes before a block joins it."""
+        if not stage.leader:
             return None
-        peak = flat[stage.peak]
-        assert isinstance(peak, ex.Read)
-        factor = replace(peak, source=self.corrections[stage.peak.source])
-        return ex.cast(factor, carrier(stage.tensor.dtype))
+        stand_in, *_ = self.against[stage] = [flat[read] for read in stage.against]
+        assert isinstance(stand_in, ex.Read)
+        shared: dict[Formula, Expr] = {
+            term: replace(stand_in, dtype=buffer.dtype, source=buffer)
+            for term, buffer in self.shared_terms[stage.leader].items()
+        }
+        return lambda total: self.moved(stage, total, shared)
+
+    def merged(self, stage: Stage, total: Expr, new: Expr, leader: Expr, old: Expr) -> Expr:
+        """The follower of the part `each`, moved from its last stand-in to the whole leader."""
+        assert self.parts and stage.leader
+        extent, step, each = self.parts.extent, self.parts.step, self.per_position(stage.leader)
+        left = _count([extent, combine([(variable("each"), -step)])], each)
+        seen = ex.apply("minimum", left, _count([Affine(step)], each))
+        known = formula.of_leader(leader, old, seen, _count([extent], each))
+        return self.moved(stage, total, known | {formula.NEW: new})
+
+    def moved(self, stage: Stage, total: Expr, known: dict[Formula, Expr]) -> Expr:
+        assert stage.move is not None
+        known = known | {formula.given(n): e for n, e in enumerate(self.against[stage][1:])}
+        return formula.express(stage.move, known | {formula.TOTAL: total}, total.dtype)
+
+
+def _count(positions: Sequence[Affine], each: Extent) -> Expr:
+    return ex.Position(INT64, combine((position, each) for position in positions))
 
 
 def _scaled(index: Expr, step: Extent) -> Expr:
@@ -151,6 +206,6 @@ def _scaled(index: Expr, step: Extent) -> Expr:
 def label(stage: Stage) -> str:
     if stage.scatter:
         return stage.scatter.name
-    if stage.kind == "peak":
-        return "peak"
+    if stage.kind == "running":
+        return "stand_in"
     return "results" if len(stage.values) > 1 else stage.tensor.name

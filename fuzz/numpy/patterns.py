@@ -58,6 +58,20 @@ def normalise(g, x):
     divide(g, x, g.step(SMOOTH, "np.sqrt({0} + 0.125)", variance))
 
 
+def two_passes(g, x):
+    """A reduction that reads another, along an axis that is long enough to stream."""
+    shape = [*(min(n, 5) for n in x.shape[:1]), g.random.randint(8, 70)]
+    x = g.one(x, g.leaf(g.one(shape, shape[::-1]), x.dtype))
+    require(x.size > 0)
+    axis = g.one(g.axis(x), g.axis(x), None)
+    if x.floating and g.flag():
+        mean = f"{{0}}.mean({axis}, keepdims=True)"
+        centred = g.step(ROUNDS, "{0} - {1}", x, g.step(SUMS, mean, x, terms=x.size))
+        g.step(SUMS, mean, g.step(ROUNDS, "{0} * {0}", centred), terms=x.size)
+    else:
+        g.step(JUMPS, f"{{0}}.{g.one('argmin', 'argmax')}({axis})", x)
+
+
 def stencil(g, x):
     for _ in range(g.one(1, 2)):
         lead = ":, " * (g.axis(x) % x.ndim)
@@ -148,6 +162,7 @@ DRAWS = {
     softmax: 1,
     attention: 0.7,
     normalise: 0.7,
+    two_passes: 0.5,
     stencil: 1,
     chain: 1.2,
     gram: 0.4,

@@ -177,7 +177,9 @@ class CpuModel:
         offers = self.space.on_offer(Threads, body.region)
         if any(loop != STREAM for loop in body.loops):
             return [offer for offer in offers if isinstance(offer, ShareGrid)]
-        return [offer for offer in offers if isinstance(offer, SplitStream) and _can_split(body)]
+        return [
+            offer for offer in offers if isinstance(offer, SplitStream) and STREAM in body.loops
+        ]
 
     def _tiling(self, body: Body) -> Tiling:
         key = tuple(body.loops.items())
@@ -254,7 +256,7 @@ class CpuModel:
                 blocks = np.ceil(tiling.blocks / threads.parts)
                 parts = np.ceil(tiling.blocks / blocks)
                 share = blocks * tiling.step[STREAM] / tiling.loops[STREAM]
-                accumulators = (stage for stage in body.stages if stage.kind == "stream")
+                accumulators = (s for s in body.stages if s.kind in ("stream", "running"))
                 sums = sum(tiling.volume(stage.kept.values()) for stage in accumulators)
                 serial = work.outside + parts * (sums * fitted.merge_element + fitted.merge_part)
                 longest = np.minimum(np.ceil(parts / cores) * share, 1) + fitted.jitter * share
@@ -311,8 +313,3 @@ def _repeats_product(body: Body, loop: int) -> bool:
     return any(
         s.product and all(span.loop != loop for span in s.kept.values()) for s in body.stages
     )
-
-
-def _can_split(body: Body) -> bool:
-    """A running maximum needs its blocks in order."""
-    return STREAM in body.loops and all(stage.kind != "peak" for stage in body.stages)

@@ -62,7 +62,7 @@ class StageModel:
             outer = self.work(stage.expressions, axes, accesses)
             outer = VectorWork(outer.cycles, (*outer.accesses, *stores))
             nest = NestCost(self.target, self.fitted, tiling, axes)
-            yield self.cost(stage, nest, outer, accesses)
+            yield self.cost(body, stage, nest, outer, accesses)
 
     def lanes(self, exprs: Sequence[ex.Expr]) -> Lanes | None:
         """As many as suit the widest float, or else the widest type."""
@@ -90,7 +90,7 @@ class StageModel:
         return VectorWork(cycles, tuple(reads))
 
     def cost(
-        self, stage: Stage, nest: NestCost, outer: VectorWork, accesses: Accesses
+        self, body: Body, stage: Stage, nest: NestCost, outer: VectorWork, accesses: Accesses
     ) -> StageCost:
         """`outer` is the work outside the stage's fold, which is all of it if there is none."""
 
@@ -117,7 +117,9 @@ class StageModel:
         else:
             step = rates.compound
         inner = inner._replace(cycles=inner.cycles + step)
-        joining = {"stream": self.fitted.accumulate, "peak": rates.polynomial}.get(stage.kind, 0)
+        joining = self.fitted.accumulate if stage.kind == "stream" else 0
+        if stage.stand_in:
+            joining = getattr(rates, body.dearest_step(stage).value)
         outer = outer._replace(cycles=outer.cycles + joining)
         epilogue = nest.epilogue(outer, is_scan=stage.kind == "scan")
 

@@ -127,7 +127,6 @@ def _largest_stage(table: Schedules, body: Body) -> Amount:
 
 
 def _can_split(body: Body) -> bool:
-    """Parts have one pass, whose blocks may come in any order."""
+    """Parts have one pass."""
     passes = {stage.sweep for stage in body.stages if stage.streaming}
-    ordered = any(stage.kind == "peak" for stage in body.stages)
-    return len(passes) == 1 and not ordered and not body.stages[-1].streaming
+    return len(passes) == 1 and not body.stages[-1].streaming

@@ -39,10 +39,10 @@ def _arrays(stage: Stage, spreads: Spreads) -> int:
     """How many arrays of its shape the stage keeps in registers."""
     layouts = spreads.layouts
     match stage.kind:
-        case "peak":
-            return constants.PEAK_ARRAYS
+        case "running":
+            return constants.RUNNING_ARRAYS
         case "stream":  # an accumulator, and for a plain fold the present step's result too
-            return 1 if stage.product or stage.peak else 2
+            return 1 if stage.product or stage.leader else 2
     return 1 if stage in layouts.in_registers or stage in layouts.staged.products else 0
 
 
@@ -59,7 +59,7 @@ def _lives(spreads: Spreads) -> dict[Stage, range]:
         if not _arrays(stage, spreads):
             continue
         start = end = at[stage]
-        if stage.kind in ("stream", "peak"):
+        if stage.kind in ("stream", "running"):
             start, end = min(sweeps[stage.sweep]), max(sweeps[stage.sweep]) + 1
         if stage in layouts.in_registers:
             for reader, _ in layouts.readers[stage]:
@@ -85,8 +85,8 @@ def shared_bytes(spreads: Spreads, work: Mapping[Stage, StageWork]) -> Amount:
         size = round_up(elements * dtype.itemsize, constants.SHARED_ALIGNMENT)
         if factor and factor.copy:
             size = (size + constants.SLOT_BARRIER) * spreads.schedules["slots"]
-        if stage.kind == "peak":  # the maximum, and its change
-            size = size * 2
+        if stage.kind == "running":
+            size = size * (1 + len(layouts.body.shared_terms(stage)))
         total = total + size + constants.SHARED_ALIGNMENT
     return total
 

@@ -22,9 +22,7 @@ def variables(stage: Stage) -> dict[str, Span]:
 
 
 def reads(stage: Stage) -> Iterator[ex.Read]:
-    exprs = [*stage.terms, *stage.expressions]
-    if stage.peak:
-        exprs.append(stage.peak)
+    exprs = [*stage.terms, *stage.expressions, *ex.walk(stage.against)]
     return (e for e in exprs if isinstance(e, ex.Read))
 
 

@@ -71,11 +71,10 @@ class _BodyRewriter:
             return change(e)
 
         new = ex.rewrite(stage.roots, moved)
-        peak = stage.peak and new[stage.peak]
-        assert peak is None or isinstance(peak, ex.Read)
+        against = tuple(new[read] for read in stage.against)
         values = tuple(new[value] for value in stage.values)
         self.rebuilt[stage] = replace(
-            stage, term=stage.term and new[stage.term], peak=peak, values=values
+            stage, term=stage.term and new[stage.term], against=against, values=values
         )
         return self.rebuilt[stage]
 

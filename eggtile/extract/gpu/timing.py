@@ -164,7 +164,7 @@ def _merging(target: Target, spreads: Spreads, tiles: Amount, blocks: Amount) ->
     size: Amount = 0  # bytes of one part's accumulators
     loads: Amount = 0  # a thread
     for stage in spreads.layouts.body.stages:
-        if stage.kind != "stream":
+        if stage.kind not in ("stream", "running"):
             continue
         each = spreads.stage(stage)
         kept = [spread for name, spread in each.items() if name in stage.kept]

@@ -167,7 +167,8 @@ class _WorkCounter:
         if stage.kind != "plain" or stage not in self.layouts.in_registers:
             work.registers = words * np.minimum(results, ACCUMULATORS)
         if stage.kind != "plain":
-            self.spend(results * (rates.polynomial if stage.kind == "peak" else rates.compound))
+            joining = self.layouts.body.dearest_step(stage) if stage.stand_in else Cost.COMPOUND
+            self.spend(results * getattr(rates, joining.value))
         work.wait = work.wait + held(folded) * rates.latency
 
     def exchange(
@@ -198,7 +199,7 @@ class _WorkCounter:
         size = covered([rows, columns, depth]) * terms
         work.matrix = size / (self.gpu.wgmma if warpgroups else self.gpu.mma)
         work.wait = 2 * BARRIER
-        if self.stage.peak:
+        if self.stage.leader:
             self.spend(held([rows, columns]) * self.rates.simple)
         if warpgroups:
             instructions = steps * (covered([rows]) / constants.WGMMA_ROWS)

@@ -9,7 +9,7 @@ A rule of the algebra is checked in three steps, which `algebra` drives:
 3. Judge each claim on sample values. The package `eggtile.claims` does this step and the last.
 
 A fusion or tiling rule is checked by `schedules`, which compares the `runs` of plans that use it
-with the interpreter. Each rule gets a `verdict`.
+with the interpreter; `reducers` first tests that their blocks merge. Each rule gets a `verdict`.
 """
 
 import itertools

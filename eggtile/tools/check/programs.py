@@ -100,6 +100,8 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[FixedShape], str]]:
     yield lambda x, y: (x.T * 2) @ y.T.astype("float32"), [(64, 72), (80, 64)], "bfloat16"
     yield _convolution, [(8, 6, 3), (9, 3, 5)], "float32"
     yield lambda x, w: _convolution(x, w, fixed[0, :5]), [(8, 6, 3), (9, 3, 5)], "float32"
+    yield lambda x: (x.argmin(-1), (x * 9).astype("int32").argmax(0)), [(9, 70)], "float32"
+    yield lambda x: (x.var(-1), x.var(0)), [(16, 70)], "float32"
     yield _scatter_add, [(13, 75)], "float32"
 
 

@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+import numpy as np
+
 from eggtile.claims.limits import limited
 from eggtile.claims.patterns import RuleIndex, Term, subterms
 from eggtile.compilation import compiler_for
@@ -25,6 +27,7 @@ from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
 from eggtile.tools.check.programs import NEGATION, calling, stock
+from eggtile.tools.check.reducers import merge_blocks
 from eggtile.tools.check.runs import Case, compare, described, folded, forcing, graph_of
 from eggtile.tools.check.search import CandidateSearch, options_for
 from eggtile.tools.check.verdict import Verdict, counted
@@ -32,6 +35,7 @@ from eggtile.tools.check.verdict import Verdict, counted
 _RUNS = 4  # of a user's rule
 _PLANS = 24  # that are tried for one rule
 _CRAMPED = (("l1", 1024), ("l2", 16384), ("l3", 65536))  # so that small arrays count as large
+_LEAST_SHARED = 16384  # bytes in a core of a GPU, with fewer of which a block may not fit
 _SMALL = (("cores", 4), ("l2", 16384))
 # Programs with these operations are tried first for a rule that has one of these words.
 _MENTIONS: dict[type, tuple[str, ...]] = {
@@ -56,6 +60,7 @@ class ScheduleChecker:
         rng = random.Random(f"{self.seed} {rule.name}")
         runs = self.runs[rule.name] if rule.built_in else []
         offers, plans, fired = self.makes_offers(rule), 0, False
+        merges, generator = 0, np.random.default_rng(self.seed)
         for case in self.cases(rule, rng):
             if len(runs) >= (1 if rule.built_in else _RUNS) or plans >= _PLANS:
                 break
@@ -64,6 +69,7 @@ class ScheduleChecker:
                 if rule.name not in matched:
                     continue
                 fired, plans = True, plans + 1
+                merges += merge_blocks(space, rule.name, generator)
                 forced = [rule.name] if offers else self.readers(rule)
                 plan = compiler_for(forcing(case.options, forced)).planner(space).plan()
                 used = {name for launch in plan.launches for name in launch.kernel.rules}
@@ -84,7 +90,8 @@ class ScheduleChecker:
             verb = "was used" if offers else "fired"
             ways = "; ".join(dict.fromkeys(runs))
             ran = f"{verb} in {counted(len(runs), 'program')} that matched NumPy ({ways})"
-            return Verdict(rule, "passed", [ran])
+            merged = f"merged {merges} pairs of blocks, and " if merges else ""
+            return Verdict(rule, "passed", [merged + ran])
         cause = "it matched, but no kernel could use what it offers"
         return Verdict(rule, "not exercised", [cause if fired else "it matched no program tried"])
 
@@ -103,7 +110,9 @@ class ScheduleChecker:
         """Programs made from its pattern, in turn with common ones."""
         made = CandidateSearch(self.index, rule, rng, folded=True).candidates(_PLANS)
         fitted = (
-            Case(_around(c.roots, rng) if c.roots else rng.choice(stock()), c.options) for c in made
+            Case(_around(c.roots, rng) if c.roots else rng.choice(stock()), c.options)
+            for c in made
+            if not c.options.target.gpu or c.options.target.l1 >= _LEAST_SHARED
         )
         own = [] if rule.built_in else list(fitted)  # built-in rules share the runs of common ones
         machine = "host" if obstacle(Target("x86-64-v3")) else "x86-64-v3"
