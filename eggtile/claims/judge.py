@@ -17,9 +17,21 @@ from eggtile.claims.semantics import (
     Evaluated,
     RealSemantics,
     function_of,
+    is_comparison,
     is_sum,
 )
-from eggtile.claims.values import FINITE, SIMPLE, SPECIAL, Data, Sampler, leaves
+from eggtile.claims.sizes import longest_fold
+from eggtile.claims.values import (
+    EXTREME,
+    FINITE,
+    SIMPLE,
+    SPECIAL,
+    SPELLED,
+    Data,
+    Sampler,
+    leaves,
+    scalars,
+)
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import FLOAT64, NDArray, kind
 from eggtile.ir.graph import postorder
@@ -32,6 +44,7 @@ _RUNS = 32  # with noise. A tie that rounding decides falls the same way in all 
 _POINTS = 1024  # points at a time, for elementwise terms
 _WITH_NANS = "with NaNs"  # a style of data: positive, but for a few NaNs
 _SHRINKS = 200  # evaluations
+_SHORT = 64  # terms, of a fold that gains nothing from extreme values
 _AWKWARD = 32  # sets of values for the accuracy of a small claim
 
 
@@ -111,20 +124,29 @@ class Judge:
         self.size = sum(fixed(t.size) for side in self.terms for t in side)
         self.seed = int(sampler.rng.integers(2**32))
         self.bits = BitSemantics(self.elementwise, self.sides)
+        self.integral = all(kind(t.dtype) != "f" for t in (left, *leaves(self.sides)))
         self.compared = False
+        self.finite: tuple[str, ...] = FINITE  # the styles of finite data
+        if longest_fold(self.sides) > _SHORT:
+            self.finite += EXTREME
+        if any(n not in (0, 1) for n in (*scalars(self.sides), *sampler.numbers)):
+            self.finite += (SPELLED,)
+        # Were one comparison traded for another, their constants might each be rounded.
+        a, b = ({t for t in side if is_comparison(t)} for side in self.terms)
+        self.firm = a <= b or b <= a
 
-    def counterexample(self, math: str) -> Counterexample | None:
+    def counterexample(self, math: str, accuracy: bool = True) -> Counterexample | None:
+        """Leave out `accuracy` for a long fold, whose error depends more on NumPy's order."""
         left = self.sides[0]
-        integral = all(kind(t.dtype) != "f" for t in (left, *leaves(self.sides)))
-        if math == "exact" or integral:
+        if math == "exact" or self.integral:
             sums = any(is_sum(t) or isinstance(t.op, ir.CustomCall) for s in self.terms for t in s)
             # Much of a sum is left open, so more rests on special values, where order is no excuse.
             more = ("sprinkled",) * 3 if sums and self.size < 1000 else ()
-            found = self.search(self.by_bits, (*FINITE, *SPECIAL, *more))
+            found = self.search(self.by_bits, (*self.finite, *SPECIAL, *more))
             if sums and not found:
-                return self.search(self.over_reals, FINITE)
+                return self.search(self.over_reals, self.finite)
             return found
-        if found := self.search(self.over_reals, FINITE):
+        if found := self.search(self.over_reals, self.finite):
             return found
         if math == "fast":
             return None
@@ -133,9 +155,9 @@ class Judge:
         if not may_skip and (found := self.search(self.by_nans, (_WITH_NANS,) * 3, remark)):
             return found
         law = self.fast_law()
-        if law and (found := self.search(self.by_bits, (*SPECIAL, *FINITE), law)):
+        if law and (found := self.search(self.by_bits, (*SPECIAL, *self.finite), law)):
             return found
-        return self.less_accurate() if kind(left.dtype) == "f" else None
+        return self.less_accurate() if accuracy and kind(left.dtype) == "f" else None
 
     def less_accurate(self) -> Counterexample | None:
         accuracy = AccuracyTest(*self.sides, self.shape, self.seed)
@@ -163,7 +185,7 @@ class Judge:
 
     def datasets(self, styles: tuple[str, ...]) -> Iterator[Data]:
         if self.size > 100_000 and not self.elementwise:
-            styles = tuple(s for s in styles if s in ("small", "sprinkled")) or styles[:1]
+            styles = tuple(s for s in styles if s in ("small", "sprinkled", *EXTREME)) or styles[:1]
         for style in styles:
             if style == _WITH_NANS:
                 yield self.with_nans(self.sampler.data(self.sides, "positive", self.shape))
@@ -233,7 +255,7 @@ class Judge:
         self, data: Data, rng: np.random.Generator | None = None, opaque: bool = False
     ) -> tuple[Evaluated, Evaluated]:
         left, right = self.sides
-        semantics = RealSemantics(self.elementwise, rng, opaque=opaque)
+        semantics = RealSemantics(self.elementwise, rng, opaque=opaque, firm=self.firm)
         return semantics(left, data), semantics(right, data, trusting=False)
 
     def over_reals(self, data: Data, opaque: bool = False) -> Comparison:

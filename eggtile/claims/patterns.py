@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
+from eggtile.ir.dtypes import FLOAT64, from_bits
 from eggtile.saturate.commands import Command
 from eggtile.saturate.syntax import SExpr, parse
 
@@ -178,6 +179,18 @@ class RuleIndex:
                     if producer.rule not in found:
                         found.append(producer.rule)
         return found
+
+    def numbers(self, rule: Command) -> list[float]:
+        """Those that the rule and its helpers spell out. Faults gather around them."""
+        rules = [rule, *self.needs(rule)]
+        found: list[float] = []
+        for part in subterms(t for r in rules for t in (*self.queries[r], *self.actions[r])):
+            match part:
+                case ("equals", _, int(bits)) | ("Number", int(bits), _):
+                    found.append(float(from_bits(bits, FLOAT64)))
+                case float():
+                    found.append(part)
+        return list(dict.fromkeys(found))
 
     def pattern(self, rule: Command, rng: random.Random) -> Pattern | None:
         """One way for the rule to match, or None if this try came to nothing."""

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.claims.sizes import fold_length
 from eggtile.claims.values import Data
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BOOL, FLOAT64, DType, NDArray, finfo, kind
@@ -29,6 +30,7 @@ SELECTIONS = (
 )  # fmt: skip
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "fma")
 _GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "power")
+_SHORT, _CHECKED = 2**12, 2**26
 
 
 class Evaluated(NamedTuple):
@@ -54,6 +56,10 @@ def is_sum(t: Tensor) -> bool:
     """Whether it is a fold of floats, whose order is free."""
     folds = isinstance(t.op, ir.Reduce | ir.Matmul) and function_of(t) in ("add", "multiply")
     return folds and kind(t.dtype) == "f"
+
+
+def is_comparison(t: Tensor) -> bool:
+    return isinstance(t.op, ir.Map) and FUNCTIONS[t.op.function].predicate
 
 
 def step(op: ir.Op, t: Tensor, args: Sequence[NDArray], dtype: DType) -> NDArray:
@@ -92,10 +98,17 @@ def _dependents(
     return np.full(shape, reached, BOOL)
 
 
-def _is_short(x: NDArray) -> NDArray:
-    """Where a value is so short that sums and products of such are exact."""
+def _is_short(x: NDArray, limit: int = _SHORT) -> NDArray:
+    """Where a value is so short that sums and products of such are exact, in float64. Below
+    `_CHECKED`, one is exact if its result is short too."""
     x = x.astype(FLOAT64, copy=False)
-    return np.asarray((np.abs(x) < 2**12) & (x * 256 == np.rint(x * 256)))
+    return np.asarray((np.abs(x) < limit) & (x * 256 == np.rint(x * 256)))
+
+
+def _is_round(x: NDArray, dtype: DType) -> bool:
+    """Whether it is unlikely to be what rounding to `dtype` left of another number."""
+    whole = x % 1 == 0 and abs(x) <= max(64, 2 ** (int(finfo(dtype).nmant) - 4))
+    return bool(whole or np.frexp(x)[0] * 8 % 1 == 0)
 
 
 def _zeros(x: NDArray) -> tuple[NDArray, NDArray]:
@@ -221,11 +234,13 @@ class RealSemantics(Semantics):
         rng: np.random.Generator | None = None,
         native: bool = False,
         opaque: bool = False,
+        firm: bool = False,
     ) -> None:
         """The units are those of each tensor's own dtype if `native`, and else of float64. With
-        `opaque`, functions other than arithmetic are replaced by ones that obey no laws."""
+        `opaque`, functions other than arithmetic are replaced by ones that obey no laws. With
+        `firm`, a scalar that is compared is taken to be just what it is."""
         super().__init__(elementwise)
-        self.rng, self.native, self.opaque = rng, native, opaque
+        self.rng, self.native, self.opaque, self.firm = rng, native, opaque, firm
 
     def apply(self, t: Tensor, args: list[NDArray], data: Data) -> Applied:
         floating, function = kind(t.dtype) == "f", function_of(t)
@@ -235,10 +250,14 @@ class RealSemantics(Semantics):
         if isinstance(t.op, ir.Scalar):
             array = step(t.op, t, [], t.dtype).astype(dtype)
             # Any other may stand for a number that its dtype cannot hold.
-            short = np.frexp(array)[0] * 8 % 1 == 0 or (array % 1 == 0 and abs(array) <= 64)
-            if floating and not short:
+            if floating and not _is_round(array, t.dtype):
                 return Applied(self.perturbed(array, np.abs(array), t.dtype), ~np.isfinite(array))
             return Applied(array)
+        if self.firm and is_comparison(t):
+            args = [
+                step(a.op, a, [], a.dtype).astype(x.dtype) if isinstance(a.op, ir.Scalar) else x
+                for x, a in zip(args, t.args, strict=True)
+            ]
         if self.opaque and floating and function and function not in (*ARITHMETIC, *SELECTIONS):
             salt = 1 + list(FUNCTIONS).index(function) / 16
             mixed = sum(np.arcsinh(a * (salt + n)) for n, a in enumerate(args))
@@ -263,6 +282,10 @@ class RealSemantics(Semantics):
             )
             lost = (broken & np.isinf(array)) | ((array == 0) & (not self.native))
             unspecified = unspecified | (lost & ~zero)
+        if function == "multiply" and isinstance(t.op, ir.Reduce | ir.Scan) and not self.native:
+            # A long product may leave the range of float64 on its way, and come back.
+            swings = np.maximum(sizes[0], 1 / np.where(sizes[0] > 0, sizes[0], 1))
+            unspecified = unspecified | (step(t.op, t, [swings], FLOAT64) > 1e300)
         if self.rng:
             if function == "add" and not isinstance(t.op, ir.Map):
                 if isinstance(t.op, ir.Scatter):
@@ -271,10 +294,13 @@ class RealSemantics(Semantics):
             elif isinstance(t.op, ir.CustomCall):
                 size = size + np.mean(size[finite]) if finite.any() else size
             if function in (*ARITHMETIC, "sqrt", "remainder", "fmod", "floor_divide", ""):
-                long = _dependents(
-                    t, [~_is_short(a) for a in args], args, array.shape
-                ) | ~_is_short(array)
+                # The terms of a fold are results too, and nothing shows how long those are.
+                most = _CHECKED if isinstance(t.op, ir.Map) else _SHORT
+                long = _dependents(t, [~_is_short(a, most) for a in args], args, array.shape)
+                long |= ~_is_short(array, most)
                 size = size * (long | self.native)
+            if not self.native:  # the errors of many equal terms add up, and do not cancel
+                size = size * max(1, fold_length(t) / 64)
             in_own_dtype = self.native or isinstance(t.op, ir.Cast | ir.CustomCall)
             array = self.perturbed(array, size, t.dtype if in_own_dtype else FLOAT64)
         return Applied(array, unspecified, undefined=broken & ~unspecified)

@@ -1,6 +1,7 @@
 """Values for a program's arrays: ordinary ones, ties, extremes and special values."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -8,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import FLOAT16, DType, NDArray, finfo, kind
+from eggtile.ir.dtypes import FLOAT16, DType, NDArray, finfo, from_bits, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.sized import all_fixed, fixed
@@ -19,13 +20,38 @@ Data: TypeAlias = dict[Tensor, NDArray]  # the value of each input and constant
 # The styles of data that `Sampler.array` draws. The special ones hold infinities and NaNs.
 FINITE = ("small", "normal", "positive", "wide", "edges", "zeros")
 SPECIAL = ("sprinkled", "special")
+# Values that add up the fastest, for a long sum. Floats are near 1, as their range is no concern.
+EXTREME = ("greatest", "least", "high")
+SPELLED = "spelled"  # nothing but the numbers of the rule and of its terms, and their neighbours
 SIMPLE = (1, 0, 2, -1, -2, 3, -3, 0.5, -0.5, 0.1, 10, 100, -100)  # the simplest first
+_MOST_COMBINED = 4  # numbers, two at a time
 
 
 def leaves(roots: Sequence[Tensor]) -> list[Tensor]:
     """The inputs and constants that they read."""
     order = postorder(roots, lambda t: t.args)
     return [t for t in order if isinstance(t.op, ir.Input | ir.Constant)]
+
+
+def scalars(roots: Sequence[Tensor]) -> list[float]:
+    order = postorder(roots, lambda t: t.args)
+    return [float(from_bits(t.op.bits, t.dtype)) for t in order if isinstance(t.op, ir.Scalar)]
+
+
+@functools.lru_cache(256)
+def _around(dtype: DType, numbers: tuple[float, ...]) -> NDArray:
+    """These numbers, those that one step of arithmetic takes to them, and the next of the dtype."""
+    pairs = itertools.permutations(numbers[:_MOST_COMBINED], 2)
+    solved = [n for a, b in pairs for n in (a - b, a + b, a * b, a / (b or 1))]
+    # The numbers themselves are the likeliest, so that several operands meet theirs at once.
+    centres = np.array([*numbers * 6, *(-n for n in numbers), *solved, 0])
+    if kind(dtype) == "f":
+        near = centres.astype(dtype)
+        bits = near.view(f"i{dtype.itemsize}")
+        near = np.concatenate([near, near, (bits + 1).view(dtype), (bits - 1).view(dtype)])
+        return np.asarray(near[np.isfinite(near)])
+    whole = [int(n) + d for n in centres if math.isfinite(n) for d in (0, 0, 1, -1)]
+    return np.array([n for n in whole if np.iinfo(dtype).min <= n <= np.iinfo(dtype).max], dtype)
 
 
 @functools.lru_cache(256)
@@ -67,6 +93,9 @@ class Sampler:
                 data[t] = np.asarray(self.rng.integers(0, limits[t], all_fixed(t.shape))).astype(
                     t.dtype
                 )
+            elif style == SPELLED and kind(t.dtype) != "b":
+                pool = _around(t.dtype, tuple(dict.fromkeys([*scalars(roots), *self.numbers])))
+                data[t] = np.asarray(self.rng.choice(pool, shape or all_fixed(t.shape)), t.dtype)
             else:
                 data[t] = self.array(shape or all_fixed(t.shape), t.dtype, style)
         return data
@@ -116,7 +145,8 @@ class Sampler:
     def array(self, shape: FixedShape, dtype: DType, style: str) -> NDArray:
         rng, floating = self.rng, kind(dtype) == "f"
         if kind(dtype) == "b":
-            return np.asarray(rng.random(shape) < {"positive": 0.9, "zeros": 0.1}.get(style, 0.5))
+            trues = {"positive": 0.9, "zeros": 0.1, "greatest": 1, "least": 0, "high": 0.99}
+            return np.asarray(rng.random(shape) < trues.get(style, 0.5))
         values: object
         match style:
             case "small":
@@ -131,6 +161,15 @@ class Sampler:
                 values = rng.standard_normal(shape) * 10 ** rng.uniform(-3, 2.5, shape)
             case "wide":
                 values = rng.integers(-(2**63), 2**63, shape) >> rng.integers(0, 48, shape)
+            case "greatest" | "least" if floating:
+                values = np.full(shape, 1 if style == "greatest" else -1)
+            case "greatest" | "least":
+                limits = np.iinfo(dtype)
+                values = np.full(shape, limits.max if style == "greatest" else limits.min, dtype)
+            case "high" if floating:
+                values = rng.integers(12, 16, shape) / 8
+            case "high":
+                values = np.iinfo(dtype).max - rng.integers(0, 4, shape).astype(dtype)
             case _:
                 edges = _edges(dtype, self.numbers, style in SPECIAL)
                 share = min(0.5, 1.5 / math.prod(shape)) if style == "sprinkled" else 0.7

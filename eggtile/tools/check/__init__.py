@@ -13,21 +13,30 @@ with the interpreter; `reducers` first tests that their blocks merge. Each rule 
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from eggtile.errors import RuleError
 from eggtile.ir.custom import CustomOp
 from eggtile.saturate.commands import Command
 from eggtile.saturate.engine import Engine
-from eggtile.saturate.rulebook import catalogue, rulebook
+from eggtile.saturate.rulebook import Rulebook, catalogue, rulebook
 from eggtile.saturate.sandbox.child import Killed
 from eggtile.tools.check.algebra import AlgebraChecker
 from eggtile.tools.check.runs import check_code
 from eggtile.tools.check.schedules import ScheduleChecker
 from eggtile.tools.check.verdict import Verdict
 
-__all__ = ["Verdict", "check"]
+__all__ = ["Verdict", "check", "read"]
 
-_WORST_FIRST = ("false", "not exercised", "passed")
+_WORST_FIRST = ("mistaken", "false", "not exercised", "passed")
+
+
+def read(files: Sequence[tuple[str, str]], operations: Sequence[CustomOp] = ()) -> Rulebook:
+    """It raises for any mistake that shows before a rule fires, those that egglog finds too."""
+    rules = rulebook(files, (), "fast", operations)
+    for commands in (rules.algebra, rules.scheduling):
+        Engine(commands)
+    return rules
 
 
 def check(
@@ -36,11 +45,13 @@ def check(
     built_in: bool = False,
     seed: int = 0,
     cases: int = 96,
+    progress: Callable[[list[list[Command]]], Iterable[list[Command]]] = iter,
 ) -> Iterator[Verdict]:
-    """A verdict on each rule in `files`, which are names and texts. `cases` is for one rewrite."""
-    rules = rulebook(files, (), "fast", operations)
-    for commands in (rules.algebra, rules.scheduling):
-        Engine(commands)  # a rule that egglog refuses is an error, not a verdict
+    """A verdict on each rule in `files`, which are names and texts. `cases` is for one rewrite.
+
+    `progress` is given the list of what there is to check, and gives its items back in turn.
+    """
+    rules = read(files, operations)
     algebra, schedules = AlgebraChecker(rules, seed, cases), ScheduleChecker(rules, seed)
 
     def wanted(rule: Command) -> bool:
@@ -54,6 +65,8 @@ def check(
         except Killed as limit:
             cause = f"it, or a rule that it needs, passed the {limit}"
             return Verdict(rule, "not exercised", [cause])
+        except RuleError as error:
+            return Verdict(rule, "mistaken", [str(error)])
 
     def tested(rule: Command) -> Verdict:
         if algebra.rewrites(rule):
@@ -71,6 +84,7 @@ def check(
     chosen = filter(wanted, catalogue(files, operations))
     ordered = sorted(chosen, key=lambda rule: not algebra.rewrites(rule))
     # A birewrite is two rules, one for each direction, and gets the worse of their verdicts.
-    for _, directions in itertools.groupby(ordered, lambda rule: (rule.where, rule.name)):
+    groups = itertools.groupby(ordered, lambda rule: (rule.where, rule.name))
+    for directions in progress([list(group) for _, group in groups]):
         found = [verdict(rule) for rule in directions]
         yield min(found, key=lambda v: _WORST_FIRST.index(v.outcome))

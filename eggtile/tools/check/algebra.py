@@ -6,7 +6,8 @@ makes such claims, and gives its `Verdict`.
 
 import random
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -14,21 +15,28 @@ import numpy as np
 from eggtile.claims.judge import Counterexample, Judge
 from eggtile.claims.making import claims_of
 from eggtile.claims.patterns import RuleIndex
-from eggtile.claims.sizes import work
+from eggtile.claims.sizes import LONG, LONGEST, at_size, longest_fold, work
 from eggtile.claims.values import Sampler, leaves
 from eggtile.claims.wording import shown, spell, typed
 from eggtile.ir import tensor as ir
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
 from eggtile.saturate.probe import Claim, ProbeResult
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.tools.check.programs import stock
-from eggtile.tools.check.search import CandidateSearch, MatchedProgram, numbers, plain_options
+from eggtile.tools.check.search import (
+    STRETCHED_ELEMENTS,
+    CandidateSearch,
+    MatchedProgram,
+    plain_options,
+)
 from eggtile.tools.check.verdict import Verdict, counted
 
 _BATCH = 48  # programs in one e-graph
 _ELEMENTS = 2**16  # that are evaluated, on average, for each case
+_CASES_PER_RESIZED = 12  # for each program with a long axis, and each with a named one
 
 
 class _TypeFault(NamedTuple):
@@ -50,20 +58,35 @@ class AlgebraChecker:
     def check(self, rule: Command) -> Verdict:
         rng = random.Random(f"{self.seed} {rule.name}")
         search = CandidateSearch(self.index, rule, rng, folded=False)
-        claims: list[tuple[Claim, Options]] = []
-        faults: list[_TypeFault] = []
-        for found, options in self.probes(rule, search):
-            claims += [(claim, options) for claim in found.claims]
-            for left, fault in found.ill_typed:
-                faults.append(_type_fault(left, f"it builds an ill-typed term: {fault}"))
-        for (left, right), _ in claims:
-            if left.type != right.type:
-                faults.append(_type_fault(left, f"it equates {left.type} with {right.type}"))
+        claims, faults = _gathered(self.probes(rule, search))
         if faults:
             return Verdict(rule, "false", [min(faults).message])
-        sampler = Sampler(np.random.default_rng(rng.getrandbits(64)), numbers(self.index, rule))
+        sampler = Sampler(np.random.default_rng(rng.getrandbits(64)), self.index.numbers(rule))
         with np.errstate(all="ignore"):
-            return self.judge(rule, claims, sampler) or _unexercised(rule, search, bool(claims))
+            verdict = self.judge(rule, claims, sampler) or _unexercised(rule, search, bool(claims))
+            if verdict.outcome != "passed":
+                return verdict
+            return self.at_other_sizes(rule, search, sampler) or verdict
+
+    def at_other_sizes(
+        self, rule: Command, search: CandidateSearch, sampler: Sampler
+    ) -> Verdict | None:
+        """That it is false, if it is so of a long axis or of a named one."""
+        count = self.cases // _CASES_PER_RESIZED
+        programs = list(search.stretched(count))
+        if rule not in self.calls:  # an operation takes only fixed shapes
+            programs += search.named(count)
+        claims, faults = _gathered(
+            (self.probe(rule, roots, options), options) for roots, options in programs
+        )
+        if faults:
+            return Verdict(rule, "false", [min(faults).message])
+        for (left, right), remark, options in _sized(claims, most=2 * len(programs)):
+            judge = Judge(left, right, sampler)
+            if found := judge.counterexample(options.math, accuracy=False):
+                verdict = self.refuted(rule, judge, found, options)
+                return replace(verdict, lines=[*verdict.lines, *filter(None, [remark])])
+        return None
 
     def fires(self, rule: Command) -> bool:
         """Whether a rule that only derives facts has matched, or can be made to."""
@@ -132,13 +155,52 @@ class AlgebraChecker:
         lines = shown(found, *judge.sides, judge.elementwise)
         if found.remark:
             lines.append(f"{found.remark}, which only fast may do")
-        elif options.math == "exact" and not judge.counterexample("fast"):
+        elif options.math == "exact" and not (judge.integral or judge.counterexample("fast")):
             lines.append("this case holds over the reals, so the rule may suit a later class")
         if helpers := [r.name for r in self.index.needs(rule) if not r.built_in]:
             lines.append(f"it trusts the facts of {', '.join(dict.fromkeys(helpers))}")
         if options.target != plain_options("exact").target:
-            lines.append(f"the target is like {options.target.name}")
+            lines.append(f"the target is like {options.target}")
         return Verdict(rule, "false", lines)
+
+
+def _gathered(
+    probes: Iterable[tuple[ProbeResult, Options]],
+) -> tuple[list[tuple[Claim, Options]], list[_TypeFault]]:
+    claims: list[tuple[Claim, Options]] = []
+    faults: list[_TypeFault] = []
+    for found, options in probes:
+        claims += [(claim, options) for claim in found.claims]
+        for left, fault in found.ill_typed:
+            faults.append(_type_fault(left, f"it builds an ill-typed term: {fault}"))
+    for (left, right), _ in claims:
+        if left.type != right.type:
+            faults.append(_type_fault(left, f"it equates {left.type} with {right.type}"))
+    return claims, faults
+
+
+def _sized(
+    claims: list[tuple[Claim, Options]], most: int
+) -> list[tuple[Sequence[Tensor], str, Options]]:
+    """The largest claims, each at the sizes to judge it at, with a remark on those."""
+    found: list[tuple[Sequence[Tensor], str, Options]] = []
+    longest = [LONGEST]  # which is slow, and so is tried once
+    for claim, options in sorted(claims, key=lambda pair: _order(pair[0]))[-most:]:
+        named = [t for t in leaves(claim) if t.varies]
+        if not named:
+            found.append((claim, "", options))
+            continue
+        t = named[0]
+        usual = ", ".join(str(typical(n)) for n in t.shape)
+        remark = f"it fires where {t.line} is {t.type} and typically [{usual}], for every n"
+        for size in (1, 2, 3, LONG, *longest):
+            sides = at_size(claim, size)
+            if not sides or work(sides) > 2 * STRETCHED_ELEMENTS:
+                continue
+            if size < LONG or longest_fold(sides) >= size:
+                found.append((sides, remark, options))
+                longest = [] if size == LONGEST else longest
+    return sorted(found, key=lambda item: (bool(item[1]), work(item[0])))
 
 
 def _batch_size(candidate: MatchedProgram) -> int:

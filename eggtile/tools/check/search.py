@@ -2,6 +2,9 @@
 
 It takes a rule and gives `MatchedProgram`s. The search is a hill climb over named random choices,
 of extents, dtypes, functions and the machine, and `guards` says how far each try is from the goal.
+
+Those programs are small, and so some are built again with one extent changed: to a long one, for
+rules that fail once a sum grows, and to a named one, for rules that fail away from a typical size.
 """
 
 import functools
@@ -13,10 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from eggtile.claims.patterns import Pattern, RuleIndex, Term, subterms
-from eggtile.claims.sizes import work
+from eggtile.claims.patterns import Pattern, RuleIndex, Term, is_variable, subterms
+from eggtile.claims.sizes import LONG, LONGEST, longest_fold, substituted, work
 from eggtile.errors import Error, InvalidType
+from eggtile.ir import dims
 from eggtile.ir.dtypes import FLOAT64, DType, finfo, from_bits, kind
+from eggtile.ir.sized import Assumptions
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
@@ -26,6 +31,7 @@ from eggtile.tools.check.guards import GuardEvaluator, hopeless
 from eggtile.tools.check.instances import Instance, held
 
 MOST_ELEMENTS = 2**25  # of a program's `work`
+STRETCHED_ELEMENTS = 2**21  # of one with a long axis
 MACHINES = ("x86-64-v3", "x86-64-v2", "x86-64-v4", "aarch64", "cuda-sm90", "cuda-sm80")
 _EXTENTS = (1, 1, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4, 5, 6, 8, 11)
 _SCALARS = (2, -1, 3, 0, 0.5, 1, -2, 0.1, 4, -0.25, 7, 1.5, -3, -0.0, 0.25, 10, -0.7, 8, 100, 5)
@@ -33,6 +39,7 @@ _EXTREMES = (2**-14, 2**15, 2**-24, 2**-126, 2**127, 2**-149, 255, -128, 2**31 -
 # Shares of the greatest exponent, such that a product of two numbers is out of range.
 _FAR = (0.55, -0.55, 0.7, -0.7)
 _SELDOM = (False, False, False, True)
+_MARK = 101  # an extent that is far from the others, so that what derives from it can be told
 _STEPS = 300  # that one search may take
 _PATIENCE = 60_000  # terms that may be built, in vain, before the first program is found
 
@@ -42,9 +49,19 @@ class MatchedProgram(NamedTuple):
     options: Options  # one object for each target, count of threads and class
 
 
+class _Recipe(NamedTuple):
+    """What builds a program again."""
+
+    pattern: Pattern
+    choices: dict[Hashable, int]
+    extents: tuple[int, ...]
+    options: Options
+    folds: bool  # whether it has a reduction, a scan, a product or a scatter
+
+
 @functools.cache
 def options_for(
-    machine: str, facts: tuple[tuple[str, int], ...], threads: int, math: str
+    machine: str, facts: tuple[tuple[str, Any], ...], threads: int, math: str
 ) -> Options:
     return Options(Target(machine).replace(**dict(facts)), threads=threads, math=math)
 
@@ -54,28 +71,16 @@ def plain_options(math: str) -> Options:
     return options_for(MACHINES[0], (), 2, math)
 
 
-def numbers(index: RuleIndex, rule: Command) -> list[float]:
-    """Those that the rule and its helpers spell out. Faults gather around them."""
-    rules = [rule, *index.needs(rule)]
-    found: list[float] = []
-    for part in subterms(t for r in rules for t in (*index.queries[r], *index.actions[r])):
-        match part:
-            case ("equals", _, int(bits)) | ("Number", int(bits), _):
-                found.append(float(from_bits(bits, FLOAT64)))
-            case float():
-                found.append(part)
-    return list(dict.fromkeys(found))
-
-
 class CandidateSearch:
     """`folded` is as for an `Instance`."""
 
     def __init__(self, index: RuleIndex, rule: Command, rng: random.Random, folded: bool) -> None:
         self.index, self.rule, self.rng, self.folded = index, rule, rng, folded
         self.pick = NamedChoices(rng)
-        self.numbers = numbers(index, rule)
+        self.numbers = index.numbers(rule)
         self.too_large = False  # whether guards have held only of arrays past the limit
         self.hard_won: dict[Hashable, int] = {}  # the choices that ended the last long search
+        self.recipes: list[_Recipe] = []  # of the candidates so far
 
     def candidates(self, count: int) -> Iterator[MatchedProgram]:
         """So many, unless they take long to find, or to evaluate."""
@@ -93,6 +98,61 @@ class CandidateSearch:
                     elements -= work(found.roots)
                     least_effort = 0
                     yield found
+
+    def stretched(self, count: int) -> Iterator[MatchedProgram]:
+        """So many of the candidates so far, with a fold as long as their guards let it be."""
+        for longest, share in ((LONGEST, (count + 3) // 4), (LONG, 3 * count // 4)):
+            found = (self._stretched(*choice, longest) for choice in self._extents(folds=True))
+            yield from itertools.islice(filter(None, found), share)
+
+    def named(self, count: int) -> Iterator[MatchedProgram]:
+        """So many of the candidates so far, with an extent that is only the typical one."""
+        for folds, share in ((True, (count + 1) // 2), (False, count // 2)):
+            found = (self._named(*choice, folds) for choice in self._extents(folds))
+            yield from itertools.islice(filter(None, found), share)
+
+    def _extents(self, folds: bool) -> Iterator[tuple[_Recipe, Hashable]]:
+        """Each choice of an extent, in any order. With `folds`, in candidates that have one."""
+        recipes = [recipe for recipe in self.recipes if recipe.folds or not folds]
+        found = [(recipe, key) for recipe in recipes for key in recipe.choices if _is_extent(key)]
+        return iter(self.rng.sample(found, len(found)))
+
+    def _stretched(self, recipe: _Recipe, key: Hashable, longest: int) -> MatchedProgram | None:
+        bounds = _bounds(recipe.pattern.guards)
+        for length in sorted({n for n in (longest, *bounds) if _MARK < n <= longest}, reverse=True):
+            instance = self._rebuilt(recipe, key, length)
+            if not instance or longest_fold(instance.roots) < length:
+                return None
+            if work(instance.roots) > STRETCHED_ELEMENTS:
+                return None
+            if not self._distance(recipe.pattern, instance, recipe.options, STRETCHED_ELEMENTS):
+                return MatchedProgram(instance.roots, recipe.options)
+        return None
+
+    def _named(self, recipe: _Recipe, key: Hashable, folded: bool) -> MatchedProgram | None:
+        """If `folded`, a fold must run along it, and be worth evaluating at any size."""
+        typical = recipe.extents[recipe.choices[key] % len(recipe.extents)]
+        instance = self._rebuilt(recipe, key, _MARK)
+        if typical == 1 or not instance:
+            return None
+        cheap = work(instance.roots) * LONGEST <= STRETCHED_ELEMENTS * _MARK
+        if folded and not (cheap and longest_fold(instance.roots) >= _MARK):
+            return None
+        name = Assumptions({"n": typical}, {"n": (1, math.inf)}).of(dims.named("n"))
+        roots = substituted(instance.roots, _MARK, name)
+        return MatchedProgram(roots, recipe.options) if roots else None
+
+    def _rebuilt(self, recipe: _Recipe, key: Hashable, extent: int) -> Instance | None:
+        pattern, choices, extents, *_ = recipe
+        kept = {k: n % len(extents) if _is_extent(k) else n for k, n in choices.items()}
+        self.pick.restart(kept | {key: len(extents)})
+        scalar = self._scalar(pattern)
+        instance = Instance(pattern, self.pick, (*extents, extent), scalar, self.folded)
+        try:
+            instance.build()
+        except Error:
+            return None
+        return instance
 
     def _climb(self, pattern: Pattern) -> tuple[MatchedProgram | None, int]:
         """Draw a few choices again at a time, and keep them unless that is worse.
@@ -122,6 +182,8 @@ class CandidateSearch:
             if not distance:
                 if step > 40:
                     self.hard_won = self.pick.made
+                folds = longest_fold(instance.roots) > 0
+                self.recipes.append(_Recipe(pattern, self.pick.made, extents, options, folds))
                 return MatchedProgram(instance.roots, options), step
             if distance <= best:
                 best, kept = distance, self.pick.made
@@ -162,9 +224,13 @@ class CandidateSearch:
         classes = [rule.ruleset for rule in pattern.rules]
         classes += _strings_asked("admits", parts)
         math = max(["exact", *(c for c in classes if c in MATH)], key=MATH.index)
-        machine, facts = MACHINES[0], {"threads": 2}
+        machine = MACHINES[0]
+        facts: dict[str, Any] = {"threads": 2}
         if any(part[0] in ("target", "architecture", "supports") for part in parts):
             machine = self.pick("machine", MACHINES)
+        # A real machine has features that no machine file lists. One of another arch is an error.
+        if unlisted := set(_strings_asked("supports", parts)) - _listed_features():
+            facts["features"] = tuple(f"+{name}" for name in sorted(unlisted))
         for name in _strings_asked("target", parts):
             if name in ("l1", "l2", "l3", "cores", "registers", "line", "threads"):
                 small = (1, 8) if name in ("cores", "threads", "registers") else (256, 4096)
@@ -172,6 +238,11 @@ class CandidateSearch:
                     facts[name] = value
         threads = facts.pop("threads")
         return options_for(machine, tuple(sorted(facts.items())), threads, math)
+
+
+@functools.cache
+def _listed_features() -> frozenset[str]:
+    return frozenset(name for machine in MACHINES for name in Target(machine).features)
 
 
 def _room(step: int) -> int:
@@ -187,11 +258,15 @@ def _limits(dtype: DType) -> tuple[int, int]:
 
 def _strings_asked(head: str, parts: Sequence[Term]) -> list[str]:
     """The "l2" of each `(target "l2")`, say."""
-    return [part[1][1:-1] for part in parts if part[0] == head]
+    return [part[1][1:-1] for part in parts if part[0] == head and not is_variable(part[1])]
 
 
 def _is_dtype(key: Hashable) -> bool:
     return key == "dtype" or (isinstance(key, tuple) and key[0] == "dtype")
+
+
+def _is_extent(key: Hashable) -> bool:
+    return isinstance(key, tuple) and key[0] == "extent"
 
 
 def _is_global(key: Hashable) -> bool:

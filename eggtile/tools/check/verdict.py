@@ -10,10 +10,12 @@ from eggtile.saturate.commands import Command
 @dataclass(frozen=True)
 class Verdict:
     rule: Command
-    outcome: Literal["passed", "false", "not exercised"]
-    lines: Sequence[str]  # of a rule that passed, one
+    outcome: Literal["passed", "false", "not exercised", "mistaken"]
+    lines: Sequence[str]  # of a rule that passed, one; of a mistaken one, the error of its firing
 
     def __str__(self) -> str:
+        if self.outcome == "mistaken":
+            return self.lines[0]
         start = f'{self.rule.where}: rule "{self.rule.name}"'
         if self.outcome == "passed":
             return f"{start} {self.lines[0]}"

@@ -41,17 +41,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
         return 128 + signal.SIGPIPE
     except Error as error:
-        print(f"eggtile: {_one_line(error)}", file=sys.stderr)
+        print(complaint(error), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
 
 
-def _one_line(error: Error) -> str:
-    """Less its place, where that is just the script that started us."""
+def complaint(error: Exception) -> str:
+    """On one line, and less its place, where that is just the script that started us."""
     starters = "|".join(map(re.escape, {"<unknown>", os.path.basename(sys.argv[0])}))
     message = re.sub(rf"^({starters})(:\d+)?: ", "", str(error))
-    return " ".join(line.strip() for line in message.splitlines())
+    return "eggtile: " + " ".join(line.strip() for line in message.splitlines())
 
 
 def _parse(argv: list[str]) -> argparse.Namespace:

@@ -36,7 +36,7 @@ def test_every_built_in_rule_is_true_and_fires():
 
 
 def test_true_rules_pass():
-    found = verdicts((HERE / "true.egg").read_text(), cases=8)
+    found = verdicts((HERE / "true.egg").read_text(), cases=12)
     assert [str(v) for v in found.values() if v.outcome != "passed"] == []
 
 
@@ -95,6 +95,41 @@ def test_a_mistake_is_no_verdict(text, tmp_path, capsys):
         (tmp_path / "mine.egg").write_text(text)
     assert main(["check", str(tmp_path / "mine.egg")]) == 2
     assert "mine.egg" in capsys.readouterr().err
+
+
+def test_every_file_is_reported_on_though_some_have_mistakes(tmp_path, capsys):
+    texts = {
+        "unknown": "(rewrite (Sqroot x) x)",
+        "failing": """(rewrite (Sum k x) (Sum (/ k (- (ndim x) (ndim x))) x)
+                        :name "by-zero" :ruleset fast)""",
+        "true": ROOT_OF_SQUARE.format("(Absolute x)", "fast"),
+        "taken": ROOT_OF_SQUARE.format("x", "fast"),
+    }
+    for name, text in texts.items():
+        (tmp_path / f"{name}.egg").write_text(text)
+    assert main(["check", *(str(tmp_path / f"{name}.egg") for name in ("absent", *texts))]) == 2
+    out, err = capsys.readouterr()
+    assert 'true.egg:1: rule "root-of-square"' in out
+    assert out.endswith("1 passed, 0 false, 0 not exercised\n")
+    at_fault = [re.search(r"(\w+)\.egg", line)[1] for line in err.splitlines()]
+    assert at_fault == ["absent", "unknown", "taken", "failing"]
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_progress_is_shown_only_on_a_terminal(terminal, tmp_path, capsys, monkeypatch):
+    (path := tmp_path / "mine.egg").write_text(ROOT_OF_SQUARE.format("x", "fast"))
+    monkeypatch.setattr("sys.stderr.isatty", lambda: terminal)
+    assert main(["check", str(path)]) == 1
+    assert ("0/1" in capsys.readouterr().err) == terminal
+
+
+@pytest.mark.parametrize(("size", "outcome"), [("size", "passed"), ("typical-size", "false")])
+def test_a_typical_size_proves_nothing(size, outcome):
+    text = f"""(rewrite (Sum k (Astype "int64" m)) (Astype "int64" (Sum k (Astype "uint16" m)))
+        :when ((= (dtype m) "bool") (< ({size} m) 65536)) :name "r" :ruleset exact)"""
+    verdict = only(text)
+    assert verdict.outcome == outcome
+    assert ("and typically" in str(verdict)) == (outcome == "false")
 
 
 def test_a_seed_repeats():
