@@ -26,6 +26,7 @@ def optimize(
     operations: Operation | Iterable[Operation] = (),
     force: str | Iterable[str] = (),
     schedule: Schedule | None = None,
+    trust_rules: bool = False,
 ) -> Program:
     """Compile one expression, a tuple or a mapping of them. Results come back alike.
 
@@ -34,6 +35,7 @@ def optimize(
     `node_limit` and `time_limit` bound each phase of saturation, and `memory_limit` the bytes that
     it may take with your rules. `operations` are your own kernels, for your rules to use. `force`
     names rules to use whatever they cost, and `schedule` overrides the choice of kernels by number.
+    An algebra rule of yours is tested where the program uses it, unless you `trust_rules`.
     """
     options = Options(
         target,
@@ -48,6 +50,7 @@ def optimize(
         operations=operations,
         force=force,
         schedule=schedule,
+        trust_rules=trust_rules,
     )
     with headroom.Needed("compiling"):
         traced = [trace_expression(expr)]

@@ -40,6 +40,7 @@ class Budget:
 
 class Options:
     guards = True  # whether forms may be chosen that hold only for some values; not a user's choice
+    trust_rules = False  # for a pickle that was made before there was a choice
 
     def __init__(
         self,
@@ -56,6 +57,7 @@ class Options:
         operations: CustomOp | Iterable[CustomOp] = (),
         force: str | Iterable[str] = (),
         schedule: Schedule | None = None,
+        trust_rules: bool = False,
         **unknown: object,
     ) -> None:
         if unknown:
@@ -86,6 +88,9 @@ class Options:
         if both := set(self.force) & set(self.disable):
             raise InvalidValue(located(f'rule "{min(both)}" is both forced and disabled'))
         self.schedule = _pins({} if schedule is None else schedule)
+        if not isinstance(trust_rules, bool):
+            raise InvalidType(located(f"trust_rules must be True or False, not {trust_rules!r}"))
+        self.trust_rules = trust_rules
 
     def budget(self, default_nodes: int) -> Budget:
         return Budget(

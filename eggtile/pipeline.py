@@ -19,6 +19,7 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Tuning, tune
 from eggtile.ir.factors import multiplied_in_order
+from eggtile.ir.forms import Forms
 from eggtile.ir.graph import Graph
 from eggtile.ir.keepdims import keep_dims
 from eggtile.ir.offers import Space
@@ -27,6 +28,7 @@ from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import fold_constants, recipe_graph
 from eggtile.options import Options
+from eggtile.process import forks
 from eggtile.report import stats
 from eggtile.report.describe import describe
 from eggtile.runtime.compiled import Compiled, specs
@@ -45,6 +47,7 @@ from eggtile.tiles.text import module_text
 class Rewritten(NamedTuple):
     """What the algebra hands on."""
 
+    forms: Forms  # that it was chosen from
     graph: Graph  # with one more output, if it has guards that depend on a call
     used: list[str]  # the rules that gave it that form
     misfits: list[Tensor]  # tests of the constants; if one is true, this form does not suit them
@@ -62,6 +65,7 @@ class Compiler:
         """`graph` is the traced one, with typical sizes for any named dimensions."""
         self._require_room_to_tune(graph)
         rewritten = self.rewrite(graph)
+        self._test_users_rules(graph, rewritten)
         space, phases = self.offer(rewritten)
         refuse_forced(self.options.force, phases)
         plan, tuning = self._search(space, traced)
@@ -86,7 +90,7 @@ class Compiler:
             if options.math != "fast":
                 graph = multiplied_in_order(graph)
             graph = fold_constants(keep_dims(graph), backend.keeps_weights_narrow)
-        return Rewritten(graph, used, misfits, found.rules, found.phases)
+        return Rewritten(found.result, graph, used, misfits, found.rules, found.phases)
 
     def offer(self, rewritten: Rewritten) -> tuple[Space, list[Phase]]:
         """Every schedule on offer, and all the phases of saturation so far."""
@@ -116,6 +120,15 @@ class Compiler:
     def rules(self) -> Rulebook:
         o = self.options
         return rulebook(o.rules, o.disable, o.math, o.operations, o.force)
+
+    def _test_users_rules(self, written: Graph, rewritten: Rewritten) -> None:
+        theirs = any(rule.name and not rule.built_in for rule in rewritten.rules.algebra)
+        if self.options.trust_rules or not (theirs and rewritten.used):
+            return
+        with forks.barrier:  # it loads egglog, which a program from the cache does without
+            from eggtile.claims.used import require_true
+        with self.watch.step("algebra_extraction"):
+            require_true(rewritten.forms, rewritten.used, written, rewritten.rules, self.options)
 
     def _search(self, space: Space, traced: Traced) -> tuple[Plan, Tuning]:
         with self.watch.step("search"):

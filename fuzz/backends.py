@@ -17,6 +17,7 @@ from eggtile import Target
 from eggtile.backends.choice import backend_for
 from eggtile.backends.cuda import module as cuda
 from eggtile.backends.executable import DeviceExecutable
+from eggtile.claims.used import require_true
 from eggtile.compilation import compile_cached, compiler_for
 from eggtile.extract.algebra import choose_graph
 from eggtile.extract.model import lognormal
@@ -166,6 +167,10 @@ class Subject:
             violations = graph.outputs[count:]
             traced = replace(traced, graph=Graph.of(graph.inputs, graph.outputs[:count]))
             self.rules.update(algebra)
+            if self.setup.distrust:
+                theirs = (replace(c, built_in=c.name not in algebra) for c in rules.algebra)
+                rules = replace(rules, algebra=tuple(theirs))
+                require_true(forms, algebra, self.traced.graph, rules, options)
 
         def run(inputs, sizes):
             named = dict(zip(self.inputs, inputs, strict=True))

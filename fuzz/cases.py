@@ -35,6 +35,7 @@ class Setup:
     disable: tuple[str, ...] = ()
     prefer: tuple[str, ...] = ()  # rules to use whatever they cost, where they match
     variant: int = 0  # which range of the named dimensions serves all the sizes that it admits
+    distrust: bool = False  # whether the algebra's rules are tested where used, as a user's are
 
 
 @dataclass(frozen=True)
@@ -131,5 +132,6 @@ def draw(seed, only=(), steps=None):
         disable=(*disable,),
         prefer=(*prefer,) if rng.random() < 0.45 else (),
         variant=rng.randrange(5),
+        distrust=back_end == "graph" and rng.random() < 0.15,
     )
     return Case(front_end, seed, setup, {key: value for key, value in drawing.items() if value})

@@ -203,5 +203,7 @@ def test_only_a_fact_that_says_so_is_at_typical_sizes(tmp_path, fact, fires):
         f'(rewrite (Exp x) x :when ((< ({fact} x) 1000000000)) :name "small" :ruleset exact)'
     )
     for shape, wanted in (((5,), True), (("n",), fires)):
-        program = et.optimize(np.exp(et.tensor("x", shape, "float32")), rules=[rule])
+        program = et.optimize(
+            np.exp(et.tensor("x", shape, "float32")), rules=[rule], trust_rules=True
+        )
         assert (program(x=np.zeros(5, "float32")) == 0).all() == wanted

@@ -7,6 +7,9 @@ claims that it equals `x`, and `x = -1` is a counterexample.
                 other rules it needs
     judge       looks for a counterexample among sample `values`, by a `semantics` that suits the
                 rule's class, and for `reorder` by its `accuracy` too
-    sizes       how large the terms are
+    sizes       the same terms, smaller or larger
     wording     a counterexample in words
+
+`eggtile check` makes up programs for a rule to claim things of. `used` takes the program that is
+being compiled, and `cuts` the claims out of it.
 """

@@ -6,7 +6,9 @@ extent for a variable, and gives the terms with another value of it. With 8 for 
     x[1:] - x[:-1], where x is float32[1000]     becomes the same, where x is float32[8]
 """
 
+import functools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,8 +19,8 @@ from eggtile.errors import Error
 from eggtile.ir import build, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import IndexMap, Shape, index_map
-from eggtile.ir.sized import Extent, all_fixed, dim_of, provably, typical, varies
+from eggtile.ir.indexmap import FixedShape, IndexMap, index_map, slice_map
+from eggtile.ir.sized import Extent, all_fixed, dim_of, fixed, provably, typical, varies
 from eggtile.ir.tensor import Tensor
 
 # A sum of so many terms outgrows 8 bits, or the precision of float32 for products of bytes. One of
@@ -77,8 +79,84 @@ def at_size(roots: Sequence[Tensor], size: int | None) -> list[Tensor] | None:
     return _resized(roots, change)
 
 
+def shrunk(roots: Sequence[Tensor], room: int) -> Sequence[Tensor]:
+    """With smaller extents, until their `work` is within `room` if it can be. Folds go last."""
+    while work(roots) > room:
+        order = postorder(roots, lambda t: t.args)
+        large = sorted({typical(n) for t in order for n in t.shape if typical(n) > 3 * _MARGIN})
+        # Extents that add up to another shrink together, by a factor that they share.
+        tried = [n for n in dict.fromkeys([math.gcd(*large), *large]) if n > 3 * _MARGIN]
+        options = (substituted(roots, n, max(n // 4, _MARGIN + 2)) for n in tried)
+        smaller = [found for found in options if found and work(found) < work(roots)]
+        if not smaller:
+            break
+        roots = max(smaller, key=lambda found: (longest_fold(found), -work(found)))
+    return roots
+
+
+def corner(roots: Sequence[Tensor], apart: bool = False) -> Sequence[Tensor]:
+    """Terms for only their first two elements along each axis, or else the roots themselves.
+
+    Each of those elements is computed just as before, so `a @ b` becomes `a[:2] @ b[:, :2]`. With
+    `apart`, an array that is read in two such shapes becomes two, which are smaller but unrelated.
+    """
+
+    def operands(part: tuple[Tensor, FixedShape]) -> list[tuple[Tensor, FixedShape]]:
+        t, shape = part
+        return [(a, _needed_of(t, n, shape)) for n, a in enumerate(t.args)]
+
+    wanted = [(t, tuple(min(n, 2) for n in all_fixed(t.shape))) for t in roots]
+    parts = postorder(wanted, operands)
+    shapes: dict[Tensor, list[FixedShape]] = defaultdict(list)
+    for t, shape in parts:
+        shapes[t].append(shape)
+
+    @functools.cache
+    def array(t: Tensor, shape: FixedShape, name: str) -> Tensor:
+        return Tensor(
+            ir.Input(name) if isinstance(t.op, ir.Input) else t.op, (), shape, t.dtype, name
+        )
+
+    new: dict[tuple[Tensor, FixedShape], Tensor] = {}
+    for t, shape in parts:
+        if not isinstance(t.op, ir.Input | ir.Constant):
+            op = t.op
+            if isinstance(op, ir.View):
+                op = ir.View(index_map(shape, op.map.offsets, op.map.steps))
+            args = tuple(new[part] for part in operands((t, shape)))
+            new[t, shape] = Tensor(op, args, shape, t.dtype)
+        elif apart:
+            new[t, shape] = array(t, shape, t.line + "'" * shapes[t].index(shape))
+        else:
+            whole = array(t, tuple(map(max, zip(*shapes[t], strict=True))), t.line)
+            new[t, shape] = build.view(whole, slice_map(shape, [0] * t.rank, [1] * t.rank))
+    return _resized([new[part] for part in wanted], lambda n: n) or roots
+
+
+def _needed_of(t: Tensor, operand: int, shape: FixedShape) -> FixedShape:
+    """The corner of that operand which a corner of `t` with this shape reads."""
+    whole = all_fixed(t.args[operand].shape)
+    match t.op:
+        case ir.Map() | ir.Cast():
+            folded: Sequence[int] = ()
+        case ir.Reduce(_, axes):
+            folded = axes
+        case ir.Matmul():
+            folded = [len(whole) - 1 - operand]
+        case ir.View(IndexMap(_, offsets, steps)):
+            sweeps = [
+                sum(max(0, fixed(s)) * (n - 1) for s, n in zip(row, shape, strict=True))
+                for row in steps
+            ]
+            return tuple(fixed(a) + n + 1 for a, n in zip(offsets, sweeps, strict=True))
+        case _:
+            return whole
+    aligned = shape[len(shape) - len(whole) :]
+    return tuple(n if a in folded else min(n, aligned[a]) for a, n in enumerate(whole))
+
+
 def _resized(roots: Sequence[Tensor], change: Callable[[Extent], Extent]) -> list[Tensor] | None:
-    """With each extent, offset and step changed."""
+    """With each extent, offset and step changed, unless those then do not fit together."""
 
     def changed(numbers: Sequence[Extent]) -> tuple[Extent, ...]:
         return tuple(map(change, numbers))
@@ -94,16 +172,9 @@ def _resized(roots: Sequence[Tensor], change: Callable[[Extent], Extent]) -> lis
                 return ir.Size(change(extent))
         return op
 
-    return _rebuilt(roots, lambda t: (operation(t.op), changed(t.shape)))
-
-
-def _rebuilt(
-    roots: Sequence[Tensor], change: Callable[[Tensor], tuple[ir.Op, Shape]]
-) -> list[Tensor] | None:
-    """With another operation and shape for each tensor, unless those do not fit together."""
     new: dict[Tensor, Tensor] = {}
     for t in postorder(roots, lambda t: t.args):
-        op, shape = change(t)
+        op, shape = operation(t.op), changed(t.shape)
         if not all(provably(1, n) for n in shape):
             return None
         if isinstance(op, ir.Constant):

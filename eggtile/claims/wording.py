@@ -69,4 +69,5 @@ def shown(found: Counterexample, left: Tensor, right: Tensor, elementwise: bool)
     return [
         f"{values}: {gives}" if values else gives,
         f"it equates {spell(left)} with {spell(right)}",
+        *([f"{found.remark}, which only fast may do"] if found.remark else []),
     ]

@@ -51,6 +51,8 @@ def options_to_data(options: Options) -> dict[str, Any]:
     data = {name: getattr(options, name) for name in _PLAIN}
     if options.threads == default_threads(options.target):
         data["threads"] = None
+    if options.trust_rules:  # format 1 began without it
+        data["trust_rules"] = True
     return data | {
         "target": _target_to_data(options.target),
         "time_limit": None if options.time_limit == math.inf else options.time_limit,
@@ -65,6 +67,7 @@ def options_from_data(data: Mapping[str, Any], target: Target, **changes: Any) -
     given = {name: data[name] for name in _PLAIN}
     given["time_limit"] = math.inf if data["time_limit"] is None else data["time_limit"]
     given["schedule"] = {int(n): pin for n, pin in data["schedule"].items()}
+    given["trust_rules"] = data.get("trust_rules", False)
     options = Options(target, **given | changes)
     if "rules" not in changes:
         options.rules = tuple((name, text) for name, text in data["rules"])

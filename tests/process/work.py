@@ -95,5 +95,5 @@ def scaled(folder):
     rules = folder / "scale.egg"
     rules.write_text('(rewrite (Exp x) (Scale x) :name "own" :ruleset exact)')
     operation = et.Operation("Scale", scale, cost=scale_cost, llvm=scale_code)
-    options = {"rules": rules, "operations": operation, "force": "own"}
+    options = {"rules": rules, "operations": operation, "force": "own", "trust_rules": True}
     return et.optimize(np.exp(et.tensor("x", (1,))), **options)(x=np.ones(1, "float32")).item()

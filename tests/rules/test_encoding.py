@@ -39,7 +39,7 @@ def test_the_constants_are_those_that_python_reads():
 def rewrites_the_total(tmp_path, text):
     """Whether the file's false rule, that a sum is a maximum, fires on a whole matrix's sum."""
     (path := tmp_path / "mine.egg").write_text(text)
-    program = et.optimize(x.sum(keepdims=True), rules=[path], force=["lie"])
+    program = et.optimize(x.sum(keepdims=True), rules=[path], force=["lie"], trust_rules=True)
     return program(x=np.ones((4, 6), "float32")).item() == 1
 
 

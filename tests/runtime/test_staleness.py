@@ -29,7 +29,8 @@ def test_a_rule_file(tmp_path):
     (path := tmp_path / "mine.egg").write_text(rule.format("Sin"))
     for name, value in [("Sin", 0), ("Cos", 1), ("Sin", 0)]:
         overwrite(path, rule.format(name))
-        assert et.optimize(np.exp(et.tensor("x", ())), rules=path, force="mine")(x=0) == value
+        options = {"rules": path, "force": "mine", "trust_rules": True}
+        assert et.optimize(np.exp(et.tensor("x", ())), **options)(x=0) == value
 
 
 def test_a_rule_file_can_depend_on_no_other(tmp_path):

@@ -22,7 +22,7 @@ MINE = """(birewrite (Add x y) (Add y x) :name "é) ; (x" :ruleset exact)
 @pytest.fixture(params=["built-in", "own"])
 def options(request, tmp_path):
     (path := tmp_path / 'a\n(panic "b").egg').write_text(MINE, "utf-8")
-    return Options("x86-64-v3", rules=[path] * (request.param == "own"))
+    return Options("x86-64-v3", rules=[path] * (request.param == "own"), trust_rules=True)
 
 
 def cheapest(egraph):

@@ -22,7 +22,8 @@ def compile_with(tmp_path):
         paths = [tmp_path / f"mine{n or ''}.egg" for n in range(len(texts))]
         for path, text in zip(paths, texts, strict=True):
             path.write_bytes(text.encode(encoding))
-        return et.optimize(expr, rules=paths, **options)
+        # Many of these rules are false, so that a result shows whether they fired.
+        return et.optimize(expr, rules=paths, trust_rules=True, **options)
 
     return compile_with
 

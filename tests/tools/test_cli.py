@@ -94,7 +94,7 @@ def test_flags_go_on_top_of_a_jitted_functions_options(eggtile):
 
 def test_a_result_that_differs_fails_and_is_not_saved(eggtile):
     Path("y.npy").write_text("precious")
-    status, out, _ = eggtile("run model.py:undone 9x9 --rules false.egg --out y.npy")
+    status, out, _ = eggtile("run model.py:undone 9x9 --rules false.egg --trust-rules --out y.npy")
     assert status == 1 and "DIFFERS" in out and Path("y.npy").read_text() == "precious"
 
 

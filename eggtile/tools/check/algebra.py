@@ -153,9 +153,7 @@ class AlgebraChecker:
         self, rule: Command, judge: Judge, found: Counterexample, options: Options
     ) -> Verdict:
         lines = shown(found, *judge.sides, judge.elementwise)
-        if found.remark:
-            lines.append(f"{found.remark}, which only fast may do")
-        elif options.math == "exact" and not (judge.integral or judge.counterexample("fast")):
+        if options.math == "exact" and not (judge.integral or judge.counterexample("fast")):
             lines.append("this case holds over the reals, so the rule may suit a later class")
         if helpers := [r.name for r in self.index.needs(rule) if not r.built_in]:
             lines.append(f"it trusts the facts of {', '.join(dict.fromkeys(helpers))}")

@@ -24,7 +24,7 @@ _HELP = (
     "a shape (1024x768 is float32; 1024x768:float16; 768:float32; batch,768), a .npy file or a "
     "Python number; name=ARG passes it by name"
 )
-_SAVED_OPTIONS = ("math", "rules", "disable", "force", "tune", "threads")
+_SAVED_OPTIONS = ("math", "rules", "disable", "force", "tune", "threads", "trust_rules")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,8 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, metavar=metavar, action="append", default=[], help=f"{meaning} (repeatable)")
     add("--tune", metavar="SECONDS", type=float, help="spend so long measuring schedules")
     add("--threads", metavar="N", type=int, help="schedule for so many threads")
+    trust = "use your algebra rules without testing them"
+    add("--trust-rules", action="store_true", default=None, help=trust)
 
 
 def is_saved(path: str) -> bool:
@@ -153,6 +155,7 @@ def _options(flags: argparse.Namespace, base: Options) -> Options:
         memory_limit=base.memory_limit,
         operations=dict.fromkeys([*base.operations, *loading.operations(flags.operations)]),
         force={*base.force} - {*flags.disable} | {*flags.force},
+        trust_rules=flags.trust_rules or base.trust_rules,
     )
     options.rules = (
         *base.rules,

@@ -38,7 +38,7 @@ def write(folder, text):
 def stopped(folder, text, f=usual, **options):
     """The phase, limit and rule that are named, once the program is seen to be right."""
     with pytest.warns(RuntimeWarning) as caught:
-        program = et.jit(f, rules=write(folder, text), **options).program(X)
+        program = et.jit(f, rules=write(folder, text), trust_rules=True, **options).program(X)
     np.testing.assert_allclose(program(x=X), f(X), rtol=1e-5)
     (phase,) = (phase for phase in program.stats["phases"] if phase["runaway"])
     for words in (" ".join(program.explain().split()), str(caught[0].message)):
@@ -112,7 +112,7 @@ def test_a_rule_of_ones_own_that_is_only_fed_is_not_blamed(tmp_path):
 @pytest.mark.parametrize("budget", [{"node_limit": 1}, {"time_limit": 0}])
 def test_a_budget_too_small_for_anything_blames_no_rule(tmp_path, budget):
     with warnings.catch_warnings(action="error"):
-        program = et.jit(usual, rules=write(tmp_path, ""), **budget).program(X)
+        program = et.jit(usual, rules=write(tmp_path, ""), trust_rules=True, **budget).program(X)
     np.testing.assert_allclose(program(x=X), usual(X), rtol=1e-5)
     assert {phase["runaway"] for phase in program.stats["phases"]} == {None}
 
@@ -120,7 +120,8 @@ def test_a_budget_too_small_for_anything_blames_no_rule(tmp_path, budget):
 def test_a_rule_that_runs_away_cannot_be_forced(tmp_path):
     text = '(rule ((= l (Loop n))) ((Loop (+ n 1))) :name "longer" :ruleset tiling)'
     with pytest.raises(et.Error, match=r"longer .* cannot be forced"):
-        et.jit(usual, rules=write(tmp_path, text), force="longer", node_limit=5000).program(X)
+        options = {"force": "longer", "node_limit": 5000, "trust_rules": True}
+        et.jit(usual, rules=write(tmp_path, text), **options).program(X)
 
 
 @pytest.mark.parametrize("limit", [-1, 1.5, "1G", True])
@@ -139,7 +140,7 @@ def test_an_exception_in_a_callback_is_itself(tmp_path):
     operation = et.Operation("Mine", meaning, cost=lambda x: 0, llvm=lambda call: None)
     rules = write(tmp_path, '(rewrite (Exp x) (Mine x) :name "mine" :ruleset exact)')
     with pytest.raises(KeyError) as caught:
-        et.jit(usual, rules=rules, operations=operation).program(X)
+        et.jit(usual, rules=rules, operations=operation, trust_rules=True).program(X)
     assert caught.value is mine
 
 
