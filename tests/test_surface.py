@@ -26,7 +26,7 @@ from eggtile.tools import cli
 
 PACKAGE = Path(et.__file__).parent
 LIST = Path(__file__).with_name("surface.txt")
-EXTRAS = ("onnx", "torch", "cuda", "pycuda")  # the others are for working on eggtile
+EXTRAS = ("onnx", "torch", "cuda", "pycuda", "prove")  # the others are for working on eggtile
 
 
 def signature(function):

@@ -8,6 +8,8 @@ A rule of the algebra is checked in three steps, which `algebra` drives:
 2. Let the engine apply it. Each pair of terms that it would equate is a *claim*.
 3. Judge each claim on sample values. The package `eggtile.claims` does this step and the last.
 
+With z3, `proofs` then tries an elementwise rule at every value, in each of its `typings`.
+
 A fusion or tiling rule is checked by `schedules`, which compares the `runs` of plans that use it
 with the interpreter; `reducers` first tests that their blocks merge. Each rule gets a `verdict`.
 """
@@ -22,6 +24,7 @@ from eggtile.saturate.engine import Engine
 from eggtile.saturate.rulebook import Rulebook, catalogue, rulebook
 from eggtile.saturate.sandbox.child import Killed
 from eggtile.tools.check.algebra import AlgebraChecker
+from eggtile.tools.check.proofs import has_z3
 from eggtile.tools.check.runs import check_code
 from eggtile.tools.check.schedules import ScheduleChecker
 from eggtile.tools.check.verdict import Verdict
@@ -45,6 +48,7 @@ def check(
     built_in: bool = False,
     seed: int = 0,
     cases: int = 96,
+    prove: bool = True,
     progress: Callable[[list[list[Command]]], Iterable[list[Command]]] = iter,
 ) -> Iterator[Verdict]:
     """A verdict on each rule in `files`, which are names and texts. `cases` is for one rewrite.
@@ -73,9 +77,11 @@ def check(
             found = algebra.check(rule)
             if found.outcome == "passed" and (rights := algebra.calls.get(rule)):
                 return check_code(found, rights, rules, seed)
+            if found.outcome == "passed" and prove and has_z3():
+                return algebra.prove(found)
             return found
         if rule in rules.algebra and algebra.fires(rule):
-            return Verdict(rule, "passed", ["fired; it only derives facts"])
+            return Verdict(rule, "passed", ["only derives facts, and fired"])
         if rule in rules.scheduling:
             return schedules.check(rule)
         return Verdict(rule, "not exercised", ["it only derives facts, and matched no program"])
@@ -87,4 +93,4 @@ def check(
     groups = itertools.groupby(ordered, lambda rule: (rule.where, rule.name))
     for directions in progress([list(group) for _, group in groups]):
         found = [verdict(rule) for rule in directions]
-        yield min(found, key=lambda v: _WORST_FIRST.index(v.outcome))
+        yield min(found, key=lambda v: (_WORST_FIRST.index(v.outcome), v.proved))

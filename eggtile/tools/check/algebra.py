@@ -4,6 +4,7 @@ A *claim* is a pair of terms that the rule would equate. `AlgebraChecker.check` 
 makes such claims, and gives its `Verdict`.
 """
 
+import itertools
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
@@ -26,16 +27,19 @@ from eggtile.saturate.commands import Command
 from eggtile.saturate.probe import Claim, ProbeResult
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.tools.check.programs import stock
+from eggtile.tools.check.proofs import Doubt, Insistent, doubts
 from eggtile.tools.check.search import (
     STRETCHED_ELEMENTS,
     CandidateSearch,
     MatchedProgram,
     plain_options,
 )
+from eggtile.tools.check.typings import OutOfReach
 from eggtile.tools.check.verdict import Verdict, counted
 
 _BATCH = 48  # programs in one e-graph
 _ELEMENTS = 2**16  # that are evaluated, on average, for each case
+_DOUBTS = 6  # of z3's, that are looked into for one rule
 _CASES_PER_RESIZED = 12  # for each program with a long axis, and each with a named one
 
 
@@ -49,6 +53,7 @@ class AlgebraChecker:
         self.rules, self.seed, self.cases = rules, seed, cases
         self.index = RuleIndex(rules.algebra)
         self.fired: set[str] = set()
+        self.options: dict[Command, Options] = {}  # with which each rule that passed has fired
         self.calls: dict[Command, list[Tensor]] = defaultdict(list)  # right sides with custom ops
 
     def rewrites(self, rule: Command) -> bool:
@@ -66,7 +71,32 @@ class AlgebraChecker:
             verdict = self.judge(rule, claims, sampler) or _unexercised(rule, search, bool(claims))
             if verdict.outcome != "passed":
                 return verdict
+            self.options[rule] = min((o for _, o in claims), key=lambda o: MATH.index(o.math))
             return self.at_other_sizes(rule, search, sampler) or verdict
+
+    def prove(self, tested: Verdict) -> Verdict:
+        """The verdict on a rule that has passed its tests, once z3 has had its say."""
+        rule, options, count = tested.rule, self.options[tested.rule], 0
+        try:
+            with np.errstate(all="ignore"):
+                for doubt in itertools.islice(doubts(self.index, rule), _DOUBTS):
+                    count += 1
+                    if verdict := self.confirmed(rule, doubt, options):
+                        return verdict
+        except OutOfReach:
+            return tested
+        holds = f"holds as {rule.ruleset} for every value of every dtype that it admits"
+        return tested if count else Verdict(rule, "passed", [holds], proved=True)
+
+    def confirmed(self, rule: Command, doubt: Doubt, options: Options) -> Verdict | None:
+        claims, faults = _gathered([(self.probe(rule, [doubt.program], options), options)])
+        if faults:
+            return Verdict(rule, "false", [min(faults).message])
+        for (left, right), _ in sorted(claims, key=lambda pair: _order(pair[0])):
+            judge = Judge(left, right, Insistent(doubt))
+            if found := judge.counterexample(options.math, accuracy=False):
+                return self.refuted(rule, judge, found, options)
+        return None
 
     def at_other_sizes(
         self, rule: Command, search: CandidateSearch, sampler: Sampler

@@ -21,7 +21,8 @@ ROOT_OF_SQUARE = '(rewrite (Sqrt (Multiply x x)) {} :name "root-of-square" :rule
 
 
 def verdicts(text, cases=24, **options):
-    return {v.rule.name: v for v in check([("mine.egg", text)], cases=cases, **options)}
+    found = check([("mine.egg", text)], cases=cases, prove=False, **options)
+    return {v.rule.name: v for v in found}
 
 
 def only(text, **options):
@@ -30,7 +31,7 @@ def only(text, **options):
 
 
 def test_every_built_in_rule_is_true_and_fires():
-    found = list(check([], built_in=True, cases=8))
+    found = list(check([], built_in=True, cases=8, prove=False))
     assert [str(v) for v in found if v.outcome != "passed"] == []
     assert {v.rule.name for v in found} == {rule.name for rule in catalogue([])}
 
