@@ -413,3 +413,12 @@ def test_a_random_program_on_awkward_data(seed):
         assert (np.abs(got - truth) <= 40 * allowed).all()
         compared += 1
     assert compared
+
+
+def test_a_slice_that_is_moved_into_a_chain_does_not_end_it():
+    """Else b @ c, which is in the middle of the chain, would seem to be at the end of one."""
+    a, b = et.tensor("a", (200, 200)), et.tensor("b", (200, 200))
+    c, z = et.tensor("c", (200, 4)), et.tensor("z", (4, 900))
+    start = a @ b @ c
+    program = et.optimize((start, (start @ z)[:8]))
+    assert "chain-right" not in rewrites(program)

@@ -15,7 +15,8 @@ their left, so Z may not be opened in turn.
 
 A class's *position* says what multiplies it in the chosen graph. An interior position is only for
 the products that the user wrote in one. A chain goes on through transposes, scales and sums, but it
-ends at a sum whose terms or result have other readers, as a residual connection's do.
+ends at a sum whose terms or result have other readers, as a residual connection's do. It ends at
+a slice that the user wrote, but goes on through one that a rule has moved into it.
 """
 
 from collections import Counter, defaultdict
@@ -100,7 +101,13 @@ class Chains:
             case ir.View() if _transposes(t):
                 return _mirrored(position)
             case ir.View() | ir.Reshape() | ir.Cast():
-                return position if (x.size, x.shape[-1:]) == (t.size, t.shape[-1:]) else None
+                if (x.size, x.shape[-1:]) == (t.size, t.shape[-1:]):
+                    return position
+                if form.written:
+                    return None
+                return _mirrored(position) if _turns(t) else position
+            case ir.Gather() if n == 0 and not form.written:
+                return position
         linear = t.op in (ADD, SUBTRACT, MULTIPLY) or (t.op == DIVIDE and n == 0)
         return position if (linear and moved) or scaled(form) == form.operands[n] else None
 
@@ -154,6 +161,14 @@ def _transposes(t: ir.Tensor) -> bool:
     x = t.args[0]
     swapped = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
     return x.rank > 1 and t.op == ir.View(transpose_map(x.shape, swapped))
+
+
+def _turns(t: ir.Tensor) -> bool:
+    """Whether it is a view whose rows walk its operand's columns, or the reverse."""
+    if not isinstance(t.op, ir.View) or min(t.rank, t.args[0].rank) < 2:
+        return False
+    steps = t.op.map.steps
+    return bool(steps[-1][-2] or steps[-2][-1])
 
 
 def _reshapes(form: Form) -> bool:
