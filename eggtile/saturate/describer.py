@@ -11,7 +11,7 @@ full of views. The terms of a rule that asks for one are stated only on operands
     (sought x)      x is a product, or is of a kind that some rule of the user's has in its pattern
 """
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from eggtile.ir import tensor as ir
@@ -53,18 +53,19 @@ class Describer:
             self._find_read_once(roots)
 
     def _find_read_once(self, roots: Sequence[Tensor]) -> None:
-        tensors = self._terms.tensors.values
-        readers = Counter([*roots, *(a for t in tensors for a in set(t.args))])
-        found: set[Tensor] = set()
-        for t in reversed(tensors):
-            is_view = isinstance(t.op, ir.View)
-            narrows = is_view and typical(t.size) <= _MOST_KEPT * typical(t.args[0].size)
-            if narrows or (t in found and not is_view):
-                for x in (x for x in t.args if readers[x] == 1 and x.args):
-                    found.add(x)
-                    self._state("read-once", x)
-                    if narrows:
-                        self._narrow.add(t)
+        """Going from readers to operands, note the one narrow view that each is computed for."""
+        purposes: dict[Tensor, set[Tensor | None]] = defaultdict(set)  # None is any other
+        for root in roots:
+            purposes[root].add(None)
+        for t in reversed(self._terms.tensors.values):
+            purpose = next(iter(purposes[t])) if len(purposes[t]) == 1 else None
+            if purpose and t.args:
+                self._narrow.add(purpose)
+                self._state("read-once", t)
+            if isinstance(t.op, ir.View):
+                purpose = t if typical(t.size) <= _MOST_KEPT * typical(t.args[0].size) else None
+            for x in t.args:
+                purposes[x].add(purpose)
 
     def _state(self, relation: str, t: Tensor) -> None:
         self._terms.facts.append(f"({relation} {self._terms.name(t)})")

@@ -105,7 +105,7 @@ WINS = {
     "slice-before-map2": ("exact", (a @ b + row)[:, 3]),
     "slice-before-map3": ("exact", np.where(column > 1, a @ b, 2)[:8, :8]),
     "slice-before-cast": ("exact", (a @ b).astype("int32")[0]),
-    "diagonal-of-matmul": ("reorder", np.trace(a @ b, 3)),
+    "diagonal-of-matmul": ("exact", np.trace(a @ b, 3)),
     "diagonal-before-map1": ("exact", np.sqrt(a).diagonal()),
     "diagonal-before-map2": ("exact", (a + row).diagonal()),
     "diagonal-left": ("reorder", np.diag(row) @ a),
