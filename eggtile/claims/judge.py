@@ -33,6 +33,7 @@ from eggtile.claims.values import (
     scalars,
 )
 from eggtile.ir import tensor as ir
+from eggtile.ir.build import viewed
 from eggtile.ir.dtypes import FLOAT64, NDArray, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import broadcast_map
@@ -73,12 +74,13 @@ def is_elementwise(t: Tensor) -> bool:
 
 
 def _has_masked_factor(t: Tensor) -> bool:
-    """Whether a mask on indices makes some terms of this product zero. Those may be skipped."""
+    """Whether padding or a mask on indices makes terms of this product zero, to be skipped."""
 
     def is_masked(x: Tensor) -> bool:
         selects = x.op == ir.Map("where") and ir.Scalar(0) in (x.args[1].op, x.args[2].op)
         counts = isinstance(x.op, ir.Cast) and kind(x.args[0].dtype) == "b"
-        return (selects or counts) and not leaves(x.args[:1])
+        pads = isinstance(x.op, ir.Update) and viewed(x.args[0]).op == ir.Scalar(0)
+        return (selects or counts or pads) and not leaves(x.args[:1])
 
     return isinstance(t.op, ir.Matmul) and any(map(is_masked, t.args))
 

@@ -19,7 +19,7 @@ described in its turn. Most terms are guessed from shapes, and kept if they expa
 import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from eggtile.errors import Error
 from eggtile.ir import build
@@ -29,6 +29,7 @@ from eggtile.ir.sized import Extent, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.index_terms import Span, expand, spanned
 
+T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]  # a constructor, its literals and its operands
 
 _MOST_PARTS = 64  # of a concatenation, as each of its beginnings becomes a tensor
@@ -47,6 +48,8 @@ def descriptions(t: Tensor, wanted: Collection[str]) -> Iterator[Row]:
         yield from _concatenations(t)
     if "Interleave" in wanted:
         yield from _interleavings(t)
+    if "Pad" in wanted:
+        yield from _paddings(t)
     if "OnDiagonal" in wanted and _is_on_diagonal(t):
         yield "OnDiagonal", t
 
@@ -222,6 +225,22 @@ def _interleavings(t: Tensor) -> Iterator[Row]:
         first = replace(first, args=(build.blank(t.shape, t.dtype), evens))
         rows = (("Interleave", axis, evens, odds) for axis in _each_axis(t))
         yield from (row for row in rows if _expands_to(row, replace(t, args=(first, odds))))
+
+
+def _paddings(t: Tensor) -> Iterator[Row]:
+    """Each axis along which a tensor is set among zeros, and that tensor, padded on the others."""
+    if not (isinstance(t.op, ir.Update) and build.viewed(t.args[0]).op == ir.Scalar(0)):
+        return
+    value, starts, steps = t.args[1], t.op.starts, t.op.steps
+    for a, axis in enumerate(_each_axis(t)):
+        if value.shape[a] != t.shape[a]:
+            zeros = build.full(_with(t.shape, a, value.shape[a]), 0, t.dtype)
+            others = build.update(zeros, value, _with(starts, a, 0), _with(steps, a, 1))
+            yield "Pad", axis, Span(starts[a], steps[a], value.shape[a], t.shape[a]), others
+
+
+def _with(items: tuple[T, ...], place: int, item: T) -> tuple[T, ...]:
+    return (*items[:place], item, *items[place + 1 :])
 
 
 def _is_on_diagonal(t: Tensor) -> bool:

@@ -27,14 +27,14 @@ from eggtile.ir.windows import side_by_side
 # Each constructor, and how many of its arguments are literals. The rest are tensors.
 INDEX_TERMS = {
     "Slice": 3, "Subscript": 2, "FirstHalf": 1, "SecondHalf": 1, "Evens": 1, "Odds": 1,
-    "Concatenate": 1, "Interleave": 1, "Window": 2, "Diagonal": 0,
+    "Concatenate": 1, "Interleave": 1, "Pad": 2, "Window": 2, "Diagonal": 0,
     "MatrixTranspose": 0, "SwapAxes": 1, "AxisToEnd": 1, "AxisFromEnd": 1,
     "ReshapeLike": 0, "BroadcastLike": 0, "StackRows": 0, "SplitAxis": 2, "Squeeze": 1,
     "ExpandDims": 1, "Kron": 0, "Iota": 1, "OnDiagonal": 0, "Extent": 1, "Number": 1,
 }  # fmt: skip
 # Those that are one view of their first operand.
 VIEWS = INDEX_TERMS.keys() - {
-    "Concatenate", "Interleave", "Kron", "Iota", "OnDiagonal", "Extent", "Number"
+    "Concatenate", "Interleave", "Pad", "Kron", "Iota", "OnDiagonal", "Extent", "Number"
 }  # fmt: skip
 
 
@@ -58,6 +58,8 @@ def expand(row: Sequence[Any]) -> Tensor | None:
                 return _subscript(x, axes, Span(start, 1, stop - start, extent))
         case "Subscript", axes, span, x:
             return _subscript(x, axes, span)
+        case "Pad", axes, span, x:
+            return _padded(x, one_axis(axes, x), span)
         case "Window", axes, width, x if width > 0:
             return _window(x, one_axis(axes, x), width)
         case "Diagonal", x if x.rank > 1 and x.shape[-2] == x.shape[-1]:
@@ -146,6 +148,14 @@ def _subscript(x: Tensor, axes: int, span: Span) -> Tensor:
     if x.shape[axis] == 1:
         return x
     raise InvalidValue(f"a subscript of {span.extent} elements does not suit {x.type}")
+
+
+def _padded(x: Tensor, axis: int, span: Span) -> Tensor | None:
+    if x.shape[axis] != span.count or not isinstance(span.step, int) or span.step < 1:
+        return None
+    shape, starts, steps = list(x.shape), list[Extent]([0] * x.rank), [1] * x.rank
+    shape[axis], starts[axis], steps[axis] = span.extent, span.start, span.step
+    return build.update(build.full(tuple(shape), 0, x.dtype), x, starts, steps)
 
 
 def _unit_steps(rank: int) -> list[list[int]]:

@@ -204,7 +204,7 @@ class Terms:
                 return build.matmul(a, b)
             case "View", number, x if self._suits(self._maps.get(number), x):
                 return build.view(x, self._maps.get(number))
-            case "Subscript", axes, number, x:
+            case "Subscript" | "Pad", axes, number, x:
                 row[2] = self._spans.get(number)
             case "Reshape", number, x:
                 return build.reshape(x, self._shapes.get(number))

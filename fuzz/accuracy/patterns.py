@@ -122,12 +122,16 @@ def difference(g, x):
 
 
 def structured(g, x):
-    """Times a diagonal matrix, an outer product or a Kronecker product."""
+    """Times a diagonal or padded matrix, an outer product or a Kronecker product."""
     on_left = g.flag()
     n = x.shape[not on_left]
-    kind = g.one("diag", "outer", "kron")
+    kind = g.one("diag", "pad", "outer", "kron")
     if kind == "diag":
         factor = _step(g, "np.diag({0})", _fresh(g, x, (n,)))
+    elif kind == "pad":
+        require(n > 2 and n not in g.symbols)
+        inner = _fresh(g, x, (n // 2, n // 2))
+        factor = _step(g, f"np.pad({{0}}, (1, {n - n // 2 - 1}))", inner)
     elif kind == "outer":
         u, v = _fresh(g, x, (n,)), _fresh(g, x, (g.extent(),))
         factor = _step(g, "np.outer({0}, {1})", *((v, u) if on_left else (u, v)))

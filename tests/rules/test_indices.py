@@ -75,6 +75,7 @@ def _interleaved():
 PATTERNS = {
     "(Slice (row-axis) 1 4 _)": x[1:4, 2:].T,
     "(Subscript (last-axis) _ _)": x[:, -1],
+    "(Pad (row-axis) _ (Pad (last-axis) _ _))": np.pad(x, 2),
     "(FirstHalf (row-axis) _)": x[:3],
     "(SecondHalf (last-axis) _)": v[:, 2:],
     "(Evens (last-axis) _)": x[1:, ::2],

@@ -106,7 +106,7 @@ class Chains:
                 if form.written:
                     return None
                 return _mirrored(position) if _turns(t) else position
-            case ir.Gather() if n == 0 and not form.written:
+            case ir.Gather() | ir.Update() if not form.written:
                 return position
         linear = t.op in (ADD, SUBTRACT, MULTIPLY) or (t.op == DIVIDE and n == 0)
         return position if (linear and moved) or scaled(form) == form.operands[n] else None

@@ -271,6 +271,9 @@ class Instance:
             spans = [Span(extent - n, 1, n, extent) for n in some]
             spans += [Span(0, 2, (extent + 1) // 2, extent), Span(extent - 1, -1, 1, extent)]
             return [self.literal(literals[0], spans)]
+        if head == "Pad":
+            spans = [Span(n % 2, 1, extent, extent + n) for n in some]
+            return [self.literal(literals[0], [*spans, Span(0, 2, extent, 2 * extent)])]
         if head == "Slice":
             return [self.literal(literals[0], [0, 0, *some]), self.literal(literals[1], some)]
         return [self.literal(literals[0], some)]
