@@ -38,6 +38,8 @@ _MEANINGS = {  # of facts that no rule states
     "no-peak": "the tensor is no float, or is made of maxima or minima",
     "innermost": "the tensor comes from no transposed stack of matrices",
     "shifted": "there are no two views of one tensor, a step apart",
+    "read-once": "the tensor is not computed only for a view that leaves much of it out",
+    "sought": "the tensor is no product, and no rule of yours looks for its like",
     "value": "the tensor is no finite scalar",
     "extent": "the tensor has no such axis, or the axis is a named dimension",
     "size": "the tensor has a named dimension; typical-size may say whether a rule pays",
