@@ -90,9 +90,11 @@ class Engine:
         self._watched = {rule: f"{rule.ruleset}.{n}" for n, rule in enumerate(self._watch.rules)}
         for ruleset in (*RULESETS, *self._watched.values()):
             self._change(f"(ruleset {ruleset})")
-        # Loading a rule takes longer than running it, so the built-in algebra waits to be needed.
+        # Loading a rule takes longer than running it, so most built-in ones wait to be needed.
         self._dormant = frozenset(
-            n for n, rule in enumerate(commands) if rule.built_in and rule.ruleset in ALGEBRA
+            n
+            for n, rule in enumerate(commands)
+            if rule.built_in and rule.ruleset in (*ALGEBRA, "kernels", "fusion", "grids")
         )
         self._fillable: frozenset[str] = (
             frozenset()
@@ -112,9 +114,11 @@ class Engine:
 
     def _wake(self, rulesets: Sequence[str]) -> None:
         """Load the dormant rules that may match: each table that they read has rows, or may get
-        some from a rule that is loaded."""
+        some from a rule that is loaded. Fusion runs to its fixed point, so can wait for rows."""
         while True:
-            empty = {table for table, rows in self.sizes().items() if not rows} - self._fillable
+            empty = {table for table, rows in self.sizes().items() if not rows}
+            if "fusion" not in rulesets:
+                empty -= self._fillable
             rules = {n: self.commands[n] for n in sorted(self._dormant)}
             woken = [
                 n
