@@ -8,7 +8,7 @@ is all of b, which it fetches again from the level that holds so much.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
@@ -46,6 +46,7 @@ class TrafficModel:
         self.space, self.line, self.fitted, self.resident = space, target.line, fitted, resident
         rates = target.rates
         self.from_memory = 1 / min(rates.memory, rates.memory_shared / min(threads, target.cores))
+        self.from_l2 = 1 / rates.l2
         # A working set, the cycles to fetch a byte there, and how much of that scratch pays.
         curve = [
             (target.l1 * fitted.fits_l1, 0, 0),
@@ -140,6 +141,7 @@ class TrafficModel:
             in_panels = isinstance(t.op, Weight) and t.rank > 1 and reader.product is not None
             size = self.tile_bytes(t, box, tiling, dense=in_panels)
             total = total + self.fetch(size, box, passes, tiling, scratch, first)
+            total = total + self.reread(size, [stage for _, stage in reads], tiling)
         box = list(body.stages[-1].kept.values())
         count = tiling.tiles * (tiling.blocks if body.stages[-1].streaming else 1)
         for t in body.results:
@@ -149,6 +151,15 @@ class TrafficModel:
                 rate = first * self.fitted.write
             total = total + self.tile_bytes(t, box, tiling, dense=False) * count * rate
         return total
+
+    def reread(self, size: Amount, readers: Sequence[Stage], tiling: Tiling) -> Amount:
+        """Each stage but the first of a pass fetches the box again. That hides behind arithmetic
+        while the box stays in the second cache."""
+        passes = Counter(stage.sweep if stage.streaming else None for stage in set(readers))
+        if max(passes.values()) == 1:
+            return 0
+        runs = sum((n - 1) * (1 if at is None else tiling.blocks) for at, n in passes.items())
+        return runs * tiling.tiles * size * np.maximum(0, self.per_byte(size) - self.from_l2)
 
     def tile_bytes(self, t: Tensor, box: Sequence[Span], tiling: Tiling, dense: bool) -> Amount:
         """What one tile's share of a tensor costs to move, counting each jump as some bytes."""
