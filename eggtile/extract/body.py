@@ -15,7 +15,8 @@ box its stage covers. A second, from the operands up, builds the expressions wit
 """
 
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Hashable, Sequence
+from dataclasses import replace
 from itertools import combinations
 
 from eggtile.extract import bounds
@@ -27,7 +28,7 @@ from eggtile.ir import offers
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import HALVES, kind
-from eggtile.ir.expr import Expr
+from eggtile.ir.expr import Expr, Read
 from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
 from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
@@ -120,6 +121,7 @@ class _BodyBuilder:
                         stages.append(stage)
                     values[node, site] = self.elements.read_stage(node, stage, site.at)
         last.stage.values = tuple(values[end] for end in ends)
+        stages = _less_repeated_leaders(stages, last.stage)
         stages.sort(key=lambda stage: (stage.sweep, stage.streaming))
         computed = [
             node.tensor
@@ -334,6 +336,25 @@ class _BodyBuilder:
                 pairs = zip(wanted, t.args, strict=True)
                 indices = [bounds.broadcast_index(i, (), a.shape) for i, a in pairs]
         return indices
+
+
+def _less_repeated_leaders(stages: list[Stage], last: Stage) -> list[Stage]:
+    """A stand-in ends as its leader, so those who wait for the leader can read it there."""
+
+    def work(stage: Stage) -> Hashable:
+        return stage.tensor, stage.sweep, *stage.spans.items()
+
+    running = {work(stage): stage for stage in stages if stage.stand_in}
+    plain = (stage for stage in stages if running and stage.kind == "stream" and not stage.leader)
+    same = {stage: running[work(stage)] for stage in plain if work(stage) in running}
+
+    def redirected(e: Expr) -> Expr:
+        return replace(e, source=same[e.source]) if isinstance(e, Read) and e.source in same else e
+
+    if same:
+        for stage in (*stages, last):
+            stage.rewrite(redirected)
+    return [stage for stage in stages if stage not in same]
 
 
 def _is_wide_transpose(t: Tensor, site: Site) -> bool:

@@ -15,12 +15,12 @@ A kernel runs like this. A *sweep* is one pass over the stream, and most kernels
         the stages that remain, of which the last stores the results
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
 from eggtile.ir.dtypes import DType
-from eggtile.ir.expr import Expr, Read, walk
+from eggtile.ir.expr import Expr, Read, rewrite, walk
 from eggtile.ir.formula import Call, Formula, parse, parts, shared_terms
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import is_backward, magnitude
@@ -101,6 +101,13 @@ class Stage:
     def leader(self) -> "Stage | None":
         read = self.against[0] if self.against else None
         return read.source if isinstance(read, Read) else None
+
+    def rewrite(self, change: Callable[[Expr], Expr]) -> None:
+        """Change its expressions from the leaves up, in place."""
+        new = rewrite(self.roots, change)
+        self.term = self.term and new[self.term]
+        self.against = tuple(new[read] for read in self.against)
+        self.values = tuple(new[value] for value in self.values)
 
     # These two are read only once the stage is complete.
 

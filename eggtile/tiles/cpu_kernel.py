@@ -238,7 +238,7 @@ class CpuLowering(KernelLowering):
         dtype = tile.buffer.dtype
         vector, lanes = (names[-1], self.layouts[stage].lanes) if names else (None, 1)
         if stage.stand_in:  # scratch belongs to one function
-            whole = replace(tile.buffer, name=f"{tile.buffer.name}.whole")
+            whole = replace(tile.buffer, name=f"{tile.buffer.name}.whole", role="intermediate")
             tile = self.tiles[stage] = replace(tile, buffer=whole)
         term = self.each_part(stage, offset)[0]
         if stage.leader:

@@ -84,7 +84,6 @@ def in_one_pass(fn, arrays, rule, how, target=None, **options):
     return [run(fn, arrays, lambda *a, b=b: execute(*a, b)) for b in (interpreted, compiled)]
 
 
-# A split stream has all the code of a whole one but for its last block, which attention tests.
 HOW = pytest.mark.parametrize("how", ["stream", "split", "gpu-split"])
 
 
@@ -156,6 +155,24 @@ def test_a_variance_far_from_zero(rule, shape, axis, how):
     x = floats(*shape) + np.linspace(1000, 1003, shape[0], dtype="float32")[:, None]
     for got in in_one_pass(lambda x: x.var(axis), (x,), rule, how, math="fast"):
         np.testing.assert_allclose(got, x.astype(float).var(axis), rtol=2e-4)
+
+
+@pytest.mark.parametrize("how", ["stream", "split", "gpu", "gpu-split"])
+@pytest.mark.usefixtures("gpu")
+def test_a_leader_that_is_wanted_for_itself_is_taken_once(how):
+    def fn(x):
+        return np.log(np.exp(below(x)).sum(-1)) + x.max(-1)
+
+    x = floats(3, 300) * 9
+    for got in in_one_pass(fn, (x,), "rescale-sum", how):
+        np.testing.assert_allclose(got, fn(x), rtol=1e-6)
+    (kernel,) = et.optimize(fn(et.tensor("x", (3, 30_000_000))), "x86-64-v3").kernels
+    assert kernel.schedule.count("max: ") == 1
+
+
+def test_one_thread_takes_one_pass_in_blocks_that_stay_in_the_cache():
+    (kernel,) = et.optimize(et.tensor("x", (30_000_000,)).argmax(), "x86-64-v3", threads=1).kernels
+    assert int(re.search(r"1 pass over \d+ in blocks of (\d+)", kernel.schedule)[1]) <= 2**16
 
 
 def test_a_leader_whose_axes_were_dropped():

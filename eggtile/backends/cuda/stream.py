@@ -35,11 +35,13 @@ def enter(loop: Range, indices: Indices) -> None:
 
 
 def emit_block(block: Block, memory: Memory, map_of: MapOf, overlap: bool = False) -> None:
-    for statement in block:
-        for nest in nests((statement,)):  # what a loop accumulates outlives it
+    for at, statement in enumerate(block):
+        later = nests(block[at + 1 :]) if isinstance(statement, Loop) else ()
+        wanted = {read.source for nest in later for read in nest.reads}
+        for nest in nests((statement,)):  # what a loop accumulates or leaves behind outlives it
             for store in nest.stores:
                 if in_registers(store.buffer) and (
-                    nest is statement or _is_carried(nest, store.buffer)
+                    nest is statement or store.buffer in wanted or _is_carried(nest, store.buffer)
                 ):
                     memory.registers(store.buffer, store.offset, nest.all_axes)
         if isinstance(statement, Loop):

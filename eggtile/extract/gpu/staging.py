@@ -70,13 +70,9 @@ class _BodyRewriter:
                 return replace(e, source=self.rebuilt[e.source])
             return change(e)
 
-        new = ex.rewrite(stage.roots, moved)
-        against = tuple(new[read] for read in stage.against)
-        values = tuple(new[value] for value in stage.values)
-        self.rebuilt[stage] = replace(
-            stage, term=stage.term and new[stage.term], against=against, values=values
-        )
-        return self.rebuilt[stage]
+        new = self.rebuilt[stage] = replace(stage)
+        new.rewrite(moved)
+        return new
 
     def hoist(self, t: Tensor, value: Expr, names: Sequence[str], reader: Stage) -> Stage:
         """A stage for one of the reader's expressions, outside the stream if it can be."""
