@@ -129,7 +129,9 @@ class Judge:
         self.integral = all(kind(t.dtype) != "f" for t in (left, *leaves(self.sides)))
         self.compared = False
         self.finite: tuple[str, ...] = FINITE  # the styles of finite data
-        if longest_fold(self.sides) > _SHORT:
+        whole = any(kind(t.dtype) != "f" for side in self.terms for t in side)
+        narrowed = any(_narrows(t) for side in self.terms for t in side)
+        if (whole or narrowed) and longest_fold(self.sides) > _SHORT:
             self.finite += EXTREME
         if any(n not in (0, 1) for n in (*scalars(self.sides), *sampler.numbers)):
             self.finite += (SPELLED,)

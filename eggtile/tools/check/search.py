@@ -118,12 +118,12 @@ class CandidateSearch:
         return iter(self.rng.sample(found, len(found)))
 
     def _stretched(self, recipe: _Recipe, key: Hashable, longest: int) -> MatchedProgram | None:
+        if not _has_room(self._rebuilt(recipe, key, _MARK), longest):
+            return None
         bounds = _bounds(recipe.pattern.guards)
         for length in sorted({n for n in (longest, *bounds) if _MARK < n <= longest}, reverse=True):
             instance = self._rebuilt(recipe, key, length)
-            if not instance or longest_fold(instance.roots) < length:
-                return None
-            if work(instance.roots) > STRETCHED_ELEMENTS:
+            if not instance or work(instance.roots) > STRETCHED_ELEMENTS:
                 return None
             if not self._distance(recipe.pattern, instance, recipe.options, STRETCHED_ELEMENTS):
                 return MatchedProgram(instance.roots, recipe.options)
@@ -133,10 +133,7 @@ class CandidateSearch:
         """If `folded`, a fold must run along it, and be worth evaluating at any size."""
         typical = recipe.extents[recipe.choices[key] % len(recipe.extents)]
         instance = self._rebuilt(recipe, key, _MARK)
-        if typical == 1 or not instance:
-            return None
-        cheap = work(instance.roots) * LONGEST <= STRETCHED_ELEMENTS * _MARK
-        if folded and not (cheap and longest_fold(instance.roots) >= _MARK):
+        if typical == 1 or not instance or (folded and not _has_room(instance, LONGEST)):
             return None
         name = Assumptions({"n": typical}, {"n": (1, math.inf)}).of(dims.named("n"))
         roots = substituted(instance.roots, _MARK, name)
@@ -243,6 +240,13 @@ class CandidateSearch:
 @functools.cache
 def _listed_features() -> frozenset[str]:
     return frozenset(name for machine in MACHINES for name in Target(machine).features)
+
+
+def _has_room(marked: Instance | None, length: int) -> bool:
+    """Whether a fold runs along its axis of extent `_MARK`, and that could grow to this length."""
+    if not marked or longest_fold(marked.roots) < _MARK:
+        return False
+    return work(marked.roots) * length <= STRETCHED_ELEMENTS * _MARK
 
 
 def _room(step: int) -> int:

@@ -133,6 +133,12 @@ def test_a_typical_size_proves_nothing(size, outcome):
     assert ("and typically" in str(verdict)) == (outcome == "false")
 
 
+def test_an_extent_that_several_axes_share_is_not_stretched():
+    text = """(rewrite (Sum k (Multiply c c)) (Sum k (Multiply c c))
+        :when ((constant c) (= (ndim c) 4)) :name "r" :ruleset exact)"""
+    assert only(text).outcome == "passed"
+
+
 def test_a_seed_repeats():
     text = '(rewrite (Sum k (Multiply a b)) (Multiply (Sum k a) b) :name "r" :ruleset fast)'
     assert len({str(only(text, seed=5)) for _ in range(2)}) == 1
