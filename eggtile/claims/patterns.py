@@ -192,6 +192,26 @@ class RuleIndex:
                     found.append(part)
         return list(dict.fromkeys(found))
 
+    def alternatives(self, query: Sequence[Term], depth: int = 0) -> Iterator[Sequence[Term]]:
+        """Queries of which one holds wherever this does. In each, a relation that rules derive
+        gives way to the query of one of them, unless it may lead back to itself."""
+        for n, fact in enumerate(query):
+            table, producers = self.table(fact), self.producers.get(fact[0], [])
+            if not table or table.kind != "relation" or table.given or not producers:
+                continue
+            if any(rule in self.needs(rule) for rule, _ in producers):
+                continue
+            for rule, (row, _) in producers:
+                theirs = self.queries[rule]
+                names = {v: f"{v}#{depth}" for v in subterms([*theirs, row]) if is_variable(v)}
+                pairs = list(zip(row[1:], fact[1:], strict=True))
+                names |= {made: wanted for made, wanted in pairs if is_variable(made)}
+                equal = [("=", wanted, _replaced(made, names)) for made, wanted in pairs]
+                facts = [*_replaced(theirs, names), *(e for e in equal if e[1] != e[2])]
+                yield from self.alternatives([*query[:n], *facts, *query[n + 1 :]], depth + 1)
+            return
+        yield query
+
     def pattern(self, rule: Command, rng: random.Random) -> Pattern | None:
         """One way for the rule to match, or None if this try came to nothing."""
         derivation = _Derivation(self, rng)

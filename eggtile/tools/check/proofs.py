@@ -59,8 +59,8 @@ def doubts(index: RuleIndex, rule: Command) -> Iterator[Doubt]:
 
     # What `reorder` asks of accuracy is past proving, unless the rule keeps every bit.
     encodings = (Reals, Bits) if rule.ruleset == "fast" else (Bits,)
-    guards = () if "value" in index.producers else index.queries[rule]
     for typing in typings(index, rule):
+        guards = () if "value" in index.producers else typing.query
         values = _model(typing, guards, encodings) if typing.right else {}
         if values is not None:
             yield _doubt(typing.left, values)
@@ -72,7 +72,7 @@ def _model(
     """In the first encoding that gives an answer."""
     from eggtile.tools.check.formulas import Bits, Inexpressible
 
-    left, right, bindings = typing
+    left, right, bindings, _ = typing
     assert right
     terms = postorder([left, right], lambda t: t.args)
     for encoding in encodings if any(kind(t.dtype) == "f" for t in terms) else [Bits]:

@@ -3,8 +3,8 @@
 `typings` takes a rule and gives its two sides once for each choice of dtypes and functions that its
 pattern and guards admit. `(Add x x)` to `(Multiply x 2)`, where `(floating x)`, has four.
 
-A guard that asks about anything else is taken to hold. That admits more than the rule does, so what
-is proved of all these is true of the rule.
+A relation is followed to each rule that derives it. A guard that asks about anything else is taken
+to hold. That admits more than the rule does, so what is proved of all these is true of the rule.
 """
 
 import itertools
@@ -41,13 +41,16 @@ class Typing(NamedTuple):
     left: Tensor
     right: Tensor | None  # None if it is ill-typed
     bindings: Bindings
+    query: Sequence[Term]  # the one of the rule's alternatives that it is of
 
 
 def typings(index: RuleIndex, rule: Command) -> list[Typing]:
     """The narrowest come first."""
     match index.actions[rule]:
         case (("union", left, right),):
-            found = list(_Enumeration(index, index.queries[rule]).typings(left, right))
+            queries = index.alternatives(index.queries[rule])
+            each = (_Enumeration(index, query).typings(left, right) for query in queries)
+            found = list(itertools.islice(itertools.chain.from_iterable(each), _MOST_KEPT + 1))
         case _:
             raise OutOfReach
     if not 0 < len(found) <= _MOST_KEPT:
@@ -61,7 +64,7 @@ def _itemsize(value: object) -> int:
 
 class _Enumeration:
     def __init__(self, index: RuleIndex, query: Sequence[Term]) -> None:
-        self.index, self.tensors = index, index.tensors(query)
+        self.index, self.query, self.tensors = index, query, index.tensors(query)
         self.definitions: dict[Term, Term] = {}  # of the variables that name a term
         for fact in query:
             match fact:
@@ -90,7 +93,7 @@ class _Enumeration:
             with suppress(Error):
                 built = self.built(right, guards)
             fits = built and built.dtype == bindings[left].dtype
-            yield Typing(bindings[left], built if fits else None, bindings)
+            yield Typing(bindings[left], built if fits else None, bindings, self.query)
         if next(matches, None):
             raise OutOfReach
 

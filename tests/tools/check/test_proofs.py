@@ -20,7 +20,7 @@ from eggtile.tools.cli import main
 
 z3 = pytest.importorskip("z3")
 
-TWICE = '(rewrite (Add x x) (Multiply x 2) :when ((floating x)) :name "r" :ruleset exact)'
+TWICE = '(rewrite (Negative (Negative x)) x :name "r" :ruleset exact)'
 
 
 def verdict(rule, math, cases=2):
@@ -37,7 +37,7 @@ def rules_of(text):
 @pytest.mark.parametrize(
     ("rule", "math"),
     [
-        ("(FloorDivide x 4) (RightShift x 2) :when ((integral x))", "exact"),
+        ("(FloorDivide x 4) (RightShift x 2) :when ((= (itemsize x) 1))", "exact"),
         ("(Subtract a b) (Add a (Negative b))", "reorder"),
         ("(Maximum (Absolute x) c) (Absolute x) :when ((floating x) (negative c))", "exact"),
         ("(Sqrt (Multiply x x)) (Absolute x)", "fast"),
@@ -86,6 +86,15 @@ def test_a_model_is_a_counterexample_where_testing_finds_none(rule, math, model,
     assert model in str(found)
     monkeypatch.setitem(sys.modules, "z3", None)
     assert "is tested" in str(verdict(rule, math, cases=8))
+
+
+@pytest.mark.parametrize(("other", "proved"), [("(Multiply b a)", True), ("(Add a b)", False)])
+def test_a_relation_is_followed_to_every_rule_that_derives_it(other, proved):
+    index, (*_, rule) = rules_of(f"""(relation times (Tensor Tensor Tensor))
+        (rule ((= t (Multiply a b))) ((times t a b)) :name "first" :ruleset analyse)
+        (rule ((= t {other})) ((times t a b)) :name "second" :ruleset analyse)
+        (rule ((times t x 1) (integral x)) ((union t x)) :name "r" :ruleset exact)""")
+    assert (next(proofs.doubts(index, rule), None) is None) == proved
 
 
 def test_no_false_rule_is_proved():
