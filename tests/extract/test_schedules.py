@@ -50,3 +50,11 @@ def test_a_chain_of_shuffles_compiles_in_linear_time():
 
     x = integers(60)
     np.testing.assert_array_equal(et.jit(shuffled)(x), shuffled(x))
+
+
+def test_a_factor_that_no_offer_suits_is_read_plainly():
+    """A contracted axis with no bound cannot be packed."""
+    a, b = et.tensor("a", ("m", "n")), et.tensor("b", ("n", "n"))
+    program = et.optimize(a @ b, disable="read-in-place")
+    x = np.arange(81, dtype="float32").reshape(9, 9)
+    np.testing.assert_array_equal(program(a=x[:5], b=x), x[:5] @ x)

@@ -199,7 +199,7 @@ def test_named_sizes():
 
 
 def test_a_copy_of_the_softmax_rules_in_base_two(rules):
-    text = (_FOLDER / "fusion/softmax.egg").read_text().partition(";; x - max x is never")[0]
+    text = (_FOLDER / "fusion/exponentials.egg").read_text().partition(";; x - max x is never")[0]
     copy = rules(text.replace("(Exp ", "(Exp2 ").replace(':name "', ':name "my-'))
     arrays = floats(3, 300) * 4 + np.arange(300, dtype="float32") / 9, floats(300, 8)
 

@@ -11,7 +11,7 @@ Stages that look alike, in any kernel, share one price.
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -130,7 +130,8 @@ class StageModel:
             every = self.space.on_offer(Operand, stage.product.args[side])
             offers = [offer for offer in every if isinstance(offer, InPlace | Pack | Prepack)]
             key = (inner, *[(offer.term, offer.resident, offer.rule) for offer in offers])
-            shapes = blocks["product"]
-            return priced(key, lambda: products(nest, inner, side, shapes, offers), epilogue)
+            layouts = partial(products, nest, inner, side, blocks["product"])
+            # If no way on offer suits the factor, it is read as if none were.
+            return priced(key, lambda: iter([*layouts(offers)] or layouts(())), epilogue)
         folds = () if stage.kind == "scan" else blocks["fold"]
         return priced((inner, folds), lambda: nest.folds(inner, folds), epilogue)
