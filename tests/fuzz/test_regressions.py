@@ -122,3 +122,9 @@ def test_masked_bytes_share_one_function():
     expanded = re.findall(r"call .* @llvm\.masked\.load", source)
     assert len(expanded) == len(set(expanded))
     assert len(re.findall(r"call .* @masked\.load", source)) >= 3
+
+
+def test_an_operand_that_only_lends_its_named_shape_is_an_input():
+    x, v = et.tensor("x", (), "int64"), et.tensor("v", ("m", 1), "bool")
+    program = et.optimize(np.broadcast_arrays(v, x)[1])
+    assert program(x=7, v=np.ones((3, 1), bool)).tolist() == [[7]] * 3

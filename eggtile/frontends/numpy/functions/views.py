@@ -182,11 +182,14 @@ def imag(val: Array) -> Array:
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*operands: Any) -> tuple[Array, ...]:
+def broadcast_arrays(*operands: Any) -> tuple[Any, ...]:
     arrays = [as_array(x) for x in operands]
     shape = build.broadcast_shapes(*(a._shape for a in arrays))
+    # A named extent comes from an operand's own shape, so that the program takes that operand.
+    extents = {n: extent for a in arrays for n, extent in zip(a._shape, a.shape, strict=True)}
+    given = tuple(extents[n] for n in shape)
     return tuple(
-        a if a._shape == shape and not a._scalar else broadcast_to(a, shape) for a in arrays
+        a if a._shape == shape and not a._scalar else np.broadcast_to(a, given) for a in arrays
     )
 
 
