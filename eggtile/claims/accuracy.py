@@ -3,6 +3,7 @@
 Both run in NumPy in their own dtypes, beside the left in a wider one. The left may be right by
 luck, so its error is also taken from runs with noise in each step. That would excuse the loss of an
 exact cancellation, so where the left is right to its last bits, the right may not be grossly wrong.
+The wider run rounds too, and no difference counts that its own rounding could explain.
 
 A guard here is a test that the compiled program makes as it runs, and not a rule's condition. The
 right side has the guards that the compiler would give it, and does not count where one fails, as
@@ -90,6 +91,9 @@ class AccuracyTest:
         doubles = any(t.dtype == FLOAT64 for t in every)
         self.wide = np.dtype(np.longdouble) if doubles else FLOAT64
         calls = any(isinstance(t.op, ir.CustomCall) for t in every)
+        floats = [t.dtype for t in self.terms if kind(t.dtype) == "f"]
+        least_eps = min((float(finfo(dtype).eps) for dtype in floats), default=1)
+        self.finer = float(np.finfo(self.wide).eps) / least_eps  # the wider run's share of noise
         # Some machines have nothing wider than float64, and a user's operation may not take it.
         self.judgeable = not doubles or (np.finfo(self.wide).nmant > 52 and not calls)
         self.classes, self.guards = _guards(self.terms, right)
@@ -153,9 +157,10 @@ class AccuracyTest:
             gross = np.zeros_like(gross)
         rng = np.random.default_rng(self.seed)
         for _ in range(_RUNS):
-            if wrong.any():
+            if wrong.any() or gross.any():
                 noisy = _WideSemantics(self.elementwise, self.wide, rng)(self.left, data).array
                 wrong = wrong & (right_error > _FACTOR * error(noisy))
+                gross = gross & (right_error > _FACTOR * error(noisy) * self.finer)
         return np.asarray(wrong | gross), left.array, right.array
 
     def _falls_back(self, guards: Sequence[Guard], values: Data) -> bool:

@@ -31,6 +31,7 @@ SELECTIONS = (
 ARITHMETIC = ("add", "subtract", "multiply", "divide", "fma")
 _GROWING = ("exp", "exp2", "expm1", "sinh", "cosh", "power")
 _SHORT, _CHECKED = 2**12, 2**26
+_HUGE = 1e150  # up to which float64 holds the product of any two values
 
 
 class Evaluated(NamedTuple):
@@ -275,7 +276,13 @@ class RealSemantics(Semantics):
         size, finite = np.abs(array), np.isfinite(array)
         broken = ~finite & ~_dependents(t, [~np.isfinite(a) for a in args], args, array.shape)
         limit = float(finfo(t.dtype).max) / 4 if self.native else np.inf
-        unspecified = finite & (size > 0) & ((size > min(limit, 1e150)) | (size < 1e-150))
+        unspecified = finite & (size > 0) & ((size > min(limit, _HUGE)) | (size < 1 / _HUGE))
+        if function in ARITHMETIC and not self.native:
+            # With such an operand, an infinity or a zero may only show the limits of float64.
+            far = [np.isfinite(x) & (x > 0) & ((x > _HUGE) | (x < 1 / _HUGE)) for x in sizes]
+            unspecified = unspecified | (
+                (broken | (array == 0)) & _dependents(t, far, args, array.shape)
+            )
         if function in _GROWING or (function == "multiply" and not isinstance(t.op, ir.Map)):
             zero = _dependents(
                 t, [(a == 0) & (n == 0) for n, a in enumerate(args)], args, array.shape
