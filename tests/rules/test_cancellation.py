@@ -109,6 +109,39 @@ def test_a_low_rank_term_that_takes_the_offset_away():
     assert not falls_back(fn, x, normal(N, N), a, b)
 
 
+OPENED = {
+    "a rounded factor": lambda x, w, a, b: (np.tanh(x) @ (w - a @ b),),
+    "the inner product at hand": lambda x, w, a, b: (x @ (w - a @ b), x @ a),
+    "the whole term at hand": lambda x, w, a, b: (x @ (w - a @ b), x @ a @ b),
+    "both terms at hand": lambda x, w, a, b: (x @ (w - a @ b), x @ (a @ b), x @ w),
+}
+
+
+@pytest.mark.parametrize("name", OPENED)
+def test_an_offset_that_cancels_within_each_term_of_an_opened_sum(name):
+    x, a, b = normal(4, N // 2), np.ones((N, 2)), np.full((2, N), 101325 / 2)
+    offset = singles(np.hstack([x, -x]), field(N, N), a, b)
+    usual = singles(normal(4, N), normal(N, N), normal(N, 2), normal(2, N))
+    graph, rules = chosen(traced(OPENED[name], usual), force=["distribute-right"])
+    assert "distribute-right" in rules
+    violations = graph.outputs[len(OPENED[name](*usual)) :]
+    assert any(evaluate(violations, named(offset)))
+    assert not any(evaluate(violations, named(usual)))
+
+
+def test_constants_that_cancel_within_a_low_rank_term():
+    a, b = 4096 * normal(N, 2), np.eye(2)[:, rng.integers(0, 2, N)]
+    x = normal(4, N)
+    x, a, b = singles(x - x @ a @ np.linalg.pinv(a), a, b)
+    (w,) = singles(a @ b + normal(N, N))
+
+    def fn(w, b):
+        return x @ (w - a @ b)
+
+    program = et.optimize(traced(fn, [w, b]), disable="tiling")
+    assert_near(program(named([w, b])), fn, [w, b])
+
+
 def test_weights_that_cancel_the_offset_first():
     w = normal(N, 1)
     assert falls_back(chain, D, field(N, N), w - w.mean())

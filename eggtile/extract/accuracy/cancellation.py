@@ -11,6 +11,10 @@ its terms. So each sum that a rule made is safe in one of three ways, the cheape
 - Its weights are constants that are `Irregular`, so that the written terms are rounded too.
 - It is `Uncancelled`, which is checked as the program runs.
 
+An *opened* sum, x @ b + x @ (p @ q), has lost the difference b + p @ q, which may have been exact
+however x was rounded. That can show in the sum, or earlier, in both of its products. So the
+products of the low-rank term are all *exposed*: each must be `Uncancelled`, whatever its factors.
+
 `symptoms.py` has the tests themselves.
 """
 
@@ -25,6 +29,7 @@ from eggtile.extract.accuracy.lineage import (
     MULTIPLY,
     SUBTRACT,
     Lineage,
+    both_orders,
     is_arithmetic,
     is_product,
     is_sum,
@@ -68,7 +73,9 @@ class Cancellation:
         self._lineage, self._constant, self._ranges = lineage, constant, ranges
         core, new = lineage.core, lineage.new
         products = [(c, form) for c, form in lineage.forms() if is_product(form)]
-        self._products = {core(c) for c, _ in products}
+        self._products: dict[int, list[tuple[int, Form]]] = {}  # by core
+        for c, form in products:
+            self._products.setdefault(core(c), []).append((c, form))
         self._new_factors = {core(o) for _, form in products for o in form.operands if o in new}
         self._written_sums = {
             self._sum(c, form)
@@ -81,12 +88,25 @@ class Cancellation:
                 self._written_factors[core(c)].update(postorder(form.operands, self._unscaled))
         self._written_cores = set(map(core, lineage.written))
         self._wide = self._read_in_full()
+        self._summands = {o for _, operands in self._written_sums for o in operands}
+        self._exposed = {
+            product
+            for c, form in lineage.forms()
+            if lineage.strict and self._opens(c, form)
+            for term, other in both_orders(form)
+            for product in self._low_rank_products(term, other)
+        }
 
     def __call__(self, c: int, form: Form) -> Iterator[Uncancelled | Irregular]:
         """What must hold for the class to be computed in this form."""
-        if not self._lineage.strict or c not in self._wide or c in self._constant:
+        if not self._lineage.strict or c not in self._wide:
             return
-        if is_product(form):
+        if is_product(form) and self._lineage.core(c) in self._exposed:
+            if not self._has_one_sign(form):
+                yield Uncancelled(c, form.operands, sampled=self._is_new_factor(c))
+        elif c in self._constant:
+            return
+        elif is_product(form):
             yield from self._of_product(c, form)
         elif is_sum(form.tensor) and self._sum(c, form) not in self._written_sums:
             yield from self._of_sum(c, form)
@@ -105,12 +125,43 @@ class Cancellation:
             yield Uncancelled(c, form.operands, sampled=self._is_new_factor(c))
 
     def _of_sum(self, c: int, form: Form) -> Iterator[Uncancelled]:
-        if form.tensor.op in (ADD, SUBTRACT):
-            # An opened sum. If its terms cancel they are of one size, so either will do.
-            if self._products.issuperset(map(self._lineage.core, (c, *form.operands))):
-                yield Uncancelled(c, form.operands[-1:])
+        if self._opens(c, form):
+            # If its terms cancel they are of one size, so either will do.
+            yield Uncancelled(c, form.operands[-1:])
+            for term, other in both_orders(form):
+                # A written product gets no guard, so the other term is checked in its place.
+                if self._low_rank_products(term, other) & self._written_cores:
+                    products = self._products[self._lineage.core(other)]
+                    checked, product = min(products, key=self._count_new_factors)
+                    yield Uncancelled(checked, product.operands)
+        elif form.tensor.op in (ADD, SUBTRACT):
+            return
         elif self._is_new_factor(c) and not self._is_harmless(form):
             yield Uncancelled(c, form.operands)
+
+    def _opens(self, c: int, form: Form) -> bool:
+        """Whether it computes a product as a sum or difference of two, which was not written."""
+        if form.tensor.op not in (ADD, SUBTRACT) or self._sum(c, form) in self._written_sums:
+            return False
+        return all(self._lineage.core(o) in self._products for o in (c, *form.operands))
+
+    def _low_rank_products(self, term: int, other: int) -> set[int]:
+        """If this term of an opened sum is x @ (p @ q), the cores of the products that bring x and
+        p @ q together, in any grouping: the term's own, and that of x @ p."""
+        core = self._lineage.core
+
+        def inner(product: int) -> list[int]:
+            factors = (core(o) for _, form in self._products[product] for o in form.operands)
+            return [factor for factor in factors if factor in self._products]
+
+        shared = {*inner(core(other))}
+        low_rank = self._summands.intersection(inner(core(term))) - shared
+        if not low_rank:
+            return set()
+        return {*postorder([core(term)], inner)} - {*postorder(low_rank | shared, inner)}
+
+    def _count_new_factors(self, product: tuple[int, Form]) -> int:
+        return len(self._lineage.new.intersection(product[1].operands))
 
     def _sum(self, c: int, form: Form) -> tuple[int, frozenset[int]]:
         return self._lineage.core(c), frozenset(map(self._lineage.core, form.operands))
@@ -150,8 +201,10 @@ class Cancellation:
 
     def _is_harmless(self, form: Form) -> bool:
         """Whether its terms have one sign, or are rounded as written."""
-        positive = all(self._ranges(x).low >= 0 for x in form.tensor.args)
-        return positive or any(map(self._is_rounded, form.operands))
+        return self._has_one_sign(form) or any(map(self._is_rounded, form.operands))
+
+    def _has_one_sign(self, form: Form) -> bool:
+        return all(self._ranges(x).low >= 0 for x in form.tensor.args)
 
     def _is_rounded(self, c: int) -> bool:
         """Whether each element is a multiple of its own value of a function that rounds."""
