@@ -152,4 +152,5 @@ SAMPLES = {
     "1-onnx": Sample(
         lookup, {"ids": np.array([[0, 3, 1], [2, -1, 2]]), "unused": X[0, :3]}, OLD_X86, imported
     ),
+    "1-trusted": Sample(layer, {"x": X}, OLD_X86 | {"trust_rules": True}),
 }
