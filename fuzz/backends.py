@@ -29,6 +29,7 @@ from eggtile.ir.signature import PASSED
 from eggtile.options import MATH
 from eggtile.process import collector
 from eggtile.runtime import entry, memory
+from eggtile.runtime.cuda.runner import FRESH
 from eggtile.runtime.loader import load
 from eggtile.saturate.rulebook import rulebook
 from eggtile.saturate.sandbox import runaway
@@ -84,6 +85,7 @@ class Subject:
     def __init__(self, traced, options, setup):
         self.traced, self.options, self.setup = traced, options, setup
         self.backend, self._launcher = backend_for(options.target), self
+        self.outputs = traced.names
         self.inputs = {t.op.name: t.shape for t in traced.graph.inputs}
         self.ranges = (
             ranges(traced, self.backend.work_scale) if traced.graph.dimensions else [((), None)]
@@ -95,6 +97,14 @@ class Subject:
 
     def attempt(self, *inputs):
         return NotImplemented
+
+    def run_into(self, inputs, targets):
+        """As on a GPU, where `jit` has the program write to its arguments."""
+        results = self.run(*inputs)
+        for target, result in zip(targets, results, strict=True):
+            if target is not FRESH:
+                target[...] = result
+        return tuple(r if t is FRESH else t for t, r in zip(targets, results, strict=True))
 
     def run(self, *inputs):
         inputs = [np.asarray(x, order="C") for x in inputs]
