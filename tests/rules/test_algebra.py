@@ -121,7 +121,7 @@ WINS = {
     "outer-right": ("reorder", a @ (column @ wide[:1])),
     "kronecker-left": ("reorder", np.kron(left, right) @ tall),
     "kronecker-right": ("reorder", cube @ np.kron(left, right)),
-    "separate-sums": ("reorder", windows(a, (9, 7)).mean((-1, -2))),
+    "separate-sums": ("reorder", windows(np.abs(a), (9, 7)).mean((-1, -2))),
     "separate-extrema": ("reorder", windows(image, (4, 5, 6), (1, 2, 3)).max((-1, -2, -3))),
     "separate-products": ("fast", windows(a, (5, 5)).prod((-1, -2))),
 }

@@ -216,3 +216,14 @@ def test_a_power_of_two_moves_with_no_guard():
     graph, rules = chosen(a @ b * 0.25)
     assert {"scale-left-operand", "scale-right-operand"} & set(rules)
     assert len(graph.outputs) == 1
+
+
+def test_a_box_filter_whose_columns_cancel():
+    def box(x):
+        return np.lib.stride_tricks.sliding_window_view(x, (8, 8)).sum((-1, -2))
+
+    x = (1e6 + rng.standard_normal((200, 200))).astype("float32")
+    x[:, ::2] *= -1
+    np.testing.assert_array_equal(et.jit(box)(x), box(x.astype("float64")))
+    assert "separate-sums" in et.jit(lambda x: box(np.abs(x))).program(x).explain()
+    assert "separate-sums" in et.jit(box, math="fast").program(x).explain()

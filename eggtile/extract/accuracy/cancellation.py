@@ -136,8 +136,15 @@ class Cancellation:
                     yield Uncancelled(checked, product.operands)
         elif form.tensor.op in (ADD, SUBTRACT):
             return
-        elif self._is_new_factor(c) and not self._is_harmless(form):
+        elif (self._is_new_factor(c) or self._adds_new_sums(form)) and not self._is_harmless(form):
             yield Uncancelled(c, form.operands)
+
+    def _adds_new_sums(self, form: Form) -> bool:
+        """As a box filter does, an axis at a time. Those round before their neighbours cancel."""
+        lineage, (c,) = self._lineage, form.operands
+        while isinstance(lineage.tensor(c).op, ir.View | ir.Reshape):
+            (c,) = lineage.classes[c][0].operands
+        return c in lineage.new and isinstance(lineage.tensor(c).op, ir.Reduce)
 
     def _opens(self, c: int, form: Form) -> bool:
         """Whether it computes a product as a sum or difference of two, which was not written."""
