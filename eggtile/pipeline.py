@@ -70,6 +70,7 @@ class Compiler:
         refuse_forced(self.options.force, phases)
         plan, tuning = self._search(space, traced)
         require_forced(self.options.force, rewritten.used, plan)
+        self._test_users_reducers(graph, rewritten.rules, space, plan)
         compiled = self.emit(plan, traced.graph)
 
         guarded = len(compiled.outputs) > len(graph.outputs)
@@ -129,6 +130,15 @@ class Compiler:
             from eggtile.claims.used import require_true
         with self.watch.step("algebra_extraction"):
             require_true(rewritten.forms, rewritten.used, written, rewritten.rules, self.options)
+
+    def _test_users_reducers(
+        self, written: Graph, rules: Rulebook, space: Space, plan: Plan
+    ) -> None:
+        theirs = {c.name: c.where for c in rules.scheduling if c.name and not c.built_in}
+        if theirs and not self.options.trust_rules:
+            with forks.barrier:
+                from eggtile.claims.reducers import require_true_reducers
+            require_true_reducers(plan, space, theirs, self.options.math, written)
 
     def _search(self, space: Space, traced: Traced) -> tuple[Plan, Tuning]:
         with self.watch.step("search"):

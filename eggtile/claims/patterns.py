@@ -180,6 +180,12 @@ class RuleIndex:
                         found.append(producer.rule)
         return found
 
+    def asks_of(self, rule: Command, other: Command) -> bool:
+        """Whether it sets a goal of a user's that the other meets, as a reducer does a stand-in."""
+        asked = {t[0] for t in subterms(self.actions[rule]) if _is_users(t)}
+        met = (t for t in subterms(self.queries[other]) if _is_users(t) and t[0] in asked)
+        return any(self.tables[t[0]].output == "Goal" for t in met)
+
     def numbers(self, rule: Command) -> list[float]:
         """Those that the rule and its helpers spell out. Faults gather around them."""
         rules = [rule, *self.needs(rule)]

@@ -23,7 +23,7 @@ from eggtile.claims.making import claims_of
 from eggtile.claims.patterns import RuleIndex
 from eggtile.claims.sizes import LONG, LONGEST, at_size, corner, longest_fold, shrunk, work
 from eggtile.claims.values import Sampler
-from eggtile.claims.wording import shown
+from eggtile.claims.wording import false_rule, shown
 from eggtile.errors import RuleError, located
 from eggtile.ir import tensor as ir
 from eggtile.ir.forms import Forms
@@ -220,6 +220,4 @@ class _Test:
 
     def error(self, lines: list[str], left: Tensor) -> RuleError:
         place = self.written.tensors[self.position(left)].line
-        advice = f"{place} matches it. Correct or disable it, or pass trust_rules=True."
-        start = f'{self.rule.where}: rule "{self.rule.name}" is false'
-        return RuleError("\n  ".join([start, *lines, advice]))
+        return false_rule(self.rule.name, self.rule.where, lines, place)

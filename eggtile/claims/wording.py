@@ -3,6 +3,7 @@
 import numpy as np
 
 from eggtile.claims.judge import Counterexample
+from eggtile.errors import RuleError
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import NDArray, from_bits, kind
 from eggtile.ir.tensor import Tensor
@@ -71,3 +72,9 @@ def shown(found: Counterexample, left: Tensor, right: Tensor, elementwise: bool)
         f"it equates {spell(left)} with {spell(right)}",
         *([f"{found.remark}, which only fast may do"] if found.remark else []),
     ]
+
+
+def false_rule(name: str, where: str, lines: list[str], place: str) -> RuleError:
+    """The error for a rule that the program would use at `place`."""
+    advice = f"{place} matches it. Correct or disable it, or pass trust_rules=True."
+    return RuleError("\n  ".join([f'{where}: rule "{name}" is false', *lines, advice]))

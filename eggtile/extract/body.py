@@ -21,7 +21,7 @@ from itertools import combinations
 
 from eggtile.extract import bounds
 from eggtile.extract.bounds import Index, Site
-from eggtile.extract.choices import Infeasible, Node, Streamed, stream_axis
+from eggtile.extract.choices import Infeasible, Node, Running, Streamed, stream_axis
 from eggtile.extract.elements import Elements
 from eggtile.extract.schedule import Body, Span, Stage
 from eggtile.ir import offers
@@ -218,7 +218,7 @@ class _BodyBuilder:
 
     def joins_reader(self, node: Node, sites: list[Site], result: Site | None) -> bool:
         """What is read at one site, and once there, gains nothing from scratch."""
-        if isinstance(node.offer, Streamed | offers.StandIn):
+        if isinstance(node.offer, Streamed | Running):
             return False
         if len(sites) != 1:
             return self.splits(node, sites)
@@ -272,7 +272,7 @@ class _BodyBuilder:
             self.sites[operand][where] = None
         if not site.folded and not isinstance(node.offer, _FREE):
             self.operations[site.stage] += 1
-        if not isinstance(node.offer, offers.Load | offers.StandIn) and order_matters(node.tensor):
+        if not isinstance(node.offer, offers.Load | Running) and order_matters(node.tensor):
             how = (node.region, site.at, tuple(site.stage.spans.values()))
             if self.sums.setdefault(node.tensor, how) != how:
                 raise Infeasible
@@ -313,7 +313,7 @@ class _BodyBuilder:
         streamed = -1
         if isinstance(node.offer, Streamed):
             stage.kind, streamed = "stream", stream_axis(node.offer)
-        elif isinstance(node.offer, offers.StandIn):
+        elif isinstance(node.offer, Running):
             stage.kind, streamed = "running", loops_of(x.region, x.tensor.rank).index(STREAM)
 
         def reduced(axis: int) -> Affine:

@@ -27,6 +27,7 @@ from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 Streamed: TypeAlias = offers.Stream | offers.Carry
+Running: TypeAlias = offers.StandIn | offers.Tally  # these are read as the stream goes
 Grids: TypeAlias = Sequence[offers.Grid | offers.Deposit]  # one for each result, in one region
 
 
@@ -38,12 +39,12 @@ class Infeasible(Exception):
 class Node:
     """A region of a tensor: how it is made, and the ways on offer to bring it to its readers."""
 
-    offer: offers.Load | offers.Def | offers.Deposit
-    stage: offers.Stage | offers.StandIn | None = None
+    offer: offers.Load | offers.Tally | offers.Def | offers.Deposit
+    stage: offers.Stage | Running | None = None
     inline: offers.Inline | None = None
     copy: offers.Copy | None = None
     implementation: offers.Implementation | None = None
-    operands: Sequence["Node"] = ()  # a Carry's end with its stand-in and its givens
+    operands: Sequence["Node"] = ()  # those of a Carry or a Tally end with what its move reads
 
     @property
     def tensor(self) -> Tensor:
@@ -95,6 +96,8 @@ class OfferChooser:
             match way:
                 case offers.StandIn():
                     return Node(way, stage=way), (way.operand,)
+                case offers.Tally():
+                    return Node(way, stage=way), (way.operand, *self.space.against(way))
                 case offers.Load():
                     load = way
                 case offers.Stage():

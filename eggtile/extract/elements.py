@@ -22,8 +22,8 @@ from eggtile.ir.affine import ZERO, Affine
 from eggtile.ir.dims import is_modest, nearest
 from eggtile.ir.dtypes import FLOAT64, INT64, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
-from eggtile.ir.formula import parse
-from eggtile.ir.offers import Carry, Load, StandIn
+from eggtile.ir.formula import ELEMENT, TOTAL, express, parse
+from eggtile.ir.offers import Carry, Load, StandIn, Tally
 from eggtile.ir.ops import IMPLEMENTATIONS
 from eggtile.ir.sized import Extent, Sized, provably
 from eggtile.ir.tensor import Tensor
@@ -73,9 +73,11 @@ class Elements:
                     value = replace(value, implementation=shorter.name)
                     self.rules.append(shorter.rule)
             case _:
-                if isinstance(node.offer, Carry):
+                if isinstance(node.offer, Carry | Tally):
                     stage.move, stage.against = parse(node.offer.move), (*operands[len(t.args) :],)
                     del operands[len(t.args) :]
+                if isinstance(node.offer, Tally):
+                    operands = [express(parse(node.offer.reduced), {ELEMENT: operands[0]}, dtype)]
                 elif isinstance(node.offer, StandIn):
                     stage.stand_in = node.offer
                 stage.term = ex.apply("multiply", *operands) if stage.product else operands[0]
@@ -90,7 +92,9 @@ class Elements:
         return ex.cast(ex.cast(value, t.dtype), value.dtype) if t in self.rounded else value
 
     def read_stage(self, node: Node, stage: Stage, index: Index) -> Expr:
-        value = ex.Read(carrier(node.tensor.dtype), stage, index)
+        value: Expr = ex.Read(carrier(node.tensor.dtype), stage, index)
+        if isinstance(node.offer, Carry):
+            value = express(parse(node.offer.finish), {TOTAL: value}, value.dtype)
         return self.round(node.tensor, value) if stage.kind == "stream" else value
 
     def read_memory(self, t: Tensor, site: Site, index: Index) -> Expr:

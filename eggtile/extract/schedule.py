@@ -62,8 +62,9 @@ class Stage:
     """For each point of `kept`: fold `term` over `reduced`, if there is one, and store `values`.
 
     A "stream" stage joins each block's fold to an accumulator, after its `move` if it is a
-    reducer's follower. A "running" stage is that reducer's leader, and stores its `stand_in`. A
-    "scan" stores each step of its fold, which is along the axis of `kept` that `reduced` names too.
+    reducer's follower. A "running" stage is that reducer's leader, and stores its `stand_in`; or
+    it is a tally, and stores what it had come to before the block. A "scan" stores each step of its
+    fold, which is along the axis of `kept` that `reduced` names too.
 
     With a `scatter`, the two `values` are its value and its index, and the nest has no fold.
     """
@@ -101,6 +102,20 @@ class Stage:
     def leader(self) -> "Stage | None":
         read = self.against[0] if self.against else None
         return read.source if isinstance(read, Read) else None
+
+    @property
+    def is_tally(self) -> bool:
+        return self.kind == "running" and not self.stand_in
+
+    @cached_property
+    def dear_moves(self) -> list[Cost]:
+        """Of the functions in its move that cost much, and that its leader does not work out."""
+        if self.move is None:
+            return []
+        shared = {part for term in shared_terms(self.move) for part in parts(term)}
+        calls = (c for c in dict.fromkeys(parts(self.move)) if isinstance(c, Call))
+        costs = (FUNCTIONS[call.function].cost for call in calls if call not in shared)
+        return [cost for cost in costs if cost not in (Cost.SIMPLE, Cost.COMPOUND)]
 
     def rewrite(self, change: Callable[[Expr], Expr]) -> None:
         """Change its expressions from the leaves up, in place."""

@@ -10,7 +10,8 @@ for one element, given what its names stand for:
     ['exp']
 
 A reducer has two reductions along one axis. The *follower* reads the *leader*, as a sum of
-exp(x - m) reads the maximum m. So that both take one pass, the follower reads a *stand-in*.
+exp(x - m) reads the maximum m. So that both take one pass, the follower reads a *stand-in*. A
+*tally* is a further reduction, which is kept only for a move to read.
 """
 
 from collections.abc import Iterator, Mapping
@@ -24,7 +25,8 @@ from eggtile.ir.dtypes import BOOL, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import FUNCTIONS, identity
 
-TOTAL = "total"  # the follower, over the elements so far
+TOTAL = "total"  # the follower or the tally, over the elements so far
+ELEMENT = "element"  # of the tensor that a tally's term is made from
 LEADER = "leader"  # the leader, over the same
 OLD, NEW = "old", "new"  # the stand-in, before and after it moves
 SEEN, COUNT = "seen", "count"  # how many elements those are, and how many there are in all
@@ -45,7 +47,7 @@ class IllTyped(Exception):
 
 
 def given(number: int) -> str:
-    """The name of one of the other tensors that a formula reads."""
+    """The name of one of the other tensors, or of the tallies, that a formula reads."""
     return f"given{number}"
 
 

@@ -132,6 +132,16 @@ class Inline(Use):
     definition: Goal
 
 
+class Tally(Use):
+    """A further term of a reducer's state, which its follower's move reads. It is not in the
+    program, and has the type and the reduction of that follower, its `tensor`."""
+
+    reduced: str  # what it reduces, in an element of the operand
+    move: str
+    operand: Goal
+    against: Goal
+
+
 class Def(Offer):
     """Goal: this region of the tensor is computed from its operands."""
 
@@ -198,12 +208,13 @@ class Carry(Def):
 
     axes: int
     move: str
+    finish: str  # what its readers get
     against: Goal  # the stand-in, or a Beside
     block: Goal
 
 
 class Beside(Def):
-    given: Goal  # a tensor that a move reads
+    given: Goal  # a tensor or a tally that a move reads
     rest: Goal
 
 
@@ -366,7 +377,7 @@ class Space:
     def meeting(self, goal: Goal, kind: type[OfferT]) -> list[OfferT]:
         return [offer for offer in self.offers.get(goal, ()) if isinstance(offer, kind)]
 
-    def against(self, carry: Carry) -> list[Goal]:
+    def against(self, carry: Carry | Tally) -> list[Goal]:
         """The goals of what its move reads: the stand-in, and then the givens."""
         goal, givens = carry.against, []
         while links := self.meeting(goal, Beside):
@@ -374,7 +385,7 @@ class Space:
             goal = links[0].rest
         return [goal, *givens]
 
-    def stand_in(self, carry: Carry) -> StandIn | None:
+    def stand_in(self, carry: Carry | Tally) -> StandIn | None:
         """None if its rule is disabled, or did not match."""
         return next(iter(self.meeting(self.against(carry)[0], StandIn)), None)
 

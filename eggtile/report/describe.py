@@ -211,6 +211,8 @@ def _scratch(stage: Stage, kernel: Kernel, target: Target) -> str:
 
 
 def _kept(stage: Stage) -> str:
+    if stage.is_tally:
+        return "tallied for the next"
     if stage.leader:
         words = {"add": "sum", "multiply": "product"}
         leader = words.get(stage.leader.function, stage.leader.function)

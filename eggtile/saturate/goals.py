@@ -19,7 +19,7 @@ from eggtile.saturate.syntax import Mistake, SExpr, SList, is_variable, quote, s
 _INNER = {
     "Kernel": ["Fill"], "Alias": ["Buffer"], "Overwrite": ["Fill", "Fill"], "Grid": ["Use", "Def"],
     "Stage": ["Def"], "Inline": ["Def"], "Stream": ["Def"], "Carry": ["Def", "Def"],
-    "Beside": ["Use", "Def"],
+    "Beside": ["Use", "Def"], "Tally": ["Use", "Def"],
 }  # fmt: skip
 _SAME_KEY = ("Kernel", "Stage", "Inline")  # as the goal that they leave
 

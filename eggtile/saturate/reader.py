@@ -292,7 +292,7 @@ class _FormReader:
 
     def read_reducer(self, options: dict[str, SExpr]) -> Command:
         """It is a fusion rule, but has a class as a rewrite does."""
-        math = self.ruleset(options, ":state", ":move", ":stand-in", ":through", ":when")
+        math = self.ruleset(options, ":state", ":move", ":finish", ":stand-in", ":through", ":when")
         if math not in ALGEBRA:
             raise Mistake(f"a reducer's :ruleset is its class: one of {', '.join(ALGEBRA)}")
         guards: list[SExpr] = [*_guards(options), [BUILT_IN + "admits", f'"{math}"']]

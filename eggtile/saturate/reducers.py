@@ -7,7 +7,8 @@
 
 matches its state, and offers to meet the goal `(Def s r)` with a `Carry`. That holds the move as a
 formula (`ir/formula.py`), the goal of a stand-in for m, and the sum of one block, in which each
-term on the way from s down to m is computed from the stand-in.
+term on the way from s down to m is computed from the stand-in. Each further term of the state
+becomes a `Tally`, which is a goal of the moves that read it.
 """
 
 import itertools
@@ -32,6 +33,11 @@ _GOAL, _REGION, _AXIS = "*goal", "*region", "*axis"
 class Rule(NamedTuple):
     query: list[SExpr]
     actions: list[SExpr]
+
+
+class _Tally(NamedTuple):
+    reduction: SExpr
+    move: SExpr
 
 
 def _term(name: str, *args: SExpr) -> list[SExpr]:
@@ -121,14 +127,23 @@ def reducer(file: File, guards: list[SExpr], options: Mapping[str, SExpr]) -> Ru
 
 class _Reducer:
     def __init__(self, file: File, guards: list[SExpr], options: Mapping[str, SExpr]) -> None:
-        usage = ":state ((leader reduction) (follower reduction-or-product))"
-        state = _pairs(options.get(":state", []), usage)
-        if len(state) != 2:
-            raise Mistake(f"write {usage}", options.get(":state", ""))
+        usage = ":state ((leader reduction) (follower reduction) (tally reduction move) ...)"
+        terms = options.get(":state", [])
+        if not isinstance(terms, list) or len(terms) < 2:
+            raise Mistake(f"write {usage}", terms)
+        state = _pairs(terms[:2], usage)
+        self.tallies: dict[str, _Tally] = {}
+        for tally in terms[2:]:
+            match tally:
+                case [str(name), reduction, move] if is_symbol(name) and name not in self.tallies:
+                    self.tallies[name] = _Tally(reduction, move)
+                case _:
+                    raise Mistake(f"write {usage}", tally)
         if ":move" not in options:
             raise Mistake("a reducer needs a :move: its follower, once `old` has become `new`")
         (self.leader, self.leading), (self.follower, self.following) = state
         self.file, self.guards, self.move = file, guards, options[":move"]
+        self.finish = options.get(":finish", self.follower)
         self.stand_in: SExpr = BUILT_IN + "Running"
         if ":stand-in" in options:
             self.stand_in = _goal(file, options[":stand-in"], "Tensor", "i64")
@@ -147,9 +162,12 @@ class _Reducer:
         self.numbers = itertools.count()
 
     def rule(self) -> Rule:
-        bound = _variables(self.leading, self.following, *self.guards)
-        if taken := next((word for word in (self.leader, *bound) if word in _OF_MOVE), None):
+        self.bound = _variables(self.leading, self.following, *self.guards)
+        named = (self.leader, self.follower, *self.bound)
+        if taken := next((word for word in (*named, *self.tallies) if word in _OF_MOVE), None):
             raise Mistake(f"{taken} has a meaning in a reducer's :move; choose another name", taken)
+        if taken := next((word for word in self.tallies if word in named), None):
+            raise Mistake(f"{taken} is in the pattern, so a tally needs another name", taken)
         if not self.follows(self.following):
             raise Mistake(f"{self.follower} does not read {self.leader}", self.following)
         axes, _ = _reduction(self.leading)
@@ -161,19 +179,12 @@ class _Reducer:
         if show(axes) != show(own_axes).replace(BUILT_IN, ""):
             self.query.append(_term("=", axes, own_axes))
 
-        names = {self.leader: formula.LEADER, self.follower: formula.TOTAL}
-        givens = [word for word in _variables(self.move) if word in bound and word not in names]
-        names |= {variable: formula.given(n) for n, variable in enumerate(givens)}
-        move = _formula(self.file, self.move, names | {word: word for word in _OF_MOVE})
-        against = self.running
-        for variable in reversed(givens):
-            if self.follows(variable):
-                raise Mistake(f"the :move cannot read {variable}, as that reads {self.leader}")
-            self.query.append(_term("constant-along", variable, axes))
-            use = _term("Use", variable, _of(variable, _REGION))
-            against = _term("Beside", self.follower, _REGION, use, against)
-
-        offer = _term("Carry", self.follower, _REGION, _AXIS, move, against, block)
+        kept: dict[str, SExpr] = {}  # the goal of each tally
+        for name in reversed(self.tallies):
+            kept[name] = self.tally(name, region, kept)
+        move, against = self.moving(self.follower, self.move, kept)
+        finish = _formula(self.file, self.finish, {self.follower: formula.TOTAL})
+        offer = _term("Carry", self.follower, _REGION, _AXIS, move, finish, against, block)
         query: list[SExpr] = [
             _term("=", _GOAL, _term("Def", self.follower, _REGION)),
             _term("outside-stream", _REGION),
@@ -183,6 +194,39 @@ class _Reducer:
             _term("streamable", self.leader, x, _AXIS),
         ]
         return Rule(query, [*self.actions, _term("union", _GOAL, offer)])
+
+    def moving(self, total: str, move: SExpr, tallies: Mapping[str, SExpr]) -> tuple[str, SExpr]:
+        """The move of the follower or of a tally, and the goal of all that it reads."""
+        names = {self.leader: formula.LEADER, total: formula.TOTAL}
+        readable = {*self.bound, *tallies} - {*names, self.follower}
+        givens = [word for word in _variables(move) if word in readable]
+        names |= {variable: formula.given(n) for n, variable in enumerate(givens)}
+        text = _formula(self.file, move, names | {word: word for word in _OF_MOVE})
+        against = self.running
+        for variable in reversed(givens):
+            if self.follows(variable):
+                raise Mistake(f"the :move cannot read {variable}, as that reads {self.leader}")
+            if not (use := tallies.get(variable)):
+                self.query.append(_term("constant-along", variable, _reduction(self.leading)[0]))
+                use = _term("Use", variable, _of(variable, _REGION))
+            against = _term("Beside", self.follower, _REGION, use, against)
+        return text, against
+
+    def tally(self, name: str, region: SExpr, later: Mapping[str, SExpr]) -> SExpr:
+        """Its goal. `later` has those of the tallies after it, which its move may read."""
+        reduction, move = self.tallies[name]
+        _, term = _reduction(reduction)
+        assert isinstance(reduction, list) and isinstance(self.following, list)
+        if reduction[:-1] != self.following[:-1]:
+            raise Mistake(f"{name} must be reduced as {self.follower} is", reduction)
+        operands = _variables(term)
+        if len(operands) != 1 or operands[0] not in self.bound or operands[0] == self.leader:
+            raise Mistake(f"{quote(term)} must be elementwise in one tensor of the pattern", term)
+        (x,) = operands
+        text, against = self.moving(name, move, later)
+        element = _formula(self.file, term, {x: formula.ELEMENT})
+        partial = _term("partial", _REGION)
+        return _term("Tally", self.follower, partial, element, text, self.use(x, region), against)
 
     def block(self, region: SExpr) -> tuple[SExpr, SExpr]:
         """The offer for the follower of one block, and the axes that it reduces."""
@@ -248,8 +292,12 @@ class _Reducer:
         uses = [self.use(operand, region) for operand in operands]
         self.actions += [
             _term("let", made, _term(f"Apply{len(uses)}", t, own, *uses)),
-            _term("let", goal, _term("Stage", t, own, made)),
-            _term("union", goal, _term("Inline", t, own, made)),
+            _term("let", goal, _term("Inline", t, own, made)),
         ]
+        # To store a block of what is tallied would cost a pass, and evict the block it is made of.
+        if t not in _variables(
+            *(_reduction(tally.reduction)[1] for tally in self.tallies.values())
+        ):
+            self.actions.append(_term("union", goal, _term("Stage", t, own, made)))
         self.goals[t] = goal
         return goal

@@ -35,7 +35,8 @@ _ENCODING = "encoding.egg"
 # Every built-in file sees the names of these. A user's sees all but the encoding and the private.
 _SCHEDULING = (FUSION_TERMS, TILING_TERMS, *REDUCERS)
 _SHARED = (_ENCODING, "language.egg", *_SCHEDULING)
-_REDUCER_OFFERS = ("Carry", "Beside", "StandIn")  # private, as their formulas must be well formed
+# These are private, as their formulas must be well formed.
+_REDUCER_OFFERS = ("Carry", "Beside", "StandIn", "Tally")
 _PRIVATE = (
     "Leaf", "Named", "joined", "equals", "no-peak", "read-once", "sought", "written-below", "type-",
     "made-",

@@ -18,6 +18,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import axis_set, reshape_groups
 from eggtile.ir.limits import MAX_RANK
+from eggtile.ir.means import is_mean
 from eggtile.ir.offers import GOALS, Space
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
@@ -68,6 +69,8 @@ def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
         yield f"(called {name} {int(t.op.epilogue)})"
     if isinstance(t.op, ir.Scatter):
         yield f"(index-axes {name} {axis_set(t.index_axes, t.args[2].rank)})"
+    if is_mean(t):
+        yield f"(mean {name})"
     if build.is_reshape(t):
         yield f"(same-order {name} {terms.name(t.args[0])})"
     if isinstance(t.op, ir.View | ir.Reshape | ir.Gather):

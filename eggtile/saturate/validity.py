@@ -69,6 +69,11 @@ def objection(space: Space, offer: Offer) -> str:
             return _of_stream(space, offer)
         case offers.StandIn():
             return _of_formulas([offer.start or formula.LEADER, offer.value], t, t, [])
+        case offers.Tally():
+            operand = space.meeting(offer.operand, offers.Use)[0].tensor
+            if operand.shape != t.args[0].shape:
+                return f"its tally is of a {operand.type}, and its follower of a {t.args[0].type}"
+            return _of_formulas([offer.reduced], t, t, [], operand) or _of_move(space, offer)
     return ""
 
 
@@ -107,7 +112,14 @@ def _of_stream(space: Space, offer: offers.Stream | offers.Carry) -> str:
         return "a kernel has one stream, so its region must be outside-stream"
     if not in_stream(blocks[0].region):
         return "the stream must walk its block, whose region is (partial r)"
-    if isinstance(offer, offers.Carry) and (stand_in := space.stand_in(offer)):
+    if isinstance(offer, offers.Carry):
+        return _of_formulas([offer.finish], t, t, []) or _of_move(space, offer)
+    return ""
+
+
+def _of_move(space: Space, offer: offers.Carry | offers.Tally) -> str:
+    t = offer.tensor
+    if stand_in := space.stand_in(offer):
         givens = [space.meeting(goal, offers.Use)[0].tensor for goal in space.against(offer)[1:]]
         for read in (stand_in.tensor, *givens):
             ends = zip(reversed(read.shape), reversed(t.shape), strict=False)
@@ -117,7 +129,13 @@ def _of_stream(space: Space, offer: offers.Stream | offers.Carry) -> str:
     return ""
 
 
-def _of_formulas(texts: Sequence[str], leader: Tensor, t: Tensor, givens: Sequence[Tensor]) -> str:
+def _of_formulas(
+    texts: Sequence[str],
+    leader: Tensor,
+    t: Tensor,
+    givens: Sequence[Tensor],
+    tallied: Tensor | None = None,
+) -> str:
     """Whether they have types, as values for `t`."""
 
     def element(t: Tensor) -> ex.Expr:
@@ -125,6 +143,7 @@ def _of_formulas(texts: Sequence[str], leader: Tensor, t: Tensor, givens: Sequen
 
     known = formula.of_leader(element(leader), element(leader), *[ex.Folded(INT64)] * 2)
     known |= {formula.NEW: element(leader), formula.TOTAL: element(t)}
+    known |= {formula.ELEMENT: element(tallied or t)}
     known |= {formula.given(n): element(given) for n, given in enumerate(givens)}
     try:
         for text in texts:

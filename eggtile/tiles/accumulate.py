@@ -78,6 +78,12 @@ def folded(
     return [replace(store, value=new), replace(error, value=lost)]
 
 
+def earlier(so_far: Store, function: str, first: Expr) -> Expr:
+    """What an accumulator had come to before the block at hand."""
+    dtype = so_far.buffer.dtype
+    return apply("where", first, ex.Const(dtype, identity(function, dtype)), _held(so_far))
+
+
 def _operand_beside(total: Expr, moved: Expr, function: str) -> Expr | None:
     """If a move is this function of the total and of something else, that."""
     if not (isinstance(moved, ex.Apply) and moved.function == function and total in moved.args):
@@ -116,6 +122,6 @@ def stood_in(
         new = apply("where", progress.more, new, leader)
     if not start:  # there is nothing to move yet
         old = apply("where", first, new, held)
-    earlier = apply("where", first, ex.Const(dtype, identity(function, dtype)), _held(so_far))
-    known = formula.of_leader(earlier, old, progress.before, progress.in_all) | {formula.NEW: new}
+    before = earlier(so_far, function, first)
+    known = formula.of_leader(before, old, progress.before, progress.in_all) | {formula.NEW: new}
     return new, [formula.express(term, known) for term in terms]

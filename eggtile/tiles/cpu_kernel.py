@@ -94,7 +94,8 @@ class CpuLowering(KernelLowering):
                 count += 1
                 body = (Loop(self.stream, block),)
                 yield Function(f"{name}.pass{count}", (self.parts,), body, threads, work=self.work)
-                pending = tuple(self.combine(s) for s in stages if s in self.parted)
+                totals = (s for s in stages if s in self.parted and not s.is_tally)
+                pending = tuple(map(self.combine, totals))
         if pending:
             tiles = math.prod(r.trips for r in self.grid)
             threads = 1 if isinstance(tiles, int) and tiles <= 1 else threads
@@ -191,7 +192,7 @@ class CpuLowering(KernelLowering):
         """The stores of a stage into scratch, which in a stream take in the blocks before."""
         if stage.kind not in ("stream", "running"):
             return [store]
-        whole = accumulate.beside(store, "running") if stage.stand_in else store
+        whole = accumulate.beside(store, "running") if stage.kind == "running" else store
         stores = accumulate.folded(
             self.own_part(stage, whole),
             whole,
@@ -202,7 +203,7 @@ class CpuLowering(KernelLowering):
             self.move(stage, flat),
         )
         if not stage.stand_in:
-            return stores
+            return self.tally(stage, store, stores) if stage.is_tally else stores
         last = self.own_part(stage, accumulate.beside(store, "last"))
         return self.lead(stage, store, stores, last)
 
@@ -242,9 +243,11 @@ class CpuLowering(KernelLowering):
             tile = self.tiles[stage] = replace(tile, buffer=whole)
         term = self.each_part(stage, offset)[0]
         if stage.leader:
-            (at,) = ex.indices(old := self.against[stage][0])
-            new = ex.Read(old.dtype, self.tiles[stage.leader].buffer, (at,))
-            term = self.merged(stage, term, new, *self.each_part(stage.leader, at))
+            reads = self.against[stage]
+            new = ex.Read(reads[0].dtype, self.tiles[stage.leader].buffer, ex.indices(reads[0]))
+            term = self.merged(
+                stage, term, new, lambda of, n: self.each_part(of, *ex.indices(reads[n]))
+            )
         count = Affine(self.parts.trips)
         return Nest(
             f"{label(stage)}.parts",

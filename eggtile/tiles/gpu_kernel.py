@@ -210,6 +210,13 @@ class GpuLowering(KernelLowering):
             self.carried[stage] = [so_far.buffer, last.buffer]
             stores = accumulate.folded(so_far, so_far, stage.function, block, self.blocks, product)
             stores = self.lead(stage, self.store(stage, home, store.value), stores, last)
+        elif stage.is_tally:
+            so_far = accumulate.beside(store, "running")
+            self.carried[stage] = [so_far.buffer]
+            stores = accumulate.folded(
+                so_far, so_far, stage.function, block, self.blocks, product, move
+            )
+            stores = self.tally(stage, self.store(stage, home, store.value), stores)
         elif nest.fold.instruction:
             if move:
                 yield Nest("move", nest.axes, None, (replace(store, value=move(self.held(stage))),))
@@ -257,11 +264,13 @@ class GpuLowering(KernelLowering):
             spills.append(Store(partials, place, ex.Read(held.dtype, held, (own,))))
         self.spilled[stage] = [spill.buffer for spill in spills]
 
+        def left_by_part(of: Stage, n: int) -> list[Expr]:
+            index = [i.substitute(at) for i in ex.indices(stage.against[n])]
+            return each_part(of, self.accumulators[of].offset(index))
+
         term = each_part(stage, own)[0]
-        if leader := stage.leader:
-            index = [i.substitute(at) for i in ex.indices(stage.against[0])]
-            theirs = each_part(leader, self.accumulators[leader].offset(index))
-            term = self.merged(stage, term, self.against[stage][0], *theirs)
+        if stage.leader:
+            term = self.merged(stage, term, self.against[stage][0], left_by_part)
         into = self.tiles[stage] if stage.stand_in else tile
         total = self.store(stage, into, ex.Folded(tile.buffer.dtype))
 

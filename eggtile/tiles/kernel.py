@@ -162,6 +162,11 @@ class KernelLowering:
         self.shared_terms[stage] = {t: s.buffer for t, s in zip(terms, shared, strict=True)}
         return [*so_far, replace(last, value=new), replace(home, value=new), *shared]
 
+    def tally(self, stage: Stage, home: Store, so_far: Sequence[Store]) -> list[Store]:
+        """All the stores of a tally. `so_far` accumulate it, and moves read it at `home`."""
+        first = ex.Inside(variable(self.stream.name), 1)
+        return [*so_far, replace(home, value=accumulate.earlier(so_far[0], stage.function, first))]
+
     def per_position(self, leader: Stage) -> Extent:
         """How many elements it reduces at each position of the stream."""
         return math.prod(s.hi - s.lo + 1 for s in leader.reduced.values() if s.loop != STREAM)
@@ -178,18 +183,26 @@ class KernelLowering:
         }
         return lambda total: self.moved(stage, total, shared)
 
-    def merged(self, stage: Stage, total: Expr, new: Expr, leader: Expr, old: Expr) -> Expr:
-        """The follower of the part `each`, moved from its last stand-in to the whole leader."""
+    def merged(
+        self, stage: Stage, total: Expr, new: Expr, left_by_part: Callable[[Stage, int], list[Expr]]
+    ) -> Expr:
+        """The follower of the part `each`, moved from its last stand-in to the whole leader.
+        `left_by_part` reads that part's accumulators of a stage, where `stage.against[n]` does."""
         assert self.parts and stage.leader
+        leader, old = left_by_part(stage.leader, 0)
         extent, step, each = self.parts.extent, self.parts.step, self.per_position(stage.leader)
         left = _count([extent, combine([(variable("each"), -step)])], each)
         seen = ex.apply("minimum", left, _count([Affine(step)], each))
         known = formula.of_leader(leader, old, seen, _count([extent], each))
+        for n, read in enumerate(stage.against[1:]):
+            source = read.source if isinstance(read, ex.Read) else None
+            if isinstance(source, Stage) and source.is_tally:
+                (known[formula.given(n)],) = left_by_part(source, n + 1)
         return self.moved(stage, total, known | {formula.NEW: new})
 
     def moved(self, stage: Stage, total: Expr, known: dict[Formula, Expr]) -> Expr:
         assert stage.move is not None
-        known = known | {formula.given(n): e for n, e in enumerate(self.against[stage][1:])}
+        known = {formula.given(n): e for n, e in enumerate(self.against[stage][1:])} | known
         return formula.express(stage.move, known | {formula.TOTAL: total}, total.dtype)
 
 
@@ -207,5 +220,5 @@ def label(stage: Stage) -> str:
     if stage.scatter:
         return stage.scatter.name
     if stage.kind == "running":
-        return "stand_in"
+        return "tally" if stage.is_tally else "stand_in"
     return "results" if len(stage.values) > 1 else stage.tensor.name

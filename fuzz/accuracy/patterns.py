@@ -194,6 +194,25 @@ def total(g, x):
     _step(g, f"{{0}}.{name}({g.one(0, 1)}{', keepdims=True' * (name != 'cumsum')})", x)
 
 
+def spread(g, x):
+    """Along a long axis that is far from zero, and drifts, or starts with an outlier."""
+    shape, axis = g.fitted([x.shape[0], g.one(g.extent(), 1100, 5000)]), g.one(0, 1)
+    level, slope = g.one(0, 1, 1 / g.smallness(x.dtype)), g.one(0, 0, 3, -1000)
+    first = g.one(0, 0, -level, 1000)
+
+    def make(shape):
+        along = np.linspace(0, 1, shape[axis]).reshape(-1, *[1] * (1 - axis))
+        return level + g.rng.standard_normal(shape) + slope * along + first * (along == 0)
+
+    y = g.drawn_leaf(shape if axis else shape[::-1], x.dtype, make, 1.0)
+    if g.flag():
+        _step(g, f"{{0}}.{g.one('var', 'std')}({g.one(axis, axis, None)})", y)
+        return
+    centred = _step(g, "{0} - {1}", y, _step(g, f"{{0}}.mean({axis}, keepdims=True)", y))
+    squares = _step(g, f"({{0}} ** 2).mean({axis}, keepdims=True)", centred)
+    _step(g, "{0} / np.sqrt({1} + 1e-3)", centred, squares)
+
+
 def factors(g, x):
     """Large and small ones take turns, so that their running product stays in range."""
     size = 2.0 ** g.random.uniform(1, data.exponent_range(x.dtype)[1] / 2)
@@ -260,6 +279,7 @@ _WEIGHTS = {
     differenced: 2,
     centred: 1,
     total: 2,
+    spread: 1,
     factors: 0.3,
     softmax: 3,
 }

@@ -32,6 +32,24 @@ GAPS = """
   :move (Subtract s (Multiply (Subtract new old) seen))
   :name "gaps" :ruleset reorder)"""
 
+# The third moment, with the second and the first as tallies.
+CUBES = """
+(define (step old new n) (Subtract (Divide old n) (Divide new n)))
+(define (horner a b c e) (Add a (Multiply e (Add b (Multiply e c)))))
+(reducer :state ((s (Sum set x)) (m3 (Sum set (Multiply (Multiply d d) d)))
+                 (m2 (Sum set (Multiply d d)) (horner m2 (Multiply m1 2) seen (step old new n)))
+                 (m1 (Sum set d) (Add m1 (Multiply seen (step old new n)))))
+  :when ((= d (Subtract x centre)) (= centre (Divide s n)) (mean centre))
+  :move (horner m3 (Multiply m2 3) (Add (Multiply m1 3) (Multiply seen (step old new n)))
+                (step old new n))
+  :stand-in Projected :name "cubes" :ruleset reorder)"""
+PROJECTED = """
+(stand-in Projected (s (Sum set x)) :value (Multiply (Divide s seen) count) :name "projected")"""
+
+TIES = """
+(reducer :state ((m (Max set x)) (n (Sum set (Astype "int64" (Equal x m)))))
+  :move (Where (Equal old new) n 0) :name "ties" :ruleset exact)"""
+
 NEGATED = """
 (rule ((scaled a m) (= t (Negative a))) ((scaled t m)) :name "scaled-negated" :ruleset analyse)
 (rule ((= s (ShiftedDef t m r)) (= t (Negative a))) ((union s (Apply1 t r (Shifted a m r))))
@@ -153,8 +171,58 @@ def test_the_nearest_of_many_points_needs_no_table_of_distances():
 @pytest.mark.usefixtures("gpu")
 def test_a_variance_far_from_zero(rule, shape, axis, how):
     x = floats(*shape) + np.linspace(1000, 1003, shape[0], dtype="float32")[:, None]
-    for got in in_one_pass(lambda x: x.var(axis), (x,), rule, how, math="fast"):
-        np.testing.assert_allclose(got, x.astype(float).var(axis), rtol=2e-4)
+    for got in in_one_pass(lambda x: x.var(axis), (x,), rule, how):
+        np.testing.assert_allclose(got, x.astype(float).var(axis), rtol=4e-7)
+
+
+def hard_on_a_variance(n):
+    noise, first = floats(n), np.arange(n) == 0
+    rows = [noise, noise + 1e4, noise + 1e6, np.sort(noise) + 1e4, noise + np.arange(n) / 9]
+    rows += [noise + 1e6 * first, noise + 1e4 * ~first, noise * 1e14, noise * 1e-14]
+    return np.array([*rows, *np.outer([0, 3, 0.1, 1e6 / 7, 1e9 / 3], np.ones(n))], "float32")
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_one_pass_is_as_accurate_as_two(axis):
+    def fn(x):
+        mean = x.mean(axis, keepdims=True)
+        return mean, x.std(axis, keepdims=True)
+
+    x = np.ascontiguousarray(np.moveaxis(hard_on_a_variance(100_003), 1, axis))
+    options = {"force": "running-variance", "schedule": {1: {"block": 32}}, "threads": 1}
+    mean, got = et.optimize(fn(et.tensor("x", x.shape)), **options)(x=x)
+    ulp = np.spacing(abs(mean))
+    assert (abs(mean - fn(x.astype(float))[0]) <= 4 * ulp + 1e-6 * got).all()
+    # Two passes with no error but the mean's. Of equal elements, that is all that there is.
+    want = np.sqrt(((x.astype(float) - mean) ** 2).mean(axis, keepdims=True))
+    assert (abs(got - want) <= 3e-7 * want + ulp / 100 * (want < 4 * ulp)).all()
+    assert not got.ravel()[[9, 10]].any()
+
+
+def test_a_layer_norm_of_long_rows_reads_them_twice():
+    def fn(x):
+        centred = x - x.mean(-1, keepdims=True)
+        return centred / np.sqrt((centred**2).mean(-1, keepdims=True) + 1e-5)
+
+    kernels = et.optimize(fn(et.tensor("x", (2, 30_000_000))), "x86-64-v3").kernels
+    assert any("running-variance" in kernel.rules for kernel in kernels)
+
+
+def test_squares_about_anything_but_the_mean_take_two_passes():
+    x, y = et.tensor("x", (30_000_000,)), et.tensor("y", ("n",))
+    for expr in ((x - x.sum() / 3) ** 2).sum(), ((y - y.sum() / 512) ** 2).sum():
+        assert "running-variance" not in et.optimize(expr, "x86-64-v3").explain()
+
+
+@pytest.mark.parametrize("how", ["split", "gpu-split"])
+@pytest.mark.usefixtures("gpu")
+def test_a_state_of_four_terms(rules, how):
+    def fn(x):
+        return ((x - x.mean(-1, keepdims=True)) ** 3).sum(-1)
+
+    x = floats(3, 400) ** 2 + np.linspace(0, 3, 400, dtype="float32")
+    for got in in_one_pass(fn, (x,), "cubes", how, rules=rules(PROJECTED + CUBES)):
+        np.testing.assert_allclose(got, fn(x.astype(float)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("how", ["stream", "split", "gpu", "gpu-split"])
@@ -181,15 +249,14 @@ def test_a_leader_whose_axes_were_dropped():
         (np.exp(x - x.max()).sum(), "rescale-sum"),
         (((x - x.mean()) ** 2).mean(), "running-variance"),
     ]:
-        options = {"math": "fast", "disable": "multiply-by-reciprocal"}
-        assert rule in et.optimize(expr, "x86-64-v3", **options).kernels[0].rules
+        assert rule in et.optimize(expr, "x86-64-v3").kernels[0].rules
 
 
 def test_named_sizes():
     def fn(x):
         return x.var(), x.argmax()
 
-    program = et.optimize(fn(et.tensor("x", ("n",))), math="fast", threads=2)
+    program = et.optimize(fn(et.tensor("x", ("n",))), threads=2)
     used = {rule for kernel in program.kernels for rule in kernel.rules}
     assert {"running-variance", "running-position-or-nan"} <= used
     for n in (4097, 70_001):
@@ -232,6 +299,11 @@ def test_a_true_reducer_passes_its_check():
     assert verdict.outcome == "passed" and "merged" in verdict.lines[0]
 
 
+def test_a_reducer_is_checked_with_its_own_stand_in():
+    verdicts = check([("mine.egg", PROJECTED + CUBES.replace("m2 3", "m2 2"))])
+    assert [(v.outcome, "merged" in v.lines[0]) for v in verdicts] == [("false", True)] * 2
+
+
 @pytest.mark.parametrize(
     "text",
     [BASE_TWO.replace("s (Exp2", "s (Exp"), GAPS.replace("seen", "count")],
@@ -241,6 +313,78 @@ def test_a_false_move_is_refuted(text):
     (verdict,) = check([("mine.egg", text)])
     assert verdict.outcome == "false"
     assert re.match(r"x = \[.*\] and then \[.*\]: .* gives .* merged", verdict.lines[0])
+
+
+def ties(x):
+    return (x == x.max(-1, keepdims=True)).sum(-1)
+
+
+def base_two(x):
+    return np.exp2(below(x)).sum(-1)
+
+
+# The sum of the deviations is not tallied, but taken from the leader.
+ROUGH_VARIANCE = """
+(reducer :state ((s (Sum set x)) (q (Sum set (Multiply d d))))
+  :when ((= d (Subtract x (Divide s n)))) :stand-in Projected
+  :move (Add q (Multiply (Divide (Subtract old new) n)
+                         (Subtract (Add s s) (Multiply seen (Divide (Add old new) n)))))
+  :name "rough" :ruleset reorder)"""
+
+FALSE_IN_THEIR_CLASS = {
+    "nan": (TIES.replace("(Equal old new) n 0", "(Less old new) 0 n"), ties, "ties", "nan"),
+    "infinity": (
+        TIES.replace("(Equal old new)", "(Equal (Subtract old new) 0)"),
+        ties,
+        "ties",
+        "inf",
+    ),
+    "masked": (BASE_TWO.replace(":stand-in RunningMax", ""), base_two, "base-two", "merged nan"),
+    "rounding": (BASE_TWO.replace("reorder", "exact"), base_two, "base-two", "every bit"),
+    "offset": (PROJECTED + ROUGH_VARIANCE, lambda x: x.var(-1), "rough", ""),
+}
+
+
+@pytest.mark.parametrize("name", FALSE_IN_THEIR_CLASS)
+def test_a_reducer_is_tested_by_class_where_it_is_used(rules, name):
+    text, fn, rule, sign = FALSE_IN_THEIR_CLASS[name]
+    expr, math = fn(et.tensor("x", (3, 400))), "exact" if "exact" in text else "reorder"
+    options = {"rules": rules(text), "force": rule, "disable": ["running-variance"]}
+    with pytest.raises(et.Error, match=f'(?s)mine.egg:.*"{rule}" is false.*{sign}.*test_reducers'):
+        et.optimize(expr, math=math, **options)
+    # Each holds over the finite reals.
+    allowing = {"trust_rules": True} if name == "nan" else {"math": "fast"}
+    options["disable"] += ["multiply-by-reciprocal"]
+    assert rule in et.optimize(expr, **allowing, **options).kernels[0].rules
+
+
+def test_the_checker_tries_an_exact_reducer_on_a_nan():
+    (verdict,) = check([("mine.egg", FALSE_IN_THEIR_CLASS["nan"][0])])
+    assert verdict.outcome == "false" and "nan" in verdict.lines[0]
+
+
+def test_a_false_addition_to_a_family_is_refused(rules):
+    text = NEGATED.replace("Negative", "Sqrt")
+    expr = np.sqrt(np.exp(below(et.tensor("x", (3, 400))))).sum(-1)
+    with pytest.raises(et.Error, match='"shift-negated" is false'):
+        et.optimize(expr, rules=rules(text), force="rescale-sum")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("(m1 (Sum set d)", "(m1 (Max set d)", "must be reduced as m3 is"),
+        ("(m1 (Sum set d)", "(m1 (Sum set (Add d x))", "in one tensor"),
+        ("(m1 (Sum set d)", "(m1 (Sum set centre)", "its tally is of"),
+        ("(Add m1 (Multiply seen", "(Add m2 (Multiply seen", "m2 is unbound"),
+        ("(m1 (Sum", "(x (Sum", "needs another name"),
+        (":stand-in", ":finish (Add m3 m1) :stand-in", "m1 is unbound"),
+    ],
+)
+def test_a_mistake_in_a_tally(rules, old, new, message):
+    x = et.tensor("x", (400,))
+    with pytest.raises(et.Error, match=f'rule "cubes".*{message}'):
+        et.optimize(((x - x.mean()) ** 3).sum(), rules=rules(PROJECTED + CUBES.replace(old, new)))
 
 
 @pytest.mark.parametrize(

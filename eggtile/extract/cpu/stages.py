@@ -117,7 +117,8 @@ class StageModel:
         else:
             step = rates.compound
         inner = inner._replace(cycles=inner.cycles + step)
-        joining = self.fitted.accumulate if stage.kind == "stream" else 0
+        joining = self.fitted.accumulate if stage.kind == "stream" or stage.is_tally else 0
+        joining += sum(getattr(rates, cost.value) for cost in stage.dear_moves)
         if stage.stand_in:
             joining = getattr(rates, body.dearest_step(stage).value)
         outer = outer._replace(cycles=outer.cycles + joining)

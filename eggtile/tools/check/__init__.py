@@ -11,7 +11,7 @@ A rule of the algebra is checked in three steps, which `algebra` drives:
 With z3, `proofs` then tries an elementwise rule at every value, in each of its `typings`.
 
 A fusion or tiling rule is checked by `schedules`, which compares the `runs` of plans that use it
-with the interpreter; `reducers` first tests that their blocks merge. Each rule gets a `verdict`.
+with the interpreter, once `eggtile.claims` has judged any reducer in them. Each gets a `verdict`.
 """
 
 import itertools

@@ -75,6 +75,7 @@ class Instance:
         parts = pattern.parts
         self.numbers = {p[1] for p in parts if p[0] in ("equals", "value", "power-of-two")}
         self.constants = set(subterms(p[1] for p in parts if p[0] == "constant"))
+        self.means = {p[1] for p in parts if p[0] == "mean"}
         self.shifts = [_Shift(*p[1:]) for p in parts if p[0] == "shifted"]
 
     def build(self) -> None:
@@ -317,6 +318,11 @@ class Instance:
             x = operands[n]
             return x not in self.values, is_variable(x), x in self.numbers
 
+        if term in self.means and len(operands) == 2:
+            total = self.make(operands[0], shape, dtype)
+            count = fixed(total.args[0].size) // fixed(total.size) if total.args else 1
+            scale = held(count if row.name == "divide" else 1 / count, total.dtype)
+            self.values.setdefault(operands[1], build.scalar(scale, total.dtype))
         for n in sorted(range(len(operands)), key=freedom):
             wanted = self.narrowed((term, n), shape)
             if row.name == "where" and n == 0:

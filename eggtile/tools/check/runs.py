@@ -105,10 +105,11 @@ def _require_close(t: Tensor, got: NDArray, data: Data, rng: np.random.Generator
 
 
 def described(error: Exception, case: Case) -> list[str]:
-    cause = str(error) if isinstance(error, Fault | Error) else f"the compiler fails: {error!r}"
+    cause = str(error) if isinstance(error, Error) else f"the compiler fails: {error!r}"
+    lines = error.args if isinstance(error, Fault) else [cause]
     types = ", ".join(f"{t.line} is {t.type}" for t in leaves(case.graph.outputs))
     program = ", ".join(map(spell, case.graph.outputs))
-    return [cause, f"in {program}, where {types}, for a target like {case.options.target.name}"]
+    return [*lines, f"in {program}, where {types}, for a target like {case.options.target.name}"]
 
 
 def check_code(verdict: Verdict, rights: Sequence[Tensor], rules: Rulebook, seed: int) -> Verdict:

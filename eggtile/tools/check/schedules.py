@@ -1,5 +1,6 @@
 """Checking a fusion or tiling rule: force it, and run the result."""
 
+import copy
 import itertools
 import random
 from collections import defaultdict
@@ -10,6 +11,8 @@ import numpy as np
 
 from eggtile.claims.limits import limited
 from eggtile.claims.patterns import RuleIndex, Term, subterms
+from eggtile.claims.reducers import refutation
+from eggtile.claims.streams import Reducer, Unoffered, carries
 from eggtile.compilation import compiler_for
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -17,7 +20,7 @@ from eggtile.ir.dtypes import kind
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.tensor import Tensor
-from eggtile.options import Options
+from eggtile.options import MATH, Options
 from eggtile.saturate.commands import CUSTOM_OP_PREFIX, Command
 from eggtile.saturate.probe import CountingEngine
 from eggtile.saturate.reader import declare_operation
@@ -27,8 +30,7 @@ from eggtile.saturate.scheduling import saturate_schedules
 from eggtile.targets import Target
 from eggtile.targets.target import obstacle
 from eggtile.tools.check.programs import NEGATION, calling, stock
-from eggtile.tools.check.reducers import merge_blocks
-from eggtile.tools.check.runs import Case, compare, described, folded, forcing, graph_of
+from eggtile.tools.check.runs import Case, Fault, compare, described, folded, forcing, graph_of
 from eggtile.tools.check.search import CandidateSearch, options_for
 from eggtile.tools.check.verdict import Verdict, counted
 
@@ -58,7 +60,8 @@ class ScheduleChecker:
 
     def check(self, rule: Command) -> Verdict:
         rng = random.Random(f"{self.seed} {rule.name}")
-        runs = self.runs[rule.name] if rule.built_in else []
+        is_reducer = any("Carry" in _words(action) for action in self.index.actions[rule])
+        runs = self.runs[rule.name] if rule.built_in and not is_reducer else []
         offers, plans, fired = self.makes_offers(rule), 0, False
         merges, generator = 0, np.random.default_rng(self.seed)
         for case in self.cases(rule, rng):
@@ -69,7 +72,7 @@ class ScheduleChecker:
                 if rule.name not in matched:
                     continue
                 fired, plans = True, plans + 1
-                merges += merge_blocks(space, rule.name, generator)
+                merges += self.merge_blocks(case, rule, generator)
                 forced = [rule.name] if offers else self.readers(rule)
                 plan = compiler_for(forcing(case.options, forced)).planner(space).plan()
                 used = {name for launch in plan.launches for name in launch.kernel.rules}
@@ -80,7 +83,7 @@ class ScheduleChecker:
                 raise
             except Exception as error:  # a false offer may break any later stage
                 return Verdict(rule, "false", described(error, case))
-            if not rule.built_in:
+            if is_reducer or not rule.built_in:
                 runs.append(how)
                 continue
             for other in self.rules.scheduling:  # built-in rules share their runs
@@ -90,10 +93,26 @@ class ScheduleChecker:
             verb = "was used" if offers else "fired"
             ways = "; ".join(dict.fromkeys(runs))
             ran = f"{verb} in {counted(len(runs), 'program')} that matched NumPy ({ways})"
-            merged = f"merged {merges} pairs of blocks, and " if merges else ""
+            merged = f"merged the blocks of {counted(merges, 'reduction')}, and " if merges else ""
             return Verdict(rule, "passed", [merged + ran])
         cause = "it matched, but no kernel could use what it offers"
         return Verdict(rule, "not exercised", [cause if fired else "it matched no program tried"])
+
+    def merge_blocks(self, case: Case, rule: Command, rng: np.random.Generator) -> int:
+        """How many reducers rest on it. Each is judged in the strictest class that offers it."""
+        if not any(_resting_on(rule, self.explore(case, rule)[0])):
+            return 0
+        judged: set[tuple[int, str]] = set()
+        for math in MATH:
+            options = copy.copy(case.options)
+            options.math = math
+            space, _ = self.explore(case._replace(options=options), rule)
+            for reducer in _resting_on(rule, space):
+                key = space.graph.tensors.index(reducer.follower), reducer.carry.rule
+                if key not in judged and (lines := refutation(reducer, math, rng)):
+                    raise Fault(*lines)
+                judged.add(key)
+        return len(judged)
 
     def makes_offers(self, rule: Command) -> bool:
         """Whether a kernel can be made to use it. The rest derive facts, or cannot be avoided."""
@@ -106,9 +125,14 @@ class ScheduleChecker:
         others = () if rule.built_in else filter(self.makes_offers, self.rules.scheduling)
         return [other.name for other in others if rule in self.index.needs(other)]
 
+    def askers(self, rule: Command) -> Iterator[Command]:
+        others = (r for r in self.rules.scheduling if r.name and not r.built_in and r != rule)
+        return (other for other in others if self.index.asks_of(other, rule))
+
     def cases(self, rule: Command, rng: random.Random) -> Iterator[Case]:
         """Programs made from its pattern, in turn with common ones."""
-        made = CandidateSearch(self.index, rule, rng, folded=True).candidates(_PLANS)
+        sought = next(self.askers(rule), rule)  # a goal of a user's is met only where it is set
+        made = CandidateSearch(self.index, sought, rng, folded=True).candidates(_PLANS)
         fitted = (
             Case(_around(c.roots, rng) if c.roots else rng.choice(stock()), c.options)
             for c in made
@@ -152,6 +176,11 @@ class ScheduleChecker:
             for reader in self.rules.scheduling:
                 if reader.name in readers:
                     helpers += [reader, *self.index.needs(reader)]
+        for asker in self.askers(rule):
+            helpers += [asker, *self.index.needs(asker)]
+        for other in filter(self.index.queries.get, self.rules.scheduling if helpers else ()):
+            if any(self.index.asks_of(helper, other) for helper in helpers):
+                helpers += [other, *self.index.needs(other)]
         theirs = tuple(dict.fromkeys(r for r in helpers if not r.built_in))
         if (case, theirs) not in self.spaces:
             hidden = {r.name for r in theirs}
@@ -164,6 +193,18 @@ class ScheduleChecker:
             rules, options = replace(self.rules, scheduling=commands), forcing(case.options, ())
             self.spaces[case, theirs] = limited(commands, _saturate, graph, rules, options)
         return self.spaces[case, theirs]
+
+
+def _resting_on(rule: Command, space: Space) -> Iterator[Reducer]:
+    for carry in carries(space):
+        try:
+            reducer = Reducer(space, carry)
+        except Unoffered as cause:
+            if carry.rule == rule.name:
+                raise Fault(str(cause)) from None
+            continue
+        if rule.name in reducer.rules:
+            yield reducer
 
 
 def _words(term: Term) -> list[Term]:
