@@ -142,6 +142,16 @@ def test_constants_that_cancel_within_a_low_rank_term():
     assert_near(program(named([w, b])), fn, [w, b])
 
 
+def test_an_opened_sum_of_constants():
+    a, b = np.round(64 * normal(N, 2)), np.round(64 * normal(2, N))
+    x, *constants = singles(normal(300, N), a @ b + normal(N, N), a, b, normal(N, 4))
+    t = et.tensor("x", x.shape)
+    w, a, b, c = (np.broadcast_arrays(np.ones_like(t, shape=()), k)[1] for k in constants)
+    graph, rules = chosen(t @ (w - a @ b) @ c, force=["distribute-left"])
+    assert "distribute-left" in rules
+    assert any(evaluate(graph.outputs[1:], {"x": x}))
+
+
 def test_weights_that_cancel_the_offset_first():
     w = normal(N, 1)
     assert falls_back(chain, D, field(N, N), w - w.mean())

@@ -104,7 +104,7 @@ class Cancellation:
         if is_product(form) and self._lineage.core(c) in self._exposed:
             if not self._has_one_sign(form):
                 yield Uncancelled(c, form.operands, sampled=self._is_new_factor(c))
-        elif c in self._constant:
+        elif c in self._constant and not self._opens(c, form):
             return
         elif is_product(form):
             yield from self._of_product(c, form)
