@@ -61,7 +61,12 @@ class IllConditioned(Expressions):
             oracle.require_in_range(x, may_underflow=False)
             rng = np.random.default_rng([self.seed, *x.name.encode()])  # whichever step is first
             self.runs[x] = oracle.runs_of_input(x, rng)
-        runs = oracle.runs_of_step(run, [self.runs[x] for x in operands])
+        given = [self.runs[x] for x in operands]
+        runs = oracle.runs_of_step(run, given)
+        narrow = all(x.dtype.itemsize == 2 for x in operands)
+        if " @ " in line and narrow and runs[0].narrow.dtype == "float32":
+            rng = np.random.default_rng([self.seed, *name.encode()])
+            runs = oracle.runs_of_step(run, [oracle.with_rounded_terms(x, rng) for x in given])
         value = Value(name, runs[0].narrow, oracle.allowed_error(runs))
         # More is asked of a softmax than is promised, since its weights so often underflow.
         lines = [line, *(step.line for step in self.steps)]

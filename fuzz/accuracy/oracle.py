@@ -30,9 +30,13 @@ def _widened(array):
     return np.asarray(array).astype(np.longdouble if array.dtype == "float64" else float)
 
 
+def _takes_differences(x):
+    return x.ndim == 2 and set(np.unique(x)) - {0} == {-1, 1}
+
+
 def runs_of_input(x, rng):
     ulps = 4 * float(ml_dtypes.finfo(x.dtype).eps)
-    if x.ndim == 2 and set(np.unique(x.wide)) - {0} == {-1, 1}:
+    if _takes_differences(x.wide):
         ulps = 0
     shaken = (x.wide * (1 + ulps * rng.uniform(-1, 1, x.shape)) for _ in range(_NEIGHBOURS))
     arrays = [x.array, *(np.asarray(array).astype(x.dtype) for array in shaken)]
@@ -46,6 +50,17 @@ def runs_of_step(run, operands):
         narrow, wide = (np.asarray(run(arrays)) for arrays in zip(*each, strict=True))
         found.append(Run(narrow, wide if wide.dtype == np.longdouble else _widened(wide)))
     return found
+
+
+def with_rounded_terms(runs, rng):
+    """Of a 16-bit factor of a product in float32. Its terms are exact, and short sums of them
+    often are, which is more than is promised. So its neighbours take all the bits of a float32."""
+    first, *others = runs
+    if _takes_differences(first.wide):
+        return runs
+    ulps = 4 * float(np.finfo(np.float32).eps)
+    shaken = (run.wide * (1 + ulps * rng.uniform(-1, 1, run.wide.shape)) for run in others)
+    return [first, *(Run(x, _widened(x)) for x in (x.astype(np.float32) for x in shaken))]
 
 
 def require_in_range(value, may_underflow):
