@@ -15,6 +15,7 @@ from eggtile.extract.accuracy.violations import gather_guards
 from eggtile.extract.algebra import choose_graph
 from eggtile.extract.forcing import require_forced
 from eggtile.extract.model import Noise
+from eggtile.extract.narrowing import narrow_products
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Tuning, tune
@@ -91,6 +92,7 @@ class Compiler:
             if options.math != "fast":
                 graph = multiplied_in_order(graph)
             graph = fold_constants(keep_dims(graph), backend.keeps_weights_narrow)
+            graph = narrow_products(graph, options)
         return Rewritten(found.result, graph, used, misfits, found.rules, found.phases)
 
     def offer(self, rewritten: Rewritten) -> tuple[Space, list[Phase]]:

@@ -13,5 +13,5 @@ the goals and offers in the second e-graph:
     body.py      the loop nests that follow from those offers, with `bounds.py` and `elements.py`
     model.py     what is asked of a cost model; `cpu/` and `gpu/` each have one
 
-Each calls on those below it.
+Each calls on those below it. Between the two, `narrowing.py` keeps a product's factors narrow.
 """

@@ -27,7 +27,7 @@ from eggtile.extract.schedule import Body, Span, Stage
 from eggtile.ir import offers
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import Affine, variable
-from eggtile.ir.dtypes import HALVES, kind
+from eggtile.ir.dtypes import kind
 from eggtile.ir.expr import Expr, Read
 from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
 from eggtile.ir.sized import Extent, typical
@@ -245,7 +245,7 @@ class _BodyBuilder:
         return all(bounds.disjoint(*a, *b) for a, b in combinations(parts, 2))
 
     def wants_copy(self, node: Node, site: Site) -> bool:
-        """Whether a load is read many times, and would be gathered or converted each time."""
+        """Whether a load is read many times, and would be gathered each time."""
         t = node.tensor
         if (
             not node.copy
@@ -257,7 +257,7 @@ class _BodyBuilder:
         if site.stage.product and site.folded:
             if isinstance(t.op, ir.Weight):
                 return False
-            if t.dtype in HALVES or _is_wide_transpose(t, site):
+            if _is_wide_transpose(t, site):
                 return True
         last = max((a for a, n in enumerate(t.shape) if typical(n) > 1), default=0)
         strided = {loop_of(node.region, a, t.rank) for a in range(last)} - {0}

@@ -80,7 +80,9 @@ class Elements:
                     operands = [express(parse(node.offer.reduced), {ELEMENT: operands[0]}, dtype)]
                 elif isinstance(node.offer, StandIn):
                     stage.stand_in = node.offer
-                stage.term = ex.apply("multiply", *operands) if stage.product else operands[0]
+                stage.term = operands[0]
+                if stage.product:
+                    stage.term = ex.apply("multiply", *(ex.widened(x, dtype) for x in operands))
                 value = ex.Folded(dtype)
                 if stage.kind == "scan" and t in self.rounded:
                     stage.rounding = t.dtype

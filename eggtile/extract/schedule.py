@@ -30,6 +30,7 @@ from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor, Update
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.process.forks import cached_property
+from eggtile.targets.dots import DotInstruction
 
 Reading: TypeAlias = type[InPlace | Pack | Prepack]  # of a product's factor, on a CPU
 
@@ -97,6 +98,11 @@ class Stage:
     @property
     def roots(self) -> tuple[Expr, ...]:
         return (*filter(None, [self.term]), *self.against, *self.values)
+
+    @property
+    def factor_dtypes(self) -> tuple[str, ...]:
+        """Of a product, by name."""
+        return tuple(x.dtype.name for x in self.product.args) if self.product else ()
 
     @property
     def leader(self) -> "Stage | None":
@@ -176,6 +182,12 @@ class Layout(NamedTuple):
     side: int = 0  # which factor that is
     resident: int = 0  # how many bytes of it are walked at a time
     rules: tuple[str, ...] = ()
+    dot: DotInstruction | None = None  # that a product takes its steps by
+
+    @property
+    def group(self) -> int:
+        """Steps of the fold that each lane takes at once."""
+        return self.dot.group if self.dot else 1
 
     @property
     def panel(self) -> int:

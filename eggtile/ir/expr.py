@@ -44,6 +44,7 @@ class Read:
     """An element of a tensor or stage in a schedule, or of a flat buffer in a tile program.
 
     If it is `guarded`, the first of `args` says whether to read at all; if not, it is 0.
+    Its `dtype` may be wider than the source's, as a product's narrow factor is widened when read.
     If `lookup` names an axis, the last of `args` is added to the index there.
     """
 
@@ -82,6 +83,10 @@ def apply(function: str, *args: Expr) -> Apply:
 
 def cast(x: Expr, dtype: DType) -> Expr:
     return x if x.dtype == dtype else Apply(dtype, "cast", (x,))
+
+
+def widened(x: Expr, dtype: DType) -> Expr:
+    return replace(x, dtype=dtype) if isinstance(x, Read) and x.dtype != dtype else cast(x, dtype)
 
 
 def walk(roots: Iterable[Expr]) -> list[Expr]:

@@ -64,7 +64,7 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
         case ir.Scan(function, axis):
             return getattr(np, function).accumulate(args[0], axis, dtype=t.dtype)
         case ir.Matmul():
-            return wide(args[0]) @ wide(args[1])
+            return np.matmul(*(x.astype(carrier(t.dtype), copy=False) for x in args))
         case ir.View(index_map):
             return _view(args[0], index_map)
         case ir.Reshape():

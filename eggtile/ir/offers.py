@@ -310,6 +310,16 @@ class Warps(Registers):
     across: Annotated[int, (1, 2, 4, 8, 16)]
 
 
+class Contraction(Offer):
+    """Goal: how a product multiplies and adds, other than by plain arithmetic."""
+
+    tensor: Tensor
+
+
+class ByInstruction(Contraction):
+    name: str  # of one of the target's dot instructions
+
+
 class Operand(Offer):
     """Goal: how a product reads this factor."""
 

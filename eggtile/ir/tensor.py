@@ -81,7 +81,10 @@ class Scan:
 
 @dataclass(frozen=True)
 class Matmul:
-    """Operands have rank 2 or more, and their leading axes broadcast."""
+    """Operands have rank 2 or more, and their leading axes broadcast.
+
+    They have the result's dtype until `extract/narrowing.py`, after which they may be narrower.
+    """
 
 
 @dataclass(frozen=True)

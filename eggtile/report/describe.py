@@ -226,6 +226,8 @@ def _bytes(size: Extent) -> str:
 
 
 def _registers(stage: Stage, layout: Layout) -> Iterator[str]:
+    if layout.dot:
+        yield f"by {layout.dot.name}"
     if layout.operand:
         yield f"{layout.rows} x {layout.lanes * layout.vectors} in registers"
         yield f"{('left', 'right')[layout.side]} factor {_OPERANDS[layout.operand]}"

@@ -29,6 +29,7 @@ from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.space import read_space
 from eggtile.saturate.terms import Terms, settings
+from eggtile.targets.instructions import dot_instructions
 
 
 def saturate_schedules(
@@ -44,7 +45,8 @@ def saturate_schedules(
     terms.facts += (f"(output {terms.name(build.before_reshapes(t))})" for t in graph.outputs)
     Describer(terms, rules.scheduling, graph.outputs).describe(may_add=False)
     unit = (n for n, where in enumerate(terms.slices.values) if set(where.steps) == {1})
-    engine.state([*terms.facts, *settings(options), *(f"(unit-steps {n})" for n in unit)])
+    machine = [*settings(options), *_instruction_facts(graph, options)]
+    engine.state([*terms.facts, *machine, *(f"(unit-steps {n})" for n in unit)])
 
     def classes() -> int:  # no rule here equates two tensors, or two goals
         return sum(engine.sizes()[table] for table in ("Named", *GOALS))
@@ -57,6 +59,18 @@ def saturate_schedules(
     ]
     engine.run("finish", ["kernels"], None)  # whatever was cut short, each goal can still be met
     return read_space(engine, graph, terms, rules), phases
+
+
+def _instruction_facts(graph: Graph, options: Options) -> list[str]:
+    """Only those that some product could ask for, as each fact takes time to state."""
+    products = (t for t in graph.tensors if isinstance(t.op, ir.Matmul))
+    factors = {tuple(x.dtype.name for x in t.args) for t in products}
+    return [
+        f'(dot-instruction "{dot.name}" "{x}" "{y}" "{dot.math}")'
+        for dot in dot_instructions(options.target).values()
+        for x, y in dot.factors
+        if (x, y) in factors
+    ]
 
 
 def _facts(t: Tensor, terms: Terms) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias, TypeVar, assert_never, get_args
 
 from eggtile.errors import Error, InvalidType, InvalidValue, Unsupported, user_line
+from eggtile.targets.dots import DotInstruction, checked_dot
 
 Arch: TypeAlias = Literal["x86", "arm", "nvgpu"]
 System: TypeAlias = Literal["linux", "macos", "windows"]
@@ -79,9 +80,14 @@ class ErrorsAt:
 
 
 @cache
-def llvm_names(arch: Arch) -> dict[str, list[str]]:
-    """The `cpus` and `features` that LLVM knows."""
+def llvm_names(arch: Arch) -> dict[str, list[Any]]:
+    """The `cpus`, `features` and `dots` that LLVM knows."""
     return tomllib.loads(Path(__file__).with_name(f"{arch}.toml").read_text("utf-8"))
+
+
+@cache
+def built_in_dots(arch: Arch) -> tuple[DotInstruction, ...]:
+    return _dots(arch, llvm_names(arch).get("dots", ()))
 
 
 def changed(facts: Facts, changes: Facts) -> dict[str, Any]:
@@ -104,7 +110,8 @@ def changed(facts: Facts, changes: Facts) -> dict[str, Any]:
 
 def checked(facts: Facts) -> dict[str, Any]:
     """The fields of a Target."""
-    _check_keys("fact", facts, _NAMES)
+    facts = {"dots": (), **facts}
+    _check_keys("fact", facts, [*_NAMES, "dots"])
     if not isinstance(facts["name"], str):
         raise InvalidType(f"a target's name is a string, not {facts['name']!r}")
     refuse_foreign(str(facts["arch"]))
@@ -120,6 +127,7 @@ def checked(facts: Facts) -> dict[str, Any]:
         **{fact: _count(fact, facts[fact]) for fact in _COUNTS},
         "rates": _table("rates", Rates, facts["rates"]),
         "gpu": None,
+        "dots": _dots(arch, facts["dots"]),
     }
     if found["line"].bit_count() != 1:
         raise InvalidValue(f"line must be a power of two, not {found['line']}")
@@ -177,6 +185,18 @@ def _features(arch: Arch, names: object) -> frozenset[str]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise InvalidType(f"features must be a set of names, not {names!r}")
     return frozenset(_one_of("feature", name, llvm_names(arch)["features"]) for name in names)
+
+
+def _dots(arch: Arch, entries: object) -> tuple[DotInstruction, ...]:
+    if not isinstance(entries, list | tuple):
+        raise InvalidType(f"dots must be a list of tables, each written [[dots]], not {entries!r}")
+    if entries and arch == "nvgpu":
+        raise Unsupported("only a CPU's file can list dot instructions")
+    dots = tuple(map(checked_dot, entries))
+    for dot in dots:
+        with ErrorsAt(f"the dot instruction {dot.name}"):
+            _features(arch, dot.features)
+    return dots
 
 
 def _table(name: str, kind: type[T], given: object) -> T:

@@ -2,7 +2,19 @@
 
 from typing import assert_never
 
+from eggtile.targets.dots import DotInstruction
+from eggtile.targets.facts import built_in_dots
 from eggtile.targets.target import Target
+
+
+def dot_instructions(target: Target, math: str = "fast") -> dict[str, DotInstruction]:
+    """Those that it can use under this class of math, by name. Its own replace built-in ones."""
+    return {
+        dot.name: dot
+        for dot in (*built_in_dots(target.arch), *target.dots)
+        if dot.vector_bytes == target.vector_bytes and target.features.issuperset(dot.features)
+        if dot.math in ("exact", math)
+    }
 
 
 def has_fma(target: Target) -> bool:

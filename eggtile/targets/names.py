@@ -1,6 +1,7 @@
 """Targets as text: a name with changes, as in "aarch64-macos,cores=8,+lse", or a machine file."""
 
 import difflib
+import json
 import tomllib
 from functools import cache
 from pathlib import Path
@@ -48,6 +49,8 @@ def parse(text: str) -> tuple[str, dict[str, Any]]:
                 f"cannot read {setting!r} in the target {text!r}. "
                 "A change looks like cores=8, rates.ghz=2.5, +avx2 or -fma."
             )
+        elif key == "dots":
+            changes[key] = _json(unquote(word))
         elif dot and table in TABLES:
             changes.setdefault(table, {})[entry] = _number(word)
         else:
@@ -61,9 +64,11 @@ def spelled(name: str, base: Facts, facts: Facts) -> str:
     implied = facts["os"] == base["os"] and (name in _LOCAL or base["gpu"])
     parts = [name if implied else f"{name}-{facts['os']}"]
     for key, value in facts.items():
-        if value == base[key] or key == "os":
+        if value == base.get(key) or key == "os":
             continue
-        if key == "features":
+        if key == "dots":
+            parts.append(f"dots={quote(json.dumps(value, separators=(',', ':')))}")
+        elif key == "features":
             parts += [f"+{feature}" for feature in value if feature not in base[key]]
             parts += [f"-{feature}" for feature in base[key] if feature not in value]
         elif key in TABLES:
@@ -121,6 +126,14 @@ def _known(name: str) -> str:
         f"The targets are {', '.join(known)}. Add -linux, -macos or -windows for another system, "
         "or give the path of a .toml machine file."
     )
+
+
+def _json(word: str) -> Any:
+    """What is not JSON stays as it is, for the check of its fact to name."""
+    try:
+        return json.loads(word)
+    except (ValueError, RecursionError):
+        return word
 
 
 def _number(word: str) -> int | float | str:

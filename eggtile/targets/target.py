@@ -8,6 +8,7 @@ from typing import Any
 
 from eggtile.errors import DeviceError, InvalidType, Unsupported, located
 from eggtile.targets import device, host, names
+from eggtile.targets.dots import DotInstruction
 from eggtile.targets.facts import (
     Arch,
     ErrorsAt,
@@ -42,6 +43,7 @@ class Target:
     line: int  # bytes
     rates: Rates
     gpu: Gpu | None  # None for a CPU
+    dots: tuple[DotInstruction, ...] = ()  # its own, besides those of its architecture
 
     def __init__(self, name: str | PathLike[str] = "host") -> None:
         if not isinstance(name, str | PathLike):
@@ -80,7 +82,8 @@ class Target:
 
 def to_facts(target: Target) -> dict[str, Any]:
     """JSON-able data, laid out as in a machine's file."""
-    return {**asdict(target), "features": sorted(target.features)}
+    facts = {**asdict(target), "features": sorted(target.features)}
+    return {key: value for key, value in facts.items() if key != "dots" or value}
 
 
 def from_facts(facts: Facts) -> Target:

@@ -6,6 +6,7 @@ reshape lies in its operand's buffer, and the plan may give a tensor a *home* in
 """
 
 import math
+from dataclasses import replace
 
 from eggtile.extract.schedule import Plan
 from eggtile.ir import build
@@ -51,20 +52,27 @@ class Buffers:
     def shape(self, what: Tensor | int) -> Shape:
         return (self._graph.outputs[what] if isinstance(what, int) else what).shape
 
-    def panels(self, weight: Tensor, turned: bool, width: int) -> tuple[Buffer, Shape]:
+    def panels(self, weight: Tensor, turned: bool, width: int, group: int) -> tuple[Buffer, Shape]:
         """The weight's matrices cut in panels of `width` columns, and the shape of that:
-        (stack..., panel, row, column). If it is `turned`, they are transposed first."""
+        (stack..., panel, row, column), but that each `group` rows are interleaved. If it is
+        `turned`, they are transposed first."""
         assert isinstance(weight.op, Weight)
         t, rank = weight.op.recipe, weight.rank
         if turned:
             t = build.transpose(t, [*range(rank - 2), rank - 1, rank - 2])
         *stack, k, n = all_fixed(t.shape)
-        panels, key = math.ceil(n / width), (weight, turned, width)
+        panels, key = math.ceil(n / width), (weight, turned, width, group)
+        k += -k % group
         if key not in self._known:
             zeros = build.full((*stack, k, panels * width), 0, t.dtype)
             whole = build.update(zeros, t, [0] * rank)
-            cut = build.reshape(whole, (math.prod(stack), k, panels, width))
-            self._known[key] = self._weight(build.transpose(cut, [0, 2, 1, 3]))
+            if group == 1:
+                cut = build.reshape(whole, (math.prod(stack), k, panels, width))
+                recipe = build.transpose(cut, [0, 2, 1, 3])
+            else:
+                cut = build.reshape(whole, (math.prod(stack), k // group, group, panels, width))
+                recipe = build.transpose(cut, [0, 3, 1, 4, 2])
+            self._known[key] = replace(self._weight(recipe), interleaved=group)
         return self._known[key], (*stack, panels, k, width)
 
     def _weight(self, recipe: Tensor) -> Buffer:

@@ -63,7 +63,9 @@ def split_digits(nest: Statement, sizes: TileSizes) -> Block | None:
         return None
     (axis,) = nest.fold.axes
     whole = variable(axis.name)
-    offsets = (i for e in ex.walk([nest.fold.term]) for i in ex.indices(e))
+    # A panel's digit is the place in a group, which a dot instruction takes whole.
+    terms = (e for e in ex.walk([nest.fold.term]) if not _is_interleaved(e))
+    offsets = (i for e in terms for i in ex.indices(e))
     digits = {d for index in offsets for d in index.digits if d.of == whole}
     if not digits or axis.extent.terms or axis.name == nest.vector or nest.fold.running:
         return None
@@ -73,6 +75,8 @@ def split_digits(nest: Statement, sizes: TileSizes) -> Block | None:
         return None
     cuts = sorted(all_fixed(places))
     if any(outer % inner for inner, outer in pairwise(cuts)) or cuts[-1] != axis.extent.const:
+        return None
+    if nest.fold.dot and cuts[1] % nest.fold.dot.group:
         return None
     parts = {cut: Axis(f"{axis.name}.by{cut}", Affine(end // cut)) for cut, end in pairwise(cuts)}
 
@@ -88,6 +92,10 @@ def split_digits(nest: Statement, sizes: TileSizes) -> Block | None:
     *outer, inner = reversed(parts.values())
     block = cuts[1] if cuts[1] < 2 * axis.block else axis.block
     return (replace(nest, fold=replace(nest.fold, axes=(*outer, replace(inner, block=block)))),)
+
+
+def _is_interleaved(e: ex.Expr) -> bool:
+    return isinstance(e, ex.Read) and e.source.interleaved > 1
 
 
 def prefetch_next_tile(room: int, function: Function, sizes: TileSizes) -> Function | None:

@@ -29,6 +29,7 @@ from eggtile.targets import Target
 from eggtile.tiles import accumulate
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.kernel import KernelLowering, Tile, label
+from eggtile.tiles.panels import in_panel
 from eggtile.tiles.program import (
     Axis,
     Block,
@@ -43,7 +44,7 @@ from eggtile.tiles.program import (
 )
 
 _GRAIN = 4e-6  # seconds of work that are worth a thread's claim
-_UNROLL = 4  # steps of a product's contracted axis
+_UNROLL = 4  # steps of a product's contracted axis, or groups of them
 _PLENTY = 8  # tiles for each thread, from which it hardly matters that some get one more
 _LONG_ROW = 4  # cache lines, from which the rows of scratch are padded
 
@@ -149,14 +150,15 @@ class CpuLowering(KernelLowering):
         flat = ex.rewrite(stage.roots, flatten)
         fold = None
         if stage.term:
-            unroll = _UNROLL if layout.operand else 1
             fold = Fold(
                 stage.function,
                 flat[stage.term],
-                self.axes(stage.reduced, layout, unroll),
+                self.axes(stage.reduced, layout, _unrolled(layout)),
                 product=stage.product is not None,
                 running=stage.kind == "scan",
                 rounding=stage.rounding,
+                dot=layout.dot,
+                swapped=bool(layout.dot and layout.dot.swaps(*stage.factor_dtypes)),
             )
         index = [at[name] for name in stage.kept]
         values = [flat[value] for value in stage.values]
@@ -175,14 +177,15 @@ class CpuLowering(KernelLowering):
         layout = self.layouts[stage]
         assert layout.vector
         (k,), width, lane = stage.reduced, layout.panel, variable(layout.vector)
-        buffer, shape = self.buffers.panels(read.source, read.index[-1] != lane, width)
+        turned, group = read.index[-1] != lane, layout.group
+        buffer, shape = self.buffers.panels(read.source, turned, width, group)
         start = self.start(stage.kept[layout.vector])
         first = Affine(start.const // width, tuple((n, c // width) for n, c in start.terms))
         index = [
             *(i.substitute(at) for i in read.index[:-2]),
             combine([(first, 1), (digit(lane, width, 0), 1)]),
-            at[k],
-            digit(lane, 1, width),
+            self.start(stage.reduced[k]),
+            in_panel(variable(k), digit(lane, 1, width), width, group),
         ]
         return replace(
             read, source=buffer, index=(combine(zip(index, row_major(shape), strict=True)),)
@@ -257,6 +260,14 @@ class CpuLowering(KernelLowering):
             vector,
             lanes,
         )
+
+
+def _unrolled(layout: Layout) -> int:
+    """Steps of a fold. LLVM regroups a longer run of separate additions, and then spills."""
+    if not layout.operand:
+        return 1
+    adds_apart = layout.dot and not layout.dot.accumulates
+    return layout.group * (_UNROLL // 2 if adds_apart else _UNROLL)
 
 
 def _blocks(layout: Layout) -> dict[str | None, int]:

@@ -17,7 +17,8 @@ from eggtile.tiles.program import Buffer, Function
 
 def outline(function: Function) -> Hashable:
     buffers = {
-        b: (n, b.role == "scratch", b.dtype, b.size, b.chip) for n, b in enumerate(function.buffers)
+        b: (n, b.role == "scratch", b.dtype, b.size, b.chip, b.interleaved)
+        for n, b in enumerate(function.buffers)
     }
     numbers: dict[ex.Expr, int] = {}
 

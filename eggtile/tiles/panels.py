@@ -5,14 +5,20 @@ is loaded as vectors, and the other is broadcast an element at a time. A *panel*
 of the first as the registers hold, a *group* as many panels as stay in a cache, and a *band* as
 many rows of the second as the registers hold. To *pack* a panel is to copy it to scratch with its
 rows end to end; a weight can be *prepacked*, once for all calls.
+
+Packing gives a factor the form that the multiplying instruction takes: its dtype, and for a dot
+instruction, which takes a few steps in each lane, so many rows interleaved. A band is packed too if
+it has another dtype, or if those steps do not lie side by side.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeGuard
 
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
+from eggtile.ir.dtypes import DType, carrier
 from eggtile.ir.offers import Pack, Prepack
 from eggtile.ir.sized import fixed
 from eggtile.tiles.program import (
@@ -52,10 +58,13 @@ def walk_panels(line: int, nest: Statement, sizes: TileSizes) -> Block | None:
     depends = ex.variables(factor)
     stack = [axis for axis in others if axis.name in depends]
     rows = [axis for axis in others if axis.name not in depends]
-    width, depth = columns.block, longest(k.extent, sizes)
+    width, depth, dot = columns.block, longest(k.extent, sizes), nest.fold.dot
+    together = dot.group if dot else 1
+    depth += -depth % together if depth < math.inf else 0
+    band_dtype, dtype = nest.fold.operands[:: 1 if how.side else -1]
 
     # Panels in a group: as many as stay resident, and then evened out over the groups.
-    fit = max(1, int(how.resident // (depth * width * factor.dtype.itemsize)))
+    fit = max(1, int(how.resident // (depth * width * dtype.itemsize)))
     if (most := longest(columns.extent, sizes)) < math.inf:
         count = math.ceil(most / width)
         fit = math.ceil(count / math.ceil(count / fit))
@@ -82,15 +91,28 @@ def walk_panels(line: int, nest: Statement, sizes: TileSizes) -> Block | None:
 
     before: Block = ()
     if how.operand is Pack:
-        packed = Buffer(f"{nest.label}.panels", "scratch", factor.dtype, group.step * depth)
-        offset = combine([(panel.origin, depth), (variable(k.name), width), (lane, 1)])
-        before = (_pack(Store(packed, offset, source), k, axes[-1], panel, nest.lanes),)
+        name, size = f"{nest.label}.panels", group.step * depth
+        packed = Buffer(name, "scratch", dtype, size, interleaved=together)
+        within = in_panel(variable(k.name), lane, width, together)
+        offset = combine([(panel.origin, depth), (within, 1)])
+        copy = Store(packed, offset, replace(source, dtype=carrier(dtype)))
+        before = (_pack(copy, k, axes[-1], panel, nest.lanes),)
         factors[how.side] = ex.Read(factor.dtype, packed, (offset,))
     elif how.operand is Prepack:  # a block is a whole number of the weight's panels
         factors[how.side] = _in_panels(source, by[columns.name], lane, group, panel)
+    other = factors[1 - how.side]
+    assert isinstance(other, ex.Read)
+    each_band: Block = ()
+    if depth < math.inf and not _is_ready(other, band_dtype, k, together):
+        held = axes[:-1]
+        size = depth * (held[-1].block if held else 1)
+        band = Buffer(f"{nest.label}.band", "scratch", band_dtype, size)
+        offset = combine([*((variable(a.name), depth) for a in held[-1:]), (variable(k.name), 1)])
+        copy = Store(band, offset, replace(other, dtype=carrier(band_dtype)))
+        each_band = (_pack_band(copy, held, k, nest.lanes),)
+        factors[1 - how.side] = ex.Read(other.dtype, band, (offset,))
     term = ex.apply("multiply", *factors)
     inner = replace(inner, fold=replace(inner.fold, term=term))
-    other = factors[1 - how.side]
     if rows and _in_memory(other) and other.index[0].coefficient(k.name) == 1:
         # Each panel's turn fetches one row of the next band.
         ahead = {rows[-1].name: variable(panel.name).plus(rows[-1].block)}
@@ -101,7 +123,28 @@ def walk_panels(line: int, nest: Statement, sizes: TileSizes) -> Block | None:
             loops.append(group.name)
         weights = _next_weights(factors[how.side], loops, k, bands[-1], line)
         inner = replace(inner, prefetches=(*inner.prefetches, *weights))
-    return _loops(outer, (*before, *_loops([*bands, panel], (inner,))))
+    return _loops(outer, (*before, *_loops(bands, (*each_band, Loop(panel, (inner,))))))
+
+
+def in_panel(row: Affine, column: Affine, width: int, together: int) -> Affine:
+    """An element's offset in a panel that has each so many rows interleaved. With 2, they go
+    (0, 0), (1, 0), (0, 1), (1, 1) and so on."""
+    place = digit(row, 1, together) if together > 1 else ZERO
+    return combine([(row, width), (column, together), (place, 1 - width)])
+
+
+def _is_ready(read: ex.Read, dtype: DType, k: Axis, together: int) -> bool:
+    """Whether so many steps of a factor can be broadcast from where they lie."""
+    is_together = together == 1 or read.index[0].pace(k.name, together) == 1
+    return bool(read.source.dtype == dtype and is_together)
+
+
+def _pack_band(store: Store, rows: Sequence[Axis], k: Axis, lanes: int) -> Nest:
+    """A band's rows go together only if they lie side by side, and so are to be turned."""
+    assert isinstance(store.value, ex.Read)
+    offset = store.value.index[0]
+    axes = [a if offset.coefficient(a.name) == 1 else replace(a, block=1) for a in rows]
+    return Nest("pack", (*axes, replace(k, block=lanes)), None, (store,), k.name, lanes)
 
 
 def _in_panels(read: ex.Read, column: Affine, lane: Affine, group: Range, panel: Range) -> ex.Read:
@@ -128,7 +171,8 @@ def _next_weights(
     """Only the first band of rows would wait for a weight to come from memory, and the others
     leave that idle. So they take turns to fetch the lines that the next trip will read."""
     assert isinstance(read, ex.Read)
-    (offset,), each = read.index, line // read.dtype.itemsize
+    (offset,), each = read.index, line // read.source.dtype.itemsize
+    offset = offset.replacing({d: ZERO for d in offset.digits if k.name in d.of.variables()})
     ahead = next(filter(None, map(offset.coefficient, reversed(loops))), 0)
     if not ahead:
         return []
@@ -140,12 +184,13 @@ def _next_weights(
 def _pack(store: Store, k: Axis, columns: Axis, panel: Range, lanes: int) -> Loop:
     """Copy the factor along its own rows, whichever way they lie."""
     assert isinstance(store.value, ex.Read)
-    offset = store.value.index[0]
+    offset, together = store.value.index[0], store.buffer.interleaved
     if offset.pace(columns.name, lanes) != 1 and offset.pace(k.name, lanes) == 1:
-        axes = (replace(k, block=lanes), replace(columns, block=lanes))
+        axes = (replace(k, block=max(lanes, together)), replace(columns, block=lanes))
         return Loop(panel, (Nest("pack", axes, None, (store,), columns.name, lanes),))
     rows = Range("rows", k.extent, _PACK_ROWS)
-    copy = Nest("pack", (Axis(k.name, rows.size), columns), None, (store,), columns.name, lanes)
+    axes = (Axis(k.name, rows.size, together), columns)
+    copy = Nest("pack", axes, None, (store,), columns.name, lanes)
     copy = substitute(copy, {k.name: combine([(rows.origin, 1), (variable(k.name), 1)])})
     if _in_memory(source := copy.stores[0].value):
         ahead = {k.name: variable(k.name).plus(2 * _PACK_ROWS)}

@@ -33,13 +33,14 @@ from eggtile.extract.schedule import Reading
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.custom import CustomOp
-from eggtile.ir.dtypes import DType
+from eggtile.ir.dtypes import BY_NAME, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.own import Type
 from eggtile.ir.sized import Extent, most, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.targets import Target
+from eggtile.targets.dots import DotInstruction
 
 
 class AtMost(NamedTuple):
@@ -73,6 +74,7 @@ class Buffer:
     size: Extent
     tensor: Tensor | None = None  # that it holds, if that is a whole one
     chip: Chip | None = None
+    interleaved: int = 1  # of panels: so many rows lie together, the last of them padded with zeros
 
     @property
     def recipe(self) -> Tensor | None:
@@ -164,7 +166,16 @@ class Fold:
     running: bool = False  # a scan: the stores happen at each step
     rounding: DType | None = None  # a narrower type that each step is rounded to
     instruction: Instruction = ""  # on a GPU, of a product of two padded factors
+    dot: DotInstruction | None = None  # on a CPU, of a product whose factors it can hold
     accumulates: bool = False  # it is added to what its store holds, and so may start from that
+    swapped: bool = False  # whether the first factor is the dot instruction's second operand
+
+    @property
+    def operands(self) -> tuple[DType, ...]:
+        """The dtype in which each factor of a product is multiplied."""
+        if not self.dot:
+            return (self.term.dtype,) * 2
+        return tuple(BY_NAME[name] for name in self.dot.operands[:: -1 if self.swapped else 1])
 
 
 @dataclass(frozen=True)

@@ -361,6 +361,8 @@ def _nest_notes(nest: Nest) -> list[str]:
         notes.append(_COPIES[nest.copy])
     if nest.fold and nest.fold.instruction:
         notes.append(f"by {nest.fold.instruction} instructions")
+    if nest.fold and nest.fold.dot:
+        notes.append(f"by {nest.fold.dot.name} instructions")
     return notes
 
 

@@ -7,6 +7,8 @@ It takes a `Function` and the name of the last pass, and raises `Malformed` for 
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from eggtile.ir import expr as ex
 from eggtile.ir.dtypes import BOOL, FLOAT64, HALVES, INT64, carrier, kind
 from eggtile.ir.expr import Expr
@@ -81,7 +83,8 @@ def _is_well_typed(e: Expr, nest: Nest) -> bool:
         case ex.Read():
             guard = [BOOL] if e.guarded else []
             lookup = [] if e.lookup is None else [INT64]
-            return e.dtype == carrier(e.source.dtype) and operands == guard + lookup
+            widens = kind(e.dtype) in "iu" and np.can_cast(e.source.dtype, e.dtype)
+            return (e.dtype == carrier(e.source.dtype) or widens) and operands == guard + lookup
         case ex.Folded():
             return nest.fold is None or e.dtype == nest.fold.term.dtype
         case ex.Position():

@@ -2,6 +2,8 @@
 
 import itertools
 
+import numpy as np
+
 from fuzz.numpy.steps import COPY, arithmetic, divide, multiply, product, view
 from fuzz.programs.bounds import JUMPS, MOVES, ROUNDS, SCANS, SELECTS, SMOOTH, SUMS
 from fuzz.programs.generator import MAX_SIZE
@@ -158,6 +160,19 @@ def recurrence(g, x):
     g.step(JUMPS, COPY + "; ".join(writes), x)
 
 
+def quantised(g, x):
+    """A product of narrow integers that is summed in int32, with zero points or without."""
+    m, k, n = g.extent(), g.extent(), g.extent()
+    require(m * k * n <= 50 * g.max_size)
+    factors = []
+    for shape in (m, k), (k, n):
+        turned, dtype = g.chance(0.3), np.dtype(g.one("int8", "int8", "uint8", "uint8", "int16"))
+        leaf = g.leaf(shape[::-1] if turned else shape, dtype)
+        text = g.one("{0}.astype('int32')", "{0}.astype('int32')", "({0}.astype('int32') - 9)")
+        factors.append(g.step(ROUNDS, text + ".T" * turned, leaf))
+    multiply(g, "{0} @ {1}", *factors, k)
+
+
 DRAWS = {
     softmax: 1,
     attention: 0.7,
@@ -169,5 +184,6 @@ DRAWS = {
     large: 0.1,
     taps: 0.25,
     recurrence: 0.7,
+    quantised: 0.3,
 }
 PRODUCTS = {product: 3, attention: 4, softmax: 1, chain: 2, gram: 0.5, arithmetic: 1, view: 1}

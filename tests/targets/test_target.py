@@ -17,7 +17,7 @@ V3 = Target("x86-64-v3")
 
 def test_the_public_facts():
     assert " ".join(field.name for field in fields(Target)) == (
-        "name arch os bits cpu features vector_bytes registers cores l1 l2 l3 line rates gpu"
+        "name arch os bits cpu features vector_bytes registers cores l1 l2 l3 line rates gpu dots"
     )
 
 

@@ -8,6 +8,7 @@ grid's tiles. From the outside in:
     entry.py          `eggtile_run`, which launches the tasks in order
     custom.py         the task of a custom op, around the user's IR
     nest.py           a nest's loops, each over blocks of registers, and its fold
+    dots.py           a product's steps by a dot instruction; `trial.py` tests a user's
     values.py         the expressions, at each vector of one such block
     access.py         their loads and stores, with `masks.py` for parts of vectors
     indices.py        offsets, each computed once in a scope

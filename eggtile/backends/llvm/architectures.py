@@ -37,6 +37,8 @@ def machine_spec(target: Target) -> MachineSpec:
             flags += [f"+{name}" for name in sorted(wanted)]
             if target.vector_bytes == 64:
                 flags.append("-prefer-256-bit")
+            if wanted & {"avx512vnni", "avxvnni"}:  # or LLVM splits vpdpwssd, to shorten its chain
+                flags.append("+fast-dpwssd")
             family = "x86_64" if target.bits == 64 else "i686"
             return MachineSpec(f"{family}-{system}", target.cpu, ",".join(flags))
         case "arm":  # a name brings hundreds here, so it reaches LLVM only through `tuned`

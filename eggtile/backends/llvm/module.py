@@ -11,6 +11,7 @@ from eggtile.backends.llvm.custom import custom_module
 from eggtile.backends.llvm.entry import EntryFunction, operands_of, pointer_in
 from eggtile.backends.llvm.indices import UNBOUNDED, Coordinate, Indices, Point, integer
 from eggtile.backends.llvm.nest import emit_nest
+from eggtile.backends.llvm.trial import try_out
 from eggtile.ir import dims
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import INT64
@@ -33,6 +34,10 @@ _TASK = "(ptr %operands, i64 %begin, i64 %end, i64 %worker) nounwind"
 
 def generate(module: Module) -> Executable:
     """The buffers that it takes are the module's inputs, outputs and weights, and the arena."""
+    used = {nest.fold.dot for f in module.functions for nest in f.nests if nest.fold}
+    for dot in module.target.dots:  # a user's
+        if dot in used and dot.intrinsic:
+            try_out(dot, module.target)
     unit, arena = Unit(module.target), plan_arena(module)
     sizes: dict[Dim, int] = {}
     entry = EntryFunction(module, arena, unit, sizes)

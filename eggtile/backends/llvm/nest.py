@@ -15,6 +15,7 @@ from functools import partial
 from eggtile.backends.llvm import elementwise
 from eggtile.backends.llvm.access import Memory
 from eggtile.backends.llvm.builder import Value, constant
+from eggtile.backends.llvm.dots import DotFold, Groups
 from eggtile.backends.llvm.indices import Point, integer
 from eggtile.backends.llvm.masks import first_lanes
 from eggtile.backends.llvm.values import Cell, Strip, Strips, Values
@@ -56,6 +57,11 @@ class _Emitter:
             fused = fold.product and fold.term.dtype.kind == "f"
             self.factors = fold.term.args if fused else (fold.term,)
             self.terms = ex.walk(self.factors)
+        self.dots = DotFold(self.values, fold.dot) if fold and fold.dot else None
+        # An axis goes a group at a time in a dot instruction's fold, and in a copy to its panels.
+        self.groups = self.dots.groups if self.dots and not self.across else None
+        if nest.stores and (size := nest.stores[0].buffer.interleaved) > 1:
+            self.groups = Groups(self.values, nest.axes[0].name, size)
 
     # ---- Loops
 
@@ -110,13 +116,22 @@ class _Emitter:
         self, axis: Axis, body: Body, carried: list[Value], start: Value, left: Value
     ) -> list[Value]:
         """What is left of a named extent: so many vectors, of which the last is masked; or so many
-        rows of a fold; or else a step at a time."""
+        rows of a fold; or groups, of which the last is masked; or else a step at a time."""
         b, op, vector = self.b, self.indices.op, axis.name == self.nest.vector
 
         def scoped(strip: Strip, carried: list[Value]) -> list[Value]:
             with self.indices.scope():
                 return body(strip, carried)
 
+        if self.groups and axis.name == self.groups.k:
+            size, end = self.groups.size, op("add", start, left)
+            few = op("urem", left, size)
+            stop = op("sub", end, few)
+            carried = b.loop(
+                axis.name, start, stop, size, lambda i, c: scoped(Strip(i.ref, 0, size), c), carried
+            )
+            last = partial(scoped, Strip(stop.ref, 0, size - 1, few), carried)
+            return b.when(op("icmp ne", few, 0), last, carried)
         if axis.block > 1 and not vector and not (self.nest.fold and axis in self.nest.axes):
             end = op("add", start, left)
             return b.loop(
@@ -167,7 +182,10 @@ class _Emitter:
             self.fold(strips)
         else:
             self.prefetch(strips)
-            self.store(strips, None)
+            if self.groups:
+                self.groups.pack(self.nest.stores[0], strips)
+            else:
+                self.store(strips, None)
         return []
 
     def prefetch(self, strips: Strips) -> None:
@@ -195,9 +213,12 @@ class _Emitter:
         first = identity(fold.function, dtype)
         if fold.running and fold.function == "add" and dtype.kind == "f":
             first = -first  # a scan keeps the sign of a first -0.0
-        cells = list(self.values.cells(strips))
-        start = constant(first, dtype, lanes if self.nest.vector else 1)
-        totals = self.folded(fold.axes, strips, [start] * (len(cells) * each), each)
+        count, width = len(list(self.values.cells(strips))) * each, lanes if self.nest.vector else 1
+        if self.dots:
+            count, width = count + self.dots.padding(strips), self.dots.dot.lanes
+        totals = self.folded(fold.axes, strips, [constant(first, dtype, width)] * count, each)
+        if self.dots:
+            totals = self.dots.by_rows(strips, totals)
         if self.across:
             totals = [self.fold_lanes(totals[n : n + each]) for n in range(0, len(totals), each)]
         if not fold.running:
@@ -230,6 +251,8 @@ class _Emitter:
         fold = self.nest.fold
         assert fold is not None
         self.prefetch(strips)
+        if self.dots:
+            return self.dots.accumulate(strips, totals, each)
         totals = list(totals)
         kept = {axis.name: strips[axis.name] for axis in self.nest.axes}
         steps = self.values.cells({axis.name: strips[axis.name] for axis in fold.axes})

@@ -28,7 +28,7 @@ class Strip(NamedTuple):
     ref: str  # the first is this register, if any, plus `start`
     start: int
     length: int
-    there: Value | None = None  # of a vector axis, if only a call shows where its last vector ends
+    there: Value | None = None  # its length, if only a call shows where a last vector or group ends
 
     def at(self, step: int = 0) -> Coordinate:
         return Coordinate(self.ref, self.start + step)

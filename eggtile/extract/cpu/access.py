@@ -17,6 +17,7 @@ from eggtile.extract.cpu import constants
 from eggtile.extract.schedule import Body, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, address, variable
+from eggtile.ir.dtypes import carrier
 from eggtile.ir.indexmap import Shape, row_major
 from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Weight
@@ -101,7 +102,8 @@ class Accesses:
         source, index = read.source, read.index
         if isinstance(source, Stage):
             offset, variables, pace = _walk(index, self._strides[source], vector, lanes)
-            return Access("scratch", offset, variables, pace, read.dtype.itemsize, tested=False)
+            itemsize = carrier(source.tensor.dtype).itemsize
+            return Access("scratch", offset, variables, pace, itemsize, tested=False)
         offset, variables, pace = _walk(index, _row_major(source.shape), vector, lanes)
         if read.lookup is not None:
             variables |= ex.variables(read.args[-1])

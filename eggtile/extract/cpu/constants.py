@@ -62,6 +62,8 @@ class Fitted:
 
     # ---- Products
     pack_vector: Cycles = 3  # to store a vector in a panel, and wait for the next
+    interleave: Cycles = 0.75  # to shuffle one row into a vector of a dot instruction's groups
+    pack_band: Cycles = 1.5  # to widen a vector of the broadcast factor, and store it
     exposed_feed: Fraction = 0.2  # of the time to bring a factor from the second cache
     exposed_unpacked_feed: Fraction = 0.05  # more of it, if the factor is read where it lies
     panel_room: Fraction = 0.4  # of the second cache, that a panel may fill before it spills

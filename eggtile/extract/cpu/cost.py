@@ -89,9 +89,9 @@ class CpuModel:
         for t in members:
             vectors = typical(t.size) * carrier(t.dtype).itemsize / self.target.vector_bytes
             if isinstance(t.op, Matmul):
-                cycles += (
-                    vectors * typical(t.args[0].shape[-1]) * (constants.FLOOR_OF_FMA / rates.fma)
-                )
+                dots = self.stages.dots.values() if t.args[0].dtype != t.dtype else ()
+                rate = rates.fma * max([dot.speedup for dot in dots], default=1)
+                cycles += vectors * typical(t.args[0].shape[-1]) * (constants.FLOOR_OF_FMA / rate)
             elif isinstance(t.op, Map):
                 cycles += vectors * getattr(rates, FUNCTIONS[t.op.function].cost.value)
         size = sum(typical(t.nbytes) for t in moved)

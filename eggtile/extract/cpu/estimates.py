@@ -9,13 +9,16 @@ from collections.abc import Sequence
 
 from eggtile.extract.cpu import constants
 from eggtile.extract.model import rough_traffic
+from eggtile.extract.narrowing import best_fit
 from eggtile.ir import tensor as ir
 from eggtile.ir.build import viewed
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
+from eggtile.ir.narrow import retyped
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
+from eggtile.targets.instructions import dot_instructions
 
 
 class CpuEstimates:
@@ -24,10 +27,13 @@ class CpuEstimates:
 
     def __init__(self, target: Target) -> None:
         self.target, self.vector_bytes = target, target.vector_bytes
+        self.dots = list(dot_instructions(target, "exact").values())
 
     def product(self, t: Tensor, right_is_computed: bool) -> float:
-        rates, (a, b) = self.target.rates, t.args
-        lanes = self.vector_bytes / carrier(t.dtype).itemsize
+        rates, (a, b), fit = self.target.rates, t.args, best_fit(t, self.dots)
+        if fit:
+            a, b = map(retyped, t.args, fit.dtypes)
+        lanes = fit.dot.lanes if fit else self.vector_bytes / carrier(t.dtype).itemsize
         *batch, m, n, k = map(typical, (*t.shape, a.shape[-1]))
         down = m if _rows_wrap(a) else math.ceil(m / lanes)
         outer_products = min(m * math.ceil(n / lanes), n * down) * k
@@ -48,7 +54,8 @@ class CpuEstimates:
             + rough_traffic(self.target, typical(t.nbytes))
             + fetched / rates.l3
         )
-        return constants.PRODUCT_CALL + stack * vectors / rates.fma + traffic
+        rate = rates.fma * (fit.dot.speedup if fit else 1)
+        return constants.PRODUCT_CALL + stack * vectors / rate + traffic
 
     def guard(self, sizes: Sequence[int]) -> float:
         return sum(constants.GUARD_CALL + 2 * rough_traffic(self.target, size) for size in sizes)

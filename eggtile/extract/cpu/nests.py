@@ -220,7 +220,8 @@ class NestCost:
             rows = rows + tiling.shortfall(self.spans[row], layout.rows, enough)
         step = np.maximum(rows * vectors * work.cycles, blocks * self.rates.latency)
         step = np.maximum(step, loads) + fitted.exposed_loads * loads + waits
-        depth = tiling.volume([span for name, span in self.reduced.items() if name != vector])
+        stepped = [span for name, span in self.reduced.items() if name != vector]
+        depth = math.prod([tiling.mean(span, layout.group) for span in stepped])
         if vector in self.reduced:
             finish = rows * (fitted.fold_lanes + layout.vectors) + bands * fitted.fold_drain
         else:

@@ -12,23 +12,26 @@ Stages that look alike, in any kernel, share one price.
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from eggtile.extract.cpu.access import Accesses, vector_variable
 from eggtile.extract.cpu.constants import Fitted
 from eggtile.extract.cpu.nests import NestAxes, NestCost, PricedLayout, VectorWork
-from eggtile.extract.cpu.products import products, vector_side
+from eggtile.extract.cpu.products import Multiplier, products, vector_side
 from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Body, Stage
 from eggtile.ir import expr as ex
-from eggtile.ir.dtypes import HALVES
-from eggtile.ir.offers import Block, InPlace, Lanes, Operand, Pack, Prepack, Space
+from eggtile.ir.offers import Block, ByInstruction, InPlace, Lanes, Operand, Pack, Prepack, Space
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
+from eggtile.targets.dots import DotInstruction
+from eggtile.targets.instructions import dot_instructions
+
+_Dots: TypeAlias = tuple[tuple[DotInstruction, str], ...]  # each with the rule that offers it
 
 
 class StageCost(NamedTuple):
@@ -43,6 +46,7 @@ class StageModel:
         self.space, self.target, self.rates, self.fitted = space, target, target.rates, fitted
         kinds = ("map", "transpose", "fold", "product")
         self.blocks = {kind: tuple(space.on_offer(Block, kind)) for kind in kinds}
+        self.dots = dot_instructions(target)
         self._known: dict[Hashable, tuple[list[PricedLayout], Amount]] = {}
 
     def costs(self, body: Body, vector_loop: int | None, tiling: Tiling) -> Iterator[StageCost]:
@@ -76,7 +80,7 @@ class StageModel:
         for e in exprs:
             if isinstance(e, ex.Read):
                 reads.append(accesses.read(e, axes.vector, axes.lanes))
-                widened = isinstance(e.source, Tensor) and e.source.dtype in HALVES
+                widened = isinstance(e.source, Tensor) and e.source.dtype != e.dtype
                 cycles += self.rates.compound * (int(widened) + int(e.guarded))
             elif isinstance(e, ex.Apply):
                 registers = max(1, e.dtype.itemsize * axes.lanes / self.target.vector_bytes)
@@ -127,12 +131,67 @@ class StageModel:
         reads = {a for a in stage.term.args if isinstance(a, ex.Read)}
         plain = len(reads) == 2 and len(stage.terms) == 3  # two reads and their product
         side = vector_side(nest, inner.accesses) if stage.product and plain else None
+        dots = self.instructions(stage, nest)
         if stage.product and side is not None and blocks["product"]:
             every = self.space.on_offer(Operand, stage.product.args[side])
             offers = [offer for offer in every if isinstance(offer, InPlace | Pack | Prepack)]
-            key = (inner, *[(offer.term, offer.resident, offer.rule) for offer in offers])
-            layouts = partial(products, nest, inner, side, blocks["product"])
-            # If no way on offer suits the factor, it is read as if none were.
-            return priced(key, lambda: iter([*layouts(offers)] or layouts(())), epilogue)
+            multiply = self.work([stage.term], nest.axes, accesses).cycles
+            by = Multiplier(multiply + step, stage.term.dtype.itemsize)
+            key = (inner, by, dots, *[(o.term, o.resident, o.rule) for o in offers])
+            outer_products = partial(self.outer_products, nest, inner, side, offers, by, dots)
+            return priced(key, outer_products, epilogue)
         folds = () if stage.kind == "scan" else blocks["fold"]
-        return priced((inner, folds), lambda: nest.folds(inner, folds), epilogue)
+        if not (nest.vector in nest.reduced and all(a.pace == 1 for a in inner.accesses)):
+            dots = ()
+        others = len(stage.terms) - len(inner.accesses) - 1  # operations, besides the product's
+        layouts = partial(self.folds, nest, inner, folds, dots, others)
+        return priced((inner, folds, dots), layouts, epilogue)
+
+    def outer_products(
+        self,
+        nest: NestCost,
+        work: VectorWork,
+        side: int,
+        offers: Sequence[InPlace | Pack | Prepack],
+        plain: Multiplier,
+        dots: _Dots,
+    ) -> Iterator[PricedLayout]:
+        layouts = partial(products, nest, work.accesses, side, self.blocks["product"])
+        # If no way on offer suits the factor, it is read as if none were.
+        yield from [*layouts(offers, plain)] or layouts((), plain)
+        for dot, rule in dots:
+            by = Multiplier(1 / (self.rates.fma * dot.rate), dot.itemsize, dot)
+            yield from _credited(layouts(offers, by), dot, rule)
+
+    def folds(
+        self, nest: NestCost, work: VectorWork, blocks: Sequence[Block], dots: _Dots, others: int
+    ) -> Iterator[PricedLayout]:
+        """With the lanes along the contracted axis, a dot instruction just has more of them."""
+        yield from nest.folds(work, blocks)
+        for dot, rule in dots:
+            if dot.rows == 1:
+                axes = nest.axes._replace(lanes=dot.lanes * dot.group)
+                widenings = sum(access.itemsize != dot.itemsize for access in work.accesses)
+                cycles = (
+                    1 / (self.rates.fma * dot.rate) + (widenings + others) * self.rates.compound
+                )
+                wider = NestCost(self.target, self.fitted, nest.tiling, axes)
+                yield from _credited(wider.folds(work._replace(cycles=cycles), blocks), dot, rule)
+
+    def instructions(self, stage: Stage, nest: NestCost) -> _Dots:
+        """Those on offer for a product that suit it. A user's rule may offer any name."""
+        if not stage.product:
+            return ()
+        return tuple(
+            (dot, offer.rule)
+            for offer in self.space.on_offer(ByInstruction, stage.product)
+            if (dot := self.dots.get(offer.name)) and stage.factor_dtypes in dot.factors
+            if (dot.accumulator, dot.lanes) == (stage.product.dtype.name, nest.lanes)
+        )
+
+
+def _credited(
+    layouts: Iterator[PricedLayout], dot: DotInstruction, rule: str
+) -> Iterator[PricedLayout]:
+    for layout, cycles in layouts:
+        yield PricedLayout(layout._replace(dot=dot, rules=(*layout.rules, rule)), cycles)

@@ -103,6 +103,7 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[FixedShape], str]]:
     yield lambda x: (x.argmin(-1), (x * 9).astype("int32").argmax(0)), [(9, 70)], "float32"
     yield lambda x: (x.var(-1), x.var(0)), [(16, 70)], "float32"
     yield _scatter_add, [(13, 75)], "float32"
+    yield lambda x, y: np.matmul(x, y, dtype="int32"), [(9, 37), (37, 21)], "int16"
 
 
 @functools.cache

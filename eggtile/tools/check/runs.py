@@ -19,6 +19,7 @@ from eggtile.claims.values import Data, Sampler, leaves
 from eggtile.claims.wording import array, number, spell
 from eggtile.compilation import compiler_for
 from eggtile.errors import Error
+from eggtile.extract.narrowing import narrow_products
 from eggtile.extract.schedule import Plan
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -59,7 +60,8 @@ def graph_of(roots: Sequence[Tensor]) -> Graph:
 
 def folded(case: Case) -> Graph:
     """Its graph as the fusion rules would be given it, were there no algebra."""
-    return fold_constants(case.graph, backend_for(case.options.target).keeps_weights_narrow)
+    graph = fold_constants(case.graph, backend_for(case.options.target).keeps_weights_narrow)
+    return narrow_products(graph, case.options)
 
 
 def compare(plan: Plan, case: Case, rng: random.Random) -> str:

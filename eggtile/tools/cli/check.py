@@ -3,16 +3,27 @@
 import argparse
 import sys
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import filterfalse
 
-from eggtile.errors import InvalidValue, RuleError
+from eggtile.backends.llvm.trial import try_out
+from eggtile.errors import Error, InvalidValue, RuleError
 from eggtile.options import Options
+from eggtile.targets.instructions import dot_instructions
+from eggtile.targets.names import is_file
+from eggtile.targets.target import Target, obstacle
 from eggtile.tools.cli import complaint, loading
 
 
 def arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", metavar="FILE", help="a rule file")
+    parser.add_argument(
+        "files",
+        nargs="*",
+        metavar="FILE",
+        help="a rule file, or a machine file with dot instructions",
+    )
     parser.add_argument("--built-in", action="store_true", help="check every built-in rule")
     parser.add_argument(
         "--operations",
@@ -22,6 +33,23 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         help="run this file, and let rules name its module-level Operations",
     )
     parser.add_argument("--seed", type=int, default=0, help="for other shapes and values")
+
+
+def _instructions(target: Target) -> Iterator[tuple[str, str]]:
+    """The outcome for each dot instruction that a machine file adds, and a line that says it."""
+    for dot in target.dots:
+        if dot not in dot_instructions(target).values():
+            outcome, cause = "not exercised", "the target lacks its features or its vectors' width"
+        else:
+            try:
+                try_out(dot, target)
+            except InvalidValue as error:
+                yield "false", str(error)
+                continue
+            outcome, cause = "passed", f"it computes {dot.meaning}"
+            if why := obstacle(target):
+                outcome, cause = "not exercised", f"it compiles, but cannot run here: {why}"
+        yield outcome, f"the dot instruction {dot.name} of {target.name}: {outcome}: {cause}"
 
 
 def run(args: argparse.Namespace) -> int:
@@ -39,7 +67,14 @@ def run(args: argparse.Namespace) -> int:
         outcomes["mistaken"] += 1
 
     files: list[tuple[str, str]] = []
-    for path in args.files:
+    for path in filter(is_file, args.files):
+        try:
+            for outcome, line in _instructions(Target(path)):
+                print(line, flush=True)
+                outcomes[outcome] += 1
+        except Error as error:
+            mistake(error)
+    for path in filterfalse(is_file, args.files):
         try:
             (file,) = Options(rules=path).rules
             read([*files, file], operations)  # with the others, whose names it may clash with

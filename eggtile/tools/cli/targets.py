@@ -14,6 +14,7 @@ import textwrap
 from eggtile.errors import Error
 from eggtile.targets import Target, device
 from eggtile.targets.facts import TABLES
+from eggtile.targets.instructions import dot_instructions
 from eggtile.targets.names import DEFAULTS, machine_names
 from eggtile.targets.target import gpu_obstacle, obstacle, to_facts
 
@@ -60,9 +61,14 @@ def _as_file(target: Target) -> str:
     """Without its name, which a file takes from its own."""
     facts = to_facts(target)
     lines = [f"# Runs here: {_runs_here(target)}", ""]
+    if dots := dot_instructions(target):
+        lines.insert(1, f"# Dot instructions: {', '.join(dots)}")
     for key, value in facts.items():
         if key in TABLES:
             lines += ["", f"[{key}]", *(f"{k} = {v!r}" for k, v in value.items())] if value else []
+        elif key == "dots":
+            for dot in value:
+                lines += ["", "[[dots]]", *(f"{k} = {json.dumps(v)}" for k, v in dot.items())]
         elif key != "name":
             text = f"{key} = {json.dumps(value)}"
             lines += textwrap.wrap(text, 100, subsequent_indent="    ", break_on_hyphens=False)

@@ -28,6 +28,7 @@ from eggtile.frontends.numpy.functions.formulas import apply, widen
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, kind
 from eggtile.ir.indexmap import IndexMap, Shape, index_map
+from eggtile.ir.narrow import as_narrow, holders
 from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
 
@@ -136,7 +137,15 @@ def _product(
     right = build.reshape(
         b.arranged([*batch, *inner, *columns]), (*shape(batch), *ones, depth, width)
     )
-    return _Term(build.reshape(build.matmul(left, right), shape(labels)), labels)
+    return _Term(build.reshape(_multiplied(left, right), shape(labels)), labels)
+
+
+def _multiplied(a: Tensor, b: Tensor) -> Tensor:
+    """NumPy widens a constant before a trace can see it, as in `w.astype("int32")`. So where the
+    other factor is narrow, the constant's values say whether it is too."""
+    if kind(a.dtype) in "iu":
+        a, b = (as_narrow(x) if holders(other) else x for x, other in ((a, b), (b, a)))
+    return build.matmul(a, b)
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -144,7 +153,7 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
         raise _misaligned([a, b])
     left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = build.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
-    value = build.matmul(left, right)
+    value = _multiplied(left, right)
     columns = b.shape[-1:] if b.rank > 1 else ()
     return build.reshape(value, (*value.shape[:-2], *a.shape[-2:-1], *columns))
 

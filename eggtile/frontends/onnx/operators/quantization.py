@@ -1,10 +1,14 @@
 """Quantised tensors, and products of them, which accumulate in int32."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.constants import snapshot
+from eggtile.frontends.numpy.arrays.operands import new_array
 from eggtile.frontends.onnx.files import dtype_of
+from eggtile.frontends.onnx.known import NeedsInputs, values
 from eggtile.frontends.onnx.operators.convolution import conv, per_channel
 from eggtile.frontends.onnx.operators.products import matmul
 from eggtile.frontends.onnx.operators.shapes import along
@@ -28,6 +32,14 @@ def _centred(x: Any, zero: Any, axis: int, block: int = 0) -> Any:
         if zero is None
         else cast(x, dtype) - cast(_spread(zero, x, axis, block), dtype)
     )
+
+
+def _factor(x: Any, zero: Any, axis: int) -> Any:
+    """A zero point for each slice is most often one number, which rules see only as a scalar."""
+    with suppress(NeedsInputs):
+        if zero is not None and len(found := np.unique(values(zero, "a zero point"))) == 1:
+            zero = new_array(snapshot(found))
+    return _centred(x, zero, axis)
 
 
 def _saturated(x: Any, zero: Any, dtype: DType) -> Any:
@@ -73,12 +85,12 @@ def dequantize(
 
 @operator("MatMulInteger")
 def matmul_integer(a: Any, b: Any, a_zero: Any = None, b_zero: Any = None) -> Any:
-    return matmul(_centred(a, a_zero, -2), _centred(b, b_zero, -1))
+    return matmul(_factor(a, a_zero, -2), _factor(b, b_zero, -1))
 
 
 @operator("ConvInteger")
 def conv_integer(x: Any, w: Any, x_zero: Any = None, w_zero: Any = None, **attributes: Any) -> Any:
-    return conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), **attributes)
+    return conv(_factor(x, x_zero, 1), _factor(w, w_zero, 0), **attributes)
 
 
 @operator("QLinearMatMul")
@@ -92,6 +104,6 @@ def qlinear_matmul(*inputs: Any) -> Any:
 @operator("QLinearConv")
 def qlinear_conv(*inputs: Any, **attributes: Any) -> Any:
     x, x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias = up_to(9, inputs)
-    y = conv(_centred(x, x_zero, 1), _centred(w, w_zero, 0), bias, **attributes)
+    y = conv(_factor(x, x_zero, 1), _factor(w, w_zero, 0), bias, **attributes)
     factor = per_channel(x_scale * w_scale / scale, y.ndim)
     return _saturated(cast(y, FLOAT32) * factor, zero.reshape(()), zero.dtype)

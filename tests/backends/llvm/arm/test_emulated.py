@@ -1,5 +1,6 @@
 """Code for AArch64, for 32-bit x86 and for plain SSE4 gives NumPy's results on emulated CPUs."""
 
+from functools import partial
 from itertools import cycle
 
 import numpy as np
@@ -11,6 +12,7 @@ from eggtile.ir.ops import FUNCTIONS
 from eggtile.options import Options
 from fuzz.numpy.generator import assert_matches, random_program
 from tests.backends.cuda.schedules import executor
+from tests.backends.llvm import dots
 from tests.bench.test_workloads import ALL, expression
 from tests.programs import run
 from tests.schedules import compiled, plan_for
@@ -80,6 +82,33 @@ def test_products_multiply_by_lane(dtype, turned, target):
     np.testing.assert_array_equal(program(a=given, b=b), a @ b)
     assert (".s[3]" if dtype == "float32" else ".d[1]") in program.source("asm")
     assert "block-product-by-lane" in program.kernels[0].rules
+
+
+@pytest.mark.parametrize(
+    ("target", "name", "dtypes", "form"),
+    [
+        ("n1", "sdot", "int8 int8", "plain"),
+        ("n1", "udot", "uint8 uint8", "one column"),
+        ("v1", "usdot", "uint8 int8", "one row"),
+        ("v1", "smmla", "int8 int8", "right turned"),
+        ("v1", "ummla", "uint8 uint8", "left turned"),
+        ("v1", "usmmla", "int8 uint8", "plain"),
+        ("v1", "bfdot", "bfloat16 bfloat16", "plain"),
+        ("x86-32", "pmaddwd", "int16 int16", "plain"),
+    ],
+    indirect=["target"],
+)
+def test_dot_instruction(target, name, dtypes, form):
+    """No extent fills its last group or vector."""
+    function, layout = dots.FORMS[form]
+    shapes = ([{"m": 15, "k": 203, "n": 21}[c] for c in word] for word in layout.split(","))
+    a, b = map(partial(dots.numbers, rng), shapes, dtypes.split())
+    tensors = et.tensor("a", a.shape, a.dtype), et.tensor("b", b.shape, b.dtype)
+    math = "fast" if name == "bfdot" else "exact"
+    program = et.optimize(function(*tensors), target, math=math, threads=1)
+    np.testing.assert_array_equal(program(a=a, b=b), function(a, b))
+    assert f"by {name}" in str(program.explain())
+    assert f"\t{name}\t" in program.source("asm")
 
 
 def awkward(dtype):
