@@ -21,6 +21,7 @@ import re
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from egglog import bindings
@@ -102,6 +103,16 @@ class Engine:
         for number in range(len(commands)):
             if number not in self._dormant:
                 self._load(number)
+
+    @contextmanager
+    def undone(self) -> Iterator[None]:
+        """All that is done within is forgotten after. An error leaves the engine of no use."""
+        dormant, fillable, told = self._dormant, self._fillable, len(self.transcript)
+        self._execute("(push)")
+        yield
+        self._change("(pop)")
+        self._dormant, self._fillable, self._batches = dormant, fillable, itertools.count()
+        del self.transcript[told:]
 
     def _load(self, number: int) -> None:
         """In egglog a rule's name is its number."""

@@ -80,15 +80,15 @@ def _run(
     # egglog is slow to import, and a program from the cache does without it.
     with forks.barrier:
         from eggtile.saturate.algebra import saturate_algebra
-        from eggtile.saturate.engine import Engine
         from eggtile.saturate.export import replay_script
         from eggtile.saturate.scheduling import saturate_schedules
+        from eggtile.saturate.spares import engine_for
 
     watch.phase("")
-    engine = Engine(rules.algebra if layer == "algebra" else rules.scheduling, watch)
     saturator = saturate_algebra if layer == "algebra" else saturate_schedules
-    result, phases = saturator(graph, rules, options, engine)
-    return result, phases, replay_script(engine) if script else ""
+    with engine_for(rules.algebra if layer == "algebra" else rules.scheduling, watch) as engine:
+        result, phases = saturator(graph, rules, options, engine)
+        return result, phases, replay_script(engine) if script else ""
 
 
 def _label(rule: Command) -> str:
