@@ -3,31 +3,32 @@
 Graph   --saturate-->  Forms  --extract-->  Graph     algebra: the cheapest equal program
 Graph   --saturate-->  Space  --extract-->  Plan      fusion and tiling: its kernels
 Plan    --lower-->     Module --generate--> Executable
+
+Where the algebra's choice is close, its rivals take the second line too, and the cheapest goes on.
 """
 
+import copy
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 from eggtile.backends.backend import Backend
 from eggtile.errors import OutOfMemory, located
-from eggtile.extract.accuracy.violations import gather_guards
-from eggtile.extract.algebra import choose_graph
+from eggtile.extract.algebra import FormSearch, rules_used
 from eggtile.extract.forcing import require_forced
+from eggtile.extract.form_graph import Assembled, Finished, assemble, finish
 from eggtile.extract.model import Noise
-from eggtile.extract.narrowing import narrow_products
 from eggtile.extract.plan import Planner
+from eggtile.extract.rivals import Planned, Verdict, settle
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Tuning, tune
-from eggtile.ir.factors import multiplied_in_order
 from eggtile.ir.forms import Forms
 from eggtile.ir.graph import Graph
-from eggtile.ir.keepdims import keep_dims
 from eggtile.ir.offers import Space
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
-from eggtile.ir.weights import fold_constants, recipe_graph
+from eggtile.ir.weights import recipe_graph
 from eggtile.options import Options
 from eggtile.process import forks
 from eggtile.report import stats
@@ -38,7 +39,7 @@ from eggtile.runtime.loader import load
 from eggtile.runtime.memory import shortage
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook, rulebook
-from eggtile.saturate.sandbox.runaway import refuse_forced, saturate
+from eggtile.saturate.sandbox.runaway import Saturated, refuse_forced, saturate
 from eggtile.tiles.lower import lower
 from eggtile.tiles.manager import run_passes
 from eggtile.tiles.program import Module
@@ -56,6 +57,17 @@ class Rewritten(NamedTuple):
     phases: list[Phase]
 
 
+class Chosen(NamedTuple):
+    """The form whose kernels are cheapest, and the search for those."""
+
+    rewritten: Rewritten
+    space: Space
+    phases: list[Phase]  # all those of saturation
+    planner: Planner
+    search: FormSearch
+    verdicts: list[Verdict]  # on the forms that lost
+
+
 class Compiler:
     """One graph's way through the pipeline. Tools and tests may take its steps one at a time."""
 
@@ -65,11 +77,10 @@ class Compiler:
     def compile(self, traced: Traced, graph: Graph) -> Compiled:
         """`graph` is the traced one, with typical sizes for any named dimensions."""
         self._require_room_to_tune(graph)
-        rewritten = self.rewrite(graph)
+        rewritten, space, phases, planner, *_ = self.choose(graph)
         self._test_users_rules(graph, rewritten)
-        space, phases = self.offer(rewritten)
         refuse_forced(self.options.force, phases)
-        plan, tuning = self._search(space, traced)
+        plan, tuning = self._plan(planner, traced)
         require_forced(self.options.force, rewritten.used, plan)
         self._test_users_reducers(graph, rewritten.rules, space, plan)
         compiled = self.emit(plan, traced.graph)
@@ -81,19 +92,40 @@ class Compiler:
         tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
         return replace(compiled, report=report, guarded=guarded, misfits=tests)
 
-    def rewrite(self, written: Graph) -> Rewritten:
-        options, backend = self.options, self.backend
-        with self.watch.step("algebra_saturation"):
-            found = saturate("algebra", written.numbered(), self.rules(), options)
+    def choose(self, written: Graph) -> Chosen:
+        """`rewrite`, `offer` and `planner`, with the price of kernels to settle close forms."""
+        found, search = self._search_forms(written)
+        options = copy.copy(self.options)
+        if search.selection.open:  # a forced schedule has no say in the form
+            algebra = {rule.name for rule in found.rules.algebra}
+            options.force = tuple(name for name in options.force if name in algebra)
+        offers: dict[Graph, Saturated] = {}
+
+        def plan_for(assembled: Assembled, within: Planner | None) -> Planned:
+            finished = self._finish(assembled)
+            with self.watch.step("schedule_saturation"):
+                offered = saturate("schedule", finished.graph, found.rules, self.options)
+            if not within:
+                offers[finished.graph] = offered
+            with self.watch.step("search"):
+                model = self.backend.cost_model
+                return Planned(finished, Planner(offered.result, options, model, within=within))
+
         with self.watch.step("algebra_extraction"):
-            estimates = backend.estimates(options.target)
-            graph, used = choose_graph(found.result, estimates, options.force, options.guards)
-            graph, misfits = gather_guards(graph, len(written.outputs))
-            if options.math != "fast":
-                graph = multiplied_in_order(graph)
-            graph = fold_constants(keep_dims(graph), backend.keeps_weights_narrow)
-            graph = narrow_products(graph, options)
-        return Rewritten(found.result, graph, used, misfits, found.rules, found.phases)
+            (finished, planner), verdicts = settle(search, plan_for)
+        offered = offers[finished.graph]
+        if options.force != self.options.force:
+            with self.watch.step("search"):
+                planner = self.planner(offered.result)
+        rewritten, phases = _rewritten(found, search, finished), [*found.phases, *offered.phases]
+        return Chosen(rewritten, offered.result, phases, planner, search, verdicts)
+
+    def rewrite(self, written: Graph) -> Rewritten:
+        """By the rough estimate alone."""
+        found, search = self._search_forms(written)
+        selection = search.selection
+        finished = self._finish(assemble(selection, selection.chosen, selection.outputs))
+        return _rewritten(found, search, finished)
 
     def offer(self, rewritten: Rewritten) -> tuple[Space, list[Phase]]:
         """Every schedule on offer, and all the phases of saturation so far."""
@@ -124,6 +156,17 @@ class Compiler:
         o = self.options
         return rulebook(o.rules, o.disable, o.math, o.operations, o.force)
 
+    def _search_forms(self, written: Graph) -> tuple[Saturated, FormSearch]:
+        options = self.options
+        with self.watch.step("algebra_saturation"):
+            found = saturate("algebra", written.numbered(), self.rules(), options)
+        with self.watch.step("algebra_extraction"):
+            estimates = self.backend.estimates(options.target)
+            return found, FormSearch(found.result, estimates, options.force, options.guards)
+
+    def _finish(self, assembled: Assembled) -> Finished:
+        return finish(assembled, self.options, self.backend.keeps_weights_narrow)
+
     def _test_users_rules(self, written: Graph, rewritten: Rewritten) -> None:
         theirs = any(rule.name and not rule.built_in for rule in rewritten.rules.algebra)
         if self.options.trust_rules or not (theirs and rewritten.used):
@@ -142,9 +185,8 @@ class Compiler:
                 from eggtile.claims.reducers import require_true_reducers
             require_true_reducers(plan, space, theirs, self.options.math, written)
 
-    def _search(self, space: Space, traced: Traced) -> tuple[Plan, Tuning]:
+    def _plan(self, planner: Planner, traced: Traced) -> tuple[Plan, Tuning]:
         with self.watch.step("search"):
-            planner = self.planner(space)
             if not self.options.tune:
                 return planner.plan(), Tuning()
             return tune(planner, partial(self._load_to_time, traced), self.options.tune)
@@ -159,3 +201,10 @@ class Compiler:
         samples = (*graph.inputs, *graph.outputs)
         if self.options.tune and (lack := shortage(sum(typical(t.nbytes) for t in samples))):
             raise OutOfMemory(located(f"cannot tune, which runs the program: {lack}"))
+
+
+def _rewritten(found: Saturated, search: FormSearch, finished: Finished) -> Rewritten:
+    used = rules_used(search.selection)
+    return Rewritten(
+        found.result, finished.graph, used, finished.misfits, found.rules, found.phases
+    )

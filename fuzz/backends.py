@@ -3,6 +3,7 @@
 import atexit
 import copy
 import functools
+import random
 import shutil
 import tempfile
 from contextlib import ExitStack, contextmanager
@@ -19,7 +20,8 @@ from eggtile.backends.cuda import module as cuda
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.claims.used import require_true
 from eggtile.compilation import compile_cached, compiler_for
-from eggtile.extract.algebra import choose_graph
+from eggtile.extract.algebra import FormSearch, rules_used
+from eggtile.extract.form_graph import assemble
 from eggtile.extract.model import lognormal
 from eggtile.ir import dims, interpret
 from eggtile.ir.binding import bind
@@ -172,7 +174,15 @@ class Subject:
             rules = rulebook((), options.disable, options.math)
             forms = runaway.saturate("algebra", traced.graph, rules, options).result
             estimates = self.backend.estimates(options.target)
-            graph, algebra = choose_graph(forms, estimates, options.force, guards=True)
+            search = FormSearch(forms, estimates, options.force, guards=True)
+            if self.setup.noise is not None:  # any rival might win by the price of its kernels
+                pick = random.Random(self.setup.noise)
+                found = [*search.rivals()]
+                some = pick.sample(found, min(len(found), pick.randint(1, 3)))
+                search.adopt({c: form for rival in some for c, form in rival.new.items()})
+            selection = search.selection
+            graph = assemble(selection, selection.chosen, forms.outputs).graph
+            algebra = rules_used(selection)
             count = len(traced.graph.outputs)
             violations = graph.outputs[count:]
             traced = replace(traced, graph=Graph.of(graph.inputs, graph.outputs[:count]))

@@ -1,8 +1,13 @@
 """Extraction: choosing, by predicted time, among all that the rules have offered.
 
-It happens twice. `algebra.py` picks one graph from the equal forms in the algebra's e-graph, by
-`form_prices.py` and within what `accuracy/` allows. The rest picks one `Plan` (`schedule.py`) from
-the goals and offers in the second e-graph:
+It happens twice. First, one graph is picked from the equal forms in the algebra's e-graph:
+
+    rivals.py       where a choice is close, the price of each form's kernels
+    algebra.py      the search by a rough estimate, `form_prices.py`
+    form_graph.py   the graph of the chosen forms, or a part of it
+    selection.py    one form for each e-class, within what `accuracy/` allows
+
+Then one `Plan` (`schedule.py`) is picked from the goals and offers in the second e-graph:
 
     plan.py      the kernels in full, in launch order, and where their results go
     search.py    which tensors are stored in memory, and so where kernels begin and end

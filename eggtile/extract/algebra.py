@@ -1,39 +1,34 @@
-"""Choosing one graph from the algebra's equal forms.
+"""Choosing among the algebra's equal forms, by a rough estimate of each operation.
 
-It takes `Forms`, the e-classes of a saturated e-graph, and gives a `Graph` with one form of each
-class that it uses. If the class of `(a @ b) @ v` also holds `a @ (b @ v)`, and v is a vector, it
-takes the second, and drops `a @ b` unless something else reads that.
+It takes `Forms`, the e-classes of a saturated e-graph, and gives a `Selection` of one form for each
+class, and the `Rival`s that lost to it. If the class of `(a @ b) @ v` also holds `a @ (b @ v)`, and
+v is a vector, it takes the second, and drops `a @ b` unless something else reads that.
 
-It starts from the program as written, and makes one *move* at a time. A move takes a class and its
-*cone*, the classes that only it reads, and chooses them afresh, as a DAG, with whatever else is in
-use for free. A *sweep* tries a move at each class. Moves are local, so time is linear in the graph.
+It starts from the program as written. A *sweep* makes the best move (`selection.py`) at each class.
+Some moves gain only together, as they share a class, their *pivot*:
 
-`form_prices.py` says what each form costs. Under `math="reorder"`, `accuracy/` says which forms may
-stand where, and what guards they need, which add to their price.
+    x @ a and x @ b                  become slices of x @ [a b]     both bring in the pivot
+    (a @ b).sum(0), (a @ b).sum(1)   become products of sums        both leave the pivot, a @ b
+
+Such a *compound move* is made in full, and undone if it has not gained. All moves are local, so
+time is linear in the graph. The estimate is blind to fusion, and `rivals.py` has the last word.
 """
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from eggtile.extract.accuracy.chains import ALONE, ChainPosition, Chains
-from eggtile.extract.accuracy.guards import Guards, inspected
-from eggtile.extract.accuracy.lineage import Lineage
-from eggtile.extract.accuracy.violations import violated
-from eggtile.extract.form_prices import FormPrices
+from eggtile.extract.form_graph import assemble
 from eggtile.extract.model import Estimates
-from eggtile.ir import build
+from eggtile.extract.selection import Score, Selection, Survey, Terms, Trail, total
 from eggtile.ir import tensor as ir
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import Graph, postorder
-from eggtile.ir.tensor import Tensor
 
-_LARGEST_CONE = 48  # the most classes that one move chooses afresh
-_DEEPEST = 64  # of the forms that one move brings in
-_SWEEPS = 4  # at most
-_LEAST_GAIN = 1e-6  # of the cycles, below which a difference is taken for rounding
+_SWEEPS = 4  # at most, and as many again after compound moves
+_REACH = 3  # classes from a pivot up to a root
+_MOST_ROOTS = 8  # of a compound move
 
 
 def choose_graph(
@@ -43,218 +38,223 @@ def choose_graph(
 
     With `guards`, it may have more outputs: bools, any of which says that its results are void.
     """
-    chooser = _FormChooser(forms, estimates, force, guards)
-    for _ in range(_SWEEPS):
-        if not chooser.sweep():
-            break
-    order = chooser.order()
-    needed = chooser.guards.needed([(c, chooser.chosen[c]) for c in order], forms.outputs)
-    chosen = {c: chooser.chosen[c] for c in order}
-    checked = [c for guard in needed for c in inspected(guard)]  # of which some may be unused
-    tensors: dict[int, Tensor] = {}
+    selection = FormSearch(forms, estimates, force, guards).selection
+    return assemble(selection, selection.chosen, forms.outputs).graph, rules_used(selection)
 
-    def operands(c: int) -> Sequence[int]:
-        return chosen.setdefault(c, forms.classes[c][0]).operands
 
-    for c in postorder([*forms.outputs, *checked], operands):
-        t, args = chosen[c].tensor, tuple(tensors[operand] for operand in chosen[c].operands)
-        if isinstance(t.op, ir.View):  # its operand may now be a view too
-            rebuilt = build.view(args[0], t.op.map)
-            tensors[c] = rebuilt if rebuilt is args[0] else replace(rebuilt, line=t.line)
-        else:
-            tensors[c] = replace(t, args=args) if args else t
-    rules = [rule for c in order for rule in chooser.rules(c, chosen[c])]
-    outputs = [tensors[c] for c in forms.outputs]
-    outputs += (violated(guard, tensors) for guard in needed)
-    return Graph.of(forms.inputs, outputs), rules
+def rules_used(selection: Selection) -> list[str]:
+    return [rule for c in selection.order() for rule in selection.rules(c, selection.chosen[c])]
 
 
 def form_costs(forms: Forms, estimates: Estimates) -> list[list[float]]:
     """Cycles of each form by itself, by class."""
-    prices = _FormChooser(forms, estimates).prices
+    prices = Selection(forms, estimates).prices
     return [[prices.cycles(c, form) for form in options] for c, options in enumerate(forms.classes)]
 
 
-class _Score(NamedTuple):
-    """Less is better, and a forced rule outweighs any time."""
+class Rival(NamedTuple):
+    """A change to the selection that was not made."""
 
-    unforced: int  # minus the number of forms that are owed to forced rules
-    cycles: float
-
-    def beats(self, other: "_Score") -> bool:
-        to_beat = _Score(other.unforced, other.cycles * (1 - _LEAST_GAIN))
-        return self.cycles < math.inf and self < to_beat
+    roots: tuple[int, ...]  # none, for the way back to the whole program as written
+    old: Mapping[int, Form]  # the classes that it would change or drop
+    new: Mapping[int, Form]  # and those that it would change or bring in
+    cycles: float  # that it would add, by the rough estimate
 
 
-_FREE = _Score(0, 0)
+class _Outcome(NamedTuple):
+    """Of a compound move: the roots that moved, and their cones before and after."""
+
+    moved: list[int]
+    old: dict[int, Form]
+    new: dict[int, Form]
+    before: Score
+    after: Score
 
 
-class _Choice(NamedTuple):
-    form: Form
-    score: _Score
+class FormSearch:
+    """To make one is to run it."""
 
-
-_Choices: TypeAlias = dict[int, _Choice]  # a DAG, by class
-
-
-def _total(scores: Iterable[_Score]) -> _Score:
-    unforced, cycles = zip(_FREE, *scores, strict=True)
-    return _Score(sum(unforced), sum(cycles))
-
-
-def _score(choices: _Choices) -> _Score:
-    return _total(choice.score for choice in choices.values())
-
-
-class _FormChooser:
     def __init__(
         self, forms: Forms, estimates: Estimates, force: Collection[str] = (), guards: bool = False
     ) -> None:
-        self.force, self.may_guard = frozenset(force), guards
-        self.classes, self.outputs = forms.classes, forms.outputs
-        self.constant: set[int] = set()  # the classes that are known when a program is loaded
-        self.chosen = {c: options[0] for c, options in enumerate(self.classes)}
-        order = postorder(range(len(self.classes)), self.operands)
-        for c in order:
-            form = self.chosen[c]
-            fixed = not (isinstance(form.tensor.op, ir.Input) or form.tensor.varies)
-            if fixed and self.constant.issuperset(form.operands):
-                self.constant.add(c)
-        self.open = {c for c, forms in enumerate(self.classes) if len(forms) > 1} - self.constant
-        lineage = Lineage(forms)
-        self.chains, self.guards = Chains(lineage, forms.outputs), Guards(lineage, self.constant)
-        self.settled: set[int] = set()  # constants cost nothing, so a safe first form will do
-        for c in order:
-            fixed = c in self.constant and self.settled.issuperset(self.operands(c))
-            if fixed and c not in lineage.new and not self.guards(c, self.chosen[c]):
-                self.settled.add(c)
-        self.positions: dict[int, ChainPosition] = defaultdict(int)
-        self.readers: Counter[int] = Counter()  # of each class, in the chosen graph
-        self.height: dict[int, int] = {}  # no class is lower than its operands
-        self.hold(self.outputs)
-        self.prices = FormPrices(forms, estimates, self.constant, self.chosen, self.readers)
+        self.selection = Selection(forms, estimates, force, guards)
+        self._surveys: dict[int, tuple[object, Survey]] = {}  # with the state of what each saw
+        self._undone: list[Rival] | None = None  # the compound moves, while nothing has changed
+        if self.selection.open:
+            self._descend()
+            if self._compound_sweep():
+                self._descend()
 
-    def operands(self, c: int) -> Sequence[int]:
-        return self.chosen[c].operands
+    def adopt(self, forms: Mapping[int, Form]) -> bool:
+        """Take a rival's forms, whatever their estimate, if they may stand with the rest."""
+        self._undone = None
+        return self.selection.adopt(forms)
 
-    def order(self) -> list[int]:
-        return postorder(self.outputs, self.operands)
+    def rivals(self) -> Iterator[Rival]:
+        """The written program, the best way by each other form of a class, and compound moves."""
+        selection = self.selection
+        if not selection.open:
+            return
+        if written := self._written():
+            yield written
+        for root in selection.refresh():
+            if root in selection.open:
+                survey = self._survey(root)
+                for way in survey.ways:
+                    is_other = way.forms[root] is not selection.chosen[root]
+                    obeys = way.score.unforced <= survey.present.unforced
+                    if is_other and obeys and way.score.cycles < math.inf:
+                        yield self._rival(root, survey, way.forms, way.score)
+        if self._undone is None:
+            self._compound_sweep(keep=False)
+        yield from self._undone or ()
 
-    def rules(self, c: int, form: Form) -> Sequence[str]:
-        """Those by which this form differs from what the user wrote."""
-        dropped = any(other.written and other is not form for other in self.classes[c])
-        return form.rules if dropped or not form.written else ()
+    def ruled_out(self) -> Iterator[Rival]:
+        """The moves that would gain, but for accuracy."""
+        selection = self.selection
+        for root in selection.refresh() if selection.open else ():
+            if root in selection.open and (allowed := self._survey(root)).refused:
+                survey = selection.survey(root, Terms(heedless=True))
+                best, least = survey.best, min([survey.present, *(w.score for w in allowed.ways)])
+                if best and best.score.beats(least):
+                    yield self._rival(root, survey, best.forms, best.score)
 
-    def hold(self, classes: Sequence[int]) -> None:
-        """Count a reader of each, and of the operands of those that thereby come into use."""
-        pending = list(classes)
-        for c in pending:
-            self.readers[c] += 1
-            if self.readers[c] == 1:
-                pending += self.operands(c)
+    def _rival(self, root: int, survey: Survey, forms: Mapping[int, Form], score: Score) -> Rival:
+        old = {c: self.selection.chosen[c] for c in survey.cone}
+        return self._difference((root,), old, forms, score.cycles - survey.present.cycles)
 
-    def release(self, classes: Sequence[int]) -> None:
-        pending = list(classes)
-        for c in pending:
-            self.readers[c] -= 1
-            if not self.readers[c]:
-                pending += self.operands(c)
+    def _difference(
+        self, roots: Sequence[int], old: Mapping[int, Form], new: Mapping[int, Form], cycles: float
+    ) -> Rival:
+        readers, chosen = self.selection.readers, self.selection.chosen
+        old = {c: chosen[c] for c, form in old.items() if readers[c] and new.get(c) is not form}
+        new = {c: form for c, form in new.items() if not (readers[c] and chosen[c] is form)}
+        return Rival(tuple(roots), old, new, cycles)
 
-    def sweep(self) -> bool:
-        """Whether any move was made."""
-        order = self.order()
-        self.height = {c: n for n, c in enumerate(order)}
-        self.positions = self.chains.positions(reversed(order), self.chosen)
-        moves = [self.move(c) for c in order if self.readers[c] and c in self.open]
-        return any(moves)
-
-    def move(self, root: int) -> bool:
-        """Whether it gains, and so was made."""
-        cone = self.cone(root)
-        current = _total(self.score(c, self.chosen[c]) for c in cone)
-        choices = self.cheapest(root, cone)
-        if not choices or not _score(choices).beats(current):
-            return False
-        if (positions := self.placed(root, choices)) is None:
-            return False
-        self.positions.update(positions)
-        rewired = [c for c in choices if self.readers[c]]
-        before = [operand for c in rewired for operand in self.operands(c)]
-        for c, choice in choices.items():
-            self.chosen[c], self.height[c] = choice.form, self.height[root]
-        self.hold([operand for c in rewired for operand in self.operands(c)])
-        self.release(before)
-        return True
-
-    def cone(self, root: int) -> list[int]:
-        cone, inside = [root], Counter[int]()
-        for c in cone:
-            for operand in self.operands(c):
-                inside[operand] += 1
-                own = inside[operand] == self.readers[operand] and operand not in self.constant
-                if own and len(cone) < _LARGEST_CONE:
-                    cone.append(operand)
-        return cone
-
-    def cheapest(self, root: int, cone: Collection[int]) -> _Choices | None:
-        """The best DAG under the root. A class that is `held` by readers outside the cone keeps
-        its form, and is free. One that is `kept` cannot lead back to the root either."""
-        best: dict[tuple[int, ChainPosition], _Choices | None] = {}
-        active: set[int] = set()
-
-        def choose(c: int, position: ChainPosition) -> _Choices | None:
-            held = self.readers[c] > 0 and c not in cone
-            kept = c in self.settled or (held and self.height[c] < self.height[root])
-            if kept and not position & ~self.positions[c]:
-                return {}
-            if (c, position) in best or c in active or len(active) > _DEEPEST:
-                return best.get((c, position))  # a cycle finds None
-            active.add(c)
-            found, least = None, _Score(0, math.inf)
-            is_free = held or kept
-            forms = (self.chosen[c],) if is_free else self.classes[c]
-            for form in forms:
-                if not self.chains.admits(c, form, position):
-                    continue
-                choices = {c: _Choice(form, _FREE if is_free else self.score(c, form))}
-                for operand, own in self.chains.operands(c, form, position):
-                    if (beneath := choose(operand, own)) is None:
-                        break
-                    choices.update(beneath)
-                else:
-                    if (total := _score(choices)).beats(least):
-                        found, least = {} if kept else choices, total
-            active.remove(c)
-            best[c, position] = found
-            return found
-
-        return choose(root, self.positions[root])
-
-    def placed(self, root: int, choices: _Choices) -> dict[int, ChainPosition] | None:
-        """The positions that a move gives. A class that stands in two was chosen for each apart,
-        so its one form may not suit both, or may close a cycle. Then there are none."""
-
-        def operands(c: int) -> list[int]:
-            return [operand for operand in choices[c].form.operands if operand in choices]
-
-        rank = {c: n for n, c in enumerate(postorder([root], operands))}
-        if any(rank[operand] >= n for c, n in rank.items() for operand in operands(c)):
+    def _written(self) -> Rival | None:
+        selection, classes = self.selection, self.selection.classes
+        order = postorder(selection.outputs, lambda c: classes[c][0].operands)
+        old = {c: selection.chosen[c] for c in selection.order()}
+        rival = self._difference((), old, {c: classes[c][0] for c in order}, 0)
+        before, after = (total(map(selection.score, f, f.values())) for f in (rival.old, rival.new))
+        if not rival.new or after.unforced > before.unforced:
             return None
-        found: dict[int, ChainPosition] = {}
-        pending = [(root, self.positions[root])]
-        for c, position in pending:
-            known = found.get(c, self.positions[c] if self.readers[c] else ALONE)
-            if position & ~known or (c in choices and c not in found):
-                found[c] = position = position | known
-                form = choices[c].form if c in choices else self.chosen[c]
-                if not self.chains.admits(c, form, position):
-                    return None
-                pending += self.chains.operands(c, form, position)
-        return found
+        return rival._replace(cycles=after.cycles - before.cycles)
 
-    def score(self, c: int, form: Form) -> _Score:
-        forced = len(self.force.intersection(self.rules(c, form))) if self.force else 0
-        guards = self.guards(c, form)
-        if guards and not self.may_guard:
-            return _Score(-forced, math.inf)
-        return _Score(-forced, self.prices.cycles(c, form) + sum(map(self.prices.of_guard, guards)))
+    # ---- One move at a time
+
+    def _descend(self) -> None:
+        selection = self.selection
+        for _ in range(_SWEEPS):
+            roots = (c for c in selection.refresh() if selection.readers[c] and c in selection.open)
+            if not sum(map(self._improve, roots)):
+                break
+
+    def _improve(self, root: int) -> bool:
+        survey = self._survey(root)
+        best = survey.best
+        if not (best and best.score.beats(survey.present)):
+            return False
+        return self.selection.move(root, best.forms)
+
+    def _survey(self, root: int) -> Survey:
+        """The last one, if nothing that it looked at has changed."""
+        state, survey = self._surveys.get(root, (None, None))
+        if not survey or state != self._state(root, survey.seen):
+            survey = self.selection.survey(root)
+            self._surveys[root] = self._state(root, survey.seen), survey
+        return survey
+
+    def _state(self, root: int, classes: Collection[int]) -> object:
+        s, height = self.selection, self.selection.height
+        lower = [height.get(c, 0) < height[root] for c in classes]
+        return lower, [[*map(table.get, classes)] for table in (s.chosen, s.readers, s.positions)]
+
+    # ---- Compound moves
+
+    def _compound_sweep(self, keep: bool = True) -> bool:
+        """Whether any gained, and was kept."""
+        selection, undone, gained = self.selection, [], False
+        for roots, terms in [*self._pivots()]:
+            trail: Trail = []
+            moved, old, new, before, after = self._move_together(roots, terms, trail)
+            if keep and moved and after.beats(before):
+                gained = True
+                continue
+            selection.undo(trail)
+            if len(moved) > 1 and after.unforced <= before.unforced and after.cycles < math.inf:
+                undone.append(self._difference(moved, old, new, after.cycles - before.cycles))
+        self._undone = None if gained else undone
+        return gained
+
+    def _pivots(self) -> Iterator[tuple[list[int], Terms]]:
+        """Each with the roots that may bring it in, or leave it."""
+        selection = self.selection
+        order = selection.refresh()
+        readers = defaultdict(list)
+        for c in order:
+            for operand in dict.fromkeys(selection.operands(c)):
+                readers[operand].append(c)
+        for c, forms in enumerate(selection.classes):
+            if c in selection.constant or not all(form.operands for form in forms):
+                continue
+            if not selection.readers[c]:
+                works = not all(isinstance(f.tensor.op, ir.View | ir.Reshape) for f in forms)
+                if works and 1 < len(roots := self._takers(c)) <= _MOST_ROOTS:
+                    yield roots, Terms(granted=c)
+                continue
+            is_shared = 1 < len(readers[c]) <= _MOST_ROOTS and c not in selection.outputs
+            if is_shared and (roots := self._leavers(c, readers)):
+                yield roots, Terms(banned=c)
+
+    def _takers(self, pivot: int) -> list[int]:
+        """The classes in use that have a way down to it. A move at one takes in its cone."""
+        selection, level, found = self.selection, {pivot}, set[int]()
+        for _ in range(_REACH):
+            level = {reader for c in level for reader, _ in selection.lineage.readers[c]}
+            found |= {c for c in level if selection.readers[c]}
+            level -= found
+        found &= selection.open
+        if 1 < len(found) <= _MOST_ROOTS:
+            found -= {c for root in found for c in self._survey(root).cone[1:]}
+        return sorted(found, key=selection.height.__getitem__)
+
+    def _leavers(self, pivot: int, readers: Mapping[int, Sequence[int]]) -> list[int]:
+        """The classes above it that have a choice, unless one of its readers has none near."""
+        selection, found = self.selection, set[int]()
+        for reader in readers[pivot]:
+            above = level = {reader}
+            for _ in range(_REACH - 1):
+                level = {c for below in level for c in readers[below][:_MOST_ROOTS]}
+                above = above | level
+            if above.isdisjoint(selection.open):
+                return []
+            found |= above & selection.open
+        return sorted(found, key=selection.height.__getitem__)[: _REACH * _MOST_ROOTS]
+
+    def _move_together(self, roots: Sequence[int], terms: Terms, trail: Trail) -> _Outcome:
+        selection, moved, before, after = self.selection, [], [], []
+        old: dict[int, Form] = {}
+        new: dict[int, Form] = {}
+        for root in roots:
+            if not selection.readers[root]:
+                continue
+            survey = selection.survey(root, terms)
+            if not (best := survey.best):
+                continue
+            if terms.banned is None:
+                helps = best.score.beats(survey.present)
+            else:
+                helps = any(terms.banned in selection.operands(c) for c in survey.cone)
+            cone = {c: selection.chosen[c] for c in survey.cone}
+            paid = [c for c in best.forms if c in cone or not selection.readers[c]]
+            scores = [selection.score(c, best.forms[c]) for c in paid]
+            if helps and selection.move(root, best.forms, trail):
+                moved.append(root)
+                old, new = cone | old, new | best.forms
+                before.append(survey.present)
+                after += scores
+        if terms.banned is not None and selection.readers[terms.banned]:
+            moved = []
+        new = {c: form for c, form in new.items() if selection.readers[c]}
+        return _Outcome(moved, old, new, total(before), total(after))

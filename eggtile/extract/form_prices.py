@@ -26,6 +26,7 @@ _OPERATION = 1  # cycles for one, besides those for its elements
 _FREE_OPERATION = 0.5  # cycles for a view, or another that needs no instruction
 _FOLDED = 1e-3  # cycles for one on constants
 _ACROSS = 0.5  # cycles a vector, for reading an operand across the order that it lies in
+_SCANNED = 2  # times the cycles of a reduction, as a scan keeps every step
 _PARTED = 4  # times the bytes of a tensor that a guard parts from its reduction, that it costs
 _FURTHEST_REDUCTION = 64  # operations from a guarded class, within which one is looked for
 
@@ -78,6 +79,8 @@ class FormPrices:
                 return self.estimates.product(t, right_is_computed=not is_given)
             case ir.Cast() if self.estimates.casts_are_free:
                 return _FREE_OPERATION + across
+            case ir.Scan():
+                return _OPERATION + _SCANNED * size * per_element
             case ir.View():
                 return _FREE_OPERATION
             case ir.Reshape():

@@ -57,6 +57,10 @@ class KernelSearch:
         self._costs: dict[Hashable, float] = {}  # these two are by a group's key
         self._ranked: dict[Hashable, list[_Recipe]] = {}
 
+    def share_prices(self, other: "KernelSearch") -> None:
+        """Know what it knows. Its model must give the same prices."""
+        self._costs, self._ranked = other._costs, other._ranked
+
     def cost(self, group: FusionGroup) -> float:
         """Cycles of the best kernel."""
         if group.is_custom:

@@ -28,6 +28,7 @@ from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import all_fixed, fixed, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
+from eggtile.process.forks import cached_property
 
 _MOST_SLICES = 8  # that one kernel writes
 _SLOWER = 1.001  # than the best, that a runner-up must be to differ from it
@@ -40,16 +41,31 @@ class PlacedGroup:
     group: FusionGroup
     into: tuple[Destination, ...]
 
+    @property
+    def homes(self) -> list[Tensor]:
+        """The tensors that it writes, or writes a part of."""
+        pairs = zip(self.into, self.group.results, strict=True)
+        return [to.home if isinstance(to.home, Tensor) else t for to, t in pairs]
+
 
 class Planner:
-    """`noise` scales the model's costs, to find other schedules than the best."""
+    """`noise` scales the model's costs, to find other schedules than the best. A graph that would
+    stand `within` another's program is priced as part of that, and shares its kernels' prices."""
 
     def __init__(
-        self, space: Space, options: Options, make_model: MakeModel, noise: Noise | None = None
+        self,
+        space: Space,
+        options: Options,
+        make_model: MakeModel,
+        noise: Noise | None = None,
+        within: "Planner | None" = None,
     ) -> None:
         self.space = without_rivals(space, options.force)
         self.options, self.make_model = options, make_model
+        self._program = (within or self).space.graph  # whose arrays share the caches
         self.kernels = KernelSearch(self.space, self._model(noise), options)
+        if within:
+            self.kernels.share_prices(within.kernels)
         self._runners_up: dict[Hashable, Kernel | None] = {}  # by a group's key
 
         search = StorageSearch(self.space, self.kernels)
@@ -76,13 +92,23 @@ class Planner:
             )
         return Plan(self.space.graph, tuple(launches), self.homes, self.options.threads)
 
+    @cached_property
+    def seconds(self) -> float:
+        """Those of the plan, without the work of spelling it out."""
+        return sum(self.seconds_of(placed.group) for placed in self.groups)
+
+    def seconds_of(self, group: FusionGroup) -> float:
+        if group.is_custom and isinstance(k := self.kernels.best(group, (), 1)[0], CustomKernel):
+            return k.seconds * len(k.siblings)
+        return self.kernels.cost(group) / self.options.target.rates.ghz * 1e-9
+
     def alternatives(self, group: FusionGroup, noise: Noise, count: int) -> list[Kernel]:
         """Kernels that could stand in for the group's: the best few, if costs were so far off."""
         return self.kernels.best(group, self.rounded, count, self._model(noise))
 
     def _model(self, noise: Noise | None = None, pin: Pin | None = None) -> CostModel:
         menus = Menus(self.space, self.options.force, pin)
-        return self.make_model(self.space, self.options, menus, noise)
+        return self.make_model(replace(self.space, graph=self._program), self.options, menus, noise)
 
     def _launch(self, number: int, placed: PlacedGroup) -> Launch:
         group, pin = placed.group, self.options.schedule.get(number)

@@ -27,9 +27,10 @@ class Stopwatch:
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        start = time.perf_counter()
+        """Less the time of any steps within it."""
+        start = time.perf_counter() - sum(self.seconds.values())
         yield
-        self.seconds[name] += time.perf_counter() - start
+        self.seconds[name] += time.perf_counter() - sum(self.seconds.values()) - start
 
 
 def gather(

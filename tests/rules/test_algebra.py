@@ -229,8 +229,9 @@ def test_a_low_rank_term_folds_into_constant_weights():
 @pytest.mark.parametrize("rule", ["symmetric-rows", "join-taps", "strassen", "winograd"])
 def test_products_in_blocks_compile_to_the_same_value(rule):
     math, expr = WINS[rule]
-    program = et.optimize(expr, "host", math=math)
-    assert rule in program.explain()
+    force = [rule] if rule == "strassen" else []  # its kernels gain only at larger sizes
+    program = et.optimize(expr, "host", math=math, force=force)
+    assert rule in program.explain().split("\n\n")[0]
     (want,) = evaluate(trace_expression(expr).graph.outputs, DATA)
     np.testing.assert_allclose(program({name: DATA[name] for name in program.inputs}), want, 1e-11)
 

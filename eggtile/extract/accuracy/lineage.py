@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import kind
 from eggtile.ir.forms import Form, Forms
-from eggtile.ir.sized import typical
+from eggtile.ir.indexmap import slice_map
+from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE = map(ir.Map, ("add", "subtract", "multiply", "divide"))
@@ -66,18 +67,45 @@ class Lineage:
         return self.core(c), frozenset(map(self.core, form.operands))
 
     def _old(self) -> set[int]:
-        """From the written classes, down to what they rearrange and up through all but sums."""
+        """From the written classes, down to what they rearrange or split among them, and up through
+        all but sums."""
         old = self.written | {c for c, form in self.forms() if not form.operands}
         old |= {c for c, form in self.forms() if kind(form.tensor.dtype) != "f"}
         pending = list(old)
         for c in pending:
             found = [operand for form in self.classes[c] for operand in parts(form)]
+            views = (f for f in self.classes[c] if isinstance(f.tensor.op, ir.View))
+            wholes = {f.operands[0] for f in views} - old
+            found += (whole for whole in wholes if self._is_split(whole, old))
             for reader, form in self.readers[c]:
                 if old.issuperset(form.operands) and not is_arithmetic(form.tensor):
                     found.append(reader)
             pending += set(found) - old
             old.update(found)
         return old
+
+    def _is_split(self, c: int, among: set[int]) -> bool:
+        """Whether slices of it along one axis, which are these classes, hold all its elements."""
+        shape = self.tensor(c).shape
+        maps = [
+            form.tensor.op.map
+            for reader, form in self.readers[c]
+            if reader in among and isinstance(form.tensor.op, ir.View)
+        ]
+        for axis in range(len(shape)):
+            runs = {
+                m.offsets[axis]: m.shape[axis]
+                for m in maps
+                if len(m.shape) == len(shape)
+                and m == slice_map(m.shape, m.offsets, [1] * len(shape))
+                and all(m.shape[a] == n for a, n in enumerate(shape) if a != axis)
+            }
+            end: Extent = 0
+            while end in runs:
+                end += runs.pop(end)
+            if end and end == shape[axis]:
+                return True
+        return False
 
 
 def is_product(form: Form) -> bool:

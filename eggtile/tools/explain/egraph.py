@@ -37,7 +37,7 @@ def export(
         found = saturate(layer, written.numbered(), compiler.rules(), options, script)
         estimates = compiler.backend.estimates(options.target)
         return found.script or algebra_json(found.result, form_costs(found.result, estimates))
-    rewritten = compiler.rewrite(written)
+    rewritten = compiler.choose(written).rewritten
     found = saturate(layer, rewritten.graph, rewritten.rules, options, script)
     if script:
         return found.script

@@ -1,10 +1,6 @@
 """Saturating again, to look at what a compiled program does not keep."""
 
-from dataclasses import replace
-
-from eggtile.backends.choice import backend_for
 from eggtile.compilation import compiler_for
-from eggtile.extract.algebra import choose_graph
 from eggtile.ir.graph import Graph
 from eggtile.options import Options
 from eggtile.process import forks
@@ -40,7 +36,7 @@ def nearest_miss(name: str, written: Graph, options: Options) -> Miss | None:
     graph, rules = written.numbered(), in_force(options)
     is_algebra = any(rule.name == name for rule in rules.algebra)
     if not is_algebra:
-        after_algebra = compiler_for(options).rewrite(written)
+        after_algebra = compiler_for(options).choose(written).rewritten
         graph, rules = after_algebra.graph, after_algebra.rules
     if options.rules:  # an e-graph is read here only once its rules are known to stop
         rules = runaway.saturate(
@@ -78,19 +74,7 @@ def _examine(
 
 def rewritten(name: str, written: Graph, options: Options) -> list[str]:
     """The source lines at which the chosen graph owes its form to this algebra rule."""
-    forms = runaway.saturate("algebra", written.numbered(), in_force(options), options).result
-    # Extraction passes on the names that a chosen form bears. No rule's name has a quote in it.
-    marked = tuple(
-        tuple(
-            replace(form, rules=(*form.rules, f'"{members[0].tensor.line}'))
-            if name in form.rules
-            else form
-            for form in members
-        )
-        for members in forms.classes
-    )
-    forms = replace(forms, classes=marked)
-    estimates = backend_for(options.target).estimates(options.target)
-    _, names = choose_graph(forms, estimates, options.force, options.guards)
-    origins = (name[1:] for name in names if name.startswith('"'))
+    selection = compiler_for(options).choose(written).search.selection
+    owing = (c for c in selection.order() if name in selection.rules(c, selection.chosen[c]))
+    origins = (selection.classes[c][0].tensor.line for c in owing)
     return [written.tensors[int(origin)].line for origin in origins if origin.isdecimal()]

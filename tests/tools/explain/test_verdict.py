@@ -86,7 +86,7 @@ def test_each_answer(program, rule, phrases):
 
 
 def test_an_algebra_rule_is_placed_and_priced():
-    shapes = (64, 64), (64, 64), (64, 2)
+    shapes = (256, 256), (256, 256), (256, 2)
     line = chain.__code__.co_firstlineno + 1
     assert f"used once where it rewrites test_verdict.py:{line}" in why(
         compiled(chain, *shapes), "chain-right"
