@@ -1,10 +1,11 @@
-"""Keeping a product's factors narrow, where the machine has an instruction that takes them so.
+"""Keeping a product's factors narrow on a CPU: weights, and any that a dot instruction can take.
 
-It takes the graph that the algebra chose, and gives an equal one in which such a `Matmul` has the
-instruction's accumulator for its dtype, and factors of their own. With a of uint8 and b of int8:
+It takes the graph that the algebra chose, and gives an equal one in which such a `Matmul` has its
+accumulator's dtype, and factors of their own. With a of uint8, b of int8 and a constant w of int8:
 
     a.astype("int32").T @ b.astype("int32")     matmul(a.T, b), of int32
     b @ b, which wraps                          matmul(b, b), of int32, cast to int8
+    x @ w.astype("float32")                     matmul(x, w), of float32
 
 That chooses no code: rules still offer plain arithmetic, which widens each factor as it is read.
 """
@@ -19,7 +20,7 @@ import numpy as np
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BY_NAME, FLOAT32, INT32, DType, carrier, kind
 from eggtile.ir.graph import Graph
-from eggtile.ir.narrow import NARROW_INTEGERS, holders, retyped
+from eggtile.ir.narrow import NARROW_INTEGERS, holders, quantised, retyped
 from eggtile.ir.sized import most
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
@@ -36,9 +37,10 @@ class Fit(NamedTuple):
 
 def narrow_products(graph: Graph, options: Options) -> Graph:
     dots = list(dot_instructions(options.target, options.math).values())
-    products = (t for t in graph.tensors if isinstance(t.op, ir.Matmul))
+    products = [t for t in graph.tensors if isinstance(t.op, ir.Matmul)]
     fits = {t: fit for t in products if (fit := best_fit(t, dots))}
-    if not fits:
+    weights = {t: x for t in products if t not in fits and (x := _narrow_weight(t))}
+    if options.target.gpu or not (fits or weights):
         return graph
     new: dict[Tensor, Tensor] = {}
     for t in graph.tensors:
@@ -48,7 +50,16 @@ def narrow_products(graph: Graph, options: Options) -> Graph:
             wide = replace(t, args=factors, dtype=BY_NAME[fit.dot.accumulator])
             same = wide.dtype == t.dtype
             new[t] = wide if same else Tensor(ir.Cast(), (wide,), t.shape, t.dtype, t.line)
+        elif weight := weights.get(t):
+            args = (weight if isinstance(x.op, ir.Weight) else x for x in new[t].args)
+            new[t] = replace(t, args=tuple(args))
     return Graph.of(graph.inputs, [new[t] for t in graph.outputs])
+
+
+def _narrow_weight(product: Tensor) -> Tensor | None:
+    """At most one factor is a weight, or the product would be one."""
+    weights = [x for x in product.args if isinstance(x.op, ir.Weight)]
+    return quantised(weights[0]) if len(weights) == 1 else None
 
 
 def best_fit(product: Tensor, dots: Sequence[DotInstruction]) -> Fit | None:

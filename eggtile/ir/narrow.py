@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import BY_NAME, HALVES, DType, NDArray, from_bits, kind, to_bits
+from eggtile.ir.dtypes import BY_NAME, FLOAT32, HALVES, DType, NDArray, from_bits, kind, to_bits
 from eggtile.ir.tensor import Tensor
 
 _BYTES = frozenset({BY_NAME["int8"], BY_NAME["uint8"]})
@@ -82,6 +82,18 @@ def retyped(t: Tensor, dtype: DType, depth: int = _DEPTH) -> Tensor:
                 args = tuple(retyped(a, dtype, depth - 1) for a in t.args)
                 return replace(t, args=args, dtype=dtype)
     return Tensor(ir.Cast(), (t,), t.shape, dtype, t.line)
+
+
+def quantised(t: Tensor, depth: int = _DEPTH) -> Tensor | None:
+    """If it is floats that only widen and arrange narrower numbers, the same of those numbers."""
+    match t.op:
+        case ir.Weight(recipe) if found := quantised(recipe, depth):
+            return replace(t, op=ir.Weight(found), dtype=found.dtype)
+        case ir.View() | ir.Reshape() if depth and (found := quantised(t.args[0], depth - 1)):
+            return replace(t, args=(found,), dtype=found.dtype)
+        case ir.Cast() if t.dtype == FLOAT32 and (dtypes := holders(t.args[0])):
+            return retyped(t.args[0], min(dtypes, key=lambda dtype: (dtype.itemsize, dtype.name)))
+    return None
 
 
 def as_narrow(t: Tensor) -> Tensor:

@@ -83,7 +83,7 @@ def _is_well_typed(e: Expr, nest: Nest) -> bool:
         case ex.Read():
             guard = [BOOL] if e.guarded else []
             lookup = [] if e.lookup is None else [INT64]
-            widens = kind(e.dtype) in "iu" and np.can_cast(e.source.dtype, e.dtype)
+            widens = e.source.dtype.kind in "iu" and np.can_cast(e.source.dtype, e.dtype)
             return (e.dtype == carrier(e.source.dtype) or widens) and operands == guard + lookup
         case ex.Folded():
             return nest.fold is None or e.dtype == nest.fold.term.dtype

@@ -134,4 +134,6 @@ DOT_FINISH = 8  # FMAs' time, to fold the lanes of one dot product
 FULL_BLOCK = 0.8  # a product of m rows takes FULL_BLOCK + FEW_ROWS / m times its FMAs, if over 1
 FEW_ROWS = 4  # rows, below which that ratio grows no more
 L2_FOR_FACTOR = 0.5  # of the second cache, that a right factor can keep
+BAND = 8  # rows that share each load of the right factor
+WIDENING_PACK = 6  # cycles to widen a vector of a narrow weight into a panel
 RECOMPUTED_FACTOR = 1.1  # the traffic of a right factor that is computed, over one that is given

@@ -14,7 +14,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.build import viewed
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
-from eggtile.ir.narrow import retyped
+from eggtile.ir.narrow import quantised, retyped
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.targets import Target
@@ -33,6 +33,8 @@ class CpuEstimates:
         rates, (a, b), fit = self.target.rates, t.args, best_fit(t, self.dots)
         if fit:
             a, b = map(retyped, t.args, fit.dtypes)
+        elif not right_is_computed:
+            b = quantised(b) or b
         lanes = fit.dot.lanes if fit else self.vector_bytes / carrier(t.dtype).itemsize
         *batch, m, n, k = map(typical, (*t.shape, a.shape[-1]))
         down = m if _rows_wrap(a) else math.ceil(m / lanes)
@@ -54,6 +56,9 @@ class CpuEstimates:
             + rough_traffic(self.target, typical(t.nbytes))
             + fetched / rates.l3
         )
+        if b.dtype != t.dtype and not fit:  # it is widened for each band of rows, or else packed
+            widening = min(math.ceil(m / constants.BAND) * rates.compound, constants.WIDENING_PACK)
+            traffic += typical(b.size) / lanes * widening
         rate = rates.fma * (fit.dot.speedup if fit else 1)
         return constants.PRODUCT_CALL + stack * vectors / rate + traffic
 

@@ -95,6 +95,18 @@ def test_weights_stay_narrow():
     ]
 
 
+@pytest.mark.parametrize(
+    ("dtype", "widened"), [("bfloat16", "Cast<to=1>(w)"), ("int8", "DequantizeLinear(w, s)")]
+)
+def test_quantised_weights_of_a_float_product_stay_narrow(dtype, widened):
+    x, w = numbers(rng, (2, 301), "float32"), numbers(rng, (301, 203), dtype)
+    text = f"g (float[2, 301] x) => (float[2, 203] y) {{ d = {widened} y = MatMul(x, d) }}"
+    program = et.optimize(et.from_onnx(model(text, w=w, s=np.array(0.5, "float32"))))
+    wanted = x @ w.astype("float32") * (0.5 if dtype == "int8" else 1)
+    np.testing.assert_array_equal(program(x=x)["y"], wanted)
+    assert [t.dtype for t in program._compilation.compiled.weights.outputs] == [w.dtype]
+
+
 def test_a_sum_in_int64_never_wraps():
     a = np.full((2, 40_000), 255, "uint8")
     for k in 300, 40_000:
