@@ -60,7 +60,7 @@ def spelled_out(arch, *names, vector_bytes=16):
     """This machine, as if it had these instructions, each as the plain code of its meaning."""
     dots = {dot.name: dot for dot in built_in_dots(arch) if dot.name in names}.values()
     plain = [replace(d, intrinsic="", features=(), vector_bytes=vector_bytes, rate=2) for d in dots]
-    return et.Target().replace(vector_bytes=vector_bytes, dots=plain)
+    return et.Target().replace(vector_bytes=vector_bytes, registers=8, dots=plain)
 
 
 def check_random_schedule(seed, target, form, dtypes):

@@ -102,7 +102,7 @@ def test_dot_instruction(target, name, dtypes, form):
     """No extent fills its last group or vector."""
     function, layout = dots.FORMS[form]
     shapes = ([{"m": 15, "k": 203, "n": 21}[c] for c in word] for word in layout.split(","))
-    a, b = map(partial(dots.numbers, rng), shapes, dtypes.split())
+    a, b = map(partial(dots.numbers, np.random.default_rng(0)), shapes, dtypes.split())
     tensors = et.tensor("a", a.shape, a.dtype), et.tensor("b", b.shape, b.dtype)
     math = "fast" if name == "bfdot" else "exact"
     program = et.optimize(function(*tensors), target, math=math, threads=1)
