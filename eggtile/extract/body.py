@@ -9,6 +9,8 @@ a stage of its own that writes to scratch. For a softmax by rows:
     stage 3    s[i] = sum over j of e[i, j]
     stage 4    y[i, j] = e[i, j] / s[i]
 
+Where either would do, `Decisions` says which, and this module only guesses.
+
 A *site* is a place where a node is read: a stage, and an index in that stage's variables. A first
 walk, from the results down, hands each node its sites, and so settles whether it is inlined or what
 box its stage covers. A second, from the operands up, builds the expressions with `elements.py`.
@@ -20,8 +22,9 @@ from dataclasses import replace
 from itertools import combinations
 
 from eggtile.extract import bounds
-from eggtile.extract.bounds import Index, Site
+from eggtile.extract.bounds import Site
 from eggtile.extract.choices import Infeasible, Node, Running, Streamed, stream_axis
+from eggtile.extract.decisions import Decisions
 from eggtile.extract.elements import Elements
 from eggtile.extract.schedule import Body, Span, Stage
 from eggtile.ir import offers
@@ -29,13 +32,14 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.affine import Affine, variable
 from eggtile.ir.dtypes import kind
 from eggtile.ir.expr import Expr, Read
+from eggtile.ir.indexing import Index, broadcast_index, nesting, view_index
 from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
 from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
 
 MAX_SITES = 2000  # in one kernel
 MAX_NESTING = 4  # of digits in an index, whose length is exponential in that
-MAX_EPILOGUE = 6  # operations; each is unrolled over a whole block of registers
+MAX_EPILOGUE = 6  # operations, past which a guess is to stage a fold
 MAX_PARTS = 8  # of one node, that are each computed where they are read
 _WIDE = 64  # eight-byte words in a row, and columns of the product, that make a transpose wide
 
@@ -56,6 +60,7 @@ def derive(
     stream: Extent,
     rounded: Container[Tensor],
     vector_loop: int | None,
+    decisions: Decisions,
 ) -> Body:
     """`rounded` holds the 16-bit tensors that may not be left in float32."""
     deposit = roots[0] if isinstance(roots[0].offer, offers.Deposit) else None
@@ -65,7 +70,10 @@ def derive(
     loops = {loop: n for loop, n in axes if loop not in (0, STREAM)}
     if stream:
         loops[STREAM] = stream
-    return _BodyBuilder(nodes, loops, vector_loop, rounded).body(roots, deposit)
+    body = _BodyBuilder(nodes, loops, vector_loop, rounded, decisions).body(roots, deposit)
+    if stream and not any(stage.streaming for stage in body.stages):
+        raise Infeasible
+    return body
 
 
 class _BodyBuilder:
@@ -75,7 +83,9 @@ class _BodyBuilder:
         loops: dict[int, Extent],
         vector_loop: int | None,
         rounded: Container[Tensor],
+        decisions: Decisions,
     ) -> None:
+        self.decisions = decisions
         self.nodes, self.loops, self.vector_loop = nodes, loops, vector_loop
         self.sites: dict[Node, dict[Site, None]] = defaultdict(dict)  # that read each, in order
         self.staged: dict[tuple[Node, Site], Stage] = {}  # whose scratch such a read comes from
@@ -180,18 +190,24 @@ class _BodyBuilder:
     def sites_to_stage(self, node: Node, sites: list[Site], result: Site | None) -> list[Site]:
         """Those that are to read the node from scratch."""
         if isinstance(node.offer, offers.Load):
-            return [site for site in sites if self.wants_copy(node, site)]
+            copyable = (site for site in sites if self.can_copy(node, site))
+            return [
+                site for site in copyable if self.decisions.whether(self.wants_copy(node, site))
+            ]
         if isinstance(node.offer, offers.Invoke):  # it visits each element once, in its own order
             if sites != [self.last] or node.tensor.shape != self.last.stage.tensor.shape:
                 raise Infeasible
             return []
-        if isinstance(node.offer, _FREE) or self.joins_reader(node, sites, result):
+        if isinstance(node.offer, _FREE):
             return []
-        if node.stage or sites == [result]:
+        can_stage = bool(node.stage) or sites == [result]
+        if not self.can_inline(node, sites, result):
+            if not can_stage:
+                raise Infeasible
             return sites
-        if node.inline and not isinstance(node.offer, _FOLDS | Streamed):
+        if not can_stage or self.gains_nothing_by_stage(node, sites, result):
             return []
-        raise Infeasible
+        return [] if self.decisions.whether(self.wants_inlining(node, sites)) else sites
 
     def give_stages(self, node: Node, sites: list[Site]) -> None:
         """Sites whose boxes move together, in one pass over the stream, share a stage."""
@@ -216,53 +232,66 @@ class _BodyBuilder:
                 self.staged[node, site] = site_of_stage.stage
             self.compute(node, site_of_stage)
 
-    def joins_reader(self, node: Node, sites: list[Site], result: Site | None) -> bool:
-        """What is read at one site, and once there, gains nothing from scratch."""
+    def can_inline(self, node: Node, sites: list[Site], result: Site | None) -> bool:
+        """A nest has one fold, and does it once for each element that it stores."""
         if isinstance(node.offer, Streamed | Running):
             return False
-        if len(sites) != 1:
-            return self.splits(node, sites)
-        site = sites[0]
-        can_fold = not (site.stage.reduced or site.folded or site.stage.scatter)
-        if isinstance(node.offer, offers.Prefix):
-            return site == result and can_fold
-        if site != result and (not node.inline or bounds.is_reused(site, self.ranges[site.stage])):
+        if not (node.inline or sites == [result]):
             return False
-        if not isinstance(node.offer, _FOLDS):
-            # A nest has one fold, so in a sum of products each addition takes a nest of its own.
-            products = any(isinstance(o.offer, offers.Dot) and o.inline for o in node.operands)
-            return can_fold or site == result or site.folded or not products
-        is_short = self.operations[site.stage] <= MAX_EPILOGUE
-        return can_fold and is_short and all(map(_is_plain, site.at))
+        if not isinstance(node.offer, _FOLDS | offers.Prefix):
+            return True
+        site, *others = sites
+        if others or not _has_room_for_fold(site):
+            return False
+        if isinstance(node.offer, offers.Prefix):
+            return site == result
+        is_reused = site != result and bounds.is_reused(site, self.ranges[site.stage])
+        return not is_reused and all(map(_is_plain, site.at))
+
+    def gains_nothing_by_stage(self, node: Node, sites: list[Site], result: Site | None) -> bool:
+        """Scratch would only add a store and a load, if each element is computed once anyway and
+        no product could then take the node for its epilogue."""
+        site, *others = sites
+        if others or (site != result and bounds.is_reused(site, self.ranges[site.stage])):
+            return False
+        if isinstance(node.offer, _FOLDS | offers.Prefix):
+            return site == result
+        products = any(isinstance(o.offer, offers.Dot) and o.inline for o in node.operands)
+        return _has_room_for_fold(site) or site == result or site.folded or not products
+
+    def wants_inlining(self, node: Node, sites: list[Site]) -> bool:
+        """A guess, for a node that could be either staged or inlined."""
+        if isinstance(node.offer, _FOLDS):
+            return self.operations[sites[0].stage] <= MAX_EPILOGUE
+        return len(sites) > 1 and self.splits(node, sites)
 
     def splits(self, node: Node, sites: list[Site]) -> bool:
         """Whether these sites read parts of a pointwise node that do not overlap, each once."""
-        if not node.inline or isinstance(node.offer, _FOLDS) or len(sites) > MAX_PARTS:
+        if len(sites) > MAX_PARTS:
             return False
         if any(bounds.is_reused(site, self.ranges[site.stage]) for site in sites):
             return False
         parts = [(site.at, self.ranges[site.stage]) for site in sites]
         return all(bounds.disjoint(*a, *b) for a, b in combinations(parts, 2))
 
-    def wants_copy(self, node: Node, site: Site) -> bool:
-        """Whether a load is read many times, and would be gathered each time."""
-        t = node.tensor
-        if (
-            not node.copy
-            or self.vector_loop is None
-            or not t.rank
-            or not bounds.is_reused(site, self.ranges[site.stage])
-        ):
+    def can_copy(self, node: Node, site: Site) -> bool:
+        """A copy can gain only for a load that is read many times, and is a product's factor or
+        would be gathered. A constant factor is better packed once."""
+        t, is_factor = node.tensor, site.stage.product and site.folded
+        if not node.copy or self.vector_loop is None or not t.rank:
             return False
-        if site.stage.product and site.folded:
-            if isinstance(t.op, ir.Weight):
-                return False
-            if _is_wide_transpose(t, site):
-                return True
-        last = max((a for a, n in enumerate(t.shape) if typical(n) > 1), default=0)
-        strided = {loop_of(node.region, a, t.rank) for a in range(last)} - {0}
-        self.copyable |= strided
-        return self.vector_loop in strided
+        if is_factor and isinstance(t.op, ir.Weight):
+            return False
+        if not bounds.is_reused(site, self.ranges[site.stage]):
+            return False
+        if not (is_factor and _is_wide_transpose(t, site)):
+            self.copyable |= _strided_loops(node)
+        return bool(is_factor) or self.vector_loop in _strided_loops(node)
+
+    def wants_copy(self, node: Node, site: Site) -> bool:
+        """A guess, for a load that could be copied."""
+        is_turned = site.stage.product and site.folded and _is_wide_transpose(node.tensor, site)
+        return is_turned or self.vector_loop in _strided_loops(node)
 
     def compute(self, node: Node, site: Site) -> None:
         """Have the node computed at this site, and pass on what that reads."""
@@ -284,8 +313,8 @@ class _BodyBuilder:
             case offers.Load() | offers.Generate() | offers.Invoke(), _:
                 return []
             case offers.Index(), _:
-                indices = [bounds.view_index(t, index, self.ranges[stage])]
-                if any(bounds.nesting(i) > MAX_NESTING for i in indices[0]):
+                indices = [view_index(t, index, self.ranges[stage])]
+                if any(nesting(i) > MAX_NESTING for i in indices[0]):
                     raise Infeasible
             case offers.Pick(), ir.Gather(axis):
                 indices = [index[axis : axis + t.args[1].rank]]
@@ -297,11 +326,11 @@ class _BodyBuilder:
                 value = (operands[1], Site(stage, folded, inner))
                 return [base, value] if tests else [value]
             case offers.Apply1() | offers.Apply2() | offers.Apply3(), _:
-                indices = [bounds.broadcast_index(index, t.shape, a.shape) for a in t.args]
+                indices = [broadcast_index(index, t.shape, a.shape) for a in t.args]
             case _:
                 sites = [Site(stage, True, i) for i in self.open_fold(node, site)]
                 for read in operands[len(sites) :]:  # by a move
-                    at = bounds.broadcast_index(index, t.shape, read.tensor.shape)
+                    at = broadcast_index(index, t.shape, read.tensor.shape)
                     sites.append(Site(stage, False, at))
                 return list(zip(operands, sites, strict=True))
         return [(o, Site(stage, folded, i)) for o, i in zip(operands, indices, strict=True)]
@@ -334,7 +363,7 @@ class _BodyBuilder:
                 stage.function, stage.product, k = "add", t, reduced(x.tensor.rank - 1)
                 wanted = ((*index[:-1], k), (*index[:-2], k, index[-1]))
                 pairs = zip(wanted, t.args, strict=True)
-                indices = [bounds.broadcast_index(i, (), a.shape) for i, a in pairs]
+                indices = [broadcast_index(i, (), a.shape) for i, a in pairs]
         return indices
 
 
@@ -357,6 +386,13 @@ def _less_repeated_leaders(stages: list[Stage], last: Stage) -> list[Stage]:
     return [stage for stage in stages if stage not in same]
 
 
+def _strided_loops(node: Node) -> set[int]:
+    """Those that walk another axis of a load than its last."""
+    t = node.tensor
+    last = max((a for a, n in enumerate(t.shape) if typical(n) > 1), default=0)
+    return {loop_of(node.region, a, t.rank) for a in range(last)} - {0}
+
+
 def _is_wide_transpose(t: Tensor, site: Site) -> bool:
     """Whether a product reads its left factor down long rows, a few elements from each line."""
     assert site.stage.product
@@ -364,6 +400,10 @@ def _is_wide_transpose(t: Tensor, site: Site) -> bool:
     words, columns = t.shape[-1] * t.dtype.itemsize // 8, site.stage.product.shape[-1]
     wide = min(typical(words), typical(columns)) >= _WIDE
     return wide and t.rank > 1 and site.at[-1].coefficient(rows) == 1
+
+
+def _has_room_for_fold(site: Site) -> bool:
+    return not (site.stage.reduced or site.folded or site.stage.scatter)
 
 
 def _is_plain(index: Affine) -> bool:

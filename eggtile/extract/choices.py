@@ -2,7 +2,7 @@
 
 It takes the `Grid` offers of a kernel's results, which tensors are in memory, and the extent of the
 kernel's stream, if it has one. It gives a DAG with a `Node` for each region of a tensor that the
-kernel needs. Nothing is priced here: those three choices leave one way to compute each region.
+kernel needs. Where those leave several ways to compute a region, `Decisions` says which.
 
 For `y = exp(x) / sum(exp(x))` by rows, where only x is in memory:
 
@@ -18,17 +18,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from eggtile.extract.decisions import Decisions
 from eggtile.ir import offers
 from eggtile.ir.build import before_reshapes
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import axes_in
 from eggtile.ir.offers import Goal, Space
+from eggtile.ir.ops import IMPLEMENTATIONS
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 Streamed: TypeAlias = offers.Stream | offers.Carry
 Running: TypeAlias = offers.StandIn | offers.Tally  # these are read as the stream goes
 Grids: TypeAlias = Sequence[offers.Grid | offers.Deposit]  # one for each result, in one region
+
+_BREVITY = list(IMPLEMENTATIONS)
 
 
 class Infeasible(Exception):
@@ -61,11 +65,18 @@ def stream_axis(offer: Streamed) -> int:
 
 
 class OfferChooser:
-    """Loads what is in memory, and streams the reductions that have the stream's extent."""
+    """`extents` gathers those of all the streams that are on offer."""
 
-    def __init__(self, space: Space, loaded: Callable[[Tensor], bool], stream: Extent) -> None:
-        self.space, self.loaded, self.stream = space, loaded, stream
-        self.extents: set[Extent] = set()  # of all the streams that were on offer
+    def __init__(
+        self,
+        space: Space,
+        loaded: Callable[[Tensor], bool],
+        stream: Extent,
+        decisions: Decisions,
+        extents: set[Extent] | None = None,
+    ) -> None:
+        self.space, self.loaded, self.stream, self.decisions = space, loaded, stream, decisions
+        self.extents = set() if extents is None else extents
 
     def nodes(self, grids: Grids) -> tuple[list[Node], list[Node]]:
         """All the nodes beneath these offers, operands first; and those of the results."""
@@ -124,7 +135,7 @@ class OfferChooser:
                 goals = (*self.space.offers[offer.block][0].goals, *self.space.against(offer))
             case offers.Apply1():
                 if shorter := self.space.on_offer(offers.Implementation, offer.tensor):
-                    node.implementation = shorter[-1]
+                    node.implementation = max(shorter, key=lambda o: _BREVITY.index(o.name))
         return node, goals
 
     def _define(self, goal: Goal) -> offers.Def:
@@ -137,11 +148,11 @@ class OfferChooser:
                 self.extents.add(extent)
                 if extent == self.stream:
                     streams.append(offer)
-        if streams:  # a Carry saves a pass over the stream; of equals, take the outermost axis
-            return min(streams, key=lambda offer: (isinstance(offer, offers.Stream), -offer.axes))
-        if not plain:
+        # The guess is a Carry, as that saves a pass over the stream, and along the outermost axis.
+        streams.sort(key=lambda offer: (isinstance(offer, offers.Stream), -offer.axes))
+        if not (options := [*streams, *plain]):
             raise Infeasible
-        return plain[0]
+        return self.decisions.pick(options)
 
     def _can_carry(self, carry: offers.Carry) -> bool:
         """Whether its leader is still to be computed, and along an axis of the same extent."""

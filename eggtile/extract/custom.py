@@ -9,6 +9,7 @@ from collections.abc import Container
 
 from eggtile.extract.body import derive
 from eggtile.extract.choices import Infeasible, OfferChooser
+from eggtile.extract.decisions import Decisions
 from eggtile.extract.groups import FusionGroup
 from eggtile.extract.model import CostModel
 from eggtile.extract.schedule import CustomKernel
@@ -31,10 +32,10 @@ def custom_kernel(
     """Its body is one stage, in which the fold's result stands for the operation's."""
     results, loads = group.results, group.loads
     grids = [next(o for o in space.on_offer(Grid, t) if o.region == WHOLE) for t in results]
-    nodes, roots = OfferChooser(space, loads.__contains__, 0).nodes(grids)
+    nodes, roots = OfferChooser(space, loads.__contains__, 0, Decisions()).nodes(grids)
     for node in nodes:  # it has no tiles to stage anything in
         node.stage = None
-    body = derive(nodes, roots, 0, rounded, None)
+    body = derive(nodes, roots, 0, rounded, None, Decisions())
     calls = [t for t in body.computed if isinstance(t.op, ir.CustomCall)]
     if len(calls) != 1 or len(body.stages) > 1 or body.stages[0].term:
         raise Infeasible

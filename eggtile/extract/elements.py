@@ -12,8 +12,7 @@ from collections.abc import Container, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
 
-from eggtile.extract import bounds
-from eggtile.extract.bounds import Index, Site
+from eggtile.extract.bounds import Site
 from eggtile.extract.choices import Node
 from eggtile.extract.schedule import Stage
 from eggtile.ir import expr as ex
@@ -23,6 +22,7 @@ from eggtile.ir.dims import is_modest, nearest
 from eggtile.ir.dtypes import FLOAT64, INT64, carrier, from_bits, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.formula import ELEMENT, TOTAL, express, parse
+from eggtile.ir.indexing import Index, Ranges, nesting, strays
 from eggtile.ir.offers import Carry, Load, StandIn, Tally
 from eggtile.ir.ops import IMPLEMENTATIONS
 from eggtile.ir.sized import Extent, Sized, provably
@@ -33,7 +33,7 @@ class Elements:
     """`ranges` has those of each stage's variables. The rules that are used join `rules`."""
 
     def __init__(
-        self, ranges: Mapping[Stage, bounds.Ranges], rounded: Container[Tensor], rules: list[str]
+        self, ranges: Mapping[Stage, Ranges], rounded: Container[Tensor], rules: list[str]
     ) -> None:
         self.ranges, self.rounded, self.rules = ranges, rounded, rules
 
@@ -114,11 +114,9 @@ class Elements:
     def bounds_tests(self, t: Tensor, site: Site, index: Index) -> list[Expr]:
         ranges = self.ranges[site.stage]
         tests: list[Expr] = [
-            ex.Inside(i, n)
-            for i, n in zip(index, t.shape, strict=True)
-            if bounds.strays(i, n, ranges)
+            ex.Inside(i, n) for i, n in zip(index, t.shape, strict=True) if strays(i, n, ranges)
         ]
-        if any(bounds.nesting(i) > 1 for i in index) and not provably(1, t.size):
+        if any(nesting(i) > 1 for i in index) and not provably(1, t.size):
             tests.append(ex.Inside(ZERO, t.size))  # an index that wraps around needs some element
         return tests
 
@@ -132,7 +130,7 @@ class Elements:
             lo, hi = i.bounds(ranges)
             if provably(hi, -1) or provably(extent, lo):
                 return (), None
-            if bounds.strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
+            if strays(i, extent, ranges) and not isinstance(t.args[0].op, ir.Blank):
                 tests.append(ex.Inside(i, extent))
         return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
 

@@ -62,15 +62,15 @@ class Menus:
         return loop in self.pinned or self.forces(self.space.on_offer(offers.Step, extent))
 
     def steps(self, loop: int, loops: Mapping[int, Extent]) -> list[int]:
-        """In order. A stream has two blocks or more, and the grid's loops but for its inner two
-        take only their least step."""
+        """In order. A stream has two blocks or more, and the grid's loops but for those of its
+        last two axes take only their least step."""
         extent, offered = typical(loops[loop]), self.space.on_offer(offers.Step, loops[loop])
         if loop in self.pinned:
             return [min(self.pinned[loop], extent)]
         menu = sorted({offer.step for offer in offered if offer.step < extent})
         if not menu or (loop != STREAM and not self.forces(offered)):
             menu.append(extent)
-        inner = [other for other in loops if other != STREAM][-2:]
+        inner = sorted(other for other in loops if other != STREAM)[:2]
         return menu if loop in (*inner, STREAM) else menu[:1]
 
 

@@ -9,6 +9,10 @@ model's strategy. The model then prices all tile sizes at once. For a softmax ov
     rows                  1024      a pass over blocks of columns for the maximum and the sum
     rows and columns      none      each tile computes its rows' statistics again
 
+A body leaves smaller questions open, such as whether to stage or to inline (`decisions.py`). The
+search for kernel boundaries goes by guesses at those. A kernel that it keeps is then *refined*: each
+other answer is priced.
+
 Regions that are unlikely to win are priced only if no other can be built.
 """
 
@@ -18,16 +22,16 @@ from collections.abc import Collection, Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
-from eggtile.extract.body import derive
-from eggtile.extract.choices import Grids, Infeasible, OfferChooser
+from eggtile.extract.choices import Grids, Infeasible
 from eggtile.extract.custom import custom_kernel
 from eggtile.extract.groups import MAX_OPERATIONS, FusionGroup
 from eggtile.extract.model import Candidate, CostModel, Derive
+from eggtile.extract.recipes import Bodies, Recipe
 from eggtile.extract.schedule import Kernel
 from eggtile.ir import tensor as ir
-from eggtile.ir.offers import Deposit, Grid, Share, Space
+from eggtile.ir.offers import Deposit, Grid, KeepRows, Share, Space
+from eggtile.ir.overlaps import overlapping_reads
 from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
 from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
@@ -36,16 +40,10 @@ from eggtile.options import Options
 _REFINED = 3  # bodies, the best by their first strategy, whose other strategies are priced too
 _MUCH_BETTER = 0.9  # than a first strategy, that another must be for all bodies' to be priced
 _FORCED = 1e-4  # of a kernel's cost is counted, for each forced rule that it uses
+_CHEAPER = 0.98  # than a guess, that another answer must be
+_MOST_QUESTIONS = 24  # of one kernel, whose other answers are priced
 _SHORT_AXIS = 64  # elements, below which an axis may be better off the grid
 _FEW_RESULTS = 1 << 15  # elements, up to which threads may do better to split a stream
-
-
-class _Recipe(NamedTuple):
-    """Enough to make a candidate again, for any group of the same key."""
-
-    region: int
-    stream: Extent
-    strategy: Hashable
 
 
 class KernelSearch:
@@ -54,8 +52,10 @@ class KernelSearch:
     def __init__(self, space: Space, model: CostModel, options: Options) -> None:
         self.space, self.model, self.target = space, model, options.target
         self.force = frozenset(options.force)
+        self.bodies = Bodies(space)
         self._costs: dict[Hashable, float] = {}  # these two are by a group's key
-        self._ranked: dict[Hashable, list[_Recipe]] = {}
+        self._ranked: dict[Hashable, list[Recipe]] = {}
+        self._refined: set[Hashable] = set()  # the keys whose first recipe has its answers
 
     def share_prices(self, other: "KernelSearch") -> None:
         """Know what it knows. Its model must give the same prices."""
@@ -65,13 +65,19 @@ class KernelSearch:
         """Cycles of the best kernel."""
         if group.is_custom:
             return min(map(self._cycles, self._custom(group, ())), default=math.inf)
-        if group.key not in self._costs:
+        if (key := self._key(group)) not in self._costs:
             ranked = sorted(self._candidates(group, ()), key=partial(self._rank, group))
-            self._costs[group.key] = self._rank(group, ranked[0]) if ranked else math.inf
-            self._ranked[group.key] = [
-                _Recipe(c.body.region, c.body.loops.get(STREAM, 0), c.strategy) for c in ranked
+            self._costs[key] = self._rank(group, ranked[0]) if ranked else math.inf
+            self._ranked[key] = [
+                Recipe(c.body.region, c.body.loops.get(STREAM, 0), c.strategy) for c in ranked
             ]
-        return self._costs[group.key]
+        return self._costs[key]
+
+    def can_cut(self, group: FusionGroup) -> bool:
+        return bool(self.bodies.cutter.key(group.members, group.results))
+
+    def _key(self, group: FusionGroup) -> Hashable:
+        return group.key, self.bodies.cutter.key(group.members, group.results)
 
     def best(
         self,
@@ -84,13 +90,12 @@ class KernelSearch:
         if group.is_custom:
             return self._custom(group, rounded)
         self.cost(group)
-        model, grids, found = model or self.model, self._grids(group), []
-        for region, stream, strategy in self._ranked[group.key][:count]:
-            with suppress(Infeasible, KeyError):
-                chooser = OfferChooser(self.space, group.loads.__contains__, stream)
-                body = partial(derive, *chooser.nodes(grids[region]), stream, rounded)
-                found.append(model.price(body, strategy))
-        found = _feasible(found)
+        recipes = self._ranked[key := self._key(group)]
+        if recipes and key not in self._refined:
+            self._refined.add(key)
+            recipes[0] = self._refine(group, recipes[0], rounded)
+        model = model or self.model
+        found = [c for r in recipes[:count] if (c := self._price(group, r, rounded, model))]
         if not found:  # a user's rules may tell apart two groups that have one key
             found = self._candidates(group, rounded)
         found.sort(key=partial(self._rank, group))
@@ -148,7 +153,11 @@ class KernelSearch:
         if group.operations > MAX_OPERATIONS:
             return []
         grids = self._grids(group)
-        promising = list(grids) if self.force or group.scatter else _promising(group, grids)
+        promising = (
+            list(grids)
+            if self.force or group.scatter
+            else _promising(group, grids, self._sliding(group, grids))
+        )
         others = [region for region in grids if region not in promising]
         for regions in promising, others:
             bodies = [body for r in regions for body in self._bodies(group, grids[r], rounded)]
@@ -157,6 +166,11 @@ class KernelSearch:
                 return found
         return []
 
+    def _sliding(self, group: FusionGroup, regions: Collection[int]) -> list[int]:
+        """Those in which the stream could keep rows that the group reads more than once."""
+        offered = [r for r in regions if in_stream(r) and self.space.on_offer(KeepRows, r)]
+        return offered if offered and overlapping_reads(group.members) else []
+
     def _bodies(
         self, group: FusionGroup, grids: Grids, rounded: Container[Tensor]
     ) -> Iterator[Iterator[Candidate]]:
@@ -164,13 +178,46 @@ class KernelSearch:
         region, t = grids[0].region, group.results[0]
         extents = dict(zip(loops_of(region, t.rank), t.shape, strict=True))
         streams = [extents.get(STREAM, 0)]
+        offered: set[Extent] = set()
         for stream in streams:  # it grows, as the chooser meets reductions that could be streamed
-            chooser = OfferChooser(self.space, group.loads.__contains__, stream)
             with suppress(Infeasible):
-                yield self._prices(partial(derive, *chooser.nodes(grids), stream, rounded))
+                yield self._prices(self.bodies.of(group, grids, stream, rounded, streams=offered))
             if not in_stream(region):
-                new = chooser.extents.difference(streams)
+                new = offered.difference(streams)
                 streams += sorted(new, key=lambda extent: (typical(extent), str(extent)))
+
+    def _refine(self, group: FusionGroup, recipe: Recipe, rounded: Container[Tensor]) -> Recipe:
+        """Try each strategy that was left out, and then each other answer to each question in
+        turn. Keep those that are cheaper."""
+        if not (first := self._price(group, recipe, rounded, self.model)):
+            return recipe
+        body, least = first.body, self._rank(group, first)
+
+        def consider(other: Recipe) -> None:
+            nonlocal recipe, body, least
+            trial = self._price(group, other, rounded, self.model)
+            if trial and (cycles := self._rank(group, trial)) < least * _CHEAPER:
+                recipe, body, least = other, trial.body, cycles
+
+        for strategy in self.model.long_shots(body):
+            consider(recipe._replace(strategy=strategy))
+        number = 0
+        while number < min(len(body.questions), _MOST_QUESTIONS):
+            before = (*recipe.answers, *[0] * number)[:number]
+            for answer in range(1, body.questions[number]):
+                consider(recipe._replace(answers=(*before, answer)))
+            number += 1
+        return recipe
+
+    def _price(
+        self, group: FusionGroup, recipe: Recipe, rounded: Container[Tensor], model: CostModel
+    ) -> Candidate | None:
+        region, stream, strategy, answers = recipe
+        with suppress(Infeasible, KeyError):
+            body = self.bodies.of(group, self._grids(group)[region], stream, rounded, answers)
+            if (candidate := model.price(body, strategy)).cycles < math.inf:
+                return candidate
+        return None
 
     def _prices(self, body: Derive) -> Iterator[Candidate]:
         with suppress(Infeasible):
@@ -196,7 +243,7 @@ def _coarse_to_fine(bodies: Sequence[Iterator[Candidate]]) -> list[Candidate]:
     return found
 
 
-def _promising(group: FusionGroup, regions: Collection[int]) -> list[int]:
+def _promising(group: FusionGroup, regions: Collection[int], sliding: Container[int]) -> list[int]:
     """The regions worth a price. The finest subsumes the others, as its steps can be whole axes,
     unless they keep an axis that the group reduces, or a short one, off the grid."""
     t = group.results[0]
@@ -214,7 +261,7 @@ def _promising(group: FusionGroup, regions: Collection[int]) -> list[int]:
 
     def is_promising(region: int) -> bool:
         off_grid = [axis for axis in long_axes if loop_of(region, axis, t.rank) in (0, STREAM)]
-        if not off_grid or t.shape[off_grid[0]] in reduced_extents:
+        if not off_grid or region in sliding or t.shape[off_grid[0]] in reduced_extents:
             return True
         if in_stream(region) or off_grid != long_axes[-len(off_grid) :]:
             return False

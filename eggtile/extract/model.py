@@ -52,6 +52,9 @@ class CostModel(Protocol):
     def prices(self, derive: Derive) -> Iterator[Candidate]:
         """A candidate for each strategy that is worth a price, the likeliest first."""
 
+    def long_shots(self, body: Body) -> Sequence[Hashable]:
+        """The strategies that `prices` leaves out."""
+
     def price(self, derive: Derive, strategy: Any) -> Candidate: ...
 
     def kernel(self, candidate: Any) -> Kernel:

@@ -19,12 +19,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, TypeAlias
 
+from eggtile.ir.conditions import Condition
 from eggtile.ir.dtypes import DType
 from eggtile.ir.expr import Expr, Read, rewrite, walk
 from eggtile.ir.formula import Call, Formula, parse, parts, shared_terms
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import is_backward, magnitude
-from eggtile.ir.offers import InPlace, Pack, Prepack, StandIn
+from eggtile.ir.offers import InPlace, Lanes, Pack, Prepack, StandIn
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor, Update
@@ -58,6 +59,13 @@ class Span(NamedTuple):
         return (self.lo + sweep, self.hi) if is_backward(self.scale) else (self.lo, self.hi + sweep)
 
 
+class History(NamedTuple):
+    """The rows before a stage's own, which it keeps from earlier blocks: see `sliding.py`."""
+
+    along: str
+    rows: int
+
+
 @dataclass(eq=False)
 class Stage:
     """For each point of `kept`: fold `term` over `reduced`, if there is one, and store `values`.
@@ -85,6 +93,15 @@ class Stage:
     stand_in: StandIn | None = None
     values: tuple[Expr, ...] = ()
     scatter: Tensor | None = None  # whose values the tensor is
+    history: History | None = None
+
+    @property
+    def held(self) -> dict[str, Span]:
+        """What its scratch covers."""
+        if not self.history:
+            return self.kept
+        span = self.kept[self.history.along]
+        return self.kept | {self.history.along: span._replace(lo=span.lo - self.history.rows)}
 
     @property
     def ordered(self) -> list[str]:
@@ -141,6 +158,19 @@ class Stage:
         return walk(self.values)
 
 
+class Cut(NamedTuple):
+    """Where some work is left out. `cuts.py` has the condition's variables."""
+
+    where: Condition
+    rules: tuple[str, ...]
+
+
+class Cuts(NamedTuple):
+    blocks: Mapping[int, Cut] = {}  # of the stream, for each sweep that skips some
+    tiles: Cut | None = None  # of the grid
+    filling: Stage | None = None  # which stores the results there, once the other tiles are done
+
+
 @dataclass(frozen=True, eq=False)
 class Body:
     results: tuple[Tensor, ...]
@@ -150,6 +180,9 @@ class Body:
     computed: tuple[Tensor, ...]
     rules: tuple[str, ...]
     copyable: frozenset[int]  # the loops along which some load would be worth a copy
+    cuts: Cuts = field(default=Cuts())
+    lanes: Mapping[int, Lanes] = field(default_factory=dict)  # by the bytes of an element
+    questions: tuple[int, ...] = ()  # how many options each had: see `decisions.py`
 
     @property
     def scatter(self) -> Tensor | None:
@@ -231,6 +264,7 @@ class CpuKernel(_Kernel):
     layouts: tuple[Layout, ...]
     vector_loop: int  # that the lanes lie along; 0 for each stage's last axis
     bypass: frozenset[Tensor]  # results that are stored past the caches
+    filling: Layout | None = None  # of the stage that fills the tiles that are cut
 
 
 @dataclass(frozen=True, eq=False)

@@ -150,7 +150,7 @@ class Storage:
         """A quick guess at the least that materialising `t` could cost. It supposes that the
         operands which are computed are needed whole."""
         group = fusion_group([t], self.stored, [t])
-        if group.is_custom or self.kernels.force:
+        if group.is_custom or self.kernels.force or self.kernels.can_cut(group):
             return 0
         return self.kernels.model.floor(group.members, [t, *group.loads])
 

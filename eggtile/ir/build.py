@@ -27,6 +27,7 @@ from eggtile.ir.indexmap import (
 from eggtile.ir.limits import IN_PARTS, MAX_RANK, MAX_SIZE, MAX_TENSORS, within
 from eggtile.ir.ops import FUNCTIONS, REDUCTIONS, SCATTERS, identity
 from eggtile.ir.own import Type
+from eggtile.ir.plateaus import plateaus
 from eggtile.ir.sized import Extent, Sized, all_fixed, provably, varies
 from eggtile.ir.tensor import Tensor
 
@@ -90,7 +91,8 @@ def constant(value: NDArray) -> Tensor:
     if _is_eye(value):  # rules do not see the values of an array
         one, zero = scalar(1, value.dtype), scalar(0, value.dtype)
         return map_("where", on_diagonal(len(value)), one, zero)
-    return _node(ir.Constant(np.ascontiguousarray(value)), (), value.shape, value.dtype)
+    dense = np.ascontiguousarray(value)
+    return _node(ir.Constant(dense, plateaus(dense)), (), value.shape, value.dtype)
 
 
 def is_constant_array(t: Tensor) -> bool:

@@ -234,6 +234,24 @@ class Implementation(Code, term="Variant"):
     name: Annotated[str, IMPLEMENTATIONS]
 
 
+class Support(Offer):
+    """Goal: what of the tensor need not be computed."""
+
+    tensor: Tensor
+
+
+class SkipBlocks(Support):
+    pass
+
+
+class FillTiles(Support):
+    pass
+
+
+class Mirror(Support):
+    pass
+
+
 # ---- Tiling
 
 
@@ -281,6 +299,26 @@ class AlongLoop(Order):
 
 class Coalesce(Order):
     threads: Annotated[int, tuple(2**n for n in range(11))]
+
+
+class Nesting(Offer):
+    """Goal: the order of the grid's loops in the kernel that has this region."""
+
+    region: int
+
+
+class Interchange(Nesting):
+    loop: Annotated[int, range(1, STREAM)]
+
+
+class Halo(Offer):
+    """Goal: what becomes of rows that two blocks read, in the kernel that has this region."""
+
+    region: int
+
+
+class KeepRows(Halo):
+    pass
 
 
 class Vector(Offer):

@@ -98,7 +98,8 @@ EXACT = {
     *("floor", "ceil", "trunc", "rint", "fmod"),
 }
 
-# Shorter code for a row, which is as good for some operands. A rule says for which.
+# Shorter code for a row, which is as good for some operands. A rule says for which. Each is
+# shorter than those before it.
 IMPLEMENTATIONS = {"exp_nonpositive": "exp", "exp_rough": "exp"}
 
 # The functions that reduce and scan, and the names that NumPy gives their reductions.

@@ -4,7 +4,7 @@ Saved programs hold this form, so every later release must read the names and fi
 """
 
 from collections.abc import Iterable
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any, get_args
 
 import numpy as np
@@ -16,6 +16,7 @@ from eggtile.ir.dims import Atom, Dim, Nearest, Polynomial, Quotient, bounded, p
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import IndexMap, Shape
+from eggtile.ir.plateaus import plateaus
 from eggtile.ir.sized import Extent, all_fixed, dim_of, varies
 from eggtile.ir.tensor import Tensor
 
@@ -33,9 +34,13 @@ def constant_values(graph: Graph) -> list[NDArray]:
 
 def with_constants(graph: Graph, values: Iterable[NDArray]) -> Graph:
     """The graph with these values for its constants, in order."""
+    return _replacing(graph, (ir.Constant(value, plateaus(value)) for value in values))
+
+
+def _replacing(graph: Graph, constants: Iterable[ir.Constant]) -> Graph:
     if not graph.constants:
         return graph
-    ops = dict(zip(graph.constants, map(ir.Constant, values), strict=True))
+    ops = dict(zip(graph.constants, constants, strict=True))
     new: dict[Tensor, Tensor] = {}
     for t in graph.tensors:
         new[t] = Tensor(ops.get(t, t.op), tuple(new[a] for a in t.args), t.shape, t.dtype, t.line)
@@ -44,9 +49,10 @@ def with_constants(graph: Graph, values: Iterable[NDArray]) -> Graph:
 
 
 def strip_constants(graph: Graph) -> Graph:
-    """The graph with zeros, which take no memory, for its constants. Nothing that the compiler
-    decides depends on their values."""
-    return with_constants(graph, (_zeros(t.shape, t.dtype) for t in graph.constants))
+    """The graph with zeros, which take no memory, for its constants. The compiler needs only their
+    types and their plateaus."""
+    constants = ((t, t.op) for t in graph.tensors if isinstance(t.op, ir.Constant))
+    return _replacing(graph, (replace(op, value=_zeros(t.shape, t.dtype)) for t, op in constants))
 
 
 def _zeros(shape: Shape, dtype: DType) -> NDArray:

@@ -12,6 +12,7 @@ from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
 from eggtile.ir.ops import REDUCTIONS
 from eggtile.ir.own import Type
+from eggtile.ir.plateaus import Plateau
 from eggtile.ir.sized import Extent, all_fixed, varies
 
 
@@ -22,9 +23,14 @@ class Input:
 
 @dataclass(frozen=True, eq=False)
 class Constant:
-    """A dense array that nobody else holds. Generated code depends on its type, not its values."""
+    """A dense array that nobody else holds. Generated code depends on its type and its plateaus,
+    and not on its other values."""
 
     value: NDArray = field(repr=False)
+    plateaus: tuple[Plateau, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Constant({', '.join(map(repr, self.plateaus))})"
 
 
 @dataclass(frozen=True)

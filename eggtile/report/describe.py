@@ -4,9 +4,11 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
+from eggtile.extract.cuts import idle_share
 from eggtile.extract.schedule import (
     CpuKernel,
     CustomKernel,
+    Cut,
     GpuKernel,
     Kernel,
     Launch,
@@ -17,9 +19,10 @@ from eggtile.extract.schedule import (
 )
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import carrier, from_bits
+from eggtile.ir.expr import Const
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import InPlace, Pack, Prepack
-from eggtile.ir.regions import STREAM, loop_of
+from eggtile.ir.regions import STREAM, loop_of, loops_of
 from eggtile.ir.sized import Extent, typical, varies
 from eggtile.report.records import KernelReport, Outline, OutlinedTensor, Report, RunnerUp, Stats
 from eggtile.targets import Target
@@ -102,7 +105,7 @@ def _kernel_report(
         seconds=kernel.seconds,
         bound=kernel.bound,
         runner_up=runner_up,
-        launches=2 if isinstance(kernel, GpuKernel) and kernel.parts > 1 else 1,
+        launches=1 + isinstance(kernel, GpuKernel) * ((kernel.parts > 1) + bool(body.cuts.tiles)),
     )
 
 
@@ -150,6 +153,13 @@ def _loops(kernel: CpuKernel | GpuKernel) -> str:
     if not body.loops and lanes == 1 and kernel.threads == 1:
         return "plain loops, 1 thread"
     words = [f"{_tiles(kernel)} of {' x '.join(map(_extent, tile)) or 1}"]
+    if body.cuts.tiles and body.cuts.filling:
+        how = "filled" if isinstance(body.cuts.filling.values[0], Const) else "mirrored"
+        words[0] += f" ({_skipped(body.cuts.tiles, kernel):.0%} {how})"
+    grid = [loop for loop in body.loops if loop != STREAM]
+    if grid != sorted(grid, reverse=True):
+        axes = loops_of(body.region, t.rank)
+        words[0] += f", axis {axes.index(grid[-1])} innermost"
     if STREAM in body.loops:
         passes = len({stage.sweep for stage in body.stages if stage.streaming})
         words.append(
@@ -158,10 +168,16 @@ def _loops(kernel: CpuKernel | GpuKernel) -> str:
         words[-1] += f" in blocks of {kernel.steps[STREAM]}"
         if kernel.parts > 1:
             words[-1] += " split among threads" if layouts else f" split in {kernel.parts}"
+        if cuts := body.cuts.blocks.values():
+            words[-1] += f" ({max(_skipped(cut, kernel) for cut in cuts):.0%} skipped)"
     if isinstance(kernel, GpuKernel):
         return ", ".join([*words, f"{kernel.threads} threads a tile, {kernel.resident} to a core"])
     words.append(_count(kernel.threads, "thread"))
     return ", ".join([*words, _count(lanes, "lane") + _along(kernel)])
+
+
+def _skipped(cut: Cut, kernel: Kernel) -> float:
+    return float(idle_share(cut, kernel.body.loops, kernel.steps))
 
 
 def _tiles(kernel: Kernel) -> str:
@@ -203,7 +219,7 @@ def _stages(kernel: CpuKernel, target: Target) -> Iterator[str]:
 
 
 def _scratch(stage: Stage, kernel: Kernel, target: Target) -> str:
-    lengths = (span.length(kernel.steps) for span in stage.kept.values())
+    lengths = (span.length(kernel.steps) for span in stage.held.values())
     size = math.prod(lengths) * carrier(stage.tensor.dtype).itemsize
     caches = (("L1", target.l1), ("L2", target.l2), ("L3", target.l3), ("memory", math.inf))
     level = next(name for name, room in caches if typical(size) <= room)
@@ -217,6 +233,8 @@ def _kept(stage: Stage) -> str:
         words = {"add": "sum", "multiply": "product"}
         leader = words.get(stage.leader.function, stage.leader.function)
         return f"accumulated against a running {leader}"
+    if stage.history:
+        return f"staged for each block, keeping {_count(stage.history.rows, 'row')}"
     staged = f"staged for each {'block' if stage.streaming else 'tile'}"
     return {"stream": "accumulated", "running": "kept running"}.get(stage.kind, staged)
 

@@ -20,7 +20,9 @@ from eggtile.ir.indexmap import axis_set, reshape_groups
 from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.means import is_mean
 from eggtile.ir.offers import GOALS, Space
+from eggtile.ir.overlaps import overlapping_reads
 from eggtile.ir.sized import typical
+from eggtile.ir.supports import Supports, share
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
 from eggtile.saturate.describer import Describer
@@ -31,6 +33,9 @@ from eggtile.saturate.space import read_space
 from eggtile.saturate.terms import Terms, settings
 from eggtile.targets.instructions import dot_instructions
 
+_SPARSE = 0.1  # the least part of some work that is worth a test to leave out
+_SPARSE_AT_TYPICAL_SIZES = 0.02  # the same, where other sizes may have far more
+
 
 def saturate_schedules(
     graph: Graph, rules: Rulebook, options: Options, engine: Engine | None = None
@@ -39,10 +44,13 @@ def saturate_schedules(
     engine = engine or Engine(rules.scheduling)
     terms = Terms((bits for c in rules.scheduling for bits in c.numbers), rules.operations)
     terms.typical = True
+    supports = Supports()
     for t in graph.tensors:
         terms.add(t)
-        terms.facts += _facts(t, terms)
+        terms.facts += (*_facts(t, terms), *_support_facts(t, terms.name(t), supports))
     terms.facts += (f"(output {terms.name(build.before_reshapes(t))})" for t in graph.outputs)
+    overlapped = sorted((terms.name(t), k) for t, k in overlapping_reads(set(graph.tensors)))
+    terms.facts += (f"(overlapped {name} {k})" for name, k in overlapped)
     Describer(terms, rules.scheduling, graph.outputs).describe(may_add=False)
     unit = (n for n, where in enumerate(terms.slices.values) if set(where.steps) == {1})
     machine = [*settings(options), *_instruction_facts(graph, options)]
@@ -91,6 +99,14 @@ def _facts(t: Tensor, terms: Terms) -> Iterator[str]:
         yield f"(operand {name} {terms.name(t.args[-1])})"
         for j, axis in enumerate(reversed(_leaders(t))):
             yield f"(walks {name} {j} {MAX_RANK if axis is None else t.rank - 1 - axis})"
+
+
+def _support_facts(t: Tensor, name: str, supports: Supports) -> Iterator[str]:
+    least = _SPARSE_AT_TYPICAL_SIZES if any(a.varies for a in t.args) else _SPARSE
+    if share(supports.idle_terms(t), t) >= least:
+        yield f"(masked {name})"
+    if t.args and (filling := supports.filling(t)) and least <= share(filling[1], t) < 1:
+        yield f"(filled {name})"
 
 
 def _leaders(t: Tensor) -> list[int | None]:

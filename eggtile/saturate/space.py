@@ -45,6 +45,7 @@ def read_space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> S
     tensors = {eclass: terms.tensors.values[n] for _, (n, _), eclass in engine.rows(["Named"])}
     numbers: dict[Hashable, Goal] = defaultdict(lambda: Goal(len(numbers)))
 
+    theirs = {command.name for command in rules.scheduling if not command.built_in}
     found: dict[Goal, list[tuple[Any, Offer]]] = defaultdict(list)
     for name, row, eclass in engine.rows(_OFFERS):
         columns = _OFFERS[name]
@@ -56,7 +57,8 @@ def read_space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> S
         goals = [numbers[child] for child in row[columns.plain.stop :]]
         offer = OFFERS[name](rule, *tensor, *plain, *goals)
         # E-class ids differ between versions of egglog, so offers are ordered by their content.
-        found[numbers[eclass]].append(((name, plain, rule), offer))
+        # Built-in ones come first, so that a user's does not change extraction's first guess.
+        found[numbers[eclass]].append(((rule in theirs, name, plain, rule), offer))
     offers = {
         goal: tuple(offer for _, offer in sorted(pairs, key=lambda pair: pair[0]))
         for goal, pairs in found.items()
@@ -67,7 +69,7 @@ def read_space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> S
         for name, (key,), eclass in engine.rows(_KEYED)
     }
     space = Space(graph, offers, keyed)
-    if theirs := {command.name for command in rules.scheduling if not command.built_in}:
+    if theirs:
         for offer in itertools.chain(*offers.values()):
             if offer.rule in theirs and (cause := objection(space, offer)):
                 raise _invalid(offer.rule, cause, rules)

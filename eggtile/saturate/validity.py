@@ -63,6 +63,8 @@ def objection(space: Space, offer: Offer) -> str:
             return f"{offer.name} is not code for {t.name}"
         case offers.Prepack() if not isinstance(t.op, ir.Weight):
             return "only a constant can be packed when compiling"
+        case offers.Mirror() if t.rank < 2 or t.shape[-1] != t.shape[-2]:
+            return f"only square matrices have a Mirror, and not {t.type}"
         case offers.Grid():
             return _of_grid(space, offer)
         case offers.Stream() | offers.Carry():

@@ -48,7 +48,7 @@ def folded(
     product: bool,
     move: Callable[[Expr], Expr] | None = None,
 ) -> list[Store]:
-    """`block` is the number of the block at hand, out of `blocks`.
+    """`block` is 0 in the first of at most so many `blocks`.
 
     `unsplit` is `store` as it would be if the stream were not split into parts."""
     first, total, part = ex.Inside(block, 1), _held(store), store.value

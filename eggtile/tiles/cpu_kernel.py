@@ -11,14 +11,15 @@ each sweep over it, so there the sum of a long vector gives two:
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 
 from eggtile.extract.cpu.access import scratch_order
 from eggtile.extract.schedule import CpuKernel, Launch, Layout, Span, Stage
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine, combine, digit, variable
+from eggtile.ir.affine import ZERO, Affine, combine, digit, variable
+from eggtile.ir.conditions import NEVER, negation
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
@@ -36,12 +37,12 @@ from eggtile.tiles.program import (
     Buffer,
     Fold,
     Function,
-    Loop,
     Nest,
     Panels,
     Range,
     Store,
 )
+from eggtile.tiles.substitution import substitute
 
 _GRAIN = 4e-6  # seconds of work that are worth a thread's claim
 _UNROLL = 4  # steps of a product's contracted axis, or groups of them
@@ -82,27 +83,61 @@ class CpuLowering(KernelLowering):
         """One function; or, where threads split the stream, one for each sweep and each gap."""
         pending: Block = ()
         threads, count = self.kernel.threads, 0
-        for (_, streaming), group in groupby(self.body.stages, lambda s: (s.sweep, s.streaming)):
+        for (sweep, streaming), group in groupby(
+            self.body.stages, lambda s: (s.sweep, s.streaming)
+        ):
             stages = list(group)
-            block: Block = tuple(map(self.nest, stages))
+            block = tuple(map(self.nest, stages))
             if not streaming:
                 pending += block
             elif not self.parts:
-                pending += (Loop(self.stream, block),)
+                pending += self.sliding(sweep, stages, block)
             else:
                 if pending:
                     yield Function(f"{name}.before{count + 1}", (), pending, work=self.work)
                 count += 1
-                body = (Loop(self.stream, block),)
+                body = self.sliding(sweep, stages, block)
                 yield Function(f"{name}.pass{count}", (self.parts,), body, threads, work=self.work)
                 totals = (s for s in stages if s in self.parted and not s.is_tally)
                 pending = tuple(map(self.combine, totals))
         if pending:
             tiles = math.prod(r.trips for r in self.grid)
             threads = 1 if isinstance(tiles, int) and tiles <= 1 else threads
-            yield Function(
-                name, tuple(self.grid), pending, threads, self.grain(tiles), work=self.work
+            grid, idle = tuple(self.grid), self.idle(self.body.cuts.tiles)
+            main = Function(name, grid, pending, threads, self.grain(tiles), work=self.work)
+            yield replace(main, idle=idle)
+            if idle != NEVER:
+                yield replace(main, name=f"{name}.fill", body=(self.fill(),), idle=negation(idle))
+
+    def sliding(self, sweep: int, stages: Sequence[Stage], nests: Sequence[Nest]) -> Block:
+        """A sweep's loop. Each history is computed before it, and shifted at the end of a trip."""
+        firsts, shifts = [], []
+        for stage, nest in zip(stages, nests, strict=True):
+            if not stage.history:
+                continue
+            (along, rows), (store,) = stage.history, nest.stores
+            axes = tuple(
+                replace(a, extent=Affine(rows)) if a.name == along else a for a in nest.axes
             )
+            back = {along: variable(along).plus(-rows)}
+            firsts.append(substitute(replace(nest, axes=axes), back | {self.stream.name: ZERO}))
+            home = store.offset.substitute(back)
+            block = combine([(self.extent(stage.kept[along]), store.offset.coefficient(along))])
+            last = ex.Read(store.buffer.dtype, store.buffer, (combine([(home, 1), (block, 1)]),))
+            vector = nest.vector if nest.vector in stage.kept else None
+            lanes = nest.lanes if vector else 1
+            plain = tuple(Axis(a.name, a.extent, lanes if a.name == vector else 1) for a in axes)
+            shifts.append(
+                Nest("shift", plain, None, (Store(store.buffer, home, last),), vector, lanes)
+            )
+        return (*firsts, self.sweep(sweep, (*nests, *shifts)))
+
+    def fill(self) -> Nest:
+        stage, layout = self.body.cuts.filling, self.kernel.filling
+        assert stage and layout
+        index = [self.index(span, name, not span.single) for name, span in stage.kept.items()]
+        axes = self.axes(stage.kept, layout)
+        return Nest("fill", axes, None, tuple(self.filled(index)), layout.vector, layout.lanes)
 
     def grain(self, tiles: Extent) -> Extent:
         """How many tiles make enough work for a thread's claim, at the sizes of the call."""
@@ -117,7 +152,7 @@ class CpuLowering(KernelLowering):
         dtype, line = carrier(stage.tensor.dtype), self.target.line
         strides, size = {}, 1
         for name in reversed(scratch_order(stage, self.layouts[stage].vector)):
-            longest = most(stage.kept[name].length(self.kernel.steps))
+            longest = most(stage.held[name].length(self.kernel.steps))
             if longest > 1 and size * dtype.itemsize >= _LONG_ROW * line:
                 # Rows start on lines; an odd number of those spreads them over the cache's sets.
                 size = (math.ceil(size * dtype.itemsize / line) | 1) * line // dtype.itemsize
@@ -125,7 +160,7 @@ class CpuLowering(KernelLowering):
         outlives_function = self.parts and (stage.kind == "stream" or not stage.streaming)
         name = f"{label(stage)}{len(self.tiles)}"
         buffer = Buffer(name, "intermediate" if outlives_function else "scratch", dtype, size)
-        starts = tuple(map(self.start, stage.kept.values()))
+        starts = tuple(map(self.start, stage.held.values()))
         return Tile(buffer, tuple(strides[name] for name in stage.kept), starts)
 
     def axes(self, spans: dict[str, Span], layout: Layout, unroll: int = 1) -> tuple[Axis, ...]:
@@ -200,7 +235,7 @@ class CpuLowering(KernelLowering):
             self.own_part(stage, whole),
             whole,
             stage.function,
-            variable(self.stream.name),
+            self.blocks_before(stage),
             self.blocks,
             stage.product is not None,
             self.move(stage, flat),

@@ -24,6 +24,7 @@ from eggtile.extract.gpu.schedules import widest
 from eggtile.extract.schedule import GpuKernel, Launch, Span, Stage
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, combine, variable
+from eggtile.ir.conditions import NEVER, negation
 from eggtile.ir.dtypes import HALVES, carrier
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import row_major
@@ -39,7 +40,6 @@ from eggtile.tiles.program import (
     Chip,
     Fold,
     Function,
-    Loop,
     Nest,
     Range,
     Store,
@@ -65,7 +65,9 @@ class GpuLowering(KernelLowering):
     def functions(self, name: str) -> Iterator[Function]:
         """One function; or, where blocks split the stream, a second to combine the parts."""
         block: Block = ()
-        for (_, streaming), group in groupby(self.body.stages, lambda s: (s.sweep, s.streaming)):
+        for (sweep, streaming), group in groupby(
+            self.body.stages, lambda s: (s.sweep, s.streaming)
+        ):
             stages = list(group)
             inner = tuple(nest for stage in stages for nest in self.nests(stage))
             if not streaming:
@@ -73,7 +75,7 @@ class GpuLowering(KernelLowering):
                 continue
             sums = [stage for stage in stages if stage.kind == "stream"]
             clear = tuple(self.clear(s) for s in sums if self.placements[s].instruction)
-            loop: Block = (*clear, Loop(self.stream, inner))
+            loop: Block = (*clear, self.sweep(sweep, inner))
             if self.parts:
                 spills, folds = zip(*map(self.split, filter(self.carried.get, stages)), strict=True)
                 grid = (self.parts, *self.grid)
@@ -81,6 +83,11 @@ class GpuLowering(KernelLowering):
                 loop = folds
             block += (*loop, *(self.publish(s) for s in sums if self.is_shared(s)))
         yield self.function(name, self.grid, block)
+        if (idle := self.idle(self.body.cuts.tiles)) != NEVER:
+            last = self.body.stages[-1]
+            stores = self.filled([self.points(last)[name] for name in last.kept])
+            fill = self.function(f"{name}_fill", self.grid, (self.map(last, "fill", *stores),))
+            yield replace(fill, idle=negation(idle))
 
     def function(self, name: str, grid: Sequence[Range], body: Block) -> Function:
         body = _live(body)
@@ -90,7 +97,8 @@ class GpuLowering(KernelLowering):
         if any(nest.fold and nest.fold.instruction for nest in nests(body)):
             resident = max(1, min(self.kernel.resident, _RESIDENT // self.kernel.threads))
         block = ThreadBlock(self.kernel.threads, resident, group)
-        return Function(name, tuple(grid), body, block=block, work=self.work)
+        idle = self.idle(self.body.cuts.tiles)
+        return Function(name, tuple(grid), body, block=block, work=self.work, idle=idle)
 
     def shares_factors(self) -> bool:
         """Whether the grid's last two loops walk the rows and the columns of a product."""
@@ -202,7 +210,7 @@ class GpuLowering(KernelLowering):
             shape = [(axis.name, fixed(axis.spread.covered)) for axis in reversed(nest.axes)]
             tile = self.tile(stage, shape, Chip("registers"))
         self.accumulators[stage] = tile
-        store, block = self.store(stage, tile, flat[stage.values[0]]), variable(self.stream.name)
+        store, block = self.store(stage, tile, flat[stage.values[0]]), self.blocks_before(stage)
         self.carried[stage] = [tile.buffer]
         move, product = self.move(stage, flat), stage.product is not None
         if stage.stand_in:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.ir import expr as ex
+from eggtile.ir.conditions import holds
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
 from eggtile.ir.interpret import evaluate, scatter
@@ -40,7 +41,9 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
             if function.custom:
                 _run_custom(function.custom, memory)
             for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):
-                _run(function.body, {k: v for part in tile for k, v in part.items()}, memory)
+                bound = {name: value for part in tile for name, value in part.items()}
+                if not holds(function.idle, bound):
+                    _run(function.body, bound, memory)
     return [memory[buffer] for buffer in module.outputs]
 
 
@@ -66,8 +69,11 @@ def _tiles(loop: Range, bound: dict[str, Any]) -> list[dict[str, int]]:
 def _run(block: Block, bound: dict[str, Any], memory: dict[Buffer, NDArray]) -> None:
     for statement in block:
         if isinstance(statement, Loop):
-            for tile in _tiles(statement.range, bound):
-                _run(statement.body, bound | tile, memory)
+            loop, tiles = statement.range, _tiles(statement.range, bound)
+            busy = [tile for tile in tiles if not holds(statement.idle, bound | tile)] or tiles[:1]
+            for tile in busy:
+                ends = zip(loop.ends, (busy[0][loop.name], busy[-1][loop.name]), strict=True)
+                _run(statement.body, bound | tile | dict(ends), memory)
         else:
             _run_nest(statement, bound, memory)
 

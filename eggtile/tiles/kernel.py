@@ -15,10 +15,12 @@ import math
 from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass, replace
 
-from eggtile.extract.schedule import Launch, Span, Stage
+from eggtile.extract.cuts import first_index, last_index
+from eggtile.extract.schedule import Cut, Launch, Span, Stage
+from eggtile.ir import conditions, formula
 from eggtile.ir import expr as ex
-from eggtile.ir import formula
 from eggtile.ir.affine import ZERO, Affine, address, combine, variable
+from eggtile.ir.conditions import NEVER, Condition
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.expr import Expr
 from eggtile.ir.formula import Formula
@@ -28,7 +30,7 @@ from eggtile.ir.sized import Extent, provably, varies
 from eggtile.ir.tensor import Scatter, Tensor
 from eggtile.tiles import accumulate
 from eggtile.tiles.buffers import Buffers
-from eggtile.tiles.program import Buffer, Range, Store
+from eggtile.tiles.program import Block, Buffer, Loop, Range, Store
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,40 @@ class KernelLowering:
         scale = magnitude(span.scale)
         return combine([(size, scale)], span.hi - span.lo + 1 - scale)
 
+    def idle(self, cut: Cut | None) -> Condition:
+        """A cut's condition, in the variables of the ranges."""
+        ends = {first_index(loop): origin for loop, origin in self.origin.items()}
+        for loop, origin in self.origin.items():
+            ends[last_index(loop)] = combine([(origin, 1), (self.size[loop], 1)], -1)
+        return conditions.substitute(cut.where, ends) if cut else NEVER
+
+    def sweep(self, number: int, block: Block) -> Loop:
+        return Loop(self.stream, block, self.idle(self.body.cuts.blocks.get(number)))
+
+    def blocks_before(self, stage: Stage) -> Affine:
+        """0 in the first block of the stage's sweep that runs, and more in later ones."""
+        block, (first, _) = variable(self.stream.name), self.stream.ends
+        return combine([(block, 1), (variable(first), -1)]) if self._skips(stage) else block
+
+    def _more_blocks(self, stage: Stage) -> Expr:
+        block, (_, last) = variable(self.stream.name), self.stream.ends
+        if self._skips(stage):
+            return ex.Inside(combine([(variable(last), 1), (block, -1)], -1), self.blocks)
+        return ex.Inside(block, self.blocks - 1)
+
+    def _skips(self, stage: Stage) -> bool:
+        return self.idle(self.body.cuts.blocks.get(stage.sweep)) != NEVER
+
+    def filled(self, index: list[Affine]) -> list[Store]:
+        """The stores of a tile that is cut. They read the results, if at all, where those lie."""
+        assert self.body.cuts.filling
+        values, at = list(self.body.cuts.filling.values), {f"i{a}": i for a, i in enumerate(index)}
+        for n, value in enumerate(values):
+            if isinstance(value, ex.Read):
+                place = self.results([i.substitute(at) for i in value.index], values)[n]
+                values[n] = ex.Read(value.dtype, place.buffer, (place.offset,))
+        return self.results(index, values)
+
     def flat_read(self, read: ex.Read) -> ex.Read:
         """The read of a tensor or a stage, as that of a buffer."""
         if isinstance(read.source, Stage):
@@ -143,10 +179,10 @@ class KernelLowering:
         """All the stores of a leader. `so_far` accumulate it, `home` is where its followers read
         its stand-in, and `last` keeps that for the next block."""
         assert stage.stand_in
-        block, each = variable(self.stream.name), self.per_position(stage)
+        each = self.per_position(stage)
         progress = accumulate.Progress(
-            first=ex.Inside(block, 1),
-            more=None if self.parts else ex.Inside(block, self.blocks - 1),
+            first=ex.Inside(self.blocks_before(stage), 1),
+            more=None if self.parts else self._more_blocks(stage),
             before=_count([self.stream.origin], each),
             after=_count([self.stream.origin, self.stream.size], each),
             in_all=_count([Affine(self.body.loops[STREAM])], each),
@@ -164,7 +200,7 @@ class KernelLowering:
 
     def tally(self, stage: Stage, home: Store, so_far: Sequence[Store]) -> list[Store]:
         """All the stores of a tally. `so_far` accumulate it, and moves read it at `home`."""
-        first = ex.Inside(variable(self.stream.name), 1)
+        first = ex.Inside(self.blocks_before(stage), 1)
         return [*so_far, replace(home, value=accumulate.earlier(so_far[0], stage.function, first))]
 
     def per_position(self, leader: Stage) -> Extent:

@@ -40,4 +40,4 @@ def outline(function: Function) -> Hashable:
     for e in ex.walk(root for nest in function.nests for root in nest.roots):
         expressions.append(parts(e))
         numbers[e] = len(numbers)
-    return tuple(expressions), key(function.grid), key(function.body)
+    return tuple(expressions), key(function.grid), key(function.body), function.idle

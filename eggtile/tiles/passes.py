@@ -104,6 +104,8 @@ def _joined(first: Statement, second: Statement) -> Nest | None:
         return None
     if any(r.source in stores and r.index != (stores[r.source].offset,) for r in second.reads):
         return None
+    if {r.source for r in first.reads} & {store.buffer for store in second.stores}:
+        return None
 
     def forward(e: Expr) -> Expr:
         return stores[e.source].value if isinstance(e, ex.Read) and e.source in stores else e

@@ -18,6 +18,8 @@ reduce by one function, as a sum does. The sums of the rows of a 10 x 1000 matri
 Buffers are flat. Offsets and extents are affine in the variables of the enclosing loops, of which a
 range binds two: the number of its tile, and that tile's size.
 
+A loop or a grid may skip some tiles: the *idle* ones, where a condition on its variables holds.
+
 On a GPU a block of threads runs each tile of the grid. Each axis then has a `Spread` over those
 threads, and each scratch buffer a place on the chip. Neither changes what a program means.
 
@@ -32,6 +34,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 from eggtile.extract.schedule import Reading
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, variable
+from eggtile.ir.conditions import NEVER, Condition
 from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import BY_NAME, DType
 from eggtile.ir.expr import Expr
@@ -113,6 +116,11 @@ class Range:
     @property
     def size_name(self) -> str:
         return f"{self.name}.size"
+
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The names of the first and last trip that a loop with idle ones must run."""
+        return f"{self.name}.first", f"{self.name}.last"
 
     @property
     def origin(self) -> Affine:
@@ -237,8 +245,12 @@ class Nest:
 
 @dataclass(frozen=True)
 class Loop:
+    """The trips for which `idle` holds change nothing, and need not run. The body may ask for the
+    numbers of the first and the last of the others. If there are no others, trip 0 is both."""
+
     range: Range
     body: "Block"
+    idle: Condition = NEVER
 
 
 Statement: TypeAlias = Loop | Nest
@@ -291,6 +303,7 @@ class Function:
     block: ThreadBlock | None = None
     custom: Custom | None = None  # in place of a grid and a body
     work: Extent = 1  # the elements of its result; with none, it must not run
+    idle: Condition = NEVER  # the tiles that it leaves out
 
     @property
     def sizes(self) -> TileSizes:

@@ -22,11 +22,14 @@ import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 from eggtile.errors import printable
+from eggtile.ir import conditions
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine, Digit
+from eggtile.ir.affine import Affine, Digit, combine
+from eggtile.ir.conditions import NEVER, Condition
 from eggtile.ir.dtypes import FLOAT64, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import is_backward, magnitude
@@ -127,6 +130,7 @@ class _Printer:
         with self.suite(head, _function_notes(function)), ExitStack() as grid:
             for tiles in function.grid:
                 grid.enter_context(self.tiles(tiles, "parallel"))
+            self.skip(function.idle)
             for buffer in buffers:
                 if buffer.role == "scratch":
                     self.declare(buffer)
@@ -150,9 +154,24 @@ class _Printer:
         for statement in block:
             if isinstance(statement, Loop):
                 with self.tiles(statement.range, "range"):
+                    self.skip(statement.idle, statement.range.ends)
                     self.block(statement.body)
             else:
                 self.nest(statement)
+
+    def skip(self, idle: Condition, ends: Sequence[str] = ()) -> None:
+        def joined(word: str, parts: list[_Phrase]) -> _Phrase:
+            return _Phrase(f" {word} ".join(part.bracketed for part in parts), loose=True)
+
+        def test(gap: Affine) -> _Phrase:
+            less = Affine(0, tuple((atom, -c) for atom, c in gap.terms if is_backward(c)))
+            more = combine([(gap, 1), (less, 1)])
+            return _Phrase(f"{self.index(more).text} >= {self.index(less).text}")
+
+        if idle != NEVER:
+            condition = conditions.folded(idle, test, partial(joined, "and"), partial(joined, "or"))
+            others = f"the others run from {' to '.join(map(self.name, ends))}, and one always does"
+            self.line(f"if {condition.text}: continue", [others] if ends else [])
 
     @contextmanager
     def tiles(self, tiles: Range, iterator: str) -> Iterator[None]:

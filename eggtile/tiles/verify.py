@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from eggtile.ir import expr as ex
+from eggtile.ir.conditions import NEVER
 from eggtile.ir.dtypes import BOOL, FLOAT64, HALVES, INT64, carrier, kind
 from eggtile.ir.expr import Expr
 from eggtile.ir.ops import FUNCTIONS
@@ -22,21 +23,24 @@ class Malformed(AssertionError):
 
 def verify_function(function: Function, after: str) -> None:
     faults = [
-        *_scope_faults(function.body, function.sizes, set()),
+        *_scope_faults(function.body, function.sizes, set(), set()),
         *(f"{nest.label} {fault}" for nest in function.nests for fault in _type_faults(nest)),
     ]
     if faults:
         raise Malformed(f"after {after}, in {function.name}: {faults[0]}")
 
 
-def _scope_faults(block: Block, sizes: TileSizes, written: set[Buffer]) -> Iterator[str]:
-    """`written` gathers the buffers that have been stored to so far."""
-    bound = {*sizes, *(name.removesuffix(".size") for name in sizes)}
+def _scope_faults(
+    block: Block, sizes: TileSizes, ends: set[str], written: set[Buffer]
+) -> Iterator[str]:
+    """`ends` are those of enclosing loops. `written` gathers the buffers stored to so far."""
+    bound = {*ends, *sizes, *(name.removesuffix(".size") for name in sizes)}
     for statement in block:
         if isinstance(statement, Loop):
             if statement.range.name in bound:
                 yield f"{statement.range.name} is rebound"
-            yield from _scope_faults(statement.body, statement.range.within(sizes), written)
+            inner = ends if statement.idle == NEVER else {*ends, *statement.range.ends}
+            yield from _scope_faults(statement.body, statement.range.within(sizes), inner, written)
             continue
         names = {axis.name for axis in statement.all_axes}
         for axis in statement.all_axes:

@@ -6,7 +6,9 @@ from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple, TypeAlias
 
 from eggtile.backends.cuda.writer import Writer
+from eggtile.ir import conditions
 from eggtile.ir.affine import ZERO, Affine, Digit, combine, variable
+from eggtile.ir.conditions import Condition
 from eggtile.ir.dims import Dim
 from eggtile.ir.indexmap import is_backward, magnitude
 from eggtile.ir.sized import Extent, Sized, most, typical, varies
@@ -188,6 +190,14 @@ class Indices:
         if high >= _reach(extent).low:
             tests.append(f"{text} < {self.number(extent)}")
         return " && ".join(tests) or "true"
+
+    def condition(self, condition: Condition) -> str:
+        return conditions.folded(
+            condition,
+            lambda gap: f"{self.text(gap)} >= 0",
+            lambda parts: f"({' && '.join(parts) or 'true'})",
+            lambda parts: f"({' || '.join(parts) or 'false'})",
+        )
 
     def tests(self, cursors: Sequence[Cursor], padded: bool = False) -> list[str]:
         """That these cursors are within their axes' extents, or within the padded ones."""

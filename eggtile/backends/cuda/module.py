@@ -11,6 +11,7 @@ from eggtile.backends.cuda.prelude import with_prelude
 from eggtile.backends.cuda.stream import MapOf, emit_block, enter
 from eggtile.backends.cuda.writer import Unit, Writer, c_type
 from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
+from eggtile.ir.conditions import NEVER
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.sized import Extent, dim_of, fixed, most, varies
 from eggtile.ir.threads import VECTOR_BYTES
@@ -103,6 +104,8 @@ def _body(function: Function, block: ThreadBlock, memory: Memory, map_of: MapOf)
     memory.w.line("const u32 thread = threadIdx.x;")
     _grid(function.grid, block.group, memory.indices)
     memory.indices.sizes = function.sizes
+    if function.idle != NEVER:
+        memory.w.line(f"if ({memory.indices.condition(function.idle)}) return;")
     for nest in function.nests:
         if nest.fold and nest.fold.instruction == "wgmma":
             memory.fenced |= {read.source for read in nest.reads}

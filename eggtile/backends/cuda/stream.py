@@ -11,11 +11,13 @@ from eggtile.backends.cuda.points import Batch, guarded
 from eggtile.backends.cuda.writer import c_type
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, combine
+from eggtile.ir.conditions import NEVER
 from eggtile.ir.sized import fixed
 from eggtile.ir.threads import PANEL, VECTOR_BYTES
 from eggtile.tiles.program import Block, Buffer, Loop, Nest, Range, longest, nests, values
 
 _BARRIER_BYTES = 8
+_MOST_TRIPS = 2**62
 
 # The parameter that holds a buffer as a matrix of so many columns, in boxes of so many rows.
 MapOf = Callable[[Buffer, int, int], str]
@@ -86,6 +88,9 @@ class _Stream:
         # Products that run on into the next trip keep their slot for a trip longer.
         self.overlap = self.slots > 2 and all(running)
         self.ahead = self.slots - 2 if self.overlap else self.slots - 1
+        self.idle, self.first = loop.idle, "0"  # the trip that it starts at
+        self.ends: tuple[str, ...] = ()
+        self.turn = loop.range.name  # how many trips it has made
         self.filled = ""  # the test that the stream is not empty, if it may be
 
     def emit(self) -> None:
@@ -104,6 +109,8 @@ class _Stream:
                 end = f"{self.filled} ? {end} : 1"
             w.line(f"const {kind} {count} = {end};")
         indices.sizes, indices.ranges[name] = tiles.within(outer), Reach(0, trips - 1)
+        if self.idle != NEVER:
+            count = self.narrow(count, kind)
         running = []  # the totals of the products that run on between trips
         if self.overlap:
             for nest in self.rest:
@@ -114,14 +121,32 @@ class _Stream:
             matrix.pin(totals, memory)
         with memory.loop(_reads(self.rest), _writes(self.rest)):
             w.line("#pragma unroll 1")
-            with w.block(f"for ({kind} {name} = 0; {name} < {count}; {name}++)"):
+            with w.block(f"for ({kind} {name} = {self.first}; {name} < {count}; {name}++)"):
                 enter(tiles, indices)
+                for end, value in zip(tiles.ends, self.ends, strict=False):
+                    indices.declare(end, min(trips - 1, _MOST_TRIPS), value)
                 if self.copies:
                     self.advance(fetch, arrived, count)
                 emit_block(tuple(self.rest), memory, self.map_of, self.overlap)
         for totals in running:
             matrix.finish(totals, memory)
         indices.sizes = outer
+
+    def narrow(self, count: str, kind: str) -> str:
+        """Leave out the idle trips at both ends, and return the new end. Any that lie between run,
+        as the copies ahead of them have been started."""
+        w, indices, name = self.w, self.indices, self.range.name
+        low, high = w.name("low"), w.name("high")
+        w.line(f"{kind} {low} = {count}, {high} = 0;")
+        w.line("#pragma unroll 1")
+        with w.block(f"for ({kind} {name} = 0; {name} < {count}; {name}++)"):
+            enter(self.range, indices)
+            w.line(f"if ({indices.condition(self.idle)}) continue;")
+            w.line(f"{low} = {low} < {name} ? {low} : {name};")
+            w.line(f"{high} = {name};")
+        w.line(f"{low} = {low} < {high} ? {low} : {high};")
+        self.first, self.turn, self.ends = low, f"({name} - {low})", (low, high)
+        return f"{high} + 1"
 
     def start(self, count: str, kind: str) -> tuple[str, str]:
         """Define the function that starts one trip's copies, and start the first few."""
@@ -148,7 +173,8 @@ class _Stream:
                     for nest in self.boxes:
                         self.copy_boxes(nest, f"&{arrived}[slot]")
         with self.indices.loop("first", self.ahead) as first:
-            self.fetch(fetch, self.indices.text(first), count)
+            ahead = self.indices.text(first)
+            self.fetch(fetch, f"{self.first} + {ahead}" if self.ends else ahead, count)
         return fetch, arrived
 
     def clear_boxes(self) -> None:
@@ -175,12 +201,12 @@ class _Stream:
         self.fetch(fetch, f"{name} + {self.ahead}", count)
         self.select()
         if self.boxes:
-            wait = f"barrier_wait(&{arrived}[slot], {name} / {self.slots} % 2);"
+            wait = f"barrier_wait(&{arrived}[slot], {self.turn} / {self.slots} % 2);"
             w.line(guarded([self.filled] if self.filled else [], wait))
 
     def select(self) -> None:
         """Point at the slots of the trip at hand."""
-        self.w.line(f"const u32 slot = u32({self.range.name}) % {self.slots};")
+        self.w.line(f"const u32 slot = u32({self.turn}) % {self.slots};")
         for buffer, ring in self.rings.items():
             name = self.memory.names[buffer] = self.w.name(buffer.name)
             self.w.line(f"{c_type(buffer.dtype)}* const {name} = {ring} + slot * {buffer.size};")

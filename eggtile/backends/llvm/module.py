@@ -1,20 +1,23 @@
 """A tile program as one LLVM module: a task for each function, and an entry that launches them."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import partial, reduce
 
 from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import architectures, machine
 from eggtile.backends.llvm.access import Memory
-from eggtile.backends.llvm.builder import Builder, Unit, Value
+from eggtile.backends.llvm.builder import Builder, Unit, Value, constant
 from eggtile.backends.llvm.custom import custom_module
 from eggtile.backends.llvm.entry import EntryFunction, operands_of, pointer_in
 from eggtile.backends.llvm.indices import UNBOUNDED, Coordinate, Indices, Point, integer
 from eggtile.backends.llvm.nest import emit_nest
 from eggtile.backends.llvm.trial import try_out
-from eggtile.ir import dims
+from eggtile.ir import conditions, dims
+from eggtile.ir.affine import variable
+from eggtile.ir.conditions import NEVER, Condition, above, all_of, negation
 from eggtile.ir.dims import Dim
-from eggtile.ir.dtypes import INT64
+from eggtile.ir.dtypes import BOOL, INT64
 from eggtile.ir.sized import dim_of, fixed, most
 from eggtile.tiles.memory import Arena, plan_arena
 from eggtile.tiles.outline import outline
@@ -85,7 +88,9 @@ def _task(function: Function, arena: Arena, unit: Unit, sizes: dict[Dim, int]) -
         for loop in reversed(function.grid):
             at = _enter(loop, memory.indices.op("urem", number, loop.trips), at, memory.indices)
             number = memory.indices.op("udiv", number, loop.trips)
-        _block(function.body, memory, at, function.sizes)
+        _unless(
+            function.idle, memory, at, lambda: _block(function.body, memory, at, function.sizes)
+        )
         return ()
 
     b.loop("tile", Value("%begin", INT64), Value("%end", INT64), 1, tile)
@@ -98,7 +103,8 @@ def _task(function: Function, arena: Arena, unit: Unit, sizes: dict[Dim, int]) -
 
 def _declare(loop: Range, sizes: TileSizes, indices: Indices) -> None:
     extent = min(longest(loop.extent, sizes), UNBOUNDED)
-    indices.declare(loop.name, extent // loop.step if isinstance(loop.step, int) else extent)
+    for name in (loop.name, *loop.ends):
+        indices.declare(name, extent // loop.step if isinstance(loop.step, int) else extent)
     indices.declare(loop.size_name, loop.cap or most(loop.step))
 
 
@@ -126,16 +132,66 @@ def _loop(loop: Loop, memory: Memory, at: Point, sizes: TileSizes) -> None:
     if longest(tiles.extent, sizes) <= fixed(tiles.step):
         varying, const = indices.split(tiles.extent, at)
         size = Coordinate(varying.ref if varying else "", const)
-        _block(loop.body, memory, {**at, tiles.name: Coordinate(""), tiles.size_name: size}, inner)
+        only = dict.fromkeys((tiles.name, *tiles.ends), Coordinate(""))
+        _block(loop.body, memory, {**at, **only, tiles.size_name: size}, inner)
         return
-
-    def tile(number: Value, _: object) -> tuple[()]:
-        with indices.scope():
-            _block(loop.body, memory, _enter(tiles, number, at, indices), inner)
-        return ()
 
     end, known = indices.scalar(tiles.extent.plus(tiles.step - 1), at), values(tiles.extent, sizes)
     trips = indices.op("udiv" if known else "sdiv", end, tiles.step)
     if tiles.nonempty:
         trips = memory.b.call("llvm.smax.i64", [trips, integer(1)], INT64, 1, "trips")
-    memory.b.loop(tiles.name, integer(0), trips, 1, tile)
+    start, idle = integer(0), loop.idle
+    if idle != NEVER:
+        start, last = _busy_ends(loop, trips, memory, at)
+        trips = indices.op("add", last, 1)
+        at = {**at, tiles.ends[0]: Coordinate(start.ref), tiles.ends[1]: Coordinate(last.ref)}
+        idle = all_of([idle, above(variable(tiles.name), variable(tiles.ends[0]))])
+
+    def tile(number: Value, _: object) -> tuple[()]:
+        with indices.scope():
+            inside = _enter(tiles, number, at, indices)
+            _unless(idle, memory, inside, lambda: _block(loop.body, memory, inside, inner))
+        return ()
+
+    memory.b.loop(tiles.name, start, trips, 1, tile)
+
+
+def _busy_ends(loop: Loop, trips: Value, memory: Memory, at: Point) -> tuple[Value, Value]:
+    """The first and the last trip that are not idle, or else 0 for both."""
+    b, indices = memory.b, memory.indices
+
+    def look(number: Value, ends: list[Value]) -> list[Value]:
+        with indices.scope():
+            idle = _test(loop.idle, indices, _enter(loop.range, number, at, indices))
+            busy = indices.least(ends[0], number), number
+        pairs = zip(ends, busy, strict=True)
+        return [b.value(f"select {idle}, {old}, {new}", INT64, hint="end") for old, new in pairs]
+
+    first, last = b.loop("look", integer(0), trips, 1, look, [trips, integer(0)])
+    return indices.least(first, last), last
+
+
+def _unless(idle: Condition, memory: Memory, at: Point, emit: Callable[[], None]) -> None:
+    def scoped() -> tuple[()]:
+        with memory.indices.scope():
+            emit()
+        return ()
+
+    if idle == NEVER:
+        emit()
+    else:
+        memory.b.when(_test(negation(idle), memory.indices, at), scoped)
+
+
+def _test(condition: Condition, indices: Indices, at: Point) -> Value:
+    def joined(name: str, empty: bool, parts: list[Value]) -> Value:
+        return (
+            reduce(lambda a, b: indices.op(name, a, b), parts) if parts else constant(empty, BOOL)
+        )
+
+    return conditions.folded(
+        condition,
+        lambda gap: indices.op("icmp sge", indices.scalar(gap, at), 0),
+        partial(joined, "and", True),
+        partial(joined, "or", False),
+    )

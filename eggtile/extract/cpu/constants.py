@@ -111,6 +111,8 @@ MEMORY_PENALTY = 0.05  # cycles for each byte of a large intermediate, which nee
 LARGE_INTERMEDIATES_IN_L3 = 4  # an intermediate is large if so many would overfill that cache
 ODD_PANEL_PENALTY = 0.01  # of its time, against weights in panels that few other programs share
 CODE_SIZE_PENALTY = 1e-4  # of its time, for each vector side by side: in a tie, short code wins
+SHIFT = 2  # cycles to move one vector of the rows that a stage keeps
+BLOCK_TEST = 3  # cycles for each comparison that tells whether a block of a stream is idle
 LEAST_NAMED_STEP = 32  # elements, for a named loop whose typical extent is one tile
 LONGEST_UNCUT = 1024  # elements that such a loop may have, and never be cut
 

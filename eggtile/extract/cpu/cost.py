@@ -8,19 +8,21 @@ that take the fewest cycles. Arithmetic (`stages.py`) and traffic (`traffic.py`)
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from eggtile.extract.cpu import constants
 from eggtile.extract.cpu.constants import FITTED, Fitted
-from eggtile.extract.cpu.stages import StageModel
+from eggtile.extract.cpu.stages import StageCost, StageModel, lanes_of
 from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.cpu.traffic import Traffic, TrafficModel
+from eggtile.extract.cuts import less_vain_cuts
 from eggtile.extract.forcing import Menus
 from eggtile.extract.model import Amount, Derive, Noise
-from eggtile.extract.schedule import Body, CpuKernel, Layout
+from eggtile.extract.schedule import Body, CpuKernel, Cuts, Layout, Stage
+from eggtile.ir.conditions import tests
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import (
@@ -109,11 +111,19 @@ class CpuModel:
             copies = vector_loop(order) in plain.copyable
             yield self._price(derive(vector_loop(order)) if copies else plain, order)
 
+    def long_shots(self, body: Body) -> list[Order | None]:
+        """Every other vector axis, and none at all."""
+        likely, offers = self._orders(body), self.space.on_offer(Order, body.region)
+        others = (o for o in offers if isinstance(o, AlongLoop) and o.loop in body.loops)
+        return [order for order in (*others, None) if order not in likely]
+
     def price(self, derive: Derive, strategy: Order | None) -> CpuCandidate:
         return self._price(derive(vector_loop(strategy)), strategy)
 
     def kernel(self, candidate: CpuCandidate) -> CpuKernel:
-        body, order, threads = candidate.body, candidate.strategy, candidate.threads
+        order, threads = candidate.strategy, candidate.threads
+        steps = dict(zip(candidate.body.loops, candidate.steps, strict=True))
+        body = less_vain_cuts(candidate.body, steps)
         tiling = Tiling(body.loops, [[step] for step in candidate.steps])
         layouts, stages = [], []
         for cost in self.stages.costs(body, vector_loop(order) if order else None, tiling):
@@ -124,7 +134,9 @@ class CpuModel:
         bypassed = frozenset(offer.tensor for offer in bypasses)
         work = self._total(body, tiling, stages, self.traffic.cycles(body, tiling, bypassed))
 
-        steps = dict(zip(body.loops, candidate.steps, strict=True))
+        filling = None
+        if body.cuts.filling:
+            filling = min(self._filling(body, tiling).layouts, key=lambda each: each.cycles).layout
         offers = [order, threads, *bypasses, *self._lanes_and_steps(body, layouts, steps)]
         rules = [*body.rules, *(offer.rule for offer in offers if offer)]
         rules += [rule for layout in layouts for rule in layout.rules]
@@ -139,6 +151,7 @@ class CpuModel:
             layouts=tuple(layouts),
             vector_loop=vector_loop(order),
             bypass=bypassed,
+            filling=filling,
         )
 
     def seconds(self, kernel: CpuKernel) -> float:
@@ -193,7 +206,7 @@ class CpuModel:
     ) -> list[Offer | None]:
         """The offers that a kernel took for those."""
         lanes = [
-            self.stages.lanes(stage.terms or stage.expressions)
+            lanes_of(stage, body)
             for stage, layout in zip(body.stages, layouts, strict=True)
             if layout.vector
         ]
@@ -232,12 +245,54 @@ class CpuModel:
         fitted, each = self.fitted, list(zip(body.stages, stages, strict=True))
         per_tile = sum((cycles for stage, cycles in each if not stage.streaming), fitted.tile_setup)
         per_block = sum(cycles for stage, cycles in each if stage.streaming)
+        for stage, cycles in each:
+            if stage.history:
+                first, shift = self._sliding(stage, cycles, tiling)
+                per_tile, per_block = per_tile + first, per_block + shift
         outside = per_tile * tiling.tiles
         arithmetic = outside + per_block * (tiling.tiles * tiling.blocks)
+        if body.cuts != Cuts():
+            whole = arithmetic
+            outside, arithmetic = self._cut(body, tiling, each, per_tile)
+            kept, once = arithmetic / whole, np.minimum(traffic.once, traffic.memory)
+            traffic = Traffic(once + (traffic.memory - once) * kept, traffic.scratch * kept)
         multiplies = any(stage.product for stage in body.stages)
         exposed = fitted.exposed_in_products if multiplies else fitted.exposed
         total = _overlapped(arithmetic, traffic.memory, exposed) + traffic.scratch
         return _KernelCycles(total, outside, traffic.memory + traffic.scratch > arithmetic)
+
+    def _sliding(self, stage: Stage, cycles: Amount, tiling: Tiling) -> tuple[Amount, Amount]:
+        """What a stage's history costs: to compute at first, and to shift after each block."""
+        assert stage.history
+        part = stage.history.rows / tiling.mean(stage.kept[stage.history.along])
+        nbytes = tiling.volume(stage.kept.values()) * part * carrier(stage.tensor.dtype).itemsize
+        shift = nbytes / self.target.vector_bytes * constants.SHIFT + self.fitted.nest_entry
+        return cycles * part, shift
+
+    def _cut(
+        self, body: Body, tiling: Tiling, stages: Sequence[tuple[Stage, Amount]], per_tile: Amount
+    ) -> tuple[Amount, Amount]:
+        """The arithmetic that a body's cuts leave: outside the stream, and in all."""
+        streaming: Amount = 0
+        for sweep in {stage.sweep for stage, _ in stages if stage.streaming}:
+            per_block = sum(c for stage, c in stages if stage.streaming and stage.sweep == sweep)
+            blocks = tiling.blocks
+            if cut := body.cuts.blocks.get(sweep):
+                streaming = streaming + blocks * constants.BLOCK_TEST * len(tests(cut.where))
+                blocks = np.maximum(blocks * (1 - tiling.idle_share(cut)), 1)
+            streaming = streaming + per_block * blocks
+        outside = per_tile * tiling.tiles
+        if cut := body.cuts.tiles:
+            idle, filling = tiling.idle_share(cut), self._filling(body, tiling).least
+            outside = (
+                outside * (1 - idle) + filling * tiling.tiles * idle
+            ) + self.target.rates.launch
+            streaming = streaming * (1 - idle)
+        return outside, outside + streaming * tiling.tiles
+
+    def _filling(self, body: Body, tiling: Tiling) -> StageCost:
+        assert body.cuts.filling
+        return next(self.stages.costs(replace(body, stages=(body.cuts.filling,)), 0, tiling))
 
     def _makespan(
         self, body: Body, tiling: Tiling, work: _KernelCycles, threads: Threads | None
@@ -258,7 +313,10 @@ class CpuModel:
                 share = blocks * tiling.step[STREAM] / tiling.loops[STREAM]
                 accumulators = (s for s in body.stages if s.kind in ("stream", "running"))
                 sums = sum(tiling.volume(stage.kept.values()) for stage in accumulators)
-                serial = work.outside + parts * (sums * fitted.merge_element + fitted.merge_part)
+                again = parts / cores if any(stage.history for stage in body.stages) else 1
+                serial = work.outside * again + parts * (
+                    sums * fitted.merge_element + fitted.merge_part
+                )
                 longest = np.minimum(np.ceil(parts / cores) * share, 1) + fitted.jitter * share
                 parallel = (work.total - work.outside) * longest
                 return fitted.kernel_call + launch * passes + serial + parallel

@@ -66,7 +66,7 @@ class NestCost:
             return 1 / (self.rates.stores if store else self.rates.loads)
         if pace is None:
             return self.lanes * fitted.lane_access * fitted.irregular_lane
-        if not store:
+        if not (store or access.tested):
             if transposed and access.offset.pace(transposed, self.lanes) == 1:
                 return fitted.transposed_load
             if abs(pace) <= constants.SHUFFLED_PACE:

@@ -53,7 +53,7 @@ class StageModel:
         """`vector_loop` is None for scalar code."""
         accesses = Accesses(body)
         for stage in body.stages:
-            offer = self.lanes(stage.terms or stage.expressions)
+            offer = lanes_of(stage, body)
             vector, lanes = None, 1
             if offer and vector_loop is not None:
                 vector = vector_variable(stage, body, vector_loop, offer.lanes)
@@ -66,14 +66,9 @@ class StageModel:
             outer = self.work(stage.expressions, axes, accesses)
             outer = VectorWork(outer.cycles, (*outer.accesses, *stores))
             nest = NestCost(self.target, self.fitted, tiling, axes)
-            yield self.cost(body, stage, nest, outer, accesses)
-
-    def lanes(self, exprs: Sequence[ex.Expr]) -> Lanes | None:
-        """As many as suit the widest float, or else the widest type."""
-        dtypes = {e.dtype for e in exprs}
-        floats = [d.itemsize for d in dtypes if d.kind == "f"]
-        offers = self.space.on_offer(Lanes, max(floats or [d.itemsize for d in dtypes]))
-        return offers[-1] if offers else None
+            cost = self.cost(body, stage, nest, outer, accesses)
+            registers = lanes * offer.itemsize / self.target.vector_bytes if offer else 1
+            yield _times(cost, registers) if registers > 1 else cost
 
     def work(self, exprs: Sequence[ex.Expr], axes: NestAxes, accesses: Accesses) -> VectorWork:
         cycles, reads = 0.0, []
@@ -195,3 +190,16 @@ def _credited(
 ) -> Iterator[PricedLayout]:
     for layout, cycles in layouts:
         yield PricedLayout(layout._replace(dot=dot, rules=(*layout.rules, rule)), cycles)
+
+
+def lanes_of(stage: Stage, body: Body) -> Lanes | None:
+    """Those for its widest float, or else for its widest type."""
+    dtypes = {e.dtype for e in stage.terms or stage.expressions}
+    floats = [d.itemsize for d in dtypes if d.kind == "f"]
+    return body.lanes.get(max(floats or [d.itemsize for d in dtypes]))
+
+
+def _times(cost: StageCost, registers: float) -> StageCost:
+    """A vector that takes several registers takes an instruction for each."""
+    layouts = [each._replace(cycles=each.cycles * registers) for each in cost.layouts]
+    return StageCost(cost.stage, layouts, cost.least * registers, cost.epilogue * registers)

@@ -13,8 +13,9 @@ from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
+from eggtile.extract.cuts import idle_share
 from eggtile.extract.model import Amount
-from eggtile.extract.schedule import Span
+from eggtile.extract.schedule import Cut, Span
 from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import Extent, typical
 
@@ -37,6 +38,7 @@ class Tiling:
         self.tiles = math.prod(trips for loop, trips in self.trips.items() if loop != STREAM)
         self.blocks = self.trips.get(STREAM, 1)  # of the stream
         self._known: dict[tuple[Extent, ...], Amount] = {}
+        self._idle: dict[Cut, Amount] = {}
 
     def steps_at(self, index: int) -> tuple[int, ...]:
         """Each loop's step, in the tiling at this flat index."""
@@ -60,6 +62,11 @@ class Tiling:
             np.maximum(least - 1 - (scale * (n - 1) + halo) % width, 0) for n in (step, edge)
         )
         return (full * (trips - 1) + last) / trips
+
+    def idle_share(self, cut: Cut) -> Amount:
+        if cut not in self._idle:
+            self._idle[cut] = idle_share(cut, self.loops, self.step)
+        return self._idle[cut]
 
     def volume(self, spans: Iterable[Span]) -> Amount:
         return math.prod([self._count(span, 1) for span in spans])

@@ -21,7 +21,9 @@ from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.model import Amount
 from eggtile.extract.schedule import Body, Span, Stage
 from eggtile.ir import expr as ex
+from eggtile.ir.affine import Affine
 from eggtile.ir.dtypes import carrier
+from eggtile.ir.indexing import Ranges
 from eggtile.ir.offers import Bypass, Space
 from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import Extent, typical
@@ -36,6 +38,7 @@ class Traffic(NamedTuple):
 
     memory: Amount  # for operands and results
     scratch: Amount
+    once: float = 0  # the part of `memory` that touches each byte for the first time
 
 
 class TrafficModel:
@@ -94,7 +97,29 @@ class TrafficModel:
         """`bypassed` has the results that are stored past the caches."""
         held, moved = self.scratch(body, tiling)
         rate = np.interp(held * self.fitted.scratch_room, self.working_sets, self.scratch_costs)
-        return Traffic(self.memory(body, tiling, held, bypassed), moved * tiling.tiles * rate)
+        memory, once = self.memory(body, tiling, held, bypassed)
+        return Traffic(memory, (moved * rate + self.stencils(body, tiling)) * tiling.tiles, once)
+
+    def stencils(self, body: Body, tiling: Tiling) -> Amount:
+        """Cycles for a tile to come back to rows of scratch that a nest reads at several offsets,
+        from the level that holds those rows."""
+        cycles: Amount = 0
+        for stage in body.stages:
+            offsets: dict[Stage, set[tuple[Affine, ...]]] = defaultdict(set)
+            for e in stage.expressions:
+                if isinstance(e, ex.Read) and isinstance(e.source, Stage):
+                    offsets[e.source].add(e.index[:-1])
+            window = again = 0
+            for source, rows in offsets.items():
+                if len(rows) > 1:
+                    *outer, row = map(tiling.full, source.kept.values())
+                    row = row * carrier(source.tensor.dtype).itemsize
+                    window = window + len(rows) * row
+                    again = again + (len(rows) - 1) * row * math.prod(outer)
+            if isinstance(window, np.ndarray) or window:
+                rate = np.interp(window, self.working_sets, self.scratch_costs)
+                cycles = cycles + again * rate * (tiling.blocks if stage.streaming else 1)
+        return cycles
 
     def scratch(self, body: Body, tiling: Tiling) -> tuple[Amount, Amount]:
         """The bytes of scratch that a tile holds at its fullest, and the bytes it moves there."""
@@ -104,10 +129,10 @@ class TrafficModel:
             for e in (*stage.terms, *stage.expressions):
                 if isinstance(e, ex.Read) and isinstance(e.source, Stage):
                     outlives = stage.streaming and not e.source.streaming
-                    ends[e.source] = len(body.stages) if outlives else at
+                    ends[e.source] = len(body.stages) if outlives or e.source.history else at
         live = fullest = moved = 0
         for at, stage in enumerate(body.stages[:-1]):
-            volume = math.prod([tiling.full(span) for span in stage.kept.values()])
+            volume = math.prod([tiling.full(span) for span in stage.held.values()])
             sizes[stage] = volume * carrier(stage.tensor.dtype).itemsize
             live = live + sizes[stage]
             fullest = np.maximum(fullest, live)
@@ -116,8 +141,11 @@ class TrafficModel:
                 live = live - sizes.pop(done)
         return fullest, moved
 
-    def memory(self, body: Body, tiling: Tiling, scratch: Amount, bypassed: Set[Tensor]) -> Amount:
-        """Cycles, over all tiles, to load the kernel's operands and store its results."""
+    def memory(
+        self, body: Body, tiling: Tiling, scratch: Amount, bypassed: Set[Tensor]
+    ) -> tuple[Amount, float]:
+        """Cycles, over all tiles, to load the kernel's operands and store its results; and those
+        to touch each once."""
         groups = defaultdict(list)  # reads of one tensor that move together count as one
         for stage in body.stages:
             ranges = {name: span.bounds(body.loops) for name, span in stage.spans.items()}
@@ -150,7 +178,7 @@ class TrafficModel:
             else:
                 rate = first * self.fitted.write
             total = total + self.tile_bytes(t, box, tiling, dense=False) * count * rate
-        return total
+        return total, touched * first
 
     def reread(self, size: Amount, readers: Sequence[Stage], tiling: Tiling) -> Amount:
         """Each stage but the first of a pass fetches the box again. That hides behind arithmetic
@@ -203,7 +231,7 @@ class TrafficModel:
         return again + size * first
 
 
-def _box(read: ex.Read, stage: Stage, ranges: bounds.Ranges) -> list[Span]:
+def _box(read: ex.Read, stage: Stage, ranges: Ranges) -> list[Span]:
     """What one tile reads of a tensor in memory."""
     spans, box = stage.spans, []
     for axis, index in enumerate(read.index):

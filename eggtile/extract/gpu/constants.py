@@ -90,6 +90,7 @@ LONGEST_FMA_RUN = 4  # the same, of a factor that is multiplied by FMAs
 SECOND_AXIS = 4  # a second axis leads too if its contiguous bytes, times this, reach the first's
 MINOR_ACCESS = 8  # an access limits a run only if its bytes, times this, reach the largest's
 PADDED_ROW = 4  # vectors, from which a row in shared memory is padded to avoid bank conflicts
+FILLING = 2  # bytes that are moved for each one of a tile that is cut
 
 # ---- Pruning: these decide what is priced, and are in no price
 

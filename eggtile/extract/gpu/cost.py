@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.extract.cuts import less_vain_cuts
 from eggtile.extract.forcing import Menus
 from eggtile.extract.gpu import constants
 from eggtile.extract.gpu.combinations import Combinations
@@ -92,6 +93,9 @@ class GpuModel:
                     return
         yield from (self._price(body, Strategy(holds=holds)) for holds in (False, True))
 
+    def long_shots(self, body: Body) -> list[Strategy]:
+        return []
+
     def price(self, derive: Derive, strategy: Strategy) -> GpuCandidate:
         return self._price(inline_loads(derive(None)), strategy)
 
@@ -140,6 +144,7 @@ class GpuModel:
         time = timing(self.target, spreads)
         chosen = {name: whole(column) for name, column in schedule.columns.items()}
         steps = {loop: chosen[loop] for loop in body.loops}
+        body = less_vain_cuts(body, steps)
         taken = self.combinations.offers_taken(layouts, chosen, instruction)
         offers = [*staged.offers, *taken, *self._layout_offers(layouts)]
         return GpuKernel(

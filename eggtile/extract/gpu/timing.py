@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from eggtile.extract.cuts import idle_share
 from eggtile.extract.gpu import constants
 from eggtile.extract.gpu.occupancy import registers, resident_blocks, shared_bytes
 from eggtile.extract.gpu.schedules import widest
@@ -20,8 +21,9 @@ from eggtile.extract.gpu.spreads import Spreads, held
 from eggtile.extract.gpu.traffic import global_bytes
 from eggtile.extract.gpu.work import StageWork, stage_work
 from eggtile.extract.model import Amount
-from eggtile.extract.schedule import Stage
+from eggtile.extract.schedule import Cuts, Stage
 from eggtile.ir.dtypes import carrier, kind
+from eggtile.ir.sized import typical
 from eggtile.ir.threads import WARP
 from eggtile.targets import Target
 
@@ -39,6 +41,17 @@ def timing(target: Target, spreads: Spreads) -> Timing:
     tiles, stream = schedules.tiles(body.loops), schedules.stream_steps(body.loops)
     steps = np.ceil(stream / schedules["parts"])  # of the stream, in one block
     blocks, warps = tiles * np.ceil(stream / steps), np.ceil(schedules["threads"] / WARP)
+    chosen = {loop: schedules[loop] for loop in body.loops} if body.cuts != Cuts() else {}
+    if cuts := body.cuts.blocks.values():
+        sweeps = len({stage.sweep for stage in body.stages if stage.streaming})
+        idle = sum(idle_share(cut, body.loops, chosen) for cut in cuts) / sweeps
+        steps = np.maximum(steps * (1 - idle), 1)
+    filling = 0
+    if body.cuts.tiles:
+        idle = idle_share(body.cuts.tiles, body.loops, chosen)
+        blocks = np.maximum(blocks * (1 - idle), 1)
+        filled = idle * sum(typical(t.nbytes) for t in body.results)
+        filling = rates.launch + constants.FILLING * filled / rates.memory_shared
 
     needed, shared = registers(spreads, work), shared_bytes(spreads, work)
     resident = resident_blocks(target, spreads, needed, shared)
@@ -66,7 +79,7 @@ def timing(target: Target, spreads: Spreads) -> Timing:
     memory = memory * (1 + np.minimum(constants.TAIL / (share * warps), constants.LONGEST_TAIL))
 
     cycles = rates.launch + _smooth(on_cores, memory) + _merging(target, spreads, tiles, blocks)
-    cycles = cycles * _inaccuracy(spreads, steps)
+    cycles = (cycles + filling) * _inaccuracy(spreads, steps)
     if not spreads.layouts.staged.products:
         cycles = cycles * (1 + constants.CODE_FETCH * unrolled)
     waiting = (full_waves + 1) * latency - busy

@@ -76,8 +76,9 @@ class GraphPickler:
     def _record(self, value: Any) -> tuple[Any, ...]:
         """What `_receive` needs to make the value again, as a tuple that starts with its kind."""
         match value:
-            case ir.Constant(array):
-                return "constant", array.shape, array.dtype, array if self.remote else None
+            case ir.Constant(array, plateaus):
+                sent = array if self.remote else None
+                return "constant", array.shape, array.dtype, sent, plateaus
             case Tensor(op, args, shape, dtype, line):
                 operands = [self._numbers[id(a)] for a in args]
                 return "tensor", self._plain(op), operands, shape, dtype, line
@@ -98,9 +99,9 @@ class GraphPickler:
         records, number = sent
         for record in records:
             match record:
-                case "constant", shape, dtype, array:
+                case "constant", shape, dtype, array, plateaus:
                     zeros = np.broadcast_to(np.zeros((), dtype), shape)
-                    self._note(ir.Constant(zeros if array is None else array))
+                    self._note(ir.Constant(zeros if array is None else array, plateaus))
                 case "tensor", op, operands, shape, dtype, line:
                     args = tuple(self.objects[number] for number in operands)
                     self._note(Tensor(self._op(op), args, shape, dtype, line))
