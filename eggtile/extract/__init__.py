@@ -13,11 +13,12 @@ Then one `Plan` (`schedule.py`) is picked from the goals and offers in the secon
     search.py    which tensors are stored in memory, and so where kernels begin and end
     storage.py   what it costs to materialise one tensor, given what else is stored
     groups.py    the fusion group: the operations that one kernel would then compute
-    kernels.py   the cheapest kernel for a group
+    kernels.py   the cheapest kernel for a group, in the regions that `pruning.py` leaves
     recipes.py   the steps to one body for that kernel, and `decisions.py` what they leave open
     choices.py   one offer for each of that kernel's goals
     body.py      the loop nests that follow from those offers, with `bounds.py` and `elements.py`
     cuts.py      the blocks and tiles of those that a mask or a symmetry makes needless
+    sliding.py   the rows that a stage keeps from one block to the next
     model.py     what is asked of a cost model; `cpu/` and `gpu/` each have one
 
 Each calls on those below it. Between the two, `narrowing.py` keeps a product's factors narrow.

@@ -75,7 +75,9 @@ class Cutter:
         """All that outlives a block of this sweep must be a total that it adds nothing to."""
         stages = [s for s in body.stages if s.streaming and s.sweep == sweep]
         totals = [stage for stage in stages if stage.kind in ("stream", "running")]
-        if body.stages[-1] in stages or any(s.is_tally or s.tensor not in self._idle for s in totals):
+        if body.stages[-1] in stages or any(
+            s.is_tally or s.tensor not in self._idle for s in totals
+        ):
             return None
         return _together(body, [(self._idle[stage.tensor], stage) for stage in totals])
 

@@ -10,15 +10,16 @@ model's strategy. The model then prices all tile sizes at once. For a softmax ov
     rows and columns      none      each tile computes its rows' statistics again
 
 A body leaves smaller questions open, such as whether to stage or to inline (`decisions.py`). The
-search for kernel boundaries goes by guesses at those. A kernel that it keeps is then *refined*: each
-other answer is priced.
+search for kernel boundaries goes by guesses at those. A kernel that it keeps is then *refined*:
+each other answer is priced.
 
-Regions that are unlikely to win are priced only if no other can be built.
+Regions that are unlikely to win (`pruning.py`) are priced only if no other can be built.
 """
 
 import itertools
 import math
-from collections.abc import Collection, Container, Hashable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Hashable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -27,12 +28,11 @@ from eggtile.extract.choices import Grids, Infeasible
 from eggtile.extract.custom import custom_kernel
 from eggtile.extract.groups import MAX_OPERATIONS, FusionGroup
 from eggtile.extract.model import Candidate, CostModel, Derive
+from eggtile.extract.pruning import promising_regions
 from eggtile.extract.recipes import Bodies, Recipe
 from eggtile.extract.schedule import Kernel
-from eggtile.ir import tensor as ir
-from eggtile.ir.offers import Deposit, Grid, KeepRows, Share, Space
-from eggtile.ir.overlaps import overlapping_reads
-from eggtile.ir.regions import STREAM, in_stream, loop_of, loops_of
+from eggtile.ir.offers import Deposit, Grid, Share, Space
+from eggtile.ir.regions import STREAM, in_stream, loops_of
 from eggtile.ir.sized import Extent, typical
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options
@@ -41,9 +41,8 @@ _REFINED = 3  # bodies, the best by their first strategy, whose other strategies
 _MUCH_BETTER = 0.9  # than a first strategy, that another must be for all bodies' to be priced
 _FORCED = 1e-4  # of a kernel's cost is counted, for each forced rule that it uses
 _CHEAPER = 0.98  # than a guess, that another answer must be
+_SLIGHT = 0.05  # of a program's time: its cheapest kernels, up to so much, keep their guesses
 _MOST_QUESTIONS = 24  # of one kernel, whose other answers are priced
-_SHORT_AXIS = 64  # elements, below which an axis may be better off the grid
-_FEW_RESULTS = 1 << 15  # elements, up to which threads may do better to split a stream
 
 
 class KernelSearch:
@@ -55,7 +54,6 @@ class KernelSearch:
         self.bodies = Bodies(space)
         self._costs: dict[Hashable, float] = {}  # these two are by a group's key
         self._ranked: dict[Hashable, list[Recipe]] = {}
-        self._refined: set[Hashable] = set()  # the keys whose first recipe has its answers
 
     def share_prices(self, other: "KernelSearch") -> None:
         """Know what it knows. Its model must give the same prices."""
@@ -90,10 +88,7 @@ class KernelSearch:
         if group.is_custom:
             return self._custom(group, rounded)
         self.cost(group)
-        recipes = self._ranked[key := self._key(group)]
-        if recipes and key not in self._refined:
-            self._refined.add(key)
-            recipes[0] = self._refine(group, recipes[0], rounded)
+        recipes = self._ranked[self._key(group)]
         model = model or self.model
         found = [c for r in recipes[:count] if (c := self._price(group, r, rounded, model))]
         if not found:  # a user's rules may tell apart two groups that have one key
@@ -153,11 +148,8 @@ class KernelSearch:
         if group.operations > MAX_OPERATIONS:
             return []
         grids = self._grids(group)
-        promising = (
-            list(grids)
-            if self.force or group.scatter
-            else _promising(group, grids, self._sliding(group, grids))
-        )
+        is_pruned = not (self.force or group.scatter)
+        promising = promising_regions(self.space, group, grids) if is_pruned else list(grids)
         others = [region for region in grids if region not in promising]
         for regions in promising, others:
             bodies = [body for r in regions for body in self._bodies(group, grids[r], rounded)]
@@ -165,11 +157,6 @@ class KernelSearch:
             if found := _feasible(priced):
                 return found
         return []
-
-    def _sliding(self, group: FusionGroup, regions: Collection[int]) -> list[int]:
-        """Those in which the stream could keep rows that the group reads more than once."""
-        offered = [r for r in regions if in_stream(r) and self.space.on_offer(KeepRows, r)]
-        return offered if offered and overlapping_reads(group.members) else []
 
     def _bodies(
         self, group: FusionGroup, grids: Grids, rounded: Container[Tensor]
@@ -186,7 +173,20 @@ class KernelSearch:
                 new = offered.difference(streams)
                 streams += sorted(new, key=lambda extent: (typical(extent), str(extent)))
 
-    def _refine(self, group: FusionGroup, recipe: Recipe, rounded: Container[Tensor]) -> Recipe:
+    def refine(self, groups: Sequence[FusionGroup], rounded: Container[Tensor]) -> None:
+        """Settle the open questions of these kernels, but for those too slight to matter."""
+        alike = defaultdict(list)
+        for group in groups:
+            if not group.is_custom:
+                alike[self._key(group)].append(group)
+        costs = {key: self.cost(some[0]) * len(some) for key, some in alike.items()}
+        slight = 0 if self.force else sum(costs.values()) * _SLIGHT
+        for key in sorted(costs, key=costs.__getitem__):
+            slight -= costs[key]
+            if slight < 0 and (recipes := self._ranked[key]):
+                recipes[0] = self._refined(alike[key][0], recipes[0], rounded)
+
+    def _refined(self, group: FusionGroup, recipe: Recipe, rounded: Container[Tensor]) -> Recipe:
         """Try each strategy that was left out, and then each other answer to each question in
         turn. Keep those that are cheaper."""
         if not (first := self._price(group, recipe, rounded, self.model)):
@@ -241,39 +241,3 @@ def _coarse_to_fine(bodies: Sequence[Iterator[Candidate]]) -> list[Candidate]:
             found += others
             thorough |= any(other.cycles < _MUCH_BETTER * first.cycles for other in others)
     return found
-
-
-def _promising(group: FusionGroup, regions: Collection[int], sliding: Container[int]) -> list[int]:
-    """The regions worth a price. The finest subsumes the others, as its steps can be whole axes,
-    unless they keep an axis that the group reduces, or a short one, off the grid."""
-    t = group.results[0]
-    reduced_extents, products = set(), 0
-    for member in group.members:
-        match member.op:
-            case ir.Reduce(axes=axes):
-                reduced_extents |= {member.args[0].shape[axis] for axis in axes}
-            case ir.Scan(axis=axis):
-                reduced_extents.add(member.shape[axis])
-            case ir.Matmul():
-                products += 1
-    long_axes = [axis for axis, n in enumerate(t.shape) if n not in (0, 1)]
-    shape = [*map(typical, t.shape)]
-
-    def is_promising(region: int) -> bool:
-        off_grid = [axis for axis in long_axes if loop_of(region, axis, t.rank) in (0, STREAM)]
-        if not off_grid or region in sliding or t.shape[off_grid[0]] in reduced_extents:
-            return True
-        if in_stream(region) or off_grid != long_axes[-len(off_grid) :]:
-            return False
-        inner = math.prod(shape[axis] for axis in off_grid[1:])
-        if inner < _SHORT_AXIS and shape[long_axes[-1]] < _SHORT_AXIS:
-            return True
-        if (
-            (reduced_extents or products)
-            and off_grid == long_axes
-            and math.prod(shape) <= _FEW_RESULTS
-        ):
-            return True
-        return len(off_grid) == 1 and (products > 1 or len(long_axes) > 2)
-
-    return [region for region in regions if is_promising(region)]

@@ -83,6 +83,7 @@ class Planner:
         written = {t for each in placed for t in each.group.results}
         self.rounded = to_round(space.graph, written, options.math)
         self.groups = list(_each_call_once(placed))
+        self.kernels.refine([each.group for each in self.groups], self.rounded)
 
     def plan(self) -> Plan:
         launches = [self._launch(number, placed) for number, placed in enumerate(self.groups, 1)]

@@ -1,8 +1,8 @@
 """Stages that keep their rows as the stream slides.
 
 It takes a `Body` whose stream walks down a stencil, and gives one that computes no row twice. If
-each block of y reads rows i to i + 2 of a stage, the last two rows of one block are the first two of
-the next. They become the stage's *history*:
+each block of y reads rows i to i + 2 of a stage, the last two rows of one block are the first two
+of the next. They become the stage's *history*:
 
     for each block:                          t[0:2] = f(x[0:2])
         t[0 : n + 2] = f(x[i : i + n + 2])   for each block:

@@ -51,6 +51,26 @@ def attention(g, x):
     softmax(g, g.step(MOVES, "np.tril({0})", scores) if g.chance(0.3) else scores)
 
 
+def masked(g, x):
+    """A mask on indices, as a constant or as traced ranges, and then a fold or a product."""
+    n, m = g.random.randint(9, 50), g.random.randint(33, 90)
+    x = g.one(g.leaf((n, m), x.dtype), _matmul(g, g.leaf((n, 3), x.dtype), g.leaf((3, m), x.dtype)))
+    like, width = g.one("", ", like={0}"), g.one(4, 16, 25)
+    i, j = f"np.arange({n}{like})[:, None]", f"np.arange({m}{like})"
+    keep = g.one(
+        f"({j} <= {i} + {g.one(0, -3, m - n)})",
+        f"(abs({i} - {j}) < {width})",
+        f"({i} // {width} == {j} // {width})",
+        f"(({j} < 2) | ({j} > {i} + {width}))",
+    )
+    text = g.one(f"np.where({keep}, {{0}}, 0)", f"np.where(~{keep}, 0, {{0}})", f"{{0}} * {keep}")
+    x = g.step(ROUNDS, text, x)
+    if g.flag():
+        product(g, g.one(x, g.step(MOVES, "{0}.T", x)))
+    elif g.chance(0.7):
+        g.step(SUMS, f"{{0}}.sum({g.one(0, 1, None)})", x, terms=x.size)
+
+
 def normalise(g, x):
     axis = g.one(-1, -1, g.axis(x))
     mean, terms = f"{{0}}.mean({axis}, keepdims=True)", x.shape[axis]
@@ -75,7 +95,9 @@ def two_passes(g, x):
 
 
 def stencil(g, x):
-    for _ in range(g.one(1, 2)):
+    if g.chance(0.3):  # with enough rows for a stream to slide down
+        x = g.leaf((*g.one((), (2,)), g.random.randint(38, 60), g.extent()), x.dtype)
+    for _ in range(g.one(1, 2, 3)):
         lead = ":, " * (g.axis(x) % x.ndim)
         low, middle, high = (f"{{0}}[{lead}{span}]" for span in (":-2", "1:-1", "2:"))
         x = g.step(SCANS, f"{low} + 2 * {middle} + {high}", x, terms=3)
@@ -110,23 +132,19 @@ def chain(g, x):
 
 
 def gram(g, x):
+    if g.flag():
+        x = g.leaf((g.random.randint(20, 70), g.random.randint(20, 70)), x.dtype)
     require(x.ndim > 1 and x.size * max(x.shape) <= 100 * g.max_size)
     multiply(g, g.one("{0} @ {1}.mT", "{0}.mT @ {1}"), x, x, max(x.shape[-2:]))
 
 
 def large(g, x):
     """A product large enough to be cut in quarters."""
-    require(g.max_size >= MAX_SIZE and not g.sizes and x.dtype == "float32")
+    require(g.fast and g.max_size >= MAX_SIZE and not g.sizes and x.dtype == "float32")
     g.max_size, usual = 1 << 21, g.max_size
     try:
-        if g.fast:
-            m, k, n = (g.one(1024, 1026) for _ in range(3))
-            multiply(g, "{0} @ {1}", g.leaf((m, k), x.dtype, False), g.new(x, k, n), k)
-        else:
-            rows, depth = g.one(256, 257, 300, 521), g.one(128, 131)
-            shape, text = g.one(((rows, depth), "{0} @ {1}.T"), ((depth, rows), "{0}.T @ {1}"))
-            a = g.leaf(shape, x.dtype, False)
-            multiply(g, text, a, a, depth)
+        m, k, n = (g.one(1024, 1026) for _ in range(3))
+        multiply(g, "{0} @ {1}", g.leaf((m, k), x.dtype, False), g.new(x, k, n), k)
     finally:
         g.max_size = usual
 
@@ -176,6 +194,7 @@ def quantised(g, x):
 DRAWS = {
     softmax: 1,
     attention: 0.7,
+    masked: 0.6,
     normalise: 0.7,
     two_passes: 0.5,
     stencil: 1,

@@ -79,8 +79,6 @@ WINS = {
     "scale-left-operand": ("reorder", (W @ a) * 3),
     "scale-right-operand": ("reorder", (a @ W) * V[0]),
     "scale-after-sum": ("reorder", (a * column).sum(1)),
-    "symmetric-rows": ("exact", odd @ odd.T),
-    "symmetric-columns": ("exact", large.T @ large),
     "strassen": ("fast", large @ np.exp(large.T)),
     "winograd": ("fast", sum(image[:, i : i + 12, j : j + 16] @ TAPS[i, j] for i, j in NINE)),
     "join-taps": (
@@ -226,7 +224,7 @@ def test_a_low_rank_term_folds_into_constant_weights():
     assert [k.operations for k in program.kernels] == [("matmul",)]
 
 
-@pytest.mark.parametrize("rule", ["symmetric-rows", "join-taps", "strassen", "winograd"])
+@pytest.mark.parametrize("rule", ["join-taps", "strassen", "winograd"])
 def test_products_in_blocks_compile_to_the_same_value(rule):
     math, expr = WINS[rule]
     force = [rule] if rule == "strassen" else []  # its kernels gain only at larger sizes

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable
-from functools import partial, reduce
+from functools import partial
 
 from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import architectures, machine
@@ -14,7 +14,7 @@ from eggtile.backends.llvm.indices import UNBOUNDED, Coordinate, Indices, Point,
 from eggtile.backends.llvm.nest import emit_nest
 from eggtile.backends.llvm.trial import try_out
 from eggtile.ir import conditions, dims
-from eggtile.ir.affine import variable
+from eggtile.ir.affine import Affine, variable
 from eggtile.ir.conditions import NEVER, Condition, above, all_of, negation
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, INT64
@@ -185,13 +185,13 @@ def _unless(idle: Condition, memory: Memory, at: Point, emit: Callable[[], None]
 
 def _test(condition: Condition, indices: Indices, at: Point) -> Value:
     def joined(name: str, empty: bool, parts: list[Value]) -> Value:
-        return (
-            reduce(lambda a, b: indices.op(name, a, b), parts) if parts else constant(empty, BOOL)
-        )
+        total, *rest = parts or [constant(empty, BOOL)]
+        for part in rest:
+            total = indices.op(name, total, part)
+        return total
 
-    return conditions.folded(
-        condition,
-        lambda gap: indices.op("icmp sge", indices.scalar(gap, at), 0),
-        partial(joined, "and", True),
-        partial(joined, "or", False),
-    )
+    def compared(gap: Affine) -> Value:
+        return indices.op("icmp sge", indices.scalar(gap, at), 0)
+
+    every, some = partial(joined, "and", True), partial(joined, "or", False)
+    return conditions.folded(condition, compared, every, some)

@@ -9,7 +9,8 @@ is all of b, which it fetches again from the level that holds so much.
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence, Set
+from collections.abc import Hashable, Sequence, Set
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class TrafficModel:
         self.space, self.line, self.fitted, self.resident = space, target.line, fitted, resident
         rates = target.rates
         self.from_memory = 1 / min(rates.memory, rates.memory_shared / min(threads, target.cores))
-        self.from_l2 = 1 / rates.l2
+        self.from_l2, self.fits_l2 = 1 / rates.l2, target.l2 * fitted.fits_l2
         # A working set, the cycles to fetch a byte there, and how much of that scratch pays.
         curve = [
             (target.l1 * fitted.fits_l1, 0, 0),
@@ -147,6 +148,7 @@ class TrafficModel:
         """Cycles, over all tiles, to load the kernel's operands and store its results; and those
         to touch each once."""
         groups = defaultdict(list)  # reads of one tensor that move together count as one
+        repeats: dict[Hashable, list[Span]] = {}
         for stage in body.stages:
             ranges = {name: span.bounds(body.loops) for name, span in stage.spans.items()}
             for e in (*stage.terms, *stage.expressions):
@@ -154,6 +156,7 @@ class TrafficModel:
                     box = _box(e, stage, ranges)
                     moves = tuple([(span.loop, span.scale) for span in box])
                     groups[e.source, moves].append((box, stage))
+                    repeats[e.source, moves] = _outer_spans(e, stage)
         touched = sum(
             typical(t.nbytes) for t in {*(t for t, _ in groups), *body.results} - bypassed
         )
@@ -162,7 +165,7 @@ class TrafficModel:
         )
 
         total = 0
-        for (t, _), reads in groups.items():
+        for (t, moves), reads in groups.items():
             box = bounds.hull([box for box, _ in reads])
             passes = len({stage.sweep for _, stage in reads if stage.streaming})
             _, reader = reads[0]
@@ -170,6 +173,9 @@ class TrafficModel:
             size = self.tile_bytes(t, box, tiling, dense=in_panels)
             total = total + self.fetch(size, box, passes, tiling, scratch, first)
             total = total + self.reread(size, [stage for _, stage in reads], tiling)
+            if (outer := repeats[t, moves]) and typical(t.nbytes) > self.fits_l2:
+                runs = (tiling.volume(outer) - 1) * (tiling.blocks if reader.streaming else 1)
+                total = total + runs * tiling.tiles * size * self.past_l2(size)
         box = list(body.stages[-1].kept.values())
         count = tiling.tiles * (tiling.blocks if body.stages[-1].streaming else 1)
         for t in body.results:
@@ -187,7 +193,10 @@ class TrafficModel:
         if max(passes.values()) == 1:
             return 0
         runs = sum((n - 1) * (1 if at is None else tiling.blocks) for at, n in passes.items())
-        return runs * tiling.tiles * size * np.maximum(0, self.per_byte(size) - self.from_l2)
+        return runs * tiling.tiles * size * self.past_l2(size)
+
+    def past_l2(self, working_set: Amount) -> Amount:
+        return np.maximum(0, self.per_byte(working_set) - self.from_l2)
 
     def tile_bytes(self, t: Tensor, box: Sequence[Span], tiling: Tiling, dense: bool) -> Amount:
         """What one tile's share of a tensor costs to move, counting each jump as some bytes."""
@@ -229,6 +238,14 @@ class TrafficModel:
                 working_set = self.fitted.reuse_distance * size + scratch
                 again = again + (trips - 1) * size * self.per_byte(working_set)
         return again + size * first
+
+
+def _outer_spans(read: ex.Read, stage: Stage) -> list[Span]:
+    """Those of a nest's loops that come round to all of a broadcast operand again. A product has
+    panels to see to that."""
+    names = ex.variables(read)
+    outer = takewhile(lambda name: name not in names, stage.kept)
+    return [] if stage.product else [s for name in outer if not (s := stage.kept[name]).single]
 
 
 def _box(read: ex.Read, stage: Stage, ranges: Ranges) -> list[Span]:

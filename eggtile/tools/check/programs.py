@@ -66,6 +66,16 @@ def _masked_softmax_sum(x: Any, y: Any) -> Any:
     return ((y * e) * y).astype("float64").astype("float32").sum(-1)
 
 
+def _smoothed_twice(x: Any) -> Any:
+    x = np.tanh(x)
+    x = np.abs(x[2:] + x[:-2]).astype("float64")
+    return 2 * np.lib.stride_tricks.sliding_window_view(x, 3, axis=0).sum(-1)
+
+
+def _gram_matrices(x: Any) -> Any:
+    return 3 - np.abs(x @ x.T).astype("float64") / 7, x.T @ x
+
+
 def _scatter_add(x: Any) -> Any:
     totals = x[:5] * 2
     np.add.at(totals, np.arange(13) * 7 % 5, x * x)
@@ -102,6 +112,10 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[FixedShape], str]]:
     yield lambda x, w: _convolution(x, w, fixed[0, :5]), [(8, 6, 3), (9, 3, 5)], "float32"
     yield lambda x: (x.argmin(-1), (x * 9).astype("int32").argmax(0)), [(9, 70)], "float32"
     yield lambda x: (x.var(-1), x.var(0)), [(16, 70)], "float32"
+    yield lambda x, w: (np.tril(x) @ w, np.triu(x @ w)), [(72, 136), (136, 72)], "float32"
+    yield lambda x: np.triu(x).sum(0), [(136, 72)], "int32"
+    yield _gram_matrices, [(72, 80)], "float32"
+    yield _smoothed_twice, [(70, 40)], "float32"
     yield _scatter_add, [(13, 75)], "float32"
     yield lambda x, y: np.matmul(x, y, dtype="int32"), [(9, 37), (37, 21)], "int16"
 
