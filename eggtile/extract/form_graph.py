@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from eggtile.extract.accuracy.guards import inspected
 from eggtile.extract.accuracy.violations import gather_guards, violated
+from eggtile.extract.finite_masks import infinite_masks
 from eggtile.extract.narrowing import narrow_products
 from eggtile.extract.selection import Selection
 from eggtile.ir import build
@@ -85,8 +86,26 @@ def _applied(t: Tensor, args: tuple[Tensor, ...]) -> Tensor:
     return replace(t, args=args) if args else t
 
 
+def _with_infinite_masks(assembled: Assembled) -> Assembled:
+    inputs, results, guards, tensors = assembled
+    order = postorder([*results, *guards], lambda t: t.args)
+    replaced, more = infinite_masks(order, [*results, *guards])
+    if not replaced:
+        return assembled
+    new: dict[Tensor, Tensor] = {}
+    roots = [*results, *guards, *more, *tensors.values()]
+    for t in postorder(roots, lambda t: replaced.get(t, t).args):
+        made = replaced.get(t, t)
+        new[t] = replace(made, args=tuple(new[a] for a in made.args)) if made.args else made
+    results, guards = ([new[t] for t in part] for part in (results, [*guards, *more]))
+    return Assembled(inputs, results, guards, {c: new[t] for c, t in tensors.items()})
+
+
 def finish(assembled: Assembled, options: Options, keep_narrow: bool) -> Finished:
     """Each pass makes new tensors, so those of the classes go through as further outputs."""
+    skips = options.math != "exact" and {"fusion", "skip-masked-blocks"}.isdisjoint(options.disable)
+    if skips and options.guards:
+        assembled = _with_infinite_masks(assembled)
     inputs, results, guards, tensors = assembled
     first, last = len(results), len(results) + len(tensors)
     graph = Graph.of(inputs, [*results, *tensors.values(), *guards])

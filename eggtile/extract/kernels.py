@@ -183,7 +183,7 @@ class KernelSearch:
         slight = 0 if self.force else sum(costs.values()) * _SLIGHT
         for key in sorted(costs, key=costs.__getitem__):
             slight -= costs[key]
-            if slight < 0 and (recipes := self._ranked[key]):
+            if slight < 0 and (recipes := self._ranked[key]) and not recipes[0].answers:
                 recipes[0] = self._refined(alike[key][0], recipes[0], rounded)
 
     def _refined(self, group: FusionGroup, recipe: Recipe, rounded: Container[Tensor]) -> Recipe:

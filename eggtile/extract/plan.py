@@ -83,9 +83,9 @@ class Planner:
         written = {t for each in placed for t in each.group.results}
         self.rounded = to_round(space.graph, written, options.math)
         self.groups = list(_each_call_once(placed))
-        self.kernels.refine([each.group for each in self.groups], self.rounded)
 
     def plan(self) -> Plan:
+        self.kernels.refine([each.group for each in self.groups], self.rounded)
         launches = [self._launch(number, placed) for number, placed in enumerate(self.groups, 1)]
         if (last := max(self.options.schedule, default=0)) > len(launches):
             raise NotForced(

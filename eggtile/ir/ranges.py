@@ -91,7 +91,7 @@ def _range(t: Tensor, args: list[Interval]) -> Interval:
             return Interval(min(x.low, 0), max(x.high, 0))  # it may flush to zero
         case ir.View() | ir.Reshape() | ir.Cast() | ir.Gather():
             return x
-        case ir.Map("subtract") if _peak_axes(t):
+        case ir.Map("subtract") if peak_axes(t):
             return Interval(high=0)
         case ir.Map("exp"):
             return Interval(0, math.exp(x.high) if x.high < 700 else math.inf)
@@ -137,7 +137,7 @@ def _uncast(t: Tensor) -> Tensor:
     return t
 
 
-def _peak_axes(t: Tensor) -> tuple[int, ...]:
+def peak_axes(t: Tensor) -> tuple[int, ...]:
     """If `t` is x - max(x), the axes of that maximum."""
     if t.op != ir.Map("subtract"):
         return ()
@@ -149,5 +149,5 @@ def _peak_axes(t: Tensor) -> tuple[int, ...]:
 def _holds_a_one(t: Tensor, axes: tuple[int, ...]) -> bool:
     """Whether `t` is exp(x - max(x)), with the whole of a maximum's range along these axes."""
     t = _uncast(t)
-    peak = _peak_axes(_uncast(t.args[0])) if t.op == ir.Map("exp") else ()
+    peak = peak_axes(_uncast(t.args[0])) if t.op == ir.Map("exp") else ()
     return bool(peak) and set(peak) <= set(axes)

@@ -28,7 +28,7 @@ from egglog import bindings
 
 from eggtile.errors import RuleError, printable
 from eggtile.options import Budget
-from eggtile.saturate.commands import RULESETS, Command
+from eggtile.saturate.commands import ALGEBRA, RULESETS, Command
 from eggtile.saturate.phase import Iteration, Phase
 from eggtile.saturate.watch import Watch
 
@@ -91,11 +91,15 @@ class Engine:
         self._watched = {rule: f"{rule.ruleset}.{n}" for n, rule in enumerate(self._watch.rules)}
         for ruleset in (*RULESETS, *self._watched.values()):
             self._change(f"(ruleset {ruleset})")
-        # Loading a rule takes longer than running it, so built-in ones wait to be needed.
+        # Loading a rule takes longer than running it, so most built-in ones wait to be needed.
         self._dormant = frozenset(
-            n for n, rule in enumerate(commands) if rule.built_in and rule.name
+            n
+            for n, rule in enumerate(commands)
+            if rule.built_in and rule.ruleset in (*ALGEBRA, "kernels", "fusion", "grids")
         )
-        self._fillable: frozenset[str] = frozenset()  # tables that loaded rules may begin to fill
+        self._fillable: frozenset[str] = (
+            frozenset()
+        )  # the tables that loaded rules may begin to fill
         for number in range(len(commands)):
             if number not in self._dormant:
                 self._load(number)

@@ -105,7 +105,8 @@ def _support_facts(t: Tensor, name: str, supports: Supports) -> Iterator[str]:
     least = _SPARSE_AT_TYPICAL_SIZES if any(a.varies for a in t.args) else _SPARSE
     if share(supports.idle_terms(t), t) >= least:
         yield f"(masked {name})"
-    if t.args and (filling := supports.filling(t)) and least <= share(filling[1], t) < 1:
+    filling = supports.filling(t) if isinstance(t.op, ir.Map | ir.Cast) else None
+    if filling and least <= share(filling[1], t) < 1:
         yield f"(filled {name})"
 
 

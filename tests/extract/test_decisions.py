@@ -36,7 +36,7 @@ def test_wider_lanes_are_not_taken_for_being_wider(tmp_path):
 
 
 def test_the_loop_that_reads_a_table_again_goes_inside():
-    x, table = et.tensor("x", (16, 2048, 2048)), et.tensor("table", (2048, 2048))
+    x, table = et.tensor("x", (16, 8, 512, 2048)), et.tensor("table", (8, 512, 2048))
     chosen, plain = only_kernel(x * table), only_kernel(x * table, disable="interchange")
     assert "axis 0 innermost" in chosen.schedule
     assert chosen.predicted_seconds < 0.9 * plain.predicted_seconds

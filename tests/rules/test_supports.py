@@ -14,8 +14,8 @@ from tests.programs import run
 from tests.runtime.cuda.conftest import gpu  # noqa: F401
 from tests.schedules import compiled, interpreted, odd_options, plan_for, program_of
 
-CUTS = {"skip-masked-blocks", "skip-masked-integers", "fill-masked-tiles"}
-MIRRORS = {"symmetric-rows", "symmetric-columns", "symmetric-map", "symmetric-left"}
+CUTS = {"skip-masked-blocks", "fill-masked-tiles"}
+MIRRORS = {"symmetric-rows", "symmetric-columns", "symmetric-function"}
 V3 = et.Target("x86-64-v3")
 
 
@@ -110,6 +110,33 @@ def test_named_lengths_skip_too():
         q, k, v = data[0, :n], data[1, :m], data[2, :m]
         with np.errstate(invalid="ignore"):  # the first rows of 500 see no key
             np.testing.assert_allclose(program(q=q, k=k, v=v), causal(q, k, v), atol=1e-5)
+
+
+FINITE = {
+    "selected": lambda keep, s: np.where(keep, s / 4, -1e9),
+    "added": lambda keep, s: (s - (1 - keep.astype("float32")) * 1e5) * 0.5,
+}
+
+
+@pytest.mark.parametrize("form", FINITE)
+def test_a_finite_mask_is_skipped_unless_the_scores_are_as_large(form):
+    def attention(q, k, v):
+        return softmax(FINITE[form](np.tri(256, dtype=bool), q @ k.T)) @ v
+
+    q, k, v = np.random.default_rng(0).integers(-2, 3, (3, 256, 16)).astype("float32")
+    program = et.optimize(attention(*(et.tensor(name, q.shape) for name in "qkv")), threads=1)
+    assert any("skip-masked-blocks" in kernel.rules for kernel in program.kernels)
+    for scale in 1, 2**31:
+        got = program(q=q * scale, k=k, v=v)
+        np.testing.assert_allclose(got, attention(q * scale, k, v), atol=1e-5)
+
+
+def test_a_row_that_a_finite_mask_hides_whole_weighs_all_alike():
+    def attention(q, v):
+        return softmax(FINITE["selected"](np.tri(256, k=-1, dtype=bool), q @ q.T)) @ v
+
+    q, v = np.random.default_rng(0).standard_normal((2, 256, 8), "float32")
+    np.testing.assert_allclose(et.jit(attention)(q, v), attention(q, v), atol=1e-5)
 
 
 def test_a_nan_is_lost_only_behind_a_zero_of_structure():

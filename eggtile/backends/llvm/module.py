@@ -194,4 +194,5 @@ def _test(condition: Condition, indices: Indices, at: Point) -> Value:
         return indices.op("icmp sge", indices.scalar(gap, at), 0)
 
     every, some = partial(joined, "and", True), partial(joined, "or", False)
-    return conditions.folded(condition, compared, every, some)
+    test: Value = conditions.folded(condition, compared, every, some)
+    return test

@@ -117,7 +117,9 @@ class NestCost:
     ) -> Iterator[PricedLayout]:
         vector, entry, row_entry = self.vector, self.fitted.nest_entry, self.fitted.row_entry
         if vector is None:
-            yield PricedLayout(Layout(), entry + self.volume() * self.per_vector(work))
+            inner = list(self.kept)[-1:]
+            revisits = sum(self.conflicts(a, name) for a in work.accesses for name in inner)
+            yield PricedLayout(Layout(), entry + self.volume() * (self.per_vector(work) + revisits))
             return
         run = self.contiguous_run(work)
         if len(run) > 1:

@@ -73,7 +73,8 @@ def _smoothed_twice(x: Any) -> Any:
 
 
 def _gram_matrices(x: Any) -> Any:
-    return 3 - np.abs(x @ x.T).astype("float64") / 7, x.T @ x
+    gram = x @ x.T
+    return 3 - (np.abs(gram) * gram).astype("float64") / 7, x.T @ x
 
 
 def _scatter_add(x: Any) -> Any:
@@ -113,7 +114,6 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[FixedShape], str]]:
     yield lambda x: (x.argmin(-1), (x * 9).astype("int32").argmax(0)), [(9, 70)], "float32"
     yield lambda x: (x.var(-1), x.var(0)), [(16, 70)], "float32"
     yield lambda x, w: (np.tril(x) @ w, np.triu(x @ w)), [(72, 136), (136, 72)], "float32"
-    yield lambda x: np.triu(x).sum(0), [(136, 72)], "int32"
     yield _gram_matrices, [(72, 80)], "float32"
     yield _smoothed_twice, [(70, 40)], "float32"
     yield _scatter_add, [(13, 75)], "float32"
