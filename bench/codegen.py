@@ -3,8 +3,8 @@
     python -m bench.codegen                       # against HEAD
     python -m bench.codegen main~3 --only softmax --only 'cuda.*named'
 
-A listing holds a program's `explain()` and the code of each of its variants. Listings are kept in
-build/codegen, so a revision is compiled only once. The exit status is 1 if any differ.
+A listing holds a program's kernels, as `explain()` gives them, and the code of each variant. They
+are kept in build/codegen, so a revision is compiled only once. The exit status is 1 if any differ.
 """
 
 import argparse
@@ -59,7 +59,8 @@ def _compiled(workload: Workload, target: str) -> et.Program:
 
 def listing(program: et.Program) -> str:
     sources = (code.executable.source for code in program._compiled.versions)
-    return "\n\n".join([program.explain(), *sources])
+    parts = (p for p in program.explain().split("\n\n") if not p.startswith(("step ", "rival ")))
+    return "\n\n".join([*parts, *sources])
 
 
 def write_listings(folder: Path, names: list[str]) -> None:

@@ -32,6 +32,7 @@ from eggtile.ir.weights import recipe_graph
 from eggtile.options import Options
 from eggtile.process import forks
 from eggtile.report import stats
+from eggtile.report.derivation import derivation
 from eggtile.report.describe import describe
 from eggtile.runtime.compiled import Compiled, specs
 from eggtile.runtime.launchers import Launcher
@@ -77,7 +78,7 @@ class Compiler:
     def compile(self, traced: Traced, graph: Graph) -> Compiled:
         """`graph` is the traced one, with typical sizes for any named dimensions."""
         self._require_room_to_tune(graph)
-        rewritten, space, phases, planner, *_ = self.choose(graph)
+        rewritten, space, phases, planner, search, verdicts = self.choose(graph)
         self._test_users_rules(graph, rewritten)
         refuse_forced(self.options.force, phases)
         plan, tuning = self._plan(planner, traced)
@@ -88,6 +89,7 @@ class Compiler:
         guarded = len(compiled.outputs) > len(graph.outputs)
         figures = stats.gather(plan, rewritten.used, phases, tuning, self.watch)
         report = describe(plan, rewritten.used, self.options.target, figures, guarded)
+        report = replace(report, derivation=derivation(search.selection, verdicts, plan.seconds))
         misfits = rewritten.misfits
         tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
         return replace(compiled, report=report, guarded=guarded, misfits=tests)

@@ -126,7 +126,7 @@ class Program:
         export(self._compilation, folder, name)
 
     def explain(self, rule: str | None = None) -> str:
-        """Each kernel: what it computes, its schedule, its rules and its predicted time.
+        """How it was rewritten, and each kernel: what it computes, its schedule, rules and time.
 
         Given a rule's name, it says where that was used, or why not. This may compile again.
         """
@@ -140,7 +140,7 @@ class Program:
         return verdict(rule, self._compilation)
 
     def report(self, path: str | os.PathLike[str]) -> None:
-        """Write one HTML file with the graph, the kernels, their code, the search and the rules."""
+        """Write one HTML file with the derivation, the graph, the kernels, the search and rules."""
         with forks.barrier:
             from eggtile.tools.explain.page import page
         files.write_text(files.as_path(path), page(self._compilation))

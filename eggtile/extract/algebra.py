@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from eggtile.extract.form_graph import assemble
 from eggtile.extract.model import Estimates
-from eggtile.extract.selection import Score, Selection, Survey, Terms, Trail, total
+from eggtile.extract.selection import Objection, Score, Selection, Survey, Terms, Trail, total
 from eggtile.ir import tensor as ir
 from eggtile.ir.forms import Form, Forms
 from eggtile.ir.graph import Graph, postorder
@@ -59,6 +59,7 @@ class Rival(NamedTuple):
     old: Mapping[int, Form]  # the classes that it would change or drop
     new: Mapping[int, Form]  # and those that it would change or bring in
     cycles: float  # that it would add, by the rough estimate
+    objection: Objection = ""
 
 
 class _Outcome(NamedTuple):
@@ -109,15 +110,23 @@ class FormSearch:
             self._compound_sweep(keep=False)
         yield from self._undone or ()
 
-    def ruled_out(self) -> Iterator[Rival]:
-        """The moves that would gain, but for accuracy."""
-        selection = self.selection
+    def ruled_out(self) -> Iterator[list[Rival]]:
+        """The moves that would gain, but for accuracy. Roots whose ways all cost the same are
+        taken to be equal layers, and the first speaks for the rest."""
+        selection, kinds = self.selection, defaultdict(list)
         for root in selection.refresh() if selection.open else ():
             if root in selection.open and (allowed := self._survey(root)).refused:
-                survey = selection.survey(root, Terms(heedless=True))
-                best, least = survey.best, min([survey.present, *(w.score for w in allowed.ways)])
-                if best and best.score.beats(least):
-                    yield self._rival(root, survey, best.forms, best.score)
+                gains = (
+                    round(way.score.cycles - allowed.present.cycles, 0) for way in allowed.ways
+                )
+                kinds[selection.chosen[root].tensor.shape, *gains].append(root)
+        for root, *others in kinds.values():
+            survey = selection.survey(root, Terms(heedless=True))
+            least = min([survey.present, *(way.score for way in self._survey(root).ways)])
+            best = survey.best
+            if best and best.score.beats(least) and (why := selection.objection(root, best.forms)):
+                rival = self._rival(root, survey, best.forms, best.score)._replace(objection=why)
+                yield [rival._replace(roots=(c,)) for c in (root, *others)]
 
     def _rival(self, root: int, survey: Survey, forms: Mapping[int, Form], score: Score) -> Rival:
         old = {c: self.selection.chosen[c] for c in survey.cone}

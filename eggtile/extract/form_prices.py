@@ -91,6 +91,13 @@ class FormPrices:
                 return _OPERATION + rough_traffic(self.target, stored_and_loaded)
         return _OPERATION + max(size, typical(t.args[0].size)) * per_element + across
 
+    def is_steady(self, form: Form) -> bool:
+        """Whether its price is the same whatever else is chosen."""
+        pairs = zip(form.operands, form.tensor.args, strict=True)
+        stacks = (f for c, x in pairs if x.rank > 2 for f in self.classes[c])
+        may_turn = any(isinstance(f.tensor.op, ir.View) for f in stacks)
+        return not (may_turn or isinstance(form.tensor.op, ir.CustomCall))
+
     def of_guard(self, guard: Guard) -> float:
         """A kernel for each tensor that it looks at, which must then be stored."""
         read = [guard.of] if isinstance(guard, Uncancelled) and guard.sampled else inspected(guard)

@@ -19,7 +19,7 @@ they change, and those next to them. Kernels that the planner has priced are not
 
 import math
 from collections import ChainMap, Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple, TypeAlias
 
 from eggtile.errors import RuleError
@@ -30,6 +30,7 @@ from eggtile.extract.selection import ordered
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.forms import Form
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.tensor import Tensor
 
 # A rival is priced if it promises to save these seconds, and a share of the program's time: the
@@ -70,7 +71,7 @@ def settle(search: FormSearch, plan_for: PlanFor) -> tuple[Planned, list[Verdict
         return best, []
     wholes: dict[str, float] = {}  # the seconds of each whole program so far, by its text
     for left in reversed(range(_ROUNDS + 1)):
-        verdicts = _Contest(search, best, plan_for, wholes).verdicts()
+        verdicts = _Contest(search, best, plan_for, wholes).verdicts(is_first=left == _ROUNDS)
         before = dict(selection.chosen)
         if not (left and _adopt_winners(search, verdicts)):
             break
@@ -121,7 +122,7 @@ class _Contest:
         self.rough = [self._rough_cycles(group.members) for group in self.groups]
         self._present: dict[frozenset[int], float] = {}  # the price of each neighbourhood
 
-    def verdicts(self) -> list[Verdict]:
+    def verdicts(self, is_first: bool) -> list[Verdict]:
         distinct: dict[Hashable, Rival] = {}
         for rival in self.search.rivals():
             distinct.setdefault(frozenset(rival.new.items()), rival)
@@ -135,7 +136,9 @@ class _Contest:
         verdicts: list[Verdict] = []
         for rank, (doubt, equals) in enumerate(doubts):
             cycles = equals[0].cycles
-            was_overruled = equals is favourite and cycles < 0  # and so is owed a price
+            was_overruled = (
+                equals is favourite and cycles < 0 and not is_first
+            )  # so it is owed a price
             if (doubt > 1 and rank < _MOST_PRICED) or was_overruled:
                 before, after = self._prices(equals[len(equals) // 2])  # the most typical
                 if max(before, after) < math.inf:
@@ -144,7 +147,14 @@ class _Contest:
                     verdicts.append(Verdict(equals, after - before, True, wins, kernels))
             elif cycles >= 0:
                 verdicts.append(Verdict(equals, self.estimate(cycles)))
-        return verdicts
+        return [*verdicts, *self._ruled_out()]
+
+    def _ruled_out(self) -> Iterator[Verdict]:
+        """Each is taken to save the share of the program's time that it does of the estimate."""
+        for equals in self.search.ruled_out():
+            saved = -equals[0].cycles
+            whole = max(sum(self.rough), len(equals) * saved * (1 + _LEAST_GAIN))
+            yield Verdict(equals, -self.planner.seconds * saved / whole if saved > 0 else 0)
 
     def _doubt(self, equals: Sequence[Rival]) -> float:
         """What they promise to save, over what is worth a price."""
@@ -170,18 +180,22 @@ class _Contest:
 
     def _work(self, forms: Mapping[int, Form]) -> Counter[Hashable]:
         """What fusion sees of them. That leaves out elementwise functions, and axes of extent 1."""
-        work, constant = Counter[Hashable](), self.selection.constant
+        work, selection = Counter[Hashable](), self.selection
+
+        def source(c: int) -> int:
+            form = forms.get(c, selection.chosen[c])
+            return form.operands[0] if _only_unit_axes(form.tensor) else c
+
         for c, form in forms.items():
             t = form.tensor
-            if c in constant or not t.args:
+            if c in selection.constant or not t.args or _only_unit_axes(t):
                 continue
-            shapes = [tuple(n for n in x.shape if n != 1) for x in (t, *t.args)]
             if isinstance(t.op, ir.Map):
-                outside = (o for o in form.operands if o not in forms and o not in constant)
-                work[shapes[0], frozenset(map(self.selection.lineage.core, outside))] += 1
-            elif not (build.is_reshape(t) and shapes[0] == shapes[1]):
-                work[t.name, *shapes] += 1
-            work["guard"] += len(self.selection.guards(c, form))
+                read = {*map(source, form.operands)}.difference(forms) - selection.constant
+                work[_long_axes(t), frozenset(read)] += 1
+            else:
+                work[t.name, *map(_long_axes, (t, *t.args))] += 1
+            work["guard"] += len(selection.guards(c, form))
         return work
 
     def _spelling(self, rival: Rival) -> Hashable:
@@ -265,3 +279,13 @@ class _Contest:
             return self.plan_for(part, self.planner).planner.seconds
         except RuleError:  # the rules in force have no kernel for it
             return math.inf
+
+
+def _long_axes(t: Tensor) -> Shape:
+    return tuple(n for n in t.shape if n != 1)
+
+
+def _only_unit_axes(t: Tensor) -> bool:
+    """Whether it only adds or drops axes of extent 1."""
+    is_view = isinstance(t.op, ir.View)
+    return is_view and _long_axes(t) == _long_axes(t.args[0]) and build.is_reshape(t)

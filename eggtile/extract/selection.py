@@ -15,7 +15,7 @@ stand where, and what guards they need, which add to their price. `algebra.py` p
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from eggtile.extract.accuracy.chains import ALONE, ChainPosition, Chains
 from eggtile.extract.accuracy.guards import Guards
@@ -29,6 +29,9 @@ from eggtile.ir.graph import postorder
 _LARGEST_CONE = 48  # the most classes that one move chooses afresh
 _DEEPEST = 64  # of the forms that one move brings in
 _LEAST_GAIN = 1e-6  # of the cycles, below which a difference is taken for rounding
+
+# A product would lie inside a chain; a square would be opened; or a form lacks its guard.
+Objection: TypeAlias = Literal["", "interior", "square", "unguarded"]
 
 
 class Score(NamedTuple):
@@ -83,6 +86,13 @@ class Survey(NamedTuple):
         return _cheapest(self.ways)
 
 
+class _Standing(NamedTuple):
+    """Of a form, at one position in a chain."""
+
+    is_admitted: bool
+    operands: tuple[tuple[int, ChainPosition], ...]
+
+
 class _Before(NamedTuple):
     forms: dict[int, Form]
     heights: dict[int, int]
@@ -129,6 +139,9 @@ class Selection:
         self.readers: Counter[int] = Counter()  # of each class, in the chosen graph
         self.height: dict[int, int] = {}  # no class is lower than its operands
         self._hold(self.outputs)
+        # Each move looks at much the same forms. They go by identity, as a form is slow to hash.
+        self._scores: dict[int, Score] = {}
+        self._standings: dict[tuple[int, ChainPosition], _Standing] = {}
         self.prices = FormPrices(forms, estimates, self.constant, self.chosen, self.readers)
 
     def operands(self, c: int) -> Sequence[int]:
@@ -144,11 +157,22 @@ class Selection:
         return form.rules if dropped or not form.written else ()
 
     def score(self, c: int, form: Form, heedless: bool = False) -> Score:
+        if not heedless and (known := self._scores.get(id(form))):
+            return known
         forced = len(self.force.intersection(self.rules(c, form))) if self.force else 0
-        guards = () if heedless else self.guards(c, form)
-        if guards and not self.may_guard:
-            return Score(-forced, math.inf)
-        return Score(-forced, self.prices.cycles(c, form) + sum(map(self.prices.of_guard, guards)))
+        guards, cycles = self.guards(c, form), math.inf
+        if not guards or self.may_guard or heedless:
+            cycles = self.prices.cycles(c, form) + sum(map(self.prices.of_guard, guards))
+        if not heedless and self.prices.is_steady(form):
+            self._scores[id(form)] = Score(-forced, cycles)
+        return Score(-forced, cycles)
+
+    def _standing(self, c: int, form: Form, position: ChainPosition) -> _Standing:
+        if not (known := self._standings.get((id(form), position))):
+            operands = (*self.chains.operands(c, form, position),)
+            known = _Standing(self.chains.admits(c, form, position), operands)
+            self._standings[id(form), position] = known
+        return known
 
     def refresh(self) -> list[int]:
         """Work out heights and positions anew, as moves only ever add to them. It gives `order`."""
@@ -182,19 +206,27 @@ class Selection:
             active.add(c)
             found = []
             for form in (self.chosen[c],) if is_free else self.classes[c]:
-                if not (terms.heedless or self.chains.admits(c, form, position)):
+                is_admitted, operands = self._standing(c, form, position)
+                if not (is_admitted or terms.heedless):
                     refused = True
                     continue
                 score = _FREE if is_free else self.score(c, form, terms.heedless)
                 refused |= score.cycles == math.inf
-                forms, scores = {c: form}, {c: score}
-                for operand, own in self.chains.operands(c, form, position):
+                forms, scores, count = {c: form}, {c: score}, 1
+                unforced, cycles = score
+                for operand, own in operands:
                     if (beneath := choose(operand, own)) is None:
                         break
-                    forms.update(beneath.forms)
-                    scores.update(beneath.scores)
+                    if beneath is not _KEPT:
+                        forms.update(beneath.forms)
+                        scores.update(beneath.scores)
+                        count += len(beneath.forms)
+                        unforced += beneath.score.unforced
+                        cycles += beneath.score.cycles
                 else:
-                    found.append(Way(forms, scores, total(scores.values())))
+                    is_tree = count == len(forms)  # else what is shared has been counted twice
+                    score = Score(unforced, cycles) if is_tree else total(scores.values())
+                    found.append(Way(forms, scores, score))
             active.remove(c)
             return found
 
@@ -218,6 +250,22 @@ class Selection:
 
         present = total(self.score(c, self.chosen[c]) for c in cone)
         return Survey(cone, present, ways(root, self.positions[root], False), seen, refused)
+
+    def objection(self, root: int, forms: Mapping[int, Form]) -> Objection:
+        """Why accuracy rules out a way, if it does."""
+        pending = [(root, self.positions[root])]
+        seen = set(pending)
+        for c, position in pending:
+            form = forms.get(c, self.chosen[c])
+            if not self.chains.admits(c, form, position):
+                return "interior" if self.chains.admits(c, form, ALONE) else "square"
+            if self.guards(c, form) and not self.may_guard:
+                return "unguarded"
+            for pair in self.chains.operands(c, form, position):
+                if pair not in seen and (pair[0] in forms or pair[1] & ~self.positions[pair[0]]):
+                    seen.add(pair)
+                    pending.append(pair)
+        return ""
 
     # ---- Making them
 

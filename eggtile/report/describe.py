@@ -24,6 +24,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.offers import InPlace, Pack, Prepack
 from eggtile.ir.regions import STREAM, loop_of, loops_of
 from eggtile.ir.sized import Extent, typical, varies
+from eggtile.report.notation import around
 from eggtile.report.records import KernelReport, Outline, OutlinedTensor, Report, RunnerUp, Stats
 from eggtile.targets import Target
 
@@ -59,10 +60,14 @@ def describe(
 def outline(graph: Graph) -> Outline:
     numbers = {t: n for n, t in enumerate(graph.tensors)}
     tensors = (
-        OutlinedTensor(label(t), t.type, tuple(numbers[a] for a in t.args), _origin(t))
+        OutlinedTensor(label(t), t.type, tuple(numbers[a] for a in t.args), _origin(t), _around(t))
         for t in graph.tensors
     )
     return Outline(tuple(tensors), tuple(numbers[t] for t in graph.outputs))
+
+
+def _around(t: ir.Tensor) -> tuple[str, ...]:
+    return (*around(t),) if isinstance(t.op, ir.View | ir.Reshape) else ()
 
 
 def _origin(t: ir.Tensor) -> int | None:

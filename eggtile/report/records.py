@@ -14,6 +14,7 @@ class OutlinedTensor(NamedTuple):
     type: str
     operands: tuple[int, ...]  # by position
     origin: int | None  # its position in the traced graph
+    around: tuple[str, ...] = ()  # of a view, the text before and after its operand
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,46 @@ class Outline:
 
     tensors: tuple[OutlinedTensor, ...] = ()
     outputs: tuple[int, ...] = ()
+
+
+class NamedTerm(NamedTuple):
+    """A part of an expression that has a name, for shortness."""
+
+    name: str
+    operation: str
+    type: str
+    origin: int | None  # its position in the traced graph, if it was written
+    definition: str = ""  # its expression, if a rule made it
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """An expression before and after, in NumPy's notation."""
+
+    rules: tuple[str, ...] = ()  # in order
+    before: str = ""
+    after: str = ""
+    terms: tuple[NamedTerm, ...] = ()
+    origins: tuple[int, ...] = ()  # the first few places, by position in the traced graph
+    count: int = 1  # of the places
+
+
+@dataclass(frozen=True)
+class LostForm:
+    change: Rewrite  # from the chosen form; it is empty for the whole program as written
+    extra_seconds: float
+    fused: bool  # whether that is the price of its kernels, and not a rough estimate
+    objection: str = ""  # a key of `words.OBJECTIONS`, if it is ruled out for accuracy
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """From the written program to the chosen one. Of a large one, only the start is kept."""
+
+    steps: tuple[Rewrite, ...] = ()
+    more_steps: int = 0
+    lost: tuple[LostForm, ...] = ()
+    more_lost: int = 0
 
 
 @dataclass(frozen=True)
@@ -71,6 +112,7 @@ class Report:
     stats: Stats = field(default_factory=Stats)
     guarded: bool = False
     typical: str = ""  # the sizes that it was scheduled for, if it has named dimensions
+    derivation: Derivation = Derivation()
 
     @property
     def seconds(self) -> float:

@@ -4,12 +4,31 @@ import re
 import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from eggtile.errors import printable
-from eggtile.report.records import KernelReport, Report
+from eggtile.report.records import KernelReport, LostForm, NamedTerm, Report, Rewrite
 from eggtile.saturate.phase import Phase
 
 _UNBROKEN = re.compile(r"\[[\d, ]+\]| x\d+\b")  # a shape, or a count after a name
+_MOST_STEPS, _MOST_LOST = 6, 3  # that `explain` prints; the page has more
+_LINES = ("schedule", "runner-up", "budget", "before", "after", "chosen", "instead", "where")
+OBJECTIONS = {
+    "interior": "It multiplies the middle of a chain first, which can lose digits where the "
+    'factors cancel. math="fast" allows it.',
+    "square": "It regroups the product of a matrix with its own transpose, which can lose digits "
+    'and make the diagonal negative. math="fast" allows it.',
+    "unguarded": "It makes a value that may overflow, underflow or cancel, and this code has no "
+    "run-time guard for that.",
+}
+
+
+class Entry(NamedTuple):
+    """A step of the derivation, or a form that lost."""
+
+    rules: Sequence[str]
+    remark: str  # its place, or its price
+    fields: Sequence[tuple[str, Sequence[str]]]
 
 
 def explain(report: Report, lines: Sequence[str]) -> str:
@@ -19,12 +38,81 @@ def explain(report: Report, lines: Sequence[str]) -> str:
         text += field("algebra", [counted(report.algebra)])
     for name, note in notes(report):
         text += field(name, [note])
+    text += _derivation(report, lines)
     for number, kernel in enumerate(report.kernels, 1):
         place = f"kernel {number} of {len(report.kernels)}"
         text += ["", f"{place}   {kernel.results}   {predicted(kernel)}"]
         for name, value in fields(kernel, lines):
             text += field(name, value)
     return "\n".join(text)
+
+
+def _derivation(report: Report, lines: Sequence[str]) -> Iterator[str]:
+    """With no step, only the forms that came close or were ruled out are worth a mention."""
+    found = report.derivation
+    forms = [form for form in found.lost if found.steps or form.fused or form.objection]
+    steps, lost = entries(found.steps[:_MOST_STEPS], forms[:_MOST_LOST], report.seconds, lines)
+    sections = (
+        ("step", steps, len(found.steps) + found.more_steps),
+        ("rival", lost, len(found.lost) + found.more_lost),
+    )
+    for noun, shown, count in sections:
+        for number, entry in enumerate(shown, 1):
+            title = f"{noun} {number} of {count}", ", then ".join(entry.rules), entry.remark
+            yield from [""] * (number == 1)
+            yield printable("   ".join(filter(None, title)))
+            for name, value in entry.fields:
+                yield from field(name, value)
+        if shown and count > len(shown):
+            yield f"and {plural(count - len(shown), f'more {noun}')}: see Program.report"
+
+
+def entries(
+    steps: Sequence[Rewrite], lost: Sequence[LostForm], seconds: float, lines: Sequence[str]
+) -> tuple[list[Entry], list[Entry]]:
+    """Each name is explained where it first appears. `seconds` are the chosen program's."""
+    known: set[str] = set()
+
+    def legend(change: Rewrite) -> list[tuple[str, Sequence[str]]]:
+        new = [_meaning(term, lines) for term in change.terms if term.name not in known]
+        known.update(term.name for term in change.terms)
+        return [("where", new)] if new else []
+
+    def step(change: Rewrite) -> Entry:
+        fields = [("before", [change.before]), ("after", [change.after]), *legend(change)]
+        return Entry(change.rules, _place(change, lines), fields)
+
+    def rival(form: LostForm) -> Entry:
+        change, total = form.change, seconds + form.extra_seconds
+        how = "predicted" if form.fused else "estimated"
+        price = f"{how} {duration(total)}, {compared(total, seconds)}"
+        if not change.after:
+            return Entry((), f"the program as written   {price}", ())
+        fields = [("chosen", [change.before]), ("instead", [change.after]), *legend(change)]
+        if form.objection:
+            fields.append(("ruled out", [OBJECTIONS[form.objection]]))
+        parts = "" if change.rules else "not rewritten", _place(change, lines), price
+        return Entry(change.rules, "   ".join(filter(None, parts)), fields)
+
+    return [*map(step, steps)], [*map(rival, lost)]
+
+
+def _place(change: Rewrite, lines: Sequence[str]) -> str:
+    where = places(lines[n] for n in change.origins)
+    if change.count > 1:
+        more = ", ..." if change.count > len(change.origins) else ""
+        where = f"{change.count} places: {where}{more}" if where else f"{change.count} places"
+    return f"({where})" if where else ""
+
+
+def _meaning(term: NamedTerm, lines: Sequence[str]) -> str:
+    if term.definition:
+        return f"{term.name} = {term.definition}"
+    where = "" if term.origin is None else places([lines[term.origin]])
+    what = f"the {term.operation} at {where}" if where else f"the {term.operation}"
+    if term.operation == "constant":
+        what = "a constant"
+    return f"{term.name} is {what}, {term.type}"
 
 
 def heading(report: Report) -> str:
@@ -101,7 +189,7 @@ def field(name: str, paragraphs: Sequence[str]) -> list[str]:
     wrapper.subsequent_indent = "  " if len(paragraphs) > 1 else ""
     glued = (_UNBROKEN.sub(lambda part: part[0].replace(" ", "\0"), text) for text in paragraphs)
     lines = [line.replace("\0", " ") for text in glued for line in wrapper.wrap(text)]
-    if name in ("schedule", "runner-up", "budget"):  # each line is one thing, to be searched for
+    if name in _LINES:  # each line is one thing, to be searched for
         lines = list(paragraphs)
     return [f"  {'' if n else name:9} {line}" for n, line in enumerate(lines)]
 

@@ -171,7 +171,7 @@ def test_a_narrow_chain_is_regrouped_in_float32(rule):
     expr = NARROW_CHAINS[rule]
     data = {t: (rng.random(s) / 4).astype("float16") for t, s in (("h", h.shape), ("v", v.shape))}
     program = et.optimize(expr)
-    assert rule in program.explain()
+    assert rule in program.explain().split("\n\n")[0]
     assert "guard" not in program.explain()
     (want,) = evaluate(trace_expression(expr).graph.outputs, data)
     np.testing.assert_allclose(program(data), want, 2e-3)

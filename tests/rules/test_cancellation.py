@@ -235,5 +235,5 @@ def test_a_box_filter_whose_columns_cancel():
     x = (1e6 + rng.standard_normal((200, 200))).astype("float32")
     x[:, ::2] *= -1
     np.testing.assert_array_equal(et.jit(box)(x), box(x.astype("float64")))
-    assert "separate-sums" in et.jit(lambda x: box(np.abs(x))).program(x).explain()
-    assert "separate-sums" in et.jit(box, math="fast").program(x).explain()
+    assert "separate-sums" in et.jit(lambda x: box(np.abs(x))).program(x).explain().split("\n\n")[0]
+    assert "separate-sums" in et.jit(box, math="fast").program(x).explain().split("\n\n")[0]

@@ -34,5 +34,5 @@ def test_a_batch_norm_is_folded_if_its_gains_allow(gain, folded):
     size = want.abs().amax((0, 2, 3), keepdim=True)
     assert ((got - want).abs() <= 1e-5 * size).all()
     (program,) = programs()
-    assert ("scale-right-operand" in program.explain()) == folded
+    assert ("scale-right-operand" in program.explain().split("\n\n")[0]) == folded
     assert not is_guarded(program)

@@ -32,10 +32,11 @@ def listing(graph: Outline, rows: Sequence[Row], lines: Sequence[str], key: str)
         names.setdefault(row.tensor, f"{key}{len(names) + 1}")
     items = []
     for row in rows:
-        label, type_, operands, origin = tensors[row.tensor]
-        call = f"<b>{text(label)}</b>"
-        if operands:
-            call += f"({', '.join(names.get(n) or _leaf(tensors[n]) for n in operands)})"
+        label, type_, operands, origin, around = tensors[row.tensor]
+        arguments = ", ".join(names.get(n) or _leaf(tensors[n]) for n in operands)
+        call = f"<b>{text(label)}</b>" + (f"({arguments})" if operands else "")
+        if around:
+            call = arguments.join(map(text, around))
         marks = "".join(badge(number) for number in row.kernels[:2])
         if len(row.kernels) > 2:
             marks += "…"

@@ -38,6 +38,7 @@ def page(compilation: Compilation) -> str:
     heading = text(words.heading(report))
     inputs = ", ".join(f"{text(s.name)}: {s.dtype}{list(s.shape)}" for s in compiled.inputs)
     sections = {
+        "Derivation": _derivation(report, lines, anchors),
         "Graph": _graphs(traced, report, lines, anchors),
         "Kernels": _kernels(compiled, lines, anchors),
         "Search": _search(report),
@@ -74,6 +75,37 @@ def _linked(counts: Mapping[str, int], anchors: Mapping[str, str]) -> str:
     )
 
 
+def _derivation(report: Report, lines: Sequence[str], anchors: Mapping[str, str]) -> Iterator[str]:
+    found = report.derivation
+    steps, lost = words.entries(found.steps, found.lost, report.seconds, lines)
+    if steps:
+        yield '<p class="note">From the program as written to the one that was compiled. In each'
+        yield "step a rule replaces an expression with an equal one.</p>"
+    else:
+        yield "<p>No rewrite was chosen.</p>"
+    yield from _entries(steps, found.more_steps, anchors)
+    if lost:
+        yield '<h3>Forms that lost</h3><p class="note">Each time is of the whole program with that'
+        yield "one change. It is <i>predicted</i> from its kernels, or only <i>estimated</i> from"
+        yield "its operations.</p>"
+        yield from _entries(lost, found.more_lost, anchors)
+
+
+def _entries(
+    entries: Sequence[words.Entry], more: int, anchors: Mapping[str, str]
+) -> Iterator[str]:
+    yield '<ol class="entries">'
+    for entry in entries:
+        rules = ", then ".join(_linked({rule: 1}, anchors) for rule in entry.rules)
+        yield f'<li>{rules} <span class="note">{text(entry.remark)}</span><dl>'
+        for name, value in entry.fields:
+            shown = "<br>".join(map(text, value))
+            is_prose = name in ("where", "ruled out")
+            yield f"<dt>{name}</dt><dd>{shown if is_prose else f'<code>{shown}</code>'}</dd>"
+        yield "</dl></li>"
+    yield "</ol>" + (f'<p class="note">And {more:,} more.</p>' if more else "")
+
+
 def _graphs(
     traced: Traced, report: Report, lines: Sequence[str], anchors: Mapping[str, str]
 ) -> Iterator[str]:
@@ -86,7 +118,8 @@ def _graphs(
     algebra = _linked(report.algebra, anchors)
     yield '<p class="note">One row an operation, joined to those that read it. A number marks the'
     yield "kernel that computes it; a row with none was rewritten, or needs no work.</p>"
-    yield (f"<p>Rewritten by {algebra}.</p>" if algebra else "<p>No rewrite was chosen.</p>")
+    if algebra:
+        yield f"<p>Rewritten by {algebra}.</p>"
     yield '<div class="columns">'
     sides = ("As written", before, written, "a"), ("As compiled", after, _by_kernel(report), "b")
     for title, graph, rows, key in sides:

@@ -78,6 +78,18 @@ def test_it_is_whole_and_needs_nothing_else(report):
     assert sum(tag == "polyline" for tag, _ in page.tags) == 8
 
 
+def test_it_shows_the_derivation(report):
+    steps = Page(report).text.split("Derivation")[2].split("Graph")[0]
+    assert all(words in steps for words in (RULE, "np.log(np.exp(", "the program as written"))
+
+
+def test_a_view_is_shown_by_its_subscripts(tmp_path):
+    et.optimize(et.tensor(NAME, (4, 6))[:, 2:].T / 2).report(path := tmp_path / "report.html")
+    assert f"= {SHOWN}[:, 2:].T" in Page(path).text
+    assert f"{SHOWN}[:, 2:].T * 0.5" in Page(path).text
+    assert "img" not in dict(Page(path).tags)
+
+
 def test_users_text_stays_text(report):
     text = Page(report).text
     assert all(words in text for words in (SHOWN, RULE, "<b>ü.egg:2", "<i>a</i>"))
