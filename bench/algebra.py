@@ -1,9 +1,10 @@
 """Programs as people write them, each raced against what an expert would write.
 
-python -m bench.algebra [name ...]
+python -m bench.algebra [name ...] [--threads N]
 """
 
 import argparse
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -24,6 +25,14 @@ class Pair(NamedTuple):
 
 
 _M, _V = (1024, 1024), (1024,)
+_SMALL = (64, 128)  # it stays in the cache, so that arithmetic decides
+_ORDER = np.random.default_rng(0).permutation(1024)
+_EYE = np.eye(1024, dtype="float32")
+
+
+def _horner(x: Any, c: Any) -> Any:
+    return functools.reduce(lambda rest, k: rest * x + c[k], range(len(c) - 2, -1, -1), c[-1])
+
 
 PAIRS = {
     "diagonal_factor": Pair(
@@ -56,6 +65,46 @@ PAIRS = {
         lambda x: 1 + x * (2 + x * (3 + x * (4 + x * (5 + x * 6)))),
         [_M],
     ),
+    "permutation": Pair("reorder", lambda a: _EYE[_ORDER] @ a, lambda a: a[_ORDER], [_M]),
+    "padded_factor": Pair(
+        "reorder",
+        lambda a, b: np.pad(a, (0, 768)) @ b,
+        lambda a, b: np.pad(a @ b[:256], ((0, 768), (0, 0))),
+        [(256, 256), _M],
+    ),
+    "reflection": Pair(
+        "fast",
+        lambda v, a: (_EYE - 2 * np.outer(v, v)) @ a,
+        lambda v, a: a - 2 * np.outer(v, v @ a),
+        [_V, _M],
+    ),
+    "strided_pooling": Pair(
+        "reorder",
+        lambda a: windows(a, (12, 12))[::2, ::2].max((-1, -2)),
+        lambda a: windows(windows(a, 12, axis=0)[::2].max(-1), 12, axis=1)[:, ::2].max(-1),
+        [_M],
+    ),
+    "dilated_box": Pair(
+        "reorder",
+        lambda a: windows(a, (17, 17))[..., ::2, ::2].sum((-1, -2)),
+        lambda a: windows(windows(a, 17, axis=0)[..., ::2].sum(-1), 17, axis=1)[..., ::2].sum(-1),
+        [_M],
+    ),
+    "separable_filter": Pair(
+        "reorder",
+        lambda a, g: (windows(a, (15, 15)) * np.outer(g, g)).sum((-1, -2)),
+        lambda a, g: windows(windows(a, 15, axis=0) @ g, 15, axis=1) @ g,
+        [_M, (15,)],
+    ),
+    "polynomial_terms": Pair(
+        "fast", lambda x, c: sum(c[k] * x**k for k in range(11)), _horner, [_SMALL, (11,)]
+    ),
+    "power_series": Pair(
+        "fast",
+        lambda x, c: (c * x[..., None] ** np.arange(11, dtype="float32")).sum(-1),
+        _horner,
+        [_SMALL, (11,)],
+    ),
     "trace": Pair("fast", lambda a, b: np.trace(a @ b), lambda a, b: (a * b.T).sum(), [_M, _M]),
 }
 
@@ -69,13 +118,15 @@ def programs(pair: Pair, **options: Any) -> list[et.Program]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="name", help=", ".join(PAIRS))
+    parser.add_argument("--threads", type=int)
+    arguments = parser.parse_args()
     random = np.random.default_rng(0)
     print(f"| Program | By hand, µs | As written, µs | Ratio | Within {TARGET} |")
     print("| --- | --- | --- | --- | --- |")
-    for name in parser.parse_args().names or PAIRS:
+    for name in arguments.names or PAIRS:
         pair = PAIRS[name]
         data = [random.standard_normal(shape, "float32") for shape in pair.shapes]
-        launchers = [program._launcher for program in programs(pair)]
+        launchers = [program._launcher for program in programs(pair, threads=arguments.threads)]
         got, wanted = (launcher.run(*data)[0] for launcher in launchers)
         np.testing.assert_allclose(got, wanted, atol=1e-4 * abs(wanted).max())
         ours, theirs = race([launcher.timer(*data) for launcher in launchers], 21)

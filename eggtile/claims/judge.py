@@ -77,6 +77,8 @@ def _has_masked_factor(t: Tensor) -> bool:
     """Whether padding or a mask on indices makes terms of this product zero, to be skipped."""
 
     def is_masked(x: Tensor) -> bool:
+        if isinstance(x.op, ir.View | ir.Gather):  # as a permutation is, of the identity
+            return is_masked(x.args[0])
         selects = x.op == ir.Map("where") and ir.Scalar(0) in (x.args[1].op, x.args[2].op)
         counts = isinstance(x.op, ir.Cast) and kind(x.args[0].dtype) == "b"
         pads = isinstance(x.op, ir.Update) and viewed(x.args[0]).op == ir.Scalar(0)

@@ -119,6 +119,8 @@ class FormPrices:
             if not t.args or any(isinstance(f.tensor.op, ir.Matmul) for f in self.classes[c]):
                 break
             if isinstance(t.op, ir.Reduce):
+                if sum(isinstance(f.tensor.op, ir.Reduce) for f in self.classes[c]) > 1:
+                    break  # a rule gave it an operand that nothing else reads
                 return typical(t.args[0].nbytes) if t.args[0].args else 0
             c = max(form.operands, key=lambda operand: typical(self._tensor(operand).size))
         return 0

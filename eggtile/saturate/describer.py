@@ -19,7 +19,7 @@ from eggtile.ir.indexmap import axis_set
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.commands import Command
-from eggtile.saturate.descriptions import Row, descriptions
+from eggtile.saturate.descriptions import Row, descriptions, lines
 from eggtile.saturate.engine import heads
 from eggtile.saturate.index_terms import INDEX_TERMS, expand
 from eggtile.saturate.terms import Terms
@@ -100,6 +100,11 @@ class Describer:
         if isinstance(t.op, ir.View) and self._is_sought(t.args[0]):
             wanted = wanted | self._of_sought
         yield from ((t, row) for row in descriptions(t, wanted))
+        if "Lines" in wanted and isinstance(t.op, ir.Reduce) and len(t.op.axes) > 1:
+            (x,) = t.args
+            for view in x.args if x.op == ir.Map("multiply") else [x]:
+                if view.shape == x.shape:
+                    yield from ((view, row) for row in lines(view, t.op.axes))
         if "Extent" in wanted:
             yield from _extents(t)
 

@@ -17,7 +17,7 @@ described in its turn. Most terms are guessed from shapes, and kept if they expa
 """
 
 import itertools
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -25,7 +25,7 @@ from eggtile.errors import Error
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import IndexMap, axis_set, index_map
-from eggtile.ir.sized import Extent, varies
+from eggtile.ir.sized import Extent, typical, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.saturate.index_terms import Span, expand, spanned
 
@@ -103,12 +103,7 @@ def _slices(t: Tensor, x: Tensor, map: IndexMap, wanted: Collection[str]) -> Ite
         return
     box = spanned(x, spans)
     if not _same(box, t):
-        rows = [
-            row if span == all_of_it else [int(bool(step)) for step in row]
-            for row, span, all_of_it in zip(map.steps, spans, whole, strict=True)
-        ]
-        offsets = [offset - span.start for offset, span in zip(map.offsets, spans, strict=True)]
-        rest = index_map(map.shape, offsets, rows)
+        rest = _within(map, spans)
         yield "View", rest, box
         yield from _arrangements(t, box, rest, wanted)
         return
@@ -129,6 +124,16 @@ def _span(map: IndexMap, a: int, extent: Extent) -> Span:
         case [(step, count)]:
             return Span(map.offsets[a], step, count, extent)
     return Span(0, 1, extent, extent)
+
+
+def _within(map: IndexMap, spans: Sequence[Span]) -> IndexMap:
+    """The same view, of the slice that has these spans."""
+    rows = [
+        row if span[:3] == (0, 1, span.extent) else [int(bool(step)) for step in row]
+        for row, span in zip(map.steps, spans, strict=True)
+    ]
+    offsets = [offset - span.start for offset, span in zip(map.offsets, spans, strict=True)]
+    return index_map(map.shape, offsets, rows)
 
 
 def _arrangements(t: Tensor, x: Tensor, map: IndexMap, wanted: Collection[str]) -> Iterator[Row]:
@@ -193,6 +198,37 @@ def _windows(x: Tensor, map: IndexMap) -> Iterator[Row]:
             shape = [n + (width - 1) * (a == b) for a, n in enumerate(map.shape[:-1])]
             operand = build.view(x, index_map(shape, map.offsets, [row[:-1] for row in map.steps]))
             yield "Window", axis_set([b], len(shape)), width, operand
+
+
+def lines(t: Tensor, axes: Collection[int]) -> Iterator[Row]:
+    """A view that repeats elements, as its distinct lines along one of these axes, and where each
+    goes. Of those that are windows it is only the innermost, whose lines lie along memory."""
+    if not isinstance(t.op, ir.View) or typical(t.size) <= typical(t.args[0].size):
+        return
+    (x,), map = t.args, t.op.map
+    walkers = [[b for b, step in enumerate(row) if step] for row in map.steps]
+    walked = {b: [a for a in range(x.rank) if b in walkers[a]] for b in range(t.rank)}
+    simple = [a for a in range(x.rank) if all(walked[b] == [a] for b in walkers[a])]
+    lengthwise = [(a, b) for a in simple for b in walkers[a] if b in axes]
+    plain = [(a, b) for a, b in lengthwise if len(walkers[a]) == 1]
+    windows = [(a, b) for a, b in lengthwise if len(walkers[a]) == 2]
+    for a, b in plain + windows[-1:]:
+        others = [k for k in range(t.rank) if k != b]
+        rest = index_map(
+            [t.shape[k] for k in others],
+            map.offsets,
+            [[row[k] for k in others] for row in map.steps],
+        )
+        spans = [_span(rest, k, n) for k, n in enumerate(x.shape)]
+        starts, steps, counts, _ = zip(*spans, strict=True)
+        rows = [
+            [step * (j == k) for j in range(x.rank)] + [map.steps[a][b] * (k == a)]
+            for k, step in enumerate(steps)
+        ]
+        distinct = build.view(x, index_map([*counts, t.shape[b]], starts, rows))
+        row = "Lines", axis_set([b], t.rank), _within(rest, spans), distinct
+        if _expands_to(row, t):
+            yield row
 
 
 # ---- Terms of several operations

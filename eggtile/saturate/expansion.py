@@ -46,7 +46,7 @@ BUILT_IN = "the built-in "  # before a name, which the file may have hidden
 _TAKE_AXES = {
     "Reduce", "Accumulate", "Take", "FirstHalf", "SecondHalf", "Evens", "Odds", "Interleave",
     "Concatenate", "Scatter", "AxisToEnd", "AxisFromEnd", "Slice", "Subscript", "Window",
-    "SwapAxes", "SplitAxis", "Squeeze", "ExpandDims", "Iota", "Extent", "Pad",
+    "SwapAxes", "SplitAxis", "Squeeze", "ExpandDims", "Iota", "Extent", "Pad", "Lines",
 }  # fmt: skip
 # NumPy's names, each with its constructor and the first argument: Exp is (Map1 "exp" ...).
 _SPELLINGS: dict[str, tuple[str, str]] = {

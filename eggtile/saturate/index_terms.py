@@ -27,7 +27,7 @@ from eggtile.ir.windows import side_by_side
 # Each constructor, and how many of its arguments are literals. The rest are tensors.
 INDEX_TERMS = {
     "Slice": 3, "Subscript": 2, "FirstHalf": 1, "SecondHalf": 1, "Evens": 1, "Odds": 1,
-    "Concatenate": 1, "Interleave": 1, "Pad": 2, "Window": 2, "Diagonal": 0,
+    "Concatenate": 1, "Interleave": 1, "Pad": 2, "Window": 2, "Lines": 2, "Diagonal": 0,
     "MatrixTranspose": 0, "SwapAxes": 1, "AxisToEnd": 1, "AxisFromEnd": 1,
     "ReshapeLike": 0, "BroadcastLike": 0, "StackRows": 0, "SplitAxis": 2, "Squeeze": 1,
     "ExpandDims": 1, "Kron": 0, "Iota": 1, "OnDiagonal": 0, "Extent": 1, "Number": 1,
@@ -62,6 +62,8 @@ def expand(row: Sequence[Any]) -> Tensor | None:
             return _padded(x, one_axis(axes, x), span)
         case "Window", axes, width, x if width > 0:
             return _window(x, one_axis(axes, x), width)
+        case "Lines", axes, IndexMap() as map, x if map.fits(x.shape[:-1]):
+            return _lines(x, axes, map)
         case "Diagonal", x if x.rank > 1 and x.shape[-2] == x.shape[-1]:
             steps = _unit_steps(x.rank - 1)
             return build.view(x, index_map(x.shape[:-1], [0] * x.rank, [*steps, steps[-1]]))
@@ -169,6 +171,17 @@ def _window(x: Tensor, axis: int, width: int) -> Tensor:
         raise InvalidValue(f"a window of {width} does not fit in {x.type}")
     steps = [[*row, row[axis]] for row in _unit_steps(x.rank)]
     return build.view(x, index_map([*shape, width], [0] * x.rank, steps))
+
+
+def _lines(x: Tensor, axes: int, map: IndexMap) -> Tensor | None:
+    """The map views all axes of `x` but the last, and that is put among the result's."""
+    rank = len(map.shape) + 1
+    if least_rank(axes) > rank or len(found := axes_in(axes, rank)) != 1:
+        return None
+    (axis,) = found
+    steps = [[*row[:axis], 0, *row[axis:]] for row in map.steps] + [_unit_steps(rank)[axis]]
+    shape = [*map.shape[:axis], x.shape[-1], *map.shape[axis:]]
+    return build.view(x, index_map(shape, [*map.offsets, 0], steps))
 
 
 def _with_unit_axes(x: Tensor, axes: int) -> Tensor:

@@ -206,6 +206,8 @@ class Terms:
                 return build.view(x, self._maps.get(number))
             case "Subscript" | "Pad", axes, number, x:
                 row[2] = self._spans.get(number)
+            case "Lines", axes, number, x:
+                row[2] = self._maps.get(number)
             case "Reshape", number, x:
                 return build.reshape(x, self._shapes.get(number))
             case "Update", number, base, value if self._fits(self.slices.get(number), base, value):

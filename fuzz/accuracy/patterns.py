@@ -122,12 +122,16 @@ def difference(g, x):
 
 
 def structured(g, x):
-    """Times a diagonal or padded matrix, an outer product or a Kronecker product."""
+    """Times a diagonal, permutation or padded matrix, an outer product or a Kronecker product."""
     on_left = g.flag()
     n = x.shape[not on_left]
-    kind = g.one("diag", "pad", "outer", "kron")
+    kind = g.one("diag", "pad", "outer", "kron", "permutation")
     if kind == "diag":
         factor = _step(g, "np.diag({0})", _fresh(g, x, (n,)))
+    elif kind == "permutation":
+        require(n not in g.symbols)
+        scales = g.rng.uniform(0.5, 2, n) if g.flag() else np.ones(n)
+        factor = g.drawn_leaf((n, n), x.dtype, lambda _: g.rng.permutation(np.diag(scales)), 1.0)
     elif kind == "pad":
         require(n > 2 and n not in g.symbols)
         inner = _fresh(g, x, (n // 2, n // 2))
@@ -160,7 +164,22 @@ def part(g, x):
 def box(g, x):
     require(min(x.shape) >= 8 and not any(n in g.symbols for n in x.shape))
     sides = g.one(4, 5, 8), g.one(4, 7)
-    _step(g, f"windows({{0}}, {sides}).{g.one('sum', 'mean', 'max')}((-1, -2))", x)
+    boxes = f"windows({{0}}, {sides})" + g.one("", "", "[::2, ::-1]", "[1:, ::3]")
+    if g.chance(0.3):
+        weights = _step(g, "np.outer({0}, {1})", *(_fresh(g, x, (n,)) for n in sides))
+        _step(g, f"({boxes} * {{1}}).sum((-1, -2))", x, weights)
+    else:
+        boxes += g.one("", "", "[..., ::2, :]", "[..., ::-1]")
+        _step(g, f"{boxes}.{g.one('sum', 'mean', 'max')}((-1, -2))", x)
+
+
+def two_vectors(g, x):
+    """That meet one matrix, and may nearly cancel."""
+    on_left = g.flag()
+    u = _fresh(g, x, (x.shape[not on_left],))
+    pair = u, _near(g, u) if g.flag() else _fresh(g, x, u.shape)
+    products = (_step(g, "{0} @ {1}", *((v, x) if on_left else (x, v))) for v in pair)
+    _step(g, g.one("{0} + {1}", "{0} - {1}", "np.maximum({0}, {1})"), *products)
 
 
 def differenced(g, x):
@@ -275,7 +294,8 @@ _WEIGHTS = {
     difference: 1,
     structured: 2,
     part: 2,
-    box: 0.5,
+    box: 0.7,
+    two_vectors: 0.5,
     differenced: 2,
     centred: 1,
     total: 2,

@@ -94,6 +94,26 @@ def two_passes(g, x):
         g.step(JUMPS, f"{{0}}.{g.one('argmin', 'argmax')}({axis})", x)
 
 
+def polynomial(g, x):
+    """Term by term, in either order and with gaps; or with its coefficients along an axis."""
+    require(x.floating and x.dtype.itemsize > 2)
+    x, count = g.step(SMOOTH, "np.tanh({0})", x), g.one(3, 4, 6)
+    c = g.leaf((count,), x.dtype)
+    if g.chance(0.3):
+        powers = g.step(
+            SMOOTH, f"{{0}}[..., None] ** np.arange({count}, dtype={x.dtype.name!r})", x
+        )
+        g.step(SUMS, "{0}.sum(-1)", g.step(ROUNDS, "{0} * {1}", c, powers), terms=count)
+        return
+    total = None
+    for k in range(count)[:: g.one(1, 1, 2, -1)]:
+        factor = g.step(MOVES, f"{{0}}[{k}]", c)
+        term = g.step(ROUNDS, "{0} * {1}", factor, g.step(SMOOTH, f"{{0}} ** {k}", x))
+        total = (
+            term if total is None else g.step(ROUNDS, g.one("{0} + {1}", "{0} - {1}"), total, term)
+        )
+
+
 def stencil(g, x):
     if g.chance(0.3):  # with enough rows for a stream to slide down
         x = g.leaf((*g.one((), (2,)), g.random.randint(38, 60), g.extent()), x.dtype)
@@ -197,6 +217,7 @@ DRAWS = {
     masked: 0.6,
     normalise: 0.7,
     two_passes: 0.5,
+    polynomial: 0.3,
     stencil: 1,
     chain: 1.2,
     gram: 0.4,

@@ -92,6 +92,11 @@ WINS = {
     "square": ("fast", a**6),
     "even-power": ("fast", a**8),
     "odd-power": ("fast", a**5),
+    "horner-ascending": ("fast", 1 + 2 * a - a**2 / 9 + row[0] * a**3 + a**5),
+    "horner-descending": ("fast", 3 * a**7 + a**5 * 2 + column * a**3 + 4 * a),
+    "horner-series": ("fast", (row[:7] * a[..., None] ** np.arange(7)).sum(-1)),
+    "join-columns": ("exact", (a @ row) * (a @ b[0])),
+    "join-rows": ("exact", np.maximum(row @ a, b[0] @ a)),
     "squeeze-after-first": ("reorder", (W @ row) * 3),
     "squeeze-after-second": ("reorder", 3 * (W @ row)),
     "squeeze-after-reduce": ("fast", (np.exp(a) @ b @ row).sum()),
@@ -110,6 +115,9 @@ WINS = {
     "diagonal-right": ("reorder", cube @ np.eye(200)),
     "permute-rows": ("reorder", np.diag(row)[order] @ a),
     "permute-columns": ("reorder", a @ np.eye(200, like=a)[:, order]),
+    "permute-by-transpose": ("reorder", a @ np.diag(row)[order].T),
+    "reflect-left": ("fast", (np.eye(200) - 2 * np.outer(row, row)) @ a),
+    "reflect-right": ("fast", a @ (np.diag(row) - np.outer(row, b[0]))),
     "skip-zero-columns": ("reorder", np.pad(left, 90) @ a),
     "skip-zero-rows": ("reorder", a @ np.pad(wide, ((6, 190), (0, 0)))),
     "pad-rows-after-matmul": ("reorder", np.pad(cube, ((0, 0), (9, 90), (0, 0))) @ a),
@@ -119,8 +127,9 @@ WINS = {
     "outer-right": ("reorder", a @ (column @ wide[:1])),
     "kronecker-left": ("reorder", np.kron(left, right) @ tall),
     "kronecker-right": ("reorder", cube @ np.kron(left, right)),
-    "separate-sums": ("reorder", windows(np.abs(a), (9, 7)).mean((-1, -2))),
+    "separate-sums": ("reorder", windows(a, (9, 7)).mean((-1, -2))),
     "separate-extrema": ("reorder", windows(image, (4, 5, 6), (1, 2, 3)).max((-1, -2, -3))),
+    "separate-filter": ("reorder", (windows(a, (9, 9)) * np.outer(row[:9], b[0, :9])).sum((2, 3))),
     "separate-products": ("fast", windows(a, (5, 5)).prod((-1, -2))),
 }
 # These only let a user's pattern match through a view: see test_indices.py.
@@ -217,6 +226,44 @@ def test_every_rewrite_has_a_case():
 )
 def test_what_must_stay_stays(expr):
     assert not rewritten(expr, "reorder")
+
+
+KINDS = {
+    "strided": ("separate-extrema", windows(a, (12, 12))[::2, ::3].min((-1, -2))),
+    "dilated": ("separate-sums", windows(a, (17, 13))[1:, ::-1, ::2, ::2].sum((-1, -2))),
+    "with channels": ("separate-sums", windows(image, 9, 2).sum((-1, -2))),
+    "weights first": (
+        "separate-filter",
+        (row[:9, None] * b[0, :11] * windows(a, (9, 11))[:, ::2]).mean((2, 3)),
+    ),
+    "a known permutation": ("permute-rows", np.eye(200)[order] @ a),
+    "on the right": ("permute-columns", np.dot(a, np.eye(200)[order])),
+    "with scales": ("permute-columns", cube @ np.diag(W[0])[order]),
+    "one-hot rows": ("permute-rows", np.eye(20)[order % 17] @ a[:20]),
+    "a known diagonal": ("diagonal-left", 3 * np.eye(200) @ a),
+}
+
+
+@pytest.mark.parametrize("name", KINDS)
+def test_a_rule_serves_its_kind(name):
+    rule, expr = KINDS[name]
+    assert rule in rewritten(expr, "reorder")
+
+
+@pytest.mark.parametrize("count", [2, 4, 5, 24])
+def test_a_series_of_any_length(count):
+    powers = (row[:, None] / 2) ** np.arange(count)
+    for expr in powers @ a[0, :count], (powers * a[:, :count]).sum(1):
+        assert "horner-series" in rewritten(expr, "fast")
+
+
+def test_a_constant_is_a_selection_only_if_all_of_it_is():
+    for change in [(5, order[6], 1), (5, order[5], 0), (7, order[7], np.nan), (9, 0, 2)]:
+        factor = np.eye(200)[[*order, 0]]
+        factor[change[0], change[1]] = change[2]
+        for fn in lambda x, k=factor: k @ x, lambda x, k=factor: x @ k.T:
+            (got,) = evaluate(trace_expression(fn(a)).graph.outputs, DATA)
+            np.testing.assert_allclose(got, fn(DATA["a"]), 1e-12)
 
 
 def test_a_low_rank_term_folds_into_constant_weights():

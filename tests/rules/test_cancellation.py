@@ -234,6 +234,27 @@ def test_a_box_filter_whose_columns_cancel():
 
     x = (1e6 + rng.standard_normal((200, 200))).astype("float32")
     x[:, ::2] *= -1
-    np.testing.assert_array_equal(et.jit(box)(x), box(x.astype("float64")))
-    assert "separate-sums" in et.jit(lambda x: box(np.abs(x))).program(x).explain().split("\n\n")[0]
-    assert "separate-sums" in et.jit(box, math="fast").program(x).explain().split("\n\n")[0]
+    compiled = et.jit(box)
+    np.testing.assert_array_equal(compiled(x), box(x.astype("float64")))
+    assert "separate-sums" in compiled.program(x).explain().split("\n\n")[0]
+
+
+def test_a_kronecker_product_takes_its_differences_first():
+    d, u = np.diff(np.eye(25), axis=0), field(24 * 25)
+    arrays = singles(normal(24, 24), d, u)
+
+    def fn(a, b, v):
+        return np.kron(a, b) @ v
+
+    graph, rules = chosen(traced(fn, arrays))
+    got, *violations = evaluate(graph.outputs, named(arrays))
+    assert "kronecker-left" in rules and not any(violations)
+    assert_near(got, fn, arrays)
+
+
+def test_a_chain_that_goes_on_from_a_kronecker_product_is_guarded():
+    def fn(a, b, v, w):
+        return np.kron(a, b) @ v @ w
+
+    arrays = np.eye(8), np.diff(np.eye(25), axis=0), field(200, 200), normal(200, 1)
+    assert falls_back(fn, *arrays)

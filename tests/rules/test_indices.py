@@ -83,6 +83,7 @@ PATTERNS = {
     "(Concatenate (last-axis) (Concatenate (last-axis) _ _) _)": joined,
     "(Interleave (last-axis) _ _)": _interleaved(),
     "(Window (row-axis) 3 (Window (row-axis) 2 _))": windows(x, (2, 3)),
+    "(Sum _ (Lines (last-axis) _ _))": windows(x, (2, 3)).sum((2, 3)),
     "(Diagonal _)": x.diagonal(1),
     "(MatrixTranspose _)": x.T,
     "(SwapAxes (matrix-axes) (SwapAxes _ _))": cube.transpose(1, 2, 0),

@@ -15,6 +15,9 @@ An *opened* sum, x @ b + x @ (p @ q), has lost the difference b + p @ q, which m
 however x was rounded. That can show in the sum, or earlier, in both of its products. So the
 products of the low-rank term are all *exposed*: each must be `Uncancelled`, whatever its factors.
 
+The order of one sum is free. So it needs no guard to sum runs of its terms first, with any factor
+that a run shares taken out, as a box filter and a Kronecker product do.
+
 `symptoms.py` has the tests themselves.
 """
 
@@ -89,6 +92,7 @@ class Cancellation:
         self._written_cores = set(map(core, lineage.written))
         self._wide = self._read_in_full()
         self._summands = {o for _, operands in self._written_sums for o in operands}
+        self._nested = self._nested_products() if lineage.strict else set()
         self._exposed = {
             product
             for c, form in lineage.forms()
@@ -104,7 +108,7 @@ class Cancellation:
         if is_product(form) and self._lineage.core(c) in self._exposed:
             if not self._has_one_sign(form):
                 yield Uncancelled(c, form.operands, sampled=self._is_new_factor(c))
-        elif c in self._constant and not self._opens(c, form):
+        elif form in self._nested or (c in self._constant and not self._opens(c, form)):
             return
         elif is_product(form):
             yield from self._of_product(c, form)
@@ -136,15 +140,46 @@ class Cancellation:
                     yield Uncancelled(checked, product.operands)
         elif form.tensor.op in (ADD, SUBTRACT):
             return
-        elif (self._is_new_factor(c) or self._adds_new_sums(form)) and not self._is_harmless(form):
+        elif self._is_new_factor(c) and not self._is_harmless(form):
             yield Uncancelled(c, form.operands)
 
-    def _adds_new_sums(self, form: Form) -> bool:
-        """As a box filter does, an axis at a time. Those round before their neighbours cancel."""
-        lineage, (c,) = self._lineage, form.operands
-        while isinstance(lineage.tensor(c).op, ir.View | ir.Reshape):
-            (c,) = lineage.classes[c][0].operands
-        return c in lineage.new and isinstance(lineage.tensor(c).op, ir.Reduce)
+    def _nested_products(self) -> set[Form]:
+        """The forms that take a written kron(a, b) @ v as a @ (V @ b.T), or its like on the right.
+        An inner one is among them only if it is a factor of nothing else."""
+        core = self._lineage.core
+        products = [pair for pairs in self._products.values() for pair in pairs]
+        nests = [
+            nest
+            for c, form in products
+            if form.written
+            for kron, v in both_orders(form)
+            if (factors := self._kronecker_factors(kron))
+            for nest in self._nests(c, *factors, self._origin(v))
+        ]
+        outer = {form for form, _, _ in nests}
+        shared = {core(o) for _, form in products if form not in outer for o in form.operands}
+        return outer | {inner for _, runs, inner in nests if core(runs) not in shared}
+
+    def _nests(self, c: int, a: int, b: int, v: int) -> Iterator[tuple[Form, int, Form]]:
+        """Each product of a with a product of b and v, for this class; and the inner one's."""
+        core, origin = self._lineage.core, self._origin
+        for _, outer in self._products[core(c)]:
+            for runs in (y for x, y in both_orders(outer) if origin(x) == a):
+                for made, inner in self._products.get(core(runs), ()):
+                    factors = sorted(map(origin, inner.operands))
+                    if origin(made) == origin(runs) and factors == sorted([b, v]):
+                        yield outer, made, inner
+
+    def _kronecker_factors(self, c: int) -> tuple[int, int] | None:
+        """Their origins: of the one whose elements change slowly, and of the other."""
+        form = self._lineage.classes[c][0]
+        if isinstance(form.tensor.op, ir.Reshape):
+            form = self._lineage.classes[form.operands[0]][0]
+            t = form.tensor
+            if t.op == MULTIPLY and math.prod(x.size for x in t.args) == t.size:
+                a, b = map(self._origin, form.operands)
+                return a, b
+        return None
 
     def _opens(self, c: int, form: Form) -> bool:
         """Whether it computes a product as a sum or difference of two, which was not written."""

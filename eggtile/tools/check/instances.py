@@ -222,6 +222,14 @@ class Instance:
         if head in ("Iota", "OnDiagonal"):  # in a pattern, the operand is the term itself
             like = build.blank(self.padded(term, shape, least_rank(axes) or 1), INT64)
             return self.itself(operands[0], expand([head, *[axes][: len(literals)], like]))
+        if head == "Lines":  # windows down the columns of its operand
+            *stack, count = self.padded(term, shape[:-2], 1)
+            width, length = (self.extent(term, side) for side in ("width", "length"))
+            x = self.make(operands[0], (*stack, count + width - 1, length), dtype)
+            windows = expand(["Window", _axes(-1), width, build.blank(x.shape[:-1], dtype)])
+            if not (windows and isinstance(windows.op, ir.View)):
+                return None
+            return expand([head, axes, self.literal(literals[1], [windows.op.map]), x])
         x = self.make(operands[0], self.operand_shape(term, shape, axes), dtype)
         if head in ("ReshapeLike", "BroadcastLike"):
             return self.itself(operands[1], expand([head, x, build.blank(shape, dtype)]))

@@ -89,6 +89,10 @@ def _transposed(x: Any, y: Any) -> Any:
     return np.moveaxis(t, 1, -1), t.max((1, 3), keepdims=True), t.sum((0, 2), keepdims=True)
 
 
+def _polynomials(x: Any, c: Any) -> Any:
+    return c * x**7 + 2 * x**4 - x**3 * 5 + x**2 - x, 1 - x + c * x**2 - 3 * x**4 + x**5 * 0.5
+
+
 def _programs() -> Iterator[tuple[Callable[..., Any], list[FixedShape], str]]:
     """Each function, with the shapes and the dtype of its arguments."""
     fixed = np.linspace(-1, 1, 72 * 40, dtype="float32").reshape(72, 40)
@@ -116,6 +120,7 @@ def _programs() -> Iterator[tuple[Callable[..., Any], list[FixedShape], str]]:
     yield lambda x, w: (np.tril(x) @ w, np.triu(x @ w)), [(72, 136), (136, 72)], "float32"
     yield _gram_matrices, [(72, 80)], "float32"
     yield _smoothed_twice, [(70, 40)], "float32"
+    yield _polynomials, [(3, 5), (5,)], "float32"
     yield _scatter_add, [(13, 75)], "float32"
     yield lambda x, y: np.matmul(x, y, dtype="int32"), [(9, 37), (37, 21)], "int16"
 

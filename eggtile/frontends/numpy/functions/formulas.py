@@ -12,6 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, located
 from eggtile.frontends.checks import checked
 from eggtile.frontends.numpy.arrays.operands import cast
+from eggtile.frontends.numpy.functions.structure import as_indices
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, DType, carrier, from_bits, kind
 from eggtile.ir.sized import Extent
@@ -69,7 +70,7 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
     elif known is not None and known in range(_MOST_FLOAT_FACTORS + 1):
         value = x if known == 1 else cast(_multiply_out(widen(x), int(known)), x.dtype)
     else:
-        value = apply("power", x, exponent)
+        value = apply("power", x, as_indices(exponent))
         if known is None and takes_root:
             value = apply("where", apply("equal", exponent, 0.5), apply("sqrt", x), value)
     return build.broadcast(value, shape)

@@ -25,6 +25,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     supported,
 )
 from eggtile.frontends.numpy.functions.formulas import apply, widen
+from eggtile.frontends.numpy.functions.structure import as_selection
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, kind
 from eggtile.ir.indexmap import IndexMap, Shape, index_map
@@ -145,7 +146,7 @@ def _multiplied(a: Tensor, b: Tensor) -> Tensor:
     other factor is narrow, the constant's values say whether it is too."""
     if kind(a.dtype) in "iu":
         a, b = (as_narrow(x) if holders(other) else x for x, other in ((a, b), (b, a)))
-    return build.matmul(a, b)
+    return build.matmul(as_selection(a, -1), as_selection(b, -2))
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
