@@ -234,7 +234,11 @@ class KernelLowering:
             source = read.source if isinstance(read, ex.Read) else None
             if isinstance(source, Stage) and source.is_tally:
                 (known[formula.given(n)],) = left_by_part(source, n + 1)
-        return self.moved(stage, total, known | {formula.NEW: new})
+        moved = self.moved(stage, total, known | {formula.NEW: new})
+        if not self.stream.nonempty:
+            return moved
+        # An axis of no elements has a total, but its mean is a NaN.
+        return ex.apply("where", ex.Inside(ZERO, self.body.loops[STREAM]), moved, total)
 
     def moved(self, stage: Stage, total: Expr, known: dict[Formula, Expr]) -> Expr:
         assert stage.move is not None

@@ -265,6 +265,15 @@ def test_named_sizes():
             np.testing.assert_allclose(got, want, rtol=1e-4)
 
 
+def test_the_squares_of_no_elements_sum_to_zero():
+    x = et.tensor("x", ("n", 5))
+    expr = ((x - x.mean(0)) ** 2).sum(0)
+    program = et.optimize(expr, force=["running-variance", "split-stream"], threads=2)
+    np.testing.assert_array_equal(program(x=floats(0, 5)), np.zeros(5))
+    x = floats(100, 5)
+    np.testing.assert_allclose(program(x=x), 100 * x.var(0), rtol=1e-5)
+
+
 def test_a_copy_of_the_softmax_rules_in_base_two(rules):
     text = (_FOLDER / "fusion/exponentials.egg").read_text().partition(";; x - max x is never")[0]
     copy = rules(text.replace("(Exp ", "(Exp2 ").replace(':name "', ':name "my-'))
