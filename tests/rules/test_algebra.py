@@ -186,6 +186,24 @@ def test_a_narrow_chain_is_regrouped_in_float32(rule):
     np.testing.assert_allclose(program(data), want, 2e-3)
 
 
+u8, i8 = et.tensor("u8", (64, 256), "uint8"), et.tensor("i8", (256, 64), "int8")
+BYTES = {
+    "left-zero-point-after-matmul": (u8.astype("int32") - 7) @ i8.astype("int32"),
+    "right-zero-point-after-matmul": u8.astype("int32") @ (i8.astype("int32") - 7),
+}
+
+
+@pytest.mark.parametrize("rule", BYTES)
+def test_a_zero_point_leaves_a_product_of_bytes(rule):
+    graph = trace_expression(BYTES[rule]).graph
+    options = Options("x86-64-v4,+avx512vnni", math="exact")
+    forms, _ = saturate_algebra(graph, rulebook((), (), "exact"), options)
+    best, rules = choose_graph(forms, estimates_for(options.target))
+    assert rule in rules
+    data = {n: rng.integers(0, 256, t.shape).astype(t.dtype) for n, t in (("u8", u8), ("i8", i8))}
+    np.testing.assert_array_equal(*(evaluate(g.outputs, data)[0] for g in (best, graph)))
+
+
 def test_every_rewrite_has_a_case():
     text = "".join(
         p.read_text() for p in (Path(et.__file__).parent / "rules/algebra").glob("*.egg")
@@ -196,7 +214,7 @@ def test_every_rewrite_has_a_case():
         if re.search(r"^rewrite|^rule.*\((union|separated) ", form, re.S)
     ]
     names = {re.search(r':name "(.*?)"', form)[1] for form in rewrites}
-    assert names == {*WINS, *NARROW, *NARROW_CHAINS, *STEPPING_STONES}
+    assert names == {*WINS, *NARROW, *NARROW_CHAINS, *BYTES, *STEPPING_STONES}
 
 
 @pytest.mark.parametrize(
