@@ -7,8 +7,6 @@ import resource
 import signal
 import tempfile
 
-from eggtile.saturate import engine
-from fuzz import engines
 from fuzz.trial import Outcome, Outline, trial
 
 _MEMORY = 4 << 30  # a step may ask the reference for far more than any program keeps
@@ -74,7 +72,6 @@ def _serve(pipe, folder, prepare):
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_DATA, (_MEMORY, _MEMORY))
     os.environ["EGGTILE_CACHE_DIR"] = folder
-    engine.Engine = engines.Reused
     if prepare:
         prepare()
     front_ends = set()
