@@ -7,7 +7,7 @@ import pytest
 from numpy.lib.stride_tricks import sliding_window_view as windows
 
 import eggtile as et
-from fuzz.laws import rises
+from fuzz.offers import rises
 from tests.programs import run
 from tests.schedules import compiled, interpreted, odd_options, plan_for
 
@@ -93,5 +93,5 @@ def test_rows_are_kept_unasked_where_the_halo_is_deep():
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 20])
 def test_admitting_a_rule_does_not_raise_the_predicted_time(seed):
-    """The search is local, so other seeds have rises: `python -m fuzz.laws` counts them."""
+    """The search is local, so other seeds have rises: `python -m fuzz.offers` counts them."""
     assert max(rises(seed).values()) < 1.03

@@ -1,6 +1,6 @@
 """How often admitting a fusion or tiling rule raises the predicted time, over random programs.
 
-python -m fuzz.laws 0 200    # the seeds
+python -m fuzz.offers 0 200    # the seeds
 """
 
 import argparse
@@ -34,7 +34,7 @@ def rises(seed):
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m fuzz.laws", description=__doc__)
+    parser = argparse.ArgumentParser("python -m fuzz.offers", description=__doc__)
     parser.add_argument("seeds", type=int, nargs=2)
     ratios = []
     for seed in range(*parser.parse_args().seeds):
