@@ -31,6 +31,7 @@ from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.forms import Form
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 
 # A rival is priced if it promises to save these seconds, and a share of the program's time: the
@@ -39,6 +40,7 @@ _WORTH_SECONDS, _WORTH_UNDOING, _WORTH_TRYING = 1e-6, 0.3, 0.5
 _LEAST_GAIN = 0.02  # of a neighbourhood's time, for a rival to win
 _MOST_PRICED = 3  # rivals in a round, of which the written program is the first
 _ROUNDS = 3  # in which winners are adopted
+_SAMPLED = 1 / 8  # of a tensor's elements: if fewer are read, its estimate means little
 _MOST_NEIGHBOURS = 8  # kernels that read one tensor, beyond which they are left out
 
 
@@ -219,6 +221,8 @@ class _Contest:
         """Seconds, in their neighbourhoods. It may overstate a gain that is not `enough`."""
         kernels = sorted({n for rival in rivals for n in self._neighbourhood(rival)})
         present = sum(self.seconds[n] for n in kernels)
+        if any(map(self._is_sampled, rivals[0].old)):
+            return present
         promise = self.estimate(sum(self.rough[n] for n in kernels) + sum(r.cycles for r in rivals))
         if present - promise < enough:
             return present - promise
@@ -231,6 +235,18 @@ class _Contest:
         brought = (form.tensor for c, form in new.items() if c not in self.selection.constant)
         floor = self.planner.kernels.model.floor([*kept, *brought], moved)
         return present - max(promise, self._seconds(floor))
+
+    def _is_sampled(self, c: int) -> bool:
+        """Whether views read only a little of it, such as its diagonal. Fusion may then compute
+        only that, where the estimate and the floor count it all."""
+        selection = self.selection
+        readers = [
+            form.tensor
+            for reader, form in selection.lineage.readers[c]
+            if selection.readers[reader] and selection.chosen[reader] is form
+        ]
+        read = sum(typical(t.size) if isinstance(t.op, ir.View) else math.inf for t in readers)
+        return 0 < read < _SAMPLED * typical(selection.chosen[c].tensor.size)
 
     def _neighbourhood(self, rival: Rival) -> frozenset[int]:
         """The kernels that it touches, those on either side, and the guards that follow."""

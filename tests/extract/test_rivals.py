@@ -98,7 +98,7 @@ def test_a_gain_beyond_doubt_is_not_priced(priced):
     assert not priced
 
 
-@pytest.mark.parametrize("seed", [3, 19, 31, 32, 52])  # by the estimate alone, 52 fails
+@pytest.mark.parametrize("seed", [3, 19, 31, 32, 52, 291])  # the estimate errs in the last two
 def test_admitting_a_rule_never_raises_the_predicted_time(seed):
     comparisons = [*prices.comparisons(prices.draw(seed))]
     assert comparisons
