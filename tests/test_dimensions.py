@@ -207,3 +207,9 @@ def test_only_a_fact_that_says_so_is_at_typical_sizes(tmp_path, fact, fires):
             np.exp(et.tensor("x", shape, "float32")), rules=[rule], trust_rules=True
         )
         assert (program(x=np.zeros(5, "float32")) == 0).all() == wanted
+
+
+def test_erf_keeps_what_its_operand_asks_of_the_sizes():
+    rolled = np.roll(et.tensor("x", "n"), 5)
+    assert trace_expression(et.erf(rolled)).requirements == trace_expression(rolled).requirements
+    assert trace_expression(rolled).requirements

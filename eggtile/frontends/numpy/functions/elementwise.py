@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidValue, located
-from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.array import Array, dispatch
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     cast,
@@ -32,15 +32,18 @@ from eggtile.ir.tensor import Tensor
 
 def erf(x: Any) -> Any:
     """The error function, of a traced or a plain array. Integers give float64."""
-    return reported("erf", _erf, x)
-
-
-def _erf(x: Any) -> Any:
     if isinstance(x, Selection):
-        return x._with(_erf(x._values))
-    if is_traced(x):
-        value = read(x)
-        return result(apply("erf", cast(value, inexact(value.dtype))), [x])
+        return x._with(erf(x._values))
+    return dispatch(erf, "erf", x) if is_traced(x) else reported("erf", _plain_erf, x)
+
+
+@implements(erf)
+def _erf(x: Any) -> Any:
+    value = read(x)
+    return result(apply("erf", cast(value, inexact(value.dtype))), [x])
+
+
+def _plain_erf(x: Any) -> Any:
     array = plain(x)
     return FUNCTIONS["erf"].numpy(array.astype(inexact(array.dtype)))[()]
 
