@@ -26,6 +26,7 @@ from eggtile.ir.tensor import Tensor
 _DEEP = 4000  # the least depth of a mask, for which a guard is likely to hold
 _UNDERFLOW = 800  # exp of less than minus this is zero in any dtype
 _TINY = 1e-20  # more than squares can lose by underflow
+_BOUNDED_STEPS = 6  # between a product and its mask
 _LEAST_ROW = 256  # elements, and
 _LEAST_SHARE = 0.25  # the part of them that is masked, from which the guards pay for themselves
 
@@ -142,30 +143,37 @@ def _depends_on_data(t: Tensor) -> bool:
     return any(isinstance(u.op, ir.Input) for u in postorder([t], lambda u: u.args))
 
 
-def _largest(t: Tensor) -> Tensor | None:
-    """A bound that reads only a product's factors, by Cauchy and Schwarz."""
-    factors = []
-    while not isinstance(t.op, ir.Matmul):
-        if t.op == ir.Map("tanh"):
-            factors.append(build.scalar(1, FLOAT64))
-            break
-        if step := _scaling(t):
-            factors.append(build.scalar(abs(step[1]), FLOAT64))
-            t = t.args[step[0]]
-        elif isinstance(t.op, ir.View | ir.Reshape):
-            t = t.args[0]
-        else:
-            return None
-    else:
-        for factor, axis in zip(t.args, (-1, -2), strict=True):
-            wide = build.cast(factor, FLOAT64 if factor.dtype == FLOAT64 else FLOAT32)
-            squares = build.reduce("add", build.map_("multiply", wide, wide), [wide.rank + axis])
-            least = build.scalar(_TINY, FLOAT64)
-            factors.append(build.map_("sqrt", build.map_("add", _greatest(squares), least)))
-    bound, *rest = factors
-    for factor in rest:
-        bound = build.map_("multiply", bound, factor)
-    return bound
+def _largest(t: Tensor, depth: int = _BOUNDED_STEPS) -> Tensor | None:
+    """A bound that reads no data but scalars and a product's factors, by Cauchy and Schwarz."""
+    if t.size == 1 or not _depends_on_data(t):
+        return None if _is_deep(t) else _greatest(build.viewed(t))
+    if isinstance(t.op, ir.Matmul):
+        return build.map_("multiply", _longest(t.args[0], -1), _longest(t.args[1], -2))
+    if t.op == ir.Map("tanh"):
+        return build.scalar(1, FLOAT64)
+    if not depth:
+        return None
+    if step := _scaling(t):
+        bound = _largest(t.args[step[0]], depth - 1)
+        return bound and build.map_("multiply", bound, build.scalar(abs(step[1]), FLOAT64))
+    if isinstance(t.op, ir.View | ir.Reshape):
+        return _largest(t.args[0], depth - 1)
+    if isinstance(t.op, ir.Map) and t.op.function in ("add", "subtract", "multiply"):
+        a, b = (_largest(operand, depth - 1) for operand in t.args)
+        return a and b and build.map_("multiply" if t.op == ir.Map("multiply") else "add", a, b)
+    return None
+
+
+def _is_deep(t: Tensor) -> bool:
+    """Whether it is itself a mask, under which a guard would always fail."""
+    return any(isinstance(v, Number) and abs(float(v.value)) >= _DEEP for v in Supports()(t))
+
+
+def _longest(factor: Tensor, axis: int) -> Tensor:
+    """The greatest norm along an axis."""
+    wide = build.cast(factor, FLOAT64 if factor.dtype == FLOAT64 else FLOAT32)
+    squares = build.reduce("add", build.map_("multiply", wide, wide), [wide.rank + axis])
+    return build.map_("sqrt", build.map_("add", _greatest(squares), build.scalar(_TINY, FLOAT64)))
 
 
 def _greatest(t: Tensor) -> Tensor:

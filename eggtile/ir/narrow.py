@@ -15,6 +15,7 @@ import numpy as np
 
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BY_NAME, FLOAT32, HALVES, DType, NDArray, from_bits, kind, to_bits
+from eggtile.ir.plateaus import plateaus
 from eggtile.ir.tensor import Tensor
 
 _BYTES = frozenset({BY_NAME["int8"], BY_NAME["uint8"]})
@@ -51,6 +52,8 @@ def holders(t: Tensor, depth: int = _DEPTH) -> frozenset[DType]:
         case ir.Map("add" | "subtract") if kind(t.dtype) == "i" and not own:
             of_bytes = all(holders(a, depth - 1) & _BYTES for a in t.args)
             return frozenset([_INT16] if of_bytes else [])
+        case ir.Map("where"):
+            return own | narrow.intersection(*(holders(a, depth - 1) for a in t.args[1:]))
         case op if isinstance(op, _ARRANGES):
             return own | narrow.intersection(*(holders(a, depth - 1) for a in t.args))
     return own
@@ -78,6 +81,9 @@ def retyped(t: Tensor, dtype: DType, depth: int = _DEPTH) -> Tensor:
                 return replace(t, op=op, dtype=dtype)
             case ir.Cast() if _widens(t):
                 return retyped(t.args[0], dtype, depth - 1)
+            case ir.Map("where"):
+                chosen = (retyped(a, dtype, depth - 1) for a in t.args[1:])
+                return replace(t, args=(t.args[0], *chosen), dtype=dtype)
             case op if isinstance(op, _ARRANGES) or _is_wide_sum(t, dtype):
                 args = tuple(retyped(a, dtype, depth - 1) for a in t.args)
                 return replace(t, args=args, dtype=dtype)
@@ -116,7 +122,7 @@ def _narrowest(value: NDArray) -> ir.Constant | None:
     for dtype in (BY_NAME["int8"], BY_NAME["uint8"], _INT16):
         fits = np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max
         if fits and dtype.itemsize < value.itemsize and np.can_cast(dtype, value.dtype):
-            return ir.Constant(value.astype(dtype))
+            return ir.Constant(narrow := value.astype(dtype), plateaus(narrow))
     return None
 
 

@@ -100,6 +100,8 @@ WINS = {
     "squeeze-after-first": ("reorder", (W @ row) * 3),
     "squeeze-after-second": ("reorder", 3 * (W @ row)),
     "squeeze-after-reduce": ("fast", (np.exp(a) @ b @ row).sum()),
+    "take-rows-before-matmul": ("exact", (a @ b)[[3, 9, 7]]),
+    "take-columns-before-matmul": ("exact", (a @ b)[:, [3, 9, 7]]),
     "slice-rows-before-matmul": ("exact", (a @ b)[-1]),
     "slice-columns-before-matmul": ("exact", (a @ b)[5:50, ::-7]),
     "slice-stack-before-matmul": ("exact", (cube @ cube.mT)[2]),

@@ -113,8 +113,8 @@ def test_named_lengths_skip_too():
 
 
 FINITE = {
-    "selected": lambda keep, s: np.where(keep, s / 4, -1e9),
-    "added": lambda keep, s: (s - (1 - keep.astype("float32")) * 1e5) * 0.5,
+    "selected": lambda keep, s: np.where(keep, s / 4 - np.arange(256, dtype="float32"), -1e9),
+    "added": lambda keep, s: (s * keep - (1 - keep.astype("float32")) * 1e5) * 0.5,
 }
 
 
@@ -137,6 +137,17 @@ def test_a_row_that_a_finite_mask_hides_whole_weighs_all_alike():
 
     q, v = np.random.default_rng(0).standard_normal((2, 256, 8), "float32")
     np.testing.assert_allclose(et.jit(attention)(q, v), attention(q, v), atol=1e-5)
+
+
+def test_a_list_of_indices_is_a_mask_too():
+    def hidden(x):
+        x = x * 2
+        x[:, *np.triu_indices(300, 1)] = 0
+        return x.sum(-1)
+
+    x = np.random.default_rng(0).integers(-9, 9, (2, 300, 300)).astype("float32")
+    program = et.jit(hidden, force="skip-masked-blocks").program(x)
+    np.testing.assert_array_equal(program(x=x), hidden(x))
 
 
 def test_a_nan_is_lost_only_behind_a_zero_of_structure():

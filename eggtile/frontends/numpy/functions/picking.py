@@ -19,8 +19,10 @@ from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT64, NDArray
 from eggtile.ir.indexmap import Shape, row_major, slice_map
-from eggtile.ir.sized import Extent, fixed, varies
+from eggtile.ir.sized import Extent, all_fixed, fixed, varies
 from eggtile.ir.tensor import Iota, Tensor
+
+_MASKED_PART = 0.25
 
 
 def out_of_bounds(axis: int, extent: Extent) -> str:
@@ -83,6 +85,11 @@ def scatter(
     if not isinstance(flat, Tensor):
         if (sliced := _as_slice(function, base, flat, values, axis)) is not None:
             return build.reshape(sliced, x.shape)
+        extents = x.shape[axis : axis + len(indices)]
+        if function == "replace" and (mask := _as_mask(flat, values, extents)):
+            mask = build.reshape(mask, (*extents, *[1] * (x.rank - axis - len(indices))))
+            value = build.cast(build.reshape(build.viewed(values), ()), x.dtype)
+            return apply("where", mask, value, x)
         flat = snapshot(flat)
     return build.reshape(build.scatter(function, base, flat, values, axis), x.shape)
 
@@ -104,6 +111,17 @@ def _as_slice(
         values = apply(function, build.cast(part.read(), values.dtype), values)
     part.write(build.cast(values, x.dtype))
     return whole.read()
+
+
+def _as_mask(indices: NDArray, values: Tensor, extents: Shape) -> Tensor | None:
+    """Where one value goes, if that is a good part of the axes, as with `np.triu_indices`."""
+    if build.viewed(values).size != 1 or varies(*extents):
+        return None
+    if indices.size < _MASKED_PART * (size := fixed(math.prod(extents))):
+        return None
+    mask = np.zeros(size, bool)
+    mask[indices] = True
+    return snapshot(mask.reshape(all_fixed(extents)))
 
 
 def _merged(
