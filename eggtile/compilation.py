@@ -80,7 +80,8 @@ def at_large_sizes(traced: Traced, options: Options) -> Graph:
 
 def _key(traced: Traced, options: Options) -> str:
     sizes = [*sorted(str(need.margin) for need in traced.requirements), str(traced.typical)]
-    return cache.key(str(traced.graph), *sizes, str(options), "tuned" if options.tune else "")
+    program = str(traced.graph), str(traced.donated)
+    return cache.key(*program, *sizes, str(options), "tuned" if options.tune else "")
 
 
 def _compile_variants(traced: Traced, options: Options) -> Compiled:

@@ -122,7 +122,7 @@ class _Traces:
         constants = [*constant_values(traced.graph)]
         if sum(x.nbytes for x in constants) > _SMALL_BYTES:
             return compile_traced(traced, self.options)
-        rest = traced.form, traced.names, traced.checks, traced.requirements
+        rest = traced.form, traced.names, traced.checks, traced.requirements, traced.donated
         key = str(traced.graph), str(rest), *(x.tobytes() for x in constants)
         program = self._programs.get(key) or compile_traced(traced, self.options)
         self._programs[key] = program

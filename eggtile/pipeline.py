@@ -25,7 +25,7 @@ from eggtile.extract.tune import Tuning, tune
 from eggtile.ir.forms import Forms
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
-from eggtile.ir.signature import Traced
+from eggtile.ir.signature import Donated, Traced
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import recipe_graph
@@ -78,7 +78,7 @@ class Compiler:
     def compile(self, traced: Traced, graph: Graph) -> Compiled:
         """`graph` is the traced one, with typical sizes for any named dimensions."""
         self._require_room_to_tune(graph)
-        rewritten, space, phases, planner, search, verdicts = self.choose(graph)
+        rewritten, space, phases, planner, search, verdicts = self.choose(graph, traced.donated)
         self._test_users_rules(graph, rewritten)
         refuse_forced(self.options.force, phases)
         plan, tuning = self._plan(planner, traced)
@@ -94,7 +94,7 @@ class Compiler:
         tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
         return replace(compiled, report=report, guarded=guarded, misfits=tests)
 
-    def choose(self, written: Graph) -> Chosen:
+    def choose(self, written: Graph, donated: Donated = ()) -> Chosen:
         """`rewrite`, `offer` and `planner`, with the price of kernels to settle close forms."""
         found, search = self._search_forms(written)
         options = copy.copy(self.options)
@@ -110,15 +110,16 @@ class Compiler:
             if not within:
                 offers[finished.graph] = offered
             with self.watch.step("search"):
-                model = self.backend.cost_model
-                return Planned(finished, Planner(offered.result, options, model, within=within))
+                space, model = offered.result, self.backend.cost_model
+                own = donated if assembled.inputs is found.result.inputs else ()  # a part has none
+                return Planned(finished, Planner(space, options, model, None, within, own))
 
         with self.watch.step("algebra_extraction"):
             (finished, planner), verdicts = settle(search, plan_for)
         offered = offers[finished.graph]
         if options.force != self.options.force:
             with self.watch.step("search"):
-                planner = self.planner(offered.result)
+                planner = self.planner(offered.result, donated=donated)
         rewritten, phases = _rewritten(found, search, finished), [*found.phases, *offered.phases]
         return Chosen(rewritten, offered.result, phases, planner, search, verdicts)
 
@@ -135,8 +136,8 @@ class Compiler:
             found = saturate("schedule", rewritten.graph, rewritten.rules, self.options)
         return found.result, [*rewritten.phases, *found.phases]
 
-    def planner(self, space: Space, noise: Noise | None = None) -> Planner:
-        return Planner(space, self.options, self.backend.cost_model, noise)
+    def planner(self, space: Space, noise: Noise | None = None, donated: Donated = ()) -> Planner:
+        return Planner(space, self.options, self.backend.cost_model, noise, donated=donated)
 
     def lower(self, plan: Plan, verify: bool = False) -> Module:
         target = self.options.target
@@ -152,7 +153,8 @@ class Compiler:
         guard = plan.graph.outputs[len(written.outputs) :]
         inputs, outputs = specs(written.inputs), specs([*written.outputs, *guard])
         target, threads = self.options.target, self.options.threads
-        return Compiled(target, threads, inputs, outputs, executable, weights, tiles)
+        compiled = Compiled(target, threads, inputs, outputs, executable, weights, tiles)
+        return replace(compiled, donated=plan.donated)
 
     def rules(self) -> Rulebook:
         o = self.options

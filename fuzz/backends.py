@@ -155,7 +155,7 @@ class Subject:
         options.force = tuple(rule for rule in setup.prefer if rulesets()[rule] not in MATH)
         noise = None if setup.noise is None else lognormal(setup.noise, 1.5)
         compiler = compiler_for(options)
-        plan = compiler.planner(space, noise).plan()
+        plan = compiler.planner(space, noise, traced.donated).plan()
         self.rules.update(rewritten.used, *(launch.kernel.rules for launch in plan.launches))
         if setup.back_end in INTERPRETED:
             return lambda inputs, sizes: interpreted(plan, traced, options, inputs)
@@ -205,9 +205,10 @@ class Subject:
 
     def _run_guarded(self, launcher, inputs, sizes):
         """Twice, with the guard pages on either side."""
-        runs = []
+        runs, donors = [], {i for _, i in self.traced.donated}
         for _ in range(2):
-            runs.append(launcher.run(*(fenced(x, self.at_end) for x in inputs)))
+            own = (fenced(x, self.at_end, writable=i in donors) for i, x in enumerate(inputs))
+            runs.append(launcher.run(*own))
             self.at_end = not self.at_end
         for first, second in zip(*runs, strict=True):
             if first.tobytes() != second.tobytes():
@@ -232,6 +233,8 @@ def _on_cuda_emulator(module, traced):
             guarded([dims.evaluate(n, sizes) for n in t.shape], t.dtype, True)
             for t in traced.graph.outputs
         ]
+        for n, i in traced.donated:
+            outputs[n][...] = inputs[i]
         emulator.run(executable.at(sizes), [*inputs, *outputs, *weights], emulated)
         if any(verdict != PASSED for verdict in outputs[len(traced.names) :]):
             raise Mismatch("a check fails that should pass")

@@ -23,11 +23,11 @@ def guarded(shape, dtype, at_end, alignment=1):
     return np.ndarray(shape, dtype, pages, _PAGE + (room - padded) * at_end)
 
 
-def fenced(array, at_end):
-    """A copy, to which nothing may write."""
+def fenced(array, at_end, writable=False):
+    """A copy, to which nothing may write unless it is `writable`."""
     copy = guarded(array.shape, array.dtype, at_end)
     copy[...] = array
-    if copy.size:
+    if copy.size and not writable:
         ahead = copy.ctypes.data % _PAGE
         _protect(copy.ctypes.data - ahead, ahead + copy.nbytes, mmap.PROT_READ)
     return copy

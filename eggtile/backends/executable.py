@@ -19,7 +19,8 @@ class Executable:
                               int64_t threads);
 
     `buffers` holds the inputs, the outputs, the weights and last the arena. All are dense and
-    aligned to their elements; weights and the arena to 64 bytes. No output overlaps another buffer.
+    aligned to their elements; weights and the arena to 64 bytes. No output overlaps another buffer,
+    but for a donated one, which is its input.
 
     `parallel` calls the task on ranges that cover [0, count) once, and returns when all are done.
     Ranges should be at least `grain` long. Calls that overlap in time have different workers, all
@@ -77,7 +78,7 @@ class DeviceLaunch(NamedTuple):
 @dataclass(frozen=True)
 class DeviceExecutable:
     """A cubin, whose kernels run one after another. Each buffer is dense, in the device's memory,
-    and aligned to 16 bytes. No output overlaps another buffer."""
+    and aligned to 16 bytes. Only a donated output overlaps another buffer."""
 
     code: bytes
     source: str

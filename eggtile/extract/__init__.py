@@ -10,8 +10,10 @@ It happens twice. First, one graph is picked from the equal forms in the algebra
 Then one `Plan` (`schedule.py`) is picked from the goals and offers in the second e-graph:
 
     plan.py      the kernels in full, in launch order, and where their results go
+    in_place.py  an order in which they can write over the inputs that are donated
     search.py    which tensors are stored in memory, and so where kernels begin and end
     storage.py   what it costs to materialise one tensor, given what else is stored
+    placed.py    the elements that a kernel reads and writes
     groups.py    the fusion group: the operations that one kernel would then compute
     kernels.py   the cheapest kernel for a group, in the regions that `pruning.py` leaves
     recipes.py   the steps to one body for that kernel, and `decisions.py` what they leave open

@@ -10,21 +10,24 @@ out its best kernel and a runner-up, and to obey the user's `schedule=`. For
 
 import math
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from eggtile.errors import NotForced, located
 from eggtile.extract.forcing import Menus, obeys, without_rivals
 from eggtile.extract.groups import FusionGroup, fusion_group
+from eggtile.extract.in_place import in_safe_order
 from eggtile.extract.kernels import KernelSearch
 from eggtile.extract.model import CostModel, MakeModel, Noise
+from eggtile.extract.placed import PlacedGroup
 from eggtile.extract.rounding import to_round
 from eggtile.extract.schedule import CustomKernel, Destination, Kernel, Launch, Plan
 from eggtile.extract.search import StorageSearch
-from eggtile.extract.storage import Materialisation, Storage
+from eggtile.extract.storage import Storage
 from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.offers import Space
 from eggtile.ir.regions import STREAM
+from eggtile.ir.signature import Donated
 from eggtile.ir.sized import all_fixed, fixed, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
@@ -32,20 +35,6 @@ from eggtile.process.forks import cached_property
 
 _MOST_SLICES = 8  # that one kernel writes
 _SLOWER = 1.001  # than the best, that a runner-up must be to differ from it
-
-
-@dataclass(frozen=True)
-class PlacedGroup:
-    """A fusion group, and where each of its results goes."""
-
-    group: FusionGroup
-    into: tuple[Destination, ...]
-
-    @property
-    def homes(self) -> list[Tensor]:
-        """The tensors that it writes, or writes a part of."""
-        pairs = zip(self.into, self.group.results, strict=True)
-        return [to.home if isinstance(to.home, Tensor) else t for to, t in pairs]
 
 
 class Planner:
@@ -59,30 +48,37 @@ class Planner:
         make_model: MakeModel,
         noise: Noise | None = None,
         within: "Planner | None" = None,
+        donated: Donated = (),
     ) -> None:
         self.space = without_rivals(space, options.force)
-        self.options, self.make_model = options, make_model
+        self.options, self.make_model, self.donated = options, make_model, donated
         self._program = (within or self).space.graph  # whose arrays share the caches
         self.kernels = KernelSearch(self.space, self._model(noise), options)
         if within:
             self.kernels.share_prices(within.kernels)
         self._runners_up: dict[Hashable, Kernel | None] = {}  # by a group's key
 
-        search = StorageSearch(self.space, self.kernels)
+        search = StorageSearch(self.space, self.kernels, donated)
         ways = search.run()
-        placed = _with_slices_joined(search, (each for way in ways for each in _placed(way)))
+        placed = _with_slices_joined(search, (each for way in ways for each in way.placed))
         self.homes: dict[Tensor, Tensor | int] = {
-            way.tensors[0].args[0]: way.tensors[0] for way in ways if way.in_place
+            way.lender: way.tensors[0] for way in ways if way.lender
         }
-        for number, t in enumerate(search.outputs):
-            if t.size and (t in search.given or t in self.homes):  # an output is fresh memory
+        donors = {number: space.graph.inputs[i] for number, i in donated}
+        for number in dict.fromkeys([*donors, *range(len(search.outputs))]):
+            t = search.outputs[number]
+            if not t.size or t is donors.get(number):
+                continue
+            if t in search.given or t in self.homes:  # an output has memory of its own
                 copy = fusion_group([t], search.stored)
                 placed.append(PlacedGroup(copy, (Destination(number),)))
-            elif t.size:
+            else:
                 self.homes[t] = number
         written = {t for each in placed for t in each.group.results}
         self.rounded = to_round(space.graph, written, options.math)
-        self.groups = list(_each_call_once(placed))
+        self.groups = self.fused = list(_each_call_once(placed))  # as the search left them
+        if donated:
+            self.groups = list(_each_call_once(in_safe_order(search, placed, self.homes)))
 
     def plan(self) -> Plan:
         self.kernels.refine([each.group for each in self.groups], self.rounded)
@@ -91,7 +87,8 @@ class Planner:
             raise NotForced(
                 located(f"schedule names kernel {last}, of a program with {len(launches)}")
             )
-        return Plan(self.space.graph, tuple(launches), self.homes, self.options.threads)
+        threads = self.options.threads
+        return Plan(self.space.graph, tuple(launches), self.homes, threads, self.donated)
 
     @cached_property
     def seconds(self) -> float:
@@ -123,8 +120,8 @@ class Planner:
         if isinstance(best, CustomKernel):  # the search charged each result its share
             best = replace(best, seconds=best.seconds * len(best.siblings))
         if pin:
-            return Launch(self._pinned(number, group, runner_up, pin), placed.into, best)
-        return Launch(best, placed.into, runner_up)
+            best, runner_up = self._pinned(number, group, runner_up, pin), best
+        return Launch(best, placed.into, runner_up, placed.sources, placed.gated)
 
     def _retiled(self, group: FusionGroup, best: Kernel) -> Kernel | None:
         """For a kernel with no rival: the same, with the next step on offer for one loop."""
@@ -163,17 +160,6 @@ class Planner:
         )
 
 
-def _placed(way: Materialisation) -> Iterator[PlacedGroup]:
-    *bases, last = way.groups
-    whole, t = tuple(map(Destination, way.tensors)), way.tensors[0]
-    for base in bases:
-        yield PlacedGroup(base, whole)
-    if way.overwrites and isinstance(t.op, ir.Update):
-        yield PlacedGroup(last, (Destination(t, t.op),))
-    else:
-        yield PlacedGroup(last, whole)
-
-
 def _each_call_once(groups: Iterable[PlacedGroup]) -> Iterator[PlacedGroup]:
     """One call of a custom op writes all its results, so only the first needs a kernel."""
     called: set[tuple[object, ...]] = set()
@@ -206,6 +192,8 @@ def _joined(storage: Storage, first: PlacedGroup, second: PlacedGroup) -> Placed
         return None
     base, results = updated.args[0], a.results + b.results
     if base is not first.into[-1].home or base in b.loads or len(results) > _MOST_SLICES:
+        return None
+    if updated in storage.lenders and not storage.is_read_once(base):  # its others need it as it is
         return None
     if a.loads.isdisjoint(b.loads) or not storage.are_siblings(a.results[0], b.results[0]):
         return None

@@ -105,8 +105,8 @@ class _Contest:
         self.search, self.selection = search, search.selection
         self.planner, self.tensors = planner, tensors = planned.planner, planned.finished.tensors
         self.plan_for, self.wholes = plan_for, wholes
-        self.groups = [placed.group for placed in planner.groups]
-        self.homes = [placed.homes for placed in planner.groups]
+        self.groups = [placed.group for placed in planner.fused]
+        self.homes = [placed.homes for placed in planner.fused]
         self.classes_of: dict[Tensor, list[int]] = defaultdict(list)
         for c, t in tensors.items():
             self.classes_of[t].append(c)

@@ -27,6 +27,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import is_backward, magnitude
 from eggtile.ir.offers import InPlace, Lanes, Pack, Prepack, StandIn
 from eggtile.ir.ops import FUNCTIONS, Cost
+from eggtile.ir.signature import Donated
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor, Update
 from eggtile.ir.threads import Instruction, Spread
@@ -298,6 +299,8 @@ class Launch:
     kernel: Kernel
     into: tuple[Destination, ...]
     runner_up: Kernel | None = None
+    sources: Mapping[Tensor, Tensor] = field(default_factory=dict)  # loads that a copy stands for
+    gated: bool = False  # it writes to a donated input, and so runs only if every check has passed
 
 
 @dataclass(frozen=True)
@@ -306,6 +309,7 @@ class Plan:
     launches: tuple[Launch, ...]
     homes: Mapping[Tensor, Tensor | int]  # those that lie in another's memory, or in an output
     threads: int
+    donated: Donated = ()
 
     @property
     def seconds(self) -> float:

@@ -26,6 +26,7 @@ from eggtile.extract.merge import merge
 from eggtile.extract.storage import Materialisation, Storage
 from eggtile.ir import tensor as ir
 from eggtile.ir.offers import Space
+from eggtile.ir.signature import Donated
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 
@@ -48,8 +49,8 @@ _SLIGHT_COST, _SLIGHT_BYTES = 0.01, 0.1
 
 
 class StorageSearch(Storage):
-    def __init__(self, space: Space, kernels: KernelSearch) -> None:
-        super().__init__(space, kernels)
+    def __init__(self, space: Space, kernels: KernelSearch, donated: Donated = ()) -> None:
+        super().__init__(space, kernels, donated)
         self.ways: dict[Tensor, Materialisation] = {}  # for each stored tensor
         # For each tensor, the stored ones whose kernels load it or compute it.
         self.users: dict[Tensor, set[Tensor]] = defaultdict(set)

@@ -5,21 +5,25 @@ cheapest `Materialisation`: the kernels that write it, with all else that is sto
 
 Most tensors take one kernel. An update, such as `y = base with y[2:4] = v`, has a second way: write
 the base, and then write v over it. If the base is stored and nothing else reads it, y simply takes
-over its memory, and only v is written.
+over its memory, and only v is written. So do the updates that lead to a donated output, whoever
+else reads their bases, as `in_place.py` will see to those readers.
 """
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from eggtile.extract.body import order_matters
 from eggtile.extract.groups import MAX_OPERATIONS, FusionGroup, fusion_group, scatter_group
 from eggtile.extract.kernels import KernelSearch
+from eggtile.extract.placed import PlacedGroup
+from eggtile.extract.schedule import Destination
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
 from eggtile.ir.offers import Alias, Overwrite, Share, Space
+from eggtile.ir.signature import Donated
 from eggtile.ir.tensor import Tensor
 
 
@@ -30,13 +34,20 @@ class Materialisation:
     tensors: tuple[Tensor, ...]
     groups: tuple[FusionGroup, ...]
     overwrites: bool = False  # whether the last group writes over a base
-    in_place: bool = False  # the base is stored, has no other reader, and so lends its memory
+    lender: Tensor | None = None  # that base, if it is stored and gives up its memory
     cost: float = math.inf  # in cycles
 
     @property
     def loads(self) -> frozenset[Tensor]:
-        base = self.tensors[0].args[:1] if self.in_place else ()
+        base = [self.lender] if self.lender else []
         return frozenset(base).union(*(group.loads for group in self.groups))
+
+    @property
+    def placed(self) -> list[PlacedGroup]:
+        whole, t = tuple(map(Destination, self.tensors)), self.tensors[0]
+        part = (Destination(t, t.op),) if self.overwrites and isinstance(t.op, ir.Update) else whole
+        *bases, last = self.groups
+        return [*(PlacedGroup(base, whole) for base in bases), PlacedGroup(last, part)]
 
     @property
     def involved(self) -> frozenset[Tensor]:
@@ -52,7 +63,7 @@ class Materialisation:
 class Storage:
     """`stored` must hold all that is `required`."""
 
-    def __init__(self, space: Space, kernels: KernelSearch) -> None:
+    def __init__(self, space: Space, kernels: KernelSearch, donated: Donated = ()) -> None:
         self.space, self.kernels, self.graph = space, kernels, space.graph
         tensors = self.graph.tensors
         self.position = {t: n for n, t in enumerate(tensors)}
@@ -72,6 +83,17 @@ class Storage:
                 if not t.op.epilogue:
                     self.required.add(t)
         self.stored: set[Tensor] = set()
+
+        self.donated = donated
+        # For each donated output, and each update on the way to it, the input that it may replace.
+        self.donors = {self.outputs[n]: self.graph.inputs[i] for n, i in reversed(donated)}
+        self.lenders: dict[Tensor, Tensor] = {}  # the bases of those updates
+        for t, donor in list(self.donors.items()):
+            while isinstance(t.op, ir.Update | ir.Scatter):
+                base = self.aliased(t.args[0])
+                if base is not donor and (base in self.given or base in self.donors):
+                    break
+                self.lenders[t], self.donors[base], t = base, donor, base
 
     def in_order(self, tensors: Iterable[Tensor]) -> list[Tensor]:
         """Operands first."""
@@ -117,10 +139,12 @@ class Storage:
     def materialise(self, t: Tensor) -> Materialisation:
         if isinstance(t.op, ir.Scatter):
             return self._over_base(t, scatter_group(t, self.stored))
-        whole = self.together((t,), computed=(t,))
         if not self.space.on_offer(Overwrite, t):
-            return whole
+            return self.together((t,), computed=(t,))
         in_parts = self._over_base(t, fusion_group(t.args[1:], self.stored))
+        if t in self.lenders and in_parts.cost < self.floor(t):
+            return in_parts
+        whole = self.together((t,), computed=(t,))
         return in_parts if in_parts.cost < whole.cost else whole
 
     def together(
@@ -131,20 +155,31 @@ class Storage:
         return self._priced(Materialisation(tensors, (group,)))
 
     def _over_base(self, t: Tensor, part: FusionGroup) -> Materialisation:
-        base = t.args[0]
-        in_place = (
-            base in self.stored and base not in self.required and len(self.readers[base]) == 1
-        )
+        base = self.lenders.get(t, t.args[0])
+        in_place = base in self.stored and (t in self.lenders or self.is_read_once(base))
         is_blank = isinstance(base.op, ir.Blank) and not part.scatter
-        groups = (part,) if in_place or is_blank else (fusion_group([base], self.stored), part)
-        return self._priced(Materialisation((t,), groups, overwrites=True, in_place=in_place))
+        groups = (part,) if in_place or is_blank else (fusion_group(t.args[:1], self.stored), part)
+        return self._priced(Materialisation((t,), groups, True, base if in_place else None))
+
+    def is_read_once(self, t: Tensor) -> bool:
+        return t not in self.required and len(self.readers[t]) == 1
 
     def _priced(self, way: Materialisation) -> Materialisation:
         if _repeats(way.sums):
             return way
         penalty = self.kernels.model.memory_penalty
         held = sum(penalty(t) for t in way.tensors if t not in self.required)
-        return replace(way, cost=sum(map(self.kernels.cost, way.groups)) + held)
+        groups = (*way.groups, *self._detours(way))
+        return replace(way, cost=sum(map(self.kernels.cost, groups)) + held)
+
+    def _detours(self, way: Materialisation) -> Iterator[FusionGroup]:
+        """A copy of each result that would spoil its own operands, were it written in place."""
+        for n, t in enumerate(way.tensors):
+            if t in self.donors and (way.lender or t in self.outputs):
+                last = way.placed[-1]
+                if last.spoils(n, {way.lender, self.donors[t]}):
+                    result = last.group.results[n]
+                    yield fusion_group([result], {result})
 
     def floor(self, t: Tensor) -> float:
         """A quick guess at the least that materialising `t` could cost. It supposes that the

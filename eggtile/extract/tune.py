@@ -67,7 +67,12 @@ def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> t
     inputs = interruptible(sample_inputs, planner.space.graph.inputs)
     explorer = Explorer(planner)
     program = load(explorer.best)
-    expected, default = interruptible(program.run, *inputs), _timer(program, inputs)
+    donors = {i for _, i in planner.donated}
+
+    def fresh() -> list[NDArray]:
+        return [x.copy() if i in donors else x for i, x in enumerate(inputs)]
+
+    expected, default = interruptible(program.run, *fresh()), _timer(program, fresh())
     best = default
     measured, rejected = 1, 0
     bar = "{desc}: {bar} {n:.0f}/{total:.0f} s{postfix}"
@@ -77,9 +82,9 @@ def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> t
                 break
             program = load(plan)
             measured += 1
-            if not interruptible(_gives, program, inputs, expected):
+            if not interruptible(_gives, program, fresh(), expected):
                 rejected += 1
-            elif _beats(challenger := _timer(program, inputs), best):
+            elif _beats(challenger := _timer(program, fresh()), best):
                 best = challenger
                 explorer.adopt(owner, plan)
             progress.set_postfix_str(f"{measured} schedules", refresh=False)
@@ -136,7 +141,8 @@ class Explorer:
             yield planner, replace(self.best, launches=tuple(changed))
         if not planner.options.schedule:  # which names kernels by number
             noise = lognormal(next(self._seeds), spread)
-            other = Planner(planner.space, planner.options, planner.make_model, noise)
+            model, donated = planner.make_model, planner.donated
+            other = Planner(planner.space, planner.options, model, noise, donated=donated)
             yield other, other.plan()
 
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from eggtile.ir.dims import INT64_RANGE, Dim, Requirement, least, reach
 from eggtile.ir.dtypes import kind
@@ -14,6 +14,16 @@ from eggtile.ir.tensor import Cast, Size
 
 PASSED = -(2**63)
 _LARGEST = int(sys.float_info.max)
+
+# Pairs (output, input), by position. The output takes the memory of the input, which has its type
+# and overlaps no other that is read. These are the last results. A call that fails a check leaves
+# those inputs as they were.
+Donated: TypeAlias = tuple[tuple[int, int], ...]
+
+
+def first_check(donated: Donated) -> int:
+    """Among the outputs of a program that has some donated."""
+    return 1 + max(output for output, _ in donated)
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class Traced:
     checks: tuple[Check, ...] = ()
     requirements: tuple[Requirement, ...] = ()  # on its named dimensions
     typical: tuple[tuple[str, int], ...] = ()  # sizes of those, if it is to be scheduled for one
+    donated: Donated = ()
 
     def __post_init__(self) -> None:
         graph = self.graph

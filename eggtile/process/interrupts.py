@@ -10,6 +10,15 @@ from eggtile.process import headroom
 
 T = TypeVar("T")
 
+# What signal handlers raised while a program was writing to its inputs. `runtime/entry.ll` keeps
+# it here, so that the jitted call can make the rest of its changes first.
+HELD: list[BaseException] = []
+
+
+def raise_held() -> None:
+    if threading.current_thread() is threading.main_thread():
+        raise HELD.pop()
+
 
 def interruptible(function: Callable[..., T], *args: object) -> T:
     """`function(*args)`. An interrupt ends the wait, and leaves the function to finish alone."""

@@ -45,7 +45,7 @@ def merged(mapping: object, keywords: dict[str, Any]) -> Mapping[str, Any]:
     return {**mapping, **keywords}
 
 
-def as_input(value: Any, spec: Spec) -> NDArray:
+def as_input(value: Any, spec: Spec, written: bool = False) -> NDArray:
     """The value as a dense ndarray in native byte order, copied only if it must be."""
     if isinstance(value, np.generic):
         value = np.asarray(value)
@@ -53,7 +53,7 @@ def as_input(value: Any, spec: Spec) -> NDArray:
         value = _number(value, spec)
     array = _array("input", value, spec)
     flags = array.flags
-    if flags.c_contiguous and array.dtype.isnative:
+    if flags.c_contiguous and array.dtype.isnative and (flags.behaved or not written):
         return array
     dense = memory.allocator(all_fixed(spec.shape), spec.dtype)()
     np.copyto(dense, array)

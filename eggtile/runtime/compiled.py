@@ -10,7 +10,7 @@ from eggtile.errors import InvalidIndex, InvalidValue, located
 from eggtile.ir.dims import Dim, Polynomial
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
-from eggtile.ir.signature import GUARD, Check, GuardFailed
+from eggtile.ir.signature import GUARD, Check, Donated, GuardFailed
 from eggtile.ir.sized import all_fixed, dim_of
 from eggtile.ir.tensor import Input, Tensor
 from eggtile.report.records import Report
@@ -50,6 +50,7 @@ class Compiled:
     variants: tuple["Variant", ...] = ()
     guarded: bool = False
     misfits: Graph | None = None
+    donated: Donated = ()
 
     @property
     def versions(self) -> list["Compiled"]:

@@ -18,9 +18,15 @@
   ptr,  ; 10 (check, value) -> raises
   ptr,  ; 11 numpy.ndarray
   ptr,  ; 12 NotImplemented
-  i64   ; 13 whether a run has been seen to be too brief to release the GIL for
+  i64,  ; 13 whether a run has been seen to be too brief to release the GIL for
+  ptr   ; 14 a list to hold interrupts in, if it writes to an input; or else null
 }
-%Slot = type { ptr, i64, ptr, i64, ptr }  ; dtype, rank, extents, bytes, () -> a new array
+%Slot = type {
+  ptr, i64, ptr, i64,  ; 0 dtype, 1 rank, 2 extents, 3 bytes
+  ptr,  ; 4 () -> a new array
+  i64,  ; 5 the flags that an array must have
+  i64   ; 6 of a donated result, the number of its input; or else -1
+}
 
 ; NumPy's PyArrayObject, whose layout is part of its ABI.
 %Array = type {
@@ -78,8 +84,7 @@ argument:
   %array = load ptr, ptr %array.at
   %slot = getelementptr %Slot, ptr %slots, i64 %i
   %is.result = icmp sge i64 %i, %inputs
-  %flags = select i1 %is.result, i32 u0x501, i32 u0x001  ; writable 400, aligned 100, dense 1
-  %fits = call i1 @fits(ptr %array, ptr %ndarray, ptr %slot, i32 %flags)
+  %fits = call i1 @fits(ptr %array, ptr %ndarray, ptr %slot)
   br i1 %fits, label %accept, label %decline
 accept:
   call void @bind(ptr %buffers, i64 %i, ptr %array)
@@ -104,10 +109,16 @@ prepare:
 judge:
   %fail = extractvalue %Plan %plan, 10
   %passed = call i1 @all_passed(ptr %verdicts, i64 %checks, ptr %fail)
-  br i1 %passed, label %done, label %raise
+  br i1 %passed, label %done, label %failed
 done:
+  %held = extractvalue %Plan %plan, 14
+  call void @hold_interrupt(ptr %held)
   ret ptr %tuple
 
+failed:  ; its gated kernels have not run, so its time says nothing
+  %brief.at = getelementptr %Plan, ptr %plan.at, i64 0, i32 13
+  store i64 0, ptr %brief.at
+  br label %raise
 raise:
   call void @Py_DecRef(ptr %tuple)
   ret ptr null
@@ -117,8 +128,37 @@ decline:
   ret ptr %not.implemented
 }
 
-; Whether the object is exactly an ndarray of the slot's shape and dtype, with all these flags.
-define internal i1 @fits(ptr %object, ptr %ndarray, ptr %slot.at, i32 %needed) {
+; Run the handlers of any signals that have come, and keep what one raises in a list, if there is
+; one. Python would raise it as this call returns, and so between the caller's writes.
+define internal void @hold_interrupt(ptr %list) {
+entry:
+  %type.at = alloca ptr
+  %error.at = alloca ptr
+  %trace.at = alloca ptr
+  %no.list = icmp eq ptr %list, null
+  br i1 %no.list, label %done, label %look
+look:
+  %status = call i32 @PyErr_CheckSignals()
+  %quiet = icmp eq i32 %status, 0
+  br i1 %quiet, label %done, label %hold
+hold:
+  call void @PyErr_Fetch(ptr %type.at, ptr %error.at, ptr %trace.at)
+  call void @PyErr_NormalizeException(ptr %type.at, ptr %error.at, ptr %trace.at)
+  %type = load ptr, ptr %type.at
+  %error = load ptr, ptr %error.at
+  %trace = load ptr, ptr %trace.at
+  call i32 @PyList_Append(ptr %list, ptr %error)
+  call void @PyErr_Clear()  ; in case the list could not grow
+  call void @Py_DecRef(ptr %type)
+  call void @Py_DecRef(ptr %error)
+  call void @Py_DecRef(ptr %trace)
+  br label %done
+done:
+  ret void
+}
+
+; Whether the object is exactly an ndarray of the slot's shape and dtype, with all its flags.
+define internal i1 @fits(ptr %object, ptr %ndarray, ptr %slot.at) {
 entry:
   %type.at = getelementptr %Array, ptr %object, i64 0, i32 1
   %type = load ptr, ptr %type.at
@@ -128,6 +168,8 @@ header:
   %slot = load %Slot, ptr %slot.at
   %array = load %Array, ptr %object
   %flags = extractvalue %Array %array, 8
+  %slot.flags = extractvalue %Slot %slot, 5
+  %needed = trunc i64 %slot.flags to i32
   %present = and i32 %flags, %needed
   %flagged = icmp eq i32 %present, %needed
   %short.rank = extractvalue %Array %array, 3
@@ -211,9 +253,13 @@ loop:
   %more = icmp slt i64 %r, %results
   br i1 %more, label %result, label %done
 result:
-  br i1 %into, label %borrow, label %allocate
+  %donor.at = getelementptr %Slot, ptr %slots, i64 %i, i32 6
+  %donor = load i64, ptr %donor.at
+  %place = select i1 %into, i64 %i, i64 %donor
+  %is.given = icmp sge i64 %place, 0
+  br i1 %is.given, label %borrow, label %allocate
 borrow:
-  %given.at = getelementptr ptr, ptr %args, i64 %i
+  %given.at = getelementptr ptr, ptr %args, i64 %place
   %given = load ptr, ptr %given.at
   call void @Py_IncRef(ptr %given)
   br label %keep
@@ -332,7 +378,10 @@ declare i32 @memcmp(ptr, ptr, i64)
 declare ptr @memcpy(ptr, ptr, i64)
 declare void @Py_DecRef(ptr)
 declare void @Py_IncRef(ptr)
+declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Clear()
+declare void @PyErr_Fetch(ptr, ptr, ptr)
+declare void @PyErr_NormalizeException(ptr, ptr, ptr)
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyEval_SaveThread()
 declare i32 @PyList_Append(ptr, ptr)

@@ -13,14 +13,20 @@ from eggtile.errors import OutOfMemory, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Check
 from eggtile.ir.sized import all_fixed
+from eggtile.process import interrupts
 from eggtile.runtime import memory, native
 from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
 from eggtile.targets.target import obstacle
 
+_DENSE, _ALIGNED, _WRITABLE = 0x001, 0x100, 0x400  # among an ndarray's flags
+
 
 class Entry(NamedTuple):
     """Each returns a tuple of the results, or NotImplemented unless every argument is exactly an
-    ndarray of the right dtype and shape, dense, and aligned if it is a result."""
+    ndarray of the right dtype and shape, dense, and aligned if it is written to.
+
+    A donated result is its input itself, so such a program has no use for `call_into`.
+    """
 
     call: Callable[..., Any]  # (*inputs)
     call_into: Callable[..., Any]  # (*inputs, *results), which are writable and overlap nothing
@@ -33,6 +39,8 @@ class _Slot(ctypes.Structure):
         ("extents", POINTER(c_int64)),
         ("bytes", c_int64),
         ("allocate", py_object),
+        ("flags", c_int64),
+        ("donor", c_int64),
     )
 
 
@@ -52,6 +60,7 @@ class _Table(ctypes.Structure):
         ("ndarray", py_object),
         ("not_implemented", py_object),
         ("brief", c_int64),
+        ("held", c_void_p),
     )
 
 
@@ -85,7 +94,9 @@ def link(
 
     native.apply_thread_limit()
     code = loaded()
-    slots = [_slot(spec) for spec in (*compiled.inputs, *results)]
+    donors = dict(compiled.donated)
+    slots = [_slot(x, i in donors.values()) for i, x in enumerate(compiled.inputs)]
+    slots += [_slot(x, True, donors.get(n, -1)) for n, x in enumerate(results)]
     table = _Table(
         run=code["eggtile_run"],
         slots=(_Slot * len(slots))(*slots),
@@ -100,6 +111,7 @@ def link(
         fail=partial(fail, checks),
         ndarray=np.ndarray,
         not_implemented=NotImplemented,
+        held=id(interrupts.HELD) if donors else None,
     )
     # The functions own all that the table points to, so they may outlive their Program.
     owner = (ctypes.addressof(table), table, slots, code, tuple(weights))
@@ -107,10 +119,11 @@ def link(
     return Entry(*(_new_function(runtime[f"eggtile_{f}"], owner, None) for f in Entry._fields))
 
 
-def _slot(spec: Spec) -> _Slot:
+def _slot(spec: Spec, written: bool, donor: int = -1) -> _Slot:
     shape = all_fixed(spec.shape)
     rank, allocate = len(shape), memory.allocator(shape, spec.dtype)
-    return _Slot(spec.dtype, rank, (c_int64 * rank)(*shape), nbytes(spec), allocate)
+    flags = _DENSE | _ALIGNED | _WRITABLE if written else _DENSE
+    return _Slot(spec.dtype, rank, (c_int64 * rank)(*shape), nbytes(spec), allocate, flags, donor)
 
 
 def _refusal(kind: type[Exception], message: str) -> Entry:

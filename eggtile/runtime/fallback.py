@@ -26,7 +26,7 @@ class Fallback:
         return launcher.run(*inputs) if targets is None else launcher.run_into(inputs, targets)
 
     def behind(self, entry: Entry, inputs: int) -> Entry:
-        """The entry, with no guard left to fail. It writes over no input, so those are intact."""
+        """The entry, with no guard left to fail. A run that fails one leaves its inputs intact."""
         first, first_into = entry
 
         def call(*arrays: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, located
 from eggtile.ir.dtypes import NDArray
+from eggtile.ir.signature import Donated
 from eggtile.runtime import arguments
 from eggtile.runtime.compiled import Spec
 from eggtile.runtime.cuda.runner import FRESH, Runner
@@ -35,15 +36,21 @@ class Launcher(Protocol):
 
 
 class HostLauncher:
-    def __init__(self, entry: Entry, inputs: Sequence[Spec], results: Sequence[Spec]) -> None:
+    """A donated result is its input, or else the dense copy that was made of that."""
+
+    def __init__(
+        self, entry: Entry, inputs: Sequence[Spec], results: Sequence[Spec], donated: Donated = ()
+    ) -> None:
         self.attempt, self._attempt_into = entry
         self._inputs, self._results = inputs, results
+        donors = {i for _, i in donated}
+        self._written = [i in donors for i in range(len(inputs))]
 
     def run(self, *inputs: Any) -> Results:
         results: Results = self.attempt(*inputs)
         if results is NotImplemented:
             require_count(inputs, self._inputs)
-            results = self.attempt(*map(arguments.as_input, inputs, self._inputs))
+            results = self.attempt(*map(arguments.as_input, inputs, self._inputs, self._written))
         return results
 
     def run_into(self, inputs: Sequence[Any], targets: Sequence[Any]) -> Results:

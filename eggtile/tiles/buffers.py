@@ -2,7 +2,8 @@
 
 It takes a `Plan`, and makes each `Buffer` when it is first asked for. Tensors may share one: a
 reshape lies in its operand's buffer, and the plan may give a tensor a *home* in another's. So for
-`(x @ y).reshape(-1)`, the product and its reshape are both in `output0`.
+`(x @ y).reshape(-1)`, the product and its reshape are both in `output0`. A donated input lies
+in its output's buffer from the start.
 """
 
 import math
@@ -29,6 +30,7 @@ class Buffers:
         self._known: dict[object, Buffer] = {
             **dict(zip(graph.inputs, self.inputs, strict=True)),
             **dict(enumerate(self.outputs)),
+            **{graph.inputs[i]: self.outputs[n] for n, i in plan.donated},
         }
 
     def of(self, what: Tensor | int) -> Buffer:

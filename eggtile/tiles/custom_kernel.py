@@ -43,7 +43,7 @@ def custom_function(name: str, launch: Launch, kernel: CustomKernel, buffers: Bu
             buffer = buffers.of(t) if t else _spare(number, Type(shape, dtype))
             stores = [Store(buffer, address(index, row_major(shape)), ex.Folded(carrier(dtype)))]
         nests.append(Nest(f"result{number}", axes, None, tuple(stores)))
-    inputs = tuple(map(buffers.of, call.args))
+    inputs = tuple(map(lowering.source, call.args))
     custom = Custom(operation, call.operand_types, types, inputs, tuple(nests), call.op.epilogue)
     return Function(name, (), (), custom=custom)
 

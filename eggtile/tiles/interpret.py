@@ -17,6 +17,7 @@ from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
 from eggtile.ir.interpret import evaluate, scatter
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.signature import PASSED
 from eggtile.ir.sized import fixed
 from eggtile.tiles.memory import plan_arena
 from eggtile.tiles.program import Block, Buffer, Custom, Loop, Module, Nest, Range
@@ -31,6 +32,7 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
     space = np.full(fixed(arena.nbytes), _UNSET, np.uint8)
     memory = {b: np.ravel(x) for b, x in zip(module.inputs, inputs, strict=True)}
     memory |= {b: _unset(b) for b in module.outputs}
+    memory |= {module.outputs[n]: np.ravel(inputs[i]).copy() for n, i in module.donated}
     memory |= {b: np.ravel(evaluate([b.recipe], {})[0]) for b in module.weights if b.recipe}
     memory |= {b: _unset(b) for f in module.functions for b in f.buffers if b.chip}
     for buffer, offset in arena.offsets.items():
@@ -38,6 +40,8 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
     with np.errstate(all="ignore"):
         for function in module.functions:
+            if any(memory[check] != PASSED for check in function.gate):
+                continue
             if function.custom:
                 _run_custom(function.custom, memory)
             for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):

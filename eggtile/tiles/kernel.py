@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 from eggtile.extract.cuts import first_index, last_index
 from eggtile.extract.schedule import Cut, Launch, Span, Stage
-from eggtile.ir import conditions, formula
+from eggtile.ir import build, conditions, formula
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import ZERO, Affine, address, combine, variable
 from eggtile.ir.conditions import NEVER, Condition
@@ -52,6 +52,7 @@ class KernelLowering:
         self.tiles: dict[Stage, Tile] = {}
         self.shared_terms: dict[Stage, dict[Formula, Buffer]] = {}  # that each leader stores
         self.against: dict[Stage, list[Expr]] = {}  # what each follower's move reads
+        self.loaded: set[Buffer] = set()  # so far
         self.origin: dict[int, Affine] = {}  # of each loop's current tile
         self.size: dict[int, Affine] = {}  # of the same
         self.grid: list[Range] = []
@@ -133,15 +134,19 @@ class KernelLowering:
                 values[n] = ex.Read(value.dtype, place.buffer, (place.offset,))
         return self.results(index, values)
 
+    def source(self, t: Tensor) -> Buffer:
+        """Where this kernel loads the tensor from."""
+        sources = self.launch.sources
+        return self.buffers.of(sources.get(t) or sources.get(build.before_reshapes(t), t))
+
     def flat_read(self, read: ex.Read) -> ex.Read:
         """The read of a tensor or a stage, as that of a buffer."""
         if isinstance(read.source, Stage):
             tile = self.tiles[read.source]
             return replace(read, source=tile.buffer, index=(tile.offset(read.index),))
         strides = row_major(read.source.shape)
-        flat = replace(
-            read, source=self.buffers.of(read.source), index=(address(read.index, strides),)
-        )
+        flat = replace(read, source=self.source(read.source), index=(address(read.index, strides),))
+        self.loaded.add(flat.source)
         if read.lookup is None:
             return flat
         jump = _scaled(read.args[-1], strides[read.lookup])
@@ -162,8 +167,9 @@ class KernelLowering:
                 moved = zip(index, where.starts, where.steps, strict=True)
                 place = [combine([(i, step)], start) for i, start, step in moved]
                 shape = self.buffers.shape(home)
-            offset = address(place, row_major(shape))
-            stores.append(Store(self.buffers.of(home), offset, value, bypass=t in bypass))
+            buffer, offset = self.buffers.of(home), address(place, row_major(shape))
+            is_cached = buffer in self.loaded  # as the lines that are written in place are
+            stores.append(Store(buffer, offset, value, bypass=t in bypass and not is_cached))
         return stores
 
     def deposit(self, t: Tensor, index: list[Affine], value: Expr, lookup: Expr) -> Store:

@@ -9,7 +9,10 @@ share a stream. The terms on the left are those of `extract/schedule.py`:
     x[i, j], of a 100 x 30 tensor          input0[240*tile + 30*i + j], with 8 rows a tile
 """
 
+from dataclasses import replace
+
 from eggtile.extract.schedule import CpuKernel, CustomKernel, GpuKernel, Plan
+from eggtile.ir.signature import first_check
 from eggtile.targets import Target
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.cpu_kernel import CpuLowering
@@ -20,15 +23,17 @@ from eggtile.tiles.program import Function, Module
 
 def lower(plan: Plan, target: Target) -> Module:
     buffers = Buffers(plan)
+    checks = buffers.outputs[first_check(plan.donated) :] if plan.donated else ()
     functions: list[Function] = []
     for number, launch in enumerate(plan.launches, 1):
-        name = f"kernel{number}"
+        name, made = f"kernel{number}", list[Function]()
         match launch.kernel:
             case CpuKernel() as kernel:
-                functions += CpuLowering(launch, kernel, buffers, target).functions(name)
+                made += CpuLowering(launch, kernel, buffers, target).functions(name)
             case GpuKernel() as kernel:
-                functions += GpuLowering(launch, kernel, buffers).functions(name)
+                made += GpuLowering(launch, kernel, buffers).functions(name)
             case CustomKernel() as kernel:
-                functions.append(custom_function(name, launch, kernel, buffers))
-    given = buffers.inputs, buffers.outputs
-    return Module(target, *given, tuple(functions), plan.threads, plan.graph.dimensions)
+                made.append(custom_function(name, launch, kernel, buffers))
+        functions += (replace(f, gate=checks) if launch.gated else f for f in made)
+    given, dimensions = (buffers.inputs, buffers.outputs), plan.graph.dimensions
+    return Module(target, *given, tuple(functions), plan.threads, dimensions, plan.donated)

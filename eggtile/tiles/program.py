@@ -39,6 +39,7 @@ from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import BY_NAME, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.own import Type
+from eggtile.ir.signature import Donated
 from eggtile.ir.sized import Extent, most, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
@@ -304,6 +305,7 @@ class Function:
     custom: Custom | None = None  # in place of a grid and a body
     work: Extent = 1  # the elements of its result; with none, it must not run
     idle: Condition = NEVER  # the tiles that it leaves out
+    gate: tuple[Buffer, ...] = ()  # checks, all of which must have passed for it to run
 
     @property
     def sizes(self) -> TileSizes:
@@ -333,6 +335,7 @@ class Module:
     functions: tuple[Function, ...] = field(repr=False)
     threads: int = 1  # of the pool, on a CPU
     dimensions: tuple[str, ...] = ()  # the names that its sizes are in
+    donated: Donated = ()  # each such output starts as its input, whose own buffer goes unused
 
     @property
     def weights(self) -> list[Buffer]:

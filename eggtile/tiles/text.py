@@ -114,6 +114,9 @@ class _Printer:
         for buffer in dict.fromkeys(itertools.chain(module.inputs, module.outputs, *buffers)):
             if buffer.role != "scratch":
                 self.declare(buffer)
+        for n, i in module.donated:
+            output, given = self.name(module.outputs[n]), self.name(module.inputs[i])
+            self.line(f"{output} = {given}", ["the same memory"])
         names, taken = self.names, self.taken
         for function, used in zip(module.functions, buffers, strict=True):
             self.names, self.taken = dict(names), set(taken)
@@ -128,6 +131,9 @@ class _Printer:
         parameters = ", ".join(self.name(b) for b in buffers if b.role != "scratch")
         head = f"def {function.name.replace('.', '_')}({parameters})"
         with self.suite(head, _function_notes(function)), ExitStack() as grid:
+            if function.gate:
+                with self.suite(f"if failed({', '.join(map(self.name, function.gate))})"):
+                    self.line("return")
             for tiles in function.grid:
                 grid.enter_context(self.tiles(tiles, "parallel"))
             self.skip(function.idle)

@@ -116,7 +116,8 @@ def called(compiled):
 
 
 def _writing_to_arguments(program):
-    """Where an argument's only reader writes to a copy, it writes to the argument instead.
+    """Where an argument's only reader writes to a copy, it writes to the argument instead. And at
+    the end, one that is not yet written is assigned the last value that has its type.
 
     With that program comes the name of the value that each such argument is left with.
     """
@@ -129,6 +130,16 @@ def _writing_to_arguments(program):
             written[x.name] = step.value.name
             line = line.replace(".copy()", "", 1)
         changed.append(replace(step, line=line))
+    pairs = ((x, step.value) for step in reversed(changed) for x in program.inputs if x.ndim)
+    for x, value in pairs:
+        types = [(v.dtype, v.shape, v.declared or v.shape) for v in (x, value)]
+        if x.name not in written and types[0] == types[1]:
+            copies = "".join(f"; {v} = {v}.copy()" for v in program.results)
+            changed[-1] = replace(
+                changed[-1], line=f"{changed[-1].line}{copies}; {x}[...] = {value}"
+            )
+            written[x.name] = value.name
+            break
     return replace(program, steps=(*changed,)), written
 
 

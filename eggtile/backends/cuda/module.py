@@ -13,6 +13,7 @@ from eggtile.backends.cuda.writer import Unit, Writer, c_type
 from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
 from eggtile.ir.conditions import NEVER
 from eggtile.ir.dims import Polynomial
+from eggtile.ir.signature import PASSED
 from eggtile.ir.sized import Extent, dim_of, fixed, most, varies
 from eggtile.ir.threads import VECTOR_BYTES
 from eggtile.targets import Target
@@ -55,7 +56,10 @@ def _kernel(
     operands = [
         b for b in function.buffers if not b.chip and (function.custom or b in read | written)
     ]
+    operands += (check for check in function.gate if check not in operands)
     memory.names |= {buffer: w.name(buffer.name) for buffer in operands}
+    for check in function.gate:
+        w.line(f"if ({memory.names[check]}[0] != {PASSED + 1}LL - 1) return;")
     maps: dict[TensorMap, str] = {}
 
     def map_of(buffer: Buffer, columns: int, box_rows: int) -> str:

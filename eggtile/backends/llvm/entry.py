@@ -1,10 +1,13 @@
 """`eggtile_run`, which hands each task its buffers and launches it."""
 
 from collections.abc import Sequence
+from functools import partial, reduce
 
-from eggtile.backends.llvm.builder import Builder, Unit
+from eggtile.backends.llvm.builder import Builder, Unit, Value, constant
 from eggtile.backends.llvm.indices import Indices
 from eggtile.ir.dims import Dim
+from eggtile.ir.dtypes import BOOL, INT64
+from eggtile.ir.signature import PASSED
 from eggtile.ir.sized import Extent, varies
 from eggtile.tiles.memory import Arena
 from eggtile.tiles.program import Buffer, Function, Module
@@ -31,6 +34,7 @@ class EntryFunction:
         self.table = b.assign(f"alloca ptr, i64 {most + 2}", "operands")  # with scratch and sizes
         self.sizes = [pointer_in(b, "%buffers", len(given), "sizes")] if module.dimensions else []
         self.space = pointer_in(b, "%buffers", len(given) + len(self.sizes), "arena")
+        self._gates: dict[tuple[Buffer, ...], Value] = {}
 
     def add(self, function: Function, task: str, count: Extent, threads: int) -> None:
         b, number = self.b, self.indices.number
@@ -48,10 +52,23 @@ class EntryFunction:
                 b.line(f"call void @{task}(ptr {self.table}, i64 0, {number(count)}, i64 0)")
             return ()
 
+        tests = [self._passed(function.gate)] if function.gate else []
         if varies(function.work):
-            b.when(self.indices.op("icmp sgt", number(function.work), 0), launch)
+            tests.append(self.indices.op("icmp sgt", number(function.work), 0))
+        if tests:
+            b.when(reduce(partial(self.indices.op, "and"), tests), launch)
         else:
             launch()
+
+    def _passed(self, checks: tuple[Buffer, ...]) -> Value:
+        if checks not in self._gates:
+            b, passed = self.b, constant(True, BOOL)
+            for check in checks:
+                verdict = b.value(f"load i64, ptr {self._pointer(check)}", INT64, hint="verdict")
+                this = b.value(f"icmp eq {verdict}, {PASSED}", BOOL, hint="passed")
+                passed = self.indices.op("and", passed, this)
+            self._gates[checks] = passed
+        return self._gates[checks]
 
     def _pointer(self, buffer: Buffer | None) -> str:
         """None stands for the scratch."""

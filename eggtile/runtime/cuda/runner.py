@@ -53,6 +53,7 @@ class Runner:
         assert isinstance(compiled.executable, DeviceExecutable)
         self._target, self._executable = compiled.target, compiled.executable
         self._inputs, self._results = compiled.inputs, results
+        self._donors = dict(compiled.donated)
         self._weights, self._checks, self._fallback = weights, checks, fallback
         self._residents: dict[Device, Resident] = {}
         self._shortcuts: dict[int, tensors.Shortcut] = {}  # by device
@@ -151,7 +152,10 @@ class Runner:
             addresses = list(map(transfers.input, inputs))
             busy = [x for x in inputs if isinstance(x, DeviceView)]
             for n, output in enumerate(outputs):
-                addresses.append(transfers.output(output, () if n in fresh else busy))
+                if n in self._donors:
+                    addresses.append(transfers.left_at(output, addresses[self._donors[n]]))
+                else:
+                    addresses.append(transfers.output(output, () if n in fresh else busy))
                 if isinstance(output, DeviceView):
                     busy.append(output)
             if self._checks:
@@ -197,7 +201,7 @@ class Runner:
 
     def _offer_shortcut(self, resident: Resident, first: Any) -> None:
         torch = sys.modules.get("torch")
-        if torch and type(first) is torch.Tensor and not self._checks:
+        if torch and type(first) is torch.Tensor and not (self._checks or self._donors):
             shortcut = tensors.shortcut(torch, resident, self._inputs, self._results)
             self._shortcuts[resident.device.ordinal] = shortcut
             self._tensor = torch.Tensor

@@ -47,8 +47,13 @@ class Transfers:
         """Where a kernel should write it, if it might overlap those others."""
         if isinstance(value, DeviceView) and value.usable and not _overlaps(value, others):
             return value.address
-        self._pending.append((value, self.scratch(_size(value))))
-        return self._pending[-1][1]
+        return self.left_at(value, self.scratch(_size(value)))
+
+    def left_at(self, value: NDArray | DeviceView, address: int) -> int:
+        """Have it delivered from where kernels leave it, unless that is its own memory."""
+        if not (isinstance(value, DeviceView) and value.usable and value.address == address):
+            self._pending.append((value, address))
+        return address
 
     def deliver(self) -> None:
         """Copy out what was not written in place."""

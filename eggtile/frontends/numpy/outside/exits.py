@@ -33,6 +33,7 @@ from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.limits import MAX_NESTING, too_deep
 from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
+from eggtile.process import interrupts
 
 
 def write_exits(world: World, returned: Any, written: Sequence[TracedInput] = ()) -> list[Tensor]:
@@ -47,10 +48,15 @@ def write_exits(world: World, returned: Any, written: Sequence[TracedInput] = ()
     arrays = _ArrayNames(world, values)
     world.script.after += [*arrays.lines, *values.lines, *reports]
     if not world.inputs.on_device:  # a GPU's program writes to the arrays itself
+        # NumPy skips the copy if the output is that very memory, as a donated one mostly is.
         for k, x in enumerate(written, len(arrays.outputs)):
             order = f".transpose({x.layout.order})" if x.layout.is_permuted else ""
             world.script.after.append(f"{x.variable}{order}[...] = outputs[{k}]")
-    world.script.after += [*effects, f"return {result}"]
+    world.script.after += effects
+    if written:
+        held, raise_held = map(values.constant, (interrupts.HELD, interrupts.raise_held))
+        world.script.after.append(f"if {held}: {raise_held}()")
+    world.script.after.append(f"return {result}")
     return arrays.outputs
 
 

@@ -31,6 +31,8 @@ from eggtile.ir.tensor import Size, Tensor, View
 
 Form = Literal["single", "tuple", "mapping"]
 
+_MOST_DEVICE_CHECKS = 64  # each is a parameter of every kernel that writes to an input
+
 
 def trace_function(
     fn: Callable[..., Any],
@@ -119,7 +121,17 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     graph = Graph.of([numbered.get(x.tensor, x.tensor) for x in taken], outputs)
     _check_dimensions(graph)
     traced = Traced(graph, form, names, tuple(c for c, _ in checks), distinct(attempt.required))
+    if _may_write_early(world, len(checks)):
+        donors = enumerate(map(taken.index, written), len(results) - len(written))
+        traced = replace(traced, donated=tuple(donors))
     return traced, taken, written
+
+
+def _may_write_early(world: World, checks: int) -> bool:
+    """Whether the program itself may write to the user's arrays. A warning or a print may raise,
+    and so must come between the two."""
+    fits = not world.inputs.on_device or checks <= _MOST_DEVICE_CHECKS
+    return world.mode == "call" and not world.reports and fits
 
 
 def _refuse_lost_state(world: World) -> None:

@@ -13,7 +13,7 @@ from eggtile.ir.signature import PASSED
 from eggtile.runtime.compiled import fail, nbytes
 from eggtile.runtime.entry import Entry
 
-GIVEN, RESULT, ARENA = range(3)
+GIVEN, RESULT, ARENA, DONATED = range(4)
 
 
 class Machine(NamedTuple):
@@ -91,9 +91,13 @@ class Emulator:
             self.process = subprocess.Popen(
                 [*command, self.folder / "server"], stdin=pipe, stdout=pipe
             )
+        outputs = [_numbers(nbytes(x), x.dtype.itemsize, RESULT) for x in compiled.outputs]
+        for n, i in compiled.donated:
+            outputs[n] = _numbers(inputs[i].nbytes, inputs[i].itemsize, DONATED)
+            outputs[n] += inputs[i].tobytes()
         buffers = [
             *(_numbers(x.nbytes, x.itemsize, GIVEN) + x.tobytes() for x in inputs),
-            *(_numbers(nbytes(spec), spec.dtype.itemsize, RESULT) for spec in compiled.outputs),
+            *outputs,
             *(_numbers(x.nbytes, 64, GIVEN) + x.tobytes() for x in weights),
             _numbers(compiled.executable.arena_bytes, 64, ARENA),
         ]

@@ -1,7 +1,7 @@
 /* Runs one program after another, so that an emulator starts only once.
 
    A request is int64s and bytes: the length of a library's path, the path, the number of buffers,
-   and for each its size, its alignment, whether it is a result, and unless so its contents. The
+   and for each its size, its alignment, its role, and its contents if it is given or donated. The
    arena has neither direction. The reply is the results' bytes. */
 
 #include <dlfcn.h>
@@ -11,7 +11,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-enum { GIVEN, RESULT, ARENA };
+enum { GIVEN, RESULT, ARENA, DONATED };
 enum { PAGE = 1 << 16 };
 
 typedef void Task(void **, int64_t, int64_t, int64_t);
@@ -53,7 +53,7 @@ static void *buffer(struct Region *region) {
     }
     *region = (struct Region){start, room + 2 * PAGE, size, number()};
     char *data = start + PAGE + room - padded;
-    if (region->role == GIVEN)
+    if (region->role == GIVEN || region->role == DONATED)
         receive(data, size);
     else
         memset(data, 0xFF, size);
@@ -77,7 +77,8 @@ int main(void) {
         for (size_t i = 0; i < count; i++) buffers[i] = buffer(&regions[i]);
         ((Run *)dlsym(library, "eggtile_run"))(buffers, parallel);
         for (size_t i = 0; i < count; i++) {
-            if (regions[i].role == RESULT) fwrite(buffers[i], 1, regions[i].size, stdout);
+            if (regions[i].role == RESULT || regions[i].role == DONATED)
+                fwrite(buffers[i], 1, regions[i].size, stdout);
             munmap(regions[i].start, regions[i].length);
         }
         dlclose(library);
