@@ -149,3 +149,11 @@ def test_a_read_only_argument_cannot_be_written():
     x.flags.writeable = False
     with pytest.raises(ValueError, match="writes to `a`, which is read-only"):
         run(add_then_read, [x, np.ones(4)])
+
+
+def test_a_reshape_that_copies_has_what_was_written():
+    def fill(x):
+        x[0] = 5
+        return x.reshape(-1)
+
+    assert run(fill, [np.zeros((2, 6))[:, :2]]).tolist() == [5, 5, 0, 0]

@@ -46,12 +46,16 @@ def write_exits(world: World, returned: Any, written: Sequence[TracedInput] = ()
     result = values.name(returned)
     values.fill()
     arrays = _ArrayNames(world, values)
-    world.script.after += [*arrays.lines, *values.lines, *reports]
+    made = [*arrays.lines, *values.lines]
+    if reports:
+        world.script.after += [*made, *reports]
     if not world.inputs.on_device:  # a GPU's program writes to the arrays itself
         # NumPy skips the copy if the output is that very memory, as a donated one mostly is.
         for k, x in enumerate(written, len(arrays.outputs)):
             order = f".transpose({x.layout.order})" if x.layout.is_permuted else ""
             world.script.after.append(f"{x.variable}{order}[...] = outputs[{k}]")
+    if written or not reports:  # after the writes, as NumPy's reshape may give a copy
+        world.script.after += made
     world.script.after += effects
     if written:
         held, raise_held = map(values.constant, (interrupts.HELD, interrupts.raise_held))
