@@ -3,6 +3,7 @@
 import copy
 import functools
 import types
+import warnings
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,12 +12,13 @@ from typing import Any, Self, overload
 import numpy as np
 
 from eggtile.backends.choice import backend_for
-from eggtile.errors import InvalidType, Unsupported, located
+from eggtile.errors import Error, InvalidType, Unsupported, located
 from eggtile.frontends import TracedFunction, trace_function
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
 from eggtile.frontends.numpy.following.hooks import followed
 from eggtile.frontends.numpy.outside.functions import Transparent
+from eggtile.frontends.numpy.outside.history import History
 from eggtile.frontends.numpy.outside.reading import AlreadyTraced
 from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.frontends.numpy.tracing.attempts import CallToTrace
@@ -29,12 +31,14 @@ from eggtile.process import forks, headroom
 from eggtile.program import Program, compile_traced
 from eggtile.runtime.cuda.libraries import device_view
 from eggtile.runtime.cuda.runner import FRESH
+from eggtile.variants import narrowed
 
 # Of the traces for one signature, which differ in what was captured:
 _KEPT = 256
 _KEPT_BYTES = 256 << 20  # of the arrays whose contents steered them
 _SMALL_BYTES = 1 << 20  # of constants, for which a program is looked for by their values
 _TRACES = 4  # in one call, if what the function reads keeps changing under it
+_NAMED = 16  # programs with names that `dims` did not ask for, after which naming has not helped
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,25 +67,29 @@ class _Traces:
         self.latest: _CachedTrace | None = None
         self.lock = forks.lock()
         self._by_signature: dict[Hashable, tuple[_CachedTrace, ...]] = {}  # the latest first
-        self._counts: dict[Hashable, int | None] = {}
+        self._general: tuple[_CachedTrace, ...] = ()  # those that serve many signatures
+        self._history = History()
+        self._added = self._compiles = 0
+        # A schedule that was chosen or timed is meant for fixed sizes.
+        self._named_left = 0 if options.force or options.schedule or options.tune else _NAMED
         self._programs: weakref.WeakValueDictionary[Hashable, Program] = (
             weakref.WeakValueDictionary()
         )
         self._snapshot: Program | None = None  # the last that `program` gave
 
     def call(self, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        signature = self._signature((*args, *kwargs.values()))
+        signature = self._signature((*args, *kwargs.values()) if kwargs else args)
         made = 0
         while made < _TRACES:
-            known = self._by_signature.get(signature, ())
-            for trace in known:
+            added = self._added
+            for trace in self._by_signature.get(signature, ()) + self._general:
                 result = trace.script(fn, args, kwargs, trace.attempt, trace.run)
                 if result is not MISS:
                     self.latest = trace
                     return result
             with self.lock:
-                if self._by_signature.get(signature, ()) is known:  # or another thread has traced
-                    self._by_signature[signature] = _recent(self._trace(fn, args, kwargs), known)
+                if self._added == added:  # or another thread has traced
+                    self._add(fn, args, kwargs, signature)
                     made += 1
         raise Unsupported(
             located("what the function reads changes as it is traced, so no trace holds")
@@ -103,10 +111,38 @@ class _Traces:
                 parts.append(x if type(x) in (int, str) else type(x))
         return tuple(parts)
 
-    def _trace(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> _CachedTrace:
-        call = CallToTrace(fn, args, kwargs, "call", self.varying, self.on_device, self._counts)
-        function = trace_call(call)
+    def _add(self, fn: Callable[..., Any], args: Any, kwargs: Any, signature: Hashable) -> None:
+        history, compiles = self._history, self._compiles
+        history.begin_trace()
+        call = CallToTrace(
+            fn, args, kwargs, "call", self.varying, self.on_device, history, self._named_left > 0
+        )
+        function, changing = trace_call(call)
+        try:
+            trace = self._ready(function, changing.sizes)
+        except Error as error:
+            if not changing.sizes:
+                raise
+            self._named_left = 0  # as for a user's kernel, which takes only fixed shapes
+            function, changing = trace_call(replace(call, may_name=False))
+            changing.generality.obstacle = str(error)
+            trace = self._ready(function, {})
+        compiled = self._compiles > compiles
+        self._named_left -= compiled and bool(changing.sizes)
+        if changing.serves_other_arguments:
+            self._general = _recent(trace, self._general)
+        else:
+            self._by_signature[signature] = _recent(trace, self._by_signature.get(signature, ()))
+        self._added += 1
+        name = f"`{getattr(fn, '__name__', type(fn).__name__)}`"
+        if complaint := history.complaint(name, changing.explained_needs(), compiled):
+            warnings.warn(complaint, RuntimeWarning, 4)
+
+    def _ready(self, function: TracedFunction, sizes: Mapping[str, int]) -> _CachedTrace:
+        """`sizes` has this call's, for the names that `dims` did not ask for."""
         traced = function.traced
+        if sizes and traced.graph.outputs and not self.varying:  # one variant, until more are due
+            traced = narrowed(traced, backend_for(self.options.target).work_scale, sizes)
         function = replace(function, traced=replace(traced, graph=strip_constants(traced.graph)))
         if not traced.graph.outputs:  # all its work is the script's
             run = functools.partial(function.run, tuple)
@@ -121,12 +157,16 @@ class _Traces:
         """Traces that differ only in their scripts share a program."""
         constants = [*constant_values(traced.graph)]
         if sum(x.nbytes for x in constants) > _SMALL_BYTES:
-            return compile_traced(traced, self.options)
+            return self._compile(traced)
         rest = traced.form, traced.names, traced.checks, traced.requirements, traced.donated
         key = str(traced.graph), str(rest), *(x.tobytes() for x in constants)
-        program = self._programs.get(key) or compile_traced(traced, self.options)
+        program = self._programs.get(key) or self._compile(traced)
         self._programs[key] = program
         return program
+
+    def _compile(self, traced: Traced) -> Program:
+        self._compiles += 1
+        return compile_traced(traced, self.options)
 
 
 def _recent(new: _CachedTrace, known: Sequence[_CachedTrace]) -> tuple[_CachedTrace, ...]:
@@ -288,7 +328,8 @@ def jit(fn: Callable[..., Any] | None = None, /, *, dims: Dims = None, **options
     """Compile a NumPy function when it is called, with the options that `optimize` takes.
 
     Each call does what that call of `fn` would. Arrays and floats, passed or captured, are read at
-    each call. Ints, bools, strings and None select a program, as shapes and dtypes do.
+    each call. Ints, bools, strings and None select a program, as shapes and dtypes do. An int or a
+    size that keeps changing becomes a run-time value, where the function allows.
 
     `dims` names the axes that vary, by parameter, so that one program serves all their sizes:
     `{"x": ("batch", "seq", None), "mask": {0: "batch"}}`.

@@ -24,7 +24,7 @@ def interpret(traced, inputs):
 
 def run(fn, args, execute=interpret):
     """Call `fn` as `jit` would, with `execute(traced, inputs)` for the compiled program."""
-    function = trace_call(CallToTrace(fn, args, {}))
+    function, _ = trace_call(CallToTrace(fn, args, {}))
 
     def program(inputs):
         return execute(function.traced, inputs)

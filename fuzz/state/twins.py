@@ -5,16 +5,21 @@ compare("w = np.ones(3)\\n@jit\\ndef f(x): return x * w", ["f(X)", "w[0] = 5", "
 
 import collections
 import contextlib
+import copy
 import functools
 import io
 import random
 import types
+import warnings
 from importlib import import_module
 from unittest.mock import patch
 
 import numpy as np
 
 import eggtile as et
+from eggtile.frontends.constants import is_constant
+from eggtile.ir.signature import Check
+from tests.frontends.numpy import resized
 from tests.programs import interpret
 
 PRELUDE = """\
@@ -38,7 +43,16 @@ class Interpreted:
         return NotImplemented
 
     def run(self, *inputs):
-        return interpret(self.traced, inputs)
+        graph = self.traced.graph
+        if not graph.dimensions:
+            return interpret(self.traced, inputs)
+        found = resized.run(
+            self.traced, {t.op.name: x for t, x in zip(graph.inputs, inputs, strict=True)}
+        )
+        if not isinstance(found, list):
+            assert isinstance(found, Check), f"it ran without its requirement: {found}"
+            raise (IndexError if found.kind == "index" else ValueError)(found.before)
+        return [x.copy() for x in found]
 
 
 @contextlib.contextmanager
@@ -173,3 +187,38 @@ def compare(source, steps, native=False, may_refuse=False):
             assert printed == wanted, when
             State(jitted).require_equal(State(plain), when)
     return counts
+
+
+def compare_through_errors(source, steps, native=False):
+    """`compare`, for functions that raise at some calls. Each must raise what the plain one does,
+    or else what a function that has never been called does, and the steps then go on."""
+    plain = scope_of(source, lambda fn=None, **options: fn or (lambda fn: fn))
+    with counting(native) as counts, warnings.catch_warnings(action="ignore"):
+        jitted = scope_of(source, et.jit)
+        for number, step in enumerate(steps):
+            when, before, saved = f"step {number}, {step}", State(jitted), _data(plain)
+            (wanted, expected), (printed, error) = _step(plain, step), _step(jitted, step)
+            if not error:
+                assert not expected, f"{when}: plainly it raises {expected!r}"
+                assert printed == wanted, when
+                State(jitted).require_equal(State(plain), when)
+                continue
+            State(jitted).require_equal(before, when)
+            if not (expected and isinstance(error, type(expected))):
+                fresh = scope_of(source, et.jit)
+                fresh.update(copy.deepcopy(saved))
+                if type(_step(fresh, step)[1]) is not type(error):
+                    raise error
+                counts["refusals"] += 1
+            # The plain function may have got half way. Both start again from the same copy.
+            plain.update(saved)
+            jitted.update(copy.deepcopy(saved))
+    return counts
+
+
+def _data(scope):
+    """A copy of the variables that calls may change."""
+    kinds = np.ndarray | types.SimpleNamespace | tuple
+    return copy.deepcopy(
+        {name: x for name, x in scope.items() if isinstance(x, kinds) and not is_constant(x)}
+    )

@@ -56,7 +56,7 @@ WRITES = {
 @pytest.mark.parametrize(("text", "stored"), WRITES.items())
 def test_only_what_is_written_is_stored(text, stored):
     fn, options, theirs = function_of(text), Options("x86-64-v3", threads=1), arguments()
-    traced = trace_call(CallToTrace(fn, arguments(), {}, "call")).traced
+    traced = trace_call(CallToTrace(fn, arguments(), {}, "call"))[0].traced
     plan = plan_for(traced, options)
     sizes = [t.size for launch in plan.launches for t in launch.kernel.body.results]
     assert sum(size for size in sizes if size > 3) == stored
@@ -153,7 +153,7 @@ def test_a_custom_op_may_read_the_array_that_takes_its_result():
 
 
 def test_tuning_compares_schedules_on_equal_inputs():
-    traced = trace_call(CallToTrace(function_of("a += b"), arguments(), {}, "call")).traced
+    traced = trace_call(CallToTrace(function_of("a += b"), arguments(), {}, "call"))[0].traced
     compiled = compiler_for(Options(tune=0.3)).compile(traced, traced.graph)
     assert compiled.donated
     assert not compiled.report.stats.tuning.rejected

@@ -130,7 +130,7 @@ def test_a_constant_is_a_snapshot_that_is_packed():
     with pytest.raises(ValueError, match="WRITEABLE"):
         frozen.flags.writeable = True
     for captured, inputs in (frozen, 1), (frozen.T.T, 1), (w, 2):
-        traced = trace_call(CallToTrace(functools.partial(np.matmul, x), [captured], {})).traced
+        traced = trace_call(CallToTrace(functools.partial(np.matmul, x), [captured], {}))[0].traced
         assert len(traced.graph.inputs) == inputs
     for bad in 2.0, {"w": w}, np.ma.ones(2):
         with pytest.raises(Error):

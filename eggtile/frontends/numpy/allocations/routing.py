@@ -14,6 +14,7 @@ from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import is_traced, read, result, supported, traced
 from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, operands, resolved
 from eggtile.frontends.numpy.arrays.refusals import reported, unsupported
+from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.functions.special import composition
 
 _ARRAY_NAMES = ("a", "ary", "m", "v", "val", "x")  # in NumPy's signatures
@@ -49,6 +50,9 @@ def call_traced(
         args = tuple(map(_stacked, args))
     if composed := composition(function):
         return reported(name, composed, *args, **kwargs)
+    for x in leaves(operands((args, kwargs))):
+        if isinstance(x, RuntimeInt) and module != "_operator":  # it may be taken for an array
+            x._refuse()
     try:
         return function(*args, **kwargs)
     except (Unsupported, InvalidAttribute):

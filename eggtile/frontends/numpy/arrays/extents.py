@@ -8,6 +8,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
 from eggtile.frontends.numpy.arrays.operands import outline, static
+from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.requirements import assume, require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim, quotients
@@ -55,6 +56,8 @@ def reshaped(old: Shape, value: Any) -> Shape:
     known = math.prod(n for n in asked if n != -1)
     if -1 in asked and (known == 0 or size % known):
         require(1, known, "value", f"{what} if {known} is 0")
+    elif -1 in asked and (trace := ACTIVE.get()) and trace.world.inputs.changing.sizes:
+        assume(1, known, what)  # NumPy raises, and only a name that the user gave excuses that
     shape = tuple(size // known if n == -1 else n for n in asked)
     if (wanted := math.prod(shape)) != size:
         if not quotients(dim_of(wanted - size)):

@@ -12,9 +12,10 @@ from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, is_row_major
 from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, opened
+from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.requirements import fit
 from eggtile.ir import build
-from eggtile.ir.dtypes import BY_NAME, DType, NDArray, from_bits
+from eggtile.ir.dtypes import BY_NAME, INT64, DType, NDArray, from_bits
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.tensor import Scalar, Tensor
 
@@ -82,7 +83,9 @@ def is_traced(x: object) -> bool:
 def read(x: Any, dtype: DType | None = None) -> Tensor:
     """The present value of anything array-like, cast to `dtype` if there is one."""
     x = _unwrapped(x)
-    if isinstance(x, Array):
+    if isinstance(x, RuntimeInt):
+        value: Tensor = x._number._as(INT64 if dtype is None else dtype)._place.read()
+    elif isinstance(x, Array):
         value = x._place.read()
         if isinstance(x, Dimension) and x._weak and dtype is not None:
             _fit(x, dtype)

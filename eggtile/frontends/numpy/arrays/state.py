@@ -22,6 +22,7 @@ class Trace:
     finished: bool = False
     world: Any = None  # of what is outside the function
     suspects: list[Any] = field(default_factory=list)  # the traced operands of what was refused
+    raised: list[tuple[str, type]] = field(default_factory=list)  # in the function, by line
     seeded: set[int] = field(default_factory=set)  # generators that would draw the same, by id
     undoing: ExitStack = field(default_factory=ExitStack)  # is closed when the trace ends
     float_errors: Any = field(default_factory=np.geterr)  # what NumPy did with them at the start

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from eggtile.errors import Unsupported, UnsupportedAttribute, located
+from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
@@ -20,6 +21,7 @@ from eggtile.frontends.numpy.outside.classes import (
     raw_lookup,
 )
 from eggtile.frontends.numpy.outside.functions import Namespace, namespace
+from eggtile.frontends.numpy.outside.numbers import as_number
 from eggtile.frontends.numpy.outside.packages import OPAQUE
 from eggtile.frontends.numpy.outside.world import World
 
@@ -47,6 +49,8 @@ def load(owner: Any, name: str) -> Any:
         getattr(apparent_type(owner), name)  # a scalar has no `__len__`
         if name.startswith("__") and not hasattr(kind, name):
             raise UnsupportedAttribute(located(f"a traced array has no `{name}`"))
+    if kind in (Array, AllocatedArray) and name in ("shape", "size", "nbytes"):
+        return as_number(world, getattr(owner, name))
     return getattr(owner, name)
 
 

@@ -101,7 +101,7 @@ def _library(function: Any) -> Any:
         return functools.partial(_unbound, function)
     if package == "heapq":
         return lambda *args, **kwargs: function(*map(open_container, args), **kwargs)
-    if package in ("json", "pickle"):
+    if package in ("json", "pickle", "fractions"):
         return lambda *args, **kwargs: function(*map_tree(known_value, args), **kwargs)
     if kind is operator.attrgetter:
         return functools.partial(attributes.gotten, function.__reduce__()[1])

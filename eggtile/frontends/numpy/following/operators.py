@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.numpy.allocations.array import AllocatedArray, adopted, invoke
+from eggtile.frontends.numpy.allocations.array import adopted, invoke
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell
@@ -13,11 +13,9 @@ from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.following.attributes import is_bare
 from eggtile.frontends.numpy.outside.classes import bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
-from eggtile.frontends.numpy.outside.numbers import Number, compute
-from eggtile.ir.dtypes import kind as kind_of
+from eggtile.frontends.numpy.outside.numbers import Number
 
 _GRIDS = {type(x) for x in (np.mgrid, np.ogrid, np.r_, np.c_)}
-_LINEAR = ("add", "sub", "mul", "truediv")
 
 
 def special(value: Any, name: str) -> Any:
@@ -37,8 +35,6 @@ def binary(name: str, a: Any, b: Any) -> Any:
         found = special(owner, f"__{method}__")
         if found and (value := found(other)) is not NotImplemented:
             return value
-    if plain in _LINEAR:
-        a, b = _beside(a, b, plain), _beside(b, a, plain)
     if type(a) in (list, str):
         b = open_container(b)
     if type(a) is str and plain == "mod":
@@ -53,13 +49,6 @@ def _formatted(text: str, values: Any) -> str:
         if isinstance(value, Array):
             value._refuse_text()
     return str(text % values)
-
-
-def _beside(x: Any, other: Any, name: str) -> Any:
-    """Beside floats an int is a float, and so an input: `total / self.count` needs one program."""
-    if type(x) is Number and x.__class__ is int and type(other) in (Array, AllocatedArray):
-        return compute(float, x) if kind_of(other.dtype) == "f" or name == "truediv" else x
-    return x
 
 
 def negative(value: Any) -> Any:
@@ -102,26 +91,6 @@ def matched(parts: tuple[Any, ...] | None) -> Any:
     return parts and tuple(x.array if type(x) is _Subject else x for x in parts)
 
 
-def _counted(index: Any) -> Any:
-    """An int that keeps changing is an input, so that a ring buffer needs one program."""
-    if type(index) is tuple:
-        return tuple(map(_counted, index))
-    return compute(np.int64, index) if type(index) is Number and index.__class__ is int else index
-
-
-class _TracedSubscripts:
-    """A traced array that is about to be subscripted."""
-
-    def __init__(self, array: Array) -> None:
-        self.array = array
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.array[_counted(index)]
-
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self.array[_counted(index)] = value
-
-
 class _PlainSubscripts:
     """A plain array, or np.mgrid or its kin, whose subscript may be traced."""
 
@@ -159,6 +128,4 @@ def container(value: Any) -> Any:
     kind = type(value)
     if kind is np.ndarray or kind is np.memmap or kind in _GRIDS:
         return _PlainSubscripts(value)
-    if kind is Array:
-        return _TracedSubscripts(value)
     return _BareSubscripts(value) if is_bare(current().world, value) and kind is not type else value

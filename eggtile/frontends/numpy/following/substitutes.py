@@ -14,9 +14,10 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.numpy.allocations.array import invoke
+from eggtile.frontends.numpy.allocations.array import AllocatedArray, invoke
 from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import current
@@ -25,6 +26,7 @@ from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.outside import questions, reports
 from eggtile.frontends.numpy.outside.classes import ABSENT, names_in
 from eggtile.frontends.numpy.outside.containers import Container
+from eggtile.frontends.numpy.outside.numbers import as_number
 from eggtile.frontends.numpy.outside.objects import new_object
 
 
@@ -53,8 +55,16 @@ def _length(value: Any, /) -> Any:
     model = model_of(value) if is_shell(value) else None
     if isinstance(model, Container) and model.cls is model.base:
         return model.length()
+    array = value._operand() if type(value) is AllocatedArray else value
+    if type(array) is Array and array.ndim:
+        length = as_number(current().world, array.shape[0])
+        return len(array) if type(length) is Dimension else length
     method = special(value, "__len__")
     return operator.index(method()) if method else len(value)
+
+
+def _measuring(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: as_number(current().world, invoke(function, *args, **kwargs))
 
 
 def _get_attribute(owner: Any, name: str, default: Any = ABSENT, /) -> Any:
@@ -148,6 +158,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     np.isscalar: _is_scalar,
     np.ndarray: _ndarray,
     np.fromiter: _from_iterable,
+    **{f: _measuring(f) for f in (np.shape, np.size)},
     **{f: _reporting(f) for f in _REPORTS},
     **{f: _calling(f) for f in (map, filter, functools.reduce, itertools.starmap)},
     **{f: _calling(functools.partial(invoke, f)) for f in (np.apply_along_axis, np.fromfunction)},

@@ -30,13 +30,31 @@ def watching(trace: Trace) -> Iterator[None]:
     def entered(frame: FrameType, event: str, argument: Any) -> Any:
         if frame.f_code.co_filename not in HARMLESS_FILES and ACTIVE.get() is trace:
             _inspect(frame)
-        return debugger and debugger(frame, event, argument)
+        theirs = debugger and debugger(frame, event, argument)
+        if not is_followed(frame.f_code):
+            return theirs
+        frame.f_trace_lines = bool(theirs)
+        return _noting_errors(trace, theirs)
 
     sys.settrace(entered)
     try:
         yield
     finally:
         sys.settrace(debugger)
+
+
+def _noting_errors(trace: Trace, debugger: Any) -> Any:
+    """For one frame of the function's, which may catch an error that only tracing has caused."""
+
+    def local(frame: FrameType, event: str, argument: Any) -> Any:
+        nonlocal debugger
+        if event == "exception" and not issubclass(argument[0], StopIteration | GeneratorExit):
+            place = f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+            trace.raised.append((place, argument[0]))
+        debugger = debugger and debugger(frame, event, argument)
+        return local
+
+    return local
 
 
 def _inspect(frame: FrameType) -> None:

@@ -19,7 +19,7 @@ from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Scalar, Tensor, View
 
 # x ** n by multiplication is off by at most n - 1 ULP.
-_MOST_FLOAT_FACTORS = 4
+MOST_FLOAT_FACTORS = 4
 
 
 def apply(function: str, *args: "Tensor | float | Extent") -> Tensor:
@@ -67,7 +67,7 @@ def power(x: Tensor, exponent: Tensor) -> Tensor:
         value = apply("divide", 1, x)
     elif known == 2:
         value = apply("multiply", x, x)
-    elif known is not None and known in range(_MOST_FLOAT_FACTORS + 1):
+    elif known is not None and known in range(MOST_FLOAT_FACTORS + 1):
         value = x if known == 1 else cast(_multiply_out(widen(x), int(known)), x.dtype)
     else:
         value = apply("power", x, as_indices(exponent))

@@ -20,9 +20,11 @@ from eggtile.frontends.numpy.arrays.operands import (
     in_c_order,
     is_traced,
     new_array,
+    outline,
     read,
     result,
 )
+from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.arrays.selection import Selection, beside, unsized
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.picking import (
@@ -32,7 +34,7 @@ from eggtile.frontends.numpy.functions.picking import (
     scatter,
 )
 from eggtile.ir import build
-from eggtile.ir.dims import Dim
+from eggtile.ir.dims import INT64_RANGE, Dim
 from eggtile.ir.dtypes import BOOL, INT64, NDArray
 from eggtile.ir.forwarding import forwarded
 from eggtile.ir.indexmap import IndexMap, Shape, index_map, transpose_map
@@ -70,8 +72,10 @@ def _item(item: Any) -> Any:
     if item is None or item is ... or isinstance(item, slice):
         return item
     if isinstance(item, int | np.integer) and not isinstance(item, bool):
+        if abs(int(item)) > INT64_RANGE[1]:
+            outline(0)[item]  # NumPy's error depends on how large it is
         return int(item)
-    if isinstance(item, Dimension):
+    if type(item) is Dimension:
         return item._dim
     array = as_array(item) if is_traced(item) else np.asarray(item)
     if isinstance(item, list | tuple) and 0 in shape_of(array):
@@ -107,6 +111,8 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
     complete = items if ellipses else [*items, ...]
     for item in complete:
         axis = len(offsets)
+        if isinstance(item, RuntimeInt) and not item._number._is_index(shape[axis]):
+            item = item._dim
         if item is None:
             axes.append((1, None, 0))
         elif isinstance(item, slice):

@@ -20,7 +20,13 @@ from eggtile.frontends.numpy.arrays.operands import (
     specimen,
     supported,
 )
-from eggtile.frontends.numpy.functions.formulas import COMPARISONS, FORMULAS, apply
+from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
+from eggtile.frontends.numpy.functions.formulas import (
+    COMPARISONS,
+    FORMULAS,
+    MOST_FLOAT_FACTORS,
+    apply,
+)
 from eggtile.frontends.numpy.functions.products import PRODUCTS
 from eggtile.frontends.numpy.functions.special import UFUNCS
 from eggtile.ir import build
@@ -134,6 +140,13 @@ def _compute(
             )
         )
     loop = _loop(ufunc, inputs, dtype, casting)
+    if name.startswith("logical_"):  # NumPy raises for an int that is no int64
+        inputs = [np.int64(x) if type(x) is int else x for x in inputs]
+    if ufunc is np.power and isinstance(exponent := inputs[1], RuntimeInt):
+        # A small power has a formula of its own, and a negative one of integers is an error.
+        is_float = kind(loop[0]) == "f"
+        if exponent <= MOST_FLOAT_FACTORS and (not is_float or exponent >= -1):
+            exponent._refuse()
     if name in COMPARISONS and (foregone := _foregone(name, inputs, loop)):
         return (foregone,)
     if name in COMPARISONS and any(isinstance(x, Dimension) for x in inputs):
@@ -149,7 +162,7 @@ def _compared_with_size(name: str, inputs: Sequence[Any]) -> Tensor:
     """Of integers. A size is taken as so many times 2**64, plus an int64."""
 
     def parts(x: Any) -> tuple[Tensor | None, Tensor]:
-        if not isinstance(x, Dimension) or is_modest(x._dim):
+        if type(x) is not Dimension or is_modest(x._dim):
             return None, read(x, INT64)
         turns = (x._dim + 2**63) // 2**64
         return build.number(turns, FLOAT64), build.size(x._dim - turns * 2**64)

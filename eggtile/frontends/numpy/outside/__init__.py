@@ -8,7 +8,8 @@ What it noted becomes a `Script`, which reads and writes the real objects at eve
 | --- | --- | --- |
 | Array | a traced array | is an input |
 | Float, NumPy scalar | `numbers.py` | is an input |
-| Int, string, class, module, ... | itself | selects another trace |
+| Int that keeps changing | `numbers.py`, `changing.py` | is an input, or binds a name |
+| Other int, string, class, module, ... | itself | selects another trace |
 | Object, function | `objects.py`, `functions.py` | depends on the attribute |
 | List, dict, set, deque | `containers.py` | depends on the item |
 | A library's object | `opaque.py` | depends on the answer to each question |

@@ -31,7 +31,7 @@ from eggtile.frontends.numpy.outside.trees import fields, is_record
 from eggtile.frontends.numpy.outside.world import World
 from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.limits import MAX_NESTING, too_deep
-from eggtile.ir.sized import dim_of
+from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.process import interrupts
 
@@ -253,6 +253,9 @@ class _ArrayNames:
         if root in self._given:
             self._names[root] = self._given[root].name
         elif root not in self._names:
+            borrowed = root.refusal and root.refusal[0] is Unsupported
+            if borrowed and self._world.inputs.changing.generality.operands:
+                raise Unsupported(located("a view of a constant array leaves the function"))
             # NumPy cannot take the views of an array on a GPU.
             if self._sharers[id(place.buffer.clock)] < 2 or not self._on_host:
                 chain = [root := place]
@@ -269,8 +272,8 @@ class _ArrayNames:
     def _new(self, place: ArrayPlace) -> str:
         """An output, whose axes lie in NumPy's order where tracing knows that."""
         value, strides = place.read(), place.strides
-        if self._on_host and strides and not place.is_dense and not place.layout_varies:
-            order = sorted(range(value.rank), key=lambda axis: -dim_of(strides[axis]))
+        if self._on_host and strides and not place.is_dense:
+            order = sorted(range(value.rank), key=lambda axis: -typical(strides[axis]))
             if (ordered := place.view(transpose_map(value.shape, order))).is_dense:
                 return f"{self._output(ordered.read())}.transpose({np.argsort(order).tolist()})"
         return self._output(value)

@@ -19,11 +19,15 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import supported
 from eggtile.frontends.numpy.arrays.state import Trace
+from eggtile.frontends.numpy.outside.changing import Changing, Generality
+from eggtile.frontends.numpy.outside.history import History
 from eggtile.frontends.numpy.outside.layouts import ArrayLayout, OnDevice, layout_of
 from eggtile.frontends.numpy.outside.script import Script, Variable
 from eggtile.ir import build
+from eggtile.ir.dims import Polynomial, named, names
+from eggtile.ir.dtypes import BOOL, DType
 from eggtile.ir.graph import postorder
-from eggtile.ir.indexmap import transpose_map
+from eggtile.ir.indexmap import Shape, transpose_map
 from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
 
@@ -42,6 +46,7 @@ class Lessons:
     all_pinned: bool = False
     written: set[Hashable] = field(default_factory=set)  # which cannot be pinned
     aliases: dict[Hashable, Hashable] = field(default_factory=dict)  # a later name, and the first
+    generality: Generality = field(default_factory=Generality)
 
     def learn_aliases(self, found: dict[Hashable, Hashable]) -> None:
         if found.items() - self.aliases.items():
@@ -90,18 +95,21 @@ class Inputs:
         lessons: Lessons,
         varying: Varying | None,
         on_device: OnDevice | None,
+        history: History,
     ) -> None:
         self._script, self._trace, self.lessons = script, trace, lessons
         self._varying, self.on_device = varying, on_device
+        self.changing = Changing(script, history, lessons.generality)
         self.all: list[TracedInput] = []
         self.pinned: list[PinnedInput] = []
         self._places: dict[Hashable, ArrayPlace] = {}
+        self._converted: dict[tuple[Variable, DType], Array] = {}
         self._names: set[str] = set()
 
     def is_pinned(self, variable: Variable) -> bool:
-        lessons = self.lessons
-        asked = lessons.all_pinned or variable.path in lessons.pinned
-        return asked and variable.path not in lessons.written
+        lessons, path = self.lessons, variable.path
+        asked = lessons.all_pinned or path in lessons.pinned or path in lessons.generality.fixed
+        return asked and path not in lessons.written
 
     def traced(self, variable: Variable, pinnable: bool) -> Array:
         """The traced array for an array or a number."""
@@ -112,15 +120,39 @@ class Inputs:
         shape = layout.shape
         if self._varying and variable.argument and not scalar:
             shape = self._varying.shape(variable.label, all_fixed(shape))
+        elif not self._varying:
+            shape = self.changing.shape(variable, all_fixed(shape))
+        return self._input(variable, layout, shape, scalar, pinnable)
+
+    def converted(self, variable: Variable, dtype: DType) -> Array:
+        """A Python int, as a scalar of this dtype."""
+        if (variable, dtype) not in self._converted:
+            layout = ArrayLayout(dtype, (), ())
+            self._converted[variable, dtype] = self._input(variable, layout, (), True, True)
+        return self._converted[variable, dtype]
+
+    def bind(self, size: Polynomial) -> None:
+        """A call reads names from shapes, so one that is an int's gets an input of no elements."""
+        for name, source in zip(
+            sorted(names(size)), self.changing.sources(size) or (), strict=True
+        ):
+            if not any(named(name) in x.tensor.shape for x in self.all):
+                empty = self._script.step("{}(({}, 0), {})", np.empty, source, BOOL, label=name)
+                layout = ArrayLayout(BOOL, empty.value.shape, (0, 1))
+                self._input(empty, layout, (named(name), 0), scalar=False, pinnable=False)
+
+    def _input(
+        self, variable: Variable, layout: ArrayLayout, shape: Shape, scalar: bool, pinnable: bool
+    ) -> Array:
         x = build.input_(
             self._name(variable, layout), layout.in_memory(shape), supported(layout.dtype)
         )
-        place = root = self._place(variable, x)
+        place = root = ArrayPlace.new(x, dense=True) if scalar else self._place(variable, x)
         if layout.order is None:
             place.strides = None
         elif layout.is_permuted:
             place = place.view(transpose_map(x.shape, np.argsort(layout.order).tolist()))
-        array = Array(place, scalar, weak=scalar and not isinstance(value, np.generic))
+        array = Array(place, scalar, weak=scalar and not isinstance(variable.value, np.generic))
         self.all.append(
             TracedInput(variable, x, layout._replace(shape=shape), array, root, place, pinnable)
         )
@@ -158,6 +190,17 @@ class Inputs:
             return True
         again, lessons.all_pinned = not lessons.all_pinned, True
         return again
+
+    def scalars_behind(self, suspects: Iterable[Any]) -> set[Hashable]:
+        """The paths of those from which some operand is computed, with no array."""
+        inputs = {x.tensor: x for x in self.all}
+        found: set[Hashable] = set()
+        for suspect in suspects:
+            tensors = postorder([suspect._place.last], lambda t: t.args)
+            used = [inputs[t] for t in tensors if t in inputs]
+            if all(x.array._scalar for x in used):
+                found |= {x.variable.path for x in used}
+        return found
 
     def _name(self, variable: Variable, layout: ArrayLayout) -> str:
         name = f"{variable.label}.transposed" if layout.is_permuted else variable.label

@@ -116,17 +116,15 @@ def _number(world: World, variable: Variable) -> Any:
     if variable.argument and _is_input(world, value):
         world.script.require_type(variable)
         return world.stands_for(variable, inputs.traced(variable, pinnable=False))
-    varies = kind is not bool and (kind is not int or _is_count(world, variable))
-    if world.mode != "call" or not varies or inputs.is_pinned(variable):
+    if world.mode != "call" or kind is bool:
+        varies = False
+    elif kind is int:
+        varies = inputs.changing.is_changing(variable, variable in world.parameters)
+    else:
+        varies = not inputs.is_pinned(variable)
+    if not varies:
         return world.script.require_value(variable)
-    return world.stands_for(variable, Number(world, variable))
-
-
-def _is_count(world: World, variable: Variable) -> bool:
-    """Whether an int in some object has changed, so that one trace is to serve all its values."""
-    if world.counts.setdefault(variable.path, variable.value) != variable.value:
-        world.counts[variable.path] = None
-    return world.counts[variable.path] is None and variable not in world.parameters
+    return Number(world, variable, roots=(variable,) if kind is int else ())
 
 
 def _is_input(world: World, number: Any) -> bool:

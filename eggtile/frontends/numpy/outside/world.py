@@ -3,7 +3,7 @@
 import sys
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -34,13 +34,11 @@ class World:
         mode: Mode,
         script: Script,
         inputs: Inputs,
-        counts: dict[Hashable, int | None],
         stand_in: Callable[["World", Variable], Any],
         follow: Callable[[Any], Any],
         rewrite: Callable[[Any], Any],
     ) -> None:
         self.mode, self.script, self.inputs = mode, script, inputs
-        self.counts = counts  # each int that earlier traces read, or None if it has changed since
         self._stand_in = stand_in
         self.follow = follow  # gives what to call in place of a function
         self.rewrite = rewrite  # gives a function whose code has hooks
@@ -102,6 +100,7 @@ class World:
 
     def close(self) -> None:
         """Once the function has returned."""
+        self.inputs.changing.close()
         for ending in self.endings:
             ending()
         if self.effects or self.compares_identities:  # then it matters that no two are one

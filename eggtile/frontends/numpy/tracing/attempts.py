@@ -2,9 +2,9 @@
 
 import inspect
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from eggtile.errors import Error, InvalidValue, Unsupported, located, refusals
@@ -13,6 +13,8 @@ from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
 from eggtile.frontends.numpy.following.hooks import followed, rewritten
 from eggtile.frontends.numpy.following.watch import watching
+from eggtile.frontends.numpy.outside.changing import Generality
+from eggtile.frontends.numpy.outside.history import History
 from eggtile.frontends.numpy.outside.inputs import Inputs, Lessons, Retrace, TracedInput
 from eggtile.frontends.numpy.outside.layouts import OnDevice
 from eggtile.frontends.numpy.outside.reading import stand_in
@@ -40,7 +42,8 @@ class CallToTrace:
     mode: Mode = "call"
     varying: Varying | None = None
     on_device: OnDevice | None = None
-    counts: dict[Hashable, int | None] = field(default_factory=dict)  # `World.counts`
+    history: History = field(default_factory=History)
+    may_name: bool = False  # the sizes that keep changing
 
 
 class Attempt:
@@ -50,10 +53,10 @@ class Attempt:
         self.call = call
         self.trace = Trace(math.inf if call.mode == "inline" else BUDGET)
         script = Script(call.fn, call.args, dict(call.kwargs))
-        self.inputs = Inputs(script, self.trace, lessons, call.varying, call.on_device)
-        self.world = World(
-            call.mode, script, self.inputs, call.counts, stand_in, followed, rewritten
+        self.inputs = Inputs(
+            script, self.trace, lessons, call.varying, call.on_device, call.history
         )
+        self.world = World(call.mode, script, self.inputs, stand_in, followed, rewritten)
         self.trace.world = self.world
         self.checked: list[Tensor] = []
         self.required: list[Requirement] = []
@@ -70,7 +73,18 @@ class Attempt:
             ACTIVE.reset(tokens[0])
             CHECKED.reset(tokens[1])
 
-    def run(self) -> Any:
+    def made(self, finish: Callable[["Attempt", Any], T]) -> T:
+        with refusals() as refused, self.active():
+            try:
+                result = finish(self, self._run())
+            except Exception as error:
+                if not refused or isinstance(error, Unsupported | Retrace):
+                    raise
+            if refused:  # the function would have gone another way if NumPy had run it
+                raise refused[0]
+            return result
+
+    def _run(self) -> Any:
         world = self.world
         args, kwargs = self._arguments()
         with watching(self.trace):
@@ -107,15 +121,7 @@ def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
     while True:
         attempt, count = Attempt(call, lessons), count + 1
         try:
-            with refusals() as refused, attempt.active():
-                try:
-                    result = finish(attempt, attempt.run())
-                except Exception as error:
-                    if not refused or isinstance(error, Unsupported | Retrace):
-                        raise
-                if refused:  # the function would have gone another way if NumPy had run it
-                    raise refused[0]
-                return result
+            return attempt.made(finish)
         except Exception as error:
             if earlier is None or not lessons.all_pinned:
                 earlier = error  # the last before all was pinned
@@ -126,6 +132,32 @@ def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
             if _says_more(earlier, error):
                 raise earlier from earlier.__cause__
             raise
+
+
+def generally(fixed: Attempt, finish: Callable[[Attempt, Any], T]) -> T | None:
+    """A trace for all values of as many as it can of the ints and sizes that keep changing.
+
+    `fixed` is the attempt that succeeded for their present values.
+    """
+    generality = Generality(numbers=True, operands=True, names=fixed.call.may_name)
+    lessons = replace(fixed.inputs.lessons, generality=generality)
+    for _ in range(_PATIENCE):
+        attempt, known = Attempt(fixed.call, lessons), len(generality.fixed)
+        inputs, raised = attempt.inputs, attempt.trace.raised
+        try:
+            result = attempt.made(finish)
+            # An error about named sizes need not be one at every size.
+            if raised != fixed.trace.raised or (raised and inputs.changing.sizes):
+                line, kind = (raised or fixed.trace.raised)[0]
+                raise Unsupported(f"{line}: the function catches {kind.__name__}")
+            return result
+        except Exception as error:
+            if len(generality.fixed) == known:
+                suspects = inputs.scalars_behind(attempt.trace.suspects)
+                if not inputs.changing.relent(error, suspects):
+                    break
+    fixed.inputs.changing.generality.obstacle = generality.obstacle
+    return None
 
 
 def _says_more(earlier: Exception, last: Exception) -> bool:

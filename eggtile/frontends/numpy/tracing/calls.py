@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
+from eggtile.frontends.numpy.outside.changing import Changing
 from eggtile.frontends.numpy.outside.exits import write_exits
 from eggtile.frontends.numpy.outside.inputs import TracedInput
 from eggtile.frontends.numpy.outside.layouts import OnDevice, layout_of
@@ -18,10 +19,11 @@ from eggtile.frontends.numpy.outside.reading import VALUES
 from eggtile.frontends.numpy.outside.trees import tree_leaves
 from eggtile.frontends.numpy.outside.world import Mode, World
 from eggtile.frontends.numpy.tracing.assignments import tidied
-from eggtile.frontends.numpy.tracing.attempts import Attempt, CallToTrace, patiently
+from eggtile.frontends.numpy.tracing.attempts import Attempt, CallToTrace, generally, patiently
 from eggtile.frontends.numpy.tracing.function import TracedFunction, aliases
 from eggtile.frontends.requirements import distinct
 from eggtile.ir import tensor as ir
+from eggtile.ir.dims import evaluate
 from eggtile.ir.dims import names as names_in
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
@@ -34,6 +36,16 @@ Form = Literal["single", "tuple", "mapping"]
 _MOST_DEVICE_CHECKS = 64  # each is a parameter of every kernel that writes to an input
 
 
+class _Finished(NamedTuple):
+    attempt: Attempt
+    function: TracedFunction
+    shapes: tuple[Shape, ...]  # of the arrays that it takes, in this call
+
+    @property
+    def holds(self) -> bool:
+        return not self.function.traced.graph.dimensions or self.function.holds_at(self.shapes)
+
+
 def trace_function(
     fn: Callable[..., Any],
     args: Sequence[Any],
@@ -42,15 +54,17 @@ def trace_function(
     on_device: OnDevice | None = None,
 ) -> TracedFunction:
     """With a snapshot of all that `fn` captures, so that the inputs are its arguments."""
-    return trace_call(CallToTrace(fn, args, kwargs or {}, "snapshot", varying, on_device))
+    return trace_call(CallToTrace(fn, args, kwargs or {}, "snapshot", varying, on_device))[0]
 
 
-def trace_call(call: CallToTrace) -> TracedFunction:
-    """The trace for all sizes if it holds at these, and otherwise one for these alone."""
-    function, shapes = patiently(call, _function)
-    if function.traced.graph.dimensions and not function.holds_at(shapes):
-        return trace_call(replace(call, varying=None))  # it gives NumPy's answer, or its error
-    return function
+def trace_call(call: CallToTrace) -> tuple[TracedFunction, Changing]:
+    """The most general trace that holds for this call, and what changes in it."""
+    made = patiently(call, _function)
+    if not made.holds:  # a trace for these sizes alone gives NumPy's answer, or its error
+        return trace_call(replace(call, varying=None, may_name=False))
+    if made.attempt.inputs.changing.found:
+        made = generally(made.attempt, _general_function) or made
+    return made.function, made.attempt.inputs.changing
 
 
 def inlined(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -65,8 +79,17 @@ def inlined(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, An
     return patiently(call, script)(fn, args, kwargs, tuple, None)
 
 
-def _function(attempt: Attempt, returned: Any) -> tuple[TracedFunction, tuple[Shape, ...]]:
-    """Also gives the shapes of the arrays that it takes."""
+def _general_function(attempt: Attempt, returned: Any) -> _Finished:
+    made, sizes = _function(attempt, returned), attempt.inputs.changing.sizes
+    for need in made.function.traced.requirements:
+        if names_in(need.margin) <= sizes.keys() and evaluate(need.margin, sizes) < 0:
+            raise Unsupported(need.reason)
+    if not made.holds:
+        raise Unsupported(located("a size is out of the range that `dims` allows"))
+    return made
+
+
+def _function(attempt: Attempt, returned: Any) -> _Finished:
     inputs, script = attempt.inputs, attempt.world.script
     traced, taken, written = _graph(attempt, returned)
     for x in inputs.all:
@@ -75,8 +98,11 @@ def _function(attempt: Attempt, returned: Any) -> tuple[TracedFunction, tuple[Sh
             script.require("{}({}, {}) == {}", layout_of, x.variable, inputs.on_device, layout)
 
     variables = [x.variable for x in taken] + [x.variable for x in inputs.pinned if written]
-    scalars = {x.variable for x in taken if x.array._scalar}
-    values = [np.array(v.value) if v in scalars else v.value for v in variables]
+    values, texts = [v.value for v in variables], [v.name for v in variables]
+    for i, x in enumerate(taken):
+        if x.array._scalar:
+            values[i] = np.array(values[i], x.layout.dtype)
+            texts[i] = f"array({texts[i]}, {script.constant(x.layout.dtype)})"
     found = [layout for value in values if (layout := layout_of(value, inputs.on_device))]
     arrays = [x.of(value, inputs.on_device) for x, value in zip(found, values, strict=True)]
     labels, positions = tuple(v.label for v in variables), tuple(map(taken.index, written))
@@ -84,7 +110,7 @@ def _function(attempt: Attempt, returned: Any) -> tuple[TracedFunction, tuple[Sh
     inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in pairs})
     function = TracedFunction(
         traced,
-        script.compiled([f"array({v})" if v in scalars else v.name for v in variables]),
+        script.compiled(texts),
         (*(x.layout for x in taken), *found[len(taken) :]),
         labels,
         positions,
@@ -93,7 +119,7 @@ def _function(attempt: Attempt, returned: Any) -> tuple[TracedFunction, tuple[Sh
         script.held_bytes,
         tuple(script.references),
     )
-    return function, tuple(layout.shape for layout in found)
+    return _Finished(attempt, function, tuple(layout.shape for layout in found))
 
 
 def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], list[TracedInput]]:
@@ -113,6 +139,8 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     checks, tensors = checks_and_tensors([*attempt.checked, *results])
     _check_inputs(tensors, inputs.all)
     needed = {*tensors, *(x.tensor for x in attempt.arguments)}
+    if inputs.changing.sizes:  # each call reads the names from these
+        needed |= {x.tensor for x in inputs.all if x.tensor.varies}
     taken = [x for x in inputs.all if x.tensor in needed or x.is_written]
     # By number, so that traces that find their arrays in other places share their code.
     captured = [x.tensor for x in taken if not x.variable.argument]
