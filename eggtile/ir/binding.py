@@ -1,5 +1,6 @@
 """Finding the value of each named dimension from the shapes of a call's inputs."""
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -22,9 +23,14 @@ class Source(NamedTuple):
 
 def sources(shapes: Shapes) -> list[Source]:
     """One for each name, in an order in which they can be solved. Whole extents are preferred."""
+    return list(_sources(tuple((input, tuple(shape)) for input, shape in shapes.items())))
+
+
+@functools.lru_cache(256)  # each call with new sizes asks again
+def _sources(shapes: tuple[tuple[str, tuple[Extent, ...]], ...]) -> tuple[Source, ...]:
     axes = [
         (input, axis, n)
-        for input, shape in shapes.items()
+        for input, shape in shapes
         for axis, n in enumerate(shape)
         if isinstance(n, Dim)
     ]
@@ -42,7 +48,7 @@ def sources(shapes: Shapes) -> list[Source]:
                 )
             )
         found[source.name] = source
-    return list(found.values())
+    return tuple(found.values())
 
 
 def _solve(input: str, axis: int, n: Dim, known: Mapping[str, Source]) -> Source | None:

@@ -5,6 +5,7 @@ import pytest
 
 from eggtile import jit, tensor
 from eggtile.errors import Error
+from fuzz.state.twins import counting
 from tests.frontends.numpy.oracle import sample
 
 
@@ -23,7 +24,8 @@ def test_one_program_serves_all_sizes(counts):
     assert (counts["traces"], len(programs)) == (1, 1)
     with pytest.raises(ValueError, match=r"n is 5 in 'x' \(axis 0\) but 1 in 'mask' \(axis 0\)"):
         jitted(x, mask[:1])
-    assert jitted(sample((5, 2)), mask)[0].shape == (2,)
+    with counting():  # it is the same code but for a width, so interpreting it is enough
+        assert jitted(sample((5, 2)), mask)[0].shape == (2,)
     assert counts["traces"] == 2
 
 
@@ -55,6 +57,7 @@ def test_a_name_does_not_pass_for_a_size_in_text():
         jit(lambda x: str(x.shape), dims={"x": ["n"]})(sample(3))
 
 
+@counting()
 def test_a_method():
     class Model:
         @jit(dims={"x": ["n"]})
