@@ -1,4 +1,4 @@
-"""Functions that write to their arguments, each raced against NumPy on the same source.
+"""Functions that write to their arguments or take strided ones, raced against NumPy.
 
 python -m bench.in_place [--threads N] [name ...]
 """
@@ -49,6 +49,10 @@ def relax_alone(u: Any) -> None:
     u[1:-1, 1:-1] = around(u)
 
 
+def total(x: Any) -> Any:
+    return (x.sum(),)
+
+
 def floats(*shapes: tuple[int, ...]) -> list[Any]:
     return [np.random.default_rng(0).random(shape, "float32") for shape in shapes]
 
@@ -60,6 +64,9 @@ CASES: dict[str, tuple[Callable[..., Any], Callable[[], list[Any]]]] = {
     "solver, two grids": (relax, lambda: floats(GRID, GRID)),
     "solver, new arrays": (relax_anew, lambda: floats(GRID, GRID)),
     "solver, one grid": (relax_alone, lambda: floats(GRID)),
+    "a[::2, 5:].sum()": (total, lambda: [floats(TABLE)[0][::2, 5:]]),
+    "a[:, 3].sum()": (total, lambda: [floats((10**6, 8))[0][:, 3]]),
+    "a[::2, 5:] -= 0.01 * g": (descend, lambda: [x[::2, 5:] for x in floats(TABLE, TABLE)]),
 }
 
 

@@ -80,7 +80,7 @@ def at_large_sizes(traced: Traced, options: Options) -> Graph:
 
 def _key(traced: Traced, options: Options) -> str:
     sizes = [*sorted(str(need.margin) for need in traced.requirements), str(traced.typical)]
-    program = str(traced.graph), str(traced.donated)
+    program = str(traced.graph), str(traced.donated), str(traced.strides)
     return cache.key(*program, *sizes, str(options), "tuned" if options.tune else "")
 
 

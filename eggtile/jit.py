@@ -158,7 +158,14 @@ class _Traces:
         constants = [*constant_values(traced.graph)]
         if sum(x.nbytes for x in constants) > _SMALL_BYTES:
             return self._compile(traced)
-        rest = traced.form, traced.names, traced.checks, traced.requirements, traced.donated
+        rest = (
+            traced.form,
+            traced.names,
+            traced.checks,
+            traced.requirements,
+            traced.donated,
+            traced.strides,
+        )
         key = str(traced.graph), str(rest), *(x.tobytes() for x in constants)
         program = self._programs.get(key) or self._compile(traced)
         self._programs[key] = program

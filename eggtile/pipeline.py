@@ -27,6 +27,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.signature import Donated, Traced
 from eggtile.ir.sized import typical
+from eggtile.ir.strides import InputStrides
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import recipe_graph
 from eggtile.options import Options
@@ -78,7 +79,8 @@ class Compiler:
     def compile(self, traced: Traced, graph: Graph) -> Compiled:
         """`graph` is the traced one, with typical sizes for any named dimensions."""
         self._require_room_to_tune(graph)
-        rewritten, space, phases, planner, search, verdicts = self.choose(graph, traced.donated)
+        chosen = self.choose(graph, traced.donated, traced.strides)
+        rewritten, space, phases, planner, search, verdicts = chosen
         self._test_users_rules(graph, rewritten)
         refuse_forced(self.options.force, phases)
         plan, tuning = self._plan(planner, traced)
@@ -94,7 +96,7 @@ class Compiler:
         tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
         return replace(compiled, report=report, guarded=guarded, misfits=tests)
 
-    def choose(self, written: Graph, donated: Donated = ()) -> Chosen:
+    def choose(self, written: Graph, donated: Donated = (), strides: InputStrides = ()) -> Chosen:
         """`rewrite`, `offer` and `planner`, with the price of kernels to settle close forms."""
         found, search = self._search_forms(written)
         options = copy.copy(self.options)
@@ -111,15 +113,16 @@ class Compiler:
                 offers[finished.graph] = offered
             with self.watch.step("search"):
                 space, model = offered.result, self.backend.cost_model
-                own = donated if assembled.inputs is found.result.inputs else ()  # a part has none
-                return Planned(finished, Planner(space, options, model, None, within, own))
+                is_whole = assembled.inputs is found.result.inputs  # a part has other inputs
+                memory = (donated, strides) if is_whole else ((), ())
+                return Planned(finished, Planner(space, options, model, None, within, *memory))
 
         with self.watch.step("algebra_extraction"):
             (finished, planner), verdicts = settle(search, plan_for)
         offered = offers[finished.graph]
         if options.force != self.options.force:
             with self.watch.step("search"):
-                planner = self.planner(offered.result, donated=donated)
+                planner = self.planner(offered.result, None, donated, strides)
         rewritten, phases = _rewritten(found, search, finished), [*found.phases, *offered.phases]
         return Chosen(rewritten, offered.result, phases, planner, search, verdicts)
 
@@ -136,8 +139,14 @@ class Compiler:
             found = saturate("schedule", rewritten.graph, rewritten.rules, self.options)
         return found.result, [*rewritten.phases, *found.phases]
 
-    def planner(self, space: Space, noise: Noise | None = None, donated: Donated = ()) -> Planner:
-        return Planner(space, self.options, self.backend.cost_model, noise, donated=donated)
+    def planner(
+        self,
+        space: Space,
+        noise: Noise | None = None,
+        donated: Donated = (),
+        strides: InputStrides = (),
+    ) -> Planner:
+        return Planner(space, self.options, self.backend.cost_model, noise, None, donated, strides)
 
     def lower(self, plan: Plan, verify: bool = False) -> Module:
         target = self.options.target
@@ -154,7 +163,7 @@ class Compiler:
         inputs, outputs = specs(written.inputs), specs([*written.outputs, *guard])
         target, threads = self.options.target, self.options.threads
         compiled = Compiled(target, threads, inputs, outputs, executable, weights, tiles)
-        return replace(compiled, donated=plan.donated)
+        return replace(compiled, donated=plan.donated, strides=plan.strides)
 
     def rules(self) -> Rulebook:
         o = self.options

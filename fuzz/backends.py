@@ -23,6 +23,7 @@ from eggtile.compilation import compile_cached, compiler_for
 from eggtile.extract.algebra import FormSearch, rules_used
 from eggtile.extract.form_graph import assemble
 from eggtile.extract.model import lognormal
+from eggtile.frontends.numpy.outside import layouts
 from eggtile.ir import dims, interpret
 from eggtile.ir.binding import bind
 from eggtile.ir.graph import Graph
@@ -66,6 +67,11 @@ def options_of(setup):
     }
 
 
+def any_size_strided():
+    """`jit` uses even the smallest strided arrays where they lie."""
+    return patch.object(layouts, "SMALLEST_STRIDED", 1)
+
+
 @contextmanager
 def compiling(setup, *modules):
     """What `optimize`, `jit` and these modules compile is a `Subject`. Gives a list of those."""
@@ -76,6 +82,7 @@ def compiling(setup, *modules):
 
     made = []
     with ExitStack() as stack:
+        stack.enter_context(any_size_strided())
         for module in ("eggtile.optimize", "eggtile.jit", *modules):
             stack.enter_context(patch.object(import_module(module), "compile_traced", subject))
         yield made
@@ -155,7 +162,7 @@ class Subject:
         options.force = tuple(rule for rule in setup.prefer if rulesets()[rule] not in MATH)
         noise = None if setup.noise is None else lognormal(setup.noise, 1.5)
         compiler = compiler_for(options)
-        plan = compiler.planner(space, noise, traced.donated).plan()
+        plan = compiler.planner(space, noise, traced.donated, traced.strides).plan()
         self.rules.update(rewritten.used, *(launch.kernel.rules for launch in plan.launches))
         if setup.back_end in INTERPRETED:
             return lambda inputs, sizes: interpreted(plan, traced, options, inputs)

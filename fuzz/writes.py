@@ -14,12 +14,14 @@ import random
 import sys
 import traceback
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 import eggtile as et
-from fuzz.backends import compiling, options_of
+from fuzz.backends import any_size_strided, compiling, options_of
 from fuzz.cases import BACK_ENDS, NATIVE, draw
+from fuzz.programs.generator import with_gaps
 
 # {x} and {y} are arrays, {p} and {q} parts of one shape, {v} a value for those, {w} a whole one.
 STATEMENTS = [
@@ -28,7 +30,9 @@ STATEMENTS = [
     "{x}[{row}] += {y}[{row}]", "{x}[:, {column}] = {y}[:, {column}] + 1", "{x}[k] += {y}[{row}]",
     "{x}[k] = {y}[at[0]]", "{x}[at] += {y}[:3]", "{x}[at] = {y}[at[::-1]]", "{x}[k, 1] = {y}[1, 0]",
     "np.add.at({x}, at, {y}[-3:])", "{x}.reshape(-1)[2:9] += {y}.reshape(-1)[1:8]",
-    "{x}[{y} > 0] = 1", "{x}[{y}[0, 0] % 3] -= 1", "{x}[at, 1] += {y}[{y}[1, :3] % 3, 0]",
+    "{x}[{y} > 0] = 1", "{x}[...] = ({y} + 1).ravel()[::-1].reshape({y}.shape)",
+    "kept.append({x}[at, at])", "kept.append({x}.ravel()[at])", "{x}[at, at] += 1",
+    "{x}[{y}[0, 0] % 3] -= 1", "{x}[at, 1] += {y}[{y}[1, :3] % 3, 0]",
     "kept.append({v})", "kept.append({p}.copy())", "kept.append(({w}).max(0))",
     "kept.append({x}.copy())", "old = {x}.copy()", "old = {w}", "old = {x} * 2",
     "{x}[1:-1, 1:-1] = {y}[2:, 1:-1] - {y}[1:-1, :-2]", "{x}[:2], {x}[2:] = 0, {y}[2:] + 1",
@@ -40,13 +44,7 @@ WHOLES = [
     "{y} @ {y}.T @ {y}", "{y} @ {y}[:3].T @ {y}[:3]", "{y}.cumsum(1, dtype={y}.dtype)",
     "np.pad({y}[1:], ((1, 0), (0, 0)))",
 ]  # fmt: skip
-LAYOUTS = [
-    *[np.copy] * 5,
-    np.asfortranarray,
-    lambda x: np.repeat(x, 2, 0)[::2],
-    lambda x: np.pad(x, ((0, 0), (5, 1)))[:, 5:-1],
-    lambda x: np.repeat(x, 3, 1)[::-1].copy()[::-1, 1::3],
-]
+LAYOUTS = [*[np.copy] * 7, np.asfortranarray, *(partial(with_gaps, number=n) for n in range(7))]
 
 
 class _Fields(dict):
@@ -101,16 +99,18 @@ def try_case(seed, only=()):
     source, scope = random_function(rng, shape, named), {"np": np}
     exec(compile(source, "writes.py", "exec"), scope)
     dtype, layouts = rng.choice(["int32", "int32", "int64", "int8"]), rng.choices(LAYOUTS, k=3)
-    is_twice = rng.random() < 0.1
+    is_twice, is_woven = rng.random() < 0.1, rng.random() < 0.1
 
     def arguments(rows, last):
         data = np.random.default_rng(seed).integers(-9, 9, (3, rows, shape[1]), dtype)
         a, b, c = (layout(x) for layout, x in zip(layouts, data, strict=True))
+        if is_woven:
+            a, b = np.stack([a, b], -1).transpose(2, 0, 1)
         return [a, a if is_twice else b, c, np.array([1, -1, last]), np.int64(last)]
 
     dims = dict.fromkeys("abc", ("n", None)) if named else None
     try:
-        with contextlib.nullcontext() if as_user else compiling(setup):
+        with any_size_strided() if as_user else compiling(setup):
             jitted = et.jit(scope["fn"], dims=dims, **options_of(setup))
             for rows in (shape[0], 50) if named else shape[:1]:
                 for last in (1, rows) if as_user else (2,):
@@ -137,6 +137,8 @@ def _compare(jitted, plain, ours, theirs, before):
         got = [*jitted(*ours), *ours]
     for x, y in zip(got, wanted, strict=True):
         np.testing.assert_array_equal(x, y, strict=True)
+    for x, y in zip(ours, wanted[-len(ours) :], strict=True):
+        np.testing.assert_array_equal(x.base, y.base, "a gap was written to")
 
 
 def main():

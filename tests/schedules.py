@@ -42,7 +42,7 @@ def plan_for(traced, options, seed=None, sizes=None):
     """The best plan, or a random one. `sizes` are for any named dimensions."""
     space = space_for(traced.graph.resized(sizes.of) if sizes else traced.graph, options)
     noise = None if seed is None else lognormal(seed, 1.5)
-    return compiler_for(options).planner(space, noise, traced.donated).plan()
+    return compiler_for(options).planner(space, noise, traced.donated, traced.strides).plan()
 
 
 def program_of(compiled, traced):

@@ -20,7 +20,7 @@ class Executable:
 
     `buffers` holds the inputs, the outputs, the weights and last the arena. All are dense and
     aligned to their elements; weights and the arena to 64 bytes. No output overlaps another buffer,
-    but for a donated one, which is its input.
+    but for a donated one, which is its input. A strided input's buffer is its footprint.
 
     `parallel` calls the task on ranges that cover [0, count) once, and returns when all are done.
     Ranges should be at least `grain` long. Calls that overlap in time have different workers, all

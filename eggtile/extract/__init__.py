@@ -11,6 +11,7 @@ Then one `Plan` (`schedule.py`) is picked from the goals and offers in the secon
 
     plan.py      the kernels in full, in launch order, and where their results go
     in_place.py  an order in which they can write over the inputs that are donated
+    strided.py   which of them need a dense copy of a strided input
     search.py    which tensors are stored in memory, and so where kernels begin and end
     storage.py   what it costs to materialise one tensor, given what else is stored
     placed.py    the elements that a kernel reads and writes

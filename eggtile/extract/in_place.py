@@ -15,19 +15,21 @@ version, the versions are made *aside*, in memory of their own, and the last is 
 
 import bisect
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from eggtile.extract.body import order_matters
 from eggtile.extract.groups import FusionGroup, fusion_group, scatter_group
-from eggtile.extract.placed import PlacedGroup
+from eggtile.extract.placed import PlacedGroup, copy_of, temporary
 from eggtile.extract.schedule import Destination
 from eggtile.extract.storage import Storage
+from eggtile.extract.strided import with_dense_copies
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.graph import postorder
 from eggtile.ir.signature import first_check
+from eggtile.ir.strides import Strided
 from eggtile.ir.tensor import Tensor
 
 Home = Tensor | int  # a stored tensor, or the number of an output
@@ -49,9 +51,13 @@ class _Step:
 
 
 def in_safe_order(
-    storage: Storage, groups: Sequence[PlacedGroup], homes: dict[Tensor, Home]
+    storage: Storage,
+    groups: Sequence[PlacedGroup],
+    homes: dict[Tensor, Home],
+    strided: Mapping[Tensor, Strided],
 ) -> list[PlacedGroup]:
-    """It changes `homes`, for the versions that it moves to or from their input's memory."""
+    """It changes `homes`, for the versions that it moves to or from their input's memory.
+    `strided` has the inputs that are not dense."""
     graph, lenders = storage.graph, _lenders(homes)
     checks = range(first_check(storage.donated), len(graph.outputs))
     check_homes = {*checks, *(lenders[n] for n in checks if n in lenders)}
@@ -70,26 +76,32 @@ def in_safe_order(
                 run.append(lenders[run[-1]])
 
     versions: dict[Home, _Version] = {}
-    groups = list(groups)
+    groups, strided = list(groups), dict(strided)
     for output, position in storage.donated:
         donor, in_place = graph.inputs[position], list[Tensor]()
+        lying = strided.get(donor)
         for run in runs[donor]:
             is_last, is_first = homes.get(run[0]) == output, run[-1] is donor
             new = run[:-1] if is_first else run
-            if aside.isdisjoint(new) and (is_last or (is_first and run[0] not in homes)):
+            fits = not lying or all(lying.reshaped(t.shape) is not None for t in new)
+            if fits and aside.isdisjoint(new) and (is_last or (is_first and run[0] not in homes)):
                 homes.setdefault(run[0], donor)
                 in_place += new
                 continue
             versions |= {t: _Version(new[0], age) for age, t in enumerate(new)}
             if is_first:
                 del homes[donor]
-                groups.insert(0, _copy(donor, Destination(new[-1])))
+                groups.insert(0, copy_of(donor, Destination(new[-1])))
             if is_last:
                 del homes[new[0]]
-                groups.append(_copy(new[0], Destination(output)))
+                back = fusion_group([graph.outputs[output]], {new[0]})
+                groups.append(PlacedGroup(back, (Destination(output),)))
+        strided |= dict.fromkeys(in_place, lying) if lying else {}
         held: list[Home] = [output, *in_place, donor]
         versions |= {home: _Version(output, age) for age, home in enumerate(held)}
 
+    if strided:
+        groups = list(with_dense_copies(groups, strided))
     order = _Order(storage, versions)
     steps = _linked([part for p in groups for part in order.unspoiled(p)], _lenders(homes))
     return list(order.turns(steps, _writing(steps, check_homes)))
@@ -225,7 +237,7 @@ class _Order:
             for t in self.in_order(kept & rest.loads):
                 if t not in saved:
                     copy = fusion_group([t], group.loads)
-                    saves.append(PlacedGroup(copy, (Destination(_temporary(t)),), placed.sources))
+                    saves.append(PlacedGroup(copy, (Destination(temporary(t)),), placed.sources))
                 sources[t] = saved.get(t) or saves[-1].homes[0]
             # Indices that a sum has a part in could come out otherwise in a second kernel.
             is_possible = all(
@@ -241,8 +253,8 @@ def _with_writes_deferred(placed: PlacedGroup, deferred: set[int]) -> list[Place
     into, copies = list(placed.into), []
     for n in sorted(deferred):
         t = placed.group.results[n]
-        copies.append(replace(_copy(t, into[n]), sources={t: (temporary := _temporary(t))}))
-        into[n] = Destination(temporary)
+        copies.append(replace(copy_of(t, into[n]), sources={t: (spare := temporary(t))}))
+        into[n] = Destination(spare)
     return [replace(placed, into=tuple(into)), *copies]
 
 
@@ -250,11 +262,3 @@ def _regrouped(group: FusionGroup, stored: frozenset[Tensor]) -> FusionGroup:
     if group.scatter:
         return scatter_group(group.scatter, stored)
     return fusion_group(group.results, stored)
-
-
-def _copy(t: Tensor, to: Destination) -> PlacedGroup:
-    return PlacedGroup(fusion_group([t], {t}), (to,))
-
-
-def _temporary(like: Tensor) -> Tensor:
-    return Tensor(ir.Blank(), (), like.shape, like.dtype)

@@ -14,7 +14,7 @@ from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from eggtile.extract.groups import FusionGroup
+from eggtile.extract.groups import FusionGroup, fusion_group
 from eggtile.extract.schedule import Destination
 from eggtile.ir import tensor as ir
 from eggtile.ir.affine import ZERO, Affine, address, combine, variable
@@ -133,6 +133,15 @@ class PlacedGroup:
         if self.group.scatter or self.group.is_custom:  # either may store to an element twice
             return any(reads)
         return not all(read.offset == write.offset or read.misses(write) for read in reads)
+
+
+def copy_of(t: Tensor, to: Destination) -> PlacedGroup:
+    return PlacedGroup(fusion_group([t], {t}), (to,))
+
+
+def temporary(like: Tensor) -> Tensor:
+    """It stands for memory of its own, and is no part of the graph."""
+    return Tensor(ir.Blank(), (), like.shape, like.dtype)
 
 
 def _whole(shape: Shape, prefix: str) -> Access:

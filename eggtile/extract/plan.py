@@ -29,6 +29,7 @@ from eggtile.ir.offers import Space
 from eggtile.ir.regions import STREAM
 from eggtile.ir.signature import Donated
 from eggtile.ir.sized import all_fixed, fixed, varies
+from eggtile.ir.strides import InputStrides, strided_inputs
 from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
 from eggtile.process.forks import cached_property
@@ -49,9 +50,11 @@ class Planner:
         noise: Noise | None = None,
         within: "Planner | None" = None,
         donated: Donated = (),
+        strides: InputStrides = (),
     ) -> None:
         self.space = without_rivals(space, options.force)
-        self.options, self.make_model, self.donated = options, make_model, donated
+        self.options, self.make_model = options, make_model
+        self.donated, self.strides = donated, strides
         self._program = (within or self).space.graph  # whose arrays share the caches
         self.kernels = KernelSearch(self.space, self._model(noise), options)
         if within:
@@ -70,15 +73,17 @@ class Planner:
             if not t.size or t is donors.get(number):
                 continue
             if t in search.given or t in self.homes:  # an output has memory of its own
-                copy = fusion_group([t], search.stored)
+                whole = space.graph.outputs[number] if number in donors else t  # in its shape
+                copy = fusion_group([whole], search.stored)
                 placed.append(PlacedGroup(copy, (Destination(number),)))
             else:
                 self.homes[t] = number
         written = {t for each in placed for t in each.group.results}
         self.rounded = to_round(space.graph, written, options.math)
         self.groups = self.fused = list(_each_call_once(placed))  # as the search left them
-        if donated:
-            self.groups = list(_each_call_once(in_safe_order(search, placed, self.homes)))
+        if donated or strides:
+            strided = strided_inputs(space.graph, strides)
+            self.groups = list(_each_call_once(in_safe_order(search, placed, self.homes, strided)))
 
     def plan(self) -> Plan:
         self.kernels.refine([each.group for each in self.groups], self.rounded)
@@ -87,8 +92,8 @@ class Planner:
             raise NotForced(
                 located(f"schedule names kernel {last}, of a program with {len(launches)}")
             )
-        threads = self.options.threads
-        return Plan(self.space.graph, tuple(launches), self.homes, threads, self.donated)
+        graph, threads = self.space.graph, self.options.threads
+        return Plan(graph, tuple(launches), self.homes, threads, self.donated, self.strides)
 
     @cached_property
     def seconds(self) -> float:

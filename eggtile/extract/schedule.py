@@ -29,6 +29,7 @@ from eggtile.ir.offers import InPlace, Lanes, Pack, Prepack, StandIn
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.signature import Donated
 from eggtile.ir.sized import Extent
+from eggtile.ir.strides import InputStrides
 from eggtile.ir.tensor import Tensor, Update
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.process.forks import cached_property
@@ -310,6 +311,7 @@ class Plan:
     homes: Mapping[Tensor, Tensor | int]  # those that lie in another's memory, or in an output
     threads: int
     donated: Donated = ()
+    strides: InputStrides = ()
 
     @property
     def seconds(self) -> float:

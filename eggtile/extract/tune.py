@@ -23,6 +23,7 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import GpuKernel, Kernel, Plan
 from eggtile.ir.dtypes import NDArray, kind
 from eggtile.ir.sized import typical
+from eggtile.ir.strides import Strided
 from eggtile.ir.tensor import Tensor
 from eggtile.process import forks
 from eggtile.process.interrupts import interruptible
@@ -67,10 +68,16 @@ def tune(planner: Planner, load: Callable[[Plan], Runnable], budget: float) -> t
     inputs = interruptible(sample_inputs, planner.space.graph.inputs)
     explorer = Explorer(planner)
     program = load(explorer.best)
-    donors = {i for _, i in planner.donated}
 
     def fresh() -> list[NDArray]:
-        return [x.copy() if i in donors else x for i, x in enumerate(inputs)]
+        """As the code takes them, and with those that it overwrites its own."""
+        own = list(inputs)
+        for _, i in planner.donated:
+            own[i] = own[i].copy()
+        for i, strides in planner.strides:
+            lying = Strided(own[i].shape, strides)
+            own[i] = lying.within(lying.spread(own[i], np.empty(lying.footprint, own[i].dtype)))
+        return own
 
     expected, default = interruptible(program.run, *fresh()), _timer(program, fresh())
     best = default
@@ -141,8 +148,10 @@ class Explorer:
             yield planner, replace(self.best, launches=tuple(changed))
         if not planner.options.schedule:  # which names kernels by number
             noise = lognormal(next(self._seeds), spread)
-            model, donated = planner.make_model, planner.donated
-            other = Planner(planner.space, planner.options, model, noise, donated=donated)
+            memory = planner.donated, planner.strides
+            other = Planner(
+                planner.space, planner.options, planner.make_model, noise, None, *memory
+            )
             yield other, other.plan()
 
 

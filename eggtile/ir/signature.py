@@ -10,6 +10,7 @@ from eggtile.ir.dtypes import kind
 from eggtile.ir.graph import Graph
 from eggtile.ir.limits import IN_PARTS, MAX_DIMENSIONS, MAX_INPUTS, MAX_RESULTS, MAX_TENSORS, within
 from eggtile.ir.sized import Extent, dim_of, provably
+from eggtile.ir.strides import InputStrides
 from eggtile.ir.tensor import Cast, Size
 
 PASSED = -(2**63)
@@ -22,8 +23,8 @@ Donated: TypeAlias = tuple[tuple[int, int], ...]
 
 
 def first_check(donated: Donated) -> int:
-    """Among the outputs of a program that has some donated."""
-    return 1 + max(output for output, _ in donated)
+    """Among the outputs. If none is donated, nothing waits for the checks."""
+    return 1 + max((output for output, _ in donated), default=-1)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Traced:
     requirements: tuple[Requirement, ...] = ()  # on its named dimensions
     typical: tuple[tuple[str, int], ...] = ()  # sizes of those, if it is to be scheduled for one
     donated: Donated = ()
+    strides: InputStrides = ()  # of the inputs that are not dense
 
     def __post_init__(self) -> None:
         graph = self.graph

@@ -10,6 +10,7 @@ from eggtile.errors import InvalidType, InvalidValue, located
 from eggtile.ir.dtypes import DType, NDArray, kind
 from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.sized import all_fixed
+from eggtile.ir.strides import Strided, strides_of
 from eggtile.runtime import memory
 from eggtile.runtime.compiled import Spec
 
@@ -45,15 +46,24 @@ def merged(mapping: object, keywords: dict[str, Any]) -> Mapping[str, Any]:
     return {**mapping, **keywords}
 
 
-def as_input(value: Any, spec: Spec, written: bool = False) -> NDArray:
-    """The value as a dense ndarray in native byte order, copied only if it must be."""
+def as_input(
+    value: Any, spec: Spec, written: bool = False, strided: Strided | None = None
+) -> NDArray:
+    """The value as an ndarray in native byte order, which is dense or else has those strides. It is
+    copied only if it must be."""
     if isinstance(value, np.generic):
         value = np.asarray(value)
     elif isinstance(value, int | float):
         value = _number(value, spec)
     array = _array("input", value, spec)
-    flags = array.flags
-    if flags.c_contiguous and array.dtype.isnative and (flags.behaved or not written):
+    is_usable = array.dtype.isnative and (array.flags.behaved or not written)
+    if strided:
+        if is_usable and strides_of(array) == strided.strides:
+            return array
+        return strided.within(
+            strided.spread(array, memory.allocator((strided.footprint,), spec.dtype)())
+        )
+    if is_usable and array.flags.c_contiguous:
         return array
     dense = memory.allocator(all_fixed(spec.shape), spec.dtype)()
     np.copyto(dense, array)

@@ -63,7 +63,7 @@ class _HostCode:
         linked = entry.link(compiled, weights, self._checks, self._library, arenas)
         if compiled.guarded:
             linked = self._fallback.behind(linked, len(inputs))
-        return HostLauncher(linked, inputs, results, compiled.donated)
+        return HostLauncher(linked, inputs, results, compiled.donated, compiled.strided)
 
 
 class _DeviceCode:

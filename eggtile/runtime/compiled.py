@@ -12,6 +12,7 @@ from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import GUARD, Check, Donated, GuardFailed
 from eggtile.ir.sized import all_fixed, dim_of
+from eggtile.ir.strides import InputStrides, Strided
 from eggtile.ir.tensor import Input, Tensor
 from eggtile.report.records import Report
 from eggtile.targets import Target
@@ -51,6 +52,12 @@ class Compiled:
     guarded: bool = False
     misfits: Graph | None = None
     donated: Donated = ()
+    strides: InputStrides = ()
+
+    @property
+    def strided(self) -> dict[int, Strided]:
+        """By the input's position."""
+        return {i: Strided(all_fixed(self.inputs[i].shape), s) for i, s in self.strides}
 
     @property
     def versions(self) -> list["Compiled"]:

@@ -25,7 +25,9 @@
   ptr, i64, ptr, i64,  ; 0 dtype, 1 rank, 2 extents, 3 bytes
   ptr,  ; 4 () -> a new array
   i64,  ; 5 the flags that an array must have
-  i64   ; 6 of a donated result, the number of its input; or else -1
+  i64,  ; 6 of a donated result, the number of its input; or else -1
+  ptr,  ; 7 its strides in bytes, unless it is dense
+  i64   ; 8 the bytes from its first element to its lowest
 }
 
 ; NumPy's PyArrayObject, whose layout is part of its ABI.
@@ -87,7 +89,7 @@ argument:
   %fits = call i1 @fits(ptr %array, ptr %ndarray, ptr %slot)
   br i1 %fits, label %accept, label %decline
 accept:
-  call void @bind(ptr %buffers, i64 %i, ptr %array)
+  call void @bind_lowest(ptr %buffers, i64 %i, ptr %array, ptr %slots)
   br i1 %is.result, label %writes, label %arguments
 writes:
   %overlaps = call i1 @overlaps_earlier(ptr %buffers, ptr %slots, i64 %i)
@@ -157,7 +159,7 @@ done:
   ret void
 }
 
-; Whether the object is exactly an ndarray of the slot's shape and dtype, with all its flags.
+; Whether the object is exactly an ndarray of the slot's shape, strides and dtype, with all its flags.
 define internal i1 @fits(ptr %object, ptr %ndarray, ptr %slot.at) {
 entry:
   %type.at = getelementptr %Array, ptr %object, i64 0, i32 1
@@ -184,7 +186,12 @@ shape:
   %bytes = mul i64 %rank, 8
   %difference = call i32 @memcmp(ptr %extents, ptr %slot.extents, i64 %bytes)
   %shaped = icmp eq i32 %difference, 0
-  br i1 %shaped, label %elements, label %no
+  br i1 %shaped, label %places, label %no
+places:
+  %strides = extractvalue %Array %array, 5
+  %slot.strides = extractvalue %Slot %slot, 7
+  %strided = call i1 @has_strides(ptr %strides, ptr %slot.strides, ptr %extents, i64 %rank)
+  br i1 %strided, label %elements, label %no
 elements:
   %dtype = extractvalue %Array %array, 7
   %slot.dtype = extractvalue %Slot %slot, 0
@@ -198,6 +205,45 @@ yes:
   ret i1 true
 no:
   ret i1 false
+}
+
+; Whether they are those that are wanted, if any are, along each axis that is longer than 1.
+define internal i1 @has_strides(ptr %strides, ptr %wanted, ptr %extents, i64 %rank) {
+entry:
+  %any = icmp eq ptr %wanted, null
+  br i1 %any, label %yes, label %loop
+loop:
+  %a = phi i64 [0, %entry], [%a.next, %compare]
+  %more = icmp slt i64 %a, %rank
+  br i1 %more, label %compare, label %yes
+compare:
+  %stride.at = getelementptr i64, ptr %strides, i64 %a
+  %stride = load i64, ptr %stride.at
+  %want.at = getelementptr i64, ptr %wanted, i64 %a
+  %want = load i64, ptr %want.at
+  %extent.at = getelementptr i64, ptr %extents, i64 %a
+  %extent = load i64, ptr %extent.at
+  %same = icmp eq i64 %stride, %want
+  %unit = icmp eq i64 %extent, 1
+  %fits = or i1 %same, %unit
+  %a.next = add i64 %a, 1
+  br i1 %fits, label %loop, label %no
+yes:
+  ret i1 true
+no:
+  ret i1 false
+}
+
+; buffers[i] = array.data + slots[i].shift
+define internal void @bind_lowest(ptr %buffers, i64 %i, ptr %array, ptr %slots) {
+  call void @bind(ptr %buffers, i64 %i, ptr %array)
+  %shift.at = getelementptr %Slot, ptr %slots, i64 %i, i32 8
+  %shift = load i64, ptr %shift.at
+  %buffer.at = getelementptr ptr, ptr %buffers, i64 %i
+  %first = load ptr, ptr %buffer.at
+  %lowest = getelementptr i8, ptr %first, i64 %shift
+  store ptr %lowest, ptr %buffer.at
+  ret void
 }
 
 ; buffers[i] = array.data
@@ -271,7 +317,7 @@ allocate:
   br i1 %no.array, label %raise, label %keep
 keep:
   %array = phi ptr [%given, %borrow], [%fresh, %allocate]
-  call void @bind(ptr %buffers, i64 %i, ptr %array)
+  call void @bind_lowest(ptr %buffers, i64 %i, ptr %array, ptr %slots)
   call i32 @PyTuple_SetItem(ptr %tuple, i64 %r, ptr %array)
   %r.next = add i64 %r, 1
   br label %loop

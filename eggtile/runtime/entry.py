@@ -13,6 +13,7 @@ from eggtile.errors import OutOfMemory, Unsupported, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Check
 from eggtile.ir.sized import all_fixed
+from eggtile.ir.strides import Strided
 from eggtile.process import interrupts
 from eggtile.runtime import memory, native
 from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
@@ -23,9 +24,10 @@ _DENSE, _ALIGNED, _WRITABLE = 0x001, 0x100, 0x400  # among an ndarray's flags
 
 class Entry(NamedTuple):
     """Each returns a tuple of the results, or NotImplemented unless every argument is exactly an
-    ndarray of the right dtype and shape, dense, and aligned if it is written to.
+    ndarray of the right dtype, shape and strides, and aligned if it is written to.
 
-    A donated result is its input itself, so such a program has no use for `call_into`.
+    A donated result is its input itself, and `call_into` is not for a program that has one, or
+    that has a strided input.
     """
 
     call: Callable[..., Any]  # (*inputs)
@@ -41,6 +43,8 @@ class _Slot(ctypes.Structure):
         ("allocate", py_object),
         ("flags", c_int64),
         ("donor", c_int64),
+        ("strides", POINTER(c_int64)),
+        ("shift", c_int64),
     )
 
 
@@ -94,9 +98,11 @@ def link(
 
     native.apply_thread_limit()
     code = loaded()
-    donors = dict(compiled.donated)
-    slots = [_slot(x, i in donors.values()) for i, x in enumerate(compiled.inputs)]
-    slots += [_slot(x, True, donors.get(n, -1)) for n, x in enumerate(results)]
+    donors, strided = dict(compiled.donated), compiled.strided
+    slots = [_slot(x, strided.get(i), i in donors.values()) for i, x in enumerate(compiled.inputs)]
+    for n, spec in enumerate(results):
+        donor = donors.get(n, -1)
+        slots.append(_slot(spec, strided.get(donor), True, donor))
     table = _Table(
         run=code["eggtile_run"],
         slots=(_Slot * len(slots))(*slots),
@@ -119,11 +125,15 @@ def link(
     return Entry(*(_new_function(runtime[f"eggtile_{f}"], owner, None) for f in Entry._fields))
 
 
-def _slot(spec: Spec, written: bool, donor: int = -1) -> _Slot:
+def _slot(spec: Spec, strided: Strided | None, written: bool, donor: int = -1) -> _Slot:
     shape = all_fixed(spec.shape)
     rank, allocate = len(shape), memory.allocator(shape, spec.dtype)
-    flags = _DENSE | _ALIGNED | _WRITABLE if written else _DENSE
-    return _Slot(spec.dtype, rank, (c_int64 * rank)(*shape), nbytes(spec), allocate, flags, donor)
+    flags = (_ALIGNED | _WRITABLE if written else 0) | (0 if strided else _DENSE)
+    slot = _Slot(spec.dtype, rank, (c_int64 * rank)(*shape), nbytes(spec), allocate, flags, donor)
+    if strided:
+        slot.strides = (c_int64 * rank)(*(s * spec.dtype.itemsize for s in strided.strides))
+        slot.shift = -strided.origin * spec.dtype.itemsize
+    return slot
 
 
 def _refusal(kind: type[Exception], message: str) -> Entry:

@@ -5,7 +5,9 @@ among them by a call's sizes, and `loader.py` makes whichever a program needs.
 """
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from operator import call
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from eggtile.errors import InvalidType, located
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Donated
+from eggtile.ir.strides import Strided
 from eggtile.runtime import arguments
 from eggtile.runtime.compiled import Spec
 from eggtile.runtime.cuda.runner import FRESH, Runner
@@ -36,21 +39,29 @@ class Launcher(Protocol):
 
 
 class HostLauncher:
-    """A donated result is its input, or else the dense copy that was made of that."""
+    """A donated result is its input, or else the copy that was made of that."""
 
     def __init__(
-        self, entry: Entry, inputs: Sequence[Spec], results: Sequence[Spec], donated: Donated = ()
+        self,
+        entry: Entry,
+        inputs: Sequence[Spec],
+        results: Sequence[Spec],
+        donated: Donated = (),
+        strided: Mapping[int, Strided] = {},
     ) -> None:
         self.attempt, self._attempt_into = entry
         self._inputs, self._results = inputs, results
         donors = {i for _, i in donated}
-        self._written = [i in donors for i in range(len(inputs))]
+        self._as_inputs = [
+            partial(arguments.as_input, spec=spec, written=i in donors, strided=strided.get(i))
+            for i, spec in enumerate(inputs)
+        ]
 
     def run(self, *inputs: Any) -> Results:
         results: Results = self.attempt(*inputs)
         if results is NotImplemented:
             require_count(inputs, self._inputs)
-            results = self.attempt(*map(arguments.as_input, inputs, self._inputs, self._written))
+            results = self.attempt(*map(call, self._as_inputs, inputs))
         return results
 
     def run_into(self, inputs: Sequence[Any], targets: Sequence[Any]) -> Results:

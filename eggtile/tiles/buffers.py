@@ -8,11 +8,13 @@ in its output's buffer from the start.
 
 import math
 from dataclasses import replace
+from typing import Literal
 
 from eggtile.extract.schedule import Plan
 from eggtile.ir import build
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.sized import all_fixed
+from eggtile.ir.strides import Strided, strided_inputs
 from eggtile.ir.tensor import Tensor, Weight
 from eggtile.tiles.program import Buffer
 
@@ -21,11 +23,13 @@ class Buffers:
     def __init__(self, plan: Plan) -> None:
         graph = self._graph = plan.graph
         self._homes = plan.homes
+        strided = strided_inputs(graph, plan.strides)
+        of_donors = {n: strided.get(graph.inputs[i]) for n, i in plan.donated}
         self.inputs = tuple(
-            Buffer(f"input{n}", "input", t.dtype, t.size, t) for n, t in enumerate(graph.inputs)
+            _given("input", n, t, strided.get(t)) for n, t in enumerate(graph.inputs)
         )
         self.outputs = tuple(
-            Buffer(f"output{n}", "output", t.dtype, t.size, t) for n, t in enumerate(graph.outputs)
+            _given("output", n, t, of_donors.get(n)) for n, t in enumerate(graph.outputs)
         )
         self._known: dict[object, Buffer] = {
             **dict(zip(graph.inputs, self.inputs, strict=True)),
@@ -79,3 +83,8 @@ class Buffers:
 
     def _weight(self, recipe: Tensor) -> Buffer:
         return Buffer(f"weight{len(self._known)}", "weight", recipe.dtype, recipe.size, recipe)
+
+
+def _given(role: Literal["input", "output"], n: int, t: Tensor, strided: Strided | None) -> Buffer:
+    size = strided.footprint if strided else t.size
+    return Buffer(f"{role}{n}", role, t.dtype, size, t, strided=strided)

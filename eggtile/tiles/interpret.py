@@ -30,9 +30,9 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
     """Memory starts with every bit set, which floats read as NaN."""
     arena = plan_arena(module)
     space = np.full(fixed(arena.nbytes), _UNSET, np.uint8)
-    memory = {b: np.ravel(x) for b, x in zip(module.inputs, inputs, strict=True)}
+    memory = {b: _holding(b, x) for b, x in zip(module.inputs, inputs, strict=True)}
     memory |= {b: _unset(b) for b in module.outputs}
-    memory |= {module.outputs[n]: np.ravel(inputs[i]).copy() for n, i in module.donated}
+    memory |= {module.outputs[n]: memory[module.inputs[i]].copy() for n, i in module.donated}
     memory |= {b: np.ravel(evaluate([b.recipe], {})[0]) for b in module.weights if b.recipe}
     memory |= {b: _unset(b) for f in module.functions for b in f.buffers if b.chip}
     for buffer, offset in arena.offsets.items():
@@ -48,7 +48,11 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
                 bound = {name: value for part in tile for name, value in part.items()}
                 if not holds(function.idle, bound):
                     _run(function.body, bound, memory)
-    return [memory[buffer] for buffer in module.outputs]
+    return [b.strided.within(memory[b]).ravel() if b.strided else memory[b] for b in module.outputs]
+
+
+def _holding(buffer: Buffer, array: NDArray) -> NDArray:
+    return buffer.strided.spread(array, _unset(buffer)) if buffer.strided else np.ravel(array)
 
 
 def _unset(buffer: Buffer) -> NDArray:

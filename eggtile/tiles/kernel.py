@@ -24,7 +24,7 @@ from eggtile.ir.conditions import NEVER, Condition
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.expr import Expr
 from eggtile.ir.formula import Formula
-from eggtile.ir.indexmap import is_backward, magnitude, row_major
+from eggtile.ir.indexmap import is_backward, magnitude
 from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import Extent, provably, varies
 from eggtile.ir.tensor import Scatter, Tensor
@@ -144,12 +144,12 @@ class KernelLowering:
         if isinstance(read.source, Stage):
             tile = self.tiles[read.source]
             return replace(read, source=tile.buffer, index=(tile.offset(read.index),))
-        strides = row_major(read.source.shape)
-        flat = replace(read, source=self.source(read.source), index=(address(read.index, strides),))
-        self.loaded.add(flat.source)
+        buffer, shape = self.source(read.source), read.source.shape
+        flat = replace(read, source=buffer, index=(buffer.offset(read.index, shape),))
+        self.loaded.add(buffer)
         if read.lookup is None:
             return flat
-        jump = _scaled(read.args[-1], strides[read.lookup])
+        jump = _scaled(read.args[-1], buffer.strides(shape)[read.lookup])
         return replace(flat, args=(*read.args[:-1], jump), lookup=0)
 
     def results(
@@ -167,17 +167,18 @@ class KernelLowering:
                 moved = zip(index, where.starts, where.steps, strict=True)
                 place = [combine([(i, step)], start) for i, start, step in moved]
                 shape = self.buffers.shape(home)
-            buffer, offset = self.buffers.of(home), address(place, row_major(shape))
+            buffer = self.buffers.of(home)
+            offset = buffer.offset(place, shape)
             is_cached = buffer in self.loaded  # as the lines that are written in place are
             stores.append(Store(buffer, offset, value, bypass=t in bypass and not is_cached))
         return stores
 
     def deposit(self, t: Tensor, index: list[Affine], value: Expr, lookup: Expr) -> Store:
         assert isinstance(t.op, Scatter)
-        axes, strides = t.index_axes, row_major(t.shape)
-        offset = address([*index[: axes.start], ZERO, *index[axes.stop :]], strides)
-        jump = _scaled(lookup, strides[t.op.axis])
-        return Store(self.buffers.of(t), offset, value, lookup=jump, function=t.op.function)
+        axes, buffer = t.index_axes, self.buffers.of(t)
+        offset = buffer.offset([*index[: axes.start], ZERO, *index[axes.stop :]], t.shape)
+        jump = _scaled(lookup, buffer.strides(t.shape)[t.op.axis])
+        return Store(buffer, offset, value, lookup=jump, function=t.op.function)
 
     # ---- Reducers
 

@@ -23,7 +23,7 @@ from eggtile.tiles.program import Function, Module
 
 def lower(plan: Plan, target: Target) -> Module:
     buffers = Buffers(plan)
-    checks = buffers.outputs[first_check(plan.donated) :] if plan.donated else ()
+    checks = buffers.outputs[first_check(plan.donated) :]
     functions: list[Function] = []
     for number, launch in enumerate(plan.launches, 1):
         name, made = f"kernel{number}", list[Function]()

@@ -27,20 +27,22 @@ With named dimensions each `Extent` may be `Sized`, but for the size of scratch.
 """
 
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from eggtile.extract.schedule import Reading
 from eggtile.ir import expr as ex
-from eggtile.ir.affine import Affine, variable
+from eggtile.ir.affine import Affine, address, variable
 from eggtile.ir.conditions import NEVER, Condition
 from eggtile.ir.custom import CustomOp
 from eggtile.ir.dtypes import BY_NAME, DType
 from eggtile.ir.expr import Expr
+from eggtile.ir.indexmap import Shape, row_major
 from eggtile.ir.own import Type
 from eggtile.ir.signature import Donated
 from eggtile.ir.sized import Extent, most, varies
+from eggtile.ir.strides import Strided
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.targets import Target
@@ -79,6 +81,17 @@ class Buffer:
     tensor: Tensor | None = None  # that it holds, if that is a whole one
     chip: Chip | None = None
     interleaved: int = 1  # of panels: so many rows lie together, the last of them padded with zeros
+    strided: Strided | None = None  # if it is the footprint of an array that is not dense
+
+    def strides(self, shape: Shape) -> tuple[Extent, ...]:
+        """Of a whole tensor that it holds."""
+        strides = self.strided.reshaped(shape) if self.strided else row_major(shape)
+        assert strides is not None
+        return strides
+
+    def offset(self, index: Sequence[Affine], shape: Shape) -> Affine:
+        """Of an element of the same."""
+        return address(index, self.strides(shape)).plus(self.strided.origin if self.strided else 0)
 
     @property
     def recipe(self) -> Tensor | None:

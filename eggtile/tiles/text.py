@@ -359,6 +359,8 @@ def _buffer_notes(buffer: Buffer) -> list[str]:
         if isinstance(tensor.op, Input) and buffer.role == "input":
             notes = [f"input {tensor.op.name}"]
         notes.append(f"of shape {tensor.shape}")
+    if buffer.strided:
+        notes.append(f"with strides {buffer.strided.strides}")
     if chip := buffer.chip:
         notes.append("in registers" if chip.place == "registers" else "in shared memory")
         if chip.pitch:

@@ -24,6 +24,19 @@ MAX_SIZE = 40_000
 _NAME = re.compile(r"\b[xcv]\d+[a-z]\b")
 
 
+def with_gaps(array, number):
+    """An equal array that is part of a larger one, in one of several ways."""
+    return [
+        lambda: np.repeat(array, 2, -1)[..., ::2],
+        lambda: np.repeat(array, 2, 0)[::2],
+        lambda: np.concatenate([array, array[..., :3]], -1)[..., : array.shape[-1]],
+        lambda: np.repeat(array[::-1], 3, -1)[::-1, ...][..., 1::3],
+        lambda: np.repeat(array.T, 2, 0).copy()[1::2].T,
+        lambda: np.repeat(array[..., None], 5, -1)[..., 3],
+        lambda: array[..., ::-1].copy()[..., ::-1],
+    ][number % 7]()
+
+
 def rows(weight, **tables):
     """Draws that share a weight, from tables of lines by law.
 
@@ -213,7 +226,7 @@ class Generator(Ingredients):
         if fixed and (self.chance(self.CONSTANTS) if constant is None else constant):
             return self.constant(array)
         if array.ndim and self.chance(0.15):
-            array = self.one(np.asfortranarray(array), np.repeat(array, 2, -1)[..., ::2])
+            array = self.one(np.asfortranarray(array), with_gaps(array, array.size))
         self.inputs.append(Value(self.name("x"), array, None, declared, draw))
         return self.inputs[-1]
 

@@ -131,8 +131,9 @@ def test_the_files_hold_all_that_the_format_can():
         assert {op["function"] for name, op in ops if name == kind} == set(functions)
 
     latest = descriptions[-1]
-    # Only the programs that `jit` keeps to itself have donated outputs.
-    assert latest.keys() == {"format", "version", "options", *names(Traced)} - {"donated"}
+    # Only the programs that `jit` keeps to itself have donated outputs or strided inputs.
+    saved = {*names(Traced)} - {"donated", "strides"}
+    assert latest.keys() == {"format", "version", "options", *saved}
     assert latest["options"].keys() == vars(Options()).keys()
     assert {d["form"] for d in descriptions} == {"single", "tuple", "mapping"}
     for key, record in ("checks", Check), ("requirements", Requirement):

@@ -28,7 +28,7 @@ from eggtile.ir.dims import Polynomial, named, names
 from eggtile.ir.dtypes import BOOL, DType
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape, transpose_map
-from eggtile.ir.sized import all_fixed
+from eggtile.ir.sized import all_fixed, varies
 from eggtile.ir.tensor import Tensor
 
 _COPIED_BYTES = 16 << 20  # a larger pinned array is lent read-only, which a few libraries dislike
@@ -96,7 +96,9 @@ class Inputs:
         varying: Varying | None,
         on_device: OnDevice | None,
         history: History,
+        takes_strides: bool,
     ) -> None:
+        self._takes_strides = takes_strides
         self._script, self._trace, self.lessons = script, trace, lessons
         self._varying, self.on_device = varying, on_device
         self.changing = Changing(script, history, lessons.generality)
@@ -122,6 +124,8 @@ class Inputs:
             shape = self._varying.shape(variable.label, all_fixed(shape))
         elif not self._varying:
             shape = self.changing.shape(variable, all_fixed(shape))
+        if self._takes_strides and not varies(*shape):  # or else its strides would vary too
+            layout = layout.as_it_lies(value)
         return self._input(variable, layout, shape, scalar, pinnable)
 
     def converted(self, variable: Variable, dtype: DType) -> Array:
@@ -148,9 +152,9 @@ class Inputs:
             self._name(variable, layout), layout.in_memory(shape), supported(layout.dtype)
         )
         place = root = ArrayPlace.new(x, dense=True) if scalar else self._place(variable, x)
-        if layout.order is None:
+        if layout.order is None or layout.strides:
             place.strides = None
-        elif layout.is_permuted:
+        if layout.order and layout.is_permuted:
             place = place.view(transpose_map(x.shape, np.argsort(layout.order).tolist()))
         array = Array(place, scalar, weak=scalar and not isinstance(variable.value, np.generic))
         self.all.append(

@@ -53,8 +53,9 @@ class Attempt:
         self.call = call
         self.trace = Trace(math.inf if call.mode == "inline" else BUDGET)
         script = Script(call.fn, call.args, dict(call.kwargs))
+        takes_strides = call.mode == "call" and not call.on_device
         self.inputs = Inputs(
-            script, self.trace, lessons, call.varying, call.on_device, call.history
+            script, self.trace, lessons, call.varying, call.on_device, call.history, takes_strides
         )
         self.world = World(call.mode, script, self.inputs, stand_in, followed, rewritten)
         self.trace.world = self.world

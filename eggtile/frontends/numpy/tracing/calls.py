@@ -149,6 +149,8 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     graph = Graph.of([numbered.get(x.tensor, x.tensor) for x in taken], outputs)
     _check_dimensions(graph)
     traced = Traced(graph, form, names, tuple(c for c, _ in checks), distinct(attempt.required))
+    strides = tuple((i, x.layout.strides) for i, x in enumerate(taken) if x.layout.strides)
+    traced = replace(traced, strides=strides)
     if _may_write_early(world, len(checks)):
         donors = enumerate(map(taken.index, written), len(results) - len(written))
         traced = replace(traced, donated=tuple(donors))

@@ -47,7 +47,7 @@ class TracedFunction:
 
     def shortcut(self, attempt: Callable[..., Any]) -> Callable[..., Any]:
         """`run` for the usual arrays, from a program's own `_try`. That checks them quickly, and
-        gives NotImplemented unless they are dense."""
+        gives NotImplemented unless they lie as those that were traced did."""
 
         def writing(*values: Any) -> Any:
             writable = _own_distinct_memory(values) and all(
@@ -68,6 +68,8 @@ class TracedFunction:
         arrays, shapes = [], []
         for value, layout in zip(values, self.layouts, strict=True):
             found = layout_of(value, self.on_device)
+            if found and layout.strides:
+                found = found.as_it_lies(value)
             if found is None or not layout.admits(found):
                 return MISS
             arrays.append(layout.of(value, self.on_device))

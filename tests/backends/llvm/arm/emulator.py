@@ -60,6 +60,9 @@ class Emulator:
             specs = compiled.inputs
             if len(inputs) != len(specs) or not all(map(_fits, inputs, specs)):
                 return NotImplemented
+            inputs = list(inputs)
+            for i, lying in compiled.strided.items():
+                inputs[i] = lying.spread(inputs[i], np.zeros(lying.footprint, inputs[i].dtype))
             outputs = self._run(library, compiled, inputs, weights)
             count = len(outputs) - len(checks)
             for index, value in enumerate(outputs[count:]):
@@ -92,7 +95,9 @@ class Emulator:
                 [*command, self.folder / "server"], stdin=pipe, stdout=pipe
             )
         outputs = [_numbers(nbytes(x), x.dtype.itemsize, RESULT) for x in compiled.outputs]
+        sizes, strided = [*map(nbytes, compiled.outputs)], {}
         for n, i in compiled.donated:
+            sizes[n], strided[n] = inputs[i].nbytes, compiled.strided.get(i)
             outputs[n] = _numbers(inputs[i].nbytes, inputs[i].itemsize, DONATED)
             outputs[n] += inputs[i].tobytes()
         buffers = [
@@ -105,16 +110,17 @@ class Emulator:
             [_numbers(len(library)), library, _numbers(len(buffers)), *buffers]
         )
         self.process.stdin.flush()
-        replies = [self.process.stdout.read(nbytes(spec)) for spec in compiled.outputs]
+        replies = [*map(self.process.stdout.read, sizes)]
         if self.process.stdout.read(1) != b".":
             process = self.process
             self.close()
             raise AssertionError(f"the emulated process ended with status {process.returncode}")
         self.runs += 1
-        return tuple(
-            np.frombuffer(data, spec.dtype).reshape(spec.shape).copy()
-            for data, spec in zip(replies, compiled.outputs, strict=True)
-        )
+        results = []
+        for n, spec in enumerate(compiled.outputs):
+            flat = np.frombuffer(replies[n], spec.dtype).copy()
+            results.append(strided[n].within(flat) if strided.get(n) else flat.reshape(spec.shape))
+        return tuple(results)
 
 
 def _fits(x, spec):
