@@ -73,6 +73,10 @@ def test_random_writes(seed):
     assert try_case(seed, ["host"]) == "host"
 
 
+def test_threads_that_store_nothing_do_not_load_what_is_overwritten():
+    assert try_case(2313, ["cuda-sm90"]) == "cuda-sm90"
+
+
 def scattering(a, b, at):
     a += 1
     b[at] += a[:3]

@@ -54,6 +54,7 @@ class Batch:
         self.point, self.axes, self.whole = point, axes, whole
         self.loaded: dict[tuple[Buffer, Affine], Local] = {}
         self.quotients: dict[Expr, Local] = {}
+        self.overwritten: set[Buffer] = set()  # in global memory, by the stores at hand
 
     def _array(self, hint: str, dtype: DType, axes: Sequence[Axis], zero: bool = False) -> Local:
         return self.memory.local(hint, dtype, axes, self.whole, zero=zero)._replace(batched=True)
@@ -99,7 +100,10 @@ class Batch:
     def _tests(self, e: ex.Read, axes: Sequence[Axis], point: Point) -> list[str]:
         if is_factor(e.source):
             return []
-        return self.indices.tests([point[a.name] for a in axes]) + self.exists(e)
+        tests = self.indices.tests([point[a.name] for a in axes]) + self.exists(e)
+        if e.source in self.overwritten:  # any other thread's load would race with the store
+            tests += self.indices.first_of_copies([axis.spread for axis in self.axes])
+        return tests
 
     def exists(self, e: ex.Read) -> list[str]:
         """An index that was wrapped or clamped is in its buffer, unless that is empty."""
@@ -193,6 +197,8 @@ class Batch:
 
     def store(self, stores: Sequence[Store], folded: Local | None) -> None:
         roots = [_unrounded(store) for store in stores]
+        if not any(store.buffer.chip for store in stores):
+            self.overwritten = {store.buffer for store in stores}
         self.load(roots)
         self.divide(roots, folded)
         vectors: dict[Store, tuple[Local, dict[str, int]]] = {}
