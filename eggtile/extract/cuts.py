@@ -11,6 +11,7 @@ A cut's variables are the first and last index of each loop's current tile.
 
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from eggtile.ir.conditions import NEVER, Condition, all_of
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import Space
 from eggtile.ir.sized import Extent, typical
-from eggtile.ir.supports import Supports, index_of, spread_points
+from eggtile.ir.supports import Supports, index_of, share, spread_points
 from eggtile.ir.tensor import Tensor
 
 
@@ -38,7 +39,7 @@ def last_index(loop: int) -> str:
 
 class Cutter:
     def __init__(self, space: Space) -> None:
-        supports = Supports()
+        supports, self._share = Supports(), cache(share)
         self._idle: dict[Tensor, Cut] = {}  # where the terms of each reduction or product are
         self._known: dict[Tensor, tuple[Cut, ex.Expr]] = {}  # where each result is, and as what
         for (kind, _), goal in space.goals.items():
@@ -61,6 +62,12 @@ class Cutter:
             return frozenset()
         idle = (self._idle[t] for t in members if t in self._idle)
         return frozenset([*idle, *(self._known[t][0] for t in results if t in self._known)])
+
+    def least_kept(self, members: Iterable[Tensor], results: Iterable[Tensor]) -> float:
+        """The least part of a group's work that cuts could leave."""
+        cuts = [(t, self._idle[t]) for t in members if t in self._idle]
+        cuts += [(t, self._known[t][0]) for t in results if t in self._known]
+        return 1 - max((self._share(cut.where, t) for t, cut in cuts), default=0.0)
 
     def cut(self, body: Body, decisions: Decisions) -> Body:
         if not (self._idle or self._known) or body.scatter:

@@ -71,8 +71,10 @@ class KernelSearch:
             ]
         return self._costs[key]
 
-    def can_cut(self, group: FusionGroup) -> bool:
-        return bool(self.bodies.cutter.key(group.members, group.results))
+    def floor(self, group: FusionGroup) -> float:
+        """Cycles that no kernel for it beats, if the operands that it computes are needed whole."""
+        whole = self.model.floor(group.members, [*group.results, *group.loads])
+        return whole * self.bodies.cutter.least_kept(group.members, group.results)
 
     def _key(self, group: FusionGroup) -> Hashable:
         return group.key, self.bodies.cutter.key(group.members, group.results)

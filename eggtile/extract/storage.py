@@ -185,9 +185,9 @@ class Storage:
         """A quick guess at the least that materialising `t` could cost. It supposes that the
         operands which are computed are needed whole."""
         group = fusion_group([t], self.stored, [t])
-        if group.is_custom or self.kernels.force or self.kernels.can_cut(group):
+        if group.is_custom or self.kernels.force:
             return 0
-        return self.kernels.model.floor(group.members, [t, *group.loads])
+        return self.kernels.floor(group)
 
     def total(self) -> float:
         """The cost of all that the outputs need, with just what is now stored."""

@@ -65,6 +65,7 @@ class File:
     prefix: str  # before each of its own names in egglog, so that no two files clash
     scope: dict[str, Name]  # the names that it sees
     language: dict[str, Name]  # the built-in ones, whether or not it hides them
+    trusted: bool = False  # whether its rules are known to hold no mistake
     expanded: int = 0  # characters in its rules
 
 

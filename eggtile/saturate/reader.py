@@ -74,12 +74,14 @@ def read(
     scope: dict[str, Name],
     prefix: str,
     language: dict[str, Name] | None = None,
+    trusted: bool = False,
 ) -> Iterator[Command]:
     """A file's commands. Its declarations go into `scope`, spelled with `prefix` in egglog.
 
     `language` has the built-in names, the private ones included. By default it is `scope`.
+    A file that is `trusted` is read sooner, as its rules are not searched for mistakes.
     """
-    file = File(name, prefix, scope, scope if language is None else language)
+    file = File(name, prefix, scope, scope if language is None else language, trusted)
     lines = re.split(r"\r\n?|\n", text.removeprefix("\ufeff"))
     comment, previous_line = "", 0
     for line, form in parse("\n".join(lines), file.name):
@@ -337,18 +339,20 @@ class _FormReader:
         if action_lookups:
             stated.append(Fact("the values that its right side looks up", _texts(action_lookups)))
 
-        check_bound([*facts, *query_lookups], action_lookups, effects, names)
+        if not self.file.trusted:
+            check_bound([*facts, *query_lookups], action_lookups, effects, names)
         facts += lookups
         sorts = Sorts(names)
         sorts.check(facts, effects)
         records = [record for effect in effects for record in self.record(effect, sorts)]
         if records and ruleset not in ALGEBRA:
             raise Mistake(f"it rewrites tensors, so its :ruleset is one of {', '.join(ALGEBRA)}")
-        check_guards(facts, effects, names, sorts)
-        goals.check_ruleset(facts, effects, names, ruleset)
-        goals.check_offers(facts, effects, names, self.file.language)
-        if ruleset not in ("analyse", *ALGEBRA):
-            goals.check_no_new_tensors(facts, effects, names)
+        if not self.file.trusted:
+            check_guards(facts, effects, names, sorts)
+            goals.check_ruleset(facts, effects, names, ruleset)
+            goals.check_offers(facts, effects, names, self.file.language)
+            if ruleset not in ("analyse", *ALGEBRA):
+                goals.check_no_new_tensors(facts, effects, names)
 
         return Command(
             text=show(["rule", [*facts], [*effects, *records]]).removesuffix(")"),

@@ -59,7 +59,8 @@ class _BuiltIn(NamedTuple):
 
 
 @functools.cache
-def _read_built_in() -> _BuiltIn:
+def _read_built_in(trusted: bool = True) -> _BuiltIn:
+    """A test reads them as a user's files are read, so that each process need not."""
     files = sorted(path.relative_to(_FOLDER).as_posix() for path in _FOLDER.rglob("*.egg"))
     shared: dict[str, Name] = {}
     commands = {}
@@ -68,7 +69,7 @@ def _read_built_in() -> _BuiltIn:
             scope, prefix = shared, ""
         else:
             scope, prefix = dict(shared), f"{Path(file).stem}."
-        found = read((_FOLDER / file).read_text("utf-8"), file, scope, prefix, shared)
+        found = read((_FOLDER / file).read_text("utf-8"), file, scope, prefix, shared, trusted)
         commands[file] = [replace(command, built_in=True) for command in found]
     return _BuiltIn(commands, shared)
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.saturate.rulebook import _read_built_in
 from tests import ROOT
 
 LOG_EXP = """;; log(exp(x)) = x, unless exp overflows. Déjà vu.
@@ -278,3 +279,7 @@ def test_a_slice_that_only_a_requirement_keeps_in_range_can_be_rewritten(compile
     a[: b.shape[0]] = np.log(np.exp(b))
     program = compile_with(a, LOG_EXP, math="fast")
     assert program(a=np.zeros(3, "f"), b=np.float32([500, 600])).tolist() == [500, 600, 1]
+
+
+def test_the_built_in_files_hold_none_of_the_mistakes_that_users_are_told_of():
+    assert _read_built_in(trusted=False).commands == _read_built_in().commands

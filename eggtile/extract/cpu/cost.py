@@ -112,8 +112,9 @@ class CpuModel:
             yield self._price(derive(vector_loop(order)) if copies else plain, order)
 
     def long_shots(self, body: Body) -> list[Order | None]:
-        """Every other vector axis, and none at all."""
-        likely, offers = self._orders(body), self.space.on_offer(Order, body.region)
+        """No vectors at all; and every other vector axis, if there is a fold for it to help."""
+        likely, folds = self._orders(body), any(stage.term for stage in body.stages)
+        offers = self.space.on_offer(Order, body.region) if folds else ()
         others = (o for o in offers if isinstance(o, AlongLoop) and o.loop in body.loops)
         return [order for order in (*others, None) if order not in likely]
 
