@@ -66,7 +66,7 @@ def saturate_schedules(
         engine.run("tile", ["tiling"], budget, classes=classes),
     ]
     engine.run("finish", ["kernels"], None)  # whatever was cut short, each goal can still be met
-    return read_space(engine, graph, terms, rules), phases
+    return read_space(engine, graph, terms, rules, options), phases
 
 
 def _instruction_facts(graph: Graph, options: Options) -> list[str]:

@@ -15,6 +15,7 @@ from eggtile.errors import RuleError
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import GOALS, OFFERS, Goal, Offer, Space
 from eggtile.ir.tensor import Tensor
+from eggtile.options import Options
 from eggtile.saturate.engine import Engine
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.terms import Terms
@@ -41,7 +42,9 @@ _OFFERS = {name: _Columns.of(kind) for name, kind in OFFERS.items()}
 _KEYED = {name: _Columns.of(kind) for name, kind in GOALS.items() if len(fields(kind)) == 2}
 
 
-def read_space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> Space:
+def read_space(
+    engine: Engine, graph: Graph, terms: Terms, rules: Rulebook, options: Options
+) -> Space:
     tensors = {eclass: terms.tensors.values[n] for _, (n, _), eclass in engine.rows(["Named"])}
     numbers: dict[Hashable, Goal] = defaultdict(lambda: Goal(len(numbers)))
 
@@ -71,7 +74,7 @@ def read_space(engine: Engine, graph: Graph, terms: Terms, rules: Rulebook) -> S
     space = Space(graph, offers, keyed)
     if theirs:
         for offer in itertools.chain(*offers.values()):
-            if offer.rule in theirs and (cause := objection(space, offer)):
+            if offer.rule in theirs and (cause := objection(space, offer, options)):
                 raise _invalid(offer.rule, cause, rules)
     return space
 

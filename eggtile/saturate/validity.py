@@ -1,14 +1,16 @@
 """Checking that each offer suits the tensors that its rule matched.
 
 `goals.py` checks what can be seen in a rule's text. This takes the `Space`, and one offer in it,
-and gives the reason why no code could be made for that, if there is one. For `t = a @ b`:
+and gives the reason why no right code could be made for that, if there is one. For `t = a @ b`:
 
     (Dot t r (Use a ...) (Use b ...))    suits it
     (Dot t r (Use b ...) (Use a ...))    its goals must be of the operands of matmul, in order
     (Fold t r (Use a ...))               Fold cannot compute matmul
+    (Mirror t)                           it is not seen to be symmetric
 """
 
 from collections.abc import Sequence
+from typing import get_args
 
 from eggtile.ir import expr as ex
 from eggtile.ir import formula, offers
@@ -20,6 +22,10 @@ from eggtile.ir.offers import Goal, Offer, Space, tensor_of
 from eggtile.ir.ops import IMPLEMENTATIONS
 from eggtile.ir.regions import STREAM, in_stream, loops_of
 from eggtile.ir.tensor import Tensor
+from eggtile.options import Options
+from eggtile.saturate.symmetry import is_symmetric
+from eggtile.targets import Target
+from eggtile.targets.facts import Arch, built_in_dots
 
 # The operations that each offer can compute, and which of their operands its goals are for.
 _ALL, _LAST, _NONE = slice(None), slice(-1, None), slice(0)
@@ -41,7 +47,7 @@ _COMPUTES: dict[type[Offer], tuple[tuple[type, ...], slice]] = {
 }
 
 
-def objection(space: Space, offer: Offer) -> str:
+def objection(space: Space, offer: Offer, options: Options) -> str:
     """Empty, if there is none."""
     t = tensor_of(offer)
     if t is None:
@@ -65,6 +71,13 @@ def objection(space: Space, offer: Offer) -> str:
             return "only a constant can be packed when compiling"
         case offers.Mirror() if t.rank < 2 or t.shape[-1] != t.shape[-2]:
             return f"only square matrices have a Mirror, and not {t.type}"
+        case offers.Mirror() if not (options.trust_rules or is_symmetric(t)):
+            return (
+                f"only symmetric matrices have a Mirror, and this {t.name}, {t.type}, is not seen "
+                "to be one. If you know that it is, pass trust_rules=True."
+            )
+        case offers.ByInstruction():
+            return _of_instruction(offer.name, options.target)
         case offers.Grid():
             return _of_grid(space, offer)
         case offers.Stream() | offers.Carry():
@@ -84,6 +97,13 @@ def _are_for(space: Space, goals: Sequence[Goal], tensors: Sequence[Tensor]) -> 
         return False
     pairs = zip(goals, tensors, strict=True)
     return all(tensor_of(o) is t for goal, t in pairs for o in space.offers.get(goal, ()))
+
+
+def _of_instruction(name: str, target: Target) -> str:
+    """One that only other machines have is passed over, so that a rule can serve several."""
+    known = [dot for arch in get_args(Arch) for dot in built_in_dots(arch)]
+    names = sorted({dot.name for dot in (*known, *target.dots)})
+    return "" if name in names else f'no dot instruction is named "{name}"; use {", ".join(names)}'
 
 
 def _of_grid(space: Space, grid: offers.Grid) -> str:

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.frontends import trace_expression
+from eggtile.saturate.symmetry import is_symmetric
 
 PRODUCT, SUM = "(= d (Def t r)) (= t (Matmul a b))", "(= d (Def t r)) (= t (Sum set a))"
 BLOCK = "(Fold t (partial r) (Use a (streaming r set)))"
@@ -31,3 +33,29 @@ def test_an_unsuitable_offer(tmp_path, facts, offer, message):
     a, b = et.tensor("a", (40, 30)), et.tensor("b", (30, 20))
     with pytest.raises(et.Error, match=f'mine.egg:1: rule "mine": .*{message}'):
         et.optimize(np.exp(a @ b).sum(-1), rules=path)
+
+
+A, B = (et.tensor(name, (40, 40)) for name in "ab")
+NORMS = (A * A).sum(1)
+
+
+@pytest.mark.parametrize(
+    ("action", "ruleset", "message"),
+    [
+        ("(Support t) (Mirror t)", "fusion", "is not seen to be one"),
+        ('(Contraction t) (ByInstruction t "nope")', "tiling", 'named "nope"; use .*sdot.*vpdp'),
+    ],
+)
+def test_a_false_offer_for_a_square_product(tmp_path, action, ruleset, message):
+    path = tmp_path / "mine.egg"
+    path.write_text(f'(rule ((= t (Matmul a b))) ((union {action})) :name "m" :ruleset {ruleset})')
+    with pytest.raises(et.Error, match=f'mine.egg:1: rule "m": .*{message}'):
+        et.optimize(A @ B, rules=path)
+
+
+def test_symmetry_is_seen_only_where_it_is():
+    distances = NORMS[:, None] + NORMS - 2 * (A @ A.T)
+    true = A.T @ A, A + A.T, np.exp(A[2:] @ A[2:].T / 8), A @ B + B.T @ A.T, distances
+    false = A @ B, A @ A, A - A.T, A + B.T, A @ A.T + NORMS, A[1:] @ A[:-1].T, A @ B + A.T @ B.T
+    found = [*map(is_symmetric, trace_expression((*true, *false)).graph.outputs)]
+    assert found == [True] * len(true) + [False] * len(false)

@@ -63,7 +63,9 @@ class _Recipe(NamedTuple):
 def options_for(
     machine: str, facts: tuple[tuple[str, Any], ...], threads: int, math: str
 ) -> Options:
-    return Options(Target(machine).replace(**dict(facts)), threads=threads, math=math)
+    """They trust rules, as the checker tests for itself what a compilation would refuse."""
+    target = Target(machine).replace(**dict(facts))
+    return Options(target, threads=threads, math=math, trust_rules=True)
 
 
 def plain_options(math: str) -> Options:
