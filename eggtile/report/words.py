@@ -72,6 +72,7 @@ def entries(
 ) -> tuple[list[Entry], list[Entry]]:
     """Each name is explained where it first appears. `seconds` are the chosen program's."""
     known: set[str] = set()
+    backwards = {(step.after, step.before): number for number, step in enumerate(steps, 1)}
 
     def legend(change: Rewrite) -> list[tuple[str, Sequence[str]]]:
         new = [_meaning(term, lines) for term in change.terms if term.name not in known]
@@ -88,11 +89,12 @@ def entries(
         price = f"{how} {duration(total)}, {compared(total, seconds)}"
         if not change.after:
             return Entry((), f"the program as written   {price}", ())
-        fields = [("chosen", [change.before]), ("instead", [change.after]), *legend(change)]
-        if form.objection:
-            fields.append(("ruled out", [OBJECTIONS[form.objection]]))
+        fields = [("ruled out", [OBJECTIONS[form.objection]])] if form.objection else []
+        if number := backwards.get((change.before, change.after)):
+            return Entry((), f"without step {number}   {price}", fields)
+        sides = [("chosen", [change.before]), ("instead", [change.after]), *legend(change)]
         parts = "" if change.rules else "not rewritten", _place(change, lines), price
-        return Entry(change.rules, "   ".join(filter(None, parts)), fields)
+        return Entry(change.rules, "   ".join(filter(None, parts)), [*sides, *fields])
 
     return [*map(step, steps)], [*map(rival, lost)]
 

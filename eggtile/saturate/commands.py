@@ -36,6 +36,7 @@ class Command:
     source: str = ""  # the form as it was written, on one line
     comment: str = ""  # the `;;` lines just above it, or above the declarations that lead up to it
     built_in: bool = False
+    gloss: str = ""  # of a declaration: the comment beside it, or else the one just above
 
     @property
     def query(self) -> str:

@@ -27,7 +27,9 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import IndexMap, axis_set, index_map
 from eggtile.ir.sized import Extent, typical, varies
 from eggtile.ir.tensor import Tensor
-from eggtile.saturate.index_terms import Span, expand, spanned
+from eggtile.saturate.commands import Command
+from eggtile.saturate.index_terms import INDEX_TERMS, VIEWS, Span, expand, spanned
+from eggtile.saturate.syntax import SExpr, parse
 
 T = TypeVar("T")
 Row: TypeAlias = tuple[Any, ...]  # a constructor, its literals and its operands
@@ -52,6 +54,31 @@ def descriptions(t: Tensor, wanted: Collection[str]) -> Iterator[Row]:
         yield from _paddings(t)
     if "OnDiagonal" in wanted and _is_on_diagonal(t):
         yield "OnDiagonal", t
+
+
+def stacked_views(rule: Command) -> str:
+    """If its pattern has a view of a view that is not a slice, why that may never match."""
+    ((_, query),) = parse(f"({rule.query})", rule.where)
+    calls = list(_calls(query))
+    named = {c[1]: c[2] for c in calls if c[0] == "=" and isinstance(c[1], str)}
+    for outer, *args in calls:
+        if outer in VIEWS:
+            inner = args[INDEX_TERMS[str(outer)]]
+            inner = named.get(inner, inner) if isinstance(inner, str) else inner
+            if isinstance(inner, list) and inner[0] in VIEWS - {"Slice", "Subscript", *_CUTS}:
+                return (
+                    f"{outer} of {inner[0]} is a view of a view, and those collapse into one view "
+                    "before any rule sees them. Match that one view, of the operand itself."
+                )
+    return ""
+
+
+def _calls(form: SExpr) -> Iterator[list[SExpr]]:
+    if isinstance(form, list):
+        if form and isinstance(form[0], str):
+            yield form
+        for part in form:
+            yield from _calls(part)
 
 
 def _expands_to(row: Row, t: Tensor) -> bool:

@@ -130,8 +130,39 @@ def least_rank(axes: int) -> int:
 def one_axis(axes: int, x: Tensor) -> int:
     """The axis of `x`, counted from the front, that is the only one in this set."""
     if len(found := axes_in(axes, x.rank)) != 1:
-        raise InvalidValue(f"{axes:#x} is not one axis of {x.type}")
+        raise InvalidValue(f"it needs one axis of {x.type}, and is given {axes_text(axes)}")
     return found[0]
+
+
+def axes_column(constructor: str) -> int | None:
+    """Which of the arguments of a term of the language is a set of axes, if any is."""
+    if constructor in ("Reduce", "Accumulate", "Scatter"):
+        return 1
+    has_axes = constructor == "Take" or (INDEX_TERMS.get(constructor) and constructor != "Number")
+    return 0 if has_axes else None
+
+
+def axes_text(axes: int) -> str:
+    """A set of axes in words, counted from the end.
+
+    >>> axes_text(axis_set([0], 2)), axes_text(axis_set([0, 2], 3))
+    ('axis -2', 'axes (-3, -1)')
+    """
+    if axes < 0:
+        return "every axis"
+    rank = least_rank(axes)
+    found = tuple(a - rank for a in axes_in(axes, rank))
+    return {0: "no axis", 1: f"axis {sum(found)}"}.get(len(found), f"axes {found}")
+
+
+def arguments_text(constructor: str, literals: Sequence[Any], operands: Sequence[Tensor]) -> str:
+    """For a message. The number of an index map or a slice would mean nothing to its reader."""
+    words = [*map(str, literals)]
+    if (column := axes_column(constructor)) is not None:
+        words[column] = axes_text(literals[column])
+    if constructor in ("View", "Update", "Subscript", "Pad", "Lines"):
+        words[-1] = "the indices that it matched"
+    return ", ".join([*words, *(x.type for x in operands)])
 
 
 def spanned(x: Tensor, spans: Sequence[Span]) -> Tensor:

@@ -100,7 +100,10 @@ def read(
         except RecursionError:
             raise reader.error("its defines nest too deeply") from None
         source = show(form)
-        yield from (replace(command, source=source, comment=comment) for command in commands)
+        gloss = lines[line - 1].partition(";")[2].strip("; \t") or _comment(lines, line)
+        for command in commands:
+            command = replace(command, source=source, comment=comment)
+            yield command if command.name else replace(command, gloss=gloss)
         if ":name" in form:
             comment = ""
 

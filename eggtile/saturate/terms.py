@@ -36,7 +36,7 @@ from eggtile.ir.sized import provably, typical, varies
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import CUSTOM_OP_PREFIX, MACHINE_FACTS
-from eggtile.saturate.index_terms import Span, expand, one_axis
+from eggtile.saturate.index_terms import Span, arguments_text, expand, one_axis
 
 T = TypeVar("T", bound=Hashable)
 
@@ -223,7 +223,7 @@ class Terms:
                 return build.call(op, args)
         if expanded := expand(row):
             return expanded
-        operands = ", ".join([*map(str, literals), *(a.type for a in args)])
+        operands = arguments_text(constructor, literals, args)
         raise InvalidValue(f"{constructor} does not take ({operands})")
 
     def shifts(self) -> Iterator[str]:

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.report.records import LostForm, Rewrite
+from eggtile.report.words import entries
 
 V3 = "x86-64-v3"
 a, b, v = et.tensor("a", (256, 258)), et.tensor("b", (256, 256)), et.tensor("v", (256, 2))
@@ -68,3 +70,10 @@ def test_a_large_program_gets_a_short_account():
 
 def test_a_program_that_no_rule_changes_has_none():
     assert "\n" not in before_kernels(et.optimize(np.exp(v), V3))
+
+
+def test_a_rival_that_undoes_a_step_only_names_it():
+    step = Rewrite(("chain-right",), "(a @ b) @ v", "a @ (b @ v)")
+    undone = LostForm(Rewrite((), step.after, step.before), 1.0, fused=False)
+    _, (rival,) = entries([step], [undone], 1.0, [])
+    assert rival.remark.startswith("without step 1   estimated") and not rival.fields

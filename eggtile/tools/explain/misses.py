@@ -11,6 +11,8 @@ from eggtile.ir.ops import REDUCTIONS
 from eggtile.report.describe import label
 from eggtile.report.words import plural
 from eggtile.saturate.commands import Command, Fact
+from eggtile.saturate.descriptions import stacked_views
+from eggtile.saturate.index_terms import VIEWS, axes_column, axes_text
 from eggtile.saturate.syntax import SExpr, show
 from eggtile.tools.explain.matching import (
     Binding,
@@ -74,6 +76,7 @@ class MissExplainer:
         declared = [c.text.strip("()").split() for c in commands if not c.name]
         self.functions = {words[1] for words in declared if words[0] == "function"}
         self.terms = {w[1] for w in declared if w[0] == "constructor" and w[-1] == "Tensor"}
+        self.glosses = {c.text.strip("()").split()[1]: c.gloss for c in commands if c.gloss}
 
     def examine(self, rules: Sequence[Command]) -> Miss | None:
         """The nearest miss of the rules of one name, or None if one of them matches."""
@@ -81,7 +84,10 @@ class MissExplainer:
         outcome = max(outcomes, key=_progress)
         if outcome.failed is None:
             return None
-        details = list(self.story(outcome, [rules[outcomes.index(outcome)]]))
+        rule = rules[outcomes.index(outcome)]
+        details = list(self.story(outcome, [rule]))
+        if outcome.failed.head in VIEWS and (views := stacked_views(rule)):
+            details.append(views)
         if outcome.partial:
             details.append("There were too many candidates to follow them all.")
         is_guard = self.is_guard(outcome.failed, outcome.bindings[0])
@@ -109,6 +115,9 @@ class MissExplainer:
             yield f"The guard {step.fact.written} does not hold{meaning}."
         else:
             yield f"It needs {step.fact.written}, and finds none{meaning}."
+        if not meaning and step.head in self.glosses.keys() - self.functions:
+            name = step.head.rpartition(".")[2]
+            yield f'The fact "{name}" means: {self.glosses[step.head].rstrip(".")}.'
         cause, origins = self.follow(step, found, trail) if len(trail) <= _DEEPEST else ([], [])
         if len(trail) == 1 or not cause:
             yield from _some(self.seen(step, passed, b) for b in origins or found)
@@ -130,7 +139,7 @@ class MissExplainer:
 
         def sighting(binding: Binding) -> str:
             there = self.tensor(binding[str(subject)])
-            if known := _listed(self.values(variables(step.term), binding, but=subject)):
+            if known := _listed(self.values(variables(step.term), binding, passed, but=subject)):
                 there += f", while {known}"
             if readers:
                 return f"It matches {self.matched(readers[0], binding)}, but finds {there}."
@@ -162,10 +171,13 @@ class MissExplainer:
         such = "such " if has_literal else ""
         return f"It wants {wanted}, and the program has no {such}{head}."
 
-    def values(self, names: Iterable[str], binding: Binding, but: SExpr = "") -> list[str]:
+    def values(
+        self, names: Iterable[str], binding: Binding, passed: Sequence[MatchStep], but: SExpr = ""
+    ) -> list[str]:
         """Those of the variables that the rule's author named."""
+        sets = [s.operands[n] for s in passed if (n := axes_column(s.head)) is not None]
         return [
-            f"{name[1:]} is {self.words(binding[name])}"
+            f"{name[1:]} is {(axes_text if name in sets else self.words)(binding[name])}"
             for name in names
             if name in binding and name not in (but, _LEFT) and spelled(name) != "_"
         ]
@@ -173,7 +185,7 @@ class MissExplainer:
     def seen(self, step: MatchStep, passed: Sequence[MatchStep], binding: Binding) -> str:
         """The values that a fact was tried on."""
         named = [name for text in step.fact.egglog for name in variables(read(text))]
-        values = self.values(named, binding) + [
+        values = self.values(named, binding, passed) + [
             f"{spelled(s.term)} is {self.words(binding[str(s.operands[-1])])}"
             for s in passed
             if s.fact is step.fact and s.head in self.functions - {"axes", "shape", "dtype"}

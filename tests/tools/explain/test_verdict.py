@@ -25,9 +25,11 @@ MINE = """
 (rewrite (Maximum x 0) (Multiply (Add x (Absolute x)) 0.5)
   :when ((floating x) (> (* 2 (extent x -1)) 4096)) :name "wide" :ruleset exact)
 (rule ((= loop (Loop n)) (> n 3)) ((union loop (Step n 3))) :name "tile-3" :ruleset tiling)
-(relation positive (Tensor))
+(relation positive (Tensor))  ; no element is negative
 (rule ((= t (Add a b)) (= (dtype t) "int8")) ((positive t)) :name "small-sum" :ruleset analyse)
 (rewrite (Maximum x 0) x :when ((positive x)) :name "already" :ruleset exact)
+(rewrite (Diagonal (MatrixTranspose x)) (Diagonal x) :name "turned" :ruleset exact)
+(rewrite (Max k x) x :when ((= (& k (axes x)) 0)) :name "deep" :ruleset exact)
 """
 
 
@@ -200,3 +202,14 @@ def test_the_matcher_agrees_with_egglog_on_every_built_in_rule(target):
         matched = {name for phase in phases for name in phase.matches}
         assert found == matched & {rule.name for rule in chosen}
         assert 10 < len(found) < len(chosen)
+
+
+def test_a_fact_is_given_the_meaning_beside_its_declaration(program):
+    assert '"masked" means: a reduction or product' in why(program, "skip-masked-blocks")
+    assert '"positive" means: no element is negative.' in why(program, "already")
+
+
+def test_views_and_axes_are_told_in_words(mine):
+    program = compiled(lambda x: np.diagonal(x.T) + x.max(0), (8, 8), rules=mine)
+    assert "Diagonal of MatrixTranspose is a view of a view" in why(program, "turned")
+    assert "k is axis -2" in why(program, "deep")
