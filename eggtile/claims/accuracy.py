@@ -3,6 +3,7 @@
 Both run in NumPy in their own dtypes, beside the left in a wider one. The left may be right by
 luck, so its error is also taken from runs with noise in each step. That would excuse the loss of an
 exact cancellation, so where the left is right to its last bits, the right may not be grossly wrong.
+That is luck too if the errors that its steps did make would show, had they other signs.
 The wider run rounds too, and no difference counts that its own rounding could explain.
 
 A guard here is a test that the compiled program makes as it runs, and not a rule's condition. The
@@ -29,6 +30,7 @@ from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.sized import all_fixed
 from eggtile.ir.tensor import Tensor
+from eggtile.process.forks import cached_property
 
 _FACTOR = 16  # by which the right side's error may exceed the left's
 _RUNS = 32  # with noise
@@ -81,6 +83,27 @@ class _WideSemantics(Semantics):
         return Applied(np.asarray(array), unspecified=allowed)
 
 
+class _ReshuffledSemantics(_WideSemantics):
+    """Each step is off by a random multiple of the error that it made, in a run with `values`."""
+
+    def __init__(self, wide: DType, values: Data, rng: np.random.Generator) -> None:
+        super().__init__(False, wide)
+        self.values, self.normal = values, rng.standard_normal
+
+    def widened(self, t: Tensor) -> NDArray:
+        x = self.values[t]
+        return x.astype(FLOAT64).astype(self.wide) if kind(t.dtype) == "f" else x
+
+    def apply(self, t: Tensor, args: list[NDArray], data: Data) -> Applied:
+        applied = super().apply(t, args, data)
+        if kind(t.dtype) != "f" or not t.args:
+            return applied
+        operands = [*map(self.widened, t.args)]
+        self.strays(t, operands)
+        error = self.widened(t) - step(t.op, t, operands, self.wide)
+        return Applied(np.asarray(applied.array + error * self.normal(error.shape)))
+
+
 class AccuracyTest:
     def __init__(self, left: Tensor, right: Tensor, shape: FixedShape | None, seed: int) -> None:
         """With `shape` the terms are elementwise, and every array has that in place of its own."""
@@ -96,7 +119,10 @@ class AccuracyTest:
         self.finer = float(np.finfo(self.wide).eps) / least_eps  # the wider run's share of noise
         # Some machines have nothing wider than float64, and a user's operation may not take it.
         self.judgeable = not doubles or (np.finfo(self.wide).nmant > 52 and not calls)
-        self.classes, self.guards = _guards(self.terms, right)
+
+    @cached_property
+    def guarded(self) -> tuple[list[Tensor], list[Guard]]:
+        return _guards(self.terms, self.right)
 
     def datasets(self, sampler: Sampler, count: int) -> Iterator[Data]:
         for _ in range(count):
@@ -147,13 +173,14 @@ class AccuracyTest:
         wrong = (
             ~(truth.unspecified | left.unspecified) & roomy & (right_error > _FACTOR * left_error)
         )
-        of_range = [guard for guard in self.guards if isinstance(guard, tuple)]
+        _, guards = self.guarded
+        of_range = [guard for guard in guards if isinstance(guard, tuple)]
         if wrong.any() and self._falls_back(of_range, native.values):
             wrong = np.zeros_like(wrong)
         ulp = np.abs(truth.array).max(initial=0) * float(finfo(self.left.dtype).eps)
         exact = not self.elementwise and 0 < ulp < np.inf and (left_error <= ulp).all()
         gross = wrong & exact & (right_error > _GROSS * ulp)
-        if gross.any() and self._falls_back(self.guards, native.values):
+        if gross.any() and self._falls_back(guards, native.values):
             gross = np.zeros_like(gross)
         rng = np.random.default_rng(self.seed)
         for _ in range(_RUNS):
@@ -161,6 +188,9 @@ class AccuracyTest:
                 noisy = _WideSemantics(self.elementwise, self.wide, rng)(self.left, data).array
                 wrong = wrong & (right_error > _FACTOR * error(noisy))
                 gross = gross & (right_error > _FACTOR * error(noisy) * self.finer)
+            if gross.any():
+                luck = _ReshuffledSemantics(self.wide, native.values, rng)(self.left, data).array
+                gross = gross & (right_error > _FACTOR * error(luck))
         return np.asarray(wrong | gross), left.array, right.array
 
     def _falls_back(self, guards: Sequence[Guard], values: Data) -> bool:
@@ -169,7 +199,8 @@ class AccuracyTest:
         def value(t: Tensor) -> NDArray:
             return values[t] if t in values else value(t.args[0])  # a broadcast, left out
 
-        arrays = {c: value(self.classes[c]) for guard in guards for c in inspected(guard)}
+        classes, _ = self.guarded
+        arrays = {c: value(classes[c]) for guard in guards for c in inspected(guard)}
         inputs = {c: build.input_(str(c), x.shape, x.dtype) for c, x in arrays.items()}
         tests = [violated(guard, inputs) for guard in guards]
         return any(evaluate(tests, {str(c): x for c, x in arrays.items()}))

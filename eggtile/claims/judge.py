@@ -2,17 +2,22 @@
 
 A `Judge` takes the two sides of a claim, and gives a `Counterexample` or None. `exact` compares
 bits. `fast` compares real numbers. `reorder` does that too, and also where NaNs reach and how much
-accuracy is kept. A counterexample is shrunk: `sqrt(x * x)` and `x` are told apart by `x = -1`.
+accuracy is kept. A class is tried on every kind of data that a laxer one is. A counterexample is
+shrunk: `sqrt(x * x)` and `x` are told apart by `x = -1`.
 """
 
+import copy
+import itertools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from eggtile.claims.accuracy import AccuracyTest
 from eggtile.claims.semantics import (
+    ARITHMETIC,
+    MOVES,
     BitSemantics,
     Evaluated,
     RealSemantics,
@@ -29,6 +34,7 @@ from eggtile.claims.values import (
     SPELLED,
     Data,
     Sampler,
+    bands,
     leaves,
     scalars,
 )
@@ -39,11 +45,13 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import broadcast_map
 from eggtile.ir.sized import fixed
 from eggtile.ir.tensor import Tensor
+from eggtile.process.forks import cached_property
 
 _SPREADS = 8  # how many times the widest spread a difference must be
 _RUNS = 32  # with noise. A tie that rounding decides falls the same way in all once in 2**32.
 _POINTS = 1024  # points at a time, for elementwise terms
 _WITH_NANS = "with NaNs"  # a style of data: positive, but for a few NaNs
+_NANS = (_WITH_NANS,) * 3
 _SHRINKS = 200  # evaluations
 _SHORT = 64  # terms, of a fold that gains nothing from extreme values
 _AWKWARD = 32  # sets of values for the accuracy of a small claim
@@ -130,49 +138,81 @@ class Judge:
         self.bits = BitSemantics(self.elementwise, self.sides)
         self.integral = all(kind(t.dtype) != "f" for t in (left, *leaves(self.sides)))
         self.compared = False
-        self.finite: tuple[str, ...] = FINITE  # the styles of finite data
+        self.styles: tuple[str, ...] = FINITE  # the styles of finite data
         whole = any(kind(t.dtype) != "f" for side in self.terms for t in side)
         narrowed = any(_narrows(t) for side in self.terms for t in side)
         if (whole or narrowed) and longest_fold(self.sides) > _SHORT:
-            self.finite += EXTREME
-        if any(n not in (0, 1) for n in (*scalars(self.sides), *sampler.numbers)):
-            self.finite += (SPELLED,)
+            self.styles += EXTREME
+        self.numbers = (*sampler.numbers, *scalars(self.sides))
+        if any(n not in (0, 1) for n in self.numbers):
+            self.styles += (SPELLED,)
         # Were one comparison traded for another, their constants might each be rounded.
         a, b = ({t for t in side if is_comparison(t)} for side in self.terms)
         self.firm = a <= b or b <= a
 
     def counterexample(self, math: str, accuracy: bool = True) -> Counterexample | None:
         """Leave out `accuracy` for a long fold, whose error depends more on NumPy's order."""
-        left = self.sides[0]
         if math == "exact" or self.integral:
-            sums = any(is_sum(t) or isinstance(t.op, ir.CustomCall) for s in self.terms for t in s)
-            # Much of a sum is left open, so more rests on special values, where order is no excuse.
-            more = ("sprinkled",) * 3 if sums and self.size < 1000 else ()
-            found = self.search(self.by_bits, (*self.finite, *SPECIAL, *more))
-            if sums and not found:
-                return self.search(self.over_reals, self.finite)
+            return self.with_other_bits(accuracy)
+        found = self.search(self.over_reals, self.finite())
+        if found or math == "fast":
             return found
-        if found := self.search(self.over_reals, self.finite):
-            return found
-        if math == "fast":
-            return None
+        found = self.only_fast(accuracy)
+        return replace(found, remark="") if found and self.is_unequal(found.data) else found
+
+    def is_unequal(self, data: Data) -> bool:
+        """Whether these are real numbers for which the sides differ, as no class allows."""
+        real = all(np.isfinite(x).all() for x in data.values())
+        return real and bool(self.over_reals(data).wrong.any())
+
+    def with_other_bits(self, accuracy: bool) -> Counterexample | None:
+        sums = any(is_sum(t) or isinstance(t.op, ir.CustomCall) for s in self.terms for t in s)
+        # Much of a sum is left open, so more rests on special values, where order is no excuse.
+        more = ("sprinkled",) * 3 if sums and self.size < 1000 else ()
+        datasets = [self.finite(), self.datasets((*SPECIAL, *more))]
+        if not self.integral:
+            datasets += [self.datasets(_NANS), self.awkward() if accuracy else iter(())]
+        found = self.search(self.by_bits, itertools.chain(*datasets))
+        return self.search(self.over_reals, self.finite()) if sums and not found else found
+
+    def only_fast(self, accuracy: bool) -> Counterexample | None:
+        """A case of something that `fast` may do, and `reorder` may not."""
         remark = "it changes where an input's NaN reaches"
         may_skip = any(map(_has_masked_factor, self.terms[0]))
-        if not may_skip and (found := self.search(self.by_nans, (_WITH_NANS,) * 3, remark)):
+        if not may_skip and (found := self.search(self.by_nans, self.datasets(_NANS), remark)):
             return found
-        law = self.fast_law()
-        if law and (found := self.search(self.by_bits, (*SPECIAL, *self.finite), law)):
+        law, datasets = self.fast_law(), itertools.chain(self.datasets(SPECIAL), self.finite())
+        if law and (found := self.search(self.by_bits, datasets, law)):
             return found
-        return self.less_accurate() if accuracy and kind(left.dtype) == "f" else None
-
-    def less_accurate(self) -> Counterexample | None:
-        accuracy = AccuracyTest(*self.sides, self.shape, self.seed)
-        count = _AWKWARD if self.elementwise else min(_AWKWARD, 1 + 100_000 // self.size)
-        return self.search_in(
-            lambda data: Comparison(*accuracy.worse(data)),
-            accuracy.datasets(self.sampler, count if accuracy.judgeable else 0),
+        if not (accuracy and kind(self.sides[0].dtype) == "f" and self.accuracy.judgeable):
+            return None
+        return self.search(
+            lambda data: Comparison(*self.accuracy.worse(data)),
+            self.awkward(),
             "it loses accuracy or range that the left side has",
         )
+
+    @cached_property
+    def accuracy(self) -> AccuracyTest:
+        return AccuracyTest(*self.sides, self.shape, self.seed)
+
+    def finite(self) -> Iterator[Data]:
+        """What every class is tried on. It is the same each time."""
+        sampler = copy.copy(self.sampler)
+        sampler.rng = np.random.default_rng([self.seed, 1])
+        for style in self.affordable(self.styles):
+            yield sampler.data(self.sides, style, self.shape)
+        if all(_is_rational(t) for side in self.terms for t in side):
+            return  # two such functions that differ anywhere do so nearly everywhere
+        *narrow, spread = bands(self.numbers)
+        yield sampler.data(self.sides, spread, self.shape)
+        if not self.elementwise:  # else mixed values serve, as no element bears on another
+            yield from (sampler.data(self.sides, band) for band in narrow)
+            yield from sampler.opposed(self.sides, narrow[0], narrow[-1])
+
+    def awkward(self) -> Iterator[Data]:
+        count = _AWKWARD if self.elementwise else min(_AWKWARD, 1 + 100_000 // self.size)
+        yield from self.accuracy.datasets(self.sampler, count)
 
     def fast_law(self) -> str:
         """What it does, if anything, that moving sums and factors does not account for."""
@@ -189,10 +229,13 @@ class Judge:
             return "it rests on a law of a function"
         return ""
 
+    def affordable(self, styles: tuple[str, ...]) -> tuple[str, ...]:
+        if self.size <= 100_000 or self.elementwise:
+            return styles
+        return tuple(s for s in styles if s in ("small", "sprinkled", *EXTREME)) or styles[:1]
+
     def datasets(self, styles: tuple[str, ...]) -> Iterator[Data]:
-        if self.size > 100_000 and not self.elementwise:
-            styles = tuple(s for s in styles if s in ("small", "sprinkled", *EXTREME)) or styles[:1]
-        for style in styles:
+        for style in self.affordable(styles):
             if style == _WITH_NANS:
                 yield self.with_nans(self.sampler.data(self.sides, "positive", self.shape))
             else:
@@ -211,12 +254,7 @@ class Judge:
         return data
 
     def search(
-        self, compare: Callable[[Data], Comparison], styles: tuple[str, ...], remark: str = ""
-    ) -> Counterexample | None:
-        return self.search_in(compare, self.datasets(styles), remark)
-
-    def search_in(
-        self, compare: Callable[[Data], Comparison], datasets: Iterable[Data], remark: str
+        self, compare: Callable[[Data], Comparison], datasets: Iterable[Data], remark: str = ""
     ) -> Counterexample | None:
         for data in datasets:
             comparison = compare(data)
@@ -275,6 +313,13 @@ class Judge:
         wrong = np.asarray(np.isnan(a.array) != np.isnan(b.array))
         wrong = wrong & ~(a.unspecified | b.unspecified | a.undefined | b.undefined)
         return Comparison(np.asarray(wrong), a.array, b.array)
+
+
+def _is_rational(t: Tensor) -> bool:
+    """Whether it is a float that is only given, moved, or made by arithmetic."""
+    return kind(t.dtype) == "f" and (
+        not t.args or isinstance(t.op, MOVES) or function_of(t) in ARITHMETIC
+    )
 
 
 def _is_fma(t: Tensor) -> bool:

@@ -5,17 +5,19 @@ short, so that one can be read. A move that leaves a count of `x == max x` as it
 
     x = [0.0] and then [1.0]: one pass over both gives 1, the two merged 2
 
-`fast` is tried on ordinary values. `reorder` must also keep the accuracy and the range of what is
-written, and carry a NaN. `exact` must keep every bit, but for the order of a sum.
+`fast` must hold over the reals, on ordinary values and on each of the `bands` of its numbers.
+`reorder` must also keep the accuracy and the range of what is written, and carry a NaN. `exact`
+must keep every bit, but for the order of a sum. Each class has the data of the laxer ones too.
 """
 
+import contextlib
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
 from eggtile.claims.streams import Reducer, Unoffered, carries, function_of
-from eggtile.claims.values import FINITE, SPECIAL, Data, Sampler
+from eggtile.claims.values import SPECIAL, Data, Sampler, Style, bands
 from eggtile.claims.wording import array, false_rule, number
 from eggtile.errors import located
 from eggtile.extract.accuracy.proofs import MARGIN
@@ -32,6 +34,7 @@ _STREAMS = (((1,), (1,)), ((1, 1),), ((2,), (1,)), ((1, 2),), ((3,), (4,)), ((2,
 _ROWS = 128  # of each style of values
 _ORDINARY = ("small", "zeros", "normal", "positive")
 _OFFSET, _WITH_NANS = "offset", "with NaNs"  # two more styles
+_SUSPECTS = 32  # rows of a trial that are taken again in float64
 _RUNS = 16  # of the written form, with a rounding's worth of noise in each step
 _SPREADS = 16  # times the widest of their errors, that a reducer may err by
 _SHARE = 0.4  # of a float's digits, that must agree under `fast`
@@ -55,7 +58,7 @@ def require_true_reducers(
             warnings.warn(located(text), RuntimeWarning, 2)
             continue
         suspect = next((r for r in (carry.rule, *sorted(reducer.rules)) if r in theirs), None)
-        likeness = carry.rule, *((t.op, t.type) for t in reducer.tensors if t.args)
+        likeness = carry.rule, *((t.op, t.type) for t in reducer.tensors if t not in reducer.leaves)
         if not suspect or likeness in passed:
             continue
         if lines := refutation(reducer, math, np.random.default_rng(0)):
@@ -66,10 +69,16 @@ def require_true_reducers(
 
 
 def refutation(reducer: Reducer, math: str, rng: np.random.Generator) -> list[str]:
+    """That it is false over the reals goes before any lesser fault."""
+    lines = _first_fault(reducer, math, rng)
+    return (math != "fast" and lines and _first_fault(reducer, "fast", rng)) or lines
+
+
+def _first_fault(reducer: Reducer, math: str, rng: np.random.Generator) -> list[str]:
     """The simplest styles of values go first, and of those the shortest blocks."""
-    rounds: list[Sequence[str]] = [_ORDINARY]
+    rounds: list[Sequence[Style]] = [(*_ORDINARY, *bands(reducer.numbers()), "wide")]
     if math != "fast":
-        rounds.append((*FINITE, _OFFSET, _WITH_NANS, *SPECIAL))
+        rounds.append(("edges", _OFFSET, _WITH_NANS, *SPECIAL))
     with np.errstate(all="ignore"):
         for styles in rounds:
             for parts in _STREAMS:
@@ -78,6 +87,11 @@ def refutation(reducer: Reducer, math: str, rng: np.random.Generator) -> list[st
                     if wrong.any():
                         return trial.shown(int(np.argmax(wrong)), remark)
     return []
+
+
+def _some(rows: NDArray) -> NDArray:
+    """Evenly spaced, so that each style has its turn."""
+    return rows[:: 1 + len(rows) // _SUSPECTS]
 
 
 def _differ(a: NDArray, b: NDArray) -> NDArray:
@@ -92,7 +106,7 @@ class _Trial:
         self,
         reducer: Reducer,
         parts: Sequence[Sequence[int]],
-        styles: Sequence[str],
+        styles: Sequence[Style],
         rng: np.random.Generator,
     ) -> None:
         self.reducer, self.parts, self.rng = reducer, parts, rng
@@ -109,7 +123,7 @@ class _Trial:
         self.values = reducer.written(self.data, self.count)
         self.want, self.got = self.values[reducer.follower], reducer.streamed(self.values, parts)
 
-    def drawn(self, t: Tensor, shape: tuple[int, int], style: str) -> NDArray:
+    def drawn(self, t: Tensor, shape: tuple[int, int], style: Style) -> NDArray:
         sampler = Sampler(self.rng)
         if style not in (_OFFSET, _WITH_NANS):
             return sampler.array(shape, t.dtype, style)
@@ -137,9 +151,11 @@ class _Trial:
         error, spread = np.nan_to_num(abs(got - want), nan=np.inf), self.spread()
         eps = max(float(finfo(t.dtype).eps) for t in floats)
         roughly = eps**_SHARE * (1 + abs(want) + spread / eps)
-        yield judged & (error > roughly), ""
+        gross = judged & (error > roughly)
         if math == "fast":
+            yield self.over_reals(gross, roughly), ""
             return
+        yield gross, ""
         inaccurate = judged & (error > _SPREADS * spread)
         yield inaccurate, "it loses accuracy, which only fast may do"
         leaves = [x for t, x in self.data.items() if kind(t.dtype) == "f"]
@@ -149,6 +165,19 @@ class _Trial:
             orders = self.reducer.in_each_order(self.values, self.count)
             differs = np.all([_differ(got, each) for each in orders], 0)
             yield differs, "it does not keep every bit, as exact must"
+
+    def over_reals(self, suspects: NDArray, tolerance: NDArray) -> NDArray:
+        """The first of these rows that is as wrong in float64, with no value out of its range."""
+        wide, wrong = self.reducer.widened(), np.zeros_like(suspects)
+        for row in _some(np.flatnonzero(suspects)):
+            data = {t: x[row : row + 1] for t, x in self.data.items()}
+            with contextlib.suppress(FloatingPointError), np.errstate(over="raise", under="raise"):
+                values = wide.written(data, self.count)
+                error = abs(wide.streamed(values, self.parts) - values[wide.follower])
+                wrong[row] = ~(error[0] <= tolerance[row])
+            if wrong[row]:
+                break
+        return wrong
 
     def spread(self) -> NDArray:
         """How far rounding could move the written result, and what is too small to be promised."""

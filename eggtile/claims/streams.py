@@ -8,6 +8,7 @@ a sum of exp(x - max x), and the row x = [0, 1]:
     in blocks    exp(0 - 0) * exp(0 - 1) + exp(1 - 1)
 """
 
+import copy
 import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,11 +16,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from eggtile.claims.values import Data
+from eggtile.claims.values import Data, scalars
 from eggtile.ir import expr as ex
 from eggtile.ir import formula, offers
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import DType, NDArray, carrier, from_bits
+from eggtile.ir.dtypes import FLOAT64, DType, NDArray, carrier, from_bits, kind
 from eggtile.ir.formula import Formula
 from eggtile.ir.graph import postorder
 from eggtile.ir.means import is_mean
@@ -62,12 +63,38 @@ class Reducer:
         read = [o.tensor for o in used if isinstance(o, offers.Load)]
         self.tensors = postorder([self.leader, *read, *self.follower.args], self._operands)
         self.leaves = [t for t in self.tensors if not (self._operands(t) or _is_scalar(t))]
+        self.is_wide = False
+
+    def widened(self) -> "Reducer":
+        """The same, with every float a float64."""
+        wide = copy.copy(self)
+        wide.is_wide = True
+        return wide
+
+    def _dtype(self, t: Tensor) -> DType:
+        return FLOAT64 if self.is_wide and kind(t.dtype) == "f" else t.dtype
+
+    def _folded(self, t: Tensor, terms: NDArray) -> NDArray:
+        ufunc: Any = FUNCTIONS[function_of(t)].numpy
+        return np.asarray(ufunc.reduce(terms, 1, carrier(self._dtype(t)), keepdims=True))
+
+    def _rounded(self, x: NDArray, t: Tensor) -> NDArray:
+        return np.asarray(x).astype(self._dtype(t)).astype(carrier(self._dtype(t)))
+
+    def numbers(self) -> list[float]:
+        """Those in its terms and its formulas."""
+        texts = [self.stand_in.start, self.stand_in.value, self.carry.finish]
+        texts += (term.move for term in self.terms)
+        texts += (term.reduced for term in self.terms if isinstance(term, offers.Tally))
+        parts = (part for text in texts if text for part in formula.parts(formula.parse(text)))
+        spelled = scalars([t for t in self.tensors if _is_scalar(t)])
+        return [*spelled, *(part for part in parts if isinstance(part, float))]
 
     def _meeting(self, goal: Goal) -> Offer:
         """The offer that says what the goal's value is."""
         found = self.space.offers.get(goal, ())
-        for kind in (offers.StandIn, offers.Tally, offers.Load, _APPLY):
-            if offer := next((o for o in found if isinstance(o, kind)), None):
+        for sought in (offers.StandIn, offers.Tally, offers.Load, _APPLY):
+            if offer := next((o for o in found if isinstance(o, sought)), None):
                 return offer
         for way in found:
             if isinstance(way, offers.Stage | offers.Inline):
@@ -99,30 +126,30 @@ class Reducer:
     def written(self, data: Data, count: int, disturb: Disturbance | None = None) -> Data:
         """Each tensor's value, for rows of `count` elements. Only what reads the leader is
         disturbed, as all else is the same however it is streamed."""
-        values = {t: x.astype(carrier(t.dtype)) for t, x in data.items()}
+        values = {t: self._rounded(x, t) for t, x in data.items()}
         for mean in self.tensors:
             if is_mean(mean) and mean.args[0] is self.leader:  # of these few elements
                 scale = count if mean.op == ir.Map("divide") else 1 / count
-                values[mean.args[1]] = np.array(scale, mean.dtype)
+                values[mean.args[1]] = np.array(scale, self._dtype(mean))
         following = {self.leader}
         for t in (*self.tensors, self.follower):
             if t in values:
                 continue
             if isinstance(t.op, ir.Scalar):
-                values[t] = np.asarray(from_bits(t.op.bits, t.dtype), carrier(t.dtype))
+                values[t] = self._rounded(np.asarray(from_bits(t.op.bits, t.dtype)), t)
                 continue
             args = [values[a] for a in t.args]
             if isinstance(t.op, ir.Map | ir.Cast):
                 size = value = _applied(t, args)
             else:
                 terms = np.broadcast_to(_terms(args), (len(args[0]), count))
-                size = value = _folded(t, terms)
-                size = _folded(t, np.abs(terms)) if function_of(t) == "add" else size
+                size = value = self._folded(t, terms)
+                size = self._folded(t, np.abs(terms)) if function_of(t) == "add" else size
             if not following.isdisjoint(t.args):
                 following.add(t)
             if disturb and t in following:
                 value = disturb(t, value, np.abs(size))
-            values[t] = _rounded(value, t.dtype)
+            values[t] = self._rounded(value, t)
         return values
 
     def in_each_order(self, values: Data, count: int) -> Iterator[NDArray]:
@@ -130,14 +157,16 @@ class Reducer:
         terms = _terms([values[a] for a in self.follower.args])
         terms = np.broadcast_to(terms, (len(terms), count))
         for first in range(count):
-            yield _rounded(_folded(self.follower, np.roll(terms, first, 1)), self.follower.dtype)
+            yield self._rounded(
+                self._folded(self.follower, np.roll(terms, first, 1)), self.follower
+            )
 
     # ---- In blocks
 
     def streamed(self, values: Data, parts: Sequence[Sequence[int]]) -> NDArray:
         """The follower, as a kernel takes it. Each part has the lengths of its blocks."""
         count, start, ends = sum(map(sum, parts)), 0, []
-        whole = _folded(self.leader, values[self.leader.args[0]])
+        whole = self._folded(self.leader, values[self.leader.args[0]])
         for lengths in parts:
             state = None
             for length in lengths:
@@ -149,7 +178,7 @@ class Reducer:
             ends.append(moved if len(parts) > 1 else state.totals[self.carry])
         total = functools.reduce(FUNCTIONS[function_of(self.follower)].numpy, ends)
         finished = _evaluated(self.carry.finish, {formula.TOTAL: total}, {}, total.dtype)
-        return _rounded(finished, self.follower.dtype)
+        return self._rounded(finished, self.follower)
 
     def _joined(
         self, state: _State | None, values: Data, block: slice, count: int, last: NDArray | None
@@ -157,7 +186,7 @@ class Reducer:
         """`last` is the whole leader, if this block ends the stream."""
         seen = block.stop - block.start + (state.seen if state else 0)
         so_far = slice(block.stop - seen, block.stop)
-        leader = _folded(self.leader, values[self.leader.args[0]][:, so_far])
+        leader = self._folded(self.leader, values[self.leader.args[0]][:, so_far])
         old = state.stand_in if state else leader
         if not state and self.stand_in.start:
             old = _evaluated(self.stand_in.start, {}, _known(leader, old, seen, count), old.dtype)
@@ -172,10 +201,10 @@ class Reducer:
                 return x[:, block] if x.ndim and x.shape[1] > 1 else x
             assert isinstance(offer, _APPLY)
             value = _applied(offer.tensor, [*map(against, self._beneath(offer))])
-            return _rounded(value, offer.tensor.dtype)
+            return self._rounded(value, offer.tensor)
 
         totals: dict[Term, NDArray] = {}
-        dtype = carrier(self.follower.dtype)
+        dtype = carrier(self._dtype(self.follower))
         for term in self.terms:
             if isinstance(term, offers.Tally):
                 element = against(self._meeting(term.operand))
@@ -183,7 +212,7 @@ class Reducer:
             else:
                 elements = _terms([against(self._meeting(goal)) for goal in self.fold.goals])
             shape = len(leader), block.stop - block.start
-            totals[term] = _folded(self.follower, np.broadcast_to(elements, shape))
+            totals[term] = self._folded(self.follower, np.broadcast_to(elements, shape))
             if state:
                 join = FUNCTIONS[function_of(self.follower)].numpy
                 totals[term] = join(self._moved(term, state, new, values, count), totals[term])
@@ -224,19 +253,10 @@ def _terms(operands: Sequence[NDArray]) -> NDArray:
     return functools.reduce(np.multiply, operands)
 
 
-def _folded(t: Tensor, terms: NDArray) -> NDArray:
-    ufunc: Any = FUNCTIONS[function_of(t)].numpy
-    return np.asarray(ufunc.reduce(terms, 1, carrier(t.dtype), keepdims=True))
-
-
 def _applied(t: Tensor, args: Sequence[NDArray]) -> NDArray:
     return np.asarray(
         FUNCTIONS[t.op.function].numpy(*args) if isinstance(t.op, ir.Map) else args[0]
     )
-
-
-def _rounded(x: NDArray, dtype: DType) -> NDArray:
-    return np.asarray(x).astype(dtype).astype(carrier(dtype))
 
 
 def _constant(value: Any) -> ex.Const:

@@ -1,10 +1,10 @@
-"""Values for a program's arrays: ordinary ones, ties, extremes and special values."""
+"""Values for a program's arrays: ordinary ones, ties, extremes, bands and special values."""
 
 import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -25,6 +25,33 @@ EXTREME = ("greatest", "least", "high")
 SPELLED = "spelled"  # nothing but the numbers of the rule and of its terms, and their neighbours
 SIMPLE = (1, 0, 2, -1, -2, 3, -3, 0.5, -0.5, 0.1, 10, 100, -100)  # the simplest first
 _MOST_COMBINED = 4  # numbers, two at a time
+_MOST_CUTS = 6  # numbers that bands lie between, besides 0
+_FARTHEST = 1e30  # of those
+
+
+class Band(NamedTuple):
+    """A style of data: all of it well inside this interval, or as near as its dtype allows."""
+
+    low: float
+    high: float
+
+
+Style: TypeAlias = str | Band
+
+
+def bands(numbers: Sequence[float]) -> list[Band]:
+    """Each interval between 0 and these numbers, and last one that reaches far beyond them all.
+
+    A long row of mixed values is never all negative, nor all on one side of any other number.
+
+    >>> [tuple(band) for band in bands([-50])]
+    [(-100, -50), (-50, 0), (0, 4), (-500, 500)]
+    """
+    usable = [n for n in dict.fromkeys(numbers) if 0 < abs(n) < _FARTHEST]
+    cuts = sorted([0, *usable[:_MOST_CUTS]])
+    ends = [cuts[0] - max(4, -cuts[0]), *cuts, cuts[-1] + max(4, cuts[-1])]
+    far = 10 * max([30, *map(abs, usable)])
+    return [*itertools.starmap(Band, itertools.pairwise(ends)), Band(-far, far)]
 
 
 def leaves(roots: Sequence[Tensor]) -> list[Tensor]:
@@ -80,7 +107,7 @@ class Sampler:
     def __init__(self, rng: np.random.Generator, numbers: Sequence[float] = ()) -> None:
         self.rng, self.numbers = rng, tuple(numbers)
 
-    def data(self, roots: Sequence[Tensor], style: str, shape: FixedShape | None = None) -> Data:
+    def data(self, roots: Sequence[Tensor], style: Style, shape: FixedShape | None = None) -> Data:
         """With `shape`, every array has that in place of its own."""
         limits: dict[Tensor, int] = {}  # of each array of indices, the shortest axis it indexes
         for t in postorder(roots, lambda t: t.args):
@@ -99,6 +126,14 @@ class Sampler:
             else:
                 data[t] = self.array(shape or all_fixed(t.shape), t.dtype, style)
         return data
+
+    def opposed(self, roots: Sequence[Tensor], low: Band, high: Band) -> list[Data]:
+        """Some arrays in one band and the rest in the other, and then the other way round."""
+        if len(arrays := leaves(roots)) < 2:
+            return []
+        lows, highs = self.data(roots, low), self.data(roots, high)
+        some = [arrays[n] for n in self.rng.permutation(len(arrays))[::2]]
+        return [a | {t: b[t] for t in some} for a, b in ((lows, highs), (highs, lows))]
 
     def awkward(self, roots: Sequence[Tensor], shape: FixedShape | None = None) -> Data:
         """Finite floats that are hard on rounding, or on range: with large offsets, with columns
@@ -142,8 +177,20 @@ class Sampler:
         apart = float(finfo(dtype).eps) ** self.rng.choice([0.5, 0.7, 0.9, 2])
         return np.asarray(x * (1 + apart * self.rng.standard_normal(x.shape)))
 
-    def array(self, shape: FixedShape, dtype: DType, style: str) -> NDArray:
+    def within(self, shape: FixedShape, dtype: DType, band: Band) -> NDArray:
+        x = band.low + (band.high - band.low) * self.rng.uniform(0.15, 0.85, shape)
+        if kind(dtype) == "b":
+            return np.asarray(x > 0)
+        if kind(dtype) == "f":
+            most = float(finfo(dtype).max)
+            return np.asarray(np.clip(x, -most, most)).astype(dtype)
+        limits = np.iinfo(dtype)  # the greatest of 64 bits is no float
+        return np.asarray(np.clip(np.rint(x), limits.min, min(limits.max, 2**62))).astype(dtype)
+
+    def array(self, shape: FixedShape, dtype: DType, style: Style) -> NDArray:
         rng, floating = self.rng, kind(dtype) == "f"
+        if isinstance(style, Band):
+            return self.within(shape, dtype, style)
         if kind(dtype) == "b":
             trues = {"positive": 0.9, "zeros": 0.1, "greatest": 1, "least": 0, "high": 0.99}
             return np.asarray(rng.random(shape) < trues.get(style, 0.5))

@@ -1,12 +1,15 @@
 """Terms, values and counterexamples, in words."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from eggtile.claims.judge import Counterexample
 from eggtile.errors import RuleError
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import NDArray, from_bits, kind
+from eggtile.ir.dtypes import NDArray, kind
 from eggtile.ir.tensor import Tensor
+from eggtile.report import notation
 
 _LONGEST = 160  # characters of one term
 
@@ -28,25 +31,16 @@ def array(x: NDArray) -> str:
 
 
 def spell(t: Tensor, depth: int = 8) -> str:
-    """The term, much as NumPy would write it."""
-    if isinstance(t.op, ir.Scalar):
-        return number(np.asarray(from_bits(t.op.bits, t.dtype)))
-    if not t.args:
-        return t.line if isinstance(t.op, ir.Input | ir.Constant) else t.name
-    args = [spell(a, depth - 1) for a in t.args] if depth else ["..."]
-    match t.op:
-        case ir.Reduce(_, axes):
-            ends = tuple(a - t.rank for a in axes)
-            args.append(f"axis={ends if len(ends) > 1 else ends[0]}")
-        case ir.Scan(_, axis) | ir.Gather(axis):
-            args.append(f"axis={axis - t.args[0].rank}")
-        case ir.Scatter(function, axis):
-            args += [function, f"axis={axis - t.rank}"]
-        case ir.Cast():
-            args.append(t.dtype.name)
-        case ir.View() | ir.Reshape():
-            args.append(str(list(t.shape)))
-    text = f"{t.name}({', '.join(args)})"
+    """The term as NumPy would write it, to this depth."""
+
+    def top(t: Tensor, depth: int) -> Tensor:
+        if isinstance(t.op, ir.Input | ir.Constant):
+            return replace(t, op=ir.Input(t.line))
+        if t.args and depth < 0:
+            return replace(t, op=ir.Input("(...)"), args=())
+        return replace(t, args=tuple(top(a, depth - 1) for a in t.args))
+
+    text = notation.spell(top(t, depth))
     return text if len(text) <= _LONGEST else f"{text[:_LONGEST]}..."
 
 

@@ -72,7 +72,7 @@ def test_the_error_has_a_counterexample_and_both_places(file):
     assert lines == [
         f'{path}:3: rule "r" is false',
         "  x = -1.0 (float32): the left side gives 1.0, the right side -1.0",
-        "  it equates sqrt(multiply(x, x)) with x",
+        "  it equates np.sqrt(x * x) with x",
     ]
     assert re.fullmatch(r"  test_used.py:\d+ matches it\. .* trust_rules=True\.", advice)
 
@@ -95,8 +95,12 @@ def test_the_error_has_a_counterexample_and_both_places(file):
             '(rewrite (Exp (Multiply x 0.125)) (Exp x) :name "r" :ruleset fast)',
             np.exp(X / 8),
         ),
+        (
+            '(rewrite (Max k (Maximum x 0)) (Max k x) :name "r" :ruleset exact)',
+            np.maximum(ROWS, 0).max(1),
+        ),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_false_use_is_found_on_small_arrays(text, expr, file, monkeypatch):
     sizes = []

@@ -367,6 +367,23 @@ def test_a_reducer_is_tested_by_class_where_it_is_used(rules, name):
     assert rule in et.optimize(expr, **allowing, **options).kernels[0].rules
 
 
+@pytest.mark.parametrize("math", ["reorder", "fast"])
+def test_a_reducer_is_tried_beyond_its_own_numbers(rules, math):
+    text = f"""(reducer :state ((m (Max set x)) (s (Sum set (Maximum (Subtract x m) -5000))))
+        :move (Add s (Multiply seen (Subtract old new))) :name "clip" :ruleset {math})"""
+    expr = np.maximum(below(et.tensor("x", (3, 400))), -5000).sum(-1)
+    with pytest.raises(et.Error, match='"clip" is false') as error:
+        et.optimize(expr, rules=rules(text), force="clip", math=math)
+    assert "only fast" not in str(error.value)
+
+
+def test_a_fast_reducer_may_lose_range(rules):
+    text = BASE_TWO.replace("(Exp2 (Subtract old new))", "(Divide (Exp2 old) (Exp2 new))")
+    assert text != BASE_TWO
+    options = {"rules": rules(text.replace("reorder", "fast")), "force": "base-two", "math": "fast"}
+    assert "base-two" in et.optimize(base_two(et.tensor("x", (3, 400))), **options).kernels[0].rules
+
+
 def test_the_checker_tries_an_exact_reducer_on_a_nan():
     (verdict,) = check([("mine.egg", FALSE_IN_THEIR_CLASS["nan"][0])])
     assert verdict.outcome == "false" and "nan" in verdict.lines[0]

@@ -24,6 +24,7 @@ from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH, Options
 from eggtile.saturate.commands import Command
+from eggtile.saturate.descriptions import stacked_views
 from eggtile.saturate.probe import Claim, ProbeResult
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.tools.check.programs import stock
@@ -183,8 +184,9 @@ class AlgebraChecker:
         self, rule: Command, judge: Judge, found: Counterexample, options: Options
     ) -> Verdict:
         lines = shown(found, *judge.sides, judge.elementwise)
-        if options.math == "exact" and not (judge.integral or judge.counterexample("fast")):
-            lines.append("this case holds over the reals, so the rule may suit a later class")
+        by_bits = options.math == "exact" and not judge.integral
+        if by_bits and not (judge.is_unequal(found.data) or judge.counterexample("fast")):
+            lines.append("no case was found over the reals, so the rule may suit a later class")
         if helpers := [r.name for r in self.index.needs(rule) if not r.built_in]:
             lines.append(f"it trusts the facts of {', '.join(dict.fromkeys(helpers))}")
         if options.target != plain_options("exact").target:
@@ -277,4 +279,6 @@ def _unexercised(rule: Command, search: CandidateSearch, matched: bool) -> Verdi
         cause = (
             "its guards held only for arrays too large to evaluate; check it with smaller bounds"
         )
+    elif views := stacked_views(rule):
+        return Verdict(rule, "not exercised", [cause, views])
     return Verdict(rule, "not exercised", [cause])

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from eggtile.claims.patterns import RuleIndex, Term
-from eggtile.claims.values import Data, Sampler
+from eggtile.claims.values import Data, Sampler, Style
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import NDArray, kind
@@ -44,7 +44,7 @@ class Insistent(Sampler):
         super().__init__(np.random.default_rng(0))
         self.values = doubt.values
 
-    def data(self, roots: Sequence[Tensor], style: str, shape: FixedShape | None = None) -> Data:
+    def data(self, roots: Sequence[Tensor], style: Style, shape: FixedShape | None = None) -> Data:
         data = super().data(roots, style, shape)
         return {t: np.full_like(x, self.values.get(t.line, x)) for t, x in data.items()}
 

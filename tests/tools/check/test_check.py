@@ -83,7 +83,7 @@ def test_the_command_prints_a_small_counterexample(tmp_path, capsys):
     assert capsys.readouterr().out.splitlines() == [
         f'{path}:3: rule "root-of-square" is false',
         "  x = -1.0 (float32): the left side gives 1.0, the right side -1.0",
-        "  it equates sqrt(multiply(x, x)) with x",
+        "  it equates np.sqrt(x * x) with x",
         "0 passed, 1 false, 0 not exercised",
     ]
     path.write_text(ROOT_OF_SQUARE.format("(Absolute x)", "fast"))
@@ -137,6 +137,28 @@ def test_an_extent_that_several_axes_share_is_not_stretched():
     text = """(rewrite (Sum k (Multiply c c)) (Sum k (Multiply c c))
         :when ((constant c) (= (ndim c) 4)) :name "r" :ruleset exact)"""
     assert only(text).outcome == "passed"
+
+
+@pytest.mark.parametrize(
+    ("sides", "said"),
+    [
+        ("(Diagonal (MatrixTranspose x)) (Diagonal x)", "is a view of a view"),
+        ("(Exp x) (Slice (row-axis) 3 2 x) :when ((= (ndim x) 2))", "take (axis -2, 3, 2, "),
+        ("(Exp x) (Evens (last-axis) x) :when ((= (ndim x) 0))", "is given axis -1"),
+        ("(Slice k 1 e (Exp x)) (Exp (Slice k 0 (- e 1) x))", "it equates np.exp(x)["),
+    ],
+)
+def test_a_verdict_is_in_the_authors_words(sides, said):
+    assert said in str(only(f'(rewrite {sides} :name "r" :ruleset fast)', cases=4))
+
+
+@pytest.mark.parametrize(
+    ("sides", "is_real"),
+    [("(Max k (Maximum x 0)) (Max k x)", False), ("(Add x 0) x :when ((floating x))", True)],
+)
+def test_a_later_class_is_advised_only_for_what_may_be_true(sides, is_real):
+    verdict = only(f'(rewrite {sides} :name "r" :ruleset exact)', cases=8)
+    assert (verdict.outcome, "a later class" in str(verdict)) == ("false", is_real)
 
 
 def test_a_seed_repeats():
