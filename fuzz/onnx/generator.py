@@ -96,11 +96,13 @@ class Graphs(Generator):
     def octets(self, x):
         return x if x.dtype == "uint8" else self.ranged(x.shape, "uint8", 0, 256, constant=False)
 
-    def window(self, x, dilations=(1, 1, 2), pads=(0, 1)):
-        """The attributes of a convolution or a pooling, but for its kernel's shape."""
+    def window(self, x, dilations=(1, 1, 2), pads=(0, 1), ceils=False):
+        """The attributes of a convolution or a pooling, but for its kernel's shape. One that
+        `ceils` is never VALID, where ONNX Runtime departs from the specification's shape."""
         strides = f"strides={self.each(x, 1, 1, 2, 3)}"
         if self.chance(0.15):
-            return f'{strides}, auto_pad="{self.one("SAME_UPPER", "SAME_LOWER", "VALID")}"'
+            mode = self.one("SAME_UPPER", "SAME_LOWER", "SAME_UPPER" if ceils else "VALID")
+            return f'{strides}, auto_pad="{mode}"'
         pads = self.each(x, *pads) + self.each(x, *pads)
         return f"{strides}, pads={pads}, dilations={self.each(x, *dilations)}"
 

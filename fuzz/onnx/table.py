@@ -11,9 +11,9 @@ _LAYERS = """
     g = groups(x) => k = each(x, 1, 2, 3, 4) => ConvTranspose<group={g}, strides={each(x, 1, 2, 3)},
         pads={each(x, 0, 1) + each(x, 0, 1)}, dilations={each(x, 1, 1, 2)}>({x},
         {new(x, x.shape[1], one(1, 3, 8), *k)})
-    MaxPool<kernel_shape={each(x, 2, 3)}, ceil_mode={bit()}, {window(x)}>({x})
+    MaxPool<kernel_shape={each(x, 2, 3)}, ceil_mode={bit()}, {window(x, ceils=True)}>({x})
     AveragePool<kernel_shape={each(x, 2, 3)}, ceil_mode={bit()}, count_include_pad={bit()},
-        {window(x)}>({x})
+        {window(x, ceils=True)}>({x})
     x.ndim > 1 => c = x.shape[1] => BatchNormalization({x}, {new(x, c)}, {new(x, c)}, {new(x, c)},
         {positive(x, c)})
     {one('Relu', 'Relu', 'Tanh', 'Sigmoid', 'Gelu', 'HardSwish')}({x})

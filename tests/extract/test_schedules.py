@@ -58,3 +58,11 @@ def test_a_factor_that_no_offer_suits_is_read_plainly():
     program = et.optimize(a @ b, disable="read-in-place")
     x = np.arange(81, dtype="float32").reshape(9, 9)
     np.testing.assert_array_equal(program(a=x[:5], b=x), x[:5] @ x)
+
+
+@pytest.mark.parametrize("narrow", ["int8", "int16"])
+def test_a_few_narrowed_integers_are_widened_again(narrow):
+    x = et.tensor("x", (3,), "int32")
+    expression, data = x.astype(narrow).sum(), np.array([70_000, -200, 5], "int32")
+    assert "vp" in et.optimize(expression, "x86-64-v4").source("asm")
+    assert et.optimize(expression)(x=data) == data.astype(narrow).sum()

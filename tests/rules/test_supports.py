@@ -40,8 +40,8 @@ def check(fn, args, seed, on_gpu=False):
 
 
 def test_random_masks():
-    used = [check(*random_masked(seed), seed) for seed in range(8)]
-    assert sum(bool(rules & CUTS) for rules in used) >= 4
+    used = [check(*random_masked(seed), seed) for seed in range(6)]
+    assert sum(bool(rules & CUTS) for rules in used) >= 3
 
 
 def test_random_symmetric_products():

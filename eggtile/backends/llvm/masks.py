@@ -22,19 +22,21 @@ def masked_load(b: Builder, pointer: str, dtype: DType, mask: Value) -> Value:
 
     if not _is_bulky(b, dtype, width):
         x = b.value(call(pointer, mask), dtype, width, "x")
-        return _fenced(b, x) if "avx512f" in b.unit.target.features else x
+        return fenced(b, x) if "avx512f" in b.unit.target.features else x
     helper = Builder(b.unit)
     helper.line(f"ret {helper.value(call('%at', _unpacked(helper, mask)), dtype, width, 'x')}")
     helper.define(f"own.{name}", f"internal {kind} @{name}(ptr %at, i{width} %bits) nounwind")
     return b.value(f"call {kind} @{name}(ptr {pointer}, {_packed(b, mask)})", dtype, width, "x")
 
 
-def _fenced(b: Builder, x: Value) -> Value:
-    """LLVM 22 folds a masked load into a reader that has the same mask, and may later take it out
-    again as a load of the whole register. A fence, which is no instruction, keeps the two apart."""
+def fenced(b: Builder, x: Value) -> Value:
+    """`x`, behind a fence, which is no instruction but keeps LLVM from joining it to a reader.
+
+    LLVM 22 folds a masked load into a reader that has the same mask, and may later take it out
+    again as a load of the whole register."""
     if x.lanes * x.dtype.itemsize < FLOAT32.itemsize:  # a fence takes only floats
         padded = b.shuffle(x, None, [*range(x.lanes), *[-1] * x.lanes])
-        return b.shuffle(_fenced(b, padded), None, range(x.lanes))
+        return b.shuffle(fenced(b, padded), None, range(x.lanes))
     count = x.lanes * x.dtype.itemsize // FLOAT32.itemsize
     floats = b.value(f"bitcast {x} to {type_of(FLOAT32, count)}", FLOAT32, count)
     name = f"llvm.arithmetic.fence.{suffix(FLOAT32, count)}"

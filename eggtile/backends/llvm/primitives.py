@@ -1,6 +1,7 @@
 """The primitives of `scalar.arithmetic`, each as one LLVM instruction or a few."""
 
 from eggtile.backends.llvm.builder import Builder, Value, constant, suffix, type_of
+from eggtile.backends.llvm.masks import fenced
 from eggtile.ir.dtypes import BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, DType, kind
 from eggtile.targets import instructions
 
@@ -128,4 +129,7 @@ def convert(b: Builder, x: Value, dtype: DType) -> Value:
             case sign, _:
                 extend = "sext" if sign == "i" else "zext"
                 text = f"{extend if widens else 'trunc'} {x} to {target}"
+                if sign == "i" and x.dtype.itemsize < 4 and dtype.itemsize == 8 and lanes >= 8:
+                    # If x was cut from an int32 and half of this goes unused, LLVM 22 aborts.
+                    return fenced(b, b.value(text, dtype, lanes, dtype.name))
     return b.value(text, dtype, lanes, dtype.name)

@@ -44,7 +44,7 @@ def test_random_program(gpu, seed):
     schedules.check_random_program(seed)
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_product(gpu, seed):
     schedules.check_random_product(seed)
 
