@@ -64,5 +64,5 @@ def test_a_factor_that_no_offer_suits_is_read_plainly():
 def test_a_few_narrowed_integers_are_widened_again(narrow):
     x = et.tensor("x", (3,), "int32")
     expression, data = x.astype(narrow).sum(), np.array([70_000, -200, 5], "int32")
-    assert "vp" in et.optimize(expression, "x86-64-v4").source("asm")
-    assert et.optimize(expression)(x=data) == data.astype(narrow).sum()
+    assert "vpmov" in et.optimize(expression, "x86-64-v4", force="vectorize-last").source("asm")
+    assert et.optimize(expression, force="vectorize-last")(x=data) == data.astype(narrow).sum()

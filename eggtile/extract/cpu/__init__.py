@@ -5,6 +5,7 @@ as if all data were in the first cache, the traffic that brings it there, and ho
 the two.
 
     cost.py       a whole kernel, and the best of its tilings
+    arithmetic.py how often each stage runs
     stages.py     the arithmetic of each stage
     products.py   of a stage that is a matrix product
     nests.py      of any other loop nest

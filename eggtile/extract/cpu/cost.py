@@ -1,28 +1,28 @@
 """The predicted time of a kernel on a CPU, at every tiling on offer at once.
 
 It takes a `Body`, and gives a `CpuCandidate` for each vector axis: the steps and the use of threads
-that take the fewest cycles. Arithmetic (`stages.py`) and traffic (`traffic.py`) overlap in part, so
-1,000 cycles of one and 500 of the other take 1,300. Threads then share that work, and the
+that take the fewest cycles. Arithmetic (`arithmetic.py`) and traffic (`traffic.py`) overlap in
+part, so 1,000 cycles of one and 500 of the other take 1,300. Threads then share that work, and the
 *makespan* is the time until the last of them is done.
 """
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from eggtile.extract.cpu import constants
+from eggtile.extract.cpu.arithmetic import filling_cost, kernel_arithmetic
 from eggtile.extract.cpu.constants import FITTED, Fitted
-from eggtile.extract.cpu.stages import StageCost, StageModel, lanes_of
+from eggtile.extract.cpu.stages import StageModel, lanes_of
 from eggtile.extract.cpu.tiling import Tiling
 from eggtile.extract.cpu.traffic import Traffic, TrafficModel
 from eggtile.extract.cuts import less_vain_cuts
 from eggtile.extract.forcing import Menus
 from eggtile.extract.model import Amount, Derive, Noise
-from eggtile.extract.schedule import Body, CpuKernel, Cuts, Layout, Stage
-from eggtile.ir.conditions import tests
+from eggtile.extract.schedule import Body, CpuKernel, Cuts, Layout
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.offers import (
@@ -137,7 +137,9 @@ class CpuModel:
 
         filling = None
         if body.cuts.filling:
-            filling = min(self._filling(body, tiling).layouts, key=lambda each: each.cycles).layout
+            filling = min(
+                filling_cost(self.stages, body, tiling).layouts, key=lambda each: each.cycles
+            ).layout
         offers = [order, threads, *bypasses, *self._lanes_and_steps(body, layouts, steps)]
         rules = [*body.rules, *(offer.rule for offer in offers if offer)]
         rules += [rule for layout in layouts for rule in layout.rules]
@@ -243,57 +245,15 @@ class CpuModel:
         self, body: Body, tiling: Tiling, stages: Sequence[Amount], traffic: Traffic
     ) -> _KernelCycles:
         """`stages` has the cycles for one run of each."""
-        fitted, each = self.fitted, list(zip(body.stages, stages, strict=True))
-        per_tile = sum((cycles for stage, cycles in each if not stage.streaming), fitted.tile_setup)
-        per_block = sum(cycles for stage, cycles in each if stage.streaming)
-        for stage, cycles in each:
-            if stage.history:
-                first, shift = self._sliding(stage, cycles, tiling)
-                per_tile, per_block = per_tile + first, per_block + shift
-        outside = per_tile * tiling.tiles
-        arithmetic = outside + per_block * (tiling.tiles * tiling.blocks)
+        fitted = self.fitted
+        outside, arithmetic, kept = kernel_arithmetic(self.stages, body, tiling, stages)
         if body.cuts != Cuts():
-            whole = arithmetic
-            outside, arithmetic = self._cut(body, tiling, each, per_tile)
-            kept, once = arithmetic / whole, np.minimum(traffic.once, traffic.memory)
+            once = np.minimum(traffic.once, traffic.memory)
             traffic = Traffic(once + (traffic.memory - once) * kept, traffic.scratch * kept)
         multiplies = any(stage.product for stage in body.stages)
         exposed = fitted.exposed_in_products if multiplies else fitted.exposed
         total = _overlapped(arithmetic, traffic.memory, exposed) + traffic.scratch
         return _KernelCycles(total, outside, traffic.memory + traffic.scratch > arithmetic)
-
-    def _sliding(self, stage: Stage, cycles: Amount, tiling: Tiling) -> tuple[Amount, Amount]:
-        """What a stage's history costs: to compute at first, and to shift after each block."""
-        assert stage.history
-        part = stage.history.rows / tiling.mean(stage.kept[stage.history.along])
-        nbytes = tiling.volume(stage.kept.values()) * part * carrier(stage.tensor.dtype).itemsize
-        shift = nbytes / self.target.vector_bytes * constants.SHIFT + self.fitted.nest_entry
-        return cycles * part, shift
-
-    def _cut(
-        self, body: Body, tiling: Tiling, stages: Sequence[tuple[Stage, Amount]], per_tile: Amount
-    ) -> tuple[Amount, Amount]:
-        """The arithmetic that a body's cuts leave: outside the stream, and in all."""
-        streaming: Amount = 0
-        for sweep in {stage.sweep for stage, _ in stages if stage.streaming}:
-            per_block = sum(c for stage, c in stages if stage.streaming and stage.sweep == sweep)
-            blocks = tiling.blocks
-            if cut := body.cuts.blocks.get(sweep):
-                streaming = streaming + blocks * constants.BLOCK_TEST * len(tests(cut.where))
-                blocks = np.maximum(blocks * (1 - tiling.idle_share(cut)), 1)
-            streaming = streaming + per_block * blocks
-        outside = per_tile * tiling.tiles
-        if cut := body.cuts.tiles:
-            idle, filling = tiling.idle_share(cut), self._filling(body, tiling).least
-            outside = (
-                outside * (1 - idle) + filling * tiling.tiles * idle
-            ) + self.target.rates.launch
-            streaming = streaming * (1 - idle)
-        return outside, outside + streaming * tiling.tiles
-
-    def _filling(self, body: Body, tiling: Tiling) -> StageCost:
-        assert body.cuts.filling
-        return next(self.stages.costs(replace(body, stages=(body.cuts.filling,)), 0, tiling))
 
     def _makespan(
         self, body: Body, tiling: Tiling, work: _KernelCycles, threads: Threads | None
