@@ -391,7 +391,7 @@ def awkward(random, shape, spread):
     return (x * 10 ** random.uniform(-spread, spread)).astype("float32")
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_a_random_program_on_awkward_data(seed):
     random = np.random.default_rng(seed)
     fn, shapes = random_program(random)

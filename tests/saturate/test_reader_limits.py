@@ -1,5 +1,8 @@
 """The lines of mistakes, the limits of a file, and the catalogue of rules."""
 
+import sys
+from functools import partial
+
 import pytest
 
 import eggtile as et
@@ -88,7 +91,9 @@ def doubling(first, body, count):
     ],
     ids=["forms", "arguments", "calls", "depth", "chain", "file"],
 )
-def test_limits(text, limit):
+def test_limits(text, limit, request):
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)  # which a library may have raised
     with pytest.raises(et.Error, match=f"^f.egg:1: .*{limit}"):
         read(text)
 

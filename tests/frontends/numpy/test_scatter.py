@@ -130,5 +130,7 @@ def test_even_constant_indices_are_a_slice():
     x[[7, 4, 1]] = 0
     np.add.at(x, np.arange(2, 5), 1)
     assert not isinstance(x._place.read().op, Scatter)
-    x[[0, 1, 3]] = 0
+    x[[0, 1, 3]] = 0  # one value, in so much of it, is a mask
+    assert not isinstance(x._place.read().op, Scatter)
+    x[[0, 1, 3]] = np.arange(4)
     assert isinstance(x._place.read().op, Scatter)

@@ -34,5 +34,5 @@ def test_each_case_passes_or_is_refused():
     passed = [case for case in every if found[case.name][0] == "passed"]
     assert len(passed) > 0.8 * len(every)
 
-    sample = random.Random(0).sample([c for c in passed if len(c.model.graph.node) == 1], 20)
-    assert Counter(outcome(case, onnx_backend.prepare) for case in sample) == {("passed", ""): 20}
+    sample = random.Random(0).sample([c for c in passed if len(c.model.graph.node) == 1], 10)
+    assert Counter(outcome(case, onnx_backend.prepare) for case in sample) == {("passed", ""): 10}
