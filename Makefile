@@ -5,6 +5,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
+# Many tests start a Python, which would otherwise compile the package each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-arm fuzz lint bench bench-models bench-saturation
 
 demo: $(VENV)/.core
