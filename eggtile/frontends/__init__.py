@@ -7,6 +7,8 @@ those same arrays, and share `layers/`. The modules beside this one serve all th
     declarations.py  named dimensions, as users write them
     requirements.py  what a program asks of those dimensions
     checks.py        what it asks of its data
+    control.py       its loops and branches
+    statements.py    the order of those two, and the graph that they end in
 """
 
 from eggtile.frontends.numpy.arrays.array import Array

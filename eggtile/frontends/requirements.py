@@ -5,8 +5,12 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Literal
 
-from eggtile.errors import InvalidIndex, InvalidValue, located
-from eggtile.ir.dims import Dim, Polynomial, Requirement, reach
+from eggtile.errors import InvalidIndex, InvalidValue, Unsupported, located
+from eggtile.frontends.checks import fail_if
+from eggtile.ir import build
+from eggtile.ir.dims import Dim, Polynomial, Requirement, local_names, reach
+from eggtile.ir.dtypes import INT64
+from eggtile.ir.signature import Fault
 from eggtile.ir.sized import Extent, most, provably
 
 _FOUND: ContextVar[list[Requirement] | None] = ContextVar("requirements", default=None)
@@ -57,11 +61,17 @@ def rely_on(extents: Iterable[Extent]) -> None:
         assume(0, n, f"using the extent {n}")
 
 
-def _add(margin: Extent, kind: str, reason: str, excused: bool) -> None:
-    if isinstance(margin, Dim) and not provably(0, margin):
+def _add(margin: Extent, kind: Fault, reason: str, excused: bool) -> None:
+    if not isinstance(margin, Dim) or provably(0, margin):
+        return
+    if not local_names(margin):
         found = _FOUND.get()
         assert found is not None
         found.append(Requirement(margin, kind, located(reason), excused))
+    elif kind == "unmet":
+        raise Unsupported(located(f"{reason}, which may not hold as the program runs"))
+    else:
+        fail_if(build.map_("less", build.size(margin), build.scalar(0, INT64)), kind, reason)
 
 
 def distinct(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:

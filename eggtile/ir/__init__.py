@@ -3,6 +3,7 @@
 The algebra   A `Graph` (`graph.py`) of tensors (`tensor.py`), which `build.py` constructs. Their
               parts are in `dtypes.py`, `ops.py`, `indexmap.py` and `custom.py`. `interpret.py`
               says what they mean, and `serialize.py` how they are saved.
+Control       `control.py` has loops and branches, and `control_passes.py` tidies them.
 On graphs     `ranges.py` bounds values, and `narrow.py` sees the narrow dtypes that hold them.
               `forwarding.py`, `windows.py`, `factors.py`, `keepdims.py` and `weights.py` each make
               one small rewrite.

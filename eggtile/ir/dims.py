@@ -7,7 +7,7 @@ A front end sees a `Dim`, which is no int, so that nothing can depend on its val
 import math
 import struct
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -36,6 +36,30 @@ Bounds: TypeAlias = Mapping[str, tuple[float, float]]  # each name's least and g
 INT64_RANGE = (-(2**63), 2**63 - 1)
 
 _SIMPLER = "Give some of its names a size."
+
+
+class Local(str):
+    """A name that the running program binds: a loop's counter, or a size that data decides.
+
+    It lies between 0 and `most`, which may be in other names, or is None where nothing bounds it.
+    """
+
+    most: "Polynomial | None"
+    depth: int  # it is above that of each name in `most`
+
+    def __new__(cls, text: str, most: "Polynomial | None" = None) -> "Local":
+        name = super().__new__(cls, text)
+        outer = () if most is None else local_names(most)
+        name.most, name.depth = most, 1 + max((other.depth for other in outer), default=0)
+        return name
+
+    def __eq__(self, other: object) -> bool:
+        return str.__eq__(self, other) is True and getattr(other, "most", self.most) == self.most
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
 
 
 class Quotient(NamedTuple):
@@ -259,6 +283,76 @@ def names(x: Polynomial) -> set[str]:
     return set().union(*found)
 
 
+def local_names(x: Polynomial) -> set[Local]:
+    return {name for name in names(x) if isinstance(name, Local)}
+
+
+def substitute(x: Polynomial, values: Mapping[str, Polynomial]) -> Polynomial:
+    """With these in place of some names, in the bounds of the others too."""
+    if not isinstance(x, Dim):
+        return x
+
+    def value(atom: Atom) -> Any:
+        if isinstance(atom, Nearest):
+            return nearest(substitute(atom.of, values), atom.floating)
+        if isinstance(atom, Quotient):
+            by = substitute(atom.by, values)
+            return quotient(substitute(atom.of, values), by) if by else 0
+        if atom in values:
+            return values[atom]
+        if isinstance(atom, Local) and atom.most is not None:
+            return named(Local(atom, substitute(atom.most, values)))
+        return named(atom)
+
+    total: Polynomial = sum(c * math.prod(map(value, atoms)) for atoms, c in x.terms)
+    return total
+
+
+def greatest(x: Polynomial, keep: Container[str] = ()) -> "Polynomial | None":
+    """What it is never above, with no local names but those to `keep`. None if there is no bound.
+
+    With i up to n - 1 and j up to i, that of j + 1 is n, and that of n - i is n too.
+    """
+    while gone := [name for name in local_names(x) if name not in keep]:
+        if (top := _without(x, max(gone, key=lambda name: (name.depth, name)))) is None:
+            return None
+        x = top
+    return x
+
+
+def _without(x: Polynomial, name: Local) -> "Polynomial | None":
+    """An upper bound that lacks the name. It is exact if `x` only rises, or falls, with that."""
+
+    def atom_end(atom: Atom, upper: bool) -> Any:
+        if atom == name:
+            return name.most if upper else 0
+        if isinstance(atom, str) or name not in names(atom.of) | names(getattr(atom, "by", 1)):
+            return Dim((((atom,), 1),))
+        if not upper:
+            return 0
+        if isinstance(atom, Nearest) or (top := _without(atom.of, name)) is None:
+            return None
+        return quotient(top, atom.by) if isinstance(atom.by, int) else top
+
+    assert isinstance(x, Dim)
+    slope = polynomial(
+        (tuple(a for a in atoms if a != name), c) for atoms, c in x.terms if atoms.count(name) == 1
+    )
+    rest: Polynomial = x - slope * named(name)
+    if name not in names(slope) | names(rest):
+        if least(-slope, {}) >= 0:
+            return rest
+        if least(slope, {}) >= 0:
+            return None if name.most is None else rest + slope * name.most
+    total: Polynomial = 0
+    for atoms, c in x.terms:
+        ends = [atom_end(atom, c > 0) for atom in atoms]
+        if any(end is None for end in ends):
+            return None
+        total += c * math.prod(ends)
+    return total
+
+
 def quotients(x: Polynomial) -> list[Quotient]:
     """Those that are factors of its terms."""
     terms = x.terms if isinstance(x, Dim) else ()
@@ -267,8 +361,14 @@ def quotients(x: Polynomial) -> list[Quotient]:
 
 def large(x: Polynomial) -> int:
     """Its value when every name is large, for choices that cannot make a result wrong."""
-    value: int = evaluate(x, dict.fromkeys(names(x), 4099))
+    value: int = evaluate(x, {name: _large(name) for name in names(x)})
     return value
+
+
+def _large(name: str) -> int:
+    if not isinstance(name, Local):
+        return 4099
+    return 64 if name.most is None else max(0, large(name.most)) // 2
 
 
 def least(x: Polynomial, bounds: Bounds) -> float:
@@ -281,6 +381,9 @@ def least(x: Polynomial, bounds: Bounds) -> float:
             rest = x - Dim(((atoms, c),))
             scaled = least(rest * q.by + c * (q.of - (q.by - 1) * (c > 0)), bounds)
             return max(found, -(-scaled // q.by)) if scaled > -math.inf else found
+    if inner := local_names(x):
+        below = _without(-x, max(inner, key=lambda name: (name.depth, name)))
+        return found if below is None else max(found, least(-below, bounds))
     return found
 
 
@@ -294,6 +397,8 @@ def reach(x: Polynomial, longest: int = MAX_SIZE) -> int:
         return abs(x)
 
     def of_atom(atom: Atom) -> int:
+        if isinstance(atom, Local) and atom.most is not None:
+            return reach(atom.most, longest)
         if isinstance(atom, str):
             return longest
         return max(reach(atom.of, longest), reach(getattr(atom, "by", 1), longest))
@@ -315,6 +420,8 @@ def _product(factors: list[float]) -> float:
 
 
 def _end(atom: Atom, upper: bool, bounds: Bounds) -> float:
+    if upper and isinstance(atom, Local) and atom.most is not None:
+        return max(0, min(most(atom.most, bounds), bounds.get(atom, (0, math.inf))[1]))
     if isinstance(atom, str):
         return bounds.get(atom, (0, math.inf))[upper]
     if isinstance(atom, Nearest):
@@ -327,8 +434,8 @@ def _end(atom: Atom, upper: bool, bounds: Bounds) -> float:
 
 
 def _is_positive(x: Polynomial) -> bool:
-    """For all sizes from 2 up, or for none of them."""
-    general = dict.fromkeys(names(x), (2, math.inf))
+    """For all of a call's sizes from 2 up, or for none of them."""
+    general = dict.fromkeys(names(x) - local_names(x), (2, math.inf))
     if (above := least(x, general) > 0) or most(x, general) <= 0:
         return above
     raise Unsupported(located(f"this depends on whether {x} is above 0, which only a call shows"))
@@ -345,5 +452,9 @@ class Requirement:
 
     @property
     def error(self) -> type[Error]:
-        kinds = {"index": InvalidIndex, "overflow": Overflow, "unmet": UnmetRequirement}
-        return kinds.get(self.kind, InvalidValue)
+        return error_for(self.kind)
+
+
+def error_for(kind: str) -> type[Error]:
+    kinds = {"index": InvalidIndex, "overflow": Overflow, "unmet": UnmetRequirement}
+    return kinds.get(kind, InvalidValue)

@@ -8,7 +8,17 @@ from eggtile.ir.custom import CustomOp
 from eggtile.ir.dims import names
 from eggtile.ir.indexmap import IndexMap
 from eggtile.ir.sized import Extent, dim_of, varies
-from eggtile.ir.tensor import Constant, CustomCall, Size, Tensor, Update, View
+from eggtile.ir.tensor import (
+    Constant,
+    CustomCall,
+    Loop,
+    Result,
+    Size,
+    Tensor,
+    Update,
+    Verdict,
+    View,
+)
 from eggtile.process.forks import cached_property
 
 T = TypeVar("T", bound=Hashable)
@@ -28,6 +38,19 @@ def postorder(roots: Iterable[T], children: Callable[[T], Sequence[T]]) -> list[
             stack.append((item, True))
             stack += [(child, False) for child in reversed(children(item))]
     return order
+
+
+def resized(t: Tensor, change: Callable[[Any], Extent]) -> Tensor:
+    """With each of its own extents that has a name changed."""
+
+    def changed(x: Any) -> Any:
+        if isinstance(x, tuple):
+            return tuple(map(changed, x))
+        if isinstance(x, Size | View | IndexMap | Update | Loop):
+            return type(x)(*(changed(getattr(x, field.name)) for field in fields(x)))
+        return change(x) if varies(x) else x
+
+    return replace(t, op=changed(t.op), shape=changed(t.shape))
 
 
 @dataclass(frozen=True)
@@ -52,6 +75,11 @@ class Graph:
         return Graph(
             tuple(same[t] for t in inputs), tuple(same[t] for t in outputs), tuple(unique.values())
         )
+
+    @property
+    def has_control(self) -> bool:
+        """Whether its outputs are those of a scope, as `control.py` describes."""
+        return any(isinstance(t.op, Result | Verdict) for t in self.outputs)
 
     @property
     def constants(self) -> tuple[Tensor, ...]:
@@ -82,18 +110,9 @@ class Graph:
 
     def resized(self, change: Callable[[Any], Extent]) -> "Graph":
         """The graph with each extent, offset and step changed. It is not simplified again."""
-
-        def changed(x: Any) -> Any:
-            if isinstance(x, tuple):
-                return tuple(map(changed, x))
-            if isinstance(x, Size | View | IndexMap | Update):
-                return type(x)(*(changed(getattr(x, field.name)) for field in fields(x)))
-            return change(x) if varies(x) else x
-
         new: dict[Tensor, Tensor] = {}
         for t in self.tensors:
-            args = tuple(new[a] for a in t.args)
-            new[t] = replace(t, op=changed(t.op), args=args, shape=changed(t.shape))
+            new[t] = replace(resized(t, change), args=tuple(new[a] for a in t.args))
         inputs, outputs = (tuple(new[t] for t in part) for part in (self.inputs, self.outputs))
         return Graph(inputs, outputs, tuple(new.values()))
 

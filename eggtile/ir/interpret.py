@@ -1,25 +1,31 @@
 """What each term means, in NumPy. It folds constants, and is the oracle in tests."""
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import INT64_RANGE
 from eggtile.ir.dtypes import NDArray, carrier, from_bits, kind
-from eggtile.ir.graph import postorder
+from eggtile.ir.graph import postorder, resized
 from eggtile.ir.indexmap import IndexMap
-from eggtile.ir.ops import FUNCTIONS
-from eggtile.ir.sized import all_fixed, fixed
+from eggtile.ir.ops import FUNCTIONS, identity
+from eggtile.ir.signature import PASSED
+from eggtile.ir.sized import all_fixed, dim_of, fixed
 from eggtile.ir.tensor import Tensor
 
 
 def evaluate(roots: Sequence[Tensor], inputs: Mapping[str, NDArray]) -> list[NDArray]:
     """The roots' values, which may share memory with each other, inputs and constants."""
     order = postorder(roots, lambda t: t.args)
+    if any(isinstance(t.op, ir.Scope) for t in order):
+        with np.errstate(all="ignore"):
+            return _Run(order, inputs).values(roots)
     readers = Counter([*roots, *(a for t in order for a in t.args)])
     values: dict[Tensor, NDArray] = {}
     with np.errstate(all="ignore"):
@@ -31,6 +37,96 @@ def evaluate(roots: Sequence[Tensor], inputs: Mapping[str, NDArray]) -> list[NDA
                 if not readers[a]:
                     del values[a]
     return [values[t] for t in roots]
+
+
+class _Ended(Exception):
+    """A check has failed. The arguments are its number and its witness."""
+
+
+class _Run:
+    """A program with control. A tensor is computed when it is first needed, and forgotten as a loop
+    that it depends on begins a trip. After a failed check the results are zeros."""
+
+    def __init__(self, tensors: Sequence[Tensor], inputs: Mapping[str, NDArray]) -> None:
+        self.inputs, self.flow = inputs, control.Flow(tensors)
+        self.known: dict[Tensor, Any] = {}  # that of an owner of results is the list of them
+        self.sizes: dict[str, int] = {}
+        self.verdicts: dict[int, int] = {}
+        self.within: dict[str, list[Tensor]] = defaultdict(list)  # each loop's dependents
+        for t in tensors:
+            for loop in self.flow.loops[t]:
+                self.within[loop].append(t)
+
+    def values(self, roots: Sequence[Tensor]) -> list[Any]:
+        for t in postorder(roots, self.awaited):
+            if t not in self.known:
+                self.known[t] = self.compute(t)
+        return [self.known[t] for t in roots]
+
+    def awaited(self, t: Tensor) -> Sequence[Tensor]:
+        if t in self.known or isinstance(t.op, ir.Scope):
+            return ()
+        return [a for a in self.flow.needs(t) if not isinstance(a.op, ir.Scope | ir.Carried)]
+
+    def scope(self, t: Tensor) -> list[Any]:
+        results, statements = control.scope_parts(t)
+        for statement in statements:
+            self.values([statement])
+        return self.values(results)
+
+    def compute(self, t: Tensor) -> Any:
+        known = self.known
+        match t.op:
+            case ir.Loop():
+                return self.loop(control.loop_parts(t))
+            case ir.If():
+                return self.scope(t.args[1 if known[t.args[0]] else 2])
+            case ir.Require(check):
+                if known[t.args[0]] != PASSED:
+                    raise _Ended(check, int(known[t.args[0]]))
+                return None
+            case ir.Bind(name):
+                self.sizes[name] = size = int(known[t.args[0]])
+                assert size >= 0, f"{name} is {size}"
+                return None
+            case ir.Result(number):
+                results = self.results(t.args[0])
+                return results[number] if results else self.applied(build.blank(t.shape, t.dtype))
+            case ir.Verdict(check):
+                self.results(t.args[0])
+                return np.array(self.verdicts.get(check, PASSED))
+        return self.applied(t)
+
+    def applied(self, t: Tensor) -> NDArray:
+        args = [self.known[a] for a in t.args]
+        if t.varies:
+            t = resized(t, lambda n: dims.evaluate(n, self.sizes))
+        if 0 in t.shape:
+            return np.zeros(all_fixed(t.shape), t.dtype)
+        if isinstance(t.op, ir.Reduce) and not args[0].size:
+            return np.full(all_fixed(t.shape), identity(t.op.function, t.dtype))
+        assert not isinstance(t.op, ir.View) or t.op.map.fits(args[0].shape), t.line
+        return np.asarray(_apply(t, args, self.inputs)).astype(t.dtype, copy=False)
+
+    def results(self, owner: Tensor) -> Any:
+        if owner not in self.known:  # it is the program's scope
+            try:
+                self.known[owner] = self.scope(owner)
+            except _Ended as ended:
+                self.verdicts, self.known[owner] = dict([ended.args]), None
+        return self.known[owner]
+
+    def loop(self, loop: control.LoopParts) -> list[Any]:
+        proceed, *values = (self.known[t] for t in (loop.start, *loop.firsts))
+        trips = None if loop.trips is None else dims.evaluate(dim_of(loop.trips), self.sizes)
+        for self.sizes[loop.counter] in itertools.count() if trips is None else range(trips):
+            if not proceed:
+                break
+            for t in self.within[loop.counter]:
+                self.known.pop(t, None)
+            self.known.update(zip(loop.carried, values, strict=True))
+            proceed, *values = self.scope(loop.body)
+        return values
 
 
 def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> object:
@@ -83,6 +179,7 @@ def _apply(t: Tensor, args: list[NDArray], inputs: Mapping[str, NDArray]) -> obj
             return result
         case ir.CustomCall(operation, result):
             return operation._evaluate(*args)[result]
+    raise AssertionError(f"{t.op} stands outside a scope")
 
 
 def scatter(function: str, x: NDArray, index: Any, values: NDArray) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported
 from eggtile.ir import tensor as ir
 from eggtile.ir.build import require_fits
-from eggtile.ir.dims import Atom, Dim, Nearest, Polynomial, Quotient, bounded, polynomial
+from eggtile.ir.dims import Atom, Dim, Local, Nearest, Polynomial, Quotient, bounded, polynomial
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import IndexMap, Shape
@@ -90,8 +90,8 @@ def from_data(data: dict[str, Any]) -> Graph:
 
 
 def extent_to_data(extent: Extent) -> Any:
-    """An int, or {"sum": [[coefficient, factor, ...], ...]}, where a factor is a name or the pair
-    [dividend, divisor]."""
+    """An int, or {"sum": [[coefficient, factor, ...], ...]}, where a factor is a name, the pair
+    [dividend, divisor], or {"local": name, "most": extent or null}."""
     if not isinstance(extent := dim_of(extent), Dim):
         return int(extent)
     return {"sum": [[c, *map(_atom_to_data, atoms)] for atoms, c in extent.terms]}
@@ -100,6 +100,9 @@ def extent_to_data(extent: Extent) -> Any:
 def _atom_to_data(atom: Atom) -> Any:
     if isinstance(atom, Nearest):  # which only machine code asks for
         return {"of": extent_to_data(atom.of), "floating": atom.floating}
+    if isinstance(atom, Local):
+        most = None if atom.most is None else extent_to_data(atom.most)
+        return {"local": str(atom), "most": most}
     return atom if isinstance(atom, str) else [*map(extent_to_data, atom)]
 
 
@@ -107,6 +110,8 @@ def extent_from_data(data: Any) -> Polynomial:
     def atom(factor: Any) -> Atom:
         if isinstance(factor, str):
             return factor
+        if isinstance(factor, dict) and "local" in factor:
+            return _local_from_data(factor)
         if isinstance(factor, dict):
             return Nearest(extent_from_data(factor["of"]), factor["floating"])
         return bounded(Quotient(*map(extent_from_data, factor)))
@@ -116,7 +121,13 @@ def extent_from_data(data: Any) -> Polynomial:
     return polynomial((tuple(map(atom, factors)), int(c)) for c, *factors in data["sum"])
 
 
+def _local_from_data(data: dict[str, Any]) -> Local:
+    return Local(data["local"], None if data["most"] is None else extent_from_data(data["most"]))
+
+
 def _encode(value: Any) -> Any:
+    if isinstance(value, Local):
+        return _atom_to_data(value)
     if isinstance(value, tuple):
         return [_encode(item) for item in value]
     if varies(value):
@@ -125,7 +136,7 @@ def _encode(value: Any) -> Any:
         return _CONSTANT
     if (name := type(value).__name__) in _RECORDS:
         return {name: {f.name: _encode(getattr(value, f.name)) for f in fields(value)}}
-    return value if isinstance(value, str) else int(value)
+    return value if value is None or isinstance(value, str) else int(value)
 
 
 def _decode(data: Any) -> Any:
@@ -133,6 +144,8 @@ def _decode(data: Any) -> Any:
         return tuple(_decode(item) for item in data)
     if isinstance(data, dict) and "sum" in data:
         return extent_from_data(data)
+    if isinstance(data, dict) and "local" in data:
+        return _local_from_data(data)
     if isinstance(data, dict):
         ((name, values),) = data.items()
         return _RECORDS[name](**{field: _decode(values[field]) for field in values})

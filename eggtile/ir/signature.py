@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from eggtile.ir.dims import INT64_RANGE, Dim, Requirement, least, reach
+from eggtile.ir.dims import INT64_RANGE, Dim, Requirement, least, local_names, reach
 from eggtile.ir.dtypes import kind
 from eggtile.ir.graph import Graph
 from eggtile.ir.limits import IN_PARTS, MAX_DIMENSIONS, MAX_INPUTS, MAX_RESULTS, MAX_TENSORS, within
@@ -27,17 +27,21 @@ def first_check(donated: Donated) -> int:
     return 1 + max((output for output, _ in donated), default=-1)
 
 
+# As a `Requirement`'s kinds, and then that of `GUARD`.
+Fault: TypeAlias = Literal["index", "value", "overflow", "unmet", "guard"]
+
+
 @dataclass(frozen=True)
 class Check:
     """A fault that only the data can show, such as an index out of range.
 
     Each has an output of its own, an int64 of shape (): `PASSED`, or else an offending value.
-    The error's text is `before`, that value, and `after`.
+    The error's text is `before`, that value, and `after`; or with no `after`, just `before`.
     """
 
-    kind: Literal["index", "value", "guard"]
+    kind: Fault
     before: str
-    after: str
+    after: str | None
 
 
 # That the values which rules made up have stayed in range. It is no fault of the caller's.
@@ -89,6 +93,8 @@ def _overflows(graph: Graph) -> Iterator[Requirement]:
     for t, floating in uses:
         if isinstance(t.op, Size) and not _is_in_memory(t.op.extent, graph):
             n, name = dim_of(t.op.extent), "float64" if floating else "int64"
+            if local_names(n):  # a front end makes no such size that could overflow
+                continue
             low, high = (-_LARGEST, _LARGEST) if floating else INT64_RANGE
             if reach(n) > high:
                 for margin in (n - low, high - n):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from eggtile.ir.custom import CustomOp
+from eggtile.ir.dims import Local
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
 from eggtile.ir.ops import REDUCTIONS
@@ -148,9 +149,79 @@ class CustomCall:
     epilogue: bool
 
 
+# ---- Control. `control.py` says how these fit together, and takes them apart.
+
+
+@dataclass(frozen=True)
+class Scope:
+    """(*results, *statements): a loop's body, a side of a branch, or the whole program."""
+
+    name: str
+    results: int
+
+
+@dataclass(frozen=True)
+class Loop:
+    """(start, *firsts, *carried, body): a statement. The body's results are (proceed, *nexts).
+
+        carried, proceed = firsts, start
+        for counter in range(trips):  # endless, if that is None
+            if not proceed: break
+            proceed, *carried = body
+
+    Its results are the last carried values. `trips` may be negative.
+    """
+
+    counter: Local
+    trips: "Extent | None"
+
+
+@dataclass(frozen=True)
+class Carried:
+    """One of the values that a loop hands from trip to trip, as a trip begins."""
+
+    loop: str  # its counter
+    number: int
+
+
+@dataclass(frozen=True)
+class If:
+    """(condition, then, otherwise): a statement, whose results are those of one of two scopes."""
+
+
+@dataclass(frozen=True)
+class Require:
+    """(witness,): a statement that ends the program unless the witness of a check is `PASSED`."""
+
+    check: int
+
+
+@dataclass(frozen=True)
+class Bind:
+    """(value,): the name stands for this int64, which lies within its bounds."""
+
+    name: Local
+
+
+@dataclass(frozen=True)
+class Result:
+    """(owner,): one result of a loop, of a branch, or of the program's scope."""
+
+    number: int
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """(the program's scope,): the witness with which this check ended it, or else `PASSED`."""
+
+    check: int
+
+
+Control: TypeAlias = Scope | Loop | Carried | If | Require | Bind | Result | Verdict
+
 Op: TypeAlias = (
     Input | Constant | Weight | Scalar | Iota | Size | Blank | Map | Cast | Reduce | Scan | Matmul
-    | View | Reshape | Update | Gather | Scatter | CustomCall
+    | View | Reshape | Update | Gather | Scatter | CustomCall | Control
 )  # fmt: skip
 
 
@@ -192,17 +263,24 @@ class Tensor:
         return {Cast: "astype", Gather: "take"}.get(type(self.op), type(self.op).__name__.lower())
 
     @property
-    def varies(self) -> bool:
-        """Whether its shape or its operation, apart from its operands, has a named dimension."""
+    def extents(self) -> tuple[Extent, ...]:
+        """All those in its shape and its operation, apart from its operands."""
         numbers: tuple[Extent, ...] = ()
         match self.op:
-            case Size():
-                return True
+            case Size(extent):
+                numbers = (extent,)
+            case Loop(_, trips) if trips is not None:
+                numbers = (trips,)
             case View(map):
                 numbers = (*map.offsets, *(step for row in map.steps for step in row))
             case Update(starts):
                 numbers = starts
-        return varies(*self.shape, *numbers)
+        return (*self.shape, *numbers)
+
+    @property
+    def varies(self) -> bool:
+        """Whether any of its `extents` has a named dimension."""
+        return isinstance(self.op, Size) or varies(*self.extents)
 
     @property
     def index_axes(self) -> range:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import NoReturn
 
 from eggtile.backends.executable import DeviceExecutable, Executable
-from eggtile.errors import InvalidIndex, InvalidValue, located
-from eggtile.ir.dims import Dim, Polynomial
+from eggtile.errors import located
+from eggtile.ir.dims import Dim, Polynomial, error_for
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import GUARD, Check, Donated, GuardFailed
@@ -95,8 +95,8 @@ def fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
     if checks[-1] == GUARD:  # an index that is out of range may come from an overflow
         raise GuardFailed
     check = checks[index]
-    kind = InvalidIndex if check.kind == "index" else InvalidValue
-    raise kind(located(f"{check.before}{value}{check.after}"))
+    text = check.before if check.after is None else f"{check.before}{value}{check.after}"
+    raise error_for(check.kind)(located(text))
 
 
 def specs(tensors: Iterable[Tensor]) -> tuple[Spec, ...]:

@@ -26,6 +26,7 @@ def test_every_operation_survives_json():
         tensor.Weight,
         tensor.Size,
         tensor.CustomCall,
+        *get_args(tensor.Control),  # which test_control.py has
     }
 
     copy = from_data(json.loads(json.dumps(to_data(graph))))

@@ -13,10 +13,10 @@ import torch
 from torch.fx.node import map_arg
 
 from eggtile.errors import Unsupported, written_at
-from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.requirements import distinct, gathering
+from eggtile.frontends.statements import closed
 from eggtile.frontends.torch.sizes import SYMBOLIC, SymbolicSizes
 from eggtile.frontends.torch.table import decline, definition_of, to
 from eggtile.frontends.torch.tensors import (
@@ -28,7 +28,6 @@ from eggtile.frontends.torch.tensors import (
 )
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, NDArray
-from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
 from eggtile.ir.tensor import Tensor
 
@@ -119,15 +118,15 @@ def trace(
         for node in subgraph.outputs:
             with written_at(place(node)):
                 results.append(build.transpose(read(values[node]), memory_order(example(node))))
-    checks, tensors = checks_and_tensors(results)
-    used = set(tensors)
+    whole = closed(results)
+    used = set(whole.tensors)
     inputs = {i: t for i, t in inputs.items() if t in used}
     shown = {n for t in inputs.values() for n in t.shape}
     measured = tuple(name for name, n in sizes.extents.items() if n not in shown)
     rulers = [build.input_(name, (sizes.extents[name], 0), BOOL) for name in measured]
-    graph = Graph.of([*inputs.values(), *rulers], [*results, *(witness for _, witness in checks)])
+    graph = whole.graph([*inputs.values(), *rulers])
     names = tuple(map(str, range(len(results))))
-    traced = Traced(graph, "tuple", names, tuple(c for c, _ in checks), distinct(requirements))
+    traced = Traced(graph, "tuple", names, whole.checks, distinct(requirements))
     return TracedSubgraph(traced, tuple(inputs), measured)
 
 

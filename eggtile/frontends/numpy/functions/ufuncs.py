@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidType, Unsupported, located
-from eggtile.frontends.checks import CHECKED, checked
+from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
@@ -117,8 +117,7 @@ def check_domain(name: str, value: Tensor, operands: Sequence[Any]) -> None:
 
 
 def _fail_if(fault: Tensor, what: str) -> None:
-    if CHECKED.get() is not None:  # an expression has no Python floats but its dimensions
-        checked(cast(fault, INT64), 0, 0, "value", f"{what}, in ", " operation on Python floats")
+    fail_if(fault, "value", f"{what}, in an operation on Python floats")
 
 
 def read_mask(where: Any) -> Tensor:

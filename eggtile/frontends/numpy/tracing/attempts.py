@@ -8,7 +8,6 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from eggtile.errors import Error, InvalidValue, Unsupported, located, refusals
-from eggtile.frontends.checks import CHECKED
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
 from eggtile.frontends.numpy.following.hooks import followed, rewritten
@@ -22,8 +21,8 @@ from eggtile.frontends.numpy.outside.script import Script
 from eggtile.frontends.numpy.outside.trees import map_tree, tree_leaves
 from eggtile.frontends.numpy.outside.world import Mode, World
 from eggtile.frontends.requirements import gathering
+from eggtile.frontends.statements import RECORDER, Recorder
 from eggtile.ir.dims import Requirement
-from eggtile.ir.tensor import Tensor
 from eggtile.process import collector
 
 BUDGET = 30_000  # calls of NumPy on traced arrays, in one trace
@@ -59,20 +58,20 @@ class Attempt:
         )
         self.world = World(call.mode, script, self.inputs, stand_in, followed, rewritten)
         self.trace.world = self.world
-        self.checked: list[Tensor] = []
+        self.recorder = Recorder(is_outermost=True)
         self.required: list[Requirement] = []
         self.arguments: list[TracedInput] = []  # which are inputs even if nothing uses them
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        tokens = ACTIVE.set(self.trace), CHECKED.set(self.checked)
+        tokens = ACTIVE.set(self.trace), RECORDER.set(self.recorder)
         try:
             with self.trace.undoing, gathering() as self.required, collector.paused():
                 yield
         finally:
             self.trace.finished = True
             ACTIVE.reset(tokens[0])
-            CHECKED.reset(tokens[1])
+            RECORDER.reset(tokens[1])
 
     def made(self, finish: Callable[["Attempt", Any], T]) -> T:
         with refusals() as refused, self.active():

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from eggtile.errors import Unsupported, located
-from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
@@ -22,14 +21,15 @@ from eggtile.frontends.numpy.tracing.assignments import tidied
 from eggtile.frontends.numpy.tracing.attempts import Attempt, CallToTrace, generally, patiently
 from eggtile.frontends.numpy.tracing.function import TracedFunction, aliases
 from eggtile.frontends.requirements import distinct
+from eggtile.frontends.statements import closed
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import evaluate
+from eggtile.ir.dims import Local, evaluate
 from eggtile.ir.dims import names as names_in
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import dim_of
-from eggtile.ir.tensor import Size, Tensor, View
+from eggtile.ir.tensor import Tensor
 
 Form = Literal["single", "tuple", "mapping"]
 
@@ -136,22 +136,22 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     results = write_exits(world, returned, written) if world.mode == "call" else _results(returned)
     form, names = _form(returned, len(results), written, world.mode)
     results += [x.root.read() for x in written]
-    checks, tensors = checks_and_tensors([*attempt.checked, *results])
-    _check_inputs(tensors, inputs.all)
-    needed = {*tensors, *(x.tensor for x in attempt.arguments)}
+    whole = closed(results, attempt.recorder.statements)
+    _check_inputs(whole.tensors, inputs.all)
+    needed = {*whole.tensors, *(x.tensor for x in attempt.arguments)}
     if inputs.changing.sizes:  # each call reads the names from these
         needed |= {x.tensor for x in inputs.all if x.tensor.varies}
     taken = [x for x in inputs.all if x.tensor in needed or x.is_written]
     # By number, so that traces that find their arrays in other places share their code.
     captured = [x.tensor for x in taken if not x.variable.argument]
     numbered = {t: replace(t, op=ir.Input(f"captured {i}")) for i, t in enumerate(captured)}
-    outputs = tidied([*results, *(witness for _, witness in checks)], numbered)
-    graph = Graph.of([numbered.get(x.tensor, x.tensor) for x in taken], outputs)
+    given = [numbered.get(x.tensor, x.tensor) for x in taken]
+    graph = whole.graph(given, lambda outputs: tidied(outputs, numbered))
     _check_dimensions(graph)
-    traced = Traced(graph, form, names, tuple(c for c, _ in checks), distinct(attempt.required))
+    traced = Traced(graph, form, names, whole.checks, distinct(attempt.required))
     strides = tuple((i, x.layout.strides) for i, x in enumerate(taken) if x.layout.strides)
     traced = replace(traced, strides=strides)
-    if _may_write_early(world, len(checks)):
+    if _may_write_early(world, len(whole.checks)):
         donors = enumerate(map(taken.index, written), len(results) - len(written))
         traced = replace(traced, donated=tuple(donors))
     return traced, taken, written
@@ -229,9 +229,8 @@ def _check_inputs(tensors: Sequence[Tensor], inputs: Sequence[TracedInput]) -> N
 def _check_dimensions(graph: Graph) -> None:
     own = set(graph.dimensions)
     for t in graph.tensors:
-        extents = [t.op.extent] if isinstance(t.op, Size) else [*t.shape]
-        extents += t.op.map.offsets if isinstance(t.op, View) else ()
-        if t.varies and (others := set().union(*map(names_in, map(dim_of, extents))) - own):
+        names = set().union(*map(names_in, map(dim_of, t.extents))) if t.varies else set()
+        if others := {name for name in names - own if not isinstance(name, Local)}:
             raise Unsupported(
                 located(
                     f"the function uses the dimension {min(others)} at {t.line}, which none of "

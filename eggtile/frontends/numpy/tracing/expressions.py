@@ -6,7 +6,6 @@ from typing import Any, Literal, cast
 from weakref import WeakKeyDictionary
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
-from eggtile.frontends.checks import checks_and_tensors
 from eggtile.frontends.declarations import parse
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
@@ -14,9 +13,10 @@ from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.numpy.arrays.operands import new_array, read, supported
 from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.requirements import distinct, gathering
+from eggtile.frontends.statements import closed
 from eggtile.ir import build
 from eggtile.ir.binding import sources
-from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import provably
@@ -61,13 +61,12 @@ def trace_expression(expr: Any) -> Traced:
     if not named:
         raise InvalidValue(located("there is nothing to compile: pass at least one expression"))
     results = [_result(name, value) for name, value in named.items()]
-    checks, tensors = checks_and_tensors(results)
+    whole = closed(results)
     origins = _origins(named.values())
-    inputs = _inputs([*tensors, *(origin.input for origin in origins if origin.input)])
+    inputs = _inputs([*whole.tensors, *(origin.input for origin in origins if origin.input)])
     sources({t.op.name: t.shape for t in inputs if isinstance(t.op, Input)})
     requirements = distinct(r for origin in origins for r in origin.requirements)
-    graph = Graph.of(inputs, [*results, *(witness for _, witness in checks)])
-    return Traced(graph, form, tuple(named), tuple(check for check, _ in checks), requirements)
+    return Traced(whole.graph(inputs), form, tuple(named), whole.checks, requirements)
 
 
 def _result(name: object, value: object) -> Tensor:

@@ -1,0 +1,148 @@
+"""The statements of a program as it is traced, and the outputs that they and its results come to.
+
+A check, a loop or a branch is *stated* to the `Recorder` of the scope at hand. An expression has no
+recorder: it makes the statements that its results depend on.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from eggtile.errors import Unsupported
+from eggtile.ir import build, control, dims
+from eggtile.ir import tensor as ir
+from eggtile.ir.control_passes import pruned, renamed
+from eggtile.ir.dims import Local, Polynomial
+from eggtile.ir.dtypes import INT64
+from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.signature import PASSED, Check
+from eggtile.ir.sized import dim_of
+from eggtile.ir.tensor import Tensor
+
+
+class Stated(NamedTuple):
+    statement: Tensor
+    guard: Tensor | None
+
+
+@dataclass
+class Recorder:
+    """With a `guard`, what is stated must do nothing unless that bool is true."""
+
+    is_outermost: bool
+    stated: list[Stated] = field(default_factory=list)
+    guard: Tensor | None = None
+
+    @property
+    def statements(self) -> list[Tensor]:
+        return [each.statement for each in self.stated]
+
+
+@dataclass(frozen=True)
+class _Unnumbered(ir.Require):
+    fault: Check
+
+
+class _Bound(Local):
+    """Until there is a graph, it is the name that keeps its `Bind`."""
+
+    bind: Tensor
+
+
+RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
+
+_REQUIRED_BY: WeakKeyDictionary[Tensor, Tensor] = WeakKeyDictionary()
+_serials = itertools.count()
+
+
+@contextmanager
+def recording(is_outermost: bool = False) -> Iterator[Recorder]:
+    token = RECORDER.set(recorder := Recorder(is_outermost))
+    try:
+        yield recorder
+    finally:
+        RECORDER.reset(token)
+
+
+def unique(hint: str) -> str:
+    return f"{hint}#{next(_serials)}"
+
+
+def guard() -> Tensor | None:
+    return recorder.guard if (recorder := RECORDER.get()) else None
+
+
+def state(statement: Tensor) -> Tensor:
+    if recorder := RECORDER.get():
+        recorder.stated.append(Stated(statement, recorder.guard))
+    return statement
+
+
+def state_check(fault: Check, witness: Tensor, subject: Tensor | None = None) -> None:
+    """An expression makes the check if it uses `subject`, which `witness` must not."""
+    if (condition := guard()) is not None:
+        witness = build.map_("where", condition, witness, build.scalar(PASSED, INT64))
+    statement = state(replace(control.require(0, witness), op=_Unnumbered(0, fault)))
+    if subject is not None and (not (recorder := RECORDER.get()) or recorder.is_outermost):
+        _REQUIRED_BY[subject] = statement
+
+
+def bound(value: Tensor, most: "Polynomial | None", hint: str = "n") -> Polynomial:
+    """A size for an int64 that lies between 0 and `most`, whatever the data."""
+    name = _Bound(unique(hint), most)
+    name.bind = control.bind(Local(name, most), value)
+    return dims.named(name)
+
+
+def needs(t: Tensor) -> list[Tensor]:
+    """Its operands, what binds its names, and its check."""
+    names = sorted(control.local_names(t)) if t.varies else ()
+    binds = [name.bind for name in names if isinstance(name, _Bound)]
+    return [*t.args, *binds, *([_REQUIRED_BY[t]] if t in _REQUIRED_BY else ())]
+
+
+class Closed(NamedTuple):
+    outputs: list[Tensor]  # the results, and then one for each check
+    checks: tuple[Check, ...]
+    tensors: list[Tensor]  # all that those depend on
+
+    def graph(
+        self, inputs: Sequence[Tensor], tidy: Callable[[list[Tensor]], list[Tensor]] = list
+    ) -> Graph:
+        graph = Graph.of(inputs, tidy(self.outputs))
+        if not graph.has_control:
+            return graph
+        numbers = {fault: number for number, fault in enumerate(self.checks)}
+        new: dict[Tensor, Tensor] = {}
+        for t in graph.tensors:
+            op = ir.Require(numbers[t.op.fault]) if isinstance(t.op, _Unnumbered) else t.op
+            new[t] = replace(t, op=op, args=tuple(new[a] for a in t.args))
+        whole = Graph.of([new[t] for t in graph.inputs], [new[t] for t in graph.outputs])
+        return renamed(pruned(whole))
+
+
+def closed(results: Sequence[Tensor], stated: Sequence[Tensor] = ()) -> Closed:
+    """The program that makes these statements, and any that the results need."""
+    tensors = postorder([*stated, *results], needs)
+    faults = [t.op.fault for t in tensors if isinstance(t.op, _Unnumbered)]
+    if not any(isinstance(t.op, ir.Scope | ir.Bind) for t in tensors):
+        witnesses = [t.args[0] for t in tensors if isinstance(t.op, _Unnumbered)]
+        return Closed([*results, *witnesses], tuple(faults), tensors)
+    for t in results:
+        if names := set().union(*(dims.local_names(dim_of(n)) for n in t.shape)):
+            raise Unsupported(
+                f"{t.line}: a result's shape is {t.shape}, and {min(names)} depends on the data or "
+                "on a loop's counter. Write it into an array of a fixed size, and return that."
+            )
+    scopes = (t for t in tensors if isinstance(t.op, ir.Scope))
+    nested = {s for scope in scopes for s in control.scope_parts(scope).statements}
+    outermost = [t for t in tensors if control.is_statement(t) and t not in nested]
+    binds = [t for t in tensors if isinstance(t.op, ir.Bind)]
+    program = control.scope("program", results, [*outermost, *binds])
+    checks = tuple(dict.fromkeys(faults))
+    verdicts = (control.verdict(number, program) for number in range(len(checks)))
+    return Closed([*control.results(program), *verdicts], checks, tensors)
