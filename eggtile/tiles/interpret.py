@@ -11,16 +11,34 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.ir import dims
 from eggtile.ir import expr as ex
 from eggtile.ir.conditions import holds
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
 from eggtile.ir.interpret import evaluate, scatter
-from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.ops import FUNCTIONS, identity
 from eggtile.ir.signature import PASSED
 from eggtile.ir.sized import fixed
 from eggtile.tiles.memory import plan_arena
-from eggtile.tiles.program import Block, Buffer, Custom, Loop, Module, Nest, Range
+from eggtile.tiles.program import (
+    Bind,
+    Block,
+    Branch,
+    Buffer,
+    Custom,
+    Function,
+    Loop,
+    Module,
+    Nest,
+    Range,
+    Repeat,
+    Require,
+    Run,
+    Steps,
+    Swap,
+)
+from eggtile.tiles.substitution import at_sizes
 from eggtile.tiles.verify import Malformed
 
 _UNSET = 0xFF
@@ -38,17 +56,51 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
     for buffer, offset in arena.offsets.items():
         start = arena.intermediate_bytes + offset if buffer.role == "scratch" else offset
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
+    memory |= {b: np.array([PASSED]) for b in module.verdicts}
+    in_order = tuple(map(Run, range(len(module.functions))))
     with np.errstate(all="ignore"):
-        for function in module.functions:
-            if any(memory[check] != PASSED for check in function.gate):
-                continue
-            if function.custom:
-                _run_custom(function.custom, memory)
-            for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):
-                bound = {name: value for part in tile for name, value in part.items()}
-                if not holds(function.idle, bound):
-                    _run(function.body, bound, memory)
+        _walk(in_order if module.steps is None else module.steps, module, {}, memory)
     return [b.strided.within(memory[b]).ravel() if b.strided else memory[b] for b in module.outputs]
+
+
+def _walk(
+    steps: Steps, module: Module, sizes: dict[str, int], memory: dict[Buffer, NDArray]
+) -> bool:
+    """Whether every check passed."""
+    for step in steps:
+        match step:
+            case Run(number):
+                function = module.functions[number]
+                _launch(at_sizes(function, sizes) if sizes else function, memory)
+            case Repeat(counter, trips, proceed, body):
+                count = None if trips is None else dims.evaluate(trips, sizes)
+                for sizes[counter] in itertools.count() if count is None else range(count):
+                    if proceed and not memory[proceed][0]:
+                        break
+                    if not _walk(body, module, sizes, memory):
+                        return False
+            case Branch(condition, then, otherwise):
+                if not _walk(then if memory[condition][0] else otherwise, module, sizes, memory):
+                    return False
+            case Bind(name, value):
+                sizes[name] = int(memory[value][0])
+            case Require(witness, verdict) if memory[witness][0] != PASSED:
+                memory[verdict][0] = memory[witness][0]
+                return False
+            case Swap(first, second):
+                memory[first], memory[second] = memory[second], memory[first]
+    return True
+
+
+def _launch(function: Function, memory: dict[Buffer, NDArray]) -> None:
+    if not function.work or any(memory[check] != PASSED for check in function.gate):
+        return
+    if function.custom:
+        _run_custom(function.custom, memory)
+    for tile in itertools.product(*(_tiles(loop, {}) for loop in function.grid)):
+        bound = {name: value for part in tile for name, value in part.items()}
+        if not holds(function.idle, bound):
+            _run(function.body, bound, memory)
 
 
 def _holding(buffer: Buffer, array: NDArray) -> NDArray:
@@ -70,7 +122,7 @@ def _tiles(loop: Range, bound: dict[str, Any]) -> list[dict[str, int]]:
     extent, step = loop.extent.evaluate(bound), fixed(loop.step)
     return [
         {loop.name: n, loop.size_name: min(step, extent - start)}
-        for n, start in enumerate(range(0, extent, step))
+        for n, start in enumerate(range(0, max(extent, loop.nonempty), step or 1))
     ]
 
 
@@ -89,7 +141,7 @@ def _run(block: Block, bound: dict[str, Any], memory: dict[Buffer, NDArray]) -> 
 def _run_nest(
     nest: Nest, bound: dict[str, Any], memory: dict[Buffer, NDArray], folded: Any = None
 ) -> None:
-    shape = [axis.extent.evaluate(bound) for axis in nest.all_axes]
+    shape = [max(0, axis.extent.evaluate(bound)) for axis in nest.all_axes]
     grids = np.indices(shape, sparse=True)
     bound = bound | {axis.name: grid for axis, grid in zip(nest.all_axes, grids, strict=True)}
     if fold := nest.fold:
@@ -98,7 +150,8 @@ def _run_nest(
         if fold.running:
             folded = ufunc.accumulate(terms, axes[0], fold.rounding or terms.dtype)
         else:
-            folded = ufunc.reduce(terms, axes, terms.dtype, keepdims=True)
+            empty = {} if terms.size else {"initial": identity(fold.function, terms.dtype)}
+            folded = ufunc.reduce(terms, axes, terms.dtype, keepdims=True, **empty)
         folded = np.asarray(folded, terms.dtype)
     results = map(np.array, _values(nest.stored, bound, memory, folded))
     found = dict(zip(nest.stored, results, strict=True))
@@ -142,7 +195,7 @@ def _values(
 
 
 def _checked(offsets: NDArray, buffer: Buffer) -> NDArray:
-    if offsets.min() < 0 or offsets.max() >= buffer.size:
+    if offsets.size and (offsets.min() < 0 or offsets.max() >= buffer.size):
         span = f"{offsets.min()} to {offsets.max()}"
         raise Malformed(f"{buffer.name} holds {buffer.size} elements, and is touched at {span}")
     return offsets

@@ -8,6 +8,8 @@ never live together may overlap. For a chain of kernels x -> a -> b -> c -> y:
     a           =====              at 0
     b               =====          after a
     c                   =====      at 0 again
+
+Where a module has steps, two intermediates either start at one place or do not overlap at all.
 """
 
 import bisect
@@ -17,7 +19,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from eggtile.ir.sized import Extent, fixed, provably, typical, varies
-from eggtile.tiles.program import Block, Buffer, Function, Loop, Module
+from eggtile.tiles.program import Block, Branch, Buffer, Function, Loop, Module, Repeat, Steps, Swap
 
 _ALIGN = 64
 _PAGE = 4096
@@ -63,11 +65,15 @@ class Arena:
 
 def plan_arena(module: Module) -> Arena:
     lives: dict[Buffer, _Life] = {}
-    for at, function in enumerate(module.functions):
-        for buffer in function.buffers:
-            if buffer.role == "intermediate":
-                _use(lives, buffer, at)
-    place = _place_any_size if varies(*(b.size for b in lives)) else _place
+    if module.steps is None:
+        for at, function in enumerate(module.functions):
+            for buffer in function.buffers:
+                if buffer.role == "intermediate":
+                    _use(lives, buffer, at)
+    else:
+        lives = _lives_in_steps(module, module.steps)
+    in_slots = module.steps is not None or varies(*(b.size for b in lives))
+    place = _place_any_size if in_slots else _place
     offsets, intermediates = place(lives)
     workers = max((function.threads for function in module.functions), default=1)
     each = 0
@@ -82,6 +88,39 @@ def plan_arena(module: Module) -> Arena:
 
 def _use(lives: dict[Buffer, _Life], buffer: Buffer, now: int) -> None:
     lives[buffer] = _Life(lives[buffer].first if buffer in lives else now, now)
+
+
+def _lives_in_steps(module: Module, steps: Steps) -> dict[Buffer, _Life]:
+    """A buffer that a loop uses is live in all of it, unless each trip makes it anew. Those that
+    trade places are live as long as any of them."""
+    clock = itertools.count()
+    lives: dict[Buffer, _Life] = {}
+    trading: dict[Buffer, frozenset[Buffer]] = {}
+
+    def visit(steps: Steps) -> None:
+        for step in steps:
+            now = next(clock)
+            for buffer in module.touched(step):
+                if buffer.role == "intermediate":
+                    _use(lives, buffer, now)
+            match step:
+                case Repeat():
+                    visit(step.body)
+                    end = next(clock)
+                    for buffer, (first, last) in lives.items():
+                        if first <= now <= last:
+                            lives[buffer] = _Life(first, end)
+                case Branch():
+                    visit((*step.then, *step.otherwise))
+                case Swap(a, b):
+                    group = frozenset([a, b, *trading.get(a, ()), *trading.get(b, ())])
+                    trading.update(dict.fromkeys(group, group))
+
+    visit(steps)
+    for group in set(trading.values()):
+        whole = _Life(min(lives[b].first for b in group), max(lives[b].last for b in group))
+        lives |= dict.fromkeys(group, whole)
+    return lives
 
 
 def _scratch_lives(function: Function) -> dict[Buffer, _Life]:

@@ -24,6 +24,14 @@ On a GPU a block of threads runs each tile of the grid. Each axis then has a `Sp
 threads, and each scratch buffer a place on the chip. Neither changes what a program means.
 
 With named dimensions each `Extent` may be `Sized`, but for the size of scratch.
+
+A program with loops or branches has *steps* too, which say when each function runs:
+
+    step        Run(function) | Repeat(counter, steps) | Branch(steps, steps)
+                | Bind(name) | Require(witness) | Swap(buffer, buffer)
+
+A function's extents and offsets may then have the local names that are bound where it runs. The
+size of a buffer never has one.
 """
 
 import itertools
@@ -36,6 +44,7 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, address, variable
 from eggtile.ir.conditions import NEVER, Condition
 from eggtile.ir.custom import CustomOp
+from eggtile.ir.dims import Local, Polynomial
 from eggtile.ir.dtypes import BY_NAME, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import Shape, row_major
@@ -341,6 +350,74 @@ class Function:
 
 
 @dataclass(frozen=True)
+class Run:
+    function: int  # its position in the module
+    brief: bool = False  # whether it is so short that a call of it would show
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """A loop, which is endless if `trips` is None:
+
+    for counter in range(trips):
+        if not proceed[0]: break
+        body
+    """
+
+    counter: Local
+    trips: "Polynomial | None"  # which may be negative
+    proceed: Buffer | None  # a bool; with none, every trip runs
+    body: "Steps"
+    carried: tuple[Buffer, ...] = ()  # those that hand values from trip to trip
+    work: Polynomial = 1  # about the elements that a trip computes, outside any loop within it
+
+
+@dataclass(frozen=True)
+class Branch:
+    condition: Buffer  # a bool
+    then: "Steps"
+    otherwise: "Steps"
+
+
+@dataclass(frozen=True)
+class Bind:
+    """From here on, the name stands for the int64 that the buffer now holds."""
+
+    name: Local
+    value: Buffer
+
+
+@dataclass(frozen=True)
+class Require:
+    """Unless the int64 `witness` is `PASSED`, it is copied to `verdict` and the program ends."""
+
+    witness: Buffer
+    verdict: Buffer
+
+
+@dataclass(frozen=True)
+class Swap:
+    """Two intermediates of one size trade contents, as they may by trading addresses."""
+
+    first: Buffer
+    second: Buffer
+
+
+Step: TypeAlias = Run | Repeat | Branch | Bind | Require | Swap
+Steps: TypeAlias = tuple[Step, ...]
+
+
+def all_steps(steps: Steps) -> Iterator[Step]:
+    """Each, and then those within it."""
+    for step in steps:
+        yield step
+        if isinstance(step, Repeat):
+            yield from all_steps(step.body)
+        elif isinstance(step, Branch):
+            yield from all_steps((*step.then, *step.otherwise))
+
+
+@dataclass(frozen=True)
 class Module:
     target: Target
     inputs: tuple[Buffer, ...]
@@ -349,6 +426,20 @@ class Module:
     threads: int = 1  # of the pool, on a CPU
     dimensions: tuple[str, ...] = ()  # the names that its sizes are in
     donated: Donated = ()  # each such output starts as its input, whose own buffer goes unused
+    steps: Steps | None = None  # without any, each function runs once, in order
+    verdicts: tuple[Buffer, ...] = ()  # the outputs that the steps' checks have; each starts PASSED
+
+    def touched(self, step: Step) -> list[Buffer]:
+        """The buffers that a step uses, apart from the steps within it."""
+        match step:
+            case Run(function):
+                return self.functions[function].buffers
+            case Repeat():
+                return [*step.carried, *([step.proceed] if step.proceed else [])]
+            case Branch(buffer) | Bind(_, buffer):
+                return [buffer]
+            case Require(first, second) | Swap(first, second):
+                return [first, second]
 
     @property
     def weights(self) -> list[Buffer]:

@@ -16,9 +16,11 @@ says what is computed, and the comments say how the machine goes about it. For `
                 output0[4*tile2 + i0] = folded
 
 After the outputs that hold results come any that hold checks, such as on the range of an index.
+A program with loops or branches ends with `main`, which calls the functions.
 """
 
 import itertools
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -36,9 +38,28 @@ from eggtile.ir.indexmap import is_backward, magnitude
 from eggtile.ir.ops import identity
 from eggtile.ir.sized import Extent, typical, varies
 from eggtile.ir.tensor import Input
-from eggtile.tiles.program import Axis, Block, Buffer, Custom, Function, Loop, Module, Nest, Range
+from eggtile.tiles.program import (
+    Axis,
+    Bind,
+    Block,
+    Branch,
+    Buffer,
+    Custom,
+    Function,
+    Loop,
+    Module,
+    Nest,
+    Range,
+    Repeat,
+    Require,
+    Run,
+    Steps,
+    Swap,
+    all_steps,
+)
 
 _LONGEST_OPERAND = 48  # characters; a longer one gets a line and a name
+_LOCAL = re.compile(r"(?<=\w)#(?=\d)")  # in a local name, where it would begin a comment
 
 _OPERATORS = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/",
@@ -66,7 +87,8 @@ class _Phrase(NamedTuple):
 def module_text(module: Module) -> str:
     printer = _Printer(module.dimensions)
     printer.module(module)
-    return "\n".join(printer.lines) + "\n"
+    text = "\n".join(printer.lines) + "\n"
+    return text if module.steps is None else _LOCAL.sub("_", text)
 
 
 class _Printer:
@@ -107,11 +129,14 @@ class _Printer:
     # ---- Functions
 
     def module(self, module: Module) -> None:
-        self.line(f"# For {module.target.name}. Buffers are flat, and the functions run in order.")
+        order = "the functions run in order" if module.steps is None else "main runs the functions"
+        self.line(f"# For {module.target.name}. Buffers are flat, and {order}.")
         if module.dimensions:
             self.line(f"# Each call gives the sizes {', '.join(module.dimensions)}.")
         buffers = [function.buffers for function in module.functions]
-        for buffer in dict.fromkeys(itertools.chain(module.inputs, module.outputs, *buffers)):
+        stepped = map(module.touched, all_steps(module.steps or ()))
+        every = itertools.chain(module.inputs, module.outputs, *buffers, *stepped)
+        for buffer in dict.fromkeys(every):
             if buffer.role != "scratch":
                 self.declare(buffer)
         for n, i in module.donated:
@@ -123,6 +148,38 @@ class _Printer:
             self.steps.clear()
             self.lines.append("")
             self.function(function, used)
+        if module.steps is not None:
+            self.lines.append("")
+            with self.suite("def main()"):
+                self.walk(module.steps, module)
+
+    def walk(self, steps: Steps, module: Module) -> None:
+        if not steps:
+            self.line("pass")
+        for step in steps:
+            names = [self.name(b) for b in module.touched(step) if b.role != "scratch"]
+            match step:
+                case Run(number):
+                    name = module.functions[number].name.replace(".", "_")
+                    self.line(f"{name}({', '.join(names)})")
+                case Repeat(counter, trips, proceed, body):
+                    numbers = "count()" if trips is None else f"range({trips})"
+                    with self.suite(f"for {counter} in {numbers}"):
+                        if proceed:
+                            self.line(f"if not {self.name(proceed)}[0]: break")
+                        self.walk(body, module)
+                case Branch(_, then, otherwise):
+                    with self.suite(f"if {names[0]}[0]"):
+                        self.walk(then, module)
+                    if otherwise:
+                        with self.suite("else"):
+                            self.walk(otherwise, module)
+                case Bind(local):
+                    self.line(f"{local} = {names[0]}[0]")
+                case Require():
+                    self.line(f"if failed({names[0]}): {names[1]}[0] = {names[0]}[0]; return")
+                case Swap():
+                    self.line(f"{', '.join(names)} = {', '.join(reversed(names))}")
 
     def declare(self, buffer: Buffer) -> None:
         self.line(f"{self.name(buffer)}: {buffer.dtype.name}[{buffer.size}]", _buffer_notes(buffer))
