@@ -36,6 +36,9 @@ STATEMENTS = [
     "kept.append({v})", "kept.append({p}.copy())", "kept.append(({w}).max(0))",
     "kept.append({x}.copy())", "old = {x}.copy()", "old = {w}", "old = {x} * 2",
     "{x}[1:-1, 1:-1] = {y}[2:, 1:-1] - {y}[1:-1, :-2]", "{x}[:2], {x}[2:] = 0, {y}[2:] + 1",
+    "{x}[{row}, :4] = {x}[:4, {column}]", "{x}[k, :4] = {x}[:4, at[1] + 4]",
+    "{x}[3::-1, k - 1] = {x}[{row}, 3::-1]", "{x}[k, :3:2] = {x}[1, :2]",
+    "np.copyto({x}[:4, {column}], {x}[k, :4], where={y}[0, :4] > 0)",
 ]  # fmt: skip
 VALUES = ["{q}", "{q} + 1", "{q} - {r}", "{p} * 2 + {q}", "{q} + {y}.max()", "{q} * {y}[0, 0]"]
 WHOLES = [
@@ -116,7 +119,7 @@ def try_case(seed, only=()):
                 for last in (1, rows) if as_user else (2,):
                     _compare(jitted, scope["fn"], *(arguments(rows, last) for _ in range(3)))
     except et.Error as error:
-        if not isinstance(error, et.errors.Unsupported):
+        if not isinstance(error, et.errors.Unsupported) and "Add .copy()" not in str(error):
             raise
         return "refused"
     except Exception as error:

@@ -63,7 +63,7 @@ def test_scalars_promote_as_in_numpy(scalar):
     for name, dtype in BY_NAME.items():
         if name != "bfloat16" or abs(scalar) < 2**63:
             agrees_or_both_refuse(lambda x: x * scalar, edges(dtype))
-        if name != "bool" and (name != "bfloat16" or abs(scalar) < 2**63):
+        if name != "bfloat16" or abs(scalar) < 2**63:
             agrees_or_both_refuse(lambda x: (x < scalar, scalar <= x, x == scalar), edges(dtype))
 
 

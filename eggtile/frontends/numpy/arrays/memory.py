@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Any, TypeAlias
 from weakref import WeakSet
 
-from eggtile.errors import Error, Unsupported, located
+from eggtile.errors import Error, Unsupported, located, user_line
 from eggtile.ir import build
 from eggtile.ir.dims import Requirement
 from eggtile.ir.indexmap import (
@@ -72,10 +72,9 @@ class ArrayBuffer:
     def current(self) -> Tensor:
         if self.time != self.clock.writes:
             raise Unsupported(
-                located(
-                    f"this array may have been changed by a write to another: {self.clock.doubt}. "
-                    "Add .copy() there, or write to the original array."
-                )
+                f"{self.clock.doubt}. One of the two is then written to, which leaves the other "
+                f"unknown at {user_line()}. Write to the original array in its own shape, or add "
+                ".copy() if you mean a copy."
             )
         return self.value
 
@@ -202,7 +201,10 @@ class ArrayPlace:
         That makes no difference until one is written and the other read, which is an error.
         """
         clock = self.buffer.clock
-        clock.doubt = located(f"NumPy's {operation} could give a view or a copy")
+        why = "depending on the sizes"
+        if self.strides is None:
+            why = "as the array is not known to be contiguous"
+        clock.doubt = located(f"NumPy's {operation} could give a view or a copy, {why}")
         return ArrayPlace(
             ArrayBuffer(value, clock, clock.writes), (), None, value, value, self.refusal
         )

@@ -12,6 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.constants import frozen, is_constant
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.crossing import as_assigned
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.extents import is_named, new_shape, positions
 from eggtile.frontends.numpy.arrays.operands import (
@@ -170,11 +171,9 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     weak = type(src) in (int, float) or getattr(src, "_weak", False)
     check_cast(common_dtype(target, src) if weak else read(src).dtype, target.dtype, casting)
     value = fitted(read(src, target.dtype), target._shape)
-    if where is not True:
-        value = apply(
-            "where", build.broadcast(read_mask(where), target._shape), value, read(target)
-        )
-    result(value, (), target)
+    mask = None if where is True else build.broadcast(read_mask(where), target._shape)
+    value = as_assigned(target._place, src, value, mask)
+    result(value if mask is None else apply("where", mask, value, read(target)), (), target)
 
 
 @implements(np.ndarray.fill)

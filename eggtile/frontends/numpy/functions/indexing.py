@@ -9,7 +9,7 @@ import numpy as np
 
 from eggtile.errors import InvalidIndex, located
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.crossing import refuse_spoilt_source
+from eggtile.frontends.numpy.arrays.crossing import as_assigned
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.extents import span
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Lookup
@@ -245,8 +245,8 @@ def setitem(a: Array, index: Any, value: Any) -> None:
         new = _scattered("replace", parsed, place.read(), new)
     elif isinstance(value, Array) and _same_view(value._place, place):
         return  # the end of `a[i] += x`, which has been written through the view
-    elif isinstance(value, Array):
-        refuse_spoilt_source(place, value._place)
+    else:
+        new = as_assigned(place, value, fitted(new, place.shape))
     place.write(fitted(new, place.shape))
 
 

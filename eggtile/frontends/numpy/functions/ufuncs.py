@@ -146,6 +146,8 @@ def _compute(
         is_float = kind(loop[0]) == "f"
         if exponent <= MOST_FLOAT_FACTORS and (not is_float or exponent >= -1):
             exponent._refuse()
+    if name in COMPARISONS and _has_bools(inputs):  # NumPy converts an int, or raises
+        inputs = [np.int64(x) if type(x) is int else x for x in inputs]
     if name in COMPARISONS and (foregone := _foregone(name, inputs, loop)):
         return (foregone,)
     if name in COMPARISONS and any(isinstance(x, Dimension) for x in inputs):
@@ -155,6 +157,10 @@ def _compute(
     args = [read(x, wanted) for x, wanted in zip(inputs, loop, strict=True)]
     values = formula(*args) if formula else apply(name, *args)
     return values if isinstance(values, tuple) else (values,)
+
+
+def _has_bools(inputs: Sequence[Any]) -> bool:
+    return any(isinstance(x, np.ndarray) and x.dtype == BOOL for x in map(specimen, inputs))
 
 
 def _compared_with_size(name: str, inputs: Sequence[Any]) -> Tensor:
