@@ -3,7 +3,7 @@
 import copyreg
 
 from eggtile.errors import Error
-from eggtile.frontends import constant, erf, tensor
+from eggtile.frontends import branch, constant, erf, loop, loop_while, tensor
 from eggtile.frontends.onnx import from_onnx
 from eggtile.jit import BoundMethod, Jitted, UnboundMethod, jit
 from eggtile.operation import Operation
@@ -24,11 +24,14 @@ __all__ = [
     "Operation",
     "Program",
     "Target",
+    "branch",
     "constant",
     "erf",
     "from_onnx",
     "jit",
     "load",
+    "loop",
+    "loop_while",
     "optimize",
     "tensor",
 ]

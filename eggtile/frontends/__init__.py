@@ -14,6 +14,7 @@ those same arrays, and share `layers/`. The modules beside this one serve all th
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.functions.creation import constant
 from eggtile.frontends.numpy.functions.elementwise import erf
+from eggtile.frontends.numpy.functions.loops import branch, loop, loop_while
 from eggtile.frontends.numpy.tracing.calls import trace_function
 from eggtile.frontends.numpy.tracing.expressions import tensor, trace_expression
 from eggtile.frontends.numpy.tracing.function import TracedFunction
@@ -21,8 +22,11 @@ from eggtile.frontends.numpy.tracing.function import TracedFunction
 __all__ = [
     "Array",
     "TracedFunction",
+    "branch",
     "constant",
     "erf",
+    "loop",
+    "loop_while",
     "tensor",
     "trace_expression",
     "trace_function",

@@ -16,6 +16,7 @@ from eggtile.errors import Unsupported
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.control_passes import pruned, renamed
+from eggtile.ir.control_validity import check_control
 from eggtile.ir.dims import Local, Polynomial
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import Graph, postorder
@@ -115,6 +116,7 @@ class Closed(NamedTuple):
     ) -> Graph:
         graph = Graph.of(inputs, tidy(self.outputs))
         if not graph.has_control:
+            check_control(graph, len(self.checks))
             return graph
         numbers = {fault: number for number, fault in enumerate(self.checks)}
         new: dict[Tensor, Tensor] = {}
@@ -122,6 +124,7 @@ class Closed(NamedTuple):
             op = ir.Require(numbers[t.op.fault]) if isinstance(t.op, _Unnumbered) else t.op
             new[t] = replace(t, op=op, args=tuple(new[a] for a in t.args))
         whole = Graph.of([new[t] for t in graph.inputs], [new[t] for t in graph.outputs])
+        check_control(whole, len(self.checks))
         return renamed(pruned(whole))
 
 

@@ -120,11 +120,15 @@ def bind(name: Local, value: Tensor) -> Tensor:
 
 def results(owner: Tensor) -> list[Tensor]:
     """Of a loop, a branch or the program's scope."""
-    if isinstance(owner.op, ir.Loop):
-        like = loop_parts(owner).firsts
-    else:
-        like = scope_parts(owner.args[1] if isinstance(owner.op, ir.If) else owner).results
+    like = results_like(owner)
     return [Tensor(ir.Result(n), (owner,), t.shape, t.dtype, t.line) for n, t in enumerate(like)]
+
+
+def results_like(owner: Tensor) -> tuple[Tensor, ...]:
+    """Tensors of the types that its results have."""
+    if isinstance(owner.op, ir.Loop):
+        return loop_parts(owner).firsts
+    return scope_parts(owner.args[1] if isinstance(owner.op, ir.If) else owner).results
 
 
 def verdict(check: int, program: Tensor) -> Tensor:

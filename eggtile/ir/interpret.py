@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -99,6 +100,8 @@ class _Run:
 
     def applied(self, t: Tensor) -> NDArray:
         args = [self.known[a] for a in t.args]
+        if isinstance(t.op, ir.Cast) and isinstance(t.args[0].op, ir.Size):
+            t = replace(t, args=(resized(t.args[0], lambda n: dims.evaluate(n, self.sizes)),))
         if t.varies:
             t = resized(t, lambda n: dims.evaluate(n, self.sizes))
         if 0 in t.shape:

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 from weakref import WeakSet
 
 from eggtile.errors import Error, Unsupported, located, user_line
+from eggtile.frontends.numpy.arrays.bodies import BODY, Body, leaked, not_writable
 from eggtile.ir import build
 from eggtile.ir.dims import Requirement
 from eggtile.ir.indexmap import (
@@ -50,6 +51,7 @@ class Clock:
     writes: int = 0
     doubt: str = ""
     before_write: Callable[[], None] | None = None
+    body: Body | None = field(default_factory=BODY.get)  # that the memory belongs to
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,6 +72,8 @@ class ArrayBuffer:
     origin: Origin = Origin()
 
     def current(self) -> Tensor:
+        if (body := self.clock.body) and body.has_ended:
+            raise leaked()
         if self.time != self.clock.writes:
             raise Unsupported(
                 f"{self.clock.doubt}. One of the two is then written to, which leaves the other "
@@ -142,6 +146,8 @@ class ArrayPlace:
         """`value` has this place's shape and dtype."""
         if self.refusal:
             raise self.refusal[0](located(self.refusal[1]))
+        if self.buffer.clock.body is not BODY.get() and BODY.get():
+            raise not_writable()
         if self.buffer.clock.before_write:
             self.buffer.clock.before_write()
         bases = [self.buffer.current()]

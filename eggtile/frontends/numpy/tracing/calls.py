@@ -21,7 +21,7 @@ from eggtile.frontends.numpy.tracing.assignments import tidied
 from eggtile.frontends.numpy.tracing.attempts import Attempt, CallToTrace, generally, patiently
 from eggtile.frontends.numpy.tracing.function import TracedFunction, aliases
 from eggtile.frontends.requirements import distinct
-from eggtile.frontends.statements import closed
+from eggtile.frontends.statements import closed, state
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Local, evaluate
 from eggtile.ir.dims import names as names_in
@@ -70,13 +70,15 @@ def trace_call(call: CallToTrace) -> tuple[TracedFunction, Changing]:
 def inlined(fn: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """A jitted function's call on expressions."""
 
-    def script(attempt: Attempt, returned: Any) -> Callable[..., Any]:
+    def finish(attempt: Attempt, returned: Any) -> tuple[Callable[..., Any], list[Tensor]]:
         _refuse_lost_state(attempt.world)
         write_exits(attempt.world, returned)
-        return attempt.world.script.compiled([])
+        return attempt.world.script.compiled([]), attempt.recorder.statements
 
-    call = CallToTrace(fn, args, kwargs, "inline")
-    return patiently(call, script)(fn, args, kwargs, tuple, None)
+    script, statements = patiently(CallToTrace(fn, args, kwargs, "inline"), finish)
+    for statement in statements:  # the call may be in a body
+        state(statement)
+    return script(fn, args, kwargs, tuple, None)
 
 
 def _general_function(attempt: Attempt, returned: Any) -> _Finished:
