@@ -44,6 +44,10 @@ class InvalidAxis(Error, np.exceptions.AxisError):
     pass
 
 
+class LinAlgError(Error, np.linalg.LinAlgError):
+    pass
+
+
 class InvalidAttribute(Error, AttributeError):
     pass
 

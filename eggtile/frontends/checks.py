@@ -27,7 +27,8 @@ def checked(x: Tensor, low: Extent, high: Extent, kind: Fault, before: str, afte
     return clamped
 
 
-def fail_if(fault: Tensor, kind: Fault, message: str) -> None:
-    """A check on a scalar bool, whose error shows no value. Only a function makes it."""
+def fail_if(fault: Tensor, kind: Fault, message: str, subject: Tensor | None = None) -> None:
+    """A check on a scalar bool, whose error shows no value. An expression makes it if it uses
+    `subject`."""
     witness = build.map_("where", fault, build.scalar(0, INT64), build.scalar(PASSED, INT64))
-    state_check(Check(kind, located(message), None), witness)
+    state_check(Check(kind, located(message), None), witness, subject)

@@ -16,6 +16,7 @@ from eggtile.errors import (
     Error,
     InvalidIndex,
     InvalidValue,
+    LinAlgError,
     Overflow,
     UnmetRequirement,
     Unsupported,
@@ -456,5 +457,10 @@ class Requirement:
 
 
 def error_for(kind: str) -> type[Error]:
-    kinds = {"index": InvalidIndex, "overflow": Overflow, "unmet": UnmetRequirement}
+    kinds = {
+        "index": InvalidIndex,
+        "overflow": Overflow,
+        "unmet": UnmetRequirement,
+        "linalg": LinAlgError,
+    }
     return kinds.get(kind, InvalidValue)

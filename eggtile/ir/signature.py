@@ -27,8 +27,8 @@ def first_check(donated: Donated) -> int:
     return 1 + max((output for output, _ in donated), default=-1)
 
 
-# As a `Requirement`'s kinds, and then that of `GUARD`.
-Fault: TypeAlias = Literal["index", "value", "overflow", "unmet", "guard"]
+# As a `Requirement`'s kinds, then a matrix that has no factors, and that of `GUARD`.
+Fault: TypeAlias = Literal["index", "value", "overflow", "unmet", "linalg", "guard"]
 
 
 @dataclass(frozen=True)

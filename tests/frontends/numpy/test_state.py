@@ -216,7 +216,7 @@ STEERED = """
 
     # arrays whose values are needed
     a, keep, sizes = np.eye(3) * 2, np.array([True, False, True]), np.array([1, 2])
-    f = jit(lambda x: (np.linalg.inv(a) @ x, x[keep], np.repeat(x, sizes[1]), a, a[0]))
+    f = jit(lambda x: (np.linalg.pinv(a) @ x, x[keep], np.repeat(x, sizes[1]), a, a[0]))
     g = jit(lambda x: x if a.sum() > 6 else x[: int(sizes[0])])
     >>> f(X); g(X); a[0, 0] = 5; f(X); g(X); keep[1] = True; f(X); sizes += 1; f(X); g(X)
 

@@ -84,7 +84,7 @@ def test_bad_expressions(make, kind, message):
         ("np.sort(x)", "numpy.sort is not supported. Nothing that sorts"),
         ("np.fft.fft(x)", "numpy.fft.fft is not supported. FFTs"),
         ("x.argsort()", "no `argsort`. Nothing that sorts"),
-        ("np.linalg.solve(q, q)", "numpy.linalg.solve is not supported. Solvers"),
+        ("np.linalg.solve(q, q)", "np.linalg.solve of 5 rows is not supported. Solvers"),
         ("np.unique(x)", "unique is not supported.*depends on the data"),
         ("max(s, v[:1])", r"max\(\) needs.*np.where"),
         ("a = np.zeros(6, complex); a[:] = v; a", "Complex numbers"),

@@ -18,7 +18,8 @@ _ADVICE = {
     ),
     r".*fft.*": f"FFTs cannot be compiled. {_OUTSIDE}",
     r".*solve.*|p?inv|lstsq|(slog)?det|cho(lesky|_factor)|qr|lu|svd.*|eig.*|polyfit|roots": (
-        f"Solvers and factorisations cannot be compiled. {_OUTSIDE}"
+        "Solvers and factorisations cannot be compiled, but for np.linalg's solve, inv, det, "
+        f"slogdet and cholesky of up to 4 rows. {_OUTSIDE}"
     ),
     r"argwhere|unique.*|(union|intersect|setdiff|setxor)1d|extract|trim_zeros": (
         "The size of its result depends on the data. Use np.where(mask, a, b), or a reduction's "

@@ -16,6 +16,7 @@ from eggtile.frontends.numpy.functions import (  # noqa: F401
     products,
     reductions,
     scattering,
+    solvers,
     taking,
     ufuncs,
     views,

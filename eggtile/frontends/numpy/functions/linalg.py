@@ -36,13 +36,11 @@ def cross(
 
 
 @implements(np.linalg.matrix_power)
-def matrix_power(a: Array, n: int) -> Any:
+def matrix_power(a: Any, n: int) -> Any:
     if a.ndim < 2 or a._shape[-1] != a._shape[-2]:
         raise InvalidValue(located(f"the shape {a.shape} is not that of square matrices"))
     if (n := operator.index(n)) < 0:
-        raise Unsupported(
-            located("a negative power needs a solver. Invert outside the compiled code.")
-        )
+        a, n = np.linalg.inv(a), -n
     if n == 0:
         return np.broadcast_to(np.eye(a.shape[-1], dtype=a.dtype, like=a), a.shape).copy()
     value = a

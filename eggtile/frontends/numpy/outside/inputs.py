@@ -1,6 +1,6 @@
 """The arrays and numbers from outside, as the inputs of a program.
 
-One whose values the function needs, as `np.linalg.inv(self.a)` does, cannot be an input. That shows
+One whose values the function needs, as `np.linalg.eig(self.a)` does, cannot be an input. That shows
 as a refusal, after which the function is traced again with it *pinned*: a constant, which the
 script requires to be unchanged.
 """
