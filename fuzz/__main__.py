@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from eggtile.options import MATH
 from fuzz.campaign import Campaign
-from fuzz.cases import BACK_ENDS, FRONT_ENDS, Case, draw, runnable
+from fuzz.cases import BACK_ENDS, FRONT_ENDS, TRACED, Case, draw, runnable
 from fuzz.trial import trial
 from fuzz.worker import Worker
 
@@ -24,7 +24,7 @@ def main(arguments=None):
     parser.add_argument("--seed", type=int, default=random.randrange(10**9), help="the first one")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--steps", type=int, help="after which a program draws no more")
-    kinds = [*FRONT_ENDS, *BACK_ENDS, *MATH, "named"]
+    kinds = [*FRONT_ENDS, *BACK_ENDS, TRACED, *MATH, "named"]
     parser.add_argument("--only", nargs="+", choices=kinds, default=[])
     args = parser.parse_args(arguments)
     if args.replay:

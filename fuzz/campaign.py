@@ -10,6 +10,7 @@ from fuzz import coverage
 from fuzz.shrink import shrink
 
 _SHRUNK = 3  # findings with one cause, after which the rest are only listed
+_CAUSE = 70  # characters of a refusal, by which it is told from others
 
 
 def finding(case, outcome):
@@ -23,7 +24,7 @@ class Campaign:
     def __init__(self, cases, programs, seconds):
         self.cases, self.programs, self.deadline = cases, programs, time.monotonic() + seconds
         self.lock = threading.Lock()
-        self.counts = defaultdict(Counter)
+        self.counts, self.refusals = defaultdict(Counter), defaultdict(list)
         self.rows, self.seeds, self.findings = set(), [], []
         self.compared = self.calls = self.seconds = 0
 
@@ -53,8 +54,12 @@ class Campaign:
         self.seeds.append(case.seed)
         self.seconds += outcome.seconds
         self.counts["verdicts"][outcome.verdict] += 1
+        if outcome.verdict == "refused" and case.front_end == "loops":
+            self.refusals[outcome.detail[:_CAUSE]].append(case.seed)
         if outcome.verdict in ("refused", "empty"):
             return
+        if outcome.counts:
+            self.counts["control"].update(outcome.counts)
         self.compared, self.calls = self.compared + 1, self.calls + outcome.calls
         self.rows |= outcome.rows
         setup = case.setup
@@ -77,10 +82,13 @@ class Campaign:
         lines = [f"{totals}; {seeds}; {self.seconds:.0f} s of CPU"]
         for title, counts in self.counts.items():
             lines.append(f"{title}: {', '.join(f'{k} {n}' for k, n in counts.most_common())}")
+        for cause, seeds in sorted(self.refusals.items(), key=lambda item: -len(item[1])):
+            lines.append(f"refused {len(seeds)}, as seed {seeds[0]}: {cause}")
         for title, rows in coverage.tables({title for title, _ in self.rows}).items():
             unused = sorted(row for row in rows if (title, row) not in self.rows)
             used = f"{title}: {len(rows) - len(unused)} of {len(rows)} used"
-            lines.append(used + f"; never {' '.join(unused)}" * bool(unused))
+            if len(unused) < len(rows):
+                lines.append(used + f"; never {' '.join(unused)}" * bool(unused))
         return "\n".join(
             textwrap.fill(line, 100, subsequent_indent="    ", break_on_hyphens=False)
             for line in lines

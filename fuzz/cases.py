@@ -2,7 +2,7 @@
 
 import json
 import random
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache
 
 from eggtile import Target
@@ -13,12 +13,13 @@ from fuzz.programs.generator import MAX_SIZE
 from tests.backends.llvm.arm.emulator import MACHINES
 
 # The weights keep the slow ones to a modest share of the time.
-FRONT_ENDS = {"jit": 48, "expression": 33, "accuracy": 15, "onnx": 13, "torch": 6}
+FRONT_ENDS = {"jit": 48, "expression": 33, "accuracy": 15, "onnx": 13, "torch": 6, "loops": 20}
 NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 3}
 EMULATED = {"aarch64": 1, "n1": 0.7, "v1": 0.7, "m1": 0.5, "x86-32": 0.6}
 GPUS = {"cuda-sm80": 0.8, "cuda-sm90": 1.2}
 INTERPRETED = {"tiles": 25, "gpu-tiles": 8, "graph": 40}
 BACK_ENDS = NATIVE | EMULATED | GPUS | INTERPRETED
+TRACED = "traced"  # for loops alone: the graph's interpreter, with nothing compiled
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Case:
     attempts: tuple[int, ...] | None = None  # the generator's only ones
     smaller: tuple[tuple[int, int], ...] = ()  # extents, and what stands in for each
     results: tuple[str, ...] = ()
-    cuts: tuple[str, ...] = ()  # values that are inputs
+    cuts: tuple[str, ...] = ()  # values that are inputs, or else as in `loops/cutting.py`
 
     def __str__(self):
         def unusual(record, plain):
@@ -134,4 +135,16 @@ def draw(seed, only=(), steps=None):
         variant=rng.randrange(5),
         distrust=back_end == "graph" and rng.random() < 0.15,
     )
+    if front_end == "loops" or TRACED in only:
+        return Case("loops", seed, _for_loops(setup, only))
     return Case(front_end, seed, setup, {key: value for key, value in drawing.items() if value})
+
+
+def _for_loops(setup, only):
+    """They are compiled as a user's are, unless another back end is asked for."""
+    if TRACED in only:
+        return Setup(TRACED)
+    if setup.back_end in NATIVE or setup.back_end not in only:
+        back_end = setup.back_end if setup.back_end in NATIVE else "host"
+        return replace(setup, back_end=back_end, noise=None, prefer=(), distrust=False)
+    return setup

@@ -16,7 +16,7 @@ def shrink(case, outcome, attempt, budget=150):
     tried, progress = {str(case)}, True
     while progress:
         progress = False
-        for moves in (_fewer_steps, _plainer, _shorter):
+        for moves in (_cut if case.front_end == "loops" else _fewer_steps, _plainer, _shorter):
             while len(tried) <= budget:
                 other = next((c for c in moves(case, outcome.outline) if str(c) not in tried), None)
                 if other is None:
@@ -42,6 +42,16 @@ def _fewer_steps(case, outline):
     yield from (replace(case, cuts=(*case.cuts, name)) for name in reversed(inner))
     used = {int(name[1:-1]) for name in inner}
     yield from (replace(case, attempts=_without(case.attempts, n)) for n in sorted(used))
+
+
+def _cut(case, outline):
+    """From where the last cut was made, as those before it have been tried."""
+    last = int(case.cuts[-1].partition(":")[0]) if case.cuts else 0
+    is_late = bool(case.cuts) and ":" in case.cuts[-1]
+    cuts = sorted(
+        outline.steps, key=lambda c: (":" in c, int(c.partition(":")[0])) < (is_late, last)
+    )
+    yield from (replace(case, cuts=(*case.cuts, cut)) for cut in cuts)
 
 
 def _plainer(case, outline):

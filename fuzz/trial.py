@@ -4,7 +4,6 @@ import errno
 import os
 import traceback
 import warnings
-from dataclasses import dataclass, field
 from importlib import import_module
 
 import numpy as np
@@ -12,6 +11,8 @@ import numpy as np
 from eggtile.errors import OutOfMemory
 from fuzz import coverage
 from fuzz.backends import Subject, compiling, options_of
+from fuzz.loops import trial as loops
+from fuzz.outcomes import Outcome, Outline
 from fuzz.programs.values import Mismatch, Rejected
 
 GENERATORS = {
@@ -24,66 +25,46 @@ GENERATORS = {
 _OTHER_SIZES = 5  # at which a program with named dimensions is called
 
 
-@dataclass(frozen=True)
-class Outline:
-    """What shrinking needs to know of a program."""
-
-    source: str = ""
-    attempts: tuple[int, ...] = ()
-    extents: tuple[int, ...] = ()
-    steps: tuple[str, ...] = ()
-    results: tuple[str, ...] = ()
-    elements: int = 0
-
-
-@dataclass
-class Outcome:
-    verdict: str  # "passed", "refused" by the front end, "empty", or else the kind of failure
-    detail: str = ""
-    outline: Outline = Outline()
-    calls: int = 0
-    rows: set = field(default_factory=set)
-    seconds: float = 0
-
-    @property
-    def failed(self):
-        return self.verdict not in ("passed", "refused", "empty")
-
-
 def trial(case, tell=lambda outline: None):
     """`tell` is given the outline before any compiled code runs."""
-    package, name = GENERATORS[case.front_end].split(".")
-    kind = getattr(import_module(f"fuzz.{package}.generator"), name)
-    outcome, start, subjects = Outcome("passed"), _cpu_seconds(), []
+    start = _cpu_seconds()
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        try:
-            generator = kind(case.seed, **case.drawing)
-            generator.smaller = dict(case.smaller)
-            program = generator.program(case.attempts).pruned(case.results, case.cuts)
-            tell(outline := _outline(generator, program))
-            outcome.outline = outline
-            with (
-                coverage.recording(package) as outcome.rows,
-                compiling(case.setup, *generator.COMPILERS) as subjects,
-            ):
-                _compare(generator, program, case.setup)
-        except Rejected:
-            outcome.verdict = "empty"
-        except Mismatch as error:
-            outcome.verdict, outcome.detail = (
-                "wrong",
-                " ".join([str(error), *error.__notes__]),
-            )
-        except Exception as error:
-            refused = _is_waste(error, case.setup) or _is_refusal(error, kind)
-            outcome.verdict = "refused" if refused else type(error).__name__
-            outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -4))
+        outcome = (loops.trial if case.front_end == "loops" else _of_steps)(case, tell)
+    outcome.seconds = _cpu_seconds() - start
+    return outcome
+
+
+def _of_steps(case, tell):
+    package, name = GENERATORS[case.front_end].split(".")
+    kind = getattr(import_module(f"fuzz.{package}.generator"), name)
+    outcome, subjects = Outcome("passed"), []
+    try:
+        generator = kind(case.seed, **case.drawing)
+        generator.smaller = dict(case.smaller)
+        program = generator.program(case.attempts).pruned(case.results, case.cuts)
+        tell(outline := _outline(generator, program))
+        outcome.outline = outline
+        with (
+            coverage.recording(package) as outcome.rows,
+            compiling(case.setup, *generator.COMPILERS) as subjects,
+        ):
+            _compare(generator, program, case.setup)
+    except Rejected:
+        outcome.verdict = "empty"
+    except Mismatch as error:
+        outcome.verdict, outcome.detail = (
+            "wrong",
+            " ".join([str(error), *error.__notes__]),
+        )
+    except Exception as error:
+        refused = _is_waste(error, case.setup) or _is_refusal(error, kind)
+        outcome.verdict = "refused" if refused else type(error).__name__
+        outcome.detail = "".join(traceback.format_exception(error, limit=0 if refused else -4))
     outcome.calls = sum(subject.calls for subject in subjects)
     outcome.rows |= {("rules", rule) for subject in subjects for rule in subject.rules}
     if outcome.verdict == "passed" and not outcome.calls:
         outcome.verdict = "empty"
-    outcome.seconds = _cpu_seconds() - start
     return outcome
 
 

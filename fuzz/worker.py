@@ -7,7 +7,8 @@ import resource
 import signal
 import tempfile
 
-from fuzz.trial import Outcome, Outline, trial
+from fuzz.outcomes import Outcome, Outline
+from fuzz.trial import trial
 
 _MEMORY = 4 << 30  # a step may ask the reference for far more than any program keeps
 _LIFE = 5000  # cases, after which it is replaced

@@ -1,0 +1,150 @@
+"""Trying one case: each call under `jit` must do what the plain function's does."""
+
+import contextlib
+import random
+import re
+import traceback
+from importlib import import_module
+from unittest.mock import patch
+
+import numpy as np
+
+import eggtile as et
+from eggtile.errors import Unsupported
+from eggtile.ir import dims
+from eggtile.ir import tensor as ir
+from eggtile.ir.binding import bind
+from eggtile.ir.interpret import evaluate
+from eggtile.ir.signature import PASSED
+from eggtile.runtime.compiled import fail
+from fuzz.backends import any_size_strided, compiling, options_of
+from fuzz.cases import NATIVE, TRACED
+from fuzz.loops import cutting
+from fuzz.loops.generator import drafts
+from fuzz.loops.plain import Unfit, answer, function_of, parameters
+from fuzz.outcomes import Outcome, Outline
+from fuzz.programs.values import Mismatch
+
+_RAISING = 0.3  # of the programs whose first call raises, the part that is kept
+_jit = import_module("eggtile.jit")
+
+
+class _Interpreted:
+    """Stands in for a `Program`, and runs the graph as it was traced."""
+
+    def __init__(self, traced, options):
+        self.traced, self._launcher = traced, self
+
+    def attempt(self, *inputs):
+        return NotImplemented
+
+    def run(self, *inputs):
+        traced, graph = self.traced, self.traced.graph
+        named = {t.op.name: x for t, x in zip(graph.inputs, inputs, strict=True)}
+        if graph.dimensions:
+            declared = {t.op.name: t.shape for t in graph.inputs}
+            sizes = bind(declared, {name: x.shape for name, x in named.items()})
+            graph = graph.resized(lambda n: dims.substitute(n, sizes))
+        outputs = [x.copy() for x in evaluate(graph.outputs, named)]
+        for number, verdict in enumerate(outputs[len(traced.names) :]):
+            if verdict != PASSED:
+                fail(traced.checks, number, int(verdict))
+        return outputs[: len(traced.names)]
+
+
+def program_of(seed):
+    rng = random.Random(seed)
+    for source, calls in drafts(seed):
+        with contextlib.suppress(Unfit):
+            if not answer(function_of(source), calls[0]).error or rng.random() < _RAISING:
+                return source, calls
+    raise AssertionError
+
+
+def trial(case, tell):
+    whole, calls = program_of(case.seed)
+    source, further = cutting.cut(whole, case.cuts)
+    outcome = Outcome("passed", outline=Outline(source, steps=(*further,), elements=len(source)))
+    tell(outcome.outline)
+    graphs = []
+    try:
+        with _back_end(case.setup, graphs) as (options, may_fail):
+            plain, jitted = function_of(source), et.jit(function_of(source), **options)
+            for call in calls:
+                with contextlib.suppress(Unfit):
+                    if not (wanted := answer(plain, call)).error or may_fail:
+                        _compare(jitted, parameters(plain), call, wanted)
+                        outcome.calls += 1
+                        outcome.counts["calls that raise"] += bool(wanted.error)
+    except Mismatch as error:
+        outcome.verdict, outcome.detail = "wrong", " ".join([str(error), *error.__notes__])
+    except Exception as error:
+        outcome.verdict = "refused" if _is_refusal(error) else type(error).__name__
+        outcome.detail = "".join(traceback.format_exception(error, limit=-4))
+        if _is_refusal(error):
+            outcome.detail = re.sub(r"\w+\.py:\d+:? ?", "", str(error))
+    if outcome.verdict == "passed" and not outcome.calls:
+        outcome.verdict = "empty"
+    ops = [t.op for t in graphs[-1].tensors] if graphs else []
+    written = cutting.loops_in(source)
+    outcome.counts["loops written"] = written
+    outcome.counts["rolled"] = min(written, sum(isinstance(op, ir.Loop) for op in ops))
+    outcome.counts["programs with none rolled"] = not outcome.counts["rolled"]
+    outcome.counts["compiles"] = len(graphs)
+    return outcome
+
+
+@contextlib.contextmanager
+def _back_end(setup, graphs):
+    """Gives the options of `jit`, and whether a call may fail a check there."""
+    as_user = setup.back_end in NATIVE and setup.noise is None and not setup.prefer
+    is_traced = setup.back_end == TRACED
+    with any_size_strided() if as_user or is_traced else compiling(setup):
+        make = _Interpreted if is_traced else _jit.compile_traced
+
+        def noting(traced, options):
+            graphs.append(traced.graph)
+            return make(traced, options)
+
+        with patch.object(_jit, "compile_traced", noting):
+            yield {} if is_traced else options_of(setup), is_traced or setup.back_end in NATIVE
+
+
+def _is_refusal(error):
+    in_compiler = any(
+        f.f_code.co_name == "noting" for f, _ in traceback.walk_tb(error.__traceback__)
+    )
+    return not in_compiler and (isinstance(error, Unsupported) or "Add .copy()" in str(error))
+
+
+def _compare(jitted, names, call, wanted):
+    ours = call.arguments(names)
+    try:
+        try:
+            results = jitted(*ours)
+        except Exception as error:
+            _require_same(names, ours, call.arguments(names), "after an error, ")
+            if _is_refusal(error) or not isinstance(error, wanted.error or ()):
+                raise
+            return
+        if wanted.error:
+            raise Mismatch(f"it should raise {wanted.error.__name__}")
+        _require_same(range(len(wanted.results)), results, wanted.results, "result ")
+        _require_same(names, ours, wanted.arguments, "argument ")
+        for name, x, y in zip(names, ours, wanted.arguments, strict=True):
+            if getattr(y, "base", None) is not None and not np.array_equal(x.base, y.base):
+                raise Mismatch(f"a gap in {name} was written to")
+    except Exception as error:
+        error.add_note(f"in {call}")
+        raise
+
+
+def _require_same(names, these, those, what):
+    """A Python number may come back as NumPy's, as its type may depend on the path taken."""
+    for name, got, wanted in zip(names, these, those, strict=True):
+        if isinstance(wanted, np.ndarray | np.generic):
+            types = [(type(x), getattr(x, "dtype", None), np.shape(x)) for x in (got, wanted)]
+            if types[0] != types[1]:
+                raise Mismatch(f"{what}{name} is {types[0]}, not {types[1]}")
+        if not np.array_equal(got, wanted):
+            raise Mismatch(f"{what}{name} is\n{got}, not\n{wanted}")
