@@ -5,10 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eggtile.backends.choice import backend_for
+from eggtile.blocks.compiler import ControlCompiler
 from eggtile.errors import NotForced
 from eggtile.ir.graph import Graph
 from eggtile.ir.serialize import constant_values, strip_constants
 from eggtile.ir.signature import Traced
+from eggtile.ir.sized import Assumptions
 from eggtile.options import Options
 from eggtile.pipeline import Compiler
 from eggtile.process import collector, forks, headroom
@@ -78,6 +80,14 @@ def at_large_sizes(traced: Traced, options: Options) -> Graph:
     return traced.graph.resized(last.assumptions.of)
 
 
+def compile_variant(traced: Traced, options: Options, assumed: Assumptions) -> Compiled:
+    """For one range of sizes."""
+    compiler, graph = compiler_for(options), traced.graph
+    if graph.has_control:
+        return ControlCompiler(compiler, traced, graph.numbered(), assumed).compile()
+    return compiler.compile(traced, graph.resized(assumed.of) if graph.dimensions else graph)
+
+
 def _key(traced: Traced, options: Options) -> str:
     sizes = [*sorted(str(need.margin) for need in traced.requirements), str(traced.typical)]
     program = str(traced.graph), str(traced.donated), str(traced.strides)
@@ -87,11 +97,11 @@ def _key(traced: Traced, options: Options) -> str:
 def _compile_variants(traced: Traced, options: Options) -> Compiled:
     """With named dimensions, a variant for each range of sizes."""
     if not traced.graph.dimensions:
-        return compiler_for(options).compile(traced, traced.graph)
+        return compile_variant(traced, options, Assumptions({}, {}))
     variants = []
     for limits, assumed in ranges(traced, backend_for(options.target).work_scale):
         try:
-            compiled = compiler_for(options).compile(traced, traced.graph.resized(assumed.of))
+            compiled = compile_variant(traced, options, assumed)
         except NotForced:
             if not limits:
                 raise

@@ -81,11 +81,11 @@ class Compiler:
         self._require_room_to_tune(graph)
         chosen = self.choose(graph, traced.donated, traced.strides)
         rewritten, space, phases, planner, search, verdicts = chosen
-        self._test_users_rules(graph, rewritten)
+        self.test_users_rules(graph, rewritten)
         refuse_forced(self.options.force, phases)
         plan, tuning = self._plan(planner, traced)
         require_forced(self.options.force, rewritten.used, plan)
-        self._test_users_reducers(graph, rewritten.rules, space, plan)
+        self.test_users_reducers(graph, rewritten.rules, space, plan)
         compiled = self.emit(plan, traced.graph)
 
         guarded = len(compiled.outputs) > len(graph.outputs)
@@ -180,7 +180,7 @@ class Compiler:
     def _finish(self, assembled: Assembled) -> Finished:
         return finish(assembled, self.options, self.backend.keeps_weights_narrow)
 
-    def _test_users_rules(self, written: Graph, rewritten: Rewritten) -> None:
+    def test_users_rules(self, written: Graph, rewritten: Rewritten) -> None:
         theirs = any(rule.name and not rule.built_in for rule in rewritten.rules.algebra)
         if self.options.trust_rules or not (theirs and rewritten.used):
             return
@@ -189,7 +189,7 @@ class Compiler:
         with self.watch.step("algebra_extraction"):
             require_true(rewritten.forms, rewritten.used, written, rewritten.rules, self.options)
 
-    def _test_users_reducers(
+    def test_users_reducers(
         self, written: Graph, rules: Rulebook, space: Space, plan: Plan
     ) -> None:
         theirs = {c.name: c.where for c in rules.scheduling if c.name and not c.built_in}

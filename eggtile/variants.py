@@ -22,6 +22,7 @@ from eggtile.ir.sized import Assumptions, Extent
 # Elements of the largest tensor: the most in each range, and then a typical number for the rest.
 _LIMITS = (2**14, 2**17, 2**20)
 _LARGE = 2**23
+_TRIPS = 100
 _APART = 3  # times the last range's work, that another must reach to be worth compiling
 _STAGED = 4096  # the greatest bound on a name that is worth knowing, to size scratch by
 _FAR = 2**16  # past which a bound, such as an int32's, is forgotten, lest scratch be sized by it
@@ -38,8 +39,15 @@ def ranges(traced: Traced, scale: int) -> list[SizeRange]:
     graph, known = traced.graph, _bounds(traced)
     if traced.typical:
         return [SizeRange((), _assumed(dict(traced.typical), known))]
-    names = graph.dimensions
-    extents = _named(n for t in graph.tensors for n in t.shape)
+    names, extents = graph.dimensions, _extents(graph)
+    if graph.has_control:
+        graph = _at_greatest(graph)
+        if not _named(t.size for t in graph.tensors):  # its names only count trips
+            return [
+                SizeRange(
+                    (), _assumed(_feasible(dict.fromkeys(names, _TRIPS), known, extents), known)
+                )
+            ]
     work = _work(graph)
     heavy = [t for t in graph.tensors if _weighs(t, work)]
     products = [t for t in heavy if isinstance(t.op, ir.Matmul)]
@@ -91,8 +99,21 @@ def narrowed(traced: Traced, scale: int, sizes: Mapping[str, int]) -> Traced:
     traced = replace(traced, requirements=(*traced.requirements, *needs))
     # Round sizes make the cache serve other runs.
     near = {name: next(n for n in _steps() if 1.2 * n >= size) for name, size in sizes.items()}
-    extents = _named(n for t in traced.graph.tensors for n in t.shape)
+    extents = _extents(traced.graph)
     return replace(traced, typical=tuple(_feasible(near, _bounds(traced), extents).items()))
+
+
+def _extents(graph: Graph) -> set[Dim]:
+    """Those that a call's sizes decide."""
+    extents = _named(n for t in graph.tensors for n in t.shape)
+    return {n for n in extents if not dims.local_names(n)}
+
+
+def _at_greatest(graph: Graph) -> Graph:
+    """With no local names, and without the inputs that only bring a name."""
+    sized = graph.resized(lambda n: dims.greatest(n) or 1)
+    used = {*sized.outputs, *(a for t in sized.tensors for a in t.args)}
+    return replace(sized, tensors=tuple(t for t in sized.tensors if t in used))
 
 
 def _range(

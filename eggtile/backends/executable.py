@@ -28,12 +28,17 @@ class Executable:
 
     If there are `sizes`, one more buffer stands before the arena, with their values as int64s.
     They, and then `arena_bytes` too, are expressions in the program's named dimensions.
+
+    Code that has `loops` calls `parallel` now and then with a count of 0 and no threads, to ask
+    whether it should go on. `buffers` then points to two int64s, which are 0 at first. If the first
+    is set, the run ends with its outputs unfinished. The second is the caller's to use.
     """
 
     code: bytes
     source: str
     arena_bytes: Any  # an int, or a Dim
     sizes: tuple[Dim, ...] = ()
+    loops: bool = False
 
 
 class Pointer(NamedTuple):

@@ -51,9 +51,9 @@ class Elements:
             case ir.Iota():
                 return ex.Position(dtype, index[0])
             case ir.Size(extent):
-                return _size(extent, floating=False)
+                return size_expression(extent, floating=False)
             case ir.Cast() if kind(dtype) == "f" and isinstance(size := t.args[0].op, ir.Size):
-                return ex.cast(ex.cast(_size(size.extent, floating=True), t.dtype), dtype)
+                return ex.cast(ex.cast(size_expression(size.extent, floating=True), t.dtype), dtype)
             case ir.View() | ir.Reshape():
                 return operands[0]
             case ir.Gather(axis):
@@ -135,7 +135,7 @@ class Elements:
         return tuple(ZERO if n == 1 else i for i, n in zip(inner, shape, strict=True)), tests
 
 
-def _size(extent: Extent, floating: bool) -> Expr:
+def size_expression(extent: Extent, floating: bool) -> Expr:
     """Python's ints have no limit, so the call works out one that int64 arithmetic might not."""
     if not isinstance(extent, Sized) or is_modest(extent.dim):
         return ex.Position(INT64, Affine(extent))

@@ -91,7 +91,11 @@ def obeys(kernel: Kernel, pin: Pin) -> bool:
 def require_forced(force: Collection[str], algebra: Sequence[str], plan: Plan) -> None:
     """A timing would mislead if a rule were silently left out."""
     used = {*algebra, *(rule for launch in plan.launches for rule in launch.kernel.rules)}
-    for rule in sorted(set(force) - used):
+    require_used(force, used)
+
+
+def require_used(force: Collection[str], used: Collection[str]) -> None:
+    for rule in sorted(set(force).difference(used)):
         advice = f'Without `force`, .explain("{rule}") says why.'
         raise NotForced(
             located(f'rule "{rule}" offers nothing that this program can use. {advice}')

@@ -48,7 +48,7 @@ def describe(
 ) -> Report:
     numbers = {t: n for n, t in enumerate(plan.graph.tensors)}
     return Report(
-        target=target.name if target.name == target.cpu else f"{target.name} ({target.cpu})",
+        target=target_name(target),
         algebra=dict(Counter(algebra)),
         graph=outline(plan.graph),
         kernels=tuple(_kernel_report(launch, numbers, target) for launch in plan.launches),
@@ -57,10 +57,32 @@ def describe(
     )
 
 
+def describe_direct(graph: Graph, operations: int, target: Target) -> Report:
+    """Of a graph that is one kernel with no schedule, taken to do two operations a cycle."""
+    work = [t for t in graph.tensors if t.args and not isinstance(t.op, ir.View | ir.Reshape)]
+    kernel = KernelReport(
+        results=", ".join(t.type for t in graph.outputs),
+        operations=tuple(t.name for t in work),
+        origins=tuple(n for t in work or graph.outputs if (n := origin(t)) is not None),
+        tensors=tuple(n for n, t in enumerate(graph.tensors) if t.args or t in graph.outputs),
+        schedule=("plain code, 1 thread",),
+        rules={},
+        seconds=operations / 2 / target.rates.ghz * 1e-9,
+        bound="latency",
+        runner_up=None,
+        launches=1,
+    )
+    return Report(graph=outline(graph), kernels=(kernel,))
+
+
+def target_name(target: Target) -> str:
+    return target.name if target.name == target.cpu else f"{target.name} ({target.cpu})"
+
+
 def outline(graph: Graph) -> Outline:
     numbers = {t: n for n, t in enumerate(graph.tensors)}
     tensors = (
-        OutlinedTensor(label(t), t.type, tuple(numbers[a] for a in t.args), _origin(t), _around(t))
+        OutlinedTensor(label(t), t.type, tuple(numbers[a] for a in t.args), origin(t), _around(t))
         for t in graph.tensors
     )
     return Outline(tuple(tensors), tuple(numbers[t] for t in graph.outputs))
@@ -70,7 +92,7 @@ def _around(t: ir.Tensor) -> tuple[str, ...]:
     return (*around(t),) if isinstance(t.op, ir.View | ir.Reshape) else ()
 
 
-def _origin(t: ir.Tensor) -> int | None:
+def origin(t: ir.Tensor) -> int | None:
     """Within the compiler, a tensor's line is its position in the traced graph."""
     return int(t.line) if t.line.isdecimal() else None
 
@@ -98,7 +120,7 @@ def _kernel_report(
     if other:
         differences = tuple(_differences(kernel, other, target))
         runner_up = RunnerUp(differences, tuple(sorted(set(other.rules))), other.seconds)
-    origins = {n for t in work or body.results if (n := _origin(t)) is not None}
+    origins = {n for t in work or body.results if (n := origin(t)) is not None}
     members = {numbers[t] for t in (*body.computed, *body.results) if t in numbers}
     return KernelReport(
         results=results,

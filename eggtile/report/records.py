@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from eggtile.extract.tune import Tuning
 from eggtile.saturate.phase import Phase
@@ -84,6 +84,18 @@ class KernelReport:
     bound: str  # what limits its speed
     runner_up: RunnerUp | None
     launches: int
+    within: tuple[int, ...] = ()  # the scopes around it, from the outside in, by position
+    runs: float = 1  # in one call, as a guess
+
+
+class ScopeReport(NamedTuple):
+    """A loop's body, or a side of a branch."""
+
+    kind: Literal["loop", "then", "else"]
+    origin: int | None  # its position in the traced graph
+    trips: str  # in words, if the loop has a count
+    runs: float  # each time that it is reached, as a guess
+    counter: str = ""
 
 
 class RuleStats(NamedTuple):
@@ -113,11 +125,12 @@ class Report:
     guarded: bool = False
     typical: str = ""  # the sizes that it was scheduled for, if it has named dimensions
     derivation: Derivation = Derivation()
+    scopes: tuple[ScopeReport, ...] = ()
 
     @property
     def seconds(self) -> float:
         """Predicted."""
-        return float(sum(kernel.seconds for kernel in self.kernels))
+        return float(sum(kernel.seconds * kernel.runs for kernel in self.kernels))
 
     @property
     def uses(self) -> Counter[str]:

@@ -11,6 +11,7 @@ from eggtile.report.records import KernelReport, LostForm, NamedTerm, Report, Re
 from eggtile.saturate.phase import Phase
 
 _UNBROKEN = re.compile(r"\[[\d, ]+\]| x\d+\b")  # a shape, or a count after a name
+_INDENT = "    "
 _MOST_STEPS, _MOST_LOST = 6, 3  # that `explain` prints; the page has more
 _LINES = ("schedule", "runner-up", "budget", "before", "after", "chosen", "instead", "where")
 OBJECTIONS = {
@@ -39,12 +40,30 @@ def explain(report: Report, lines: Sequence[str]) -> str:
     for name, note in notes(report):
         text += field(name, [note])
     text += _derivation(report, lines)
+    entered: set[int] = set()
     for number, kernel in enumerate(report.kernels, 1):
+        for depth, scope in enumerate(kernel.within):
+            if scope not in entered:
+                entered.add(scope)
+                text += ["", _INDENT * depth + scope_heading(report, scope, lines)]
         place = f"kernel {number} of {len(report.kernels)}"
-        text += ["", f"{place}   {kernel.results}   {predicted(kernel)}"]
+        own = [f"{place}   {kernel.results}   {predicted(kernel)}"]
         for name, value in fields(kernel, lines):
-            text += field(name, value)
+            own += field(name, value)
+        text += ["", *(_INDENT * len(kernel.within) + line for line in own)]
     return "\n".join(text)
+
+
+def scope_heading(report: Report, number: int, lines: Sequence[str]) -> str:
+    scope = report.scopes[number]
+    where = "" if scope.origin is None else places([lines[scope.origin]])
+    what = {"loop": f"loop {scope.counter}", "then": "if", "else": "else"}[scope.kind]
+    trips = f"{scope.trips} trips" if scope.trips else "until it ends"
+    if not scope.trips.isdecimal():
+        trips += f", taken as {scope.runs:,.0f}"
+    seconds = sum(k.seconds * k.runs for k in report.kernels if number in k.within)
+    parts = what, where and f"({where})", trips * (scope.kind == "loop")
+    return printable("   ".join([*filter(None, parts), f"predicted {duration(seconds)} in all"]))
 
 
 def _derivation(report: Report, lines: Sequence[str]) -> Iterator[str]:

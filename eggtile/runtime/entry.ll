@@ -19,7 +19,8 @@
   ptr,  ; 11 numpy.ndarray
   ptr,  ; 12 NotImplemented
   i64,  ; 13 whether a run has been seen to be too brief to release the GIL for
-  ptr   ; 14 a list to hold interrupts in, if it writes to an input; or else null
+  ptr,  ; 14 a list to hold interrupts in, if it writes to an input; or else null
+  i64   ; 15 whether it has loops
 }
 %Slot = type {
   ptr, i64, ptr, i64,  ; 0 dtype, 1 rank, 2 extents, 3 bytes
@@ -363,28 +364,41 @@ allocate:
 run:
   %arena = phi ptr [%idle, %entry], [%fresh, %allocate]
   call void @bind(ptr %buffers, i64 %last, ptr %arena)
-  call void @run(ptr %plan.at, ptr %buffers)
+  %finished = call i1 @run(ptr %plan.at, ptr %buffers)
   %arenas = extractvalue %Plan %plan, 7
   %error = call i32 @PyList_Append(ptr %arenas, ptr %arena)
   call void @Py_DecRef(ptr %arena)
   %kept = icmp eq i32 %error, 0
-  ret i1 %kept
+  %fine = and i1 %kept, %finished
+  ret i1 %fine
 raise:
   ret i1 false
 }
 
-; Getting the GIL back from a busy thread takes milliseconds, so a brief program keeps it. A
-; program's work is fixed by its shapes, so one brief run shows that all will be.
-define internal void @run(ptr %plan.at, ptr %buffers) {
+; Getting the GIL back from a busy thread takes milliseconds, so a brief program keeps it. Unless it
+; has loops, its shapes fix its work, so one brief run shows that all will be. False on an interrupt.
+define internal i1 @run(ptr %plan.at, ptr %buffers) {
 entry:
   %program = load ptr, ptr %plan.at
+  %loops.at = getelementptr %Plan, ptr %plan.at, i64 0, i32 15
+  %loops = load i64, ptr %loops.at
+  %has.loops = icmp ne i64 %loops, 0
+  br i1 %has.loops, label %watched, label %straight
+watched:
+  %saved = call ptr @PyEval_SaveThread()
+  call void %program(ptr %buffers, ptr @parallel_or_poll)
+  call void @PyEval_RestoreThread(ptr %saved)
+  %raised = call ptr @PyErr_Occurred()
+  %quiet = icmp eq ptr %raised, null
+  ret i1 %quiet
+straight:
   %brief.at = getelementptr %Plan, ptr %plan.at, i64 0, i32 13
   %known = load i64, ptr %brief.at
   %is.brief = icmp ne i64 %known, 0
   br i1 %is.brief, label %hold, label %release
 hold:
   call void %program(ptr %buffers, ptr @eggtile_parallel)
-  ret void
+  ret i1 true
 release:
   %thread = call ptr @PyEval_SaveThread()
   %start = call i64 @nanoseconds()
@@ -395,6 +409,39 @@ release:
   %was.brief = icmp slt i64 %elapsed, $brief_ns
   %brief = zext i1 %was.brief to i64
   store i64 %brief, ptr %brief.at
+  ret i1 true
+}
+
+; With no threads, a loop is asking whether to go on. Now and then that runs the handlers of any
+; signals that have come. What one raises stays set in this thread, and the loop is told to stop.
+define internal void @parallel_or_poll(ptr %task, ptr %buffers, i64 %count, i64 %grain, i64 %threads) {
+entry:
+  %asks = icmp eq i64 %threads, 0
+  br i1 %asks, label %clock, label %launch
+launch:
+  call void @eggtile_parallel(ptr %task, ptr %buffers, i64 %count, i64 %grain, i64 %threads)
+  ret void
+clock:
+  %now = call i64 @nanoseconds()
+  %since.at = getelementptr i64, ptr %buffers, i64 1
+  %since = load i64, ptr %since.at
+  %first = icmp eq i64 %since, 0
+  br i1 %first, label %note, label %compare
+compare:
+  %waited = sub i64 %now, %since
+  %due = icmp sgt i64 %waited, $poll_ns
+  br i1 %due, label %look, label %done
+look:
+  %state = call i32 @PyGILState_Ensure()
+  %status = call i32 @PyErr_CheckSignals()
+  call void @PyGILState_Release(i32 %state)
+  %stop = sext i32 %status to i64
+  store i64 %stop, ptr %buffers
+  br label %note
+note:
+  store i64 %now, ptr %since.at
+  br label %done
+done:
   ret void
 }
 
@@ -428,8 +475,11 @@ declare i32 @PyErr_CheckSignals()
 declare void @PyErr_Clear()
 declare void @PyErr_Fetch(ptr, ptr, ptr)
 declare void @PyErr_NormalizeException(ptr, ptr, ptr)
+declare ptr @PyErr_Occurred()
 declare void @PyEval_RestoreThread(ptr)
 declare ptr @PyEval_SaveThread()
+declare i32 @PyGILState_Ensure()
+declare void @PyGILState_Release(i32)
 declare i32 @PyList_Append(ptr, ptr)
 declare ptr @PyLong_AsVoidPtr(ptr)
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)

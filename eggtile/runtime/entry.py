@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from eggtile.backends.executable import Executable
 from eggtile.backends.llvm import machine
 from eggtile.errors import OutOfMemory, Unsupported, located
 from eggtile.ir.dtypes import NDArray
@@ -65,6 +66,7 @@ class _Table(ctypes.Structure):
         ("not_implemented", py_object),
         ("brief", c_int64),
         ("held", c_void_p),
+        ("loops", c_int64),
     )
 
 
@@ -118,6 +120,7 @@ def link(
         ndarray=np.ndarray,
         not_implemented=NotImplemented,
         held=id(interrupts.HELD) if donors else None,
+        loops=isinstance(compiled.executable, Executable) and compiled.executable.loops,
     )
     # The functions own all that the table points to, so they may outlive their Program.
     owner = (ctypes.addressof(table), table, slots, code, tuple(weights))

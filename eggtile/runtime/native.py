@@ -19,6 +19,7 @@ _CONSTANTS = {
     "max_threads": MAX_THREADS,
     "spin_ns": 150_000,  # longer than the gaps between kernels, and between calls in a loop
     "brief_ns": 5_000,
+    "poll_ns": 100_000_000,  # each look at the signals may have to wait for the GIL
     "passed": PASSED,
     "before_type": object.__basicsize__ - 8,  # PyObject ends with its type
     "clock_monotonic": time.CLOCK_MONOTONIC,

@@ -149,7 +149,7 @@ class KernelLowering:
         self.loaded.add(buffer)
         if read.lookup is None:
             return flat
-        jump = _scaled(read.args[-1], buffer.strides(shape)[read.lookup])
+        jump = scaled(read.args[-1], buffer.strides(shape)[read.lookup])
         return replace(flat, args=(*read.args[:-1], jump), lookup=0)
 
     def results(
@@ -177,7 +177,7 @@ class KernelLowering:
         assert isinstance(t.op, Scatter)
         axes, buffer = t.index_axes, self.buffers.of(t)
         offset = buffer.offset([*index[: axes.start], ZERO, *index[axes.stop :]], t.shape)
-        jump = _scaled(lookup, buffer.strides(t.shape)[t.op.axis])
+        jump = scaled(lookup, buffer.strides(t.shape)[t.op.axis])
         return Store(buffer, offset, value, lookup=jump, function=t.op.function)
 
     # ---- Reducers
@@ -257,7 +257,7 @@ def _count(positions: Sequence[Affine], each: Extent) -> Expr:
     return ex.Position(INT64, combine((position, each) for position in positions))
 
 
-def _scaled(index: Expr, step: Extent) -> Expr:
+def scaled(index: Expr, step: Extent) -> Expr:
     if varies(step):
         return ex.apply("multiply", index, ex.Position(INT64, Affine(step)))
     return index if step == 1 else ex.apply("multiply", index, ex.Const(INT64, step))

@@ -75,6 +75,13 @@ def linked(text: str, others: Sequence[CustomModule], target: Target) -> str:
         return _hiding(module, [other.entry for other in others])
 
 
+def with_steps(text: str, steps: str, tasks: Iterable[str], target: Target) -> str:
+    """The IR of some tasks, with the module that runs them. Only the latter is optimised."""
+    with _prepared(text, target) as (machine, module):
+        _link(module, architectures.tuned(steps, target), partial(_run_passes, machine, True))
+        return _hiding(module, tasks)
+
+
 def _optimize(entry: str, machine: Any, module: Any) -> None:
     module.verify()
     if _ASSEMBLY.search(str(module)):  # on which LLVM would end the process
@@ -82,12 +89,20 @@ def _optimize(entry: str, machine: Any, module: Any) -> None:
     for value in (*module.functions, *module.global_variables):
         if not value.is_declaration and value.name != entry:
             value.linkage = "internal"
-    with (
-        llvm.create_pipeline_tuning_options(speed_level=2) as tuning,
-        llvm.create_pass_builder(machine, tuning) as builder,
-        builder.getModulePassManager() as passes,
-    ):
-        passes.run(module, builder)
+    _run_passes(machine, False, module)
+
+
+def _run_passes(machine: Any, is_scalar: bool, module: Any) -> None:
+    """Code that `is_scalar` may have its neighbouring instructions joined in vectors."""
+    module.verify()
+    with llvm.create_pipeline_tuning_options(speed_level=2) as tuning:
+        if is_scalar:
+            tuning.slp_vectorization = True
+        with (
+            llvm.create_pass_builder(machine, tuning) as builder,
+            builder.getModulePassManager() as passes,
+        ):
+            passes.run(module, builder)
 
 
 def joined(text: str, others: Iterable[str], hidden: Iterable[str], target: Target) -> str:

@@ -12,6 +12,7 @@ from eggtile.backends.llvm.custom import custom_module
 from eggtile.backends.llvm.entry import EntryFunction, operands_of, pointer_in
 from eggtile.backends.llvm.indices import UNBOUNDED, Coordinate, Indices, Point, integer
 from eggtile.backends.llvm.nest import emit_nest
+from eggtile.backends.llvm.steps import Task, emit_steps
 from eggtile.backends.llvm.trial import try_out
 from eggtile.ir import conditions, dims
 from eggtile.ir.affine import Affine, variable
@@ -27,7 +28,11 @@ from eggtile.tiles.program import (
     Loop,
     Module,
     Range,
+    Repeat,
+    Run,
+    Steps,
     TileSizes,
+    all_steps,
     longest,
     values,
 )
@@ -42,6 +47,8 @@ def generate(module: Module) -> Executable:
         if dot in used and dot.intrinsic:
             try_out(dot, module.target)
     unit, arena = Unit(module.target), plan_arena(module)
+    if module.steps is not None:
+        return _with_steps(module, module.steps, unit, arena)
     sizes: dict[Dim, int] = {}
     entry = EntryFunction(module, arena, unit, sizes)
     tasks: dict[Hashable, str] = {}  # equal layers share their code
@@ -64,6 +71,41 @@ def generate(module: Module) -> Executable:
     listed = tuple(sizes) or tuple(map(dims.named, module.dimensions))
     code = machine.compile_ir(source, module.target)
     return Executable(code, source, dim_of(arena.nbytes), listed)
+
+
+def _with_steps(module: Module, steps: Steps, unit: Unit, arena: Arena) -> Executable:
+    """Each task has a table of sizes of its own. Brief ones join the unit of the steps."""
+    target, stepping = module.target, Unit(module.target)
+    brief = {step.function for step in all_steps(steps) if isinstance(step, Run) and step.brief}
+    tasks: list[Task] = []
+    shared: dict[Hashable, tuple[str, dict[Dim, int]]] = {}
+    customs: list[machine.CustomModule] = []
+    for number, function in enumerate(module.functions):
+        name, own, threads = function.name, dict[Dim, int](), function.threads
+        count = math.prod(loop.trips for loop in function.grid)
+        if function.custom:
+            text, count = custom_module(function, target, module.threads, own)
+            customs.append(machine.CustomModule(function.custom.operation.name, name, text))
+            threads = min(count, module.threads)
+        elif number in brief:
+            header = f"internal void @{name}{_TASK}".replace(") ", ") alwaysinline ")
+            _task(function, arena, stepping, own).define(name, header)
+        else:
+            name, own = shared.setdefault(outline(function), (name, own))
+            if name == function.name:
+                _task(function, arena, unit, own).define(name, f"void @{name}{_TASK}")
+        stepping.globals.setdefault(name, f"declare void @{name}{_TASK}")
+        tasks.append(Task(name, count, threads, tuple(own)))
+    sizes: dict[Dim, int] = {}
+    emit_steps(module, arena, tasks, stepping, sizes)
+    hidden = [name for name, _ in shared.values()]
+    source = machine.with_steps(str(unit), str(stepping), hidden, target)
+    source = machine.linked(source, customs, target) if customs else source
+    listed = tuple(sizes) or tuple(map(dims.named, module.dimensions))
+    loops = any(isinstance(step, Repeat) for step in all_steps(steps))
+    return Executable(
+        machine.compile_ir(source, target), source, dim_of(arena.nbytes), listed, loops
+    )
 
 
 def _task(function: Function, arena: Arena, unit: Unit, sizes: dict[Dim, int]) -> Builder:

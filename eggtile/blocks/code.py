@@ -1,0 +1,228 @@
+"""The functions of one block, which is a plain graph.
+
+Most blocks take the whole pipeline, so every rule applies within a loop's body. One with too little
+work for a schedule to matter is lowered directly, which takes a hundredth of the time. Equal blocks
+are planned once.
+
+A block is offered a *donor* for some outputs: an input that dies there. It declines one if to write
+in place would cost more, as a stencil's temporary and its copy back do.
+"""
+
+import copy
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from eggtile.blocks.typical import Sizes
+from eggtile.errors import Unsupported
+from eggtile.extract.plan import Planner
+from eggtile.extract.schedule import Plan
+from eggtile.extract.tune import Tuning
+from eggtile.ir import tensor as ir
+from eggtile.ir.dims import Polynomial
+from eggtile.ir.graph import Graph
+from eggtile.ir.signature import Donated
+from eggtile.ir.sized import dim_of, typical
+from eggtile.ir.strides import InputStrides
+from eggtile.ir.weights import fold_constants
+from eggtile.options import Pin
+from eggtile.pipeline import Chosen, Compiler
+from eggtile.report import stats
+from eggtile.report.derivation import derivation
+from eggtile.report.describe import describe, describe_direct
+from eggtile.report.records import Report
+from eggtile.saturate.sandbox.runaway import refuse_forced
+from eggtile.tiles.buffers import Buffers
+from eggtile.tiles.direct import direct_nests, points
+from eggtile.tiles.program import Buffer, Function, Nest, ThreadBlock
+
+_FEW = 256  # points of a direct block's nests, outside those of single elements
+_BRIEF_SECONDS = 2e-6
+_WORTH_SECONDS = 1e-7  # of a block, for it to be planned without each donor
+_LEAST_GAIN = 0.02
+_MOST_DECLINED = 8  # donors that a block is planned without
+
+
+class BlockGraph(NamedTuple):
+    """Its names have no sizes yet, and its donated outputs are in any order."""
+
+    graph: Graph
+    donated: Donated
+    strides: InputStrides
+    required: frozenset[int]  # the outputs that must take their donors
+
+
+class BlockCode(NamedTuple):
+    inputs: tuple[Buffer, ...]
+    outputs: tuple[Buffer, ...]
+    functions: tuple[Function, ...]
+    brief: tuple[bool, ...]  # of each function
+    report: Report  # whose origins are positions in the block's graph
+
+
+@dataclass(frozen=True, eq=False)
+class Direct:
+    donated: Donated
+    work: Polynomial
+    code: BlockCode
+
+    @property
+    def kernels(self) -> int:
+        return len(self.code.report.kernels)
+
+
+@dataclass(frozen=True, eq=False)
+class Scheduled:
+    donated: Donated
+    work: Polynomial
+    written: Graph
+    chosen: Chosen
+    planner: Planner
+    order: Sequence[int]  # the block's number for each of the planner's outputs
+
+    @property
+    def kernels(self) -> int:
+        return len(self.planner.groups)
+
+
+BlockPlan = Direct | Scheduled
+
+
+class BlockCompiler:
+    def __init__(self, compiler: Compiler, sizes: Sizes) -> None:
+        self.compiler, self.sizes, self.options = compiler, sizes, compiler.options
+        self._plans: dict[Hashable, BlockPlan] = {}
+        self._codes: dict[Hashable, BlockCode] = {}
+
+    def plan(self, block: BlockGraph) -> BlockPlan:
+        key = (str(block.graph), *block[1:], *(t.op for t in block.graph.constants))
+        if key not in self._plans:
+            self._plans[key] = self._plan(block)
+        return self._plans[key]
+
+    def _plan(self, block: BlockGraph) -> BlockPlan:
+        assumed, is_typical = self.sizes.for_block(block.graph)
+        graph, options = block.graph.resized(assumed.of), self.options
+        with self.compiler.watch.step("lowering"):
+            folded = fold_constants(graph.numbered(), keep_narrow=False)
+            buffers = Buffers(Plan(folded, (), {}, 1, block.donated, block.strides))
+            nests = direct_nests(folded, buffers, block.donated)
+        computes = any(t.args and not isinstance(t.op, ir.View) for t in graph.tensors)
+        is_steered = computes and (options.rules or options.operations or options.force)
+        if nests is not None and (not is_typical or (self._suits(nests) and not is_steered)):
+            return self._direct(block, folded, buffers, nests)
+        if not is_typical:
+            line = graph.outputs[0].line
+            raise Unsupported(f"{line}: found no sizes at which each slice here has two elements")
+        return self._scheduled(block, graph)
+
+    def _suits(self, nests: Sequence[Nest]) -> bool:
+        if self.compiler.backend.on_device:
+            return not any(nest.all_axes for nest in nests) and len(nests) <= 1
+        return typical(points([nest for nest in nests if nest.all_axes])) <= _FEW
+
+    def _direct(
+        self, block: BlockGraph, graph: Graph, buffers: Buffers, nests: Sequence[Nest]
+    ) -> Direct:
+        """On a GPU each nest is a kernel, as no thread need then wait for its own stores."""
+        if self.compiler.backend.on_device:
+            thread = ThreadBlock(1, resident=0, group=1)
+            functions = [
+                Function(f"kernel1.{n}", (), (x,), block=thread) for n, x in enumerate(nests)
+            ]
+        else:
+            functions = [Function("kernel1", (), tuple(nests))] if nests else []
+        work = points(nests)
+        report = describe_direct(graph, typical(work), self.options.target) if nests else Report()
+        brief = (True,) * len(functions)
+        code = BlockCode(buffers.inputs, buffers.outputs, tuple(functions), brief, report)
+        return Direct(block.donated, dim_of(work), code)
+
+    def _scheduled(self, block: BlockGraph, graph: Graph) -> Scheduled:
+        donors = {
+            n: i for n, i in block.donated if graph.outputs[n].size != 1 or n in block.required
+        }
+        order = sorted(range(len(graph.outputs)), key=donors.__contains__)
+        written = replace(graph, outputs=tuple(graph.outputs[n] for n in order))
+        chosen = self.compiler.choose(written, _donated(order, donors), block.strides)
+        planner = chosen.planner
+        outputs = dict(zip(order, planner.space.graph.outputs, strict=True))
+        optional = [n for n in donors if n not in block.required and _may_spoil(graph, donors[n])]
+        with self.compiler.watch.step("search"):
+            for declined in optional[:_MOST_DECLINED] * (planner.seconds > _WORTH_SECONDS):
+                fewer = {n: i for n, i in donors.items() if n != declined}
+                other = sorted(order, key=fewer.__contains__)
+                turned = replace(chosen.space.graph, outputs=tuple(outputs[n] for n in other))
+                rival = Planner(
+                    replace(chosen.space, graph=turned),
+                    planner.options,
+                    planner.make_model,
+                    within=planner,
+                    donated=_donated(other, fewer),
+                    strides=block.strides,
+                )
+                if rival.seconds < planner.seconds * (1 - _LEAST_GAIN):
+                    planner, donors, order = rival, fewer, other
+        work = sum(_work(t) for t in graph.tensors if t.args)
+        return Scheduled(tuple(donors.items()), work, written, chosen, planner, order)
+
+    def code(self, plan: BlockPlan, pins: Mapping[int, Pin]) -> BlockCode:
+        """`pins` count the block's own kernels."""
+        if isinstance(plan, Direct):
+            return plan.code
+        if (key := (plan, *pins.items())) not in self._codes:
+            self._codes[key] = self._lowered(plan, pins)
+        return self._codes[key]
+
+    def _lowered(self, block: Scheduled, pins: Mapping[int, Pin]) -> BlockCode:
+        compiler, planner = self.compiler, copy.copy(block.planner)
+        rewritten, space, phases, _, search, verdicts = block.chosen
+        planner.options = copy.copy(planner.options)
+        planner.options.schedule = dict(pins)
+        compiler.test_users_rules(block.written, rewritten)
+        refuse_forced(self.options.force, phases)
+        with compiler.watch.step("search"):
+            plan = planner.plan()
+        compiler.test_users_reducers(block.written, rewritten.rules, space, plan)
+        module = compiler.lower(plan)
+        figures = stats.gather(plan, rewritten.used, phases, Tuning(), compiler.watch)
+        report = describe(plan, rewritten.used, self.options.target, figures, guarded=False)
+        report = replace(report, derivation=derivation(search.selection, verdicts, plan.seconds))
+        seconds = (report.kernels[kernel_number(f) - 1].seconds for f in module.functions)
+        brief = tuple(
+            f.threads == 1 and not f.custom and time < _BRIEF_SECONDS
+            for f, time in zip(module.functions, seconds, strict=True)
+        )
+        outputs = tuple(module.outputs[block.order.index(n)] for n in range(len(block.order)))
+        return BlockCode(module.inputs, outputs, module.functions, brief, report)
+
+
+def kernel_number(function: Function) -> int:
+    return int(function.name.removeprefix("kernel").partition(".")[0])
+
+
+def _donated(order: Sequence[int], donors: Mapping[int, int]) -> Donated:
+    return tuple((at, donors[n]) for at, n in enumerate(order) if n in donors)
+
+
+def _may_spoil(graph: Graph, position: int) -> bool:
+    """Whether anything reads this input but element by element, or to update it."""
+    donor = graph.inputs[position]
+    versions = {donor}
+    for t in graph.tensors:
+        if not versions.isdisjoint(t.args):
+            if not isinstance(t.op, ir.Map | ir.Cast | ir.Update | ir.Scatter | ir.Reduce):
+                return True
+            versions |= {t} if t.size == donor.size else set()
+    return False
+
+
+def _work(t: ir.Tensor) -> Polynomial:
+    match t.op:
+        case ir.Matmul():
+            return dim_of(t.size * t.args[0].shape[-1])
+        case ir.Update() | ir.Scatter() | ir.Reduce():
+            return dim_of(t.args[-1].size)
+        case ir.CustomCall():
+            return 2**20
+    return dim_of(t.size)

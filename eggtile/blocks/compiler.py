@@ -1,0 +1,135 @@
+"""A graph with control to machine code. `ControlCompiler.compile` is the whole of it."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from eggtile.blocks.assignment import Call, assign
+from eggtile.blocks.code import BlockCode, BlockCompiler, Direct, kernel_number
+from eggtile.blocks.placement import place
+from eggtile.blocks.reports import joined_report
+from eggtile.blocks.simplify import simplified
+from eggtile.blocks.typical import Sizes
+from eggtile.errors import NotForced, Unsupported, located
+from eggtile.extract.forcing import require_used
+from eggtile.extract.schedule import Plan
+from eggtile.ir.graph import Graph
+from eggtile.ir.signature import Traced
+from eggtile.ir.sized import Assumptions
+from eggtile.ir.weights import recipe_graph
+from eggtile.pipeline import Compiler
+from eggtile.runtime.compiled import Compiled, specs
+from eggtile.tiles.buffers import Buffers
+from eggtile.tiles.program import Branch, Function, Module, Repeat, Run, Step, Steps
+from eggtile.tiles.substitution import with_buffers
+from eggtile.tiles.text import module_text
+
+
+class ControlCompiler:
+    """`graph` is equal to the traced one. Its lines are positions in that, and its names have no
+    sizes yet: `assumed` has those of the names that a call binds."""
+
+    def __init__(
+        self, compiler: Compiler, traced: Traced, graph: Graph, assumed: Assumptions
+    ) -> None:
+        if compiler.options.tune:
+            raise Unsupported(located("cannot tune a program with loops or branches. Drop tune=."))
+        # A block runs many times over, so it takes no form that one run could prove unfit.
+        options = copy.copy(compiler.options.unguarded())
+        options.schedule = {}
+        self.options, self.compiler = compiler.options, Compiler(options, compiler.backend)
+        self.traced, self.graph = traced, simplified(graph, options.disable)
+        graph, self.sizes = self.graph, Sizes(self.graph, assumed)
+        self.blocks = BlockCompiler(self.compiler, self.sizes)
+        written = {graph.inputs[i] for _, i in traced.donated}
+        self.placement = place(graph, written, hoist="hoist" not in options.disable)
+        outputs = tuple(replace(t, args=()) for t in graph.outputs)
+        sized = Graph(graph.inputs, outputs, (*graph.inputs, *outputs)).resized(assumed.of)
+        self.given = Buffers(Plan(sized, (), {}, options.threads, traced.donated, traced.strides))
+        starts = [self.given.of(t) for t in sized.inputs]
+        self.steps, self.calls = assign(
+            graph, self.placement, starts, self.given.outputs, self.blocks
+        )
+
+    def compile(self) -> Compiled:
+        options, traced, watch = self.options, self.traced, self.compiler.watch
+        codes = list(self._codes())
+        module = self.module(codes)
+        with watch.step("code_generation"):
+            executable, tiles = self.compiler.backend.generate(module), module_text(module)
+        report = joined_report(self.graph, self.placement, self.sizes, self.calls, codes, options)
+        report = replace(report, stats=replace(report.stats, seconds=dict(watch.seconds)))
+        require_used(options.force, report.uses)
+        recipes = [b.recipe for b in module.weights if b.recipe]
+        weights = recipe_graph(recipes, traced.graph.constants)
+        ends = specs(traced.graph.inputs), specs(traced.graph.outputs)
+        compiled = Compiled(
+            options.target, options.threads, *ends, executable, weights, tiles, report
+        )
+        return replace(compiled, donated=traced.donated, strides=traced.strides)
+
+    def module(self, codes: Sequence[BlockCode] = ()) -> Module:
+        functions: list[Function] = []
+        runs: list[list[Step]] = []
+        kernels = 0
+        with self.compiler.watch.step("lowering"):
+            for call, code in zip(self.calls, codes or self._codes(), strict=True):
+                runs.append([Run(n, brief) for n, brief in enumerate(code.brief, len(functions))])
+                functions += self._functions(call, code, kernels)
+                kernels += call.plan.kernels
+        options, given = self.options, self.given
+        return Module(
+            options.target,
+            given.inputs,
+            given.outputs,
+            tuple(functions),
+            options.threads,
+            self.graph.dimensions,
+            self.traced.donated,
+            _expanded(self.steps, runs),
+            given.outputs[len(self.traced.names) :],
+        )
+
+    def _codes(self) -> Iterator[BlockCode]:
+        schedule, before = self.options.schedule, 0
+        for call in self.calls:
+            own = range(before + 1, before + call.plan.kernels + 1)
+            pins = {n - before: schedule[n] for n in own if n in schedule}
+            if pins and isinstance(call.plan, Direct):
+                raise NotForced(located(f"kernel {own[0]} is plain code, with no schedule"))
+            yield self.blocks.code(call.plan, pins)
+            before += call.plan.kernels
+        if (last := max(schedule, default=0)) > before:
+            raise NotForced(located(f"schedule names kernel {last}, of a program with {before}"))
+
+    def _functions(self, call: Call, code: BlockCode, before: int) -> Iterator[Function]:
+        """On the program's buffers, and numbered after so many kernels."""
+        buffers = dict(zip((*code.inputs, *code.outputs), call.buffers, strict=True))
+        for function in code.functions:
+            for b in function.buffers:
+                if b.role == "intermediate" and b not in buffers:
+                    size = self.sizes.room(b.size, self.lines(call))
+                    buffers[b] = replace(b, name=f"{b.name}_{before + 1}", size=size)
+            _, dot, part = function.name.partition(".")
+            name = f"kernel{before + kernel_number(function)}{dot}{part}"
+            yield replace(with_buffers(function, buffers), name=name)
+
+    def lines(self, call: Call) -> str:
+        line = call.within[-1].line
+        return self.traced.graph.tensors[int(line)].line if line.isdecimal() else line
+
+
+def _expanded(steps: Steps, runs: Sequence[Sequence[Step]]) -> Steps:
+    """With the runs of its functions in place of each call."""
+    found: list[Step] = []
+    for step in steps:
+        match step:
+            case Run(call):
+                found += runs[call]
+            case Repeat():
+                found.append(replace(step, body=_expanded(step.body, runs)))
+            case Branch(condition, then, otherwise):
+                found.append(Branch(condition, _expanded(then, runs), _expanded(otherwise, runs)))
+            case _:
+                found.append(step)
+    return tuple(found)

@@ -1,0 +1,128 @@
+"""One report for a program with control, from those of its blocks."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from eggtile.blocks.assignment import Call
+from eggtile.blocks.code import BlockCode
+from eggtile.blocks.placement import Placement
+from eggtile.blocks.typical import Sizes
+from eggtile.ir import tensor as ir
+from eggtile.ir.control import loop_parts
+from eggtile.ir.graph import Graph
+from eggtile.ir.tensor import Tensor
+from eggtile.options import Options
+from eggtile.report.describe import origin, target_name
+from eggtile.report.records import (
+    Derivation,
+    KernelReport,
+    Outline,
+    OutlinedTensor,
+    Report,
+    Rewrite,
+    RuleStats,
+    ScopeReport,
+    Stats,
+)
+
+
+def joined_report(
+    graph: Graph,
+    placement: Placement,
+    sizes: Sizes,
+    calls: Sequence[Call],
+    codes: Sequence[BlockCode],
+    options: Options,
+) -> Report:
+    scopes = dict(_scopes(graph, sizes))
+    numbers = {scope: n for n, scope in enumerate(scopes)}
+    tensors: list[OutlinedTensor] = []
+    outputs: list[int] = []
+    kernels: list[KernelReport] = []
+    derivations: list[Derivation] = []
+    algebra = Counter[str]()
+    for call, code in zip(calls, codes, strict=True):
+        report, shift = _with_origins(code.report, call.origins), len(tensors)
+        tensors += (
+            t._replace(operands=tuple(n + shift for n in t.operands)) for t in report.graph.tensors
+        )
+        outputs += (n + shift for n in report.graph.outputs)
+        within, runs = tuple(numbers[scope] for scope in call.within[1:]), 1.0
+        for scope in call.within[1:]:
+            runs *= scopes[scope].runs
+        kernels += (
+            replace(k, tensors=tuple(n + shift for n in k.tensors), within=within, runs=runs)
+            for k in report.kernels
+        )
+        derivations.append(report.derivation)
+        algebra.update(report.algebra)
+    hoisted = [t for t in placement.hoisted if t.size != 1]
+    algebra += Counter(["hoist"] * len(hoisted))
+    derivation = Derivation(
+        tuple(step for d in derivations for step in d.steps),
+        sum(d.more_steps for d in derivations),
+        tuple(form for d in derivations for form in d.lost),
+        sum(d.more_lost for d in derivations),
+    )
+    report = Report(
+        target_name(options.target),
+        dict(algebra),
+        Outline(tuple(tensors), tuple(outputs)),
+        tuple(kernels),
+        derivation=derivation,
+        scopes=tuple(scopes.values()),
+    )
+    distinct = {id(code): code.report.stats for code in codes}.values()
+    return replace(report, stats=_summed([*distinct], report.uses))
+
+
+def _scopes(graph: Graph, sizes: Sizes) -> Iterator[tuple[Tensor, ScopeReport]]:
+    """Each side of a branch is taken to run half the time."""
+    for t in graph.tensors:
+        if isinstance(t.op, ir.If):
+            yield t.args[1], ScopeReport("then", origin(t), "", 0.5)
+            yield t.args[2], ScopeReport("else", origin(t), "", 0.5)
+        elif isinstance(t.op, ir.Loop):
+            loop = loop_parts(t)
+            trips = "" if loop.trips is None else str(loop.trips)
+            if trips and not loop.start.op == loop.proceed.op == ir.Scalar(1):
+                trips = f"at most {trips}"
+            runs = sizes.trips[loop.counter]
+            yield loop.body, ScopeReport("loop", origin(t), trips, runs, str(loop.counter))
+
+
+def _with_origins(report: Report, origins: Sequence[Tensor | None]) -> Report:
+    """From positions in a block's graph to those in the program's."""
+
+    def moved(n: int | None) -> int | None:
+        return None if n is None or not (t := origins[n]) else origin(t)
+
+    def all_moved(numbers: Sequence[int]) -> tuple[int, ...]:
+        return tuple(sorted({n for n in map(moved, numbers) if n is not None}))
+
+    def rewrite(change: Rewrite) -> Rewrite:
+        terms = tuple(term._replace(origin=moved(term.origin)) for term in change.terms)
+        return replace(change, terms=terms, origins=all_moved(change.origins))
+
+    found = report.derivation
+    lost = tuple(replace(form, change=rewrite(form.change)) for form in found.lost)
+    tensors = tuple(t._replace(origin=moved(t.origin)) for t in report.graph.tensors)
+    return replace(
+        report,
+        graph=replace(report.graph, tensors=tensors),
+        kernels=tuple(replace(k, origins=all_moved(k.origins)) for k in report.kernels),
+        derivation=replace(found, steps=tuple(map(rewrite, found.steps)), lost=lost),
+    )
+
+
+def _summed(parts: Sequence[Stats], uses: Counter[str]) -> Stats:
+    rules = {
+        name: RuleStats(
+            sum(part.of_rule(name).matches for part in parts),
+            sum(part.of_rule(name).seconds for part in parts),
+            uses[name],
+        )
+        for name in sorted({*uses, *(name for part in parts for name in part.rules)})
+    }
+    return Stats(tuple(phase for part in parts for phase in part.phases), rules)
