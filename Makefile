@@ -8,7 +8,7 @@ BIN = $(VENV)/bin
 # Many tests start a Python, which would otherwise compile the package each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-arm fuzz lint bench bench-models bench-saturation
+.PHONY: demo test test-arm fuzz lint bench bench-loops bench-models bench-saturation
 
 demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
@@ -36,6 +36,9 @@ lint: $(VENV)/.extra-lint
 
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m bench.compare $(ARGS)
+
+bench-loops: $(VENV)/.extra-bench
+	$(BIN)/python -m bench.loops $(ARGS)
 
 bench-models: $(VENV)/.extra-bench
 	$(BIN)/python -m bench.models $(ARGS)

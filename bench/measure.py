@@ -6,7 +6,7 @@ import os
 import platform
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import metadata
 from pathlib import Path
 from unittest import mock
@@ -45,7 +45,7 @@ class Comparison(contextlib.ExitStack):
 
         rounds: dict[str, list[float]] = {}
         for peer, worker in self.workers.items():
-            with _noting_failure(row, peer):
+            with noting_failure(row, peer):
                 results, seconds = worker.call(Runner.load, workload)
                 if problem := workload.mismatch(results, expected):
                     raise WorkerError(f"wrong result: {problem}")
@@ -54,7 +54,7 @@ class Comparison(contextlib.ExitStack):
 
         for _ in range(self.rounds):
             for peer in [peer for peer in rounds if peer not in row.failures]:
-                with _noting_failure(row, peer):
+                with noting_failure(row, peer):
                     rounds[peer].append(self.workers[peer].call(Runner.round, ROUND_SECONDS))
         # Noise only ever adds time, and comes in bursts that can spoil a whole round.
         row.times = {peer: min(times) for peer, times in rounds.items() if peer not in row.failures}
@@ -62,7 +62,7 @@ class Comparison(contextlib.ExitStack):
             self.workers[peer].call(Runner.unload)
 
         if OURS in row.times:
-            with _noting_failure(row, OURS), Worker(Runner(OURS, self.threads)) as fresh:
+            with noting_failure(row, OURS), Worker(Runner(OURS, self.threads)) as fresh:
                 figures = fresh.call(Runner.reload, workload)
                 row.cache_hit, row.hit_imports_egglog, row.peak_bytes = figures
         return row
@@ -80,15 +80,11 @@ class Comparison(contextlib.ExitStack):
 
     def setting(self) -> dict[str, str]:
         """The machine, the versions and the method, in words."""
-        model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
         packages = dict.fromkeys(name for peer in self.workers for name in PEERS[peer].packages)
-        versions = [f"Python {platform.python_version()}", *map(_version, packages)]
         peak = self.roofline.call(Roofline.peak, "float32")
         bandwidth = self.roofline.call(Roofline.bandwidth, 2**29)
         return {
-            "Date": datetime.datetime.now().strftime("%Y-%m-%d %H:%M"),
-            "Machine": f"{model[1] if model else platform.machine()}, {self.threads} threads",
-            "Versions": ", ".join(versions),
+            **machine_and_versions(self.threads, packages),
             "Time": (
                 f"results are first checked against NumPy in float64; then the peers take turns, "
                 f"each in its own process with the others stopped, for {self.rounds} rounds of "
@@ -105,6 +101,15 @@ class Comparison(contextlib.ExitStack):
             ),
             "Peak memory": "the inputs and weights, plus the process's growth over its first calls",
         }
+
+
+def machine_and_versions(threads: int, packages: Iterable[str]) -> dict[str, str]:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    return {
+        "Date": datetime.datetime.now().strftime("%Y-%m-%d %H:%M"),
+        "Machine": f"{model[1] if model else platform.machine()}, {threads} threads",
+        "Versions": ", ".join([f"Python {platform.python_version()}", *map(_version, packages)]),
+    }
 
 
 @contextlib.contextmanager
@@ -128,7 +133,7 @@ def environment(threads: int) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _noting_failure(row: Row, peer: str) -> Iterator[None]:
+def noting_failure(row: Row, peer: str) -> Iterator[None]:
     try:
         yield
     except WorkerError as error:

@@ -1,0 +1,1 @@
+"""Whole programs with loops and branches, beside NumPy, Numba and JAX."""
