@@ -12,6 +12,8 @@ def pytest_configure(config):
     config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     os.environ["EGGTILE_CACHE_DIR"] = folder
     os.environ.pop("EGGTILE_NUM_THREADS", None)
+    # After each call, the idle threads of BLAS and PyTorch would spin on another worker's core.
+    os.environ.update(OPENBLAS_THREAD_TIMEOUT="4", OMP_WAIT_POLICY="PASSIVE")
 
 
 def pytest_collection_finish():
