@@ -6,6 +6,7 @@ out. Fragments of C are compiled by `tests/saving/export`.
 """
 
 import doctest
+import functools
 import os
 import re
 import runpy
@@ -48,6 +49,11 @@ def bring_files():
     et.optimize(et.tensor("x", (3,)) + 1).save("model.eggtile")
 
 
+@functools.cache
+def usage(module):
+    return subprocess.check_output([sys.executable, "-m", module, "--help"], cwd=ROOT, text=True)
+
+
 def check_project_command(words):
     """These take minutes, and have tests of their own. They must exist, with those flags."""
     if words[0] == "make":
@@ -55,9 +61,8 @@ def check_project_command(words):
     elif words[0] == "pip":
         assert words == ["pip", "install", "."]  # .ci/run installs the wheel
     else:
-        command = [sys.executable, *words[1:3], "--help"]
-        usage = subprocess.check_output(command, cwd=ROOT, text=True)
-        assert all(word in usage for word in words if word.startswith("--"))
+        text = usage(words[2])
+        assert all(word in text for word in words if word.startswith("--"))
 
 
 def run(line, capsys):

@@ -32,6 +32,8 @@ _jit = import_module("eggtile.jit")
 class _Interpreted:
     """Stands in for a `Program`, and runs the graph as it was traced."""
 
+    rules = ()
+
     def __init__(self, traced, options):
         self.traced, self._launcher = traced, self
 
@@ -66,9 +68,9 @@ def trial(case, tell):
     source, further = cutting.cut(whole, case.cuts)
     outcome = Outcome("passed", outline=Outline(source, steps=(*further,), elements=len(source)))
     tell(outcome.outline)
-    graphs = []
+    graphs, programs = [], []
     try:
-        with _back_end(case.setup, graphs) as (options, may_fail):
+        with _back_end(case.setup, graphs, programs) as (options, may_fail):
             plain, jitted = function_of(source), et.jit(function_of(source), **options)
             for call in calls:
                 with contextlib.suppress(Unfit):
@@ -91,12 +93,16 @@ def trial(case, tell):
     outcome.counts["rolled"] = min(written, sum(isinstance(op, ir.Loop) for op in ops))
     outcome.counts["programs with none rolled"] = not outcome.counts["rolled"]
     outcome.counts["compiles"] = len(graphs)
+    for program in programs:
+        rules = program._compiled.report.uses if isinstance(program, et.Program) else program.rules
+        outcome.rows |= {("rules", rule) for rule in rules}
     return outcome
 
 
 @contextlib.contextmanager
-def _back_end(setup, graphs):
-    """Gives the options of `jit`, and whether a call may fail a check there."""
+def _back_end(setup, graphs, programs):
+    """Gives the options of `jit`, and whether a call may fail a check there. It lists what is
+    compiled."""
     as_user = setup.back_end in NATIVE and setup.noise is None and not setup.prefer
     is_traced = setup.back_end == TRACED
     with any_size_strided() if as_user or is_traced else compiling(setup):
@@ -104,7 +110,8 @@ def _back_end(setup, graphs):
 
         def noting(traced, options):
             graphs.append(traced.graph)
-            return make(traced, options)
+            programs.append(make(traced, options))
+            return programs[-1]
 
         with patch.object(_jit, "compile_traced", noting):
             yield {} if is_traced else options_of(setup), is_traced or setup.back_end in NATIVE
