@@ -38,7 +38,7 @@ class ControlCompiler:
         options = copy.copy(compiler.options.unguarded())
         options.schedule = {}
         self.options, self.compiler = compiler.options, Compiler(options, compiler.backend)
-        self.traced, self.graph = traced, simplified(graph, options.disable)
+        self.traced, self.graph = traced, simplified(graph)
         graph, self.sizes = self.graph, Sizes(self.graph, assumed)
         self.blocks = BlockCompiler(self.compiler, self.sizes)
         written = {graph.inputs[i] for _, i in traced.donated}

@@ -155,12 +155,12 @@ def _by_kernel(report: Report) -> list[Row]:
 
 def _kernels(compiled: Compiled, lines: Sequence[str], anchors: Mapping[str, str]) -> Iterator[str]:
     kernels, source = compiled.report.kernels, compiled.executable.source
-    total = sum(k.seconds for k in kernels) or 1
+    total = sum(k.seconds * k.runs for k in kernels) or 1
     yield '<p class="note">In launch order. The bar shows their shares of the predicted time.</p>'
     yield '<div class="shares">'
     for number, k in enumerate(kernels, 1):
         yield (
-            f'<a class="c{number % COLOURS}" style="flex:{1000 * k.seconds / total:.2f}" '
+            f'<a class="c{number % COLOURS}" style="flex:{1000 * k.seconds * k.runs / total:.2f}" '
             f'href="#kernel{number}" title="kernel {number}: {words.duration(k.seconds)}"></a>'
         )
     yield "</div>"
@@ -170,9 +170,12 @@ def _kernels(compiled: Compiled, lines: Sequence[str], anchors: Mapping[str, str
         opened = " open" if len(kernels) <= _MOST_OPEN else ""
         names = words.counted(Counter(k.operations)) or "a copy"
         yield f'<details class="kernel c{number % COLOURS}"{opened}><summary><h3>{badge(number)}'
-        yield f"{text(k.results)}<small>{words.predicted(k)}, {k.seconds / total:.1%}"
+        yield f"{text(k.results)}<small>{words.predicted(k)}, {k.seconds * k.runs / total:.1%}"
         yield ("" if opened else f" · {text(names)}") + "</small></h3></summary>"
         yield f'<dl id="kernel{number}">'
+        if k.within:
+            scopes = (words.scope_heading(compiled.report, n, lines) for n in k.within)
+            yield f"<dt>within</dt><dd>{'<br>'.join(map(text, scopes))}</dd>"
         for name, value in words.fields(k, lines):
             shows = _linked(k.rules, anchors) if name == "rules" else "<br>".join(map(text, value))
             yield f"<dt>{name}</dt><dd>{shows}</dd>"
