@@ -1,5 +1,6 @@
 """Code for AArch64, for 32-bit x86 and for plain SSE4 gives NumPy's results on emulated CPUs."""
 
+from dataclasses import replace
 from functools import partial
 from itertools import cycle
 
@@ -10,10 +11,12 @@ import eggtile as et
 from eggtile.ir.dtypes import BY_NAME, kind
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.options import Options
+from eggtile.program import compile_traced
 from fuzz.numpy.generator import assert_matches, random_program
 from tests.backends.cuda.schedules import executor
 from tests.backends.llvm import dots
 from tests.bench.test_workloads import ALL, expression
+from tests.blocks import graphs
 from tests.programs import run
 from tests.schedules import compiled, plan_for
 from tests.test_scatter import check as check_scatter
@@ -188,3 +191,10 @@ def test_named_dimensions(target):
         x = rng.standard_normal((*shape, 19)).astype("float32")
         for got, want in zip(program(x=x), layer(x), strict=True):
             np.testing.assert_allclose(got, want, rtol=1e-4, atol=1e-4)
+
+
+@spread("seed", [1, 4, 101], ["n1", "x86-32", "aarch64"])
+def test_loops_and_branches(seed, target):
+    program, arrays = graphs.case(seed, (3, 4) if seed < 100 else (13, 22))
+    compiled = compile_traced(replace(program, donated=()), Options(target, threads=2))
+    graphs.assert_agrees(compiled, replace(program, donated=()), arrays)
