@@ -72,12 +72,21 @@ def compile_cached(traced: Traced, options: Options, weights: Weights | None = N
     return Compilation(stripped, options, compiled, weights)
 
 
-def at_large_sizes(traced: Traced, options: Options) -> Graph:
-    """The graph as the last variant sees it."""
+def large_sizes(traced: Traced, options: Options) -> Assumptions:
+    """Those of the last variant."""
     if not traced.graph.dimensions:
-        return traced.graph
-    last = ranges(traced, backend_for(options.target).work_scale)[-1]
-    return traced.graph.resized(last.assumptions.of)
+        return Assumptions({}, {})
+    return ranges(traced, backend_for(options.target).work_scale)[-1].assumptions
+
+
+def at_large_sizes(traced: Traced, options: Options) -> Graph:
+    """The graph as the last variant's algebra sees it. With control, its blocks side by side."""
+    graph, assumed = traced.graph, large_sizes(traced, options)
+    if graph.has_control:
+        return ControlCompiler(
+            compiler_for(options), traced, graph.numbered(), assumed
+        ).blocks_graph()
+    return graph.resized(assumed.of) if graph.dimensions else graph
 
 
 def compile_variant(traced: Traced, options: Options, assumed: Assumptions) -> Compiled:

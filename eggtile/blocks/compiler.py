@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from eggtile.blocks.assignment import Call, assign
-from eggtile.blocks.code import BlockCode, BlockCompiler, Direct, kernel_number
+from eggtile.blocks.code import BlockCode, BlockCompiler, Direct, Scheduled, kernel_number
 from eggtile.blocks.placement import place
 from eggtile.blocks.reports import joined_report
 from eggtile.blocks.simplify import simplified
@@ -16,8 +16,10 @@ from eggtile.extract.schedule import Plan
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import Assumptions
+from eggtile.ir.tensor import Input, Tensor
 from eggtile.ir.weights import recipe_graph
 from eggtile.pipeline import Compiler
+from eggtile.report.describe import origin
 from eggtile.runtime.compiled import Compiled, specs
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Branch, Function, Module, Repeat, Run, Step, Steps
@@ -90,6 +92,22 @@ class ControlCompiler:
             given.outputs[len(self.traced.names) :],
         )
 
+    def blocks_graph(self) -> Graph:
+        """One plain graph that holds each block which the rules see, with the user's lines."""
+        inputs: list[Tensor] = []
+        outputs: list[Tensor] = []
+        for plan, call in {call.plan: call for call in reversed(self.calls)}.items():
+            if isinstance(plan, Scheduled):
+                new: dict[Tensor, Tensor] = {}
+                for t, written in zip(plan.written.tensors, call.origins, strict=True):
+                    op, line = t.op, self._line(written)
+                    if isinstance(op, Input) and any(op == other.op for other in inputs):
+                        op = Input(f"{op.name}.{len(inputs)}")
+                    new[t] = replace(t, op=op, args=tuple(new[a] for a in t.args), line=line)
+                    inputs += [new[t]] * isinstance(op, Input)
+                outputs += (new[t] for t in plan.written.outputs)
+        return Graph.of(inputs, outputs)
+
     def _codes(self) -> Iterator[BlockCode]:
         schedule, before = self.options.schedule, 0
         for call in self.calls:
@@ -108,15 +126,15 @@ class ControlCompiler:
         for function in code.functions:
             for b in function.buffers:
                 if b.role == "intermediate" and b not in buffers:
-                    size = self.sizes.room(b.size, self.lines(call))
+                    size = self.sizes.room(b.size, self._line(call.within[-1]))
                     buffers[b] = replace(b, name=f"{b.name}_{before + 1}", size=size)
             _, dot, part = function.name.partition(".")
             name = f"kernel{before + kernel_number(function)}{dot}{part}"
             yield replace(with_buffers(function, buffers), name=name)
 
-    def lines(self, call: Call) -> str:
-        line = call.within[-1].line
-        return self.traced.graph.tensors[int(line)].line if line.isdecimal() else line
+    def _line(self, t: Tensor | None) -> str:
+        position = t and origin(t)
+        return "" if position is None else self.traced.graph.tensors[position].line
 
 
 def _expanded(steps: Steps, runs: Sequence[Sequence[Step]]) -> Steps:

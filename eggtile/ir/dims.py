@@ -335,7 +335,8 @@ def _without(x: Polynomial, name: Local) -> "Polynomial | None":
             return None
         return quotient(top, atom.by) if isinstance(atom.by, int) else top
 
-    assert isinstance(x, Dim)
+    if not isinstance(x, Dim):
+        return x
     slope = polynomial(
         (tuple(a for a in atoms if a != name), c) for atoms, c in x.terms if atoms.count(name) == 1
     )

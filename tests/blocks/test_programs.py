@@ -230,7 +230,7 @@ def recurrent(x):
 @pytest.mark.parametrize(
     ("options", "word"),
     [
-        ({}, "packed when loaded"),
+        ({}, "product-epilogue"),
         ({"force": "pack"}, "packed in panels"),
         ({"schedule": {2: {"tile": (3, 32)}}}, "3 tiles of 3 x 32"),
         ({"rules": RULES, "operations": row_product, "force": "row-product"}, "RowProduct"),
@@ -262,7 +262,7 @@ def test_reports_show_the_loop(tmp_path):
         r"\nloop \S+   \(test_programs.py:\d+\)   5 trips.*\n\n    kernel 2", program.explain()
     )
     assert re.search(r"def main\(\):\n.*\n    for \w+ in range\(5\):", program.source("tiles"))
-    assert "is used once" in program.explain("prepack")
+    assert "is used once" in program.explain("product-epilogue")
     assert "is not used" in program.explain("minus-zero")
     program.report(tmp_path / "report.html")
     assert "5 trips" in (tmp_path / "report.html").read_text()

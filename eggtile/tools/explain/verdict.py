@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from eggtile.compilation import Compilation, at_large_sizes, compiler_for
+from eggtile.compilation import Compilation, at_large_sizes, compile_variant, large_sizes
 from eggtile.errors import NotForced
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
@@ -266,7 +266,7 @@ class _Inquiry:
 
     def compiled(self, options: Options) -> Report | NotForced:
         try:
-            return compiler_for(options).compile(self.traced, self.graph).report
+            return compile_variant(self.traced, options, large_sizes(self.traced, options)).report
         except NotForced as refusal:
             return refusal
 
