@@ -8,7 +8,7 @@ from eggtile.errors import Unsupported, located
 MAX_RANK = 14  # a region spends one hex digit on each axis, and names 14 grid loops
 MAX_SIZE = 2**56  # elements, so that sums of sizes in bytes stay within 64 bits
 MAX_TENSORS = 100_000  # in a graph
-MAX_NODES = 100_000  # of an ONNX model, with its loops and functions unrolled
+MAX_NODES = 100_000  # of an ONNX model, with its functions and unrolled loops written out
 MAX_INPUTS = MAX_RESULTS = 10_000
 MAX_DIMENSIONS = 256  # named ones
 MAX_NESTING = 64  # of arguments and results, and of a model's functions and subgraphs

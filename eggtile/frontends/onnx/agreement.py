@@ -12,7 +12,7 @@ from eggtile.errors import InvalidValue, located
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
-from eggtile.ir.dims import Dim, Polynomial, named, names, quotients
+from eggtile.ir.dims import Dim, Polynomial, local_names, named, names, quotients
 from eggtile.ir.indexmap import slice_map
 
 
@@ -25,7 +25,7 @@ class RelationFound(Exception):
 
 def relate(a: Any, b: Any) -> None:
     """Raise `RelationFound` if a == b can be solved for a name."""
-    if not isinstance(gap := a - b, Dim):
+    if not isinstance(gap := a - b, Dim) or local_names(gap):
         return
     solutions = {}
     for name in sorted(names(gap)):

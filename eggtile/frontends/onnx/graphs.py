@@ -143,7 +143,9 @@ def _value(name: str, scope: Scope) -> Any:
 
 def _step(node: Any, scope: Scope, place: str) -> None:
     if next(scope.steps) >= MAX_NODES:
-        many = f"with its loops and functions unrolled, the model has over {MAX_NODES:,} nodes"
+        many = (
+            f"with functions and unrolled loops written out, the model has over {MAX_NODES:,} nodes"
+        )
         raise Unsupported(located(f"{many}. Export a part, such as one step."))
     inputs = [_value(name, scope) for name in node.input]
     wanted = max((n + 1 for n, name in enumerate(node.output) if name), default=0)

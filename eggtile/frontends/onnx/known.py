@@ -5,22 +5,24 @@ by evaluating the graph behind that array. An array of sizes has the dtype `obje
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.errors import InvalidValue, Unsupported, located, user_line
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.onnx import symbolic
 from eggtile.frontends.onnx.symbolic import Ratio, Undecided
-from eggtile.ir import build, interpret
+from eggtile.ir import build, control, interpret
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import Dim, names
+from eggtile.ir.dims import Dim, local_names, names
 from eggtile.ir.dtypes import INT64, DType, NDArray, kind
 from eggtile.ir.graph import postorder
 from eggtile.ir.sized import all_fixed, typical, varies
@@ -36,7 +38,37 @@ class NeedsInputs(Unsupported):
     inputs: frozenset[str] = frozenset()
 
 
+class NeedsUnrolling(Exception):
+    """Starts the import again. The values of the loops and branches at `places` must be known."""
+
+    def __init__(self, places: set[str]) -> None:
+        self.places = places
+
+
+_UNROLLED: ContextVar[frozenset[str]] = ContextVar("unrolled", default=frozenset())
+
+
+@contextmanager
+def unrolling(places: set[str]) -> Iterator[None]:
+    token = _UNROLLED.set(frozenset(places))
+    try:
+        yield
+    finally:
+        _UNROLLED.reset(token)
+
+
+def must_unroll() -> bool:
+    """Of the node at hand."""
+    return user_line() in _UNROLLED.get()
+
+
+def _needs_trip(what: str) -> Unsupported:
+    return Unsupported(located(f"{what} changes from trip to trip, and must be known to compile"))
+
+
 def needs_sizes(what: str, sizes: Sequence[Any]) -> Unsupported:
+    if any(map(local_names, sizes)):
+        return _needs_trip(what)
     found = sorted(set().union(*map(names, sizes)))
     return Unsupported(
         located(
@@ -55,6 +87,13 @@ def fixed(sizes: Sequence[Any], what: str) -> list[int]:
 def values(x: Array, what: str) -> NDArray:
     """What `x` holds, or an error that says why only a call can tell."""
     order = postorder([read(x)], lambda t: t.args)
+    if any(isinstance(t.op, ir.Control) for t in order):
+        nearest = postorder([read(x)], lambda t: () if isinstance(t.op, ir.Result) else t.args)
+        if any(isinstance(t.op, ir.Carried) for t in nearest):
+            raise _needs_trip(what)
+        places = {t.args[0].line for t in nearest if isinstance(t.op, ir.Result)}
+        if not places <= _UNROLLED.get():
+            raise NeedsUnrolling(places)
     if inputs := [t.op.name for t in order if isinstance(t.op, ir.Input)]:
         error = NeedsInputs(
             located(
@@ -70,6 +109,12 @@ def values(x: Array, what: str) -> NDArray:
     except Undecided:
         sizes = [t.op.extent for t in order if isinstance(t.op, ir.Size)]
         raise needs_sizes(what, [*sizes, *(n for t in order for n in t.shape)]) from None
+
+
+def is_of_sizes(x: Array) -> bool:
+    """Whether it depends on no more than constants and named dimensions."""
+    order = postorder([read(x)], lambda t: t.args)
+    return not any(isinstance(t.op, ir.Input | ir.Control) or control.local_names(t) for t in order)
 
 
 def sizes(x: Any, what: str) -> list[Any]:
@@ -108,9 +153,9 @@ def at_hand(x: Array) -> NDArray | None:
     while stack:
         if (t := stack.pop()) not in seen:
             seen.add(t)
-            if isinstance(t.op, ir.Input) or varies(*t.shape) or typical(t.size) > SMALL:
+            if isinstance(t.op, ir.Input | ir.Control) or varies(*t.shape):
                 return None
-            if len(seen) > _NEAR:
+            if typical(t.size) > SMALL or len(seen) > _NEAR:
                 return None
             stack += t.args
     try:
@@ -156,7 +201,7 @@ def _evaluate(order: Sequence[Tensor], guess: bool) -> NDArray:
         args = [found[a] for a in t.args]
         if isinstance(t.op, ir.Size):
             found[t] = np.array(t.op.extent, object)
-        elif t.varies:
+        elif t.varies or isinstance(t.op, ir.Control):
             raise Undecided
         elif any(a.dtype == object for a in args):
             found[t] = _narrowed(_of_sizes(t, args, guess), t.dtype)

@@ -20,6 +20,7 @@ from eggtile.frontends.numpy.tracing.expressions import tensor
 from eggtile.frontends.onnx import graphs
 from eggtile.frontends.onnx.agreement import RelationFound
 from eggtile.frontends.onnx.files import dtype_of, open_model
+from eggtile.frontends.onnx.known import NeedsUnrolling, unrolling
 from eggtile.frontends.requirements import distinct, gathering
 from eggtile.ir.dims import Polynomial, evaluate, named, names
 from eggtile.ir.dtypes import DType, NDArray
@@ -132,10 +133,13 @@ class Model:
         self, shapes: Mapping[str, Sequence[Polynomial]], constants: Mapping[str, NDArray]
     ) -> dict[str, Array]:
         """The outputs, for inputs of these shapes. Those in `constants` are no inputs."""
+        places: set[str] = set()
         while True:
             try:
-                with written_at(self.source.name), np.errstate(all="ignore"):
+                with written_at(self.source.name), np.errstate(all="ignore"), unrolling(places):
                     return self._outputs(shapes, constants)
+            except NeedsUnrolling as need:
+                places |= need.places
             except RelationFound as related:
                 order = [m for s in shapes.values() for n in s for m in sorted(names(n))]
                 name = max(related.solutions, key=order.index)  # the first to be named stays

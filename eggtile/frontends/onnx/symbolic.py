@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from eggtile.frontends.requirements import assume
-from eggtile.ir.dims import Dim, large, least, names
+from eggtile.ir.dims import Dim, large, least, local_names, names
 from eggtile.ir.dtypes import DType, kind
 
 _MOST = 2**48  # no size comes near the 2 ** 63 - 1 that stands for "no limit"
@@ -33,7 +33,7 @@ def _ordered(a: Any, b: Any, guess: bool) -> bool:
     if not guess:
         raise Undecided
     gap = b - a
-    if len(names(gap)) > 1:
+    if len(names(gap)) > 1 or local_names(gap):
         raise Undecided
     is_limit = abs(dict(gap.terms).get((), 0)) > _SMALL
     answer: bool = (large(gap - dict(gap.terms).get((), 0)) > 0) != is_limit
@@ -73,7 +73,7 @@ def _floor(a: Any, b: Any, guess: bool, signed: bool = True) -> Any:
     if isinstance(b, Dim) or not signed:
         for low, n in [(0, a), (1, b)]:
             if not _at_most(low, n):
-                if not guess or large(n) < low:
+                if not guess or large(n) < low or local_names(n):
                     raise Undecided
                 assume(low, n, f"dividing {a} by {b}")
     return a // b

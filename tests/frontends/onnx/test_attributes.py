@@ -76,10 +76,10 @@ def recurrent(r, op):
     attributes |= r.choice([{}, {"clip": 0.75}])
     if flag := {"GRU": "linear_before_reset", "LSTM": "input_forget"}.get(op):
         attributes[flag] = r.randint(0, 1)
-    lengths = r.choice([None, np.array([4, 2], "int32")])
+    lengths = r.choice([None, np.array([7, 2], "int32")])
     weights = floats(ways, n, 5), floats(ways, n, 3), floats(ways, 2 * n)
     cell = [floats(ways, 2, 3) / 2, floats(ways, 9)] * (op == "LSTM")
-    return [floats(4, 2, 5), *weights, lengths, floats(ways, 2, 3), *cell], attributes, 2
+    return [floats(7, 2, 5), *weights, lengths, floats(ways, 2, 3), *cell], attributes, 2
 
 
 MAKERS = {

@@ -75,7 +75,7 @@ def test_an_endless_loop_is_refused():
         """g (float x) => (float y) <bool go = {1}> { y = Loop(, go, x) <
             body = b (int64 i, bool c, float v) => (bool c, float v) {}> }"""
     )
-    with pytest.raises(et.Error, match="over 1024 steps"):
+    with pytest.raises(et.Error, match="never ends"):
         et.from_onnx(proto)
 
 

@@ -6,8 +6,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.onnx.agreement import conformed
 from eggtile.frontends.onnx.known import (
+    at_hand,
     fixed,
     numbers,
     of_size,
@@ -18,18 +21,22 @@ from eggtile.frontends.onnx.known import (
 )
 from eggtile.frontends.onnx.operators.shapes import along
 from eggtile.frontends.onnx.table import cast, operator
+from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import INT64
+from eggtile.ir.sized import provably
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 @operator("Gather")
 def gather(x: Any, indices: Any, *, axis: int = 0) -> Any:
-    at = plain(indices)
-    if isinstance(at, np.ndarray) and at.size == 1:
-        axis = normalize_axis_index(axis, x.ndim)
-        return np.expand_dims(along(x, axis, at.item()), tuple(range(axis, axis + at.ndim)))
-    return np.take(x, at, axis)
+    axis, at = normalize_axis_index(axis, x.ndim), at_hand(indices)
+    if at is not None and at.size == 1:
+        n = at.item()
+        if not isinstance(n, Dim) or (provably(0, n) and provably(n + 1, x._shape[axis])):
+            row = along(x, axis, Dimension(n, Origin()) if isinstance(n, Dim) else n)
+            return np.expand_dims(row, tuple(range(axis, axis + at.ndim)))
+    return np.take(x, plain(indices), axis)
 
 
 def _elements(x: Any, indices: Any, axis: int) -> tuple[Any, ...]:

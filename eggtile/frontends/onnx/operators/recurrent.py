@@ -1,4 +1,4 @@
-"""Recurrent layers, unrolled. The inputs of all steps meet their weights in one product."""
+"""Recurrent layers. The inputs of all steps meet their weights in one product, before the loop."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from eggtile.frontends.onnx.agreement import conformed
-from eggtile.frontends.onnx.known import filled
+from eggtile.frontends.onnx.known import filled, positions
 from eggtile.frontends.onnx.operators.activations import FORMULAS, relu
-from eggtile.frontends.onnx.operators.control import steps
+from eggtile.frontends.onnx.operators.control import scanned
 from eggtile.frontends.onnx.table import operator, rounded_once, up_to
 
 Function = Callable[[Any], Any]
@@ -44,7 +44,7 @@ def _activations(names: Sequence[str], **parameters: Sequence[float]) -> list[Fu
     return found
 
 
-def _unrolled(
+def _layer(
     cell: Cell,
     defaults: list[str],
     inputs: Sequence[Any],
@@ -69,26 +69,27 @@ def _unrolled(
     if layout:
         initial = [s if s is None else s.swapaxes(0, 1) for s in initial]
     initial = [zeros if s is None else s for s in initial]
+    lengths = lengths if lengths is None else conformed(lengths, 0, batch)[:, None]
+    masks = [] if lengths is None else [positions(length, 0, 3) < lengths]
+
+    def step(way: int, *values: Any) -> list[Any]:
+        state, (share, *live) = values[:states], values[states:]
+        own = functions[way * len(defaults) :][: len(defaults)]
+        new = cell(share, [*state], r[way].T, bias[way, gates:], own, way)
+        if not live:
+            return [*new, new[0]]
+        kept = (np.where(live[0], a, b) for a, b in zip(new, state, strict=True))
+        return [*kept, np.where(live[0], new[0], 0)]
+
     sequences, finals = [], []
     for way, back in enumerate(backward):
-        own = functions[way * len(defaults) :][: len(defaults)]
-        shares, state = (
-            x @ w[way].T + bias[way, :gates],
-            [conformed(s[way], 0, batch) for s in initial],
-        )
-        rows = {}
-        for t in steps(length, "a recurrent layer")[:: -1 if back else 1]:
-            new = cell(shares[t], state, r[way].T, bias[way, gates:], own, way)
-            rows[t] = new[0]
-            if lengths is not None:
-                live = (t < conformed(lengths, 0, batch))[:, None]
-                new = [np.where(live, a, b) for a, b in zip(new, state, strict=True)]
-                rows[t] = np.where(live, new[0], 0)
-            state = new
-        if lengths is not None:
-            state = [np.where((lengths > 0)[:, None], s, 0) for s in state]
-        sequences.append(np.stack([rows[t] for t in range(length)]))
-        finals.append(state)
+        order = slice(None, None, -1 if back else 1)
+        shares = x @ w[way].T + bias[way, :gates]
+        state = [conformed(s[way], 0, batch) for s in initial]
+        made = scanned(partial(step, way), state, [rows[order] for rows in (shares, *masks)])
+        state, outputs = made[:states], made[states:] or [filled((0, batch, hidden), 0, x.dtype)]
+        sequences.append(outputs[0][order])
+        finals.append(state if lengths is None else [np.where(lengths > 0, s, 0) for s in state])
     y = np.stack(sequences, 1)
     last = (np.stack(column, layout) for column in zip(*finals, strict=True))
     return np.moveaxis(y, 2, 0) if layout else y, *last
@@ -104,7 +105,7 @@ def rnn(*inputs: Any, clip: float | None = None, **attributes: Any) -> Any:
     def cell(x: Any, state: list[Any], r: Any, bias: Any, fs: list[Function], way: int) -> Any:
         return [fs[0](_clipped(x + state[0] @ r + bias, clip))]
 
-    return _unrolled(cell, ["Tanh"], inputs, **attributes)
+    return _layer(cell, ["Tanh"], inputs, **attributes)
 
 
 @operator("GRU")
@@ -121,7 +122,7 @@ def gru(
             kept = (reset * h) @ r[:, n:] + bias[n:]
         return [(1 - update) * g(_clipped(x[:, n:] + kept, clip)) + update * h]
 
-    return _unrolled(cell, ["Sigmoid", "Tanh"], inputs, **attributes)
+    return _layer(cell, ["Sigmoid", "Tanh"], inputs, **attributes)
 
 
 @operator("LSTM")
@@ -143,4 +144,4 @@ def lstm(*inputs: Any, clip: float | None = None, input_forget: int = 0, **attri
         c = (1 - admit if input_forget else gate(2, c)) * c + admit * g(_clipped(gates[3], clip))
         return [gate(1, c) * squash(c), c]
 
-    return _unrolled(cell, ["Sigmoid", "Tanh", "Tanh"], inputs, 2, **attributes)
+    return _layer(cell, ["Sigmoid", "Tanh", "Tanh"], inputs, 2, **attributes)
