@@ -105,6 +105,12 @@ def test_plain_arrays_are_not_written():
     assert aliases_part(x, 0)[0][0] == 31 and (x == X).all()
 
 
+def test_a_plain_condition_picks_its_side_at_once():
+    y = et.branch(False, lambda y: y.sum(), lambda y: y + 1, et.tensor("x", X.shape))
+    assert not trace_expression(y).graph.has_control
+    agree(interpreted(y, x=X), [X + 1])
+
+
 def test_only_the_side_that_is_taken_checks_its_index():
     x, k = et.tensor("x", X.shape), et.tensor("k", (), "int64")
     for pick in (lambda x, k: x[k], et.jit(lambda x, k: x[k])):

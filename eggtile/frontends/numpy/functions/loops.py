@@ -113,7 +113,7 @@ def _branch(condition: Any, then: Any, otherwise: Any, nest: "_Nest") -> Any:
 def _run(plain: Any, args: tuple[Any, ...], traced: Callable[[], Any]) -> Any:
     if trace := ACTIVE.get():
         return trace.world.rewrite(types.FunctionType(plain.__code__, plain.__globals__))(*args)
-    with refusals() as refused, recording(), confined(ends=False):
+    with refusals() as refused, recording(is_outermost=True), confined(ends=False):
         try:
             return plain(*args)
         except Exception:
@@ -173,7 +173,7 @@ class _Nest:
         for a, b in zip(old, new, strict=True):
             is_typed = not any(apparent_type(x) in _NUMBERS for x in (a, b))
             before, after = (getattr(x, "_shape", getattr(x, "shape", ())) for x in (a, b))
-            if not ACTIVE.get() and (before != after or (is_typed and a.dtype != b.dtype)):
+            if before != after or (is_typed and a.dtype != b.dtype):
                 raise changed(a, b)
         return new
 

@@ -155,7 +155,7 @@ def _rolled_loop(
                 raise Unsupported(located(f"what a loop stacks has a changing shape, {row.shape}"))
             values.append(build.blank((trips, *row.shape), row.dtype))
             carried.append(stack := control.carried(counter, len(carried), values[-1]))
-            at = [named(counter), *[0] * row.rank]
+            at: list[Polynomial] = [named(counter), *[0] * row.rank]
             nexts.append(build.update(stack, build.reshape(row, (1, *row.shape)), at))
             types = [*types, _Type(stack.shape, stack.dtype, scalar=False, weak=False)]
         statements = inside.statements
@@ -180,8 +180,11 @@ def rolled_branch(
     """The results of one side. Each is handed its own copies of the operands."""
     origins = _origins([condition, *operands])
     before, sides, outer = Origin(tuple(origins)), [], guard()
+    if not isinstance(condition, Array):
+        made = (then if condition else otherwise)([_copy(x, before) for x in operands])
+        return [_copy(x, Origin((before, *_origins([x])))) for x in made]
     with gathering() as found:
-        test = _truth(False if condition is None else condition)
+        test = _truth(condition)
         for side in (then, otherwise):
             with confined(), recording() as inside:
                 inside.guard = outer
@@ -201,9 +204,9 @@ def rolled_branch(
             return _read_as([*values], types)
 
         assert test is not None
-        made = branched(test, lambda: restated(*sides[0]), lambda: restated(*sides[1]))
+        values = branched(test, lambda: restated(*sides[0]), lambda: restated(*sides[1]))
     origin = Origin(tuple(origins), requirements=tuple(found))
-    return [t.array(value, origin) for t, value in zip(types, made, strict=True)]
+    return [t.array(value, origin) for t, value in zip(types, values, strict=True)]
 
 
 def _snapshot(x: Any) -> tuple[Any, _Type]:
