@@ -1,10 +1,10 @@
 """What a back end hands to the runtime. It is plain data, so that the cache can keep it."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, NamedTuple, TypeAlias
 
-from eggtile.ir.dims import Dim, Polynomial, evaluate
+from eggtile.ir.dims import Dim, Polynomial, evaluate, local_names, substitute
 
 
 @dataclass(frozen=True)
@@ -71,26 +71,121 @@ class DeviceLaunch(NamedTuple):
     pointers: tuple[Pointer, ...]
     sizes: tuple[Polynomial, ...] = ()
 
+    @property
+    def numbers(self) -> list[Polynomial]:
+        """All that may depend on a name."""
+        placed = (n for parameter in (*self.maps, *self.pointers) for n in parameter)
+        return [self.blocks, *self.sizes, *placed]
+
+    @property
+    def varies(self) -> bool:
+        return any(isinstance(n, Dim) for n in self.numbers)
+
     def at(self, sizes: Mapping[str, int]) -> "DeviceLaunch":
+        return self._changed(lambda n: evaluate(n, sizes))
+
+    def _changed(self, change: Callable[[Polynomial], Any]) -> "DeviceLaunch":
         return self._replace(
-            blocks=evaluate(self.blocks, sizes),
-            maps=tuple(TensorMap(*(evaluate(n, sizes) for n in m)) for m in self.maps),
-            pointers=tuple(Pointer(n, evaluate(offset, sizes)) for n, offset in self.pointers),
-            sizes=tuple(evaluate(n, sizes) for n in self.sizes),
+            blocks=change(self.blocks),
+            maps=tuple(TensorMap(*map(change, m)) for m in self.maps),
+            pointers=tuple(Pointer(n, change(offset)) for n, offset in self.pointers),
+            sizes=tuple(map(change, self.sizes)),
         )
+
+
+# ---- The steps that the host takes. Each means what its namesake in `tiles/program.py` does.
+
+
+@dataclass(frozen=True)
+class DeviceRun:
+    launches: tuple[int, ...]  # their positions, in the order to queue them
+
+
+@dataclass(frozen=True)
+class DeviceRepeat:
+    counter: str
+    trips: "Polynomial | None"
+    proceed: Pointer | None
+    body: "DeviceSteps"
+
+
+@dataclass(frozen=True)
+class DeviceBranch:
+    condition: Pointer
+    then: "DeviceSteps"
+    otherwise: "DeviceSteps"
+
+
+@dataclass(frozen=True)
+class DeviceBind:
+    name: str
+    value: Pointer
+
+
+@dataclass(frozen=True)
+class DeviceRequire:
+    witness: Pointer
+    verdict: int  # a buffer
+
+
+@dataclass(frozen=True)
+class DeviceSwap:
+    """Two buffers trade addresses."""
+
+    first: int
+    second: int
+
+
+DeviceStep: TypeAlias = (
+    DeviceRun | DeviceRepeat | DeviceBranch | DeviceBind | DeviceRequire | DeviceSwap
+)
+DeviceSteps: TypeAlias = tuple[DeviceStep, ...]
+
+
+def all_device_steps(steps: DeviceSteps) -> Iterator[DeviceStep]:
+    """Each, and then those within it."""
+    for step in steps:
+        yield step
+        if isinstance(step, DeviceRepeat):
+            yield from all_device_steps(step.body)
+        elif isinstance(step, DeviceBranch):
+            yield from all_device_steps((*step.then, *step.otherwise))
 
 
 @dataclass(frozen=True)
 class DeviceExecutable:
-    """A cubin, whose kernels run one after another. Each buffer is dense, in the device's memory,
-    and aligned to 16 bytes. Only a donated output overlaps another buffer."""
+    """A cubin, whose kernels run one after another, or else as the `steps` say. Each buffer is
+    dense, in the device's memory, and aligned to 16 bytes. Only a donated output overlaps another.
+
+    With steps, a launch may have local names. What is swapped then has a buffer's number of its
+    own, after the arena's, and starts at an offset in the arena, which `traded` gives.
+    """
 
     code: bytes
     source: str
     arena_bytes: Polynomial
     launches: tuple[DeviceLaunch, ...]
+    steps: DeviceSteps | None = None
+    traded: tuple[Polynomial, ...] = ()
+    verdicts: tuple[int, ...] = ()  # the buffers that the host sets to PASSED, to begin with
 
     def at(self, sizes: Mapping[str, int]) -> "DeviceExecutable":
-        """With numbers in place of its named dimensions, and only the launches that have blocks."""
-        launches = tuple(k for k in (launch.at(sizes) for launch in self.launches) if k.blocks)
-        return replace(self, arena_bytes=evaluate(self.arena_bytes, sizes), launches=launches)
+        """With numbers in place of its named dimensions. Without steps, only the launches that
+        have blocks are left."""
+        arena_bytes = evaluate(self.arena_bytes, sizes)
+        if self.steps is None:
+            launches = tuple(k for k in (k.at(sizes) for k in self.launches) if k.blocks)
+            return replace(self, arena_bytes=arena_bytes, launches=launches)
+
+        def bound(x: Any) -> Any:
+            if isinstance(x, Dim):
+                return substitute(x, sizes) if local_names(x) else evaluate(x, sizes)
+            if isinstance(x, DeviceStep):
+                return type(x)(*(bound(getattr(x, field.name)) for field in fields(x)))
+            if isinstance(x, Pointer):
+                return Pointer(*map(bound, x))
+            return tuple(map(bound, x)) if isinstance(x, tuple) else x
+
+        launches = tuple(k._changed(bound) for k in self.launches)
+        steps, traded = bound(self.steps), bound(self.traded)
+        return replace(self, arena_bytes=arena_bytes, launches=launches, steps=steps, traded=traded)

@@ -128,7 +128,7 @@ class BlockCompiler:
         if self.compiler.backend.on_device:
             thread = ThreadBlock(1, resident=0, group=1)
             functions = [
-                Function(f"kernel1.{n}", (), (x,), block=thread) for n, x in enumerate(nests)
+                Function(f"kernel1_{n}", (), (x,), block=thread) for n, x in enumerate(nests)
             ]
         else:
             functions = [Function("kernel1", (), tuple(nests))] if nests else []
@@ -198,7 +198,7 @@ class BlockCompiler:
 
 
 def kernel_number(function: Function) -> int:
-    return int(function.name.removeprefix("kernel").partition(".")[0])
+    return int(function.name.removeprefix("kernel").partition("_")[0])
 
 
 def _donated(order: Sequence[int], donors: Mapping[int, int]) -> Donated:

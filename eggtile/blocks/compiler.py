@@ -128,8 +128,8 @@ class ControlCompiler:
                 if b.role == "intermediate" and b not in buffers:
                     size = self.sizes.room(b.size, self._line(call.within[-1]))
                     buffers[b] = replace(b, name=f"{b.name}_{before + 1}", size=size)
-            _, dot, part = function.name.partition(".")
-            name = f"kernel{before + kernel_number(function)}{dot}{part}"
+            _, mark, part = function.name.partition("_")
+            name = f"kernel{before + kernel_number(function)}{mark}{part}"
             yield replace(with_buffers(function, buffers), name=name)
 
     def _line(self, t: Tensor | None) -> str:

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
+from eggtile.backends import executable as host
 from eggtile.backends.cuda.access import Memory, in_registers
 from eggtile.backends.cuda.custom import emit_custom
 from eggtile.backends.cuda.indices import Indices
@@ -12,29 +14,46 @@ from eggtile.backends.cuda.stream import MapOf, emit_block, enter
 from eggtile.backends.cuda.writer import Unit, Writer, c_type
 from eggtile.backends.executable import DeviceExecutable, DeviceLaunch, Pointer, TensorMap
 from eggtile.ir.conditions import NEVER
-from eggtile.ir.dims import Polynomial
 from eggtile.ir.signature import PASSED
 from eggtile.ir.sized import Extent, dim_of, fixed, most, varies
 from eggtile.ir.threads import VECTOR_BYTES
 from eggtile.targets import Target
 from eggtile.tiles.memory import plan_arena
-from eggtile.tiles.program import Buffer, Function, Module, Range, ThreadBlock
+from eggtile.tiles.program import (
+    Bind,
+    Branch,
+    Buffer,
+    Function,
+    Module,
+    Range,
+    Repeat,
+    Require,
+    Run,
+    Steps,
+    Swap,
+    ThreadBlock,
+    all_steps,
+)
 
 _MOST_BLOCKS = 2**31 - 1
 _SWIZZLE_BYTES = 1024  # that a swizzle's pattern repeats after
 
 
 def generate(module: Module) -> DeviceExecutable:
-    source, arena_bytes, launches = write(module)
-    return DeviceExecutable(compile_cuda(source, module.target), source, arena_bytes, launches)
+    written = write(module)
+    return replace(written, code=compile_cuda(written.source, module.target))
 
 
-def write(module: Module) -> tuple[str, Polynomial, tuple[DeviceLaunch, ...]]:
-    """The source, the arena's size, and the launches."""
+def write(module: Module) -> DeviceExecutable:
+    """All but the cubin."""
     unit, arena = Unit(), plan_arena(module)
     given = [*module.inputs, *module.outputs, *module.weights]
     places = {buffer: Pointer(len(given), dim_of(at)) for buffer, at in arena.offsets.items()}
     places |= {buffer: Pointer(number, 0) for number, buffer in enumerate(given)}
+    swaps = (step for step in all_steps(module.steps or ()) if isinstance(step, Swap))
+    swapped = dict.fromkeys(buffer for swap in swaps for buffer in (swap.first, swap.second))
+    traded = tuple(places[buffer].offset for buffer in swapped)
+    places |= {buffer: Pointer(n, 0) for n, buffer in enumerate(swapped, len(given) + 1)}
     names: dict[str, str] = {}  # equal layers share their code
     launches = []
     for function in module.functions:
@@ -42,7 +61,34 @@ def write(module: Module) -> tuple[str, Polynomial, tuple[DeviceLaunch, ...]]:
         launches.append(launch._replace(kernel=names.setdefault(text, function.name)))
     kernels = [text.replace("<name>", name, 1) for text, name in names.items()]
     source = with_prelude("\n\n".join([*unit.definitions.values(), *kernels]) + "\n")
-    return source, dim_of(arena.intermediate_bytes), tuple(launches)
+    steps = None if module.steps is None else _steps(module.steps, places)
+    verdicts = tuple(places[buffer].buffer for buffer in module.verdicts)
+    arena_bytes = dim_of(arena.intermediate_bytes)
+    return DeviceExecutable(b"", source, arena_bytes, tuple(launches), steps, traded, verdicts)
+
+
+def _steps(steps: Steps, places: Mapping[Buffer, Pointer]) -> host.DeviceSteps:
+    made: list[host.DeviceStep] = []
+    for step in steps:
+        match step:
+            case Run(number) if made and isinstance(last := made[-1], host.DeviceRun):
+                made[-1] = host.DeviceRun((*last.launches, number))
+            case Run(number):
+                made.append(host.DeviceRun((number,)))
+            case Repeat(counter, trips, proceed, body):
+                count = None if trips is None else dim_of(trips)
+                flag = None if proceed is None else places[proceed]
+                made.append(host.DeviceRepeat(str(counter), count, flag, _steps(body, places)))
+            case Branch(condition, then, otherwise):
+                sides = _steps(then, places), _steps(otherwise, places)
+                made.append(host.DeviceBranch(places[condition], *sides))
+            case Bind(name, value):
+                made.append(host.DeviceBind(str(name), places[value]))
+            case Require(witness, verdict):
+                made.append(host.DeviceRequire(places[witness], places[verdict].buffer))
+            case Swap(first, second):
+                made.append(host.DeviceSwap(places[first].buffer, places[second].buffer))
+    return tuple(made)
 
 
 def _kernel(

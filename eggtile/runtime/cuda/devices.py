@@ -11,6 +11,7 @@ from typing import Any
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import DeviceError, Error, OutOfMemory, located
 from eggtile.ir.dtypes import NDArray
+from eggtile.runtime.cuda.control import Stepper
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM, Driver, LoadedModule
 from eggtile.runtime.cuda.pool import Pool
 from eggtile.targets import device as system
@@ -88,7 +89,8 @@ class Resident:
     def __init__(self, on: Device, executable: DeviceExecutable, data: Sequence[NDArray]) -> None:
         self.device = on
         self.arena_bytes: Any = executable.arena_bytes  # a number, by the time that it runs
-        self.module = on.load(executable)
+        self._code = on.load(executable)
+        self.module = self._stepping(executable) or self._code
         unload = _finally(self, on, self.module.unload)
         self._uploads: list[_Upload] = []
         try:
@@ -105,15 +107,17 @@ class Resident:
     def at(self, executable: DeviceExecutable) -> "Resident":
         """The same code and buffers, for the executable at one binding of its named dimensions."""
         other = copy.copy(self)
-        other.arena_bytes, other.module = (
-            executable.arena_bytes,
-            self.module.at(executable.launches),
-        )
+        other.arena_bytes = executable.arena_bytes
+        other.module = self._stepping(executable) or self._code.at(executable.launches)
         # The finalizer keeps this one, and so the code, until it has run.
         _finally(other, self.device, partial(self._forget, other.module), wait=False)
         return other
 
-    def _forget(self, module: LoadedModule) -> None:
+    def _stepping(self, executable: DeviceExecutable) -> Stepper | None:
+        has_steps = executable.steps is not None
+        return Stepper(self.device.driver, self._code, executable) if has_steps else None
+
+    def _forget(self, module: LoadedModule | Stepper) -> None:
         module.forget()
 
     def run(self, addresses: Sequence[int], stream: int) -> None:

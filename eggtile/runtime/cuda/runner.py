@@ -20,6 +20,7 @@ from eggtile.ir.sized import all_fixed
 from eggtile.runtime import arguments, memory
 from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
 from eggtile.runtime.cuda import devices, tensors
+from eggtile.runtime.cuda.control import require_launchable
 from eggtile.runtime.cuda.devices import Device, Resident, as_bytes
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM
 from eggtile.runtime.cuda.libraries import device_view
@@ -33,7 +34,6 @@ FRESH = object()  # in place of an array to write into: make a new one
 
 _REPLAYS = 10  # in one timing, so that the wait for the device is a small part of it
 _WARM_UPS = 3
-_MOST = 2**31 - 1  # blocks in a launch, or rows in a tensor map
 
 
 class Runner:
@@ -73,10 +73,7 @@ class Runner:
         )
         other._general, other._residents, other._shortcuts = self, {}, {}
         other._lock = threading.Lock()
-        launches = other._executable.launches
-        if any(n > _MOST for k in launches for n in (k.blocks, *(m.rows for m in k.maps))):
-            message = f"the sizes {dict(sizes)} are too large for one launch on a GPU"
-            raise Unsupported(located(f"{message}. Work on smaller arrays."))
+        require_launchable((k for k in other._executable.launches if not k.varies), sizes)
         return other
 
     def try_tensors(self, *values: Any, into: Sequence[Any] | None = None) -> Any:
@@ -122,7 +119,8 @@ class Runner:
         inputs = map(arguments.as_input, values, self._inputs)
         sizes = [*map(nbytes, self._results), *[8] * len(self._checks)]
         outputs = [np.empty(size, "uint8") for size in sizes]
-        repeated = replace(self._executable, launches=self._executable.launches * _REPLAYS)
+        replays = _REPLAYS if self._executable.steps is None else 1
+        repeated = replace(self._executable, launches=self._executable.launches * replays)
         with device.entered():
             resident = Resident(device, repeated, [*inputs, *outputs, *self._weights])
 
@@ -131,7 +129,7 @@ class Runner:
                 start = time.perf_counter()
                 resident.run((), DEFAULT_STREAM)
                 device.driver.wait(DEFAULT_STREAM)
-                return (time.perf_counter() - start) / _REPLAYS
+                return (time.perf_counter() - start) / replays
 
         for _ in range(_WARM_UPS):  # by which it has become a graph
             timed()

@@ -8,7 +8,6 @@ from ml_dtypes import bfloat16
 
 import eggtile as et
 from eggtile.backends.cuda import module as cuda
-from eggtile.backends.executable import DeviceExecutable
 from eggtile.compilation import compiler_for
 from eggtile.frontends import trace_expression
 from eggtile.ir import dims
@@ -30,7 +29,7 @@ class Emulation:
         self.traced = traced = trace_expression(fn(*tensors))
         self.plan = plan_for(traced, options, noise, sizes)
         module = compiler_for(options).lower(self.plan, verify=True)
-        self.executable = DeviceExecutable(b"", *cuda.write(module))
+        self.executable = cuda.write(module)
         self.weights = [np.array(evaluate([b.recipe], {})[0]) for b in module.weights]
         self.emulated = emulator.Emulated(self.executable.source)
 

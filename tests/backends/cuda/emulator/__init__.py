@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from eggtile.backends.cuda.prelude import WGMMA
+from eggtile.runtime.cuda.control import Stepper
 from tests.backends.cuda.emulator import build
 
 _KERNEL = re.compile(r"__global__\s+void\s+(?:__launch_bounds__\((\d+)[^)]*\)\s*)?(\w+)\(([^)]*)\)")
@@ -156,15 +157,44 @@ def _device_bytes(size):
     return memory[start:][:size], memory.ctypes.data + start
 
 
+class _Stepped:
+    """All that a `Stepper` asks of a driver and of a loaded module, done at once."""
+
+    def __init__(self, emulated, buffers, launches=()):
+        self.emulated, self.buffers, self.launches = emulated, buffers, launches
+
+    def at(self, launches):
+        return _Stepped(self.emulated, self.buffers, launches)
+
+    def run(self, addresses, stream):
+        end = sum(self.buffers[-1])  # of the arena, in which the traded buffers lie
+        traded = [(address, end - address) for address in addresses[len(self.buffers) :]]
+        for launch in self.launches:
+            self.emulated.launch(launch, [*self.buffers, *traded])
+
+    def upload(self, address, data, stream):
+        ctypes.memmove(address, data.ctypes.data, data.nbytes)
+
+    def download(self, data, address, stream):
+        ctypes.memmove(data.ctypes.data, address, data.nbytes)
+
+    def wait(self, stream):
+        pass
+
+
 def run(executable, arrays, emulated=None):
-    """Run every launch on the inputs, outputs and weights, and a poisoned arena."""
+    """Run the launches on the inputs, outputs and weights, and a poisoned arena."""
     emulated = emulated or Emulated(executable.source)
     before = [np.ascontiguousarray(a).reshape(-1).view("uint8") for a in arrays]
     memory = [_device_bytes(size) for size in (*map(len, before), executable.arena_bytes)]
     for (copy, _), data in zip(memory, before, strict=False):
         copy[:] = data
-    for launch in executable.launches:
-        emulated.launch(launch, [(address, len(copy)) for copy, address in memory])
+    device = _Stepped(emulated, [(address, len(copy)) for copy, address in memory])
+    if executable.steps is None:
+        module = device.at(executable.launches)
+    else:
+        module = Stepper(device, device, executable)
+    module.run(tuple(address for _, address in memory), 0)
     for array, data, (copy, _) in zip(arrays, before, memory, strict=False):
         if not np.array_equal(copy, data):
             array[...] = copy.view(array.dtype).reshape(array.shape)
