@@ -14,28 +14,31 @@ from unittest.mock import patch
 
 import numpy as np
 
-from eggtile import Target
+from eggtile import Target, compilation, pipeline
 from eggtile.backends.choice import backend_for
 from eggtile.backends.cuda import module as cuda
-from eggtile.backends.executable import DeviceExecutable
 from eggtile.claims.used import require_true
 from eggtile.compilation import compile_cached, compiler_for
 from eggtile.extract.algebra import FormSearch, rules_used
 from eggtile.extract.form_graph import assemble
 from eggtile.extract.model import lognormal
+from eggtile.extract.plan import Planner
 from eggtile.frontends.numpy.outside import layouts
 from eggtile.ir import dims, interpret
 from eggtile.ir.binding import bind
 from eggtile.ir.graph import Graph
 from eggtile.ir.interpret import evaluate
-from eggtile.ir.signature import PASSED
+from eggtile.ir.signature import PASSED, Check
+from eggtile.ir.sized import Assumptions
 from eggtile.options import MATH
 from eggtile.process import collector
 from eggtile.runtime import entry, memory
+from eggtile.runtime.compiled import fail
 from eggtile.runtime.cuda.runner import FRESH
 from eggtile.runtime.loader import load
 from eggtile.saturate.rulebook import rulebook
 from eggtile.saturate.sandbox import runaway
+from eggtile.tiles.interpret import interpret as run_tiles
 from eggtile.variants import ranges
 from fuzz.cases import EMULATED, GPUS, INTERPRETED, NATIVE, rulesets
 from fuzz.guards import fenced, guarded
@@ -44,7 +47,7 @@ from tests.backends.cuda import emulator
 from tests.backends.cuda.schedules import favouring, odd_gpu
 from tests.backends.llvm.arm.emulator import MACHINES, Emulator
 from tests.frontends.numpy import resized
-from tests.schedules import interpreted, odd_options
+from tests.schedules import odd_options
 
 
 def options_of(setup):
@@ -73,11 +76,14 @@ def any_size_strided():
 
 
 @contextmanager
-def compiling(setup, *modules):
-    """What `optimize`, `jit` and these modules compile is a `Subject`. Gives a list of those."""
+def compiling(setup, *modules, may_fail=False):
+    """What `optimize`, `jit` and these modules compile is a `Subject`. Gives a list of those.
+
+    Unless it `may_fail`, a failed check is a mismatch.
+    """
 
     def subject(traced, options, weights=None):
-        made.append(Subject(traced, options, setup))
+        made.append(Subject(traced, options, setup, may_fail))
         return made[-1]
 
     made = []
@@ -91,8 +97,8 @@ def compiling(setup, *modules):
 class Subject:
     """Stands in for a `Program`. Each range of sizes is compiled when it is first called."""
 
-    def __init__(self, traced, options, setup):
-        self.traced, self.options, self.setup = traced, options, setup
+    def __init__(self, traced, options, setup, may_fail=False):
+        self.traced, self.options, self.setup, self.may_fail = traced, options, setup, may_fail
         self.backend, self._launcher = backend_for(options.target), self
         self.outputs = traced.names
         self.inputs = {t.op.name: t.shape for t in traced.graph.inputs}
@@ -152,6 +158,8 @@ class Subject:
         traced, options, setup = self.traced, self.options, self.setup
         if setup.noise is None and not setup.prefer and not sizes and setup.back_end in NATIVE:
             return functools.partial(self._run_guarded, compile_cached(traced, options).load())
+        if traced.graph.has_control:
+            return self._with_control(sizes)
         options = copy.copy(options)
         options.force = setup.prefer  # but nothing asks whether they have been used
         if setup.back_end == "graph":
@@ -165,14 +173,61 @@ class Subject:
         plan = compiler.planner(space, noise, traced.donated, traced.strides).plan()
         self.rules.update(rewritten.used, *(launch.kernel.rules for launch in plan.launches))
         if setup.back_end in INTERPRETED:
-            return lambda inputs, sizes: interpreted(plan, traced, options, inputs)
+            return self._checking(_in_tiles(compiler.lower(plan, verify=True), traced))
         module = compiler.lower(plan, verify=True)
         if setup.back_end in GPUS:
-            return _on_cuda_emulator(module, traced)
-        launcher = load(compiler.emit(plan, traced.graph), traced)
-        if setup.back_end in EMULATED:
+            return self._checking(_on_cuda_emulator(module, traced))
+        return self._launching(compiler.emit(plan, traced.graph))
+
+    def _launching(self, compiled):
+        launcher = load(compiled, self.traced)
+        if self.setup.back_end in EMULATED:
             return lambda inputs, sizes: launcher.run(*inputs)
         return functools.partial(self._run_guarded, launcher)
+
+    def _checking(self, run):
+        """From a function that gives all the outputs, to one that gives the results."""
+
+        def checked(inputs, sizes):
+            outputs, count = run(inputs, sizes), len(self.traced.names)
+            for number, verdict in enumerate(outputs[count:]):
+                if verdict != PASSED and self.may_fail:
+                    fail(self.traced.checks, number, int(verdict))
+                elif verdict != PASSED:
+                    raise Mismatch("a check fails that should pass")
+            return outputs[:count]
+
+        return checked
+
+    def _with_control(self, sizes):
+        """As a user's program is compiled, but for the noise in each block's prices."""
+        traced, setup, modules = self.traced, self.setup, []
+        # The tile interpreter knows only the typical sizes.
+        if setup.back_end == "graph" or (sizes and setup.back_end in INTERPRETED):
+            return self._checking(_in_graph(traced))
+        noise = None if setup.noise is None else lognormal(setup.noise, 1.5)
+        is_launched = setup.back_end not in INTERPRETED | GPUS
+
+        class Noisy(Planner):
+            def __init__(self, space, options, model, _, *rest):
+                super().__init__(space, options, model, noise, *rest)
+
+        def generate(module):
+            modules.append(module)
+            return self.backend.generate(module) if is_launched else None
+
+        with (
+            patch.object(pipeline, "Planner", Noisy),
+            patch.object(compilation, "backend_for", lambda _: backend),
+        ):
+            backend = replace(self.backend, generate=generate)
+            options, assumed = self.options.unguarded(), sizes or Assumptions({}, {})
+            compiled = compilation.compile_variant(traced, options, assumed)
+        self.rules.update(compiled.report.uses)
+        if is_launched:
+            return self._launching(compiled)
+        runner = _on_cuda_emulator if setup.back_end in GPUS else _in_tiles
+        return self._checking(runner(modules[-1], traced))
 
     def _after_algebra(self, options):
         """The graph's own interpreter, which is quick. Named sizes go to it as they were traced."""
@@ -204,6 +259,8 @@ class Subject:
             results = resized.run(
                 self.traced if any(evaluate(violations, named)) else traced, named
             )
+            if isinstance(results, Check) and self.may_fail:
+                raise dims.error_for(results.kind)(results.text("(some value)"))
             if not isinstance(results, list):
                 raise Mismatch("a check fails that should pass")
             return [np.array(x, order="C") for x in results]
@@ -230,8 +287,25 @@ def _emulator(name):
     return Emulator(MACHINES[name], Path(folder))
 
 
+def _in_graph(traced):
+    def run(inputs, sizes):
+        graph = resized.at_sizes(traced.graph, sizes)
+        named = {t.op.name: x for t, x in zip(graph.inputs, inputs, strict=True)}
+        return [np.array(x, order="C") for x in evaluate(graph.outputs, named)]
+
+    return run
+
+
+def _in_tiles(module, traced):
+    def run(inputs, sizes):
+        outputs = zip(run_tiles(module, inputs), traced.graph.outputs, strict=True)
+        return [flat.reshape(t.shape) for flat, t in outputs]
+
+    return run
+
+
 def _on_cuda_emulator(module, traced):
-    executable = DeviceExecutable(b"", *cuda.write(module))
+    executable = cuda.write(module)
     weights = [np.array(interpret.evaluate([b.recipe], {})[0]) for b in module.weights]
     emulated = emulator.Emulated(executable.source)
 
@@ -243,8 +317,6 @@ def _on_cuda_emulator(module, traced):
         for n, i in traced.donated:
             outputs[n][...] = inputs[i]
         emulator.run(executable.at(sizes), [*inputs, *outputs, *weights], emulated)
-        if any(verdict != PASSED for verdict in outputs[len(traced.names) :]):
-            raise Mismatch("a check fails that should pass")
-        return outputs[: len(traced.names)]
+        return outputs
 
     return run

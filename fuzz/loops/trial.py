@@ -70,14 +70,14 @@ def trial(case, tell):
     tell(outcome.outline)
     graphs, programs = [], []
     try:
-        with _back_end(case.setup, graphs, programs) as (options, may_fail):
+        with _back_end(case.setup, graphs, programs) as options:
             plain, jitted = function_of(source), et.jit(function_of(source), **options)
             for call in calls:
                 with contextlib.suppress(Unfit):
-                    if not (wanted := answer(plain, call)).error or may_fail:
-                        _compare(jitted, parameters(plain), call, wanted)
-                        outcome.calls += 1
-                        outcome.counts["calls that raise"] += bool(wanted.error)
+                    wanted = answer(plain, call)
+                    _compare(jitted, parameters(plain), call, wanted)
+                    outcome.calls += 1
+                    outcome.counts["calls that raise"] += bool(wanted.error)
     except Mismatch as error:
         outcome.verdict, outcome.detail = "wrong", " ".join([str(error), *error.__notes__])
     except Exception as error:
@@ -101,11 +101,11 @@ def trial(case, tell):
 
 @contextlib.contextmanager
 def _back_end(setup, graphs, programs):
-    """Gives the options of `jit`, and whether a call may fail a check there. It lists what is
+    """Gives the options of `jit`. It lists what is
     compiled."""
     as_user = setup.back_end in NATIVE and setup.noise is None and not setup.prefer
     is_traced = setup.back_end == TRACED
-    with any_size_strided() if as_user or is_traced else compiling(setup):
+    with any_size_strided() if as_user or is_traced else compiling(setup, may_fail=True):
         make = _Interpreted if is_traced else _jit.compile_traced
 
         def noting(traced, options):
@@ -114,7 +114,7 @@ def _back_end(setup, graphs, programs):
             return programs[-1]
 
         with patch.object(_jit, "compile_traced", noting):
-            yield {} if is_traced else options_of(setup), is_traced or setup.back_end in NATIVE
+            yield {} if is_traced else options_of(setup)
 
 
 def _is_refusal(error):

@@ -4,13 +4,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from eggtile.ir import build, dims, interpret
+from eggtile.ir import build, control, dims, interpret
 from eggtile.ir import tensor as ir
 from eggtile.ir.binding import bind
 from eggtile.ir.graph import Graph
 from eggtile.ir.ops import identity
 from eggtile.ir.signature import PASSED
 from tests.frontends.numpy.oracle import assert_close
+
+
+def at_sizes(graph, sizes):
+    """With numbers for its named dimensions. Its local names stay."""
+    new = {}
+    for t in graph.tensors:
+        new[t] = replace(control.substituted(t, sizes), args=tuple(new[a] for a in t.args))
+    inputs, outputs = (tuple(new[t] for t in part) for part in (graph.inputs, graph.outputs))
+    return Graph(inputs, outputs, tuple(new.values()))
 
 
 def _settled(graph):
@@ -43,7 +52,8 @@ def run(traced, data):
         if all(r.excused_if_empty for r in unmet) and not any(x.size for x in empties):
             return empties
         return unmet[0]
-    graph = _settled(traced.graph.resized(lambda n: dims.evaluate(n, sizes)))
+    graph = at_sizes(traced.graph, sizes)
+    graph = graph if graph.has_control else _settled(graph)
     outputs, count = interpret.evaluate(graph.outputs, data), len(traced.names)
     pairs = zip(traced.checks, outputs[count:], strict=True)
     return next((check for check, witness in pairs if witness != PASSED), outputs[:count])

@@ -1,14 +1,13 @@
 """Small models in ONNX's text form, and ways to run them."""
 
-from dataclasses import replace
-
 import numpy as np
 import onnx
 from onnx.reference import ReferenceEvaluator
 
 import eggtile as et
 from eggtile.frontends import trace_expression
-from eggtile.ir import binding, control, dims, interpret
+from eggtile.ir import binding, dims, interpret
+from tests.frontends.numpy.resized import at_sizes
 
 
 def model(text, opset=18, **weights):
@@ -28,10 +27,7 @@ def interpreted(outputs, inputs):
     sizes = binding.bind(declared, {name: inputs[name].shape for name in declared})
     for requirement in traced.requirements:
         assert dims.evaluate(requirement.margin, sizes) >= 0, requirement.reason
-    new = {}
-    for t in traced.graph.tensors:
-        new[t] = replace(control.substituted(t, sizes), args=tuple(new[a] for a in t.args))
-    return interpret.evaluate([new[t] for t in traced.graph.outputs[: len(outputs)]], inputs)
+    return interpret.evaluate(at_sizes(traced.graph, sizes).outputs[: len(outputs)], inputs)
 
 
 def same(got, want):
