@@ -43,6 +43,9 @@ class Check:
     before: str
     after: str | None
 
+    def text(self, value: object) -> str:
+        return self.before if self.after is None else f"{self.before}{value}{self.after}"
+
 
 # That the values which rules made up have stayed in range. It is no fault of the caller's.
 GUARD = Check("guard", "", "")

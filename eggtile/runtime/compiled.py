@@ -95,8 +95,7 @@ def fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
     if checks[-1] == GUARD:  # an index that is out of range may come from an overflow
         raise GuardFailed
     check = checks[index]
-    text = check.before if check.after is None else f"{check.before}{value}{check.after}"
-    raise error_for(check.kind)(located(text))
+    raise error_for(check.kind)(located(check.text(value)))
 
 
 def specs(tensors: Iterable[Tensor]) -> tuple[Spec, ...]:

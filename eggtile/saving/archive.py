@@ -26,8 +26,9 @@ from eggtile.runtime import codec, memory
 from eggtile.runtime.compiled import Compiled
 
 # Raise it when program.json gains something that an earlier release would misread, such as a row of
-# the op table. That member keeps its name, its compression, and its "format" and "version".
-VERSION = 1
+# the op table. That member keeps its name, its compression, and its "format" and "version". A file
+# has the least version that can hold its program, which `description.version` gives.
+VERSION = 2
 # Raise it when saved code should no longer run: when the calling convention, the meaning of a field
 # of `Compiled` or the keys of its report change, or when a miscompile is mended. New or renamed
 # fields are noticed without it.
@@ -53,8 +54,8 @@ class NotFound(NotRead, FileNotFoundError):
 def write(
     file: IO[bytes], description: dict[str, Any], constants: Iterable[NDArray], compiled: Compiled
 ) -> None:
-    """The same program always gives the same bytes."""
-    program = _json({"format": _FORMAT, "version": VERSION, **description})
+    """The same program always gives the same bytes. The description starts with its version."""
+    program = _json({"format": _FORMAT, **description})
     code = _json({"valid_for": _validity(program), "compiled": codec.to_data(compiled)})
     with zipfile.ZipFile(file, "w") as archive:
         archive.writestr(_member("program.json"), program, zipfile.ZIP_DEFLATED, 1)

@@ -11,12 +11,19 @@ from typing import Any
 
 from eggtile.errors import Error
 from eggtile.ir import serialize
+from eggtile.ir.control_validity import check_control
 from eggtile.ir.dims import Dim, Requirement
 from eggtile.ir.signature import Check, Traced
 from eggtile.options import Options, Pin
 from eggtile.targets import Target, default_threads
 
 _PLAIN = ("disable", "math", "tune", "threads", "node_limit", "memory_limit", "force")
+
+
+def version(traced: Traced) -> int:
+    """Format 2 added control, and checks of other kinds or with no value in their text."""
+    is_plain = all(c.after is not None and c.kind in ("index", "value") for c in traced.checks)
+    return 1 if is_plain and not traced.graph.has_control else 2
 
 
 def traced_to_data(traced: Traced) -> dict[str, Any]:
@@ -42,6 +49,7 @@ def traced_from_data(data: Mapping[str, Any]) -> Traced:
         requirements.append(Requirement(margin, *rest))
     checks = tuple(Check(*check) for check in data["checks"])
     graph = serialize.from_data(data["graph"])
+    check_control(graph, len(checks))
     typical = tuple((name, int(size)) for name, size in data["typical"].items())
     return Traced(graph, data["form"], tuple(data["names"]), checks, tuple(requirements), typical)
 

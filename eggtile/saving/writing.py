@@ -16,4 +16,5 @@ def write(compilation: Compilation, file: IO[bytes]) -> None:
                 raise Unsupported(located(f"{what}. Work that result out beforehand, in NumPy."))
     asked = compilation.asked or description.options_to_data(compilation.options)
     meaning = description.traced_to_data(compilation.traced) | {"options": asked}
+    meaning = {"version": description.version(compilation.traced)} | meaning
     archive.write(file, meaning, compilation.weights.constants(), compilation.compiled)

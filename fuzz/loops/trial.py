@@ -101,8 +101,7 @@ def trial(case, tell):
 
 @contextlib.contextmanager
 def _back_end(setup, graphs, programs):
-    """Gives the options of `jit`. It lists what is
-    compiled."""
+    """Gives the options of `jit`. It lists what is compiled."""
     as_user = setup.back_end in NATIVE and setup.noise is None and not setup.prefer
     is_traced = setup.back_end == TRACED
     with any_size_strided() if as_user or is_traced else compiling(setup, may_fail=True):

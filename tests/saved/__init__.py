@@ -86,6 +86,24 @@ def varying(x):
     return (x @ W).mean(0), x.max(0), x[1:].reshape(-1), x[::2], np.arange(x.shape[0], like=x)
 
 
+def loops(x, picks, count):
+    """A count and indices from data, a sum to a counter, a stencil, a condition and a branch."""
+
+    def pick(i, out):
+        row = et.branch(picks[i] != 9, lambda: x[picks[i]], lambda: W[0, :6] * i)
+        out[i] = et.loop(i + 1, lambda j, total: total + row / (j + 1.0), row)
+        return out
+
+    picked = et.loop(3, pick, np.zeros((3, 6), "float32"))
+    spread = et.loop(count, lambda i, y: (y + y[::-1, ::-1] / 2) / 2 + 1, x)
+    return picked, et.loop_while(lambda y: y.sum() > 4, lambda y: y / 2, spread)
+
+
+def loops_of(rows):
+    x = et.tensor("x", (rows, 6))
+    return loops(x, et.tensor("picks", (3,), "int64"), et.tensor("count", (), "int64"))
+
+
 def lookup(ids, unused):
     return {"pooled": (X[ids] @ W).max(1)}
 
@@ -153,4 +171,9 @@ SAMPLES = {
         lookup, {"ids": np.array([[0, 3, 1], [2, -1, 2]]), "unused": X[0, :3]}, OLD_X86, imported
     ),
     "1-trusted": Sample(layer, {"x": X}, OLD_X86 | {"trust_rules": True}),
+    "2-loops": Sample(
+        loops,
+        {"x": X, "picks": np.array([3, 9, -2]), "count": np.array(5)},
+        OLD_X86 | {"trust_rules": True},
+    ),
 }

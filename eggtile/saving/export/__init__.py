@@ -1,8 +1,9 @@
 """A compiled program as files for a C caller. `docs/guides/export.md` is their contract.
 
 `interface.py` says what the caller sees, and `header.py` declares it. `cpu.py` and `gpu.py` write
-the code behind it, in which the steps of `measure.py` work out a call's sizes. `weights.py` lays
-out the weights, `text.py` makes names safe for C, and `folder.py` writes all the files or none.
+the code behind it, in which the steps of `measure.py` work out a call's sizes. `launches.py`
+queues a GPU's kernels, `weights.py` lays out the weights, `text.py` makes names safe for C, and
+`folder.py` writes all the files or none.
 """
 
 from collections.abc import Sequence
@@ -15,7 +16,7 @@ from eggtile.ir.dims import Dim, Polynomial
 from eggtile.ir.sized import varies
 from eggtile.process.files import as_path
 from eggtile.runtime.compiled import Compiled
-from eggtile.saving.export import cpu, gpu, header, interface, measure
+from eggtile.saving.export import cpu, gpu, header, interface, launches, measure
 from eggtile.saving.export.folder import write_all
 from eggtile.saving.export.interface import Interface
 from eggtile.saving.export.measure import Needs, largest
@@ -48,7 +49,7 @@ def export(compilation: Compilation, folder: object, name: str) -> None:
             [e for e in executables if isinstance(e, DeviceExecutable)], face.target
         )
         needs = [
-            Needs(its_limits, gpu.workspace_bytes(face, e), gpu.numbers(e))
+            Needs(its_limits, gpu.workspace_bytes(face, e), launches.numbers(e))
             for its_limits, e in zip(limits, device, strict=True)
         ]
         kernels = len(gpu.kernel_names(device))

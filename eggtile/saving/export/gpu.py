@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from eggtile.backends.cuda.nvrtc import compile_cuda
-from eggtile.backends.executable import DeviceExecutable, DeviceLaunch
+from eggtile.backends.executable import DeviceExecutable
 from eggtile.ir.dims import Dim, Polynomial
 from eggtile.ir.sized import dim_of
 from eggtile.saving.export import header
 from eggtile.saving.export import interface as codes
 from eggtile.saving.export.interface import Interface
+from eggtile.saving.export.launches import arena_start, variant_function
 from eggtile.saving.export.measure import (
     Compute,
     ComputeWide,
@@ -22,7 +23,7 @@ from eggtile.saving.export.measure import (
     Step,
     Widen,
 )
-from eggtile.saving.export.text import BANNER
+from eggtile.saving.export.text import BANNER, block
 from eggtile.saving.export.weights import WeightsFile
 from eggtile.targets import Target
 
@@ -58,16 +59,7 @@ def kernel_names(variants: Sequence[DeviceExecutable]) -> list[str]:
 
 def workspace_bytes(face: Interface, variant: DeviceExecutable) -> Polynomial:
     """The checks' results come first, and then the arena."""
-    return _arena_start(face) + dim_of(variant.arena_bytes) + face.slack
-
-
-def numbers(variant: DeviceExecutable) -> list[Dim]:
-    """Those of its launches that only a call shows."""
-    found: list[Polynomial] = []
-    for k in variant.launches:
-        found += [k.blocks, k.threads, k.shared_bytes, *k.sizes]
-        found += [n for parameter in (*k.maps, *k.pointers) for n in parameter]
-    return [*dict.fromkeys(n for n in map(dim_of, found) if isinstance(n, Dim))]
+    return arena_start(face) + dim_of(variant.arena_bytes) + face.slack
 
 
 def launcher(
@@ -79,13 +71,14 @@ def launcher(
         f"{BANNER} Do not edit. It launches the kernels of {face.name}.cu. */",
         f'#include "{face.name}.h"',
         *(["#define TENSOR_MAPS"] if maps else []),
-        Path(__file__).with_name("launcher.c").read_text("utf-8").rstrip(),
+        _support("launcher.c"),
         *_wide_support(measure.bits),
+        *([_support("steps.c")] if face.has_steps else []),
         _table(face, measure),
         _measure(face, measure),
         *_loading(face, variants, kernels),
         *(
-            _variant(face, n, variant, kernels, weights.offsets[n])
+            variant_function(face, n, variant, kernels, weights.offsets[n])
             for n, variant in enumerate(variants)
         ),
         _run(face, len(variants), measure, weights),
@@ -93,26 +86,21 @@ def launcher(
     return "\n\n".join(parts) + "\n"
 
 
+def _support(file: str) -> str:
+    return Path(__file__).with_name(file).read_text("utf-8").rstrip()
+
+
 def _wide_support(bits: int) -> Iterator[str]:
     if bits:
         yield f"#define LIMBS {bits // 32}"
-        yield Path(__file__).with_name("wide.c").read_text("utf-8").rstrip()
-
-
-def _arena_start(face: Interface) -> int:
-    return -(-len(face.checks) * codes.DEVICE_ALIGNMENT // 256) * 256
-
-
-def _block(head: str, lines: Iterable[str], tail: str = "") -> str:
-    body = (f"  {line}" for text in lines for line in text.splitlines())
-    return "\n".join([f"{head} {{", *body, f"}}{tail}"])
+        yield _support("wide.c")
 
 
 def _table(face: Interface, measure: Measure) -> str:
     *earlier, last = ([*_steps(case), "return EGGTILE_OK;"] for case in measure.cases)
-    lines = [*_steps(measure.common), *(_block("do", case, " while (0);") for case in earlier)]
+    lines = [*_steps(measure.common), *(block("do", case, " while (0);") for case in earlier)]
     parameters = ", ".join([*header.dimensions(face), "int64_t *table"])
-    return _block(f"static int fill({parameters})", [*lines, *last])
+    return block(f"static int fill({parameters})", [*lines, *last])
 
 
 def _steps(steps: Iterable[Step]) -> Iterator[str]:
@@ -145,7 +133,7 @@ def _measure(face: Interface, measure: Measure) -> str:
         members += [f"{t.identifier}.{part}" for part in parts]
     lines = [*_fill_table(face, measure), "if (!sizes) return EGGTILE_BAD_POINTER;"]
     lines += [f"sizes->{member} = table[{slot}];" for slot, member in enumerate(members)]
-    return _block(header.measure_prototype(face), [*lines, "return EGGTILE_OK;"])
+    return block(header.measure_prototype(face), [*lines, "return EGGTILE_OK;"])
 
 
 def _loading(
@@ -165,7 +153,7 @@ def _loading(
             limit = f"CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, {shared[kernel]}"
             lines.append(f"TRY(status_of(cuFuncSetAttribute(\n    kernel, {limit})));")
         lines.append(f"handles[{n}] = kernel;")
-    yield _block("static int find(CUmodule module, void **handles)", [*lines, "return EGGTILE_OK;"])
+    yield block("static int find(CUmodule module, void **handles)", [*lines, "return EGGTILE_OK;"])
     yield f"""\
 int {name}_load({name}_kernels *kernels, const void *cubin) {{
   CUmodule module;
@@ -187,47 +175,6 @@ int {name}_unload({name}_kernels *kernels) {{
 }}"""
 
 
-def _variant(
-    face: Interface, n: int, variant: DeviceExecutable, kernels: list[str], offsets: Sequence[int]
-) -> str:
-    """`buffers` holds the tensors, the weights and the workspace."""
-    count, slots = len(face.tensors), {x: slot for slot, x in enumerate(numbers(variant))}
-    places = [(buffer, 0) for buffer in range(count)]
-    places += [(count + 1, check * codes.DEVICE_ALIGNMENT) for check in range(len(face.checks))]
-    places += [*((count, offset) for offset in offsets), (count + 1, _arena_start(face))]
-
-    def number(x: Polynomial) -> str:
-        return f"numbers[{slots[x]}]" if isinstance(x := dim_of(x), Dim) else str(x)
-
-    def address(buffer: int, offset: Polynomial) -> str:
-        base, start = places[buffer]
-        return " + ".join(t for t in (f"buffers[{base}]", str(start), number(offset)) if t != "0")
-
-    def launch(k: DeviceLaunch) -> str:
-        lines = [f"char room[{128 * (len(k.maps) + 1)}] = {{0}};"] if k.maps else []
-        parameters = [f"map_at(room, {i})" for i in range(len(k.maps))]
-        for place, (buffer, offset, *shape) in zip(parameters, k.maps, strict=True):
-            matrix = ", ".join([address(buffer, offset), *map(number, shape)])
-            lines.append(f"TRY(encode({place}, {matrix}));")
-        for kind, name, values in (
-            ("CUdeviceptr", "pointers", [address(*pointer) for pointer in k.pointers]),
-            ("int64_t", "sizes", [*map(number, k.sizes)]),
-        ):
-            if values:
-                lines.append(f"{kind} {name}[] = {{{', '.join(values)}}};")
-            parameters += [f"{name} + {i}" for i in range(len(values))]
-        lines.append(f"void *parameters[] = {{{', '.join(parameters) or 'NULL'}}};")
-        handle = f"handles[{kernels.index(k.kernel) + 1}]"
-        shape_of = ", ".join(map(number, (k.blocks, k.threads, k.shared_bytes)))
-        lines.append(f"TRY(launch({handle}, {shape_of}, stream, parameters));")
-        return _block(f"/* {k.kernel} */\nif ({number(k.blocks)} > 0)", lines)
-
-    head = f"static int variant{n}(\n    void *const *handles, const CUdeviceptr *buffers, "
-    head += "const int64_t *numbers, CUstream stream)"
-    unused = "(void)handles, (void)buffers, (void)numbers, (void)stream;"
-    return _block(head, [unused, *map(launch, variant.launches), "return EGGTILE_OK;"])
-
-
 def _run(face: Interface, variants: int, measure: Measure, weights: WeightsFile) -> str:
     """An empty tensor may be null, so the workspace stands in for it."""
     lines, slot, pointers = _fill_table(face, measure), 1, []
@@ -241,14 +188,14 @@ def _run(face: Interface, variants: int, measure: Measure, weights: WeightsFile)
         f"TRY(usable(workspace, table[0], {codes.ALIGNMENT}));",
         f"TRY(usable(weights, {weights.nbytes}, {codes.ALIGNMENT}));",
         "if (!kernels || !kernels->handles[0]) return EGGTILE_BAD_POINTER;",
-        _block("const CUdeviceptr buffers[] =", (f"address({p})," for p in pointers), ";"),
+        block("const CUdeviceptr buffers[] =", (f"address({p})," for p in pointers), ";"),
     ]
     arguments = f"kernels->handles, buffers, table + {measure.public + 1}, stream"
     cases = [f"case {n}: TRY(variant{n}({arguments})); break;" for n in range(variants)]
     lines.append(
-        _block(f"switch (table[{measure.public}])", [*cases, "default: return EGGTILE_OK;"])
+        block(f"switch (table[{measure.public}])", [*cases, "default: return EGGTILE_OK;"])
     )
-    if face.checks:
+    if face.checks and not face.has_steps:
         copy = "cuMemcpyDtoHAsync(found, address(workspace), sizeof found, stream)"
         lines += [
             f"int64_t found[{len(face.checks)}][{codes.DEVICE_ALIGNMENT // 8}];",
@@ -259,4 +206,4 @@ def _run(face: Interface, variants: int, measure: Measure, weights: WeightsFile)
                 for n in range(len(face.checks))
             ),
         ]
-    return _block(header.run_prototype(face), [*lines, "return EGGTILE_OK;"])
+    return block(header.run_prototype(face), [*lines, "return EGGTILE_OK;"])

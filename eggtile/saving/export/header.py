@@ -154,6 +154,8 @@ def _host_function(face: Interface) -> str:
 def _device_functions(face: Interface, kernels: int) -> str:
     name = face.name
     when = "waits for them, to read the checks" if face.checks else "does not wait for them"
+    if face.has_steps:
+        when = "waits for them wherever it needs a condition, a size or a check"
     meaning = (
         f"Queues the kernels on the stream, {when}, and returns a status. Tensors, weights and "
         f"workspace are in the device's memory, the tensors aligned to {codes.DEVICE_ALIGNMENT} "

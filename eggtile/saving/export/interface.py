@@ -54,6 +54,7 @@ class Interface:
     tensors: tuple[Parameter, ...]  # the inputs, and then the results
     requirements: tuple[Requirement, ...]
     checks: tuple[str, ...]
+    has_steps: bool  # that a GPU's host takes
 
     @property
     def faults(self) -> tuple[str, ...]:
@@ -87,5 +88,6 @@ def interface(compiled: Compiled, traced: Traced, name: str) -> Interface:
         dict(zip(graph.dimensions, identifiers("dim", graph.dimensions), strict=True)),
         tuple(tensors),
         traced.requirements,
-        tuple(f"{check.before}(some value){check.after}" for check in traced.checks),
+        tuple(check.text("(some value)") for check in traced.checks),
+        any(getattr(code.executable, "steps", None) is not None for code in compiled.versions),
     )

@@ -56,3 +56,8 @@ def harmless(text: str) -> str:
 def _escape(character: str) -> str:
     octets = character.encode("utf-8", "surrogatepass")
     return _SHORT.get(character) or "".join(f"\\{octet:03o}" for octet in octets)
+
+
+def block(head: str, lines: Iterable[str], tail: str = "") -> str:
+    body = (f"  {line}" for text in lines for line in text.splitlines())
+    return "\n".join([f"{head} {{", *body, f"}}{tail}"])

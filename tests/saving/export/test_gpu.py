@@ -44,7 +44,7 @@ class Loaded:
         spaces = re.findall(r"^namespace \w+", source, re.M)
         machine.sources[cubin] = source + "".join(f"using {space};\n" for space in spaces)
         self.weights = self.upload(np.fromfile(folder / "model.weights", "uint8"))
-        self.kernels = (c_void_p * 64)()
+        self.kernels = (c_void_p * 1024)()
         assert self.c.model_load(self.kernels, cubin) == 0
 
     def upload(self, array):
