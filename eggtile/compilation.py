@@ -1,11 +1,13 @@
 """A traced program's code, from the cache or else from the pipeline, and what it was made from."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from eggtile.backends.choice import backend_for
 from eggtile.blocks.compiler import ControlCompiler
+from eggtile.blocks.reports import with_loops, with_origins
 from eggtile.errors import NotForced
 from eggtile.ir.graph import Graph
 from eggtile.ir.serialize import constant_values, strip_constants
@@ -92,9 +94,19 @@ def at_large_sizes(traced: Traced, options: Options) -> Graph:
 def compile_variant(traced: Traced, options: Options, assumed: Assumptions) -> Compiled:
     """For one range of sizes."""
     compiler, graph = compiler_for(options), traced.graph
-    if graph.has_control:
-        return ControlCompiler(compiler, traced, graph.numbered(), assumed).compile()
-    return compiler.compile(traced, graph.resized(assumed.of) if graph.dimensions else graph)
+    if not graph.has_control:
+        return compiler.compile(traced, graph.resized(assumed.of) if graph.dimensions else graph)
+    loops = compiler.rewrite_loops(graph.numbered(), assumed)
+    runaway.refuse_forced(options.force, loops.phases)
+    rest = copy.copy(options)
+    rest.force = tuple(name for name in options.force if name not in loops.used)
+    if loops.graph.has_control:
+        compiled = ControlCompiler(compiler_for(rest), traced, loops.graph, assumed).compile()
+    else:
+        compiled = compiler_for(rest).compile(traced, loops.graph.resized(assumed.of))
+        compiled = replace(compiled, report=with_origins(compiled.report, loops.graph.tensors))
+    report = with_loops(compiled.report, loops, compiler.watch.seconds["loops"])
+    return replace(compiled, report=report)
 
 
 def _key(traced: Traced, options: Options) -> str:

@@ -1,5 +1,6 @@
 """The pipeline: a graph in, machine code out. `Compiler.compile` is the whole of it.
 
+Graph   --saturate-->  offers --choose-->   Graph     loops, if it has any: lifted, or tiled in time
 Graph   --saturate-->  Forms  --extract-->  Graph     algebra: the cheapest equal program
 Graph   --saturate-->  Space  --extract-->  Plan      fusion and tiling: its kernels
 Plan    --lower-->     Module --generate--> Executable
@@ -26,10 +27,11 @@ from eggtile.ir.forms import Forms
 from eggtile.ir.graph import Graph
 from eggtile.ir.offers import Space
 from eggtile.ir.signature import Donated, Traced
-from eggtile.ir.sized import typical
+from eggtile.ir.sized import Assumptions, typical
 from eggtile.ir.strides import InputStrides
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import recipe_graph
+from eggtile.loops.phase import LoopsRewritten, rewrite_loops
 from eggtile.options import Options
 from eggtile.process import forks
 from eggtile.report import stats
@@ -95,6 +97,19 @@ class Compiler:
         misfits = rewritten.misfits
         tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
         return replace(compiled, report=report, guarded=guarded, misfits=tests)
+
+    def rewrite_loops(self, graph: Graph, assumed: Assumptions | None = None) -> LoopsRewritten:
+        """Its names have no sizes yet. `assumed` has those of the names that a call binds."""
+        rules, estimates = self.rules(), self.backend.estimates(self.options.target)
+        unforced = copy.copy(self.options)
+        unforced.force, unforced.schedule = (), {}
+
+        def plan(part: Graph) -> Plan:
+            space = saturate("schedule", part, rules, unforced).result
+            return Planner(space, unforced, self.backend.cost_model).plan()
+
+        with self.watch.step("loops"):
+            return rewrite_loops(graph, rules, self.options, estimates, plan, assumed)
 
     def choose(self, written: Graph, donated: Donated = (), strides: InputStrides = ()) -> Chosen:
         """`rewrite`, `offer` and `planner`, with the price of kernels to settle close forms."""

@@ -12,6 +12,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.control import loop_parts
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor
+from eggtile.loops.phase import LoopsRewritten
 from eggtile.options import Options
 from eggtile.report.describe import origin, target_name
 from eggtile.report.records import (
@@ -43,7 +44,7 @@ def joined_report(
     derivations: list[Derivation] = []
     algebra = Counter[str]()
     for call, code in zip(calls, codes, strict=True):
-        report, shift = _with_origins(code.report, call.origins), len(tensors)
+        report, shift = with_origins(code.report, call.origins), len(tensors)
         tensors += (
             t._replace(operands=tuple(n + shift for n in t.operands)) for t in report.graph.tensors
         )
@@ -77,6 +78,19 @@ def joined_report(
     return replace(report, stats=_summed([*distinct], report.uses))
 
 
+def with_loops(report: Report, loops: LoopsRewritten, seconds: float) -> Report:
+    """With what the rules on loops did, before the rest of the compile."""
+    report = replace(report, loops=loops.outcomes)
+    rules = {
+        name: RuleStats(phase.matches.get(name, 0), took)
+        for phase in loops.phases
+        for name, took in phase.rule_seconds.items()
+    }
+    both = _summed([Stats(loops.phases, rules), report.stats], report.uses)
+    times = {**report.stats.seconds, "loops": seconds}
+    return replace(report, stats=replace(both, seconds=times, tuning=report.stats.tuning))
+
+
 def _scopes(graph: Graph, sizes: Sizes) -> Iterator[tuple[Tensor, ScopeReport]]:
     """Each side of a branch is taken to run half the time."""
     for t in graph.tensors:
@@ -92,7 +106,7 @@ def _scopes(graph: Graph, sizes: Sizes) -> Iterator[tuple[Tensor, ScopeReport]]:
             yield loop.body, ScopeReport("loop", origin(t), trips, runs, str(loop.counter))
 
 
-def _with_origins(report: Report, origins: Sequence[Tensor | None]) -> Report:
+def with_origins(report: Report, origins: Sequence[Tensor | None]) -> Report:
     """From positions in a block's graph to those in the program's."""
 
     def moved(n: int | None) -> int | None:

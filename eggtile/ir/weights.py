@@ -14,18 +14,13 @@ from eggtile.ir.tensor import Tensor
 def fold_constants(graph: Graph, keep_narrow: bool) -> Graph:
     """The graph with a `Weight` for each tensor that is made from constant arrays alone. With
     `keep_narrow`, 16-bit weights stay so, and are widened where they are read."""
-    known: set[Tensor] = set()  # without any input
-    from_arrays: set[Tensor] = set()
+    from_arrays = from_constant_arrays(graph.tensors)
     new: dict[Tensor, Tensor] = {}
     readers: dict[Tensor, list[Tensor]] = defaultdict(list)
     for t in graph.tensors:
         for operand in t.args:
             readers[operand].append(t)
     for t in graph.tensors:
-        if not (isinstance(t.op, ir.Input) or t.varies) and known.issuperset(t.args):
-            known.add(t)
-            if is_constant_array(t) or not from_arrays.isdisjoint(t.args):
-                from_arrays.add(t)
         broadcast = isinstance(t.op, ir.View) and typical(t.size) > typical(t.args[0].size)
         in_place = broadcast or _is_tied(t, readers) or (keep_narrow and narrow_source(t))
         if t in from_arrays and not in_place:
@@ -33,6 +28,18 @@ def fold_constants(graph: Graph, keep_narrow: bool) -> Graph:
         else:
             new[t] = replace(t, args=tuple(new[a] for a in t.args)) if t.args else t
     return Graph.of(graph.inputs, [new[t] for t in graph.outputs])
+
+
+def from_constant_arrays(tensors: Sequence[Tensor]) -> set[Tensor]:
+    """Those that are made from some constant array, and from nothing that a call gives."""
+    known: set[Tensor] = set()  # without any input
+    found: set[Tensor] = set()
+    for t in tensors:
+        if not (isinstance(t.op, ir.Input | ir.Carried) or t.varies) and known.issuperset(t.args):
+            known.add(t)
+            if is_constant_array(t) or not found.isdisjoint(t.args):
+                found.add(t)
+    return found
 
 
 def _is_tied(t: Tensor, readers: Mapping[Tensor, Sequence[Tensor]]) -> bool:

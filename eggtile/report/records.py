@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from eggtile.extract.tune import Tuning
+from eggtile.loops.outcome import LoopOutcome
 from eggtile.saturate.phase import Phase
 
 
@@ -126,6 +127,7 @@ class Report:
     typical: str = ""  # the sizes that it was scheduled for, if it has named dimensions
     derivation: Derivation = Derivation()
     scopes: tuple[ScopeReport, ...] = ()
+    loops: tuple[LoopOutcome, ...] = ()  # of the program as it was traced
 
     @property
     def seconds(self) -> float:
@@ -136,6 +138,7 @@ class Report:
     def uses(self) -> Counter[str]:
         """How often the program uses each rule."""
         counts = Counter(self.algebra)
+        counts.update(rule for loop in self.loops for rule in loop.rules)
         for kernel in self.kernels:
             counts.update(kernel.rules)
         return counts

@@ -28,6 +28,7 @@ class Stopwatch:
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
         """Less the time of any steps within it."""
+        self.seconds.setdefault(name, 0.0)
         start = time.perf_counter() - sum(self.seconds.values())
         yield
         self.seconds[name] += time.perf_counter() - sum(self.seconds.values()) - start

@@ -39,6 +39,7 @@ def explain(report: Report, lines: Sequence[str]) -> str:
         text += field("algebra", [counted(report.algebra)])
     for name, note in notes(report):
         text += field(name, [note])
+    text += _loops(report, lines)
     text += _derivation(report, lines)
     entered: set[int] = set()
     for number, kernel in enumerate(report.kernels, 1):
@@ -52,6 +53,16 @@ def explain(report: Report, lines: Sequence[str]) -> str:
             own += field(name, value)
         text += ["", *(_INDENT * len(kernel.within) + line for line in own)]
     return "\n".join(text)
+
+
+def _loops(report: Report, lines: Sequence[str]) -> Iterator[str]:
+    for number, loop in enumerate(report.loops, 1):
+        where = "" if loop.origin is None else places([lines[loop.origin]])
+        title = f"loop {number} of {len(report.loops)}", where and f"({where})", loop.fate
+        yield from [""] * (number == 1)
+        yield printable("   ".join(filter(None, title)))
+        yield from field("why", [loop.why])
+        yield from field("rules", [", ".join(loop.rules)]) if loop.rules else ()
 
 
 def scope_heading(report: Report, number: int, lines: Sequence[str]) -> str:

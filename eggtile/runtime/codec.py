@@ -16,6 +16,7 @@ from eggtile.ir import serialize
 from eggtile.ir.dtypes import BY_NAME
 from eggtile.ir.graph import Graph
 from eggtile.ir.sized import varies
+from eggtile.loops.outcome import LoopOutcome
 from eggtile.report import records
 from eggtile.runtime import compiled
 from eggtile.runtime.compiled import Compiled
@@ -27,7 +28,7 @@ _RECORDS: dict[str, Any] = {
     for module in (executable, compiled, records, phase)
     for name, kind in vars(module).items()
     if isinstance(kind, type) and kind.__module__ == module.__name__
-} | {"Tuning": Tuning}
+} | {"Tuning": Tuning, "LoopOutcome": LoopOutcome}
 
 
 def layout() -> dict[str, list[str]]:

@@ -12,6 +12,7 @@ RULESETS = ("analyse", *ALGEBRA, "kernels", "fusion", "grids", "tiling")
 CUSTOM_OP_PREFIX = "own."  # in egglog, before the name of a user's operation
 MACHINE_FACTS = ("vector_bytes", "registers", "cores", "l1", "l2", "l3", "line")
 FUSION_TERMS, TILING_TERMS = "fusion/terms.egg", "tiling/terms.egg"
+LOOP_TERMS_FILE = "loops/terms.egg"
 REDUCERS = ("fusion/reducers.egg", "fusion/exponentials.egg")  # whose names every file sees
 
 

@@ -1,6 +1,8 @@
 """What a phase of saturation reports."""
 
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -23,3 +25,19 @@ class Phase:
     rule_seconds: dict[str, float]  # to search for each rule and apply it
     history: tuple[Iteration, ...]
     runaway: str | None = None  # the user's rules that hit the limit, as "name (file:line)"
+
+
+def joined(phases: Sequence[Phase]) -> list[Phase]:
+    """Runs of one phase, as one. It has the stop and the history of one that was cut short, or else
+    of the largest."""
+    if not phases:
+        return []
+    matches: Counter[str] = Counter()
+    rule_seconds: dict[str, float] = defaultdict(float)
+    for phase in phases:
+        matches.update(phase.matches)
+        for rule, seconds in phase.rule_seconds.items():
+            rule_seconds[rule] += seconds
+    worst = max(phases, key=lambda phase: (phase.stop != "saturated", phase.nodes))
+    seconds = sum(phase.seconds for phase in phases)
+    return [replace(worst, seconds=seconds, matches=dict(matches), rule_seconds=dict(rule_seconds))]

@@ -1,6 +1,6 @@
 """The rules in force: the built-in files and the user's, less those that are disabled.
 
-`rulebook` takes the user's files and options, and gives the commands for each of the two e-graphs:
+`rulebook` takes the user's files and options, and gives the commands for each e-graph:
 
     >>> rules = rulebook(files=[], disable=["minus-zero"], math="exact")
     >>> names = {command.name for command in rules.algebra}
@@ -11,6 +11,7 @@ The last is missing as its class, `reorder`, is one that `math="exact"` does not
 """
 
 import functools
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from eggtile.saturate.commands import (
     ALGEBRA,
     CUSTOM_OP_PREFIX,
     FUSION_TERMS,
+    LOOP_TERMS_FILE,
     REDUCERS,
     TILING_TERMS,
     Command,
@@ -34,7 +36,7 @@ _FOLDER = Path(__file__).parent.parent / "rules"
 _ENCODING = "encoding.egg"
 # Every built-in file sees the names of these. A user's sees all but the encoding and the private.
 _SCHEDULING = (FUSION_TERMS, TILING_TERMS, *REDUCERS)
-_SHARED = (_ENCODING, "language.egg", *_SCHEDULING)
+_SHARED = (_ENCODING, "language.egg", *_SCHEDULING, LOOP_TERMS_FILE)
 # These are private, as their formulas must be well formed.
 _REDUCER_OFFERS = ("Carry", "Beside", "StandIn", "Tally")
 _PRIVATE = (
@@ -46,11 +48,12 @@ GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling
 
 @dataclass(frozen=True)
 class Rulebook:
-    """The commands for each of the two e-graphs."""
+    """The commands for each e-graph."""
 
     algebra: tuple[Command, ...]
     scheduling: tuple[Command, ...]
     operations: dict[str, CustomOp]  # by constructor
+    loops: tuple[Command, ...] = ()
 
 
 class _BuiltIn(NamedTuple):
@@ -163,8 +166,13 @@ def rulebook(
     for name in force:
         _check_forced(name, everything, off, math)
     algebra = _built_in_commands("language", "algebra/")
+    loops = _built_in_commands("language", "loops/")
     if users:  # their declarations may mention goals
-        algebra += (c for c in _built_in_commands(*_SCHEDULING) if not c.name)
+        goals = [c for c in _built_in_commands(*_SCHEDULING) if not c.name]
+        algebra, loops = algebra + goals, loops + goals
+    if on_loops := _on_loops(users):
+        loops += (c for c in users if c in on_loops or _only_states_facts(c))
+        users = [c for c in users if c not in on_loops]
     algebra += users
     scheduling = [*_built_in_commands("language", "fusion/", "tiling/"), *users]
     left_out = (*refused_classes(math), "kernels", "fusion", "grids", "tiling")
@@ -172,7 +180,32 @@ def rulebook(
         tuple(c for c in algebra if c not in off and c.ruleset not in left_out),
         tuple(c for c in scheduling if c not in off and c.ruleset not in ALGEBRA),
         {CUSTOM_OP_PREFIX + operation.name: operation for operation in operations},
+        tuple(c for c in loops if c not in off and c.ruleset not in left_out),
     )
+
+
+def _tables(text: str) -> set[str]:
+    return set(re.findall(r"\(([^ ()]+)", text))
+
+
+def _only_states_facts(command: Command) -> bool:
+    return not any(action.startswith("(union ") for action in command.actions)
+
+
+def _on_loops(users: Sequence[Command]) -> set[Command]:
+    """The rules that have a term of loops, or that read what such a rule states."""
+    names = {name.spelling for name in built_in_names().values() if name.file == LOOP_TERMS_FILE}
+    found: set[Command] = set()
+    while more := {c for c in users if c.name and names & _tables(c.text)} - found:
+        found |= more
+        stated = {table for c in more for table in _tables(" ".join(c.actions))}
+        names |= {table for table in stated if table.startswith("user")}
+    for rule in found:
+        if rule.ruleset not in ("analyse", *ALGEBRA):
+            classes = ", ".join(ALGEBRA)
+            cause = f"it is about loops, so its :ruleset is analyse or one of {classes}"
+            raise RuleError(f'{rule.where}: rule "{rule.name}": {cause}')
+    return found
 
 
 def _disabled(name: str, commands: list[Command]) -> list[Command]:

@@ -13,7 +13,7 @@ from eggtile.frontends import trace_expression
 from eggtile.ir.interpret import evaluate
 from eggtile.options import Options
 from eggtile.saturate.algebra import saturate_algebra
-from eggtile.saturate.rulebook import catalogue, rulebook
+from eggtile.saturate.rulebook import rulebook
 from tests.schedules import estimates_for
 
 rng = np.random.default_rng(0)
@@ -348,7 +348,7 @@ def test_ordinary_data_takes_the_quick_form(name):
 
 # ---- Random programs
 
-REORDER = [rule.name for rule in catalogue([]) if rule.ruleset == "reorder"]
+REORDER = [rule.name for rule in rulebook([], [], "reorder").algebra if rule.ruleset == "reorder"]
 
 
 def random_program(random):

@@ -18,13 +18,14 @@ from eggtile.ir.graph import Graph
 from eggtile.options import Options
 from eggtile.process import forks, headroom
 from eggtile.saturate.commands import Command
+from eggtile.saturate.loop_terms import LoopFacts
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook
 from eggtile.saturate.sandbox.child import Killed, Overseer, in_child, with_egglog
 from eggtile.saturate.sandbox.server import tell
 from eggtile.saturate.watch import Watch
 
-Layer = Literal["algebra", "schedule"]
+Layer = Literal["algebra", "schedule", "loops"]
 
 _GRACE = 0.5  # seconds for a phase to stop by itself, between steps
 _RECENT = 4  # a rule that has changed nothing for so many iterations is taken to have finished
@@ -33,17 +34,16 @@ _UNREPEATABLE = ("time limit", "memory limit")
 
 @dataclass(frozen=True)
 class Saturated:
-    result: Any  # Forms or a Space
+    result: Any  # Forms, a Space or LoopForms
     phases: list[Phase]
     rules: Rulebook  # less those that ran away
     script: str = ""  # what egglog was told, if that was asked for
 
 
 def saturate(
-    layer: Layer, graph: Graph, rules: Rulebook, options: Options, script: bool = False
+    layer: Layer, graph: Graph | LoopFacts, rules: Rulebook, options: Options, script: bool = False
 ) -> Saturated:
-    commands = rules.algebra if layer == "algebra" else rules.scheduling
-    theirs = [c for c in commands if c.name and not c.built_in]
+    theirs = [c for c in _commands(layer, rules) if c.name and not c.built_in]
     if not theirs:
         result, phases, text = with_egglog(_run, layer, graph, rules, options, script, Watch())
         return Saturated(result, phases, rules, text)
@@ -74,20 +74,34 @@ def refuse_forced(force: Iterable[str], phases: Iterable[Phase]) -> None:
             raise NotForced(located(f"rule {phase.runaway} cannot be forced: {cause}. Guard it."))
 
 
+def _commands(layer: Layer, rules: Rulebook) -> tuple[Command, ...]:
+    return {"algebra": rules.algebra, "schedule": rules.scheduling, "loops": rules.loops}[layer]
+
+
 def _run(
-    layer: Layer, graph: Graph, rules: Rulebook, options: Options, script: bool, watch: Watch
+    layer: Layer,
+    graph: Graph | LoopFacts,
+    rules: Rulebook,
+    options: Options,
+    script: bool,
+    watch: Watch,
 ) -> tuple[Any, list[Phase], str]:
     # egglog is slow to import, and a program from the cache does without it.
     with forks.barrier:
         from eggtile.saturate.algebra import saturate_algebra
         from eggtile.saturate.export import replay_script
+        from eggtile.saturate.loops import saturate_loop
         from eggtile.saturate.scheduling import saturate_schedules
         from eggtile.saturate.spares import engine_for
 
     watch.phase("")
-    saturator = saturate_algebra if layer == "algebra" else saturate_schedules
-    with engine_for(rules.algebra if layer == "algebra" else rules.scheduling, watch) as engine:
-        result, phases = saturator(graph, rules, options, engine)
+    with engine_for(_commands(layer, rules), watch) as engine:
+        result: object
+        if isinstance(graph, LoopFacts):
+            result, phases = saturate_loop(graph, rules, options, engine)
+        else:
+            saturator = saturate_algebra if layer == "algebra" else saturate_schedules
+            result, phases = saturator(graph, rules, options, engine)
         return result, phases, replay_script(engine) if script else ""
 
 
@@ -205,7 +219,7 @@ class _Trials:
         def kept(commands: Iterable[Command]) -> tuple[Command, ...]:
             return tuple(c for c in commands if _label(c) not in without)
 
-        rules = self.rules
+        rules = replace(self.rules, loops=kept(self.rules.loops))
         rules = replace(rules, algebra=kept(rules.algebra), scheduling=kept(rules.scheduling))
         options = self.options.within(seconds)
         if limited:

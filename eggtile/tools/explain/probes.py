@@ -20,7 +20,7 @@ def in_force(options: Options) -> Rulebook:
 def left_out(options: Options) -> dict[Command, str]:
     """The rules that do not run, each with why."""
     rules = in_force(options)
-    running = {*rules.algebra, *rules.scheduling}
+    running = {*rules.algebra, *rules.scheduling, *rules.loops}
     refused = ALGEBRA[ALGEBRA.index(options.math) + 1 :]
     return {
         rule: f'math="{options.math}" does not admit the class {rule.ruleset}'

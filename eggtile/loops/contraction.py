@@ -1,0 +1,82 @@
+"""`(Contract axes a b)`: a sum of products, as a matrix product over views.
+
+An axis that both factors have is summed or else stacked. One that only the first has gives rows,
+and one that only the second has gives columns. For a convolution, with its windows and its filters:
+
+    sum(w[f, 1, 1, c, k] * x[1, n, p, c, k], over c and k)   =   w[f, c k] @ x[n, c k, p]
+"""
+
+import math
+from collections.abc import Sequence
+
+from eggtile.ir import build
+from eggtile.ir import tensor as ir
+from eggtile.ir.indexmap import Shape, row_major
+from eggtile.ir.sized import typical
+from eggtile.ir.tensor import Tensor
+from eggtile.loops.batching import arranged
+from eggtile.loops.workspace import Stays
+
+
+def reduced(function: str, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """A reduction. If `x` is one by the same function, rearranged, the two become one."""
+    inner = x.args[0] if isinstance(x.op, ir.View) else x
+    if isinstance(inner.op, ir.Reduce) and inner.op.function == function:
+        sources = _sources(x) if inner is not x else list(range(x.rank))
+        if sources is not None:
+            more = (a for b in axes if (a := sources[b]) is not None)
+            both = build.reduce(function, inner.args[0], {*inner.op.axes, *more})
+            return arranged(both, [None if b in axes else a for b, a in enumerate(sources)])
+    return build.reduce(function, x, axes)
+
+
+def _sources(view: Tensor) -> list[int | None] | None:
+    """If it only reorders axes, and adds or drops those of extent 1, the operand's for each."""
+    assert isinstance(view.op, ir.View)
+    (x,), steps = view.args, view.op.map.steps
+    sources = [next((a for a, row in enumerate(steps) if row[b]), None) for b in range(view.rank)]
+    has_all = sorted(a for a in sources if a is not None) == _long_axes(x.shape)
+    return sources if has_all and arranged(x, sources).op == view.op else None
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [a for a, n in enumerate(shape) if n != 1]
+
+
+def contracted(axes: Sequence[int], a: Tensor, b: Tensor) -> Tensor:
+    """The summed axes stay, with extent 1."""
+    shape = build.broadcast_shapes(a.shape, b.shape)
+    a, b = (arranged(x, [*[None] * (len(shape) - x.rank), *range(x.rank)]) for x in (a, b))
+    left, right = (_by_stride(x) for x in (a, b))
+    inner = [k for k in max(left, right, key=len) if k in axes]
+    stack = [k for k in left if k in right and k not in axes]
+    rows, columns = [k for k in left if k not in right], [k for k in right if k not in left]
+    if not (rows or columns) or not all(k in left and k in right for k in axes if shape[k] != 1):
+        raise Stays("it is no matrix product")
+
+    def extents(group: Sequence[int]) -> Shape:
+        return tuple(shape[k] for k in group)
+
+    depth, width, outer = math.prod(extents(inner)), math.prod(extents(columns)), extents(rows)
+    ones = (1,) * (len(outer) - 1) if stack else ()
+    a = build.reshape(
+        arranged(a, [*stack, *rows, *inner]), (*extents(stack), *(outer or [1]), depth)
+    )
+    b = build.reshape(
+        arranged(b, [*stack, *inner, *columns]), (*extents(stack), *ones, depth, width)
+    )
+    order = [*stack, *rows, *columns]
+    product = build.reshape(build.matmul(a, b), extents(order))
+    return arranged(product, [order.index(k) if k in order else None for k in range(len(shape))])
+
+
+def _by_stride(x: Tensor) -> list[int]:
+    """Its axes that are not of extent 1, as they lie in memory, so that they merge into runs."""
+    if not isinstance(x.op, ir.View):
+        return _long_axes(x.shape)
+    strides, steps = row_major(x.args[0].shape), x.op.map.steps
+
+    def stride(axis: int) -> int:
+        return abs(typical(sum(row[axis] * n for row, n in zip(steps, strides, strict=True))))
+
+    return sorted(_long_axes(x.shape), key=stride, reverse=True)

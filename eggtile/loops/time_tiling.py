@@ -1,0 +1,2 @@
+def stencil_bytes(space, loop, body):
+    return 0
