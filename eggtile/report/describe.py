@@ -25,7 +25,15 @@ from eggtile.ir.offers import InPlace, Pack, Prepack
 from eggtile.ir.regions import STREAM, loop_of, loops_of
 from eggtile.ir.sized import Extent, typical, varies
 from eggtile.report.notation import around
-from eggtile.report.records import KernelReport, Outline, OutlinedTensor, Report, RunnerUp, Stats
+from eggtile.report.records import (
+    PLAIN_CODE,
+    KernelReport,
+    Outline,
+    OutlinedTensor,
+    Report,
+    RunnerUp,
+    Stats,
+)
 from eggtile.targets import Target
 
 _MOST_STAGES = 12  # that are listed
@@ -65,7 +73,7 @@ def describe_direct(graph: Graph, operations: int, target: Target) -> Report:
         operations=tuple(t.name for t in work),
         origins=tuple(n for t in work or graph.outputs if (n := origin(t)) is not None),
         tensors=tuple(n for n, t in enumerate(graph.tensors) if t.args or t in graph.outputs),
-        schedule=("plain code, 1 thread",),
+        schedule=(PLAIN_CODE,),
         rules={},
         seconds=operations / 2 / target.rates.ghz * 1e-9,
         bound="latency",

@@ -9,6 +9,8 @@ from eggtile.extract.tune import Tuning
 from eggtile.loops.outcome import LoopOutcome
 from eggtile.saturate.phase import Phase
 
+PLAIN_CODE = "plain code, 1 thread"  # the schedule of a kernel that no rule has seen
+
 
 class OutlinedTensor(NamedTuple):
     label: str  # an input's name, a scalar's value, or else the operation

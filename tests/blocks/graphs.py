@@ -1,6 +1,7 @@
 """Random graphs with control, on integers so that every result is exact."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from eggtile.errors import Error
 from eggtile.frontends.checks import checked
 from eggtile.frontends.control import branched, looped
 from eggtile.frontends.statements import bound, closed, recording
-from eggtile.ir import build, dims
+from eggtile.ir import build, control, dims
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.indexmap import index_map, slice_map
 from eggtile.ir.interpret import evaluate
@@ -204,8 +205,10 @@ def expected(program, arrays):
         for extent, n in zip(t.shape, x.shape, strict=True)
         for name in dims.names(extent)
     }
-    graph = graph.resized(lambda n: dims.substitute(n, sizes))
-    values = [np.array(x) for x in evaluate(graph.outputs, inputs)]
+    new = {}
+    for t in graph.tensors:
+        new[t] = replace(control.substituted(t, sizes), args=tuple(new[a] for a in t.args))
+    values = [np.array(x) for x in evaluate([new[t] for t in graph.outputs], inputs)]
     for check, verdict in zip(program.checks, values[len(program.names) :], strict=True):
         if verdict != PASSED:
             return f"{check.before}{verdict}"

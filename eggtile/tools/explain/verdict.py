@@ -14,7 +14,7 @@ from eggtile.ir.signature import Traced
 from eggtile.options import Options
 from eggtile.process.forks import cached_property
 from eggtile.report import words
-from eggtile.report.records import Report
+from eggtile.report.records import PLAIN_CODE, Report
 from eggtile.saturate.commands import ALGEBRA, Command
 from eggtile.saturate.rulebook import GROUPS, catalogue, is_optional
 from eggtile.tools.explain import probes
@@ -36,6 +36,9 @@ def verdict(name: str, compilation: Compilation) -> str:
     rule = rules[-1]  # the user's, if there are two
     if report.typical:
         fields.append(("sizes", [f"This is of the largest sizes, scheduled for {report.typical}."]))
+    plain = any(k.operations and PLAIN_CODE in k.schedule for k in report.kernels)
+    if plain and not report.uses[name]:
+        fields.append(("note", ["Kernels of plain code have too little work for rules to be run."]))
     fields.append(("meaning", [rule.comment]))
     fields.append(("defined", [f"{rule.where}, in the class {rule.ruleset}", brief(rule)]))
     lines = (line for title, text in fields for line in words.field(title, text))
