@@ -10,6 +10,11 @@ from eggtile.targets.facts import llvm_names
 _SYSTEMS = {"linux": "unknown-linux-gnu", "macos": "apple-macosx11.0", "windows": "pc-windows-msvc"}
 _X86_BASELINE = frozenset({"cmov", "cx8", "sse", "sse2"})  # the calling convention needs them
 _DEFINITION = re.compile(r"^(define .* (?:nounwind|#\d+)) \{$", re.MULTILINE)
+_EXTREMUM = re.compile(
+    r"(%[\w.]+) = (?:tail )?call [^@\n]*@llvm\.([su])(min|max)\.(i\d+)"
+    r"\(\4 (?:noundef )?([-%\w.]+), \4 (?:noundef )?([-%\w.]+)\).*"
+)
+_SELECTION = re.compile(r"= select i1 [^!\n]*$", re.MULTILINE)
 
 
 class MachineSpec(NamedTuple):
@@ -56,6 +61,23 @@ def tuned(text: str, target: Target) -> str:
     if machine_spec(target).cpu == target.cpu:
         return text
     return _DEFINITION.sub(rf'\1 "tune-cpu"="{target.cpu}" {{', text)
+
+
+def branchless(text: str, target: Target) -> str:
+    """Optimised IR, whose selections stay so. For x86, LLVM would turn those that a loop's next
+    trip waits for into branches, which the data of a dynamic program then mispredict."""
+
+    def spelled(call: re.Match[str]) -> str:
+        name, sign, which, kind, a, b = call.groups()
+        test = f'%"{name[1:]}.first"'
+        return (
+            f"{test} = icmp {sign}{'lt' if which == 'min' else 'gt'} {kind} {a}, {b}\n"
+            f"  {name} = select i1 {test}, {kind} {a}, {kind} {b}"
+        )
+
+    if target.arch != "x86":
+        return text
+    return _SELECTION.sub(r"\g<0>, !unpredictable !{}", _EXTREMUM.sub(spelled, text))
 
 
 def pause(target: Target) -> Intrinsic:

@@ -77,8 +77,11 @@ def linked(text: str, others: Sequence[CustomModule], target: Target) -> str:
 
 def with_steps(text: str, steps: str, tasks: Iterable[str], target: Target) -> str:
     """The IR of some tasks, with the module that runs them. Only the latter is optimised."""
-    with _prepared(text, target) as (machine, module):
-        _link(module, architectures.tuned(steps, target), partial(_run_passes, machine, True))
+    with _prepared(steps, target) as (machine, module):
+        _run_passes(machine, True, module)
+        steps = architectures.branchless(str(module), target)
+    with _prepared(text, target) as (_, module):
+        _link(module, steps)
         return _hiding(module, tasks)
 
 
