@@ -81,7 +81,7 @@ def launcher(
             variant_function(face, n, variant, kernels, weights.offsets[n])
             for n, variant in enumerate(variants)
         ),
-        _run(face, len(variants), measure, weights),
+        _run(face, variants, measure, weights),
     ]
     return "\n\n".join(parts) + "\n"
 
@@ -175,7 +175,9 @@ int {name}_unload({name}_kernels *kernels) {{
 }}"""
 
 
-def _run(face: Interface, variants: int, measure: Measure, weights: WeightsFile) -> str:
+def _run(
+    face: Interface, variants: Sequence[DeviceExecutable], measure: Measure, weights: WeightsFile
+) -> str:
     """An empty tensor may be null, so the workspace stands in for it."""
     lines, slot, pointers = _fill_table(face, measure), 1, []
     for t in face.tensors:
@@ -191,11 +193,14 @@ def _run(face: Interface, variants: int, measure: Measure, weights: WeightsFile)
         block("const CUdeviceptr buffers[] =", (f"address({p})," for p in pointers), ";"),
     ]
     arguments = f"kernels->handles, buffers, table + {measure.public + 1}, stream"
-    cases = [f"case {n}: TRY(variant{n}({arguments})); break;" for n in range(variants)]
+    cases = []
+    for n, variant in enumerate(variants):  # one with steps has made its own checks
+        end = "break" if variant.steps is None else "return EGGTILE_OK"
+        cases.append(f"case {n}: TRY(variant{n}({arguments})); {end};")
     lines.append(
         block(f"switch (table[{measure.public}])", [*cases, "default: return EGGTILE_OK;"])
     )
-    if face.checks and not face.has_steps:
+    if face.checks and any(variant.steps is None for variant in variants):
         copy = "cuMemcpyDtoHAsync(found, address(workspace), sizeof found, stream)"
         lines += [
             f"int64_t found[{len(face.checks)}][{codes.DEVICE_ALIGNMENT // 8}];",
