@@ -9,6 +9,7 @@ in place would cost more, as a stencil's temporary and its copy back do.
 """
 
 import copy
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -198,7 +199,7 @@ class BlockCompiler:
 
 
 def kernel_number(function: Function) -> int:
-    return int(function.name.removeprefix("kernel").partition("_")[0])
+    return int(re.split(r"[._]", function.name.removeprefix("kernel"))[0])
 
 
 def _donated(order: Sequence[int], donors: Mapping[int, int]) -> Donated:

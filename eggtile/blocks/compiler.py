@@ -128,8 +128,8 @@ class ControlCompiler:
                 if b.role == "intermediate" and b not in buffers:
                     size = self.sizes.room(b.size, self._line(call.within[-1]))
                     buffers[b] = replace(b, name=f"{b.name}_{before + 1}", size=size)
-            _, mark, part = function.name.partition("_")
-            name = f"kernel{before + kernel_number(function)}{mark}{part}"
+            number = kernel_number(function)
+            name = function.name.replace(str(number), str(before + number), 1)
             yield replace(with_buffers(function, buffers), name=name)
 
     def _line(self, t: Tensor | None) -> str:
