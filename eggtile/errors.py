@@ -19,6 +19,8 @@ _REFUSALS: ContextVar[list["Unsupported"] | None] = ContextVar("refusals", defau
 class Error(Exception):
     """The base of all that eggtile raises."""
 
+    _check: object = None  # that failed as a program ran, if that is its cause
+
 
 class InvalidValue(Error, ValueError):
     pass
@@ -49,6 +51,10 @@ class LinAlgError(Error, np.linalg.LinAlgError):
 
 
 class InvalidAttribute(Error, AttributeError):
+    pass
+
+
+class DivisionByZero(InvalidValue, ZeroDivisionError):
     pass
 
 

@@ -8,6 +8,7 @@ from eggtile.frontends.numpy.tracing.calls import trace_call
 from eggtile.frontends.numpy.tracing.function import decline
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED
+from eggtile.runtime.compiled import fail
 
 
 def interpret(traced, inputs):
@@ -15,10 +16,9 @@ def interpret(traced, inputs):
     graph, count = traced.graph, len(traced.names)
     named = {t.op.name: value for t, value in zip(graph.inputs, inputs, strict=True)}
     outputs = [value.copy() for value in evaluate(graph.outputs, named)]
-    for check, value in zip(traced.checks, outputs[count:], strict=True):
+    for number, value in enumerate(outputs[count:]):
         if value != PASSED:
-            error = IndexError if check.kind == "index" else ValueError
-            raise error(f"{check.before}{value}{check.after}")
+            fail(traced.checks, number, value)
     return outputs[:count]
 
 

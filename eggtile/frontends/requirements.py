@@ -8,7 +8,7 @@ from typing import Literal
 from eggtile.errors import InvalidIndex, InvalidValue, Unsupported, located
 from eggtile.frontends.checks import fail_if
 from eggtile.ir import build
-from eggtile.ir.dims import Dim, Polynomial, Requirement, local_names, reach
+from eggtile.ir.dims import Dim, Polynomial, Requirement, greatest, local_names, reach
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.signature import Fault
 from eggtile.ir.sized import Extent, most, provably
@@ -68,6 +68,8 @@ def _add(margin: Extent, kind: Fault, reason: str, excused: bool) -> None:
         found = _FOUND.get()
         assert found is not None
         found.append(Requirement(margin, kind, located(reason), excused))
+    elif kind == "unmet" and isinstance(deficit := greatest(-margin), Dim):
+        _add(-deficit, kind, reason, excused=False)
     elif kind == "unmet":
         raise Unsupported(located(f"{reason}, which may not hold as the program runs"))
     else:

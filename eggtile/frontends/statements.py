@@ -27,7 +27,7 @@ from eggtile.ir.tensor import Tensor
 
 class Stated(NamedTuple):
     statement: Tensor
-    guard: Tensor | None
+    owner: object  # the recorder's, at that time
 
 
 @dataclass
@@ -37,6 +37,8 @@ class Recorder:
     is_outermost: bool
     stated: list[Stated] = field(default_factory=list)
     guard: Tensor | None = None
+    owner: object = None  # for a front end that has its own record of the guard
+    before_check: Callable[[Tensor], None] | None = None  # is given the witness
 
     @property
     def statements(self) -> list[Tensor]:
@@ -73,22 +75,33 @@ def unique(hint: str) -> str:
     return f"{hint}#{next(_serials)}"
 
 
+def is_inside(name: str, counter: Local) -> bool:
+    """Whether a local name was made as the loop of this counter was traced, or since."""
+    return int(name.partition("#")[2]) >= int(counter.partition("#")[2])
+
+
+def in_loop() -> bool:
+    return bool((recorder := RECORDER.get()) and not recorder.is_outermost)
+
+
 def guard() -> Tensor | None:
     return recorder.guard if (recorder := RECORDER.get()) else None
 
 
 def state(statement: Tensor) -> Tensor:
     if recorder := RECORDER.get():
-        recorder.stated.append(Stated(statement, recorder.guard))
+        recorder.stated.append(Stated(statement, recorder.owner))
     return statement
 
 
 def state_check(fault: Check, witness: Tensor, subject: Tensor | None = None) -> None:
     """An expression makes the check if it uses `subject`, which `witness` must not."""
+    if (recorder := RECORDER.get()) and recorder.before_check:
+        recorder.before_check(witness)
     if (condition := guard()) is not None:
         witness = build.map_("where", condition, witness, build.scalar(PASSED, INT64))
     statement = state(replace(control.require(0, witness), op=_Unnumbered(0, fault)))
-    if subject is not None and (not (recorder := RECORDER.get()) or recorder.is_outermost):
+    if subject is not None and (not recorder or recorder.is_outermost):
         _REQUIRED_BY[subject] = statement
 
 

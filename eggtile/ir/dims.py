@@ -13,6 +13,7 @@ from numbers import Integral
 from typing import Any, NamedTuple, NoReturn, TypeAlias
 
 from eggtile.errors import (
+    DivisionByZero,
     Error,
     InvalidIndex,
     InvalidValue,
@@ -461,6 +462,7 @@ def error_for(kind: str) -> type[Error]:
     kinds = {
         "index": InvalidIndex,
         "overflow": Overflow,
+        "zero": DivisionByZero,
         "unmet": UnmetRequirement,
         "linalg": LinAlgError,
     }

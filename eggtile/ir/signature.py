@@ -28,7 +28,7 @@ def first_check(donated: Donated) -> int:
 
 
 # As a `Requirement`'s kinds, then a matrix that has no factors, and that of `GUARD`.
-Fault: TypeAlias = Literal["index", "value", "overflow", "unmet", "linalg", "guard"]
+Fault: TypeAlias = Literal["index", "value", "overflow", "zero", "unmet", "linalg", "guard"]
 
 
 @dataclass(frozen=True)

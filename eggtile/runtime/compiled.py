@@ -95,7 +95,9 @@ def fail(checks: Sequence[Check], index: int, value: int) -> NoReturn:
     if checks[-1] == GUARD:  # an index that is out of range may come from an overflow
         raise GuardFailed
     check = checks[index]
-    raise error_for(check.kind)(located(check.text(value)))
+    error = error_for(check.kind)(located(check.text(value)))
+    error._check = check
+    raise error
 
 
 def specs(tensors: Iterable[Tensor]) -> tuple[Spec, ...]:

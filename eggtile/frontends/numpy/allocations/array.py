@@ -6,6 +6,7 @@ memory without asking, and so find old values in one that has since been filled 
 
 import functools
 import operator
+import random
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -17,6 +18,7 @@ from eggtile.frontends.numpy.allocations.memory import Allocation, AllocationVie
 from eggtile.frontends.numpy.allocations.routing import call_traced, holds_traced
 from eggtile.frontends.numpy.arrays.array import Array, suspect_among
 from eggtile.frontends.numpy.arrays.flat import Flat
+from eggtile.frontends.numpy.arrays.heap import now
 from eggtile.frontends.numpy.arrays.proxies import (
     IN_PLACE,
     Proxy,
@@ -26,8 +28,9 @@ from eggtile.frontends.numpy.arrays.proxies import (
     model_of,
     opened,
     operands,
+    writes_to_first,
 )
-from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.arrays.state import ACTIVE, require_one_way
 
 _VIEWS = ("T", "mT", "real", "imag")
 _ZEROED: dict[int, Callable[..., Any]] = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}
@@ -42,14 +45,25 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         for shell in filter(is_shell, given):
             if (answer := model_of(shell).ask(function, args, kwargs)) is not NotImplemented:
                 return answer
+    older = _older(given)
+    if older and writes_to_first(function) and args[0] is older[0]:
+        older[0]._destination()
     if holds_traced(given):
         try:
             return call_traced(function, args, kwargs)
         except Unsupported:
             suspect_among(given)
             raise
+    if any(map(is_generator, given)):
+        require_one_way("random numbers are drawn", "Draw them all beforehand.")
+    before = [] if function is operator.getitem else [x._operand().copy("K") for x in older]
     plain_args, plain_kwargs = operands(args), operands(kwargs)
     value = _ZEROED.get(id(function), function)(*plain_args, **plain_kwargs)
+    if written := _put_back(older, before):
+        del value, plain_args, plain_kwargs  # which hold the plain arrays
+        for x in written:
+            x._destination()
+        return invoke(function, *args, **kwargs)
     allocated = [x for x in given if type(x) is AllocatedArray]
     if function is not operator.getitem:
         for x in allocated:
@@ -80,6 +94,29 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     return wrapped(value)
 
 
+def is_generator(value: object) -> bool:
+    kind = type(value)
+    return kind.__module__.startswith("numpy.random") or issubclass(kind, random.Random)
+
+
+def _older(given: Sequence[Any]) -> list["AllocatedArray"]:
+    """The plain arrays that another way through the function, or another trip, will see too.
+    A write to one has to be traced."""
+    if not (trace := ACTIVE.get()) or not trace.heap.users:
+        return []
+    plain = (x for x in given if type(x) is AllocatedArray and x._view.plain is not None)
+    return [x for x in plain if x._view.allocation.born < trace.heap.since]
+
+
+def _put_back(arrays: Sequence["AllocatedArray"], before: Sequence[Any]) -> list["AllocatedArray"]:
+    """Those that a call has written to, as they were."""
+    pairs = zip(arrays, before, strict=False)
+    written = [(x, old) for x, old in pairs if x._operand().tobytes() != old.tobytes()]
+    for x, old in written:
+        x._operand()[...] = old
+    return [x for x, _ in written]
+
+
 def _take(function: Any, args: Any, kwargs: Any, index: int | None, source: Array) -> Any:
     value = call_traced(function, (source, *args), kwargs)
     return value if index is None else value[index]
@@ -93,7 +130,7 @@ def adopted(value: Any) -> Any:
         return value
     if not isinstance(owner := root(value), np.ndarray):  # a file has it, or another library
         return value
-    return AllocatedArray(AllocationView(value, Allocation(trace, owner)))
+    return AllocatedArray(AllocationView(value, Allocation(trace, owner, now())))
 
 
 class AllocatedArray(Proxy):

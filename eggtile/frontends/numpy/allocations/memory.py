@@ -34,7 +34,8 @@ def root(array: Any) -> Any:
 class Allocation:
     """One NumPy array's memory, and all the views of it that the function holds."""
 
-    def __init__(self, trace: Trace, owner: NDArray) -> None:
+    def __init__(self, trace: Trace, owner: NDArray, born: int) -> None:
+        self.born = born
         self.owner = weakref.ref(owner)  # every plain alias keeps it alive
         self.trace, self.line = trace, user_line()
         self.views: weakref.WeakSet[AllocationView] = weakref.WeakSet()
@@ -50,6 +51,7 @@ class Allocation:
             for view in views:
                 view.plain = None
             self.shown, self.sealed = None, True
+            self.trace.sealed += 1
             self.aliased = self.owner() is not None
         if self.aliased or not self.sealed:
             raise Unsupported(
@@ -97,10 +99,7 @@ class AllocationView:
         if first.traced is not None and allocation.shown is not None:
             if first.plain.tobytes() == allocation.shown.tobytes():
                 return
-            buffer = first.traced._place.buffer
-            buffer.value = first._in_memory_order()[0]
-            buffer.clock.writes += 1
-            buffer.time += 1
+            first.traced._place.buffer.change(first._in_memory_order()[0])
         allocation.shown = first.plain.copy()
 
     def _in_memory_order(self) -> tuple[Tensor, list[int], bool]:
@@ -116,6 +115,7 @@ class AllocationView:
         value, order, dense = self._in_memory_order()
         place = ArrayPlace.new(value, dense)
         place.strides = place.strides if dense else None
+        place.buffer.born = self.allocation.born
         place.buffer.clock.before_write = self.allocation.seal
         return Array(place.view(transpose_map(value.shape, np.argsort(order).tolist())))
 

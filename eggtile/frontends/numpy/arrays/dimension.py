@@ -15,9 +15,11 @@ import numpy as np
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin
+from eggtile.frontends.numpy.arrays.proxies import operands
+from eggtile.frontends.numpy.arrays.state import suspect
 from eggtile.frontends.requirements import assume, gathering, rely_on
 from eggtile.ir import build
-from eggtile.ir.dims import INT64_RANGE, Dim, is_modest, quotients
+from eggtile.ir.dims import INT64_RANGE, Dim, is_modest, local_names, quotients
 from eggtile.ir.sized import Extent, provably
 
 _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
@@ -31,6 +33,27 @@ _UFUNCS: dict[np.ufunc, Callable[[Any, Any], Any]] = {
 
 def _is_size(x: object) -> bool:
     return isinstance(x, int | np.int64 | Dimension)
+
+
+def _is_local(x: object) -> bool:
+    return type(x) is Dimension and bool(local_names(x._dim))
+
+
+def _beside(size: "Dimension", other: Any) -> Any:
+    """A counter is no reason to fix an int that keeps changing."""
+    return operands(other) if _is_local(size) else other
+
+
+def _stays_a_size(function: Callable[[Any, Any], Any], a: Any, b: Any) -> bool:
+    """With a counter, nothing can be required of a call. So the rest is left to the program."""
+    if not (_is_size(a) and _is_size(b)):
+        return False
+    if not (_is_local(a) or _is_local(b)):
+        return True
+    x, y = extent(a), extent(b)
+    if function in (operator.floordiv, operator.mod):
+        return provably(1, y) and (isinstance(y, int) or provably(0, x))
+    return is_modest(function(x, y))
 
 
 def _compute(function: Callable[[Any, Any], Any], a: Any, b: Any, weak: bool = True) -> Any:
@@ -54,12 +77,14 @@ def _compute(function: Callable[[Any, Any], Any], a: Any, b: Any, weak: bool = T
 
 def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any], ...]:
     def forward(self: "Dimension", other: Any) -> Any:
-        if _is_size(other):
+        other = _beside(self, other)
+        if _stays_a_size(function, self, other):
             return _compute(function, self, other)
         return getattr(Array, f"__{function.__name__}__")(self, other)
 
     def reflected(self: "Dimension", other: Any) -> Any:
-        if _is_size(other):
+        other = _beside(self, other)
+        if _stays_a_size(function, other, self):
             return _compute(function, other, self)
         return getattr(Array, f"__r{function.__name__}__")(self, other)
 
@@ -68,6 +93,7 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> tuple[Callable[..., Any]
 
 def _comparison(function: Callable[[Any, Any], bool], sign: str) -> Callable[..., Any]:
     def compare(self: "Dimension", other: Any) -> Any:
+        other = _beside(self, other)
         if isinstance(other, float | np.number | np.ndarray | Array) and not _is_size(other):
             return getattr(Array, f"__{function.__name__}__")(self, other)
         if not _is_size(other):
@@ -76,6 +102,8 @@ def _comparison(function: Callable[[Any, Any], bool], sign: str) -> Callable[...
         possible = {-1: not provably(0, gap), 1: not provably(gap, 0)}
         possible[0] = not provably(1, gap) and not provably(gap, -1)
         answers = {function(side, 0) for side, may in possible.items() if may}
+        if len(answers) > 1 and local_names(gap):
+            return getattr(Array, f"__{function.__name__}__")(self, other)
         if len(answers) > 1:
             self._refuse(f"`{self} {sign} {other}`", _ANY_SIZE)
         return answers.pop()
@@ -108,6 +136,8 @@ class Dimension(Array):
         return self
 
     def __abs__(self) -> Any:
+        if _is_local(self) and not (provably(self._dim, 0) or provably(0, self._dim)):
+            return Array.__abs__(self)
         return -self if provably(self._dim, 0) or self < 0 else self
 
     def __pow__(self, exponent: Any) -> Any:
@@ -121,7 +151,8 @@ class Dimension(Array):
         return self // other, self % other
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
-        if ufunc in _UFUNCS and method == "__call__" and not kwargs and all(map(_is_size, inputs)):
+        is_plain = ufunc in _UFUNCS and method == "__call__" and not kwargs
+        if is_plain and _stays_a_size(_UFUNCS[ufunc], inputs[0], inputs[1]):
             return _compute(_UFUNCS[ufunc], inputs[0], inputs[1], weak=False)
         return super().__array_ufunc__(ufunc, method, *inputs, **kwargs)
 
@@ -148,6 +179,13 @@ class Dimension(Array):
         self._refuse("a plain NumPy array", _TRACED_FORMS)
 
     def _refuse(self, what: str, instead: str) -> NoReturn:
+        if _is_local(self):
+            suspect(self)
+            raise Unsupported(
+                located(
+                    f"{what} needs the value of a loop's counter, or of a size that data decides"
+                )
+            )
         raise Unsupported(
             located(f"{what} needs the value of {self}, which is not known until a call. {instead}")
         )
@@ -166,6 +204,11 @@ def extent(x: Any) -> Any:
     if isinstance(x, Dimension):
         return x._dim
     return x if isinstance(x, Dim) else operator.index(x)
+
+
+def as_int(size: Extent) -> Any:
+    """As the user's code holds it."""
+    return Dimension(size, Origin()) if isinstance(size, Dim) else size
 
 
 def shown(n: Extent, array: Array) -> Any:

@@ -9,6 +9,7 @@ from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
 from eggtile.frontends.numpy.arrays.operands import outline, static
 from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.arrays.subscripts import is_local, local_span
 from eggtile.frontends.requirements import assume, require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim, quotients
@@ -78,6 +79,8 @@ def is_backward(n: Extent, what: str) -> bool:
 
 def span(by: slice, n: Extent) -> tuple[Extent, Extent, int]:
     """The start, count and step of a slice of `n` elements."""
+    if any(map(is_local, (n, by.start, by.stop))):
+        return local_span(by, n)
     if not is_named([n, by.start, by.stop]):
         found = range(*by.indices(fixed(n)))
         return found.start, len(found), found.step

@@ -13,6 +13,9 @@ from weakref import WeakSet
 
 from eggtile.errors import Error, Unsupported, located, user_line
 from eggtile.frontends.numpy.arrays.bodies import BODY, Body, leaked, not_writable
+from eggtile.frontends.numpy.arrays.heap import OUTSIDE, Slot, now
+from eggtile.frontends.numpy.arrays.loops import Site
+from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.ir import build
 from eggtile.ir.dims import Requirement
 from eggtile.ir.indexmap import (
@@ -41,6 +44,7 @@ class Lookup:
 ViewStep: TypeAlias = IndexMap | Lookup | Shape  # the last is a reshape
 Refusal: TypeAlias = tuple[type[Error], str]
 
+STALE: Any = "unknown"  # the state of a buffer that may have been written to by another name
 ASSIGNED: WeakSet[Tensor] = WeakSet()  # the updates that are writes, as padding's are not
 
 
@@ -70,10 +74,46 @@ class ArrayBuffer:
     time: int = 0  # behind the clock once another buffer of the group is written
     assignments: int = 0  # unlike the clock, this counts those of no elements too
     origin: Origin = Origin()
+    born: int = field(default_factory=now)
+    # Those that it may be, since a branch or a loop gave one for the other: `control/aliases.py`.
+    twins: dict["ArrayBuffer", Site] = field(default_factory=dict, repr=False)
+    outdated_at: Site | None = None  # by a write to its twin from there
+    is_listed: bool = False  # a list that a loop has filled holds a copy, which must stay true
+
+    def watch(self) -> None:
+        if (trace := ACTIVE.get()) and trace.heap.users:
+            trace.heap.watch(self, lambda: Slot("an array", self.born, self._state, self._restore))
+
+    def _state(self) -> Any:
+        return self.value if self.time == self.clock.writes else STALE
+
+    def _restore(self, state: Any) -> None:
+        self.time = -1 if state is STALE else self.clock.writes
+        if state is not STALE:
+            self.value = state if type(state) is Tensor else state._place.read()
+
+    def change(self, value: Tensor) -> None:
+        if self.is_listed:
+            raise Unsupported(
+                located(
+                    "this writes to an array that a loop has appended to a list. Append a copy."
+                )
+            )
+        for twin, site in self.twins.items():
+            if twin.born == OUTSIDE:
+                raise _doubt(site)
+            twin.watch()
+            twin.time, twin.outdated_at = -1, site
+        self.watch()
+        self.value = value
+        self.clock.writes += 1
+        self.time += 1
 
     def current(self) -> Tensor:
         if (body := self.clock.body) and body.has_ended:
             raise leaked()
+        if self.time != self.clock.writes and not self.clock.doubt:
+            raise _doubt(self.outdated_at)
         if self.time != self.clock.writes:
             raise Unsupported(
                 f"{self.clock.doubt}. One of the two is then written to, which leaves the other "
@@ -81,6 +121,19 @@ class ArrayBuffer:
                 ".copy() if you mean a copy."
             )
         return self.value
+
+
+def _doubt(site: Site | None) -> Unsupported:
+    if not site:
+        return Unsupported(located("this array changes places with another in a rolled loop"))
+    if trace := ACTIVE.get():
+        trace.loops.doubted = site
+    return Unsupported(
+        located(
+            f"after {site.line} an array is one of two, as the data decides, and one of those is "
+            "written to. Add .copy() where it is given its second name."
+        )
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,9 +217,8 @@ class ArrayPlace:
                 value = step.put(base, value)
             else:
                 value = build.reshape(value, base.shape)
-        self.buffer.value = self.source = value
-        self.buffer.clock.writes += 1
-        self.buffer.time += 1
+        self.buffer.change(value)
+        self.source = value
 
     def view(self, map: IndexMap, refusal: Refusal | None = None) -> "ArrayPlace":
         """Unless it has a `refusal`, the map only slices, transposes and adds axes."""

@@ -183,6 +183,11 @@ def new_array(value: Tensor, dense: bool = True) -> Array:
     return Array(ArrayPlace.new(value, dense))
 
 
+def python_scalar(value: Tensor) -> Array:
+    """A bool, an int or a float of Python's own."""
+    return Array(ArrayPlace.new(value, dense=True), scalar=True, weak=True)
+
+
 def result(
     value: Tensor, operands: Iterable[Any] = (), out: Any = None, casting: Any = "unsafe"
 ) -> Array:

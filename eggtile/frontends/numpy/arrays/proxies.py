@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -37,6 +37,14 @@ class Proxy:
 
     def _destination(self) -> Any:
         """The array to write traced values to."""
+        raise NotImplementedError
+
+
+class Spread:
+    """An item of a list that stands for many."""
+
+    def _call(self) -> tuple[Any, ...]:
+        """A function that gives the real items at each call, and then its traced arguments."""
         raise NotImplementedError
 
 
@@ -128,6 +136,10 @@ def resolved(
     if "out" in named:
         named["out"] = operands(named["out"], "_destination")
     return tuple(operands(given)), operands(named)
+
+
+def writes_to_first(function: object) -> bool:
+    return isinstance(function, Hashable) and _WRITES.get(function) == 0
 
 
 @functools.cache

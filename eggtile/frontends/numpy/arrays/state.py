@@ -1,6 +1,7 @@
 """What is kept while one function is traced. Each thread has its own."""
 
 import sys
+import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -11,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.arrays.heap import Heap
+from eggtile.frontends.numpy.arrays.loops import Loops
 
 
 @dataclass(eq=False)
@@ -18,7 +21,10 @@ class Trace:
     """One run of a user's function, in which array operations are recorded."""
 
     budget: float
+    loops: Loops = field(default_factory=Loops)
+    heap: Heap = field(default_factory=Heap)
     operations: int = 0
+    sealed: int = 0  # allocations, which then hold traced values
     finished: bool = False
     world: Any = None  # of what is outside the function
     suspects: list[Any] = field(default_factory=list)  # the traced operands of what was refused
@@ -27,6 +33,10 @@ class Trace:
     undoing: ExitStack = field(default_factory=ExitStack)  # is closed when the trace ends
     float_errors: Any = field(default_factory=np.geterr)  # what NumPy did with them at the start
     debugger: Any = field(default_factory=sys.gettrace)
+
+
+class OverBudget(Unsupported):
+    pass
 
 
 ACTIVE: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -71,6 +81,12 @@ def unwatched() -> Iterator[None]:
         sys.settrace(watch)
 
 
+def mark_followed(code: CodeType) -> CodeType:
+    COPIES[id(code)] = None
+    weakref.finalize(code, COPIES.pop, id(code), None)
+    return code
+
+
 def is_followed(code: CodeType) -> bool:
     return COPIES.get(id(code), code) is None
 
@@ -95,10 +111,15 @@ def count_operation() -> None:
         )
     trace.operations += 1
     if trace.operations > trace.budget:
+        raise OverBudget(
+            located(f"the function has passed the budget of {trace.budget:,} array operations. ")
+            + trace.loops.why_unrolled()
+        )
+
+
+def require_one_way(what: str, instead: str) -> None:
+    """For what cannot be undone, and so must not be done by only some calls, or in a trial."""
+    if (trace := ACTIVE.get()) and trace.heap.users:
         raise Unsupported(
-            located(
-                f"Python loops are unrolled, and the function has passed the budget of "
-                f"{trace.budget:,} array operations. Work on whole slices instead of elements, or "
-                "jit one step and call that in the loop."
-            )
+            located(f"{what} in a rolled loop, or under a condition on traced values. {instead}")
         )

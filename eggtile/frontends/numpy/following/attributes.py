@@ -65,6 +65,7 @@ def store(owner: Any, name: str, value: Any = ABSENT) -> None:
     world, kind = current().world, type(owner)
     if issubclass(kind, types.ModuleType):
         names = _namespace(world, owner)
+        names.watch(name)
         if value is ABSENT:
             load(owner, name)
             del names.names[name]

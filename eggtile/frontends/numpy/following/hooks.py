@@ -14,9 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.numpy.allocations.array import invoke
+from eggtile.frontends.numpy.allocations.array import invoke, is_generator
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import ACTIVE, current, is_followed
+from eggtile.frontends.numpy.control import lists, sequences, truth
+from eggtile.frontends.numpy.control.driver import take_over
+from eggtile.frontends.numpy.control.resumable import Handlers
 from eggtile.frontends.numpy.following import attributes, operators, rewriting
 from eggtile.frontends.numpy.following.substitutes import SUBSTITUTES
 from eggtile.frontends.numpy.outside import draws
@@ -49,8 +52,17 @@ def followed(function: Any) -> Any:
         return function
     found = SUBSTITUTES.get(id(function)) or _followed(trace.world, function)
     if id(function) in _ON_NUMBERS or type(function) is np.ufunc or module_of(function) == "math":
-        return functools.partial(_on_numbers, function, found)
+        found = functools.partial(_on_numbers, function, found)
+    if trace.loops.has_runs and _is_built_in(function):
+        return functools.partial(lists.calling, function, found)
     return found
+
+
+def _is_built_in(function: Any) -> bool:
+    """Whether it is a library's, and so not followed."""
+    if type(function) is types.FunctionType:
+        return package_of(function) in OPAQUE - {"eggtile"}
+    return type(function) not in (types.MethodType, functools.partial) and is_trusted(function)
 
 
 def _on_numbers(function: Any, otherwise: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -70,7 +82,7 @@ def _followed(world: World, function: Any) -> Any:
         if is_followed(code) or is_trusted(function) or code.co_qualname.startswith("__create_fn"):
             return function  # it was made by the traced function
         return world.read(world.script.constant(function))
-    if function is random.Random or draws.is_generator(owner):
+    if function is random.Random or is_generator(owner):
         return functools.partial(draws.call_seeded, function)
     if kind is types.MethodType and package_of(function.__func__) not in NUMERIC:
         return kind(followed(function.__func__), owner)
@@ -154,12 +166,17 @@ def rewritten(function: types.FunctionType) -> types.FunctionType:
 _HOOKS = rewriting.Hooks(
     followed,
     operators.container,
+    sequences.iterated,
+    truth.truth,
+    truth.negation,
     operators.subject,
     operators.matched,
     operators.binary,
     operators.negative,
+    truth.contains,
     operators.identical,
     attributes.load,
     attributes.store,
     attributes.store,
+    Handlers(lambda x: type(x) is not bool, lambda x: type(x) is sequences.Steps, take_over),
 )

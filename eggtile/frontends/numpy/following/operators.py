@@ -10,6 +10,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell
 from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.control import lists
 from eggtile.frontends.numpy.following.attributes import is_bare
 from eggtile.frontends.numpy.outside.classes import bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
@@ -124,8 +125,34 @@ class _BareSubscripts:
         self._method("__setitem__")(index, value)
 
 
+class _ListSubscripts:
+    """A list or a tuple, whose subscript may be traced, or which may hold a run."""
+
+    __slots__ = ("value",)
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def _is_plain(self, index: Any) -> bool:
+        has_run = current().loops.has_runs and lists.is_stacked(self.value)
+        return not (has_run or lists.is_position(index))
+
+    def __getitem__(self, index: Any) -> Any:
+        if self._is_plain(index):
+            return self.value[index]
+        return lists.item(open_container(self.value), index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if self._is_plain(index) or type(self.value) is not list:
+            self.value[index] = value
+        else:
+            lists.assign(self.value, index, value)
+
+
 def container(value: Any) -> Any:
     kind = type(value)
+    if kind is list or kind is tuple or (is_shell(value) and value.__class__ is list):
+        return _ListSubscripts(value)
     if kind is np.ndarray or kind is np.memmap or kind in _GRIDS:
         return _PlainSubscripts(value)
     return _BareSubscripts(value) if is_bare(current().world, value) and kind is not type else value

@@ -1,9 +1,10 @@
-"""Copies of code whose calls, subscripts, operators and attributes go by way of hooks.
+"""Copies of code whose calls, subscripts, operators, attributes and tests go by way of hooks.
 
 NumPy offers no protocol for `np.zeros(n)`, `np.float32(x)` or `table[i]`, and Python none for
 reading an attribute of a module or a class.
 """
 
+import re
 import sys
 import types
 import weakref
@@ -11,9 +12,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode import BinaryOp, Bytecode, Instr
+from bytecode import Bytecode, Compare, Instr
 
-from eggtile.frontends.numpy.arrays.state import COPIES
+from eggtile.frontends.numpy.arrays.state import COPIES, mark_followed
+from eggtile.frontends.numpy.control.folds import note_copy
+from eggtile.frontends.numpy.control.resumable import (
+    SPARE_STACK,
+    Handlers,
+    Resumable,
+    applied,
+    is_resumable,
+    jump_if,
+    made,
+)
+from eggtile.frontends.numpy.control.stations import tests_truth
 
 # A call's stack is NULL, the callable, the arguments; from Python 3.13 the first two change places.
 _NULL_IS_ABOVE = sys.version_info >= (3, 13)
@@ -30,25 +42,20 @@ class Hooks:
     # Each of these is given a value on the stack, and gives the one to use in its place.
     callee: Callable[[Any], Any]
     container: Callable[[Any], Any]  # what is subscripted
+    iterated: Callable[[Any], Any]
+    truth: Callable[[Any], Any]  # a bool, which may be traced
+    negation: Callable[[Any], Any]
     subject: Callable[[Any], Any]  # of a class pattern
     matched: Callable[[Any], Any]  # what that takes from it, or None
     # These do the work of an instruction.
     binary: Callable[[str, Any, Any], Any]  # with a name in `operator`, such as "iadd"
     negative: Callable[[Any], Any]
+    contains: Callable[[Any, Any], Any]
     identical: Callable[[Any, Any], bool]
     load: Callable[[Any, str], Any]
     store: Callable[[Any, str, Any], None]
     delete: Callable[[Any, str], None]
-
-
-class _Hook:
-    """Applied by `@`, which unlike a call is the same instruction in every version of Python."""
-
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
-
-    def __matmul__(self, value: Any) -> Any:
-        return self.function(value)
+    handlers: Handlers  # for a function that can be handed over
 
 
 def rewrite(function: types.FunctionType, hooks: Hooks) -> types.FunctionType:
@@ -59,16 +66,36 @@ def rewrite(function: types.FunctionType, hooks: Hooks) -> types.FunctionType:
 
 def _code(code: types.CodeType, hooks: Hooks) -> types.CodeType:
     if id(code) not in COPIES:
-        program = Bytecode.from_code(code)
-        program[:] = list(_instructions(list(program), hooks))
-        made = program.to_code()
-        for key, value in (made, None), (code, made):
-            COPIES[id(key)] = value
-            weakref.finalize(key, COPIES.pop, id(key), None)
+        program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+        may_split = is_resumable(code)
+        truth = hooks.truth if may_split else lambda value: bool(hooks.truth(value))
+        program[:] = list(_instructions(list(_simplified(program)), hooks, truth))
+        if may_split:
+            copy = Resumable(program, code, hooks.handlers).entry()
+        else:
+            size = code.co_stacksize + SPARE_STACK
+            copy = program.to_code(stacksize=size, compute_exception_stack_depths=False)
+        note_copy(copy, code)
+        COPIES[id(code)] = mark_followed(copy)
+        weakref.finalize(code, COPIES.pop, id(code), None)
     return COPIES[id(code)] or code
 
 
-def _instructions(old: list[Any], hooks: Hooks) -> Iterator[Any]:
+def _simplified(program: Bytecode) -> Iterator[Any]:
+    """With plainer instructions for those that do two things."""
+    for item in program:
+        name, arg = getattr(item, "name", ""), getattr(item, "arg", None)
+        if name.endswith("_OR_POP"):
+            yield from made([("COPY", 1), jump_if("TRUE" in name, arg), ("POP_TOP",)], item)
+        elif name == "COMPARE_OP" and arg.name.endswith("_CAST"):
+            yield from made([(name, Compare[arg.name.removesuffix("_CAST")]), ("TO_BOOL",)], item)
+        elif halves := re.fullmatch(r"(\w+_FAST)(?:_BORROW)?_(\w+_FAST)(?:_BORROW)?", name):
+            yield from made(zip(halves.groups(), arg, strict=True), item)
+        else:
+            yield from made([("LOAD_FAST", arg)], item) if name == "LOAD_FAST_BORROW" else [item]
+
+
+def _instructions(old: list[Any], hooks: Hooks, truth: Callable[[Any], Any]) -> Iterator[Any]:
     for i, item in enumerate(old):
         if not isinstance(item, Instr):
             yield item
@@ -79,9 +106,13 @@ def _instructions(old: list[Any], hooks: Hooks) -> Iterator[Any]:
         if name == "LOAD_CONST" and isinstance(arg, types.CodeType):
             item.arg = _code(arg, hooks)
         elif depth := _callee_depth(old, i):
-            before = _applied(hooks.callee, depth)
+            before = applied(hooks.callee, depth)
         elif name in _CONTAINER_DEPTH or (name == "BINARY_OP" and arg.name == "SUBSCR"):
-            before = _applied(hooks.container, _CONTAINER_DEPTH.get(name, 2))
+            before = applied(hooks.container, _CONTAINER_DEPTH.get(name, 2))
+        elif name == "GET_ITER":
+            before = applied(hooks.iterated)
+        elif tests_truth(item):
+            before = applied(truth)
         else:
             instead = _replacement(name, arg, hooks)
         yield from (Instr(*parts, location=item.location) for parts in instead or before)
@@ -111,7 +142,13 @@ def _replacement(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
             operator = _OPERATORS[plain] if plain == arg.name else f"i{_OPERATORS[plain]}"
             return _called(lambda a, b: hooks.binary(operator, a, b), 2)
         case "MATCH_CLASS":
-            return [*_applied(hooks.subject, 3), (name, arg), *_applied(hooks.matched, 1)]
+            return [*applied(hooks.subject, 3), (name, arg), *applied(hooks.matched, 1)]
+        case "TO_BOOL":
+            return applied(hooks.truth)
+        case "UNARY_NOT":
+            return applied(hooks.negation)
+        case "CONTAINS_OP":
+            return [*_called(hooks.contains, 2), *(applied(hooks.negation) if arg else ())]
         case "UNARY_NEGATIVE":
             return _called(hooks.negative, 1)
         case "IS_OP":
@@ -132,19 +169,7 @@ def _is_method(arg: Any) -> bool:
 
 def _called(function: Callable[..., Any], count: int) -> list[Any]:
     """Instructions that replace so many values on the stack with the function of them."""
-    return [("BUILD_TUPLE", count), *_applied(lambda values: function(*values), 1)]
-
-
-def _applied(hook: Callable[[Any], Any], depth: int) -> list[Any]:
-    """Instructions that replace the value `depth` from the top of the stack, which is 1."""
-    swap = [("SWAP", depth)] if depth > 1 else []
-    return [
-        *swap,
-        ("LOAD_CONST", _Hook(hook)),
-        ("SWAP", 2),
-        ("BINARY_OP", BinaryOp.MATRIX_MULTIPLY),
-        *swap,
-    ]
+    return [("BUILD_TUPLE", count), *applied(lambda values: function(*values), 1)]
 
 
 def _callee_depth(old: list[Any], i: int) -> int:

@@ -1,4 +1,4 @@
-"""Python's own functions of numbers, on traced scalars: `float`, `min`, `max` and `math`."""
+"""Python's own functions of numbers, on traced scalars: `float`, `int`, `min`, `max` and `math`."""
 
 import math
 import operator
@@ -7,18 +7,24 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.dimension import Dimension
-from eggtile.frontends.numpy.arrays.memory import ArrayPlace
-from eggtile.frontends.numpy.arrays.operands import common_dtype, read
+from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int, extent
+from eggtile.frontends.numpy.arrays.operands import python_scalar, read
+from eggtile.frontends.numpy.control.kinds import joined, value_of
+from eggtile.frontends.numpy.control.truth import truth
 from eggtile.frontends.numpy.functions.elementwise import erf
+from eggtile.frontends.numpy.functions.formulas import apply
+from eggtile.frontends.numpy.functions.integers import require_in_reach
 from eggtile.frontends.numpy.functions.ufuncs import check_domain
-from eggtile.ir.dtypes import BFLOAT16, FLOAT64, DType, kind
+from eggtile.ir import build
+from eggtile.ir.dtypes import FLOAT64, INT64, kind
 
 _MATH = """
     acos acosh asin asinh atan atan2 atanh cbrt copysign cos cosh degrees exp exp2 expm1 fabs hypot
     log log10 log1p log2 pow radians sin sinh sqrt tan tanh
 """
+_TESTS = ("isnan", "isinf", "isfinite")
 # Those that raise for some floats.
 _PARTIAL = (
     "acos acosh asin atanh cos cosh exp exp2 expm1 log log10 log1p log2 pow sin sinh sqrt tan"
@@ -34,7 +40,7 @@ def _are_traced_numbers(values: tuple[Any, ...]) -> bool:
 
 
 def _as_float(x: Any) -> Array:
-    return Array(ArrayPlace.new(read(x, FLOAT64), dense=True), scalar=True, weak=True)
+    return python_scalar(read(x, FLOAT64))
 
 
 def _of_floats(function: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
@@ -57,38 +63,62 @@ def _extreme(function: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
     """The first wins a tie, or a comparison with NaN. Which one wins must not decide the dtype."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) < 2 or not _are_traced_numbers(args):
+        values = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
+        if kwargs or len(values) < 2 or not _are_traced_numbers(tuple(values)):
             return function(*args, **kwargs)
-        typed = [x for x in args if isinstance(x, Array | np.generic) and not _is_weak(x)]
-        dtype = common_dtype(*args)
-        if any(x.dtype != dtype for x in typed) or not (typed or dtype == FLOAT64):
-            return function(*args)
-        if any(isinstance(x, Dimension) for x in args):  # it may be wanted as a size
-            return function(*args)
-        if not all(_survives(x, dtype) for x in args if not isinstance(x, Array)):
-            return function(*args)
-        best, *others = args
+        best, *others = values
         for x in others:
-            best = np.where(beats(x, best), x, best)[()]
-        return best if typed else _as_float(best)
+            if type(wins := truth(beats(x, best))) is bool:
+                best = x if wins else best
+            elif not (of := joined([x, best])):
+                return function(*args)
+            elif kind(of.dtype) == "f":
+                best = value_of(
+                    apply("where", read(wins), *(read(y, of.dtype) for y in (x, best))), of
+                )
+            else:
+                name = "minimum" if function is min else "maximum"
+                best = value_of(apply(name, read(x, of.dtype), read(best, of.dtype)), of)
+        return best
 
     return call
 
 
-def _survives(number: Any, dtype: DType) -> bool:
-    """Whether the dtype has its magnitude, as float32 does not that of 1e-300."""
-    if kind(dtype) != "f":
-        return True
-    limits, size = np.finfo(np.float32 if dtype == BFLOAT16 else dtype), abs(number)
-    return not (0 < size < float(limits.tiny) or float(limits.max) < size < math.inf)
+def _to_int(function: Any, rounding: str) -> Callable[..., Any]:
+    """A named dimension stays a size."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 1 or not _are_traced_numbers(args):
+            return function(*args, **kwargs)
+        (x,) = args
+        if isinstance(x, Dimension):
+            return as_int(extent(x))
+        value = read(x)
+        if kind(value.dtype) == "f":
+            value = apply(rounding, read(x, FLOAT64))
+            fail_if(apply("isnan", value), "value", "cannot convert float NaN to integer")
+        if value.dtype.itemsize == 8 and not (x._weak and value.dtype == INT64):
+            require_in_reach(apply("absolute", build.cast(value, FLOAT64)))
+        return python_scalar(build.cast(value, INT64))
+
+    return call
 
 
-def _is_weak(x: Any) -> bool:
-    return isinstance(x, Array) and x._weak
+def _of_one(function: Any, ours: Callable[[Any], Any]) -> Callable[..., Any]:
+    def call(*args: Any, **kwargs: Any) -> Any:
+        is_traced = len(args) == 1 and not kwargs and _are_traced_numbers(args)
+        return truth(ours(*args)) if is_traced else function(*args, **kwargs)
+
+    return call
 
 
 SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     float: _of_floats(float, lambda x: x),
+    bool: lambda value=False, /: truth(value),
+    int: _to_int(int, "trunc"),
+    round: _to_int(round, "rint"),
+    **{getattr(math, f): _to_int(getattr(math, f), f) for f in ("floor", "ceil", "trunc")},
+    **{getattr(math, f): _of_one(getattr(math, f), getattr(np, f)) for f in _TESTS},
     min: _extreme(min, operator.lt),
     max: _extreme(max, operator.gt),
     math.erf: _of_floats(math.erf, erf),

@@ -17,10 +17,10 @@ import numpy as np
 from eggtile.frontends.numpy.allocations.array import AllocatedArray, invoke
 from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.control import folds, sequences
 from eggtile.frontends.numpy.following import attributes, scalars
 from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.outside import questions, reports
@@ -57,8 +57,7 @@ def _length(value: Any, /) -> Any:
         return model.length()
     array = value._operand() if type(value) is AllocatedArray else value
     if type(array) is Array and array.ndim:
-        length = as_number(current().world, array.shape[0])
-        return len(array) if type(length) is Dimension else length
+        return as_number(current().world, array.shape[0])
     method = special(value, "__len__")
     return operator.index(method()) if method else len(value)
 
@@ -140,6 +139,8 @@ def _from_iterable(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any
 _REPORTS = (print, warnings.warn, *(getattr(logging, level) for level in reports.LEVELS))
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **scalars.SUBSTITUTES,
+    **sequences.SUBSTITUTES,
+    **folds.substitutes(scalars.SUBSTITUTES),
     isinstance: _is_instance,
     type: _type,
     id: _id,

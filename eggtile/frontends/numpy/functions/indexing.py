@@ -34,6 +34,7 @@ from eggtile.frontends.numpy.functions.picking import (
     position,
     scatter,
 )
+from eggtile.frontends.statements import in_loop
 from eggtile.ir import build
 from eggtile.ir.dims import INT64_RANGE, Dim
 from eggtile.ir.dtypes import BOOL, INT64, NDArray
@@ -86,6 +87,11 @@ def _item(item: Any) -> Any:
     return array
 
 
+def _is_position(item: Any) -> bool:
+    """In a loop, a traced integer gives a view like any other, so that a write costs one element."""
+    return type(item) is Array and item._scalar and item.dtype != BOOL and in_loop()
+
+
 def _axes_taken(item: Any) -> int:
     if item is None or item is ...:
         return 0
@@ -118,7 +124,7 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
             axes.append((1, None, 0))
         elif isinstance(item, slice):
             walk(item)
-        elif isinstance(item, int | Dim):
+        elif isinstance(item, int | Dim) or _is_position(item):
             offsets.append(position(item, axis, shape[axis]))
         else:
             if item is not ...:

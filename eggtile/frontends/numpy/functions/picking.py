@@ -13,6 +13,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.extents import is_backward
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import read
+from eggtile.frontends.numpy.arrays.subscripts import is_local, local_position, out_of_bounds
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.joining import select
 from eggtile.frontends.requirements import require
@@ -25,12 +26,10 @@ from eggtile.ir.tensor import Iota, Tensor
 _MASKED_PART = 0.25
 
 
-def out_of_bounds(axis: int, extent: Extent) -> str:
-    return f" is out of bounds for axis {axis} with size {extent}"
-
-
 def position(index: Any, axis: int, extent: Extent, uses: Extent = 1) -> Extent:
     """The index from 0 on. It must be in range unless `uses` is 0."""
+    if (is_local(index) or is_local(extent)) and uses == 1:
+        return local_position(index, axis, extent)
     reason = f"index {index}{out_of_bounds(axis, extent)}"
     if varies(index) and index == extent - 1:  # the last, or else there is none
         index = -1

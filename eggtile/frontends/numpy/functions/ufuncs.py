@@ -1,5 +1,6 @@
 """Calls of ufuncs and operators: NumPy's promotion, weak scalars, `out` and `where`."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,11 +11,11 @@ from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
-from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import (
     cast,
     destination,
     implements,
+    python_scalar,
     read,
     result,
     specimen,
@@ -27,16 +28,18 @@ from eggtile.frontends.numpy.functions.formulas import (
     MOST_FLOAT_FACTORS,
     apply,
 )
+from eggtile.frontends.numpy.functions.integers import integer_operation, is_integer_operation
 from eggtile.frontends.numpy.functions.products import PRODUCTS
 from eggtile.frontends.numpy.functions.special import UFUNCS
 from eggtile.ir import build
 from eggtile.ir.dims import is_modest
 from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
 from eggtile.ir.ops import FUNCTIONS
+from eggtile.ir.signature import Fault
+from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Tensor
 
 _DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.divmod)
-_KEEP_BOOLS = {*COMPARISONS, "bitwise_and", "bitwise_or", "bitwise_xor"}
 
 
 @implements(np.ufunc.__call__)
@@ -88,23 +91,22 @@ def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -
 
 
 def _python_operator(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
-    types = {type(specimen(x)) for x in operands}
-    if int in types and any(isinstance(x, Dimension) for x in operands):
-        if float not in types and ufunc is not np.divide:
-            raise Unsupported(
-                located(f"{ufunc.__name__} of a named dimension is not supported. Use + - * // %.")
-            )
-    elif float not in types and not (types == {bool} and ufunc.__name__ in _KEEP_BOOLS):
-        raise Unsupported(
-            located("integer arithmetic on a comparison of floats is not supported. Use np.where.")
-        )
-    values = _compute(ufunc, operands, None, "same_kind")
-    if ufunc is np.power:
-        check_domain("**", values[0], operands)
-    elif ufunc in _DIVISIONS and (isinstance(operands[1], Array) or operands[1] == 0):
-        _fail_if(apply("equal", read(operands[1], FLOAT64), 0), "division by zero")
-    results = tuple(Array(ArrayPlace.new(v, dense=True), scalar=True, weak=True) for v in values)
+    if is_integer_operation(ufunc, operands):
+        values = integer_operation(ufunc, operands)
+    else:
+        values = _compute(ufunc, operands, None, "same_kind")
+        if ufunc is np.power:
+            check_domain("**", values[0], operands)
+        elif ufunc in _DIVISIONS and _may_be_zero(operands[1]):
+            _fail_if(apply("equal", read(operands[1], FLOAT64), 0), "division by zero", "zero")
+    results = tuple(map(python_scalar, values))
     return results[0] if ufunc.nout == 1 else results
+
+
+def _may_be_zero(x: Any) -> bool:
+    if type(x) is Dimension:
+        return not provably(1, x._dim)
+    return isinstance(x, Array) or bool(x == 0)
 
 
 def check_domain(name: str, value: Tensor, operands: Sequence[Any]) -> None:
@@ -116,8 +118,8 @@ def check_domain(name: str, value: Tensor, operands: Sequence[Any]) -> None:
     _fail_if(apply("bitwise_or", invalid, infinite), f"{name} has no finite real result")
 
 
-def _fail_if(fault: Tensor, what: str) -> None:
-    fail_if(fault, "value", f"{what}, in an operation on Python floats")
+def _fail_if(fault: Tensor, what: str, kind: Fault = "value") -> None:
+    fail_if(fault, kind, f"{what}, in an operation on Python floats")
 
 
 def read_mask(where: Any) -> Tensor:
@@ -184,6 +186,8 @@ def _loop(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> l
     given = [
         type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in map(specimen, inputs)
     ]
+    if ufunc.__name__ in COMPARISONS and all(x is int for x in given):  # not as objects
+        given = [INT64, INT64]
     options: dict[str, Any] = {"casting": casting}
     if dtype is not None:
         options["signature"] = (None,) * ufunc.nin + (supported(dtype),) * ufunc.nout
@@ -192,8 +196,14 @@ def _loop(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> l
 
 
 def _foregone(name: str, inputs: Sequence[Any], loop: Sequence[DType]) -> Tensor | None:
-    """A comparison with a Python int that the other operand's dtype cannot hold."""
+    """A comparison with a Python int that the other operand's dtype cannot hold, or an infinity."""
     for side, (x, dtype) in enumerate(zip(inputs, loop, strict=True)):
+        other = inputs[1 - side]
+        if type(x) is float and math.isinf(x) and isinstance(other, Array):
+            if kind(other.dtype) != "f":  # as in a search that starts from an infinity
+                return build.full(
+                    other._shape, COMPARISONS[name](*((0, x) if side else (x, 0))), BOOL
+                )
         if type(x) is int and kind(dtype) in "iu":
             limits = np.iinfo(dtype)
             if not limits.min <= x <= limits.max:

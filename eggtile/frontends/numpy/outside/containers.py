@@ -5,6 +5,7 @@ history may grow from call to call. Anything else *opens* it: all its items are 
 which serves from then on, and whose changes are written back.
 """
 
+import functools
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.numpy.arrays.heap import OUTSIDE, container_slot
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
+from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.outside.classes import ABSENT, lookup
 from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.script import Variable
@@ -96,6 +99,9 @@ class Container(ObjectModel):
             for value in self._appended:
                 self._copy.append(value)
             self.world.stands_for(self.source, self._copy)
+            label = f"`{self.source.label}`"
+            slot = functools.partial(container_slot, label, OUTSIDE, self._copy)
+            current().heap.always_watch(id(self._copy), slot)
             before = self._entries()
             self.world.endings.append(lambda: self._write_back(before))
         return self._copy
@@ -137,7 +143,7 @@ class Container(ObjectModel):
         return self._item(key)
 
     def _assign_entry(self, key: Any, value: Any) -> Any:
-        if (key := self._key(key)) is ABSENT:
+        if (key := self._key(key)) is ABSENT or current().heap.users:  # only a copy is watched
             return ABSENT
         self._assigned[key] = value
         self.world.replacing(self._items.get(key), value)

@@ -15,7 +15,7 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.allocations.array import invoke
-from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.arrays.state import current, require_one_way
 from eggtile.frontends.numpy.outside.script import Variable, fingerprint
 from eggtile.frontends.numpy.outside.world import World
 
@@ -29,11 +29,6 @@ def unseeded() -> Unsupported:
             "outside and pass them as an argument, or seed a generator inside the function."
         )
     )
-
-
-def is_generator(value: object) -> bool:
-    kind = type(value)
-    return kind.__module__.startswith("numpy.random") or issubclass(kind, random.Random)
 
 
 def of_outside(
@@ -56,6 +51,7 @@ def of_outside(
 
 def call_seeded(method: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Call `random.Random`, or a method of a generator whose state is the same at every call."""
+    require_one_way("random numbers are drawn", "Draw them all beforehand.")
     seeds = method is random.Random or method.__name__ == "seed"
     if seeds and next(iter([*args, *kwargs.values()]), None) is None:
         raise unseeded()
@@ -77,7 +73,7 @@ def _valued(x: Any) -> Any:
 @contextmanager
 def watching(seeded: bool = False) -> Iterator[None]:
     """Around a library's call, which may draw from `np.random` of its own accord."""
-    if seeded:
+    if seeded and not current().heap.users:
         yield
         return
     before = GLOBAL.get_state(legacy=False)
@@ -86,4 +82,5 @@ def watching(seeded: bool = False) -> Iterator[None]:
     finally:
         if fingerprint(GLOBAL.get_state(legacy=False)) != fingerprint(before):
             GLOBAL.set_state(before)
+            require_one_way("random numbers are drawn", "Draw them all beforehand.")
             raise unseeded()

@@ -19,7 +19,7 @@ from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.arrays.proxies import Shell, is_shell, model_of
+from eggtile.frontends.numpy.arrays.proxies import Shell, Spread, is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import is_followed
 from eggtile.frontends.numpy.outside.classes import ABSENT, is_plain_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, refill
@@ -29,9 +29,11 @@ from eggtile.frontends.numpy.outside.reading import VALUES, is_fixed
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.trees import fields, is_record
 from eggtile.frontends.numpy.outside.world import World
+from eggtile.ir import build
+from eggtile.ir.dims import greatest
 from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.limits import MAX_NESTING, too_deep
-from eggtile.ir.sized import typical
+from eggtile.ir.sized import dim_of, typical
 from eggtile.ir.tensor import Tensor
 from eggtile.process import interrupts
 
@@ -143,7 +145,7 @@ class _ValueNames:
             if issubclass(base, dict):
                 items = ", ".join(f"({self.name(k)}, {self.name(x)})" for k, x in base.items(value))
             else:
-                items = ", ".join(map(self.name, base.__iter__(value)))
+                items = ", ".join(map(self._items, base.__iter__(value)))
             self.lines.append(f"{self.constant(refill)}({name}, {self.constant(base)}, [{items}])")
 
         self._unfilled.append(fill)
@@ -158,6 +160,12 @@ class _ValueNames:
         elif base is deque:
             settings = ((), value.maxlen)
         return self.call(_empty, (type(value), base, *settings), {}, inner)
+
+    def _items(self, item: Any) -> str:
+        if not issubclass(type(item), Spread):
+            return self.name(item)
+        function, *args = item._call()
+        return f"*{self.call(function, args, {})}"
 
     def _fill_later(self, name: str, entries: Any, slots: dict[str, Any]) -> None:
         def fill() -> None:
@@ -283,5 +291,12 @@ class _ArrayNames:
         self.lines.append(f"{self._names[place]} = {text}")
 
     def _output(self, value: Tensor) -> str:
-        self.outputs.append(value)
-        return f"outputs[{len(self.outputs) - 1}]"
+        """One whose shape the data decides is the start of an output of its greatest shape."""
+        room = tuple(greatest(dim_of(n)) for n in value.shape)
+        if room == value.shape or None in room or not self._on_host:
+            self.outputs.append(value)
+            return f"outputs[{len(self.outputs) - 1}]"
+        zeros = build.full(tuple(n or 0 for n in room), 0, value.dtype)
+        whole = self._output(build.update(zeros, value, [0] * value.rank))
+        stops = (f":{self._output(build.size(n))}" for n in value.shape)
+        return f"{whole}[{', '.join(stops)}].copy()"

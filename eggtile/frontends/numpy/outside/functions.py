@@ -6,7 +6,9 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from eggtile.frontends.numpy.arrays.heap import OUTSIDE, UNBOUND, Slot, cell_slot
 from eggtile.frontends.numpy.arrays.operands import apparent_type
+from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.outside.classes import ABSENT
 from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.script import Variable
@@ -36,6 +38,20 @@ class Namespace:
             else:
                 script.require("{} not in {}", name, self._variable)
         return self.names.get(name, ABSENT)
+
+    def watch(self, name: str) -> None:
+        """Of a variable that the function may assign to."""
+
+        def put(value: Any) -> None:
+            self.names[name] = value
+            if value is UNBOUND:
+                del self.names[name]
+
+        def slot() -> Slot:
+            self.load(name)
+            return Slot(f"`{name}`", OUTSIDE, lambda: self.names.get(name, UNBOUND), put)
+
+        current().heap.always_watch((id(self), name), slot)
 
     def _write_back(self) -> None:
         for name in [*self._before, *(n for n in self.names if n not in self._before)]:
@@ -74,6 +90,8 @@ def _cell(world: World, variable: Variable) -> types.CellType:
     if (before := world.read(found) if found else ABSENT) is not ABSENT:
         cell.cell_contents = before
     world.endings.append(write_back)
+    slot = functools.partial(cell_slot, f"`{variable.label}`", OUTSIDE, cell)
+    current().heap.always_watch(id(cell), slot)
     return cell
 
 
@@ -85,12 +103,11 @@ def _contents(cell: types.CellType) -> Any:
 
 
 @functools.lru_cache(1024)
-def _global_names(code: types.CodeType) -> tuple[str, ...]:
-    """Those that it reads or deletes."""
+def _global_names(code: types.CodeType, instructions: tuple[str, ...]) -> tuple[str, ...]:
 
     def names(code: types.CodeType) -> Iterator[str]:
         for instruction in dis.get_instructions(code):
-            if instruction.opname in _READING:
+            if instruction.opname in instructions:
                 yield instruction.argval
         for constant in code.co_consts:
             if isinstance(constant, types.CodeType):
@@ -100,6 +117,7 @@ def _global_names(code: types.CodeType) -> tuple[str, ...]:
 
 
 _READING = ("LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS")
+_ASSIGNING = ("STORE_GLOBAL", "DELETE_GLOBAL")
 
 
 class Transparent:
@@ -139,8 +157,10 @@ def copied(world: World, variable: Variable) -> Any:
     entries = script.attribute(variable, "__globals__")
     entries.label = ""
     names = namespace(world, entries)
-    for name in _global_names(code):
+    for name in _global_names(code, _READING):
         names.load(name)
+    for name in _global_names(code, _ASSIGNING):
+        names.watch(name)
     cells = []
     for i, name in enumerate(code.co_freevars):
         cell = script.step("{}.__closure__[{}]", variable, i, label=name)

@@ -16,6 +16,8 @@ from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.allocations.memory import Allocation, AllocationView
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.heap import OUTSIDE
+from eggtile.frontends.numpy.arrays.loops import LoopLessons
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import supported
 from eggtile.frontends.numpy.arrays.state import Trace
@@ -23,6 +25,7 @@ from eggtile.frontends.numpy.outside.changing import Changing, Generality
 from eggtile.frontends.numpy.outside.history import History
 from eggtile.frontends.numpy.outside.layouts import ArrayLayout, OnDevice, layout_of
 from eggtile.frontends.numpy.outside.script import Script, Variable
+from eggtile.frontends.statements import needs
 from eggtile.ir import build
 from eggtile.ir.dims import Polynomial, named, names
 from eggtile.ir.dtypes import BOOL, DType
@@ -47,6 +50,7 @@ class Lessons:
     written: set[Hashable] = field(default_factory=set)  # which cannot be pinned
     aliases: dict[Hashable, Hashable] = field(default_factory=dict)  # a later name, and the first
     generality: Generality = field(default_factory=Generality)
+    loops: LoopLessons = field(default_factory=LoopLessons)
 
     def learn_aliases(self, found: dict[Hashable, Hashable]) -> None:
         if found.items() - self.aliases.items():
@@ -152,6 +156,7 @@ class Inputs:
             self._name(variable, layout), layout.in_memory(shape), supported(layout.dtype)
         )
         place = root = ArrayPlace.new(x, dense=True) if scalar else self._place(variable, x)
+        place.buffer.born = OUTSIDE
         if layout.order is None or layout.strides:
             place.strides = None
         if layout.order and layout.is_permuted:
@@ -169,12 +174,13 @@ class Inputs:
             np.array(value, order="K") if value.nbytes <= _COPIED_BYTES else value.view(np.ndarray)
         )
         plain.flags.writeable = plain.flags.owndata and value.flags.writeable
-        array = AllocatedArray(AllocationView(plain, Allocation(self._trace, plain)))
+        array = AllocatedArray(AllocationView(plain, Allocation(self._trace, plain, OUTSIDE)))
         self.pinned.append(PinnedInput(variable, array))
         return array
 
-    def learn(self, suspects: Iterable[Any]) -> bool:
-        """After a failed attempt, with the operands of what was refused. Whether to try again."""
+    def learn(self, suspects: Iterable[Tensor]) -> bool:
+        """After a failed attempt, with the operands of what was refused. Whether that points at
+        something to do otherwise."""
         lessons = self.lessons
         written = {x.variable.path for x in self.all if x.is_written}
         if unpinned := {x.variable.path for x in self.pinned if x.is_written} - lessons.written:
@@ -186,13 +192,15 @@ class Inputs:
         inputs = {x.tensor for x in self.all}
         found: set[Hashable] = set()
         for suspect in suspects:
-            used = inputs.intersection(postorder([suspect._place.last], lambda t: t.args))
+            used = inputs.intersection(postorder([suspect], needs))
             if used <= free.keys():
                 found |= {free[t] for t in used}
-        if found:
-            lessons.pinned |= found
-            return True
-        again, lessons.all_pinned = not lessons.all_pinned, True
+        lessons.pinned |= found
+        return bool(found)
+
+    def pin_all(self) -> bool:
+        """Whether that is news."""
+        again, self.lessons.all_pinned = not self.lessons.all_pinned, True
         return again
 
     def scalars_behind(self, suspects: Iterable[Any]) -> set[Hashable]:

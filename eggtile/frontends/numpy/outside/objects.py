@@ -13,8 +13,10 @@ from collections.abc import Mapping
 from typing import Any, NoReturn
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.arrays.heap import OUTSIDE, UNBOUND, Slot
 from eggtile.frontends.numpy.arrays.operands import refusal_of_array_like
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
+from eggtile.frontends.numpy.arrays.state import current, require_one_way
 from eggtile.frontends.numpy.outside.classes import (
     ABSENT,
     BUILT_IN_METHODS,
@@ -183,17 +185,35 @@ class ObjectModel:
             self._assign(name, value)
 
     def _assign(self, name: str, value: Any) -> None:
-        self.fields[name] = value
+        heap = current().heap
         if self.variable:
-            self.world.replacing(self._found.get(name), value)
-            base = next(base for base in self.cls.__mro__ if not is_python(base))
-            if value is ABSENT:
-                self.world.later(base.__delattr__, self.shell, name)
-            else:
-                self.world.later(base.__setattr__, self.shell, name, value)
+            heap.watch((id(self), name), functools.partial(self._slot, name))
+        self.fields[name] = value
+        if self.variable and not heap.users:
+            self._assign_later(name)
+
+    def _assign_later(self, name: str) -> None:
+        self.world.replacing(self._found.get(name), value := self.fields[name])
+        base = next(base for base in self.cls.__mro__ if not is_python(base))
+        if value is ABSENT:
+            self.world.later(base.__delattr__, self.shell, name)
+        else:
+            self.world.later(base.__setattr__, self.shell, name, value)
+
+    def _slot(self, name: str) -> Slot:
+        is_field = isinstance(raw_lookup(self.cls, name), FIELDS)
+        stored = self._stored(name, is_field)
+        return Slot(
+            f"`.{name}`",
+            OUTSIDE,
+            lambda: UNBOUND if (value := self.fields.get(name, stored)) is ABSENT else value,
+            lambda value: self.fields.update({name: ABSENT if value is UNBOUND else value}),
+            lambda: self._assign_later(name),
+        )
 
     def instance_dict(self) -> Any:
         if self.dict is None:
+            require_one_way("the function first takes a __dict__", "Take it beforehand.")
             self.dict = self.world.read(self._attribute("__dict__"))
             for name in [n for n in self.fields if not isinstance(raw_lookup(self.cls, n), FIELDS)]:
                 if (value := self.fields.pop(name)) is ABSENT:

@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.proxies import IN_PLACE
 from eggtile.frontends.numpy.arrays.state import untraced
 from eggtile.frontends.numpy.outside import draws, reports
@@ -79,7 +80,7 @@ class Opaque(ObjectModel):
     def _call(self, callee: Variable, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
         owner, name = self.variable.value, getattr(callee.value, "__name__", "")
         self.world.script.require_type(self.variable)
-        if draws.is_generator(owner):
+        if is_generator(owner):
             return draws.of_outside(self.world, self.variable, name, args, kwargs)
         if isinstance(owner, logging.Logger | logging.LoggerAdapter) and name in reports.LEVELS:
             return reports.report(self.world, callee, *args, **kwargs)

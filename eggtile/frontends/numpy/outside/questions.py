@@ -11,6 +11,7 @@ import cloudpickle
 import numpy as np
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.proxies import Shell, operands
 from eggtile.frontends.numpy.arrays.state import suspect, untraced
@@ -95,7 +96,7 @@ def made_at_each_call(
 def pinned(world: World, variable: Variable) -> Any:
     """A copy for the function to use freely, but not to change. None if it can have none."""
     value = variable.value
-    if package_of(type(value)) not in NUMERIC or draws.is_generator(value):
+    if package_of(type(value)) not in NUMERIC or is_generator(value):
         return None
     with untraced():
         try:

@@ -17,10 +17,11 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.constants import is_constant
+from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import native, refusal_of_array_like
 from eggtile.frontends.numpy.arrays.proxies import Proxy, Shell
-from eggtile.frontends.numpy.outside import draws, functions, opaque, questions
+from eggtile.frontends.numpy.outside import functions, opaque, questions
 from eggtile.frontends.numpy.outside.classes import is_plain_class, note_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, LONG, PLAIN, Container, are_plain
 from eggtile.frontends.numpy.outside.functions import Callee, Transparent
@@ -97,7 +98,7 @@ def is_fixed(value: Any) -> bool:
     if kind is types.FunctionType:
         wrapped = getattr(value, "__wrapped__", None)
         return package_of(value) in OPAQUE and (wrapped is None or is_trusted(wrapped))
-    if not is_trusted(value) or draws.is_generator(value) or issubclass(kind, Transparent):
+    if not is_trusted(value) or is_generator(value) or issubclass(kind, Transparent):
         return False
     if hasattr(kind, "__self__"):
         return isinstance(value.__self__, types.ModuleType | types.NoneType)

@@ -10,7 +10,7 @@ import numpy as np
 
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
-from eggtile.frontends.numpy.arrays.state import is_followed
+from eggtile.frontends.numpy.arrays.state import is_followed, require_one_way
 from eggtile.frontends.numpy.outside.classes import raw_lookup
 from eggtile.frontends.numpy.outside.numbers import Number
 from eggtile.frontends.numpy.outside.objects import ObjectModel
@@ -23,6 +23,7 @@ LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 def report(world: World, function: Any, /, *args: Any, **kwargs: Any) -> None:
     """`function` may be a variable."""
+    require_one_way("the function prints, warns or logs", "Return the values instead.")
     file = kwargs.get("file") or sys.stdout
     redirected = function is print and not is_shell(file) and file is not world.stdout
     if redirected or (function is warnings.warn and warnings.filters is not world.filters):

@@ -9,6 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from eggtile.frontends.numpy.arrays.state import require_one_way
 from eggtile.frontends.numpy.outside.inputs import Inputs
 from eggtile.frontends.numpy.outside.script import Script, Variable
 
@@ -81,6 +82,7 @@ class World:
         return self._origins.get(id(value), (None,))[0]
 
     def later(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
+        require_one_way("the function changes something outside it", "Return the values instead.")
         self.effects.append(Effect(function, args, kwargs))
 
     def replacing(self, variable: Variable | None, value: Any = None) -> None:

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from eggtile.errors import Error, InvalidValue, Unsupported, located, refusals
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace
+from eggtile.frontends.numpy.arrays.loops import Loops
+from eggtile.frontends.numpy.arrays.state import ACTIVE, OverBudget, Trace
 from eggtile.frontends.numpy.following.hooks import followed, rewritten
 from eggtile.frontends.numpy.following.watch import watching
 from eggtile.frontends.numpy.outside.changing import Generality
@@ -23,6 +24,7 @@ from eggtile.frontends.numpy.outside.world import Mode, World
 from eggtile.frontends.requirements import gathering
 from eggtile.frontends.statements import RECORDER, Recorder
 from eggtile.ir.dims import Requirement
+from eggtile.ir.tensor import Tensor
 from eggtile.process import collector
 
 BUDGET = 30_000  # calls of NumPy on traced arrays, in one trace
@@ -50,7 +52,9 @@ class Attempt:
 
     def __init__(self, call: CallToTrace, lessons: Lessons) -> None:
         self.call = call
-        self.trace = Trace(math.inf if call.mode == "inline" else BUDGET)
+        self.trace = Trace(
+            math.inf if call.mode == "inline" else BUDGET, loops=Loops(lessons.loops)
+        )
         script = Script(call.fn, call.args, dict(call.kwargs))
         takes_strides = call.mode == "call" and not call.on_device
         self.inputs = Inputs(
@@ -83,6 +87,11 @@ class Attempt:
             if refused:  # the function would have gone another way if NumPy had run it
                 raise refused[0]
             return result
+
+    @property
+    def suspects(self) -> list[Tensor]:
+        """The operands of what was refused."""
+        return [x._place.last for x in self.trace.suspects]
 
     def _run(self) -> Any:
         world = self.world
@@ -118,17 +127,29 @@ class Attempt:
 def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
     """An attempt changes nothing. So after a failure, there is another with more values known."""
     lessons, count, earlier = Lessons(), 0, None
+    unblamed = None  # the first error after which loops were unrolled, only in case that helped
     while True:
-        attempt, count = Attempt(call, lessons), count + 1
+        attempt = Attempt(call, lessons)
         try:
             return attempt.made(finish)
         except Exception as error:
+            loops, inputs = attempt.trace.loops, attempt.inputs
             if earlier is None or not lessons.all_pinned:
                 earlier = error  # the last before all was pinned
-            suspects = attempt.trace.suspects if count < _PATIENCE else []
-            learnt = isinstance(error, Retrace) or attempt.inputs.learn(suspects)
-            if learnt and count <= 2 * _PATIENCE:
+            may_unroll = not isinstance(error, Retrace | OverBudget)
+            if may_unroll and loops.learn(error, attempt.suspects):
                 continue
+            count += 1
+            suspects = [*(attempt.suspects or loops.conditions)] if count < _PATIENCE else []
+            if count <= 2 * _PATIENCE and (isinstance(error, Retrace) or inputs.learn(suspects)):
+                continue
+            unblamed = unblamed or (error if loops.rolled and not loops.open else None)
+            if (may_unroll and loops.relent(error)) or inputs.pin_all():
+                continue
+            if unblamed and (
+                isinstance(error, OverBudget) or error in lessons.loops.unrolled.values()
+            ):
+                raise unblamed from unblamed.__cause__
             if _says_more(earlier, error):
                 raise earlier from earlier.__cause__
             raise
@@ -140,7 +161,8 @@ def generally(fixed: Attempt, finish: Callable[[Attempt, Any], T]) -> T | None:
     `fixed` is the attempt that succeeded for their present values.
     """
     generality = Generality(numbers=True, operands=True, names=fixed.call.may_name)
-    lessons = replace(fixed.inputs.lessons, generality=generality)
+    lessons = fixed.inputs.lessons
+    lessons = replace(lessons, generality=generality, loops=lessons.loops.copy())
     for _ in range(_PATIENCE):
         attempt, known = Attempt(fixed.call, lessons), len(generality.fixed)
         inputs, raised = attempt.inputs, attempt.trace.raised
@@ -152,8 +174,11 @@ def generally(fixed: Attempt, finish: Callable[[Attempt, Any], T]) -> T | None:
                 raise Unsupported(f"{line}: the function catches {kind.__name__}")
             return result
         except Exception as error:
-            if len(generality.fixed) == known:
+            loops = attempt.trace.loops
+            if len(generality.fixed) == known and not loops.learn(error, attempt.suspects):
                 suspects = inputs.scalars_behind(attempt.trace.suspects)
+                if loops.open and not suspects and loops.relent(error):
+                    continue
                 if not inputs.changing.relent(error, suspects):
                     break
     fixed.inputs.changing.generality.obstacle = generality.obstacle

@@ -10,6 +10,7 @@ from eggtile.errors import Unsupported, located
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
+from eggtile.frontends.numpy.control.raising import with_own_errors
 from eggtile.frontends.numpy.outside.changing import Changing
 from eggtile.frontends.numpy.outside.exits import write_exits
 from eggtile.frontends.numpy.outside.inputs import TracedInput
@@ -112,7 +113,7 @@ def _function(attempt: Attempt, returned: Any) -> _Finished:
     inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in pairs})
     function = TracedFunction(
         traced,
-        script.compiled(texts),
+        with_own_errors(script.compiled(texts), attempt.trace.loops.raises),
         (*(x.layout for x in taken), *found[len(taken) :]),
         labels,
         positions,

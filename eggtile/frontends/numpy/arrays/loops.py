@@ -1,0 +1,110 @@
+"""What a trace has done with each of its loops, and what its failures teach the next attempt.
+
+A loop is *rolled* if its body is traced once, for all trips. If that fails, or anything after it,
+the function is traced again with the loop to blame unrolled. So rolling never loses a program.
+"""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, NoReturn
+
+from eggtile.errors import Unsupported
+from eggtile.frontends.statements import needs
+from eggtile.ir import control, dims
+from eggtile.ir import tensor as ir
+from eggtile.ir.dims import Polynomial
+from eggtile.ir.graph import postorder
+from eggtile.ir.signature import Check
+from eggtile.ir.tensor import Tensor
+
+
+class Site(NamedTuple):
+    """A loop, or a place where ways through a function meet."""
+
+    code: Hashable
+    position: int
+    line: str
+
+
+@dataclass
+class LoopLessons:
+    unrolled: dict[Site, Exception] = field(default_factory=dict)  # with the error of rolling each
+    short: dict[Site, tuple[int, str]] = field(default_factory=dict)  # up to so many trips, and why
+    rolled: set[Site] = field(default_factory=set)  # `while` loops, which are run until they are
+    apart: set[Site] = field(default_factory=set)  # where different arrays are not to be merged
+    unclipped: dict[str, Polynomial] = field(default_factory=dict)  # by line, the longest slice
+
+    def copy(self) -> "LoopLessons":
+        return replace(self, **{name: value.copy() for name, value in vars(self).items()})
+
+
+@dataclass
+class Loops:
+    lessons: LoopLessons = field(default_factory=LoopLessons)
+    has_runs: bool = False  # whether some list has one, in place of many items
+    has_learnt: bool = False  # something that this attempt should have known from the start
+    open: list[Site] = field(default_factory=list)  # that are being rolled, outermost first
+    failed: Site | None = None  # the last to have been unrolled since rolling it failed
+    doubted: Site | None = None  # where an array became one of two, if that has been refused
+    by_counter: dict[str, Site] = field(default_factory=dict)  # all that have been tried
+    rolled: list[Site] = field(default_factory=list)
+    unrolled: dict[str, str] = field(default_factory=dict)  # by line, why
+    clipped: dict[str, tuple[str, Polynomial]] = field(default_factory=dict)  # see `subscripts.py`
+    growing: list[tuple[str, Sequence[Tensor]]] = field(default_factory=list)  # Python ints
+    conditions: list[Tensor] = field(default_factory=list)  # of the branches
+    raises: dict[Check, BaseException] = field(default_factory=dict)  # the function's own errors
+
+    def again(self, reason: str) -> NoReturn:
+        """End this attempt, now that the lessons have changed."""
+        self.has_learnt = True
+        raise Unsupported(reason)
+
+    def note_unrolled(self, site: Site) -> None:
+        self.failed, self.unrolled[site.line] = site, str(self.lessons.unrolled[site])
+
+    def why_unrolled(self) -> str:
+        if self.failed:
+            why = self.lessons.unrolled[self.failed]
+            return f"The loop at {self.failed.line} is unrolled, as rolling it failed with: {why}"
+        return (
+            "A loop is unrolled if it is in a generator, or runs over a list, a dict or another "
+            "iterator. Loop over a range or an array, or jit one step and call that in the loop."
+        )
+
+    def learn(self, error: Exception, suspects: Iterable[Tensor]) -> bool:
+        """After a failed attempt, with the operands of what was refused. Whether that points at
+        something to do otherwise."""
+        if self.has_learnt or self._unclip(str(error)):
+            return True
+        if site := self.doubted:
+            if site in self.rolled:
+                return self._unroll([site], error)
+            if site not in self.lessons.apart:
+                self.lessons.apart.add(site)
+                return True
+        counters = {str(name) for t in postorder(suspects, needs) for name in _counters(t)}
+        blamed = [site for name, site in self.by_counter.items() if name in counters]
+        return self._unroll([site for site in self.open if site in blamed] or blamed, error)
+
+    def relent(self, error: Exception) -> bool:
+        """After a failure that points at nothing."""
+        return self._unroll(self.open, error) or self._unroll(self.rolled, error)
+
+    def _unroll(self, sites: Sequence[Site], error: Exception) -> bool:
+        site = next((s for s in reversed(sites) if s not in self.lessons.unrolled), None)
+        if site:
+            self.lessons.unrolled[site] = error.with_traceback(None)
+        return site is not None
+
+    def _unclip(self, message: str) -> bool:
+        named = [self.clipped[n] for n in re.findall(r"\w+#\d+", message) if n in self.clipped]
+        longest = min((n for _, n in named), key=dims.large, default=0)
+        self.lessons.unclipped |= {line: longest for line, _ in named}
+        return bool(named)
+
+
+def _counters(t: Tensor) -> set[str]:
+    if isinstance(t.op, ir.Loop):
+        return {t.op.counter}
+    return {t.op.loop} if isinstance(t.op, ir.Carried) else {*control.local_names(t)}

@@ -1,0 +1,134 @@
+"""Indices and slices whose bounds the running program works out, from counters or from data.
+
+What is provably in range stays a polynomial. The rest is wrapped, clipped and checked as NumPy
+would, and becomes a name. Either way the result is a view. With `i` in `range(n)`:
+
+    x[i]          at i
+    x[i - 1]      at a name, as -1 is the last
+    x[i : i + 4]  from i, and a name long, as the last few are clipped
+
+Such a length fits no other shape, as that of `w` in `x[s : s + 4] @ w`. So after a failure, the
+slices that an error names are traced again as *unclipped*, with a check that they are.
+"""
+
+from typing import Any
+
+from eggtile.errors import Unsupported, located, user_line
+from eggtile.frontends.checks import checked, fail_if
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
+from eggtile.frontends.numpy.arrays.operands import read
+from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.requirements import assume, require
+from eggtile.frontends.sizes import as_size, bounds, clamped, difference, exactly
+from eggtile.ir import build, dims
+from eggtile.ir.dims import Polynomial
+from eggtile.ir.dtypes import INT64
+from eggtile.ir.sized import Extent, dim_of, provably
+from eggtile.ir.tensor import Tensor
+
+_LENGTH = "length"
+
+
+def is_local(x: Any) -> bool:
+    """Whether an index, a bound or an extent is known only as the program runs."""
+    if type(x) is Dimension:
+        x = x._dim
+    return type(x) is Array or bool(dims.local_names(x))
+
+
+def out_of_bounds(axis: int, extent: Extent) -> str:
+    return f" is out of bounds for axis {axis} with size {extent}"
+
+
+def local_position(index: Any, axis: int, length: Extent) -> Extent:
+    """The index from 0 on."""
+    n, at = dim_of(length), _integer(index)
+    known = bounds(at)
+    is_inside = known.at_least(-n) and known.at_most(n - 1)
+    if not is_inside:
+        _require_some(n, axis)
+        checked(at, -n, n - 1, "index", "index ", out_of_bounds(axis, n))
+    return as_size(_from_start(at, n), n - 1, "index")
+
+
+def _require_some(n: Polynomial, axis: int) -> None:
+    """An index is clamped to 0 before its check has failed, so memory must be there."""
+    names = dims.local_names(n)
+    if not names:
+        require(1, n, "index", f"every index{out_of_bounds(axis, n)}")
+    elif not provably(1, n) and not any(name.startswith(_LENGTH) for name in names):
+        raise Unsupported(located(f"this indexes an axis of {n} elements, which may be none"))
+
+
+def local_span(by: slice, length: Extent) -> tuple[Extent, Extent, int]:
+    """The start, count and step of a slice."""
+    n, step = dim_of(length), slice(None, None, by.step).indices(0)[2]
+
+    def distance(bound: Any, default: Polynomial) -> Tensor:
+        """From the end at which the slice starts."""
+        if bound is None:
+            return build.size(default)
+        at = _from_start(_integer(bound), n)
+        return at if step > 0 else _minus(build.size(n - 1), at)
+
+    low, high = (_clipped(distance(*pair), n) for pair in ((by.start, 0), (by.stop, n)))
+    gap, start = _minus(high, low), exactly(low)
+    if start is None and not dims.local_names(n):
+        assume(1, n, f"a slice of {n} elements, whose bounds vary,")
+    trace = ACTIVE.get()
+    if trace and (line := user_line()) in trace.loops.lessons.unclipped:
+        count = _unclipped(by, gap, min(n, trace.loops.lessons.unclipped[line], key=dims.large))
+        start = start if start is not None and provably(start + count, n) else None
+        start = as_size(low, n - count, "start") if start is None else start
+    else:
+        count = as_size(gap, n - (start or 0), _LENGTH)
+        start = as_size(low, n - provably(1, n), "start") if start is None else start
+        if trace and exactly(gap) != count:
+            trace.loops.clipped[str(count)] = user_line(), dims.greatest(n) or 0
+    return start if step > 0 else n - 1 - start, (count + abs(step) - 1) // abs(step), step
+
+
+def _unclipped(by: slice, gap: Tensor, longest: Polynomial) -> Polynomial:
+    if by.start is None or by.stop is None or by.step not in (None, 1):
+        asked = gap
+    else:
+        asked = difference(_integer(by.stop), _integer(by.start))
+    count = as_size(asked, longest, _LENGTH)
+    fail_if(
+        build.map_("not_equal", gap, build.size(count)),
+        "unmet",
+        "this slice passes an end of its array, and is compiled for bounds that do not",
+    )
+    return count
+
+
+def _integer(x: Any) -> Tensor:
+    if type(x) is not Array:
+        size = extent(x)
+        return build.size(max(-(2**62), min(size, 2**62)) if isinstance(size, int) else size)
+    if x.ndim or x.dtype.kind not in "iu":
+        raise TypeError("slice indices must be integers or None")
+    return read(x, INT64)
+
+
+def _minus(a: Tensor, b: Tensor) -> Tensor:
+    x, y = exactly(a), exactly(b)
+    return build.map_("subtract", a, b) if x is None or y is None else build.size(x - y)
+
+
+def _from_start(at: Tensor, n: Polynomial) -> Tensor:
+    known = bounds(at)
+    if known.at_least(0):
+        return at
+    wrapped = _minus(at, build.size(-n))
+    if known.at_most(-1):
+        return wrapped
+    return build.map_("where", build.map_("less", at, build.size(0)), wrapped, at)
+
+
+def _clipped(at: Tensor, n: Polynomial) -> Tensor:
+    known = bounds(at)
+    if known.at_most(0) or known.at_least(n):
+        return build.size(n if known.at_least(n) else 0)
+    return clamped(at, n)

@@ -1,0 +1,26 @@
+"""Python's own loops and branches, on values that only the running program has.
+
+A followed function runs as it is until it meets such a branch, or a long loop. It then hands its
+frame over, and the rest of it is run in pieces, each from one *station* to the next:
+
+    stations.py    where a function can be stopped, and what is live there
+    resumable.py   the copies of its code that stop there, and start there
+    driver.py      runs it down every way, which `paths.py` merges under the tests of `guards.py`
+    rolling.py     traces a loop's body once, on what `carrying.py` finds that it carries
+    worth.py       the loops that are unrolled all the same
+    raising.py     a way that raises
+
+Between ways, and between trips, values differ:
+
+    kinds.py       the numbers and arrays that one tensor can stand for
+    patterns.py    the tensors in a tuple, a list, a dict or an object
+    aliases.py     which of the arrays that were merged or carried may be one
+    reach.py       the lists, dicts and cells that a frame could change
+
+And Python's own functions have to know of all this:
+
+    truth.py       `if`, `not` and `in`
+    sequences.py   `range`, `enumerate`, `zip` and their kin, with items at any counter
+    lists.py       a list that a loop has filled
+    folds.py       `sum` and its kin, of a generator expression
+"""

@@ -1,0 +1,253 @@
+"""Running the rest of a function that has been handed over, down every way that a call could take.
+
+The way that is furthest behind goes next, so ways meet wherever they can. Two whose values cannot
+be merged go on apart, as far as the end of the function or of a rolled loop's body. A way that
+raises becomes a check.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from eggtile.errors import Unsupported, located, written_at
+from eggtile.frontends.numpy.arrays.heap import now
+from eggtile.frontends.numpy.arrays.operands import read
+from eggtile.frontends.numpy.arrays.state import current, unwatched
+from eggtile.frontends.numpy.control import raising
+from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs
+from eggtile.frontends.numpy.control.kinds import Unlike
+from eggtile.frontends.numpy.control.paths import Path, merged, watched
+from eggtile.frontends.numpy.control.resumable import Frame, Stop
+from eggtile.frontends.numpy.control.rolling import Unroll, rolled
+from eggtile.frontends.numpy.control.sequences import FEW, Steps
+from eggtile.frontends.numpy.control.stations import Station
+from eggtile.frontends.statements import RECORDER, Recorder
+
+_MOST_WAYS = 16  # that go on apart from one station
+_LONG = 256  # operations, after which a `while` loop is rolled though its trips are known
+_MOST_DOUBTFUL_TRIPS = 64  # of a `while` loop that is unrolled, though data may end it
+
+
+class _Entered(NamedTuple):
+    """A `while` loop that is being run as it is."""
+
+    guard: Guard
+    operations: int
+    doubtful_trips: int = 0
+
+
+def take_over(frame: Frame, stop: Stop) -> Any:
+    return Driver(frame).finish(stop)
+
+
+def _recorder() -> Recorder:
+    recorder = RECORDER.get()
+    assert recorder
+    return recorder
+
+
+class Driver:
+    def __init__(self, frame: Frame) -> None:
+        self.frame, self.trace = frame, current()
+        self._has_heap = False
+        self._entered: dict[Station, _Entered] = {}
+
+    def finish(self, stop: Stop) -> Any:
+        recorder, heap = _recorder(), self.trace.heap
+        outer, count = (recorder.guard, recorder.owner), len(recorder.stated)
+        root = Guard(None, None, recorder.guard)
+        try:
+            ends = self.advance([Path(*stop, root, heap.changes())], None)
+            end = self.one_of(ends, "the function's ways cannot be merged as it returns")
+            heap.install(end.changes)
+            return end.top
+        finally:
+            recorder.guard, recorder.owner = outer
+            stated = recorder.stated[count:]
+            recorder.stated[count:] = [each._replace(owner=recorder.owner) for each in stated]
+            self._release()
+
+    def advance(self, pending: list[Path], loop: Station | None) -> list[Path]:
+        """Until each way has returned; or else has left the loop, or come back to its head."""
+        ends: list[Path] = []
+        while pending:
+            turn = min(path.turn for path in pending)
+            here = self._merge([path for path in pending if path.turn == turn])
+            pending = [path for path in pending if path.turn != turn]
+            if self._has_heap and not (loop or pending or ends or here[1:] or here[0].guard.parent):
+                self.trace.heap.install(here[0].changes)
+                self._release()
+                here = [replace(here[0], changes=self.trace.heap.changes())]
+            for path in here:
+                for new in self._step(path):
+                    (ends if _has_left(new, loop) else pending).append(new)
+            pending = [replace(path, guard=path.guard.living()) for path in pending]
+        return [replace(path, guard=path.guard.living()) for path in ends]
+
+    def trip(self, path: Path) -> list[Path]:
+        """From a loop's head, once round it."""
+        first = self.run(path)
+        ends = [each for each in first if _has_left(each, path.station)]
+        return ends or self.advance(first, path.station)
+
+    def run(self, path: Path) -> list[Path]:
+        """To the next station. There is none if it raises."""
+        trace, guard = self.trace, path.guard.living()
+        trace.heap.install(path.changes)
+        enter(_recorder(), guard)
+        raised = len(trace.raised)
+        try:
+            station, values = self.frame.resume(path.stop, self._has_heap)
+        except Exception as error:
+            if not (guard.parent and raising.is_the_functions(error)):
+                if self._has_heap:
+                    raising.keep_from_catching(error)
+                raise
+            del trace.raised[raised:]
+            enter(_recorder(), guard)
+            raising.state_failure(error)
+            guard.is_dead = True
+            return []
+        is_back = station.kind in ("for", "while") and station.position in path.station.loops
+        return [Path(station, values, guard, trace.heap.changes(), is_back)]
+
+    def one_of(self, paths: list[Path], what: str) -> Path:
+        paths, unlike = self._merged(paths)
+        if len(paths) > 1:
+            raise _unmergeable(paths[0], what, unlike)
+        return paths[0]
+
+    def _merge(self, paths: list[Path]) -> list[Path]:
+        paths, unlike = self._merged(paths)
+        shares_iterator = paths[0].station.kind == "for" and len({id(p.top) for p in paths}) < len(
+            paths
+        )
+        if shares_iterator or len(paths) > _MOST_WAYS:
+            raise _unmergeable(paths[0], "the function's ways cannot be merged here", unlike)
+        return paths
+
+    def _merged(self, paths: list[Path]) -> tuple[list[Path], Unlike | None]:
+        """As few as can be, and why there are not fewer."""
+        reason, failed = None, set()
+        while len(paths) > 1:
+            pairs = ((paths[m], paths[n]) for m, n in nearest_pairs([p.guard for p in paths]))
+            if not (pair := next((pair for pair in pairs if pair not in failed), None)):
+                break
+            try:
+                with _at(pair[0].station):
+                    both = merged(self.frame, _recorder(), *pair)
+                paths = [both if path is pair[0] else path for path in paths if path is not pair[1]]
+            except Unlike as unlike:
+                reason = reason or unlike
+                failed.add(pair)
+        return paths, reason
+
+    def _step(self, path: Path) -> list[Path]:
+        match path.station.kind:
+            case "branch" if type(path.top) is not bool:
+                return self._split(path)
+            case "for" if type(path.top) is Steps:
+                return self._for(path, path.top)
+            case "while":
+                return self._while(path)
+        return self.run(path)
+
+    def watch(self, path: Path) -> Path:
+        """Before the heap is to be put back to what it is on this way."""
+        heap = self.trace.heap
+        heap.install(path.changes)
+        if not self._has_heap:
+            self._has_heap = True
+            heap.acquire()
+        with _at(path.station):
+            path = watched(self.frame, path)
+        heap.since = now()
+        return path
+
+    def _release(self) -> None:
+        if self._has_heap:
+            self._has_heap = False
+            self.trace.heap.release()
+
+    def _split(self, path: Path) -> list[Path]:
+        self.trace.loops.conditions.append(read(path.top))
+        path = self.watch(path)
+        with _at(path.station):
+            guards = path.guard.living().split(read(path.top))
+        sides = zip((True, False), guards, strict=True)
+        return [
+            end for answer, g in sides for end in self.run(replace(path.with_top(answer), guard=g))
+        ]
+
+    def _for(self, path: Path, steps: Steps) -> list[Path]:
+        loops, site = self.trace.loops, path.station.site
+        failure = loops.lessons.unrolled.get(site)
+        if steps.is_fresh and not failure:
+            with _at(path.station):
+                loops.open.append(site)
+                count = steps.count()
+                loops.open.pop()
+            longest, why = loops.lessons.short.get(site, (FEW, "it is short"))
+            if isinstance(count, int) and count <= longest:
+                loops.unrolled[site.line] = why
+            else:
+                try:
+                    return rolled(self, path, steps)
+                except Unroll as choice:
+                    loops.unrolled[site.line] = str(choice)
+        if not failure:
+            return self.run(path.with_top(steps.plain()))
+        loops.note_unrolled(site)
+        try:
+            plain = steps.plain()
+        except Unsupported:
+            raise failure from None
+        return self.run(path.with_top(plain))
+
+    def _while(self, path: Path) -> list[Path]:
+        loops, station = self.trace.loops, path.station
+        lessons, site = loops.lessons, station.site
+        if not path.is_back or station not in self._entered:
+            self._entered[station] = _Entered(path.guard, self.trace.operations)
+            if site in lessons.rolled and site not in lessons.unrolled:
+                with contextlib.suppress(Unroll):
+                    return rolled(self, path, None)
+            return self.run(path)
+        entered = self._entered[station]
+        is_doubtful = path.guard.share < entered.guard.share
+        if site in lessons.unrolled:
+            loops.note_unrolled(site)
+            self._entered[station] = entered._replace(
+                guard=path.guard, doubtful_trips=entered.doubtful_trips + is_doubtful
+            )
+            if entered.doubtful_trips > _MOST_DOUBTFUL_TRIPS:
+                raise lessons.unrolled[site]
+        elif site not in lessons.rolled and (
+            is_doubtful or self.trace.operations > entered.operations + _LONG
+        ):
+            lessons.rolled.add(site)
+            loops.again(f"{site.line}: this loop is to be rolled")
+        return self.run(path)
+
+
+def _has_left(path: Path, loop: Station | None) -> bool:
+    if loop is None:
+        return path.station.kind == "return"
+    return path.station is loop or loop.position not in path.station.loops
+
+
+@contextlib.contextmanager
+def _at(station: Station) -> Iterator[None]:
+    """For our own work, which no frame of the function's is in the middle of."""
+    with written_at(station.site.line), unwatched():
+        yield
+
+
+def _unmergeable(path: Path, what: str, unlike: Unlike | None) -> Unsupported:
+    with written_at(path.station.site.line):
+        return Unsupported(
+            located(
+                f"{what}: {unlike}, as the data decides. Give it one shape and dtype on every way."
+            )
+        )

@@ -1,0 +1,132 @@
+"""The numbers and arrays that one tensor can stand for, when they differ between ways or trips.
+
+Arrays must agree in shape and dtype. A Python number joins a NumPy scalar as it would in a sum, so
+`total = 0` can go on to be a float32.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eggtile.frontends.numpy.allocations.array import AllocatedArray
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.dimension import Dimension
+from eggtile.frontends.numpy.arrays.heap import UNBOUND
+from eggtile.frontends.numpy.arrays.memory import ArrayBuffer, ArrayPlace
+from eggtile.frontends.numpy.arrays.operands import in_c_order, native, read
+from eggtile.frontends.numpy.arrays.proxies import operands
+from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
+from eggtile.frontends.numpy.functions.integers import LIMIT
+from eggtile.frontends.numpy.outside.numbers import Number
+from eggtile.ir.dtypes import BFLOAT16, BY_NAME, FLOAT64, INT64, DType, kind
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.tensor import Tensor
+
+_PYTHON = {"b": bool, "i": int, "f": float}
+
+
+class Unlike(Exception):
+    """Values that no tensors can stand for. The text says what they are."""
+
+
+class Kind(NamedTuple):
+    shape: Shape
+    dtype: DType
+    scalar: bool = True
+    weak: bool = False  # it is Python's own bool, int or float
+    dense: bool = True
+
+    def __str__(self) -> str:
+        if self.weak:
+            return f"a Python {_PYTHON[self.dtype.kind].__name__}"
+        sizes = "" if self.scalar else f"[{', '.join(map(str, self.shape))}]"
+        return f"{self.dtype.name}{sizes}"
+
+
+PYTHON_INT = Kind((), INT64, weak=True)
+
+
+def kind_of(value: Any) -> Kind | None:
+    if type(value) in (Number, AllocatedArray):
+        value = operands(value)
+    cls = type(value)
+    if cls is Tensor:  # an array's memory
+        return Kind(value.shape, value.dtype, scalar=False)
+    if cls in (Array, Dimension, RuntimeInt):
+        dense = value._scalar or value._place.is_dense
+        return Kind(value._shape, value.dtype, value._scalar, value._weak, dense)
+    if cls in (bool, float) or (cls is int and abs(value) < LIMIT):
+        return Kind((), np.dtype(cls), weak=True)
+    if (cls is np.ndarray or issubclass(cls, np.generic)) and native(value) in BY_NAME.values():
+        return Kind(value.shape, native(value), cls is not np.ndarray, False, in_c_order(value))
+    return None
+
+
+def described(value: Any) -> str:
+    found = kind_of(value)
+    is_word = value is None or type(value) is str or value is UNBOUND
+    return str(found or (repr(value) if is_word else f"a {value.__class__.__name__}"))
+
+
+def joined(values: Sequence[Any]) -> Kind | None:
+    kinds = [found for value in values if (found := kind_of(value))]
+    if len(kinds) < len(values):
+        return None
+    strong = {k._replace(dense=True) for k in kinds if not k.weak}
+    if not strong:
+        return max(kinds, key=lambda k: "bif".index(k.dtype.kind))
+    common, *others = strong
+    numbers = [(value, k) for value, k in zip(values, kinds, strict=True) if k.weak]
+    if others or (numbers and not common.scalar):
+        return None
+    if not all(_fits(value, k, common.dtype) for value, k in numbers):
+        return None
+    return common._replace(dense=all(k.dense for k in kinds))
+
+
+def _fits(number: Any, its: Kind, dtype: DType) -> bool:
+    """Whether the dtype has the Python number's kind and magnitude."""
+    if "bif".index(its.dtype.kind) > "bif".index(kind(dtype).replace("u", "i")):
+        return False
+    if kind(dtype) == "f":
+        return type(number) not in (int, float) or _survives(number, dtype)
+    if type(number) is int:
+        return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
+    return dtype == INT64 or its.dtype.kind == "b"
+
+
+def _survives(number: Any, dtype: DType) -> bool:
+    """Whether the dtype has its magnitude, as float32 does not that of 1e-300."""
+    if kind(dtype) != "f":
+        return True
+    limits, size = np.finfo(np.float32 if dtype == BFLOAT16 else dtype), abs(number)
+    return not (0 < size < float(limits.tiny) or float(limits.max) < size < math.inf)
+
+
+def is_rounded(value: Any, to: Kind) -> bool:
+    """Whether becoming of that kind may change a number."""
+    own = kind_of(value)
+    if not own or own.dtype == to.dtype or kind(to.dtype) != "f" or to.dtype == FLOAT64:
+        return False
+    return type(value) not in (bool, int, float) or float(to.dtype.type(value)) != value
+
+
+def tensor_of(value: Any, of: Kind) -> Tensor:
+    return value if type(value) is Tensor else read(value, of.dtype)
+
+
+def value_of(t: Tensor, of: Kind) -> Array:
+    return Array(ArrayPlace.new(t, of.dense), of.scalar, of.weak)
+
+
+def place_of(value: Any) -> ArrayPlace | None:
+    """Of an array that may be written to."""
+    if type(value) is AllocatedArray:
+        value = value._source()
+    return value._place if type(value) is Array and not value._scalar else None
+
+
+def buffer_of(value: Any) -> ArrayBuffer | None:
+    return place.buffer if (place := place_of(value)) else None

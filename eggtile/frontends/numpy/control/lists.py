@@ -1,0 +1,201 @@
+"""Lists that hold a `Run`, and lists of numbers that are indexed by a counter or by data.
+
+Such a list can be appended to, measured, indexed, looped over, returned, and given to NumPy or to
+`sum`, `min` and `max`. Anything else is refused, after which the loop that filled it is unrolled.
+"""
+
+import operator
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.arrays.array import Array, dispatch, suspect_among
+from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int
+from eggtile.frontends.numpy.arrays.operands import new_array, read
+from eggtile.frontends.numpy.control.kinds import (
+    PYTHON_INT,
+    Unlike,
+    kind_of,
+    tensor_of,
+    value_of,
+)
+from eggtile.frontends.numpy.control.patterns import (
+    Held,
+    Nested,
+    Numeric,
+    Pattern,
+    Run,
+    Stacked,
+    extent_of,
+    folded,
+    kinds,
+    pattern_of,
+    rebuilt,
+    sample_of,
+)
+from eggtile.frontends.numpy.functions.joining import run as rows
+from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of
+from eggtile.frontends.sizes import as_size, exactly
+from eggtile.ir import build
+from eggtile.ir.dims import Polynomial
+
+_KEEPING_ORDER = ("append", "extend", "copy", "clear")
+_KNOWING = (isinstance, type, id, enumerate, zip, reversed, list, sum, min, max, any, all)
+_LISTED = "this array is an item of a list that a rolled loop has filled. Write to a .copy()."
+
+
+def is_stacked(value: Any) -> bool:
+    return type(value) is list and Run in map(type, value)
+
+
+def is_position(index: Any) -> bool:
+    """Whether it is an int that only the running program has."""
+    return type(index) in (Array, Dimension) and index._scalar and index.dtype.kind in "iu"
+
+
+def _whole(items: Sequence[Any], *more: Any) -> Run:
+    """Its items' pattern covers `more` too."""
+    samples = [sample_of(x.item) if type(x) is Run else x for x in (*items, *more)]
+    try:
+        return folded(items, pattern_of([Held(None, x) for x in samples], of_items=True))
+    except Unlike as unlike:
+        raise Unsupported(located(f"this list's items must be alike, and not {unlike}")) from None
+
+
+def size(items: list[Any]) -> Polynomial:
+    known = extent_of(items).length
+    return _whole(items).size if known is None else known
+
+
+def _columns(run: Run) -> list[Array]:
+    arrays = [new_array(rows(t, 0, 0, run.size)) for t in run.columns]
+    for array in arrays:
+        array._place.refusal = Unsupported, _LISTED
+    return arrays
+
+
+def item(items: Sequence[Any], index: Any) -> Any:
+    if type(index) is int and index < 0 and Run not in map(type, items[index:]):
+        return items[index]
+    if not is_stacked(items):
+        _require_numbers(items, index)
+    run = _whole(items)
+    if type(index) is slice:
+        return [_sliced(run, index)]
+    picked = (column[index] for column in _columns(run))
+    pairs = zip(picked, kinds(run.item), strict=True)
+    return rebuilt(run.item, (value_of(read(x), k) if k.scalar else x for x, k in pairs))
+
+
+def _sliced(run: Run, by: slice) -> Run:
+    count = new_array(build.iota(run.size))[by]._shape[0]
+    columns = (read(column[by]) for column in _columns(run))
+    return Run(run.item, tuple(columns), build.size(count), as_size(build.size(count)))
+
+
+def assign(items: list[Any], index: Any, value: Any) -> None:
+    if not is_stacked(items):
+        _require_numbers(items, index)
+    run = _whole(items, value)
+    if type(index) is slice or not isinstance(run.item, Numeric) or not run.item.kind.scalar:
+        _refuse("assigning to an item", index)
+    whole = new_array(run.columns[0])
+    whole[: as_int(run.size)][index] = new_array(tensor_of(value, run.item.kind))
+    items[:] = [Run(run.item, (read(whole),), run.length, run.room)]
+
+
+def _require_numbers(items: Sequence[Any], index: Any) -> None:
+    found = set(map(kind_of, items))
+    if len(found) != 1 or not all(kind and kind.scalar for kind in found):
+        operator.index(index)  # which refuses it
+
+
+def _refuse(what: str, *suspects: Any) -> Any:
+    suspect_among(suspects)
+    raise Unsupported(located(f"{what} needs each item of a list that a rolled loop has filled"))
+
+
+def as_array(items: list[Any]) -> Any:
+    run = _whole(items)
+    return _array(run.item, iter(_columns(run)), 1)
+
+
+def _array(pattern: Pattern, columns: Any, axis: int) -> Any:
+    match pattern:
+        case Numeric():
+            return next(columns)
+        case Nested(keys=None) if pattern.parts:
+            return np.stack([_array(part, columns, axis) for part in pattern.parts], axis)
+        case Stacked(inner, _, extent) if extent.length is not None:
+            *own, _ = (next(columns) for _ in kinds(pattern))
+            kept = (*[slice(None)] * axis, slice(as_int(extent.length)))
+            return _array(inner, (column[kept] for column in own), axis + 1)
+    return _refuse("making an array")
+
+
+def calling(function: Any, followed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """A call of a function that is not followed, and so cannot be shown a run."""
+    owner = function.__self__ if type(function) is types.BuiltinMethodType else None
+    name = getattr(function, "__name__", "")
+    if type(owner) is list and name in _KEEPING_ORDER:
+        return followed(*args, **kwargs)
+    if is_stacked(owner):
+        _refuse(f".{name}()")
+    given = (*args, *kwargs.values())
+    if not any(map(is_stacked, given)) or any(function is f for f in _KNOWING):
+        return followed(*args, **kwargs)
+    if own := _OWN.get(id(function)):
+        return own(*args, **kwargs)
+    if package_of(function) not in NUMERIC:
+        _refuse(f"{name}()")
+    arrays = [as_array(x).copy() if is_stacked(x) else x for x in given]
+    return followed(*arrays[: len(args)], **dict(zip(kwargs, arrays[len(args) :], strict=True)))
+
+
+def length(items: list[Any]) -> Any:
+    known = extent_of(items).length
+    return value_of(_whole(items).length, PYTHON_INT) if known is None else as_int(known)
+
+
+def _stack(arrays: list[Any], axis: int = 0) -> Any:
+    return np.moveaxis(as_array(arrays), 0, axis).copy()
+
+
+def _concatenate(arrays: Any, axis: int | None = 0) -> Any:
+    whole = as_array(arrays) if is_stacked(arrays) else arrays
+    if axis is None:
+        return whole.flatten()
+    if whole.ndim < 2:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis = np.lib.array_utils.normalize_axis_index(axis, whole.ndim - 1)
+    shape = list(whole.shape[1:])
+    shape[axis] *= whole.shape[0]
+    return dispatch(np.reshape, "concatenate", np.moveaxis(whole, 0, axis).copy(), tuple(shape))
+
+
+def _vstack(tup: list[Any]) -> Any:
+    whole = as_array(tup)
+    return _concatenate(whole[(slice(None), *[None] * max(0, 3 - whole.ndim))])
+
+
+def _hstack(tup: list[Any]) -> Any:
+    whole = as_array(tup)
+    return _concatenate(whole, None if whole.ndim < 3 else 1)
+
+
+def _column_stack(tup: list[Any]) -> Any:
+    whole = as_array(tup)
+    return _concatenate(whole[(..., *[None] * max(0, 3 - whole.ndim))], 1)
+
+
+_OWN: dict[int, Callable[..., Any]] = {
+    id(len): length,
+    id(np.stack): _stack,
+    id(np.concatenate): _concatenate,
+    id(np.vstack): _vstack,
+    id(np.hstack): _hstack,
+    id(np.column_stack): _column_stack,
+}
