@@ -11,12 +11,8 @@ import numpy as np
 
 import eggtile as et
 from eggtile.errors import Unsupported
-from eggtile.ir import dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.binding import bind
-from eggtile.ir.interpret import evaluate
-from eggtile.ir.signature import PASSED
-from eggtile.runtime.compiled import fail
 from fuzz.backends import any_size_strided, compiling, options_of
 from fuzz.cases import NATIVE, TRACED
 from fuzz.loops import cutting
@@ -41,17 +37,11 @@ class _Interpreted:
         return NotImplemented
 
     def run(self, *inputs):
-        traced, graph = self.traced, self.traced.graph
-        named = {t.op.name: x for t, x in zip(graph.inputs, inputs, strict=True)}
+        graph = self.traced.graph
         if graph.dimensions:
-            declared = {t.op.name: t.shape for t in graph.inputs}
-            sizes = bind(declared, {name: x.shape for name, x in named.items()})
-            graph = graph.resized(lambda n: dims.substitute(n, sizes))
-        outputs = [x.copy() for x in evaluate(graph.outputs, named)]
-        for number, verdict in enumerate(outputs[len(traced.names) :]):
-            if verdict != PASSED:
-                fail(traced.checks, number, int(verdict))
-        return outputs[: len(traced.names)]
+            shapes = {t.op.name: x.shape for t, x in zip(graph.inputs, inputs, strict=True)}
+            graph = at_sizes(graph, bind({t.op.name: t.shape for t in graph.inputs}, shapes))
+        return interpret(replace(self.traced, graph=graph), inputs)
 
 
 def program_of(seed):
