@@ -246,7 +246,7 @@ def _expand(node: Any, schema: Any, inputs: list[Any], scope: Scope) -> list[Any
 
 
 def _type(x: Any) -> Any:
-    if isinstance(x, list):
+    if isinstance(x, Sequence):
         return helper.make_sequence_type_proto(_type(x[0] if x else None))
     if x is None:
         return onnx.TypeProto()

@@ -52,6 +52,19 @@ ROLLED = {
         """more = Identity(c)  w = Loop(i, go, v) <body = inner (int64 j, bool d, float[3] u) =>
             (bool on, float[3] o) { on = Identity(d)  o = Add(u, ones) }>""",
     ),
+    "a sequence that is appended to": f"""{ROWS}  few = SequenceConstruct(ones)
+        all, v = Loop(n, go, few, ones) <body = b (int64 i, bool c, seq(float[3]) q, float[3] u)
+            => (bool more, seq(float[3]) longer, float[3] o)
+            {{ more = Identity(c)  r = Gather(x, i)  o = Add(u, r)
+               longer = SequenceInsert(q, o) }}>
+        y = ConcatFromSequence <axis = -1> (all)
+        ys = ConcatFromSequence <axis = 1, new_axis = 1> (all)""",
+    "an item of such a sequence": """few = SequenceEmpty()
+        all = Loop(nine, go, few) <body = b (int64 i, bool c, seq(float[3]) q)
+            => (bool more, seq(float[3]) longer)
+            { more = Identity(c)  f = Cast <to = 1> (i)  o = Mul(ones, f)
+              longer = SequenceInsert(q, o) }>
+        less = SequenceErase(all, z)  y = SequenceAt(less, five)""",
     "a scan": """y, ys = Scan <num_scan_inputs = 2, scan_input_directions = [0, 1],
         scan_output_axes = [1], scan_output_directions = [1],
         body = b (float[3] v, float[3] p, float[3] q) => (float[3] w, float[3] row)
@@ -119,7 +132,7 @@ def test_a_recurrent_layer_of_any_length(op, gates):
         ),
         (
             looping("nine, go, ones", "more = Less(i, k)  w = Neg(v)  row = Neg(v)", stacks=True),
-            "input 'k'.*a condition decides the length of its scan outputs",
+            "input 'k'.*a condition decides the length of what it stacks",
         ),
         (
             looping("long, , ones", "more = Identity(c)  w = Concat <axis = 0> (v, ones)"),

@@ -28,6 +28,7 @@ from eggtile.frontends.onnx.known import (
     of_size,
     size,
 )
+from eggtile.frontends.onnx.operators.sequences import Growing, Stacked
 from eggtile.frontends.onnx.table import operator
 from eggtile.frontends.requirements import assume, gathering
 from eggtile.ir.dtypes import BOOL
@@ -103,18 +104,36 @@ def _repeated(count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool
 
 
 def _rolled(count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool) -> list[Any]:
+    """A sequence of the state is not carried. What is appended to it is one more stack."""
+    growing = {n: Growing(object()) for n, x in enumerate(state) if isinstance(x, Sequence)}
+    arrays = [n for n in range(len(state)) if n not in growing]
+
     def traced(counter: Any, values: list[Any]) -> tuple[Any, list[Any]]:
-        more, made = trip(counter, values)
+        given = growing | dict(zip(arrays, values, strict=True))
+        more, made = trip(counter, [given[n] for n in range(len(state))])
         is_steady = _is_true(start) and _is_true(more)
         if is_steady and count is None:
             raise InvalidValue(located("it never ends"))
-        if stacks and not is_steady:
-            raise Unsupported(located("a condition decides the length of its scan outputs"))
-        return None if _is_true(more) else more, _arrays(made)
+        if (stacks or growing) and not is_steady:
+            raise Unsupported(located("a condition decides the length of what it stacks"))
+        rows = [*(_appended(made[n], growing[n]) for n in growing), *made[len(state) :]]
+        return None if _is_true(more) else more, _arrays([*(made[n] for n in arrays), *rows])
 
-    if stacks and count is not None:
-        assume(0, count, f"a loop of {count} steps with scan outputs")
-    return rolled_loop(count, None if _is_true(start) else start, _arrays(state), traced)
+    if (stacks or growing) and count is not None:
+        count = size(count, "the length of a sequence") if isinstance(count, Array) else count
+        assume(0, count, f"stacking the results of {count} steps")
+    firsts = _arrays([state[n] for n in arrays])
+    results = rolled_loop(count, None if _is_true(start) else start, firsts, traced)
+    last = dict(zip([*arrays, *growing], results, strict=False))
+    last |= {n: Stacked(state[n], last[n]) if n in last else state[n] for n in growing}
+    return [*(last[n] for n in range(len(state))), *results[len(state) :]]
+
+
+def _appended(sequence: Any, before: Growing) -> Any:
+    is_grown = isinstance(sequence, Growing) and sequence.start is before.start
+    if not is_grown or len(sequence.appended) != 1:
+        raise Unsupported(located("it carries a sequence, and does not just append one tensor"))
+    return sequence.appended[0]
 
 
 class _TooLong(Exception):

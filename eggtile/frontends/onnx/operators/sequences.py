@@ -1,13 +1,49 @@
-"""Sequences and optionals inside a model. They are lists, and None or a value, at import."""
+"""Sequences and optionals inside a model. They are lists, and None or a value, at import.
 
+A loop may append one tensor to a sequence at each trip. Its body then sees a `Growing` sequence,
+and what follows the loop a `Stacked` one.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
-from eggtile.errors import InvalidIndex, located
+from eggtile.errors import InvalidIndex, Unsupported, located
 from eggtile.frontends.onnx.known import fixed, number, of_size, sizes
 from eggtile.frontends.onnx.operators.shapes import along, concat, pieces
 from eggtile.frontends.onnx.table import OPERATORS, operator
+
+
+@dataclass(frozen=True)
+class Growing:
+    """Whatever one of a loop's sequences holds as a trip begins, and then what is `appended`."""
+
+    start: object  # which tells it from another
+    appended: tuple[Any, ...] = ()
+
+    def __len__(self) -> int:
+        raise Unsupported(located("the body does more with a sequence than to append to it"))
+
+
+@dataclass(frozen=True, eq=False)
+class Stacked(Sequence[Any]):
+    """Some tensors, and then the rows of an array."""
+
+    first: Sequence[Any]
+    rows: Any
+
+    def __len__(self) -> int:
+        return len(self.first) + fixed(self.rows._shape[:1], "the length of a sequence")[0]
+
+    def __getitem__(self, at: Any) -> Any:
+        at = range(len(self))[at]
+        if isinstance(at, range):
+            return [*map(self.__getitem__, at)]
+        return self.first[at] if at < len(self.first) else self.rows[at - len(self.first), ...]
+
 
 OPERATORS.update(
     Optional=lambda x=None, *, type=None: x,
@@ -28,7 +64,9 @@ def _place(given: Any, length: int, last: int) -> int:
 
 
 @operator("SequenceInsert")
-def insert(items: list[Any], x: Any, place: Any = None) -> Any:
+def insert(items: Any, x: Any, place: Any = None) -> Any:
+    if isinstance(items, Growing) and place is None:
+        return Growing(items.start, (*items.appended, x))
     at = _place(place, len(items), len(items))
     return [*items[:at], x, *items[at:]]
 
@@ -40,8 +78,16 @@ def erase(items: list[Any], place: Any = None) -> Any:
 
 
 @operator("ConcatFromSequence")
-def join(items: list[Any], *, axis: int, new_axis: int = 0) -> Any:
-    return concat(*(np.expand_dims(x, axis) if new_axis else x for x in items), axis=axis)
+def join(items: Sequence[Any], *, axis: int, new_axis: int = 0) -> Any:
+    if not isinstance(items, Stacked):
+        return concat(*(np.expand_dims(x, axis) if new_axis else x for x in items), axis=axis)
+    axis = normalize_axis_index(axis, items.rows.ndim - (not new_axis))
+    rows: Any = np.moveaxis(items.rows, 0, axis)
+    if not new_axis:
+        shape = rows._shape
+        rows = rows.reshape(*shape[:axis], shape[axis] * shape[axis + 1], *shape[axis + 2 :])
+    first = [join(items.first, axis=axis, new_axis=new_axis)] if items.first != [] else []
+    return concat(*first, rows, axis=axis)
 
 
 @operator("SplitToSequence")
