@@ -4,6 +4,7 @@ import contextlib
 import random
 import re
 import traceback
+from dataclasses import replace
 from importlib import import_module
 from unittest.mock import patch
 
@@ -20,6 +21,8 @@ from fuzz.loops.generator import drafts
 from fuzz.loops.plain import Unfit, answer, function_of, parameters
 from fuzz.outcomes import Outcome, Outline
 from fuzz.programs.values import Mismatch
+from tests.frontends.numpy.resized import at_sizes
+from tests.programs import interpret
 
 _RAISING = 0.3  # of the programs whose first call raises, the part that is kept
 _jit = import_module("eggtile.jit")
