@@ -31,7 +31,8 @@ class Executable:
 
     Code that has `loops` calls `parallel` now and then with a count of 0 and no threads, to ask
     whether it should go on. `buffers` then points to two int64s, which are 0 at first. If the first
-    is set, the run ends with its outputs unfinished. The second is the caller's to use.
+    is set, the run ends with its outputs unfinished. The second is the caller's to use. The grain
+    is 0 if the code is only waiting for other threads. Worker 0 alone asks, from within a task too.
     """
 
     code: bytes

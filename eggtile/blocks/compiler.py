@@ -7,7 +7,7 @@ from dataclasses import replace
 from eggtile.blocks.assignment import Call, assign
 from eggtile.blocks.code import BlockCode, BlockCompiler, Direct, Scheduled, kernel_number
 from eggtile.blocks.placement import place
-from eggtile.blocks.reports import joined_report
+from eggtile.blocks.reports import HOIST, SHARE_TRIPS, joined_report
 from eggtile.blocks.simplify import simplified
 from eggtile.blocks.typical import Sizes
 from eggtile.errors import NotForced, Unsupported, located
@@ -25,6 +25,7 @@ from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Branch, Function, Module, Repeat, Run, Step, Steps
 from eggtile.tiles.substitution import with_buffers
 from eggtile.tiles.text import module_text
+from eggtile.tiles.trips import share_trips
 
 
 class ControlCompiler:
@@ -44,7 +45,7 @@ class ControlCompiler:
         graph, self.sizes = self.graph, Sizes(self.graph, assumed)
         self.blocks = BlockCompiler(self.compiler, self.sizes)
         written = {graph.inputs[i] for _, i in traced.donated}
-        self.placement = place(graph, written, hoist="hoist" not in options.disable)
+        self.placement = place(graph, written, hoist=HOIST not in options.disable)
         outputs = tuple(replace(t, args=()) for t in graph.outputs)
         sized = Graph(graph.inputs, outputs, (*graph.inputs, *outputs)).resized(assumed.of)
         self.given = Buffers(Plan(sized, (), {}, options.threads, traced.donated, traced.strides))
@@ -59,7 +60,7 @@ class ControlCompiler:
         module = self.module(codes)
         with watch.step("code_generation"):
             executable, tiles = self.compiler.backend.generate(module), module_text(module)
-        report = joined_report(self.graph, self.placement, self.sizes, self.calls, codes, options)
+        report = joined_report(self.graph, self.placement, self.sizes, self.calls, codes, module)
         report = replace(report, stats=replace(report.stats, seconds=dict(watch.seconds)))
         require_used(options.force, report.uses)
         recipes = [b.recipe for b in module.weights if b.recipe]
@@ -80,7 +81,7 @@ class ControlCompiler:
                 functions += self._functions(call, code, kernels)
                 kernels += call.plan.kernels
         options, given = self.options, self.given
-        return Module(
+        module = Module(
             options.target,
             given.inputs,
             given.outputs,
@@ -91,6 +92,11 @@ class ControlCompiler:
             _expanded(self.steps, runs),
             given.outputs[len(self.traced.names) :],
         )
+        if self.compiler.backend.on_device or not {"tiling", SHARE_TRIPS}.isdisjoint(
+            options.disable
+        ):
+            return module
+        return share_trips(module, self.sizes.typical)
 
     def blocks_graph(self) -> Graph:
         """One plain graph that holds each block which the rules see, with the user's lines."""

@@ -13,7 +13,6 @@ from eggtile.ir.control import loop_parts
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor
 from eggtile.loops.phase import LoopsRewritten
-from eggtile.options import Options
 from eggtile.report.describe import origin, target_name
 from eggtile.report.records import (
     Derivation,
@@ -26,6 +25,9 @@ from eggtile.report.records import (
     ScopeReport,
     Stats,
 )
+from eggtile.tiles.program import Module, Repeat, all_steps
+
+HOIST, SHARE_TRIPS = "hoist", "share-trips"
 
 
 def joined_report(
@@ -34,9 +36,9 @@ def joined_report(
     sizes: Sizes,
     calls: Sequence[Call],
     codes: Sequence[BlockCode],
-    options: Options,
+    module: Module,
 ) -> Report:
-    scopes = dict(_scopes(graph, sizes))
+    scopes = dict(_scopes(graph, sizes, module))
     numbers = {scope: n for n, scope in enumerate(scopes)}
     tensors: list[OutlinedTensor] = []
     outputs: list[int] = []
@@ -51,7 +53,7 @@ def joined_report(
         outputs += (n + shift for n in report.graph.outputs)
         within, runs = tuple(numbers[scope] for scope in call.within[1:]), 1.0
         for scope in call.within[1:]:
-            runs *= scopes[scope].runs
+            runs *= scopes[scope].runs / scopes[scope].threads
         kernels += (
             replace(k, tensors=tuple(n + shift for n in k.tensors), within=within, runs=runs)
             for k in report.kernels
@@ -59,7 +61,9 @@ def joined_report(
         derivations.append(report.derivation)
         algebra.update(report.algebra)
     hoisted = [t for t in placement.hoisted if t.size != 1]
-    algebra += Counter(["hoist"] * len(hoisted))
+    algebra += Counter(
+        {HOIST: len(hoisted), SHARE_TRIPS: sum(s.threads > 1 for s in scopes.values())}
+    )
     derivation = Derivation(
         tuple(step for d in derivations for step in d.steps),
         sum(d.more_steps for d in derivations),
@@ -67,7 +71,7 @@ def joined_report(
         sum(d.more_lost for d in derivations),
     )
     report = Report(
-        target_name(options.target),
+        target_name(module.target),
         dict(algebra),
         Outline(tuple(tensors), tuple(outputs)),
         tuple(kernels),
@@ -91,8 +95,10 @@ def with_loops(report: Report, loops: LoopsRewritten, seconds: float) -> Report:
     return replace(report, stats=replace(both, seconds=times, tuning=report.stats.tuning))
 
 
-def _scopes(graph: Graph, sizes: Sizes) -> Iterator[tuple[Tensor, ScopeReport]]:
+def _scopes(graph: Graph, sizes: Sizes, module: Module) -> Iterator[tuple[Tensor, ScopeReport]]:
     """Each side of a branch is taken to run half the time."""
+    loops = (step for step in all_steps(module.steps or ()) if isinstance(step, Repeat))
+    threads = {loop.counter: loop.sharing.threads for loop in loops if loop.sharing}
     for t in graph.tensors:
         if isinstance(t.op, ir.If):
             yield t.args[1], ScopeReport("then", origin(t), "", 0.5)
@@ -103,7 +109,8 @@ def _scopes(graph: Graph, sizes: Sizes) -> Iterator[tuple[Tensor, ScopeReport]]:
             if trips and not loop.start.op == loop.proceed.op == ir.Scalar(1):
                 trips = f"at most {trips}"
             runs = sizes.trips[loop.counter]
-            yield loop.body, ScopeReport("loop", origin(t), trips, runs, str(loop.counter))
+            sharers = threads.get(loop.counter, 1)
+            yield loop.body, ScopeReport("loop", origin(t), trips, runs, str(loop.counter), sharers)
 
 
 def with_origins(report: Report, origins: Sequence[Tensor | None]) -> Report:

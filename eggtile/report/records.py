@@ -99,6 +99,7 @@ class ScopeReport(NamedTuple):
     trips: str  # in words, if the loop has a count
     runs: float  # each time that it is reached, as a guess
     counter: str = ""
+    threads: int = 1  # that share its trips
 
 
 class RuleStats(NamedTuple):

@@ -72,6 +72,8 @@ def scope_heading(report: Report, number: int, lines: Sequence[str]) -> str:
     trips = f"{scope.trips} trips" if scope.trips else "until it ends"
     if not scope.trips.isdecimal():
         trips += f", taken as {scope.runs:,.0f}"
+    if scope.threads > 1:
+        trips += f", shared among {scope.threads} threads"
     seconds = sum(k.seconds * k.runs for k in report.kernels if number in k.within)
     parts = what, where and f"({where})", trips * (scope.kind == "loop")
     return printable("   ".join([*filter(None, parts), f"predicted {duration(seconds)} in all"]))

@@ -417,7 +417,13 @@ release:
 define internal void @parallel_or_poll(ptr %task, ptr %buffers, i64 %count, i64 %grain, i64 %threads) {
 entry:
   %asks = icmp eq i64 %threads, 0
-  br i1 %asks, label %clock, label %launch
+  br i1 %asks, label %question, label %launch
+question:
+  %waits = icmp eq i64 %grain, 0
+  br i1 %waits, label %yield, label %clock
+yield:
+  call i32 @sched_yield()
+  br label %clock
 launch:
   call void @eggtile_parallel(ptr %task, ptr %buffers, i64 %count, i64 %grain, i64 %threads)
   ret void

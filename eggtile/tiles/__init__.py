@@ -12,6 +12,7 @@
       passes.py         for any machine
       cpu.py, panels.py for a CPU
       substitution.py   what they rewrite a nest with
+    trips.py          Module -> Module: threads share the loops whose trips are independent
 
 The rest only read one:
 

@@ -56,6 +56,7 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
     for buffer, offset in arena.offsets.items():
         start = arena.intermediate_bytes + offset if buffer.role == "scratch" else offset
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
+    memory |= {b: _unset(b) for b in arena.private}
     memory |= {b: np.array([PASSED]) for b in module.verdicts}
     in_order = tuple(map(Run, range(len(module.functions))))
     with np.errstate(all="ignore"):

@@ -15,11 +15,23 @@ Where a module has steps, two intermediates either start at one place or do not 
 import bisect
 import itertools
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from eggtile.ir.sized import Extent, fixed, provably, typical, varies
-from eggtile.tiles.program import Block, Branch, Buffer, Function, Loop, Module, Repeat, Steps, Swap
+from eggtile.tiles.program import (
+    Block,
+    Branch,
+    Buffer,
+    Function,
+    Loop,
+    Module,
+    Repeat,
+    Run,
+    Steps,
+    Swap,
+    all_steps,
+)
 
 _ALIGN = 64
 _PAGE = 4096
@@ -57,6 +69,8 @@ class Arena:
     intermediate_bytes: Extent
     worker_bytes: int
     workers: int
+    # Where threads share a loop's trips, what each keeps after its scratch, from the start of that.
+    private: Mapping[Buffer, Extent] = field(default_factory=dict)
 
     @property
     def nbytes(self) -> Extent:
@@ -72,18 +86,30 @@ def plan_arena(module: Module) -> Arena:
                     _use(lives, buffer, at)
     else:
         lives = _lives_in_steps(module, module.steps)
+    loops = [s for s in all_steps(module.steps or ()) if isinstance(s, Repeat) and s.sharing]
+    own = [{b: lives.pop(b) for b in loop.sharing.private} for loop in loops if loop.sharing]
     in_slots = module.steps is not None or varies(*(b.size for b in lives))
     place = _place_any_size if in_slots else _place
     offsets, intermediates = place(lives)
-    workers = max((function.threads for function in module.functions), default=1)
-    each = 0
+    threads = [function.threads for function in module.functions]
+    workers = max([*threads, *(loop.sharing.threads for loop in loops if loop.sharing)], default=1)
+    each, sizes = 0, []
     for function in module.functions:
         scratch, size = _place(_scratch_lives(function))
         offsets |= scratch
+        sizes.append(size)
         # A function on one thread may spread over the other workers' scratch.
         each = max(each, size if function.threads > 1 else -(-size // workers))
+    private: dict[Buffer, Extent] = {}
+    for loop, its in zip(loops, own, strict=True):
+        runs = (step for step in all_steps(loop.body) if isinstance(step, Run))
+        start = _ALIGN + max((sizes[run.function] for run in runs), default=0)
+        places, top = _place_any_size(its)
+        private |= {buffer: start + offset for buffer, offset in places.items()}
+        each = max(each, start + fixed(top))
     apart = _PAGE if workers > 1 and each else _ALIGN  # prefetchers stop at the end of a page
-    return Arena(offsets, _round_up(intermediates, apart), fixed(_round_up(each, apart)), workers)
+    each = fixed(_round_up(each, apart))
+    return Arena(offsets, _round_up(intermediates, apart), each, workers, private)
 
 
 def _use(lives: dict[Buffer, _Life], buffer: Buffer, now: int) -> None:

@@ -355,6 +355,14 @@ class Run:
     brief: bool = False  # whether it is so short that a call of it would show
 
 
+class Sharing(NamedTuple):
+    """A loop's trips are independent, if each thread has its own copy of the `private` buffers."""
+
+    threads: int
+    grain: int  # trips worth handing to a thread at once
+    private: tuple[Buffer, ...]
+
+
 @dataclass(frozen=True)
 class Repeat:
     """A loop, which is endless if `trips` is None:
@@ -370,6 +378,7 @@ class Repeat:
     body: "Steps"
     carried: tuple[Buffer, ...] = ()  # those that hand values from trip to trip
     work: Polynomial = 1  # about the elements that a trip computes, outside any loop within it
+    sharing: Sharing | None = None
 
 
 @dataclass(frozen=True)

@@ -164,7 +164,8 @@ class _Printer:
                     self.line(f"{name}({', '.join(names)})")
                 case Repeat(counter, trips, proceed, body):
                     numbers = "count()" if trips is None else f"range({trips})"
-                    with self.suite(f"for {counter} in {numbers}"):
+                    notes = [f"on {step.sharing.threads} threads"] if step.sharing else []
+                    with self.suite(f"for {counter} in {numbers}", notes):
                         if proceed:
                             self.line(f"if not {self.name(proceed)}[0]: break")
                         self.walk(body, module)

@@ -7,6 +7,7 @@ grid's tiles. From the outside in:
     module.py         a task for each function, with the loops over its tiles
     entry.py          `eggtile_run`, which launches the tasks in order
     steps.py          the same for a program with loops or branches, which LLVM's passes improve
+    frame.py          the variables of that code
     custom.py         the task of a custom op, around the user's IR
     nest.py           a nest's loops, each over blocks of registers, and its fold
     dots.py           a product's steps by a dot instruction; `trial.py` tests a user's

@@ -1,26 +1,30 @@
 """`eggtile_run` for a module with steps: its loops and branches, as native code.
 
-This is the one part that is written naively, for LLVM's own passes to improve. Counters, sizes and
-small buffers are variables on the stack, which those passes move to registers, and the tasks of
-brief functions are inlined. Every other piece of memory is a `noalias` parameter of `@program`.
+LLVM's own passes run on this, and inline the tasks of brief functions.
 
 A loop spends *fuel* for the work of each trip. When that runs out, it asks the caller whether to
 go on, as `Executable` describes. Innermost loops do so between chunks of trips, or not at all if
 they are short.
+
+Where threads share a loop's trips, each claims chunks of them in order, from a *job*. A failed
+check lowers the job's limit to its trip, so the first failure is the one reported. Worker 0 is the
+caller's thread. It alone asks whether to go on, and does so until the others are done.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from eggtile.backends.llvm.access import in_memory
-from eggtile.backends.llvm.builder import Builder, Unit, Value, type_of
+from eggtile.backends.llvm import architectures
+from eggtile.backends.llvm.builder import Builder, Unit, Value
 from eggtile.backends.llvm.entry import operands_of, pointer_in
+from eggtile.backends.llvm.frame import Frame
 from eggtile.backends.llvm.indices import Indices, integer
 from eggtile.ir import dims
-from eggtile.ir.dims import Atom, Dim, Local, Nearest, Polynomial
-from eggtile.ir.dtypes import BOOL, FLOAT64, INT64
+from eggtile.ir.dims import INT64_RANGE, Dim, Polynomial
+from eggtile.ir.dtypes import BOOL, INT64
 from eggtile.ir.signature import PASSED
-from eggtile.ir.sized import Extent, dim_of, fixed, varies
+from eggtile.ir.sized import Extent, fixed, varies
 from eggtile.tiles.memory import Arena
 from eggtile.tiles.program import (
     Bind,
@@ -36,14 +40,16 @@ from eggtile.tiles.program import (
     all_steps,
 )
 
-_SMALL = 512  # bytes of a buffer that lies on the stack
-_SMALL_SCRATCH = 2048
-_STACK = 32 << 10  # bytes of all those
-_BY_ELEMENT = 16  # elements, up to which two buffers trade them one by one
 _FUEL = 1 << 20
 _SHORT = 4 * _FUEL  # the work of a loop that need not be interrupted
-_RARELY = '!prof !{!"branch_weights", i32 1, i32 2000}'
-_ATTRIBUTES = '"no-builtins" nounwind'  # or LLVM would turn some loops into calls of C's library
+_CHUNKS = 16  # for each thread
+_SPINS = 64  # of a worker that waits, between its questions
+_JOB = "%job"
+_TASK = "(ptr %job, i64 %begin, i64 %end, i64 %worker) nounwind"
+
+# The slots of a job, of 8 bytes each. Those that threads write have cache lines of their own.
+_NEXT, _BUSY, _LIMIT, _LOCK, _WITNESS, _VERDICT = 0, 1, 16, 17, 18, 19
+_TRIPS, _CHUNK, _WATCH, _SIZES, _PARALLEL, _SCRATCH, _GIVEN = range(32, 39)
 
 
 class Task(NamedTuple):
@@ -55,212 +61,93 @@ class Task(NamedTuple):
     sizes: Sequence[Dim]  # in the order of its table
 
 
+class _Whole(NamedTuple):
+    module: Module
+    arena: Arena
+    tasks: Sequence[Task]
+    unit: Unit
+    sizes: dict[Dim, int]
+
+
 def emit_steps(
     module: Module, arena: Arena, tasks: Sequence[Task], unit: Unit, sizes: dict[Dim, int]
 ) -> None:
     """`sizes` numbers those that a call works out."""
     assert module.steps is not None
-    program = _Program(module, arena, tasks, unit, sizes)
+    own = {b: offset for b, offset in arena.offsets.items() if b.role == "intermediate"}
+    program = _Steps(_Whole(module, arena, tasks, unit, sizes), module.steps, own)
+    program.watch = program.variable("watch", "[2 x i64]", "zeroinitializer")
+    for verdict in module.verdicts:
+        program.b.line(f"store i64 {PASSED}, ptr {program.pointer(verdict)}, align 1")
     program.steps(module.steps)
-    program.finish()
+    program.enter("end")
+    program.define("program")
+
+    b, given = Builder(unit), [*module.inputs, *module.outputs, *module.weights]
+    indices, is_named = Indices(b, sizes), bool(module.dimensions)
+    space = pointer_in(b, "%buffers", len(given) + is_named, "arena")
+    pointers = []
+    for place in program.places:
+        if isinstance(place, Buffer):
+            pointers.append(pointer_in(b, "%buffers", given.index(place), place.name))
+        else:
+            offset = indices.number(arena.intermediate_bytes if place is None else place)
+            pointers.append(b.assign(f"getelementptr i8, ptr {space}, {offset}", "place"))
+    pointers += [
+        pointer_in(b, "%buffers", len(given), "sizes") if is_named else "null",
+        "%parallel",
+    ]
+    b.line(f"call void @program({', '.join(f'ptr {pointer}' for pointer in pointers)})")
+    b.line("ret void")
+    header = "void @eggtile_run(ptr %buffers, ptr %parallel) nounwind"
+    indices.after_sizes("%buffers", len(given)).define("eggtile_run", header)
 
 
-class _Program:
-    def __init__(
-        self, module: Module, arena: Arena, tasks: Sequence[Task], unit: Unit, sizes: dict[Dim, int]
-    ) -> None:
-        self.module, self.arena, self.tasks, self.sizes = module, arena, tasks, sizes
-        self.b = Builder(unit)
-        self.head: list[str] = []  # the lines that make its variables
-        self.given = [*module.inputs, *module.outputs, *module.weights]
-        self.places: dict[Buffer | Extent, str] = {}  # its parameters; the arena's by their offsets
-        self.names: dict[str, str] = {}
-        self.room = _STACK
-        steps = list(all_steps(module.steps or ()))
-        buffers = dict.fromkeys(b for step in steps for b in module.touched(step))
-        swapped = {b for step in steps if isinstance(step, Swap) for b in module.touched(step)}
-        self.small: dict[Buffer, str] = {}
-        small = [b for b in buffers if b.role == "intermediate" and _is_small(b)]
-        for nbytes in sorted({fixed(b.nbytes) for b in small}):  # so that any that swap are alike
-            alike = [b for b in small if b.nbytes == nbytes]
-            if nbytes <= 8 or self.take(nbytes * len(alike)):
-                self.small |= {
-                    b: self.variable(b.name, _array(b), "zeroinitializer") for b in alike
-                }
-        self.moving = {
-            b: self.variable(f"{b.name}.at", "ptr", self.place(b))
-            for b in buffers
-            if b in swapped and b not in self.small
-        }
-        self.fuel = self.variable("fuel", "i64", str(_FUEL))
-        self.watch = self.variable("watch", "[2 x i64]", "zeroinitializer")
-        for verdict in module.verdicts:
-            self.b.line(f"store i64 {PASSED}, ptr {self.pointer(verdict)}, align 1")
+class _Steps(Frame):
+    """A function that runs these steps. It has a label `end`, to leave by."""
 
-    def finish(self) -> None:
-        b, unit = self.b, self.b.unit
-        b.line("br label %end")
-        b.label("end")
-        b.line("ret void")
-        passed = ["ptr %sizes", "ptr %parallel"]
-        parameters = ", ".join([*(f"ptr noalias {name}" for name in self.places.values()), *passed])
-        whole = Builder(unit)
-        for line in (*self.head, b.text().lstrip()):
-            whole.line(line)
-        whole.define("program", f"internal void @program({parameters}) noinline {_ATTRIBUTES}")
+    watch = "%watch"
 
-        entry, count = Builder(unit), len(self.given)
-        named = bool(self.module.dimensions)
-        table = pointer_in(entry, "%buffers", count, "sizes") if named else "null"
-        space, indices = (
-            pointer_in(entry, "%buffers", count + named, "arena"),
-            Indices(entry, self.sizes),
-        )
-        pointers = [
-            pointer_in(entry, "%buffers", self.given.index(place), place.name)
-            if isinstance(place, Buffer)
-            else entry.assign(f"getelementptr i8, ptr {space}, {indices.number(place)}", "place")
-            for place in self.places
-        ]
-        arguments = ", ".join(f"ptr {pointer}" for pointer in (*pointers, table, "%parallel"))
-        entry.line(f"call void @program({arguments})")
-        entry.line("ret void")
-        header = "void @eggtile_run(ptr %buffers, ptr %parallel) nounwind"
-        indices.after_sizes("%buffers", count).define("eggtile_run", header)
+    def __init__(self, whole: _Whole, steps: Steps, own: Mapping[Buffer, Extent]) -> None:
+        swaps = (step for step in all_steps(steps) if isinstance(step, Swap))
+        swapped = [b for swap in swaps for b in (swap.first, swap.second) if b in own]
+        super().__init__(whole.unit, own, swapped, whole.sizes)
+        self.whole, self.fuel = whole, self.variable("fuel", "i64", str(_FUEL))
 
-    # ---- Memory
+    def enter(self, label: str) -> None:
+        self.b.line(f"br label %{label}")
+        self.b.label(label)
 
-    def take(self, nbytes: int) -> bool:
-        """Room on the stack, if there is so much."""
-        fits = nbytes <= self.room
-        self.room -= nbytes * fits
-        return fits
-
-    def variable(self, hint: str, kind: str, first: str = "") -> str:
-        name = "%" + self.b.fresh(hint)
-        self.head.append(f"{name} = alloca {kind}{', align 64' if kind[0] == '<' else ''}")
-        if first:
-            self.head.append(f"store {kind} {first}, ptr {name}")
-        return name
-
-    def place(self, buffer: Buffer | None) -> str:
-        """None stands for the scratch."""
-        key: Buffer | Extent = self.arena.intermediate_bytes
-        if buffer:
-            key = self.arena.offsets.get(buffer, buffer)
-        if key not in self.places:
-            self.places[key] = "%" + self.b.fresh(buffer.name if buffer else "scratch")
-        return self.places[key]
-
-    def pointer(self, buffer: Buffer) -> str:
-        if buffer in self.moving:
-            return self.b.assign(f"load ptr, ptr {self.moving[buffer]}", buffer.name)
-        return self.small.get(buffer) or self.place(buffer)
-
-    def scratch(self, function: Function, brief: bool) -> str:
-        own = [b for b in function.buffers if b.role == "scratch"]
-        nbytes = max((fixed(self.arena.offsets[b] + b.nbytes) for b in own), default=0)
-        if not own:
-            return "null"
-        if brief and nbytes <= _SMALL_SCRATCH and self.take(nbytes):
-            return self.variable("scratch", f"<{{[{nbytes} x i8]}}>")
-        return self.place(None)
-
-    def load(self, place: str, hint: str) -> Value:
-        return self.b.value(f"load i64, ptr {place}, align 1", INT64, hint=hint)
-
-    def holds(self, buffer: Buffer) -> Value:
-        byte = self.b.assign(f"load i8, ptr {self.pointer(buffer)}", buffer.name)
-        return self.b.value(f"icmp ne i8 {byte}, 0", BOOL, hint="holds")
-
-    # ---- Sizes
-
-    def name(self, name: str) -> str:
-        if name not in self.names:
-            self.names[name] = self.variable("index", "i64", "0")
-        return self.names[name]
-
-    def op(self, name: str, a: Value, b: Value | int) -> Value:
-        dtype = BOOL if name.startswith("icmp") else a.dtype
-        return self.b.value(f"{name} {a}, {b if isinstance(b, int) else b.ref}", dtype, hint="size")
-
-    def select(self, condition: Value, a: Value, b: Value) -> Value:
-        return self.b.value(f"select {condition}, {a}, {b}", INT64, hint="size")
-
-    def number(self, n: Extent, flags: str = " nsw") -> Value:
-        """What has no local name comes from the call's table."""
-        if not isinstance(x := dim_of(n), Dim):
-            return integer(_wrapped(x))
-        if not dims.local_names(x):
-            slot = self.sizes.setdefault(x, len(self.sizes))
-            place = self.b.assign(f"getelementptr i64, ptr %sizes, i64 {slot}", "slot")
-            return self.b.value(f"load i64, ptr {place}, align 1, !invariant.load !{{}}", INT64)
-        total = integer(0)
-        for atoms, c in x.terms:
-            term = integer(_wrapped(c))
-            for atom in atoms:
-                term = self.op(f"mul{flags}", term, self.atom(atom, flags))
-            total = self.op(f"add{flags}", total, term)
-        return total
-
-    def atom(self, atom: Atom, flags: str) -> Value:
-        if isinstance(atom, Local):
-            return self.load(self.name(atom), "index")
-        if isinstance(atom, str) or not dims.local_names(Dim((((atom,), 1),))):
-            return self.number(Dim((((atom,), 1),)))
-        if isinstance(atom, Nearest):
-            exact = self.number(atom.of, "")
-            if not atom.floating:
-                return exact
-            rounded = self.b.value(f"sitofp {exact} to double", FLOAT64)
-            return self.b.value(f"bitcast {rounded} to i64", INT64)
-        of, by = self.number(atom.of, flags), self.number(atom.by, flags)
-        if atom.of == 1:  # which is how a test of emptiness is spelled
-            return self.select(self.op("icmp eq", by, 1), integer(1), integer(0))
-        some = self.op("icmp sgt", by, 0)
-        sign = integer(0) if dims.least(atom.of, {}) >= 0 else self.op("ashr", of, 63)
-        whole = self.op("udiv", self.op("xor", of, sign), self.select(some, by, integer(1)))
-        return self.select(some, self.op("xor", whole, sign), integer(0))
-
-    # ---- Steps
+    def leave_unless(self, condition: Value, label: str) -> None:
+        onward = self.b.fresh("stay")
+        self.b.line(f"br {condition}, label %{onward}, label %{label}")
+        self.b.label(onward)
 
     def steps(self, steps: Steps) -> None:
         b = self.b
         for step in steps:
             match step:
                 case Run(number, brief):
-                    self.run(self.module.functions[number], self.tasks[number], brief)
-                case Repeat():
-                    self.repeat(step)
-                case Branch(condition, then, otherwise):
-                    sides = {b.fresh("then"): then, b.fresh("else"): otherwise}
-                    b.line(f"br {self.holds(condition)}, {', '.join(f'label %{s}' for s in sides)}")
-                    end = b.fresh("join")
-                    for label, side in sides.items():
-                        b.label(label)
-                        self.steps(side)
-                        b.line(f"br label %{end}")
-                    b.label(end)
+                    self.run(self.whole.module.functions[number], self.whole.tasks[number], brief)
+                case Repeat(_, trips, sharing=sharing) if sharing and trips is not None:
+                    self.share(step, self.number(trips), sharing.threads, sharing.grain)
+                case Repeat(_, trips):
+                    self.repeat(step, integer(0), None if trips is None else self.number(trips))
+                case Branch():
+                    self.branch(step)
                 case Bind(name, value):
-                    b.line(
-                        f"store {self.load(self.pointer(value), 'bound')}, ptr {self.name(name)}"
-                    )
-                case Require(witness, verdict):
-                    found = self.load(self.pointer(witness), "witness")
-                    failed, passed = b.fresh("failed"), b.fresh("passed")
-                    test = self.op("icmp ne", found, PASSED)
-                    b.line(f"br {test}, label %{failed}, label %{passed}, {_RARELY}")
-                    b.label(failed)
-                    b.line(f"store {found}, ptr {self.pointer(verdict)}, align 1")
-                    b.line("br label %end")
-                    b.label(passed)
+                    bound = self.load(self.pointer(value), "bound")
+                    b.line(f"store {bound}, ptr {self.name(name)}")
+                case Require():
+                    self.require(step)
                 case Swap(first, second):
                     self.swap(first, second)
 
     def run(self, function: Function, task: Task, brief: bool) -> None:
-        b = self.b
+        b, offsets = self.b, self.whole.arena.offsets
+        ends = (fixed(offsets[x] + x.nbytes) for x in function.buffers if x.role == "scratch")
         pointers = [*map(self.pointer, operands_of(function))]
-        pointers += [self.scratch(function, brief), "null"]
+        pointers += [self.scratch(max(ends, default=0), brief), "null"]
         if task.sizes:
             pointers[-1] = self.table("i64", [self.number(n).ref for n in task.sizes])
         table, count = self.table("ptr", pointers), self.number(task.tiles)
@@ -278,44 +165,45 @@ class _Program:
         else:
             launch()
 
-    def table(self, kind: str, entries: Sequence[str]) -> str:
-        table = self.variable("table", f"[{len(entries)} x {kind}]")
-        for slot, entry in enumerate(entries):
-            place = self.b.assign(f"getelementptr {kind}, ptr {table}, i64 {slot}", "slot")
-            self.b.line(f"store {kind} {entry}, ptr {place}")
-        return table
+    def branch(self, branch: Branch) -> None:
+        b = self.b
+        then, otherwise, join = map(b.fresh, ("then", "else", "join"))
+        b.line(f"br {self.holds(branch.condition)}, label %{then}, label %{otherwise}")
+        for label, side in ((then, branch.then), (otherwise, branch.otherwise)):
+            b.label(label)
+            self.steps(side)
+            b.line(f"br label %{join}")
+        b.label(join)
 
-    def swap(self, first: Buffer, second: Buffer) -> None:
-        b, count = self.b, fixed(first.size) if first in self.small else 1
-        variables: Mapping[Buffer, str] = self.small if first in self.small else self.moving
-        kind = type_of(in_memory(first.dtype)) if first in self.small else "ptr"
-        if count > _BY_ELEMENT:
-            kind, count = type_of(in_memory(first.dtype), count), 1
-        for n in range(count):
-            places = [
-                b.assign(f"getelementptr {kind}, ptr {variables[x]}, i64 {n}")
-                for x in (first, second)
-            ]
-            values = [b.assign(f"load {kind}, ptr {place}, align 1") for place in places]
-            for value, place in zip(values, reversed(places), strict=True):
-                b.line(f"store {kind} {value}, ptr {place}, align 1")
+    def require(self, check: Require) -> None:
+        witness = self.load(self.pointer(check.witness), "witness")
 
-    def repeat(self, loop: Repeat) -> None:
+        def fail() -> tuple[()]:
+            self.report(witness, self.pointer(check.verdict))
+            self.b.line("br label %end")
+            self.b.label(self.b.fresh("never"))
+            return ()
+
+        self.b.when(self.op("icmp ne", witness, PASSED), fail, rare=True)
+
+    def report(self, witness: Value, verdict: str) -> None:
+        self.b.line(f"store {witness}, ptr {verdict}, align 1")
+
+    # ---- Loops
+
+    def repeat(self, loop: Repeat, first: Value, trips: Value | None) -> None:
         b, counter = self.b, self.name(loop.counter)
-        trips = None if loop.trips is None else self.number(loop.trips)
         is_short = _most_work(loop) <= _SHORT
         is_innermost = not any(isinstance(step, Repeat) for step in all_steps(loop.body))
         in_chunks = trips and is_innermost and not (is_short or loop.proceed or varies(loop.work))
         chunk, head, onward, done = map(b.fresh, ("chunk", "loop", "onward", "done"))
-        b.line(f"store i64 0, ptr {counter}")
-        b.line(f"br label %{chunk}")
-        b.label(chunk)
+        b.line(f"store {first}, ptr {counter}")
+        self.enter(chunk)
         stop = trips
         if trips and in_chunks:
             end = self.op("add nsw", self.load(counter, "first"), max(1, _FUEL // fixed(loop.work)))
-            stop = b.call("llvm.smin.i64", [trips, end], INT64, 1, "stop")
-        b.line(f"br label %{head}")
-        b.label(head)
+            stop = self.extreme("smin", trips, end)
+        self.enter(head)
         number = self.load(counter, "trip")
         if stop:
             self.leave_unless(self.op("icmp slt", number, stop), onward)
@@ -335,43 +223,169 @@ class _Program:
             b.line(f"br label %{chunk}")
             b.label(done)
 
-    def leave_unless(self, condition: Value, label: str) -> None:
-        onward = self.b.fresh("stay")
-        self.b.line(f"br {condition}, label %{onward}, label %{label}")
-        self.b.label(onward)
-
     def poll(self) -> None:
-        b = self.b
-        nothing = Builder(b.unit)
-        nothing.line("ret void")
-        nothing.define("no_task", "internal void @no_task(ptr, i64, i64, i64) nounwind")
-
-        def ask() -> tuple[()]:
-            b.line(f"store i64 {_FUEL}, ptr {self.fuel}")
-            b.line(f"call void %parallel(ptr @no_task, ptr {self.watch}, i64 0, i64 1, i64 0)")
-            self.leave_unless(self.op("icmp eq", self.load(self.watch, "stop"), 0), "end")
+        def refuel() -> tuple[()]:
+            self.b.line(f"store i64 {_FUEL}, ptr {self.fuel}")
+            self.leave_unless(self.goes_on(), "end")
             return ()
 
-        b.when(self.op("icmp slt", self.load(self.fuel, "fuel"), 0), ask, rare=True)
+        self.b.when(self.op("icmp slt", self.load(self.fuel, "fuel"), 0), refuel, rare=True)
+
+    def goes_on(self) -> Value:
+        return self.ask(is_waiting=False)
+
+    def ask(self, is_waiting: bool) -> Value:
+        """Whether the caller lets it go on."""
+        nothing = Builder(self.b.unit)
+        nothing.line("ret void")
+        nothing.define("no_task", f"internal void @no_task{_TASK}")
+        question = f"ptr {self.watch}, i64 0, i64 {int(not is_waiting)}, i64 0"
+        self.b.line(f"call void %parallel(ptr @no_task, {question})")
+        return self.op("icmp eq", self.load(self.watch, "stop"), 0)
+
+    def share(self, loop: Repeat, trips: Value, threads: int, grain: int) -> None:
+        b, name = self.b, self.b.fresh("trips")
+        worker = _Worker(self.whole, loop, name)
+        chunk = self.extreme("smax", self.op("sdiv", trips, _CHUNKS * threads), integer(grain))
+        count = self.extreme("smin", self.op("sdiv", trips, grain), integer(threads))
+        given = [f"ptr {self.pointer(buffer)}" for buffer in worker.buffers]
+        given += (str(self.load(self.name(outer), "index")) for outer in worker.outer)
+        slots = {_NEXT: "i64 0", _BUSY: "i64 0", _LIMIT: f"i64 {INT64_RANGE[1]}", _LOCK: "i64 0"}
+        slots |= {_VERDICT: "ptr null", _TRIPS: str(trips), _CHUNK: str(chunk)}
+        slots |= {_WATCH: f"ptr {self.watch}", _SIZES: "ptr %sizes", _PARALLEL: "ptr %parallel"}
+        slots |= {_SCRATCH: f"ptr {self.place(None)}", **dict(enumerate(given, _GIVEN))}
+        job = self.variable("job", f"<{{[{_GIVEN + len(given)} x i64]}}>")
+        for slot, value in slots.items():
+            b.line(f"store {value}, ptr {_slot(b, job, slot)}")
+        shares = f"{self.extreme('smax', count, integer(1))}, i64 1, i64 {threads}"
+        b.line(f"call void %parallel(ptr @{name}, ptr {job}, {shares})")
+
+        def report() -> tuple[()]:
+            self.report(self.load(_slot(b, job, _WITNESS), "witness"), verdict)
+            return ()
+
+        verdict = b.assign(f"load ptr, ptr {_slot(b, job, _VERDICT)}", "verdict")
+        b.when(b.value(f"icmp ne ptr {verdict}, null", BOOL, hint="failed"), report, rare=True)
+        limit = self.load(_slot(b, job, _LIMIT), "limit")
+        self.leave_unless(self.op("icmp eq", limit, INT64_RANGE[1]), "end")
+        b.line(f"store i64 -1, ptr {self.fuel}")
 
 
-def _is_small(buffer: Buffer) -> bool:
-    return isinstance(buffer.nbytes, int) and buffer.nbytes <= _SMALL
+class _Worker(_Steps):
+    """One thread's part in a loop, as a task of this name."""
+
+    def __init__(self, whole: _Whole, loop: Repeat, name: str) -> None:
+        touched = (b for step in all_steps(loop.body) for b in whole.module.touched(step))
+        private = whole.arena.private
+        super().__init__(whole, loop.body, {b: private[b] for b in touched if b in private})
+        self.counter = self.name(loop.counter)
+        self.claim_chunks(loop)
+        self.wait()
+        bound = {s.name for s in all_steps(loop.body) if isinstance(s, Bind)}
+        bound |= {s.counter for s in all_steps((loop,)) if isinstance(s, Repeat)}
+        self.outer = [name for name in self.names if name not in bound]
+        self.buffers = [place for place in self.places if isinstance(place, Buffer)]
+        numbers = [f"i64 %outer{n}" for n in range(len(self.outer))]
+        stores = zip(numbers, self.outer, strict=True)
+        self.head += (f"store {number}, ptr {self.names[outer]}" for number, outer in stores)
+        self.define(f"{name}.own", [*numbers, "ptr %job", "ptr %watch", "i64 %worker"])
+        self.define_task(name)
+
+    def define_task(self, name: str) -> None:
+        b = Builder(self.b.unit)
+
+        def given(kind: str, slot: int) -> str:
+            return f"{kind} {b.assign(f'load {kind}, ptr {_slot(b, _JOB, slot)}', 'given')}"
+
+        own = f"[{self.whole.arena.worker_bytes} x i8], {given('ptr', _SCRATCH)}, i64 %worker"
+        own, arguments = b.assign(f"getelementptr {own}", "own"), []
+        for place in self.places:
+            if isinstance(place, Buffer):
+                arguments.append(given("ptr", _GIVEN + self.buffers.index(place)))
+            else:
+                at = b.assign(f"getelementptr i8, ptr {own}, i64 {place or 0}", "place")
+                arguments.append(f"ptr {at}")
+        arguments += (given("i64", _GIVEN + len(self.buffers) + n) for n in range(len(self.outer)))
+        arguments += [f"ptr {_JOB}", given("ptr", _WATCH), "i64 %worker"]
+        arguments += [given("ptr", _SIZES), given("ptr", _PARALLEL)]
+        b.line(f"call void @{name}.own({', '.join(arguments)})")
+        b.line("ret void")
+        b.define(name, f"internal void @{name}{_TASK}")
+
+    def atomic(self, operation: str, slot: int, operand: object) -> Value:
+        place = _slot(self.b, _JOB, slot)
+        return self.b.value(f"atomicrmw {operation} ptr {place}, {operand} seq_cst", INT64)
+
+    def peek(self, slot: int) -> Value:
+        place = _slot(self.b, _JOB, slot)
+        return self.b.value(f"load atomic i64, ptr {place} monotonic, align 8", INT64, hint="seen")
+
+    def claim_chunks(self, loop: Repeat) -> None:
+        b = self.b
+        trips, chunk = (self.load(_slot(b, _JOB, slot), "given") for slot in (_TRIPS, _CHUNK))
+        self.atomic("add", _BUSY, "i64 1")
+        self.enter("claim")
+        first = self.atomic("add", _NEXT, chunk)
+        self.leave_unless(
+            self.op("icmp slt", first, self.extreme("smin", trips, self.peek(_LIMIT))), "end"
+        )
+        self.repeat(loop, first, self.extreme("smin", self.op("add", first, chunk), trips))
+        self.poll()
+        b.line("br label %claim")
+        b.label("end")
+        self.atomic("sub", _BUSY, "i64 1")
+
+    def wait(self) -> None:
+        b, pause = self.b, architectures.pause(self.b.unit.target)
+        b.unit.globals["pause"] = pause.declaration
+
+        def spin(*_: object) -> tuple[()]:
+            self.leave_unless(self.op("icmp ne", self.peek(_BUSY), 0), "left")
+            b.line(pause.call)
+            return ()
+
+        self.leave_unless(self.is_caller, "left")
+        self.enter("wait")
+        self.leave_unless(self.op("icmp sge", self.peek(_LIMIT), 0), "left")
+        b.loop("spin", integer(0), integer(_SPINS), 1, spin)
+        self.ask_for_all(is_waiting=True)
+        b.line("br label %wait")
+        b.label("left")
+
+    @property
+    def is_caller(self) -> Value:
+        return self.op("icmp eq", Value("%worker", INT64), 0)
+
+    def ask_for_all(self, is_waiting: bool) -> tuple[()]:
+        limit = self.select(self.ask(is_waiting), integer(INT64_RANGE[1]), integer(-1))
+        self.atomic("min", _LIMIT, limit)
+        return ()
+
+    def goes_on(self) -> Value:
+        self.b.when(self.is_caller, lambda: self.ask_for_all(is_waiting=False))
+        return self.op("icmp sle", self.load(self.counter, "trip"), self.peek(_LIMIT))
+
+    def report(self, witness: Value, verdict: str) -> None:
+        b, trip = self.b, self.load(self.counter, "trip")
+
+        def note() -> tuple[()]:
+            b.line(f"store {witness}, ptr {_slot(b, _JOB, _WITNESS)}")
+            b.line(f"store ptr {verdict}, ptr {_slot(b, _JOB, _VERDICT)}")
+            return ()
+
+        self.enter(lock := b.fresh("lock"))
+        self.leave_unless(self.op("icmp eq", self.atomic("xchg", _LOCK, "i64 1"), 0), lock)
+        b.when(self.op("icmp slt", trip, self.atomic("min", _LIMIT, trip)), note)
+        self.atomic("xchg", _LOCK, "i64 0")
 
 
-def _array(buffer: Buffer) -> str:
-    """A packed structure, by which `variable` knows to align it."""
-    element = type_of(in_memory(buffer.dtype))
-    return element if buffer.size == 1 else f"<{{[{buffer.size} x {element}]}}>"
-
-
-def _wrapped(n: int) -> int:
-    return (n + 2**63) % 2**64 - 2**63
+def _slot(b: Builder, job: str, slot: int) -> str:
+    return b.assign(f"getelementptr i64, ptr {job}, i64 {slot}", "slot")
 
 
 def _most_work(loop: Repeat) -> float:
     def most(n: "Polynomial | None") -> float:
-        return float("inf") if n is None else max(1, dims.most(n, {}))
+        return math.inf if n is None else max(1, dims.most(n, {}))
 
     def within(steps: Steps) -> float:
         loops = (_most_work(step) for step in steps if isinstance(step, Repeat))
