@@ -104,12 +104,15 @@ class Compiler:
         unforced = copy.copy(self.options)
         unforced.force, unforced.schedule = (), {}
 
-        def plan(part: Graph) -> Plan:
-            space = saturate("schedule", part, rules, unforced).result
-            return Planner(space, unforced, self.backend.cost_model).plan()
+        def plans(part: Graph, donated: Donated) -> Planner:
+            space, model = saturate("schedule", part, rules, unforced).result, self.backend.cost_model
+            found = [Planner(space, unforced, model)]
+            if donated:
+                found.append(Planner(space, unforced, model, None, found[0], donated))
+            return min(found, key=lambda planner: planner.seconds)
 
         with self.watch.step("loops"):
-            return rewrite_loops(graph, rules, self.options, estimates, plan, assumed)
+            return rewrite_loops(graph, rules, self.options, estimates, plans, assumed)
 
     def choose(self, written: Graph, donated: Donated = (), strides: InputStrides = ()) -> Chosen:
         """`rewrite`, `offer` and `planner`, with the price of kernels to settle close forms."""

@@ -18,7 +18,7 @@ from eggtile.loops.bodies import Body, Lifted, flattened
 from eggtile.loops.description import described
 from eggtile.loops.prices import Prices
 from eggtile.loops.solving import Counted, Rules, Solved, Solver
-from eggtile.loops.time_tiling import stencil_bytes
+from eggtile.loops.time_tiling import stepped_bytes
 from eggtile.loops.workspace import Stays, Workspace
 from eggtile.saturate.loop_terms import Fact
 
@@ -34,6 +34,7 @@ class Offers(NamedTuple):
     early: Mapping[Tensor, Solved] = {}  # tensors of the body, as reads of what is precomputed
     unrolled: Mapping[int, str] = {}  # numbers of steps to a trip, each with its rule
     body: Body | None = None
+    trips: Polynomial = 0  # which is not negative
     obstacle: str = ""  # to lifting it whole
 
 
@@ -55,7 +56,7 @@ def offers_for(
     early = {t: space.unknown(loop.counter, t) for t in _worth_precomputing(space, loop)}
     facts: list[Fact] = [*told.facts, *(("feeds", told.counter, t, x) for t, x in early.items())]
     trips = space.unknown(loop.counter, told.counter)
-    if not (body.stuck or body.checks) and (size := stencil_bytes(space, loop, body)):
+    if size := stepped_bytes(space, loop, body):
         facts.append(("steps-in-time", told.counter, trips, size))
     with written_at(statement.line):
         counted = Counted(loop.counter, _trips(space, loop), told.witnesses)
@@ -95,7 +96,7 @@ def offers_for(
     ready = {t: found for t, x in early.items() if (found := _solved(solver, x))}
     nodes = (node for node in solver.offers(trips) if node.head.constructor == "Unrolled")
     unrolled = {n: node.rule for node in nodes if (n := node.head.literals[0]) > 1}
-    return Offers(whole, part, ready, unrolled, body, obstacle)
+    return Offers(whole, part, ready, unrolled, body, counted.trips, obstacle)
 
 
 def _solved(solver: Solver, unknown: Tensor) -> Solved | None:

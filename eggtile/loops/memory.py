@@ -11,17 +11,19 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from eggtile.errors import written_at
-from eggtile.extract.schedule import Plan
+from eggtile.extract.plan import Planner
 from eggtile.ir import build, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.control import LoopParts
 from eggtile.ir.graph import Graph, postorder, resized
+from eggtile.ir.signature import Donated
 from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.weights import from_constant_arrays
 from eggtile.loops.workspace import Workspace, rebuilt
 
-Planner: TypeAlias = Callable[[Graph], Plan]  # fusion and tiling, of a graph with no control
+# The search for the kernels of a graph with no control, which may write in place where that pays.
+Plans: TypeAlias = Callable[[Graph, Donated], Planner]
 
 _ORDER = 4  # times the bytes of a loop's inputs and results, that an intermediate may have
 _SMALL = 32_768  # bytes that any may have
@@ -29,7 +31,7 @@ _GROWN = 2**20  # times its typical size, at which each named dimension is tried
 
 
 def oversized(
-    space: Workspace, loop: LoopParts, roots: Sequence[Tensor], plan: Planner
+    space: Workspace, loop: LoopParts, roots: Sequence[Tensor], plans: Plans
 ) -> Tensor | None:
     """A tensor that lifting has made, that is too large, and that would be stored."""
 
@@ -58,8 +60,8 @@ def oversized(
         return weight
     sides = [t.args[0] for t in made if isinstance(t.op, ir.If | ir.Scope | ir.Bind)]
     graph, origins = plain(space, [*roots, *sides], is_made)
-    for launch in plan(graph).launches:
-        for t in launch.kernel.body.results:
+    for placed in plans(graph, ()).groups:
+        for t in placed.group.results:
             if is_made(origin := origins[int(t.line)]) and is_large(origin):
                 return origin
     return None

@@ -14,23 +14,25 @@ from eggtile.errors import written_at
 from eggtile.extract.model import Estimates
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
-from eggtile.ir.control import loop_parts, scope_parts
+from eggtile.ir.control import loop_parts, results, scope_parts
 from eggtile.ir.control_passes import pruned, renamed
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.sized import Assumptions
 from eggtile.ir.tensor import Tensor
 from eggtile.loops.bodies import Lifted
 from eggtile.loops.lifting import Offers, offers_for, with_products
-from eggtile.loops.memory import Planner, oversized
+from eggtile.loops.memory import Plans, oversized
 from eggtile.loops.outcome import LoopOutcome
 from eggtile.loops.prices import Prices
 from eggtile.loops.solving import Rules
+from eggtile.loops.time_tiling import tiled
 from eggtile.loops.workspace import Workspace, rebuilt
 from eggtile.options import Options
 from eggtile.saturate.phase import Phase, joined
 from eggtile.saturate.rulebook import Rulebook
 
 _WORTH = 0.9  # of a loop's price, that an offer must be below, as both prices are rough
+_WORTH_TILING = 0.8  # the same, where the price is that of kernels but the code is much longer
 
 
 class LoopsRewritten(NamedTuple):
@@ -48,14 +50,14 @@ def rewrite_loops(
     book: Rulebook,
     options: Options,
     estimates: Estimates,
-    plan: Planner,
+    plans: Plans,
     assumptions: Assumptions | None = None,
 ) -> LoopsRewritten:
     """The graph's extents are polynomials, of whose names `assumptions` has the typical sizes."""
     if not any(isinstance(t.op, ir.Loop) for t in graph.tensors):
         return LoopsRewritten(graph)
     space, rules = Workspace(graph, assumptions), Rules(book, options)
-    chooser = _Chooser(space, rules, Prices(space, estimates, options.threads), plan)
+    chooser = _Chooser(space, rules, Prices(space, estimates, options.threads), plans)
     for t in graph.tensors:
         if isinstance(t.op, ir.Loop):
             chooser.survey(t)
@@ -82,8 +84,8 @@ class _Choice:
 
 
 class _Chooser:
-    def __init__(self, space: Workspace, rules: Rules, prices: Prices, plan: Planner) -> None:
-        self.space, self.rules, self.prices, self.plan = space, rules, prices, plan
+    def __init__(self, space: Workspace, rules: Rules, prices: Prices, plans: Plans) -> None:
+        self.space, self.rules, self.prices, self.plans = space, rules, prices, plans
         self.offers: dict[Tensor, Offers] = {}
         self.liftable: dict[Tensor, Lifted] = {}
         self.choices: dict[Tensor, list[_Choice]] = {}  # the best first; one is the loop as it is
@@ -115,9 +117,9 @@ class _Chooser:
     def lifted(self, lifted: Lifted, is_whole: bool) -> _Choice:
         roots = [*lifted.results.values(), *lifted.checks]
         roots, rules = with_products(roots, self.space, self.rules, self.prices)
-        results = dict(zip(lifted.results, roots, strict=False))
-        statements = tuple(roots[len(results) :]) if is_whole else None
-        return _Choice(self.prices.made(roots), (*lifted.rules, *rules), results, {}, statements)
+        ends = dict(zip(lifted.results, roots, strict=False))
+        statements = tuple(roots[len(ends) :]) if is_whole else None
+        return _Choice(self.prices.made(roots), (*lifted.rules, *rules), ends, {}, statements)
 
     def precomputed(self, loop: Tensor, offers: Offers, kept: float) -> _Choice | None:
         """With each of the tensors on offer that gains by itself."""
@@ -144,7 +146,7 @@ class _Chooser:
         for statement in scope_parts(scope).statements:
             taker = lifted_by
             if isinstance(statement.op, ir.Loop) and lifted_by:
-                yield LoopOutcome(_origin(statement), "lifted", "the loop around it is lifted")
+                yield LoopOutcome(_origin(statement), "lifted", "it goes with the loop around it")
             elif isinstance(statement.op, ir.Loop):
                 yield self.settle(statement)
                 if (choice := self.chosen.get(statement)) and choice.statements is not None:
@@ -158,7 +160,7 @@ class _Chooser:
         if whole := next((choice for choice in choices if choice.statements is not None), None):
             why = f"lifted, it is predicted to take {_times(whole.cycles, kept.cycles)}"
         for choice in choices[: choices.index(kept)]:
-            if large := oversized(self.space, loop_parts(loop), choice.roots, self.plan):
+            if large := oversized(self.space, loop_parts(loop), choice.roots, self.plans):
                 if choice is whole:
                     why = f"lifted, it would store a {large.type}, which grows with its trips"
                 continue
@@ -167,7 +169,29 @@ class _Chooser:
             if choice is whole:
                 return LoopOutcome(_origin(loop), "lifted", gain, choice.rules)
             return LoopOutcome(_origin(loop), "partly lifted", f"{gain}; {why}", choice.rules)
-        return LoopOutcome(_origin(loop), "kept", why)
+        return self.in_time(loop, why)
+
+    def in_time(self, loop: Tensor, why: str) -> LoopOutcome:
+        """Of a loop that stays, for the reason `why`."""
+        offers, space = self.offers[loop], self.space
+        kept = LoopOutcome(_origin(loop), "kept", why)
+        if not (offers.unrolled and offers.body):
+            return kept
+        forced = {k: rule for k, rule in offers.unrolled.items() if rule in self.rules.options.force}
+        offered, nexts = forced or offers.unrolled, offers.body.nexts
+        is_lifted = (self.choices[s][0].statements is not None for s in offers.body.inner)
+        if not (forced or all(is_lifted)) or oversized(space, loop_parts(loop), nexts, self.plans):
+            return kept
+        if not (found := tiled(space, loop, nexts, offers.trips, offered, self.plans)):
+            return kept
+        gain = f"{found.steps} steps at a time, it is predicted to take {_times(found.share, 1)}"
+        if found.share > _WORTH_TILING and not forced:
+            return replace(kept, why=f"{why}; {gain}")
+        inner = (rule for s in offers.body.inner for rule in self.liftable[s].rules)
+        used = (*dict.fromkeys(inner), offered[found.steps])
+        ends = dict(enumerate(map(space.interned, results(found.loops[-1]))))
+        self.chosen[loop] = _Choice(0, used, ends, statements=found.loops)
+        return LoopOutcome(_origin(loop), "tiled in time", gain, used)
 
 
 def _origin(t: Tensor) -> int | None:
@@ -176,7 +200,7 @@ def _origin(t: Tensor) -> int | None:
 
 
 def _times(new: float, old: float) -> str:
-    ratio = max(new, 1) / max(old, 1)
+    ratio = max(new, 1e-9) / max(old, 1e-9)
     if 1 / 1.25 < ratio < 1.25:
         return "about as long"
     factor = max(ratio, 1 / ratio)

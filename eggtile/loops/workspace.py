@@ -135,6 +135,13 @@ class Workspace:
             self._known.add(same[t])
         return same[root]
 
+    def stated(self, loop: Tensor) -> Tensor:
+        """A new loop, whose counter came from `counter`."""
+        assert isinstance(loop.op, ir.Loop)
+        loop, name = self.interned(loop), str(loop.op.counter)
+        self._homes[loop] = self.around[name] - {name}
+        return loop
+
     def unknown(self, counter: str, like: Tensor) -> Tensor:
         """A leaf of this type that belongs to a loop, and that the rules may find a value for."""
         op = ir.Carried(str(counter), -next(self._serials))
