@@ -11,7 +11,8 @@ A rule of the algebra is checked in three steps, which `algebra` drives:
 With z3, `proofs` then tries an elementwise rule at every value, in each of its `typings`.
 
 A fusion or tiling rule is checked by `schedules`, which compares the `runs` of plans that use it
-with the interpreter, once `eggtile.claims` has judged any reducer in them. Each gets a `verdict`.
+with the interpreter, once `eggtile.claims` has judged any reducer in them. A rule on loops is
+checked by `loops`, on `loop_programs`. Each gets a `verdict`.
 """
 
 import itertools
@@ -24,6 +25,7 @@ from eggtile.saturate.engine import Engine
 from eggtile.saturate.rulebook import Rulebook, catalogue, rulebook
 from eggtile.saturate.sandbox.child import Killed
 from eggtile.tools.check.algebra import AlgebraChecker
+from eggtile.tools.check.loops import LoopChecker
 from eggtile.tools.check.proofs import has_z3
 from eggtile.tools.check.runs import check_code
 from eggtile.tools.check.schedules import ScheduleChecker
@@ -37,7 +39,7 @@ _WORST_FIRST = ("mistaken", "false", "not exercised", "passed")
 def read(files: Sequence[tuple[str, str]], operations: Sequence[CustomOp] = ()) -> Rulebook:
     """It raises for any mistake that shows before a rule fires, those that egglog finds too."""
     rules = rulebook(files, (), "fast", operations)
-    for commands in (rules.algebra, rules.scheduling):
+    for commands in (rules.algebra, rules.scheduling, rules.loops):
         Engine(commands)
     return rules
 
@@ -57,6 +59,7 @@ def check(
     """
     rules = read(files, operations)
     algebra, schedules = AlgebraChecker(rules, seed, cases), ScheduleChecker(rules, seed)
+    loops = LoopChecker(rules, files, operations, seed)
 
     def wanted(rule: Command) -> bool:
         """A user's rule, or a built-in rewrite that a user's facts may mislead."""
@@ -73,6 +76,8 @@ def check(
             return Verdict(rule, "mistaken", [str(error)])
 
     def tested(rule: Command) -> Verdict:
+        if loops.covers(rule):
+            return loops.check(rule)
         if algebra.rewrites(rule):
             found = algebra.check(rule)
             if found.outcome == "passed" and (rights := algebra.calls.get(rule)):

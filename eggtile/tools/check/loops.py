@@ -1,0 +1,159 @@
+"""Checking a rule on loops: force it, and interpret the program before and after.
+
+An `exact` rule must keep every bit, on data with NaNs and infinities too. The others are tried on
+small whole numbers, whose sums are exact in any order, and on ordinary data, to within rounding.
+"""
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from eggtile.claims.patterns import RuleIndex
+from eggtile.claims.wording import array
+from eggtile.compilation import compiler_for
+from eggtile.errors import RuleError
+from eggtile.extract.body import order_matters
+from eggtile.ir import tensor as ir
+from eggtile.ir.custom import CustomOp
+from eggtile.ir.dtypes import NDArray, kind
+from eggtile.ir.graph import Graph
+from eggtile.ir.interpret import evaluate
+from eggtile.ir.signature import PASSED
+from eggtile.ir.sized import all_fixed
+from eggtile.ir.tensor import Tensor
+from eggtile.options import MATH
+from eggtile.saturate.commands import Command
+from eggtile.saturate.rulebook import Rulebook
+from eggtile.tools.check.loop_programs import loops_matching, stock_loops
+from eggtile.tools.check.search import options_for
+from eggtile.tools.check.verdict import Verdict, counted
+
+_RUNS = 12  # of a user's rule
+_CRAMPED = (("l2", 256),)  # so that small arrays count as large
+_ROUNDING = 1e-9  # of the largest result
+
+
+class _Run(NamedTuple):
+    used: frozenset[str]
+    matched: frozenset[str]
+    fault: list[str]
+
+
+class LoopChecker:
+    def __init__(
+        self,
+        rules: Rulebook,
+        files: Sequence[tuple[str, str]],
+        operations: Sequence[CustomOp],
+        seed: int,
+    ) -> None:
+        self.rules, self.files, self.operations, self.seed = rules, files, operations, seed
+        self.index = RuleIndex(rules.loops)
+        self.offering = [rule for rule in rules.loops if rule.name and _makes_offers(rule)]
+        self.runs: dict[tuple[Graph, str, tuple[str, ...], bool], _Run] = {}
+
+    def covers(self, rule: Command) -> bool:
+        return rule in self.rules.loops and rule not in self.rules.algebra
+
+    def check(self, rule: Command) -> Verdict:
+        """One that only states facts is tried with all that make offers forced."""
+        everything = tuple(r.name for r in self.offering if r.built_in or not rule.built_in)
+        everything = tuple(name for name in everything if name != "precompute")
+        forces = [(rule.name,)] if rule in self.offering else []
+        forces = [everything, *forces] if rule.built_in else forces or [everything]
+        own = () if rule.built_in else loops_matching(rule, self.index)
+        programs = [*own, *stock_loops()] if own else None
+        runs, matched = 0, False
+        for force in forces:
+            for (graph, checks), math in self._cases(rule, programs):
+                run = self._run(rule, graph, checks, math, force)
+                matched |= rule.name in run.matched
+                if run.used and rule.name in (run.used if rule in self.offering else run.matched):
+                    if run.fault:
+                        return Verdict(rule, "false", run.fault)
+                    runs += 1
+                if runs >= (1 if rule.built_in else _RUNS):
+                    break
+            if runs:
+                verb = "was used" if rule in self.offering else "fired"
+                loops = counted(runs, "program")
+                return Verdict(rule, "passed", [f"{verb} in {loops} whose loops kept their results"])
+        cause = "it matched, but no loop could use it" if matched else "it matched no loop tried"
+        return Verdict(rule, "not exercised", [cause])
+
+    def _cases(
+        self, rule: Command, programs: Sequence[tuple[Graph, int]] | None
+    ) -> Iterator[tuple[tuple[Graph, int], str]]:
+        """Built-in rules share their runs, so they begin with the class that admits the most."""
+        classes = MATH[MATH.index(rule.ruleset) :] if rule.ruleset in MATH else MATH
+        if programs is None:
+            return ((program, math) for math in classes[::-1] for program in stock_loops())
+        return itertools.product(programs, classes[:2])
+
+    def _run(self, rule: Command, graph: Graph, checks: int, math: str, force: tuple[str, ...]) -> _Run:
+        if (key := (graph, math, force, rule.built_in)) not in self.runs:
+            options = copy.copy(options_for("x86-64-v3", _CRAMPED, 2, math))
+            options.rules = () if rule.built_in else tuple(self.files)
+            options.operations = tuple(self.operations)
+            admitted = {r.name for r in compiler_for(options).rules().loops}
+            options.force = tuple(name for name in force if name in admitted)
+            found = compiler_for(options).rewrite_loops(graph)
+            for phase in found.phases:
+                if phase.runaway:
+                    raise RuleError(f"{rule.where}: rule {phase.runaway} passed the {phase.stop}")
+            matched = frozenset(name for phase in found.phases for name in phase.matches)
+            rng = np.random.default_rng(self.seed)
+            fault = _difference(graph, found.graph, checks, math, rng) if found.used else []
+            self.runs[key] = _Run(frozenset(found.used), matched, fault)
+        return self.runs[key]
+
+
+def _makes_offers(rule: Command) -> bool:
+    return any(action.startswith("(union ") for action in rule.actions)
+
+
+def _difference(
+    before: Graph, after: Graph, checks: int, math: str, rng: np.random.Generator
+) -> list[str]:
+    """In words, if any data shows one."""
+    if math == "exact" and any(map(order_matters, before.tensors)):
+        math = "reorder"  # the order of a written sum is free in any class
+    for style in ("whole", "ordinary", "special")[: 2 if math == "fast" else 3]:
+        data = {t.op.name: _sample(t, style, rng) for t in before.inputs if isinstance(t.op, ir.Input)}
+        want, got = (_until_failure(evaluate(g.outputs, data), checks) for g in (before, after))
+        for number, (a, b) in enumerate(zip(want, got, strict=False)):
+            if a.shape != b.shape or not _agree(a, b, math):
+                given = ", ".join(f"{name} = {array(x)}" for name, x in data.items())
+                results = f"the loop gives {array(a)}, and with the rule {array(b)}"
+                return [given, f"for result {number} of {len(want)}, {results}"]
+    return []
+
+
+def _until_failure(outputs: list[NDArray], checks: int) -> list[NDArray]:
+    """The results, or else the number and the witness of the first check that has failed."""
+    results = len(outputs) - checks
+    failures = [np.array([n, x]) for n, x in enumerate(outputs[results:]) if x != PASSED]
+    return failures[:1] or outputs[:results]
+
+
+def _sample(t: Tensor, style: str, rng: np.random.Generator) -> NDArray:
+    shape = all_fixed(t.shape)
+    if kind(t.dtype) == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    x = np.array(rng.integers(-3, 4, shape)).astype(t.dtype)
+    if kind(t.dtype) == "f" and style == "ordinary":
+        x = np.array(rng.standard_normal(shape), t.dtype)
+    if kind(t.dtype) == "f" and style == "special" and shape:
+        x.flat[rng.integers(x.size // 4, x.size, 2)] = np.nan, np.inf
+    return x
+
+
+def _agree(a: NDArray, b: NDArray, math: str) -> bool:
+    if kind(a.dtype) != "f":
+        return bool((a == b).all())
+    scale = 0 if math == "exact" else _ROUNDING * np.abs(a[np.isfinite(a)]).max(initial=0)
+    with np.errstate(all="ignore"):
+        return bool(((a == b) | (np.isnan(a) & np.isnan(b)) | (np.abs(a - b) <= scale)).all())
