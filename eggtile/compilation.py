@@ -85,9 +85,12 @@ def at_large_sizes(traced: Traced, options: Options) -> Graph:
     """The graph as the last variant's algebra sees it. With control, its blocks side by side."""
     graph, assumed = traced.graph, large_sizes(traced, options)
     if graph.has_control:
-        return ControlCompiler(
-            compiler_for(options), traced, graph.numbered(), assumed
-        ).blocks_graph()
+        compiler = compiler_for(options)
+        graph = compiler.rewrite_loops(graph.numbered(), assumed).graph
+        if graph.has_control:
+            return ControlCompiler(compiler, traced, graph, assumed).blocks_graph()
+        lines = {str(n): t.line for n, t in enumerate(traced.graph.tensors)}
+        graph = graph.relined(lambda n, t: lines.get(t.line, t.line))
     return graph.resized(assumed.of) if graph.dimensions else graph
 
 

@@ -105,7 +105,10 @@ class Compiler:
         unforced.force, unforced.schedule = (), {}
 
         def plans(part: Graph, donated: Donated) -> Planner:
-            space, model = saturate("schedule", part, rules, unforced).result, self.backend.cost_model
+            space, model = (
+                saturate("schedule", part, rules, unforced).result,
+                self.backend.cost_model,
+            )
             found = [Planner(space, unforced, model)]
             if donated:
                 found.append(Planner(space, unforced, model, None, found[0], donated))

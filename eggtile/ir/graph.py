@@ -96,9 +96,13 @@ class Graph:
 
     def numbered(self) -> "Graph":
         """The graph with each tensor's position for its line, so that moved code is equal."""
+        return self.relined(lambda n, _: str(n))
+
+    def relined(self, line: Callable[[int, Tensor], str]) -> "Graph":
+        """With another line for each tensor, given its position."""
         new: dict[Tensor, Tensor] = {}
         for n, t in enumerate(self.tensors):
-            new[t] = replace(t, args=tuple(new[a] for a in t.args), line=str(n))
+            new[t] = replace(t, args=tuple(new[a] for a in t.args), line=line(n, t))
         inputs, outputs = (tuple(new[t] for t in part) for part in (self.inputs, self.outputs))
         return Graph(inputs, outputs, tuple(new.values()))
 

@@ -29,24 +29,13 @@ from eggtile.ir.limits import MAX_RANK
 from eggtile.ir.ops import identity
 from eggtile.ir.sized import Extent, dim_of
 from eggtile.ir.tensor import Tensor
+from eggtile.loops.layouts import along, arranged
 from eggtile.loops.places import span, written_place
 from eggtile.loops.workspace import Stays, Workspace
 
 _IRREGULAR = (
     "its indices or its sizes change from trip to trip in a way that no array operation has"
 )
-
-
-def arranged(x: Tensor, axes: Sequence[int | None]) -> Tensor:
-    """These axes of it, with a new one of extent 1 for each None. Those left out have extent 1."""
-    shape = [1 if a is None else x.shape[a] for a in axes]
-    steps = [[int(a == wanted) for wanted in axes] for a in range(x.rank)]
-    return build.view(x, index_map(shape, [0] * x.rank, steps))
-
-
-def along(x: Tensor, axis: int, rank: int) -> Tensor:
-    """A vector, as that axis of so many."""
-    return arranged(x, [0 if a == axis else None for a in range(rank)]) if x.rank else x
 
 
 def neutral(function: str, dtype: DType) -> Tensor:

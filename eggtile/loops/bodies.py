@@ -19,6 +19,7 @@ from eggtile.ir.dtypes import INT64
 from eggtile.ir.indexmap import IndexMap
 from eggtile.ir.signature import PASSED
 from eggtile.ir.tensor import Tensor
+from eggtile.loops.layouts import arranged, inverse, unarranged
 from eggtile.loops.places import apart, within, written_place
 from eggtile.loops.workspace import Workspace
 
@@ -126,8 +127,10 @@ class Simplifier:
         for chain in (these, those):
             for update in reversed(chain[: chain.index(common)]):
                 assert isinstance(update.op, ir.Update)
-                values = [update.args[1], self.read(result, written_place(update))]
-                value = _where(condition, *(values if chain is these else values[::-1]))
+                new, axes = unarranged(update.args[1])
+                old = arranged(self.read(result, written_place(update)), inverse(axes, new.rank))
+                values = (new, old) if chain is these else (old, new)
+                value = arranged(_where(condition, *values), axes)
                 written = build.update(result, value, update.op.starts, update.op.steps)
                 result = self.space.interned(written)
         return result

@@ -14,33 +14,18 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.indexmap import Shape, row_major
 from eggtile.ir.sized import typical
 from eggtile.ir.tensor import Tensor
-from eggtile.loops.batching import arranged
+from eggtile.loops.layouts import arranged, long_axes, unarranged
 from eggtile.loops.workspace import Stays
 
 
 def reduced(function: str, x: Tensor, axes: Sequence[int]) -> Tensor:
-    """A reduction. If `x` is one by the same function, rearranged, the two become one."""
-    inner = x.args[0] if isinstance(x.op, ir.View) else x
+    """A reduction, beneath any rearrangement. Of another by the same function, the two are one."""
+    inner, sources = unarranged(x)
+    own = {a for b in axes if (a := sources[b]) is not None}
     if isinstance(inner.op, ir.Reduce) and inner.op.function == function:
-        sources = _sources(x) if inner is not x else list(range(x.rank))
-        if sources is not None:
-            more = (a for b in axes if (a := sources[b]) is not None)
-            both = build.reduce(function, inner.args[0], {*inner.op.axes, *more})
-            return arranged(both, [None if b in axes else a for b, a in enumerate(sources)])
-    return build.reduce(function, x, axes)
-
-
-def _sources(view: Tensor) -> list[int | None] | None:
-    """If it only reorders axes, and adds or drops those of extent 1, the operand's for each."""
-    assert isinstance(view.op, ir.View)
-    (x,), steps = view.args, view.op.map.steps
-    sources = [next((a for a, row in enumerate(steps) if row[b]), None) for b in range(view.rank)]
-    has_all = sorted(a for a in sources if a is not None) == _long_axes(x.shape)
-    return sources if has_all and arranged(x, sources).op == view.op else None
-
-
-def _long_axes(shape: Shape) -> list[int]:
-    return [a for a, n in enumerate(shape) if n != 1]
+        inner, own = inner.args[0], {*own, *inner.op.axes}
+    total = build.reduce(function, inner, own)
+    return arranged(total, [None if b in axes else a for b, a in enumerate(sources)])
 
 
 def contracted(axes: Sequence[int], a: Tensor, b: Tensor) -> Tensor:
@@ -73,10 +58,10 @@ def contracted(axes: Sequence[int], a: Tensor, b: Tensor) -> Tensor:
 def _by_stride(x: Tensor) -> list[int]:
     """Its axes that are not of extent 1, as they lie in memory, so that they merge into runs."""
     if not isinstance(x.op, ir.View):
-        return _long_axes(x.shape)
+        return long_axes(x.shape)
     strides, steps = row_major(x.args[0].shape), x.op.map.steps
 
     def stride(axis: int) -> int:
         return abs(typical(sum(row[axis] * n for row, n in zip(steps, strides, strict=True))))
 
-    return sorted(_long_axes(x.shape), key=stride, reverse=True)
+    return sorted(long_axes(x.shape), key=stride, reverse=True)

@@ -25,6 +25,7 @@ from eggtile.ir.indexmap import IndexMap, identity_map
 from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
 from eggtile.loops.bodies import MOST_WRITES, Body
+from eggtile.loops.layouts import arranged, unarranged
 from eggtile.loops.places import (
     Trips,
     extents_of,
@@ -35,6 +36,7 @@ from eggtile.loops.places import (
     written_place,
 )
 from eggtile.loops.workspace import Workspace
+from eggtile.loops.writing import content
 from eggtile.saturate.loop_terms import Fact
 
 
@@ -55,7 +57,7 @@ def described(space: Workspace, loop: LoopParts, body: Body) -> Description:
 class _Write:
     update: Tensor
     place: IndexMap
-    old: Tensor
+    old: Tensor  # with the axes that the new value was computed with, so that a step shows
     last: Tensor
     repeats: bool  # whether two trips may write one element
 
@@ -123,7 +125,7 @@ class _Describer:
         for n, update in enumerate(chain[1:], 1):
             if not self.is_overwritten(chain[n:]):
                 place = written_place(update)
-                old, last = self.unknown(update.args[1]), self.unknown(c)
+                old, last = self.unknown(unarranged(update.args[1])[0]), self.unknown(c)
                 repeats = self.trips.meet(place, "before", place)
                 writes.append(_Write(update, place, old, last, repeats))
             counts.append(len(writes))
@@ -150,15 +152,15 @@ class _Describer:
         return False
 
     def state_write(self, write: _Write, before: Tensor, in_order: bool) -> None:
-        new = write.update.args[1]
-        blank = build.blank(new.shape, new.dtype)
+        new, axes = unarranged(write.update.args[1])
+        blank = arranged(build.blank(new.shape, new.dtype), axes)
         place = Tensor(write.update.op, (before, blank), before.shape, new.dtype, write.update.line)
         place = self.space.interned(place)
         self.facts.append(("writes", self.i, place, write.old, new, write.last))
         if in_order:
             self.facts.append(("in-order", place))
         if in_order and not self.trips.moves(write.place):
-            first, final = build.view(before, write.place), self.unknown(new)
+            first, final = content(place), self.unknown(new)
             self.facts.append(("carried-value", self.i, write.old, first, new, final))
             self.facts.append(("same-place", place, final))
         elif in_order and not write.repeats:
@@ -196,7 +198,7 @@ class _Describer:
         for write in writes[done:]:
             is_plain = array.in_order and not write.repeats and self.trips.moves(write.place)
             if not is_plain and (inside := within(self.space, place, write.place)):
-                return build.view(write.old, inside)
+                return build.view(arranged(write.old, unarranged(write.update.args[1])[1]), inside)
             if meet(place, "with", write.place):
                 break
         past = [

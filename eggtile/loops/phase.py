@@ -177,7 +177,9 @@ class _Chooser:
         kept = LoopOutcome(_origin(loop), "kept", why)
         if not (offers.unrolled and offers.body):
             return kept
-        forced = {k: rule for k, rule in offers.unrolled.items() if rule in self.rules.options.force}
+        forced = {
+            k: rule for k, rule in offers.unrolled.items() if rule in self.rules.options.force
+        }
         offered, nexts = forced or offers.unrolled, offers.body.nexts
         is_lifted = (self.choices[s][0].statements is not None for s in offers.body.inner)
         if not (forced or all(is_lifted)) or oversized(space, loop_parts(loop), nexts, self.plans):

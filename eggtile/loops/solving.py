@@ -26,8 +26,9 @@ from eggtile.ir.ops import REDUCTIONS, SCATTERS
 from eggtile.ir.signature import PASSED
 from eggtile.ir.tensor import Tensor
 from eggtile.loops import writing
-from eggtile.loops.batching import Batch, arranged, neutral
+from eggtile.loops.batching import Batch, neutral
 from eggtile.loops.contraction import contracted, reduced
+from eggtile.loops.layouts import arranged, unarranged
 from eggtile.loops.places import Trips, written_place
 from eggtile.loops.prices import Prices
 from eggtile.loops.workspace import Stays, Workspace
@@ -252,7 +253,7 @@ class Solver:
             return Batch(self.space, counter, trips, roots)
 
         def suits(place: Tensor, x: Tensor) -> bool:
-            return isinstance(place.op, ir.Update) and place.args[1].type == x.type
+            return isinstance(place.op, ir.Update) and unarranged(place.args[1])[0].type == x.type
 
         match row:
             case "Over", _, x:

@@ -14,7 +14,6 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from eggtile.errors import written_at
-from eggtile.extract.groups import MAX_OPERATIONS
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.control import LoopParts, loop_parts, scope_parts
@@ -25,7 +24,8 @@ from eggtile.loops.bodies import Body
 from eggtile.loops.memory import Plans, plain
 from eggtile.loops.workspace import Workspace
 
-_MOST_PRICED = 2  # numbers of steps, as each takes a plan
+_MOST_OPERATIONS = 120  # in a trip, which takes time to plan and must fit in one kernel
+_PROMISING = 0.95  # the share of the fewest steps on offer, below which more are priced
 _SLIGHT = 0.25  # of the largest carried array, below which a tensor has no say in the tiling
 
 
@@ -58,6 +58,8 @@ def stepped_bytes(space: Workspace, loop: LoopParts, body: Body) -> int:
 
     remade = {c for c, t in zip(loop.carried, body.nexts, strict=True) if is_remade(t)}
     kept = {c for c, t in zip(loop.carried, body.nexts, strict=True) if t in remade}
+    if len({c.shape for c in remade}) > 1:  # only results of one shape share a kernel
+        return 0
     return sum(space.typical(c.nbytes) for c in remade | kept)
 
 
@@ -69,12 +71,12 @@ def tiled(
     offered: Collection[int],
     plans: Plans,
 ) -> Tiled | None:
-    """The cheapest of the numbers of steps on offer. Only those are priced that fit in one kernel,
-    and of those the ones that make the fewest passes through memory."""
+    """The cheapest of the numbers of steps on offer. A price takes a plan, so the least is priced
+    first, and only if that gains, the one that makes the fewest passes through memory."""
     loop, count = loop_parts(statement), space.typical(trips)
     is_inside = space.within(loop.counter)
     operations = sum(bool(t.args) for t in space.cone(nexts, is_inside) if is_inside(t))
-    fitting = [k for k in offered if k * operations <= MAX_OPERATIONS and k <= count]
+    fitting = [k for k in offered if k * operations <= _MOST_OPERATIONS and k <= count]
     if not fitting:
         return None
 
@@ -82,31 +84,34 @@ def tiled(
         left = count % steps if isinstance(trips, int) else (steps - 1) / 2
         return count // steps + left
 
-    def seconds(counter: str, carried: Sequence[Tensor], values: Sequence[Tensor]) -> float:
-        graph, origins = plain(space, values, space.within(counter))
-        inputs = {origins[int(t.line)]: n for n, t in enumerate(graph.inputs)}
-        outputs = {origins[int(t.line)]: n for n, t in enumerate(graph.outputs)}
-        pairs = zip(values, carried, strict=True)
-        donated = {outputs[t]: inputs[c] for t, c in pairs if t in outputs and c in inputs}
-        return plans(graph, tuple(sorted(donated.items()))).seconds
-
-    single, best = seconds(loop.counter, loop.carried, nexts), None
-    for steps in sorted(fitting, key=passes)[:_MOST_PRICED]:
+    def unrolled(steps: int) -> Tiled:
         with written_at(statement.line):
-            main = _repeated(space, loop, nexts, loop.firsts, trips // steps, steps, 0)
-            loops = [main]
+            loops = [_repeated(space, loop, nexts, loop.firsts, trips // steps, steps, 0)]
             if left := trips % steps:
-                firsts = [*map(space.interned, control.results(main))]
+                firsts = [*map(space.interned, control.results(loops[0]))]
                 loops.append(_repeated(space, loop, nexts, firsts, left, 1, trips - left))
-        parts = loop_parts(main)
-        whole = seconds(parts.counter, parts.carried, parts.nexts) * (count // steps)
-        share = (whole + single * (passes(steps) - count // steps)) / (single * count)
-        if best and best.share <= share:
-            break
-        best = Tiled(steps, tuple(loops), share)
-        if share < 2 / steps or share > 1:  # fusion takes them all, or none
-            break
-    return best
+        main = loop_parts(loops[0])
+        whole = plans(plain(space, main.nexts, space.within(main.counter))[0], ()).seconds
+        total = whole * (count // steps) + single * (passes(steps) - count // steps)
+        return Tiled(steps, tuple(loops), total / (single * count))
+
+    single = _seconds_of_one(space, loop, nexts, plans)
+    fewest, most = unrolled(min(fitting)), min(fitting, key=passes)
+    if fewest.share > _PROMISING or most == fewest.steps:
+        return fewest
+    return min(fewest, unrolled(most), key=lambda found: found.share)
+
+
+def _seconds_of_one(
+    space: Workspace, loop: LoopParts, nexts: Sequence[Tensor], plans: Plans
+) -> float:
+    """One step may write its arrays in place, which tiles with halos cannot."""
+    graph, origins = plain(space, nexts, space.within(loop.counter))
+    inputs = {origins[int(t.line)]: n for n, t in enumerate(graph.inputs)}
+    outputs = {origins[int(t.line)]: n for n, t in enumerate(graph.outputs)}
+    pairs = zip(nexts, loop.carried, strict=True)
+    donated = {outputs[t]: inputs[c] for t, c in pairs if t in outputs and c in inputs}
+    return plans(graph, tuple(sorted(donated.items()))).seconds
 
 
 def _repeated(

@@ -6,7 +6,8 @@
     a[at[i]] += x[i]            np.add.at(a, at, x)
     a[:i] += x[i]               a[:-1] += where(column < row, x[:, None], 0).sum(0)
 
-Each takes a *place*, which is an update of the array as it is before, and the value at a trip.
+Each takes a *place*, which is an update of the array as it is before, and the value at a trip. That
+has the axes that it was computed with, and the update shows how those are arranged in the array.
 """
 
 import math
@@ -17,8 +18,9 @@ from eggtile.ir.dtypes import INT64
 from eggtile.ir.indexmap import IndexMap, slice_map
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
-from eggtile.loops.batching import Batch, arranged, idle, masked, neutral
+from eggtile.loops.batching import Batch, idle, masked, neutral
 from eggtile.loops.contraction import reduced
+from eggtile.loops.layouts import arranged, inverse, unarranged, with_trips
 from eggtile.loops.places import span, written_place
 from eggtile.loops.workspace import Stays
 
@@ -27,7 +29,17 @@ _NO_BOX = "the parts that it writes differ in size, and fill no box of their arr
 
 def put(place: Tensor, value: Tensor) -> Tensor:
     assert isinstance(place.op, ir.Update)
-    return build.update(place.args[0], value, place.op.starts, place.op.steps)
+    return build.update(place.args[0], _placed(place, value), place.op.starts, place.op.steps)
+
+
+def content(place: Tensor) -> Tensor:
+    """What lies there before the loop, with the axes of the value."""
+    value, axes = unarranged(place.args[1])
+    return arranged(build.view(place.args[0], written_place(place)), inverse(axes, value.rank))
+
+
+def _placed(place: Tensor, value: Tensor) -> Tensor:
+    return arranged(value, unarranged(place.args[1])[1])
 
 
 def written(batch: Batch, place: Tensor, value: Tensor) -> Tensor:
@@ -35,7 +47,7 @@ def written(batch: Batch, place: Tensor, value: Tensor) -> Tensor:
     assert isinstance(place.op, ir.Update)
     base, box = place.args[0], _box(batch, place)
     moving = [a for a, offset in enumerate(box.offsets) if batch.moves(offset)]
-    if len(moving) != 1 or batch.moves(value.shape[axis := moving[0]]):
+    if len(moving) != 1 or batch.moves(place.args[1].shape[axis := moving[0]]):
         return scattered(batch, "replace", place, value)
     slope, width = batch.slope(box.offsets[axis]), box.shape[axis]
     is_tiled = slope in (width, -width) and place.op.steps[axis] == 1
@@ -59,10 +71,11 @@ def written(batch: Batch, place: Tensor, value: Tensor) -> Tensor:
     starts[axis] = batch.at(starts[axis], batch.trips - 1 if is_backward else 0)
     if isinstance(slope, int) and width == 1:
         steps[axis] = abs(slope)
-    new = laid_out(batch.over(value))
+    new = batch.over(value)
     if (mask := batch.mask(value.shape, range(value.rank))) is not None:
         _require_inside(batch, box, place)
-        new = masked(laid_out(mask), new, build.view(base, slice_map(shape, starts, steps)))
+        new = masked(mask, new, batch.over(content(place)))
+    new = laid_out(arranged(new, with_trips(unarranged(place.args[1])[1])))
     return build.update(base, build.broadcast(new, tuple(shape)), starts, steps)
 
 
@@ -73,20 +86,21 @@ def combined(batch: Batch, function: str, place: Tensor, value: Tensor, repeats:
     if any(map(batch.moves, box.offsets)):
         if repeats:
             return scattered(batch, function, place, value)
-        old = build.view(base, written_place(place))
-        return written(batch, place, build.map_(function, old, value))
+        return written(batch, place, build.map_(function, content(place), value))
     _require_inside(batch, box, place)
     mask = batch.mask(value.shape, range(value.rank))
     terms = batch.whole(masked(mask, batch.over(value), idle(function, value.dtype)))
     total = arranged(reduced(function, terms, [0]), range(1, terms.rank))
-    new = build.map_(function, build.view(base, box), total)
+    axes = unarranged(place.args[1])[1]
+    old = arranged(build.view(base, box), inverse(axes, value.rank))
+    new = arranged(build.map_(function, old, total), axes)
     return build.update(base, new, box.offsets, place.op.steps)
 
 
 def scattered(batch: Batch, function: str, place: Tensor, value: Tensor) -> Tensor:
     """The axes along which the place moves are merged, and the others are sliced."""
     assert isinstance(place.op, ir.Update)
-    base, box = place.args[0], _box(batch, place)
+    base, box, value = place.args[0], _box(batch, place), _placed(place, value)
     axes = [
         a for a in range(base.rank) if batch.moves(box.offsets[a]) or batch.moves(value.shape[a])
     ]

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eggtile.errors import printable
+from eggtile.loops.outcome import LoopOutcome
 from eggtile.report.records import KernelReport, LostForm, NamedTerm, Report, Rewrite
 from eggtile.saturate.phase import Phase
 
@@ -53,6 +54,11 @@ def explain(report: Report, lines: Sequence[str]) -> str:
             own += field(name, value)
         text += ["", *(_INDENT * len(kernel.within) + line for line in own)]
     return "\n".join(text)
+
+
+def loop_place(loop: LoopOutcome, lines: Sequence[str]) -> str:
+    where = "" if loop.origin is None else places([lines[loop.origin]])
+    return f"the loop at {where}" if where else "a loop"
 
 
 def _loops(report: Report, lines: Sequence[str]) -> Iterator[str]:

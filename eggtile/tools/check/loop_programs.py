@@ -107,9 +107,9 @@ def _triangle(x: Any, m: Any) -> Any:
 
 
 def _recurrence(x: Any, m: Any) -> Any:
-    h, unchanged = x, x[0]
+    h = x
     for i in range(len(x)):
-        h, unchanged = np.maximum(-h + unchanged, m[i] @ m), unchanged if x[i] > 0 else unchanged
+        h = np.maximum(-h, m[i] @ m)
     return h
 
 
@@ -130,6 +130,14 @@ def stock_loops() -> Iterator[tuple[Graph, int]]:
     """Each with its number of checks."""
     for dtype, function in itertools.product(("float64", "int64"), _PROGRAMS):
         yield _traced(function, dtype)
+    yield _unchanged(), 0
+
+
+@functools.cache
+def _unchanged() -> Graph:
+    """A front end does not carry what it sees to stay the same."""
+    x = build.input_("x", (3,), FLOAT64)
+    return closed(looped(_TRIPS, [x], lambda _, values: (None, values))).graph([x])
 
 
 @functools.cache
@@ -141,7 +149,7 @@ def _traced(function: Callable[[Any, Any], Any], dtype: str) -> tuple[Graph, int
 
 def loops_matching(rule: Command, index: RuleIndex) -> Iterator[tuple[Graph, int]]:
     """Loops whose next value is the term that the rule looks for, at a few types."""
-    rules = [rule, *index.needs(rule)]
+    rules = [rule, *(other for other in index.needs(rule) if not other.built_in)]
     parts = subterms([part for r in rules for part in (*index.queries[r], *index.actions[r])])
     for part in parts:
         match part:
@@ -200,7 +208,9 @@ class _Step:
         counts = self.terms.constructors | INDEX_TERMS
         constructor, *fields = term
         literals = fields[: counts.get(constructor, 0)]
-        if constructor not in counts or any(is_variable(x) or isinstance(x, tuple) for x in literals):
+        if constructor not in counts or any(
+            is_variable(x) or isinstance(x, tuple) for x in literals
+        ):
             raise _NoInstance
         head = Head(constructor, tuple(x.strip('"') if isinstance(x, str) else x for x in literals))
         dtypes = [BOOL if head.literals == ("where",) else self.dtype, self.dtype, self.dtype]
@@ -210,7 +220,9 @@ class _Step:
     def variable(self, name: str, dtype: DType, i: Polynomial, known: dict[Term, Tensor]) -> Tensor:
         for part in self.parts:
             match part:
-                case ("=", str(left), (str(head), *_) as term) if left == name and head[0].isupper():
+                case ("=", str(left), (str(head), *_) as term) if (
+                    left == name and head[0].isupper()
+                ):
                     return self.tensor(term, dtype, i, known)
                 case ("equals", str(left), bits) if left == name:
                     return build.scalar(from_bits(bits, FLOAT64), dtype)

@@ -80,7 +80,9 @@ class LoopChecker:
             if runs:
                 verb = "was used" if rule in self.offering else "fired"
                 loops = counted(runs, "program")
-                return Verdict(rule, "passed", [f"{verb} in {loops} whose loops kept their results"])
+                return Verdict(
+                    rule, "passed", [f"{verb} in {loops} whose loops kept their results"]
+                )
         cause = "it matched, but no loop could use it" if matched else "it matched no loop tried"
         return Verdict(rule, "not exercised", [cause])
 
@@ -93,7 +95,9 @@ class LoopChecker:
             return ((program, math) for math in classes[::-1] for program in stock_loops())
         return itertools.product(programs, classes[:2])
 
-    def _run(self, rule: Command, graph: Graph, checks: int, math: str, force: tuple[str, ...]) -> _Run:
+    def _run(
+        self, rule: Command, graph: Graph, checks: int, math: str, force: tuple[str, ...]
+    ) -> _Run:
         if (key := (graph, math, force, rule.built_in)) not in self.runs:
             options = copy.copy(options_for("x86-64-v3", _CRAMPED, 2, math))
             options.rules = () if rule.built_in else tuple(self.files)
@@ -122,7 +126,9 @@ def _difference(
     if math == "exact" and any(map(order_matters, before.tensors)):
         math = "reorder"  # the order of a written sum is free in any class
     for style in ("whole", "ordinary", "special")[: 2 if math == "fast" else 3]:
-        data = {t.op.name: _sample(t, style, rng) for t in before.inputs if isinstance(t.op, ir.Input)}
+        data = {
+            t.op.name: _sample(t, style, rng) for t in before.inputs if isinstance(t.op, ir.Input)
+        }
         want, got = (_until_failure(evaluate(g.outputs, data), checks) for g in (before, after))
         for number, (a, b) in enumerate(zip(want, got, strict=False)):
             if a.shape != b.shape or not _agree(a, b, math):

@@ -37,7 +37,7 @@ def verdict(name: str, compilation: Compilation) -> str:
     if report.typical:
         fields.append(("sizes", [f"This is of the largest sizes, scheduled for {report.typical}."]))
     plain = any(k.operations and PLAIN_CODE in k.schedule for k in report.kernels)
-    if plain and not report.uses[name]:
+    if plain and not report.uses[name] and not rule.where.startswith("loops/"):
         fields.append(("note", ["Kernels of plain code have too little work for rules to be run."]))
     fields.append(("meaning", [rule.comment]))
     fields.append(("defined", [f"{rule.where}, in the class {rule.ruleset}", brief(rule)]))
@@ -79,6 +79,11 @@ class _Inquiry:
         return self.rules[-1].ruleset in ALGEBRA
 
     @cached_property
+    def is_on_loops(self) -> bool:
+        rules = probes.in_force(self.options)
+        return self.rules[-1] in rules.loops and self.rules[-1] not in rules.algebra
+
+    @cached_property
     def graph(self) -> Graph:
         return at_large_sizes(self.traced, self.options)
 
@@ -93,6 +98,9 @@ class _Inquiry:
                 advice = "Direct it, or guard it, so that it does not match what it makes."
                 return "is not used: it was stopped", [("budget", [words.stopped(phase), advice])]
         matches = self.report.stats.of_rule(self.name).matches
+        if not matches and self.is_on_loops:
+            why = "No loop has what it looks for." if self.report.loops else "There is no loop."
+            return "is not used: it found no match", [("why", [why]), *self.loops(self.report)]
         if not matches:
             miss = probes.nearest_miss(self.name, self.graph, self.options)
             if miss:
@@ -122,7 +130,16 @@ class _Inquiry:
             *fields,
         ]
 
+    def loops(self, report: Report) -> list[tuple[str, list[str]]]:
+        """What became of each."""
+        lines = [t.line for t in self.traced.graph.tensors]
+        told = [f"{words.loop_place(x, lines)} is {x.fate}: {x.why}" for x in report.loops]
+        return [("loops", told[:_MOST_KERNELS])] if told else []
+
     def where(self) -> list[str]:
+        if loops := [loop for loop in self.report.loops if self.name in loop.rules]:
+            lines = [t.line for t in self.traced.graph.tensors]
+            return [f"{words.loop_place(loop, lines)} is {loop.fate}" for loop in loops]
         if self.name in self.report.algebra:
             lines = probes.rewritten(self.name, self.graph, self.options)
             return [f"it rewrites {words.places(lines) or 'the graph'}"]
@@ -154,9 +171,19 @@ class _Inquiry:
 
     def lost(self, matches: int) -> Finding:
         matched = f"It matched {_times(matches)}."
-        if self.is_algebra and self.report.algebra and (step := self.as_a_step()):
+        if (
+            self.is_algebra
+            and (self.report.algebra or self.is_on_loops)
+            and (step := self.as_a_step())
+        ):
             return step
         forced = self.compiled(self.changed(force=(*self.options.force, self.name)))
+        if isinstance(forced, NotForced) and self.is_on_loops:
+            why = f"{matched} But what it offers needs a value that no rule can work out, or room."
+            return "is not used: no loop can take its offer", [
+                ("why", [why]),
+                *self.loops(self.report),
+            ]
         if isinstance(forced, NotForced):
             if not self.is_algebra and (step := self.as_a_step()):
                 return step
