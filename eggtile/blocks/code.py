@@ -20,7 +20,7 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Tuning
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import Polynomial
+from eggtile.ir.dims import Polynomial, greatest
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Donated
 from eggtile.ir.sized import dim_of, typical
@@ -120,7 +120,8 @@ class BlockCompiler:
     def _suits(self, nests: Sequence[Nest]) -> bool:
         if self.compiler.backend.on_device:
             return not any(nest.all_axes for nest in nests) and len(nests) <= 1
-        return typical(points([nest for nest in nests if nest.all_axes])) <= _FEW
+        count = points([nest for nest in nests if nest.all_axes])
+        return typical(count) <= _FEW and greatest(dim_of(count)) is not None
 
     def _direct(
         self, block: BlockGraph, graph: Graph, buffers: Buffers, nests: Sequence[Nest]
