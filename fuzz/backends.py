@@ -209,7 +209,7 @@ class Subject:
         is_launched = setup.back_end not in INTERPRETED | GPUS
 
         class Noisy(Planner):
-            def __init__(self, space, options, model, _, *rest):
+            def __init__(self, space, options, model, _=None, *rest):
                 super().__init__(space, options, model, noise, *rest)
 
         def generate(module):

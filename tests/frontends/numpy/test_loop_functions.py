@@ -100,6 +100,18 @@ def test_jit_gives_what_plain_arrays_do(program):
     agree(et.jit(program)(X, 4), program(X, 4))
 
 
+def test_jit_rolls_them_at_the_callers_line():
+    graph = et.jit(smoothing).program(np.tile(X, 99), 4)._compilation.traced.graph
+    (loop,) = (t for t in graph.tensors if t.name == "loop")
+    assert loop.line == f"test_loop_functions.py:{smoothing.__code__.co_firstlineno + 7}"
+
+
+def test_a_count_from_data_needs_no_bound():
+    k = et.tensor("k", (), "int64")
+    program = et.optimize(et.loop(k, lambda i, state: (i, state[1] + 2), (-1, 0)))
+    assert [tuple(program(k=n)) for n in (-3, 5000)] == [(-1, 0), (4999, 10_000)]
+
+
 def test_plain_arrays_are_not_written():
     x = X.copy()
     assert aliases_part(x, 0)[0][0] == 31 and (x == X).all()

@@ -6,6 +6,7 @@ does the user's. If they meet an expression, the call starts again by way of `ro
 A state is a value: a body is handed copies that it may write to, and no two of them share memory.
 """
 
+import functools
 import inspect
 import types
 import zlib
@@ -15,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidType, Unsupported, located, refusals
+from eggtile.errors import InvalidType, Unsupported, located, refusals, user_line
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.bodies import confined
 from eggtile.frontends.numpy.arrays.operands import apparent_type
@@ -33,6 +34,9 @@ def loop(count: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
     That is an array, a number, or tuples, lists and dicts of them, and it keeps its shapes and
     dtypes. `count` is an int, a named dimension or a traced integer.
     """
+    if not issubclass(apparent_type(count), (int, np.integer, np.ndarray)):
+        kind = apparent_type(count).__name__
+        raise InvalidType(located(f"a loop's count must be one integer, not a {kind}"))
     nest = _Nest(state)
 
     def trip(i: Any, values: list[Any]) -> tuple[None, list[Any]]:
@@ -112,7 +116,8 @@ def _branch(condition: Any, then: Any, otherwise: Any, nest: "_Nest") -> Any:
 
 def _run(plain: Any, args: tuple[Any, ...], traced: Callable[[], Any]) -> Any:
     if trace := ACTIVE.get():
-        return trace.world.rewrite(types.FunctionType(plain.__code__, plain.__globals__))(*args)
+        code = _placed(plain.__code__, user_line())
+        return trace.world.rewrite(types.FunctionType(code, plain.__globals__))(*args)
     with refusals() as refused, recording(is_outermost=True), confined(ends=False):
         try:
             return plain(*args)
@@ -120,6 +125,16 @@ def _run(plain: Any, args: tuple[Any, ...], traced: Callable[[], Any]) -> Any:
             if not refused:
                 raise
     return traced()
+
+
+@functools.lru_cache(1024)
+def _placed(code: types.CodeType, line: str) -> types.CodeType:
+    """A copy whose loop or branch, two lines in, is at the caller's line. So `jit` names that line,
+    and decides for each caller whether to unroll."""
+    file, _, number = line.rpartition(":")
+    if not number.isdecimal():
+        return code
+    return code.replace(co_filename=file, co_firstlineno=max(0, int(number) - 2))
 
 
 def _copies(values: Sequence[Any], own: Sequence[Any] = ()) -> tuple[Any, ...]:
