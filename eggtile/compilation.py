@@ -104,7 +104,8 @@ def compile_variant(traced: Traced, options: Options, assumed: Assumptions) -> C
     rest = copy.copy(options)
     rest.force = tuple(name for name in options.force if name not in loops.used)
     if loops.graph.has_control:
-        compiled = ControlCompiler(compiler_for(rest), traced, loops.graph, assumed).compile()
+        blocks = ControlCompiler(compiler_for(rest), traced, loops.graph, assumed, loops.tiled)
+        compiled = blocks.compile()
     else:
         compiled = compiler_for(rest).compile(traced, loops.graph.resized(assumed.of))
         compiled = replace(compiled, report=with_origins(compiled.report, loops.graph.tensors))

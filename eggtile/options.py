@@ -40,6 +40,7 @@ class Budget:
 
 class Options:
     guards = True  # whether forms may be chosen that hold only for some values; not a user's choice
+    fuses_all = False  # whether a graph is steps that are tiled in time; not a user's choice either
     trust_rules = False  # for a pickle that was made before there was a choice
 
     def __init__(
@@ -107,6 +108,12 @@ class Options:
         """These options, for code that is right whatever the values."""
         options = copy.copy(self)
         options.guards = False
+        return options
+
+    def fusing_all(self) -> "Options":
+        """These options, for a graph that is to store nothing between its steps."""
+        options = copy.copy(self)
+        options.fuses_all = True
         return options
 
     def __str__(self) -> str:

@@ -104,14 +104,15 @@ class Compiler:
         unforced = copy.copy(self.options)
         unforced.force, unforced.schedule = (), {}
 
-        def plans(part: Graph, donated: Donated) -> Planner:
+        def plans(part: Graph, donated: Donated, is_tiled: bool) -> Planner:
+            options = unforced.fusing_all() if is_tiled else unforced
             space, model = (
                 saturate("schedule", part, rules, unforced).result,
                 self.backend.cost_model,
             )
-            found = [Planner(space, unforced, model)]
+            found = [Planner(space, options, model)]
             if donated:
-                found.append(Planner(space, unforced, model, None, found[0], donated))
+                found.append(Planner(space, options, model, None, found[0], donated))
             return min(found, key=lambda planner: planner.seconds)
 
         with self.watch.step("loops"):

@@ -369,7 +369,9 @@ class _Walk:
         donated = tuple(sorted((n, [*inputs].index(t)) for n, t in donors.items()))
         strides = tuple((i, b.strided.strides) for i, b in enumerate(given) if b.strided)
         forced = frozenset(n for n in donors if (b := into[n]) and b.strided)
-        plan = self.compiler.plan(BlockGraph(graph, donated, strides, forced))
+        scopes = (t.op.name for t in self.within[-1:] if isinstance(t.op, ir.Scope))
+        is_tiled = any(name in self.compiler.tiled for name in scopes)
+        plan = self.compiler.plan(BlockGraph(graph, donated, strides, forced, is_tiled))
 
         taken = {n: given[i] for n, i in plan.donated}
         made = [taken.get(n) or into[n] or self.new(t) for n, t in enumerate(outputs)]

@@ -10,7 +10,7 @@ in place would cost more, as a stencil's temporary and its copy back do.
 
 import copy
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -51,6 +51,7 @@ class BlockGraph(NamedTuple):
     donated: Donated
     strides: InputStrides
     required: frozenset[int]  # the outputs that must take their donors
+    is_tiled: bool = False  # whether it is several steps of a loop, which are to be one pass
 
 
 class BlockCode(NamedTuple):
@@ -90,7 +91,9 @@ BlockPlan = Direct | Scheduled
 
 
 class BlockCompiler:
-    def __init__(self, compiler: Compiler, sizes: Sizes) -> None:
+    def __init__(self, compiler: Compiler, sizes: Sizes, tiled: Container[str] = ()) -> None:
+        """`tiled` names the bodies of the loops that are tiled in time."""
+        self.tiled = tiled
         self.compiler, self.sizes, self.options = compiler, sizes, compiler.options
         self._plans: dict[Hashable, BlockPlan] = {}
         self._codes: dict[Hashable, BlockCode] = {}
@@ -146,7 +149,9 @@ class BlockCompiler:
         }
         order = sorted(range(len(graph.outputs)), key=donors.__contains__)
         written = replace(graph, outputs=tuple(graph.outputs[n] for n in order))
-        chosen = self.compiler.choose(written, _donated(order, donors), block.strides)
+        compiler = copy.copy(self.compiler)
+        compiler.options = self.options.fusing_all() if block.is_tiled else self.options
+        chosen = compiler.choose(written, _donated(order, donors), block.strides)
         planner = chosen.planner
         outputs = dict(zip(order, planner.space.graph.outputs, strict=True))
         optional = [n for n in donors if n not in block.required and _may_spoil(graph, donors[n])]

@@ -33,7 +33,12 @@ class ControlCompiler:
     sizes yet: `assumed` has those of the names that a call binds."""
 
     def __init__(
-        self, compiler: Compiler, traced: Traced, graph: Graph, assumed: Assumptions
+        self,
+        compiler: Compiler,
+        traced: Traced,
+        graph: Graph,
+        assumed: Assumptions,
+        tiled: Sequence[str] = (),
     ) -> None:
         if compiler.options.tune:
             raise Unsupported(located("cannot tune a program with loops or branches. Drop tune=."))
@@ -43,7 +48,7 @@ class ControlCompiler:
         self.options, self.compiler = compiler.options, Compiler(options, compiler.backend)
         self.traced, self.graph = traced, simplified(graph)
         graph, self.sizes = self.graph, Sizes(self.graph, assumed)
-        self.blocks = BlockCompiler(self.compiler, self.sizes)
+        self.blocks = BlockCompiler(self.compiler, self.sizes, tiled)
         written = {graph.inputs[i] for _, i in traced.donated}
         self.placement = place(graph, written, hoist=HOIST not in options.disable)
         outputs = tuple(replace(t, args=()) for t in graph.outputs)

@@ -62,7 +62,7 @@ class Planner:
         self._runners_up: dict[Hashable, Kernel | None] = {}  # by a group's key
 
         search = StorageSearch(self.space, self.kernels, donated)
-        ways = search.run()
+        ways = search.fuse_all() if options.fuses_all else search.run()
         placed = _with_slices_joined(search, (each for way in ways for each in way.placed))
         self.homes: dict[Tensor, Tensor | int] = {
             way.lender: way.tensors[0] for way in ways if way.lender

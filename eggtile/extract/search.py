@@ -21,6 +21,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from eggtile.errors import RuleError, located
+from eggtile.extract.body import order_matters
 from eggtile.extract.kernels import KernelSearch
 from eggtile.extract.merge import merge
 from eggtile.extract.storage import Materialisation, Storage
@@ -46,6 +47,7 @@ _TRUSTED_FLOOR = 0.7  # the share of a floor that a compound move counts on
 # A tensor is left apart from its reader, unpriced, if it is below these shares of that kernel's
 # cost and of the bytes of its weights.
 _SLIGHT_COST, _SLIGHT_BYTES = 0.01, 0.1
+_SMALL_WRITE = 0.25  # of the largest tensor, below which a write in place is no step of a stencil
 
 
 class StorageSearch(Storage):
@@ -57,6 +59,15 @@ class StorageSearch(Storage):
 
     def run(self) -> list[Materialisation]:
         return merge(self, self.improve())
+
+    def fuse_all(self) -> list[Materialisation]:
+        """With no search, for steps that are tiled in time. One flip at a time would seldom get
+        there, as each step is read by the next two. Only sums and small writes are stored."""
+        boundaries, _ = self.boundaries()
+        small = _SMALL_WRITE * max(typical(t.size) for t in self.graph.tensors)
+        writes = {t for t in boundaries if t in self.lenders and typical(t.args[1].size) < small}
+        self.start(self.required | writes | set(filter(order_matters, boundaries)))
+        return merge(self, self.needed(self.ways.values()))
 
     def improve(self) -> list[Materialisation]:
         """The search itself, which gives each kernel one result."""

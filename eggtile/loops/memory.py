@@ -23,7 +23,8 @@ from eggtile.ir.weights import from_constant_arrays
 from eggtile.loops.workspace import Workspace, rebuilt
 
 # The search for the kernels of a graph with no control, which may write in place where that pays.
-Plans: TypeAlias = Callable[[Graph, Donated], Planner]
+# The bool says that it is steps that are tiled in time.
+Plans: TypeAlias = Callable[[Graph, Donated, bool], Planner]
 
 _ORDER = 4  # times the bytes of a loop's inputs and results, that an intermediate may have
 _SMALL = 32_768  # bytes that any may have
@@ -60,7 +61,7 @@ def oversized(
         return weight
     sides = [t.args[0] for t in made if isinstance(t.op, ir.If | ir.Scope | ir.Bind)]
     graph, origins = plain(space, [*roots, *sides], is_made)
-    for placed in plans(graph, ()).groups:
+    for placed in plans(graph, (), False).groups:
         for t in placed.group.results:
             if is_made(origin := origins[int(t.line)]) and is_large(origin):
                 return origin

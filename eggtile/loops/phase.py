@@ -39,6 +39,7 @@ class LoopsRewritten(NamedTuple):
     graph: Graph  # which is a plain one, if no control is left
     outcomes: tuple[LoopOutcome, ...] = ()  # for each loop, in the order written
     phases: tuple[Phase, ...] = ()
+    tiled: tuple[str, ...] = ()  # the names of the bodies that take several steps
 
     @property
     def used(self) -> list[str]:
@@ -64,7 +65,10 @@ def rewrite_loops(
     outcomes = tuple(chooser.choose(graph.outputs[0].args[0]))
     if chooser.chosen:
         graph = renamed(pruned(_applied(graph, space, chooser.chosen)))
-    return LoopsRewritten(graph, outcomes, tuple(joined(rules.phases)))
+    loops = {t.line: t for t in reversed(graph.tensors) if isinstance(t.op, ir.Loop)}
+    bodies = (loop_parts(loops[line]).body.op for line in chooser.tiled if line in loops)
+    names = tuple(body.name for body in bodies if isinstance(body, ir.Scope))
+    return LoopsRewritten(graph, outcomes, tuple(joined(rules.phases)), names)
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,7 @@ class _Chooser:
         self.choices: dict[Tensor, list[_Choice]] = {}  # the best first; one is the loop as it is
         self.cycles: dict[Tensor, float] = {}  # of each loop's best
         self.chosen: dict[Tensor, _Choice] = {}
+        self.tiled: list[str] = []  # the lines of the loops that are tiled in time
 
     # ---- From the inside out
 
@@ -192,6 +197,7 @@ class _Chooser:
         inner = (rule for s in offers.body.inner for rule in self.liftable[s].rules)
         used = (*dict.fromkeys(inner), offered[found.steps])
         ends = dict(enumerate(map(space.interned, results(found.loops[-1]))))
+        self.tiled.append(loop.line)
         self.chosen[loop] = _Choice(0, used, ends, statements=found.loops)
         return LoopOutcome(_origin(loop), "tiled in time", gain, used)
 

@@ -91,7 +91,7 @@ def tiled(
                 firsts = [*map(space.interned, control.results(loops[0]))]
                 loops.append(_repeated(space, loop, nexts, firsts, left, 1, trips - left))
         main = loop_parts(loops[0])
-        whole = plans(plain(space, main.nexts, space.within(main.counter))[0], ()).seconds
+        whole = plans(plain(space, main.nexts, space.within(main.counter))[0], (), True).seconds
         total = whole * (count // steps) + single * (passes(steps) - count // steps)
         return Tiled(steps, tuple(loops), total / (single * count))
 
@@ -111,7 +111,7 @@ def _seconds_of_one(
     outputs = {origins[int(t.line)]: n for n, t in enumerate(graph.outputs)}
     pairs = zip(nexts, loop.carried, strict=True)
     donated = {outputs[t]: inputs[c] for t, c in pairs if t in outputs and c in inputs}
-    return plans(graph, tuple(sorted(donated.items()))).seconds
+    return plans(graph, tuple(sorted(donated.items())), False).seconds
 
 
 def _repeated(

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -143,7 +144,9 @@ def _unchanged() -> Graph:
 @functools.cache
 def _traced(function: Callable[[Any, Any], Any], dtype: str) -> tuple[Graph, int]:
     arguments = [np.zeros(_TRIPS, dtype), np.zeros((_TRIPS, _TRIPS), dtype)]
-    traced = trace_function(function, arguments).traced
+    # The tracer looks for loops only in a user's module.
+    as_users = types.FunctionType(function.__code__, {"__name__": "stock", "np": np})
+    traced = trace_function(as_users, arguments).traced
     return traced.graph, len(traced.checks)
 
 
