@@ -9,6 +9,7 @@ in place would cost more, as a stencil's temporary and its copy back do.
 """
 
 import copy
+import math
 import re
 from collections.abc import Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -19,9 +20,11 @@ from eggtile.errors import Unsupported
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.extract.tune import Tuning
+from eggtile.ir import expr as ex
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Polynomial, greatest
 from eggtile.ir.graph import Graph
+from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.signature import Donated
 from eggtile.ir.sized import dim_of, typical
 from eggtile.ir.strides import InputStrides
@@ -35,10 +38,13 @@ from eggtile.report.records import Report
 from eggtile.saturate.sandbox.runaway import refuse_forced
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.direct import direct_nests, points
-from eggtile.tiles.program import Buffer, Function, Nest, ThreadBlock
+from eggtile.tiles.program import Axis, Buffer, Function, Nest, ThreadBlock
+from eggtile.tiles.wrapping import with_likely_indices
 
-_FEW = 256  # points of a direct block's nests, outside those of single elements
-_BRIEF_SECONDS = 2e-6
+# A direct block has at most so many expressions in nests that have axes, and points in each nest.
+# Vectors gain sooner on a fold, whose steps wait for each other, and on a function such as exp.
+_FEW, _TINY, _TINY_FOLD, _TINY_FUNCTION = 8192, 64, 8, 4
+_BRIEF_SECONDS = 3e-7  # of a kernel that is inlined
 _WORTH_SECONDS = 1e-7  # of a block, for it to be planned without each donor
 _LEAST_GAIN = 0.02
 _MOST_DECLINED = 8  # donors that a block is planned without
@@ -124,7 +130,8 @@ class BlockCompiler:
         if self.compiler.backend.on_device:
             return not any(nest.all_axes for nest in nests) and len(nests) <= 1
         count = points([nest for nest in nests if nest.all_axes])
-        return typical(count) <= _FEW and greatest(dim_of(count)) is not None
+        is_few = typical(count) <= _FEW and greatest(dim_of(count)) is not None
+        return is_few and all(map(_is_tiny, nests))
 
     def _direct(
         self, block: BlockGraph, graph: Graph, buffers: Buffers, nests: Sequence[Nest]
@@ -136,7 +143,8 @@ class BlockCompiler:
                 Function(f"kernel1_{n}", (), (x,), block=thread) for n, x in enumerate(nests)
             ]
         else:
-            functions = [Function("kernel1", (), tuple(nests))] if nests else []
+            body = tuple(map(with_likely_indices, nests))
+            functions = [Function("kernel1", (), body)] if nests else []
         work = points(nests)
         report = describe_direct(graph, typical(work), self.options.target) if nests else Report()
         brief = (True,) * len(functions)
@@ -202,6 +210,16 @@ class BlockCompiler:
         )
         outputs = tuple(module.outputs[block.order.index(n)] for n in range(len(block.order)))
         return BlockCode(module.inputs, outputs, module.functions, brief, report)
+
+
+def _is_tiny(nest: Nest) -> bool:
+    def count(axes: Sequence[Axis]) -> int:
+        return typical(math.prod(axis.extent.const for axis in axes))
+
+    applied = (e.function for e in ex.walk(nest.roots) if isinstance(e, ex.Apply))
+    costs = {FUNCTIONS[function].cost for function in applied if function != "cast"}
+    most = _TINY if costs.isdisjoint((Cost.POLYNOMIAL, Cost.HEAVY)) else _TINY_FUNCTION
+    return count(nest.all_axes) <= most and not (nest.fold and count(nest.fold.axes) > _TINY_FOLD)
 
 
 def kernel_number(function: Function) -> int:

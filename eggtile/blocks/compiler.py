@@ -46,11 +46,11 @@ class ControlCompiler:
         options = copy.copy(compiler.options.unguarded())
         options.schedule = {}
         self.options, self.compiler = compiler.options, Compiler(options, compiler.backend)
-        self.traced, self.graph = traced, simplified(graph)
-        graph, self.sizes = self.graph, Sizes(self.graph, assumed)
-        self.blocks = BlockCompiler(self.compiler, self.sizes, tiled)
         written = {graph.inputs[i] for _, i in traced.donated}
-        self.placement = place(graph, written, hoist=HOIST not in options.disable)
+        self.placement = place(simplified(graph), written, hoist=HOIST not in options.disable)
+        self.graph = graph = self.placement.graph
+        self.traced, self.sizes = traced, Sizes(graph, assumed)
+        self.blocks = BlockCompiler(self.compiler, self.sizes, tiled)
         outputs = tuple(replace(t, args=()) for t in graph.outputs)
         sized = Graph(graph.inputs, outputs, (*graph.inputs, *outputs)).resized(assumed.of)
         self.given = Buffers(Plan(sized, (), {}, options.threads, traced.donated, traced.strides))

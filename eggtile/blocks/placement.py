@@ -16,16 +16,19 @@ A *free* tensor has no place, as it costs nothing to spell out again in each blo
 a view, a number, or work on constants. The others are *values*.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeAlias
 
-from eggtile.ir import build, control
+from eggtile.blocks.simplify import rebuilt
+from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.control import loop_parts, scope_parts
 from eggtile.ir.graph import Graph
-from eggtile.ir.sized import typical
+from eggtile.ir.indexmap import slice_map
+from eggtile.ir.sized import Extent, dim_of, typical
 from eggtile.ir.tensor import Tensor
 
 # A moment of the program; they sort in order of time. In one scope it is (gap, stage). The *gap*
@@ -51,6 +54,7 @@ Item: TypeAlias = Block | Tensor  # the latter a statement or a Bind
 
 @dataclass(frozen=True)
 class Placement:
+    graph: Graph  # which may take some slices in two steps
     scopes: Mapping[Tensor, tuple[Item, ...]]
     free: Container[Tensor]
     sources: Mapping[Tensor, frozenset[Tensor]]  # the values that each stands for, and its Binds
@@ -60,9 +64,12 @@ class Placement:
 def place(graph: Graph, written: Container[Tensor], hoist: bool = True) -> Placement:
     """`written` has the inputs that the program may overwrite."""
     placer = _Placer(graph, written, hoist)
-    placer.settle()
-    placer.cut_stages()
-    placer.settle()
+    placer.run()
+    if changes := {
+        view: new for view, at in placer.late.items() if (new := placer.split(view, at))
+    }:
+        placer = _Placer(rebuilt(graph, changes), written, hoist)
+        placer.run()
     return placer.placement()
 
 
@@ -107,7 +114,7 @@ def _outside_loops(moment: Moment, earliest: Moment) -> Moment:
 class _Placer:
     def __init__(self, graph: Graph, written: Container[Tensor], hoist: bool) -> None:
         self.flow, self.written, self.hoist = control.Flow(graph.tensors), written, hoist
-        self.program = graph.outputs[0].args[0]
+        self.graph, self.program = graph, graph.outputs[0].args[0]
         self.has_arguments = any(t in written for t in graph.inputs)
         self.prefixes: dict[Tensor, Moment] = {}  # of the moments in each scope
         self.bodies: dict[str, Moment] = {}  # the first moment of each loop, by its counter
@@ -118,7 +125,13 @@ class _Placer:
         self.pinned: dict[Tensor, Moment] = {}  # Binds and witnesses, once they have stages
         self.at: dict[Tensor, Moment] = {}  # of each floating value
         self.hoisted: set[Tensor] = set()
+        self.late: dict[Tensor, Moment] = {}  # views that cannot be taken before a write
         self._link()
+
+    def run(self) -> None:
+        self.settle()
+        self.cut_stages()
+        self.settle()
 
     def _enter(self, scope: Tensor, prefix: Moment) -> None:
         self.prefixes[scope], gap = prefix, 0
@@ -186,7 +199,8 @@ class _Placer:
 
     def settle(self) -> None:
         """Moments only get earlier, so this ends."""
-        earliest, deadlines = self._earliest(), dict(self.pinned)
+        self.earliest = earliest = self._earliest()
+        deadlines = dict(self.pinned)
         while True:
             self._place_late(earliest, deadlines)
             if not self._read_before_writes(earliest, deadlines):
@@ -232,6 +246,8 @@ class _Placer:
                 can_move = reader in self.at and _dominates(earliest[reader], before)
                 if can_move and not _taken(reader):
                     movers = {reader}
+                if not movers:
+                    self.late |= dict.fromkeys([reader, *self._slices(reader, array)], before)
                 for t in movers:
                     deadlines[t], moved = _meet(deadlines.get(t, before), before), True
                 copied |= movers & self.free
@@ -249,6 +265,29 @@ class _Placer:
                 ):
                     yield t
                 t = t.args[0]
+
+    def split(self, view: Tensor, moment: Moment) -> Tensor | None:
+        """The view, by way of a slice that can be taken at that moment: `a[i][j]` for `a[i, j]`."""
+
+        def is_known(n: Extent) -> bool:
+            names = dims.local_names(dim_of(n))
+            ready = (self.bodies.get(x) or self.earliest[self.flow.binds[x]] for x in names)
+            return all(_dominates(at, moment) for at in ready)
+
+        if not isinstance(view.op, ir.View):
+            return None
+        (array,), map, spans = view.args, view.op.map, []
+        for offset, steps, whole in zip(map.offsets, map.steps, array.shape, strict=True):
+            moving = [(step, n) for step, n in zip(steps, map.shape, strict=True) if step]
+            (step, length), *others = moving or [(1, 1)]
+            is_cut = step == 1 and not others and is_known(offset) and is_known(length)
+            spans.append((offset, length) if is_cut else (0, whole))
+        starts, shape = [start for start, _ in spans], tuple(n for _, n in spans)
+        if 2 * typical(math.prod(shape)) > typical(array.size):
+            return None
+        part = replace(view, op=ir.View(slice_map(shape, starts, [1] * len(shape))), shape=shape)
+        offsets = tuple(a - b for a, b in zip(map.offsets, starts, strict=True))
+        return replace(view, op=ir.View(replace(map, offsets=offsets)), args=(part,))
 
     def cut_stages(self) -> None:
         """Each Bind goes as early in its gap as it can, so that blocks are few and late. So do the
@@ -314,7 +353,7 @@ class _Placer:
                 items += [s] * (s is not scope)
             scopes[scope] = tuple(items)
         hoisted = tuple(t for t in self.floating if t in self.hoisted)
-        return Placement(scopes, self.free, self.sources, hoisted)
+        return Placement(self.graph, scopes, self.free, self.sources, hoisted)
 
     def _gap(
         self, stages: dict[int, list[Tensor]], checks: list[Tensor], end: Tensor

@@ -29,13 +29,13 @@ _BY_BITS = {"floor_divide": "right_shift", "remainder": "bitwise_and"}
 
 
 def simplified(graph: Graph) -> Graph:
-    graph = _rebuilt(graph, {t: new for t in graph.tensors if (new := _by_bits(t))})
+    graph = rebuilt(graph, {t: new for t in graph.tensors if (new := _by_bits(t))})
     while any(isinstance(t.op, ir.If) for t in graph.tensors) and (changes := _selections(graph)):
-        graph = _rebuilt(graph, changes)
+        graph = rebuilt(graph, changes)
     return graph
 
 
-def _rebuilt(graph: Graph, changes: Mapping[Tensor, Tensor]) -> Graph:
+def rebuilt(graph: Graph, changes: Mapping[Tensor, Tensor]) -> Graph:
     """Each change is in terms of the old tensors."""
     new: dict[Tensor, Tensor] = {}
     roots = [*graph.inputs, *graph.outputs]

@@ -42,7 +42,7 @@ def _read(engine: Engine, terms: Terms, tensors: list[Tensor]) -> LoopForms:
     class_of = {t: numbers[c] for c, some in members(engine, terms).items() for t in some}
     nodes: dict[int, list[Node]] = defaultdict(list)
     for constructor, count in (literal_counts(terms) | LOOP_TERMS).items():
-        if not engine.sizes()[constructor]:
+        if not engine.sizes().get(constructor):
             continue
         made_by: dict[tuple[object, ...], str] = {}
         for _, (rule, *fields), _ in engine.rows([f"made-{constructor}"]):

@@ -8,6 +8,7 @@
       buffers.py        the buffer of each stored tensor
       accumulate.py     the stores that carry a fold from one block of a stream to the next
     direct.py         Graph -> nests, for a loop's body that has too little work to schedule
+      wrapping.py       its indices that come from data
     manager.py        Module -> Module: it runs the passes in
       passes.py         for any machine
       cpu.py, panels.py for a CPU

@@ -99,6 +99,20 @@ def kept_slice(a):
     return looped(a.size - 2, [a], step)
 
 
+def reads_a_saved_row(a):
+    def step(i, values):
+        old = values[0]
+
+        def column(j, inner):
+            value = build.reshape(add(element(old, i, 3 - j), element(inner[0], i, 0)), (1, 1))
+            return None, [build.update(inner[0], value, [i, j])]
+
+        return None, looped(4, values, column)
+
+    (rows,) = looped(a.size // 4, [build.reshape(a, (a.size // 4, 4))], step)
+    return [build.reshape(rows, a.shape)]
+
+
 def through_a_reshape(a):
     def step(i, values):
         rows = build.reshape(values[0], (a.size // 2, 2))
@@ -109,7 +123,8 @@ def through_a_reshape(a):
 
 
 @pytest.mark.parametrize(
-    "function", [insertion_sort, written_on_one_side, kept_slice, through_a_reshape]
+    "function",
+    [insertion_sort, written_on_one_side, kept_slice, reads_a_saved_row, through_a_reshape],
 )
 def test_a_write_costs_what_is_written(function):
     module = module_of(traced(function, inputs((N,)), donated=[0]))

@@ -17,6 +17,7 @@ from eggtile.ir.expr import Expr
 from eggtile.ir.sized import typical
 from eggtile.targets.instructions import multiplies_by_lane
 from eggtile.tiles.program import Nest
+from eggtile.tiles.wrapping import USUALLY
 
 _SIDE_BY_SIDE = 4  # the most registers that are written as one wide vector
 _SHORTEST_WINDOW = 4  # steps of a fold, within which two rows count as meeting an element again
@@ -153,6 +154,9 @@ class Values:
                 )
             case ex.Apply(function="cast"):
                 return elementwise.cast(self.b, args[0], e.dtype, e.args[0])
+            case ex.Apply() if e.implementation == USUALLY:
+                seldom = self.indices.op("xor", args[0], 1)
+                return self.b.when(seldom, lambda: args[2:], args[1:2], rare=True)[0]
             case ex.Apply():
                 width = max(arg.lanes for arg in args)
                 return elementwise.apply(

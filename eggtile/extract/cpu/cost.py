@@ -7,6 +7,7 @@ part, so 1,000 cycles of one and 500 of the other take 1,300. Threads then share
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,8 +24,10 @@ from eggtile.extract.cuts import less_vain_cuts
 from eggtile.extract.forcing import Menus
 from eggtile.extract.model import Amount, Derive, Noise
 from eggtile.extract.schedule import Body, CpuKernel, Cuts, Layout
+from eggtile.ir.control import local_names
 from eggtile.ir.custom import Language
 from eggtile.ir.dtypes import carrier
+from eggtile.ir.graph import Graph
 from eggtile.ir.offers import (
     AlongLast,
     AlongLoop,
@@ -39,7 +42,7 @@ from eggtile.ir.offers import (
 from eggtile.ir.ops import FUNCTIONS
 from eggtile.ir.regions import STREAM
 from eggtile.ir.sized import Extent, most, typical, varies
-from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Weight
+from eggtile.ir.tensor import Input, Map, Matmul, Tensor, Update, View, Weight
 from eggtile.options import Options
 
 
@@ -77,9 +80,7 @@ class CpuModel:
         self.target, self.threads = options.target, options.threads
         self.cores = min(self.threads, self.target.cores)
         self.noise = noise or (lambda shape: 1.0)
-        graph = space.graph
-        resident = {*graph.outputs, *(t for t in graph.tensors if isinstance(t.op, Input | Weight))}
-        resident_bytes = sum(typical(t.nbytes) for t in resident)
+        resident_bytes = _resident_bytes(space.graph)
         self.stages = StageModel(space, self.target, fitted)
         self.traffic = TrafficModel(space, self.target, fitted, self.threads, resident_bytes)
         self._tilings: dict[tuple[tuple[int, Extent], ...], Tiling] = {}  # by a body's loops
@@ -285,6 +286,21 @@ class CpuModel:
 
     def _seconds(self, cycles: Amount) -> float:
         return float(cycles) / self.target.rates.ghz * 1e-9
+
+
+def _resident_bytes(graph: Graph) -> int:
+    """Of its inputs, weights and results. A loop's body may touch only a moving part of some."""
+    whole = {*graph.outputs, *(t for t in graph.tensors if isinstance(t.op, Input | Weight))}
+    moving = {t for t in graph.tensors if isinstance(t.op, View | Update) and local_names(t)}
+    if not moving:
+        return sum(typical(t.nbytes) for t in whole)
+    parts: dict[Tensor, int] = defaultdict(int)
+    for t in graph.tensors:
+        for n, operand in enumerate(t.args):
+            part = t.args[1] if isinstance(t.op, Update) else t
+            parts[operand] += typical((part if t in moving and n == 0 else operand).nbytes)
+    updated = {t for t in moving if isinstance(t.op, Update)}
+    return sum(min(typical(t.nbytes), parts.get(t, typical(t.nbytes))) for t in whole - updated)
 
 
 def _overlapped(arithmetic: Amount, traffic: Amount, exposed: float) -> Amount:
