@@ -27,8 +27,9 @@ def checked(x: Tensor, low: Extent, high: Extent, kind: Fault, before: str, afte
     return clamped
 
 
-def fail_if(fault: Tensor, kind: Fault, message: str, subject: Tensor | None = None) -> None:
+def fail_if(fault: Tensor, kind: Fault, message: str, subject: Tensor | None = None) -> Check:
     """A check on a scalar bool, whose error shows no value. An expression makes it if it uses
     `subject`."""
     witness = build.map_("where", fault, build.scalar(0, INT64), build.scalar(PASSED, INT64))
-    state_check(Check(kind, located(message), None), witness, subject)
+    state_check(check := Check(kind, located(message), None), witness, subject)
+    return check

@@ -29,6 +29,11 @@ def gathering() -> Iterator[list[Requirement]]:
         outer += found
 
 
+def gathered() -> tuple[Requirement, ...]:
+    """So far."""
+    return tuple(_FOUND.get() or ())
+
+
 def require(low: Extent, high: Extent, kind: Literal["index", "value"], reason: str) -> None:
     """NumPy raises unless low <= high."""
     if most(high - low) < 0:

@@ -43,6 +43,13 @@ def exactly(t: Tensor) -> "Polynomial | None":
     return dim_of(t.op.extent) if isinstance(t.op, ir.Size) else None
 
 
+def plus(a: Tensor, b: Tensor, sign: int = 1) -> Tensor:
+    """a + sign * b, which is a size if both are."""
+    if (x := exactly(a)) is None or (y := exactly(b)) is None:
+        return build.map_("add" if sign > 0 else "subtract", a, b)
+    return build.size(x + sign * y)
+
+
 class Bounds(NamedTuple):
     """A value is at least each of `lows`, and at most each of `highs`."""
 
@@ -109,9 +116,9 @@ def clamped(t: Tensor, most: "Polynomial | None") -> Tensor:
 def as_size(t: Tensor, most: "Polynomial | None" = None, hint: str = "n") -> Polynomial:
     """The `clamped` value as a size."""
     known = bounds(t)
-    if (size := exactly(t)) is not None and known.at_least(0):
-        if most is None or known.at_most(most):
-            return size
+    is_within = known.at_least(0) and (most is None or known.at_most(most))
+    if is_within and (size := exactly(t)) is not None:
+        return size
     limits = [high for high in known.highs if provably(0, high)] + ([] if most is None else [most])
     tightest = min(limits, key=lambda n: dims.large(dims.greatest(n) or n), default=None)
     key = canonical(t), most

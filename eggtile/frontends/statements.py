@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from eggtile.errors import Unsupported
+from eggtile.errors import Unsupported, located
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.control_passes import pruned, renamed
@@ -63,12 +63,20 @@ _serials = itertools.count()
 
 
 @contextmanager
-def recording(is_outermost: bool = False) -> Iterator[Recorder]:
-    token = RECORDER.set(recorder := Recorder(is_outermost))
+def recording(recorder: Recorder | None = None) -> Iterator[Recorder]:
+    """With none, for a new scope."""
+    token = RECORDER.set(recorder := recorder or Recorder(is_outermost=False))
     try:
         yield recorder
     finally:
         RECORDER.reset(token)
+
+
+def at_hand() -> Recorder:
+    """That of a function which is being traced."""
+    recorder = RECORDER.get()
+    assert recorder
+    return recorder
 
 
 def unique(hint: str) -> str:
@@ -159,6 +167,8 @@ def closed(results: Sequence[Tensor], stated: Sequence[Tensor] = ()) -> Closed:
     outermost = [t for t in tensors if control.is_statement(t) and t not in nested]
     binds = [t for t in tensors if isinstance(t.op, ir.Bind)]
     program = control.scope("program", results, [*outermost, *binds])
+    if control.Flow([*tensors, program]).loops[program]:
+        raise Unsupported(located("a value from inside a loop is used after it, by a hidden way"))
     checks = tuple(dict.fromkeys(faults))
     verdicts = (control.verdict(number, program) for number in range(len(checks)))
     return Closed([*control.results(program), *verdicts], checks, tensors)

@@ -67,6 +67,7 @@ class Traced:
     typical: tuple[tuple[str, int], ...] = ()  # sizes of those, if it is to be scheduled for one
     donated: Donated = ()
     strides: InputStrides = ()  # of the inputs that are not dense
+    unrolled: tuple[tuple[str, str], ...] = ()  # the line of each loop that is, and why
 
     def __post_init__(self) -> None:
         graph = self.graph

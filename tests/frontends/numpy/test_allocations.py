@@ -144,9 +144,7 @@ def test_a_write_that_would_be_lost_is_refused(fn):
         run(fn, [sample(3)])
 
 
-@pytest.mark.parametrize(
-    "use", ["np.linalg.inv(a)", "a.tolist()", "1 if a[0, 0] else 0", "np.sort(a)", "bytes(a)"]
-)
+@pytest.mark.parametrize("use", ["np.linalg.inv(a)", "a.tolist()", "np.sort(a)", "bytes(a)"])
 def test_a_filled_array_has_no_old_values(use):
     with pytest.raises(Error, match=r"^user.py:1: "):
         run(*function_of(f"a = np.eye(6); a[0] = v; {use}"))

@@ -163,13 +163,13 @@ def test_names_that_do_not_compile_are_given_up(counts, monkeypatch):
 
 
 def looping(x, n):
-    for _ in range(n - 1):
-        x = x + 1
+    for scale in [2] * (n - 1):
+        x = x + scale
     return x
 
 
 def rowwise(x, n):
-    return sum(row for row in x)
+    return sum([*x])
 
 
 @pytest.mark.parametrize(

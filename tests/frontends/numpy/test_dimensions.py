@@ -178,7 +178,6 @@ def test_every_slice(step):
         ("1 if n * 0.5 > 1 else 0", "a named dimension"),
         ("math.sqrt(n)", r"n \*\* 0.5"),
         ("int(n)", "int"),
-        ("n << 1", "left_shift of a named dimension"),
         ("np.arange(n)", "like=x"),
         ("np.tri(n)", "like=x"),
         ("np.zeros((n, 4))", "zeros_like"),

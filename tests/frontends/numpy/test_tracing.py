@@ -68,14 +68,9 @@ def test_bad_expressions(make, kind, message):
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("x if x.sum() > 0 else y", "`if`.*np.where"),
-        ("x if float(s) > 0 else y", "traced float.*np.where"),
         ("float(v[:1])", r"float\(\).*astype"),
         ("min(k, w)", r"max\(\) needs.*np.where"),
-        ("int(k)", r"int\(\)"),
-        ("x.sum().item()", "item"),
         ("format(x.sum(), '.2f')", "print it outside"),
-        ("x[:k]", "slice's bound"),
         ("x.reshape(k, -1)", "a size"),
         ("a = np.asarray(np.zeros(6), like=v); a[:] = v; a", "copy"),
         ("x[m]", "depends on the data"),
@@ -95,7 +90,6 @@ def test_bad_expressions(make, kind, message):
         ("np.pad(x, 1, 'median')", "'median' is not supported"),
         ("x * 1j", "complex128 is not supported"),
         ("x + np.ma.ones(6)", "MaskedArray"),
-        ("(float(s) > 0) + 1", "np.where"),
     ],
 )
 def test_what_cannot_be_traced_says_what_to_write(text, advice):

@@ -22,7 +22,13 @@ from eggtile.frontends.numpy.arrays.proxies import (
     resolved,
 )
 from eggtile.frontends.numpy.arrays.refusals import advice, reported, unsupported
-from eggtile.frontends.numpy.arrays.state import count_operation, is_followed, suspect, unwatched
+from eggtile.frontends.numpy.arrays.state import (
+    count_operation,
+    is_followed,
+    require_one_way,
+    suspect,
+    unwatched,
+)
 from eggtile.frontends.requirements import gathering, rely_on
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.graph import postorder
@@ -180,6 +186,7 @@ class Array:
 
     @shape.setter
     def shape(self, shape: tuple[int, ...]) -> None:
+        require_one_way("an array's shape is assigned to", "Use .reshape().")
         new = self.reshape(shape)
         if new._place.buffer is not self._place.buffer:
             raise InvalidAttribute(located("this shape may need a copy. Use .reshape()."))
@@ -303,7 +310,8 @@ class Array:
     def __bool__(self) -> NoReturn:
         self._refuse(
             "`if`, `while`, `and`, `or`, `not`, min() or max()",
-            "Use np.where, `&`, `|` or `~`. Give a loop a fixed count, or jit its body alone.",
+            "Only code that jit follows can test it, and not a generator. Use np.where, `&`, "
+            "`|`, `~`, eggtile.branch or eggtile.loop_while.",
         )
 
     def __float__(self) -> NoReturn:
@@ -327,8 +335,8 @@ class Array:
         self._refuse_text(sys._getframe(1))
         return repr(self)
 
-    def item(self, *index: Any) -> NoReturn:
-        self._refuse(".item()", "Use the array itself.")
+    def item(self, *index: Any) -> Any:
+        return dispatch(np.ndarray.item, "item", self, *index)
 
     def tolist(self) -> NoReturn:
         self._refuse(".tolist()", "Use the array itself.")

@@ -182,9 +182,7 @@ class Dimension(Array):
         if _is_local(self):
             suspect(self)
             raise Unsupported(
-                located(
-                    f"{what} needs the value of a loop's counter, or of a size that data decides"
-                )
+                located(f"{what} needs the value of a counter, or of a size that data decides")
             )
         raise Unsupported(
             located(f"{what} needs the value of {self}, which is not known until a call. {instead}")

@@ -6,8 +6,8 @@ the function is traced again with the loop to blame unrolled. So rolling never l
 
 import re
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple, NoReturn
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, NoReturn
 
 from eggtile.errors import Unsupported
 from eggtile.frontends.statements import needs
@@ -15,7 +15,6 @@ from eggtile.ir import control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.graph import postorder
-from eggtile.ir.signature import Check
 from eggtile.ir.tensor import Tensor
 
 
@@ -32,11 +31,14 @@ class LoopLessons:
     unrolled: dict[Site, Exception] = field(default_factory=dict)  # with the error of rolling each
     short: dict[Site, tuple[int, str]] = field(default_factory=dict)  # up to so many trips, and why
     rolled: set[Site] = field(default_factory=set)  # `while` loops, which are run until they are
+    # Of each of those that fills a list. The function keeps this from one trace to the next.
+    most_trips: dict[Site, int] = field(default_factory=dict)
     apart: set[Site] = field(default_factory=set)  # where different arrays are not to be merged
     unclipped: dict[str, Polynomial] = field(default_factory=dict)  # by line, the longest slice
 
     def copy(self) -> "LoopLessons":
-        return replace(self, **{name: value.copy() for name, value in vars(self).items()})
+        own = self.unrolled.copy(), self.short.copy(), self.rolled.copy()
+        return LoopLessons(*own, self.most_trips, self.apart.copy(), self.unclipped.copy())
 
 
 @dataclass
@@ -53,7 +55,10 @@ class Loops:
     clipped: dict[str, tuple[str, Polynomial]] = field(default_factory=dict)  # see `subscripts.py`
     growing: list[tuple[str, Sequence[Tensor]]] = field(default_factory=list)  # Python ints
     conditions: list[Tensor] = field(default_factory=list)  # of the branches
-    raises: dict[Check, BaseException] = field(default_factory=dict)  # the function's own errors
+    tagged: dict[Any, int] = field(default_factory=dict)  # the places of arrays that were merged
+    # By their checks: the function's own errors, and the loops that may need more trips.
+    raises: dict[object, BaseException] = field(default_factory=dict)
+    outgrown: dict[object, Site] = field(default_factory=dict)
 
     def again(self, reason: str) -> NoReturn:
         """End this attempt, now that the lessons have changed."""

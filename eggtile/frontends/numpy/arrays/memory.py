@@ -95,9 +95,7 @@ class ArrayBuffer:
     def change(self, value: Tensor) -> None:
         if self.is_listed:
             raise Unsupported(
-                located(
-                    "this writes to an array that a loop has appended to a list. Append a copy."
-                )
+                located("this writes to an array that a loop has put in a list. Append a copy.")
             )
         for twin, site in self.twins.items():
             if twin.born == OUTSIDE:
@@ -161,6 +159,7 @@ class ArrayPlace:
     source: Tensor
     refusal: Refusal | None = None  # why it cannot be written
     view_call: ViewCall | None = None
+    tag: Tensor | None = None  # if it is one of several: the number of the one that it is
 
     @staticmethod
     def new(value: Tensor, dense: bool) -> "ArrayPlace":

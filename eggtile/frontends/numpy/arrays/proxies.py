@@ -4,7 +4,7 @@ import functools
 import inspect
 import operator
 from collections import deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,15 @@ class Spread:
     def _call(self) -> tuple[Any, ...]:
         """A function that gives the real items at each call, and then its traced arguments."""
         raise NotImplementedError
+
+
+class Choice:
+    """One of some unlike values. A traced int has its number."""
+
+    __slots__ = ("_options", "_way")
+
+    def __init__(self, way: Any, options: Sequence[Any]) -> None:
+        self._way, self._options = way, options
 
 
 class Shell:

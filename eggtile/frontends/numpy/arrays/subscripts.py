@@ -20,7 +20,7 @@ from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.requirements import assume, require
-from eggtile.frontends.sizes import as_size, bounds, clamped, difference, exactly
+from eggtile.frontends.sizes import as_size, bounds, clamped, difference, exactly, plus
 from eggtile.ir import build, dims
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import INT64
@@ -70,10 +70,10 @@ def local_span(by: slice, length: Extent) -> tuple[Extent, Extent, int]:
         if bound is None:
             return build.size(default)
         at = _from_start(_integer(bound), n)
-        return at if step > 0 else _minus(build.size(n - 1), at)
+        return at if step > 0 else plus(build.size(n - 1), at, -1)
 
     low, high = (_clipped(distance(*pair), n) for pair in ((by.start, 0), (by.stop, n)))
-    gap, start = _minus(high, low), exactly(low)
+    gap, start = plus(high, low, -1), exactly(low)
     if start is None and not dims.local_names(n):
         assume(1, n, f"a slice of {n} elements, whose bounds vary,")
     trace = ACTIVE.get()
@@ -112,16 +112,11 @@ def _integer(x: Any) -> Tensor:
     return read(x, INT64)
 
 
-def _minus(a: Tensor, b: Tensor) -> Tensor:
-    x, y = exactly(a), exactly(b)
-    return build.map_("subtract", a, b) if x is None or y is None else build.size(x - y)
-
-
 def _from_start(at: Tensor, n: Polynomial) -> Tensor:
     known = bounds(at)
     if known.at_least(0):
         return at
-    wrapped = _minus(at, build.size(-n))
+    wrapped = plus(at, build.size(n))
     if known.at_most(-1):
         return wrapped
     return build.map_("where", build.map_("less", at, build.size(0)), wrapped, at)

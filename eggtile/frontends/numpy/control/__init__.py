@@ -7,8 +7,11 @@ frame over, and the rest of it is run in pieces, each from one *station* to the 
     resumable.py   the copies of its code that stop there, and start there
     driver.py      runs it down every way, which `paths.py` merges under the tests of `guards.py`
     rolling.py     traces a loop's body once, on what `carrying.py` finds that it carries
+    forms.py       how it carries one variable
+    ownership.py   the arrays that it both carries and writes to
     worth.py       the loops that are unrolled all the same
     raising.py     a way that raises
+    results.py     ways that return unlike things
 
 Between ways, and between trips, values differ:
 

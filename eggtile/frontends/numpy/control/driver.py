@@ -5,24 +5,22 @@ be merged go on apart, as far as the end of the function or of a rolled loop's b
 raises becomes a check.
 """
 
-import contextlib
-from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from eggtile.errors import Unsupported, located, written_at
 from eggtile.frontends.numpy.arrays.heap import now
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.arrays.state import current, unwatched
-from eggtile.frontends.numpy.control import raising
+from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.control import raising, results
 from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs
 from eggtile.frontends.numpy.control.kinds import Unlike
-from eggtile.frontends.numpy.control.paths import Path, merged, watched
+from eggtile.frontends.numpy.control.paths import Path, at_station, merged, watched
 from eggtile.frontends.numpy.control.resumable import Frame, Stop
 from eggtile.frontends.numpy.control.rolling import Unroll, rolled
 from eggtile.frontends.numpy.control.sequences import FEW, Steps
 from eggtile.frontends.numpy.control.stations import Station
-from eggtile.frontends.statements import RECORDER, Recorder
+from eggtile.frontends.statements import at_hand
 
 _MOST_WAYS = 16  # that go on apart from one station
 _LONG = 256  # operations, after which a `while` loop is rolled though its trips are known
@@ -41,12 +39,6 @@ def take_over(frame: Frame, stop: Stop) -> Any:
     return Driver(frame).finish(stop)
 
 
-def _recorder() -> Recorder:
-    recorder = RECORDER.get()
-    assert recorder
-    return recorder
-
-
 class Driver:
     def __init__(self, frame: Frame) -> None:
         self.frame, self.trace = frame, current()
@@ -54,14 +46,18 @@ class Driver:
         self._entered: dict[Station, _Entered] = {}
 
     def finish(self, stop: Stop) -> Any:
-        recorder, heap = _recorder(), self.trace.heap
+        recorder, heap = at_hand(), self.trace.heap
         outer, count = (recorder.guard, recorder.owner), len(recorder.stated)
         root = Guard(None, None, recorder.guard)
         try:
             ends = self.advance([Path(*stop, root, heap.changes())], None)
+            ends, make = self._merged(ends)[0], None
+            if len(ends) > 1:
+                with at_station(ends[0].station):
+                    ends, make = results.made_alike(ends)
             end = self.one_of(ends, "the function's ways cannot be merged as it returns")
             heap.install(end.changes)
-            return end.top
+            return make(end.top) if make else end.top
         finally:
             recorder.guard, recorder.owner = outer
             stated = recorder.stated[count:]
@@ -95,7 +91,7 @@ class Driver:
         """To the next station. There is none if it raises."""
         trace, guard = self.trace, path.guard.living()
         trace.heap.install(path.changes)
-        enter(_recorder(), guard)
+        enter(guard)
         raised = len(trace.raised)
         try:
             station, values = self.frame.resume(path.stop, self._has_heap)
@@ -105,7 +101,7 @@ class Driver:
                     raising.keep_from_catching(error)
                 raise
             del trace.raised[raised:]
-            enter(_recorder(), guard)
+            enter(guard)
             raising.state_failure(error)
             guard.is_dead = True
             return []
@@ -120,9 +116,8 @@ class Driver:
 
     def _merge(self, paths: list[Path]) -> list[Path]:
         paths, unlike = self._merged(paths)
-        shares_iterator = paths[0].station.kind == "for" and len({id(p.top) for p in paths}) < len(
-            paths
-        )
+        is_for = paths[0].station.kind == "for"
+        shares_iterator = is_for and len({id(path.top) for path in paths}) < len(paths)
         if shares_iterator or len(paths) > _MOST_WAYS:
             raise _unmergeable(paths[0], "the function's ways cannot be merged here", unlike)
         return paths
@@ -135,8 +130,8 @@ class Driver:
             if not (pair := next((pair for pair in pairs if pair not in failed), None)):
                 break
             try:
-                with _at(pair[0].station):
-                    both = merged(self.frame, _recorder(), *pair)
+                with at_station(pair[0].station):
+                    both = merged(self.frame, *pair)
                 paths = [both if path is pair[0] else path for path in paths if path is not pair[1]]
             except Unlike as unlike:
                 reason = reason or unlike
@@ -145,6 +140,10 @@ class Driver:
 
     def _step(self, path: Path) -> list[Path]:
         match path.station.kind:
+            case "branch" if type(path.top) is results.OneOf:
+                return [
+                    end for way in results.told_apart(self.watch(path)) for end in self._step(way)
+                ]
             case "branch" if type(path.top) is not bool:
                 return self._split(path)
             case "for" if type(path.top) is Steps:
@@ -160,7 +159,7 @@ class Driver:
         if not self._has_heap:
             self._has_heap = True
             heap.acquire()
-        with _at(path.station):
+        with at_station(path.station):
             path = watched(self.frame, path)
         heap.since = now()
         return path
@@ -173,18 +172,16 @@ class Driver:
     def _split(self, path: Path) -> list[Path]:
         self.trace.loops.conditions.append(read(path.top))
         path = self.watch(path)
-        with _at(path.station):
-            guards = path.guard.living().split(read(path.top))
-        sides = zip((True, False), guards, strict=True)
-        return [
-            end for answer, g in sides for end in self.run(replace(path.with_top(answer), guard=g))
-        ]
+        with at_station(path.station):
+            true, false = path.guard.living().split(read(path.top))
+        sides = replace(path.with_top(True), guard=true), replace(path.with_top(False), guard=false)
+        return [end for side in sides for end in self.run(side)]
 
     def _for(self, path: Path, steps: Steps) -> list[Path]:
         loops, site = self.trace.loops, path.station.site
         failure = loops.lessons.unrolled.get(site)
         if steps.is_fresh and not failure:
-            with _at(path.station):
+            with at_station(path.station):
                 loops.open.append(site)
                 count = steps.count()
                 loops.open.pop()
@@ -211,8 +208,7 @@ class Driver:
         if not path.is_back or station not in self._entered:
             self._entered[station] = _Entered(path.guard, self.trace.operations)
             if site in lessons.rolled and site not in lessons.unrolled:
-                with contextlib.suppress(Unroll):
-                    return rolled(self, path, None)
+                return rolled(self, path, None)
             return self.run(path)
         entered = self._entered[station]
         is_doubtful = path.guard.share < entered.guard.share
@@ -235,13 +231,6 @@ def _has_left(path: Path, loop: Station | None) -> bool:
     if loop is None:
         return path.station.kind == "return"
     return path.station is loop or loop.position not in path.station.loops
-
-
-@contextlib.contextmanager
-def _at(station: Station) -> Iterator[None]:
-    """For our own work, which no frame of the function's is in the middle of."""
-    with written_at(station.site.line), unwatched():
-        yield
 
 
 def _unmergeable(path: Path, what: str, unlike: Unlike | None) -> Unsupported:

@@ -17,7 +17,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode import Bytecode, Instr, Label, TryBegin, TryEnd
+from bytecode import Bytecode
+from bytecode.instr import Instr, Label, TryBegin, TryEnd
 
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.state import current
@@ -46,7 +47,7 @@ def _extreme(function: Any) -> Fold:
     return Fold(step)
 
 
-_FOLDS = {
+_FOLDS: dict[Any, Fold] = {
     sum: Fold(operator.add),
     list: Fold(_appended),
     min: _extreme(min),
@@ -67,7 +68,7 @@ def _folding(function: Any, otherwise: Callable[..., Any]) -> Callable[..., Any]
         code, names, variables = found
         cells = tuple(types.CellType(variables[name]) for name in code.co_freevars)
         loop = types.FunctionType(_as_function(code, _FOLDS[function]), names, closure=cells)
-        firsts = {sum: args[1] if args[1:] else 0, list: [], any: False, all: True}
+        firsts: dict[Any, Any] = {sum: args[1] if args[1:] else 0, list: [], any: False, all: True}
         total = current().world.rewrite(loop)(variables[".0"], firsts.get(function, _NOTHING))
         return function(()) if total is _NOTHING else total
 

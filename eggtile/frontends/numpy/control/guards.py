@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 
 from eggtile.frontends.numpy.arrays.heap import now
-from eggtile.frontends.statements import Recorder, state, unique
+from eggtile.frontends.statements import at_hand, state, unique
 from eggtile.ir import build, control
 from eggtile.ir.tensor import Map, Tensor
 
@@ -73,7 +73,7 @@ def parting_time(a: Guard, b: Guard) -> int:
 
 
 def selected(
-    recorder: Recorder, a: Guard, b: Guard, these: Sequence[Tensor], those: Sequence[Tensor]
+    a: Guard, b: Guard, these: Sequence[Tensor], those: Sequence[Tensor]
 ) -> tuple[Guard, list[Tensor]]:
     """The guard of either way, and the tensors of whichever is taken."""
     depth = shared_depth(a, b)
@@ -84,10 +84,8 @@ def selected(
         either = common.child(build.map_("bitwise_or", if_a, if_b), share)
         either.time = parting_time(a, b)
     either = either.living()
-    differing = [
-        n for n, pair in enumerate(zip(these, those, strict=True)) if pair[0] is not pair[1]
-    ]
-    sides = []
+    differing = [n for n, t in enumerate(these) if t is not those[n]]
+    recorder, sides = at_hand(), []
     for guard, tensors in (a, these), (b, those):
         inside = [each for each in recorder.stated if guard in _line_of(each.owner)]
         recorder.stated[:] = [each for each in recorder.stated if guard not in _line_of(each.owner)]
@@ -97,14 +95,15 @@ def selected(
         if_a, sides = if_b, sides[::-1]
     merged = list(these)
     if any(side.args for side in sides):
-        enter(recorder, either)
+        enter(either)
         chosen = control.results(state(control.branch(if_a, *sides)))
         for n, t in zip(differing, chosen, strict=True):
             merged[n] = t
     return either, merged
 
 
-def enter(recorder: Recorder, guard: Guard) -> None:
+def enter(guard: Guard) -> None:
+    recorder = at_hand()
     recorder.guard, recorder.owner = guard.whole, guard
 
 

@@ -14,14 +14,18 @@ from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.heap import UNBOUND
-from eggtile.frontends.numpy.arrays.memory import ArrayBuffer, ArrayPlace
+from eggtile.frontends.numpy.arrays.memory import ArrayBuffer, ArrayPlace, Origin
 from eggtile.frontends.numpy.arrays.operands import in_c_order, native, read
 from eggtile.frontends.numpy.arrays.proxies import operands
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
+from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.functions.integers import LIMIT
 from eggtile.frontends.numpy.outside.numbers import Number
+from eggtile.frontends.requirements import gathered
+from eggtile.ir import build
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, FLOAT64, INT64, DType, kind
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 _PYTHON = {"b": bool, "i": int, "f": float}
@@ -37,6 +41,14 @@ class Kind(NamedTuple):
     scalar: bool = True
     weak: bool = False  # it is Python's own bool, int or float
     dense: bool = True
+
+    @property
+    def zeros(self) -> Tensor:
+        return build.full(self.shape, 0, self.dtype)
+
+    @property
+    def nbytes(self) -> Extent:
+        return math.prod(self.shape) * self.dtype.itemsize
 
     def __str__(self) -> str:
         if self.weak:
@@ -118,7 +130,16 @@ def tensor_of(value: Any, of: Kind) -> Tensor:
 
 
 def value_of(t: Tensor, of: Kind) -> Array:
-    return Array(ArrayPlace.new(t, of.dense), of.scalar, of.weak)
+    value = Array(ArrayPlace.new(t, of.dense), of.scalar, of.weak)
+    if current().world.mode == "inline":  # an expression is all that is left of the trace
+        value._origin = Origin(requirements=gathered())
+    return value
+
+
+def tag_of(place: ArrayPlace) -> Tensor:
+    """An int64 that says which array it is."""
+    numbers = current().loops.tagged
+    return place.tag or build.size(numbers.setdefault(place, len(numbers) + 1))
 
 
 def place_of(value: Any) -> ArrayPlace | None:

@@ -7,7 +7,7 @@ Such a list can be appended to, measured, indexed, looped over, returned, and gi
 import operator
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -24,21 +24,22 @@ from eggtile.frontends.numpy.control.kinds import (
 )
 from eggtile.frontends.numpy.control.patterns import (
     Held,
+    Length,
     Nested,
     Numeric,
     Pattern,
     Run,
     Stacked,
-    extent_of,
     folded,
     kinds,
+    length_of,
     pattern_of,
     rebuilt,
     sample_of,
 )
 from eggtile.frontends.numpy.functions.joining import run as rows
 from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of
-from eggtile.frontends.sizes import as_size, exactly
+from eggtile.frontends.sizes import as_size
 from eggtile.ir import build
 from eggtile.ir.dims import Polynomial
 
@@ -60,13 +61,15 @@ def _whole(items: Sequence[Any], *more: Any) -> Run:
     """Its items' pattern covers `more` too."""
     samples = [sample_of(x.item) if type(x) is Run else x for x in (*items, *more)]
     try:
-        return folded(items, pattern_of([Held(None, x) for x in samples], of_items=True))
+        return folded(
+            items, pattern_of([Held(None, x) for x in samples], is_split=True, is_listed=True)
+        )
     except Unlike as unlike:
         raise Unsupported(located(f"this list's items must be alike, and not {unlike}")) from None
 
 
 def size(items: list[Any]) -> Polynomial:
-    known = extent_of(items).length
+    known = length_of(items).exact
     return _whole(items).size if known is None else known
 
 
@@ -113,7 +116,7 @@ def _require_numbers(items: Sequence[Any], index: Any) -> None:
         operator.index(index)  # which refuses it
 
 
-def _refuse(what: str, *suspects: Any) -> Any:
+def _refuse(what: str, *suspects: Any) -> NoReturn:
     suspect_among(suspects)
     raise Unsupported(located(f"{what} needs each item of a list that a rolled loop has filled"))
 
@@ -129,11 +132,11 @@ def _array(pattern: Pattern, columns: Any, axis: int) -> Any:
             return next(columns)
         case Nested(keys=None) if pattern.parts:
             return np.stack([_array(part, columns, axis) for part in pattern.parts], axis)
-        case Stacked(inner, _, extent) if extent.length is not None:
+        case Stacked(inner, _, Length(count)) if count is not None:
             *own, _ = (next(columns) for _ in kinds(pattern))
-            kept = (*[slice(None)] * axis, slice(as_int(extent.length)))
+            kept = (*[slice(None)] * axis, slice(as_int(count)))
             return _array(inner, (column[kept] for column in own), axis + 1)
-    return _refuse("making an array")
+    _refuse("making an array")
 
 
 def calling(function: Any, followed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -156,7 +159,7 @@ def calling(function: Any, followed: Callable[..., Any], /, *args: Any, **kwargs
 
 
 def length(items: list[Any]) -> Any:
-    known = extent_of(items).length
+    known = length_of(items).exact
     return value_of(_whole(items).length, PYTHON_INT) if known is None else as_int(known)
 
 

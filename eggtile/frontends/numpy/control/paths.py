@@ -1,10 +1,13 @@
 """One way through a function, as far as a station; and two ways as one."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
+from eggtile.errors import written_at
 from eggtile.frontends.numpy.arrays.heap import (
     OUTSIDE,
     UNBOUND,
@@ -14,10 +17,10 @@ from eggtile.frontends.numpy.arrays.heap import (
     same,
 )
 from eggtile.frontends.numpy.arrays.memory import STALE
-from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.arrays.state import current, unwatched
 from eggtile.frontends.numpy.control import aliases
 from eggtile.frontends.numpy.control.guards import Guard, parting_time, selected
-from eggtile.frontends.numpy.control.kinds import Unlike, tensor_of, value_of
+from eggtile.frontends.numpy.control.kinds import Unlike, buffer_of, tensor_of, value_of
 from eggtile.frontends.numpy.control.patterns import (
     Held,
     Pattern,
@@ -29,7 +32,6 @@ from eggtile.frontends.numpy.control.patterns import (
 from eggtile.frontends.numpy.control.reach import watch_reachable
 from eggtile.frontends.numpy.control.resumable import Frame, Stop, stack_name
 from eggtile.frontends.numpy.control.stations import Station
-from eggtile.frontends.statements import Recorder
 
 # A variable or a slot of the stack, by name; or a slot of the heap.
 Place: TypeAlias = str | Slot
@@ -86,6 +88,13 @@ class Path:
         return replace(self, values=values, changes=heap.changes())
 
 
+@contextmanager
+def at_station(station: Station) -> Iterator[None]:
+    """For our own work, which no frame of the function's is in the middle of."""
+    with written_at(station.site.line), unwatched():
+        yield
+
+
 def label_of(place: Place) -> str:
     if isinstance(place, Slot):
         return place.label
@@ -93,17 +102,15 @@ def label_of(place: Place) -> str:
 
 
 def watched(frame: Frame, path: Path) -> Path:
-    """With all that it could change in the heap, and with the cells that nothing will read empty."""
+    """With all that it could change in the heap. A cell that nothing will read is `DEAD`."""
     heap = current().heap
     heap.install(path.changes)
-    dead = [name for name in frame.code.own_cells if name not in path.station.live]
-    roots = {name: cell for name, cell in frame.cells.items() if name not in dead}
-    reached = watch_reachable(
-        roots | {name: path.at(name) for name in path.live if name not in roots}
-    )
-    for name in dead:
+    unread = [name for name in frame.code.own_cells if name not in path.station.live]
+    cells = {name: cell for name, cell in frame.cells.items() if name not in unread}
+    reached = watch_reachable({name: path.at(name) for name in path.live} | cells)
+    for name in unread:
         cell = frame.cells[name]
-        heap.watch(id(cell), lambda: cell_slot(f"`{name}`", OUTSIDE, cell))  # noqa: B023
+        heap.watch(id(cell), functools.partial(cell_slot, f"`{name}`", OUTSIDE, cell))
         if id(cell) not in reached:
             heap.slots[id(cell)].set(DEAD)
     return replace(path, changes=heap.changes())
@@ -117,14 +124,15 @@ def changed_slots(paths: Sequence[Path], before: int) -> Iterator[Slot]:
             yield slot
 
 
-def merged(frame: Frame, recorder: Recorder, a: Path, b: Path) -> Path:
+def merged(frame: Frame, a: Path, b: Path) -> Path:
     """It raises `Unlike`, having changed nothing, if some value cannot be merged."""
     if frame.code.own_cells:
         a, b = watched(frame, a), watched(frame, b)
     heap, site, time = current().heap, a.station.site, parting_time(a.guard, b.guard)
     new: dict[Place, Any] = {}
     patterns: dict[Place, Pattern] = {}
-    for place in (*a.live, *changed_slots([a, b], time)):
+    places: list[Place] = [*a.live, *changed_slots([a, b], time)]
+    for place in places:
         if a.at(place) is STALE or b.at(place) is STALE:
             new[place] = STALE
         elif a.at(place) is DEAD or b.at(place) is DEAD:
@@ -137,9 +145,10 @@ def merged(frame: Frame, recorder: Recorder, a: Path, b: Path) -> Path:
         heap.install(path.changes)
         ways.append([x for place, p in patterns.items() for x in parts(p, path.at(place))])
         tensors.append(list(map(tensor_of, ways[-1], each)))
-    if site in current().loops.lessons.apart:
+    is_array = (buffer_of(x) for x in ways[0])
+    if site in current().loops.lessons.apart and any(is_array):
         raise Unlike("an array is one of two, and one of those is written to later")
-    guard, chosen = selected(recorder, a.guard, b.guard, *tensors)
+    guard, chosen = selected(a.guard, b.guard, *tensors)
     made = list(map(value_of, chosen, each))
     aliases.link(made, ways, site)
     pending = iter(made)
@@ -149,9 +158,9 @@ def merged(frame: Frame, recorder: Recorder, a: Path, b: Path) -> Path:
     return Path(a.station, values, guard, {**b.changes, **a.changes}, a.is_back).with_places(new)
 
 
-def pattern_at(place: Place, held: Sequence[Held]) -> Pattern:
+def pattern_at(place: Place, held: Sequence[Held], is_split: bool = False) -> Pattern:
     try:
-        return pattern_of(held)
+        return pattern_of(held, is_split)
     except Unlike as unlike:
         raise Unlike(f"{label_of(place)} is {unlike}") from None
 

@@ -30,13 +30,15 @@ from eggtile.frontends.numpy.control.kinds import (
     buffer_of,
     described,
     joined,
+    place_of,
+    tag_of,
     tensor_of,
     value_of,
 )
 from eggtile.frontends.numpy.functions.joining import run as rows
 from eggtile.frontends.numpy.outside.containers import PLAIN, open_container
 from eggtile.frontends.numpy.outside.objects import ObjectModel
-from eggtile.frontends.sizes import as_size, exactly
+from eggtile.frontends.sizes import as_size, exactly, plus
 from eggtile.ir import build, dims
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.limits import MAX_NESTING
@@ -62,6 +64,7 @@ class Same:
 @dataclass(frozen=True)
 class Numeric:
     kind: Kind
+    is_tagged: bool = False  # an array is followed by its tag, which says which one it is
 
 
 @dataclass(frozen=True)
@@ -72,10 +75,10 @@ class Nested:
     sources: tuple[Any, ...] = field(default=(), compare=False)  # that it was found from
 
 
-class Extent(NamedTuple):
+class Length(NamedTuple):
     """Of a list."""
 
-    length: "Polynomial | None"  # None if the data decides
+    exact: "Polynomial | None"  # None if the data decides
     room: Polynomial  # that it is never above
 
 
@@ -83,8 +86,8 @@ class Extent(NamedTuple):
 class Stacked:
     item: "Pattern"
     capacity: Polynomial  # of the tensors; it has no local name
-    extent: Extent
-    extents: tuple[Extent, ...] = field(default=(), compare=False)  # that it was found from
+    length: Length
+    lengths: tuple[Length, ...] = field(default=(), compare=False)  # that it was found from
 
 
 Pattern: TypeAlias = Same | Numeric | Nested | Stacked
@@ -117,36 +120,38 @@ class Run(Spread):
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise Unsupported(located("this needs each item of a list that a rolled loop has filled"))
 
-    __eq__ = __bool__ = __array__ = __repr__ = __float__ = __iter__ = _refuse  # type: ignore[assignment]
+    __eq__ = __bool__ = __array__ = __repr__ = __float__ = __iter__ = _refuse
     __hash__ = object.__hash__
 
 
-def pattern_of(held: Sequence[Held], of_items: bool = False, depth: int = 0) -> Pattern:
-    """Numbers that are the same are `Numeric` all the same, if they are a list's items."""
-    first = held[0].value
-    is_same = all(same(first, other.value) for other in held[1:])
-    if is_same and not of_items:
-        return Same(first)
-    if kind := joined([each.value for each in held]):
-        return Numeric(kind)
+def pattern_of(
+    held: Sequence[Held], is_split: bool = False, is_listed: bool = False, depth: int = 0
+) -> Pattern:
+    """If it `is_split`, even numbers that are the same are `Numeric`. A list's items are so."""
+    values = [each.value for each in held]
+    is_same = all(same(values[0], other) for other in values[1:])
+    if is_same and not is_split:
+        return Same(values[0])
+    if kind := joined(values):
+        return Numeric(kind, not (kind.scalar or is_listed or Tensor in map(type, values)))
     opened = [_opened(each) for each in held if depth < MAX_NESTING]
     found = [contents for contents in opened if contents]
     if len(found) == len(held) and len({(c.kind, c.keys) for c in found}) == 1:
-        cls, keys, counts = found[0].kind, found[0].keys, {len(c.items) for c in found}
-        columns = [[Held(h.changes, x) for x in c.items] for h, c in zip(held, found, strict=True)]
+        cls, counts = found[0].kind, {len(c.items) for c in found}
+        lists = [[Held(h.changes, x) for x in c.items] for h, c in zip(held, found, strict=True)]
         has_run = any(type(x) is Run for c in found for x in c.items)
         if cls is list and (has_run or len(counts) > 1):
-            return _stacked(columns, found, depth)
+            return _stacked(lists, found, depth)
         if len(counts) == 1 and not has_run:
-            inner = (pattern_of(row, of_items, depth + 1) for row in zip(*columns, strict=True))
-            has_keys = not issubclass(cls, list | tuple | slice)
-            return Nested(
-                cls, keys if has_keys else None, tuple(inner), (*(h.value for h in held),)
+            inner = (
+                pattern_of(x, is_split, is_listed, depth + 1) for x in zip(*lists, strict=True)
             )
+            keys = None if issubclass(cls, list | tuple | slice) else found[0].keys
+            return Nested(cls, keys, tuple(inner), tuple(values))
     if is_same:
-        return Same(first)
-    words = dict.fromkeys(described(each.value) for each in held)
-    raise Unlike(" or ".join(words) if len(words) > 1 else f"{described(first)} or another")
+        return Same(values[0])
+    words = dict.fromkeys(map(described, values))
+    raise Unlike(" or ".join(words) if len(words) > 1 else f"{described(values[0])} or another")
 
 
 def _opened(held: Held) -> Contents | None:
@@ -181,28 +186,28 @@ def _stacked(lists: list[list[Held]], contents: list[Contents], depth: int) -> S
         for items in lists
         for x in items
     ]
-    extents = tuple(extent_of(c.items) for c in contents)
-    room = largest([extent.room for extent in extents])
-    length = extents[0].length if len({extent.length for extent in extents}) == 1 else None
-    capacity = largest([_capacity(c.items) for c in contents])
-    return Stacked(pattern_of(samples, True, depth + 1), capacity, Extent(length, room), extents)
+    lengths = tuple(length_of(c.items) for c in contents)
+    count = lengths[0].exact if len({length.exact for length in lengths}) == 1 else None
+    length = Length(count, largest([length.room for length in lengths]))
+    item = pattern_of(samples, is_split=True, is_listed=True, depth=depth + 1)
+    return Stacked(item, largest([_capacity(c.items) for c in contents]), length, lengths)
 
 
 def sample_of(pattern: Pattern) -> Any:
-    zeros = (value_of(build.full(k.shape, 0, k.dtype), k) for k in kinds(pattern))
+    zeros = (value_of(kind.zeros, kind) for kind in kinds(pattern))
     return rebuilt(pattern, zeros)
 
 
-def extent_of(items: Sequence[Any]) -> Extent:
+def length_of(items: Sequence[Any]) -> Length:
     runs = [x for x in items if type(x) is Run]
     lengths, plain = [exactly(run.length) for run in runs], len(items) - len(runs)
     known = [length for length in lengths if length is not None]
     length = sum(known, plain) if len(known) == len(runs) else None
-    return Extent(length, sum((run.room for run in runs), plain))
+    return Length(length, sum((run.room for run in runs), plain))
 
 
 def _capacity(items: Sequence[Any]) -> Polynomial:
-    if (top := dims.greatest(extent_of(items).room)) is None:
+    if (top := dims.greatest(length_of(items).room)) is None:
         raise Unlike("a list of any length")
     held = [dim_of(t.shape[0]) for x in items if type(x) is Run for t in x.columns]
     return largest([*held, top])
@@ -218,8 +223,8 @@ def kinds(pattern: Pattern) -> list[Kind]:
     match pattern:
         case Same():
             return []
-        case Numeric(kind):
-            return [kind]
+        case Numeric(kind, is_tagged):
+            return [kind, PYTHON_INT] if is_tagged else [kind]
         case Nested():
             return [kind for part in pattern.parts for kind in kinds(part)]
         case Stacked(item, capacity):
@@ -232,8 +237,13 @@ def _stack_of(kind: Kind, count: Polynomial) -> Kind:
 
 def parts(pattern: Pattern, value: Any) -> list[Any]:
     """One for each of its `kinds`."""
-    if isinstance(pattern, Same | Numeric):
-        return [value] if isinstance(pattern, Numeric) else []
+    if isinstance(pattern, Same):
+        return []
+    if isinstance(pattern, Numeric):
+        if not pattern.is_tagged:
+            return [value]
+        place = place_of(value)
+        return [value, value_of(tag_of(place) if place else build.size(0), PYTHON_INT)]
     contents = contents_of(value)
     assert contents
     if isinstance(pattern, Nested):
@@ -246,15 +256,19 @@ def rebuilt(pattern: Pattern, values: Iterator[Any]) -> Any:
     match pattern:
         case Same(value):
             return value
-        case Numeric():
-            return next(values)
+        case Numeric(_, is_tagged):
+            value = next(values)
+            if is_tagged:
+                tag = next(values)
+                if tag is not None:  # or else it is an array that was there before
+                    value._place.tag = read(tag)
+            return value
         case Nested(cls, keys):
             return _made(cls, keys, [rebuilt(part, values) for part in pattern.parts])
-        case Stacked(item, _, Extent(length, room)):
-            *columns, count = (read(next(values)) for _ in kinds(pattern))
-            return [
-                Run(item, tuple(columns), count if length is None else build.size(length), room)
-            ]
+        case Stacked(item, _, Length(count, room)):
+            *columns, length = (read(next(values)) for _ in kinds(pattern))
+            length = length if count is None else build.size(count)
+            return [Run(item, tuple(columns), length, room)]
 
 
 def _made(cls: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any:
@@ -290,11 +304,7 @@ def folded(items: Sequence[Any], item: Pattern, capacity: "Polynomial | None" = 
             if room or column.shape != columns[n].shape:
                 column = rows(column, 0, 0, piece.room)
             columns[n] = build.update(columns[n], column, [start, *[0] * (column.rank - 1)])
-        a, b = exactly(length), exactly(piece.length)
-        length = (
-            build.map_("add", length, piece.length) if a is None or b is None else build.size(a + b)
-        )
-        room += piece.room
+        length, room = plus(length, piece.length), room + piece.room
     return Run(item, tuple(columns), length, room)
 
 

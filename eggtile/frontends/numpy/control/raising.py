@@ -1,20 +1,24 @@
 """Errors on a way that only some calls take, as in `if x < 0: raise ValueError(...)`.
 
-Each becomes a check. A call that fails it raises a copy of the function's own exception.
+Each becomes a check. A call that fails it raises a copy of the function's own exception, and has
+changed nothing.
 """
 
 import dis
 import functools
 import itertools
+import os
 import sys
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from types import CodeType, FrameType
 from typing import Any
 
 from eggtile.errors import Error, Unsupported, located, written_at
+from eggtile.frontends.numpy.arrays.loops import Loops
 from eggtile.frontends.numpy.arrays.state import current, is_followed
 from eggtile.frontends.numpy.outside.containers import PLAIN, are_plain
+from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.frontends.statements import needs, state_check
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -23,6 +27,7 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.signature import Check, Fault
 from eggtile.ir.tensor import Tensor
 
+_MORE_ROOM = 32  # times as many trips
 _FAULTS: dict[type, Fault] = {IndexError: "index", OverflowError: "overflow"}
 
 
@@ -51,32 +56,38 @@ def _instruction(frame: FrameType) -> str:
 
 
 def state_failure(error: Exception) -> None:
-    frames = [
-        pair for pair in traceback.walk_tb(error.__traceback__) if is_followed(pair[0].f_code)
-    ]
-    frame, line = frames[-1]
-    kind = next((fault for cls, fault in _FAULTS.items() if isinstance(error, cls)), "value")
-    with written_at(f"{frame.f_code.co_filename.rpartition('/')[2]}:{line}"):
+    frames = traceback.walk_tb(error.__traceback__)
+    *_, (frame, line) = (pair for pair in frames if is_followed(pair[0].f_code))
+    kind: Fault = next((fault for cls, fault in _FAULTS.items() if isinstance(error, cls)), "value")
+    with written_at(f"{os.path.basename(frame.f_code.co_filename)}:{line}"):
         text = str(error) if isinstance(error, Error) else located(repr(error))
         state_check(check := Check(kind, text, None), build.scalar(0, INT64))
     if not isinstance(error, Error):
         current().loops.raises[check] = error.with_traceback(None)
 
 
-def with_own_errors(
-    script: Callable[..., Any], raises: Mapping[Any, BaseException]
-) -> Callable[..., Any]:
+def answering_failures(script: Callable[..., Any], loops: Loops) -> Callable[..., Any]:
+    """The script, which then raises the function's own errors. If a list runs out of room, it no
+    longer holds, and the next trace has more."""
+    raises, outgrown, most_trips = loops.raises, loops.outgrown, loops.lessons.most_trips
+    room = {site: most_trips[site] for site in outgrown.values()}
+
     def call(*args: Any) -> Any:
+        if room and any(most_trips[site] > trips for site, trips in room.items()):
+            return MISS
         try:
             return script(*args)
         except Error as error:
+            if site := outgrown.get(error._check):
+                most_trips[site] = room[site] * _MORE_ROOM
+                return MISS
             if (own := raises.get(error._check)) is None:
                 raise
             copy = type(own).__new__(type(own), *own.args)
             vars(copy).update(vars(own))
             raise copy from error
 
-    return call if raises else script
+    return call if raises or outgrown else script
 
 
 def refuse_if_caught(witness: Tensor) -> None:

@@ -18,9 +18,9 @@ from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.heap import UNBOUND, Contents, cell_slot, container_slot, now
-from eggtile.frontends.numpy.arrays.proxies import Proxy, Spread, is_shell, model_of
+from eggtile.frontends.numpy.arrays.proxies import Choice, Proxy, Spread, is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current, is_followed
-from eggtile.frontends.numpy.control.sequences import Range
+from eggtile.frontends.numpy.control.sequences import Range, Steps
 from eggtile.frontends.numpy.outside.classes import is_plain_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS
 from eggtile.frontends.numpy.outside.reading import VALUES, is_fixed
@@ -73,6 +73,8 @@ def _inner(value: Any) -> Iterable[Any] | None:
         model = model_of(value)
         own = [model.fields] if model.variable is None else model.fields.values()
         return [model.dict, *own]
+    if issubclass(cls, Choice):
+        return [*value._options]
     if value is UNBOUND or issubclass(cls, _UNCHANGING) or is_generator(value):
         return ()
     if issubclass(cls, dict):
@@ -89,6 +91,8 @@ def _inner(value: Any) -> Iterable[Any] | None:
         return [value.func, value.args, *value.keywords.values()]
     if cls in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
         return [getattr(value, "__func__", None), value.__self__]
+    if cls is Steps:
+        return None
     if cls is np.ndarray:
         return None if value.flags.writeable else ()
     if cls is types.SimpleNamespace or is_plain_class(cls):

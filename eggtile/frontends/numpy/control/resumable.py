@@ -15,7 +15,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, Bytecode, CellVar, FreeVar, Instr, Label
+from bytecode import BinaryOp, Bytecode
+from bytecode.instr import CellVar, FreeVar, Instr, Label
 
 from eggtile.frontends.numpy.arrays.heap import UNBOUND
 from eggtile.frontends.numpy.arrays.state import mark_followed

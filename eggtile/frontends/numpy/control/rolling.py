@@ -8,30 +8,35 @@ If the first trip is unlike the rest, as it is after `total = None`, it is *peel
 itself, ahead of the loop.
 """
 
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
+from typing import NoReturn, Protocol
 
-from eggtile.errors import Unsupported, located, written_at
+from eggtile.errors import Unsupported, located
+from eggtile.frontends.checks import fail_if
 from eggtile.frontends.control import counter_for, stated_loop
 from eggtile.frontends.numpy.arrays.heap import now
-from eggtile.frontends.numpy.arrays.state import current, unwatched
+from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import raising, worth
-from eggtile.frontends.numpy.control.carrying import Carried, Peel, Trial
+from eggtile.frontends.numpy.control.carrying import Carried
+from eggtile.frontends.numpy.control.forms import Trial, Unbounded
 from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs, selected
 from eggtile.frontends.numpy.control.kinds import Unlike
-from eggtile.frontends.numpy.control.paths import Path, watched
+from eggtile.frontends.numpy.control.paths import Path, at_station, watched
 from eggtile.frontends.numpy.control.resumable import Frame
 from eggtile.frontends.numpy.control.sequences import Steps
-from eggtile.frontends.numpy.control.stations import Station
 from eggtile.frontends.requirements import assume
-from eggtile.frontends.statements import RECORDER, Recorder, recording
-from eggtile.ir import build, dims
-from eggtile.ir.dims import Local, Polynomial
+from eggtile.frontends.statements import recording
+from eggtile.ir import build, control, dims
+from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import BOOL
 from eggtile.ir.sized import provably
 
 _MOST_PEELED = 3
 _MOST_TRIALS = 8
+# A list that a `while` loop fills first gets room for so many trips, within so many bytes.
+_FIRST_TRIPS, _FIRST_BYTES = 1024, 1 << 24
+
+_GOES_ON = {answer: build.scalar(answer, BOOL) for answer in (True, False)}
 
 
 class Unroll(Exception):
@@ -49,20 +54,20 @@ class Driver(Protocol):
 
 def rolled(driver: Driver, path: Path, steps: Steps | None) -> list[Path]:
     """The ways out of the loop whose head `path` is at. A `while` loop has no `steps`."""
-    trace, head, left = current(), path.station, list[Path]()
-    loops, began = trace.loops, now()
+    loops, head, began, left = current().loops, path.station, now(), list[Path]()
     loops.open.append(head.site)
     for peeled in range(_MOST_PEELED + 1):
         try:
-            left += _Loop(driver, driver.watch(path), steps, began, bool(peeled)).roll()
+            left += _Loop(driver, driver.watch(path), steps, began).roll(may_unroll=not peeled)
             break
         except Unroll:
             loops.open.pop()
             raise
-        except Peel as reason:
-            with written_at(head.site.line):
-                if peeled == _MOST_PEELED or not _has_a_trip(steps and steps.count(), True):
-                    raise Unsupported(located(f"this loop cannot be rolled: {reason}")) from None
+        except Unlike as reason:
+            with at_station(head):
+                if peeled == _MOST_PEELED or not _has_a_trip(steps, is_needed=True):
+                    why = f"this loop cannot be rolled, as from trip to trip {reason}"
+                    raise Unsupported(located(why)) from None
         ends = driver.trip(_at_item(path, steps, 0))
         left += [end for end in ends if end.station is not head]
         if not (back := [end for end in ends if end.station is head]):
@@ -71,8 +76,7 @@ def rolled(driver: Driver, path: Path, steps: Steps | None) -> list[Path]:
         steps = steps and _after_first(steps)
     if steps:
         steps.rolled()
-    loops.open.pop()
-    loops.rolled.append(head.site)
+    loops.rolled.append(loops.open.pop())
     return left
 
 
@@ -84,126 +88,125 @@ def _at_item(path: Path, steps: Steps | None, at: Polynomial) -> Path:
     if not steps:
         return path
     current().heap.install(path.changes)
-    with written_at(path.station.site.line):
+    with at_station(path.station):
         return path.with_top(iter([steps.item(at)]))
 
 
-def _has_a_trip(count: "Polynomial | None", is_needed: bool = False) -> bool:
+def _has_a_trip(steps: Steps | None, is_needed: bool) -> bool:
     """A call at which a named count is 0 gets a trace of its own, but a snapshot has only one."""
-    if count is None or provably(1, count):
+    if not steps or provably(1, count := steps.count()):
         return True
     if dims.local_names(count) or isinstance(count, int):
         return False
-    if is_needed or current().world.mode == "call":
+    if is_assumed := is_needed or current().world.mode == "call":
         assume(1, count, "this loop")
-        return True
-    return False
+    return is_assumed
 
 
-@dataclass
 class _Loop:
-    driver: Driver
-    entry: Path
-    steps: Steps | None
-    began: int  # before any trip was peeled
-    is_peeled: bool
+    def __init__(self, driver: Driver, entry: Path, steps: Steps | None, began: int) -> None:
+        self._driver, self._entry, self._steps, self._head = driver, entry, steps, entry.station
+        loops = current().loops
+        count = steps.count() if steps else loops.lessons.most_trips.get(self._head.site)
+        self._counter = counter_for(count)
+        self._carried = Carried(entry, self._counter, began)
+        loops.by_counter[self._counter] = self._head.site
 
-    def roll(self) -> list[Path]:
-        trace, head = current(), self.entry.station
-        count = self.steps.count() if self.steps else None
-        counter, operations, sealed = counter_for(count), trace.operations, trace.sealed
-        trace.loops.by_counter[counter] = head.site
-        with written_at(head.site.line):
-            carried = Carried(
-                self.entry, counter, self.began, lambda need: _has_a_trip(count, need)
-            )
+    def roll(self, may_unroll: bool) -> list[Path]:
+        trace = current()
+        operations, sealed = trace.operations, trace.sealed
         for _ in range(_MOST_TRIALS):
             trace.operations, growing = operations, len(trace.loops.growing)
-            trial = self._trial(counter, carried)
-            with written_at(head.site.line), unwatched():
-                try:
-                    if not carried.learn(trial):
-                        continue
-                    carried.require_sound(trial)
-                except Unlike as unlike:
-                    raise Peel(f"{unlike} from trip to trip") from None
-                body = self._body(trial, carried)
-                size = trace.operations - operations
-                if not self.is_peeled and (why := worth.against_rolling(body, size, growing)):
+            trial = self._trial()
+            with at_station(self._head):
+                if not self._is_body(trial):
+                    continue
+                body, size = self._body(trial), trace.operations - operations
+                why = worth.against_rolling(body, size, growing) if self._steps else ""
+                if why and may_unroll:
                     trace.operations = operations
-                    if trace.sealed > sealed and isinstance(count, int):  # which cannot be undone
-                        trace.loops.lessons.short[head.site] = count, why
-                        trace.loops.again(why)
-                    raise Unroll(why)
-                ways = self._ways_out(body, trial, carried)
-            return [end for way in ways for end in self._leave(way)]
-        raise Unsupported(f"{head.site.line}: what this loop carries keeps changing its type")
+                    self._unroll(why, is_undone=trace.sealed == sealed)
+                *ways, last = self._ways_out(body, trial)
+            return ways + (self._driver.run(last.with_top(iter(()))) if self._steps else [last])
+        raise Unsupported(f"{self._head.site.line}: what this loop carries keeps changing its type")
 
-    def _trial(self, counter: Local, carried: Carried) -> Trial:
-        with written_at(self.entry.station.site.line):
-            start = replace(carried.start(), guard=Guard(None, None, None))
-        start = self.driver.watch(start)
+    def _trial(self) -> Trial:
+        driver = self._driver
+        with at_station(self._head):
+            start = replace(self._carried.start(), guard=Guard(None, None, None))
+        start = driver.watch(start)
         with recording() as recorder:
             recorder.before_check = raising.refuse_if_caught
             try:
-                ends = self.driver.trip(_at_item(start, self.steps, dims.named(counter)))
+                ends = driver.trip(_at_item(start, self._steps, dims.named(self._counter)))
             except NameError as error:  # it may be assigned by the trip before
-                raise Peel(str(error)) from None
-        with written_at(self.entry.station.site.line):
-            if self.driver.frame.code.own_cells:
-                ends = [watched(self.driver.frame, end) for end in ends]
-        if not any(end.station is self.entry.station for end in ends):
-            raise Peel("it never makes a second trip")
-        return Trial(start, ends, recorder)
+                raise Unlike(str(error)) from None
+        if driver.frame.code.own_cells:
+            with at_station(self._head):
+                ends = [watched(driver.frame, end) for end in ends]
+        if not (trial := Trial(start, ends, recorder)).backs:
+            raise Unlike("it ends")
+        return trial
 
-    def _body(self, trial: Trial, carried: Carried) -> worth.Body:
-        """Its ends merge as tensors, after one that numbers the way out, from 1."""
-        exits = _exits(trial, self.entry.station)
+    def _is_body(self, trial: Trial) -> bool:
+        try:
+            is_settled = self._carried.learn(trial)
+        except Unbounded as unbounded:
+            loops, site = current().loops, self._head.site
+            if self._steps or site in loops.lessons.most_trips:
+                raise Unsupported(
+                    located(
+                        "a list grows in this loop, and nothing bounds its trips. Fill an array."
+                    )
+                ) from None
+            affordable = _FIRST_BYTES // max(1, unbounded.args[0])
+            loops.lessons.most_trips[site] = max(8, min(_FIRST_TRIPS, affordable))
+            loops.again("a list needs room")
+        if is_settled and self._carried.needs_a_trip and not _has_a_trip(self._steps, True):
+            raise Unlike("a variable is unassigned, unless there is a trip")
+        return is_settled
+
+    def _unroll(self, why: str, is_undone: bool) -> NoReturn:
+        """A plain array that a trial has written to stays traced."""
+        if not is_undone and isinstance(last := self._counter.most, int):
+            current().loops.lessons.short[self._head.site] = last + 1, why
+            current().loops.again(why)
+        raise Unroll(why)
+
+    def _body(self, trial: Trial) -> worth.Body:
+        """Its ends merge as tensors. The first of those is the number of the exit, from 1."""
+        carried, none = self._carried, build.size(0)
         guards, rows = [end.guard for end in trial.ends], []
-        token = RECORDER.set(trial.recorder)
-        for end in trial.ends:
-            way = exits.index(end.station) + 1 if end.station in exits else 0
-            rows.append([_GO_ON[not way], build.size(way), *carried.nexts(end)])
-        while len(guards) > 1:
-            m, n = nearest_pairs(guards)[0]
-            guards[m], rows[m] = selected(trial.recorder, guards[m], guards[n], rows[m], rows[n])
-            del guards[n], rows[n]
-        RECORDER.reset(token)
+        with recording(trial.recorder):
+            for end in trial.ends:
+                way = 0 if end in trial.backs else trial.exits.index(end.station) + 1
+                rows.append([_GOES_ON[not way], build.size(way), *carried.tensors(end)])
+            while len(guards) > 1:
+                m, n = nearest_pairs(guards)[0]
+                guards[m], rows[m] = selected(guards[m], guards[n], rows[m], rows[n])
+                del guards[n], rows[n]
         proceed, *nexts = rows[0]
-        firsts, leaves = [build.size(0), *carried.firsts()], carried.leaves()
-        leaves = [carried.leaf(0, firsts[0]), *leaves]
-        return worth.Body(
-            carried.counter, firsts, leaves, proceed, nexts, trial.recorder.statements
-        )
+        firsts = [none, *carried.tensors(self._entry)]
+        leaves = [control.carried(self._counter, 0, none), *carried.leaves()]
+        return worth.Body(self._counter, firsts, leaves, proceed, nexts, trial.recorder.statements)
 
-    def _ways_out(self, body: worth.Body, trial: Trial, carried: Carried) -> list[Path]:
-        """If it is counted, the last is at its head."""
-        recorder = RECORDER.get()
-        assert isinstance(recorder, Recorder)
-        guard = self.entry.guard.living()
-        enter(recorder, guard)
+    def _ways_out(self, body: worth.Body, trial: Trial) -> list[Path]:
+        """If it is a `for` loop, the last is at its head."""
+        enter(guard := self._entry.guard.living())
         way, *results = stated_loop(*body)
-        after = carried.finish(trial, results)
-        exits = _exits(trial, self.entry.station)
-        stations, ways = [*exits, *([self.entry.station] if self.steps else [])], []
+        if not self._steps and self._counter.most is not None:
+            full = "this loop has filled a list, for which the program has no more room"
+            check = fail_if(build.map_("equal", way, build.size(0)), "unmet", full)
+            current().loops.outgrown[check] = self._head.site
+        after = self._carried.finish(trial, results, _has_a_trip(self._steps, is_needed=False))
+        stations, ways = [*trial.exits, *([self._head] if self._steps else [])], []
         if not stations:
             raise Unsupported(located("this loop never ends"))
         for number, station in enumerate(stations, 1):
             taken = guard
             if station is not stations[-1]:
                 taken, guard = guard.split(build.map_("equal", way, build.size(number)))
-            ways.append(replace(after(station), guard=taken))
+            is_back = station.position in self._head.loops[:-1]
+            ways.append(replace(after, station=station, guard=taken, is_back=is_back))
         current().heap.since = now()
         return ways
-
-    def _leave(self, way: Path) -> list[Path]:
-        if way.station is not self.entry.station:
-            return [way]
-        return self.driver.run(way.with_top(iter(())))
-
-
-_GO_ON = {answer: build.scalar(answer, BOOL) for answer in (True, False)}
-
-
-def _exits(trial: Trial, head: Station) -> list[Station]:
-    return [*dict.fromkeys(end.station for end in trial.ends if end.station is not head)]

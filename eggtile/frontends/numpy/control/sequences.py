@@ -96,7 +96,7 @@ class Range:
     def __iter__(self) -> Iterator[Any]:
         return self.steps()
 
-    def __reversed__(self) -> Iterator[Any]:
+    def __reversed__(self) -> Any:
         return _reversed(self)
 
     def __getattr__(self, name: str) -> Any:

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from types import CodeType
 from typing import Any, Literal
 
-from bytecode import CellVar, FreeVar, Instr, Label, TryBegin, TryEnd
+from bytecode.instr import CellVar, FreeVar, Instr, Label, TryBegin, TryEnd
 
 from eggtile.frontends.numpy.arrays.loops import Site
 from eggtile.ir.graph import postorder

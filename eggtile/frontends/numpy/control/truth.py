@@ -11,6 +11,7 @@ from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import python_scalar, read
 from eggtile.frontends.numpy.arrays.subscripts import is_local
 from eggtile.frontends.numpy.control import lists
+from eggtile.frontends.numpy.control.results import OneOf
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL
@@ -22,6 +23,8 @@ def truth(value: Any) -> Any:
     kind = type(value)
     if kind is bool:
         return value
+    if kind is OneOf:
+        return value._map(truth)
     if kind is AllocatedArray:
         return truth(value._operand())
     if kind is list and lists.is_stacked(value):
@@ -42,6 +45,8 @@ def truth(value: Any) -> Any:
 
 def negation(value: Any) -> Any:
     found = truth(value)
+    if type(found) is OneOf:
+        return found._map(negation)
     return not found if type(found) is bool else python_scalar(build.map_("invert", read(found)))
 
 

@@ -1,5 +1,6 @@
 """Operators and subscripts, where Python's and NumPy's protocols would not bring them to us."""
 
+import functools
 import operator
 from typing import Any
 
@@ -7,14 +8,17 @@ import numpy as np
 
 from eggtile.frontends.numpy.allocations.array import adopted, invoke
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.operands import apparent_type
+from eggtile.frontends.numpy.arrays.operands import apparent_type, python_scalar
 from eggtile.frontends.numpy.arrays.proxies import is_shell
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import lists
+from eggtile.frontends.numpy.control.kinds import tag_of
+from eggtile.frontends.numpy.control.results import OneOf
 from eggtile.frontends.numpy.following.attributes import is_bare
 from eggtile.frontends.numpy.outside.classes import bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.numbers import Number
+from eggtile.ir import build
 
 _GRIDS = {type(x) for x in (np.mgrid, np.ogrid, np.r_, np.c_)}
 
@@ -57,14 +61,22 @@ def negative(value: Any) -> Any:
     return found() if found else adopted(-value)
 
 
-def identical(a: Any, b: Any) -> bool:
+def identical(a: Any, b: Any) -> Any:
     """Two paths may lead to one object at one call, and to two at another."""
     world = current().world
+    for one, other in (a, b), (b, a):
+        if type(one) is OneOf:
+            return one._map(functools.partial(identical, other))
     if a is b or a is None or b is None:
         return a is b
     first, second = world.origin(a), world.origin(b)
     if first and second:
         return bool(world.script.holds("{} is {}", first, second))
+    if any(type(x) is Array and x._place.tag for x in (a, b)) and Array is type(a) is type(b):
+        return python_scalar(build.map_("equal", tag_of(a._place), tag_of(b._place)))
+    for one, other in (a, b), (b, a):
+        if type(other) is bool and type(one) is Array and one._weak and one.dtype.kind == "b":
+            return one == other
     if Number in (type(a), type(b)) and not any(isinstance(x, Array) for x in (a, b)):
         return bool(world.script.holds("{} is {}", first or a, second or b))
     return False
@@ -85,6 +97,8 @@ class _Subject:
 
 
 def subject(value: Any) -> Any:
+    if type(value) is OneOf:
+        value._refuse()
     return _Subject(value) if issubclass(type(value), Array) else value
 
 

@@ -8,7 +8,7 @@ import re
 import sys
 import types
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,7 +51,7 @@ class Hooks:
     binary: Callable[[str, Any, Any], Any]  # with a name in `operator`, such as "iadd"
     negative: Callable[[Any], Any]
     contains: Callable[[Any, Any], Any]
-    identical: Callable[[Any, Any], bool]
+    identical: Callable[[Any, Any], Any]
     load: Callable[[Any, str], Any]
     store: Callable[[Any, str, Any], None]
     delete: Callable[[Any, str], None]
@@ -81,12 +81,15 @@ def _code(code: types.CodeType, hooks: Hooks) -> types.CodeType:
     return COPIES[id(code)] or code
 
 
-def _simplified(program: Bytecode) -> Iterator[Any]:
+def _simplified(program: Iterable[Any]) -> Iterator[Any]:
     """With plainer instructions for those that do two things."""
     for item in program:
-        name, arg = getattr(item, "name", ""), getattr(item, "arg", None)
+        name, arg = getattr(item, "name", ""), getattr(item, "arg", item)
         if name.endswith("_OR_POP"):
             yield from made([("COPY", 1), jump_if("TRUE" in name, arg), ("POP_TOP",)], item)
+        elif name.startswith("POP_JUMP") and name.endswith("_NONE"):
+            jump = name.partition("_IF_")[0] + ("_IF_FALSE" if "NOT" in name else "_IF_TRUE")
+            yield from made([("LOAD_CONST", None), ("IS_OP", 0), (jump, arg)], item)
         elif name == "COMPARE_OP" and arg.name.endswith("_CAST"):
             yield from made([(name, Compare[arg.name.removesuffix("_CAST")]), ("TO_BOOL",)], item)
         elif halves := re.fullmatch(r"(\w+_FAST)(?:_BORROW)?_(\w+_FAST)(?:_BORROW)?", name):
@@ -152,7 +155,7 @@ def _replacement(name: str, arg: Any, hooks: Hooks) -> list[Any] | None:
         case "UNARY_NEGATIVE":
             return _called(hooks.negative, 1)
         case "IS_OP":
-            return _called(lambda a, b: hooks.identical(a, b) != bool(arg), 2)
+            return [*_called(hooks.identical, 2), *(applied(hooks.negation) if arg else ())]
     return None
 
 

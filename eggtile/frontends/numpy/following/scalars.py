@@ -15,9 +15,8 @@ from eggtile.frontends.numpy.control.kinds import joined, value_of
 from eggtile.frontends.numpy.control.truth import truth
 from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.numpy.functions.formulas import apply
-from eggtile.frontends.numpy.functions.integers import require_in_reach
+from eggtile.frontends.numpy.functions.integers import python_int
 from eggtile.frontends.numpy.functions.ufuncs import check_domain
-from eggtile.ir import build
 from eggtile.ir.dtypes import FLOAT64, INT64, kind
 
 _MATH = """
@@ -73,9 +72,8 @@ def _extreme(function: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
             elif not (of := joined([x, best])):
                 return function(*args)
             elif kind(of.dtype) == "f":
-                best = value_of(
-                    apply("where", read(wins), *(read(y, of.dtype) for y in (x, best))), of
-                )
+                options = read(x, of.dtype), read(best, of.dtype)
+                best = value_of(apply("where", read(wins), *options), of)
             else:
                 name = "minimum" if function is min else "maximum"
                 best = value_of(apply(name, read(x, of.dtype), read(best, of.dtype)), of)
@@ -97,9 +95,7 @@ def _to_int(function: Any, rounding: str) -> Callable[..., Any]:
         if kind(value.dtype) == "f":
             value = apply(rounding, read(x, FLOAT64))
             fail_if(apply("isnan", value), "value", "cannot convert float NaN to integer")
-        if value.dtype.itemsize == 8 and not (x._weak and value.dtype == INT64):
-            require_in_reach(apply("absolute", build.cast(value, FLOAT64)))
-        return python_scalar(build.cast(value, INT64))
+        return x if x._weak and x.dtype == INT64 else python_int(value)
 
     return call
 

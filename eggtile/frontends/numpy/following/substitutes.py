@@ -21,6 +21,7 @@ from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import folds, sequences
+from eggtile.frontends.numpy.control.results import OneOf
 from eggtile.frontends.numpy.following import attributes, scalars
 from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.outside import questions, reports
@@ -34,7 +35,9 @@ def _follow(function: Any) -> Any:
     return current().world.follow(function)
 
 
-def _is_instance(value: Any, kinds: Any, /) -> bool:
+def _is_instance(value: Any, kinds: Any, /) -> Any:
+    if type(value) is OneOf:
+        return value._map(lambda option: _is_instance(option, kinds))
     if issubclass(type(value), Array):
         return issubclass(apparent_type(value), kinds)
     return isinstance(value, kinds)

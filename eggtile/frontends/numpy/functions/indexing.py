@@ -88,7 +88,7 @@ def _item(item: Any) -> Any:
 
 
 def _is_position(item: Any) -> bool:
-    """In a loop, a traced integer gives a view like any other, so that a write costs one element."""
+    """In a loop a traced integer gives a view as an int does, so a write costs one element."""
     return type(item) is Array and item._scalar and item.dtype != BOOL and in_loop()
 
 

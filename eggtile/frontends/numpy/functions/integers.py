@@ -10,14 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidType, Unsupported, located
+from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.checks import fail_if
-from eggtile.frontends.numpy.arrays.operands import read, specimen
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import implements, python_scalar, read, specimen
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.functions.formulas import COMPARISONS, FORMULAS, apply
 from eggtile.frontends.sizes import bounds, exactly
 from eggtile.ir import build, dims
-from eggtile.ir.dtypes import FLOAT64, INT64
+from eggtile.ir.dtypes import FLOAT64, INT64, kind
 from eggtile.ir.tensor import Tensor
 
 LIMIT = 2**62
@@ -45,9 +46,30 @@ def integer_operation(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Tensor,
     if name == "power" and not last.at_least(0):
         raise Unsupported(located("an int to a power that may be negative could be a float"))
     values = FORMULAS[name](*args) if name in FORMULAS else apply(name, *args)
-    if name in _GROWING:
+    if name in _GROWING and isinstance(values, Tensor):
         _check_growth(name, args, values)
     return values if isinstance(values, tuple) else (values,)
+
+
+@implements(np.ndarray.item)
+def item(a: Array, *index: Any) -> Array:
+    """Python's own bool, int or float."""
+    if index:
+        at = index[0] if len(index) == 1 else index
+        a = a[at] if type(at) is tuple else a.flat[at]
+    if a.size != 1:
+        raise InvalidValue(located("can only convert an array of size 1 to a Python scalar"))
+    value = build.reshape(read(a), ())
+    if kind(value.dtype) in "iu":
+        return python_int(value)
+    return python_scalar(value if kind(value.dtype) == "b" else build.cast(value, FLOAT64))
+
+
+def python_int(value: Tensor) -> Array:
+    """Of a whole number."""
+    if value.dtype.itemsize == 8:
+        require_in_reach(apply("absolute", build.cast(value, FLOAT64)))
+    return python_scalar(build.cast(value, INT64))
 
 
 def as_int64(x: Any) -> Tensor:
@@ -65,8 +87,9 @@ def reach(x: Tensor) -> float:
 def may_overflow(name: str, a: float, b: float) -> bool:
     """Given the `reach` of the operands."""
     with np.errstate(all="ignore"):
-        ufunc = {"subtract": np.add, "left_shift": lambda a, b: a * np.exp2(b)}.get(name)
-        return not (ufunc or getattr(np, name))(a, b) < LIMIT
+        if name == "left_shift":
+            name, b = "multiply", np.exp2(b)
+        return not getattr(np, "add" if name == "subtract" else name)(a, b) < LIMIT
 
 
 def _check_growth(name: str, args: Sequence[Tensor], value: Tensor) -> None:

@@ -22,7 +22,7 @@ from eggtile.frontends.numpy.arrays.bodies import confined
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.functions.rolling import changed, rolled_branch, rolled_loop
-from eggtile.frontends.statements import recording
+from eggtile.frontends.statements import Recorder, recording
 from eggtile.ir.limits import MAX_NESTING, too_deep
 
 _NUMBERS = (bool, int, float)
@@ -118,7 +118,7 @@ def _run(plain: Any, args: tuple[Any, ...], traced: Callable[[], Any]) -> Any:
     if trace := ACTIVE.get():
         code = _placed(plain.__code__, user_line())
         return trace.world.rewrite(types.FunctionType(code, plain.__globals__))(*args)
-    with refusals() as refused, recording(is_outermost=True), confined(ends=False):
+    with refusals() as refused, recording(Recorder(is_outermost=True)), confined(ends=False):
         try:
             return plain(*args)
         except Exception:

@@ -16,12 +16,12 @@ from eggtile.frontends.numpy.arrays.operands import (
     read,
     result,
 )
+from eggtile.frontends.numpy.arrays.subscripts import out_of_bounds
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.indexing import getitem, shape_of
 from eggtile.frontends.numpy.functions.picking import (
     gather,
     in_range,
-    out_of_bounds,
 )
 from eggtile.frontends.requirements import require
 from eggtile.ir import build

@@ -199,11 +199,10 @@ def _foregone(name: str, inputs: Sequence[Any], loop: Sequence[DType]) -> Tensor
     """A comparison with a Python int that the other operand's dtype cannot hold, or an infinity."""
     for side, (x, dtype) in enumerate(zip(inputs, loop, strict=True)):
         other = inputs[1 - side]
-        if type(x) is float and math.isinf(x) and isinstance(other, Array):
-            if kind(other.dtype) != "f":  # as in a search that starts from an infinity
-                return build.full(
-                    other._shape, COMPARISONS[name](*((0, x) if side else (x, 0))), BOOL
-                )
+        is_whole = isinstance(other, Array) and kind(other.dtype) != "f"
+        if is_whole and type(x) is float and math.isinf(x):  # as where a search starts
+            answer = COMPARISONS[name](*((0, x) if side else (x, 0)))
+            return build.full(other._shape, answer, BOOL)
         if type(x) is int and kind(dtype) in "iu":
             limits = np.iinfo(dtype)
             if not limits.min <= x <= limits.max:

@@ -5,14 +5,15 @@ history may grow from call to call. Anything else *opens* it: all its items are 
 which serves from then on, and whose changes are written back.
 """
 
-import functools
 import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.heap import OUTSIDE, container_slot
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current
@@ -52,12 +53,15 @@ class Container(ObjectModel):
         self._copy: Any = None
         self._assigned: dict[Any, Any] = {}  # in a dict that is not open
         self._appended: list[Any] = []  # to a list or a deque that is not
+        self._tail: list[Any] = []  # what is appended after those, if only some calls or trips do
+        self._uncounted = False
         self._items: dict[Any, Variable] = {}
         if self.cls.__dictoffset__ and vars(variable.value) is variable.value:
             self.dict = self.shell  # its attributes are its items
 
     def contents(self) -> Any:
         """As an operand, a long list of floats is one input, and not one for each."""
+        self._require_counted()
         value = self.source.value
         if self._copy is None and not self._appended and self.cls is list and _is_table(value):
             self.world.script.require("{}({})", _is_table, self.source)
@@ -85,12 +89,14 @@ class Container(ObjectModel):
         return call
 
     def length(self) -> Any:
+        self._require_counted()
         if self._copy is not None or self._assigned or (self._appended and self.base is deque):
             return len(self.open())
         count = self.world.read(self.world.script.step("{}.__len__({})", self.base, self.source))
         return count + len(self._appended) if self._appended else count
 
     def open(self) -> Any:
+        self._require_counted()
         if self._copy is None:
             self._copy = self._empty()
             refill(self._copy, self.base, self._read_all())
@@ -100,7 +106,7 @@ class Container(ObjectModel):
                 self._copy.append(value)
             self.world.stands_for(self.source, self._copy)
             label = f"`{self.source.label}`"
-            slot = functools.partial(container_slot, label, OUTSIDE, self._copy)
+            slot = partial(container_slot, label, OUTSIDE, self._copy)
             current().heap.always_watch(id(self._copy), slot)
             before = self._entries()
             self.world.endings.append(lambda: self._write_back(before))
@@ -151,6 +157,7 @@ class Container(ObjectModel):
         return None
 
     def _element(self, index: Any) -> Any:
+        self._require_counted()
         if not isinstance(index, int) or (self._appended and self.base is deque):
             return ABSENT
         index, added = operator.index(index), len(self._appended)
@@ -162,8 +169,22 @@ class Container(ObjectModel):
         return self._item(index) if -size <= index < size else ABSENT
 
     def _append(self, value: Any) -> None:
-        self._appended.append(value)
-        self.world.later(self.base.append, self.shell, value)
+        heap = current().heap
+        if not (heap.users or self._uncounted):
+            self._appended.append(value)
+            self.world.later(self.base.append, self.shell, value)
+            return
+        if not self._uncounted:
+            tail, world = self._tail, self.world
+            heap.always_watch(id(tail), partial(container_slot, "a list", OUTSIDE, tail))
+            world.endings.append(lambda: world.later(self.base.extend, self.shell, tail))
+        self._uncounted = True
+        self._tail.append(value)
+
+    def _require_counted(self) -> None:
+        if self._uncounted:
+            what = f"`{self.source.label}`, to which a rolled loop or a branch has appended"
+            raise Unsupported(located(f"this reads {what}. Append to a new list, and extend it."))
 
     def _item(self, key: Any) -> Any:
         script, source = self.world.script, self.source

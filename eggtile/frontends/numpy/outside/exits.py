@@ -19,8 +19,8 @@ from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.arrays.proxies import Shell, Spread, is_shell, model_of
-from eggtile.frontends.numpy.arrays.state import is_followed
+from eggtile.frontends.numpy.arrays.proxies import Choice, Shell, Spread, is_shell, leaves, model_of
+from eggtile.frontends.numpy.arrays.state import current, is_followed
 from eggtile.frontends.numpy.outside.classes import ABSENT, is_plain_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, refill
 from eggtile.frontends.numpy.outside.inputs import TracedInput
@@ -110,6 +110,8 @@ class _ValueNames:
 
     def _new(self, value: Any, name: str, inner: Callable[[Any], str]) -> str:
         """An expression that makes it. What is mutable is filled later."""
+        if issubclass(type(value), Choice):
+            return f"{inner(tuple(value._options))}[{inner(value._way)}]"
         kind = value.__class__
         if issubclass(kind, tuple | frozenset):
             items = "".join(f"{inner(x)}, " for x in value)
@@ -188,7 +190,7 @@ def _empty(kind: Any, base: Any, *settings: Any) -> Any:
 
 def _is_constant(value: Any) -> bool:
     kind = type(value)
-    if issubclass(kind, Shell | AllocatedArray | Array):
+    if issubclass(kind, Shell) or kind.__module__.startswith("eggtile.frontends"):
         return False
     if kind is types.FunctionType and is_followed(value.__code__):
         return False
@@ -265,9 +267,14 @@ class _ArrayNames:
             if borrowed and self._world.inputs.changing.generality.operands:
                 raise Unsupported(located("a view of a constant array leaves the function"))
             # NumPy cannot take the views of an array on a GPU.
-            if self._sharers[id(place.buffer.clock)] < 2 or not self._on_host:
+            outside = self._outside(root)
+            if (self._sharers[id(place.buffer.clock)] < 2 and not outside) or not self._on_host:
                 chain = [root := place]
-            self._define(root, self._new(root))
+            new = self._new(root)
+            if outside and root.tag and self._on_host:
+                listed = ", ".join(f"{tag}: {self._name(x)}" for tag, x in outside.items())
+                new = f"{{{listed}}}.get({self._output(root.tag)}.item(), {new})"
+            self._define(root, new)
         for view in reversed(chain[:-1]):
             view_call = view.view_call
             assert view_call
@@ -276,6 +283,19 @@ class _ArrayNames:
             )
             self._define(view, text if view_call.index is None else f"{text}[{view_call.index}]")
         return self._names[place]
+
+    def _outside(self, place: ArrayPlace) -> dict[int, ArrayPlace]:
+        """By their tags, the arrays from outside that it may be, and the fixed views of them."""
+        tagged = current().loops.tagged.items() if place.tag else ()
+        twins = [(tag, x) for x, tag in tagged if x.buffer in place.buffer.twins]
+        return {tag: x for tag, x in twins if self._is_given(x)}
+
+    def _is_given(self, place: ArrayPlace) -> bool:
+        while place not in self._given and (call := place.view_call):
+            if any(issubclass(type(x), Array) for x in leaves((call.args, call.kwargs))):
+                return False
+            place = call.parent
+        return place in self._given
 
     def _new(self, place: ArrayPlace) -> str:
         """An output, whose axes lie in NumPy's order where tracing knows that."""

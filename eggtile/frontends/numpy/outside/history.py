@@ -11,7 +11,7 @@ If no general trace can be made and the compiles go on, it has the words to tell
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 CHANGING = 3  # the number of different values from which an int or a size counts as changing
 
@@ -34,6 +34,7 @@ class Need(NamedTuple):
 class History:
     def __init__(self) -> None:
         self.settled: Mapping[Hashable, int] = {}  # by path, the values for the next trace to fix
+        self.most_trips: dict[Any, int] = {}  # of each `while` loop that fills a list
         self.patience: float = _SETTLED
         self._trace = 0
         self._seen: dict[Hashable, dict[int, int]] = defaultdict(dict)  # by path, then by trace

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from eggtile.errors import Error, InvalidValue, Unsupported, located, refusals
 from eggtile.frontends.declarations import Varying
-from eggtile.frontends.numpy.arrays.loops import Loops
+from eggtile.frontends.numpy.arrays.loops import LoopLessons, Loops
 from eggtile.frontends.numpy.arrays.state import ACTIVE, OverBudget, Trace
 from eggtile.frontends.numpy.following.hooks import followed, rewritten
 from eggtile.frontends.numpy.following.watch import watching
@@ -52,9 +52,8 @@ class Attempt:
 
     def __init__(self, call: CallToTrace, lessons: Lessons) -> None:
         self.call = call
-        self.trace = Trace(
-            math.inf if call.mode == "inline" else BUDGET, loops=Loops(lessons.loops)
-        )
+        budget = math.inf if call.mode == "inline" else BUDGET
+        self.trace = Trace(budget, Loops(lessons.loops))
         script = Script(call.fn, call.args, dict(call.kwargs))
         takes_strides = call.mode == "call" and not call.on_device
         self.inputs = Inputs(
@@ -126,7 +125,8 @@ class Attempt:
 
 def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
     """An attempt changes nothing. So after a failure, there is another with more values known."""
-    lessons, count, earlier = Lessons(), 0, None
+    lessons = Lessons(loops=LoopLessons(most_trips=call.history.most_trips))
+    count, earlier = 0, None
     unblamed = None  # the first error after which loops were unrolled, only in case that helped
     while True:
         attempt = Attempt(call, lessons)
@@ -146,9 +146,8 @@ def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
             unblamed = unblamed or (error if loops.rolled and not loops.open else None)
             if (may_unroll and loops.relent(error)) or inputs.pin_all():
                 continue
-            if unblamed and (
-                isinstance(error, OverBudget) or error in lessons.loops.unrolled.values()
-            ):
+            is_stuck = isinstance(error, OverBudget) or error in lessons.loops.unrolled.values()
+            if unblamed and is_stuck:
                 raise unblamed from unblamed.__cause__
             if _says_more(earlier, error):
                 raise earlier from earlier.__cause__

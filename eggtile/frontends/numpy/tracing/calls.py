@@ -10,7 +10,7 @@ from eggtile.errors import Unsupported, located
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.control.raising import with_own_errors
+from eggtile.frontends.numpy.control.raising import answering_failures
 from eggtile.frontends.numpy.outside.changing import Changing
 from eggtile.frontends.numpy.outside.exits import write_exits
 from eggtile.frontends.numpy.outside.inputs import TracedInput
@@ -113,7 +113,7 @@ def _function(attempt: Attempt, returned: Any) -> _Finished:
     inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in pairs})
     function = TracedFunction(
         traced,
-        with_own_errors(script.compiled(texts), attempt.trace.loops.raises),
+        answering_failures(script.compiled(texts), attempt.trace.loops),
         (*(x.layout for x in taken), *found[len(taken) :]),
         labels,
         positions,
@@ -153,7 +153,7 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     _check_dimensions(graph)
     traced = Traced(graph, form, names, whole.checks, distinct(attempt.required))
     strides = tuple((i, x.layout.strides) for i, x in enumerate(taken) if x.layout.strides)
-    traced = replace(traced, strides=strides)
+    traced = replace(traced, strides=strides, unrolled=(*attempt.trace.loops.unrolled.items(),))
     if _may_write_early(world, len(whole.checks)):
         donors = enumerate(map(taken.index, written), len(results) - len(written))
         traced = replace(traced, donated=tuple(donors))

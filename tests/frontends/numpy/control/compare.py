@@ -37,7 +37,7 @@ def outcome(call, args):
         return error, args
 
 
-def check(fn, seeds=(0, 1), execute=interpret):
+def check(fn, seeds=(0, 1, 2), execute=interpret):
     """It gives the number of loops and of branches in the last graph."""
     graphs = []
 

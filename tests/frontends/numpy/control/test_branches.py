@@ -94,6 +94,15 @@ class Compiled:
             raise AssertionError("not positive")
         return x[1] if x[2] > 0 else x[3]
 
+    def returns_unlike_things(x):
+        if x[0] > 1:
+            return None
+        return (x[:3], "short") if x[0] > 0 else (x * 2, "long")
+
+    def returns_an_argument(x, y):
+        chosen = x if x[0] > 1 else y if x[0] > -1 else x + y
+        return x if chosen is y and x[1] > 1 else chosen
+
     def slice_by_data(x, k):
         return x[: k[0]].sum() if k[1] > 9 else x[k[0] :].sum(), x[k[1] :] * 2
 
@@ -105,22 +114,18 @@ class Refused:
             y = x[:2] if x[i % 20] > 0 else x[:3]
         return y
 
-    def results_differ(x):
-        """a result is None or float64"""
-        return None if x[0] > 0 else x[1]
+    def result_is_used_untested(x):
+        """which is None or float64"""
+        return (lambda: None if x[0] > 0 else x[1])() + 1
 
     def prints(x):
         """prints, warns or logs"""
         if x[0] > 0:
             print("above")
 
-    def list_has_no_bound(x):
+    def list_has_no_bound(k):
         """nothing bounds its trips"""
-        sizes = []
-        while x[0] < 100:
-            x = abs(x) + 1
-            sizes.append(x[0])
-        return sizes
+        return [i * k[1] for i in range(k[0])]
 
     def caught_by_the_caller(x):
         """an `except` may catch that"""

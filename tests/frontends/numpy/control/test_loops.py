@@ -34,6 +34,13 @@ def first_above(values, limit):
     return -1
 
 
+def position_of(values, wanted):
+    for i in range(len(values)):
+        if values[i] == wanted:
+            return i
+    return None
+
+
 class Rolled:
     def accumulate(x):
         total = 0
@@ -314,11 +321,29 @@ class Rolled:
                 break
         return kept, np.array(kept), np.sum(kept)
 
+    def appended_until_done(x):
+        sizes = []
+        while abs(x).max() > 0.01:
+            x = x * 0.75
+            sizes.append(abs(x).max().item())
+        return sizes
+
+    def finds_or_not(x):
+        found = position_of(x, 2)
+        if found is not None:
+            x[found] = 9
+        return position_of(x, 1.75), "done" if x[0] > 0 else 0
+
+    def may_return_its_argument(x):
+        while x[0] > 0:
+            x = x - 1
+        return x
+
     def appended_by_an_inner_loop(a):
         found = []
         for i in range(12):
             for j in range(i):
-                found.append(a[i, j])  # noqa: PERF401
+                found.append(a[i, j])
         return np.array(found)
 
     def comprehensions(a, x):
@@ -367,7 +392,9 @@ class Rolled:
         seed, out = int(small[0]), np.zeros(20)
         for i in range(20):
             seed = (seed * 1103 + 12345) % 2**20 ^ (i << 2)
-            out[i] = math.sin(i) + int(x[i]) + round(x[i]) + math.floor(x[i]) + (-1) ** i * (seed & 7)
+            out[i] = (
+                math.sin(i) + int(x[i]) + round(x[i]) + math.floor(x[i]) + (-1) ** i * (seed & 7)
+            )
             out[i] += i / 4 + (i in (3, 5)) + (not i)
         return out, seed
 
@@ -446,6 +473,10 @@ class Unrolled:
         weights = iter([1, 2, 3, 4, 5, 6])
         for i in range(6):
             x[i] *= next(weights)
+
+    def shares_a_zip(x, y):
+        pairs = zip(x, y, strict=True)
+        return [next(pairs)[0] for _ in range(6)]
 
     def appends_what_it_writes(x):
         history = []
