@@ -150,3 +150,10 @@ def test_nothing_changes_for_other_threads_or_after_an_error():
     with pytest.raises(KeyError):
         run(fn, [sample(3)])
     assert during == [before, [0, 1]] and looks() == before
+
+
+def test_long_lines_keep_their_numbers():
+    lines = ["def fn(x, i):", *[f"    x = ({' ' * 210}x) + x"] * 3, "    return x[i]"]
+    exec(compile("\n".join(lines), "user.py", "exec"), scope := {})
+    with pytest.raises(IndexError, match=r"^user.py:5: "):
+        run(scope["fn"], [sample(3), 7])

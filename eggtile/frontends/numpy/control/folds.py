@@ -23,7 +23,7 @@ from bytecode.instr import Instr, Label, TryBegin, TryEnd
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import lists
-from eggtile.frontends.numpy.control.resumable import applied, jump_if, made
+from eggtile.frontends.numpy.control.resumable import applied, decoded, jump_if, made
 from eggtile.frontends.numpy.control.sequences import FEW, Steps, steps_of
 
 _NOTHING: Any = "no item yet"
@@ -109,7 +109,7 @@ def note_copy(copy: types.CodeType, code: types.CodeType) -> None:
 
 @functools.lru_cache(256)
 def _as_function(code: types.CodeType, fold: Fold) -> types.CodeType:
-    program = Bytecode.from_code(code)
+    program = decoded(code)
     items: list[Any] = list(program)
     if handlers := [x.target for x in items if isinstance(x, TryBegin)]:
         last: Any = max(handlers, key=items.index)  # it turns a StopIteration into another error

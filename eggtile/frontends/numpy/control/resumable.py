@@ -48,6 +48,17 @@ def applied(hook: Callable[[Any], Any], depth: int = 1) -> list[Any]:
     return [*swap, *call, *swap]
 
 
+def decoded(code: types.CodeType, **options: Any) -> Bytecode:
+    """Less any columns from 128 on. `bytecode` would encode those in a table of lines that Python
+    misreads, and then writes past the end of a buffer."""
+    program = Bytecode.from_code(code, **options)
+    for item in program:
+        at = getattr(item, "location", None)
+        if at and at.lineno == at.end_lineno and (at.end_col_offset or 0) >= 128:
+            item.location = type(at)(at.lineno, at.lineno, None, None)  # type: ignore[union-attr]
+    return program
+
+
 def jump_if(truth: bool, label: Label) -> tuple[str, Label]:
     return f"POP_JUMP{_FORWARD}_IF_{str(truth).upper()}", label
 

@@ -21,6 +21,7 @@ from eggtile.frontends.numpy.control.resumable import (
     Handlers,
     Resumable,
     applied,
+    decoded,
     is_resumable,
     jump_if,
     made,
@@ -66,7 +67,7 @@ def rewrite(function: types.FunctionType, hooks: Hooks) -> types.FunctionType:
 
 def _code(code: types.CodeType, hooks: Hooks) -> types.CodeType:
     if id(code) not in COPIES:
-        program = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
+        program = decoded(code, conserve_exception_block_stackdepth=True)
         may_split = is_resumable(code)
         truth = hooks.truth if may_split else lambda value: bool(hooks.truth(value))
         program[:] = list(_instructions(list(_simplified(program)), hooks, truth))
