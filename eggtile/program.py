@@ -170,9 +170,9 @@ class Program:
 
     def _explain_kernels(self) -> str:
         graph, compiled = self._compilation.traced.graph, self._compiled
-        lines = [t.line for t in graph.tensors]
+        lines, unrolled = [t.line for t in graph.tensors], self._compilation.traced.unrolled
         if not graph.dimensions:
-            return words.explain(compiled.report, lines)
+            return words.explain(compiled.report, lines, unrolled)
         ranges = [
             " and ".join(f"{size} <= {limit}" for size, limit in variant.limits)
             for variant in compiled.variants
@@ -180,7 +180,7 @@ class Program:
         ranges.append("any other sizes" if ranges else "any sizes")
         return "\n\n".join(
             f"== For {sizes}, scheduled for {code.report.typical} ==\n"
-            + words.explain(code.report, lines)
+            + words.explain(code.report, lines, unrolled)
             for sizes, code in zip(ranges, compiled.versions, strict=True)
         )
 

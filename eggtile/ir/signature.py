@@ -22,6 +22,10 @@ _LARGEST = int(sys.float_info.max)
 Donated: TypeAlias = tuple[tuple[int, int], ...]
 
 
+# For `explain`: the line of each loop that tracing has unrolled, and the reason.
+Unrolled: TypeAlias = tuple[tuple[str, str], ...]
+
+
 def first_check(donated: Donated) -> int:
     """Among the outputs. If none is donated, nothing waits for the checks."""
     return 1 + max((output for output, _ in donated), default=-1)
@@ -67,7 +71,7 @@ class Traced:
     typical: tuple[tuple[str, int], ...] = ()  # sizes of those, if it is to be scheduled for one
     donated: Donated = ()
     strides: InputStrides = ()  # of the inputs that are not dense
-    unrolled: tuple[tuple[str, str], ...] = ()  # the line of each loop that is, and why
+    unrolled: Unrolled = ()
 
     def __post_init__(self) -> None:
         graph = self.graph

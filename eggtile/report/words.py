@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from eggtile.errors import printable
+from eggtile.ir.signature import Unrolled
 from eggtile.loops.outcome import LoopOutcome
 from eggtile.report.records import KernelReport, LostForm, NamedTerm, Report, Rewrite
 from eggtile.saturate.phase import Phase
@@ -33,14 +34,14 @@ class Entry(NamedTuple):
     fields: Sequence[tuple[str, Sequence[str]]]
 
 
-def explain(report: Report, lines: Sequence[str]) -> str:
+def explain(report: Report, lines: Sequence[str], unrolled: Unrolled = ()) -> str:
     """`lines` has the source line of each tensor that was traced."""
     text = [heading(report)]
     if report.algebra:
         text += field("algebra", [counted(report.algebra)])
     for name, note in notes(report):
         text += field(name, [note])
-    text += _loops(report, lines)
+    text += _loops(report, lines, unrolled)
     text += _derivation(report, lines)
     entered: set[int] = set()
     for number, kernel in enumerate(report.kernels, 1):
@@ -61,14 +62,23 @@ def loop_place(loop: LoopOutcome, lines: Sequence[str]) -> str:
     return f"the loop at {where}" if where else "a loop"
 
 
-def _loops(report: Report, lines: Sequence[str]) -> Iterator[str]:
-    for number, loop in enumerate(report.loops, 1):
-        where = "" if loop.origin is None else places([lines[loop.origin]])
-        title = f"loop {number} of {len(report.loops)}", where and f"({where})", loop.fate
+def _loops(report: Report, lines: Sequence[str], unrolled: Unrolled) -> Iterator[str]:
+    listed: list[tuple[str, str, str, tuple[str, ...]]] = [
+        (
+            "" if loop.origin is None else places([lines[loop.origin]]),
+            loop.fate,
+            loop.why,
+            loop.rules,
+        )
+        for loop in report.loops
+    ]
+    listed += ((line, "unrolled", why, ()) for line, why in unrolled)
+    for number, (where, fate, why, rules) in enumerate(listed, 1):
+        title = f"loop {number} of {len(listed)}", where and f"({where})", fate
         yield from [""] * (number == 1)
         yield printable("   ".join(filter(None, title)))
-        yield from field("why", [loop.why])
-        yield from field("rules", [", ".join(loop.rules)]) if loop.rules else ()
+        yield from field("why", [why])
+        yield from field("rules", [", ".join(rules)]) if rules else ()
 
 
 def scope_heading(report: Report, number: int, lines: Sequence[str]) -> str:

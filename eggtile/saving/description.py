@@ -37,6 +37,7 @@ def traced_to_data(traced: Traced) -> dict[str, Any]:
             for r in traced.requirements
         ],
         "typical": dict(traced.typical),
+        "unrolled": dict(traced.unrolled),
     }
 
 
@@ -51,7 +52,9 @@ def traced_from_data(data: Mapping[str, Any]) -> Traced:
     graph = serialize.from_data(data["graph"])
     check_control(graph, len(checks))
     typical = tuple((name, int(size)) for name, size in data["typical"].items())
-    return Traced(graph, data["form"], tuple(data["names"]), checks, tuple(requirements), typical)
+    unrolled = tuple((line, str(why)) for line, why in data.get("unrolled", {}).items())
+    parts = graph, data["form"], tuple(data["names"]), checks, tuple(requirements), typical
+    return Traced(*parts, unrolled=unrolled)
 
 
 def options_to_data(options: Options) -> dict[str, Any]:

@@ -66,16 +66,18 @@ class Loops:
         raise Unsupported(reason)
 
     def note_unrolled(self, site: Site) -> None:
-        self.failed, self.unrolled[site.line] = site, str(self.lessons.unrolled[site])
+        self.failed = site
+        self.unrolled[site.line] = f"rolling it failed with: {self.lessons.unrolled[site]}"
 
     def why_unrolled(self) -> str:
         if self.failed:
-            why = self.lessons.unrolled[self.failed]
-            return f"The loop at {self.failed.line} is unrolled, as rolling it failed with: {why}"
-        return (
-            "A loop is unrolled if it is in a generator, or runs over a list, a dict or another "
-            "iterator. Loop over a range or an array, or jit one step and call that in the loop."
-        )
+            line = self.failed.line
+            return f"The loop at {line} is unrolled, as {self.unrolled[line]}"
+        reasons = [
+            f"The loop at {line} is unrolled, as {why}." for line, why in self.unrolled.items()
+        ]
+        advice = "Loop over a range or an array, or jit one step and call that in the loop."
+        return " ".join([*reasons[-3:], advice])
 
     def learn(self, error: Exception, suspects: Iterable[Tensor]) -> bool:
         """After a failed attempt, with the operands of what was refused. Whether that points at

@@ -209,6 +209,7 @@ class Driver:
             self._entered[station] = _Entered(path.guard, self.trace.operations)
             if site in lessons.rolled and site not in lessons.unrolled:
                 return rolled(self, path, None)
+            loops.unrolled.setdefault(site.line, "it is short, and no traced value ends it")
             return self.run(path)
         entered = self._entered[station]
         is_doubtful = path.guard.share < entered.guard.share

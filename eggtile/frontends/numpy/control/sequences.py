@@ -13,12 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import Unsupported, located
+from eggtile.errors import Unsupported, located, user_line
 from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.allocations.array import AllocatedArray, invoke
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int, extent
 from eggtile.frontends.numpy.arrays.operands import python_scalar, read
+from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.control import lists
 from eggtile.frontends.numpy.outside.numbers import Number
 from eggtile.frontends.sizes import as_size
@@ -158,11 +159,14 @@ def _of_items(count: Callable[[], Polynomial], item: Callable[[Any], Any]) -> St
     return Steps(count, lambda at: item(as_int(at)), lambda: map(item, range(as_int(count()))))
 
 
-def iterated(x: Any) -> Any:
+def iterated(may_roll: bool, x: Any) -> Any:
     """What a loop takes its items from."""
-    if type(x) is range and len(x[: FEW + 1]) <= FEW:
-        return x
-    return steps_of(x) or x
+    is_short = type(x) is range and len(x[: FEW + 1]) <= FEW
+    steps = None if is_short else steps_of(x)
+    if not (steps and may_roll) and (trace := ACTIVE.get()):
+        why = "it is short" if is_short else f"it runs over a {x.__class__.__name__}"
+        trace.loops.unrolled.setdefault(user_line(), "it is in a generator" if steps else why)
+    return steps or x
 
 
 def _range(*bounds: Any) -> Any:

@@ -4,6 +4,7 @@ NumPy offers no protocol for `np.zeros(n)`, `np.float32(x)` or `table[i]`, and P
 reading an attribute of a module or a class.
 """
 
+import functools
 import re
 import sys
 import types
@@ -43,7 +44,7 @@ class Hooks:
     # Each of these is given a value on the stack, and gives the one to use in its place.
     callee: Callable[[Any], Any]
     container: Callable[[Any], Any]  # what is subscripted
-    iterated: Callable[[Any], Any]
+    iterated: Callable[[bool, Any], Any]  # it is first told whether the code can roll a loop
     truth: Callable[[Any], Any]  # a bool, which may be traced
     negation: Callable[[Any], Any]
     subject: Callable[[Any], Any]  # of a class pattern
@@ -69,8 +70,7 @@ def _code(code: types.CodeType, hooks: Hooks) -> types.CodeType:
     if id(code) not in COPIES:
         program = decoded(code, conserve_exception_block_stackdepth=True)
         may_split = is_resumable(code)
-        truth = hooks.truth if may_split else lambda value: bool(hooks.truth(value))
-        program[:] = list(_instructions(list(_simplified(program)), hooks, truth))
+        program[:] = list(_instructions(list(_simplified(program)), hooks, may_split))
         if may_split:
             copy = Resumable(program, code, hooks.handlers).entry()
         else:
@@ -99,7 +99,7 @@ def _simplified(program: Iterable[Any]) -> Iterator[Any]:
             yield from made([("LOAD_FAST", arg)], item) if name == "LOAD_FAST_BORROW" else [item]
 
 
-def _instructions(old: list[Any], hooks: Hooks, truth: Callable[[Any], Any]) -> Iterator[Any]:
+def _instructions(old: list[Any], hooks: Hooks, may_split: bool) -> Iterator[Any]:
     for i, item in enumerate(old):
         if not isinstance(item, Instr):
             yield item
@@ -114,9 +114,10 @@ def _instructions(old: list[Any], hooks: Hooks, truth: Callable[[Any], Any]) -> 
         elif name in _CONTAINER_DEPTH or (name == "BINARY_OP" and arg.name == "SUBSCR"):
             before = applied(hooks.container, _CONTAINER_DEPTH.get(name, 2))
         elif name == "GET_ITER":
-            before = applied(hooks.iterated)
+            is_handed_on = "CALL" in getattr(old[i + 1], "name", "")  # to a comprehension
+            before = applied(functools.partial(hooks.iterated, may_split or is_handed_on))
         elif tests_truth(item):
-            before = applied(truth)
+            before = applied(hooks.truth if may_split else lambda x: bool(hooks.truth(x)))
         else:
             instead = _replacement(name, arg, hooks)
         yield from (Instr(*parts, location=item.location) for parts in instead or before)
