@@ -7,7 +7,7 @@ from dataclasses import replace
 from eggtile.blocks.assignment import Call, assign
 from eggtile.blocks.code import BlockCode, BlockCompiler, Direct, Scheduled, kernel_number
 from eggtile.blocks.placement import place
-from eggtile.blocks.reports import HOIST, SHARE_TRIPS, joined_report
+from eggtile.blocks.reports import joined_report
 from eggtile.blocks.simplify import simplified
 from eggtile.blocks.typical import Sizes
 from eggtile.errors import NotForced, Unsupported, located
@@ -21,6 +21,7 @@ from eggtile.ir.weights import recipe_graph
 from eggtile.pipeline import Compiler
 from eggtile.report.describe import origin
 from eggtile.runtime.compiled import Compiled, specs
+from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import Branch, Function, Module, Repeat, Run, Step, Steps
 from eggtile.tiles.substitution import with_buffers

@@ -25,9 +25,8 @@ from eggtile.report.records import (
     ScopeReport,
     Stats,
 )
+from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS
 from eggtile.tiles.program import Module, Repeat, all_steps
-
-HOIST, SHARE_TRIPS = "hoist", "share-trips"
 
 
 def joined_report(
@@ -60,8 +59,10 @@ def joined_report(
         )
         derivations.append(report.derivation)
         algebra.update(report.algebra)
-    hoisted = [t for t in placement.hoisted if t.size != 1]
-    algebra += Counter(
+    hoisted = [
+        t for t in placement.hoisted if t.size != 1 or isinstance(t.op, ir.Reduce | ir.Matmul)
+    ]
+    passes = +Counter(
         {HOIST: len(hoisted), SHARE_TRIPS: sum(s.threads > 1 for s in scopes.values())}
     )
     derivation = Derivation(
@@ -76,6 +77,7 @@ def joined_report(
         Outline(tuple(tensors), tuple(outputs)),
         tuple(kernels),
         derivation=derivation,
+        passes=dict(passes),
         scopes=tuple(scopes.values()),
     )
     distinct = {id(code): code.report.stats for code in codes}.values()

@@ -130,6 +130,7 @@ class Report:
     typical: str = ""  # the sizes that it was scheduled for, if it has named dimensions
     derivation: Derivation = Derivation()
     scopes: tuple[ScopeReport, ...] = ()
+    passes: Mapping[str, int] = field(default_factory=dict)  # that changed the loops that are kept
     loops: tuple[LoopOutcome, ...] = ()  # of the program as it was traced
 
     @property
@@ -140,7 +141,7 @@ class Report:
     @property
     def uses(self) -> Counter[str]:
         """How often the program uses each rule."""
-        counts = Counter(self.algebra)
+        counts = Counter(self.algebra) + Counter(self.passes)
         counts.update(rule for loop in self.loops for rule in loop.rules)
         for kernel in self.kernels:
             counts.update(kernel.rules)

@@ -39,6 +39,8 @@ def explain(report: Report, lines: Sequence[str], unrolled: Unrolled = ()) -> st
     text = [heading(report)]
     if report.algebra:
         text += field("algebra", [counted(report.algebra)])
+    if report.passes:
+        text += field("loops", [counted(report.passes)])
     for name, note in notes(report):
         text += field(name, [note])
     text += _loops(report, lines, unrolled)

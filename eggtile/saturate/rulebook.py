@@ -44,6 +44,12 @@ _PRIVATE = (
     "made-",
 )  # fmt: skip
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
+# These work on a loop that is kept, and in Python, as no e-graph holds where a term is computed.
+HOIST, SHARE_TRIPS = "hoist", "share-trips"
+PASSES = {
+    HOIST: "What no trip of a loop changes is computed once, before the loop.",
+    SHARE_TRIPS: "Threads share the trips of a loop, if none depends on another and they are many.",
+}
 
 
 @dataclass(frozen=True)
@@ -162,7 +168,7 @@ def rulebook(
     """`files` are the names and texts of the user's rule files. `force` is only checked."""
     users = _user_commands(files, operations)
     everything = [*_built_in_commands(), *users]
-    off = {rule for name in disable for rule in _disabled(name, everything)}
+    off = {rule for name in disable if name not in PASSES for rule in _disabled(name, everything)}
     for name in force:
         _check_forced(name, everything, off, math)
     algebra = _built_in_commands("language", "algebra/")
@@ -218,6 +224,8 @@ def _disabled(name: str, commands: list[Command]) -> list[Command]:
 
 
 def _check_forced(name: str, commands: list[Command], off: set[Command], math: str) -> None:
+    if name in PASSES:
+        raise InvalidValue(located(f'"{name}" cannot be forced: it applies wherever it can'))
     require_known([name], commands)
     rule = [rule for rule in commands if rule.name == name][-1]  # the user's, if there are two
     if rule in off:

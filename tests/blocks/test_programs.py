@@ -173,7 +173,9 @@ def invariant(a, b):
 
 
 def test_what_no_trip_changes_is_hoisted():
-    assert heaviest_in_loops(module_of(traced(invariant, inputs((), (N,))))) < 10
+    program = traced(invariant, inputs((), (N,)))
+    assert heaviest_in_loops(module_of(program)) < 10
+    assert heaviest_in_loops(module_of(program, disable="hoist")) >= N
 
 
 def test_a_short_branch_becomes_a_selection():

@@ -209,12 +209,14 @@ class _Steps(Frame):
             self.leave_unless(self.op("icmp slt", number, stop), onward)
         if loop.proceed:
             self.leave_unless(self.holds(loop.proceed), onward)
-        self.steps(loop.body)
-        left = self.op("sub", self.load(self.fuel, "fuel"), self.number(loop.work, ""))
-        b.line(f"store {left}, ptr {self.fuel}")
-        b.line(f"store {self.op('add nsw', number, 1)}, ptr {counter}")
+        if not varies(loop.work):
+            self.spend(loop.work)
         if not (is_short or in_chunks):
             self.poll()
+        self.steps(loop.body)
+        if varies(loop.work):  # by now its names are bound
+            self.spend(loop.work)
+        b.line(f"store {self.op('add nsw', number, 1)}, ptr {counter}")
         b.line(f"br label %{head}")
         b.label(onward)
         if trips and in_chunks:
@@ -222,6 +224,10 @@ class _Steps(Frame):
             self.poll()
             b.line(f"br label %{chunk}")
             b.label(done)
+
+    def spend(self, work: Polynomial) -> None:
+        left = self.op("sub", self.load(self.fuel, "fuel"), self.number(work, ""))
+        self.b.line(f"store {left}, ptr {self.fuel}")
 
     def poll(self) -> None:
         def refuel() -> tuple[()]:

@@ -16,7 +16,7 @@ from eggtile.process.forks import cached_property
 from eggtile.report import words
 from eggtile.report.records import PLAIN_CODE, Report
 from eggtile.saturate.commands import ALGEBRA, Command
-from eggtile.saturate.rulebook import GROUPS, catalogue, is_optional
+from eggtile.saturate.rulebook import GROUPS, PASSES, catalogue, is_optional
 from eggtile.tools.explain import probes
 
 _MOST_KERNELS = 6  # that are listed
@@ -30,6 +30,10 @@ def verdict(name: str, compilation: Compilation) -> str:
     traced, options, report = compilation.traced, compilation.options, compilation.compiled.report
     everything = catalogue(options.rules, options.operations)
     rules = [rule for rule in everything if rule.name == name]
+    if not rules and name in PASSES:
+        outcome = f"is used {_times(count)}" if (count := report.uses[name]) else "is not used"
+        outcome += f": {probes.DISABLED}" * (name in options.disable)
+        return "\n".join([f'rule "{name}" {outcome}', *words.field("meaning", [PASSES[name]])])
     if not rules:
         return _unknown(name, everything, report)
     summary, fields = _Inquiry(rules, everything, traced, options, report).judge()
