@@ -26,6 +26,7 @@ from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.control import loop_parts, scope_parts
 from eggtile.ir.dims import Polynomial
+from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.sized import dim_of, typical
 from eggtile.ir.tensor import Tensor
@@ -78,7 +79,7 @@ def assign(
     outputs: Sequence[Buffer],
     compiler: BlockCompiler,
 ) -> Assigned:
-    """A donated input has its output's buffer."""
+    """A donated input has its output's buffer. The last output is the verdict of any guards."""
     arguments = set(inputs).intersection(outputs)
     choices = _Choices({b for b in arguments if typical(b.size) > 1})
     while True:
@@ -211,10 +212,13 @@ class _Walk:
             case ir.Bind(name):
                 return [*steps, Bind(name, operand)]
             case ir.Require(check):
-                self.unsafe |= self.written & self.arguments
                 results = len(scope_parts(self.within[0]).results)
-                return [*steps, Require(operand, self.outputs[results + check])]
+                return [*steps, self.require(operand, self.outputs[results + check])]
         return [*steps, self.branch(t, operand, live)]
+
+    def require(self, witness: Buffer, verdict: Buffer) -> Require:
+        self.unsafe |= self.written & self.arguments
+        return Require(witness, verdict)
 
     def loop(self, t: Tensor, exits: list[Buffer], live: frozenset[Tensor]) -> Repeat:
         loop, homes = loop_parts(t), exits if _is_counted(t) else exits[1:]
@@ -375,13 +379,15 @@ class _Walk:
 
         taken = {n: given[i] for n, i in plan.donated}
         made = [taken.get(n) or into[n] or self.new(t) for n, t in enumerate(outputs)]
+        guards = [self.new(build.blank((), INT64))] if plan.is_guarded else []
         old = {u: t for t, u in new.items()}
         self.calls.append(
-            Call(plan, (*given, *made), tuple(map(old.get, graph.tensors)), self.within)
+            Call(plan, (*given, *made, *guards), tuple(map(old.get, graph.tensors)), self.within)
         )
         self.written.update(made)
         self.work += plan.work
-        return [Run(len(self.calls) - 1)], made
+        checks = (self.require(witness, self.outputs[-1]) for witness in guards)
+        return [Run(len(self.calls) - 1), *checks], made
 
     def new(self, t: Tensor) -> Buffer:
         number = len(self.made)

@@ -73,6 +73,7 @@ class Direct:
     donated: Donated
     work: Polynomial
     code: BlockCode
+    is_guarded = False
 
     @property
     def kernels(self) -> int:
@@ -91,6 +92,11 @@ class Scheduled:
     @property
     def kernels(self) -> int:
         return len(self.planner.groups)
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether it has one more output, the witness of its form's guards."""
+        return len(self.order) > len(self.written.outputs)
 
 
 BlockPlan = Direct | Scheduled
@@ -160,24 +166,27 @@ class BlockCompiler:
         compiler = copy.copy(self.compiler)
         compiler.options = self.options.fusing_all() if block.is_tiled else self.options
         chosen = compiler.choose(written, _donated(order, donors), block.strides)
+        order += range(len(order), len(chosen.space.graph.outputs))  # its guard, if it has one
+        outputs = dict(zip(order, chosen.space.graph.outputs, strict=True))
+
+        def planned(donors: Mapping[int, int]) -> tuple[Planner, list[int]]:
+            """With the donated outputs last, a guard is no check that writes must wait for."""
+            order = sorted(outputs, key=donors.__contains__)
+            graph = replace(chosen.space.graph, outputs=tuple(outputs[n] for n in order))
+            space, first = replace(chosen.space, graph=graph), chosen.planner
+            memory = _donated(order, donors), block.strides
+            return Planner(space, first.options, first.make_model, None, first, *memory), order
+
         planner = chosen.planner
-        outputs = dict(zip(order, planner.space.graph.outputs, strict=True))
         optional = [n for n in donors if n not in block.required and _may_spoil(graph, donors[n])]
         with self.compiler.watch.step("search"):
+            if donors and len(order) > len(graph.outputs):
+                planner, order = planned(donors)
             for declined in optional[:_MOST_DECLINED] * (planner.seconds > _WORTH_SECONDS):
                 fewer = {n: i for n, i in donors.items() if n != declined}
-                other = sorted(order, key=fewer.__contains__)
-                turned = replace(chosen.space.graph, outputs=tuple(outputs[n] for n in other))
-                rival = Planner(
-                    replace(chosen.space, graph=turned),
-                    planner.options,
-                    planner.make_model,
-                    within=planner,
-                    donated=_donated(other, fewer),
-                    strides=block.strides,
-                )
+                rival, its_order = planned(fewer)
                 if rival.seconds < planner.seconds * (1 - _LEAST_GAIN):
-                    planner, donors, order = rival, fewer, other
+                    planner, donors, order = rival, fewer, its_order
         work = sum(_work(t) for t in graph.tensors if t.args)
         return Scheduled(tuple(donors.items()), work, written, chosen, planner, order)
 
@@ -201,7 +210,7 @@ class BlockCompiler:
         compiler.test_users_reducers(block.written, rewritten.rules, space, plan)
         module = compiler.lower(plan)
         figures = stats.gather(plan, rewritten.used, phases, Tuning(), compiler.watch)
-        report = describe(plan, rewritten.used, self.options.target, figures, guarded=False)
+        report = describe(plan, rewritten.used, self.options.target, figures, block.is_guarded)
         report = replace(report, derivation=derivation(search.selection, verdicts, plan.seconds))
         seconds = (report.kernels[kernel_number(f) - 1].seconds for f in module.functions)
         brief = tuple(

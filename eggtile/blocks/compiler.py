@@ -13,6 +13,8 @@ from eggtile.blocks.typical import Sizes
 from eggtile.errors import NotForced, Unsupported, located
 from eggtile.extract.forcing import require_used
 from eggtile.extract.schedule import Plan
+from eggtile.ir import build
+from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import Traced
 from eggtile.ir.sized import Assumptions
@@ -23,7 +25,7 @@ from eggtile.report.describe import origin
 from eggtile.runtime.compiled import Compiled, specs
 from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS
 from eggtile.tiles.buffers import Buffers
-from eggtile.tiles.program import Branch, Function, Module, Repeat, Run, Step, Steps
+from eggtile.tiles.program import Branch, Buffer, Function, Module, Repeat, Run, Step, Steps
 from eggtile.tiles.substitution import with_buffers
 from eggtile.tiles.text import module_text
 from eggtile.tiles.trips import share_trips
@@ -43,8 +45,8 @@ class ControlCompiler:
     ) -> None:
         if compiler.options.tune:
             raise Unsupported(located("cannot tune a program with loops or branches. Drop tune=."))
-        # A block runs many times over, so it takes no form that one run could prove unfit.
-        options = copy.copy(compiler.options.unguarded())
+        options = copy.copy(compiler.options)
+        options.guards &= not compiler.backend.on_device  # where each test would wait for the GPU
         options.schedule = {}
         self.options, self.compiler = compiler.options, Compiler(options, compiler.backend)
         written = {graph.inputs[i] for _, i in traced.donated}
@@ -56,9 +58,11 @@ class ControlCompiler:
         sized = Graph(graph.inputs, outputs, (*graph.inputs, *outputs)).resized(assumed.of)
         self.given = Buffers(Plan(sized, (), {}, options.threads, traced.donated, traced.strides))
         starts = [self.given.of(t) for t in sized.inputs]
-        self.steps, self.calls = assign(
-            graph, self.placement, starts, self.given.outputs, self.blocks
-        )
+        guard = Buffer(f"output{len(outputs)}", "output", INT64, 1)
+        self.outputs = (*self.given.outputs, guard)
+        self.steps, self.calls = assign(graph, self.placement, starts, self.outputs, self.blocks)
+        self.is_guarded = any(call.plan.is_guarded for call in self.calls)
+        self.outputs = self.outputs[: len(outputs) + self.is_guarded]
 
     def compile(self) -> Compiled:
         options, traced, watch = self.options, self.traced, self.compiler.watch
@@ -71,11 +75,17 @@ class ControlCompiler:
         require_used(options.force, report.uses)
         recipes = [b.recipe for b in module.weights if b.recipe]
         weights = recipe_graph(recipes, traced.graph.constants)
-        ends = specs(traced.graph.inputs), specs(traced.graph.outputs)
+        guard = [build.blank((), INT64)] * self.is_guarded
+        ends = specs(traced.graph.inputs), specs([*traced.graph.outputs, *guard])
         compiled = Compiled(
             options.target, options.threads, *ends, executable, weights, tiles, report
         )
-        return replace(compiled, donated=traced.donated, strides=traced.strides)
+        plans = dict.fromkeys(c.plan for c in self.calls if isinstance(c.plan, Scheduled))
+        if misfits := [t for plan in plans for t in plan.chosen.rewritten.misfits]:
+            compiled = replace(compiled, misfits=recipe_graph(misfits, traced.graph.constants))
+        return replace(
+            compiled, guarded=self.is_guarded, donated=traced.donated, strides=traced.strides
+        )
 
     def module(self, codes: Sequence[BlockCode] = ()) -> Module:
         functions: list[Function] = []
@@ -86,21 +96,19 @@ class ControlCompiler:
                 runs.append([Run(n, brief) for n, brief in enumerate(code.brief, len(functions))])
                 functions += self._functions(call, code, kernels)
                 kernels += call.plan.kernels
-        options, given = self.options, self.given
+        options = self.options
         module = Module(
             options.target,
-            given.inputs,
-            given.outputs,
+            self.given.inputs,
+            self.outputs,
             tuple(functions),
             options.threads,
             self.graph.dimensions,
             self.traced.donated,
             _expanded(self.steps, runs),
-            given.outputs[len(self.traced.names) :],
+            self.outputs[len(self.traced.names) :],
         )
-        if self.compiler.backend.on_device or not {"tiling", SHARE_TRIPS}.isdisjoint(
-            options.disable
-        ):
+        if self.compiler.backend.on_device or {"tiling", SHARE_TRIPS} & {*options.disable}:
             return module
         return share_trips(module, self.sizes.typical)
 

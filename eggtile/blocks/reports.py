@@ -76,6 +76,7 @@ def joined_report(
         dict(algebra),
         Outline(tuple(tensors), tuple(outputs)),
         tuple(kernels),
+        guarded=any(code.report.guarded for code in codes),
         derivation=derivation,
         passes=dict(passes),
         scopes=tuple(scopes.values()),

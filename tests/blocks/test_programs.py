@@ -315,3 +315,20 @@ def test_signals_are_heard_within_a_loop(counted):
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         signal.signal(signal.SIGVTALRM, before)
     assert len(heard) >= 2
+
+
+def chained(a, b, x):
+    for _ in range(300):
+        a = a[::-1].copy()
+        x[:100] = a @ b @ x
+
+
+@pytest.mark.parametrize("scale", [1, 1e30])
+def test_a_guard_in_a_body_falls_back_with_the_arguments_intact(scale):
+    a, b = (rng.standard_normal(shape, "float32") / 20 for shape in ((100, 90), (90, 300)))
+    a, b, x = a / np.float32(scale), b * np.float32(scale), np.full(300, 1e10, "float32")
+    compiled, wanted = et.jit(chained), x.copy()
+    assert "guarded" in compiled.program(a, b, x).explain()
+    chained(a, b, wanted)
+    compiled(a, b, x)
+    np.testing.assert_allclose(x, wanted, atol=1e6)
