@@ -1,4 +1,4 @@
-"""A PDE solver that was written for NumPy alone, and runs compiled once `step` is jitted."""
+"""A PDE solver that was written for NumPy alone, and runs compiled once `solve` is jitted."""
 
 from dataclasses import dataclass
 
@@ -27,15 +27,14 @@ def step(u, plate, dt):
     return u + dt / 2 * (first + second)
 
 
-def solve(step, n=200, steps=500):
-    plate = Plate(dx=1 / n, diffusivity=0.1)
-    u = np.zeros((n, n))
-    u[0] = 100
-    for _ in range(steps):  # the long loop stays in Python, so it is not unrolled
+def solve(u, plate, steps):
+    for _ in range(steps):
         u = step(u, plate, dt=plate.dx**2)
     return u
 
 
 if __name__ == "__main__":
-    compiled, plain = solve(eggtile.jit(step)), solve(step)
+    start, plate = np.zeros((200, 200)), Plate(dx=1 / 200, diffusivity=0.1)
+    start[0] = 100
+    compiled, plain = eggtile.jit(solve)(start, plate, 500), solve(start, plate, 500)
     print(f"mean temperature {compiled.mean():.4f}, {abs(compiled - plain).max():.1e} from NumPy's")

@@ -132,5 +132,5 @@ def test_links_lead_somewhere(page):
 
 def test_the_heat_solver():
     example = runpy.run_path(str(ROOT / "examples" / "heat.py"))
-    solve, step = example["solve"], example["step"]
-    np.testing.assert_allclose(solve(et.jit(step), 40, 20), solve(step, 40, 20), rtol=1e-12)
+    solve, args = example["solve"], (np.eye(40), example["Plate"](0.025, 0.1), 20)
+    np.testing.assert_allclose(et.jit(solve)(*args), solve(*args), rtol=1e-12, atol=1e-15)

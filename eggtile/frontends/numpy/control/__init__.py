@@ -11,6 +11,7 @@ frame over, and the rest of it is run in pieces, each from one *station* to the 
     ownership.py   the arrays that it both carries and writes to
     worth.py       the loops that are unrolled all the same
     raising.py     a way that raises
+    contexts.py    ways that leave one `with`
     results.py     ways that return unlike things
 
 Between ways, and between trips, values differ:

@@ -13,6 +13,7 @@ from eggtile.frontends.numpy.arrays.heap import now
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import raising, results
+from eggtile.frontends.numpy.control.contexts import with_exits_wrapped
 from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs
 from eggtile.frontends.numpy.control.kinds import Unlike
 from eggtile.frontends.numpy.control.paths import Path, at_station, merged, watched
@@ -23,6 +24,7 @@ from eggtile.frontends.numpy.control.stations import Station
 from eggtile.frontends.statements import at_hand
 
 _MOST_WAYS = 16  # that go on apart from one station
+_FEW_WAYS = 4  # up to which they do so for the sake of exactness
 _LONG = 256  # operations, after which a `while` loop is rolled though its trips are known
 _MOST_DOUBTFUL_TRIPS = 64  # of a `while` loop that is unrolled, though data may end it
 
@@ -36,7 +38,7 @@ class _Entered(NamedTuple):
 
 
 def take_over(frame: Frame, stop: Stop) -> Any:
-    return Driver(frame).finish(stop)
+    return Driver(frame).finish(with_exits_wrapped(stop))
 
 
 class Driver:
@@ -94,7 +96,7 @@ class Driver:
         enter(guard)
         raised = len(trace.raised)
         try:
-            station, values = self.frame.resume(path.stop, self._has_heap)
+            station, values = with_exits_wrapped(self.frame.resume(path.stop, self._has_heap))
         except Exception as error:
             if not (guard.parent and raising.is_the_functions(error)):
                 if self._has_heap:
@@ -115,14 +117,14 @@ class Driver:
         return paths[0]
 
     def _merge(self, paths: list[Path]) -> list[Path]:
-        paths, unlike = self._merged(paths)
+        paths, unlike = self._merged(paths, must=paths[0].is_back or len(paths) > _FEW_WAYS)
         is_for = paths[0].station.kind == "for"
         shares_iterator = is_for and len({id(path.top) for path in paths}) < len(paths)
         if shares_iterator or len(paths) > _MOST_WAYS:
             raise _unmergeable(paths[0], "the function's ways cannot be merged here", unlike)
         return paths
 
-    def _merged(self, paths: list[Path]) -> tuple[list[Path], Unlike | None]:
+    def _merged(self, paths: list[Path], must: bool = True) -> tuple[list[Path], Unlike | None]:
         """As few as can be, and why there are not fewer."""
         reason, failed = None, set()
         while len(paths) > 1:
@@ -131,7 +133,7 @@ class Driver:
                 break
             try:
                 with at_station(pair[0].station):
-                    both = merged(self.frame, *pair)
+                    both = merged(self.frame, *pair, must)
                 paths = [both if path is pair[0] else path for path in paths if path is not pair[1]]
             except Unlike as unlike:
                 reason = reason or unlike

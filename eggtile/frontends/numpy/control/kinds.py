@@ -125,6 +125,13 @@ def is_rounded(value: Any, to: Kind) -> bool:
     return type(value) not in (bool, int, float) or float(to.dtype.type(value)) != value
 
 
+def is_narrowed(value: Any, to: Kind) -> bool:
+    """The same, or what is computed from it."""
+    own = kind_of(value)
+    is_int = own is not None and own.weak and kind(to.dtype) in "iu"
+    return is_rounded(value, to) or (is_int and to.dtype != INT64)
+
+
 def tensor_of(value: Any, of: Kind) -> Tensor:
     return value if type(value) is Tensor else read(value, of.dtype)
 

@@ -20,7 +20,13 @@ from eggtile.frontends.numpy.arrays.memory import STALE
 from eggtile.frontends.numpy.arrays.state import current, unwatched
 from eggtile.frontends.numpy.control import aliases
 from eggtile.frontends.numpy.control.guards import Guard, parting_time, selected
-from eggtile.frontends.numpy.control.kinds import Unlike, buffer_of, tensor_of, value_of
+from eggtile.frontends.numpy.control.kinds import (
+    Unlike,
+    buffer_of,
+    is_narrowed,
+    tensor_of,
+    value_of,
+)
 from eggtile.frontends.numpy.control.patterns import (
     Held,
     Pattern,
@@ -124,8 +130,9 @@ def changed_slots(paths: Sequence[Path], before: int) -> Iterator[Slot]:
             yield slot
 
 
-def merged(frame: Frame, a: Path, b: Path) -> Path:
-    """It raises `Unlike`, having changed nothing, if some value cannot be merged."""
+def merged(frame: Frame, a: Path, b: Path, must: bool) -> Path:
+    """It raises `Unlike`, having changed nothing, if some value cannot be merged. Unless they
+    `must`, that includes a Python number which would be rounded, or could then wrap around."""
     if frame.code.own_cells:
         a, b = watched(frame, a), watched(frame, b)
     heap, site, time = current().heap, a.station.site, parting_time(a.guard, b.guard)
@@ -145,6 +152,8 @@ def merged(frame: Frame, a: Path, b: Path) -> Path:
         heap.install(path.changes)
         ways.append([x for place, p in patterns.items() for x in parts(p, path.at(place))])
         tensors.append(list(map(tensor_of, ways[-1], each)))
+    if not must and any(any(map(is_narrowed, way, each)) for way in ways):
+        raise Unlike("a number would be narrowed")
     is_array = (buffer_of(x) for x in ways[0])
     if site in current().loops.lessons.apart and any(is_array):
         raise Unlike("an array is one of two, and one of those is written to later")

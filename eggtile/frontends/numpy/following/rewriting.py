@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from bytecode import Bytecode, Compare, Instr
+from bytecode import Compare, Instr
 
 from eggtile.frontends.numpy.arrays.state import COPIES, mark_followed
 from eggtile.frontends.numpy.control.folds import note_copy

@@ -39,6 +39,16 @@ class Compiled:
     def chooses_a_function(x):
         return (np.sin if x[0] > 0 else np.cos)(x)
 
+    def a_python_int_does_not_wrap(small, x):
+        pixel = small[0] // 4 if x[0] > 0 else 255
+        return x[0] * (pixel + 100)
+
+    def returns_from_a_with(x):
+        with np.errstate(all="ignore"):
+            if x[0] > 0:
+                return x * 2
+            return x + 1
+
     def chooses_a_word(x):
         mode, part = ("long", x[:9]) if x[0] > 0 else ("short", x[:2])
         return part.sum() * len(mode)
@@ -144,6 +154,18 @@ class Refused:
 @pytest.mark.parametrize("fn", functions_of(Compiled), ids=lambda fn: fn.__name__)
 def test_a_branch_gives_numpys_answer(fn):
     assert check(fn, range(6))[1] > 0
+
+
+def test_a_refusal_leaves_no_with_open():
+    def fn(x):
+        with np.errstate(over="ignore"):
+            for i in range(20):
+                x = x[1:] if x[i] > 0 else x
+
+    before = np.geterr()
+    with pytest.raises(Unsupported):
+        run(fn, arguments(fn))
+    assert np.geterr() == before
 
 
 @pytest.mark.parametrize("fn", functions_of(Refused), ids=lambda fn: fn.__name__)
