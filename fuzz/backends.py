@@ -75,6 +75,18 @@ def any_size_strided():
     return patch.object(layouts, "SMALLEST_STRIDED", 1)
 
 
+def guarding(at_end):
+    """Each result and arena that a program allocates touches a guard page, on the side asked."""
+
+    def allocator(shape, dtype):
+        return lambda: guarded(shape, dtype, at_end())
+
+    def aligned(shape, dtype):
+        return guarded(shape, dtype, at_end(), memory.ALIGNMENT)
+
+    return patch.multiple(memory, allocator=allocator, aligned=aligned)
+
+
 @contextmanager
 def compiling(setup, *modules, may_fail=False):
     """What `optimize`, `jit` and these modules compile is a `Subject`. Gives a list of those.
@@ -144,14 +156,8 @@ class Subject:
                 yield
             return
 
-        def allocator(shape, dtype):
-            return lambda: guarded(shape, dtype, self.at_end)
-
-        def aligned(shape, dtype):
-            return guarded(shape, dtype, self.at_end, memory.ALIGNMENT)
-
         self.at_end = (self.setup.variant + self.calls) % 4 != 0
-        with patch.multiple(memory, allocator=allocator, aligned=aligned):
+        with guarding(lambda: self.at_end):
             yield
 
     def compile(self, sizes):

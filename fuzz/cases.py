@@ -141,10 +141,11 @@ def draw(seed, only=(), steps=None):
 
 
 def _for_loops(setup, only):
-    """They are compiled as a user's are, unless another back end is asked for."""
+    """They are compiled as a user's are, unless another back end is asked for. Of the rules that
+    are preferred, only those on loops count."""
     if TRACED in only:
         return Setup(TRACED)
     if setup.back_end in NATIVE or setup.back_end not in only:
         back_end = setup.back_end if setup.back_end in NATIVE else "host"
-        return replace(setup, back_end=back_end, noise=None, prefer=(), distrust=False)
+        return replace(setup, back_end=back_end, noise=None, distrust=False)
     return setup

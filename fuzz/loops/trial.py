@@ -1,6 +1,7 @@
 """Trying one case: each call under `jit` must do what the plain function's does."""
 
 import contextlib
+import copy
 import random
 import re
 import traceback
@@ -11,11 +12,15 @@ from unittest.mock import patch
 import numpy as np
 
 import eggtile as et
+from eggtile import compilation
 from eggtile.errors import Unsupported
 from eggtile.ir import tensor as ir
 from eggtile.ir.binding import bind
-from fuzz.backends import any_size_strided, compiling, options_of
+from eggtile.pipeline import Compiler
+from eggtile.runtime import cache
+from fuzz.backends import any_size_strided, compiling, guarding, options_of
 from fuzz.cases import NATIVE, TRACED
+from fuzz.guards import fenced
 from fuzz.loops import cutting
 from fuzz.loops.generator import drafts
 from fuzz.loops.plain import Unfit, answer, function_of, parameters
@@ -95,9 +100,15 @@ def trial(case, tell):
 @contextlib.contextmanager
 def _back_end(setup, graphs, programs):
     """Gives the options of `jit`. It lists what is compiled."""
-    as_user = setup.back_end in NATIVE and setup.noise is None and not setup.prefer
+    as_user = setup.back_end in NATIVE and setup.noise is None
     is_traced = setup.back_end == TRACED
-    with any_size_strided() if as_user or is_traced else compiling(setup, may_fail=True):
+    with contextlib.ExitStack() as stack:
+        enter = stack.enter_context
+        enter(any_size_strided() if as_user or is_traced else compiling(setup, may_fail=True))
+        if as_user:
+            enter(guarding(lambda: setup.variant != 0))
+        if setup.prefer:
+            enter(_lifting_by(setup.prefer))
         make = _Interpreted if is_traced else _jit.compile_traced
 
         def noting(traced, options):
@@ -109,6 +120,25 @@ def _back_end(setup, graphs, programs):
             yield {} if is_traced else options_of(setup)
 
 
+@contextlib.contextmanager
+def _lifting_by(rules):
+    """Those of them that are rules on loops are used wherever they match, whatever they cost."""
+
+    def forced(compiler, *args):
+        options = copy.copy(compiler.options)
+        options.force = tuple(rule.name for rule in compiler.rules().loops if rule.name in rules)
+        forcing = compilation.compiler_for(options)
+        forcing.watch = compiler.watch
+        return rewrite(forcing, *args)
+
+    rewrite, key = Compiler.rewrite_loops, compilation._key
+    with (
+        patch.object(Compiler, "rewrite_loops", forced),
+        patch.object(compilation, "_key", lambda *args: cache.key(key(*args), *rules)),
+    ):
+        yield
+
+
 def _is_refusal(error):
     in_compiler = any(
         f.f_code.co_name == "noting" for f, _ in traceback.walk_tb(error.__traceback__)
@@ -118,6 +148,10 @@ def _is_refusal(error):
 
 def _compare(jitted, names, call, wanted):
     ours = call.arguments(names)
+    if call.seed % 3:  # not always, as arrays that own their memory take a shorter way in
+        dense = [x for x in ours if isinstance(x, np.ndarray) and x.base is None and x.flags.carray]
+        copies = {id(x): fenced(x, call.seed % 3 == 1, writable=True) for x in dense}
+        ours = [copies.get(id(x), x) for x in ours]
     try:
         try:
             results = jitted(*ours)
