@@ -8,6 +8,7 @@ from typing import Any
 from eggtile.backends.choice import backend_for
 from eggtile.blocks.compiler import ControlCompiler
 from eggtile.blocks.reports import with_loops, with_origins
+from eggtile.blocks.typical import Unbounded
 from eggtile.errors import NotForced
 from eggtile.ir.graph import Graph
 from eggtile.ir.serialize import constant_values, strip_constants
@@ -104,8 +105,14 @@ def compile_variant(traced: Traced, options: Options, assumed: Assumptions) -> C
     rest = copy.copy(options)
     rest.force = tuple(name for name in options.force if name not in loops.used)
     if loops.graph.has_control:
-        blocks = ControlCompiler(compiler_for(rest), traced, loops.graph, assumed, loops.tiled)
-        compiled = blocks.compile()
+        try:
+            blocks = ControlCompiler(compiler_for(rest), traced, loops.graph, assumed, loops.tiled)
+            compiled = blocks.compile()
+        except Unbounded:  # a schedule stores some of a lifted loop, whose count has no bound
+            if not (suspects := set(loops.used) - {*options.force, *options.disable}):
+                raise
+            rest.force, rest.disable = options.force, (*options.disable, *sorted(suspects))
+            return compile_variant(traced, rest, assumed)
     else:
         compiled = compiler_for(rest).compile(traced, loops.graph.resized(assumed.of))
         compiled = replace(compiled, report=with_origins(compiled.report, loops.graph.tensors))

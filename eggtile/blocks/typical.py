@@ -20,6 +20,10 @@ _UNBOUNDED = 100  # trips of a loop that has no count
 _MOST_TRIED = 4096  # sets of sizes, for one block
 
 
+class Unbounded(Unsupported):
+    """An array would be stored, and no buffer is sure to hold it."""
+
+
 class Sizes:
     """`assumed` is of the names that a call binds."""
 
@@ -46,7 +50,7 @@ class Sizes:
     def room(self, size: Extent, line: str) -> Extent:
         """The elements of a buffer that holds so many, whatever the local names are."""
         if (greatest := dims.greatest(dim_of(size))) is None:
-            raise Unsupported(
+            raise Unbounded(
                 f"{line}: an array has {size} elements, which nothing bounds. "
                 "Give the loop a greatest number of trips."
             )

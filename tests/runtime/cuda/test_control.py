@@ -44,3 +44,15 @@ def test_ctrl_c_ends_a_loop_and_the_program_lives(mock, monkeypatch):
         patch.setattr("eggtile.runtime.cuda.control._Call.catch_up", interrupted)
         program(x=X, steps=2**62)
     same(program(x=X, steps=3), blur(X, 3))
+
+
+def test_a_loop_with_no_bound_is_kept_if_lifting_would_store_it(mock):
+    def last_in_range(a, ends):
+        out = a[0].copy()
+        for i in range(ends[3], len(a)):
+            for j in range(ends[i - 1], ends[i], -1):
+                out[i] = a[j, i]
+        return out
+
+    a, ends = np.arange(81, dtype="float32").reshape(9, 9), np.array([8, 2, 5, 1, 0, 7, 3, 3, 1])
+    same(et.jit(last_in_range, target="cuda")(a, ends), last_in_range(a, ends))
