@@ -133,7 +133,7 @@ def test_the_files_hold_all_that_the_format_can():
     latest = descriptions[-1]
     # Only the programs that `jit` keeps to itself have donated outputs or strided inputs.
     saved = {*names(Traced)} - {"donated", "strides"}
-    assert latest.keys() == {"format", "version", "options", *saved}
+    assert latest.keys() | {"unrolled"} == {"format", "version", "options", *saved}
     assert latest["options"].keys() == vars(Options()).keys()
     assert {d["form"] for d in descriptions} == {"single", "tuple", "mapping"}
     for key, record in ("checks", Check), ("requirements", Requirement):

@@ -196,7 +196,7 @@ def leaks_a_view(x):
         (writes_a_plain_array, "changes `table`"),
         (assigns_outside, "changes `scale`"),
         (leaks, "which has ended"),
-        (leaks_a_view, "value of a loop or a branch outside it"),
+        (leaks_a_view, "from inside a loop is used after it"),
         (lambda x: et.loop(3, lambda i, y: y[1:], x), r"takes float32\[7\] and gives float32\[6"),
         (lambda x: et.loop(3, lambda i, y: y > 0, x), r"gives bool\[7\]"),
         (lambda x: et.loop(3, lambda i, y: y[1:], X), r"gives float32\[6"),
