@@ -5,6 +5,7 @@ be merged go on apart, as far as the end of the function or of a rolled loop's b
 raises becomes a check.
 """
 
+import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -27,6 +28,7 @@ _MOST_WAYS = 16  # that go on apart from one station
 _FEW_WAYS = 4  # up to which they do so for the sake of exactness
 _LONG = 256  # operations, after which a `while` loop is rolled though its trips are known
 _MOST_DOUBTFUL_TRIPS = 64  # of a `while` loop that is unrolled, though data may end it
+_COPYABLE = {type(iter(items)) for items in (range(0), ())}  # iterators, so that ways can part
 
 
 class _Entered(NamedTuple):
@@ -119,6 +121,8 @@ class Driver:
     def _merge(self, paths: list[Path]) -> list[Path]:
         paths, unlike = self._merged(paths, must=paths[0].is_back or len(paths) > _FEW_WAYS)
         is_for = paths[0].station.kind == "for"
+        if is_for and len(paths) > 1 and all(type(path.top) in _COPYABLE for path in paths):
+            paths = [path.with_top(copy.copy(path.top)) for path in paths]
         shares_iterator = is_for and len({id(path.top) for path in paths}) < len(paths)
         if shares_iterator or len(paths) > _MOST_WAYS:
             raise _unmergeable(paths[0], "the function's ways cannot be merged here", unlike)

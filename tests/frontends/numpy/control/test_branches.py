@@ -49,6 +49,12 @@ class Compiled:
                 return x * 2
             return x + 1
 
+    def swaps_at_times_in_a_short_loop(x, y):
+        for i in range(3):
+            if x[i] > 0:
+                x, y = y, x
+            x[5] += 1
+
     def chooses_a_word(x):
         mode, part = ("long", x[:9]) if x[0] > 0 else ("short", x[:2])
         return part.sum() * len(mode)
