@@ -67,7 +67,13 @@ class StorageSearch(Storage):
         small = _SMALL_WRITE * max(typical(t.size) for t in self.graph.tensors)
         writes = {t for t in boundaries if t in self.lenders and typical(t.args[1].size) < small}
         self.start(self.required | writes | set(filter(order_matters, boundaries)))
-        return merge(self, self.needed(self.ways.values()))
+        # Each alone may be cheapest as a base and a slice, and those are never merged.
+        large = tuple(t for t in self.in_order(self.ways) if typical(t.size) >= small)
+        if len(large) > 1 and all(self.are_siblings(large[0], t) for t in large):
+            way = self.together(large, computed=large)
+            if way.loads <= self.given and way.cost < sum(self.ways[t].cost for t in large):
+                self.ways |= dict.fromkeys(large, way)
+        return self.needed(self.ways.values())
 
     def improve(self) -> list[Materialisation]:
         """The search itself, which gives each kernel one result."""

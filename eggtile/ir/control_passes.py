@@ -96,6 +96,30 @@ def _plain(output: Tensor) -> Tensor:
     return verdict
 
 
+def merged(graph: Graph) -> Graph:
+    """Where a loop carries one value twice, as after `u[:] = new`, the second is the first."""
+    twins: dict[tuple[ir.Op, tuple[Tensor, ...]], Tensor] = {}
+    for t in graph.tensors:
+        if isinstance(t.op, ir.Loop):
+            loop, results = loop_parts(t), control.results(t)
+            pairs = list(zip(loop.firsts, loop.nexts, strict=True))
+            for n, pair in enumerate(pairs):
+                if (first := pairs.index(pair)) != n:
+                    twins[loop.carried[n].op, ()] = loop.carried[first]
+                    twins[results[n].op, (t,)] = results[first]
+    if not twins:
+        return graph
+
+    def operands(t: Tensor) -> list[Tensor]:
+        own = loop_parts(t).carried if isinstance(t.op, ir.Loop) else ()
+        return [a if a in own else twins.get((a.op, a.args), a) for a in t.args]
+
+    new: dict[Tensor, Tensor] = {}
+    for t in postorder([*graph.inputs, *graph.outputs], operands):
+        new[t] = replace(t, args=tuple(new[a] for a in operands(t)))
+    return pruned(Graph.of([new[t] for t in graph.inputs], [new[t] for t in graph.outputs]))
+
+
 def renamed(graph: Graph) -> Graph:
     """With its local names and its scopes numbered in order, so that equal programs are equal."""
     bound = [t.op.name for t in graph.tensors if isinstance(t.op, ir.Bind)]

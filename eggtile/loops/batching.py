@@ -283,7 +283,7 @@ class Batch:
         if None in slopes:
             return self._taken(source, place, may_stray)
         has_rows = source.shape[0] != 1
-        steps = [[int(has_rows), *[0] * len(place.shape)]]
+        steps: list[list[Extent]] = [[int(has_rows), *[0] * len(place.shape)]]
         steps += [[slope or 0, *row] for slope, row in zip(slopes, place.steps, strict=True)]
         shape = self.trips if has_rows or any(slopes) else 1, *place.shape
         rows = index_map(shape, [0, *(self.at(n, 0) for n in place.offsets)], steps)

@@ -23,7 +23,8 @@ def reduced(function: str, x: Tensor, axes: Sequence[int]) -> Tensor:
     inner, sources = unarranged(x)
     own = {a for b in axes if (a := sources[b]) is not None}
     if isinstance(inner.op, ir.Reduce) and inner.op.function == function:
-        inner, own = inner.args[0], {*own, *inner.op.axes}
+        own.update(inner.op.axes)
+        (inner,) = inner.args
     total = build.reduce(function, inner, own)
     return arranged(total, [None if b in axes else a for b, a in enumerate(sources)])
 

@@ -25,7 +25,7 @@ from eggtile.ir.indexmap import IndexMap, identity_map
 from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
 from eggtile.loops.bodies import MOST_WRITES, Body
-from eggtile.loops.layouts import arranged, unarranged
+from eggtile.loops.layouts import arranged, inverse, unarranged
 from eggtile.loops.places import (
     Trips,
     extents_of,
@@ -83,6 +83,7 @@ class _Describer:
         self.facts: list[Fact] = []
         # Each value that an array has within a trip, and how many writes of that trip it has had.
         self.versions: dict[Tensor, tuple[_Array, int]] = {}
+        self.turned: dict[Tensor, Tensor] = {}  # carried values, as views of those that are told
         self.reads: dict[tuple[Tensor, IndexMap], Tensor] = {}
         self.readers: dict[Tensor, list[Tensor]] = defaultdict(list)
         for t in space.cone([*body.nexts, *body.checks], self.is_inside):
@@ -100,9 +101,7 @@ class _Describer:
         for c, first, next_ in zip(loop.carried, loop.firsts, self.body.nexts, strict=True):
             with written_at(next_.line):
                 array = self.array(c, first, next_)
-            results.append(array.writes[-1].last if array else self.unknown(c))
-            if not array:
-                self.facts.append(("carried-value", self.i, c, first, next_, results[-1]))
+                results.append(array.writes[-1].last if array else self.value(c, first, next_))
         reported = [self.unknown(check.args[0]) for check in self.body.checks]
         for check, unknown in zip(self.body.checks, reported, strict=True):
             self.facts.append(("checks", self.i, check.args[0], unknown))
@@ -111,6 +110,18 @@ class _Describer:
         return Description(
             self.i, [*facts, *self.independence(facts)], results, witnesses, reported
         )
+
+    def value(self, c: Tensor, first: Tensor, next_: Tensor) -> Tensor:
+        """The result for one that each trip replaces. It is told with the axes that it is computed
+        with, so that a step shows."""
+        new, axes = unarranged(next_)
+        if new is not next_:
+            own = self.unknown(new)
+            self.turned[c] = self.space.interned(arranged(own, axes))
+            c, first = own, arranged(first, inverse(axes, new.rank))
+        last = self.unknown(c)
+        self.facts.append(("carried-value", self.i, c, first, new, last))
+        return self.space.interned(arranged(last, axes))
 
     # ---- Writes
 
@@ -174,7 +185,7 @@ class _Describer:
         def swap(t: Tensor) -> Tensor | None:
             x = t.args[0] if isinstance(t.op, ir.View) else t
             if x not in self.versions:
-                return None
+                return self.turned.get(t)
             key = x, read_place(t, x) if x is not t else identity_map(x.shape)
             if key not in self.reads:
                 with written_at(t.line):

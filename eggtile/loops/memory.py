@@ -57,8 +57,9 @@ def oversized(
     if not large:
         return None
     folded = from_constant_arrays(postorder(large, lambda t: t.args))
-    if weight := next((t for t in large if t in folded), None):  # NumPy would compute it, whole
-        return weight
+    for t in large:  # NumPy computes a weight whole, and a scan's scratch has all of its axis
+        if t in folded or isinstance(t.op, ir.Scan):
+            return t
     sides = [t.args[0] for t in made if isinstance(t.op, ir.If | ir.Scope | ir.Bind)]
     graph, origins = plain(space, [*roots, *sides], is_made)
     for placed in plans(graph, (), False).groups:

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from eggtile.errors import written_at
+from eggtile.errors import Unsupported, written_at
 from eggtile.extract.model import Estimates
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.control import loop_parts, results, scope_parts
-from eggtile.ir.control_passes import pruned, renamed
+from eggtile.ir.control_passes import merged, pruned, renamed
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.sized import Assumptions
 from eggtile.ir.tensor import Tensor
@@ -57,6 +57,7 @@ def rewrite_loops(
     """The graph's extents are polynomials, of whose names `assumptions` has the typical sizes."""
     if not any(isinstance(t.op, ir.Loop) for t in graph.tensors):
         return LoopsRewritten(graph)
+    graph = merged(graph)
     space, rules = Workspace(graph, assumptions), Rules(book, options)
     chooser = _Chooser(space, rules, Prices(space, estimates, options.threads), plans)
     for t in graph.tensors:
@@ -100,7 +101,10 @@ class _Chooser:
     # ---- From the inside out
 
     def survey(self, loop: Tensor) -> None:
-        offers = offers_for(loop, self.liftable, self.space, self.rules, self.prices)
+        try:
+            offers = offers_for(loop, self.liftable, self.space, self.rules, self.prices)
+        except Unsupported:
+            offers = Offers(obstacle="its indices are too intricate to compare")
         choices = [_Choice(self.prices.kept(loop, self.cycles))]
         if offers.whole:
             self.liftable[loop] = offers.whole

@@ -17,7 +17,7 @@ from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
 from eggtile.loops.workspace import Workspace
 
-_KERNEL = 40  # cycles to enter a kernel and leave it
+_KERNEL = 60  # cycles to enter a kernel and leave it
 _TRIP = 1  # cycles to count a trip and branch
 _TRIPS_UNKNOWN = 100  # of a loop that has no count
 _TAKEN = 0.5  # how often a side of a branch runs
@@ -139,10 +139,11 @@ class Prices:
                 base, _, values = t.args
                 copied = self.stored(base) if isinstance(base.op, ir.View | ir.Reshape) else 0
                 is_along = axis == t.rank - 1
-                return copied + 2 * (_LANE * count(values.size) if is_along else vectors(values))
+                return copied + 3 * (_LANE * count(values.size) if is_along else vectors(values))
             case ir.Scan(_, axis):
                 is_along = all(n == 1 for n in t.shape[axis + 1 :])
-                return self.stored(t) + (_LANE * count(t.size) if is_along else 2 * vectors(t))
+                step = rates.latency if kind(t.dtype) == "f" else _LANE  # each waits for the last
+                return self.stored(t) + (step * count(t.size) if is_along else 2 * vectors(t))
             case ir.CustomCall(operation):
                 seconds = operation._seconds(t.operand_types, self.estimates.language)
                 return min(seconds, 1.0) * rates.ghz * 1e9

@@ -186,7 +186,7 @@ class Solver:
             self._open.remove(key)
             if len(found) > 1:
                 found.sort(key=self._price)
-            self._solved[key] = [*found, *faults, Stays(RECURRENT)][0]
+            self._solved[key] = found[0] if found else next(iter(faults), Stays(RECURRENT))
         if isinstance(solved := self._solved[key], Stays):
             raise solved
         return solved

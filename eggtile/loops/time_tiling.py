@@ -25,7 +25,6 @@ from eggtile.loops.memory import Plans, plain
 from eggtile.loops.workspace import Workspace
 
 _MOST_OPERATIONS = 120  # in a trip, which takes time to plan and must fit in one kernel
-_PROMISING = 0.95  # the share of the fewest steps on offer, below which more are priced
 _SLIGHT = 0.25  # of the largest carried array, below which a tensor has no say in the tiling
 
 
@@ -71,8 +70,8 @@ def tiled(
     offered: Collection[int],
     plans: Plans,
 ) -> Tiled | None:
-    """The cheapest of the numbers of steps on offer. A price takes a plan, so the least is priced
-    first, and only if that gains, the one that makes the fewest passes through memory."""
+    """The cheapest of the numbers of steps on offer. A price takes a plan, so only two are
+    priced: the one that makes the fewest passes through memory, and one with half its halo."""
     loop, count = loop_parts(statement), space.typical(trips)
     is_inside = space.within(loop.counter)
     operations = sum(bool(t.args) for t in space.cone(nexts, is_inside) if is_inside(t))
@@ -96,10 +95,9 @@ def tiled(
         return Tiled(steps, tuple(loops), total / (single * count))
 
     single = _seconds_of_one(space, loop, nexts, plans)
-    fewest, most = unrolled(min(fitting)), min(fitting, key=passes)
-    if fewest.share > _PROMISING or most == fewest.steps:
-        return fewest
-    return min(fewest, unrolled(most), key=lambda found: found.share)
+    most = min(fitting, key=passes)
+    fewer = min((k for k in fitting if 2 * k <= most + 1), key=passes, default=most)
+    return min(map(unrolled, {most, fewer}), key=lambda found: found.share)
 
 
 def _seconds_of_one(

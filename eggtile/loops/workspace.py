@@ -138,7 +138,8 @@ class Workspace:
     def stated(self, loop: Tensor) -> Tensor:
         """A new loop, whose counter came from `counter`."""
         assert isinstance(loop.op, ir.Loop)
-        loop, name = self.interned(loop), str(loop.op.counter)
+        name = str(loop.op.counter)
+        loop = self.interned(loop)
         self._homes[loop] = self.around[name] - {name}
         return loop
 

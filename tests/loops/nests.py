@@ -27,6 +27,7 @@ LIFTS = [
     and rule.ruleset in ("exact", "reorder")
     and rule.name not in ("tile-in-time", "precompute")
 ]
+PLAIN = [name for name in LIFTS if name not in ("lift-scatter", "lift-histogram")]
 
 
 def rewritten(graph, **options):

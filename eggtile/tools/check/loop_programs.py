@@ -5,7 +5,7 @@ import itertools
 import types
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,7 +37,7 @@ def _independent(x: Any, m: Any) -> Any:
 
 
 def _totals(x: Any, m: Any) -> Any:
-    total, product, most, least, steps, y = x[0], x[1], x[2], x[3], 0, np.zeros_like(x)
+    total, product, most, least, steps, y = x[0], x[1], x[2], x[3], x[4], np.zeros_like(x)
     for i in range(len(x)):
         total = m[i, 0] + total - x[i]
         product *= m[i, 1]
@@ -100,11 +100,14 @@ def _products(x: Any, m: Any) -> Any:
 
 
 def _triangle(x: Any, m: Any) -> Any:
-    y = x.copy()
+    y, z = x.copy(), x.copy()
     for i in range(len(x)):
         for j in range(i):
             y[i] -= m[i, j] * x[j]
-    return y
+    for i in range(len(x)):
+        if x[i] > 0:
+            z += m[i] * x[i]
+    return y, z
 
 
 def _recurrence(x: Any, m: Any) -> Any:
@@ -156,16 +159,27 @@ def loops_matching(rule: Command, index: RuleIndex) -> Iterator[tuple[Graph, int
     parts = subterms([part for r in rules for part in (*index.queries[r], *index.actions[r])])
     for part in parts:
         match part:
-            case ("carried-value", i, c, _, new, _) | ("writes", i, _, c, new, _):
-                pass
-            case ("step", new, c, _, _):
-                i = None
+            case "carried-value", i, c, first, new, _:
+                roles = _Roles(i, c, first, new, is_written=False)
+            case "writes", i, _, c, new, _:
+                roles = _Roles(i, c, None, new, is_written=True)
+            case "step", new, c, _, _:
+                roles = _Roles(None, c, None, new, is_written=False)
             case _:
                 continue
-        for dtype, shape in itertools.product((FLOAT64, INT64, BOOL), ((), (3,), (3, 3))):
+        for shape, dtype in itertools.product(((3,), (), (3, 3)), (INT64, FLOAT64, BOOL)):
             with suppress(Error, _NoInstance):
-                step = _Step(parts, {"counter": i, "carried": c}, dtype, shape)
-                yield step.loop(new, is_written=part[0] == "writes"), 0
+                yield _Step(parts, roles, dtype, shape).loop(), 0
+
+
+class _Roles(NamedTuple):
+    """The terms of a pattern that stand for the parts of a loop."""
+
+    counter: Term
+    carried: Term
+    first: Term
+    new: Term
+    is_written: bool  # whether what is carried is the content of a place
 
 
 class _NoInstance(Exception):
@@ -176,25 +190,38 @@ class _Step:
     """Each variable of the pattern is an input, with a row for each trip unless it is invariant."""
 
     def __init__(
-        self, parts: Sequence[Term], roles: dict[str, Term], dtype: DType, shape: FixedShape
+        self, parts: Sequence[Term], roles: _Roles, dtype: DType, shape: FixedShape
     ) -> None:
         self.parts, self.roles, self.dtype, self.shape = parts, roles, dtype, shape
         self.terms = Terms((), {})
         self.inputs: dict[str, Tensor] = {}
 
-    def loop(self, new: Term, is_written: bool) -> Graph:
-        """With the value at each trip as a result too."""
+    def loop(self) -> Graph:
+        roles = self.roles
+        first = self.number(roles.first, self.dtype) or self.input("first", self.shape)
+        if roles.is_written:
+            first = self.input("first", (_TRIPS, *self.shape))
 
         def body(i: Polynomial, values: list[Tensor]) -> tuple[None, list[Tensor]]:
-            old = self.row(values[1], i) if is_written else values[0]
-            known = {self.roles["counter"]: build.size(i), self.roles["carried"]: old}
-            value = build.broadcast(self.tensor(new, self.dtype, i, known), self.shape)
-            row = build.reshape(value, (1, *self.shape))
-            return None, [value, build.update(values[1], row, [i, *[0] * len(self.shape)])]
+            old = self.row(values[0], i) if roles.is_written else values[0]
+            known = {roles.counter: build.size(i), roles.carried: old, roles.first: first}
+            value = build.broadcast(self.tensor(roles.new, self.dtype, i, known), self.shape)
+            if roles.is_written:
+                row = build.reshape(value, (1, *self.shape))
+                value = build.update(values[0], row, [i, *[0] * len(self.shape)])
+            return None, [value]
 
-        firsts = [self.input("first", self.shape), self.input("rows", (_TRIPS, *self.shape))]
-        results = looped(_TRIPS, firsts, body)
-        return closed(results).graph([*self.inputs.values()])
+        return closed(looped(_TRIPS, [first], body)).graph([*self.inputs.values()])
+
+    def number(self, name: Term, dtype: DType) -> Tensor | None:
+        """The scalar that the pattern says it is, if it says so."""
+        for part in self.parts:
+            match part:
+                case "equals", left, bits if left == name:
+                    return build.scalar(from_bits(bits, FLOAT64), dtype)
+                case "=", ("value", left), float(value) if left == name:
+                    return build.scalar(value, dtype)
+        return None
 
     def input(self, name: str, shape: FixedShape, dtype: DType | None = None) -> Tensor:
         return self.inputs.setdefault(name, build.input_(name, shape, dtype or self.dtype))
@@ -223,12 +250,10 @@ class _Step:
     def variable(self, name: str, dtype: DType, i: Polynomial, known: dict[Term, Tensor]) -> Tensor:
         for part in self.parts:
             match part:
-                case ("=", str(left), (str(head), *_) as term) if (
-                    left == name and head[0].isupper()
-                ):
+                case "=", left, (str(head), *_) as term if left == name and head[0].isupper():
                     return self.tensor(term, dtype, i, known)
-                case ("equals", str(left), bits) if left == name:
-                    return build.scalar(from_bits(bits, FLOAT64), dtype)
+        if number := self.number(name, dtype):
+            return number
         if ("invariant", name) in self.parts:
             return self.input(name[1:], self.shape, dtype)
         return self.row(self.input(name[1:], (_TRIPS, *self.shape), dtype), i)

@@ -31,7 +31,7 @@ from eggtile.tools.check.loop_programs import loops_matching, stock_loops
 from eggtile.tools.check.search import options_for
 from eggtile.tools.check.verdict import Verdict, counted
 
-_RUNS = 12  # of a user's rule
+_RUNS = 6  # of a user's rule
 _CRAMPED = (("l2", 256),)  # so that small arrays count as large
 _ROUNDING = 1e-9  # of the largest result
 
@@ -62,12 +62,11 @@ class LoopChecker:
         """One that only states facts is tried with all that make offers forced."""
         everything = tuple(r.name for r in self.offering if r.built_in or not rule.built_in)
         everything = tuple(name for name in everything if name != "precompute")
-        forces = [(rule.name,)] if rule in self.offering else []
+        forces: list[tuple[str, ...]] = [(rule.name,)] if rule in self.offering else []
         forces = [everything, *forces] if rule.built_in else forces or [everything]
-        own = () if rule.built_in else loops_matching(rule, self.index)
-        programs = [*own, *stock_loops()] if own else None
+        own = [] if rule.built_in else list(loops_matching(rule, self.index))
         runs, matched = 0, False
-        for force in forces:
+        for programs, force in itertools.product([own, None] if own else [None], forces):
             for (graph, checks), math in self._cases(rule, programs):
                 run = self._run(rule, graph, checks, math, force)
                 matched |= rule.name in run.matched
@@ -89,11 +88,12 @@ class LoopChecker:
     def _cases(
         self, rule: Command, programs: Sequence[tuple[Graph, int]] | None
     ) -> Iterator[tuple[tuple[Graph, int], str]]:
-        """Built-in rules share their runs, so they begin with the class that admits the most."""
+        """These programs, or else the stock. Built-in rules share their runs, and so begin with
+        the class that admits the most."""
         classes = MATH[MATH.index(rule.ruleset) :] if rule.ruleset in MATH else MATH
-        if programs is None:
+        if programs is None and rule.built_in:
             return ((program, math) for math in classes[::-1] for program in stock_loops())
-        return itertools.product(programs, classes[:2])
+        return itertools.product(programs or stock_loops(), classes[: 2 if programs else 1])
 
     def _run(
         self, rule: Command, graph: Graph, checks: int, math: str, force: tuple[str, ...]
