@@ -1,5 +1,6 @@
 """`jit`: a function that is traced once for each way that its calls can go, and then compiled."""
 
+import contextlib
 import copy
 import functools
 import types
@@ -12,11 +13,12 @@ from typing import Any, Self, overload
 import numpy as np
 
 from eggtile.backends.choice import backend_for
-from eggtile.errors import Error, InvalidType, Unsupported, located
-from eggtile.frontends import TracedFunction, trace_function
+from eggtile.errors import Error, InvalidType, NotForced, Unsupported, located
+from eggtile.frontends import TracedFunction
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
 from eggtile.frontends.numpy.following.hooks import followed
+from eggtile.frontends.numpy.outside.changing import Changing
 from eggtile.frontends.numpy.outside.functions import Transparent
 from eggtile.frontends.numpy.outside.history import History
 from eggtile.frontends.numpy.outside.reading import AlreadyTraced
@@ -96,9 +98,13 @@ class _Traces:
         )
 
     def program(self, fn: Callable[..., Any], args: Any, kwargs: Any) -> Program:
+        call = CallToTrace(fn, args, kwargs, "snapshot", self.varying, self.on_device)
         with self.lock:
-            function = trace_function(fn, args, kwargs, self.varying, self.on_device)
-            self._snapshot = self._compiled(function.traced)
+            function, _ = trace_call(call)
+            try:
+                self._snapshot = self._compiled(function.traced)
+            except (Unsupported, NotForced) as error:
+                self._snapshot = self._compiled(_unrolled(call, function, error)[0].traced)
             return self._snapshot
 
     def _signature(self, values: Sequence[Any]) -> Hashable:
@@ -121,10 +127,13 @@ class _Traces:
         try:
             trace = self._ready(function, changing.sizes)
         except Error as error:
-            if not changing.sizes:
+            if changing.sizes:
+                self._named_left = 0  # as for a user's kernel, which takes only fixed shapes
+                function, changing = trace_call(replace(call, may_name=False))
+            elif isinstance(error, Unsupported | NotForced):
+                function, changing = _unrolled(call, function, error)
+            else:
                 raise
-            self._named_left = 0  # as for a user's kernel, which takes only fixed shapes
-            function, changing = trace_call(replace(call, may_name=False))
             changing.generality.obstacle = str(error)
             trace = self._ready(function, {})
         compiled = self._compiles > compiles
@@ -174,6 +183,16 @@ class _Traces:
     def _compile(self, traced: Traced) -> Program:
         self._compiles += 1
         return compile_traced(traced, self.options)
+
+
+def _unrolled(
+    call: CallToTrace, function: TracedFunction, error: Error
+) -> tuple[TracedFunction, Changing]:
+    """Another trace, as the function's could not be compiled. Or else it raises that `error`."""
+    if function.traced.graph.has_control:
+        with contextlib.suppress(Error):
+            return trace_call(replace(call, may_name=False, against_rolling=error))
+    raise error
 
 
 def _recent(new: _CachedTrace, known: Sequence[_CachedTrace]) -> tuple[_CachedTrace, ...]:

@@ -44,6 +44,7 @@ class LoopLessons:
 @dataclass
 class Loops:
     lessons: LoopLessons = field(default_factory=LoopLessons)
+    against_all: Exception | None = None  # the error of compiling the function with rolled loops
     has_runs: bool = False  # whether some list has one, in place of many items
     has_learnt: bool = False  # something that this attempt should have known from the start
     open: list[Site] = field(default_factory=list)  # that are being rolled, outermost first
@@ -65,9 +66,13 @@ class Loops:
         self.has_learnt = True
         raise Unsupported(reason)
 
+    def failure_of(self, site: Site) -> Exception | None:
+        """Why the loop is not to be rolled."""
+        return self.lessons.unrolled.get(site) or self.against_all
+
     def note_unrolled(self, site: Site) -> None:
         self.failed = site
-        self.unrolled[site.line] = f"rolling it failed with: {self.lessons.unrolled[site]}"
+        self.unrolled[site.line] = f"rolling it failed with: {self.failure_of(site)}"
 
     def why_unrolled(self) -> str:
         if self.failed:

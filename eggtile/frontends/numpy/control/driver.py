@@ -185,7 +185,7 @@ class Driver:
 
     def _for(self, path: Path, steps: Steps) -> list[Path]:
         loops, site = self.trace.loops, path.station.site
-        failure = loops.lessons.unrolled.get(site)
+        failure = loops.failure_of(site)
         if steps.is_fresh and not failure:
             with at_station(path.station):
                 loops.open.append(site)
@@ -210,22 +210,22 @@ class Driver:
 
     def _while(self, path: Path) -> list[Path]:
         loops, station = self.trace.loops, path.station
-        lessons, site = loops.lessons, station.site
+        lessons, site, failure = loops.lessons, station.site, loops.failure_of(station.site)
         if not path.is_back or station not in self._entered:
             self._entered[station] = _Entered(path.guard, self.trace.operations)
-            if site in lessons.rolled and site not in lessons.unrolled:
+            if site in lessons.rolled and not failure:
                 return rolled(self, path, None)
             loops.unrolled.setdefault(site.line, "it is short, and no traced value ends it")
             return self.run(path)
         entered = self._entered[station]
         is_doubtful = path.guard.share < entered.guard.share
-        if site in lessons.unrolled:
+        if failure:
             loops.note_unrolled(site)
             self._entered[station] = entered._replace(
                 guard=path.guard, doubtful_trips=entered.doubtful_trips + is_doubtful
             )
             if entered.doubtful_trips > _MOST_DOUBTFUL_TRIPS:
-                raise lessons.unrolled[site]
+                raise failure
         elif site not in lessons.rolled and (
             is_doubtful or self.trace.operations > entered.operations + _LONG
         ):

@@ -45,6 +45,7 @@ class CallToTrace:
     on_device: OnDevice | None = None
     history: History = field(default_factory=History)
     may_name: bool = False  # the sizes that keep changing
+    against_rolling: Exception | None = None  # why every loop is to be unrolled
 
 
 class Attempt:
@@ -53,7 +54,7 @@ class Attempt:
     def __init__(self, call: CallToTrace, lessons: Lessons) -> None:
         self.call = call
         budget = math.inf if call.mode == "inline" else BUDGET
-        self.trace = Trace(budget, Loops(lessons.loops))
+        self.trace = Trace(budget, Loops(lessons.loops, call.against_rolling))
         script = Script(call.fn, call.args, dict(call.kwargs))
         takes_strides = call.mode == "call" and not call.on_device
         self.inputs = Inputs(

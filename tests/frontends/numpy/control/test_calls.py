@@ -1,12 +1,14 @@
 """Loops under `jit`, from call to call: changing counts, outside state, errors and explanations."""
 
+from importlib import import_module
+
 import numpy as np
 import pytest
 
 import eggtile as et
 from eggtile.errors import Error, Unsupported
 from eggtile.frontends.numpy.tracing import attempts
-from fuzz.state.twins import counting
+from fuzz.state.twins import Interpreted, counting
 
 RNG = np.random.default_rng(0)
 COUNT = 0
@@ -150,6 +152,18 @@ def test_past_the_budget_the_error_says_what_kept_a_loop_from_rolling(monkeypatc
     monkeypatch.setattr(attempts, "BUDGET", 100)
     with pytest.raises(Unsupported, match=r"budget.* is unrolled, as .*`x` is float64\[\d+\] or"):
         et.jit(grows)(np.ones(3))
+
+
+def test_a_loop_is_unrolled_if_the_compiler_refuses_it(monkeypatch):
+    def refusing(traced, options):
+        if traced.graph.has_control:
+            raise Unsupported("not with a loop")
+        return Interpreted(traced)
+
+    monkeypatch.setattr(import_module("eggtile.jit"), "compile_traced", refusing)
+    np.testing.assert_equal(et.jit(prefix)(x := RNG.random(9)), prefix(x))
+    with pytest.raises(Unsupported, match="not with a loop"):
+        et.jit(lambda k: sum(k[0] for _ in range(k[1])))(np.ones(2, int))
 
 
 def test_explain_says_why_each_loop_is_unrolled():
