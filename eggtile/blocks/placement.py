@@ -25,6 +25,7 @@ from typing import NamedTuple, TypeAlias
 from eggtile.blocks.simplify import rebuilt
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
+from eggtile.ir.broadcasts import spread_out
 from eggtile.ir.control import loop_parts, scope_parts
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import slice_map
@@ -125,6 +126,7 @@ class _Placer:
         self.pinned: dict[Tensor, Moment] = {}  # Binds and witnesses, once they have stages
         self.at: dict[Tensor, Moment] = {}  # of each floating value
         self.hoisted: set[Tensor] = set()
+        self.spread = spread_out(self.flow.order)  # these stay with their readers
         self.late: dict[Tensor, Moment] = {}  # views that cannot be taken before a write
         self._link()
 
@@ -218,7 +220,8 @@ class _Placer:
         self.at = {}
         for t in reversed(self.floating):
             if t in latest:
-                moment = _outside_loops(latest[t], earliest[t]) if self.hoist else latest[t]
+                rises = self.hoist and t not in self.spread
+                moment = _outside_loops(latest[t], earliest[t]) if rises else latest[t]
                 if moment != latest[t] and not isinstance(t.op, ir.Bind):
                     self.hoisted.add(t)
                 self.at[t] = moment

@@ -14,6 +14,7 @@ from eggtile.errors import written_at
 from eggtile.extract.plan import Planner
 from eggtile.ir import build, dims
 from eggtile.ir import tensor as ir
+from eggtile.ir.broadcasts import spread_out
 from eggtile.ir.control import LoopParts
 from eggtile.ir.graph import Graph, postorder, resized
 from eggtile.ir.signature import Donated
@@ -57,8 +58,10 @@ def oversized(
     if not large:
         return None
     folded = from_constant_arrays(postorder(large, lambda t: t.args))
+    pairs = ((t, build.viewed(a)) for t in made for a in t.args)
+    hoisted = {a for t, a in pairs if space.loops(a) < space.loops(t)} - spread_out(made)
     for t in large:  # NumPy computes a weight whole, and a scan's scratch has all of its axis
-        if t in folded or isinstance(t.op, ir.Scan):
+        if t in folded or t in hoisted or isinstance(t.op, ir.Scan):
             return t
     sides = [t.args[0] for t in made if isinstance(t.op, ir.If | ir.Scope | ir.Bind)]
     graph, origins = plain(space, [*roots, *sides], is_made)

@@ -262,6 +262,17 @@ def test_nothing_stored_grows_with_the_count():
     assert fates(lifted(energy, normal(300), force=LIFTS, disable="fusion")) == ["kept"]
 
 
+@pytest.mark.parametrize("coupling", [np.abs, np.exp])
+def test_nothing_large_is_hoisted_out_of_a_loop_around_one_that_is_lifted(coupling):
+    def relaxed(x, m):
+        for _ in range(50):
+            x = np.array([(coupling(m * own) * x).mean() for own in m])
+        return x
+
+    program = et.jit(relaxed).program(normal(500), normal(500))
+    assert not any("500, 500" in kernel.results for kernel in program.kernels)
+
+
 def test_a_lifted_check_reports_the_first_offender():
     def taken(x, at):
         y = np.zeros(len(at))
