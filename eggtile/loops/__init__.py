@@ -11,5 +11,5 @@ then serve as any others. The rules are in `rules/loops/`. They offer, and price
     time_tiling.py   a few steps of a stencil to a trip
     prices.py        the rough cycles of a loop, and of what may stand for it
     memory.py        that nothing stored grows with the loop's count
-    workspace.py     the tensors that are made on the way
+    workspace.py     the tensors that are made on the way; `layouts.py` reorders their axes
 """

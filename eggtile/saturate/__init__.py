@@ -10,6 +10,8 @@ A compile uses two e-graphs, one after the other:
     Graph -- algebra --> Forms          every equal way to write the program
     Graph -- scheduling --> Space       every way on offer to fuse and tile the chosen one
 
+Before those, each counted loop has one of its own: see `loops`, and the package `eggtile.loops`.
+
 Rule files become commands for egglog, in this order:
 
     rulebook     which files and rules are in force

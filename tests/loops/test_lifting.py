@@ -270,7 +270,8 @@ def test_nothing_large_is_hoisted_out_of_a_loop_around_one_that_is_lifted(coupli
         return x
 
     program = et.jit(relaxed).program(normal(500), normal(500))
-    assert not any("500, 500" in kernel.results for kernel in program.kernels)
+    headings = [line for line in program.explain().splitlines() if line.lstrip()[:6] == "kernel"]
+    assert headings and not any("500, 500" in line for line in headings)
 
 
 def test_a_lifted_check_reports_the_first_offender():
