@@ -4,7 +4,7 @@ import functools
 import random
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -116,7 +116,7 @@ def _source(rng, is_float, is_wild):
 
 @dataclass(frozen=True)
 class Call:
-    """Its data are small whole numbers, whatever their dtype."""
+    """Its data are small whole numbers, whatever their dtype, but for any NaN."""
 
     seed: int
     dtype: str
@@ -125,12 +125,15 @@ class Call:
     layouts: tuple[int | None, ...]  # of x, y, a and b: None is dense, and -1 is Fortran's
     is_stray: bool = False  # whether one of `idx` is out of range
     is_twice: bool = False  # whether `y` is `x`
+    has_nan: bool = False
 
     def arguments(self, names, dtype=None):
         rng, n = np.random.default_rng(self.seed), self.n
         made = {}
         for name, layout in zip("xyab", self.layouts, strict=True):
             array = rng.integers(-4, 5, (n,) * (1 + (name in "ab"))).astype(dtype or self.dtype)
+            if self.has_nan:
+                array.flat[rng.integers(array.size)] = np.nan
             if layout is not None:
                 array = np.asfortranarray(array) if layout < 0 else with_gaps(array, layout)
             made[name] = array
@@ -159,10 +162,10 @@ def drafts(seed):
         elif rng.random() < 0.04:
             sizes, ks = [n, n + 1, n + 3, n + 2, 4], [3] * 5
         is_twice = rng.random() < 0.05
-        yield (
-            source,
-            [
-                Call(rng.randrange(10**6), dtype, n, k, layouts, is_wild and number == 1, is_twice)
-                for number, (n, k) in enumerate(zip(sizes, ks, strict=True))
-            ],
-        )
+        calls = [
+            Call(rng.randrange(10**6), dtype, n, k, layouts, is_twice=is_twice)
+            for n, k in zip(sizes, ks, strict=True)
+        ]
+        calls[1] = replace(calls[1], is_stray=is_wild)
+        calls.append(replace(calls[0], has_nan="float" in dtype))
+        yield source, calls

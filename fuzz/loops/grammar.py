@@ -41,6 +41,7 @@ EXPRESSIONS = {
         | <counter> // 2 | (<counter> + 3) % n | 2* idx[<counter>] | p | -1 | k | 3* <position>
         | min(<counter> + 1, n - 1) | abs(<counter> - <counter>) | <counter> - <counter>
         | wild* <counter> + 1 | wild* idx[<counter>] + 1 | wild* 2 * <counter> | wild* c
+        | 0.5* np.argmax(<vector>[<counter>:]) | 0.5* int(abs(<element>)) % n | 0.5* (<integer>) % n
         | wild* <counter> + k | wild* -2 - <counter>""",
     "span": """1:-1 | 3* :<counter> | 3* <counter>: | 2* <counter> + 1: | 2* :<counter> + 1
         | 2* <counter:1>:<counter:1> + 3 | <counter:1> - 2:<counter:1> + 1 | -<counter>:
@@ -61,7 +62,21 @@ EXPRESSIONS = {
         | min(<element>, <value>) | max(<value>, <number>) | max(<element>, <element>, <scalar>)
         | (<value> if <condition> else <value>) | (<element> if <condition> else <number>)
         | alpha * <element> | 5* <helper>(<vector>, <index>, <element>) | (<element> or <element>)
-        | <element> ** 2 | <vector>[<index>] * (<condition>)""",
+        | <element> ** 2 | <vector>[<index>] * (<condition>) | 3* <odd_value>""",
+    "odd_value": """<element> | <element> * len(<vector>[<span>]) | <element> + int(<element>)
+        | <element> * (<integer>) | <element> - math.floor(<element>) | np.sign(<element>)
+        | <vector:1>[<vector:1> > <element>].sum(dtype=x.dtype) | sum(<vector>[<span>], <element>)
+        | <vector>[:<counter> + 1].cumsum(dtype=x.dtype)[-1] | max(<vector>[<counter>:])
+        | np.arange(<counter:1>, dtype=x.dtype) @ <vector>[:<counter:1>] | np.clip(<element>, -1, 2)
+        | (<matrix>[<span:1>, <span:2>] @ <vector>[<span:2>]).sum(dtype=x.dtype)
+        | np.concatenate([<array>[<counter:1>:], <array>[:<counter:1>]])[<index>]
+        | <matrix>.flat[<index> + n] | (<element>, <element>)[<index> % 2]
+        | (<test> and x[0] or y[0])
+        | np.diff(<vector>[<span>]).sum(dtype=x.dtype)
+        | <matrix>[<span:1>, <span:1>].trace(dtype=x.dtype)""",
+    "integer": """c | <index> | (<counter> - 5) // 2 | (<counter> - 5) % 3 | <counter> & 5 | c >> 1
+        | divmod(c - 7, 4)[0] | max(<counter> - 4, c % 3) | (<counter> > 2) + 1 | (-1) ** <counter>
+        | <counter> * <counter> % 4 | 1 << <counter> % 3""",
     "whole": """<vector> <sign> <vector> | <vector> * <element> | (<vector> + <vector>) % 7
         | np.maximum(<vector>, <element>) | np.roll(<array>, 1) - <vector> | <matrix> @ <array> % 5
         | np.where(<array> > <element>, <vector>, <number>) | <array>[idx] + <number>""",
@@ -85,6 +100,7 @@ EXPRESSIONS = {
     "inner": "range(n) | range(n) | range(<counter>) | range(<counter>, n) | range(<counter> + 1)",
     "steps": "range(9) | range(12) | range(n) | range(k) | range(k + 9)",
     "near": "<counter> | 2* <counter> | <counter> - 1 | 0 | idx[<counter>] | n - 1 - <counter>",
+    "factor": "1 | 1 | alpha | -2 | x[<counter>]",
     "fold": "+= | += | += | -=",
 }
 
@@ -151,6 +167,8 @@ p = idx[p]
 
 bins[idx[<index>]] += 1
 
+5* <odd_statement>
+
 found = <test> or found
 
 $u = <value>  # item $u
@@ -169,6 +187,52 @@ $v[<counter> - 1] += <element>
 0.5* $j = <counter> + idx[<index>] - 3
 if 0 <= $j < n:  # position $j
     <body>
+""",
+    "odd_statement": """
+c = (c * 3 + <integer>) % 11
+
+bins[<index>] = <value>
+
+<place>[<index>] = <integer>
+
+<place:1>[<span:1>] = <place:1>[<span:1>][::-1]
+
+<place:1>[1 : <counter:1> + 1] = <place:1>[: <counter:1>]
+
+<place:1>[<span>] <fold> <place:1>[<index>]
+
+<table:1>[<span:1>, <span:2>] = <table:1>[<span:2>, <span:1>].T
+
+<table>[<span>, <index>] = <value>
+
+np.add(<vector>, <element>, out=<target>)
+
+np.add.at(<target>, idx[<span>], <element>)
+
+<target>[idx[<span:1>]] = <vector>[<span:1>]
+
+<target>.fill(<element>)
+
+$v = out
+out = out + <element>
+<scalar> += $v[<index>]
+
+$v = <vector> if <test> else <vector>  # row $v
+<scalar> += <element>
+
+$v = np.zeros(<counter> + 1, x.dtype)
+$v[-1] = <element>
+<scalar> += $v.sum(dtype=x.dtype)
+
+s = t = <value>
+
+if ($u := <value>) > 0:  # item $u
+    <simple>
+
+0.5* if <rarely> and <test>:
+    raise ValueError("no")
+
+0.5* <place:1>[<index:1>], p = <element>, idx[<index>]
 """,
     "branch": """
 if <condition>:
@@ -259,7 +323,7 @@ while True:  # counter $i, leave break
     if $i >= n:
         break
 """,
-    "idiom": "<liftable>\n\n2* <liftable>\n\n<collecting>\n\n<algorithm>\n\n0.7* <helped>",
+    "idiom": "3* <liftable>\n\n<collecting>\n\n<algorithm>\n\n0.7* <helped>\n\n<stateful>",
     # With <near>, or where what is written is also read, a trip may depend on an earlier one.
     "liftable": """
 for $i in <forwards>:  # counter $i
@@ -275,7 +339,27 @@ for $i in <forwards>:  # counter $i
 for $i in range(n):  # counter $i
     for $j in <inner>:  # counter $j
         for $k in <inner>:
-            <table>[$i, $j] += <matrix>[$i, $k] * b[$k, $j] % 3
+            <table>[$i, $j] += <matrix>[$i, $k] * b[$k, $j]
+
+3* for $i in <forwards>:  # counter $i
+    for $j in <inner>:  # counter $j
+        for $k in <inner>:  # counter $k
+            grid[$i, $j] <fold> <factor> * a[$i, $k] * <matrix>[$k, <counter>]
+
+2* for $i in <forwards>:  # counter $i
+    for $j in <inner>:  # counter $j
+        grid[$i, $j] = <factor> * (a[$i, <span:1>] @ b[<span:1>, $j])
+
+2* for $i in <forwards>:  # counter $i
+    for $j in <inner>:  # counter $j
+        if <test>:
+            out[<counter>] <fold> a[$i, $j] * x[<counter>] <sign> b[$j, $i] * y[<counter>]
+
+for $i in <forwards>:  # counter $i
+    grid <fold> np.outer(a[:, <near>], b[<near>])
+
+for $i in <forwards>:  # counter $i
+    s *= np.sign(<array>[$i]) + 2 * (<test>)
 
 for $i in range(n):  # counter $i
     for $j in <inner>:
@@ -466,6 +550,72 @@ while $i < $j:  # position $i, position $j
     else:
         <simple>
         $j -= 1
+""",
+    "stateful": """
+$u = None
+for $i in <forwards>:  # counter $i
+    if $u is None or <element:1> <compare> $u:
+        $u, p = <element:1>, $i
+if $u is not None:
+    s = $u
+
+$u = np.inf
+for $i in range(n):  # counter $i
+    $u = min($u, <element>)
+    <target>[$i] = $u
+
+$b = (x[0], 0)
+for $i in <range>:  # counter $i
+    if <element:1> > $b[0]:
+        $b = (<element:1>, $i)
+s, p = $b
+
+$d = {"total": x[0], "count": 0}
+for $i in <range>:  # counter $i, leave break, skip continue
+    <statement>
+    if <test>:
+        $d["total"] += <element>
+        $d["count"] += 1
+s, c = $d["total"], $d["count"]
+
+$l = [0] * n
+for $i in <range>:  # counter $i
+    $l[<index>] += <integer>
+$r = np.array($l, int)
+
+$l = [x[0], y[0]]
+for $i in <range>:  # counter $i
+    $l[$i % 2] = ($l[0] + <element>) % 5
+s, t = $l
+
+$i = 0
+for $i in <range>:  # counter $i, leave break, skip continue
+    <body>
+p = $i
+
+for $i in <range>:  # counter $i
+    $i = idx[$i] if <test> else n - 1 - $i
+    <simple>
+
+for $i, $j in itertools.product(range(n), range(0, n, 2)):  # counter $i, counter $j, leave break
+    <body>
+
+for $i, $j in np.ndindex(a.shape):  # counter $i, counter $j, skip continue
+    <body>
+
+for $u, $w in zip(reversed(<array>), <array>[1:]):  # item $u, item $w, leave break
+    <body>
+
+$v = <array>  # row $v
+for $i in <range>:  # counter $i
+    <simple>
+    $v = <vector>
+<simple>
+
+for $i in range(0, n, 4):  # counter $i
+    $v = <target>[$i : $i + 4]
+    for $j in range(len($v)):  # counter $j
+        $v[$j] += <element>
 """,
     "helped": """
 def $f($v, $j, $u):  # row $v, position $j, item $u

@@ -1,6 +1,8 @@
 """Running the plain function, and judging whether its answer is the only right one."""
 
 import inspect
+import itertools
+import math
 import sys
 from typing import NamedTuple
 
@@ -23,7 +25,7 @@ class Answer(NamedTuple):
 
 
 def function_of(source):
-    scope = {"np": np}
+    scope = {"np": np, "math": math, "itertools": itertools}
     exec(compile(source, "program.py", "exec"), scope)
     return scope["program"]
 
@@ -36,14 +38,18 @@ def answer(fn, call):
     """Floats must come out the same in two widths, so no rounding has steered a branch."""
     found = _run(fn, call.arguments(parameters(fn)))
     values = _values(found)
-    for x in values:
+    for x in map(np.nan_to_num, values):
         if not (np.abs(x) < _LARGEST).all() or (x % _FINEST).any():
             raise Unfit
     if other := {"float32": "float64", "float64": "float32"}.get(call.dtype):
         again = _run(fn, call.arguments(parameters(fn), other))
-        if again.error is not found.error or not all(map(np.array_equal, values, _values(again))):
+        if again.error is not found.error or not all(map(equal, values, _values(again))):
             raise Unfit
     return found
+
+
+def equal(a, b):
+    return np.array_equal(a, b, equal_nan=True)
 
 
 def _values(found):
@@ -61,7 +67,7 @@ def _run(fn, arguments):
 
     sys.settrace(count)
     try:
-        with np.errstate(all="raise"):
+        with np.errstate(all="raise"):  # a NaN that is cast to an integer raises too
             return Answer(fn(*arguments), arguments, None)
     except KINDS as error:
         return Answer([], arguments, next(kind for kind in KINDS if isinstance(error, kind)))

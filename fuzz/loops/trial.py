@@ -23,7 +23,7 @@ from fuzz.cases import NATIVE, TRACED
 from fuzz.guards import fenced
 from fuzz.loops import cutting
 from fuzz.loops.generator import drafts
-from fuzz.loops.plain import Unfit, answer, function_of, parameters
+from fuzz.loops.plain import Unfit, answer, equal, function_of, parameters
 from fuzz.outcomes import Outcome, Outline
 from fuzz.programs.values import Mismatch
 from tests.frontends.numpy.resized import at_sizes
@@ -165,7 +165,7 @@ def _compare(jitted, names, call, wanted):
         _require_same(range(len(wanted.results)), results, wanted.results, "result ")
         _require_same(names, ours, wanted.arguments, "argument ")
         for name, x, y in zip(names, ours, wanted.arguments, strict=True):
-            if getattr(y, "base", None) is not None and not np.array_equal(x.base, y.base):
+            if getattr(y, "base", None) is not None and not equal(x.base, y.base):
                 raise Mismatch(f"a gap in {name} was written to")
     except Exception as error:
         error.add_note(f"in {call}")
@@ -179,5 +179,5 @@ def _require_same(names, these, those, what):
             types = [(type(x), getattr(x, "dtype", None), np.shape(x)) for x in (got, wanted)]
             if types[0] != types[1]:
                 raise Mismatch(f"{what}{name} is {types[0]}, not {types[1]}")
-        if not np.array_equal(got, wanted):
+        if not equal(got, wanted):
             raise Mismatch(f"{what}{name} is\n{got}, not\n{wanted}")
