@@ -29,6 +29,7 @@ from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.sized import dim_of, typical
+from eggtile.ir.strides import Strided
 from eggtile.ir.tensor import Tensor
 from eggtile.tiles.program import (
     Bind,
@@ -78,10 +79,12 @@ def assign(
     inputs: Sequence[Buffer],
     outputs: Sequence[Buffer],
     compiler: BlockCompiler,
+    in_place: bool,
 ) -> Assigned:
     """A donated input has its output's buffer. The last output is the verdict of any guards."""
     arguments = set(inputs).intersection(outputs)
-    choices = _Choices({b for b in arguments if typical(b.size) > 1})
+    large = {b for b in arguments if in_place and typical(b.size) > 1}
+    choices = _Choices({b for b in large if not (b.strided and _is_merged(b.strided, graph))})
     while True:
         walk = _Walk(graph, placement, inputs, outputs, compiler, choices)
         steps, results = walk.program()
@@ -391,9 +394,15 @@ class _Walk:
 
     def new(self, t: Tensor) -> Buffer:
         number = len(self.made)
-        size = self.compiler.sizes.room(t.size, t.line)
+        size = self.compiler.sizes.room(t.size, t.dtype)
         self.made.append(Buffer(f"value{number}", "intermediate", t.dtype, size, t))
         return self.choices.outputs.get(number, self.made[-1])
+
+
+def _is_merged(lying: Strided, graph: Graph) -> bool:
+    """Whether an array of this shape is given another, which the gaps would not allow."""
+    reshapes = (t for t in graph.tensors if isinstance(t.op, ir.Reshape))
+    return any(t.args[0].shape == lying.shape and lying.reshaped(t.shape) is None for t in reshapes)
 
 
 def _keeps_memory(t: Tensor) -> bool:

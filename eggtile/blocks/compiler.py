@@ -14,9 +14,11 @@ from eggtile.errors import NotForced, Unsupported, located
 from eggtile.extract.forcing import require_used
 from eggtile.extract.schedule import Plan
 from eggtile.ir import build
+from eggtile.ir import expr as ex
+from eggtile.ir.affine import ZERO, Affine
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import Graph
-from eggtile.ir.signature import Traced
+from eggtile.ir.signature import PASSED, Traced
 from eggtile.ir.sized import Assumptions
 from eggtile.ir.tensor import Input, Tensor
 from eggtile.ir.weights import recipe_graph
@@ -25,7 +27,19 @@ from eggtile.report.describe import origin
 from eggtile.runtime.compiled import Compiled, specs
 from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS
 from eggtile.tiles.buffers import Buffers
-from eggtile.tiles.program import Branch, Buffer, Function, Module, Repeat, Run, Step, Steps
+from eggtile.tiles.program import (
+    Branch,
+    Buffer,
+    Function,
+    Module,
+    Nest,
+    Repeat,
+    Require,
+    Run,
+    Step,
+    Steps,
+    Store,
+)
 from eggtile.tiles.substitution import with_buffers
 from eggtile.tiles.text import module_text
 from eggtile.tiles.trips import share_trips
@@ -50,9 +64,11 @@ class ControlCompiler:
         options.schedule = {}
         self.options, self.compiler = compiler.options, Compiler(options, compiler.backend)
         written = {graph.inputs[i] for _, i in traced.donated}
-        self.placement = place(simplified(graph), written, hoist=HOIST not in options.disable)
+        self.placement = place(
+            simplified(graph), written, traced.strides, HOIST not in options.disable
+        )
         self.graph = graph = self.placement.graph
-        self.traced, self.sizes = traced, Sizes(graph, assumed)
+        self.traced, self.sizes = traced, Sizes(graph, assumed, options.guards)
         self.blocks = BlockCompiler(self.compiler, self.sizes, tiled)
         outputs = tuple(replace(t, args=()) for t in graph.outputs)
         sized = Graph(graph.inputs, outputs, (*graph.inputs, *outputs)).resized(assumed.of)
@@ -60,14 +76,18 @@ class ControlCompiler:
         starts = [self.given.of(t) for t in sized.inputs]
         guard = Buffer(f"output{len(outputs)}", "output", INT64, 1)
         self.outputs = (*self.given.outputs, guard)
-        self.steps, self.calls = assign(graph, self.placement, starts, self.outputs, self.blocks)
-        self.is_guarded = any(call.plan.is_guarded for call in self.calls)
+        for in_place in (True, False):  # a guard on room, which only code shows, forbids that
+            ends = starts, self.outputs
+            self.steps, self.calls = assign(graph, self.placement, *ends, self.blocks, in_place)
+            self.codes = list(self._codes())
+            if not (is_capped := any(map(self._capped, self.codes))):
+                break
+        self.is_guarded = is_capped or any(call.plan.is_guarded for call in self.calls)
         self.outputs = self.outputs[: len(outputs) + self.is_guarded]
 
     def compile(self) -> Compiled:
         options, traced, watch = self.options, self.traced, self.compiler.watch
-        codes = list(self._codes())
-        module = self.module(codes)
+        module, codes = self.module(), self.codes
         with watch.step("code_generation"):
             executable, tiles = self.compiler.backend.generate(module), module_text(module)
         report = joined_report(self.graph, self.placement, self.sizes, self.calls, codes, module)
@@ -87,13 +107,18 @@ class ControlCompiler:
             compiled, guarded=self.is_guarded, donated=traced.donated, strides=traced.strides
         )
 
-    def module(self, codes: Sequence[BlockCode] = ()) -> Module:
+    def module(self) -> Module:
         functions: list[Function] = []
         runs: list[list[Step]] = []
         kernels = 0
         with self.compiler.watch.step("lowering"):
-            for call, code in zip(self.calls, codes or self._codes(), strict=True):
-                runs.append([Run(n, brief) for n, brief in enumerate(code.brief, len(functions))])
+            for call, code in zip(self.calls, self.codes, strict=True):
+                runs.append([])
+                for capped in self._capped(code):
+                    functions.append(test := self._fits(capped, f"room{len(functions)}"))
+                    guard = Require(test.buffers[0], self.outputs[-1])
+                    runs[-1] += [Run(len(functions) - 1, brief=True), guard]
+                runs[-1] += (Run(n, brief) for n, brief in enumerate(code.brief, len(functions)))
                 functions += self._functions(call, code, kernels)
                 kernels += call.plan.kernels
         options = self.options
@@ -140,13 +165,28 @@ class ControlCompiler:
         if (last := max(schedule, default=0)) > before:
             raise NotForced(located(f"schedule names kernel {last}, of a program with {before}"))
 
+    def _capped(self, code: BlockCode) -> list[Buffer]:
+        """Those that it writes, and that may not have the room."""
+        made = (
+            b for f in code.functions for b in f.buffers if b.role in ("intermediate", "output")
+        )
+        return [b for b in dict.fromkeys(made) if self.sizes.is_capped(b.size, b.dtype)]
+
+    def _fits(self, buffer: Buffer, name: str) -> Function:
+        """It stores the witness of a guard that the buffer has room."""
+        room = self.sizes.room(buffer.size, buffer.dtype)
+        fits = ex.Inside(Affine(buffer.size), room + 1)
+        witness = ex.apply("where", fits, ex.Const(INT64, PASSED), ex.Const(INT64, 0))
+        store = Store(Buffer(f"{name}_witness", "intermediate", INT64, 1), ZERO, witness)
+        return Function(name, (), (Nest("room", (), None, (store,)),))
+
     def _functions(self, call: Call, code: BlockCode, before: int) -> Iterator[Function]:
         """On the program's buffers, and numbered after so many kernels."""
         buffers = dict(zip((*code.inputs, *code.outputs), call.buffers, strict=True))
         for function in code.functions:
             for b in function.buffers:
                 if b.role == "intermediate" and b not in buffers:
-                    size = self.sizes.room(b.size, self._line(call.within[-1]))
+                    size = self.sizes.room(b.size, b.dtype)
                     buffers[b] = replace(b, name=f"{b.name}_{before + 1}", size=size)
             number = kernel_number(function)
             name = function.name.replace(str(number), str(before + number), 1)

@@ -30,6 +30,7 @@ from eggtile.ir.control import loop_parts, scope_parts
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import slice_map
 from eggtile.ir.sized import Extent, dim_of, typical
+from eggtile.ir.strides import InputStrides, strided_inputs
 from eggtile.ir.tensor import Tensor
 
 # A moment of the program; they sort in order of time. In one scope it is (gap, stage). The *gap*
@@ -62,14 +63,16 @@ class Placement:
     hoisted: tuple[Tensor, ...]
 
 
-def place(graph: Graph, written: Container[Tensor], hoist: bool = True) -> Placement:
+def place(
+    graph: Graph, written: Container[Tensor], strides: InputStrides, hoist: bool
+) -> Placement:
     """`written` has the inputs that the program may overwrite."""
-    placer = _Placer(graph, written, hoist)
+    placer = _Placer(graph, written, strides, hoist)
     placer.run()
     if changes := {
         view: new for view, at in placer.late.items() if (new := placer.split(view, at))
     }:
-        placer = _Placer(rebuilt(graph, changes), written, hoist)
+        placer = _Placer(rebuilt(graph, changes), written, strides, hoist)
         placer.run()
     return placer.placement()
 
@@ -113,7 +116,9 @@ def _outside_loops(moment: Moment, earliest: Moment) -> Moment:
 
 
 class _Placer:
-    def __init__(self, graph: Graph, written: Container[Tensor], hoist: bool) -> None:
+    def __init__(
+        self, graph: Graph, written: Container[Tensor], strides: InputStrides, hoist: bool
+    ) -> None:
         self.flow, self.written, self.hoist = control.Flow(graph.tensors), written, hoist
         self.graph, self.program = graph, graph.outputs[0].args[0]
         self.has_arguments = any(t in written for t in graph.inputs)
@@ -123,6 +128,11 @@ class _Placer:
         self.checks: list[tuple[Tensor, Moment]] = []  # a Require may stand in several scopes
         self._enter(self.program, ())
         self.free = _free(self.flow.order)
+        lying = strided_inputs(graph, strides)
+        for t in graph.tensors:  # to merge axes that have gaps between them is to copy
+            gaps = lying.get(t.args[0]) if isinstance(t.op, ir.Reshape) else None
+            if gaps and gaps.reshaped(t.shape) is None:
+                self.free.remove(t)
         self.pinned: dict[Tensor, Moment] = {}  # Binds and witnesses, once they have stages
         self.at: dict[Tensor, Moment] = {}  # of each floating value
         self.hoisted: set[Tensor] = set()

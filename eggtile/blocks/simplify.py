@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from eggtile.blocks.addresses import by_address, reapplied
 from eggtile.errors import written_at
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
@@ -29,7 +30,13 @@ _BY_BITS = {"floor_divide": "right_shift", "remainder": "bitwise_and"}
 
 
 def simplified(graph: Graph) -> Graph:
-    graph = rebuilt(graph, {t: new for t in graph.tensors if (new := _by_bits(t))})
+    new: dict[Tensor, Tensor] = {}
+    for old in graph.tensors:
+        t = replace(old, args=tuple(new[a] for a in old.args)) if old.args else old
+        if isinstance(t.op, ir.View | ir.Reshape) and t.args[0].op != old.args[0].op:
+            t = reapplied(old, t.args[0])
+        new[old] = _by_bits(t) or by_address(t) or t
+    graph = Graph.of(graph.inputs, [new[t] for t in graph.outputs])
     while any(isinstance(t.op, ir.If) for t in graph.tensors) and (changes := _selections(graph)):
         graph = rebuilt(graph, changes)
     return graph

@@ -9,14 +9,17 @@ import itertools
 import math
 from collections.abc import Mapping
 
-from eggtile.errors import Unsupported
+from eggtile.errors import Unsupported, located
 from eggtile.ir import control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Dim, Local
+from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.sized import Assumptions, Extent, dim_of
 
 _UNBOUNDED = 100  # trips of a loop that has no count
+_CAP = 512 << 20  # bytes
+_UNLIKELY = 1000  # times a typical size
 _MOST_TRIED = 4096  # sets of sizes, for one block
 
 
@@ -27,8 +30,8 @@ class Unbounded(Unsupported):
 class Sizes:
     """`assumed` is of the names that a call binds."""
 
-    def __init__(self, graph: Graph, assumed: Assumptions) -> None:
-        self.assumed, self.typical = assumed, dict(assumed.typical)
+    def __init__(self, graph: Graph, assumed: Assumptions, may_guard: bool) -> None:
+        self.assumed, self.may_guard, self.typical = assumed, may_guard, dict(assumed.typical)
         self.trips: dict[str, int] = {}  # of each loop, by its counter
         flow = control.Flow(graph.tensors)
         counters = [t.op.counter for t in graph.tensors if isinstance(t.op, ir.Loop)]
@@ -40,23 +43,31 @@ class Sizes:
         for name in _segments(graph, flow.binds):
             trips = math.prod(self.trips[loop] for loop in flow.loops[flow.binds[name]])
             if name.most is not None and (whole := dims.greatest(name.most)) is not None:
-                self.typical[name] = min(
-                    self.typical[name], max(2, self.of(whole) // max(1, trips))
-                )
+                share = max(2, self.of(whole) // max(1, trips))
+                self.typical[name] = min(self.typical[name], share)
 
     def of(self, n: Extent) -> int:
         return int(dims.evaluate(dim_of(n), self.typical))
 
-    def room(self, size: Extent, line: str) -> Extent:
-        """The elements of a buffer that holds so many, whatever the local names are."""
+    def room(self, size: Extent, dtype: DType) -> Extent:
+        """The elements of a buffer that is to hold so many."""
+        if self.is_capped(size, dtype):
+            return _CAP // dtype.itemsize
         if (greatest := dims.greatest(dim_of(size))) is None:
-            raise Unbounded(
-                f"{line}: an array has {size} elements, which nothing bounds. "
-                "Give the loop a greatest number of trips."
-            )
+            cause = f"an array in a loop has {size} elements, and nothing bounds that"
+            raise Unbounded(located(f"{cause}. Give the loop a greatest number of trips."))
         if isinstance(greatest, Dim) and dims.least(greatest, self.assumed.bounds) < 0:
             greatest = dims.polynomial(term for term in greatest.terms if term[1] > 0)
         return max(0, greatest) if isinstance(greatest, int) else self.assumed.of(greatest)
+
+    def is_capped(self, size: Extent, dtype: DType) -> bool:
+        """Whether its bound is huge, and far beyond what is likely, as that of all pairs within a
+        slice is. It then gets less room, and a guard that it fits."""
+        if not (self.may_guard and dims.local_names(dim_of(size))):
+            return False
+        greatest = dims.greatest(dim_of(size))
+        limit = max(_CAP // dtype.itemsize, _UNLIKELY * self.of(size))
+        return greatest is not None and self.of(greatest) > limit
 
     def for_block(self, graph: Graph) -> tuple[Assumptions, bool]:
         """Typical sizes, and whether no extent could be taken for 0 or 1 at those."""

@@ -36,7 +36,7 @@ def total(x, function="add"):
 
 def traced(function, inputs, donated=(), strides=()):
     """`donated` has the inputs that the last results replace."""
-    with recording(is_outermost=True) as recorder:
+    with recording() as recorder:
         results = function(*inputs)
     program = closed(results, recorder.statements)
     pairs = tuple(enumerate(donated, len(results) - len(donated)))
@@ -61,7 +61,15 @@ class Generator:
         state, outer = list(state), list(self.names)
         for _ in range(self.random.randint(1, count)):
             nests = [self.loop, self.loop, self.branch] * (3 - depth)
-            plain = [self.scalar, self.poke, self.slice, self.whole, self.swap, self.scatter] * 2
+            plain = [
+                self.scalar,
+                self.poke,
+                self.slice,
+                self.whole,
+                self.swap,
+                self.scatter,
+                self.turned,
+            ] * 2
             self.random.choice(nests + plain)(state, depth)
         self.names = outer
         return state
@@ -151,6 +159,22 @@ class Generator:
         values = build.gather(source, at, 0)
         done = build.scatter(r.choice(["add", "replace"]), flat, at, values, 0)
         state[n] = build.reshape(done, self.shape)
+
+    def turned(self, state, _):
+        """A write to a transpose, or to some rows as one."""
+        r, (rows, columns) = self.random, self.shape
+        n, value = r.randrange(3), self.value(state)
+        if r.random() < 0.5:
+            at = build.reshape(number(self.index(state, columns)), (1,))
+            done = build.scatter("add", build.transpose(state[n], [1, 0]), at, value, 0)
+            state[n] = build.transpose(done, [1, 0])
+        else:
+            size = (rows - 1) * columns
+            flat = build.reshape(part(state[n], (1, 0), (rows - 1, columns)), (size,))
+            done = build.update(
+                flat, build.broadcast(value, (r.randint(1, 2),)), [self.index(state, size - 1)]
+            )
+            state[n] = build.update(state[n], build.reshape(done, (rows - 1, columns)), (1, 0))
 
     def condition(self, state):
         return build.map_("less", build.map_("remainder", self.value(state), number(3)), number(2))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.blocks import typical as sizes
 from eggtile.blocks.compiler import ControlCompiler
 from eggtile.compilation import compiler_for
 from eggtile.frontends.checks import checked
@@ -332,3 +333,43 @@ def test_a_guard_in_a_body_falls_back_with_the_arguments_intact(scale):
     chained(a, b, wanted)
     compiled(a, b, x)
     np.testing.assert_allclose(x, wanted, atol=1e6)
+
+
+def through_large_views(a, at):
+    for t in range(1, 40):
+        a.T[at + t % 5] += 1
+        a[2:, ::2][at, :3] = a[1:, 4:][at[::-1], 2:5] // 2
+        flat = a[1:].reshape(-1)
+        flat[t] = flat[t - 1] + t
+        flat[3 * t : 3 * t + 4] += 2
+
+
+def test_a_write_through_a_large_view_costs_what_is_written():
+    a, at = rng.integers(0, 9, (400, 300)), np.array([3, 20, 3])
+    compiled, wanted = et.jit(through_large_views, threads=1), a.copy()
+    kernels = compiled.program(a, at).kernels
+    copy = max(k.predicted_seconds for k in kernels if not k.operations)
+    assert sum(k.predicted_seconds for k in kernels) < 1.2 * copy
+    through_large_views(wanted, at)
+    compiled(a, at)
+    np.testing.assert_array_equal(a, wanted)
+
+
+def pairs_within(starts, x):
+    totals = np.zeros(len(starts) - 1)
+    for n in range(len(totals)):
+        own = x[starts[n] : starts[n + 1]]
+        running = np.cumsum(own[:, None] * own, axis=0)
+        totals[n] = np.sum(running * running.T)
+    return totals
+
+
+@pytest.mark.parametrize(("longest", "fits"), [(9, True), (90, False)])
+def test_all_pairs_of_a_slice_get_less_room_than_their_bound(
+    longest, fits, monkeypatch, cache_folder
+):
+    monkeypatch.setattr(sizes, "_CAP", 8000)
+    starts, x = np.r_[0, np.cumsum([*[2] * 300, longest])], rng.integers(0, 5, 700) / 2
+    program = et.jit(pairs_within).program(starts, x)
+    np.testing.assert_array_equal(program(starts=starts, x=x), pairs_within(starts, x))
+    assert ("unguarded" not in vars(program._compilation)) == fits
