@@ -85,7 +85,7 @@ class Compiler:
         rewritten, space, phases, planner, search, verdicts = chosen
         self.test_users_rules(graph, rewritten)
         refuse_forced(self.options.force, phases)
-        plan, tuning = self._plan(planner, traced)
+        plan, tuning = self.plan(planner, traced)
         require_forced(self.options.force, rewritten.used, plan)
         self.test_users_reducers(graph, rewritten.rules, space, plan)
         compiled = self.emit(plan, traced.graph)
@@ -220,7 +220,7 @@ class Compiler:
                 from eggtile.claims.reducers import require_true_reducers
             require_true_reducers(plan, space, theirs, self.options.math, written)
 
-    def _plan(self, planner: Planner, traced: Traced) -> tuple[Plan, Tuning]:
+    def plan(self, planner: Planner, traced: Traced) -> tuple[Plan, Tuning]:
         with self.watch.step("search"):
             if not self.options.tune:
                 return planner.plan(), Tuning()

@@ -19,13 +19,12 @@ from eggtile.blocks.typical import Sizes
 from eggtile.errors import Unsupported
 from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
-from eggtile.extract.tune import Tuning
 from eggtile.ir import expr as ex
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Polynomial, greatest
 from eggtile.ir.graph import Graph
 from eggtile.ir.ops import FUNCTIONS, Cost
-from eggtile.ir.signature import Donated
+from eggtile.ir.signature import Donated, Traced
 from eggtile.ir.sized import dim_of, typical
 from eggtile.ir.strides import InputStrides
 from eggtile.ir.weights import fold_constants
@@ -92,6 +91,12 @@ class Scheduled:
     @property
     def kernels(self) -> int:
         return len(self.planner.groups)
+
+    @property
+    def can_be_tuned(self) -> bool:
+        """Whether it can run by itself, on random inputs. Another block may clamp its indices."""
+        tensors = self.written.tensors
+        return not any(t.varies or isinstance(t.op, ir.Gather | ir.Scatter) for t in tensors)
 
     @property
     def is_guarded(self) -> bool:
@@ -190,26 +195,28 @@ class BlockCompiler:
         work = sum(_work(t) for t in graph.tensors if t.args)
         return Scheduled(tuple(donors.items()), work, written, chosen, planner, order)
 
-    def code(self, plan: BlockPlan, pins: Mapping[int, Pin]) -> BlockCode:
-        """`pins` count the block's own kernels."""
+    def code(self, plan: BlockPlan, pins: Mapping[int, Pin], tune: float) -> BlockCode:
+        """`pins` count the block's own kernels, and `tune` is its share of the seconds."""
         if isinstance(plan, Direct):
             return plan.code
         if (key := (plan, *pins.items())) not in self._codes:
-            self._codes[key] = self._lowered(plan, pins)
+            self._codes[key] = self._lowered(plan, pins, tune * plan.can_be_tuned)
         return self._codes[key]
 
-    def _lowered(self, block: Scheduled, pins: Mapping[int, Pin]) -> BlockCode:
-        compiler, planner = self.compiler, copy.copy(block.planner)
+    def _lowered(self, block: Scheduled, pins: Mapping[int, Pin], tune: float) -> BlockCode:
+        compiler, planner = copy.copy(self.compiler), copy.copy(block.planner)
         rewritten, space, phases, _, search, verdicts = block.chosen
         planner.options = copy.copy(planner.options)
-        planner.options.schedule = dict(pins)
+        planner.options.schedule, planner.options.tune = dict(pins), tune
+        compiler.options = planner.options
         compiler.test_users_rules(block.written, rewritten)
         refuse_forced(self.options.force, phases)
-        with compiler.watch.step("search"):
-            plan = planner.plan()
+        alone = replace(block.written, outputs=planner.space.graph.outputs)
+        traced = Traced(alone, "tuple", (), donated=planner.donated, strides=planner.strides)
+        plan, tuning = compiler.plan(planner, traced)
         compiler.test_users_reducers(block.written, rewritten.rules, space, plan)
         module = compiler.lower(plan)
-        figures = stats.gather(plan, rewritten.used, phases, Tuning(), compiler.watch)
+        figures = stats.gather(plan, rewritten.used, phases, tuning, compiler.watch)
         report = describe(plan, rewritten.used, self.options.target, figures, block.is_guarded)
         report = replace(report, derivation=derivation(search.selection, verdicts, plan.seconds))
         seconds = (report.kernels[kernel_number(f) - 1].seconds for f in module.functions)

@@ -10,7 +10,7 @@ from eggtile.blocks.placement import place
 from eggtile.blocks.reports import joined_report
 from eggtile.blocks.simplify import simplified
 from eggtile.blocks.typical import Sizes
-from eggtile.errors import NotForced, Unsupported, located
+from eggtile.errors import NotForced, located
 from eggtile.extract.forcing import require_used
 from eggtile.extract.schedule import Plan
 from eggtile.ir import build
@@ -57,8 +57,6 @@ class ControlCompiler:
         assumed: Assumptions,
         tiled: Sequence[str] = (),
     ) -> None:
-        if compiler.options.tune:
-            raise Unsupported(located("cannot tune a program with loops or branches. Drop tune=."))
         options = copy.copy(compiler.options)
         options.guards &= not compiler.backend.on_device  # where each test would wait for the GPU
         options.schedule = {}
@@ -91,7 +89,9 @@ class ControlCompiler:
         with watch.step("code_generation"):
             executable, tiles = self.compiler.backend.generate(module), module_text(module)
         report = joined_report(self.graph, self.placement, self.sizes, self.calls, codes, module)
-        report = replace(report, stats=replace(report.stats, seconds=dict(watch.seconds)))
+        tuning = replace(report.stats.tuning, budget=options.tune)
+        figures = replace(report.stats, seconds=dict(watch.seconds), tuning=tuning)
+        report = replace(report, stats=figures)
         require_used(options.force, report.uses)
         recipes = [b.recipe for b in module.weights if b.recipe]
         weights = recipe_graph(recipes, traced.graph.constants)
@@ -120,7 +120,7 @@ class ControlCompiler:
                     runs[-1] += [Run(len(functions) - 1, brief=True), guard]
                 runs[-1] += (Run(n, brief) for n, brief in enumerate(code.brief, len(functions)))
                 functions += self._functions(call, code, kernels)
-                kernels += call.plan.kernels
+                kernels += len(code.report.kernels)
         options = self.options
         module = Module(
             options.target,
@@ -155,13 +155,15 @@ class ControlCompiler:
 
     def _codes(self) -> Iterator[BlockCode]:
         schedule, before = self.options.schedule, 0
+        plans = {call.plan for call in self.calls}
+        tuned = sum(isinstance(plan, Scheduled) and plan.can_be_tuned for plan in plans)
         for call in self.calls:
             own = range(before + 1, before + call.plan.kernels + 1)
             pins = {n - before: schedule[n] for n in own if n in schedule}
             if pins and isinstance(call.plan, Direct):
                 raise NotForced(located(f"kernel {own[0]} is plain code, with no schedule"))
-            yield self.blocks.code(call.plan, pins)
-            before += call.plan.kernels
+            yield (code := self.blocks.code(call.plan, pins, self.options.tune / max(1, tuned)))
+            before += len(code.report.kernels)
         if (last := max(schedule, default=0)) > before:
             raise NotForced(located(f"schedule names kernel {last}, of a program with {before}"))
 
@@ -193,7 +195,7 @@ class ControlCompiler:
             yield replace(with_buffers(function, buffers), name=name)
 
     def _line(self, t: Tensor | None) -> str:
-        position = t and origin(t)
+        position = origin(t) if t else None
         return "" if position is None else self.traced.graph.tensors[position].line
 
 

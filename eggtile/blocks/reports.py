@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 from eggtile.blocks.assignment import Call
 from eggtile.blocks.code import BlockCode
 from eggtile.blocks.placement import Placement
 from eggtile.blocks.typical import Sizes
+from eggtile.extract.tune import Tuning
 from eggtile.ir import tensor as ir
 from eggtile.ir.control import loop_parts
 from eggtile.ir.graph import Graph
@@ -149,4 +150,5 @@ def _summed(parts: Sequence[Stats], uses: Counter[str]) -> Stats:
         )
         for name in sorted({*uses, *(name for part in parts for name in part.rules)})
     }
-    return Stats(tuple(phase for part in parts for phase in part.phases), rules)
+    tuning = Tuning(*map(sum, zip(*(astuple(part.tuning) for part in parts), strict=True)))
+    return Stats(tuple(phase for part in parts for phase in part.phases), rules, tuning=tuning)

@@ -249,6 +249,7 @@ def recurrent(x):
     ("options", "word"),
     [
         ({}, "product-epilogue"),
+        ({"tune": 0.05}, "schedules measured"),
         ({"force": "pack"}, "packed in panels"),
         ({"schedule": {2: {"tile": (3, 32)}}}, "3 tiles of 3 x 32"),
         ({"rules": RULES, "operations": row_product, "force": "row-product"}, "RowProduct"),
@@ -264,7 +265,6 @@ def test_options_reach_a_body(options, word):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"tune": 1}, "cannot tune"),
         ({"schedule": {9: "runner-up"}}, "names kernel 9"),
         ({"force": "minus-zero"}, "offers nothing"),
     ],

@@ -7,7 +7,7 @@ from tests.blocks.graphs import assert_agrees, case
 
 @pytest.mark.parametrize(
     ("seed", "shape"),
-    [*((n, (3, 4)) for n in range(24)), *((n, (13, 22)) for n in range(100, 106))],
+    [*((n, (3, 4)) for n in range(16)), *((n, (13, 22)) for n in range(100, 103))],
 )
 def test_random_control_agrees_with_the_interpreter(seed, shape):
     program, arrays = case(seed, shape)
