@@ -204,7 +204,10 @@ def quotient(of: Polynomial, by: Polynomial) -> Any:
     if isinstance(by, Dim) and (exact := _exactly(of, by)) is not None:
         return exact
     terms = _terms(of) or ()
-    if all(c < 0 for atoms, c in terms if atoms) and large(of) < 0:
+    is_negated = all(c < 0 for atoms, c in terms if atoms) and large(of) < 0
+    if not is_negated and isinstance(by, Dim) and local_names(of):  # as i - n is
+        is_negated = least(of, {}) < 0 and (large(of) < 0 or most(of, {}) <= 0)
+    if is_negated:
         of = -of  # a ceiling, negated
         return -(_by_number(of + by - 1, by) if isinstance(by, int) else _atom(of + by - 1, by))
     return _by_number(of, by) if isinstance(by, int) else _atom(of, by)

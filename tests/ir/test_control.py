@@ -106,3 +106,11 @@ def test_a_counter_is_known_to_lie_in_its_range():
     assert not provably(i, j) and not provably(j + 2, n) and not provably(2 * half + 2, n)
     assert [dims.greatest(x) for x in (j + 1, n - i, i * j)] == [n, n, (n - 1) * (n - 1)]
     assert dims.greatest(named(Local("endless"))) is None
+
+
+def test_a_ceiling_of_what_a_counter_leaves_is_not_taken_for_negative():
+    n, step = named("n"), named("step")
+    left = n - named(Local("i", n - 1))
+    tiles = -(-left // step)
+    assert provably(0, tiles) and not provably(tiles, 0)
+    assert dims.evaluate(tiles, {"n": 9, "i": 2, "step": 3}) == 3
