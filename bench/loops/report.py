@@ -53,7 +53,7 @@ def _verdict(target: str, figures: Mapping[str, float | None], low=0.0, high=mat
     if misses or not figures:
         return [target, "missed" if misses else "not run", ", ".join(misses)]
     worst = (min if low else max)(x or 0 for x in figures.values())
-    return [target, "met", "at worst " * (len(figures) > 1) + figure(worst)]
+    return [target, "met", "at worst " * (len(figures) > 1) + (figure(worst) if worst else "0")]
 
 
 def _targets(rows: Sequence[Row]) -> str:
