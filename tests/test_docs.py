@@ -113,7 +113,10 @@ def test_rules_match(page, tmp_path):
     expr = np.log(e), np.abs(np.maximum(e, -1)), np.abs(np.maximum(-1, e)), np.sqrt(e * e)
     below = e - e.max()
     expr += np.exp2(below).sum(), (-np.exp(below)).sum()
-    program = et.optimize((*expr, (e + 1).sum()), rules=[path], math="fast", trust_rules=True)
+    expr += ((e + 1).sum(),)
+    if "carried-value" in text:
+        expr += (et.loop(999, lambda i, least: np.fmin(least, e[i]), np.float32(1)),)
+    program = et.optimize(expr, rules=[path], math="fast", trust_rules=True)
     for name in re.findall(r':name "(.*?)"', text):
         assert program.stats["rules"][name]["matches"]
 
