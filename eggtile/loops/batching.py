@@ -120,7 +120,7 @@ class Batch:
         for name in map(str, dims.local_names(dim_of(n))):
             is_data = name in self.space.binds and name not in self.space.counts
             if is_data and self.space.name_moves(name, self.name):
-                raise Stays("the data decides how much each trip does")
+                raise Stays("the data decides how much each trip does, or a slice is clipped")
         return self._bound(dims.greatest(dim_of(n), _Steady(self)))
 
     def _bound(self, top: "Polynomial | None") -> Polynomial:

@@ -65,6 +65,17 @@ def flattened(space: Workspace, loop: LoopParts, lifted: Mapping[Tensor, Lifted]
     return Body(new[:count], new[count:], [s for s in inner if s in lifted], stuck)
 
 
+def unrolled(space: Workspace, loop: LoopParts, body: Body, trips: int) -> Lifted:
+    """A loop that surely makes so many trips, with each written out."""
+    values, checks = list(loop.firsts), list[Tensor]()
+    for trip in range(trips):
+        now = dict(zip(loop.carried, values, strict=True))
+        roots, index = [*body.nexts, *body.checks], {str(loop.counter): trip}
+        new = space.rewritten(roots, space.within(loop.counter), now.get, index, again=False)
+        values, checks = new[: len(values)], checks + new[len(values) :]
+    return Lifted(dict(enumerate(values)), tuple(checks))
+
+
 def _statements(scope: Tensor, lifted: Mapping[Tensor, Lifted]) -> Iterator[Tensor]:
     """Its loops and its checks, in order. A check in a branch passes if that is not taken."""
     for statement in scope_parts(scope).statements:

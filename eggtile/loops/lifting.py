@@ -14,7 +14,7 @@ from eggtile.ir.graph import postorder
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
-from eggtile.loops.bodies import Body, Lifted, flattened
+from eggtile.loops.bodies import Body, Lifted, flattened, unrolled
 from eggtile.loops.description import described
 from eggtile.loops.prices import Prices
 from eggtile.loops.solving import Counted, Rules, Solved, Solver
@@ -31,6 +31,7 @@ _DEAR = (Cost.DIVIDE, Cost.POLYNOMIAL, Cost.HEAVY)
 class Offers(NamedTuple):
     whole: Lifted | None = None
     part: Lifted | None = None  # the results that the rest of the loop has no use for
+    spelled_out: Lifted | None = None  # all its trips, for the loop around it to be lifted
     early: Mapping[Tensor, Solved] = {}  # tensors of the body, as reads of what is precomputed
     unrolled: Mapping[int, str] = {}  # numbers of steps to a trip, each with its rule
     body: Body | None = None
@@ -58,10 +59,15 @@ def offers_for(
     trips = space.unknown(loop.counter, told.counter)
     if size := stepped_bytes(space, loop, body):
         facts.append(("steps-in-time", told.counter, trips, size))
+    each, is_inside = space.unknown(loop.counter, told.counter), space.within(loop.counter)
+    is_sure = loop.start.op == _ALWAYS and not body.stuck
+    if is_sure and isinstance(loop.trips, int) and space.loops(statement):
+        cone = space.cone([*body.nexts, *body.checks], is_inside)
+        size = sum(bool(t.args) and is_inside(t) and not build.is_reshape(t) for t in cone)
+        facts.append(("nested", told.counter, each, loop.trips, max(1, size)))
     with written_at(statement.line):
         counted = Counted(loop.counter, _trips(space, loop), told.witnesses)
-    is_inside = space.within(loop.counter)
-    solver = Solver(space, rules, prices, is_inside, [trips], facts, counted)
+    solver = Solver(space, rules, prices, is_inside, [trips, each], facts, counted)
 
     obstacles = ["a loop inside it stays a loop"] if body.stuck else []
 
@@ -94,9 +100,17 @@ def offers_for(
             part = lifted(numbers)
     obstacle = "" if whole else [*obstacles, "a rule left it reading its counter"][0]
     ready = {t: found for t, x in early.items() if (found := _solved(solver, x))}
+    spelled_out = None
+    for n, rule in _unrollings(solver, each).items():
+        if n == loop.trips and not whole:
+            spelled_out = unrolled(space, loop, body, n)._replace(rules=(*inherited, rule))
+    steps = _unrollings(solver, trips)
+    return Offers(whole, part, spelled_out, ready, steps, body, counted.trips, obstacle)
+
+
+def _unrollings(solver: Solver, trips: Tensor) -> dict[int, str]:
     nodes = (node for node in solver.offers(trips) if node.head.constructor == "Unrolled")
-    unrolled = {n: node.rule for node in nodes if (n := node.head.literals[0]) > 1}
-    return Offers(whole, part, ready, unrolled, body, counted.trips, obstacle)
+    return {n: node.rule for node in nodes if (n := node.head.literals[0]) > 1}
 
 
 def _solved(solver: Solver, unknown: Tensor) -> Solved | None:

@@ -106,8 +106,9 @@ class _Chooser:
         except Unsupported:
             offers = Offers(obstacle="its indices are too intricate to compare")
         choices = [_Choice(self.prices.kept(loop, self.cycles))]
+        if flat := offers.whole or offers.spelled_out:
+            self.liftable[loop] = flat
         if offers.whole:
-            self.liftable[loop] = offers.whole
             choices.append(self.lifted(offers.whole, is_whole=True))
         if offers.part:
             part = self.lifted(offers.part, is_whole=False)
@@ -212,7 +213,7 @@ def _origin(t: Tensor) -> int | None:
 
 
 def _times(new: float, old: float) -> str:
-    ratio = max(new, 1e-9) / max(old, 1e-9)
+    ratio = max(new, 1e-3) / max(old, 1e-3)
     if 1 / 1.25 < ratio < 1.25:
         return "about as long"
     factor = max(ratio, 1 / ratio)

@@ -15,6 +15,7 @@ from eggtile.ir.dtypes import carrier, kind
 from eggtile.ir.graph import postorder, resized
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.tensor import Tensor
+from eggtile.loops.layouts import long_axes
 from eggtile.loops.workspace import Workspace
 
 _KERNEL = 60  # cycles to enter a kernel and leave it
@@ -45,7 +46,9 @@ class Prices:
         tensors = [t for t in postorder(roots, needs) if t not in self.space.written]
         if counter is not None:
             tensors = [t for t in tensors if not self.space.within(counter)(t)]
-        return self.block(tensors, roots)
+        views = (t for t in roots if isinstance(t.op, ir.View | ir.Reshape))
+        copies = sum(self.stored(t) / 2 for t in views if build.viewed(t) in self.space.written)
+        return self.block(tensors, roots) + copies
 
     def kept(
         self,
@@ -111,6 +114,10 @@ class Prices:
         rates, count = self.target.rates, self.space.typical
         if not t.args or is_statement(t) or isinstance(t.op, ir.Control | ir.Reshape):
             return _SCALAR[Cost.SIMPLE] * is_statement(t)
+        if isinstance(t.op, ir.View) and t.size != 1:
+            rows = (t.op.map.steps[axis] for axis in long_axes(t.args[0].shape)[-1:])
+            is_run = any(abs(count(step)) == 1 for row in rows for step in row)
+            return 0 if is_run else _LANE * min(count(t.size), count(t.args[0].size))
         if not _is_array_work(written):
             cost = FUNCTIONS[t.op.function].cost if isinstance(t.op, ir.Map) else Cost.SIMPLE
             return _SCALAR[cost] * (written.size == 1 or isinstance(t.op, ir.Update))
@@ -129,17 +136,19 @@ class Prices:
                 is_given = not build.viewed(t.args[1]).args
                 return self.estimates.product(product, right_is_computed=not is_given)
             case ir.Update():
-                return vectors(t.args[1]) * (1 if t.op.steps[-1] == 1 else _LANE / width)
+                is_run = t.op.steps[-1] == 1 and (t.args[1].shape[-1] != 1 or t.shape[-1] == 1)
+                return vectors(t.args[1]) if is_run else _LANE * count(t.args[1].size)
             case ir.Gather(axis):
                 source = t.args[0]
                 copied = self.stored(source) if isinstance(source.op, ir.View | ir.Reshape) else 0
                 is_along = axis == source.rank - 1
                 return copied + (_LANE * count(t.size) if is_along else vectors(t))
-            case ir.Scatter(_, axis):
-                base, _, values = t.args
+            case ir.Scatter():
+                base, indices, values = t.args
                 copied = self.stored(base) if isinstance(base.op, ir.View | ir.Reshape) else 0
-                is_along = axis == t.rank - 1
-                return copied + 3 * (_LANE * count(values.size) if is_along else vectors(values))
+                steps = postorder([indices], lambda x: x.args if isinstance(x.op, ir.Map) else ())
+                each = 3 * _LANE + _SCALAR[Cost.SIMPLE] * 2 * len(steps)  # an index at a time
+                return copied + each * count(indices.size) + 3 * vectors(values)
             case ir.Scan(_, axis):
                 is_along = all(n == 1 for n in t.shape[axis + 1 :])
                 step = rates.latency if kind(t.dtype) == "f" else _LANE  # each waits for the last

@@ -73,6 +73,11 @@ class Nest:
     def loop(self, state, counters, depth):
         rng = self.rng
         trips = rng.choice([5, 6, 7, *(n for i in counters for n in (i, i + 1, 6 - i, i - 1))])
+        if rng.random() < 0.1:
+            count = build.view(self.at, index_map((), [rng.randrange(14)], [[]]))
+            trips = bound(build.map_("minimum", count, build.scalar(7, INT64)), 7) - rng.randrange(
+                2
+            )
         start = self.condition(state, counters) if rng.random() < 0.05 else None
 
         def body(i, values):

@@ -137,7 +137,17 @@ def pairs(x, m):
     return force
 
 
+def roots(x, m):
+    y = np.empty(N)
+    for i in range(N):
+        y[i] = 1
+        for _ in range(8):
+            y[i] = (y[i] + abs(x[i]) / y[i]) / 2
+    return y
+
+
 REACHED = {
+    roots: ("unroll-to-lift", "divide"),
     strided_and_reversed: ("lift-map", "update"),
     reads_what_it_wrote: ("lift-map", "update"),
     appended: ("lift-map", "max"),

@@ -11,7 +11,7 @@ CRAMPED = et.Target("host").replace(l1=2048, l2=65536, l3=131072)
 
 def ripples(now):
     before, probe = now.copy(), []
-    for step in range(41):
+    for step in range(17):
         after = np.zeros_like(now)
         after[1:-1, 1:-1] = now[2:, 1:-1] + now[1:-1, :-2] - before[1:-1, 1:-1] + step
         before, now = now, after

@@ -117,6 +117,14 @@ def _recurrence(x: Any, m: Any) -> Any:
     return h
 
 
+def _horner(x: Any, m: Any) -> Any:
+    y = x.copy()
+    for i in range(len(x)):
+        for k in range(6):
+            y[i] = y[i] * x[i] + m[0, k]
+    return y
+
+
 def _stencil(x: Any, m: Any) -> Any:
     u = m.copy()
     for i in range(len(x)):
@@ -126,7 +134,7 @@ def _stencil(x: Any, m: Any) -> Any:
 
 _PROGRAMS: tuple[Callable[[Any, Any], Any], ...] = (
     _independent, _totals, _choices, _flags, _indexed, _pairs, _products, _triangle, _recurrence,
-    _stencil,
+    _horner, _stencil,
 )  # fmt: skip
 
 

@@ -15,6 +15,7 @@ from eggtile.ir.sized import dim_of, typical
 from eggtile.ir.tensor import Tensor
 
 _SHORT = 256  # operations, in all trips
+_FEW = 8  # trips
 _LARGE = 1024  # elements, from which fusing the trips of a short loop saves a pass over memory
 _QUICK = 3e7  # elements that NumPy gets through in a moment, with each operation as so many:
 _PER_OPERATION = 200
@@ -46,6 +47,9 @@ def against_rolling(body: Body, operations: int, first_growing: int) -> str:
         if _compounds(name, args, body) and trace.operations + trips * operations < trace.budget:
             return "a Python int in it may outgrow 64 bits"
     is_short = trips * operations <= _SHORT and isinstance(body.proceed.op, ir.Scalar)
+    writes = (t for t in tensors if isinstance(t.op, ir.Update))
+    if trips > _FEW and any(counter in control.local_names(t) for t in writes):
+        return ""  # its trips fill an array, and a rule may lift them all at once
     return "it is short" if is_short and _largest_work(tensors, body) >= _LARGE else ""
 
 
