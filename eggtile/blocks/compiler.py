@@ -25,21 +25,20 @@ from eggtile.ir.weights import recipe_graph
 from eggtile.pipeline import Compiler
 from eggtile.report.describe import origin
 from eggtile.runtime.compiled import Compiled, specs
-from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS
+from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS, SKEW_ROWS
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import (
-    Branch,
     Buffer,
     Function,
     Module,
     Nest,
-    Repeat,
     Require,
     Run,
     Step,
-    Steps,
     Store,
+    with_runs,
 )
+from eggtile.tiles.skewing import skew_rows
 from eggtile.tiles.substitution import with_buffers
 from eggtile.tiles.text import module_text
 from eggtile.tiles.trips import share_trips
@@ -130,12 +129,13 @@ class ControlCompiler:
             options.threads,
             self.graph.dimensions,
             self.traced.donated,
-            _expanded(self.steps, runs),
+            with_runs(self.steps, dict(enumerate(runs))),
             self.outputs[len(self.traced.names) :],
         )
-        if self.compiler.backend.on_device or {"tiling", SHARE_TRIPS} & {*options.disable}:
-            return module
-        return share_trips(module, self.sizes.typical)
+        if not (self.compiler.backend.on_device or "tiling" in options.disable):
+            for name, run in ((SHARE_TRIPS, share_trips), (SKEW_ROWS, skew_rows)):
+                module = module if name in options.disable else run(module, self.sizes.typical)
+        return module
 
     def blocks_graph(self) -> Graph:
         """One plain graph that holds each block which the rules see, with the user's lines."""
@@ -197,19 +197,3 @@ class ControlCompiler:
     def _line(self, t: Tensor | None) -> str:
         position = origin(t) if t else None
         return "" if position is None else self.traced.graph.tensors[position].line
-
-
-def _expanded(steps: Steps, runs: Sequence[Sequence[Step]]) -> Steps:
-    """With the runs of its functions in place of each call."""
-    found: list[Step] = []
-    for step in steps:
-        match step:
-            case Run(call):
-                found += runs[call]
-            case Repeat():
-                found.append(replace(step, body=_expanded(step.body, runs)))
-            case Branch(condition, then, otherwise):
-                found.append(Branch(condition, _expanded(then, runs), _expanded(otherwise, runs)))
-            case _:
-                found.append(step)
-    return tuple(found)

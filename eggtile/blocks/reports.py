@@ -26,7 +26,7 @@ from eggtile.report.records import (
     ScopeReport,
     Stats,
 )
-from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS
+from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS, SKEW_ROWS
 from eggtile.tiles.program import Module, Repeat, all_steps
 
 
@@ -63,7 +63,8 @@ def joined_report(
     hoisted = [
         t for t in placement.hoisted if t.size != 1 or isinstance(t.op, ir.Reduce | ir.Matmul)
     ]
-    passes = +Counter(
+    skewed = [s for s in all_steps(module.steps or ()) if isinstance(s, Repeat) and s.rows > 1]
+    passes = Counter({SKEW_ROWS: len(skewed)}) + Counter(
         {HOIST: len(hoisted), SHARE_TRIPS: sum(s.threads > 1 for s in scopes.values())}
     )
     derivation = Derivation(

@@ -45,10 +45,11 @@ _PRIVATE = (
 )  # fmt: skip
 GROUPS = {"algebra": ALGEBRA, "fusion": ("fusion",), "tiling": ("grids", "tiling")}
 # These work on a loop that is kept, and in Python, as no e-graph holds where a term is computed.
-HOIST, SHARE_TRIPS = "hoist", "share-trips"
+HOIST, SHARE_TRIPS, SKEW_ROWS = "hoist", "share-trips", "skew-rows"
 PASSES = {
     HOIST: "What no trip of a loop changes is computed once, before the loop.",
     SHARE_TRIPS: "Threads share the trips of a loop, if none depends on another and they are many.",
+    SKEW_ROWS: "A few rows of a recurrence over a table run side by side, each behind the last.",
 }
 
 

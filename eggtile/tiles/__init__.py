@@ -14,6 +14,8 @@
       cpu.py, panels.py for a CPU
       substitution.py   what they rewrite a nest with
     trips.py          Module -> Module: threads share the loops whose trips are independent
+    skewing.py        Module -> Module: a few rows of a recurrence run side by side
+      accesses.py       where each function reads and writes, for those two
 
 The rest only read one:
 

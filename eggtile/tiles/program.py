@@ -36,7 +36,7 @@ size of a buffer never has one.
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from eggtile.extract.schedule import Reading
@@ -379,6 +379,7 @@ class Repeat:
     carried: tuple[Buffer, ...] = ()  # those that hand values from trip to trip
     work: Polynomial = 1  # about the elements that a trip computes, outside any loop within it
     sharing: Sharing | None = None
+    rows: int = 1  # of the loop as it was written, that each trip takes side by side
 
 
 @dataclass(frozen=True)
@@ -424,6 +425,22 @@ def all_steps(steps: Steps) -> Iterator[Step]:
             yield from all_steps(step.body)
         elif isinstance(step, Branch):
             yield from all_steps((*step.then, *step.otherwise))
+
+
+def with_runs(steps: Steps, runs: Mapping[int, Sequence[Step]]) -> Steps:
+    """With these steps in place of each run of that number."""
+    found: list[Step] = []
+    for step in steps:
+        match step:
+            case Run(number):
+                found += runs[number]
+            case Repeat():
+                found.append(replace(step, body=with_runs(step.body, runs)))
+            case Branch(condition, then, otherwise):
+                found.append(Branch(condition, with_runs(then, runs), with_runs(otherwise, runs)))
+            case _:
+                found.append(step)
+    return tuple(found)
 
 
 @dataclass(frozen=True)

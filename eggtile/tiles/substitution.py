@@ -10,8 +10,9 @@ from typing import Any
 from eggtile.ir import dims
 from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine
+from eggtile.ir.dims import Polynomial
 from eggtile.ir.expr import Expr
-from eggtile.ir.sized import Sized
+from eggtile.ir.sized import Assumptions, Sized
 from eggtile.targets.dots import DotInstruction
 from eggtile.tiles.program import Buffer, Function, Nest
 
@@ -35,6 +36,13 @@ def substitute(nest: Nest, by: dict[str, Affine]) -> Nest:
 def at_sizes(function: Function, sizes: Mapping[str, int]) -> Function:
     """With numbers for all its names."""
     return _with_leaves(function, Sized, lambda n: dims.evaluate(n.dim, sizes))
+
+
+def with_names(
+    function: Function, values: Mapping[str, Polynomial], assumed: Assumptions
+) -> Function:
+    """With these in place of some names."""
+    return _with_leaves(function, Sized, lambda n: assumed.of(dims.substitute(n.dim, values)))
 
 
 def with_buffers(function: Function, buffers: Mapping[Buffer, Buffer]) -> Function:

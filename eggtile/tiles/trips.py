@@ -15,20 +15,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from eggtile.ir import dims
-from eggtile.ir.affine import Affine
-from eggtile.ir.dims import Dim, Local, Polynomial
-from eggtile.ir.sized import dim_of, fixed, varies
+from eggtile.ir.dims import Dim, Local
+from eggtile.ir.sized import fixed, varies
+from eggtile.tiles.accesses import Access, accesses_in, private_to, slope, uses_in
 from eggtile.tiles.program import (
     Bind,
-    Block,
     Branch,
     Buffer,
-    Loop,
     Module,
-    Range,
     Repeat,
     Run,
     Sharing,
@@ -44,17 +40,11 @@ _ENDLESS = 100  # trips of a loop that has no count
 _MOST_PRIVATE = 256 << 20  # bytes for each thread, most of which may never be touched
 
 
-class _Access(NamedTuple):
-    buffer: Buffer
-    offset: "Polynomial | None"  # in local names for the nest's variables too; None if unknown
-    writes: bool
-
-
 def share_trips(module: Module, typical: Mapping[str, int]) -> Module:
     """`typical` has a value for each name."""
     if module.steps is None or module.threads == 1:
         return module
-    uses = Counter(b for step in all_steps(module.steps) for b in module.touched(step))
+    uses = uses_in(module, module.steps)
     serial: set[int] = set()
 
     def shared(step: Step) -> Step:
@@ -85,18 +75,16 @@ def _sharing(
         return None
     steps = list(all_steps(loop.body))
     functions = [module.functions[step.function] for step in steps if isinstance(step, Run)]
-    within = Counter(b for step in steps for b in module.touched(step))
-    private = [b for b in within if b.role == "intermediate" and within[b] == uses[b]]
+    private = private_to(module, loop.body, uses)
     swapped = {b for step in steps if isinstance(step, Swap) for b in (step.first, step.second)}
     if any(f.custom for f in functions) or not swapped.issubset(private):
         return None
     if varies(*(b.size for b in private)) or sum(fixed(b.nbytes) for b in private) > _MOST_PRIVATE:
         return None
-    accesses: dict[Buffer, list[_Access]] = defaultdict(list)
-    for function in functions:
-        for access in _accesses(function.body, _entered(function.grid, {})):
-            if access.buffer.role != "scratch" and access.buffer not in private:
-                accesses[access.buffer].append(access)
+    accesses: dict[Buffer, list[Access]] = defaultdict(list)
+    for access in accesses_in(module, loop.body):
+        if access.buffer not in private:
+            accesses[access.buffer].append(access)
     inner = {step.name for step in steps if isinstance(step, Bind)}
     inner |= {step.counter for step in (loop, *steps) if isinstance(step, Repeat)}
     outer = typical.keys() - inner
@@ -118,12 +106,12 @@ def _trip_work(loop: Repeat, typical: Mapping[str, int]) -> int:
     return max(1, int(dims.evaluate(loop.work, typical))) + sum(within(loop.body))
 
 
-def _are_apart(accesses: Sequence[_Access], counter: Local, outer: set[str]) -> bool:
+def _are_apart(accesses: Sequence[Access], counter: Local, outer: set[str]) -> bool:
     offsets = {access.offset for access in accesses}
     if not all(isinstance(offset, Dim) for offset in offsets):
         return False
     known = [offset for offset in offsets if isinstance(offset, Dim)]
-    for stride in {_slope(offset, counter) for offset in known}:
+    for stride in {slope(offset, counter) for offset in known}:
         if not dims.names(stride) <= outer:
             continue
         rests = [offset - stride * dims.named(counter) for offset in known]
@@ -136,47 +124,3 @@ def _are_apart(accesses: Sequence[_Access], counter: Local, outer: set[str]) -> 
         ):
             return True
     return False
-
-
-def _slope(x: Dim, name: Local) -> Polynomial:
-    terms = ((atoms, c) for atoms, c in x.terms if atoms.count(name) == 1)
-    return dims.polynomial((tuple(a for a in atoms if a != name), c) for atoms, c in terms)
-
-
-def _accesses(block: Block, bound: Mapping[str, Polynomial]) -> Iterator[_Access]:
-    for statement in block:
-        if isinstance(statement, Loop):
-            yield from _accesses(statement.body, _entered([statement.range], bound))
-            continue
-        inner = dict(bound)
-        for axis in statement.all_axes:
-            inner[axis.name] = _up_to(axis.name, _polynomial(axis.extent, bound), -1)
-        for read in statement.reads:
-            offset = _polynomial(read.index[0], inner) if read.lookup is None else None
-            yield _Access(read.source, offset, writes=False)
-        for store in statement.stores:
-            offset = None if store.lookup else _polynomial(store.offset, inner)
-            yield _Access(store.buffer, offset, writes=True)
-
-
-def _entered(ranges: Sequence[Range], bound: Mapping[str, Polynomial]) -> dict[str, Polynomial]:
-    """A tile ends within its range's extent."""
-    inner = dict(bound)
-    for tiles in ranges:
-        extent, step = _polynomial(tiles.extent, inner), dim_of(tiles.step)
-        last = None if extent is None or varies(step) else dims.quotient(extent - 1, step)
-        inner |= {name: _up_to(name, last) for name in (tiles.name, *tiles.ends)}
-        inner[tiles.size_name] = _up_to(tiles.size_name, extent, -step * inner[tiles.name])
-    return inner
-
-
-def _up_to(name: str, most: "Polynomial | None", plus: Polynomial = 0) -> Dim:
-    return dims.named(Local(f"<{name}>", None if most is None else most + plus))
-
-
-def _polynomial(index: Affine, bound: Mapping[str, Polynomial]) -> "Polynomial | None":
-    if index.digits:
-        return None
-    terms = (dim_of(c) * bound[str(name)] for name, c in index.terms)
-    total: Polynomial = dim_of(index.const) + sum(terms)
-    return total
