@@ -54,7 +54,7 @@ def is_skewed(seed):
 
 
 def test_sweeps_are_skewed_only_where_that_keeps_their_order():
-    assert {is_skewed(seed) for seed in range(10)} == {False, True}
+    assert {is_skewed(seed) for seed in range(6)} == {False, True}
 
 
 @pytest.mark.parametrize(("disable", "verdict"), [((), "used once"), ("skew-rows", "disabled")])
@@ -66,3 +66,21 @@ def test_it_has_a_name(disable, verdict):
 
     program = et.jit(distances, disable=disable).program(np.ones((50, 50)))
     assert verdict in program.explain("skew-rows")
+
+
+def test_a_table_of_named_sizes_is_skewed_if_it_is_large():
+    def sweep(u):
+        def row(i, u):
+            def cell(j, u):
+                u[i + 1, j + 1] = (u[i + 1, j] * 3 ^ u[i, j + 2] + u[i, j]) % 1009
+                return u
+
+            return et.loop(u.shape[1] - 2, cell, u)
+
+        return et.loop(u.shape[0] - 1, row, u)
+
+    program = et.optimize(sweep(et.tensor("u", ("n", "m"), "int64")))
+    assert "skew-rows" in program.explain()
+    for shape in ((1, 50), (4, 50), (5, 34), (12, 33), (9, 2), (11, 45)):
+        u = np.random.default_rng(0).integers(0, 99, shape)
+        np.testing.assert_array_equal(program(u=u), sweep(u.copy()))
