@@ -44,8 +44,9 @@ from eggtile.runtime.memory import shortage
 from eggtile.saturate.phase import Phase
 from eggtile.saturate.rulebook import Rulebook, rulebook
 from eggtile.saturate.sandbox.runaway import Saturated, refuse_forced, saturate
+from eggtile.tiles.cpu import prefetch_between_steps
 from eggtile.tiles.lower import lower
-from eggtile.tiles.manager import run_passes
+from eggtile.tiles.manager import FunctionPass, run_passes
 from eggtile.tiles.program import Module
 from eggtile.tiles.text import module_text
 
@@ -172,8 +173,12 @@ class Compiler:
 
     def lower(self, plan: Plan, verify: bool = False) -> Module:
         target = self.options.target
+        passes = list(self.backend.passes(target))
+        if self.options.fuses_all and not self.backend.on_device:
+            fetch = partial(prefetch_between_steps, target.line)
+            passes.append(FunctionPass("prefetch-between-steps", fetch))
         with self.watch.step("lowering"):
-            return run_passes(lower(plan, target), self.backend.passes(target), verify)
+            return run_passes(lower(plan, target), passes, verify)
 
     def emit(self, plan: Plan, written: Graph) -> Compiled:
         """Code, with no report."""

@@ -134,6 +134,31 @@ def prefetch_next_tile(room: int, function: Function, sizes: TileSizes) -> Funct
     return replace(function, body=tuple(body)) if seen else None
 
 
+def prefetch_between_steps(line: int, function: Function, sizes: TileSizes) -> Function | None:
+    """Of steps that are tiled in time, only the first and the last go to memory. Each of those
+    between fetches an array meanwhile: a result's part of this tile, or an operand's of the next."""
+    body, grid = list(function.body), function.grid
+    nests = [nest for nest in body if isinstance(nest, Nest) and not nest.fold]
+    if not grid or len(nests) != len(body) or len(nests) < 3:
+        return None
+    first, *between, last = nests
+    names = [axis.name for axis in last.axes]
+    if any([axis.name for axis in n.axes] != names or n.vector != names[-1] for n in nests):
+        return None
+    wanted = {store.buffer: store.offset for store in last.stores if not store.bypass}
+    for read in first.reads:
+        (offset,) = read.index
+        if read.source.role != "scratch" and (ahead := offset.coefficient(grid[-1].name)):
+            wanted.setdefault(read.source, offset.plus(ahead))
+    arrays = [(b, offset) for b, offset in wanted.items() if offset.coefficient(names[-1]) == 1]
+    for n, (buffer, offset) in enumerate(arrays):
+        at = 1 + n * len(between) // len(arrays)
+        starts = range(0, nests[at].axes[-1].block, line // buffer.dtype.itemsize)
+        more = (Prefetch(buffer, offset.plus(start)) for start in starts)
+        nests[at] = replace(nests[at], prefetches=(*nests[at].prefetches, *more))
+    return replace(function, body=tuple(nests))
+
+
 def _work(e: ex.Expr) -> int:
     if not isinstance(e, ex.Apply) or e.function == "cast":
         return 0

@@ -33,6 +33,7 @@ def test_a_few_steps_share_one_pass():
         np.testing.assert_array_equal(got, want)
     text = fn.program(start).explain()
     assert "tiled in time" in text and "staged for each" in text
+    assert "prefetch" in fn.program(start).source("tiles")
 
 
 def test_only_arrays_that_outgrow_the_cache_are_tiled():
