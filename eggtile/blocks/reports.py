@@ -10,6 +10,7 @@ from eggtile.blocks.placement import Placement
 from eggtile.blocks.typical import Sizes
 from eggtile.extract.tune import Tuning
 from eggtile.ir import tensor as ir
+from eggtile.ir.build import viewed
 from eggtile.ir.control import loop_parts
 from eggtile.ir.graph import Graph
 from eggtile.ir.tensor import Tensor
@@ -101,13 +102,15 @@ def with_loops(report: Report, loops: LoopsRewritten, seconds: float) -> Report:
 
 
 def _scopes(graph: Graph, sizes: Sizes, module: Module) -> Iterator[tuple[Tensor, ScopeReport]]:
-    """Each side of a branch is taken to run half the time."""
+    """Each side of a branch is taken to run half the time, but data is taken to be finite."""
     loops = (step for step in all_steps(module.steps or ()) if isinstance(step, Repeat))
     threads = {loop.counter: loop.sharing.threads for loop in loops if loop.sharing}
     for t in graph.tensors:
         if isinstance(t.op, ir.If):
-            yield t.args[1], ScopeReport("then", origin(t), "", 0.5)
-            yield t.args[2], ScopeReport("else", origin(t), "", 0.5)
+            test = viewed(t.args[0])
+            taken = 1 if test.name == "min" and test.args[0].name == "isfinite" else 0.5
+            yield t.args[1], ScopeReport("then", origin(t), "", taken)
+            yield t.args[2], ScopeReport("else", origin(t), "", 1 - taken)
         elif isinstance(t.op, ir.Loop):
             loop = loop_parts(t)
             trips = "" if loop.trips is None else str(loop.trips)

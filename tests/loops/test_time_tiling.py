@@ -33,7 +33,6 @@ def test_a_few_steps_share_one_pass():
         np.testing.assert_array_equal(got, want)
     text = fn.program(start).explain()
     assert "tiled in time" in text and "staged for each" in text
-    assert "prefetch" in fn.program(start).source("tiles")
 
 
 def test_only_arrays_that_outgrow_the_cache_are_tiled():
@@ -42,7 +41,12 @@ def test_only_arrays_that_outgrow_the_cache_are_tiled():
             u = (u + np.roll(u, 1, 0)) / u.max()
         return u
 
-    assert outcome(ripples, (3000, 3000)).fate == "tiled in time"
+    def averaged(u):
+        for _ in range(400):
+            u[1:-1] = (u[2:] + u[:-2]) / 2
+
+    program = et.jit(averaged, target="x86-64-v4", threads=2).program(np.empty((3000, 3000)))
+    assert "tiled in time" in program.explain() and "prefetch" in program.source("tiles")
     assert outcome(ripples, (100, 100)).fate == "kept"
     assert outcome(normalised, (3000, 3000)).fate == "kept"
 
