@@ -67,9 +67,11 @@ def _run(fn, arguments):
 
     sys.settrace(count)
     try:
-        with np.errstate(all="raise"):  # a NaN that is cast to an integer raises too
+        with np.errstate(all="raise"):
             return Answer(fn(*arguments), arguments, None)
     except KINDS as error:
+        if "NaN to integer" in str(error):  # what such a cast gives is left open
+            raise Unfit from error
         return Answer([], arguments, next(kind for kind in KINDS if isinstance(error, kind)))
     except (ArithmeticError, NameError, TypeError, AttributeError) as error:
         raise Unfit from error
