@@ -108,6 +108,12 @@ def refusals() -> Iterator[list[Unsupported]]:
         _REFUSALS.reset(token)
 
 
+def forget(refusal: Exception) -> None:
+    """For one that has been answered in a way which leaves the trace true."""
+    if made := _REFUSALS.get():
+        made[:] = [each for each in made if each is not refusal]
+
+
 def is_standard(file: str) -> bool:
     """Whether it is a file of Python's standard library."""
     return file.startswith(_STANDARD) and "-packages" not in file

@@ -38,7 +38,7 @@ class Recorder:
     stated: list[Stated] = field(default_factory=list)
     guard: Tensor | None = None
     owner: object = None  # for a front end that has its own record of the guard
-    before_check: Callable[[Tensor], None] | None = None  # is given the witness
+    before_check: Callable[[Check, Tensor], None] | None = None  # is given the witness too
 
     @property
     def statements(self) -> list[Tensor]:
@@ -105,7 +105,7 @@ def state(statement: Tensor) -> Tensor:
 def state_check(fault: Check, witness: Tensor, subject: Tensor | None = None) -> None:
     """An expression makes the check if it uses `subject`, which `witness` must not."""
     if (recorder := RECORDER.get()) and recorder.before_check:
-        recorder.before_check(witness)
+        recorder.before_check(fault, witness)
     if (condition := guard()) is not None:
         witness = build.map_("where", condition, witness, build.scalar(PASSED, INT64))
     statement = state(replace(control.require(0, witness), op=_Unnumbered(0, fault)))

@@ -13,7 +13,7 @@ import numpy as np
 
 from eggtile.errors import InvalidAttribute, InvalidType, Unsupported, UnsupportedAttribute, located
 from eggtile.frontends.numpy.arrays.flat import Flat
-from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin, ViewCall
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin, OrPython, ViewCall
 from eggtile.frontends.numpy.arrays.proxies import (
     Proxy,
     is_closed,
@@ -41,6 +41,9 @@ from eggtile.ir.tensor import Size
 IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
 # The key of what stands in for them all where an operand is `x[mask]`. It takes the function's key.
 ON_SELECTIONS = "on selections"
+# That of what checks a call where an operand may be Python's number. It takes the call.
+ON_MIXED_SCALARS = "on mixed scalars"
+_KNOWING_MIXED = {operator.call, operator.getitem, operator.setitem, np.shape, np.ndarray.item}
 _CALLING_BACK = {np.apply_along_axis, np.fromfunction, np.piecewise}
 
 
@@ -78,6 +81,8 @@ def _dispatch(
     with gathering() as found:
         result = reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
         results = [*_arrays([result])]
+        if key not in _KNOWING_MIXED and any(x._or_python for x in operands):
+            IMPLEMENTATIONS[ON_MIXED_SCALARS](key, args, kwargs)
         _note_new_extents(operands, results)
     own = Origin(tuple(x._origin for x in operands), requirements=tuple(found))
     origin = Origin((*contents, own))
@@ -173,6 +178,10 @@ class Array:
     def _parts(self) -> tuple["Array", ...]:
         """The arrays in memory that it stands for."""
         return (self,)
+
+    @property
+    def _or_python(self) -> OrPython | None:
+        return self._place.or_python if self._scalar else None
 
     @property
     def _shape(self) -> Shape:

@@ -60,6 +60,7 @@ class Loops:
     # By their checks: the function's own errors, and the loops that may need more trips.
     raises: dict[object, BaseException] = field(default_factory=dict)
     outgrown: dict[object, Site] = field(default_factory=dict)
+    detours: set[object] = field(default_factory=set)  # see `detours.py`
 
     def again(self, reason: str) -> NoReturn:
         """End this attempt, now that the lessons have changed."""

@@ -8,7 +8,7 @@ of it, which every other view then reads.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakSet
 
 from eggtile.errors import Error, Unsupported, located, user_line
@@ -18,6 +18,7 @@ from eggtile.frontends.numpy.arrays.loops import Site
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.ir import build
 from eggtile.ir.dims import Requirement
+from eggtile.ir.dtypes import DType
 from eggtile.ir.indexmap import (
     IndexMap,
     Shape,
@@ -145,6 +146,13 @@ class ViewCall:
     index: int | None  # among several results
 
 
+class OrPython(NamedTuple):
+    """When a NumPy scalar is Python's bool, int or float instead: `functions/mixed.py`."""
+
+    dtype: DType
+    flag: Tensor
+
+
 @dataclass(eq=False)
 class ArrayPlace:
     """The elements of `buffer` that the steps of `path` lead to.
@@ -160,6 +168,7 @@ class ArrayPlace:
     refusal: Refusal | None = None  # why it cannot be written
     view_call: ViewCall | None = None
     tag: Tensor | None = None  # if it is one of several: the number of the one that it is
+    or_python: OrPython | None = None
 
     @staticmethod
     def new(value: Tensor, dense: bool) -> "ArrayPlace":

@@ -8,22 +8,28 @@ would, and becomes a name. Either way the result is a view. With `i` in `range(n
     x[i : i + 4]  from i, and a name long, as the last few are clipped
 
 Such a length fits no other shape, as that of `w` in `x[s : s + 4] @ w`. So after a failure, the
-slices that an error names are traced again as *unclipped*, with a check that they are.
+slices that an error names are traced again as *unclipped*, with a check that they are. Two
+lengths that still have different names, as those of `x[k:]` and `x[:-k]`, are checked to *agree*.
 """
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 from eggtile.errors import Unsupported, located, user_line
-from eggtile.frontends.checks import checked, fail_if
+from eggtile.frontends.checks import checked
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.arrays.state import ACTIVE, current
 from eggtile.frontends.requirements import assume, require
 from eggtile.frontends.sizes import as_size, bounds, clamped, difference, exactly, plus
+from eggtile.frontends.statements import guard
 from eggtile.ir import build, dims
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import INT64
+from eggtile.ir.indexmap import index_map
 from eggtile.ir.sized import Extent, dim_of, provably
 from eggtile.ir.tensor import Tensor
 
@@ -78,7 +84,7 @@ def local_span(by: slice, length: Extent) -> tuple[Extent, Extent, int]:
         assume(1, n, f"a slice of {n} elements, whose bounds vary,")
     trace = ACTIVE.get()
     if trace and (line := user_line()) in trace.loops.lessons.unclipped:
-        count = _unclipped(by, gap, min(n, trace.loops.lessons.unclipped[line], key=dims.large))
+        count = _unclipped(by, n, gap, min(n, trace.loops.lessons.unclipped[line], key=dims.large))
         start = start if start is not None and provably(start + count, n) else None
         start = as_size(low, n - count, "start") if start is None else start
     else:
@@ -89,18 +95,74 @@ def local_span(by: slice, length: Extent) -> tuple[Extent, Extent, int]:
     return start if step > 0 else n - 1 - start, (count + abs(step) - 1) // abs(step), step
 
 
-def _unclipped(by: slice, gap: Tensor, longest: Polynomial) -> Polynomial:
+def _unclipped(by: slice, n: Polynomial, gap: Tensor, longest: Polynomial) -> Polynomial:
     if by.start is None or by.stop is None or by.step not in (None, 1):
         asked = gap
     else:
         asked = difference(_integer(by.stop), _integer(by.start))
+        _require_unclipped(_integer(by.stop), n)
     count = as_size(asked, longest, _LENGTH)
-    fail_if(
+    detour_if(
         build.map_("not_equal", gap, build.size(count)),
-        "unmet",
         "this slice passes an end of its array, and is compiled for bounds that do not",
     )
     return count
+
+
+def _require_unclipped(stop: Tensor, n: Polynomial) -> None:
+    """A loop whose last trip is known to be short is better unrolled."""
+    if guard() is not None or (size := exactly(stop)) is None:
+        return
+    is_counted = dims.local_names(size - n) <= current().loops.by_counter.keys()
+    if is_counted and provably(1, dims.greatest(size - n) or 0):
+        raise Unsupported(
+            located("this slice is shorter at the last trip, and must have one length")
+        )
+
+
+def agreed(operands: Sequence[Any]) -> list[Any] | None:
+    """Views of what is to be broadcast together, if it has lengths that have yet to agree."""
+    arrays = {n: x for n, x in enumerate(operands) if type(x) is Array and x._place.last.varies}
+    fitting = [*operands]
+    for axis in range(-max((x.ndim for x in arrays.values()), default=0), 0):
+        having = [n for n, x in arrays.items() if x.ndim >= -axis and x._shape[axis] != 1]
+        if (count := _common([arrays[n]._shape[axis] for n in having])) is not None:
+            for n in having:
+                fitting[n] = _first(fitting[n], axis, count)
+    return fitting if any(fitting[n] is not x for n, x in arrays.items()) else None
+
+
+def contracted(a: Any, b: Any) -> tuple[Any, Any]:
+    """The same for the factors of a matrix product."""
+    if not (type(a) is type(b) is Array and a.ndim and b.ndim):
+        return a, b
+    axis = -min(b.ndim, 2)
+    count = _common([a._shape[-1], b._shape[axis]])
+    return (a, b) if count is None else (_first(a, -1, count), _first(b, axis, count))
+
+
+def _common(extents: Sequence[Extent]) -> "Polynomial | None":
+    """It is the least, so that a call which fails the check reads nothing that is not there."""
+    lengths = [*dict.fromkeys(map(dim_of, extents))]
+    if len(lengths) < 2 or not (trace := ACTIVE.get()) or not all(map(dims.local_names, lengths)):
+        return None
+    names = {str(name) for n in lengths for name in dims.local_names(n)}
+    if names & trace.loops.clipped.keys() or not any(n.startswith(_LENGTH) for n in names):
+        return None
+    sizes = [*map(build.size, lengths)]
+    least, most = (
+        functools.reduce(functools.partial(build.map_, name), sizes)
+        for name in ("minimum", "maximum")
+    )
+    detour_if(build.map_("not_equal", least, most), "these slices differ in length")
+    return as_size(least, lengths[0], _LENGTH)
+
+
+def _first(x: Array, axis: int, count: Polynomial) -> Array:
+    shape: list[Any] = [*x._shape]
+    shape[axis] = count
+    steps = [[int(a == b) for a in range(x.ndim)] for b in range(x.ndim)]
+    return Array(x._place.view(index_map(shape, [0] * x.ndim, steps)))
 
 
 def _integer(x: Any) -> Tensor:

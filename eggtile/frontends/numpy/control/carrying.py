@@ -34,6 +34,7 @@ from eggtile.frontends.numpy.control.patterns import (
     pattern_of,
     rebuilt,
 )
+from eggtile.frontends.numpy.functions.mixed import is_numpys, or_python
 from eggtile.ir import control, dims
 from eggtile.ir.dims import Local
 from eggtile.ir.sized import provably
@@ -176,8 +177,11 @@ class Carried:
         return after.with_places(new)
 
     def _last(self, place: Place, trial: Trial, otherwise: Any) -> Any:
-        """An int is known once all trips have run, if it depends only on the counter."""
+        """Once all trips have run, an int is known if it depends only on the counter, and a
+        scalar is NumPy's if each trip leaves it so."""
         value, *others = (end.at(place) for end in trial.ends)
+        if or_python(otherwise) and all(map(is_numpys, (value, *others))):
+            otherwise._place.or_python = None
         if others or not is_size(value):
             return otherwise
         last = dims.substitute(extent(value), {self._counter: self._counter.most or 0})

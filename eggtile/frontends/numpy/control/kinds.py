@@ -1,7 +1,7 @@
 """The numbers and arrays that one tensor can stand for, when they differ between ways or trips.
 
 Arrays must agree in shape and dtype. A Python number joins a NumPy scalar as it would in a sum, so
-`total = 0` can go on to be a float32.
+`total = 0` can go on to be a float32, which is then mixed.
 """
 
 import math
@@ -20,10 +20,11 @@ from eggtile.frontends.numpy.arrays.proxies import operands
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.functions.integers import LIMIT
+from eggtile.frontends.numpy.functions.mixed import or_python
 from eggtile.frontends.numpy.outside.numbers import Number
 from eggtile.frontends.requirements import gathered
 from eggtile.ir import build
-from eggtile.ir.dtypes import BFLOAT16, BY_NAME, FLOAT64, INT64, DType, kind
+from eggtile.ir.dtypes import BFLOAT16, BOOL, BY_NAME, FLOAT64, INT64, DType, kind
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
@@ -41,6 +42,7 @@ class Kind(NamedTuple):
     scalar: bool = True
     weak: bool = False  # it is Python's own bool, int or float
     dense: bool = True
+    python: DType | None = None  # of the number that a mixed scalar may be: `functions/mixed.py`
 
     @property
     def zeros(self) -> Tensor:
@@ -58,6 +60,7 @@ class Kind(NamedTuple):
 
 
 PYTHON_INT = Kind((), INT64, weak=True)
+PYTHON_BOOL = Kind((), BOOL, weak=True)
 
 
 def kind_of(value: Any) -> Kind | None:
@@ -68,7 +71,8 @@ def kind_of(value: Any) -> Kind | None:
         return Kind(value.shape, value.dtype, scalar=False)
     if cls in (Array, Dimension, RuntimeInt):
         dense = value._scalar or value._place.is_dense
-        return Kind(value._shape, value.dtype, value._scalar, value._weak, dense)
+        python = mixed.dtype if (mixed := or_python(value)) else None
+        return Kind(value._shape, value.dtype, value._scalar, value._weak, dense, python)
     if cls in (bool, float) or (cls is int and abs(value) < LIMIT):
         return Kind((), np.dtype(cls), weak=True)
     if (cls is np.ndarray or issubclass(cls, np.generic)) and native(value) in BY_NAME.values():
@@ -86,7 +90,7 @@ def joined(values: Sequence[Any]) -> Kind | None:
     kinds = [found for value in values if (found := kind_of(value))]
     if len(kinds) < len(values):
         return None
-    strong = {k._replace(dense=True) for k in kinds if not k.weak}
+    strong = {k._replace(dense=True, python=None) for k in kinds if not k.weak}
     if not strong:
         return max(kinds, key=lambda k: "bif".index(k.dtype.kind))
     common, *others = strong
@@ -95,7 +99,9 @@ def joined(values: Sequence[Any]) -> Kind | None:
         return None
     if not all(_fits(value, k, common.dtype) for value, k in numbers):
         return None
-    return common._replace(dense=all(k.dense for k in kinds))
+    pythons = [k.dtype if k.weak else k.python for k in kinds if k.weak or k.python is not None]
+    python = np.result_type(*pythons) if pythons else None
+    return common._replace(dense=all(k.dense for k in kinds), python=python)
 
 
 def _fits(number: Any, its: Kind, dtype: DType) -> bool:

@@ -13,6 +13,7 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array, dispatch, suspect_among
+from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.numpy.control.kinds import (
@@ -33,15 +34,19 @@ from eggtile.frontends.numpy.control.patterns import (
     folded,
     kinds,
     length_of,
+    parts,
     pattern_of,
     rebuilt,
     sample_of,
 )
 from eggtile.frontends.numpy.functions.joining import run as rows
+from eggtile.frontends.numpy.functions.mixed import are_alike, detour_if_python
 from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of
 from eggtile.frontends.sizes import as_size
 from eggtile.ir import build
 from eggtile.ir.dims import Polynomial
+from eggtile.ir.dtypes import FLOAT64
+from eggtile.ir.sized import provably
 
 _KEEPING_ORDER = ("append", "extend", "copy", "clear")
 _KNOWING = (isinstance, type, id, enumerate, zip, reversed, list, sum, min, max, any, all)
@@ -105,13 +110,14 @@ def assign(items: list[Any], index: Any, value: Any) -> None:
     run = _whole(items, value)
     if type(index) is slice or not isinstance(run.item, Numeric) or not run.item.kind.scalar:
         _refuse("assigning to an item", index)
-    whole = new_array(run.columns[0])
-    whole[: as_int(run.size)][index] = new_array(tensor_of(value, run.item.kind))
-    items[:] = [Run(run.item, (read(whole),), run.length, run.room)]
+    columns = [*map(new_array, run.columns)]
+    for whole, part, kind in zip(columns, parts(run.item, value), kinds(run.item), strict=True):
+        whole[: as_int(run.size)][index] = new_array(tensor_of(part, kind))
+    items[:] = [Run(run.item, tuple(map(read, columns)), run.length, run.room)]
 
 
 def _require_numbers(items: Sequence[Any], index: Any) -> None:
-    found = set(map(kind_of, items))
+    found = {kind and kind._replace(python=None) for kind in map(kind_of, items)}
     if len(found) != 1 or not all(kind and kind.scalar for kind in found):
         operator.index(index)  # which refuses it
 
@@ -123,13 +129,22 @@ def _refuse(what: str, *suspects: Any) -> NoReturn:
 
 def as_array(items: list[Any]) -> Any:
     run = _whole(items)
-    return _array(run.item, iter(_columns(run)), 1)
+    whole = _array(run.item, iter(_columns(run)), 1)
+    if (whole.ndim, whole.dtype) != (1, FLOAT64) and not provably(1, run.size):
+        is_empty = build.map_("equal", run.length, build.size(0))
+        detour_if(is_empty, "this list has no item to give an array its shape and dtype")
+    return whole
 
 
 def _array(pattern: Pattern, columns: Any, axis: int) -> Any:
     match pattern:
-        case Numeric():
-            return next(columns)
+        case Numeric(kind):
+            column = next(columns)
+            if kind.python is not None:
+                flags = next(columns)
+                if not are_alike(kind.python, kind.dtype):
+                    detour_if_python(read(flags.any()), kind.dtype)
+            return column
         case Nested(keys=None) if pattern.parts:
             return np.stack([_array(part, columns, axis) for part in pattern.parts], axis)
         case Stacked(inner, _, Length(count)) if count is not None:

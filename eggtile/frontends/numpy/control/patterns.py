@@ -20,10 +20,12 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.heap import Changes, Contents, same
+from eggtile.frontends.numpy.arrays.memory import OrPython
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Spread, is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control.kinds import (
+    PYTHON_BOOL,
     PYTHON_INT,
     Kind,
     Unlike,
@@ -36,6 +38,7 @@ from eggtile.frontends.numpy.control.kinds import (
     value_of,
 )
 from eggtile.frontends.numpy.functions.joining import run as rows
+from eggtile.frontends.numpy.functions.mixed import is_python
 from eggtile.frontends.numpy.outside.containers import PLAIN, open_container
 from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.sizes import as_size, exactly, plus
@@ -223,6 +226,8 @@ def kinds(pattern: Pattern) -> list[Kind]:
     match pattern:
         case Same():
             return []
+        case Numeric(kind) if kind.python is not None:
+            return [kind._replace(python=None), PYTHON_BOOL]
         case Numeric(kind, is_tagged):
             return [kind, PYTHON_INT] if is_tagged else [kind]
         case Nested():
@@ -240,6 +245,8 @@ def parts(pattern: Pattern, value: Any) -> list[Any]:
     if isinstance(pattern, Same):
         return []
     if isinstance(pattern, Numeric):
+        if pattern.kind.python is not None:
+            return [value, value_of(is_python(value), PYTHON_BOOL)]
         if not pattern.is_tagged:
             return [value]
         place = place_of(value)
@@ -255,6 +262,10 @@ def parts(pattern: Pattern, value: Any) -> list[Any]:
 def rebuilt(pattern: Pattern, values: Iterator[Any]) -> Any:
     match pattern:
         case Same(value):
+            return value
+        case Numeric(Kind(python=python)) if python is not None:
+            value = next(values)
+            value._place.or_python = OrPython(python, read(next(values)))
             return value
         case Numeric(_, is_tagged):
             value = next(values)
@@ -312,12 +323,15 @@ def _pieces(items: Sequence[Any], item: Pattern) -> Iterator[Run]:
     for cls, group in itertools.groupby(items, type):
         some, each = list(group), kinds(item)
         if cls is Run:
-            if any([k.shape for k in kinds(run.item)] != [k.shape for k in each] for run in some):
-                raise Unlike("a list whose items differ in length")
-            yield from some
+            for run in some:
+                columns = tuple(_columns_as(item, run.item, iter(run.columns)))
+                if [t.shape[1:] for t in columns] != [k.shape for k in each]:
+                    raise Unlike("a list whose items differ in length")
+                yield replace(run, item=item, columns=columns)
         elif cls in (bool, int, float) and isinstance(item, Numeric):
             table = read(np.array(some, item.kind.dtype))
-            yield Run(item, (table,), build.size(len(some)), len(some))
+            flags = (build.full(table.shape, True, k.dtype) for k in each[1:])
+            yield Run(item, (table, *flags), build.size(len(some)), len(some))
         else:
             for x in some:
                 found = parts(item, x)
@@ -325,6 +339,22 @@ def _pieces(items: Sequence[Any], item: Pattern) -> Iterator[Run]:
                     buffer.is_listed = True
                 row = (build.reshape(t, (1, *t.shape)) for t in map(tensor_of, found, each))
                 yield Run(item, tuple(row), build.size(1), 1)
+
+
+def _columns_as(wanted: Pattern, own: Pattern, columns: Iterator[Tensor]) -> Iterator[Tensor]:
+    """With a column of flags for each scalar that has become mixed."""
+    match wanted, own:
+        case Numeric(to), Numeric(kind) if to.python is not None and kind.python is None:
+            yield (column := next(columns))
+            yield build.full(column.shape, kind.weak, PYTHON_BOOL.dtype)
+        case Nested(), Nested():
+            for pair in zip(wanted.parts, own.parts, strict=True):
+                yield from _columns_as(*pair, columns)
+        case Stacked(), Stacked():
+            yield from _columns_as(wanted.item, own.item, columns)
+            yield next(columns)
+        case _:
+            yield from itertools.islice(columns, len(kinds(own)))
 
 
 def _is_plain(pattern: Pattern) -> bool:
@@ -355,6 +385,9 @@ def _unstacked(pattern: Pattern, count: int, columns: Iterator[Any]) -> list[Any
             return [value] * count
         case Numeric(kind):
             column = next(columns)[:count]
+            if kind.python is not None:
+                pairs = zip(column, next(columns), strict=False)
+                return [x.astype(kind.python).item() if flag else x for x, flag in pairs]
             if kind.scalar:
                 return list(column.tolist() if kind.weak else column)
             return [column[n, ...] for n in range(count)]

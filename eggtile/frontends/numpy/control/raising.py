@@ -1,7 +1,7 @@
 """Errors on a way that only some calls take, as in `if x < 0: raise ValueError(...)`.
 
 Each becomes a check. A call that fails it raises a copy of the function's own exception, and has
-changed nothing.
+changed nothing. If tracing cannot make that exception, the call takes a detour.
 """
 
 import dis
@@ -10,16 +10,18 @@ import itertools
 import os
 import sys
 import traceback
+import warnings
 from collections.abc import Callable
-from types import CodeType, FrameType
+from types import CodeType
 from typing import Any
 
-from eggtile.errors import Error, Unsupported, located, written_at
+from eggtile.errors import Error, Unsupported, forget, located, written_at
+from eggtile.frontends.numpy.arrays.detours import note_detour
 from eggtile.frontends.numpy.arrays.loops import Loops
 from eggtile.frontends.numpy.arrays.state import current, is_followed
 from eggtile.frontends.numpy.outside.containers import PLAIN, are_plain
 from eggtile.frontends.numpy.outside.script import MISS
-from eggtile.frontends.statements import needs, state_check
+from eggtile.frontends.statements import in_loop, needs, state_check
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import INT64
@@ -28,19 +30,42 @@ from eggtile.ir.signature import Check, Fault
 from eggtile.ir.tensor import Tensor
 
 _MORE_ROOM = 32  # times as many trips
+_RAISES = ("RAISE", "RERAISE")
+_ENDS = (*_RAISES, "RETURN", "STORE", "POP_TOP", "YIELD")
 _FAULTS: dict[type, Fault] = {IndexError: "index", OverflowError: "overflow"}
 
 
 def is_the_functions(error: Exception) -> bool:
-    """Whether the plain function would raise it too, and it is not tracing that has failed."""
-    if isinstance(error, Unsupported) or is_caught():
+    """Whether the plain function may raise here too, and another attempt would not help."""
+    if is_caught():
+        return False
+    if _is_real(error) or _next_end(error).startswith(_RAISES):
+        return True
+    loops = current().loops
+    return not (isinstance(error, Error) or loops.open or loops.rolled)
+
+
+def _is_real(error: Exception) -> bool:
+    """Whether it is the very exception that the plain function would raise."""
+    if isinstance(error, Unsupported):
         return False
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
-    is_explicit = is_followed(frame.f_code) and _instruction(frame).startswith(("RAISE", "RERAISE"))
-    is_plain = are_plain((*error.args, *vars(error).values()), (*PLAIN, float))
-    is_unassigned = type(error) is UnboundLocalError and not current().loops.open  # by any trip
-    is_known = is_explicit or is_unassigned or isinstance(error, IndexError | ZeroDivisionError)
-    return is_plain and is_known
+    last = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    is_explicit = is_followed(frame.f_code) and last.startswith(_RAISES)
+    is_unassigned = isinstance(error, NameError) and not current().loops.open  # by any trip
+    is_known = is_explicit or is_unassigned or isinstance(error, LookupError | ZeroDivisionError)
+    return is_known and are_plain((*error.args, *vars(error).values()), (*PLAIN, float))
+
+
+def _next_end(error: Exception) -> str:
+    """The instruction that would have ended the statement, or the first jump before that."""
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    for frame in filter(lambda frame: is_followed(frame.f_code), frames):
+        for x in dis.get_instructions(frame.f_code):
+            is_end = x.opname.startswith(_ENDS) or x.opcode in dis.hasjrel
+            if x.offset >= frame.f_lasti and is_end:
+                return x.opname
+    return ""
 
 
 def keep_from_catching(error: Exception) -> None:
@@ -51,49 +76,63 @@ def keep_from_catching(error: Exception) -> None:
         ) from error
 
 
-def _instruction(frame: FrameType) -> str:
-    return dis.opname[frame.f_code.co_code[frame.f_lasti]]
-
-
 def state_failure(error: Exception) -> None:
     frames = traceback.walk_tb(error.__traceback__)
     *_, (frame, line) = (pair for pair in frames if is_followed(pair[0].f_code))
     kind: Fault = next((fault for cls, fault in _FAULTS.items() if isinstance(error, cls)), "value")
+    is_real = _is_real(error)
     with written_at(f"{os.path.basename(frame.f_code.co_filename)}:{line}"):
         text = str(error) if isinstance(error, Error) else located(repr(error))
+        text = text if is_real else located("the function raises an exception")
         state_check(check := Check(kind, text, None), build.scalar(0, INT64))
-    if not isinstance(error, Error):
+    if not is_real:
+        forget(error)
+        note_detour(check)
+    elif not isinstance(error, Error):
         current().loops.raises[check] = error.with_traceback(None)
 
 
 def answering_failures(script: Callable[..., Any], loops: Loops) -> Callable[..., Any]:
-    """The script, which then raises the function's own errors. If a list runs out of room, it no
-    longer holds, and the next trace has more."""
+    """The script, which then raises the function's own errors, and takes its detours. If a list
+    runs out of room, it no longer holds, and the next trace has more."""
     raises, outgrown, most_trips = loops.raises, loops.outgrown, loops.lessons.most_trips
     room = {site: most_trips[site] for site in outgrown.values()}
+    detours, taken = loops.detours, set[object]()
 
-    def call(*args: Any) -> Any:
+    def call(fn: Any, args: Any, kwargs: Any, attempt: Any, run: Any) -> Any:
         if room and any(most_trips[site] > trips for site, trips in room.items()):
             return MISS
         try:
-            return script(*args)
+            return script(fn, args, kwargs, attempt, run)
         except Error as error:
-            if site := outgrown.get(error._check):
+            if site := outgrown.get(check := error._check):
                 most_trips[site] = room[site] * _MORE_ROOM
                 return MISS
-            if (own := raises.get(error._check)) is None:
-                raise
-            copy = type(own).__new__(type(own), *own.args)
-            vars(copy).update(vars(own))
-            raise copy from error
+            if check not in detours:
+                if (own := raises.get(check)) is None:
+                    raise
+                copy = type(own).__new__(type(own), *own.args)
+                vars(copy).update(vars(own))
+                raise copy from error
+            reason = str(error)
+        returned = fn(*args, **kwargs)
+        if check not in taken:
+            taken.add(check)
+            level = 3 if sys._getframe(1).f_code.co_name == "__call__" else 4
+            warnings.warn(f"{reason}. Such calls run as plain Python.", RuntimeWarning, level)
+        return returned
 
-    return call if raises or outgrown else script
+    return call if raises or outgrown or detours else script
 
 
-def refuse_if_caught(witness: Tensor) -> None:
-    """Before a check in a rolled loop. Unrolled, one on counters alone raises as it is traced."""
-    if is_caught() and not any(isinstance(t.op, ir.Input) for t in postorder([witness], needs)):
+def before_check(check: Check, witness: Tensor) -> None:
+    """The program cannot go on in an `except`. Unrolled, a check on counters alone is made as it
+    is traced, and needs no detour."""
+    if not is_caught():
+        return
+    if in_loop() and not any(isinstance(t.op, ir.Input) for t in postorder([witness], needs)):
         raise Unsupported(located("this may raise, and an `except` would catch that"))
+    note_detour(check)
 
 
 def is_caught() -> bool:

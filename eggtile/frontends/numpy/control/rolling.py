@@ -136,7 +136,7 @@ class _Loop:
             start = replace(self._carried.start(), guard=Guard(None, None, None))
         start = driver.watch(start)
         with recording() as recorder:
-            recorder.before_check = raising.refuse_if_caught
+            recorder.before_check = raising.before_check
             try:
                 ends = driver.trip(_at_item(start, self._steps, dims.named(self._counter)))
             except NameError as error:  # it may be assigned by the trip before

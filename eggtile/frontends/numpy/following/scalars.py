@@ -10,12 +10,14 @@ import numpy as np
 from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int, extent
+from eggtile.frontends.numpy.arrays.memory import OrPython
 from eggtile.frontends.numpy.arrays.operands import python_scalar, read
 from eggtile.frontends.numpy.control.kinds import joined, value_of
 from eggtile.frontends.numpy.control.truth import truth
 from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.integers import python_int
+from eggtile.frontends.numpy.functions.mixed import is_python
 from eggtile.frontends.numpy.functions.ufuncs import check_domain
 from eggtile.ir.dtypes import FLOAT64, INT64, kind
 
@@ -71,12 +73,16 @@ def _extreme(function: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
                 best = x if wins else best
             elif not (of := joined([x, best])):
                 return function(*args)
-            elif kind(of.dtype) == "f":
-                options = read(x, of.dtype), read(best, of.dtype)
-                best = value_of(apply("where", read(wins), *options), of)
             else:
-                name = "minimum" if function is min else "maximum"
-                best = value_of(apply(name, read(x, of.dtype), read(best, of.dtype)), of)
+                options = read(x, of.dtype), read(best, of.dtype)
+                flag = apply("where", read(wins), is_python(x), is_python(best))
+                if kind(of.dtype) == "f":
+                    best = value_of(apply("where", read(wins), *options), of)
+                else:
+                    best = value_of(
+                        apply("minimum" if function is min else "maximum", *options), of
+                    )
+                best._place.or_python = None if of.python is None else OrPython(of.python, flag)
         return best
 
     return call

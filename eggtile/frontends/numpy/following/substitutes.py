@@ -17,13 +17,13 @@ import numpy as np
 from eggtile.frontends.numpy.allocations.array import AllocatedArray, invoke
 from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import folds, sequences
 from eggtile.frontends.numpy.control.results import OneOf
 from eggtile.frontends.numpy.following import attributes, scalars
 from eggtile.frontends.numpy.following.operators import special
+from eggtile.frontends.numpy.functions.mixed import tested_type
 from eggtile.frontends.numpy.outside import questions, reports
 from eggtile.frontends.numpy.outside.classes import ABSENT, names_in
 from eggtile.frontends.numpy.outside.containers import Container
@@ -39,12 +39,12 @@ def _is_instance(value: Any, kinds: Any, /) -> Any:
     if type(value) is OneOf:
         return value._map(lambda option: _is_instance(option, kinds))
     if issubclass(type(value), Array):
-        return issubclass(apparent_type(value), kinds)
+        return tested_type(value, lambda kind: issubclass(kind, kinds))
     return isinstance(value, kinds)
 
 
 def _type(value: Any, /, *parts: Any, **kwargs: Any) -> Any:
-    return type(value, *parts, **kwargs) if parts else apparent_type(value)
+    return type(value, *parts, **kwargs) if parts else tested_type(value, lambda kind: kind)
 
 
 def _id(value: Any, /) -> Any:

@@ -24,6 +24,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.numpy.arrays.selection import Selection
+from eggtile.frontends.numpy.arrays.subscripts import agreed
 from eggtile.frontends.numpy.functions.formulas import apply, truth, widen
 from eggtile.ir.dtypes import FLOAT64, DType, kind
 from eggtile.ir.ops import FUNCTIONS
@@ -58,6 +59,8 @@ def where(condition: Any, *choices: Any) -> Any:
         return np.nonzero(condition)
     if len(choices) != 2:
         raise InvalidValue(located("np.where takes a condition and two values"))
+    if fitting := agreed([condition, *choices]):
+        return where(*fitting)
     dtype = common_dtype(*choices)
 
     def choice(x: Any) -> Tensor:  # NumPy decides what becomes of an int that does not fit

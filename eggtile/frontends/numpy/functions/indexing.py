@@ -10,6 +10,7 @@ import numpy as np
 from eggtile.errors import InvalidIndex, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.crossing import as_assigned
+from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.extents import span
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Lookup
@@ -27,6 +28,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.arrays.selection import Selection, beside, unsized
+from eggtile.frontends.numpy.arrays.subscripts import agreed
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.picking import (
     gather,
@@ -34,10 +36,11 @@ from eggtile.frontends.numpy.functions.picking import (
     position,
     scatter,
 )
+from eggtile.frontends.sizes import Bounds, bounds
 from eggtile.frontends.statements import in_loop
 from eggtile.ir import build
 from eggtile.ir.dims import INT64_RANGE, Dim
-from eggtile.ir.dtypes import BOOL, INT64, NDArray
+from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, NDArray, kind
 from eggtile.ir.forwarding import forwarded
 from eggtile.ir.indexmap import IndexMap, Shape, index_map, transpose_map
 from eggtile.ir.sized import Extent
@@ -246,7 +249,11 @@ def setitem(a: Array, index: Any, value: Any) -> None:
     if masked and (isinstance(parsed.picks[0].array, Array) or np.ndim(value) <= masked[2]):
         _assign_under_mask(*masked, value)
         return
+    if not parsed.picks and (fitting := agreed([Array(place), value])):
+        place, value = fitting[0]._place, fitting[1]
     new = read(value, a.dtype)
+    if type(value) is Array and value._scalar and not parsed.picks:
+        _check_fits(value, a.dtype)
     if parsed.picks:
         new = _scattered("replace", parsed, place.read(), new)
     elif isinstance(value, Array) and _same_view(value._place, place):
@@ -254,6 +261,20 @@ def setitem(a: Array, index: Any, value: Any) -> None:
     else:
         new = as_assigned(place, value, fitted(new, place.shape))
     place.write(fitted(new, place.shape))
+
+
+def _check_fits(x: Array, dtype: DType) -> None:
+    """NumPy wraps an array around to store it as integers, but a scalar only as unsigned ones."""
+    if kind(dtype) not in ("iu" if x._weak else "i") or np.can_cast(x.dtype, dtype):
+        return
+    limits, known = np.iinfo(dtype), bounds(read(x)) if x.dtype == INT64 else Bounds([], [])
+    if not (known.at_least(limits.min) and known.at_most(limits.max)):
+        value = read(x, FLOAT64)
+        below = apply("less", value, limits.max + 1.0)
+        fits = apply(
+            "bitwise_and", apply("greater_equal", apply("trunc", value), limits.min), below
+        )
+        detour_if(apply("invert", fits), f"this stores a number that {dtype} cannot hold", "value")
 
 
 def combine_at(function: str, a: Array, index: Any, values: Tensor) -> None:

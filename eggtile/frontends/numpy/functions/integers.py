@@ -13,6 +13,7 @@ import numpy as np
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.operands import implements, python_scalar, read, specimen
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.functions.formulas import COMPARISONS, FORMULAS, apply
@@ -114,7 +115,7 @@ def _check_growth(name: str, args: Sequence[Tensor], value: Tensor) -> None:
 
 def require_in_reach(magnitude: Tensor, limit: int = LIMIT) -> None:
     too_large = apply("greater_equal", magnitude, limit)
-    fail_if(too_large, "overflow", "a Python int has passed 2**62, and compiled code has 64 bits")
+    detour_if(too_large, "a Python int has passed 2**62, and compiled code has 64 bits", "overflow")
 
 
 def _magnitude(x: Tensor) -> int:

@@ -24,6 +24,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     supported,
 )
+from eggtile.frontends.numpy.arrays.subscripts import contracted
 from eggtile.frontends.numpy.functions.formulas import apply, widen
 from eggtile.frontends.numpy.functions.structure import as_selection
 from eggtile.ir import build
@@ -197,7 +198,7 @@ def _paired(a: Tensor, b: Tensor, left: Sequence[int], right: Sequence[int]) -> 
 
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Array:
-    x, y = _promoted(a, b)
+    x, y = _promoted(*contracted(a, b))
     if not x.shape or not y.shape:
         return result(apply("multiply", x, y), [a, b], out, "no")
     return result(_paired(x, y, [x.rank - 1], [max(y.rank - 2, 0)]), (), out, "no")

@@ -22,6 +22,8 @@ from eggtile.frontends.numpy.arrays.operands import (
     supported,
 )
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
+from eggtile.frontends.numpy.arrays.subscripts import agreed, contracted
+from eggtile.frontends.numpy.functions import mixed
 from eggtile.frontends.numpy.functions.formulas import (
     COMPARISONS,
     FORMULAS,
@@ -39,8 +41,6 @@ from eggtile.ir.signature import Fault
 from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Tensor
 
-_DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.divmod)
-
 
 @implements(np.ufunc.__call__)
 def call(
@@ -52,6 +52,18 @@ def call(
     casting: Any = "same_kind",
 ) -> Any:
     outs = [o if o is None else destination(o) for o in out or [None] * ufunc.nout]
+    if ufunc is np.matmul:
+        inputs = contracted(*inputs)
+    elif ufunc.signature is None and (fitting := agreed([*inputs, *outs])):
+        made = call(
+            ufunc,
+            *fitting[: ufunc.nin],
+            out=fitting[ufunc.nin :],
+            where=where,
+            dtype=dtype,
+            casting=casting,
+        )
+        return made if out is None else outs[0] if ufunc.nout == 1 else tuple(outs)
     values = _compute(ufunc, inputs, dtype, casting)
     mask = None if where is True else read_mask(where)
     results = []
@@ -81,6 +93,8 @@ def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -
     """An operator: its ufunc, but for `**`, and for Python's own arithmetic on its scalars."""
     if all(type(x) in (bool, int, float) or getattr(x, "_weak", False) for x in operands):
         return _python_operator(ufunc, operands)
+    if out is None and any(map(mixed.or_python, operands)):
+        return mixed.operated(ufunc, operands, call)
     if ufunc is np.power and isinstance(base := operands[0], Array) and not base._scalar:
         exponent = operands[1]
         if type(exponent) is int and exponent == 2:
@@ -97,7 +111,7 @@ def _python_operator(ufunc: np.ufunc, operands: Sequence[Any]) -> Any:
         values = _compute(ufunc, operands, None, "same_kind")
         if ufunc is np.power:
             check_domain("**", values[0], operands)
-        elif ufunc in _DIVISIONS and _may_be_zero(operands[1]):
+        elif ufunc in mixed.DIVISIONS and _may_be_zero(operands[1]):
             _fail_if(apply("equal", read(operands[1], FLOAT64), 0), "division by zero", "zero")
     results = tuple(map(python_scalar, values))
     return results[0] if ufunc.nout == 1 else results

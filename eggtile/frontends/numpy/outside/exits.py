@@ -17,6 +17,7 @@ from eggtile.errors import Unsupported, located
 from eggtile.frontends.constants import is_constant
 from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.heap import OUTSIDE
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Choice, Shell, Spread, is_shell, leaves, model_of
@@ -167,6 +168,9 @@ class _ValueNames:
         if not issubclass(type(item), Spread):
             return self.name(item)
         function, *args = item._call()
+        is_lent = any(x.place.buffer.is_listed for x in self._world.inputs.all)
+        if is_lent and any(x.ndim > 1 for x in args) and self._world.mode == "call":
+            raise _needs_copy(located("a rolled loop fills a list with the whole or a view"))
         return f"*{self.call(function, args, {})}"
 
     def _fill_later(self, name: str, entries: Any, slots: dict[str, Any]) -> None:
@@ -180,6 +184,12 @@ class _ValueNames:
                     self.lines.append(f"object.__setattr__({', '.join(parts)})")
 
         self._unfilled.append(fill)
+
+
+def _needs_copy(what: str) -> Unsupported:
+    return Unsupported(
+        f"{what} of an array from outside, and that leaves the function. Take a .copy() of it."
+    )
 
 
 def _empty(kind: Any, base: Any, *settings: Any) -> Any:
@@ -288,6 +298,10 @@ class _ArrayNames:
         """By their tags, the arrays from outside that it may be, and the fixed views of them."""
         tagged = current().loops.tagged.items() if place.tag else ()
         twins = [(tag, x) for x, tag in tagged if x.buffer in place.buffer.twins]
+        for _, x in twins:
+            if x.buffer.born == OUTSIDE and not self._is_given(x) and self._world.mode == "call":
+                current().loops.doubted = site = place.buffer.twins[x.buffer]
+                raise _needs_copy(f"{site.line}: the data picks a view")
         return {tag: x for tag, x in twins if self._is_given(x)}
 
     def _is_given(self, place: ArrayPlace) -> bool:

@@ -11,6 +11,7 @@ from eggtile.errors import Error, InvalidValue, Unsupported, located, refusals
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.loops import LoopLessons, Loops
 from eggtile.frontends.numpy.arrays.state import ACTIVE, OverBudget, Trace
+from eggtile.frontends.numpy.control import raising
 from eggtile.frontends.numpy.following.hooks import followed, rewritten
 from eggtile.frontends.numpy.following.watch import watching
 from eggtile.frontends.numpy.outside.changing import Generality
@@ -62,7 +63,7 @@ class Attempt:
         )
         self.world = World(call.mode, script, self.inputs, stand_in, followed, rewritten)
         self.trace.world = self.world
-        self.recorder = Recorder(is_outermost=True)
+        self.recorder = Recorder(is_outermost=True, before_check=raising.before_check)
         self.required: list[Requirement] = []
         self.arguments: list[TracedInput] = []  # which are inputs even if nothing uses them
 

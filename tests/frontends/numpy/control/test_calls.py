@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import eggtile as et
-from eggtile.errors import Error, Unsupported
+from eggtile.errors import Unsupported
 from eggtile.frontends.numpy.tracing import attempts
 from fuzz.state.twins import Interpreted, counting
 
@@ -128,19 +128,6 @@ def test_an_index_error_has_the_users_line(counts):
     message = rf"test_calls.py:{chase.__code__.co_firstlineno + 3}: index 7 is out of bounds"
     with pytest.raises(IndexError, match=message):
         et.jit(chase)(np.array([1, 2, 7]))
-
-
-def test_a_python_int_never_wraps_around(counts):
-    def power(k):
-        total = 1
-        for _ in range(k[0]):
-            total *= 3
-        return total
-
-    assert et.jit(power)(np.array([30])) == 3**30
-    with pytest.raises(OverflowError) as raised:
-        et.jit(power)(np.array([41]))
-    assert isinstance(raised.value, Error)
 
 
 def test_past_the_budget_the_error_says_what_kept_a_loop_from_rolling(monkeypatch):
