@@ -58,7 +58,6 @@ Item: TypeAlias = Block | Tensor  # the latter a statement or a Bind
 class Placement:
     graph: Graph  # which may take some slices in two steps
     scopes: Mapping[Tensor, tuple[Item, ...]]
-    free: Container[Tensor]
     sources: Mapping[Tensor, frozenset[Tensor]]  # the values that each stands for, and its Binds
     hoisted: tuple[Tensor, ...]
 
@@ -366,7 +365,7 @@ class _Placer:
                 items += [s] * (s is not scope)
             scopes[scope] = tuple(items)
         hoisted = tuple(t for t in self.floating if t in self.hoisted)
-        return Placement(self.graph, scopes, self.free, self.sources, hoisted)
+        return Placement(self.graph, scopes, self.sources, hoisted)
 
     def _gap(
         self, stages: dict[int, list[Tensor]], checks: list[Tensor], end: Tensor

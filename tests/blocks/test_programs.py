@@ -52,12 +52,7 @@ def in_loops(module):
 
 def heaviest_in_loops(module):
     functions = (module.functions[s.function] for s in in_loops(module) if isinstance(s, Run))
-    return max(
-        max(typical(f.work), 0 if f.grid else len(f.nests))
-        if f.work != 1
-        else typical(points(f.nests))
-        for f in functions
-    )
+    return max(max(typical(f.work), 0 if f.grid else typical(points(f.nests))) for f in functions)
 
 
 def check(program, *arrays, **options):
