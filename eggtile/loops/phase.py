@@ -8,6 +8,7 @@ A loop that is lifted takes those inside with it.
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from eggtile.errors import Unsupported, written_at
@@ -117,12 +118,18 @@ class _Chooser:
             choices.append(replace(part, cycles=part.cycles + rest))
         if early := self.precomputed(loop, offers, choices[0].cycles):
             choices.append(early)
-        self.offers[loop], self.choices[loop] = offers, sorted(choices, key=self.rank)
+        # Rough prices must differ clearly for a loop to go. But where those inside it go anyway, a
+        # tie is for lifting, as one kernel can be tiled and threaded in ways that many cannot.
+        inner = offers.body.inner if offers.body else []
+        is_rest = inner and all(self.choices[s][0].statements is not None for s in inner)
+        rank = partial(self.rank, 1 / _WORTH if is_rest and offers.whole else _WORTH)
+        self.offers[loop], self.choices[loop] = offers, sorted(choices, key=rank)
         self.cycles[loop] = self.choices[loop][0].cycles
 
-    def rank(self, choice: _Choice) -> tuple[int, float]:
+    def rank(self, bias: float, choice: _Choice) -> tuple[int, float]:
+        """`bias` scales the price of the loop as it is."""
         forced = set(self.rules.options.force).intersection(choice.rules)
-        return -len(forced), choice.cycles * (1 if choice.roots else _WORTH)
+        return -len(forced), choice.cycles * (1 if choice.roots else bias)
 
     def lifted(self, lifted: Lifted, is_whole: bool) -> _Choice:
         roots = [*lifted.results.values(), *lifted.checks]

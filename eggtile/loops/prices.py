@@ -76,16 +76,14 @@ class Prices:
         def cost(tensors: list[Tensor]) -> float:
             return self.block(tensors, nexts) + sum(inner.get(t, 0) for t in tensors)
 
-        trip = (
-            _TRIP + _TAKEN * cost(reached(sides=True)) + (1 - _TAKEN) * cost(reached(sides=False))
-        )
+        surely, at_most = (cost(reached(sides)) for sides in (False, True))
+        trip = _TRIP + surely + _TAKEN * (at_most - surely)
         if any(kind(t.dtype) == "f" and _is_chained(t, parts.carried) for t in nexts):
             trip = max(trip, self.target.rates.latency)
         if self.target.gpu:
             trip = max(trip, self.kernel)
-        return trip * (
-            _TRIPS_UNKNOWN if parts.trips is None else max(1, space.typical(parts.trips))
-        )
+        count = _TRIPS_UNKNOWN if parts.trips is None else space.typical(parts.trips)
+        return trip * max(1, count)
 
     def block(self, tensors: Sequence[Tensor], results: Container[Tensor]) -> float:
         """Of tensors that are computed together."""
@@ -96,11 +94,10 @@ class Prices:
             if not _is_array_work(t):
                 scalars += self._cycles[t]
                 continue
-            is_shared = not isinstance(t.op, ir.Scatter) and not (
-                isinstance(t.op, ir.Scan) and t.rank == 1
-            )
-            arrays += self._cycles[t] * is_shared
-            scalars += self._cycles[t] * (not is_shared)
+            if isinstance(t.op, ir.Scatter) or (isinstance(t.op, ir.Scan) and t.rank == 1):
+                scalars += self._cycles[t]  # no threads can share it
+            else:
+                arrays += self._cycles[t]
             if t in results or not isinstance(t.op, ir.Map | ir.Cast | ir.Gather):
                 scalars += self.kernel
         return scalars + min(arrays, arrays / self.threads + self.target.rates.launch)
@@ -134,7 +131,8 @@ class Prices:
                 factors = tuple(resized(x, lambda n: max(1, count(n))) for x in t.args)
                 product = build.matmul(*factors)
                 is_given = not build.viewed(t.args[1]).args
-                return self.estimates.product(product, right_is_computed=not is_given)
+                loads = max(map(vectors, t.args)) * (1 in product.shape[-2:])  # one for each FMA
+                return loads + self.estimates.product(product, right_is_computed=not is_given)
             case ir.Update():
                 is_run = t.op.steps[-1] == 1 and (t.args[1].shape[-1] != 1 or t.shape[-1] == 1)
                 return vectors(t.args[1]) if is_run else _LANE * count(t.args[1].size)

@@ -135,8 +135,8 @@ def prefetch_next_tile(room: int, function: Function, sizes: TileSizes) -> Funct
 
 
 def prefetch_between_steps(line: int, function: Function, sizes: TileSizes) -> Function | None:
-    """Of steps that are tiled in time, only the first and the last go to memory. Each of those
-    between fetches an array meanwhile: a result's part of this tile, or an operand's of the next."""
+    """Of steps that are tiled in time, only the first and the last go to memory. So each of
+    the others fetches an array: a result's part of this tile, or an operand's of the next."""
     body, grid = list(function.body), function.grid
     nests = [nest for nest in body if isinstance(nest, Nest) and not nest.fold]
     if not grid or len(nests) != len(body) or len(nests) < 3:
