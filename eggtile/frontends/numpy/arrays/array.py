@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import nullcontext
 from types import FrameType
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -30,11 +30,12 @@ from eggtile.frontends.numpy.arrays.state import (
     unwatched,
 )
 from eggtile.frontends.requirements import gathering, rely_on
+from eggtile.ir.control import local_names
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.sized import varies
-from eggtile.ir.tensor import Size
+from eggtile.ir.tensor import Carried, Input, Size, Tensor
 
 # Keyed by NumPy's function. A method with no such function is keyed by ndarray's, a ufunc's method
 # by np.ufunc's, and an operator that differs from its ufunc by the function in `operator`.
@@ -159,6 +160,16 @@ def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], ...]:
     return tuple(_operator(ufunc, form) for form in ("", "reflected", "in place"))
 
 
+def _described(number: Tensor) -> str:
+    """One of Python's own, by what it comes from."""
+    sources = postorder([number], lambda t: t.args)
+    sizes = [t for t in sources if isinstance(t.op, Size)]
+    if not sizes or any(isinstance(t.op, Input | Carried) for t in sources):
+        return f"a traced {type(number.dtype.type().item()).__name__}"
+    is_local = any(map(local_names, sizes))
+    return "a counter, or of a size that data decides" if is_local else "a named dimension"
+
+
 class Array:
     """An array whose shape and dtype are known and whose values are not.
 
@@ -168,7 +179,6 @@ class Array:
     """
 
     __slots__ = ("__weakref__", "_origin", "_place", "_scalar", "_weak")
-    __hash__: ClassVar[None] = None  # type: ignore[assignment]
 
     def __init__(self, place: ArrayPlace, scalar: bool = False, weak: bool = False) -> None:
         self._place, self._scalar, self._weak = place, scalar, weak
@@ -323,6 +333,11 @@ class Array:
             "`|`, `~`, eggtile.branch or eggtile.loop_while.",
         )
 
+    def __hash__(self) -> NoReturn:
+        if not self._scalar:
+            raise InvalidType(located("unhashable type: 'numpy.ndarray'"))
+        self._refuse("a set or a dict's key", "Keep the table in an array, and index that.")
+
     def __float__(self) -> NoReturn:
         self._refuse("float() or a function of `math`", "Use .astype() and NumPy's functions.")
 
@@ -359,12 +374,7 @@ class Array:
         )
 
     def _refuse(self, what: str, instead: str) -> NoReturn:
-        if self._weak and any(
-            isinstance(t.op, Size) for t in postorder([self._place.last], lambda t: t.args)
-        ):
-            value = "a named dimension"
-        else:
-            value = "a traced float" if self._weak else "an array"
+        value = _described(self._place.last) if self._weak else "an array"
         suspect(self)
         raise Unsupported(
             located(

@@ -160,7 +160,7 @@ class Dimension(Array):
         self._refuse_text(sys._getframe(1))
         return repr(self._dim)
 
-    def __hash__(self) -> NoReturn:  # type: ignore[override]
+    def __hash__(self) -> NoReturn:
         self._refuse("a set or a dict's key", _ANY_SIZE)
 
     def __bool__(self) -> NoReturn:

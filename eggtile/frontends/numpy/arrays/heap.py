@@ -66,7 +66,7 @@ def container_slot(label: str, born: int, container: Any) -> Slot:
     def get() -> Contents:
         if base is dict:
             return Contents(dict, tuple(container.values()), tuple(container))
-        return Contents(set if base is set else list, tuple(container))
+        return Contents(base, tuple(container))
 
     def put(value: Any) -> None:
         """It takes a list or a dict too."""

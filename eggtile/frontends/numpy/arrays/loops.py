@@ -75,13 +75,13 @@ class Loops:
         self.failed = site
         self.unrolled[site.line] = f"rolling it failed with: {self.failure_of(site)}"
 
-    def why_unrolled(self) -> str:
-        if self.failed:
+    def why_unrolled(self, line: str = "") -> str:
+        """The loop at that line, or else those that are most to blame."""
+        if self.failed and line in ("", self.failed.line):
             line = self.failed.line
             return f"The loop at {line} is unrolled, as {self.unrolled[line]}"
-        reasons = [
-            f"The loop at {line} is unrolled, as {why}." for line, why in self.unrolled.items()
-        ]
+        lines = [line] if line in self.unrolled else self.unrolled
+        reasons = [f"The loop at {at} is unrolled, as {self.unrolled[at]}." for at in lines]
         advice = "Loop over a range or an array, or jit one step and call that in the loop."
         return " ".join([*reasons[-3:], advice])
 

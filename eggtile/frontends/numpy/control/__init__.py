@@ -27,4 +27,6 @@ And Python's own functions have to know of all this:
     sequences.py   `range`, `enumerate`, `zip` and their kin, with items at any counter
     lists.py       a list that a loop has filled
     folds.py       `sum` and its kin, of a generator expression
+    extremes.py    `min` and `max`, with a key or a default
+    written.py     such a function of ours, traced as if it were the user's
 """

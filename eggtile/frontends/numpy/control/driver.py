@@ -7,35 +7,38 @@ raises becomes a check.
 
 import copy
 from dataclasses import replace
+from fractions import Fraction
 from typing import Any, NamedTuple
 
 from eggtile.errors import Unsupported, located, written_at
 from eggtile.frontends.numpy.arrays.heap import now
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.arrays.state import OverBudget, current
 from eggtile.frontends.numpy.control import raising, results
 from eggtile.frontends.numpy.control.contexts import with_exits_wrapped
 from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs
 from eggtile.frontends.numpy.control.kinds import Unlike
 from eggtile.frontends.numpy.control.paths import Path, at_station, merged, watched
+from eggtile.frontends.numpy.control.reach import holder_of
 from eggtile.frontends.numpy.control.resumable import Frame, Stop
 from eggtile.frontends.numpy.control.rolling import Unroll, rolled
 from eggtile.frontends.numpy.control.sequences import FEW, Steps
 from eggtile.frontends.numpy.control.stations import Station
 from eggtile.frontends.statements import at_hand
+from eggtile.ir.limits import MAX_NESTING
 
 _MOST_WAYS = 16  # that go on apart from one station
 _FEW_WAYS = 4  # up to which they do so for the sake of exactness
 _LONG = 256  # operations, after which a `while` loop is rolled though its trips are known
-_MOST_DOUBTFUL_TRIPS = 64  # of a `while` loop that is unrolled, though data may end it
+_MOST_DOUBTFUL_TRIPS = MAX_NESTING - 4  # of an unrolled loop that data may end; each is a branch
 _COPYABLE = {type(iter(items)) for items in (range(0), ())}  # iterators, so that ways can part
 
 
 class _Entered(NamedTuple):
-    """A `while` loop that is being run as it is."""
+    """A loop that is being run as it is."""
 
-    guard: Guard
-    operations: int
+    share: Fraction = Fraction(1)  # of all ways, those that are still in it
+    operations: int = 0
     doubtful_trips: int = 0
 
 
@@ -82,8 +85,8 @@ class Driver:
             for path in here:
                 for new in self._step(path):
                     (ends if _has_left(new, loop) else pending).append(new)
-            pending = [replace(path, guard=path.guard.living()) for path in pending]
-        return [replace(path, guard=path.guard.living()) for path in ends]
+            pending = [*map(_living, pending)]
+        return [*map(_living, ends)]
 
     def trip(self, path: Path) -> list[Path]:
         """From a loop's head, once round it."""
@@ -152,8 +155,8 @@ class Driver:
                 ]
             case "branch" if type(path.top) is not bool:
                 return self._split(path)
-            case "for" if type(path.top) is Steps:
-                return self._for(path, path.top)
+            case "for":
+                return self._for(path)
             case "while":
                 return self._while(path)
         return self.run(path)
@@ -173,6 +176,8 @@ class Driver:
     def _release(self) -> None:
         if self._has_heap:
             self._has_heap = False
+            # From now on, a `for` loop can be entered without a stop.
+            self._entered = {at: x for at, x in self._entered.items() if at.kind == "while"}
             self.trace.heap.release()
 
     def _split(self, path: Path) -> list[Path]:
@@ -183,7 +188,30 @@ class Driver:
         sides = replace(path.with_top(True), guard=true), replace(path.with_top(False), guard=false)
         return [end for side in sides for end in self.run(side)]
 
-    def _for(self, path: Path, steps: Steps) -> list[Path]:
+    def _for(self, path: Path) -> list[Path]:
+        if not path.is_back:
+            self._entered[path.station] = _Entered(path.guard.share)
+        elif self._count_doubt(path) == 1:
+            with at_station(path.station):
+                _require_own(path.top)
+        return self._for_steps(path, path.top) if type(path.top) is Steps else self.run(path)
+
+    def _count_doubt(self, path: Path) -> int:
+        """How many trips of an unrolled loop data may have ended, if that includes the last."""
+        loops, site = self.trace.loops, path.station.site
+        entered = self._entered.get(path.station, _Entered())
+        if path.guard.share >= entered.share:
+            return 0
+        count = entered.doubtful_trips + 1
+        self._entered[path.station] = _Entered(path.guard.share, entered.operations, count)
+        if count > _MOST_DOUBTFUL_TRIPS:
+            raise OverBudget(
+                f"{site.line}: data may end this loop, and it still goes on after "
+                f"{_MOST_DOUBTFUL_TRIPS} trips. {loops.why_unrolled(site.line)}"
+            )
+        return count
+
+    def _for_steps(self, path: Path, steps: Steps) -> list[Path]:
         loops, site = self.trace.loops, path.station.site
         failure = loops.failure_of(site)
         if steps.is_fresh and not failure:
@@ -212,26 +240,39 @@ class Driver:
         loops, station = self.trace.loops, path.station
         lessons, site, failure = loops.lessons, station.site, loops.failure_of(station.site)
         if not path.is_back or station not in self._entered:
-            self._entered[station] = _Entered(path.guard, self.trace.operations)
+            self._entered[station] = _Entered(path.guard.share, self.trace.operations)
             if site in lessons.rolled and not failure:
                 return rolled(self, path, None)
             loops.unrolled.setdefault(site.line, "it is short, and no traced value ends it")
             return self.run(path)
         entered = self._entered[station]
-        is_doubtful = path.guard.share < entered.guard.share
+        is_doubtful = path.guard.share < entered.share
         if failure:
             loops.note_unrolled(site)
-            self._entered[station] = entered._replace(
-                guard=path.guard, doubtful_trips=entered.doubtful_trips + is_doubtful
-            )
-            if entered.doubtful_trips > _MOST_DOUBTFUL_TRIPS:
-                raise failure
+            self._count_doubt(path)
         elif site not in lessons.rolled and (
             is_doubtful or self.trace.operations > entered.operations + _LONG
         ):
             lessons.rolled.add(site)
             loops.again(f"{site.line}: this loop is to be rolled")
         return self.run(path)
+
+
+def _living(path: Path) -> Path:
+    guard = path.guard.living()
+    return path if guard is path.guard else replace(path, guard=guard)
+
+
+def _require_own(iterator: Any) -> None:
+    """The ways that have left its loop would find it further on than they left it."""
+    if name := holder_of(iterator):
+        holder = "something else" if name.startswith(".") else f"`{name}`"
+        raise Unsupported(
+            located(
+                f"data decides where this loop leaves its iterator, which {holder} still holds. "
+                "Loop over a range, and keep the position in a variable."
+            )
+        )
 
 
 def _has_left(path: Path, loop: Station | None) -> bool:

@@ -10,8 +10,10 @@ What is stated under a guard does nothing unless that holds, so it is safe anywh
 side of the branch that ends its guard.
 """
 
+import bisect
+import heapq
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
@@ -30,14 +32,14 @@ class Guard:
     time: int = field(default_factory=now)
     sibling: "Guard | None" = None
     is_dead: bool = False  # the way has raised
+    line: tuple["Guard", ...] = field(init=False, repr=False)  # from the root down to itself
 
-    @property
-    def line(self) -> list["Guard"]:
-        """From the root down to itself."""
-        found = [self]
-        while found[-1].parent:
-            found.append(found[-1].parent)
-        return found[::-1]
+    def __post_init__(self) -> None:
+        self.line = (*(self.parent.line if self.parent else ()), self)
+
+    def covers(self, other: object) -> bool:
+        depth = len(self.line)
+        return isinstance(other, Guard) and other.line[depth - 1 : depth] == (self,)
 
     def child(self, condition: Tensor, share: Fraction) -> "Guard":
         whole = build.map_("bitwise_and", self.whole, condition) if self.whole else condition
@@ -58,13 +60,24 @@ class Guard:
 
 
 def shared_depth(a: Guard, b: Guard) -> int:
-    return sum(x is y for x, y in zip(a.line, b.line, strict=False))
+    depths = range(min(len(a.line), len(b.line)))
+    return bisect.bisect(depths, False, key=lambda depth: a.line[depth] is not b.line[depth])
 
 
-def nearest_pairs(guards: Sequence[Guard]) -> list[tuple[int, int]]:
-    """By position, those that parted last first."""
-    pairs = itertools.combinations(range(len(guards)), 2)
-    return sorted(pairs, key=lambda pair: -shared_depth(guards[pair[0]], guards[pair[1]]))
+def nearest_pairs(guards: Sequence[Guard]) -> Iterator[tuple[int, int]]:
+    """By position, those that parted last first. The first is found without trying all pairs, as
+    an unrolled loop leaves a way behind at each trip."""
+    climbing = [(-len(guard.line), n) for n, guard in enumerate(guards)]
+    heapq.heapify(climbing)
+    reached: dict[Guard, int] = {}
+    while True:
+        height, n = heapq.heappop(climbing)
+        if (m := reached.setdefault(guards[n].line[-height - 1], n)) != n:
+            break
+        heapq.heappush(climbing, (height + 1, n))
+    yield (first := (min(m, n), max(m, n)))
+    pairs = (pair for pair in itertools.combinations(range(len(guards)), 2) if pair != first)
+    yield from sorted(pairs, key=lambda pair: -shared_depth(guards[pair[0]], guards[pair[1]]))
 
 
 def parting_time(a: Guard, b: Guard) -> int:
@@ -87,8 +100,8 @@ def selected(
     differing = [n for n, t in enumerate(these) if t is not those[n]]
     recorder, sides = at_hand(), []
     for guard, tensors in (a, these), (b, those):
-        inside = [each for each in recorder.stated if guard in _line_of(each.owner)]
-        recorder.stated[:] = [each for each in recorder.stated if guard not in _line_of(each.owner)]
+        inside = [each for each in recorder.stated if guard.covers(each.owner)]
+        recorder.stated[:] = [each for each in recorder.stated if not guard.covers(each.owner)]
         results = [tensors[n] for n in differing]
         sides.append(control.scope(unique("side"), results, [each.statement for each in inside]))
     if if_a.op == Map("invert") and if_a.args[0] is if_b:
@@ -105,10 +118,6 @@ def selected(
 def enter(guard: Guard) -> None:
     recorder = at_hand()
     recorder.guard, recorder.owner = guard.whole, guard
-
-
-def _line_of(owner: object) -> list[Guard]:
-    return owner.line if isinstance(owner, Guard) else []
 
 
 def _all_of(guards: Sequence[Guard]) -> Tensor:

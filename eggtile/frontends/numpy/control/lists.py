@@ -4,6 +4,7 @@ Such a list can be appended to, measured, indexed, looped over, returned, and gi
 `sum`, `min` and `max`. Anything else is refused, after which the loop that filled it is unrolled.
 """
 
+import math
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -49,7 +50,21 @@ from eggtile.ir.dtypes import FLOAT64
 from eggtile.ir.sized import provably
 
 _KEEPING_ORDER = ("append", "extend", "copy", "clear")
-_KNOWING = (isinstance, type, id, enumerate, zip, reversed, list, sum, min, max, any, all)
+_KNOWING = (
+    isinstance,
+    type,
+    id,
+    enumerate,
+    zip,
+    reversed,
+    list,
+    sum,
+    math.prod,
+    min,
+    max,
+    any,
+    all,
+)
 _LISTED = "this array is an item of a list that a rolled loop has filled. Write to a .copy()."
 
 

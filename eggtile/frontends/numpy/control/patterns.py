@@ -11,7 +11,7 @@ lengths are `Stacked`: each becomes one `Run`, which has a tensor for each part 
 import functools
 import itertools
 import types
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, NoReturn, TypeAlias
@@ -149,7 +149,7 @@ def pattern_of(
             inner = (
                 pattern_of(x, is_split, is_listed, depth + 1) for x in zip(*lists, strict=True)
             )
-            keys = None if issubclass(cls, list | tuple | slice) else found[0].keys
+            keys = None if issubclass(cls, list | tuple | slice | deque) else found[0].keys
             return Nested(cls, keys, tuple(inner), tuple(values))
     if is_same:
         return Same(values[0])
@@ -284,7 +284,7 @@ def rebuilt(pattern: Pattern, values: Iterator[Any]) -> Any:
 
 def _made(cls: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any:
     if keys is None:
-        if cls is slice or cls is list:
+        if cls in (slice, list, deque):  # a deque is only ever filled again
             return slice(*items) if cls is slice else items
         return tuple.__new__(cls, items)
     entries = dict(zip(keys, items, strict=True))

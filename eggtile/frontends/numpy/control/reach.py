@@ -2,14 +2,19 @@
 
 Arrays and the stand-ins for what lies outside report their own changes. Python's containers do not,
 so before a function splits, or rolls a loop, all that its variables lead to is watched. An iterator
-or a library's object could change unseen, and is refused.
+or a library's object could change unseen, and is refused. So is an iterator that a loop leaves as
+the data decides, if a caller may go on with it.
 """
 
+import dis
 import enum
 import functools
+import gc
+import sys
+import traceback
 import types
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,34 +41,83 @@ _ATOMS = frozenset((int, float, str, bool, types.NoneType, Array))
 def watch_reachable(roots: Mapping[str, Any]) -> set[int]:
     """`roots` are by name. It gives the ids of all that they lead to.
 
-    A name that starts with a dot is of the stack, whose iterators no other code can reach.
+    A name that starts with a dot is of the stack, and may hold an iterator that has no other.
     """
-    trace, seen = current(), set[int]()
-    heap, born = trace.heap, now()
-    kept = [(slot.label, slot.get()) for key, slot in heap.slots.items() if key in heap.outside]
-    kept += [(".", effect.args) for effect in trace.world.effects]
-    pending = [*kept, *roots.items()]
-    while pending:
-        name, value = pending.pop()
-        if id(value) in seen:
-            continue
-        seen.add(id(value))
-        kept.append((name, value))  # so that no id is used again
+    heap, born = current().heap, now()
+    reached = [*_reached([*_outside(), *roots.items()])]
+    for name, value, is_open in reached:
         label = f"`{name}`" if not name.startswith(".") else "a list"
         if issubclass(type(value), CONTAINERS):
             heap.watch(id(value), functools.partial(container_slot, label, born, value))
         elif type(value) is types.CellType:
             heap.watch(id(value), functools.partial(cell_slot, label, born, value))
-        if (inner := _inner(value)) is not None:
-            pending += [(name, x) for x in inner if type(x) not in _ATOMS]
-        elif not name.startswith("."):
+        if not is_open and not name.startswith("."):
+            what = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
             raise Unsupported(
                 located(
-                    f"{label} holds a {type(value).__name__}, which could change unseen in a loop "
-                    "or a branch that is traced. Make a list of it first, or use it only before."
+                    f"{label} holds {what}, which could change unseen in a loop or a branch that "
+                    "is traced. Make a list of it first, or use it only before."
                 )
             )
-    return seen
+    return {id(value) for _, value, _ in reached}
+
+
+def holder_of(iterator: Any, deeply: bool = True) -> str | None:
+    """A variable of some caller's that may yet be read, and leads to it; or to one behind it."""
+    behind = [x for _, x, _ in _reached([(".", iterator)])] if deeply else [iterator]
+    wanted = {id(x) for x in behind if _is_iterator(x)}
+    roots = _outside()
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if is_followed(frame.f_code):
+            names = _read_after(frame.f_code, frame.f_lasti)
+            roots += [(name, x) for name, x in frame.f_locals.items() if name in names]
+    return next((name for name, x, _ in _reached(roots) if id(x) in wanted), None)
+
+
+@functools.lru_cache(1024)
+def _read_after(code: types.CodeType, offset: int) -> set[str]:
+    """The variables that may be, by this frame or through a cell."""
+    listing = [*dis.get_instructions(code)]
+    loops = (x.argval for x in listing if x.offset >= offset and "BACKWARD" in x.opname)
+    start = min([offset, *loops])
+    loaded = (x.argval for x in listing if x.offset >= start and "LOAD_FAST" in x.opname)
+    names = {name for each in loaded for name in ([each] if type(each) is str else each)}
+    return {name for name in names if name[0] != "."} | {*code.co_cellvars, *code.co_freevars}
+
+
+def _outside() -> list[tuple[str, Any]]:
+    """What the function has stored there."""
+    heap, effects = current().heap, current().world.effects
+    kept = [(slot.label, slot.get()) for key, slot in heap.slots.items() if key in heap.outside]
+    return kept + [(".", effect.args) for effect in effects]
+
+
+def _reached(roots: list[tuple[str, Any]]) -> Iterator[tuple[str, Any, bool]]:
+    """Each value once, by a variable's name if it has one, and whether its parts are known."""
+    pending, seen = sorted(roots, key=lambda root: not root[0].startswith(".")), {}
+    while pending:
+        name, value = pending.pop()
+        if id(value) not in seen:
+            seen[id(value)] = value  # so that no id is used again
+            inner = _inner(value)
+            yield name, value, inner is not None
+            if inner is None:
+                inner = _behind(value) if _is_iterator(value) else ()
+            pending += [(name, x) for x in inner if type(x) not in _ATOMS]
+
+
+def _is_iterator(value: Any) -> bool:
+    return hasattr(type(value), "__next__")
+
+
+def _behind(iterator: Any) -> list[Any]:
+    """What taking an item from it could change."""
+    if type(iterator) is Steps:
+        return iterator.sources
+    if type(iterator) is not types.GeneratorType:
+        return [x for x in gc.get_referents(iterator) if not issubclass(type(x), CONTAINERS)]
+    variables = iterator.gi_frame and iterator.gi_frame.f_locals
+    return [x for x in gc.get_referents(iterator) if x is not variables]
 
 
 def _inner(value: Any) -> Iterable[Any] | None:
@@ -91,10 +145,10 @@ def _inner(value: Any) -> Iterable[Any] | None:
         return [value.func, value.args, *value.keywords.values()]
     if cls in (types.MethodType, types.BuiltinMethodType, types.MethodWrapperType):
         return [getattr(value, "__func__", None), value.__self__]
-    if cls is Steps:
+    if cls is Steps or cls is types.GeneratorType:
         return None
     if cls is np.ndarray:
         return None if value.flags.writeable else ()
     if cls is types.SimpleNamespace or is_plain_class(cls):
-        return None if hasattr(cls, "__slots__") else [vars(value)]
+        return None if hasattr(cls, "__slots__") else [getattr(value, "__dict__", None)]
     return () if is_fixed(value) else None

@@ -182,7 +182,7 @@ class _Loop:
                 way = 0 if end in trial.backs else trial.exits.index(end.station) + 1
                 rows.append([_GOES_ON[not way], build.size(way), *carried.tensors(end)])
             while len(guards) > 1:
-                m, n = nearest_pairs(guards)[0]
+                m, n = next(nearest_pairs(guards))
                 guards[m], rows[m] = selected(guards[m], guards[n], rows[m], rows[n])
                 del guards[n], rows[n]
         proceed, *nexts = rows[0]

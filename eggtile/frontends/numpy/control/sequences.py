@@ -50,6 +50,11 @@ class Steps:
     def is_fresh(self) -> bool:
         return not (self._plain or self._is_spent) and all(part.is_fresh for part in self._parts)
 
+    @property
+    def sources(self) -> list[Any]:
+        """The iterators that it takes its items from."""
+        return [self._plain, *self._parts]
+
     def plain(self) -> Iterator[Any]:
         if self._is_spent:
             raise Unsupported(located("a loop that was rolled has used this iterator"))

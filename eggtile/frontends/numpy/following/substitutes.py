@@ -19,9 +19,9 @@ from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import current
-from eggtile.frontends.numpy.control import folds, sequences
+from eggtile.frontends.numpy.control import folds, lists, sequences
 from eggtile.frontends.numpy.control.results import OneOf
-from eggtile.frontends.numpy.following import attributes, scalars
+from eggtile.frontends.numpy.following import attributes, scalars, whole_numbers
 from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.functions.mixed import tested_type
 from eggtile.frontends.numpy.outside import questions, reports
@@ -133,7 +133,9 @@ def _ndarray(shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
 
 
 def _from_iterable(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any:
-    items = list(iter if count < 0 else itertools.islice(iter, count))
+    items = _follow(list)(iter) if count < 0 else list(itertools.islice(iter, count))
+    if lists.is_stacked(items):
+        return _follow(np.array)(items, dtype)
     if holds_traced(items) and count <= len(items):
         return invoke(np.array, items, dtype)
     return invoke(np.fromiter, items, dtype, count, **kwargs)
@@ -142,6 +144,7 @@ def _from_iterable(iter: Any, dtype: Any, count: int = -1, **kwargs: Any) -> Any
 _REPORTS = (print, warnings.warn, *(getattr(logging, level) for level in reports.LEVELS))
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **scalars.SUBSTITUTES,
+    **whole_numbers.SUBSTITUTES,
     **sequences.SUBSTITUTES,
     **folds.substitutes(scalars.SUBSTITUTES),
     isinstance: _is_instance,
