@@ -6,6 +6,7 @@ manager's `__exit__`, which lies on the stack, is wrapped: it is surely called, 
 
 import types
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,18 +28,32 @@ class _Exit:
         if not self._has_run:
             self._has_run = True
             return self._method(*error)
+        return self.renewed()(*error)
+
+    def renewed(self) -> Callable[..., Any]:
+        """Once it has run, it is like any other that has, so ways from many trips can merge."""
+        if not self._has_run:
+            return self
         if not isinstance(self._method.__self__, _ONLY_SETTINGS):
             raise Unsupported(located("this leaves a `with` early, as traced values decide"))
-        return None
+        return _nothing
 
     def _close(self) -> None:
         if not self._has_run:
             self(None, None, None)
 
 
+def _nothing(*error: Any) -> None:
+    pass
+
+
+def with_exits_renewed(values: dict[str, Any]) -> dict[str, Any]:
+    return {name: x.renewed() if type(x) is _Exit else x for name, x in values.items()}
+
+
 def with_exits_wrapped(stop: Stop) -> Stop:
     stack = map(stack_name, range(stop.station.depth))
-    exits = {name: _Exit(x) for name in stack if _is_librarys_exit(x := stop.values.get(name))}
+    exits = {x: _Exit(stop.values[x]) for x in stack if _is_librarys_exit(stop.values.get(x))}
     return Stop(stop.station, stop.values | exits) if exits else stop
 
 

@@ -15,7 +15,7 @@ from eggtile.frontends.numpy.arrays.heap import now
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import OverBudget, current
 from eggtile.frontends.numpy.control import raising, results
-from eggtile.frontends.numpy.control.contexts import with_exits_wrapped
+from eggtile.frontends.numpy.control.contexts import with_exits_renewed, with_exits_wrapped
 from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs
 from eggtile.frontends.numpy.control.kinds import Unlike
 from eggtile.frontends.numpy.control.paths import Path, at_station, merged, watched
@@ -122,6 +122,9 @@ class Driver:
         return paths[0]
 
     def _merge(self, paths: list[Path]) -> list[Path]:
+        if len(paths) > 1:
+            with at_station(paths[0].station):
+                paths = [replace(path, values=with_exits_renewed(path.values)) for path in paths]
         paths, unlike = self._merged(paths, must=paths[0].is_back or len(paths) > _FEW_WAYS)
         is_for = paths[0].station.kind == "for"
         if is_for and len(paths) > 1 and all(type(path.top) in _COPYABLE for path in paths):

@@ -20,17 +20,15 @@ NOTHING: Any = "no item yet"
 
 
 def extreme(function: Any, items: Any, key: Any = None, default: Any = NOTHING) -> Any:
-    if steps := steps_of(items):
-        count = steps.count()
-        is_empty: Any = not provably(1, count)
-        if is_empty and not provably(count, 0):
-            is_empty = python_scalar(build.map_("less", build.size(count), build.size(1)))
-        parts = lambda: (steps.item(0), _after_first(steps))  # noqa: E731
-    else:
+    if not (steps := steps_of(items)):
         rest = items if isinstance(items, Iterator) else iter(tuple(items))
-        is_empty = (first := next(rest, NOTHING)) is NOTHING
-        parts = lambda: (first, rest)  # noqa: E731
-    return _best(function, is_empty, parts, key, default)
+        first = next(rest, NOTHING)
+        return _best(function, first is NOTHING, lambda: (first, rest), key, default)
+    count = steps.count()
+    is_empty: Any = not provably(1, count)
+    if is_empty and not provably(count, 0):
+        is_empty = python_scalar(build.map_("less", build.size(count), build.size(1)))
+    return _best(function, is_empty, lambda: (steps.item(0), _after_first(steps)), key, default)
 
 
 def _after_first(steps: Steps) -> Steps:

@@ -107,7 +107,12 @@ class _Loop:
     def __init__(self, driver: Driver, entry: Path, steps: Steps | None, began: int) -> None:
         self._driver, self._entry, self._steps, self._head = driver, entry, steps, entry.station
         loops = current().loops
-        count = steps.count() if steps else loops.lessons.most_trips.get(self._head.site)
+        self._runs_out = bool(steps and not steps.is_endless)
+        count = (
+            steps.count()
+            if steps and self._runs_out
+            else loops.lessons.most_trips.get(self._head.site)
+        )
         self._counter = counter_for(count)
         self._carried = Carried(entry, self._counter, began)
         loops.by_counter[self._counter] = self._head.site
@@ -122,12 +127,12 @@ class _Loop:
                 if not self._is_body(trial):
                     continue
                 body, size = self._body(trial), trace.operations - operations
-                why = worth.against_rolling(body, size, growing) if self._steps else ""
+                why = worth.against_rolling(body, size, growing) if self._runs_out else ""
                 if why and may_unroll:
                     trace.operations = operations
                     self._unroll(why, is_undone=trace.sealed == sealed)
                 *ways, last = self._ways_out(body, trial)
-            return ways + (self._driver.run(last.with_top(iter(()))) if self._steps else [last])
+            return ways + (self._driver.run(last.with_top(iter(()))) if self._runs_out else [last])
         raise Unsupported(f"{self._head.site.line}: what this loop carries keeps changing its type")
 
     def _trial(self) -> Trial:
@@ -153,7 +158,7 @@ class _Loop:
             is_settled = self._carried.learn(trial)
         except Unbounded as unbounded:
             loops, site = current().loops, self._head.site
-            if self._steps or site in loops.lessons.most_trips:
+            if self._runs_out or site in loops.lessons.most_trips:
                 raise Unsupported(
                     located(
                         "a list grows in this loop, and nothing bounds its trips. Fill an array."
@@ -191,15 +196,15 @@ class _Loop:
         return worth.Body(self._counter, firsts, leaves, proceed, nexts, trial.recorder.statements)
 
     def _ways_out(self, body: worth.Body, trial: Trial) -> list[Path]:
-        """If it is a `for` loop, the last is at its head."""
+        """If its items run out, the last is at its head."""
         enter(guard := self._entry.guard.living())
         way, *results = stated_loop(*body)
-        if not self._steps and self._counter.most is not None:
+        if not self._runs_out and self._counter.most is not None:
             full = "this loop has filled a list, for which the program has no more room"
             check = fail_if(build.map_("equal", way, build.size(0)), "unmet", full)
             current().loops.outgrown[check] = self._head.site
         after = self._carried.finish(trial, results, _has_a_trip(self._steps, is_needed=False))
-        stations, ways = [*trial.exits, *([self._head] if self._steps else [])], []
+        stations, ways = [*trial.exits, *([self._head] if self._runs_out else [])], []
         if not stations:
             raise Unsupported(located("this loop never ends"))
         for number, station in enumerate(stations, 1):

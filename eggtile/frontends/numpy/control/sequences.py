@@ -8,6 +8,7 @@ import functools
 import itertools
 import math
 import operator
+import types
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -29,6 +30,7 @@ from eggtile.ir.dtypes import INT64
 from eggtile.ir.sized import dim_of, provably
 
 FEW = 4  # trips, which are always unrolled
+_ENDLESS = 2**53  # trips, which no program lives to make
 
 
 class Steps:
@@ -49,6 +51,11 @@ class Steps:
     @property
     def is_fresh(self) -> bool:
         return not (self._plain or self._is_spent) and all(part.is_fresh for part in self._parts)
+
+    @property
+    def is_endless(self) -> bool:
+        """Its loop is then like a `while` loop."""
+        return isinstance(count := self.count(), int) and count > _ENDLESS // 2
 
     @property
     def sources(self) -> list[Any]:
@@ -169,7 +176,9 @@ def iterated(may_roll: bool, x: Any) -> Any:
     is_short = type(x) is range and len(x[: FEW + 1]) <= FEW
     steps = None if is_short else steps_of(x)
     if not (steps and may_roll) and (trace := ACTIVE.get()):
-        why = "it is short" if is_short else f"it runs over a {x.__class__.__name__}"
+        is_wrapped = isinstance(x, Iterator) and type(x) is not types.GeneratorType
+        items = "an iterator" if is_wrapped else f"a {x.__class__.__name__}"
+        why = "it is short" if is_short else f"it runs over {items}"
         trace.loops.unrolled.setdefault(user_line(), "it is in a generator" if steps else why)
     return steps or x
 
@@ -184,6 +193,16 @@ def _enumerate(iterable: Any, start: Any = 0) -> Any:
         return enumerate(iterable, start)
     return Steps(
         of.count, lambda at: (start + as_int(at), of.item(at)), lambda: enumerate(of, start), [of]
+    )
+
+
+def _counting(start: Any = 0, step: Any = 1) -> Any:
+    if type(start) not in (int, Dimension) or type(step) is not int:
+        return itertools.count(start, step)
+    return Steps(
+        lambda: _ENDLESS,
+        lambda at: start + step * as_int(at),
+        lambda: (start + n for n in itertools.count(0, step)),
     )
 
 
@@ -212,6 +231,8 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
 
 
 def _shorter(a: Polynomial, b: Polynomial) -> Polynomial:
+    if _ENDLESS in (a, b):
+        return b if a == _ENDLESS else a
     if provably(a, b) or provably(b, a):
         return a if provably(a, b) else b
     return as_size(build.map_("minimum", build.size(a), build.size(b)), hint="trips")
@@ -248,6 +269,7 @@ SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     enumerate: _enumerate,
     reversed: _reversed,
     zip: _zip,
+    itertools.count: _counting,
     itertools.product: _product,
     np.ndindex: _indices,
 }

@@ -73,6 +73,20 @@ class Rolled:
     def root_of_a_large_square(k):
         return [math.isqrt((2**30 + int(v)) ** 2 - 1) for v in k]
 
+    def counts_until_it_converges(x):
+        errors = []
+        for i in itertools.count(1):
+            x = np.cos(x)
+            errors.append(abs(x - np.cos(x)).max() * i)
+            if errors[-1] < 1e-3:
+                return x, i, np.array(errors)
+
+    def counts_beside_items(x, k):
+        for i in itertools.count(3, 2):
+            if i * i > k[0] * 20:
+                break
+        return i, [n * v for n, v in zip(itertools.count(5), x)]
+
     def window(x):
         last, total = collections.deque(maxlen=3), 0.0
         for v in x:
@@ -130,6 +144,20 @@ class Others:
     def helper_has_the_only_use(x):
         values = iter(x[:6])
         skip_to_large(values)
+        return x
+
+    def counts_by_itself(x):
+        numbers = itertools.count()
+        for prime in itertools.count(90):
+            if all(prime % d for d in range(2, 10)):
+                break
+        return x[next(numbers)] + x[next(numbers)], str(prime)
+
+    def leaves_errstate_at_any_trip(x):
+        for limit in [1.9] * 20:
+            with np.errstate(all="ignore"):
+                if (x := np.roll(x, 1))[0] > limit:
+                    break
         return x
 
     def queue_grows(x):
@@ -210,7 +238,7 @@ def leaves_a_manager(x):
         (resumes_after_a_helper, "which `values` still holds"),
         (resumes_a_search, "iterator"),
         (skips_an_item, "`values` holds an iterator"),
-        (never_runs_out, "still goes on .* it runs over a repeat"),
+        (never_runs_out, "still goes on .* it runs over an iterator"),
         (counts_in_a_dict, "a dict's key"),
         (int_as_an_axis, "a traced int"),
         (leaves_a_manager, "leaves a `with` early"),
