@@ -7,13 +7,14 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 from eggtile.backends.llvm.builder import Builder, Value, constant, type_of
 from eggtile.ir.affine import Affine, Digit, digit
 from eggtile.ir.dims import Dim
-from eggtile.ir.dtypes import BOOL, INT32, INT64, DType
+from eggtile.ir.dtypes import BOOL, BY_NAME, INT32, INT64, DType
 from eggtile.ir.sized import Extent, Sized, fixed, most, provably, varies
 
 T = TypeVar("T")
 
 UNBOUNDED = 2**62  # stands for infinity among indices
 _NARROW = 2**30  # below which an index, and the sum of two, fits 32 bits
+_BYTE = BY_NAME["uint8"]
 
 
 class Coordinate(NamedTuple):
@@ -149,6 +150,19 @@ class Indices:
                 part = self._digit(atom, self.lanes(atom.of, at, vector, width, dtype))
                 total = self.op("add", total, self.op("mul", part, c))
         return total
+
+    def inside(self, first: Value, extent: Extent, width: int) -> Value:
+        """Which lanes are from 0 and below `extent`, as they count up from `first`. They are
+        compared as bytes, with bounds that LLVM can often work out from the range of the loop."""
+
+        def lane_of(n: Extent) -> Value:
+            gap = self.least(self.op("sub nsw", self.number(n), first), integer(width))
+            lane = self.b.call("llvm.smax.i64", [gap, integer(0)], INT64, 1, "lane")
+            return self.b.splat(self.b.value(f"trunc {lane} to i8", _BYTE, hint="lane"), width)
+
+        low, high = lane_of(0), lane_of(extent)
+        lanes = self.op("sub", _counting(1, _BYTE, width), low)
+        return self.op("icmp ult", lanes, self.op("sub", high, low))
 
     def narrow(self, x: Value, dtype: DType) -> Value:
         if x.dtype == dtype:

@@ -20,6 +20,7 @@ from eggtile.tiles.program import Nest
 from eggtile.tiles.wrapping import USUALLY
 
 _SIDE_BY_SIDE = 4  # the most registers that are written as one wide vector
+_MANY_LANES = range(32, 256)  # whose indices would fill several registers, and which a byte counts
 _SHORTEST_WINDOW = 4  # steps of a fold, within which two rows count as meeting an element again
 
 
@@ -54,7 +55,10 @@ class Values:
         axes = {axis.name for axis in nest.all_axes}
         # Index arithmetic relies on each vector starting at a multiple of its width.
         block = next((axis.block for axis in nest.axes if axis.name == nest.vector), nest.lanes)
-        self.together = 1 if nest.fold else math.gcd(_SIDE_BY_SIDE, max(1, block // nest.lanes))
+        # LLVM takes a mask of over 64 lanes apart byte by byte.
+        self._masks_many = nest.lanes in _MANY_LANES and ex.Inside in map(type, ex.walk(nest.roots))
+        side_by_side = 1 if nest.fold or self._masks_many else _SIDE_BY_SIDE
+        self.together = math.gcd(side_by_side, max(1, block // nest.lanes))
         self.varies: dict[Expr, tuple[str, ...]] = {}  # with which axes
         for e in ex.walk(nest.roots):
             names = {name for index in ex.indices(e) for name in index.variables()} & axes
@@ -142,6 +146,8 @@ class Values:
                 return self.indices.lanes(e.index, at, run.name, run.width, e.dtype)
             case ex.Position():
                 return self.indices.narrow(self.indices.scalar(e.index, at), e.dtype)
+            case ex.Inside() if run and self._masks_many and e.index.pace(run.name, run.width) == 1:
+                return self.indices.inside(self.indices.scalar(e.index, at), e.extent, run.width)
             case ex.Inside() if run:
                 dtype = self.indices.narrowest(e.index, e.extent)
                 index = self.indices.lanes(e.index, at, run.name, run.width, dtype)

@@ -30,3 +30,14 @@ def test_a_load_stays_masked_beside_arithmetic_under_the_same_mask(dtype, lanes)
     ]
     assert len(reads) == 3
     assert all("{%k" in line for line in reads)
+
+
+@pytest.mark.parametrize(("dtype", "columns"), [("uint8", 513), ("int16", 70), ("uint8", "n")])
+def test_narrow_lanes_are_masked_at_both_ends_of_a_row(dtype, columns):
+    def shifted(x):
+        return np.roll(x, 1, 1) + np.roll(x, -3, 1) + np.pad(x, ((0, 0), (67, 0)))[:, :-67]
+
+    program = et.optimize(shifted(et.tensor("x", (5, columns), dtype)))
+    for n in (68, 129, 700) if columns == "n" else (columns,):
+        x = np.random.default_rng(n).integers(0, 80, (5, n)).astype(dtype)
+        np.testing.assert_array_equal(program(x=x), shifted(x))
