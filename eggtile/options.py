@@ -116,6 +116,13 @@ class Options:
         options.fuses_all = True
         return options
 
+    def without(self, feature: str) -> "Options":
+        if feature not in self.target.features:
+            return self
+        options = copy.copy(self)
+        options.target = self.target.replace(features=set(self.target.features) - {feature})
+        return options
+
     def __str__(self) -> str:
         """All that generated code depends on, but for tuning."""
         return repr({name: value for name, value in vars(self).items() if name != "tune"})

@@ -21,7 +21,7 @@ from eggtile.extract.plan import Planner
 from eggtile.extract.schedule import Plan
 from eggtile.ir import expr as ex
 from eggtile.ir import tensor as ir
-from eggtile.ir.dims import Polynomial, greatest
+from eggtile.ir.dims import Polynomial, greatest, local_names
 from eggtile.ir.graph import Graph
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.signature import Donated, Traced
@@ -170,6 +170,9 @@ class BlockCompiler:
         written = replace(graph, outputs=tuple(graph.outputs[n] for n in order))
         compiler = copy.copy(self.compiler)
         compiler.options = self.options.fusing_all() if block.is_tiled else self.options
+        if any(local_names(dim_of(t.size)) for t in block.graph.tensors):
+            # Such an array has more room than elements, and a tensor map would read all of it.
+            compiler.options = compiler.options.without("tensor_maps")
         chosen = compiler.choose(written, _donated(order, donors), block.strides)
         order += range(len(order), len(chosen.space.graph.outputs))  # its guard, if it has one
         outputs = dict(zip(order, chosen.space.graph.outputs, strict=True))

@@ -368,3 +368,18 @@ def test_all_pairs_of_a_slice_get_less_room_than_their_bound(
     program = et.jit(pairs_within).program(starts, x)
     np.testing.assert_array_equal(program(starts=starts, x=x), pairs_within(starts, x))
     assert ("unguarded" not in vars(program._compilation)) == fits
+
+
+@pytest.mark.parametrize("is_fixed", [True, False])
+def test_a_tensor_map_reads_only_arrays_that_fill_their_room(is_fixed):
+    def products(a, counts):
+        total = np.zeros_like(a)
+        for count in counts:
+            rows = a if is_fixed else a[:count]
+            total = total + (rows * total[0]).T @ (rows * total[1])
+        return total
+
+    program = et.jit(products, target="cuda-sm90").program(
+        np.ones((2048, 2048), "f2"), np.arange(9)
+    )
+    assert ("__grid_constant__ TensorMap" in program.source("cuda")) == is_fixed
