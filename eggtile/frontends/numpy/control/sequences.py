@@ -24,7 +24,7 @@ from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.control import lists
 from eggtile.frontends.numpy.outside.numbers import Number
 from eggtile.frontends.sizes import as_size
-from eggtile.ir import build
+from eggtile.ir import build, dims
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.sized import dim_of, provably
@@ -94,7 +94,7 @@ class Range:
         known = functools.cache(self._known)
         return Steps(
             lambda: _count(*known()),
-            lambda at: known()[0] + known()[2] * as_int(at),
+            lambda at: _item(known()[0], known()[2], at),
             lambda: iter(self.plain()),
         )
 
@@ -131,6 +131,18 @@ def _python_int(x: Any) -> Any:
     if x.ndim or not (x.dtype.kind in "iu" or (x._weak and x.dtype.kind == "b")):
         raise TypeError(f"a traced {x._place.last.type} cannot be interpreted as an integer")
     return python_scalar(read(x, INT64))
+
+
+def _item(start: Any, step: Any, at: Polynomial) -> Any:
+    """It lies between the range's ends, so it needs no check that it fits."""
+    if Array not in (type(start), type(step)) and (
+        type(step) is int or dims.is_modest(extent(step) * at)
+    ):
+        return start + step * as_int(at)
+    ahead = build.size(at)
+    if not (type(step) is int and step == 1):
+        ahead = build.map_("multiply", read(step, INT64), ahead)
+    return python_scalar(build.map_("add", read(start, INT64), ahead))
 
 
 def _count(start: Any, stop: Any, step: Any) -> Polynomial:
