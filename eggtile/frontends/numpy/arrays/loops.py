@@ -35,10 +35,13 @@ class LoopLessons:
     most_trips: dict[Site, int] = field(default_factory=dict)
     apart: set[Site] = field(default_factory=set)  # where different arrays are not to be merged
     unclipped: dict[str, Polynomial] = field(default_factory=dict)  # by line, the longest slice
+    choosing: set[Site] = field(default_factory=set)  # loops that may carry one of unlike things
+    splits_early: bool = False  # whether such values are told apart, though they may not be read
 
     def copy(self) -> "LoopLessons":
         own = self.unrolled.copy(), self.short.copy(), self.rolled.copy()
-        return LoopLessons(*own, self.most_trips, self.apart.copy(), self.unclipped.copy())
+        later = self.apart.copy(), self.unclipped.copy(), self.choosing.copy()
+        return LoopLessons(*own, self.most_trips, *later, self.splits_early)
 
 
 @dataclass

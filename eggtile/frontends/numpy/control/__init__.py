@@ -12,12 +12,14 @@ frame over, and the rest of it is run in pieces, each from one *station* to the 
     worth.py       the loops that are unrolled all the same
     raising.py     a way that raises
     contexts.py    ways that leave one `with`
+    splitting.py   a way for each thing that a value may be
     results.py     ways that return unlike things
 
 Between ways, and between trips, values differ:
 
     kinds.py       the numbers and arrays that one tensor can stand for
     patterns.py    the tensors in a tuple, a list, a dict or an object
+    choices.py     a value that is one of several unlike things
     aliases.py     which of the arrays that were merged or carried may be one
     reach.py       the lists, dicts and cells that a frame could change
 

@@ -19,7 +19,7 @@ from eggtile.frontends.numpy.arrays.memory import ArrayBuffer
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control.kinds import buffer_of, place_of
-from eggtile.frontends.numpy.control.patterns import Nested, Pattern, contents_of
+from eggtile.frontends.numpy.control.patterns import Either, Nested, Pattern, contents_of
 
 
 def may_be_one(a: ArrayBuffer | None, b: ArrayBuffer | None) -> bool:
@@ -53,6 +53,9 @@ def containers(pattern: Pattern, value: Any) -> Iterator[tuple[Nested, Any]]:
             yield pattern, value
         for part, item in zip(pattern.parts, contents.items, strict=True):
             yield from containers(part, item)
+    elif isinstance(pattern, Either):
+        for option, item in zip(pattern.options, value._options, strict=True):
+            yield from containers(option, item)
 
 
 def freeze(made: Sequence[tuple[Nested, Any]], before: int, site: Site) -> None:

@@ -79,9 +79,10 @@ class Carried:
         stale = {slot for slot in slots if any(end.at(slot) is STALE for end in trial.ends)}
         is_settled, self._stale = stale <= self._stale, self._stale | stale
         before, self._forms = self._forms, {}
+        may_choose = self._head.site in current().loops.lessons.choosing
         places = dict.fromkeys([*before, *(name for path in paths for name in path.live), *slots])
         for place in (place for place in places if place not in self._stale):
-            if form := form_of(place, self._entry, trial, self._counter):
+            if form := form_of(place, self._entry, trial, self._counter, may_choose):
                 self._forms[place] = form
                 is_settled &= not form.is_given or form == before.get(place)
         if not is_settled:

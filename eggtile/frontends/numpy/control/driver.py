@@ -14,7 +14,8 @@ from eggtile.errors import Unsupported, located, written_at
 from eggtile.frontends.numpy.arrays.heap import now
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import OverBudget, current
-from eggtile.frontends.numpy.control import raising, results
+from eggtile.frontends.numpy.control import raising, results, splitting
+from eggtile.frontends.numpy.control.choices import OneOf, may_be_unassigned
 from eggtile.frontends.numpy.control.contexts import with_exits_renewed, with_exits_wrapped
 from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs
 from eggtile.frontends.numpy.control.kinds import Unlike
@@ -62,7 +63,7 @@ class Driver:
             if len(ends) > 1:
                 with at_station(ends[0].station):
                     ends, make = results.made_alike(ends)
-            end = self.one_of(ends, "the function's ways cannot be merged as it returns")
+            end = self.one_of(ends, "the function's ways cannot be merged as it returns", True)
             heap.install(end.changes)
             return make(end.top) if make else end.top
         finally:
@@ -78,7 +79,12 @@ class Driver:
             turn = min(path.turn for path in pending)
             here = self._merge([path for path in pending if path.turn == turn])
             pending = [path for path in pending if path.turn != turn]
-            if self._has_heap and not (loop or pending or ends or here[1:] or here[0].guard.parent):
+            is_alone = not (loop or pending or ends or here[1:] or here[0].guard.parent)
+            if (
+                self._has_heap
+                and is_alone
+                and not any(map(may_be_unassigned, here[0].changes.values()))
+            ):
                 self.trace.heap.install(here[0].changes)
                 self._release()
                 here = [replace(here[0], changes=self.trace.heap.changes())]
@@ -92,16 +98,22 @@ class Driver:
         """From a loop's head, once round it."""
         first = self.run(path)
         ends = [each for each in first if _has_left(each, path.station)]
-        return ends or self.advance(first, path.station)
+        return ends + self.advance([each for each in first if each not in ends], path.station)
 
     def run(self, path: Path) -> list[Path]:
-        """To the next station. There is none if it raises."""
+        """To the next station. A way that raises gets to none."""
+        if splitting.next_to_split(path) is None:
+            return self._resume(path)
+        return splitting.ways_from(path, self.watch, self._resume)
+
+    def _resume(self, path: Path) -> list[Path]:
         trace, guard = self.trace, path.guard.living()
         trace.heap.install(path.changes)
         enter(guard)
         raised = len(trace.raised)
+        is_eager = self._has_heap or OneOf in map(type, path.values.values())
         try:
-            station, values = with_exits_wrapped(self.frame.resume(path.stop, self._has_heap))
+            station, values = with_exits_wrapped(self.frame.resume(path.stop, is_eager))
         except Exception as error:
             if not (guard.parent and raising.is_the_functions(error)):
                 if self._has_heap:
@@ -115,8 +127,10 @@ class Driver:
         is_back = station.kind in ("for", "while") and station.position in path.station.loops
         return [Path(station, values, guard, trace.heap.changes(), is_back)]
 
-    def one_of(self, paths: list[Path], what: str) -> Path:
+    def one_of(self, paths: list[Path], what: str, may_choose: bool) -> Path:
         paths, unlike = self._merged(paths)
+        if may_choose:
+            paths, unlike = self._merged(paths, may_choose=True)
         if len(paths) > 1:
             raise _unmergeable(paths[0], what, unlike)
         return paths[0]
@@ -129,33 +143,38 @@ class Driver:
         is_for = paths[0].station.kind == "for"
         if is_for and len(paths) > 1 and all(type(path.top) in _COPYABLE for path in paths):
             paths = [path.with_top(copy.copy(path.top)) for path in paths]
-        shares_iterator = is_for and len({id(path.top) for path in paths}) < len(paths)
-        if shares_iterator or len(paths) > _MOST_WAYS:
+        if not _may_go_apart(paths):
+            paths = self._merged(paths, may_choose=True)[0]
+        if not _may_go_apart(paths):
             raise _unmergeable(paths[0], "the function's ways cannot be merged here", unlike)
         return paths
 
-    def _merged(self, paths: list[Path], must: bool = True) -> tuple[list[Path], Unlike | None]:
+    def _merged(
+        self, paths: list[Path], must: bool = True, may_choose: bool = False
+    ) -> tuple[list[Path], Unlike | None]:
         """As few as can be, and why there are not fewer."""
         reason, failed = None, set()
         while len(paths) > 1:
             pairs = ((paths[m], paths[n]) for m, n in nearest_pairs([p.guard for p in paths]))
-            if not (pair := next((pair for pair in pairs if pair not in failed), None)):
+            for pair in (pair for pair in [*pairs] if pair not in failed):
+                try:
+                    with at_station(pair[0].station):
+                        both = merged(self.frame, *pair, must, may_choose)
+                except Unlike as unlike:
+                    reason = reason or unlike
+                    failed.add(pair)
+                else:
+                    paths = [both if p is pair[0] else p for p in paths if p is not pair[1]]
+                    break
+            else:
                 break
-            try:
-                with at_station(pair[0].station):
-                    both = merged(self.frame, *pair, must)
-                paths = [both if path is pair[0] else path for path in paths if path is not pair[1]]
-            except Unlike as unlike:
-                reason = reason or unlike
-                failed.add(pair)
         return paths, reason
 
     def _step(self, path: Path) -> list[Path]:
         match path.station.kind:
-            case "branch" if type(path.top) is results.OneOf:
-                return [
-                    end for way in results.told_apart(self.watch(path)) for end in self._step(way)
-                ]
+            case "branch" if type(path.top) is OneOf:
+                ways = splitting.told_apart(self.watch(path), path.top)
+                return [end for way in ways for end in self._step(way)]
             case "branch" if type(path.top) is not bool:
                 return self._split(path)
             case "for":
@@ -276,6 +295,12 @@ def _require_own(iterator: Any) -> None:
                 "Loop over a range, and keep the position in a variable."
             )
         )
+
+
+def _may_go_apart(paths: list[Path]) -> bool:
+    is_for = paths[0].station.kind == "for"
+    shares_iterator = is_for and len({id(path.top) for path in paths}) < len(paths)
+    return not shares_iterator and len(paths) <= _MOST_WAYS
 
 
 def _has_left(path: Path, loop: Station | None) -> bool:

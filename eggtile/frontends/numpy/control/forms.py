@@ -6,10 +6,13 @@ from typing import Any, NamedTuple
 
 from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int, extent
 from eggtile.frontends.numpy.arrays.heap import UNBOUND, same
+from eggtile.frontends.numpy.control.choices import may_be_unassigned
 from eggtile.frontends.numpy.control.kinds import Unlike, is_rounded
 from eggtile.frontends.numpy.control.paths import DEAD, Path, Place, label_of, pattern_at
 from eggtile.frontends.numpy.control.patterns import (
+    Either,
     Length,
+    Nested,
     Numeric,
     Pattern,
     Stacked,
@@ -90,16 +93,19 @@ def is_read(place: Place, path: Path, head: Station) -> bool:
     return place in path.live and not (is_iterator and isinstance(path.at(place), Iterator))
 
 
-def form_of(place: Place, entry: Path, trial: Trial, counter: Local) -> Form | None:
+def form_of(
+    place: Place, entry: Path, trial: Trial, counter: Local, may_choose: bool
+) -> Form | None:
     """None if it need not be carried."""
     head = entry.station
     ends = [end for end in trial.ends if is_read(place, end, head)]
     first = entry.at(place) if is_read(place, entry, head) else UNBOUND
-    is_given = first is not UNBOUND
+    may_stay = may_choose or any(may_be_unassigned(p.at(place)) for p in (trial.start, *ends))
+    is_given = first is not UNBOUND or (may_stay and is_read(place, entry, head))
     held = [path.held(place) for path in ([entry, trial.start] if is_given else []) + ends]
     if all(same(first, each.value) for each in held):
         return None
-    pattern = pattern_at(place, held, is_split=not is_given)
+    pattern = pattern_at(place, held, not is_given, may_choose)
     extents = (dim_of(n) for kind in kinds(pattern) for n in kind.shape)
     if any(varies_in(n, counter) for n in extents):
         raise Unlike(f"the shape of {label_of(place)} changes")
@@ -110,11 +116,21 @@ def form_of(place: Place, entry: Path, trial: Trial, counter: Local) -> Form | N
     growths: list[Growth] = []
 
     def with_room(stacked: Stacked) -> Stacked:
+        if _has_optional_list(pattern):
+            raise Unlike(f"{label_of(place)} is a list of changing length, or something else")
         growths.append(growth := _growth(stacked, [end.station is head for end in ends], counter))
         return _with_room(stacked, growth, counter)
 
     pattern = changed(pattern, with_room)
     return Form(pattern, tuple(growths), _step(place, entry, trial, counter))
+
+
+def _has_optional_list(pattern: Pattern) -> bool:
+    if isinstance(pattern, Nested):
+        return any(map(_has_optional_list, pattern.parts))
+    found: list[Stacked] = []
+    changed(pattern, lambda stacked: found.append(stacked) or stacked)  # type: ignore[func-returns-value]
+    return isinstance(pattern, Either) and bool(found)
 
 
 def varies_in(n: Polynomial, counter: Local) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
-from eggtile.frontends.numpy.arrays.heap import UNBOUND
+from eggtile.frontends.numpy.arrays.heap import UNBOUND, Contents
 from eggtile.frontends.numpy.arrays.memory import ArrayBuffer, ArrayPlace, Origin
 from eggtile.frontends.numpy.arrays.operands import in_c_order, native, read
 from eggtile.frontends.numpy.arrays.proxies import operands
@@ -81,6 +81,8 @@ def kind_of(value: Any) -> Kind | None:
 
 
 def described(value: Any) -> str:
+    if type(value) is Contents:
+        return f"a {value.kind.__name__} of {len(value.items)}"
     found = kind_of(value)
     is_word = value is None or type(value) is str or value is UNBOUND
     return str(found or (repr(value) if is_word else f"a {value.__class__.__name__}"))

@@ -28,8 +28,10 @@ from eggtile.frontends.numpy.control.kinds import (
     value_of,
 )
 from eggtile.frontends.numpy.control.patterns import (
+    Either,
     Held,
     Pattern,
+    Same,
     kinds,
     parts,
     pattern_of,
@@ -130,7 +132,7 @@ def changed_slots(paths: Sequence[Path], before: int) -> Iterator[Slot]:
             yield slot
 
 
-def merged(frame: Frame, a: Path, b: Path, must: bool) -> Path:
+def merged(frame: Frame, a: Path, b: Path, must: bool, may_choose: bool = False) -> Path:
     """It raises `Unlike`, having changed nothing, if some value cannot be merged. Unless they
     `must`, that includes a Python number which would be rounded, or could then wrap around."""
     if frame.code.own_cells:
@@ -145,7 +147,11 @@ def merged(frame: Frame, a: Path, b: Path, must: bool) -> Path:
         elif a.at(place) is DEAD or b.at(place) is DEAD:
             new[place] = DEAD
         elif not same(a.at(place), b.at(place)):
-            patterns[place] = pattern_at(place, [a.held(place), b.held(place)])
+            patterns[place] = pattern_at(
+                place, [a.held(place), b.held(place)], may_choose=may_choose
+            )
+    if a.station.kind == "return":
+        _require_assigned(patterns)
     each = [kind for pattern in patterns.values() for kind in kinds(pattern)]
     ways, tensors = [], []
     for path in a, b:
@@ -167,9 +173,17 @@ def merged(frame: Frame, a: Path, b: Path, must: bool) -> Path:
     return Path(a.station, values, guard, {**b.changes, **a.changes}, a.is_back).with_places(new)
 
 
-def pattern_at(place: Place, held: Sequence[Held], is_split: bool = False) -> Pattern:
+def _require_assigned(patterns: dict[Place, Pattern]) -> None:
+    for place, pattern in patterns.items():
+        if isinstance(pattern, Either) and Same(UNBOUND) in pattern.options:
+            raise Unlike(f"{label_of(place)} is assigned or unassigned")
+
+
+def pattern_at(
+    place: Place, held: Sequence[Held], is_split: bool = False, may_choose: bool = False
+) -> Pattern:
     try:
-        return pattern_of(held, is_split)
+        return pattern_of(held, is_split, may_choose=may_choose)
     except Unlike as unlike:
         raise Unlike(f"{label_of(place)} is {unlike}") from None
 

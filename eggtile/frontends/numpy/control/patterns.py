@@ -6,6 +6,9 @@ A `Pattern` is what some values have in common. For `(x, None, 1)` and `(y, None
 
 `parts` takes such a value apart, and `rebuilt` makes one around new parts. Lists of different
 lengths are `Stacked`: each becomes one `Run`, which has a tensor for each part of its items.
+
+As a last resort, values that have nothing in common are `Either`. They become a `OneOf`, whose
+parts are the number of an option and then those of every option.
 """
 
 import functools
@@ -24,6 +27,7 @@ from eggtile.frontends.numpy.arrays.memory import OrPython
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Spread, is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.control.choices import OneOf, options_of
 from eggtile.frontends.numpy.control.kinds import (
     PYTHON_BOOL,
     PYTHON_INT,
@@ -47,6 +51,9 @@ from eggtile.ir.dims import Polynomial
 from eggtile.ir.limits import MAX_NESTING
 from eggtile.ir.sized import dim_of, provably
 from eggtile.ir.tensor import Tensor
+
+_MOST_OPTIONS = 16
+_MOST_TRACED_OPTIONS = 3  # that have parts
 
 
 class Held(NamedTuple):
@@ -93,7 +100,12 @@ class Stacked:
     lengths: tuple[Length, ...] = field(default=(), compare=False)  # that it was found from
 
 
-Pattern: TypeAlias = Same | Numeric | Nested | Stacked
+@dataclass(frozen=True)
+class Either:
+    options: tuple["Pattern", ...]
+
+
+Pattern: TypeAlias = Same | Numeric | Nested | Stacked | Either
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,13 +140,22 @@ class Run(Spread):
 
 
 def pattern_of(
-    held: Sequence[Held], is_split: bool = False, is_listed: bool = False, depth: int = 0
+    held: Sequence[Held],
+    is_split: bool = False,
+    is_listed: bool = False,
+    depth: int = 0,
+    may_choose: bool = False,
 ) -> Pattern:
-    """If it `is_split`, even numbers that are the same are `Numeric`. A list's items are so."""
+    """If it `is_split`, even numbers that are the same are `Numeric`. A list's items are so.
+
+    Unless it `may_choose`, there is an `Either` only where some value is a `OneOf` already.
+    """
     values = [each.value for each in held]
     is_same = all(same(values[0], other) for other in values[1:])
     if is_same and not is_split:
         return Same(values[0])
+    if OneOf in map(type, values) and not is_listed:
+        return _either(held, depth)
     if kind := joined(values):
         return Numeric(kind, not (kind.scalar or is_listed or Tensor in map(type, values)))
     opened = [_opened(each) for each in held if depth < MAX_NESTING]
@@ -147,14 +168,46 @@ def pattern_of(
             return _stacked(lists, found, depth)
         if len(counts) == 1 and not has_run:
             inner = (
-                pattern_of(x, is_split, is_listed, depth + 1) for x in zip(*lists, strict=True)
+                pattern_of(x, is_split, is_listed, depth + 1, may_choose)
+                for x in zip(*lists, strict=True)
             )
             keys = None if issubclass(cls, list | tuple | slice | deque) else found[0].keys
             return Nested(cls, keys, tuple(inner), tuple(values))
-    if is_same:
+    if is_same and type(values[0]) is not OneOf:
         return Same(values[0])
-    words = dict.fromkeys(map(described, values))
-    raise Unlike(" or ".join(words) if len(words) > 1 else f"{described(values[0])} or another")
+    if may_choose:
+        return _either(held, depth)
+    raise _unlike(values)
+
+
+def _unlike(values: Sequence[Any]) -> Unlike:
+    words = [*dict.fromkeys(described(x) for value in values for x in options_of(value))]
+    return Unlike(" or ".join(words) if len(words) > 1 else f"{words[0]} or another")
+
+
+def _either(held: Sequence[Held], depth: int) -> Either:
+    """Its options are in the order in which they are first met."""
+    every = [Held(each.changes, x) for each in held for x in options_of(each.value)]
+    groups: list[list[Held]] = []
+    for each in every:
+        if group := next((g for g in groups if _option([*g, each], depth)), None):
+            group.append(each)
+        else:
+            groups.append([each])
+    options = [option for group in groups if (option := _option(group, depth))]
+    is_few = sum(bool(kinds(option)) for option in options) <= _MOST_TRACED_OPTIONS
+    # A slot's own list cannot be replaced, and an iterator could change unseen.
+    is_bound = any(issubclass(type(each.value), Contents | Iterator) for each in every)
+    if is_bound or not (is_few and len(groups) == len(options) <= _MOST_OPTIONS):
+        raise _unlike([each.value for each in every])
+    return Either(tuple(options))
+
+
+def _option(held: Sequence[Held], depth: int = 0) -> Pattern | None:
+    try:
+        return pattern_of(held, is_split=True, depth=depth + 1)
+    except Unlike:
+        return None
 
 
 def _opened(held: Held) -> Contents | None:
@@ -234,6 +287,8 @@ def kinds(pattern: Pattern) -> list[Kind]:
             return [kind for part in pattern.parts for kind in kinds(part)]
         case Stacked(item, capacity):
             return [*(_stack_of(kind, capacity) for kind in kinds(item)), PYTHON_INT]
+        case Either(options):
+            return [PYTHON_INT, *(kind for option in options for kind in kinds(option))]
 
 
 def _stack_of(kind: Kind, count: Polynomial) -> Kind:
@@ -251,12 +306,46 @@ def parts(pattern: Pattern, value: Any) -> list[Any]:
             return [value]
         place = place_of(value)
         return [value, value_of(tag_of(place) if place else build.size(0), PYTHON_INT)]
+    if isinstance(pattern, Either):
+        way, found = _chosen(pattern, value)
+        every = [value_of(way, PYTHON_INT)]
+        for n, option in enumerate(pattern.options):
+            every += found.get(n) or (value_of(kind.zeros, kind) for kind in kinds(option))
+        return every
     contents = contents_of(value)
     assert contents
     if isinstance(pattern, Nested):
         return [x for pair in zip(pattern.parts, contents.items, strict=True) for x in parts(*pair)]
     run = folded(contents.items, pattern.item, pattern.capacity)
     return list(map(value_of, (*run.columns, run.length), kinds(pattern)))
+
+
+def _chosen(pattern: Either, value: Any) -> tuple[Tensor, dict[int, list[Any]]]:
+    """The number of its option, and the parts of each option that it may be."""
+    if type(value) is not OneOf:
+        for n, option in enumerate(pattern.options):
+            both = _option([Held(None, sample_of(option)), Held(None, value)])
+            if both and changed(both, _unmeasured) == changed(option, _unmeasured):
+                return build.size(n), {n: parts(option, value)}
+        raise _unlike([sample_of(pattern), value])
+    each = [_chosen(pattern, option) for option in value._options]
+    (way, found), own = each[0], read(value._way)
+    for n, (number, more) in enumerate(each[1:], 1):
+        is_taken = build.map_("equal", own, build.size(n))
+        way = build.map_("where", is_taken, number, way)
+        for at in more.keys() & found.keys():
+            of = kinds(pattern.options[at])
+            if not all(kind.scalar for kind in of):
+                raise _unlike([value])
+            sides = zip(map(tensor_of, more[at], of), map(tensor_of, found[at], of), strict=True)
+            more[at] = [*map(value_of, (build.map_("where", is_taken, *x) for x in sides), of)]
+        found |= more
+    is_in_order = all(number is build.size(n) for n, (number, _) in enumerate(each))
+    return own if is_in_order else way, found
+
+
+def _unmeasured(stacked: Stacked) -> Stacked:
+    return Stacked(stacked.item, 0, Length(None, 0))
 
 
 def rebuilt(pattern: Pattern, values: Iterator[Any]) -> Any:
@@ -280,6 +369,8 @@ def rebuilt(pattern: Pattern, values: Iterator[Any]) -> Any:
             *columns, length = (read(next(values)) for _ in kinds(pattern))
             length = length if count is None else build.size(count)
             return [Run(item, tuple(columns), length, room)]
+        case Either(options):
+            return OneOf(next(values), [rebuilt(option, values) for option in options])
 
 
 def _made(cls: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any:
@@ -299,6 +390,8 @@ def changed(pattern: Pattern, change: Callable[[Stacked], Stacked]) -> Pattern:
     """With each of its outermost lists that is `Stacked` changed, in order."""
     if isinstance(pattern, Nested):
         return replace(pattern, parts=tuple(changed(part, change) for part in pattern.parts))
+    if isinstance(pattern, Either):
+        return Either(tuple(changed(option, change) for option in pattern.options))
     return change(pattern) if isinstance(pattern, Stacked) else pattern
 
 
@@ -364,7 +457,9 @@ def _is_plain(pattern: Pattern) -> bool:
             return type(value) in PLAIN
         case Nested():
             return all(map(_is_plain, pattern.parts))
-    return isinstance(pattern, Numeric) or _is_plain(pattern.item)
+        case Stacked(item):
+            return _is_plain(item)
+    return isinstance(pattern, Numeric)
 
 
 def _plain_items(item: Pattern, count: int, *columns: Any) -> list[Any]:
@@ -397,6 +492,7 @@ def _unstacked(pattern: Pattern, count: int, columns: Iterator[Any]) -> list[Any
         case Stacked(item):
             *inner, lengths = (next(columns) for _ in kinds(pattern))
             return [_unstacked(item, int(lengths[n]), (c[n] for c in inner)) for n in range(count)]
+    raise AssertionError(pattern)
 
 
 def _real(cls: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any:

@@ -41,6 +41,8 @@ def is_the_functions(error: Exception) -> bool:
         return False
     if _is_real(error) or _next_end(error).startswith(_RAISES):
         return True
+    if isinstance(error, TypeError | AttributeError) and "NoneType" in str(error):
+        return True
     loops = current().loops
     return not (isinstance(error, Error) or loops.open or loops.rolled)
 
@@ -52,7 +54,7 @@ def _is_real(error: Exception) -> bool:
     *_, (frame, _) = traceback.walk_tb(error.__traceback__)
     last = dis.opname[frame.f_code.co_code[frame.f_lasti]]
     is_explicit = is_followed(frame.f_code) and last.startswith(_RAISES)
-    is_unassigned = isinstance(error, NameError) and not current().loops.open  # by any trip
+    is_unassigned = isinstance(error, NameError) and not _may_be_assigned_by_a_trip()
     is_known = is_explicit or is_unassigned or isinstance(error, LookupError | ZeroDivisionError)
     return is_known and are_plain((*error.args, *vars(error).values()), (*PLAIN, float))
 
@@ -68,9 +70,15 @@ def _next_end(error: Exception) -> str:
     return ""
 
 
+def _may_be_assigned_by_a_trip() -> bool:
+    """Of a variable that is not. A loop that is choosing would have carried it."""
+    return not current().loops.lessons.choosing.issuperset(current().loops.open)
+
+
 def keep_from_catching(error: Exception) -> None:
     """The function would go on as if every call had raised it. A refusal is not forgotten."""
-    if not isinstance(error, Unsupported | NameError) and is_caught():
+    is_tried_again = isinstance(error, NameError) and _may_be_assigned_by_a_trip()
+    if not (isinstance(error, Unsupported) or is_tried_again) and is_caught():
         raise Unsupported(
             located(f"only some calls or trips raise {error!r}, and an `except` may catch that")
         ) from error

@@ -51,6 +51,10 @@ def watch_reachable(roots: Mapping[str, Any]) -> set[int]:
             heap.watch(id(value), functools.partial(container_slot, label, born, value))
         elif type(value) is types.CellType:
             heap.watch(id(value), functools.partial(cell_slot, label, born, value))
+        elif is_shell(value) and (model := model_of(value)).variable:
+            for field, x in model.fields.items():
+                if issubclass(type(x), Choice):  # which a way may replace with one of its options
+                    heap.watch((id(model), field), functools.partial(model._slot, field))
         if not is_open and not name.startswith("."):
             what = "an iterator" if _is_iterator(value) else f"a {type(value).__name__}"
             raise Unsupported(

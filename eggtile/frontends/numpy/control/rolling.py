@@ -5,7 +5,8 @@ with, and is undone. What it changed is carried in the next trial, and so on, un
 back values like those that it was given. That one is the body.
 
 If the first trip is unlike the rest, as it is after `total = None`, it is *peeled*: traced by
-itself, ahead of the loop.
+itself, ahead of the loop. If that does not help, the next attempt is *choosing*: it lets the loop
+carry values that are one of several unlike things.
 """
 
 from dataclasses import replace
@@ -24,6 +25,7 @@ from eggtile.frontends.numpy.control.kinds import Unlike
 from eggtile.frontends.numpy.control.paths import Path, at_station, watched
 from eggtile.frontends.numpy.control.resumable import Frame
 from eggtile.frontends.numpy.control.sequences import Steps
+from eggtile.frontends.numpy.control.stations import Station
 from eggtile.frontends.requirements import assume
 from eggtile.frontends.statements import recording
 from eggtile.ir import build, control, dims
@@ -33,6 +35,7 @@ from eggtile.ir.sized import provably
 
 _MOST_PEELED = 3
 _MOST_TRIALS = 8
+_MOST_CHOOSING_TRIALS = 20  # each may find only one more option
 # A list that a `while` loop fills first gets room for so many trips, within so many bytes.
 _FIRST_TRIPS, _FIRST_BYTES = 1024, 1 << 24
 
@@ -49,7 +52,7 @@ class Driver(Protocol):
     def watch(self, path: Path) -> Path: ...
     def run(self, path: Path) -> list[Path]: ...
     def trip(self, path: Path) -> list[Path]: ...
-    def one_of(self, paths: list[Path], what: str) -> Path: ...
+    def one_of(self, paths: list[Path], what: str, may_choose: bool) -> Path: ...
 
 
 def rolled(driver: Driver, path: Path, steps: Steps | None) -> list[Path]:
@@ -66,18 +69,38 @@ def rolled(driver: Driver, path: Path, steps: Steps | None) -> list[Path]:
         except Unlike as reason:
             with at_station(head):
                 if peeled == _MOST_PEELED or not _has_a_trip(steps, is_needed=True):
+                    _start_choosing(head)
                     why = f"this loop cannot be rolled, as from trip to trip {reason}"
                     raise Unsupported(located(why)) from None
-        ends = driver.trip(_at_item(path, steps, 0))
+        try:
+            ends = driver.trip(_at_item(path, steps, 0))
+        except NameError:  # perhaps only on a way that some calls take
+            _start_choosing(head)
+            raise
         left += [end for end in ends if end.station is not head]
         if not (back := [end for end in ends if end.station is head]):
             break
-        path = driver.one_of(back, "this loop's ways cannot be merged after a trip")
+        try:
+            is_choosing = head.site in loops.lessons.choosing
+            path = driver.one_of(
+                back, "this loop's ways cannot be merged after a trip", is_choosing
+            )
+        except Unsupported:
+            _start_choosing(head)
+            raise
         steps = steps and _after_first(steps)
     if steps:
         steps.rolled()
     loops.rolled.append(loops.open.pop())
     return left
+
+
+def _start_choosing(head: Station) -> None:
+    """Unless the loop is, this ends the attempt."""
+    loops = current().loops
+    if head.site not in loops.lessons.choosing:
+        loops.lessons.choosing.add(head.site)
+        loops.again(f"{head.site.line}: this loop carries unlike things")
 
 
 def _after_first(steps: Steps) -> Steps:
@@ -120,7 +143,8 @@ class _Loop:
     def roll(self, may_unroll: bool) -> list[Path]:
         trace = current()
         operations, sealed = trace.operations, trace.sealed
-        for _ in range(_MOST_TRIALS):
+        is_choosing = self._head.site in trace.loops.lessons.choosing
+        for _ in range(_MOST_CHOOSING_TRIALS if is_choosing else _MOST_TRIALS):
             trace.operations, growing = operations, len(trace.loops.growing)
             trial = self._trial()
             with at_station(self._head):

@@ -8,8 +8,8 @@ around it. Bytecode is used because a function typed at a prompt has no source.
 import math
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Container, Sequence
+from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any, Literal
 
@@ -27,6 +27,7 @@ class Station:
     site: Site  # its position is that of the instruction that it stands before
     depth: int
     live: frozenset[str]  # variables, and the function's own cells
+    reads: tuple[str, ...]  # those that may be read before any station but a branch
     loops: tuple[int, ...]  # the positions of their heads, outermost first; a head is in its own
     turn: tuple[float, ...]  # a station's comes after those of all that lead to it in one trip
 
@@ -64,9 +65,12 @@ def find_stations(items: Sequence[Any], code: CodeType) -> list[Station]:
         heads = sorted((head for head, body in bodies.items() if at in body), key=rank.__getitem__)
         site = Site(owner, at, f"{file}:{item.lineno}")
         turn = (*(rank[head] for head in heads), rank[at])
-        stations.append(Station(kind, site, graph.depths[at], live[at], tuple(heads), turn))
+        stations.append(Station(kind, site, graph.depths[at], live[at], (), tuple(heads), turn))
+    stops = {station.position for station in stations if station.kind != "branch"}
+    soon = _liveness(items, graph, order, stops)
+    stations = [replace(s, reads=tuple(sorted(soon[s.position]))) for s in stations]
     end = Site(owner, len(items), f"{file}:{code.co_firstlineno}")
-    return [*stations, Station("return", end, 1, frozenset(), (), (math.inf,))]
+    return [*stations, Station("return", end, 1, frozenset(), (), (), (math.inf,))]
 
 
 class _FlowGraph:
@@ -125,14 +129,16 @@ def _loop_bodies(graph: _FlowGraph, rank: dict[int, int]) -> dict[int, set[int]]
 
 
 def _liveness(
-    items: Sequence[Any], graph: _FlowGraph, order: Sequence[int]
+    items: Sequence[Any], graph: _FlowGraph, order: Sequence[int], stops: Container[int] = ()
 ) -> dict[int, frozenset[str]]:
+    """What may be read from each instruction on, before one of the `stops` is reached."""
     live: dict[int, frozenset[str]] = defaultdict(frozenset)
     changed = True
     while changed:
         changed = False
         for at in reversed(order):
-            found = frozenset[str]().union(*(live[to] for to in graph.successors[at]))
+            later = (live[to] for to in graph.successors[at] if to not in stops)
+            found = frozenset[str]().union(*later)
             if (name := _variable(items[at])) is not None:
                 overwrites = items[at].name.startswith(("STORE", "MAKE_CELL"))
                 found = found - {name} if overwrites else found | {name}

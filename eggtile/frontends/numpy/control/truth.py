@@ -11,7 +11,7 @@ from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import python_scalar, read
 from eggtile.frontends.numpy.arrays.subscripts import is_local
 from eggtile.frontends.numpy.control import lists
-from eggtile.frontends.numpy.control.results import OneOf
+from eggtile.frontends.numpy.control.choices import OneOf
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL

@@ -12,8 +12,8 @@ from eggtile.frontends.numpy.arrays.operands import apparent_type, python_scalar
 from eggtile.frontends.numpy.arrays.proxies import is_shell
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import lists
+from eggtile.frontends.numpy.control.choices import OneOf
 from eggtile.frontends.numpy.control.kinds import tag_of
-from eggtile.frontends.numpy.control.results import OneOf
 from eggtile.frontends.numpy.following.attributes import is_bare
 from eggtile.frontends.numpy.outside.classes import bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container

@@ -20,7 +20,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import folds, lists, sequences
-from eggtile.frontends.numpy.control.results import OneOf
+from eggtile.frontends.numpy.control.choices import OneOf
 from eggtile.frontends.numpy.following import attributes, scalars, whole_numbers
 from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.functions.mixed import tested_type

@@ -91,6 +91,8 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, **options: Any) -> Any:
 @implements(operator.call)
 def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -> Any:
     """An operator: its ufunc, but for `**`, and for Python's own arithmetic on its scalars."""
+    if any(x is None for x in operands) and ufunc not in (np.equal, np.not_equal):
+        raise InvalidType(located(f"unsupported operand type for {ufunc.__name__}: 'NoneType'"))
     if all(type(x) in (bool, int, float) or getattr(x, "_weak", False) for x in operands):
         return _python_operator(ufunc, operands)
     if out is None and any(map(mixed.or_python, operands)):

@@ -9,6 +9,8 @@ from eggtile.frontends.numpy.outside.trees import tree_leaves
 from eggtile.ir import tensor as ir
 from tests.programs import interpret, run
 
+_RAISED = LookupError, ValueError, ZeroDivisionError, AssertionError, NameError, TypeError
+
 
 def arguments(fn, seed=0):
     rng = np.random.default_rng(seed)
@@ -33,7 +35,7 @@ def outcome(call, args):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
             return call(), args
-    except (IndexError, ValueError, ZeroDivisionError, AssertionError, KeyError) as error:
+    except _RAISED as error:
         return error, args
 
 

@@ -127,7 +127,7 @@ class Refused:
     def shapes_differ(x):
         """`y` is float64[2] or float64[3]"""
         for i in range(5000):
-            y = -x[:2] if x[i % 20] > 0 else -x[:3]
+            y = -x[:2] if x[i % 20] > 0 else -x[:3] if x[i % 7] else -x[: 4 if x[0] else 5]
         return y
 
     def result_is_used_untested(x):
