@@ -11,7 +11,7 @@ from fractions import Fraction
 from typing import Any, NamedTuple
 
 from eggtile.errors import Unsupported, located, written_at
-from eggtile.frontends.numpy.arrays.heap import now
+from eggtile.frontends.numpy.arrays.heap import now, same
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import OverBudget, current
 from eggtile.frontends.numpy.control import raising, results, splitting
@@ -21,7 +21,7 @@ from eggtile.frontends.numpy.control.guards import Guard, enter, nearest_pairs
 from eggtile.frontends.numpy.control.kinds import Unlike
 from eggtile.frontends.numpy.control.paths import Path, at_station, merged, watched
 from eggtile.frontends.numpy.control.reach import holder_of
-from eggtile.frontends.numpy.control.resumable import Frame, Stop
+from eggtile.frontends.numpy.control.resumable import Frame, Stop, stack_name
 from eggtile.frontends.numpy.control.rolling import Unroll, rolled
 from eggtile.frontends.numpy.control.sequences import FEW, Steps
 from eggtile.frontends.numpy.control.stations import Station
@@ -144,7 +144,7 @@ class Driver:
         if is_for and len(paths) > 1 and all(type(path.top) in _COPYABLE for path in paths):
             paths = [path.with_top(copy.copy(path.top)) for path in paths]
         if not _may_go_apart(paths):
-            paths = self._merged(paths, may_choose=True)[0]
+            paths = self._merged(_sharing_iterators(paths), may_choose=True)[0]
         if not _may_go_apart(paths):
             raise _unmergeable(paths[0], "the function's ways cannot be merged here", unlike)
         return paths
@@ -156,11 +156,13 @@ class Driver:
         reason, failed = None, set()
         while len(paths) > 1:
             pairs = ((paths[m], paths[n]) for m, n in nearest_pairs([p.guard for p in paths]))
-            for pair in (pair for pair in [*pairs] if pair not in failed):
+            for pair in (pair for pair in pairs if pair not in failed):
                 try:
                     with at_station(pair[0].station):
                         both = merged(self.frame, *pair, must, may_choose)
                 except Unlike as unlike:
+                    if may_choose:  # there is nothing left to try
+                        return paths, unlike
                     reason = reason or unlike
                     failed.add(pair)
                 else:
@@ -301,6 +303,17 @@ def _may_go_apart(paths: list[Path]) -> bool:
     is_for = paths[0].station.kind == "for"
     shares_iterator = is_for and len({id(path.top) for path in paths}) < len(paths)
     return not shares_iterator and len(paths) <= _MOST_WAYS
+
+
+def _sharing_iterators(paths: list[Path]) -> list[Path]:
+    """Without the copies that let them part."""
+    for name in map(stack_name, range(paths[0].station.depth)):
+        first, *others = (path.at(name) for path in paths)
+        if all(type(x) in _COPYABLE for x in (first, *others)) and all(
+            same(x.__reduce__()[1:], first.__reduce__()[1:]) for x in others
+        ):
+            paths = [replace(path, values={**path.values, name: first}) for path in paths]
+    return paths
 
 
 def _has_left(path: Path, loop: Station | None) -> bool:

@@ -113,11 +113,11 @@ def form_of(
         return Form(changed(pattern, _of_any_length), is_given=False)
     if isinstance(pattern, Numeric) and is_rounded(first, pattern.kind):
         raise Unlike(f"{label_of(place)} is rounded")
+    if _has_optional_list(pattern):
+        raise Unlike(f"{label_of(place)} is a list of changing length, or something else")
     growths: list[Growth] = []
 
     def with_room(stacked: Stacked) -> Stacked:
-        if _has_optional_list(pattern):
-            raise Unlike(f"{label_of(place)} is a list of changing length, or something else")
         growths.append(growth := _growth(stacked, [end.station is head for end in ends], counter))
         return _with_room(stacked, growth, counter)
 
@@ -125,12 +125,13 @@ def form_of(
     return Form(pattern, tuple(growths), _step(place, entry, trial, counter))
 
 
-def _has_optional_list(pattern: Pattern) -> bool:
-    if isinstance(pattern, Nested):
-        return any(map(_has_optional_list, pattern.parts))
-    found: list[Stacked] = []
-    changed(pattern, lambda stacked: found.append(stacked) or stacked)  # type: ignore[func-returns-value]
-    return isinstance(pattern, Either) and bool(found)
+def _has_optional_list(pattern: Pattern, is_optional: bool = False) -> bool:
+    match pattern:
+        case Nested():
+            return any(_has_optional_list(part, is_optional) for part in pattern.parts)
+        case Either(options):
+            return any(_has_optional_list(option, True) for option in options)
+    return is_optional and isinstance(pattern, Stacked)
 
 
 def varies_in(n: Polynomial, counter: Local) -> bool:

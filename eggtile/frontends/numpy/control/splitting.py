@@ -98,8 +98,10 @@ def told_apart(path: Path, choice: OneOf) -> list[Path]:
 
 
 def _inside(value: Any) -> Iterator[Any]:
-    if type(value) is Contents or type(value) is tuple:
-        for item in value if type(value) is tuple else value.items:
+    if type(value) is Contents:
+        yield from _inside(value.items)
+    elif type(value) is tuple:
+        for item in value:
             yield from _inside(item)
     else:
         yield value

@@ -126,8 +126,9 @@ class Compiled:
 class Refused:
     def shapes_differ(x):
         """`y` is float64[2] or float64[3]"""
-        for i in range(5000):
-            y = -x[:2] if x[i % 20] > 0 else -x[:3] if x[i % 7] else -x[: 4 if x[0] else 5]
+        y = x[:2]
+        for i in range(x.argmax()):
+            y = np.append(y, x[i])
         return y
 
     def result_is_used_untested(x):
@@ -165,7 +166,7 @@ def test_a_branch_gives_numpys_answer(fn):
 def test_a_refusal_leaves_no_with_open():
     def fn(x):
         with np.errstate(over="ignore"):
-            for i in range(20):
+            for i in range(x.argmax()):
                 x = x[1:] if x[i] > 0 else x
 
     before = np.geterr()

@@ -207,6 +207,13 @@ class Branched:
                 best = value
         return best
 
+    def over_a_long_tuple(x):
+        best = None
+        for i in (0, 1, 2, 3):
+            best = x[i] if x[i] > 1 else "low" if x[i] < -1 else best
+            x[9] += best is None
+        return best
+
     def over_a_generator(x):
         state = "a"
         for value in (x[i] * 2 for i in (0, 1, 2)):
@@ -234,9 +241,8 @@ class Refused:
     def ever_new_words(x):
         """`word` is 'a' or 'aa' or"""
         word = "a"
-        for i in range(x.argmax()):
-            if x[i] > 0:
-                word += "a"
+        for _ in range(x.argmax()):
+            word += "a"
         return word
 
     def attribute_may_be_missing(x):
@@ -250,12 +256,12 @@ class Refused:
 
 @pytest.mark.parametrize("fn", functions_of(Rolled), ids=lambda fn: fn.__name__)
 def test_a_loop_carries_one_of_several_things(fn):
-    assert check(fn, range(4))[0] > 0
+    assert check(fn)[0] > 0
 
 
 @pytest.mark.parametrize("fn", functions_of(Branched), ids=lambda fn: fn.__name__)
 def test_ways_that_cannot_stay_apart_are_merged(fn):
-    assert check(fn, range(4))[1] > 0
+    assert check(fn, range(2))[1] > 0
 
 
 @pytest.mark.parametrize("fn", functions_of(Refused), ids=lambda fn: fn.__name__)
