@@ -44,8 +44,9 @@ from eggtile.frontends.numpy.functions.joining import run as rows
 from eggtile.frontends.numpy.functions.mixed import are_alike, detour_if_python
 from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of
 from eggtile.frontends.sizes import as_size
+from eggtile.frontends.statements import in_loop
 from eggtile.ir import build
-from eggtile.ir.dims import Polynomial
+from eggtile.ir.dims import Polynomial, greatest
 from eggtile.ir.dtypes import FLOAT64
 from eggtile.ir.sized import provably
 
@@ -103,7 +104,7 @@ def _columns(run: Run) -> list[Array]:
 def item(items: Sequence[Any], index: Any) -> Any:
     if type(index) is int and index < 0 and Run not in map(type, items[index:]):
         return items[index]
-    if not is_stacked(items):
+    if not (is_stacked(items) or _is_to_grow(items, index)):
         _require_numbers(items, index)
     run = _whole(items)
     if type(index) is slice:
@@ -111,6 +112,12 @@ def item(items: Sequence[Any], index: Any) -> Any:
     picked = (column[index] for column in _columns(run))
     pairs = zip(picked, kinds(run.item), strict=True)
     return rebuilt(run.item, (value_of(read(x), k) if k.scalar else x for x, k in pairs))
+
+
+def _is_to_grow(items: Sequence[Any], index: Any) -> bool:
+    """Whether a counter will pass its end, as in a loop that appends to it."""
+    last = greatest(index._dim) if type(index) is Dimension and in_loop() else None
+    return type(items) is list and last is not None and not provably(last + 1, len(items))
 
 
 def _sliced(run: Run, by: slice) -> Run:
@@ -178,14 +185,25 @@ def calling(function: Any, followed: Callable[..., Any], /, *args: Any, **kwargs
     if is_stacked(owner):
         _refuse(f".{name}()")
     given = (*args, *kwargs.values())
-    if not any(map(is_stacked, given)) or any(function is f for f in _KNOWING):
+    if not any(map(_holds_run, given)) or any(function is f for f in _KNOWING):
         return followed(*args, **kwargs)
-    if own := _OWN.get(id(function)):
+    if (own := _OWN.get(id(function))) and any(map(is_stacked, given)):
         return own(*args, **kwargs)
     if package_of(function) not in NUMERIC:
-        _refuse(f"{name}()")
-    arrays = [as_array(x).copy() if is_stacked(x) else x for x in given]
+        return _refuse(f"{name}()") if any(map(is_stacked, given)) else followed(*args, **kwargs)
+    arrays = [*map(_with_arrays, given)]
     return followed(*arrays[: len(args)], **dict(zip(kwargs, arrays[len(args) :], strict=True)))
+
+
+def _holds_run(x: Any) -> bool:
+    """Whether it is such a list, or has one as an item."""
+    return is_stacked(x) or (type(x) in (list, tuple) and any(map(is_stacked, x)))
+
+
+def _with_arrays(x: Any) -> Any:
+    if is_stacked(x):
+        return as_array(x).copy()
+    return type(x)(map(_with_arrays, x)) if _holds_run(x) else x
 
 
 def length(items: list[Any]) -> Any:

@@ -312,6 +312,19 @@ class Rolled:
         stacks = np.stack(rows, 1), np.concatenate(rows), np.vstack(rows), np.hstack(rows)
         return values, stacks, pairs, len(rows), sum(values), max(values), values[3:5], rows[2] + 0
 
+    def appended_side_by_side(x):
+        times, values = [0.0], [x[0]]
+        for t in range(19):
+            times.append(times[t] + 0.5)
+            values.append(values[t] / 2 + x[t])
+        return np.array([times, values]), np.column_stack((times, values))
+
+    def appended_and_read_back(a):
+        basis = [a[0] / 8]
+        for k in range(11):
+            basis.append(a @ basis[k] / 8 - basis[k // 2])
+        return np.array(basis)
+
     def appended_at_times(x):
         kept = []
         for i, value in enumerate(x):
