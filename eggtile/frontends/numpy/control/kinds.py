@@ -85,7 +85,8 @@ def described(value: Any) -> str:
         return f"a {value.kind.__name__} of {len(value.items)}"
     found = kind_of(value)
     is_word = value is None or type(value) is str or value is UNBOUND
-    return str(found or (repr(value) if is_word else f"a {value.__class__.__name__}"))
+    cls = value.kind if type(value) is Contents else value.__class__
+    return str(found or (repr(value) if is_word else f"a {cls.__name__}"))
 
 
 def joined(values: Sequence[Any]) -> Kind | None:
