@@ -70,8 +70,6 @@ def _run(fn, arguments):
         with np.errstate(all="raise"):
             return Answer(fn(*arguments), arguments, None)
     except KINDS as error:
-        if "NaN to integer" in str(error):  # what such a cast gives is left open
-            raise Unfit from error
         return Answer([], arguments, next(kind for kind in KINDS if isinstance(error, kind)))
     except (ArithmeticError, NameError, TypeError, AttributeError) as error:
         raise Unfit from error

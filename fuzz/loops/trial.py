@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import itertools
 import random
 import re
 import traceback
+import warnings
 from dataclasses import replace
 from importlib import import_module
 from unittest.mock import patch
@@ -73,7 +75,9 @@ def trial(case, tell):
             for call in calls:
                 with contextlib.suppress(Unfit):
                     wanted = answer(plain, call)
-                    _compare(jitted, parameters(plain), call, wanted)
+                    with warnings.catch_warnings(record=True, action="always") as said:
+                        _compare(jitted, parameters(plain), call, wanted)
+                    outcome.counts["detours"] += any("plain Python" in str(x.message) for x in said)
                     outcome.calls += 1
                     outcome.counts["calls that raise"] += bool(wanted.error)
     except Mismatch as error:
@@ -146,6 +150,13 @@ def _is_refusal(error):
     return not in_compiler and (isinstance(error, Unsupported) or "Add .copy()" in str(error))
 
 
+def _is_from_detour(error):
+    frames = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(
+        (a.co_name, b.co_filename) == ("call", "program.py") for a, b in itertools.pairwise(frames)
+    )
+
+
 def _compare(jitted, names, call, wanted):
     ours = call.arguments(names)
     if call.seed % 3:  # not always, as arrays that own their memory take a shorter way in
@@ -156,7 +167,8 @@ def _compare(jitted, names, call, wanted):
         try:
             results = jitted(*ours)
         except Exception as error:
-            _require_same(names, ours, call.arguments(names), "after an error, ")
+            if not (wanted.error and _is_from_detour(error)):
+                _require_same(names, ours, call.arguments(names), "after an error, ")
             if _is_refusal(error) or not isinstance(error, wanted.error or ()):
                 raise
             return
