@@ -25,7 +25,7 @@ from eggtile.ir.weights import recipe_graph
 from eggtile.pipeline import Compiler
 from eggtile.report.describe import origin
 from eggtile.runtime.compiled import Compiled, specs
-from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS, SKEW_ROWS
+from eggtile.saturate.rulebook import HOIST, PASSES, SHARE_TRIPS, SKEW_ROWS
 from eggtile.tiles.buffers import Buffers
 from eggtile.tiles.program import (
     Buffer,
@@ -59,6 +59,7 @@ class ControlCompiler:
         options = copy.copy(compiler.options)
         options.guards &= not compiler.backend.on_device  # where each test would wait for the GPU
         options.schedule = {}
+        options.force = tuple(name for name in options.force if name not in PASSES)
         self.options, self.compiler = compiler.options, Compiler(options, compiler.backend)
         written = {graph.inputs[i] for _, i in traced.donated}
         self.placement = place(

@@ -171,7 +171,8 @@ def rulebook(
     everything = [*_built_in_commands(), *users]
     off = {rule for name in disable if name not in PASSES for rule in _disabled(name, everything)}
     for name in force:
-        _check_forced(name, everything, off, math)
+        if name not in PASSES:
+            _check_forced(name, everything, off, math)
     algebra = _built_in_commands("language", "algebra/")
     loops = _built_in_commands("language", "loops/")
     if users:  # their declarations may mention goals
@@ -225,8 +226,6 @@ def _disabled(name: str, commands: list[Command]) -> list[Command]:
 
 
 def _check_forced(name: str, commands: list[Command], off: set[Command], math: str) -> None:
-    if name in PASSES:
-        raise InvalidValue(located(f'"{name}" cannot be forced: it applies wherever it can'))
     require_known([name], commands)
     rule = [rule for rule in commands if rule.name == name][-1]  # the user's, if there are two
     if rule in off:

@@ -174,6 +174,20 @@ def test_what_no_trip_changes_is_hoisted():
     assert heaviest_in_loops(module_of(program, disable="hoist")) >= N
 
 
+def test_a_forced_pass_must_apply():
+    def scaled(x, w):
+        y = x[0]
+        for value in x:
+            y = np.abs(y - value) * w.sum()
+        return y
+
+    x = np.ones(50)
+    assert et.jit(scaled, force="hoist")(x, x / 64) == pytest.approx(scaled(x, x / 64))
+    for function, name in ((scaled, "share-trips"), (np.add, "hoist")):
+        with pytest.raises(et.Error, match=f'rule "{name}" offers nothing'):
+            et.jit(function, force=name)(x, x)
+
+
 def test_a_short_branch_becomes_a_selection():
     def step(i, values):
         x, odd = values[0], build.map_("greater", element(values[0], i), number(0))

@@ -57,14 +57,14 @@ def test_sweeps_are_skewed_only_where_that_keeps_their_order():
     assert {is_skewed(seed) for seed in range(6)} == {False, True}
 
 
-@pytest.mark.parametrize(("disable", "verdict"), [((), "used once"), ("skew-rows", "disabled")])
-def test_it_has_a_name(disable, verdict):
+@pytest.mark.parametrize(("option", "verdict"), [("force", "used once"), ("disable", "disabled")])
+def test_it_has_a_name(option, verdict):
     def distances(d):
         for i in range(1, len(d)):
             for j in range(1, len(d)):
                 d[i, j] += min(d[i - 1, j], d[i, j - 1])
 
-    program = et.jit(distances, disable=disable).program(np.ones((50, 50)))
+    program = et.jit(distances, **{option: "skew-rows"}).program(np.ones((50, 50)))
     assert verdict in program.explain("skew-rows")
 
 

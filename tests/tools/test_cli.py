@@ -123,6 +123,9 @@ def test_rules_are_listed_and_filtered(eggtile):
     entries = re.findall(r"^(\S+) +(\w+)", eggtile("rules --class algebra --match MATMUL")[1], re.M)
     assert ("chain-left", "reorder") in entries and "times-one" not in dict(entries)
     assert {kind for _, kind in entries} == {"exact", "reorder", "fast"}
+    passes = re.findall(r"^(\S+) +pass +built in\n    \w", eggtile("rules")[1], re.M)
+    assert passes == ["hoist", "share-trips", "skew-rows"]
+    assert eggtile("rules --class pass --match threads")[1].count("built in") == 1
 
 
 @pytest.mark.parametrize(
