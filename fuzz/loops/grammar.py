@@ -323,7 +323,16 @@ while True:  # counter $i, leave break
     if $i >= n:
         break
 """,
-    "idiom": "3* <liftable>\n\n<collecting>\n\n<algorithm>\n\n0.7* <helped>\n\n<stateful>",
+    "idiom": "\n\n".join(
+        [
+            "3* <liftable>",
+            "<collecting>",
+            "<algorithm>",
+            "0.7* <helped>",
+            "<stateful>",
+            "<optional>",
+        ]
+    ),
     # With <near>, or where what is written is also read, a trip may depend on an earlier one.
     "liftable": """
 for $i in <forwards>:  # counter $i
@@ -616,6 +625,64 @@ for $i in range(0, n, 4):  # counter $i
     $v = <target>[$i : $i + 4]
     for $j in range(len($v)):  # counter $j
         $v[$j] += <element>
+""",
+    "optional": """
+$u = $j = None
+for $i in <range>:  # counter $i, leave break, skip continue
+    if <test> and ($u is None or <element:1> <compare> $u):
+        $u, $j = <element:1>, $i
+    <statement>
+if $u is not None:
+    s, p = $u, $j
+
+for $i in <range>:  # counter $i, leave break, skip continue
+    <statement>
+    if <test>:
+        $u, $j, found = <element>, $i, True
+if <test> and found:
+    s, p = $u, $j
+
+$v = None
+for $i in <range>:  # counter $i, leave break, skip continue
+    if $v is not None:  # row $v
+        <simple>
+    if <test>:
+        $v = <vector>.copy()
+    elif <rarely>:
+        $v = None
+out = out if $v is None else $v
+
+$v = None
+for $i in <range>:  # counter $i
+    <simple>
+    if <test>:
+        $v = <vector>
+if $v is not None:  # row $v
+    <statement>
+
+$m = "low"
+for $i in <range>:  # counter $i, leave break, skip continue
+    if $m == "low" and <test>:
+        $m = "high"
+        <statement>
+    elif $m != "low" and <test>:
+        $m = "low" if $m == "top" else "top"
+    c += len($m)
+
+$d = {"last": None, "mode": "a"}
+for $i in <range>:  # counter $i, leave break, skip continue
+    if <test>:
+        s += $d["last"] or len($d["mode"])
+        $d["last"] = <element> if <test> else None
+    if <test>:
+        $d["mode"] = "bb" if $d["last"] is None else "a"
+    <statement>
+
+$l = []
+for $i in <forwards>:  # counter $i
+    $l.append(<element> if <test> else None if <test> else "gap")
+for $u in $l:
+    s += 1 if $u is None else 2 if isinstance($u, str) else $u
 """,
     "helped": """
 def $f($v, $j, $u):  # row $v, position $j, item $u

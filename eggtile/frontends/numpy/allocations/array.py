@@ -28,6 +28,7 @@ from eggtile.frontends.numpy.arrays.proxies import (
     model_of,
     opened,
     operands,
+    require_decided,
     writes_to_first,
 )
 from eggtile.frontends.numpy.arrays.state import ACTIVE, require_one_way
@@ -45,6 +46,8 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         for shell in filter(is_shell, given):
             if (answer := model_of(shell).ask(function, args, kwargs)) is not NotImplemented:
                 return answer
+    for x in given:
+        require_decided(x)
     older = _older(given)
     if older and writes_to_first(function) and args[0] is older[0]:
         older[0]._destination()

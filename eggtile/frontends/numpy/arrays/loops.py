@@ -60,6 +60,7 @@ class Loops:
     growing: list[tuple[str, Sequence[Tensor]]] = field(default_factory=list)  # Python ints
     conditions: list[Tensor] = field(default_factory=list)  # of the branches
     tagged: dict[Any, int] = field(default_factory=dict)  # the places of arrays that were merged
+    copied: dict[int, Site] = field(default_factory=dict)  # lists and dicts that may be one, by id
     # By their checks: the function's own errors, and the loops that may need more trips.
     raises: dict[object, BaseException] = field(default_factory=dict)
     outgrown: dict[object, Site] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, is_row_major
-from eggtile.frontends.numpy.arrays.proxies import Choice, Proxy, is_shell, leaves, opened
+from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, opened, require_decided
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.requirements import fit
 from eggtile.ir import build
@@ -141,8 +141,7 @@ def apparent_type(x: Any) -> type:
     """The type that the plain function would see."""
     if issubclass(type(x), Array):
         return type(specimen(x)[0] if x._scalar and not x._weak else specimen(x))
-    if issubclass(type(x), Choice):
-        bool(x)  # which refuses
+    require_decided(x)
     kind: type = x.__class__ if issubclass(type(x), Proxy) or is_shell(x) else type(x)
     return kind
 

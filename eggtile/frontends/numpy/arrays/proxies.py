@@ -57,6 +57,12 @@ class Choice:
         self._way, self._options = way, options
 
 
+def require_decided(value: Any) -> None:
+    """Before a use that would take a `Choice` for an object like any other."""
+    if issubclass(type(value), Choice):
+        bool(value)  # which refuses
+
+
 class Shell:
     """An empty proxy for an object that is no array. It passes everything to its `ObjectModel`."""
 

@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from eggtile.errors import Unsupported
+from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.heap import Contents, same
 from eggtile.frontends.numpy.arrays.loops import Site
 from eggtile.frontends.numpy.arrays.memory import ArrayBuffer
@@ -63,9 +63,22 @@ def freeze(made: Sequence[tuple[Nested, Any]], before: int, site: Site) -> None:
     trace = current()
     uses = Counter(id(source) for pattern, _ in made for source in pattern.sources)
     for pattern, value in made:
-        shared = [x for x in pattern.sources if uses[id(x)] > 1 or _is_older(x, before)]
+        shared = [
+            x
+            for x in pattern.sources
+            if uses[id(x)] > 1 or _is_older(x, before) or id(x) in trace.loops.copied
+        ]
         for container in (value, *shared) if shared else ():
             trace.world.endings.append(_unchanged(container, site))
+            trace.loops.copied[id(container)] = site
+
+
+def require_known_identity(a: Any, b: Any) -> None:
+    """Of two that are different objects in the trace."""
+    loops = current().loops
+    if id(a) in loops.copied and id(b) in loops.copied:
+        loops.doubted = loops.copied[id(a)]
+        raise Unsupported(located("these may be one object or two, as the data decides"))
 
 
 def _is_older(container: Any, time: int) -> bool:

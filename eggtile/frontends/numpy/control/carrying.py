@@ -10,8 +10,10 @@ from typing import Any
 from eggtile.frontends.numpy.arrays.dimension import as_int, extent
 from eggtile.frontends.numpy.arrays.heap import Slot, now
 from eggtile.frontends.numpy.arrays.memory import STALE
+from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import aliases
+from eggtile.frontends.numpy.control.choices import formula_of
 from eggtile.frontends.numpy.control.forms import (
     Form,
     Trial,
@@ -23,9 +25,10 @@ from eggtile.frontends.numpy.control.forms import (
     varies_in,
 )
 from eggtile.frontends.numpy.control.kinds import Unlike, tensor_of, value_of
-from eggtile.frontends.numpy.control.ownership import Holding, Ownership
+from eggtile.frontends.numpy.control.ownership import Holding, Ownership, Position
 from eggtile.frontends.numpy.control.paths import Path, Place, changed_slots, containers_made
 from eggtile.frontends.numpy.control.patterns import (
+    OPTION,
     Held,
     Numeric,
     Pattern,
@@ -47,10 +50,12 @@ class Carried:
     def __init__(self, entry: Path, counter: Local, began: int) -> None:
         self._entry, self._head, self._counter = entry, entry.station, counter
         self._time = now()
+        self._is_choosing = self._head.site in current().loops.lessons.choosing
         self._forms: dict[Place, Form] = {}
         self._stale: set[Slot] = set()  # memory that the body must not read by its own name
         self._leaves: dict[Place, list[Tensor]] = {}
         self._containers: list[Any] = []  # the lists and dicts that were made around those
+        self._leaders: dict[Position, Position] = {}  # see `_alike`
         self._ownership = Ownership(began, self._time)
 
     def start(self) -> Path:
@@ -59,7 +64,9 @@ class Carried:
         self._leaves = {}
         for place, form in self._forms.items():
             if form.is_given:
-                given = map(value_of, self._add_leaves(place), kinds(form.pattern))
+                count = len(self._add_leaves(place))
+                sources = (self._leaders.get((place, n), (place, n)) for n in range(count))
+                given = map(value_of, (self._leaves[p][n] for p, n in sources), kinds(form.pattern))
                 patterns[place] = form.after(at)
                 new[place] = rebuilt(patterns[place], given)
                 if form.step is not None:
@@ -79,13 +86,13 @@ class Carried:
         stale = {slot for slot in slots if any(end.at(slot) is STALE for end in trial.ends)}
         is_settled, self._stale = stale <= self._stale, self._stale | stale
         before, self._forms = self._forms, {}
-        may_choose = self._head.site in current().loops.lessons.choosing
         places = dict.fromkeys([*before, *(name for path in paths for name in path.live), *slots])
         for place in (place for place in places if place not in self._stale):
-            if form := form_of(place, self._entry, trial, self._counter, may_choose):
+            if form := form_of(place, self._entry, trial, self._counter, self._is_choosing):
                 self._forms[place] = form
                 is_settled &= not form.is_given or form == before.get(place)
-        if not is_settled:
+        leaders, self._leaders = self._leaders, self._alike(trial.backs)
+        if not is_settled or leaders != self._leaders:
             return False
         if owners := self._ownership.learn(self._holding(trial), trial):
             self._stale |= owners
@@ -96,6 +103,19 @@ class Carried:
             if not form.is_given:
                 self._add_leaves(place)
         return True
+
+    def _alike(self, ends: Sequence[Path]) -> dict[Position, Position]:
+        """For an option's number, an earlier one that it equals at the start and at those ends.
+        So after `best = at = None`, a test of `best` tells what `at` is."""
+        firsts, leaders = dict[tuple[Any, ...], Position](), {}
+        for place, form in self._forms.items():
+            if numbers := [n for n, kind in enumerate(kinds(form.pattern)) if kind is OPTION]:
+                found = [self._parts(place, path) for path in (self._entry, *ends)]
+                for n in numbers:
+                    key = tuple(values and formula_of(read(values[n])) for values in found)
+                    if (first := firsts.setdefault(key, (place, n))) != (place, n):
+                        leaders[place, n] = first
+        return leaders
 
     def _require_own_containers(self, trial: Trial) -> None:
         """A list or a dict that is carried by value must not change by another name."""
@@ -158,6 +178,7 @@ class Carried:
             for place, pattern in patterns.items()
             for n, kind in enumerate(kinds(pattern))
         }
+        made |= {at: made[leader] for at, leader in self._alike(trial.ends).items()}
         holding = self._holding(trial)
         after = self._entry.with_places(dict.fromkeys(self._stale - self._ownership.owners, STALE))
         known = trips if runs_out and isinstance(trips, int) else None
@@ -172,7 +193,7 @@ class Carried:
                 new[place] = counted(self._entry.at(place), form.step, count)
             elif runs_out and has_a_trip:
                 new[place] = self._last(place, trial, new[place])
-        may_keep_first = not (runs_out and has_a_trip)
+        may_keep_first = self._is_choosing or not (runs_out and has_a_trip)
         before = self._time if may_keep_first else 0
         aliases.freeze(containers_made(patterns, new), before, self._head.site)
         return after.with_places(new)

@@ -4,7 +4,7 @@ It can be kept, returned, and tested by `is`, `==` or its truth. Before anything
 it, `splitting.py` has to give each of those things a way of its own.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, NoReturn
 
 from eggtile.errors import Unsupported, located
@@ -12,6 +12,7 @@ from eggtile.frontends.numpy.arrays.heap import UNBOUND
 from eggtile.frontends.numpy.arrays.proxies import IN_PLACE, Choice
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control.kinds import described
+from eggtile.ir.tensor import Map, Scalar, Tensor
 
 
 class OneOf(Choice):
@@ -58,6 +59,11 @@ def options_of(value: Any) -> Iterator[Any]:
             yield from options_of(option)
     else:
         yield value
+
+
+def formula_of(way: Tensor) -> Hashable:
+    """Two numbers of options are equal if their formulas are. Tensors compare by identity."""
+    return (way.op, *map(formula_of, way.args)) if isinstance(way.op, Map | Scalar) else way
 
 
 def may_be_unassigned(value: Any) -> bool:

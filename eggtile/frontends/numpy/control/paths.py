@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
@@ -19,6 +19,7 @@ from eggtile.frontends.numpy.arrays.heap import (
 from eggtile.frontends.numpy.arrays.memory import STALE
 from eggtile.frontends.numpy.arrays.state import current, unwatched
 from eggtile.frontends.numpy.control import aliases
+from eggtile.frontends.numpy.control.choices import formula_of
 from eggtile.frontends.numpy.control.guards import Guard, parting_time, selected
 from eggtile.frontends.numpy.control.kinds import (
     Unlike,
@@ -28,6 +29,7 @@ from eggtile.frontends.numpy.control.kinds import (
     value_of,
 )
 from eggtile.frontends.numpy.control.patterns import (
+    OPTION,
     Either,
     Held,
     Pattern,
@@ -40,6 +42,7 @@ from eggtile.frontends.numpy.control.patterns import (
 from eggtile.frontends.numpy.control.reach import watch_reachable
 from eggtile.frontends.numpy.control.resumable import Frame, Stop, stack_name
 from eggtile.frontends.numpy.control.stations import Station
+from eggtile.ir.tensor import Tensor
 
 # A variable or a slot of the stack, by name; or a slot of the heap.
 Place: TypeAlias = str | Slot
@@ -164,6 +167,9 @@ def merged(frame: Frame, a: Path, b: Path, must: bool, may_choose: bool = False)
     if site in current().loops.lessons.apart and any(is_array):
         raise Unlike("an array is one of two, and one of those is written to later")
     guard, chosen = selected(a.guard, b.guard, *tensors)
+    numbers: dict[Hashable, Tensor] = {}  # so that a test of one value tells others
+    for n in (n for n, kind in enumerate(each) if kind is OPTION):
+        chosen[n] = numbers.setdefault(tuple(formula_of(way[n]) for way in tensors), chosen[n])
     made = list(map(value_of, chosen, each))
     aliases.link(made, ways, site)
     pending = iter(made)

@@ -11,6 +11,7 @@ As a last resort, values that have nothing in common are `Either`. They become a
 parts are the number of an option and then those of every option.
 """
 
+import enum
 import functools
 import itertools
 import types
@@ -48,9 +49,13 @@ from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.sizes import as_size, exactly, plus
 from eggtile.ir import build, dims
 from eggtile.ir.dims import Polynomial
+from eggtile.ir.indexmap import Shape
 from eggtile.ir.limits import MAX_NESTING
 from eggtile.ir.sized import dim_of, provably
 from eggtile.ir.tensor import Tensor
+
+# The kind of the part that says which option a value is. It is told from other ints by `is`.
+OPTION = PYTHON_INT._replace()
 
 _MOST_OPTIONS = 16
 _MOST_TRACED_OPTIONS = 3  # that have parts
@@ -152,10 +157,10 @@ def pattern_of(
     """
     values = [each.value for each in held]
     is_same = all(same(values[0], other) for other in values[1:])
-    if is_same and not is_split:
+    if is_same and (not is_split or (_is_outside(values[0]) and not is_listed)):
         return Same(values[0])
-    if OneOf in map(type, values) and not is_listed:
-        return _either(held, depth)
+    if OneOf in map(type, values):
+        return _either(held, is_listed, depth)
     if kind := joined(values):
         return Numeric(kind, not (kind.scalar or is_listed or Tensor in map(type, values)))
     opened = [_opened(each) for each in held if depth < MAX_NESTING]
@@ -165,7 +170,7 @@ def pattern_of(
         lists = [[Held(h.changes, x) for x in c.items] for h, c in zip(held, found, strict=True)]
         has_run = any(type(x) is Run for c in found for x in c.items)
         if cls is list and (has_run or len(counts) > 1):
-            return _stacked(lists, found, depth)
+            return _stacked(lists, found, depth, may_choose)
         if len(counts) == 1 and not has_run:
             inner = (
                 pattern_of(x, is_split, is_listed, depth + 1, may_choose)
@@ -173,11 +178,15 @@ def pattern_of(
             )
             keys = None if issubclass(cls, list | tuple | slice | deque) else found[0].keys
             return Nested(cls, keys, tuple(inner), tuple(values))
-    if is_same and type(values[0]) is not OneOf:
+    if is_same:
         return Same(values[0])
     if may_choose:
-        return _either(held, depth)
+        return _either(held, is_listed, depth)
     raise _unlike(values)
+
+
+def _is_outside(value: Any) -> bool:
+    return is_shell(value) and model_of(value).variable is not None
 
 
 def _unlike(values: Sequence[Any]) -> Unlike:
@@ -185,7 +194,7 @@ def _unlike(values: Sequence[Any]) -> Unlike:
     return Unlike(" or ".join(words) if len(words) > 1 else f"{words[0]} or another")
 
 
-def _either(held: Sequence[Held], depth: int) -> Either:
+def _either(held: Sequence[Held], is_listed: bool, depth: int) -> Either:
     """Its options are in the order in which they are first met."""
     every = [Held(each.changes, x) for each in held for x in options_of(each.value)]
     groups: list[list[Held]] = []
@@ -196,6 +205,8 @@ def _either(held: Sequence[Held], depth: int) -> Either:
             groups.append([each])
     options = [option for group in groups if (option := _option(group, depth))]
     is_few = sum(bool(kinds(option)) for option in options) <= _MOST_TRACED_OPTIONS
+    if is_listed and not all(kind.scalar for option in options for kind in kinds(option)):
+        raise _unlike([each.value for each in every])
     # A slot's own list cannot be replaced, and an iterator could change unseen.
     is_bound = any(issubclass(type(each.value), Contents | Iterator) for each in every)
     if is_bound or not (is_few and len(groups) == len(options) <= _MOST_OPTIONS):
@@ -204,6 +215,9 @@ def _either(held: Sequence[Held], depth: int) -> Either:
 
 
 def _option(held: Sequence[Held], depth: int = 0) -> Pattern | None:
+    """What comes from outside the function is an option by itself."""
+    if any(_is_outside(each.value) for each in held) and len({id(x.value) for x in held}) > 1:
+        return None
     try:
         return pattern_of(held, is_split=True, depth=depth + 1)
     except Unlike:
@@ -236,7 +250,9 @@ def contents_of(value: Any) -> Contents | None:
     return None
 
 
-def _stacked(lists: list[list[Held]], contents: list[Contents], depth: int) -> Stacked:
+def _stacked(
+    lists: list[list[Held]], contents: list[Contents], depth: int, may_choose: bool
+) -> Stacked:
     samples = [
         Held(None, sample_of(x.value.item)) if type(x.value) is Run else x
         for items in lists
@@ -245,7 +261,9 @@ def _stacked(lists: list[list[Held]], contents: list[Contents], depth: int) -> S
     lengths = tuple(length_of(c.items) for c in contents)
     count = lengths[0].exact if len({length.exact for length in lengths}) == 1 else None
     length = Length(count, largest([length.room for length in lengths]))
-    item = pattern_of(samples, is_split=True, is_listed=True, depth=depth + 1)
+    item = pattern_of(
+        samples, is_split=True, is_listed=True, depth=depth + 1, may_choose=may_choose
+    )
     return Stacked(item, largest([_capacity(c.items) for c in contents]), length, lengths)
 
 
@@ -288,7 +306,7 @@ def kinds(pattern: Pattern) -> list[Kind]:
         case Stacked(item, capacity):
             return [*(_stack_of(kind, capacity) for kind in kinds(item)), PYTHON_INT]
         case Either(options):
-            return [PYTHON_INT, *(kind for option in options for kind in kinds(option))]
+            return [OPTION, *(kind for option in options for kind in kinds(option))]
 
 
 def _stack_of(kind: Kind, count: Polynomial) -> Kind:
@@ -323,11 +341,8 @@ def parts(pattern: Pattern, value: Any) -> list[Any]:
 def _chosen(pattern: Either, value: Any) -> tuple[Tensor, dict[int, list[Any]]]:
     """The number of its option, and the parts of each option that it may be."""
     if type(value) is not OneOf:
-        for n, option in enumerate(pattern.options):
-            both = _option([Held(None, sample_of(option)), Held(None, value)])
-            if both and changed(both, _unmeasured) == changed(option, _unmeasured):
-                return build.size(n), {n: parts(option, value)}
-        raise _unlike([sample_of(pattern), value])
+        n = _number_of(value, pattern)
+        return build.size(n), {n: parts(pattern.options[n], value)}
     each = [_chosen(pattern, option) for option in value._options]
     (way, found), own = each[0], read(value._way)
     for n, (number, more) in enumerate(each[1:], 1):
@@ -340,8 +355,16 @@ def _chosen(pattern: Either, value: Any) -> tuple[Tensor, dict[int, list[Any]]]:
             sides = zip(map(tensor_of, more[at], of), map(tensor_of, found[at], of), strict=True)
             more[at] = [*map(value_of, (build.map_("where", is_taken, *x) for x in sides), of)]
         found |= more
-    is_in_order = all(number is build.size(n) for n, (number, _) in enumerate(each))
+    is_in_order = all(number.op == build.size(n).op for n, (number, _) in enumerate(each))
     return own if is_in_order else way, found
+
+
+def _number_of(value: Any, pattern: Either) -> int:
+    for n, option in enumerate(pattern.options):
+        both = _option([Held(None, sample_of(option)), Held(None, value)])
+        if both and changed(both, _unmeasured) == changed(option, _unmeasured):
+            return n
+    raise _unlike([sample_of(pattern), value])
 
 
 def _unmeasured(stacked: Stacked) -> Stacked:
@@ -417,7 +440,7 @@ def _pieces(items: Sequence[Any], item: Pattern) -> Iterator[Run]:
         some, each = list(group), kinds(item)
         if cls is Run:
             for run in some:
-                columns = tuple(_columns_as(item, run.item, iter(run.columns)))
+                columns = tuple(_columns_as(item, run.item, iter(run.columns), (run.room,)))
                 if [t.shape[1:] for t in columns] != [k.shape for k in each]:
                     raise Unlike("a list whose items differ in length")
                 yield replace(run, item=item, columns=columns)
@@ -434,18 +457,35 @@ def _pieces(items: Sequence[Any], item: Pattern) -> Iterator[Run]:
                 yield Run(item, tuple(row), build.size(1), 1)
 
 
-def _columns_as(wanted: Pattern, own: Pattern, columns: Iterator[Tensor]) -> Iterator[Tensor]:
-    """With a column of flags for each scalar that has become mixed."""
+def _columns_as(
+    wanted: Pattern, own: Pattern, columns: Iterator[Tensor], shape: Shape
+) -> Iterator[Tensor]:
+    """With a column of flags for each scalar that has become mixed, and those of new options."""
     match wanted, own:
         case Numeric(to), Numeric(kind) if to.python is not None and kind.python is None:
             yield (column := next(columns))
             yield build.full(column.shape, kind.weak, PYTHON_BOOL.dtype)
         case Nested(), Nested():
             for pair in zip(wanted.parts, own.parts, strict=True):
-                yield from _columns_as(*pair, columns)
+                yield from _columns_as(*pair, columns, shape)
         case Stacked(), Stacked():
-            yield from _columns_as(wanted.item, own.item, columns)
+            yield from _columns_as(wanted.item, own.item, columns, (*shape, wanted.capacity))
             yield next(columns)
+        case Either(options), _ if wanted != own:
+            olds = own.options if isinstance(own, Either) else (own,)
+            numbers = [_number_of(sample_of(old), wanted) for old in olds]
+            if len({*numbers}) < len(numbers) or len(shape) > 1:
+                raise Unlike("a list whose items change their kinds")
+            old = next(columns) if isinstance(own, Either) else build.full(shape, 0, OPTION.dtype)
+            way = old
+            for m, n in enumerate(numbers):
+                is_it = build.map_("equal", old, build.full(old.shape, m, old.dtype))
+                way = build.map_("where", is_it, build.full(old.shape, n, old.dtype), way)
+            pairs = zip(numbers, olds, strict=True)
+            found = {n: [*_columns_as(options[n], x, columns, shape)] for n, x in pairs}
+            yield way
+            for n, option in enumerate(options):
+                yield from found.get(n) or (build.full(shape, 0, k.dtype) for k in kinds(option))
         case _:
             yield from itertools.islice(columns, len(kinds(own)))
 
@@ -454,11 +494,13 @@ def _is_plain(pattern: Pattern) -> bool:
     """Whether it holds no stand-in."""
     match pattern:
         case Same(value):
-            return type(value) in PLAIN
+            return type(value) in PLAIN or issubclass(type(value), enum.Enum)
         case Nested():
             return all(map(_is_plain, pattern.parts))
         case Stacked(item):
             return _is_plain(item)
+        case Either(options):
+            return all(map(_is_plain, options))
     return isinstance(pattern, Numeric)
 
 
@@ -471,6 +513,8 @@ def _bare(pattern: Pattern) -> Pattern:
     """Without the values that it was found from."""
     if isinstance(pattern, Nested):
         return replace(pattern, parts=tuple(map(_bare, pattern.parts)), sources=())
+    if isinstance(pattern, Either):
+        return Either(tuple(map(_bare, pattern.options)))
     return replace(pattern, item=_bare(pattern.item)) if isinstance(pattern, Stacked) else pattern
 
 
@@ -492,7 +536,10 @@ def _unstacked(pattern: Pattern, count: int, columns: Iterator[Any]) -> list[Any
         case Stacked(item):
             *inner, lengths = (next(columns) for _ in kinds(pattern))
             return [_unstacked(item, int(lengths[n]), (c[n] for c in inner)) for n in range(count)]
-    raise AssertionError(pattern)
+        case Either(options):
+            ways = next(columns)[:count]
+            found = [_unstacked(option, count, columns) for option in options]
+            return [found[way][n] for n, way in enumerate(ways)]
 
 
 def _real(cls: Any, keys: tuple[Any, ...] | None, items: list[Any]) -> Any:

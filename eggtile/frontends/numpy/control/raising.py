@@ -41,9 +41,10 @@ def is_the_functions(error: Exception) -> bool:
         return False
     if _is_real(error) or _next_end(error).startswith(_RAISES):
         return True
-    if isinstance(error, TypeError | AttributeError) and "NoneType" in str(error):
+    loops, text = current().loops, str(error)
+    uses_none = "NoneType" in text or (loops.lessons.choosing and "dtype object" in text)
+    if uses_none and isinstance(error, TypeError | AttributeError):
         return True
-    loops = current().loops
     return not (isinstance(error, Error) or loops.open or loops.rolled)
 
 

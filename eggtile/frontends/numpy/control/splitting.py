@@ -90,7 +90,7 @@ def told_apart(path: Path, choice: OneOf) -> list[Path]:
         taken = guard
         if number:
             taken, guard = guard.split(build.map_("equal", read(choice._way), build.size(number)))
-        new = {place: _decided(path.at(place), choice._way, number) for place in places}
+        new = {place: _decided(path.at(place), choice, number) for place in places}
         new = {place: x for place, x in new.items() if not same(x, path.at(place))}
         with at_station(path.station):
             ways.append(replace(path.with_places(new), guard=taken))
@@ -107,11 +107,11 @@ def _inside(value: Any) -> Iterator[Any]:
         yield value
 
 
-def _decided(value: Any, way: Any, number: int) -> Any:
-    if type(value) is OneOf and value._way is way:
-        return value._options[number]
+def _decided(value: Any, choice: OneOf, number: int) -> Any:
+    if type(value) is OneOf and read(value._way) is read(choice._way):
+        return value._options[number] if len(value._options) == len(choice._options) else value
     if type(value) is tuple:
-        return tuple(_decided(item, way, number) for item in value)
+        return tuple(_decided(item, choice, number) for item in value)
     if type(value) is Contents:
-        return replace(value, items=_decided(value.items, way, number))
+        return replace(value, items=_decided(value.items, choice, number))
     return value

@@ -10,7 +10,7 @@ from eggtile.errors import Unsupported, UnsupportedAttribute, located
 from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type
-from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
+from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, require_decided
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.outside.classes import (
     ABSENT,
@@ -32,6 +32,7 @@ def is_bare(world: World, value: Any) -> bool:
 
 
 def load(owner: Any, name: str) -> Any:
+    require_decided(owner)
     world, kind = current().world, type(owner)
     if issubclass(kind, types.ModuleType):
         return _of_module(world, owner, name)
@@ -62,6 +63,7 @@ def gotten(paths: Sequence[str], owner: Any) -> Any:
 
 def store(owner: Any, name: str, value: Any = ABSENT) -> None:
     """With no value, it deletes."""
+    require_decided(owner)
     world, kind = current().world, type(owner)
     if issubclass(kind, types.ModuleType):
         names = _namespace(world, owner)

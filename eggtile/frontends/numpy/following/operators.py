@@ -9,9 +9,9 @@ import numpy as np
 from eggtile.frontends.numpy.allocations.array import adopted, invoke
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type, python_scalar
-from eggtile.frontends.numpy.arrays.proxies import is_shell
+from eggtile.frontends.numpy.arrays.proxies import is_shell, require_decided
 from eggtile.frontends.numpy.arrays.state import current
-from eggtile.frontends.numpy.control import lists
+from eggtile.frontends.numpy.control import aliases, lists
 from eggtile.frontends.numpy.control.choices import OneOf
 from eggtile.frontends.numpy.control.kinds import tag_of
 from eggtile.frontends.numpy.following.attributes import is_bare
@@ -69,6 +69,7 @@ def identical(a: Any, b: Any) -> Any:
             return one._map(functools.partial(identical, other))
     if a is b or a is None or b is None:
         return a is b
+    aliases.require_known_identity(a, b)
     first, second = world.origin(a), world.origin(b)
     if first and second:
         return bool(world.script.holds("{} is {}", first, second))
@@ -97,8 +98,7 @@ class _Subject:
 
 
 def subject(value: Any) -> Any:
-    if type(value) is OneOf:
-        value._refuse()
+    require_decided(value)
     return _Subject(value) if issubclass(type(value), Array) else value
 
 

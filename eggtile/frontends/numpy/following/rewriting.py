@@ -47,7 +47,7 @@ class Hooks:
     iterated: Callable[[bool, Any], Any]  # it is first told whether the code can roll a loop
     truth: Callable[[Any], Any]  # a bool, which may be traced
     negation: Callable[[Any], Any]
-    subject: Callable[[Any], Any]  # of a class pattern
+    subject: Callable[[Any], Any]  # of a pattern
     matched: Callable[[Any], Any]  # what that takes from it, or None
     # These do the work of an instruction.
     binary: Callable[[str, Any, Any], Any]  # with a name in `operator`, such as "iadd"
@@ -116,6 +116,8 @@ def _instructions(old: list[Any], hooks: Hooks, may_split: bool) -> Iterator[Any
         elif name == "GET_ITER":
             is_handed_on = "CALL" in getattr(old[i + 1], "name", "")  # to a comprehension
             before = applied(functools.partial(hooks.iterated, may_split or is_handed_on))
+        elif name in ("MATCH_SEQUENCE", "MATCH_MAPPING"):
+            before = [("COPY", 1), *applied(hooks.subject), ("POP_TOP",)]
         elif tests_truth(item):
             before = applied(hooks.truth if may_split else lambda x: bool(hooks.truth(x)))
         else:

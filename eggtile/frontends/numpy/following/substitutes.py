@@ -17,7 +17,7 @@ import numpy as np
 from eggtile.frontends.numpy.allocations.array import AllocatedArray, invoke
 from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
+from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands, require_decided
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import folds, lists, sequences
 from eggtile.frontends.numpy.control.choices import OneOf
@@ -43,11 +43,17 @@ def _is_instance(value: Any, kinds: Any, /) -> Any:
     return isinstance(value, kinds)
 
 
+def _is_callable(value: Any, /) -> bool:
+    require_decided(value)
+    return callable(value)
+
+
 def _type(value: Any, /, *parts: Any, **kwargs: Any) -> Any:
     return type(value, *parts, **kwargs) if parts else tested_type(value, lambda kind: kind)
 
 
 def _id(value: Any, /) -> Any:
+    require_decided(value)
     world = current().world
     origin = world.origin(value)
     return world.script.require_value(world.script.step("id({})", origin)) if origin else id(value)
@@ -98,6 +104,7 @@ def _replace(record: Any, /, **changes: Any) -> Any:
 
 
 def _copy(value: Any) -> Any:
+    require_decided(value)
     if not is_shell(value):
         return copy.copy(value)
     if isinstance(model := model_of(value), Container):
@@ -106,6 +113,7 @@ def _copy(value: Any) -> Any:
 
 
 def _is_scalar(element: Any) -> bool:
+    require_decided(element)
     return element._scalar if isinstance(element, Array) else np.isscalar(element)
 
 
@@ -148,6 +156,7 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **sequences.SUBSTITUTES,
     **folds.substitutes(scalars.SUBSTITUTES),
     isinstance: _is_instance,
+    callable: _is_callable,
     type: _type,
     id: _id,
     len: _length,

@@ -10,6 +10,8 @@ from eggtile.errors import Unsupported
 from tests.frontends.numpy.control.compare import arguments, check, functions_of
 from tests.programs import run
 
+SETTINGS = {"rate": 0.5}
+
 
 class Mode(enum.Enum):
     IDLE = 1
@@ -188,6 +190,71 @@ class Rolled:
             last = positive(value)
         return last
 
+    def many_together(x):
+        for i, value in enumerate(x):
+            if value > 1:
+                p, q, r, s, t, u, v = i, value, value * 2, x * value, i + 1, value + 1, "s"
+        return p, q, r, s, t, u, v
+
+    def a_test_of_one_tells_another(a):
+        best = row = None
+        for i in range(12):
+            if a[i, 0] > 1.5 and (best is None or np.dot(row, a[i]) > best):
+                best, row = a[i, 1], a[i].copy()
+        return None if best is None else np.dot(row, a[0])
+
+    def a_flag_tells(a):
+        found, row = False, None
+        for i in range(6):
+            if a[i, 0] > 1.5:
+                found, row = True, a[i].copy()
+        return np.dot(row, a[0]) if found else None
+
+    def list_of_words(x):
+        states, state = ["start"], "a"
+        for value in x:
+            if value > 1:
+                state = "b" if state == "a" else "a"
+            states.append(state)
+        return states, states[-2] == "a"
+
+    def list_with_gaps(x):
+        pairs = [(i, x[i] if x[i] > 0 else None) for i in range(20)]
+        total = 0.0
+        for _, value in pairs:
+            total += 9 if value is None else value
+        return pairs, total
+
+    def item_is_matched(x):
+        state = [None]
+        for value in x[:6]:
+            if value > 1:
+                state[0] = (value, 1)
+        match state[0]:
+            case (first, second):
+                return first + second
+
+    def item_is_asked_about(x):
+        state = [None]
+        for value in x[:6]:
+            if value > 1:
+                state[0] = np.sin
+        return callable(state[0])
+
+    def item_is_given_to_numpy(x):
+        state = [None]
+        for value in x[:6]:
+            if value > 1:
+                state[0] = value
+        return np.isscalar(state[0])
+
+    def is_a_dict_from_outside(x):
+        chosen = None
+        for value in x[:6]:
+            if value > 1:
+                chosen = SETTINGS
+        return chosen is SETTINGS
+
     def read_by_later_loops(x, y):
         cut = None
         for i in range(6):
@@ -227,6 +294,13 @@ class Branched:
         tracker.see(a[0])
         tracker.see(a[1])
         return 0.0 if tracker.best is None else tracker.best[3]
+
+    def is_a_dict_of_its_own(x):
+        chosen, own = None, {"first": x[0]}
+        for i in range(5):
+            if x[i] > 1:
+                chosen = own
+        return chosen is own
 
     def many_ways(x):
         p = "a" if x[0] > 0 else "bb"
