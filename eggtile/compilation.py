@@ -102,6 +102,7 @@ def compile_variant(traced: Traced, options: Options, assumed: Assumptions) -> C
         return compiler.compile(traced, graph.resized(assumed.of) if graph.dimensions else graph)
     loops = compiler.rewrite_loops(graph.numbered(), assumed)
     runaway.refuse_forced(options.force, loops.phases)
+    compiler.test_users_loop_rules(graph, assumed, loops)
     rest = copy.copy(options)
     rest.force = tuple(name for name in options.force if name not in loops.used)
     if loops.graph.has_control:

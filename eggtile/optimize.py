@@ -35,7 +35,7 @@ def optimize(
     `node_limit` and `time_limit` bound each phase of saturation, and `memory_limit` the bytes that
     it may take with your rules. `operations` are your own kernels, for your rules to use. `force`
     names rules to use whatever they cost, and `schedule` overrides the choice of kernels by number.
-    An algebra rule or a reducer of yours is tested where it is used, unless you `trust_rules`.
+    Your algebra rules, reducers and rules on loops are tested where used, unless you `trust_rules`.
     """
     options = Options(
         target,

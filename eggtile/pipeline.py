@@ -99,9 +99,11 @@ class Compiler:
         tests = recipe_graph(misfits, traced.graph.constants) if misfits else None
         return replace(compiled, report=report, guarded=guarded, misfits=tests)
 
-    def rewrite_loops(self, graph: Graph, assumed: Assumptions | None = None) -> LoopsRewritten:
+    def rewrite_loops(
+        self, graph: Graph, assumed: Assumptions | None = None, book: Rulebook | None = None
+    ) -> LoopsRewritten:
         """Its names have no sizes yet. `assumed` has those of the names that a call binds."""
-        rules, estimates = self.rules(), self.backend.estimates(self.options.target)
+        rules, estimates = book or self.rules(), self.backend.estimates(self.options.target)
         unforced = copy.copy(self.options)
         unforced.force, unforced.schedule = (), {}
 
@@ -215,6 +217,24 @@ class Compiler:
             from eggtile.claims.used import require_true
         with self.watch.step("algebra_extraction"):
             require_true(rewritten.forms, rewritten.used, written, rewritten.rules, self.options)
+
+    def test_users_loop_rules(
+        self, written: Graph, assumed: Assumptions, found: LoopsRewritten
+    ) -> None:
+        if self.options.trust_rules or not (self.options.rules and found.used):
+            return
+        rules = self.rules()
+        theirs = {rule.name for rule in rules.loops if not rule.built_in}
+        if not any(phase.matches.get(name) for phase in found.phases for name in theirs):
+            return
+        with forks.barrier:
+            from eggtile.claims.used_on_loops import require_true_on_loops
+
+        def rewrite(graph: Graph, book: Rulebook, options: Options) -> LoopsRewritten:
+            return Compiler(options, self.backend).rewrite_loops(graph, None, book)
+
+        with self.watch.step("loops"):
+            require_true_on_loops(written, assumed, found, rules, self.options, rewrite)
 
     def test_users_reducers(
         self, written: Graph, rules: Rulebook, space: Space, plan: Plan

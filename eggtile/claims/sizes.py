@@ -61,11 +61,31 @@ def substituted(roots: Sequence[Tensor], old: int, new: Extent) -> list[Tensor] 
     """Each number near a multiple of `old` is as near that of `new`. None if that is ill-typed."""
 
     def change(n: Extent) -> Extent:
+        if isinstance(n, dims.Dim):
+            return dim_of(_renumbered(n, change))
         if isinstance(n, int) and abs(n - (multiple := round(n / old)) * old) <= _MARGIN:
             return n + multiple * (new - old)
         return n
 
     return _resized(roots, change)
+
+
+def _renumbered(x: Any, change: Callable[[int], Extent]) -> Any:
+    """A polynomial with each number changed, those in the bounds of its local names too."""
+
+    def value(atom: dims.Atom) -> Any:
+        match atom:
+            case dims.Nearest():
+                return dims.nearest(_renumbered(atom.of, change), atom.floating)
+            case dims.Quotient(of, by):
+                return dims.quotient(_renumbered(of, change), _renumbered(by, change))
+            case dims.Local() if atom.most is not None:
+                return dims.named(dims.Local(atom, _renumbered(atom.most, change)))
+        return dims.named(atom)
+
+    if isinstance(x, int):
+        return change(x)
+    return sum(change(c) * math.prod(map(value, atoms)) for atoms, c in x.terms)
 
 
 def at_size(roots: Sequence[Tensor], size: int | None) -> list[Tensor] | None:
@@ -161,6 +181,9 @@ def _resized(roots: Sequence[Tensor], change: Callable[[Extent], Extent]) -> lis
     def changed(numbers: Sequence[Extent]) -> tuple[Extent, ...]:
         return tuple(map(change, numbers))
 
+    def local(name: dims.Local) -> dims.Local:
+        return name if name.most is None else dims.Local(name, dim_of(change(name.most)))
+
     def operation(op: ir.Op) -> ir.Op:
         match op:
             case ir.View(IndexMap(shape, offsets, steps)):
@@ -170,12 +193,16 @@ def _resized(roots: Sequence[Tensor], change: Callable[[Extent], Extent]) -> lis
                 return ir.Update(changed(starts), steps)
             case ir.Size(extent):
                 return ir.Size(change(extent))
+            case ir.Loop(counter, trips) if trips is not None:
+                return ir.Loop(local(counter), change(trips))
+            case ir.Bind(name):
+                return ir.Bind(local(name))
         return op
 
     new: dict[Tensor, Tensor] = {}
     for t in postorder(roots, lambda t: t.args):
         op, shape = operation(t.op), changed(t.shape)
-        if not all(provably(1, n) for n in shape):
+        if not all(provably(0 if dims.local_names(dim_of(n)) else 1, n) for n in shape):
             return None
         if isinstance(op, ir.Constant):
             if varies(*shape):
@@ -193,6 +220,8 @@ def _resized(roots: Sequence[Tensor], change: Callable[[Extent], Extent]) -> lis
 def _suits_its_operands(t: Tensor) -> bool:
     row: list[Any] = [t.op, *t.args]
     match row:
+        case (ir.Loop(counter, trips), *_):
+            return counter.most is None or bool(trips == counter.most + 1)
         case (ir.Map() | ir.Cast() | ir.Scan(), *args):
             return t.shape == build.broadcast_shapes(*(a.shape for a in args))
         case ir.Reduce(function, axes), x:

@@ -23,8 +23,8 @@ from eggtile.claims.making import claims_of
 from eggtile.claims.patterns import RuleIndex
 from eggtile.claims.sizes import LONG, LONGEST, at_size, corner, longest_fold, shrunk, work
 from eggtile.claims.values import Sampler
-from eggtile.claims.wording import false_rule, shown
-from eggtile.errors import RuleError, located
+from eggtile.claims.wording import false_rule, shown, untested
+from eggtile.errors import RuleError
 from eggtile.ir import tensor as ir
 from eggtile.ir.forms import Forms
 from eggtile.ir.graph import Graph, postorder
@@ -67,9 +67,7 @@ def require_true(
                     _Test(rule, index, rules, math, written).run(roots, types)
         except (_Untested, Killed) as cause:
             why = f"it passed the {cause}" if isinstance(cause, Killed) else cause
-            advice = "Test it with `eggtile check`, and pass trust_rules=True"
-            text = f"rule {rule.name} ({rule.where}) is used untested: {why}. {advice}."
-            warnings.warn(located(text), RuntimeWarning, 2)
+            warnings.warn(untested(rule.name, rule.where, why), RuntimeWarning, 2)
 
 
 def _credited(forms: Forms, used: set[str]) -> dict[str, set[int]]:

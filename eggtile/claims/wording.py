@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from eggtile.claims.judge import Counterexample
-from eggtile.errors import RuleError
+from eggtile.errors import RuleError, located
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import NDArray, kind
 from eggtile.ir.tensor import Tensor
@@ -72,3 +72,9 @@ def false_rule(name: str, where: str, lines: list[str], place: str) -> RuleError
     """The error for a rule that the program would use at `place`."""
     advice = f"{place} matches it. Correct or disable it, or pass trust_rules=True."
     return RuleError("\n  ".join([f'{where}: rule "{name}" is false', *lines, advice]))
+
+
+def untested(name: str, where: str, why: object) -> str:
+    """The warning for a rule that the program uses all the same."""
+    advice = "Test it with `eggtile check`, and pass trust_rules=True"
+    return located(f"rule {name} ({where}) is used untested: {why}. {advice}.")

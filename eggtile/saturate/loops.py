@@ -52,6 +52,10 @@ def _read(engine: Engine, terms: Terms, tensors: list[Tensor]) -> LoopForms:
             operands = tuple(numbers[c] for c in fields[count:])
             nodes[numbers[eclass]].append(Node(head, operands, made_by.get((*fields,), "")))
     joined = {numbers[c]: rule for _, (rule, c), _ in engine.rows(["joined"])}
+    written = {class_of[t] for t in tensors if t.args}
+    for c in joined.keys() - written:  # nothing says which rule made an offer that a `let` names
+        if not any(node.rule for node in nodes[c]):
+            nodes[c] = [n._replace(rule=joined[c]) if n.operands else n for n in nodes[c]]
     for some in nodes.values():  # egglog's order differs between versions
         some.sort(key=lambda node: (node.rule, str(node.head)))
     return LoopForms(terms, [class_of[t] for t in tensors], dict(nodes), joined)

@@ -1,8 +1,4 @@
-"""Checking a rule on loops: force it, and interpret the program before and after.
-
-An `exact` rule must keep every bit, on data with NaNs and infinities too. The others are tried on
-small whole numbers, whose sums are exact in any order, and on ordinary data, to within rounding.
-"""
+"""Checking a rule on loops: force it, and interpret the program before and after."""
 
 import copy
 import itertools
@@ -11,19 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from eggtile.claims.loop_results import difference
 from eggtile.claims.patterns import RuleIndex
-from eggtile.claims.wording import array
+from eggtile.claims.values import bands
 from eggtile.compilation import compiler_for
 from eggtile.errors import RuleError
-from eggtile.extract.body import order_matters
-from eggtile.ir import tensor as ir
 from eggtile.ir.custom import CustomOp
-from eggtile.ir.dtypes import NDArray, kind
 from eggtile.ir.graph import Graph
-from eggtile.ir.interpret import evaluate
-from eggtile.ir.signature import PASSED
-from eggtile.ir.sized import all_fixed
-from eggtile.ir.tensor import Tensor
 from eggtile.options import MATH
 from eggtile.saturate.commands import Command
 from eggtile.saturate.rulebook import Rulebook
@@ -33,7 +23,6 @@ from eggtile.tools.check.verdict import Verdict, counted
 
 _RUNS = 6  # of a user's rule
 _CRAMPED = (("l3", 256),)  # so that small arrays count as large
-_ROUNDING = 1e-9  # of the largest result
 
 
 class _Run(NamedTuple):
@@ -110,56 +99,11 @@ class LoopChecker:
                     raise RuleError(f"{rule.where}: rule {phase.runaway} passed the {phase.stop}")
             matched = frozenset(name for phase in found.phases for name in phase.matches)
             rng = np.random.default_rng(self.seed)
-            fault = _difference(graph, found.graph, checks, math, rng) if found.used else []
+            near = [] if rule.built_in else bands(self.index.numbers(rule))[:-1]
+            fault = difference(graph, found.graph, checks, math, rng, near) if found.used else []
             self.runs[key] = _Run(frozenset(found.used), matched, fault)
         return self.runs[key]
 
 
 def _makes_offers(rule: Command) -> bool:
     return any(action.startswith("(union ") for action in rule.actions)
-
-
-def _difference(
-    before: Graph, after: Graph, checks: int, math: str, rng: np.random.Generator
-) -> list[str]:
-    """In words, if any data shows one."""
-    if math == "exact" and any(map(order_matters, before.tensors)):
-        math = "reorder"  # the order of a written sum is free in any class
-    for style in ("whole", "ordinary", "special")[: 2 if math == "fast" else 3]:
-        data = {
-            t.op.name: _sample(t, style, rng) for t in before.inputs if isinstance(t.op, ir.Input)
-        }
-        want, got = (_until_failure(evaluate(g.outputs, data), checks) for g in (before, after))
-        for number, (a, b) in enumerate(zip(want, got, strict=False)):
-            if a.shape != b.shape or not _agree(a, b, math):
-                given = ", ".join(f"{name} = {array(x)}" for name, x in data.items())
-                results = f"the loop gives {array(a)}, and with the rule {array(b)}"
-                return [given, f"for result {number} of {len(want)}, {results}"]
-    return []
-
-
-def _until_failure(outputs: list[NDArray], checks: int) -> list[NDArray]:
-    """The results, or else the number and the witness of the first check that has failed."""
-    results = len(outputs) - checks
-    failures = [np.array([n, x]) for n, x in enumerate(outputs[results:]) if x != PASSED]
-    return failures[:1] or outputs[:results]
-
-
-def _sample(t: Tensor, style: str, rng: np.random.Generator) -> NDArray:
-    shape = all_fixed(t.shape)
-    if kind(t.dtype) == "b":
-        return np.asarray(rng.random(shape) < 0.5)
-    x = np.array(rng.integers(-3, 4, shape)).astype(t.dtype)
-    if kind(t.dtype) == "f" and style == "ordinary":
-        x = np.array(rng.standard_normal(shape), t.dtype)
-    if kind(t.dtype) == "f" and style == "special" and shape:
-        x.flat[rng.integers(x.size // 4, x.size, 2)] = np.nan, np.inf
-    return x
-
-
-def _agree(a: NDArray, b: NDArray, math: str) -> bool:
-    if kind(a.dtype) != "f":
-        return bool((a == b).all())
-    scale = 0 if math == "exact" else _ROUNDING * np.abs(a[np.isfinite(a)]).max(initial=0)
-    with np.errstate(all="ignore"):
-        return bool(((a == b) | (np.isnan(a) & np.isnan(b)) | (np.abs(a - b) <= scale)).all())

@@ -56,7 +56,7 @@ def arguments(parser: argparse.ArgumentParser) -> None:
         add(flag, metavar=metavar, action="append", default=[], help=f"{meaning} (repeatable)")
     add("--tune", metavar="SECONDS", type=float, help="spend so long measuring schedules")
     add("--threads", metavar="N", type=int, help="schedule for so many threads")
-    trust = "use your algebra rules without testing them"
+    trust = "use your rules without testing them"
     add("--trust-rules", action="store_true", default=None, help=trust)
 
 
