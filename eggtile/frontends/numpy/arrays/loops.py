@@ -61,6 +61,7 @@ class Loops:
     conditions: list[Tensor] = field(default_factory=list)  # of the branches
     tagged: dict[Any, int] = field(default_factory=dict)  # the places of arrays that were merged
     copied: dict[int, Site] = field(default_factory=dict)  # lists and dicts that may be one, by id
+    fillers: set[Tensor] = field(default_factory=set)  # for options that a value is not
     # By their checks: the function's own errors, and the loops that may need more trips.
     raises: dict[object, BaseException] = field(default_factory=dict)
     outgrown: dict[object, Site] = field(default_factory=dict)

@@ -163,7 +163,8 @@ class Carried:
             each, values = kinds(self._forms[place].pattern), self._parts(place, path)
             unread = [kind.zeros for kind in each] if path is self._entry else leaves
             found += unread if values is None else map(tensor_of, values, each)
-        return found
+        fillers = () if path is self._entry else current().loops.fillers
+        return [leaf if t in fillers else t for t, leaf in zip(found, self.leaves(), strict=True)]
 
     def finish(self, trial: Trial, results: Sequence[Tensor], has_a_trip: bool) -> Path:
         """The state after the loop, still at its head."""

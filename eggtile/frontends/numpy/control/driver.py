@@ -144,7 +144,7 @@ class Driver:
         if is_for and len(paths) > 1 and all(type(path.top) in _COPYABLE for path in paths):
             paths = [path.with_top(copy.copy(path.top)) for path in paths]
         if not _may_go_apart(paths):
-            paths = self._merged(_sharing_iterators(paths), may_choose=True)[0]
+            paths, unlike = self._merged(_sharing_iterators(paths), may_choose=True)
         if not _may_go_apart(paths):
             raise _unmergeable(paths[0], "the function's ways cannot be merged here", unlike)
         return paths

@@ -42,7 +42,7 @@ from eggtile.frontends.numpy.control.patterns import (
 from eggtile.frontends.numpy.control.reach import watch_reachable
 from eggtile.frontends.numpy.control.resumable import Frame, Stop, stack_name
 from eggtile.frontends.numpy.control.stations import Station
-from eggtile.ir.tensor import Tensor
+from eggtile.ir.tensor import Carried, Tensor
 
 # A variable or a slot of the stack, by name; or a slot of the heap.
 Place: TypeAlias = str | Slot
@@ -166,6 +166,10 @@ def merged(frame: Frame, a: Path, b: Path, must: bool, may_choose: bool = False)
     is_array = (buffer_of(x) for x in ways[0])
     if site in current().loops.lessons.apart and any(is_array):
         raise Unlike("an array is one of two, and one of those is written to later")
+    for own, other in tensors, tensors[::-1]:
+        for n, t in enumerate(own):
+            if t in current().loops.fillers and isinstance(other[n].op, Carried):
+                own[n] = other[n]
     guard, chosen = selected(a.guard, b.guard, *tensors)
     numbers: dict[Hashable, Tensor] = {}  # so that a test of one value tells others
     for n in (n for n, kind in enumerate(each) if kind is OPTION):

@@ -328,7 +328,7 @@ def parts(pattern: Pattern, value: Any) -> list[Any]:
         way, found = _chosen(pattern, value)
         every = [value_of(way, PYTHON_INT)]
         for n, option in enumerate(pattern.options):
-            every += found.get(n) or (value_of(kind.zeros, kind) for kind in kinds(option))
+            every += found.get(n) or map(_filler, kinds(option))
         return every
     contents = contents_of(value)
     assert contents
@@ -336,6 +336,12 @@ def parts(pattern: Pattern, value: Any) -> list[Any]:
         return [x for pair in zip(pattern.parts, contents.items, strict=True) for x in parts(*pair)]
     run = folded(contents.items, pattern.item, pattern.capacity)
     return list(map(value_of, (*run.columns, run.length), kinds(pattern)))
+
+
+def _filler(kind: Kind) -> Any:
+    """Anything of its kind would do, so a loop need not write it at each trip."""
+    current().loops.fillers.add(zeros := kind.zeros)
+    return value_of(zeros, kind)
 
 
 def _chosen(pattern: Either, value: Any) -> tuple[Tensor, dict[int, list[Any]]]:

@@ -63,7 +63,8 @@ def find_stations(items: Sequence[Any], code: CodeType) -> list[Station]:
         else:
             continue
         heads = sorted((head for head, body in bodies.items() if at in body), key=rank.__getitem__)
-        site = Site(owner, at, f"{file}:{item.lineno}")
+        lines = (getattr(earlier, "lineno", None) for earlier in items[at::-1])  # a jump has none
+        site = Site(owner, at, f"{file}:{next(filter(None, lines), code.co_firstlineno)}")
         turn = (*(rank[head] for head in heads), rank[at])
         stations.append(Station(kind, site, graph.depths[at], live[at], (), tuple(heads), turn))
     stops = {station.position for station in stations if station.kind != "branch"}

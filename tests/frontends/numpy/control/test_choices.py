@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from eggtile.errors import Unsupported
+from eggtile.ir import tensor as ir
 from tests.frontends.numpy.control.compare import arguments, check, functions_of
-from tests.programs import run
+from tests.programs import interpret, run
 
 SETTINGS = {"rate": 0.5}
 
@@ -331,6 +332,25 @@ class Refused:
 @pytest.mark.parametrize("fn", functions_of(Rolled), ids=lambda fn: fn.__name__)
 def test_a_loop_carries_one_of_several_things(fn):
     assert check(fn)[0] > 0
+
+
+def test_an_array_that_is_not_there_yet_is_not_filled_at_each_trip():
+    def fn(x):
+        best = None
+        for value in x:
+            if value > 9 and (best is None or value > best[0]):
+                best = x * value
+        return best
+
+    def execute(traced, inputs):
+        sides = (t for t in traced.graph.tensors if isinstance(t.op, ir.Scope))
+        results = (x for side in sides for x in side.args if x.shape == (20,))
+        fills.extend(x for x in results if isinstance(x.op, ir.View))
+        return interpret(traced, inputs)
+
+    fills = []
+    check(fn, [0], execute)
+    assert len(fills) <= 1  # as the function returns
 
 
 @pytest.mark.parametrize("fn", functions_of(Branched), ids=lambda fn: fn.__name__)
