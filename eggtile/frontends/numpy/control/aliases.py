@@ -9,7 +9,7 @@ A list or a dict that is merged is likewise a copy, and neither it nor its sourc
 
 import itertools
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from eggtile.errors import Unsupported, located
@@ -58,15 +58,19 @@ def containers(pattern: Pattern, value: Any) -> Iterator[tuple[Nested, Any]]:
             yield from containers(option, item)
 
 
-def freeze(made: Sequence[tuple[Nested, Any]], before: int, site: Site) -> None:
-    """Those that may also be another, or one that was there `before` that time."""
+def freeze(
+    made: Sequence[tuple[Nested, Any]], before: int, site: Site, gone: Container[int] = ()
+) -> None:
+    """Those that may also be another, or one that was there `before` that time, and whose id is
+    not among the `gone`."""
     trace = current()
     uses = Counter(id(source) for pattern, _ in made for source in pattern.sources)
     for pattern, value in made:
         shared = [
             x
             for x in pattern.sources
-            if uses[id(x)] > 1 or _is_older(x, before) or id(x) in trace.loops.copied
+            if uses[id(x)] > 1
+            or (id(x) not in gone and (_is_older(x, before) or id(x) in trace.loops.copied))
         ]
         for container in (value, *shared) if shared else ():
             trace.world.endings.append(_unchanged(container, site))

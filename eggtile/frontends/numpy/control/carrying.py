@@ -30,6 +30,7 @@ from eggtile.frontends.numpy.control.paths import Path, Place, changed_slots, co
 from eggtile.frontends.numpy.control.patterns import (
     OPTION,
     Held,
+    Nested,
     Numeric,
     Pattern,
     kinds,
@@ -194,9 +195,10 @@ class Carried:
                 new[place] = counted(self._entry.at(place), form.step, count)
             elif runs_out and has_a_trip:
                 new[place] = self._last(place, trial, new[place])
-        may_keep_first = self._is_choosing or not (runs_out and has_a_trip)
-        before = self._time if may_keep_first else 0
-        aliases.freeze(containers_made(patterns, new), before, self._head.site)
+        given = {place: patterns[place] for place, form in forms.items() if form.is_given}
+        renewed = (part for part, _ in containers_made(given, new) if runs_out and has_a_trip)
+        gone = {id(part.sources[0]) for part in renewed if _is_replaced(part)}
+        aliases.freeze(containers_made(patterns, new), self._time, self._head.site, gone)
         return after.with_places(new)
 
     def _last(self, place: Place, trial: Trial, otherwise: Any) -> Any:
@@ -209,6 +211,12 @@ class Carried:
             return otherwise
         last = dims.substitute(extent(value), {self._counter: self._counter.most or 0})
         return otherwise if varies_in(last, self._counter) else as_int(last)
+
+
+def _is_replaced(container: Nested) -> bool:
+    """Whether no end of the body has the one that the loop, or the trip, began with."""
+    firsts, lasts = container.sources[:2], container.sources[2:]
+    return not any(first is last for first in firsts for last in lasts)
 
 
 def _is_memory(place: Place) -> bool:

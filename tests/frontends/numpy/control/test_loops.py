@@ -505,6 +505,14 @@ class Unrolled:
             a[i] += row
             row = a[i]
 
+    def ends_with_an_older_dict(x):
+        older, latest = {"value": x[0]}, {"value": x[1]}
+        for i in range(8):
+            x[i] += latest["value"]
+            latest = older
+        latest["value"] = x[5] + 1
+        return older["value"]
+
     def sorts_its_list(x):
         found = [x[i] for i in range(8)]
         found.reverse()
