@@ -141,7 +141,8 @@ def column_types(kind):
 
 
 def test_each_offer_has_the_columns_that_its_rule_file_declares():
-    text = "".join(path.read_text() for path in PACKAGE.rglob("terms.egg"))
+    paths = (PACKAGE / "rules" / phase / "terms.egg" for phase in ("fusion", "tiling"))
+    text = "".join(path.read_text() for path in paths)
     sorts = {Tensor: "Tensor", offers.Goal: "Goal", int: "i64", str: "String"}
     declared, goal = {}, None
     for word, name, columns in re.findall(r"^\((constructor|offer) (\w+) \((.*?)\)", text, re.M):

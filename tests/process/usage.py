@@ -29,7 +29,8 @@ def settle():
 
 def usage():
     settle()  # in a frame of its own, whose variables would keep some objects alive
-    gc.collect()
+    for _ in range(4):  # each takes one more level of nested tuples off its books
+        gc.collect()
     process = psutil.Process()
     return {
         "MiB": round(process.memory_info().rss / 2**20, 1),

@@ -32,8 +32,8 @@ def undone(x):
 def broken(x):
     raise RuntimeError("two\\nlines")
 
-def branching(x):
-    return x if x.sum() else -x
+def listing(x):
+    return x.tolist()
 
 size = 3
 """
@@ -140,7 +140,7 @@ def test_rules_are_listed_and_filtered(eggtile):
         ("run syntax.py:f 3x3", "syntax.py:2: SyntaxError"),
         ("run raises.py:f 3x3", "raises.py:2: SystemExit"),
         ("run model.py:broken 3x3", "model.py:16: RuntimeError: two lines"),
-        ("run model.py:branching 3x3", "model.py:19: "),
+        ("run model.py:listing 3x3", "model.py:19: "),
         ("run model.py:layer 3x3", "missing a required argument: 'w'"),
         ("run model.py:layer 3x3 4x4 1.0", "model.py:5: shapes"),
         ("run model.py:layer x=3x3 4x4", "follows an argument that has a name"),

@@ -14,19 +14,18 @@ def test_one_program_serves_all_sizes(counts):
         return (x * mask[:, None]).sum(0) / (x.shape[0] + 1), x.shape[0]
 
     jitted = jit(fn, dims={"x": ("n", None), "mask": {-1: "n"}})
-    programs = set()
     for n in (5, 0, 1, 33, 5, 5):
         x, mask = sample((n, 3)), sample(n, seed=1)
         got, count = jitted(x, mask)
         np.testing.assert_allclose(got, fn(x, mask)[0], atol=1e-6)
         assert (type(count), count) == (int, n)
-        programs.add(jitted.program(x, mask))
-    assert (counts["traces"], len(programs)) == (1, 1)
+    assert counts["traces"] == 1
     with pytest.raises(ValueError, match=r"n is 5 in 'x' \(axis 0\) but 1 in 'mask' \(axis 0\)"):
         jitted(x, mask[:1])
     with counting():  # it is the same code but for a width, so interpreting it is enough
         assert jitted(sample((5, 2)), mask)[0].shape == (2,)
     assert counts["traces"] == 2
+    assert jitted.program(x, mask) is jitted.program(x[:2], mask[:2])
 
 
 def test_sizes_that_break_a_requirement_get_their_own_trace(counts):

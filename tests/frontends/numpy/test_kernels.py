@@ -54,11 +54,11 @@ def test_a_stencil_is_one_pass_over_the_grid():
 
 def test_rows_that_are_only_read_back_are_never_stored():
     def last(x):
-        history = np.zeros((5, *x.shape))
+        history = np.zeros((9, *x.shape))
         history[0] = x
         for t in range(4):
             history[t + 1] = history[t] * 0.5 + 1
-        return history[-1]
+        return history[4]
 
     assert Update not in operations(last, np.ones(5))
 
