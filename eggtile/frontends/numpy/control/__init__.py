@@ -18,7 +18,9 @@ frame over, and the rest of it is run in pieces, each from one *station* to the 
 Between ways, and between trips, values differ:
 
     kinds.py       the numbers and arrays that one tensor can stand for
-    patterns.py    the tensors in a tuple, a list, a dict or an object
+    patterns.py    what tuples, lists, dicts and objects have in common
+    parts.py       the tensors in those
+    runs.py        the many items of a list
     choices.py     a value that is one of several unlike things
     aliases.py     which of the arrays that were merged or carried may be one
     reach.py       the lists, dicts and cells that a frame could change

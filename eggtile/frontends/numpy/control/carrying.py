@@ -26,18 +26,9 @@ from eggtile.frontends.numpy.control.forms import (
 )
 from eggtile.frontends.numpy.control.kinds import Unlike, tensor_of, value_of
 from eggtile.frontends.numpy.control.ownership import Holding, Ownership, Position
+from eggtile.frontends.numpy.control.parts import Held, parts, pattern_of, rebuilt
 from eggtile.frontends.numpy.control.paths import Path, Place, changed_slots, containers_made
-from eggtile.frontends.numpy.control.patterns import (
-    OPTION,
-    Held,
-    Nested,
-    Numeric,
-    Pattern,
-    kinds,
-    parts,
-    pattern_of,
-    rebuilt,
-)
+from eggtile.frontends.numpy.control.patterns import OPTION, Nested, Numeric, Pattern, kinds
 from eggtile.frontends.numpy.functions.mixed import is_numpys, or_python
 from eggtile.ir import control, dims
 from eggtile.ir.dims import Local

@@ -24,22 +24,23 @@ from eggtile.frontends.numpy.control.kinds import (
     tensor_of,
     value_of,
 )
-from eggtile.frontends.numpy.control.patterns import (
+from eggtile.frontends.numpy.control.parts import (
     Held,
-    Length,
-    Nested,
-    Numeric,
-    Pattern,
-    Run,
-    Stacked,
     folded,
-    kinds,
-    length_of,
     parts,
     pattern_of,
     rebuilt,
     sample_of,
 )
+from eggtile.frontends.numpy.control.patterns import (
+    Length,
+    Nested,
+    Numeric,
+    Pattern,
+    Stacked,
+    kinds,
+)
+from eggtile.frontends.numpy.control.runs import Run, length_of
 from eggtile.frontends.numpy.functions.joining import run as rows
 from eggtile.frontends.numpy.functions.mixed import are_alike, detour_if_python
 from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of

@@ -28,17 +28,8 @@ from eggtile.frontends.numpy.control.kinds import (
     tensor_of,
     value_of,
 )
-from eggtile.frontends.numpy.control.patterns import (
-    OPTION,
-    Either,
-    Held,
-    Pattern,
-    Same,
-    kinds,
-    parts,
-    pattern_of,
-    rebuilt,
-)
+from eggtile.frontends.numpy.control.parts import Held, parts, pattern_of, rebuilt
+from eggtile.frontends.numpy.control.patterns import OPTION, Either, Pattern, Same, kinds
 from eggtile.frontends.numpy.control.reach import watch_reachable
 from eggtile.frontends.numpy.control.resumable import Frame, Stop, stack_name
 from eggtile.frontends.numpy.control.stations import Station

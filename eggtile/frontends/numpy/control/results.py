@@ -9,8 +9,8 @@ from typing import Any
 
 from eggtile.frontends.numpy.control.choices import OneOf
 from eggtile.frontends.numpy.control.kinds import Unlike
+from eggtile.frontends.numpy.control.parts import Held, pattern_of, sample_of
 from eggtile.frontends.numpy.control.paths import Path
-from eggtile.frontends.numpy.control.patterns import Held, pattern_of, sample_of
 
 
 def made_alike(paths: Sequence[Path]) -> tuple[list[Path], Callable[[Any], Any]]:
