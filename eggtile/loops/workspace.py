@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from eggtile.errors import written_at
+from eggtile.errors import InvalidValue, Unsupported, written_at
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Local, Polynomial
@@ -197,7 +197,10 @@ class Workspace:
         resized = t.varies and not values.keys().isdisjoint(_names(t))
         if (*args,) == t.args and not resized:
             return t
-        return self.interned(rebuilt(control.substituted(t, values) if resized else t, args))
+        try:
+            return self.interned(rebuilt(control.substituted(t, values) if resized else t, args))
+        except InvalidValue as error:  # a size has a new name, and an unknown still has the old
+            raise Unsupported(str(error)) from error
 
 
 def _key(t: Tensor) -> Hashable:

@@ -15,6 +15,7 @@ import numpy as np
 
 import eggtile as et
 from eggtile import compilation
+from eggtile.blocks.typical import Unbounded
 from eggtile.errors import Unsupported
 from eggtile.ir import tensor as ir
 from eggtile.ir.binding import bind
@@ -147,6 +148,8 @@ def _is_refusal(error):
     in_compiler = any(
         f.f_code.co_name == "noting" for f, _ in traceback.walk_tb(error.__traceback__)
     )
+    if isinstance(error, Unbounded):  # which only the compiler can tell
+        return True
     return not in_compiler and (isinstance(error, Unsupported) or "Add .copy()" in str(error))
 
 

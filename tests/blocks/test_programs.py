@@ -397,3 +397,18 @@ def test_a_tensor_map_reads_only_arrays_that_fill_their_room(is_fixed):
         np.ones((2048, 2048), "f2"), np.arange(9)
     )
     assert ("__grid_constant__ TensorMap" in program.source("cuda")) == is_fixed
+
+
+def test_an_inner_loop_under_a_test_of_what_it_writes():
+    def fill(x, y, a, order, k):
+        for _, j in zip(x[3:], order, strict=False):
+            if x[j] > a[1][k]:
+                for i in range(1, len(x)):
+                    a[:i, i] = y[i]
+
+    rng = np.random.default_rng(0)
+    x, y, ours = rng.random(9), rng.random(9), rng.random((9, 9)).T
+    plain = ours.copy()
+    et.jit(fill)(x, y, ours, np.arange(9), 4)
+    fill(x, y, plain, np.arange(9), 4)
+    np.testing.assert_array_equal(ours, plain)

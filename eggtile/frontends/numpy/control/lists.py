@@ -115,6 +115,14 @@ def item(items: Sequence[Any], index: Any) -> Any:
     return rebuilt(run.item, (value_of(read(x), k) if k.scalar else x for x, k in pairs))
 
 
+def unpacked(items: Any) -> Any:
+    if not is_stacked(items):
+        return items
+    if not isinstance(count := length_of(items).exact, int):
+        _refuse("unpacking")
+    return [item(items, n) for n in range(count)]
+
+
 def _is_to_grow(items: Sequence[Any], index: Any) -> bool:
     """Whether a counter will pass its end, as in a loop that appends to it."""
     last = greatest(index._dim) if type(index) is Dimension and in_loop() else None

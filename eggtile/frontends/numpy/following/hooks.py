@@ -167,6 +167,7 @@ _HOOKS = rewriting.Hooks(
     followed,
     operators.container,
     sequences.iterated,
+    lists.unpacked,
     truth.truth,
     truth.negation,
     operators.subject,

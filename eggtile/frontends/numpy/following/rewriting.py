@@ -45,6 +45,7 @@ class Hooks:
     callee: Callable[[Any], Any]
     container: Callable[[Any], Any]  # what is subscripted
     iterated: Callable[[bool, Any], Any]  # it is first told whether the code can roll a loop
+    unpacked: Callable[[Any], Any]  # as by `a, b = items`
     truth: Callable[[Any], Any]  # a bool, which may be traced
     negation: Callable[[Any], Any]
     subject: Callable[[Any], Any]  # of a pattern
@@ -116,6 +117,8 @@ def _instructions(old: list[Any], hooks: Hooks, may_split: bool) -> Iterator[Any
         elif name == "GET_ITER":
             is_handed_on = "CALL" in getattr(old[i + 1], "name", "")  # to a comprehension
             before = applied(functools.partial(hooks.iterated, may_split or is_handed_on))
+        elif name in ("UNPACK_SEQUENCE", "UNPACK_EX"):
+            before = applied(hooks.unpacked)
         elif name in ("MATCH_SEQUENCE", "MATCH_MAPPING"):
             before = [("COPY", 1), *applied(hooks.subject), ("POP_TOP",)]
         elif tests_truth(item):

@@ -325,6 +325,13 @@ class Rolled:
             basis.append(a @ basis[k] / 8 - basis[k // 2])
         return np.array(basis)
 
+    def list_is_unpacked(x, k):
+        pair = [x[0], x[1]]
+        for i in range(k[0]):
+            pair[i % 2] += pair[1 - i % 2]
+        first, *rest = pair
+        return first, rest
+
     def appended_at_times(x):
         kept = []
         for i, value in enumerate(x):
