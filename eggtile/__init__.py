@@ -3,7 +3,7 @@
 import copyreg
 
 from eggtile.errors import Error
-from eggtile.frontends import branch, constant, erf, loop, loop_while, tensor
+from eggtile.frontends import branch, constant, erf, loop, loop_while, step, tensor
 from eggtile.frontends.onnx import from_onnx
 from eggtile.jit import BoundMethod, Jitted, UnboundMethod, jit
 from eggtile.operation import Operation
@@ -33,5 +33,6 @@ __all__ = [
     "loop",
     "loop_while",
     "optimize",
+    "step",
     "tensor",
 ]

@@ -175,7 +175,7 @@ class _Traces:
             traced.donated,
             traced.strides,
         )
-        key = str(traced.graph), str(rest), *(x.tobytes() for x in constants)
+        key = str(traced.graph), str(rest), *traced.graph.steps, *(x.tobytes() for x in constants)
         program = self._programs.get(key) or self._compile(traced)
         self._programs[key] = program
         return program

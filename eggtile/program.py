@@ -68,6 +68,8 @@ class Program:
 
         Its arrays may have any strides and may overlap the inputs, at the cost of a copy.
         """
+        if any(spec.depends_on_data for spec in self._outputs.values()):
+            raise Unsupported(located("a result's shape depends on the data. Call the program."))
         try:
             self._launcher.run_into(self._in_order(mapping, inputs), self._unpack(out))
         except MemoryError as error:

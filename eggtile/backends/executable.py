@@ -5,6 +5,11 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, TypeAlias
 
 from eggtile.ir.dims import Dim, Polynomial, evaluate, local_names, substitute
+from eggtile.ir.dtypes import DType
+
+REQUESTS = ("call", "reserve", "hand")
+# The host copies a result to its address, or may replace that address, or nothing wants the result.
+FILLS, MOVES, DROPS = range(3)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,13 @@ class Executable:
     whether it should go on. `buffers` then points to two int64s, which are 0 at first. If the first
     is set, the run ends with its outputs unfinished. The second is the caller's to use. The grain
     is 0 if the code is only waiting for other threads. Worker 0 alone asks, from within a task too.
+
+    Such code also makes the `Request`s of `tiles/program.py`, by a call of `parallel` with -1
+    threads. `buffers` then points to `count` int64s, and the host sets the first to -1 if it fails:
+
+        the kind's place in `REQUESTS`, the number, and whether it is enabled
+        for each operand    its address, its extents, and its strides in bytes
+        for each result     its address, what the host does with that, and its extents
     """
 
     code: bytes
@@ -40,6 +52,12 @@ class Executable:
     arena_bytes: Any  # an int, or a Dim
     sizes: tuple[Dim, ...] = ()
     loops: bool = False
+    requests: bool = False
+
+    @property
+    def asks(self) -> bool:
+        """Whether it calls `parallel` for anything but work."""
+        return self.loops or self.requests
 
 
 class Pointer(NamedTuple):
@@ -137,8 +155,28 @@ class DeviceSwap:
     second: int
 
 
+class DeviceArray(NamedTuple):
+    """An operand of a request, with its strides in bytes, or a result, which is dense."""
+
+    start: Pointer
+    dtype: DType
+    shape: tuple[Polynomial, ...]
+    strides: tuple[Polynomial, ...] = ()
+    is_reserved: bool = False  # its buffer has a number of its own, and gets its memory here
+    is_wanted: bool = True
+
+
+@dataclass(frozen=True)
+class DeviceRequest:
+    kind: str
+    number: int
+    operands: tuple[DeviceArray, ...]
+    results: tuple[DeviceArray, ...]
+    enabled: Pointer | None
+
+
 DeviceStep: TypeAlias = (
-    DeviceRun | DeviceRepeat | DeviceBranch | DeviceBind | DeviceRequire | DeviceSwap
+    DeviceRequest | DeviceRun | DeviceRepeat | DeviceBranch | DeviceBind | DeviceRequire | DeviceSwap
 )
 DeviceSteps: TypeAlias = tuple[DeviceStep, ...]
 
@@ -158,8 +196,8 @@ class DeviceExecutable:
     """A cubin, whose kernels run one after another, or else as the `steps` say. Each buffer is
     dense, in the device's memory, and aligned to 16 bytes. Only a donated output overlaps another.
 
-    With steps, a launch may have local names. What is swapped then has a buffer's number of its
-    own, after the arena's, and starts at an offset in the arena, which `traded` gives.
+    With steps, a launch may have local names. What is swapped or reserved then has a buffer's
+    number of its own, after the arena's, and starts at an offset in the arena, which `traded` gives.
     """
 
     code: bytes
@@ -169,6 +207,7 @@ class DeviceExecutable:
     steps: DeviceSteps | None = None
     traded: tuple[Polynomial, ...] = ()
     verdicts: tuple[int, ...] = ()  # the buffers that the host sets to PASSED, to begin with
+    requests: bool = False
 
     def at(self, sizes: Mapping[str, int]) -> "DeviceExecutable":
         """With numbers in place of its named dimensions. Without steps, only the launches that
@@ -183,8 +222,8 @@ class DeviceExecutable:
                 return substitute(x, sizes) if local_names(x) else evaluate(x, sizes)
             if isinstance(x, DeviceStep):
                 return type(x)(*(bound(getattr(x, field.name)) for field in fields(x)))
-            if isinstance(x, Pointer):
-                return Pointer(*map(bound, x))
+            if isinstance(x, Pointer | DeviceArray):
+                return type(x)(*map(bound, x))
             return tuple(map(bound, x)) if isinstance(x, tuple) else x
 
         launches = tuple(k._changed(bound) for k in self.launches)

@@ -99,6 +99,12 @@ def _is_large_view(view: Tensor, touched: Tensor) -> bool:
     return bool(is_view and has_memory) and _LARGE * typical(touched.size) <= typical(view.size)
 
 
+def places_in(array: Tensor, whole: IndexMap, t: Tensor) -> IndexMap | None:
+    """The addresses of a tensor that is the array, or some view of it, given the array's own."""
+    chain = _chain(t)
+    return _through(whole, chain[chain.index(array) + 1 :] if array in chain else chain)
+
+
 def _flat(array: Tensor) -> Tensor:
     return build.reshape(array, (array.size,))
 
@@ -109,8 +115,12 @@ def _dense(t: Tensor) -> IndexMap:
 
 def _followed(places: IndexMap, t: Tensor) -> IndexMap | None:
     """The addresses of its elements, given those of what it views. None if they are not affine."""
+    return _through(places, _chain(t))
+
+
+def _through(places: IndexMap, views: list[Tensor]) -> IndexMap | None:
     found: IndexMap | None = places
-    for step in _chain(t):
+    for step in views:
         if found and isinstance(step.op, ir.View):
             found = step.op.map.after(found) if step.op.map.may_follow(found) else None
         elif found:

@@ -16,14 +16,16 @@ worked on aside and copied back.
 """
 
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from eggtile.blocks.code import BlockCompiler, BlockGraph, BlockPlan
 from eggtile.blocks.placement import Block, Item, Placement
+from eggtile.blocks.requests import as_it_lies, may_move, result_types, shown, whole_of
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
+from eggtile.ir.calling import FOUND
 from eggtile.ir.control import loop_parts, scope_parts
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import INT64
@@ -35,7 +37,9 @@ from eggtile.tiles.program import (
     Bind,
     Branch,
     Buffer,
+    Filled,
     Repeat,
+    Request,
     Require,
     Run,
     Step,
@@ -45,6 +49,7 @@ from eggtile.tiles.program import (
 )
 
 _SMALL = 512  # bytes, up to which a carried value is better off in registers than in its output
+_LIBRARY_WORK = 1 << 16  # elements that a library's call is taken for, so that Ctrl-C is heard
 
 Slot = tuple[Tensor, int]  # a loop, a branch or the program, and the number of a result
 
@@ -58,11 +63,18 @@ class Call(NamedTuple):
     within: tuple[Tensor, ...]  # the scopes around it
 
 
+class LibraryStep(NamedTuple):
+    statement: Tensor
+    within: tuple[Tensor, ...]  # the scopes around it
+    after: int  # so many calls
+
+
 class Assigned(NamedTuple):
     """Each `Run` among the steps has the number of a call."""
 
     steps: Steps
     calls: list[Call]
+    libraries: list[LibraryStep]
 
 
 @dataclass
@@ -70,6 +82,7 @@ class _Choices:
     """What one walk finds out for the next."""
 
     in_place: set[Buffer]  # the donated inputs that are updated where they lie
+    handed: Container[int]  # the results that go to the caller as they lie, and have no output
     outputs: dict[int, Buffer] = field(default_factory=dict)  # in place of the nth new buffer
 
 
@@ -80,11 +93,13 @@ def assign(
     outputs: Sequence[Buffer],
     compiler: BlockCompiler,
     in_place: bool,
+    handed: Container[int],
 ) -> Assigned:
     """A donated input has its output's buffer. The last output is the verdict of any guards."""
     arguments = set(inputs).intersection(outputs)
     large = {b for b in arguments if in_place and typical(b.size) > 1}
-    choices = _Choices({b for b in large if not (b.strided and _is_merged(b.strided, graph))})
+    lying = {b for b in large if not (b.strided and _is_merged(b.strided, graph))}
+    choices = _Choices(lying, handed)
     while True:
         walk = _Walk(graph, placement, inputs, outputs, compiler, choices)
         steps, results = walk.program()
@@ -94,11 +109,12 @@ def assign(
         made = {buffer: n for n, buffer in enumerate(walk.made)}
         direct = {
             made[buffer]: output
-            for buffer, output in zip(results, outputs, strict=False)
+            for n, (buffer, output) in enumerate(zip(results, outputs, strict=False))
             if buffer in made and buffer not in walk.unsafe and output not in arguments
+            if n not in handed
         }
         if not direct:
-            return Assigned((*steps, *walk.copy_out(results)), walk.calls)
+            return Assigned((*steps, *walk.copy_out(results)), walk.calls, walk.libraries)
         choices.outputs |= direct
 
 
@@ -125,6 +141,7 @@ class _Walk:
         self.written: set[Buffer] = set()
         self.unsafe: set[Buffer] = set()  # for the caller's memory to stand in for
         self.calls: list[Call] = []
+        self.libraries: list[LibraryStep] = []
         self.within: tuple[Tensor, ...] = ()
         self.work: Polynomial = 0  # of the innermost loop's trip, so far
         self._uses: dict[Tensor, frozenset[Tensor]] = {}
@@ -143,8 +160,11 @@ class _Walk:
 
     def copy_out(self, results: Sequence[Buffer]) -> list[Step]:
         steps: list[Step] = []
-        for buffer, output, t in zip(results, self.outputs, self.graph.outputs, strict=False):
-            if buffer is not output and t.size != 0:
+        ends = zip(results, self.outputs, self.graph.outputs, strict=False)
+        for n, (buffer, output, t) in enumerate(ends):
+            if n in self.choices.handed:
+                steps.append(Request("hand", n, (shown(buffer, whole_of(buffer, t.shape)),)))
+            elif buffer is not output and t.size != 0:
                 old = build.input_("old", t.shape, t.dtype)
                 self.held = {t: buffer, old: output}
                 donors = {0: old} if output.strided else {}
@@ -162,7 +182,8 @@ class _Walk:
         if item not in self._uses:
             scopes = (a for a in item.args if isinstance(a.op, ir.Scope))
             inner = (self.uses(each) for s in scopes for each in self.placement.scopes[s])
-            own = self.sources(() if isinstance(item.op, ir.Loop) else item.args[:1])
+            count = {ir.Loop: 0, ir.Library: None}.get(type(item.op), 1)
+            own = self.sources(item.args[:count])
             self._uses[item] = own.union(*inner)
         return self._uses[item]
 
@@ -178,7 +199,7 @@ class _Walk:
                 self.wanted[owner, n] = buffer
                 if isinstance(owner.op, ir.Loop):
                     return [loop_parts(owner).firsts[n]]
-                return [side.args[n] for side in owner.args[1:]]
+                return [side.args[n] for side in owner.args[1:] if isinstance(owner.op, ir.If)]
             return t.args[:1] if _keeps_memory(t) else ()
 
         self.wanted[slot] = buffer
@@ -210,6 +231,8 @@ class _Walk:
     def statement(self, t: Tensor, exits: list[Buffer], live: frozenset[Tensor]) -> list[Step]:
         if isinstance(t.op, ir.Loop):
             return [self.loop(t, exits, live)]
+        if isinstance(t.op, ir.Library):
+            return self.library(t, t.op)
         steps, operand = self.at_hand(t.args[0])
         match t.op:
             case ir.Bind(name):
@@ -222,6 +245,36 @@ class _Walk:
     def require(self, witness: Buffer, verdict: Buffer) -> Require:
         self.unsafe |= self.written & self.arguments
         return Require(witness, verdict)
+
+    def library(self, t: Tensor, op: ir.Library) -> list[Step]:
+        """It may fail, as a check may. Its operands are shown where they lie, if they do."""
+        steps: list[Step] = []
+
+        def stored(x: Tensor) -> Buffer:
+            made, buffer = self.at_hand(x)
+            steps.extend(made)
+            return buffer
+
+        enabled = None if t.args[0].op == ir.Scalar(1) else stored(t.args[0])
+        operands = []
+        for x in t.args[1:]:
+            if not (found := as_it_lies(x, self.held)):
+                found = shown(buffer := stored(x), whole_of(buffer, x.shape))
+            operands.append(found)
+        used = {x.op.number: x for x in self.results.get(t, ()) if isinstance(x.op, ir.Result)}
+        results = []
+        for n, (shape, dtype) in enumerate(result_types(op)):
+            # One that nothing reads still needs a place.
+            x = used.get(n) or build.blank((0,), dtype)
+            self.held[x] = buffer = self.new(x)
+            results.append(
+                Filled(buffer, shape, n in used and (FOUND in shape or may_move(buffer, x)))
+            )
+        self.unsafe |= self.written & self.arguments
+        self.written.update(x.buffer for x in results)
+        self.libraries.append(LibraryStep(t, self.within, len(self.calls)))
+        self.work += _LIBRARY_WORK
+        return [*steps, Request("call", op.number, tuple(operands), tuple(results), enabled)]
 
     def loop(self, t: Tensor, exits: list[Buffer], live: frozenset[Tensor]) -> Repeat:
         loop, homes = loop_parts(t), exits if _is_counted(t) else exits[1:]
@@ -237,7 +290,7 @@ class _Walk:
         steps, ends = self.scope(loop.body, t, outer)
         steps += self.swaps(ends, exits)
         work, self.work = self.work, before
-        if any(isinstance(step, Require) for step in all_steps(steps)):
+        if any(isinstance(step, Require | Request) for step in all_steps(steps)):
             self.unsafe |= self.written & self.arguments
         self.hold_results(t, homes)
         trips = None if loop.trips is None else dim_of(loop.trips)

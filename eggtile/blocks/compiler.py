@@ -8,6 +8,7 @@ from eggtile.blocks.assignment import Call, assign
 from eggtile.blocks.code import BlockCode, BlockCompiler, Direct, Scheduled, kernel_number
 from eggtile.blocks.placement import place
 from eggtile.blocks.reports import joined_report
+from eggtile.blocks.requests import handed_results, with_reservations
 from eggtile.blocks.simplify import simplified
 from eggtile.blocks.typical import Sizes
 from eggtile.errors import NotForced, located
@@ -68,7 +69,11 @@ class ControlCompiler:
         self.graph = graph = self.placement.graph
         self.traced, self.sizes = traced, Sizes(graph, assumed, options.guards)
         self.blocks = BlockCompiler(self.compiler, self.sizes, tiled)
-        outputs = tuple(replace(t, args=()) for t in graph.outputs)
+        self.handed = handed_results(graph, traced.donated, compiler.backend.on_device)
+        outputs = tuple(
+            replace(t, args=(), shape=(0,) if n in self.handed else t.shape)
+            for n, t in enumerate(graph.outputs)
+        )
         sized = Graph(graph.inputs, outputs, (*graph.inputs, *outputs)).resized(assumed.of)
         self.given = Buffers(Plan(sized, (), {}, options.threads, traced.donated, traced.strides))
         starts = [self.given.of(t) for t in sized.inputs]
@@ -76,7 +81,8 @@ class ControlCompiler:
         self.outputs = (*self.given.outputs, guard)
         for in_place in (True, False):  # a guard on room, which only code shows, forbids that
             ends = starts, self.outputs
-            self.steps, self.calls = assign(graph, self.placement, *ends, self.blocks, in_place)
+            assigned = assign(graph, self.placement, *ends, self.blocks, in_place, self.handed)
+            self.steps, self.calls, self.libraries = assigned
             self.codes = list(self._codes())
             if not (is_capped := any(map(self._capped, self.codes))):
                 break
@@ -103,6 +109,7 @@ class ControlCompiler:
         plans = dict.fromkeys(c.plan for c in self.calls if isinstance(c.plan, Scheduled))
         if misfits := [t for plan in plans for t in plan.chosen.rewritten.misfits]:
             compiled = replace(compiled, misfits=recipe_graph(misfits, traced.graph.constants))
+        compiled = replace(compiled, handed=self.handed)
         return replace(
             compiled, guarded=self.is_guarded, donated=traced.donated, strides=traced.strides
         )
@@ -133,6 +140,7 @@ class ControlCompiler:
             with_runs(self.steps, dict(enumerate(runs))),
             self.outputs[len(self.traced.names) :],
         )
+        module = with_reservations(module)
         if not (self.compiler.backend.on_device or "tiling" in options.disable):
             for name, run in ((SHARE_TRIPS, share_trips), (SKEW_ROWS, skew_rows)):
                 module = module if name in options.disable else run(module, self.sizes.typical)

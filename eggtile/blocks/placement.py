@@ -34,8 +34,8 @@ from eggtile.ir.strides import InputStrides, strided_inputs
 from eggtile.ir.tensor import Tensor
 
 # A moment of the program; they sort in order of time. In one scope it is (gap, stage). The *gap*
-# counts the loops and branches before it, and Binds cut a gap into *stages*. Within the statement
-# after a gap it is (gap, _INSIDE, side), and then a moment of that scope.
+# counts the loops, branches and libraries before it, and Binds cut a gap into *stages*. Within the
+# statement after a gap it is (gap, _INSIDE, side), and then a moment of that scope.
 Moment: TypeAlias = tuple[int, ...]
 
 _LAST, _INSIDE = 2**30, 2**31
@@ -154,7 +154,7 @@ class _Placer:
             if isinstance(s.op, ir.Loop):
                 self.bodies[s.op.counter] = (*prefix, gap, _INSIDE, _BODY, 0, 0)
                 self._enter(s.args[-1], (*prefix, gap, _INSIDE, _BODY))
-            else:
+            elif isinstance(s.op, ir.If):
                 for side, inner in enumerate(s.args[1:]):
                     self._enter(inner, (*prefix, gap, _INSIDE, side))
             gap += 1
@@ -186,7 +186,8 @@ class _Placer:
                 found[t] = self.bodies[t.op.loop]
             elif isinstance(t.op, ir.Result) and t.args[0] is not self.program:
                 *scope, gap, _ = self.fixed[t.args[0]]
-                found[t] = (*scope, gap + 1, 0)
+                binds = (found[bind] for bind in self.flow.needs(t)[1:])
+                found[t] = max([(*scope, gap + 1, 0), *binds])
             elif isinstance(t.op, ir.Bind) and t in self.pinned:
                 found[t] = (*self.pinned[t][:-1], self.pinned[t][-1] + 1)
             elif _floats(t) or isinstance(t.op, ir.Input):

@@ -18,6 +18,7 @@ from eggtile.ir.graph import Graph
 from eggtile.ir.sized import Assumptions, Extent, dim_of
 
 _UNBOUNDED = 100  # trips of a loop that has no count
+_LIKELY = 256  # a size that nothing bounds
 _CAP = 512 << 20  # bytes
 _UNLIKELY = 1000  # times a typical size
 _MOST_TRIED = 4096  # sets of sizes, for one block
@@ -34,10 +35,13 @@ class Sizes:
         self.assumed, self.may_guard, self.typical = assumed, may_guard, dict(assumed.typical)
         self.trips: dict[str, int] = {}  # of each loop, by its counter
         flow = control.Flow(graph.tensors)
+        self.unbounded = {name for name in flow.binds if name.most is None}
         counters = [t.op.counter for t in graph.tensors if isinstance(t.op, ir.Loop)]
         for name in sorted([*counters, *flow.binds], key=lambda name: name.depth):
             top = _UNBOUNDED - 1 if name.most is None else self.of(name.most)
             self.typical[name] = max(0, top + 1) // 2
+            if name in self.unbounded:
+                self.typical[name] = _likely(flow.binds[name])
             if name not in flow.binds:
                 self.trips[name] = max(0, top + 1)
         for name in _segments(graph, flow.binds):
@@ -50,15 +54,18 @@ class Sizes:
         return int(dims.evaluate(dim_of(n), self.typical))
 
     def room(self, size: Extent, dtype: DType) -> Extent:
-        """The elements of a buffer that is to hold so many."""
+        """The elements of a buffer that is to hold so many. A size that data decides stays in that,
+        if nothing bounds it."""
         if self.is_capped(size, dtype):
             return _CAP // dtype.itemsize
-        if (greatest := dims.greatest(dim_of(size))) is None:
+        if (greatest := dims.greatest(dim_of(size), self.unbounded)) is None:
             cause = f"an array in a loop has {size} elements, and nothing bounds that"
             raise Unbounded(located(f"{cause}. Give the loop a greatest number of trips."))
         if isinstance(greatest, Dim) and dims.least(greatest, self.assumed.bounds) < 0:
             greatest = dims.polynomial(term for term in greatest.terms if term[1] > 0)
-        return max(0, greatest) if isinstance(greatest, int) else self.assumed.of(greatest)
+        if isinstance(greatest, int):
+            return max(0, greatest)
+        return greatest if dims.local_names(greatest) else self.assumed.of(greatest)
 
     def is_capped(self, size: Extent, dtype: DType) -> bool:
         """Whether its bound is huge, and far beyond what is likely, as that of all pairs within a
@@ -81,6 +88,14 @@ class Sizes:
             if all(dims.evaluate(n, tried) >= 2 for n in extents):
                 return Assumptions(tried, self.assumed.bounds), True
         return Assumptions(typical, self.assumed.bounds), False
+
+
+def _likely(bind: ir.Tensor) -> int:
+    """A size that nothing bounds. A library's samples have shown one."""
+    (value,) = bind.args
+    if isinstance(value.op, ir.Result) and isinstance(step := value.args[0].op, ir.Library):
+        return max(_LIKELY, step.likely[value.op.number - len(step.shapes)])
+    return _LIKELY
 
 
 def _segments(graph: Graph, binds: Mapping[Local, ir.Tensor]) -> list[Local]:

@@ -15,6 +15,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.functions.creation import constant
 from eggtile.frontends.numpy.functions.elementwise import erf
 from eggtile.frontends.numpy.functions.loops import branch, loop, loop_while
+from eggtile.frontends.numpy.library import step
 from eggtile.frontends.numpy.tracing.calls import trace_function
 from eggtile.frontends.numpy.tracing.expressions import tensor, trace_expression
 from eggtile.frontends.numpy.tracing.function import TracedFunction
@@ -27,6 +28,7 @@ __all__ = [
     "erf",
     "loop",
     "loop_while",
+    "step",
     "tensor",
     "trace_expression",
     "trace_function",

@@ -5,23 +5,26 @@ recorder: it makes the statements that its results depend on.
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from eggtile.errors import Unsupported, located
+from eggtile.errors import Unsupported, located, user_line
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
+from eggtile.ir.calling import stored_dtype
 from eggtile.ir.control_passes import pruned, renamed
 from eggtile.ir.control_validity import check_control
 from eggtile.ir.dims import Local, Polynomial
-from eggtile.ir.dtypes import INT64
+from eggtile.ir.dtypes import BOOL, INT64, DType
 from eggtile.ir.graph import Graph, postorder
+from eggtile.ir.indexmap import Shape
+from eggtile.ir.library import LibraryCall
 from eggtile.ir.signature import PASSED, Check
-from eggtile.ir.sized import dim_of
+from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
 
@@ -113,6 +116,30 @@ def state_check(fault: Check, witness: Tensor, subject: Tensor | None = None) ->
         _REQUIRED_BY[subject] = statement
 
 
+def state_library(
+    call: LibraryCall,
+    operands: Sequence[Tensor],
+    shapes: Sequence[Sequence["Extent | str"]],
+    likely: Mapping[str, int],
+) -> list[Tensor]:
+    """Its results. Each string in `shapes` gets a name, and `likely` has a guess at its size."""
+    labels = [*dict.fromkeys(n for shape in shapes for n in shape if isinstance(n, str))]
+    guesses = tuple(likely[label] for label in labels)
+    op = ir.Library(call, tuple(map(tuple, shapes)), guesses, next(_serials))
+    enabled = guard() or build.scalar(True, BOOL)
+    statement = state(Tensor(op, (enabled, *operands), (), BOOL, user_line()))
+
+    def result(number: int, shape: Shape, dtype: DType) -> Tensor:
+        return Tensor(ir.Result(number), (statement,), shape, dtype, statement.line)
+
+    numbered = enumerate(labels, len(shapes))
+    sizes = {label: bound(result(number, (), INT64), None) for number, label in numbered}
+    return [
+        result(n, tuple(sizes[x] if isinstance(x, str) else x for x in shape), stored_dtype(name))
+        for n, (shape, name) in enumerate(zip(shapes, call.dtypes, strict=True))
+    ]
+
+
 def bound(value: Tensor, most: "Polynomial | None", hint: str = "n") -> Polynomial:
     """A size for an int64 that lies between 0 and `most`, whatever the data."""
     name = _Bound(unique(hint), most)
@@ -141,8 +168,11 @@ class Closed(NamedTuple):
             return graph
         numbers = {fault: number for number, fault in enumerate(self.checks)}
         new: dict[Tensor, Tensor] = {}
+        steps = itertools.count()
         for t in graph.tensors:
             op = ir.Require(numbers[t.op.fault]) if isinstance(t.op, _Unnumbered) else t.op
+            if isinstance(op, ir.Library):
+                op = replace(op, number=next(steps))
             new[t] = replace(t, op=op, args=tuple(new[a] for a in t.args))
         whole = Graph.of([new[t] for t in graph.inputs], [new[t] for t in graph.outputs])
         check_control(whole, len(self.checks))
@@ -153,15 +183,9 @@ def closed(results: Sequence[Tensor], stated: Sequence[Tensor] = ()) -> Closed:
     """The program that makes these statements, and any that the results need."""
     tensors = postorder([*stated, *results], needs)
     faults = [t.op.fault for t in tensors if isinstance(t.op, _Unnumbered)]
-    if not any(isinstance(t.op, ir.Scope | ir.Bind) for t in tensors):
+    if not any(isinstance(t.op, ir.Scope | ir.Bind | ir.Library) for t in tensors):
         witnesses = [t.args[0] for t in tensors if isinstance(t.op, _Unnumbered)]
         return Closed([*results, *witnesses], tuple(faults), tensors)
-    for t in results:
-        if names := set().union(*(dims.local_names(dim_of(n)) for n in t.shape)):
-            raise Unsupported(
-                f"{t.line}: a result's shape is {t.shape}, and {min(names)} depends on the data or "
-                "on a loop's counter. Write it into an array of a fixed size, and return that."
-            )
     scopes = (t for t in tensors if isinstance(t.op, ir.Scope))
     nested = {s for scope in scopes for s in control.scope_parts(scope).statements}
     outermost = [t for t in tensors if control.is_statement(t) and t not in nested]

@@ -8,20 +8,20 @@ leaf: the counter, which is a named dimension, and the `Carried` values.
         total += x[i]               loop  = Loop(i, n)(start=True, 0.0, total, body)
     return total                    out   = Result(0)(Scope(Result(0)(loop); statements: loop))
 
-Only *statements* have a place. Those are `Loop`, `If` and `Require`, and one scope lists each, in
-order. Every other tensor *floats*: it cannot fail, whatever the data, so it may be computed
-anywhere that its operands and its names are at hand. An index that could be out of range is
-clamped, and a `Require` reports it.
+Only *statements* have a place. Those are `Loop`, `If`, `Require` and `Library`, and one scope lists
+each, in order. Every other tensor *floats*: it cannot fail, whatever the data, so it may be
+computed anywhere that its operands and its names are at hand. An index that could be out of range
+is clamped, and a `Require` reports it.
 
 A size that data decides is a name too, which a `Bind` gives its value. A tensor has no operand for
 that, so `Flow.needs` adds it. The program's scope lists every `Bind`, only to keep it in the graph.
 
 In a graph that has any control, each output is a `Result` or a `Verdict` of that scope, each check
-is a `Require`, and no output's shape has a local name. No extent is ever negative, but one with a
+is a `Require`. No extent is ever negative, but one with a
 local name may be 0. A carried value keeps one shape, in which its own counter has no part.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,7 +34,7 @@ from eggtile.ir.graph import postorder, resized
 from eggtile.ir.sized import Extent, dim_of, varies
 from eggtile.ir.tensor import Tensor
 
-Statement = ir.Loop | ir.If | ir.Require
+Statement = ir.Loop | ir.If | ir.Require | ir.Library
 
 
 class ScopeParts(NamedTuple):
@@ -158,6 +158,26 @@ def substituted(t: Tensor, values: Mapping[str, Polynomial]) -> Tensor:
     return resized(t, lambda n: dims.substitute(n, values)) if t.varies else t
 
 
+def _around_libraries(order: Sequence[Tensor]) -> dict[Tensor, frozenset[str]]:
+    """The counters of the loops around each call of a library, which each trip makes again."""
+    around: dict[Tensor, frozenset[str]] = {}
+    for t in reversed(order):
+        if isinstance(t.op, ir.Scope | ir.Loop | ir.If):
+            own = {str(t.op.counter)} if isinstance(t.op, ir.Loop) else set()
+            inner = (a for a in t.args if is_statement(a) or isinstance(a.op, ir.Scope))
+            around |= dict.fromkeys(inner, around.get(t, frozenset()) | own)
+    return {t: loops for t, loops in around.items() if isinstance(t.op, ir.Library)}
+
+
+def libraries_in(statement: Tensor) -> Iterator[Tensor]:
+    """The calls of libraries that a statement is, or holds."""
+    if isinstance(statement.op, ir.Library):
+        yield statement
+    for scope in (a for a in statement.args if isinstance(a.op, ir.Scope)):
+        for inner in scope_parts(scope).statements:
+            yield from libraries_in(inner)
+
+
 class Flow:
     """What each tensor of a graph depends on."""
 
@@ -166,9 +186,10 @@ class Flow:
         self.order = postorder(tensors, self.needs)
         # The counters of the loops around it whose trips it may differ between.
         self.loops: dict[Tensor, frozenset[str]] = {}
+        around = _around_libraries(self.order)
         for t in self.order:
             found = frozenset[str]().union(*(self.loops[a] for a in self.needs(t)))
-            found |= local_names(t) - self.binds.keys()
+            found |= (local_names(t) - self.binds.keys()) | around.get(t, frozenset())
             if isinstance(t.op, ir.Carried):
                 found |= {t.op.loop}
             self.loops[t] = found - {t.op.counter} if isinstance(t.op, ir.Loop) else found

@@ -16,7 +16,7 @@ from eggtile.ir.tensor import Tensor
 
 def pruned(graph: Graph) -> Graph:
     """Without the results and the statements that no output and no check depends on. If no loop,
-    branch or local name is then left, the graph is a plain one."""
+    branch, library or local name is then left, the graph is a plain one."""
     flow = Flow(graph.tensors)
     live, wanted = _needed(graph, flow)
     program = graph.outputs[0].args[0]
@@ -37,11 +37,11 @@ def pruned(graph: Graph) -> Graph:
                 args = (loop.start, *values, loop.body)
             case ir.Carried(counter, number):
                 op = ir.Carried(counter, sorted(wanted[loops[counter]]).index(number))
-            case ir.Result(number) if args[0] is not program:
+            case ir.Result(number) if isinstance(args[0].op, ir.Loop | ir.If):
                 op = ir.Result(sorted(wanted[args[0]]).index(number))
         new[t] = replace(t, op=op, args=tuple(new[a] for a in args))
     outputs = [new[t] for t in graph.outputs]
-    if not any(isinstance(t.op, ir.Loop | ir.If | ir.Bind) for t in live):
+    if not any(isinstance(t.op, ir.Loop | ir.If | ir.Bind | ir.Library) for t in live):
         outputs = [_plain(t) for t in outputs]
     return Graph.of([new[t] for t in graph.inputs], outputs)
 
@@ -49,15 +49,17 @@ def pruned(graph: Graph) -> Graph:
 def _needed(graph: Graph, flow: Flow) -> tuple[set[Tensor], dict[Tensor, set[int]]]:
     """The tensors, and the numbers of the results of each loop and branch."""
     loops = {str(t.op.counter): t for t in graph.tensors if isinstance(t.op, ir.Loop)}
-    may_end: set[Tensor] = set()  # the scopes and statements that hold a check
+    may_end: set[Tensor] = set()  # the scopes and statements that hold a check or a library
     for t in graph.tensors:
         inner = scope_parts(t).statements if isinstance(t.op, ir.Scope) else t.args
-        if isinstance(t.op, ir.Require) or not may_end.isdisjoint(inner):
+        if isinstance(t.op, ir.Require | ir.Library) or not may_end.isdisjoint(inner):
             may_end |= {t} if is_statement(t) or isinstance(t.op, ir.Scope) else set()
     wanted: dict[Tensor, set[int]] = defaultdict(set)
 
     def result(owner: Tensor, number: int) -> Sequence[Tensor]:
         wanted[owner].add(number)
+        if isinstance(owner.op, ir.Library):
+            return []
         if isinstance(owner.op, ir.Loop):
             loop = loop_parts(owner)
             return [loop.firsts[number], loop.carried[number], loop.nexts[number]]

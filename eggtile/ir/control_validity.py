@@ -77,6 +77,10 @@ def _is_well_formed(t: Tensor, checks: int) -> bool:
             return _types([condition]) == [flag] and sides[0] == sides[1]
         case ir.Require(check), args:
             return check in range(checks) and _types(args) == [integer]
+        case ir.Library(), [enabled, *operands]:
+            return _types([enabled]) == [flag] and all(map(_is_value, operands))
+        case ir.Result(int(number)), [Tensor(op=ir.Library() as op)]:
+            return 0 <= number < len(op.shapes) + len(op.likely)
         case ir.Bind(Local()), args:
             return _types(args) == [integer]
         case ir.Result(int(number)), [Tensor(op=ir.Loop() | ir.If() | ir.Scope()) as owner]:
@@ -97,7 +101,7 @@ def _program(graph: Graph, checks: int) -> Tensor:
     for n, t in enumerate(graph.outputs):
         fits = isinstance(t.op, ir.Result) if n < count else t.op == ir.Verdict(n - count)
         _require(fits and t.args[0] is program, t, "is not an output of the program's scope")
-    for t in (*graph.inputs, *graph.outputs):
+    for t in graph.inputs:
         _require(not control.local_names(t), t, "has a size that only the running program knows")
     return program
 
@@ -116,7 +120,7 @@ def _check_names(tensors: Sequence[Tensor]) -> None:
         match t.op:
             case ir.Loop(name) | ir.Bind(name):
                 _require(spelled[str(name)] == 1, t, f"binds {name}, as another does")
-        if isinstance(t.op, ir.Loop | ir.If):
+        if isinstance(t.op, ir.Loop | ir.If | ir.Library):
             _require(owners[t] == 1, t, "is not in exactly one scope")
         elif isinstance(t.op, ir.Scope):
             _require(owners[t] <= 1, t, "has two owners")

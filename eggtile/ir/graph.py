@@ -11,6 +11,7 @@ from eggtile.ir.sized import Extent, dim_of, varies
 from eggtile.ir.tensor import (
     Constant,
     CustomCall,
+    Library,
     Loop,
     Result,
     Size,
@@ -46,7 +47,7 @@ def resized(t: Tensor, change: Callable[[Any], Extent]) -> Tensor:
     def changed(x: Any) -> Any:
         if isinstance(x, tuple):
             return tuple(map(changed, x))
-        if isinstance(x, Size | View | IndexMap | Update | Loop):
+        if isinstance(x, Size | View | IndexMap | Update | Loop | Library):
             return type(x)(*(changed(getattr(x, field.name)) for field in fields(x)))
         return change(x) if varies(x) else x
 
@@ -84,6 +85,11 @@ class Graph:
     @property
     def constants(self) -> tuple[Tensor, ...]:
         return tuple(t for t in self.tensors if isinstance(t.op, Constant))
+
+    @property
+    def steps(self) -> list[Library]:
+        """Its calls of libraries."""
+        return [t.op for t in self.tensors if isinstance(t.op, Library)]
 
     @cached_property
     def calls(self) -> dict[tuple[CustomOp, tuple[Tensor, ...]], list[Tensor]]:

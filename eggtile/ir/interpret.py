@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from eggtile.ir import build, control, dims
+from eggtile.ir import control, dims
 from eggtile.ir import tensor as ir
+from eggtile.ir.calling import Callers, Visit, expected, read_only
 from eggtile.ir.dims import INT64_RANGE
 from eggtile.ir.dtypes import NDArray, carrier, from_bits, kind
 from eggtile.ir.graph import postorder, resized
@@ -53,6 +54,8 @@ class _Run:
         self.known: dict[Tensor, Any] = {}  # that of an owner of results is the list of them
         self.sizes: dict[str, int] = {}
         self.verdicts: dict[int, int] = {}
+        self.callers = Callers(tensors)
+        self.visit = Visit(draws=False)
         self.within: dict[str, list[Tensor]] = defaultdict(list)  # each loop's dependents
         for t in tensors:
             for loop in self.flow.loops[t]:
@@ -67,6 +70,8 @@ class _Run:
     def awaited(self, t: Tensor) -> Sequence[Tensor]:
         if t in self.known or isinstance(t.op, ir.Scope):
             return ()
+        if isinstance(t.op, ir.Result) and isinstance(t.args[0].op, ir.Scope):
+            return ()  # its names are bound as the program runs
         return [a for a in self.flow.needs(t) if not isinstance(a.op, ir.Scope | ir.Carried)]
 
     def scope(self, t: Tensor) -> list[Any]:
@@ -86,13 +91,21 @@ class _Run:
                 if known[t.args[0]] != PASSED:
                     raise _Ended(check, int(known[t.args[0]]))
                 return None
+            case ir.Library(_, declared, _, number):
+                shapes = [[dims.evaluate(n, self.sizes) for n in expected(s)] for s in declared]
+                enabled, *operands = (read_only(np.asarray(known[a])) for a in t.args)
+                caller = self.callers[number]
+                return caller(operands, shapes, self.visit) if enabled else caller.skipped(shapes)
             case ir.Bind(name):
                 self.sizes[name] = size = int(known[t.args[0]])
                 assert size >= 0, f"{name} is {size}"
                 return None
             case ir.Result(number):
                 results = self.results(t.args[0])
-                return results[number] if results else self.applied(build.blank(t.shape, t.dtype))
+                if results:
+                    return results[number]
+                sizes = defaultdict(int, self.sizes)
+                return np.zeros([dims.evaluate(dim_of(n), sizes) for n in t.shape], t.dtype)
             case ir.Verdict(check):
                 self.results(t.args[0])
                 return np.array(self.verdicts.get(check, PASSED))

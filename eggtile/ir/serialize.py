@@ -10,6 +10,7 @@ from typing import Any, get_args
 import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported
+from eggtile.ir import library
 from eggtile.ir import tensor as ir
 from eggtile.ir.build import require_fits
 from eggtile.ir.dims import Atom, Dim, Local, Nearest, Polynomial, Quotient, bounded, polynomial
@@ -22,7 +23,7 @@ from eggtile.ir.tensor import Tensor
 
 _RECORDS = {
     cls.__name__: cls
-    for cls in (*get_args(ir.Op), IndexMap)
+    for cls in (*get_args(ir.Op), IndexMap, library.LibraryCall, *get_args(library.Term))
     if cls not in (ir.Constant, ir.CustomCall)
 }
 _CONSTANT: dict[str, Any] = {"Constant": {}}
@@ -135,8 +136,9 @@ def _encode(value: Any) -> Any:
     if isinstance(value, ir.Constant):
         return _CONSTANT
     if (name := type(value).__name__) in _RECORDS:
-        return {name: {f.name: _encode(getattr(value, f.name)) for f in fields(value)}}
-    return value if value is None or isinstance(value, str) else int(value)
+        saved = (f.name for f in fields(value) if f.metadata.get("saved", True))
+        return {name: {field: _encode(getattr(value, field)) for field in saved}}
+    return value if value is None or isinstance(value, str | bool) else int(value)
 
 
 def _decode(data: Any) -> Any:

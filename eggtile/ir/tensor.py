@@ -11,6 +11,7 @@ from eggtile.ir.custom import CustomOp
 from eggtile.ir.dims import Local
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import IndexMap, Shape
+from eggtile.ir.library import LibraryCall
 from eggtile.ir.ops import REDUCTIONS
 from eggtile.ir.own import Type
 from eggtile.ir.plateaus import Plateau
@@ -197,6 +198,21 @@ class Require:
 
 
 @dataclass(frozen=True)
+class Library:
+    """(enabled, *operands): a statement that calls a library, if the bool `enabled` is true.
+
+    Its results are arrays of these `shapes`, in which a string stands for a size that the call
+    decides, and then each of those sizes. `likely` has a guess at each. If the call is not made,
+    its results are zeros.
+    """
+
+    call: LibraryCall
+    shapes: tuple[tuple["Extent | str", ...], ...]
+    likely: tuple[int, ...]
+    number: int  # no two in a graph have one
+
+
+@dataclass(frozen=True)
 class Bind:
     """(value,): the name stands for this int64, which lies within its bounds."""
 
@@ -205,7 +221,7 @@ class Bind:
 
 @dataclass(frozen=True)
 class Result:
-    """(owner,): one result of a loop, of a branch, or of the program's scope."""
+    """(owner,): one result of a loop, a branch, a library, or the program's scope."""
 
     number: int
 
@@ -217,7 +233,7 @@ class Verdict:
     check: int
 
 
-Control: TypeAlias = Scope | Loop | Carried | If | Require | Bind | Result | Verdict
+Control: TypeAlias = Scope | Loop | Carried | If | Require | Library | Bind | Result | Verdict
 
 Op: TypeAlias = (
     Input | Constant | Weight | Scalar | Iota | Size | Blank | Map | Cast | Reduce | Scan | Matmul
@@ -260,6 +276,8 @@ class Tensor:
                 return f"cum{REDUCTIONS[function]}"
             case CustomCall(operation):
                 return operation.name
+            case Library(call):
+                return call.label
         return {Cast: "astype", Gather: "take"}.get(type(self.op), type(self.op).__name__.lower())
 
     @property
@@ -275,6 +293,8 @@ class Tensor:
                 numbers = (*map.offsets, *(step for row in map.steps for step in row))
             case Update(starts):
                 numbers = starts
+            case Library(_, shapes):
+                numbers = tuple(n for shape in shapes for n in shape if not isinstance(n, str))
         return (*self.shape, *numbers)
 
     @property

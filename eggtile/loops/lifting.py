@@ -7,7 +7,7 @@ from typing import NamedTuple
 from eggtile.errors import written_at
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
-from eggtile.ir.control import LoopParts, loop_parts
+from eggtile.ir.control import LoopParts, libraries_in, loop_parts
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import postorder
@@ -48,6 +48,8 @@ def offers_for(
 ) -> Offers:
     """`inner` has the loops inside it that can be lifted whole."""
     loop = loop_parts(statement)
+    if library := next(libraries_in(statement), None):
+        return Offers(obstacle=f"it calls {library.name}")
     if loop.trips is None or loop.proceed.op != _ALWAYS:
         return Offers(obstacle="it ends on a condition")
     body = flattened(space, loop, inner)

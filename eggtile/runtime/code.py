@@ -8,14 +8,16 @@ from typing import Protocol
 import numpy as np
 
 from eggtile.backends.executable import Executable
+from eggtile.ir.calling import Callers
 from eggtile.ir.dims import INT64_RANGE, Polynomial, evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.signature import Check
 from eggtile.runtime import entry
-from eggtile.runtime.compiled import Compiled, Spec, checks_of
+from eggtile.runtime.compiled import Compiled, Spec, checks_of, without_handed
 from eggtile.runtime.cuda.runner import Runner
 from eggtile.runtime.fallback import Fallback
 from eggtile.runtime.launchers import DeviceLauncher, HostLauncher, Launcher
+from eggtile.runtime.requests import serving
 from eggtile.runtime.weights import Weights
 
 Specs = tuple[Spec, ...]
@@ -27,12 +29,17 @@ class LoadedCode(Protocol):
 
 
 def load_code(
-    compiled: Compiled, results: Specs, checks: Sequence[Check], weights: Weights, spare: Fallback
+    compiled: Compiled,
+    results: Specs,
+    checks: Sequence[Check],
+    weights: Weights,
+    spare: Fallback,
+    callers: Callers,
 ) -> LoadedCode:
     buffers, checks = weights.prepare(compiled.weights), checks_of(compiled, checks)
     if isinstance(compiled.executable, Executable):
-        return _HostCode(compiled, compiled.executable, buffers, checks, spare)
-    return _DeviceCode(Runner(compiled, results, buffers, checks, spare.run))
+        return _HostCode(compiled, compiled.executable, buffers, checks, spare, callers)
+    return _DeviceCode(Runner(compiled, results, buffers, checks, spare.run, callers))
 
 
 class _HostCode:
@@ -43,9 +50,10 @@ class _HostCode:
         weights: Sequence[NDArray],
         checks: Sequence[Check],
         fallback: Fallback,
+        callers: Callers,
     ) -> None:
         self._compiled, self._executable, self._weights = compiled, executable, weights
-        self._checks, self._fallback = checks, fallback
+        self._checks, self._fallback, self._callers = checks, fallback, callers
         self._library = cache(partial(entry.load, compiled))
         self._arenas: dict[int, list[NDArray]] = {}  # those that are idle, by size
 
@@ -57,10 +65,13 @@ class _HostCode:
             # Arenas come in powers of two, so that sizes near each other share them.
             arena_bytes = 1 << max(0, arena_bytes - 1).bit_length()
             executable = replace(self._executable, arena_bytes=arena_bytes)
-            outputs = (*results, *compiled.outputs[len(results) :])
-            compiled = replace(compiled, inputs=inputs, outputs=outputs, executable=executable)
+            compiled = replace(compiled, executable=executable)
+        outputs = (*without_handed(results, compiled.handed), *compiled.outputs[len(results) :])
+        compiled = replace(compiled, inputs=inputs, outputs=outputs)
         arenas = self._arenas.setdefault(arena_bytes, [])
         linked = entry.link(compiled, weights, self._checks, self._library, arenas)
+        if self._executable.requests:
+            linked = serving(linked, self._callers, results, compiled.handed)
         if compiled.guarded:
             linked = self._fallback.behind(linked, len(inputs))
         return HostLauncher(linked, inputs, results, compiled.donated, compiled.strided)

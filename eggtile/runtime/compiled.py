@@ -7,7 +7,7 @@ from typing import NoReturn
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import located
-from eggtile.ir.dims import Dim, Polynomial, error_for
+from eggtile.ir.dims import Dim, Polynomial, error_for, local_names
 from eggtile.ir.dtypes import DType
 from eggtile.ir.graph import Graph
 from eggtile.ir.signature import GUARD, Check, Donated, GuardFailed
@@ -25,6 +25,11 @@ class Spec:
     name: str
     shape: tuple[Polynomial, ...]
     dtype: DType
+
+    @property
+    def depends_on_data(self) -> bool:
+        """Whether only the running program knows its shape."""
+        return any(map(local_names, self.shape))
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,7 @@ class Compiled:
     misfits: Graph | None = None
     donated: Donated = ()
     strides: InputStrides = ()
+    handed: tuple[int, ...] = ()  # the results that its requests give, whose outputs are empty
 
     @property
     def strided(self) -> dict[int, Strided]:
@@ -79,6 +85,11 @@ def results_of(compiled: Compiled, names: Sequence[str]) -> tuple[Spec, ...]:
     return tuple(
         replace(spec, name=name) for name, spec in zip(names, compiled.outputs, strict=False)
     )
+
+
+def without_handed(results: Sequence[Spec], handed: Sequence[int]) -> tuple[Spec, ...]:
+    """As the code's outputs have them."""
+    return tuple(replace(x, shape=(0,)) if n in handed else x for n, x in enumerate(results))
 
 
 def checks_of(compiled: Compiled, checks: Sequence[Check]) -> tuple[Check, ...]:

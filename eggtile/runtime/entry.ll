@@ -20,7 +20,7 @@
   ptr,  ; 12 NotImplemented
   i64,  ; 13 whether a run has been seen to be too brief to release the GIL for
   ptr,  ; 14 a list to hold interrupts in, if it writes to an input; or else null
-  i64   ; 15 whether it has loops
+  i64   ; 15 whether it has loops or requests
 }
 %Slot = type {
   ptr, i64, ptr, i64,  ; 0 dtype, 1 rank, 2 extents, 3 bytes
@@ -41,6 +41,7 @@
 %Method = type { ptr, ptr, i32, ptr }  ; PyMethodDef; 128 is METH_FASTCALL
 @name = private constant [8 x i8] c"program\00"
 @two_integers = private constant [3 x i8] c"LL\00"
+@eggtile_server = global ptr null  ; (table, count) -> None
 @eggtile_call = global %Method { ptr @name, ptr @call, i32 128, ptr null }
 @eggtile_call_into = global %Method { ptr @name, ptr @call_into, i32 128, ptr null }
 
@@ -414,10 +415,21 @@ release:
 
 ; With no threads, a loop is asking whether to go on. Now and then that runs the handlers of any
 ; signals that have come. What one raises stays set in this thread, and the loop is told to stop.
+; With -1 threads it is a request, which a Python function serves. What that raises stays set too.
 define internal void @parallel_or_poll(ptr %task, ptr %buffers, i64 %count, i64 %grain, i64 %threads) {
 entry:
-  %asks = icmp eq i64 %threads, 0
-  br i1 %asks, label %question, label %launch
+  switch i64 %threads, label %launch [i64 0, label %question  i64 -1, label %request]
+request:
+  %holder = call i32 @PyGILState_Ensure()
+  %server = load ptr, ptr @eggtile_server
+  %answer = call ptr (ptr, ptr, ...) @PyObject_CallFunction(
+    ptr %server, ptr @two_integers, ptr %buffers, i64 %count)
+  call void @Py_DecRef(ptr %answer)
+  call void @PyGILState_Release(i32 %holder)
+  %refused = icmp eq ptr %answer, null
+  %outcome = sext i1 %refused to i64
+  store i64 %outcome, ptr %buffers
+  ret void
 question:
   %waits = icmp eq i64 %grain, 0
   br i1 %waits, label %yield, label %clock

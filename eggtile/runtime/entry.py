@@ -120,7 +120,7 @@ def link(
         ndarray=np.ndarray,
         not_implemented=NotImplemented,
         held=id(interrupts.HELD) if donors else None,
-        loops=isinstance(compiled.executable, Executable) and compiled.executable.loops,
+        loops=isinstance(compiled.executable, Executable) and compiled.executable.asks,
     )
     # The functions own all that the table points to, so they may outlive their Program.
     owner = (ctypes.addressof(table), table, slots, code, tuple(weights))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from eggtile.ir.calling import Callers
 from eggtile.ir.serialize import constant_values
 from eggtile.ir.signature import Traced
 from eggtile.runtime.code import LoadedCode, load_code
@@ -22,9 +23,10 @@ def load(
     called if a guard ever fails."""
     held, fallback = weights or Weights(constant_values(traced.graph)), Fallback(unguarded)
     results, checks = results_of(compiled, traced.names), traced.checks
+    callers = Callers(traced.graph.tensors)
 
     def load_variant(variant: Compiled) -> LoadedCode:
-        return load_code(variant, results, checks, held, fallback)
+        return load_code(variant, results, checks, held, fallback, callers)
 
     if traced.graph.dimensions:
         return NamedLauncher(compiled, results, traced.requirements, load_variant)

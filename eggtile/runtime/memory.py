@@ -117,6 +117,12 @@ def allocator(shape: FixedShape, dtype: DType) -> Callable[[], NDArray]:
     return partial(recycler.array, -(-size // _PAGE) * _PAGE, shape, dtype)
 
 
+def rounded(size: int) -> int:
+    """Up, by at most an eighth, so that sizes near each other share their blocks."""
+    unit = 1 << max(0, size.bit_length() - 4)
+    return -(-size // unit) * unit
+
+
 def aligned(shape: FixedShape, dtype: DType) -> NDArray:
     """An aligned dense array of any size, whose memory goes back to the system when it dies."""
     size = math.prod(shape) * dtype.itemsize

@@ -7,7 +7,7 @@ from typing import Any
 
 from eggtile.errors import InvalidType, located
 from eggtile.ir.binding import bind
-from eggtile.ir.dims import Requirement, evaluate
+from eggtile.ir.dims import Requirement, evaluate, local_names
 from eggtile.ir.dtypes import NDArray
 from eggtile.process import forks
 from eggtile.runtime.code import LoadedCode, Specs
@@ -70,7 +70,7 @@ class NamedLauncher:
     def _has_work(self, sizes: Mapping[str, int], results: Specs) -> bool:
         """At sizes that the code cannot take, it raises, unless there is nothing to compute."""
         unmet = [need for need in self._requirements if evaluate(need.margin, sizes) < 0]
-        empty = all(0 in spec.shape for spec in results)
+        empty = all(0 in spec.shape and not spec.depends_on_data for spec in results)
         for need in sorted(unmet, key=lambda need: need.excused_if_empty):
             if not (need.excused_if_empty and empty):
                 values = ", ".join(f"{name} is {size}" for name, size in sizes.items())
@@ -96,5 +96,9 @@ def _shape(value: Any, name: str) -> tuple[int, ...]:
 
 def _at(specs: Specs, sizes: Mapping[str, int]) -> Specs:
     return tuple(
-        replace(spec, shape=tuple(max(0, evaluate(n, sizes)) for n in spec.shape)) for spec in specs
+        replace(
+            spec,
+            shape=tuple(n if local_names(n) else max(0, evaluate(n, sizes)) for n in spec.shape),
+        )
+        for spec in specs
     )

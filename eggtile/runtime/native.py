@@ -25,7 +25,13 @@ _CONSTANTS = {
     "clock_monotonic": time.CLOCK_MONOTONIC,
     "sig_setmask": int(signal.SIG_SETMASK),
 }
-_SYMBOLS = ("eggtile_call", "eggtile_call_into", "eggtile_forget_workers", "eggtile_limit")
+_SYMBOLS = (
+    "eggtile_call",
+    "eggtile_call_into",
+    "eggtile_forget_workers",
+    "eggtile_limit",
+    "eggtile_server",
+)
 
 _loaded: list[machine.LinkedObject] = []
 

@@ -21,7 +21,7 @@ _PLAIN = ("disable", "math", "tune", "threads", "node_limit", "memory_limit", "f
 
 
 def version(traced: Traced) -> int:
-    """Format 2 added control, and checks of other kinds or with no value in their text."""
+    """Format 2 added control and library steps, and checks of other kinds or with no value."""
     is_plain = all(c.after is not None and c.kind in ("index", "value") for c in traced.checks)
     return 1 if is_plain and not traced.graph.has_control else 2
 

@@ -7,12 +7,13 @@ four ones. Ranges are Python loops, and each nest runs at all its points at once
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eggtile.ir import dims
 from eggtile.ir import expr as ex
+from eggtile.ir.calling import Callers, Visit, read_only
 from eggtile.ir.conditions import holds
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
@@ -33,6 +34,7 @@ from eggtile.tiles.program import (
     Nest,
     Range,
     Repeat,
+    Request,
     Require,
     Run,
     Steps,
@@ -44,8 +46,10 @@ from eggtile.tiles.verify import Malformed
 _UNSET = 0xFF
 
 
-def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
-    """Memory starts with every bit set, which floats read as NaN."""
+def interpret(
+    module: Module, inputs: Sequence[NDArray], callers: Callers | None = None
+) -> list[NDArray]:
+    """Memory starts with every bit set, which floats read as NaN. Library steps need `callers`."""
     arena = plan_arena(module)
     space = np.full(fixed(arena.nbytes), _UNSET, np.uint8)
     memory = {b: _holding(b, x) for b, x in zip(module.inputs, inputs, strict=True)}
@@ -58,14 +62,20 @@ def interpret(module: Module, inputs: Sequence[NDArray]) -> list[NDArray]:
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
     memory |= {b: _unset(b) for b in arena.private}
     memory |= {b: np.array([PASSED]) for b in module.verdicts}
+    host = _Host(callers or Callers(()), Visit(draws=False))
     in_order = tuple(map(Run, range(len(module.functions))))
     with np.errstate(all="ignore"):
-        _walk(in_order if module.steps is None else module.steps, module, {}, memory)
+        _walk(in_order if module.steps is None else module.steps, module, {}, memory, host)
     return [b.strided.within(memory[b]).ravel() if b.strided else memory[b] for b in module.outputs]
 
 
+class _Host(NamedTuple):
+    callers: Callers
+    visit: Visit
+
+
 def _walk(
-    steps: Steps, module: Module, sizes: dict[str, int], memory: dict[Buffer, NDArray]
+    steps: Steps, module: Module, sizes: dict[str, int], memory: dict[Buffer, NDArray], host: _Host
 ) -> bool:
     """Whether every check passed."""
     for step in steps:
@@ -78,10 +88,11 @@ def _walk(
                 for sizes[counter] in itertools.count() if count is None else range(count):
                     if proceed and not memory[proceed][0]:
                         break
-                    if not _walk(body, module, sizes, memory):
+                    if not _walk(body, module, sizes, memory, host):
                         return False
             case Branch(condition, then, otherwise):
-                if not _walk(then if memory[condition][0] else otherwise, module, sizes, memory):
+                side = then if memory[condition][0] else otherwise
+                if not _walk(side, module, sizes, memory, host):
                     return False
             case Bind(name, value):
                 sizes[name] = int(memory[value][0])
@@ -90,7 +101,35 @@ def _walk(
                 return False
             case Swap(first, second):
                 memory[first], memory[second] = memory[second], memory[first]
+            case Request():
+                _serve(step, module, sizes, memory, host)
     return True
+
+
+def _serve(
+    request: Request, module: Module, sizes: dict[str, int], memory: dict[Buffer, NDArray], host: _Host
+) -> None:
+    operands = []
+    for buffer, offset, extents, strides in request.operands:
+        grids = np.indices([dims.evaluate(n, sizes) for n in extents])
+        steps = (dims.evaluate(n, sizes) * grid for n, grid in zip(strides, grids, strict=True))
+        places = np.asarray(sum(steps, dims.evaluate(offset, sizes)))
+        operands.append(read_only(np.asarray(memory[buffer][_checked(places, buffer, memory)])))
+    shapes = [[dims.evaluate(n, sizes) for n in x.shape] for x in request.results]
+    if request.kind == "hand":
+        memory[module.outputs[request.number]] = operands[0].ravel()
+    elif request.kind == "reserve":
+        for result, (nbytes,) in zip(request.results, shapes, strict=True):
+            memory[result.buffer] = np.full(max(0, nbytes), _UNSET, "u1").view(result.buffer.dtype)
+    else:
+        caller = host.callers[request.number]
+        is_made, shapes = not request.enabled or memory[request.enabled][0], shapes[: caller.arrays]
+        made = caller(operands, shapes, host.visit) if is_made else caller.skipped(shapes)
+        for (buffer, _, moves), x in zip(request.results, made, strict=True):
+            if moves:
+                memory[buffer] = x.flatten()
+            elif buffer.size != 0:
+                memory[buffer][: x.size] = x.ravel()
 
 
 def _launch(function: Function, memory: dict[Buffer, NDArray]) -> None:
@@ -161,7 +200,7 @@ def _run_nest(
         if store.lookup:
             offsets = np.broadcast_to(offsets + found[store.lookup], shape)
         offsets, value = (x.ravel() for x in np.broadcast_arrays(offsets, value))
-        scatter(store.function, memory[store.buffer], _checked(offsets, store.buffer), value)
+        scatter(store.function, memory[store.buffer], _checked(offsets, store.buffer, memory), value)
 
 
 def _values(
@@ -181,7 +220,7 @@ def _values(
             case ex.Read():
                 offsets = e.index[0].evaluate(bound) + (0 if e.lookup is None else args[-1])
                 wanted = args[0] if e.guarded else True
-                found = memory[e.source][_checked(np.where(wanted, offsets, 0), e.source)]
+                found = memory[e.source][_checked(np.where(wanted, offsets, 0), e.source, memory)]
                 value = np.where(wanted, np.asarray(found).astype(e.dtype), e.dtype.type(0))
             case ex.Apply(function="cast"):
                 value = args[0]
@@ -195,8 +234,9 @@ def _values(
     return [values[root] for root in roots]
 
 
-def _checked(offsets: NDArray, buffer: Buffer) -> NDArray:
-    if offsets.size and (offsets.min() < 0 or offsets.max() >= buffer.size):
+def _checked(offsets: NDArray, buffer: Buffer, memory: dict[Buffer, NDArray]) -> NDArray:
+    size = memory[buffer].size
+    if offsets.size and (offsets.min() < 0 or offsets.max() >= size):
         span = f"{offsets.min()} to {offsets.max()}"
-        raise Malformed(f"{buffer.name} holds {buffer.size} elements, and is touched at {span}")
+        raise Malformed(f"{buffer.name} holds {size} elements, and is touched at {span}")
     return offsets

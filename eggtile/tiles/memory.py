@@ -86,6 +86,7 @@ def plan_arena(module: Module) -> Arena:
                     _use(lives, buffer, at)
     else:
         lives = _lives_in_steps(module, module.steps)
+        lives = {buffer: life for buffer, life in lives.items() if not buffer.is_reserved}
     loops = [s for s in all_steps(module.steps or ()) if isinstance(s, Repeat) and s.sharing]
     own = [{b: lives.pop(b) for b in loop.sharing.private} for loop in loops if loop.sharing]
     in_slots = module.steps is not None or varies(*(b.size for b in lives))

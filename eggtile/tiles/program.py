@@ -28,10 +28,11 @@ With named dimensions each `Extent` may be `Sized`, but for the size of scratch.
 A program with loops or branches has *steps* too, which say when each function runs:
 
     step        Run(function) | Repeat(counter, steps) | Branch(steps, steps)
-                | Bind(name) | Require(witness) | Swap(buffer, buffer)
+                | Bind(name) | Require(witness) | Swap(buffer, buffer) | Request(arrays)
 
 A function's extents and offsets may then have the local names that are bound where it runs. The
-size of a buffer never has one.
+size of a buffer has one only if nothing bounds that name. Such a buffer is *reserved*: a `Request`
+gets its memory, each time that the name is bound.
 """
 
 import itertools
@@ -44,18 +45,20 @@ from eggtile.ir import expr as ex
 from eggtile.ir.affine import Affine, address, variable
 from eggtile.ir.conditions import NEVER, Condition
 from eggtile.ir.custom import CustomOp
-from eggtile.ir.dims import Local, Polynomial
+from eggtile.ir.dims import Local, Polynomial, local_names
 from eggtile.ir.dtypes import BY_NAME, DType
 from eggtile.ir.expr import Expr
 from eggtile.ir.indexmap import Shape, row_major
 from eggtile.ir.own import Type
 from eggtile.ir.signature import Donated
-from eggtile.ir.sized import Extent, most, varies
+from eggtile.ir.sized import Extent, dim_of, most, varies
 from eggtile.ir.strides import Strided
 from eggtile.ir.tensor import Tensor
 from eggtile.ir.threads import Instruction, Spread
 from eggtile.targets import Target
 from eggtile.targets.dots import DotInstruction
+
+RequestKind: TypeAlias = Literal["call", "reserve", "hand"]
 
 
 class AtMost(NamedTuple):
@@ -110,6 +113,10 @@ class Buffer:
     @property
     def nbytes(self) -> Extent:
         return self.size * self.dtype.itemsize
+
+    @property
+    def is_reserved(self) -> bool:
+        return self.role == "intermediate" and bool(local_names(dim_of(self.size)))
 
 
 @dataclass(frozen=True)
@@ -413,7 +420,40 @@ class Swap:
     second: Buffer
 
 
-Step: TypeAlias = Run | Repeat | Branch | Bind | Require | Swap
+class Shown(NamedTuple):
+    """An array that lies in a buffer. Its offset and its strides count elements."""
+
+    buffer: Buffer
+    offset: Polynomial
+    shape: tuple[Polynomial, ...]
+    strides: tuple[Polynomial, ...]
+
+
+class Filled(NamedTuple):
+    """A buffer that is to get a dense array. If it `moves`, it may take that array's address."""
+
+    buffer: Buffer
+    shape: tuple[Polynomial, ...]  # with -1 where any extent will do
+    moves: bool
+
+
+@dataclass(frozen=True)
+class Request:
+    """Something for the host to do, in Python. If that fails, the program ends.
+
+    call       make the library step of this number, unless the bool `enabled` is false
+    reserve    find memory for each result, whose shape is its count of bytes
+    hand       give the caller its one operand, as the program's result of this number
+    """
+
+    kind: RequestKind
+    number: int
+    operands: tuple[Shown, ...] = ()
+    results: tuple[Filled, ...] = ()
+    enabled: Buffer | None = None
+
+
+Step: TypeAlias = Run | Repeat | Branch | Bind | Require | Swap | Request
 Steps: TypeAlias = tuple[Step, ...]
 
 
@@ -466,8 +506,14 @@ class Module:
                 return [buffer]
             case Require(first, second) | Swap(first, second):
                 return [first, second]
+            case Request(_, _, operands, results, enabled):
+                return [*(x.buffer for x in (*operands, *results)), *([enabled] if enabled else [])]
 
     @property
     def weights(self) -> list[Buffer]:
-        found = (b for f in self.functions for b in f.buffers if b.role == "weight")
-        return list(dict.fromkeys(found))
+        used = [f.buffers for f in self.functions] + [*map(self.touched, self.requests)]
+        return list(dict.fromkeys(b for some in used for b in some if b.role == "weight"))
+
+    @property
+    def requests(self) -> list[Request]:
+        return [step for step in all_steps(self.steps or ()) if isinstance(step, Request)]

@@ -51,6 +51,7 @@ from eggtile.tiles.program import (
     Nest,
     Range,
     Repeat,
+    Request,
     Require,
     Run,
     Steps,
@@ -179,6 +180,11 @@ class _Printer:
                     self.line(f"{local} = {names[0]}[0]")
                 case Require():
                     self.line(f"if failed({names[0]}): {names[1]}[0] = {names[0]}[0]; return")
+                case Request(kind, number, _, results):
+                    given = (self.name(x.buffer) for x in step.operands)
+                    call = f"{kind}({', '.join([str(number), *given])})"
+                    filled = ", ".join(self.name(x.buffer) for x in results)
+                    self.line(f"{filled} = {call}" if filled else call)
                 case Swap():
                     self.line(f"{', '.join(names)} = {', '.join(reversed(names))}")
 

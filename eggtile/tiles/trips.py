@@ -26,6 +26,7 @@ from eggtile.tiles.program import (
     Buffer,
     Module,
     Repeat,
+    Request,
     Run,
     Sharing,
     Step,
@@ -74,6 +75,8 @@ def _sharing(
     if trips < _TRIPS_EACH * module.threads or trips * work < 2 * _GRAIN:
         return None
     steps = list(all_steps(loop.body))
+    if any(isinstance(step, Request) for step in steps):
+        return None
     functions = [module.functions[step.function] for step in steps if isinstance(step, Run)]
     private = private_to(module, loop.body, uses)
     swapped = {b for step in steps if isinstance(step, Swap) for b in (step.first, step.second)}

@@ -27,6 +27,7 @@ from eggtile.tiles.program import (
     Module,
     Range,
     Repeat,
+    Request,
     Require,
     Run,
     Steps,
@@ -52,7 +53,9 @@ def write(module: Module) -> DeviceExecutable:
     places |= {buffer: Pointer(number, 0) for number, buffer in enumerate(given)}
     swaps = (step for step in all_steps(module.steps or ()) if isinstance(step, Swap))
     swapped = dict.fromkeys(buffer for swap in swaps for buffer in (swap.first, swap.second))
-    traded = tuple(places[buffer].offset for buffer in swapped)
+    requested = (x.buffer for request in module.requests for x in request.results)
+    swapped |= {buffer: None for buffer in requested if buffer.is_reserved}
+    traded = tuple(0 if buffer.is_reserved else places[buffer].offset for buffer in swapped)
     places |= {buffer: Pointer(n, 0) for n, buffer in enumerate(swapped, len(given) + 1)}
     names: dict[str, str] = {}  # equal layers share their code
     launches = []
@@ -64,7 +67,8 @@ def write(module: Module) -> DeviceExecutable:
     steps = None if module.steps is None else _steps(module.steps, places)
     verdicts = tuple(places[buffer].buffer for buffer in module.verdicts)
     arena_bytes = dim_of(arena.intermediate_bytes)
-    return DeviceExecutable(b"", source, arena_bytes, tuple(launches), steps, traded, verdicts)
+    stepping = steps, traded, verdicts, bool(module.requests)
+    return DeviceExecutable(b"", source, arena_bytes, tuple(launches), *stepping)
 
 
 def _steps(steps: Steps, places: Mapping[Buffer, Pointer]) -> host.DeviceSteps:
@@ -88,7 +92,23 @@ def _steps(steps: Steps, places: Mapping[Buffer, Pointer]) -> host.DeviceSteps:
                 made.append(host.DeviceRequire(places[witness], places[verdict].buffer))
             case Swap(first, second):
                 made.append(host.DeviceSwap(places[first].buffer, places[second].buffer))
+            case Request():
+                made.append(_request(step, places))
     return tuple(made)
+
+
+def _request(request: Request, places: Mapping[Buffer, Pointer]) -> host.DeviceRequest:
+    operands = []
+    for buffer, offset, shape, strides in request.operands:
+        size, (number, start) = buffer.dtype.itemsize, places[buffer]
+        first, steps = Pointer(number, start + offset * size), tuple(n * size for n in strides)
+        operands.append(host.DeviceArray(first, buffer.dtype, shape, steps))
+    results = tuple(
+        host.DeviceArray(places[b], b.dtype, shape, (), moves and b.is_reserved, b.size != 0)
+        for b, shape, moves in request.results
+    )
+    enabled = request.enabled and places[request.enabled]
+    return host.DeviceRequest(request.kind, request.number, tuple(operands), results, enabled)
 
 
 def _kernel(

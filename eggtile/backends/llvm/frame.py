@@ -25,7 +25,7 @@ _ATTRIBUTES = '"no-builtins" nounwind'  # or LLVM would turn some loops into cal
 
 class Frame:
     """`own` has the offset of each buffer that it may keep where it likes, and `sizes` numbers
-    those that a call works out."""
+    those that a call works out. The host may give the `lent` ones other addresses."""
 
     def __init__(
         self,
@@ -33,6 +33,7 @@ class Frame:
         own: Mapping[Buffer, Extent],
         swapped: Sequence[Buffer],
         sizes: dict[Dim, int],
+        lent: Sequence[Buffer] = (),
     ) -> None:
         self.b, self.own, self.sizes = Builder(unit), own, sizes
         self.head: list[str] = []  # the lines that make its variables
@@ -48,8 +49,8 @@ class Frame:
                 for b in alike:
                     self.small[b] = self.variable(b.name, _array(b), "zeroinitializer")
         self.moving = {
-            b: self.variable(f"{b.name}.at", "ptr", self.place(b))
-            for b in dict.fromkeys(swapped)
+            b: self.variable(f"{b.name}.at", "ptr", "null" if b.is_reserved else self.place(b))
+            for b in dict.fromkeys([*swapped, *lent])
             if b not in self.small
         }
 

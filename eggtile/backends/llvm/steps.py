@@ -15,6 +15,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from eggtile.backends.executable import DROPS, FILLS, MOVES, REQUESTS
 from eggtile.backends.llvm import architectures
 from eggtile.backends.llvm.builder import Builder, Unit, Value
 from eggtile.backends.llvm.entry import operands_of, pointer_in
@@ -33,6 +34,7 @@ from eggtile.tiles.program import (
     Function,
     Module,
     Repeat,
+    Request,
     Require,
     Run,
     Steps,
@@ -111,7 +113,9 @@ class _Steps(Frame):
     def __init__(self, whole: _Whole, steps: Steps, own: Mapping[Buffer, Extent]) -> None:
         swaps = (step for step in all_steps(steps) if isinstance(step, Swap))
         swapped = [b for swap in swaps for b in (swap.first, swap.second) if b in own]
-        super().__init__(whole.unit, own, swapped, whole.sizes)
+        requests = (step for step in all_steps(steps) if isinstance(step, Request))
+        lent = [x.buffer for request in requests for x in request.results if x.moves]
+        super().__init__(whole.unit, own, swapped, whole.sizes, lent)
         self.whole, self.fuel = whole, self.variable("fuel", "i64", str(_FUEL))
 
     def enter(self, label: str) -> None:
@@ -142,6 +146,8 @@ class _Steps(Frame):
                     self.require(step)
                 case Swap(first, second):
                     self.swap(first, second)
+                case Request():
+                    self.request(step)
 
     def run(self, function: Function, task: Task, brief: bool) -> None:
         b, offsets = self.b, self.whole.arena.offsets
@@ -188,6 +194,34 @@ class _Steps(Frame):
 
     def report(self, witness: Value, verdict: str) -> None:
         self.b.line(f"store {witness}, ptr {verdict}, align 1")
+
+    def request(self, request: Request) -> None:
+        """By a table, as `Executable` describes."""
+        b = self.b
+
+        def address(buffer: Buffer, offset: Polynomial = 0) -> str:
+            start = b.value(f"ptrtoint ptr {self.pointer(buffer)} to i64", INT64, hint="address")
+            return self.op("add", start, self.number(offset * buffer.dtype.itemsize)).ref
+
+        enabled = integer(1)
+        if request.enabled:
+            enabled = self.select(self.holds(request.enabled), enabled, integer(0))
+        words = [str(REQUESTS.index(request.kind)), str(request.number), enabled.ref]
+        for buffer, offset, shape, strides in request.operands:
+            numbers = (*shape, *(stride * buffer.dtype.itemsize for stride in strides))
+            words += [address(buffer, offset), *(self.number(n).ref for n in numbers)]
+        moved = {}
+        for buffer, shape, moves in request.results:
+            if moves := moves and buffer in self.moving:
+                moved[buffer] = len(words)
+            way = MOVES if moves else FILLS if buffer.size != 0 else DROPS
+            words += [address(buffer), str(way), *(self.number(n).ref for n in shape)]
+        table = self.table("i64", words)
+        b.line(f"call void %parallel(ptr null, ptr {table}, i64 {len(words)}, i64 0, i64 -1)")
+        self.leave_unless(self.op("icmp sge", self.load(table, "answer"), 0), "end")
+        for buffer, slot in moved.items():
+            new = b.assign(f"load ptr, ptr {_slot(b, table, slot)}", buffer.name)
+            b.line(f"store ptr {new}, ptr {self.moving[buffer]}")
 
     # ---- Loops
 

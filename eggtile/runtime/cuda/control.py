@@ -16,6 +16,7 @@ from eggtile.backends.executable import (
     DeviceExecutable,
     DeviceLaunch,
     DeviceRepeat,
+    DeviceRequest,
     DeviceRequire,
     DeviceRun,
     DeviceSteps,
@@ -28,6 +29,7 @@ from eggtile.ir.dims import evaluate
 from eggtile.ir.dtypes import BOOL, INT64, DType
 from eggtile.ir.signature import PASSED
 from eggtile.runtime.cuda.driver import Driver, LoadedModule
+from eggtile.runtime.cuda.requests import SERVER
 
 _MOST = 2**31 - 1  # blocks in a launch, or rows in a tensor map
 _FIRST_STRETCH = 8  # trips before the first wait
@@ -97,6 +99,9 @@ class _Call:
                         return False
                 case DeviceSwap(a, b):
                     self.addresses[a], self.addresses[b] = self.addresses[b], self.addresses[a]
+                case DeviceRequest(enabled=enabled):
+                    is_enabled = not enabled or bool(self.read(enabled, BOOL))
+                    SERVER.get().serve(step, is_enabled, self.addresses, self.sizes)
         return True
 
     def launch(self, step: DeviceRun) -> None:

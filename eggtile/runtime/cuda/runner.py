@@ -13,17 +13,19 @@ import numpy as np
 
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.ir.calling import Callers
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.signature import PASSED, Check, GuardFailed
 from eggtile.ir.sized import all_fixed
 from eggtile.runtime import arguments, memory
-from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes
+from eggtile.runtime.compiled import Compiled, Spec, fail, nbytes, without_handed
 from eggtile.runtime.cuda import devices, tensors
 from eggtile.runtime.cuda.control import require_launchable
 from eggtile.runtime.cuda.devices import Device, Resident, as_bytes
 from eggtile.runtime.cuda.driver import DEFAULT_STREAM
 from eggtile.runtime.cuda.libraries import device_view
+from eggtile.runtime.cuda.requests import serving
 from eggtile.runtime.cuda.transfers import Transfers
 from eggtile.runtime.cuda.views import ALIGNMENT, DeviceView
 from eggtile.targets import Target
@@ -49,10 +51,12 @@ class Runner:
         weights: Sequence[NDArray],
         checks: Sequence[Check],
         fallback: Callable[[Sequence[Any], Sequence[Any] | None], tuple[Any, ...]],
+        callers: Callers,
     ) -> None:
         assert isinstance(compiled.executable, DeviceExecutable)
         self._target, self._executable = compiled.target, compiled.executable
-        self._inputs, self._results = compiled.inputs, results
+        self._inputs, self._results = compiled.inputs, without_handed(results, compiled.handed)
+        self._callers, self._handed = callers, compiled.handed
         self._donors = dict(compiled.donated)
         self._weights, self._checks, self._fallback = weights, checks, fallback
         self._residents: dict[Device, Resident] = {}
@@ -69,7 +73,7 @@ class Runner:
         other._executable, other._inputs, other._results = (
             self._executable.at(sizes),
             inputs,
-            results,
+            without_handed(results, self._handed),
         )
         other._general, other._residents, other._shortcuts = self, {}, {}
         other._lock = threading.Lock()
@@ -109,7 +113,9 @@ class Runner:
                 else:
                     outputs[n] = results[n] = memory.allocator(all_fixed(spec.shape), spec.dtype)()
         with device.entered():
-            self._queue(resident, inputs, outputs, fresh)
+            handed = self._queue(resident, inputs, outputs, fresh)
+        for n, x in handed.items():
+            results[n] = _uploaded(x, views[0], device) if views else x
         if views and device.ordinal not in self._shortcuts:
             self._offer_shortcut(resident, views[0].owner)
         return tuple(results)
@@ -125,7 +131,7 @@ class Runner:
             resident = Resident(device, repeated, [*inputs, *outputs, *self._weights])
 
         def timed() -> float:
-            with device.entered():
+            with device.entered(), serving(self._callers, device.driver, device.pool, DEFAULT_STREAM):
                 start = time.perf_counter()
                 resident.run((), DEFAULT_STREAM)
                 device.driver.wait(DEFAULT_STREAM)
@@ -137,7 +143,8 @@ class Runner:
 
     def _queue(
         self, resident: Resident, inputs: list[Any], outputs: list[Any], fresh: set[int]
-    ) -> None:
+    ) -> dict[int, NDArray]:
+        """Gives the results that are handed over."""
         driver = resident.device.driver
         streams = [x.stream for x in (*inputs, *outputs) if isinstance(x, DeviceView)]
         named = [DEFAULT_STREAM if stream is None else stream for stream in streams]
@@ -156,11 +163,13 @@ class Runner:
                     addresses.append(transfers.output(output, () if n in fresh else busy))
                 if isinstance(output, DeviceView):
                     busy.append(output)
-            if self._checks:
-                self._run_checked(resident, addresses, transfers, stream)
-            else:
-                resident.run(addresses, stream)
+            with serving(self._callers, driver, resident.device.pool, stream) as server:
+                if self._checks:
+                    self._run_checked(resident, addresses, transfers, stream)
+                else:
+                    resident.run(addresses, stream)
             transfers.deliver()
+            return server.handed
         finally:
             transfers.close()
             # Their owners may go on to overwrite the inputs or free them, and to read the results.
@@ -199,7 +208,8 @@ class Runner:
 
     def _offer_shortcut(self, resident: Resident, first: Any) -> None:
         torch = sys.modules.get("torch")
-        if torch and type(first) is torch.Tensor and not (self._checks or self._donors):
+        is_plain = not (self._checks or self._donors or self._executable.requests)
+        if torch and type(first) is torch.Tensor and is_plain:
             shortcut = tensors.shortcut(torch, resident, self._inputs, self._results)
             self._shortcuts[resident.device.ordinal] = shortcut
             self._tensor = torch.Tensor
@@ -227,6 +237,17 @@ def shape_of(value: Any, name: str = "") -> FixedShape | None:
     if view := device_view(value, who):
         return view.shape
     return arguments._view(who, value).shape if hasattr(value, "__dlpack__") else None
+
+
+def _uploaded(x: NDArray, like: DeviceView, device: Device) -> Any:
+    """As an array of the same library."""
+    made = like.make(Spec("", x.shape, x.dtype), device)
+    if x.size:
+        with device.entered():
+            device.driver.wait()
+            device.driver.upload(made.address, as_bytes(x), DEFAULT_STREAM)
+            device.driver.wait(DEFAULT_STREAM)
+    return made.owner
 
 
 def _input(value: Any, spec: Spec) -> NDArray | DeviceView:

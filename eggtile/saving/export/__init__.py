@@ -11,9 +11,10 @@ from typing import TypeAlias
 
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.compilation import Compilation
-from eggtile.errors import OutOfMemory, located
+from eggtile.errors import OutOfMemory, Unsupported, located
 from eggtile.ir.dims import Dim, Polynomial
 from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Bind, Library
 from eggtile.process.files import as_path
 from eggtile.runtime.compiled import Compiled
 from eggtile.saving.export import cpu, gpu, header, interface, launches, measure
@@ -28,6 +29,7 @@ _Limits: TypeAlias = tuple[tuple[Dim, int], ...]
 
 def export(compilation: Compilation, folder: object, name: str) -> None:
     compiled, traced = compilation.compiled, compilation.traced
+    _require_no_host(compilation)
     place, face = as_path(folder), interface.interface(compiled, traced, checked_name(name))
     unguarded = None  # the code that guarded variants fall back on
     if any(code.guarded for code in compiled.versions):
@@ -75,6 +77,24 @@ def export(compilation: Compilation, folder: object, name: str) -> None:
     }
     contents[f"{name}.weights"] = weights.parts
     write_all(place, contents)
+
+
+def _require_no_host(compilation: Compilation) -> None:
+    """C has no Python to turn to."""
+    graph, compiled = compilation.traced.graph, compilation.compiled
+    steps = (f"{t.name} ({t.line})" for t in graph.tensors if isinstance(t.op, Library))
+    needs = [*dict.fromkeys(steps)]
+    needs += (
+        f"result {x.name}, whose shape the data decides"
+        for x in compiled.outputs
+        if x.depends_on_data
+    )
+    if not needs and any(code.executable.requests for code in compiled.versions):
+        unbounded = (t for t in graph.tensors if isinstance(t.op, Bind) and t.op.name.most is None)
+        needs = [*dict.fromkeys(f"memory for a size with no bound ({t.line})" for t in unbounded)]
+    if needs:
+        what = f"cannot export a program that needs Python for {', '.join(needs)}"
+        raise Unsupported(located(f"{what}. Export the parts around that, or use Program.save."))
 
 
 def _limits(compiled: Compiled) -> list[_Limits]:

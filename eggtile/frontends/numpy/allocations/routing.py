@@ -8,14 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidAttribute, Unsupported
+from eggtile.errors import InvalidAttribute, Unsupported, forget, refusals
+from eggtile.frontends.numpy import library
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array, dispatch
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import is_traced, read, result, supported, traced
 from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, operands, resolved
-from eggtile.frontends.numpy.arrays.refusals import reported, unsupported
+from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.functions.special import composition
+from eggtile.frontends.numpy.library.naming import LIBRARIES
+from eggtile.frontends.statements import RECORDER
 
 _ARRAY_NAMES = ("a", "ary", "m", "v", "val", "x")  # in NumPy's signatures
 
@@ -38,7 +41,7 @@ def call_traced(
         return getattr(reported(name, traced, receiver), name)(*args[1:], **kwargs)
     if isinstance(function, type) and issubclass(function, np.generic):
         return reported(name, _converted, function, *operands(args))
-    module = getattr(function, "__module__", None) or ""
+    module, given = getattr(function, "__module__", None) or "", (args, kwargs)
     if isinstance(function, type) or hasattr(function, "__name__"):  # else it may not be hashable
         if function in IMPLEMENTATIONS:
             kept = {k: v for k, v in kwargs.items() if k not in ("like", "subok", "device")}
@@ -48,19 +51,40 @@ def call_traced(
         args, kwargs = resolved(function, None, args, kwargs)
     if module == "_operator":
         args = tuple(map(_stacked, args))
-    if composed := composition(function):
-        return reported(name, composed, *args, **kwargs)
-    for x in leaves(operands((args, kwargs))):
-        if isinstance(x, RuntimeInt) and module != "_operator":  # it may be taken for an array
-            x._refuse()
-    try:
+    if not module.startswith(LIBRARIES):
+        for x in leaves(operands((args, kwargs))):
+            if isinstance(x, RuntimeInt) and module != "_operator":  # it may be taken for an array
+                x._refuse()
         return function(*args, **kwargs)
-    except (Unsupported, InvalidAttribute):
-        if not module.startswith(("numpy", "scipy")):
-            raise
-    named = function if inspect.isroutine(function) or inspect.isclass(function) else type(function)
-    path = f"{module}.{named.__qualname__}".split(".")
-    raise unsupported(".".join(part for part in path if not part.startswith("_")))
+    if composed := composition(function):
+        try:
+            return reported(name, composed, *args, **kwargs)
+        except Unsupported as refusal:
+            forget(refusal)
+    is_written_in_numpy = module.startswith("numpy") and not hasattr(function, "_implementation")
+    if is_written_in_numpy and (value := _through(function, args, kwargs)) is not NotImplemented:
+        return value
+    return library.call(function, *given)
+
+
+def _through(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+    """Run a library's own Python on traced arrays. If that cannot be done, it has stated nothing,
+    and gives NotImplemented."""
+    given = [x for x in leaves(operands((args, kwargs))) if isinstance(x, Array)]
+    for x in given:
+        if isinstance(x, RuntimeInt):  # it may be taken for an array
+            x._refuse()
+    buffers = [part._place.buffer for x in given for part in x._parts]
+    stated = recorder.stated if (recorder := RECORDER.get()) else []
+    count, writes = len(stated), [buffer.assignments for buffer in buffers]
+    with refusals():
+        try:
+            return function(*args, **kwargs)
+        except (Unsupported, InvalidAttribute):
+            if writes != [buffer.assignments for buffer in buffers]:
+                raise
+    del stated[count:]
+    return NotImplemented
 
 
 def _stacked(x: Any) -> Any:

@@ -11,7 +11,15 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from eggtile.errors import InvalidAttribute, InvalidType, Unsupported, UnsupportedAttribute, located
+from eggtile.errors import (
+    Error,
+    InvalidAttribute,
+    InvalidType,
+    Unsupported,
+    UnsupportedAttribute,
+    forget,
+    located,
+)
 from eggtile.frontends.numpy.arrays.flat import Flat
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin, OrPython, ViewCall
 from eggtile.frontends.numpy.arrays.proxies import (
@@ -21,8 +29,9 @@ from eggtile.frontends.numpy.arrays.proxies import (
     opened,
     resolved,
 )
-from eggtile.frontends.numpy.arrays.refusals import advice, reported, unsupported
+from eggtile.frontends.numpy.arrays.refusals import ADVICE, reported
 from eggtile.frontends.numpy.arrays.state import (
+    OverBudget,
     count_operation,
     is_followed,
     require_one_way,
@@ -44,6 +53,9 @@ IMPLEMENTATIONS: dict[object, Callable[..., Any]] = {}
 ON_SELECTIONS = "on selections"
 # That of what checks a call where an operand may be Python's number. It takes the call.
 ON_MIXED_SCALARS = "on mixed scalars"
+# That of what makes a library step, of a function, its arguments and its keywords.
+ON_LIBRARY = "on library"
+_NEVER_STEPS = {ON_LIBRARY, operator.call, operator.getitem, operator.setitem}
 _KNOWING_MIXED = {operator.call, operator.getitem, operator.setitem, np.shape, np.ndarray.item}
 _CALLING_BACK = {np.apply_along_axis, np.fromfunction, np.piecewise}
 
@@ -69,18 +81,52 @@ def suspect_among(values: Iterable[Any]) -> None:
 def _dispatch(
     key: object, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], given: list[Any]
 ) -> Any:
+    """What has no composition, or is refused by its own, is left to the library."""
     if key not in IMPLEMENTATIONS:
-        raise unsupported(name)
+        return _applied(ON_LIBRARY, name, _as_step(key, args, kwargs), {}, given)
+    try:
+        return _applied(key, name, args, kwargs, given)
+    except Unsupported as refusal:
+        # Another attempt may know the value of an int, and then do without the library.
+        has_int = any(isinstance(x, Array) and x._scalar and x.dtype.kind in "iu" for x in given)
+        if has_int or key in _NEVER_STEPS or isinstance(refusal, OverBudget):
+            raise
+        try:
+            result = _applied(ON_LIBRARY, name, _as_step(key, args, kwargs), {}, given)
+        except Unsupported as second:
+            forget(second)
+            raise refusal from None
+        except Error:
+            forget(refusal)
+            raise
+        forget(refusal)
+        return result
+
+
+def _as_step(key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    if key is np.ufunc.__call__:
+        key, *rest = args
+    elif getattr(key, "__objclass__", None) is np.ufunc:
+        key, rest = getattr(args[0], key.__name__), [*args[1:]]
+    else:
+        rest = [*args]
+    return key, tuple(rest), kwargs
+
+
+def _applied(
+    key: object, name: str, args: tuple[Any, ...], kwargs: dict[str, Any], given: list[Any]
+) -> Any:
     count_operation()
-    if any(isinstance(x, Proxy) for x in given):
+    if key is not ON_LIBRARY and any(isinstance(x, Proxy) for x in given):
         args, kwargs = reported(name, resolved, key, IMPLEMENTATIONS[key], args, kwargs)
-    if any(isinstance(x, Array) and len(x._parts) > 1 for x in given):
+    if key is not ON_LIBRARY and any(isinstance(x, Array) and len(x._parts) > 1 for x in given):
         key, args = ON_SELECTIONS, (key, *args)
     operands = [*_arrays([*args, *kwargs.values()])]
     before = {x._place.buffer: x._place.buffer.assignments for x in operands}
     contents = [buffer.origin for buffer in before]
     with gathering() as found:
-        result = reported(name, IMPLEMENTATIONS[key], *args, **kwargs)
+        call = IMPLEMENTATIONS[key]  # a step reports its own errors, and keeps `np.errstate`
+        result = call(*args) if key is ON_LIBRARY else reported(name, call, *args, **kwargs)
         results = [*_arrays([result])]
         if key not in _KNOWING_MIXED and any(x._or_python for x in operands):
             IMPLEMENTATIONS[ON_MIXED_SCALARS](key, args, kwargs)
@@ -93,7 +139,8 @@ def _dispatch(
     for x in results:
         if not any(x is operand for operand in operands):
             x._origin = Origin((x._origin, own))
-    _note_views(key, args, kwargs, operands, result)
+    if key is not ON_LIBRARY:
+        _note_views(key, args, kwargs, operands, result)
     return result
 
 
@@ -296,6 +343,8 @@ class Array:
     reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
     choose, searchsorted = _method(np.choose), _method(np.searchsorted)
     put, nonzero = _method(np.put), _method(np.nonzero)
+    sort, partition = _method(np.ndarray.sort), _method(np.ndarray.partition)
+    argsort, argpartition = _method(np.ndarray.argsort), _method(np.ndarray.argpartition)
     conj = conjugate = _method(np.real)
 
     def __copy__(self) -> Any:
@@ -324,7 +373,7 @@ class Array:
             raise AttributeError(name)
         suspect(self)
         kind = UnsupportedAttribute if hasattr(np.ndarray, name) else InvalidAttribute
-        raise kind(located(f"a traced array has no `{name}`. {advice(name)}"))
+        raise kind(located(f"a traced array has no `{name}`. {ADVICE}"))
 
     def __bool__(self) -> NoReturn:
         self._refuse(

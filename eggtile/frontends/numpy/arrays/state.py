@@ -1,5 +1,6 @@
 """What is kept while one function is traced. Each thread has its own."""
 
+import itertools
 import sys
 import weakref
 from collections.abc import Iterator
@@ -31,6 +32,7 @@ class Trace:
     raised: list[tuple[str, type]] = field(default_factory=list)  # in the function, by line
     seeded: set[int] = field(default_factory=set)  # generators that would draw the same, by id
     undoing: ExitStack = field(default_factory=ExitStack)  # is closed when the trace ends
+    slots: Iterator[int] = field(default_factory=itertools.count)  # for the objects that steps give
     float_errors: Any = field(default_factory=np.geterr)  # what NumPy did with them at the start
     debugger: Any = field(default_factory=sys.gettrace)
 

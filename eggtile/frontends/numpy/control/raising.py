@@ -5,17 +5,15 @@ changed nothing. If tracing cannot make that exception, the call takes a detour.
 """
 
 import dis
-import functools
-import itertools
 import os
 import sys
 import traceback
 import warnings
 from collections.abc import Callable
-from types import CodeType
 from typing import Any
 
 from eggtile.errors import Error, Unsupported, forget, located, written_at
+from eggtile.frontends.numpy.arrays.catching import is_caught
 from eggtile.frontends.numpy.arrays.detours import note_detour
 from eggtile.frontends.numpy.arrays.loops import Loops
 from eggtile.frontends.numpy.arrays.state import current, is_followed
@@ -142,23 +140,3 @@ def before_check(check: Check, witness: Tensor) -> None:
     if in_loop() and not any(isinstance(t.op, ir.Input) for t in postorder([witness], needs)):
         raise Unsupported(located("this may raise, and an `except` would catch that"))
     note_detour(check)
-
-
-def is_caught() -> bool:
-    """Whether a frame of the function's is inside a `try` that may have an `except`."""
-    frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
-    return any(
-        start <= frame.f_lasti < end
-        for frame in frames
-        if is_followed(frame.f_code)
-        for start, end in _guarded_ranges(frame.f_code)
-    )
-
-
-@functools.lru_cache(256)
-def _guarded_ranges(code: CodeType) -> list[tuple[int, int]]:
-    listing: Any = dis.Bytecode(code)
-    pairs = itertools.pairwise(instruction.opname for instruction in listing)
-    handles = any(a == "PUSH_EXC_INFO" and b != "WITH_EXCEPT_START" for a, b in pairs)
-    entries = listing.exception_entries if handles or "suppress" in code.co_names else ()
-    return [(entry.start, entry.end) for entry in entries]

@@ -22,6 +22,8 @@ from eggtile.frontends.numpy.control.driver import take_over
 from eggtile.frontends.numpy.control.resumable import Handlers
 from eggtile.frontends.numpy.following import attributes, operators, rewriting
 from eggtile.frontends.numpy.following.substitutes import SUBSTITUTES
+from eggtile.frontends.numpy.library import Step
+from eggtile.frontends.numpy.library.objects import LibraryObject, Method
 from eggtile.frontends.numpy.outside import draws
 from eggtile.frontends.numpy.outside.classes import BUILT_IN_METHODS, bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
@@ -75,6 +77,8 @@ def _followed(world: World, function: Any) -> Any:
     kind, owner = type(function), getattr(function, "__self__", None)
     if kind is functools.partial:
         return kind(followed(function.func), *function.args, **function.keywords)
+    if kind in (Step, LibraryObject, Method):
+        return function
     if issubclass(kind, Transparent):
         return followed(function._fn)
     if kind is types.FunctionType and package_of(function) not in OPAQUE:

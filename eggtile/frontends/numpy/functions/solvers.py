@@ -15,7 +15,6 @@ import numpy as np
 from eggtile.errors import InvalidType, InvalidValue, LinAlgError, Unsupported, located
 from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.operands import implements, new_array, read, result, traced
-from eggtile.frontends.numpy.arrays.refusals import advice
 from eggtile.ir import build
 from eggtile.ir.dtypes import FLOAT32, FLOAT64, HALVES, DType
 
@@ -30,7 +29,7 @@ def _square(name: str, a: Any) -> tuple[Any, int]:
     if x.ndim < 2 or x._shape[-1] != x._shape[-2]:
         raise LinAlgError(located(f"np.linalg.{name} takes square matrices, not {x._shape}"))
     if not isinstance(n := x._shape[-1], int) or n > MOST_ROWS:
-        raise Unsupported(located(f"np.linalg.{name} of {n} rows is not supported. {advice(name)}"))
+        raise Unsupported(located(f"np.linalg.{name} of {n} rows is left to the library"))
     return x.astype(FLOAT64), n
 
 

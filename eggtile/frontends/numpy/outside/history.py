@@ -13,6 +13,8 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from eggtile.frontends.numpy.library.lessons import StepLessons
+
 CHANGING = 3  # the number of different values from which an int or a size counts as changing
 
 _REMEMBERED = 16  # the last traces to have read a value
@@ -35,6 +37,7 @@ class History:
     def __init__(self) -> None:
         self.settled: Mapping[Hashable, int] = {}  # by path, the values for the next trace to fix
         self.most_trips: dict[Any, int] = {}  # of each `while` loop that fills a list
+        self.steps = StepLessons()
         self.patience: float = _SETTLED
         self._trace = 0
         self._seen: dict[Hashable, dict[int, int]] = defaultdict(dict)  # by path, then by trace

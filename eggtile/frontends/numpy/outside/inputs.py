@@ -51,6 +51,7 @@ class Lessons:
     aliases: dict[Hashable, Hashable] = field(default_factory=dict)  # a later name, and the first
     generality: Generality = field(default_factory=Generality)
     loops: LoopLessons = field(default_factory=LoopLessons)
+    signatures: dict[Hashable, Any] = field(default_factory=dict)  # of library steps
 
     def learn_aliases(self, found: dict[Hashable, Hashable]) -> None:
         if found.items() - self.aliases.items():
@@ -102,7 +103,7 @@ class Inputs:
         history: History,
         takes_strides: bool,
     ) -> None:
-        self._takes_strides = takes_strides
+        self._takes_strides, self.history = takes_strides, history
         self._script, self._trace, self.lessons = script, trace, lessons
         self._varying, self.on_device = varying, on_device
         self.changing = Changing(script, history, lessons.generality)

@@ -76,6 +76,32 @@ def cached(world: World, callee: Variable, /, *args: Any, **kwargs: Any) -> Any:
     return world.read(made_at_each_call(world, callee, given, named, fresh=False))
 
 
+def require_steps_current(world: World) -> None:
+    """Library steps run before the function's assignments are made, and so would not see those."""
+    assigned = world.assigned_names() if world.lent or world.stepped else set()
+    for variable in world.lent:
+        _require_unwritten(world, variable.value)
+        if (
+            not is_generator(variable.value)
+            and assigned & getattr(variable.value, "__dict__", {}).keys()
+        ):
+            raise _unseen(variable.label, assigned & vars(variable.value).keys())
+    for function in dict.fromkeys(world.stepped):
+        _require_unwritten(world, getattr(function, "__self__", None))
+        if code := getattr(function, "__code__", None):
+            if names := assigned.intersection(code.co_names + code.co_freevars):
+                raise _unseen(code.co_name, names)
+            with untraced():
+                seen = inspect.getclosurevars(function)
+            for value in (*seen.globals.values(), *seen.nonlocals.values()):
+                _require_unwritten(world, value)
+
+
+def _unseen(label: str, names: set[str]) -> Unsupported:
+    what = f"a step uses {label}, and would not see what is assigned to `{min(names)}`"
+    return Unsupported(located(f"{what}. Pass it that value."))
+
+
 def made_at_each_call(
     world: World,
     callee: Variable,

@@ -21,6 +21,7 @@ from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import native, refusal_of_array_like
 from eggtile.frontends.numpy.arrays.proxies import Proxy, Shell
+from eggtile.frontends.numpy.library import Step
 from eggtile.frontends.numpy.outside import functions, opaque, questions
 from eggtile.frontends.numpy.outside.classes import is_plain_class, note_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, LONG, PLAIN, Container, are_plain
@@ -93,7 +94,7 @@ def stand_in(world: World, variable: Variable) -> Any:
 def is_fixed(value: Any) -> bool:
     """Whether it is a part of a library, such as a function or `np.mgrid`, and so never changes."""
     kind = type(value)
-    if issubclass(kind, _IDENTITIES):
+    if issubclass(kind, (*_IDENTITIES, Step)):
         return True
     if kind is types.FunctionType:
         wrapped = getattr(value, "__wrapped__", None)

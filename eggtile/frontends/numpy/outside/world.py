@@ -53,6 +53,8 @@ class World:
         self.replaced: list[Variable] = []  # what was read from a place, which was then assigned to
         self.compares_identities = False
         self.parameters: list[Variable] = []
+        self.lent: dict[Variable, int] = {}  # the slot of each object that library steps are given
+        self.stepped: list[Any] = []  # the user's functions that are steps
         self._read: dict[Variable, Any] = {}
         self._origins: dict[int, tuple[Variable, Any]] = {}  # by the id of a stand-in
         self._objects: dict[tuple[int, str], tuple[Variable, Any]] = {}  # by that of an original
@@ -80,6 +82,10 @@ class World:
     def origin(self, value: Any) -> Variable | None:
         """The variable that a stand-in stands for."""
         return self._origins.get(id(value), (None,))[0]
+
+    def lend(self, variable: Variable) -> int:
+        """Slots below 0 are the caller's to fill."""
+        return self.lent.setdefault(variable, -1 - len(self.lent))
 
     def later(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
         require_one_way("the function changes something outside it", "Return the values instead.")

@@ -18,6 +18,7 @@ from eggtile.frontends.numpy.outside.changing import Generality
 from eggtile.frontends.numpy.outside.history import History
 from eggtile.frontends.numpy.outside.inputs import Inputs, Lessons, Retrace, TracedInput
 from eggtile.frontends.numpy.outside.layouts import OnDevice
+from eggtile.frontends.numpy.outside.questions import require_steps_current
 from eggtile.frontends.numpy.outside.reading import stand_in
 from eggtile.frontends.numpy.outside.script import Script
 from eggtile.frontends.numpy.outside.trees import map_tree, tree_leaves
@@ -99,6 +100,7 @@ class Attempt:
         args, kwargs = self._arguments()
         with watching(self.trace):
             returned = followed(world.read(world.script.fn))(*args, **kwargs)
+        require_steps_current(world)
         world.close()
         return returned
 

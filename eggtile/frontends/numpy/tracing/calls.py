@@ -21,6 +21,7 @@ from eggtile.frontends.numpy.outside.world import Mode, World
 from eggtile.frontends.numpy.tracing.assignments import tidied
 from eggtile.frontends.numpy.tracing.attempts import Attempt, CallToTrace, generally, patiently
 from eggtile.frontends.numpy.tracing.function import TracedFunction, aliases
+from eggtile.frontends.numpy.tracing.steps import answering_steps, lend_objects
 from eggtile.frontends.requirements import distinct
 from eggtile.frontends.statements import closed, state
 from eggtile.ir import tensor as ir
@@ -111,9 +112,11 @@ def _function(attempt: Attempt, returned: Any) -> _Finished:
     labels, positions = tuple(v.label for v in variables), tuple(map(taken.index, written))
     pairs = aliases(arrays, positions, labels)
     inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in pairs})
+    lend_objects(attempt.world)
+    call = answering_steps(script.compiled(texts), traced.graph, inputs.history.steps)
     function = TracedFunction(
         traced,
-        answering_failures(script.compiled(texts), attempt.trace.loops),
+        answering_failures(call, attempt.trace.loops),
         (*(x.layout for x in taken), *found[len(taken) :]),
         labels,
         positions,

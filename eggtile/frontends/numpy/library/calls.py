@@ -1,0 +1,216 @@
+"""Stating a library step, and giving the function its results as traced arrays."""
+
+import warnings
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import Unsupported, located, user_line
+from eggtile.frontends.numpy.arrays.array import ON_LIBRARY, Array, dispatch
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace
+from eggtile.frontends.numpy.arrays.operands import (
+    destination,
+    implements,
+    in_c_order,
+    is_traced,
+    supported,
+    traced,
+)
+from eggtile.frontends.numpy.arrays.proxies import Proxy, operands
+from eggtile.frontends.numpy.arrays.refusals import unsupported
+from eggtile.frontends.numpy.arrays.state import ACTIVE, unwatched
+from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm
+from eggtile.frontends.numpy.library.naming import label_of, name_of
+from eggtile.frontends.numpy.library.objects import LibraryObject, Method
+from eggtile.frontends.numpy.library.probing import ResultType, Signature, probed
+from eggtile.frontends.statements import state_library
+from eggtile.ir import library
+from eggtile.ir.calling import structure
+from eggtile.ir.indexmap import transpose_map
+from eggtile.ir.library import Apply, Attribute, Held, Items, LibraryCall, Operand, Term
+from eggtile.ir.sized import dim_of
+from eggtile.ir.tensor import Tensor
+
+_KEYED_BYTES = 4096  # of a constant whose values are likely to decide a shape
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any = None) -> Any:
+    """`function` is a library's, or has a term. `like` is a value with the types of its results."""
+    return dispatch(ON_LIBRARY, "a library", function, tuple(args), dict(kwargs), like)
+
+
+@implements(ON_LIBRARY)
+def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any = None) -> Any:
+    with unwatched():
+        arguments, callee = _callee(function)
+        term = arguments.applied(callee, args, kwargs)
+        signature = _probed(term, arguments) if like is None else _declared(like)
+        if trace := ACTIVE.get():
+            signature = trace.world.inputs.history.steps.applied(site(arguments.label), signature)
+        return _stated(term, arguments, signature, any(map(_may_overwrite, kwargs.items())))
+
+
+def site(label: str, line: str = "") -> Hashable:
+    return line or user_line(), label
+
+
+def _callee(function: Any) -> tuple[Arguments, Term]:
+    if type(function) is Method:
+        arguments = Arguments(f"{function.owner.__class__.__name__}.{function.name}")
+        return arguments, Attribute(arguments.term(function.owner), function.name)
+    arguments = Arguments("", takes_any_object=isinstance(function, HasTerm))
+    term = function._as_term(arguments) if isinstance(function, HasTerm) else name_of(function)
+    if term is None:
+        raise unsupported(getattr(function, "__qualname__", type(function).__name__))
+    arguments.label = label_of(term)
+    return arguments, term
+
+
+def _may_overwrite(keyword: tuple[str, Any]) -> bool:
+    """Whether it does may depend on an array's layout, which a sample need not share."""
+    return keyword[0].startswith("overwrite") and keyword[1] is not False
+
+
+def _probed(term: Apply, arguments: Arguments) -> Signature:
+    """Once for all the attempts at a trace, and all the trials of a loop's body."""
+    has_objects = any(isinstance(part, Held) for part in library.parts(term))
+    if has_objects or not (trace := ACTIVE.get()):
+        return probed(term, arguments)
+    small = (x.known for x in arguments.operands if x.known is not None)
+    constants = tuple(x.tobytes() for x in small if x.nbytes <= _KEYED_BYTES)
+    types = tuple((x.tensor.type, x.tensor.rank or x.tensor.extents) for x in arguments.operands)
+    known: dict[Hashable, Signature] = trace.world.inputs.lessons.signatures
+    if (key := (user_line(), term, types, constants)) not in known:
+        signature = probed(term, arguments)
+        if signature.objects:  # which later steps may change
+            return signature
+        known[key] = signature
+        signature.example = _rebuilt(signature.example, _emptied, iter(()))
+    return known[key]
+
+
+def _emptied(x: Any) -> Any:
+    return np.empty(0) if type(x) is np.ndarray else x
+
+
+def _declared(like: Any) -> Signature:
+    results = []
+
+    def example(x: Any) -> Any:
+        array = traced(x)
+        shape = tuple(map(dim_of, array._shape))
+        results.append(ResultType(array.dtype.name, shape, tuple(range(array.ndim))))
+        is_scalar = array._scalar if isinstance(x, Array) else np.isscalar(x)
+        return array.dtype.type(0) if is_scalar else np.empty(0)
+
+    several = isinstance(like, tuple | list)
+    return Signature(type(like)(map(example, like)) if several else example(like), results)
+
+
+def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwrite: bool) -> Any:
+    given, types, trace = arguments.operands, signature.results, ACTIVE.get()
+    copied = {n: "copy" for n, x in enumerate(given) if may_overwrite and x.passing == "view"}
+    passing: dict[int, Any] = copied | signature.passing
+    if signature.objects and not trace:
+        kind = type(next(iter(signature.objects[0].values()))).__name__
+        raise Unsupported(located(f"{arguments.label} gives a {kind}, which needs eggtile.jit"))
+    slots = tuple(next(trace.slots) for _ in signature.objects) if trace else ()
+    made = LibraryCall(
+        _passing(term, passing),
+        arguments.label,
+        structure(signature.example, [], []),
+        tuple(_dtype_name(x.dtype) for x in types),
+        tuple(x.axes for x in types),
+        slots,
+        signature.draws,
+        *_settings(),
+    )
+    shapes = [[*(x.shape[a] for a in x.axes), *[2] * x.dtype.startswith("complex")] for x in types]
+    tensors = state_library(made, [x.tensor for x in given], shapes, signature.likely)
+    is_dense = in_c_order(*(x.source for x in given))
+    arrays = [array_of(t, x, is_dense) for t, x in zip(tensors, types, strict=True)]
+    written = [given[n].source for n in sorted(passing) if passing[n] == "written"]
+    for source, new in zip(written, arrays[len(arrays) - len(written) :], strict=True):
+        destination(operands(source, "_destination"))[...] = new
+    pending = zip(arrays, types, strict=True)
+
+    def result(example: Any) -> Any:
+        array, kind = next(pending)
+        if type(example) is not np.ndarray:
+            return array[()] if isinstance(example, np.generic) else array.item()
+        if kind.operand is None:
+            return array
+        source = given[kind.operand].source
+        return source if kind.is_operand else _view_of(source, array, arguments.label)
+
+    pairs = zip(slots, signature.objects, strict=True)
+    objects = (LibraryObject(Held(slot), samples, call) for slot, samples in pairs)
+    return _rebuilt(signature.example, result, objects)
+
+
+def _dtype_name(name: str) -> str:
+    return name if name in ("complex64", "complex128") else supported(name).name
+
+
+def array_of(t: Tensor, kind: ResultType, is_dense: bool) -> Array:
+    """COMPLEX: the tensor of a complex result has a last axis of 2, and its axes are in order.
+
+    Its layout is known only if the operands' is that of the samples."""
+    supported(kind.dtype)
+    place = ArrayPlace.new(t, is_dense)
+    if sorted(kind.axes) != [*kind.axes]:
+        place = place.view(transpose_map(t.shape, np.argsort(kind.axes).tolist()))
+    return Array(place)
+
+
+def _view_of(source: Any, array: Array, label: str) -> Array:
+    """The library's result lies in the source's memory, and ours does not."""
+    if not (is_traced(source) or isinstance(source, Proxy)):
+        return array
+    whole = destination(operands(source, "_destination"))
+    return Array(whole._place.view_or_copy(array._place.read(), label))
+
+
+def _settings() -> tuple[tuple[tuple[str, str], ...], bool]:
+    """What the function has set for floating-point errors, and whether it ignores warnings."""
+    if not (trace := ACTIVE.get()):
+        return (), False
+    errors = tuple(pair for pair in np.geterr().items() if pair not in trace.float_errors.items())
+    if warnings.filters is trace.world.filters:
+        return errors, False
+    if any(action == "error" for action, *_ in warnings.filters[:1]):
+        raise Unsupported(located("a library's warnings cannot be made errors inside the function"))
+    return errors, any(action == "ignore" for action, *_ in warnings.filters[:1])
+
+
+def _passing(term: Any, passing: Mapping[int, Any]) -> Any:
+    match term:
+        case Operand(number):
+            return replace(term, passing=passing.get(number, term.passing))
+        case Items(kind, items):
+            return Items(kind, tuple(_passing(item, passing) for item in items))
+        case Apply(function, args, keywords):
+            return Apply(function, tuple(_passing(arg, passing) for arg in args), keywords)
+    return term
+
+
+def _rebuilt(value: Any, change: Callable[[Any], Any], objects: Iterator[Any]) -> Any:
+    """With others for its arrays, numbers and objects, in the order of `structure`."""
+
+    def inner(item: Any) -> Any:
+        return _rebuilt(item, change, objects)
+
+    kind = type(value)
+    if kind is list:
+        return [*map(inner, value)]
+    if kind is dict:
+        return {key: inner(item) for key, item in value.items()}
+    if issubclass(kind, tuple):
+        made = tuple.__new__(kind, [*map(inner, value)])
+        for key, item in getattr(value, "__dict__", {}).items():
+            vars(made)[key] = inner(item)
+        return made
+    mark = structure(value, [], [])[0]
+    return change(value) if mark == "*" else next(objects) if mark == "<" else value

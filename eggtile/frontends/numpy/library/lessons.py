@@ -1,0 +1,55 @@
+"""What a jitted function learns when a step's results are not of the types that it was traced for.
+
+An extent that differs becomes one that the call decides. A dtype that differs is taken as the usual
+one, once. After that such calls take a detour.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from eggtile.frontends.numpy.library.probing import Signature
+from eggtile.ir.calling import Surprise
+from eggtile.ir.library import LibraryCall
+
+
+@dataclass
+class _Lesson:
+    free: dict[tuple[int, int], int] = field(default_factory=dict)  # by result and axis, a size
+    dtypes: tuple[str, ...] = ()
+
+
+class StepLessons:
+    """By the line of each step and its label."""
+
+    def __init__(self) -> None:
+        self._lessons: dict[Hashable, _Lesson] = {}
+        self.count = 0  # a trace that knew of fewer no longer holds
+
+    def learn(self, site: Hashable, call: LibraryCall, surprise: Surprise) -> bool:
+        """Whether another trace would do better."""
+        lesson, before = self._lessons.setdefault(site, _Lesson()), self.count
+        for n, (x, wanted) in enumerate(zip(surprise.found, surprise.expected, strict=False)):
+            for axis, length, expected in zip(call.axes[n], x.shape, wanted, strict=False):
+                if length != expected and (n, axis) not in lesson.free:
+                    lesson.free[n, axis] = length
+                    self.count += 1
+        dtypes = tuple(x.dtype.name for x in surprise.found)
+        if dtypes and dtypes != call.dtypes and not lesson.dtypes:
+            lesson.dtypes = dtypes
+            self.count += 1
+        return self.count > before
+
+    def applied(self, site: Hashable, signature: Signature) -> Signature:
+        if not (lesson := self._lessons.get(site)):
+            return signature
+        results, likely = list(signature.results), dict(signature.likely)
+        for (n, axis), length in lesson.free.items():
+            if n < len(results) and axis < len(shape := list(results[n].shape)):
+                shape[axis] = label = f"{shape[axis]} or {length}"
+                results[n], likely[label] = results[n]._replace(shape=tuple(shape)), length
+        if len(lesson.dtypes) == len(results):
+            pairs = zip(results, lesson.dtypes, strict=True)
+            results = [result._replace(dtype=np.dtype(dtype).name) for result, dtype in pairs]
+        return Signature(**vars(signature) | {"results": results, "likely": likely})

@@ -1,0 +1,201 @@
+"""Running a function on samples, to learn what it gives and what it does to its arguments."""
+
+import copy
+import pickle
+import sys
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eggtile.errors import Unsupported, located
+from eggtile.frontends.numpy.arrays.catching import is_caught
+from eggtile.frontends.numpy.arrays.refusals import as_ours
+from eggtile.frontends.numpy.arrays.state import untraced
+from eggtile.frontends.numpy.library import samples
+from eggtile.frontends.numpy.library.arguments import Arguments
+from eggtile.frontends.numpy.library.extents import fitted
+from eggtile.frontends.numpy.library.samples import Sample
+from eggtile.ir.calling import GLOBAL_GENERATOR, function_of, read_only, remembered, structure
+from eggtile.ir.dims import Polynomial
+from eggtile.ir.dtypes import NDArray
+from eggtile.ir.library import Apply, Passing
+
+
+class ResultType(NamedTuple):
+    dtype: str
+    shape: "tuple[Polynomial | str, ...]"  # with a label for each extent that the call decides
+    axes: tuple[int, ...]  # from the outermost in memory
+    operand: int | None = None  # whose memory it shares
+    is_operand: bool = False  # whether it is that very array
+
+
+@dataclass
+class Signature:
+    example: Any  # a value of the function's, whose arrays may be empty
+    results: list[ResultType]  # the arrays in that, and then the written operands
+    likely: dict[str, int] = field(default_factory=dict)
+    objects: list[dict[Sample, Any]] = field(default_factory=list)
+    passing: dict[int, Passing] = field(default_factory=dict)  # where a view will not do
+    draws: bool = False
+
+
+class _Run(NamedTuple):
+    sample: Sample
+    sizes: Mapping[str, int]
+    value: Any
+    structure: str
+    arrays: list[NDArray]
+    objects: list[Any]
+    operands: list[NDArray]
+    written: set[int]
+    needs_copies: bool
+
+
+def probed(term: Apply, arguments: Arguments) -> Signature:
+    function, before = function_of(term), _global_state()
+    undo = remembered(GLOBAL_GENERATOR)
+    runs: list[_Run] = []
+    errors: list[Exception] = []
+    try:
+        for some in samples.rounds(arguments.operands):
+            tried = (_tried(function, arguments, sample, errors) for sample in some)
+            runs += filter(None, [next(filter(None, tried), None)])
+        draws = _global_state() != before
+    finally:
+        if undo:
+            undo()
+    if not runs:
+        raise _failure(arguments.label, errors)
+    if len({run.structure for run in runs}) > 1:
+        found = " or ".join(dict.fromkeys(run.structure for run in runs))
+        raise _refusal(arguments.label, f"gives {found}, as the data decides")
+    signature = _signature(runs, arguments)
+    signature.draws = draws
+    return signature
+
+
+def _global_state() -> bytes:
+    return pickle.dumps(GLOBAL_GENERATOR.get_state(legacy=False))
+
+
+def _tried(
+    function: Callable[..., Any], arguments: Arguments, sample: Sample, errors: list[Exception]
+) -> _Run | None:
+    """On read-only operands, as the program would like to give them, or else on writable ones."""
+    if (sizes := sample.sizes(arguments.operands)) is None:
+        return None
+    made = [sample.operand(given, n, sizes) for n, given in enumerate(arguments.operands)]
+    for is_writable in (False, True):
+        operands = [x.copy("K") for x in made]
+        given = [
+            x.item()
+            if how.passing == "python"
+            else x[()]
+            if how.passing == "scalar"
+            else x
+            if is_writable
+            else read_only(x)
+            for x, how in zip(operands, arguments.operands, strict=True)
+        ]
+        counts = _references(given)
+        try:
+            value = _called(function, given, arguments, sample)
+        except Unsupported:
+            raise
+        except Exception as error:
+            if is_writable or not any(word in str(error) for word in ("read-only", "writ")):
+                errors.append(error.with_traceback(None))
+                return None
+            continue
+        arrays: list[Any] = []
+        objects: list[Any] = []
+        found = structure(value, arrays, objects)
+        pairs = enumerate(zip(made, operands, strict=True))
+        written = {n for n, (old, new) in pairs if old.tobytes() != new.tobytes()}
+        arrays = [*map(np.asarray, arrays), *(operands[n] for n in sorted(written))]
+        is_shared = any(np.may_share_memory(x, y) for x in arrays for y in operands)
+        is_kept = bool(objects) or (not is_shared and _references(given) != counts)
+        return _Run(
+            sample, sizes, value, found, arrays, objects, given, written, is_writable or is_kept
+        )
+    return None
+
+
+def _references(given: Sequence[Any]) -> list[int]:
+    return [sys.getrefcount(x) for x in given if type(x) is np.ndarray]
+
+
+def _called(
+    function: Callable[..., Any], given: Sequence[Any], arguments: Arguments, sample: Sample
+) -> Any:
+    """On copies of the objects. A call that fails is made again, so it may change none from outside
+    but a generator, whose draws can be taken back."""
+    with untraced(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        held = {slot: copy.deepcopy(x) for slot, x in arguments.originals.items()}
+        for slot, some in arguments.samples.items():
+            held[slot] = some.get(sample, next(iter(some.values())))
+        value = function(given, held)
+        lasting = [held[slot] for slot, x in arguments.originals.items() if not remembered(x)]
+        if lasting:
+            once = _state(lasting)  # it may have filled a cache
+            function([copy.deepcopy(x) for x in given], held)
+            if _state(lasting) != once:
+                raise _refusal(arguments.label, f"changes a {type(lasting[0]).__name__}")
+    return value
+
+
+def _state(objects: Sequence[Any]) -> bytes | None:
+    with suppress(Exception):
+        return pickle.dumps(objects)
+    return None
+
+
+def _signature(runs: Sequence[_Run], arguments: Arguments) -> Signature:
+    first, operands = runs[0], arguments.operands
+    written = sorted(set().union(*(run.written for run in runs)))
+    count = len(first.arrays) - len(first.written)
+    found = [[*run.arrays[:count], *(run.operands[n] for n in written)] for run in runs]
+    signature = Signature(first.value, [])
+    extents, sizes = [*map(samples.extents_of, operands)], [run.sizes for run in runs]
+    for each in zip(*found, strict=True):
+        if len({x.ndim for x in each}) > 1:
+            raise _refusal(arguments.label, "gives an array whose number of axes the data decides")
+        shape: list[Polynomial | str] = []
+        for lengths in zip(*(x.shape for x in each), strict=True):
+            if (extent := fitted(lengths, sizes, extents)) is None:
+                signature.likely[label := str(lengths)] = max(lengths)
+            shape.append(label if extent is None else extent)
+        x = each[0]
+        shared = (n for n, y in enumerate(first.operands) if np.may_share_memory(x, y))
+        operand = next(shared, None)
+        is_operand = operand is not None and x is first.operands[operand]
+        axes = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
+        order = tuple(range(x.ndim) if x.flags.c_contiguous or x.dtype.kind == "c" else axes)
+        signature.results.append(ResultType(x.dtype.name, tuple(shape), order, operand, is_operand))
+    each_object = zip(*(run.objects for run in runs), strict=True)
+    signature.objects = [
+        {run.sample: x for run, x in zip(runs, some, strict=True)} for some in each_object
+    ]
+    if any(run.needs_copies for run in runs):
+        signature.passing = {n: "copy" for n, x in enumerate(operands) if x.passing == "view"}
+    signature.passing |= dict.fromkeys(written, "written")
+    return signature
+
+
+def _refusal(label: str, what: str) -> Unsupported:
+    return Unsupported(located(f"{label} {what}. Call it outside, and pass its result in."))
+
+
+def _failure(label: str, errors: Sequence[Exception]) -> Exception:
+    """An error that no sample avoids is most likely the arguments' fault. But some data may avoid
+    it, so the function must not catch it and go on."""
+    if not errors:
+        return _refusal(label, "cannot be tried at any of the sizes that were tried")
+    error = errors[0]
+    if len({type(each) for each in errors}) == 1 and not is_caught():
+        return as_ours(label, error)
+    return _refusal(label, f"raises on each sample of its arguments ({error!r})")

@@ -1,0 +1,279 @@
+"""Making the calls that `library.py` describes, on NumPy arrays. Every runtime shares this.
+
+A `Caller` is one statement, made ready once. A `Visit` is one call of the whole program: it holds
+the objects that its steps share, and can take back their random draws.
+"""
+
+import ast
+import random
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+
+from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.ir import library
+from eggtile.ir import tensor as ir
+from eggtile.ir.dtypes import BY_NAME, DType, NDArray
+from eggtile.ir.library import Apply, Attribute, Held, Items, Literal, Name, Operand, Term
+from eggtile.ir.tensor import Tensor
+
+FOUND = -1  # in an expected shape, for an extent that the call decides
+GLOBAL_GENERATOR: Any = np.random.random.__self__  # type: ignore[attr-defined]
+
+_NUMBERS = (bool, int, float, complex, np.generic)
+_PAIRS = {np.dtype("complex64"): BY_NAME["float32"], np.dtype("complex128"): BY_NAME["float64"]}
+_COMPLEX = {real: both for both, real in _PAIRS.items()}
+
+
+class Surprise(InvalidValue):
+    """A step's results have other types than it was compiled for. If only dtypes and extents
+    differ, `found` has the results, in the graph's order of axes."""
+
+    def __init__(self, message: str, number: int = -1, found: Sequence[NDArray] = ()) -> None:
+        super().__init__(message)
+        self.number, self.found = number, found
+        self.expected: Sequence[Sequence[int]] = ()
+
+
+class _Given(threading.local):
+    objects: Mapping[int, Any] = {}
+
+
+GIVEN = _Given()  # by slot, what the caller lends to the next visit in this thread
+
+
+def is_from_step(error: BaseException) -> bool:
+    return "_eggtile_step" in vars(error)
+
+
+def stored_dtype(name: str) -> DType:
+    """The graph's, for a result's."""
+    return BY_NAME.get(name) or _PAIRS[np.dtype(name)]
+
+
+def as_complex(pairs: NDArray) -> NDArray:
+    if pairs.strides[-1] != pairs.itemsize:
+        pairs = np.ascontiguousarray(pairs)
+    return pairs.view(_COMPLEX[pairs.dtype])[..., 0]
+
+
+def structure(value: Any, arrays: list[Any], objects: list[Any]) -> str:
+    """What is the same at each call, as "tuple(*, None)". The rest is appended to the lists."""
+    kind = type(value)
+    if kind is np.ndarray or issubclass(kind, _NUMBERS):
+        arrays.append(value)
+        return "*"
+    if value is None or kind is str:
+        return repr(value)
+    if kind is list or kind is dict or issubclass(kind, tuple):
+        named = value if kind is dict else getattr(value, "__dict__", {})
+        items = [structure(item, arrays, objects) for item in (() if kind is dict else value)]
+        items += (f"{key!r}: {structure(item, arrays, objects)}" for key, item in named.items())
+        return f"{kind.__name__}({', '.join(items)})"
+    objects.append(value)
+    return f"<{kind.__name__}>"
+
+
+def remembered(generator: Any) -> Callable[[], None] | None:
+    """What puts it back as it is now, if it is a generator of random numbers."""
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, np.random.BitGenerator):
+        state = generator.state
+        return lambda: setattr(generator, "state", state)
+    if isinstance(generator, np.random.RandomState):
+        legacy = generator.get_state(legacy=False)
+        return lambda: generator.set_state(legacy)
+    if isinstance(generator, random.Random):
+        whole = generator.getstate()
+        return lambda: generator.setstate(whole)
+    return None
+
+
+class Visit:
+    def __init__(self, draws: bool) -> None:
+        """With `draws`, some step draws from `np.random` itself."""
+        self.objects = dict(GIVEN.objects)
+        generators = [*self.objects.values(), *([GLOBAL_GENERATOR] if draws else ())]
+        self._undoings = [*map(remembered, generators)]
+
+    def undo(self) -> None:
+        """For a call that has failed, and so may be made again in another way."""
+        for undoing in filter(None, self._undoings):
+            undoing()
+
+
+def function_of(term: Term) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
+    """The term, as a function of its operands' values and the held objects."""
+    constants: dict[str, Any] = {}
+
+    def constant(value: Any) -> str:
+        constants[name := f"c{len(constants)}"] = value
+        return name
+
+    def text(term: Term) -> str:
+        match term:
+            case Literal(literal):
+                return constant(ast.literal_eval(literal))
+            case Name():
+                return constant(_resolved(term))
+            case Operand(number):
+                return f"operands[{int(number)}]"
+            case Held(slot, first):
+                there = f"held[{int(slot)}]"
+                made = first and f"held.setdefault({int(slot)}, {text(first)})"
+                return f"({there} if {int(slot)} in held else {made})" if made else there
+            case Items(kind, items):
+                listed = "".join(f"{text(item)}, " for item in items)
+                return f"[{listed}]" if kind == "list" else f"({listed})"
+            case Attribute(owner, name):
+                return f"getattr({text(owner)}, {constant(name)})"
+            case Apply(function, args, keywords):
+                count = len(args) - len(keywords)
+                pairs = zip(keywords, args[count:], strict=True)
+                named = ", ".join(f"{constant(key)}: {text(arg)}" for key, arg in pairs)
+                listed = ", ".join([*map(text, args[:count]), *[f"**{{{named}}}"] * bool(named)])
+                return f"{text(function)}({listed})"
+
+    source = f"lambda operands, held: {text(term)}"
+    made: Callable[[Sequence[Any], dict[int, Any]], Any]
+    made = eval(compile(source, __file__, "eval"), {"__name__": __name__, **constants})
+    return made
+
+
+def _resolved(name: Name) -> Any:
+    try:
+        return name.imported() if name.known is None else name.known
+    except (ImportError, AttributeError) as error:
+        needs = f"the program calls {name.path.replace(':', '.')}, which cannot be found here"
+        raise Unsupported(located(f"{needs} ({error}). Install or define it first.")) from None
+
+
+def passed(operand: Operand, x: NDArray) -> Any:
+    """What the function is given for it."""
+    x = as_complex(x) if operand.is_complex else x
+    match operand.passing:
+        case "view":
+            return x
+        case "scalar":
+            return x[()]
+        case "python":
+            return x.item()
+    return x.copy("K")
+
+
+class Caller:
+    def __init__(self, statement: Tensor) -> None:
+        op = statement.op
+        assert isinstance(op, ir.Library)
+        self._op, self._call, self._line = op, op.call, statement.line
+        self._function = function_of(op.call.term)
+        found = (term for term in library.parts(op.call.term) if isinstance(term, Operand))
+        self._operands = sorted(set(found), key=lambda operand: operand.number)
+        self._special = [x for x in self._operands if x.passing != "view" or x.is_complex]
+        self._dtypes = [BY_NAME.get(name) or np.dtype(name) for name in op.call.dtypes]
+        self.arrays = len(op.shapes)
+        self.ranks = [*map(len, op.shapes), *[0] * len(op.likely)]  # of all its results
+        self._is_plain = not (op.call.errors or op.call.is_quiet)
+        # Of each result, unless its axes are in order.
+        self._axes = [None if sorted(axes) == [*axes] else axes for axes in op.call.axes]
+
+    def __call__(
+        self, operands: Sequence[NDArray], shapes: Sequence[Sequence[int]], visit: Visit
+    ) -> list[NDArray]:
+        """The results, which must have these shapes, and then each size that the call decides.
+        The operands are read-only."""
+        given: list[Any] = [*operands]
+        for operand in self._special:
+            given[operand.number] = passed(operand, given[operand.number])
+        try:
+            if self._is_plain:
+                value = self._function(given, visit.objects)
+            else:
+                with self._settings():
+                    value = self._function(given, visit.objects)
+        except Exception as error:
+            traceback.clear_frames(error.__traceback__)  # which see memory that is about to go
+            error.add_note(f"{self._line}: in the call of {self._call.label}")
+            vars(error)["_eggtile_step"] = True
+            raise
+        arrays: list[Any] = []
+        objects: list[Any] = []
+        if (found := structure(value, arrays, objects)) != self._call.structure:
+            raise self._surprise(f"gave {found}, and not {self._call.structure}")
+        visit.objects.update(zip(self._call.slots, objects, strict=True))
+        for operand in self._special:
+            x = given[operand.number]
+            if operand.passing == "written":
+                arrays.append(x)
+            elif operand.passing == "copy" and x.tobytes() != operands[operand.number].tobytes():
+                raise self._surprise("wrote to an argument")
+        return self._checked(arrays, shapes)
+
+    def skipped(self, shapes: Sequence[Sequence[int]]) -> list[NDArray]:
+        """Results for a call that is not made."""
+        pairs = zip(shapes, self._call.dtypes, strict=True)
+        arrays = [np.zeros([max(0, n) for n in shape], stored_dtype(d)) for shape, d in pairs]
+        return [*arrays, *(np.array(0) for _ in self._op.likely)]
+
+    def _checked(self, values: list[Any], shapes: Sequence[Sequence[int]]) -> list[NDArray]:
+        arrays, fits = [], True
+        for value, dtype, axes in zip(values, self._dtypes, self._axes, strict=True):
+            x = np.asarray(value)
+            fits &= x.dtype == dtype
+            arrays.append(x.transpose(axes) if axes and len(axes) == x.ndim else x)
+        sizes: dict[str, int] = {}
+        for x, shape, declared, axes in zip(
+            arrays, shapes, self._op.shapes, self._call.axes, strict=True
+        ):
+            if x.ndim != len(axes):
+                raise self._surprise(f"gave an array of {x.ndim} axes, and not {len(axes)}")
+            for n, wanted, label in zip(x.shape, shape, declared, strict=False):
+                fits &= n == (sizes.setdefault(label, n) if isinstance(label, str) else wanted)
+        if not fits:
+            types = ", ".join(f"{x.dtype}{list(x.shape)}" for x in arrays)
+            surprise = self._surprise(f"gave {types}, which its samples did not foretell", arrays)
+            surprise.expected = shapes
+            raise surprise
+        for n, x in enumerate(arrays):
+            if x.dtype.kind == "c":
+                arrays[n] = np.ascontiguousarray(x[..., None]).view(_PAIRS[x.dtype])
+        return [*arrays, *map(np.array, sizes.values())]
+
+    def _surprise(self, what: str, found: Sequence[NDArray] = ()) -> Surprise:
+        message = f"{self._line}: {self._call.label} {what}"
+        return Surprise(message, self._op.number, found)
+
+    @contextmanager
+    def _settings(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            errors: dict[str, Any] = dict(self._call.errors)
+            stack.enter_context(np.errstate(**errors))
+            if self._call.is_quiet:
+                stack.enter_context(warnings.catch_warnings(action="ignore"))
+            yield
+
+
+class Callers(dict[int, Caller]):
+    """For each of a graph's library steps, by its number."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self.statements = {t.op.number: t for t in tensors if isinstance(t.op, ir.Library)}
+        self.draws = any(t.op.call.draws for t in tensors if isinstance(t.op, ir.Library))
+        super().__init__({number: Caller(t) for number, t in self.statements.items()})
+
+
+def expected(shape: Sequence[Any]) -> list[Any]:
+    """A declared shape, with `FOUND` for the extents that the call decides."""
+    return [FOUND if isinstance(n, str) else n for n in shape]
+
+
+def read_only(x: NDArray) -> NDArray:
+    view = x.view()
+    view.flags.writeable = False
+    return view

@@ -1,0 +1,164 @@
+"""Serving a running program's requests: calls of libraries, memory, and results to hand over.
+
+Native code passes a table, which `Executable` describes. A library sees the program's own memory,
+and a large array that it makes becomes the program's buffer, so neither is copied.
+"""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from eggtile.backends.executable import DROPS, MOVES
+from eggtile.ir.calling import Callers, Visit
+from eggtile.ir.dtypes import DType, NDArray
+from eggtile.runtime import memory, native
+from eggtile.runtime.compiled import Spec
+from eggtile.runtime.entry import Entry
+
+# All memory as one buffer, from its second page on: an array at an address is then a view.
+_ORIGIN = 4096
+_WRITABLE = memoryview((ctypes.c_char * 2**62).from_address(_ORIGIN)).cast("B")
+_READABLE, _WORDS = _WRITABLE.toreadonly(), _WRITABLE.cast("q")
+_DATA = object.__basicsize__ - _ORIGIN  # an ndarray's first field is its address
+_HEADER = 3
+_BYTE = np.dtype("uint8")
+
+
+class _Serving(threading.local):
+    server: "_Server"
+
+
+_NOW = _Serving()
+
+
+def serving(
+    entry: Entry, callers: Callers, results: Sequence[Spec], handed: Sequence[int]
+) -> Entry:
+    """The entry, for code that makes requests. A call that fails has drawn no random numbers."""
+    ctypes.c_void_p.from_address(native.library()["eggtile_server"]).value = id(_serve)
+    operands = {
+        number: [(x.rank, x.dtype) for x in t.args[1:]] for number, t in callers.statements.items()
+    }
+
+    def run(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
+        outer = _NOW.__dict__.get("server")  # a step may call another program
+        server = _NOW.server = _Server(callers, operands, results)
+        try:
+            made = function(*arrays)
+        except BaseException:
+            server.visit.undo()
+            raise
+        finally:
+            _NOW.__dict__["server"] = outer
+        if not handed or made is NotImplemented:
+            return made
+        return tuple([server.handed.get(n, x) for n, x in enumerate(made)])
+
+    def call_into(*arrays: Any) -> Any:
+        if handed:
+            return NotImplemented
+        return run(entry.call_into, arrays)
+
+    return Entry(lambda *arrays: run(entry.call, arrays), call_into)
+
+
+def _serve(table: int, count: int) -> None:
+    start = (table - _ORIGIN) >> 3
+    words = _WORDS[start : start + count].tolist()
+    _KINDS[words[0]](_NOW.server, words, start)
+
+
+class _Server:
+    """For one call of a program. Each method takes a request, and the place of its first word."""
+
+    def __init__(
+        self,
+        callers: Callers,
+        operands: dict[int, list[tuple[int, DType]]],
+        results: Sequence[Spec],
+    ) -> None:
+        self.callers, self.operands, self.results = callers, operands, results
+        self.visit = Visit(callers.draws)
+        self.lent: dict[int, NDArray] = {}  # the arrays that serve as buffers, by address
+        self.handed: dict[int, NDArray] = {}
+
+    def call(self, words: list[int], start: int) -> None:
+        caller, at = self.callers[words[1]], _HEADER
+        operands = []
+        for rank, dtype in self.operands[words[1]]:
+            operands.append(_shown(words, at, rank, dtype))
+            at += 1 + 2 * rank
+        places, shapes = [], []
+        for rank in caller.ranks:
+            places.append(at)
+            shapes.append(words[at + 2 : (at := at + 2 + rank)])
+        del shapes[caller.arrays :]
+        results = caller(operands, shapes, self.visit) if words[2] else caller.skipped(shapes)
+        for at in reversed(places):
+            x, way = results.pop(), words[at + 1]
+            if way == MOVES:
+                self.lend(x if _is_ours(x) else x.copy(), words[at], start + at)
+            elif way != DROPS and x.size:
+                np.ndarray(x.shape, x.dtype, _WRITABLE, words[at] - _ORIGIN)[...] = x
+
+    def reserve(self, words: list[int], start: int) -> None:
+        for at in range(_HEADER, len(words), 3):
+            self.lent.pop(words[at], None)
+            nbytes = memory.rounded(max(1, words[at + 2]))
+            self.lend(memory.allocator((nbytes,), _BYTE)(), 0, start + at)
+
+    def hand(self, words: list[int], start: int) -> None:
+        spec = self.results[words[1]]
+        x = _shown(words, _HEADER, len(spec.shape), spec.dtype)
+        if (owner := self.lent.get(words[_HEADER])) is None or not x.flags.c_contiguous:
+            x = x.copy()
+        elif (owner.shape, owner.dtype) == (x.shape, x.dtype):
+            x = owner
+        else:
+            x = np.ndarray(x.shape, x.dtype, owner.reshape(-1).view(_BYTE))
+        self.handed[words[1]] = x
+
+    def lend(self, x: NDArray, old: int, word: int) -> None:
+        self.lent.pop(old, None)
+        _WORDS[word] = address = _WORDS[(id(x) + _DATA) >> 3]
+        self.lent[address] = x
+
+
+_KINDS = _Server.call, _Server.reserve, _Server.hand
+
+
+def _shown(words: list[int], at: int, rank: int, dtype: DType) -> NDArray:
+    shape, strides = words[at + 1 : at + 1 + rank], words[at + 1 + rank : at + 1 + 2 * rank]
+    if 0 in shape:
+        return np.empty(shape, dtype)
+    return np.ndarray(shape, dtype, _READABLE, words[at] - _ORIGIN, strides)
+
+
+def _count_of(x: object) -> int:
+    return sys.getrefcount(x)
+
+
+def _is_ours(x: NDArray) -> bool:
+    """Whether the program may write to it: it is dense, and only the caller's variable reaches its
+    memory. A library may keep an array that it returns."""
+    if not x.flags.carray or sys.getrefcount(x) > _ALONE:
+        return False
+    return x.flags.owndata if x.base is None else _owns_alone(x)
+
+
+def _owns_alone(view: NDArray) -> bool:
+    is_owner = type(view.base) is np.ndarray and view.base.flags.owndata
+    return is_owner and sys.getrefcount(view.base) == 2  # the view's, and this call's
+
+
+def _alone() -> int:
+    """What the count of an array that one variable holds is, in a function that it is passed to."""
+    x = np.empty(0)
+    return _count_of(x)
+
+
+_ALONE = _alone()
