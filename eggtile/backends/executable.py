@@ -176,7 +176,13 @@ class DeviceRequest:
 
 
 DeviceStep: TypeAlias = (
-    DeviceRequest | DeviceRun | DeviceRepeat | DeviceBranch | DeviceBind | DeviceRequire | DeviceSwap
+    DeviceRequest
+    | DeviceRun
+    | DeviceRepeat
+    | DeviceBranch
+    | DeviceBind
+    | DeviceRequire
+    | DeviceSwap
 )
 DeviceSteps: TypeAlias = tuple[DeviceStep, ...]
 
@@ -197,7 +203,7 @@ class DeviceExecutable:
     dense, in the device's memory, and aligned to 16 bytes. Only a donated output overlaps another.
 
     With steps, a launch may have local names. What is swapped or reserved then has a buffer's
-    number of its own, after the arena's, and starts at an offset in the arena, which `traded` gives.
+    number of its own, after the arena's. It starts at the offset in the arena that `traded` gives.
     """
 
     code: bytes

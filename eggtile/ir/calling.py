@@ -26,7 +26,10 @@ FOUND = -1  # in an expected shape, for an extent that the call decides
 GLOBAL_GENERATOR: Any = np.random.random.__self__  # type: ignore[attr-defined]
 
 _NUMBERS = (bool, int, float, complex, np.generic)
-_PAIRS = {np.dtype("complex64"): BY_NAME["float32"], np.dtype("complex128"): BY_NAME["float64"]}
+_PAIRS: dict[DType, DType] = {
+    np.dtype("complex64"): BY_NAME["float32"],
+    np.dtype("complex128"): BY_NAME["float64"],
+}
 _COMPLEX = {real: both for both, real in _PAIRS.items()}
 
 
@@ -64,7 +67,7 @@ def as_complex(pairs: NDArray) -> NDArray:
 
 def structure(value: Any, arrays: list[Any], objects: list[Any]) -> str:
     """What is the same at each call, as "tuple(*, None)". The rest is appended to the lists."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is np.ndarray or issubclass(kind, _NUMBERS):
         arrays.append(value)
         return "*"
@@ -141,8 +144,8 @@ def function_of(term: Term) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
                 return f"{text(function)}({listed})"
 
     source = f"lambda operands, held: {text(term)}"
-    made: Callable[[Sequence[Any], dict[int, Any]], Any]
-    made = eval(compile(source, __file__, "eval"), {"__name__": __name__, **constants})
+    code = compile(source, __file__, "eval")
+    made: Callable[..., Any] = eval(code, {"__name__": __name__, **constants})
     return made
 
 

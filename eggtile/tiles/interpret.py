@@ -107,7 +107,11 @@ def _walk(
 
 
 def _serve(
-    request: Request, module: Module, sizes: dict[str, int], memory: dict[Buffer, NDArray], host: _Host
+    request: Request,
+    module: Module,
+    sizes: dict[str, int],
+    memory: dict[Buffer, NDArray],
+    host: _Host,
 ) -> None:
     operands = []
     for buffer, offset, extents, strides in request.operands:
@@ -200,7 +204,9 @@ def _run_nest(
         if store.lookup:
             offsets = np.broadcast_to(offsets + found[store.lookup], shape)
         offsets, value = (x.ravel() for x in np.broadcast_arrays(offsets, value))
-        scatter(store.function, memory[store.buffer], _checked(offsets, store.buffer, memory), value)
+        scatter(
+            store.function, memory[store.buffer], _checked(offsets, store.buffer, memory), value
+        )
 
 
 def _values(

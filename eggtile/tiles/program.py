@@ -507,7 +507,8 @@ class Module:
             case Require(first, second) | Swap(first, second):
                 return [first, second]
             case Request(_, _, operands, results, enabled):
-                return [*(x.buffer for x in (*operands, *results)), *([enabled] if enabled else [])]
+                arrays = [x.buffer for x in operands] + [x.buffer for x in results]
+                return [*arrays, enabled] if enabled else arrays
 
     @property
     def weights(self) -> list[Buffer]:

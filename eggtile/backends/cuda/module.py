@@ -107,7 +107,7 @@ def _request(request: Request, places: Mapping[Buffer, Pointer]) -> host.DeviceR
         host.DeviceArray(places[b], b.dtype, shape, (), moves and b.is_reserved, b.size != 0)
         for b, shape, moves in request.results
     )
-    enabled = request.enabled and places[request.enabled]
+    enabled = places[request.enabled] if request.enabled else None
     return host.DeviceRequest(request.kind, request.number, tuple(operands), results, enabled)
 
 

@@ -68,7 +68,9 @@ class Server:
         block = self._pool.take(max(1, nbytes), self._stream)
         addresses[buffer], self.blocks[block.address] = block.address, block
 
-    def _downloaded(self, x: DeviceArray, addresses: list[int], sizes: Mapping[str, int]) -> NDArray:
+    def _downloaded(
+        self, x: DeviceArray, addresses: list[int], sizes: Mapping[str, int]
+    ) -> NDArray:
         """With all that lies between its elements."""
         shape, strides = ([evaluate(n, sizes) for n in part] for part in (x.shape, x.strides))
         if 0 in shape:

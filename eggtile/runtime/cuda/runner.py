@@ -131,7 +131,10 @@ class Runner:
             resident = Resident(device, repeated, [*inputs, *outputs, *self._weights])
 
         def timed() -> float:
-            with device.entered(), serving(self._callers, device.driver, device.pool, DEFAULT_STREAM):
+            with (
+                device.entered(),
+                serving(self._callers, device.driver, device.pool, DEFAULT_STREAM),
+            ):
                 start = time.perf_counter()
                 resident.run((), DEFAULT_STREAM)
                 device.driver.wait(DEFAULT_STREAM)

@@ -177,7 +177,7 @@ def _settings() -> tuple[tuple[tuple[str, str], ...], bool]:
     """What the function has set for floating-point errors, and whether it ignores warnings."""
     if not (trace := ACTIVE.get()):
         return (), False
-    errors = tuple(pair for pair in np.geterr().items() if pair not in trace.float_errors.items())
+    errors = tuple((k, str(how)) for k, how in np.geterr().items() if how != trace.float_errors[k])
     if warnings.filters is trace.world.filters:
         return errors, False
     if any(action == "error" for action, *_ in warnings.filters[:1]):

@@ -5,7 +5,7 @@ one, once. After that such calls take a detour.
 """
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -52,4 +52,4 @@ class StepLessons:
         if len(lesson.dtypes) == len(results):
             pairs = zip(results, lesson.dtypes, strict=True)
             results = [result._replace(dtype=np.dtype(dtype).name) for result, dtype in pairs]
-        return Signature(**vars(signature) | {"results": results, "likely": likely})
+        return replace(signature, results=results, likely=likely)
