@@ -60,6 +60,17 @@ class Unit:
         return "\n\n".join(self.globals.values()) + "\n"
 
 
+class _OpenLoop(NamedTuple):
+    serial: int  # of the last register before it
+    line: int  # before which hoisted instructions go
+    indent: str
+
+
+def serial(ref: str) -> int:
+    """The number that a register's name ends in, which is lower for older ones."""
+    return int(ref.rpartition(".")[2])
+
+
 class Builder:
     """The body of one function."""
 
@@ -69,6 +80,8 @@ class Builder:
         self._lines: list[str] = []
         self._count = 0
         self._indent = "  "
+        self._loops: list[_OpenLoop] = []
+        self._hoisted: dict[str, int] = {}  # the depth of each such register
 
     def define(self, name: str, header: str) -> None:
         """Add the finished function to the unit. `header` stands between `define` and `{`."""
@@ -91,6 +104,23 @@ class Builder:
 
     def value(self, instruction: str, dtype: DType, lanes: int = 1, hint: str = "t") -> Value:
         return Value(self.assign(instruction, hint), dtype, lanes)
+
+    def depth(self, ref: str) -> int:
+        """How many of the open loops a value may change in."""
+        if not ref.startswith("%"):
+            return 0
+        return self._hoisted.get(ref, sum(loop.serial < serial(ref) for loop in self._loops))
+
+    def hoisted(self, name: str, a: Value, b: Value) -> Value:
+        """An instruction that cannot fail, ahead of the loops that leave its operands alone."""
+        text, depth = f"{name} {a}, {b.ref}", max(self.depth(a.ref), self.depth(b.ref))
+        if depth >= len(self._loops):
+            return self.value(text, a.dtype, a.lanes, "index")
+        loop, ref = self._loops[depth], "%" + self.fresh("index")
+        before, newline, last = self._lines[loop.line].rpartition("\n")
+        self._lines[loop.line] = f"{before}{newline}{loop.indent}{ref} = {text}\n{last}"
+        self._hoisted[ref] = depth
+        return Value(ref, a.dtype, a.lanes)
 
     def call(self, name: str, args: Sequence[Value], dtype: DType, lanes: int, hint: str) -> Value:
         """Call an intrinsic, or a function that is already in the unit."""
@@ -179,6 +209,7 @@ class Builder:
     ) -> list[Value]:
         """`for i in range(start, stop, step): carried = body(i, carried)`, over int64."""
         before, head, end = self.block, self.fresh(f"for.{hint}"), self.fresh("done")
+        self._loops.append(_OpenLoop(self._count, len(self._lines), self._indent))
         enter = self.value(f"icmp slt {start}, {stop.ref}", BOOL, hint="enter")
         self.line(f"br {enter}, label %{head}, label %{end}")
         with self._nested():
@@ -197,4 +228,5 @@ class Builder:
                 f"[{first.ref}, %{before}], [{later.ref}, %{self.block}]"
                 for phi, first, later in zip(phis, firsts, [following, *results], strict=True)
             ]
+        self._loops.pop()
         return self._leave(end, carried, before, results)

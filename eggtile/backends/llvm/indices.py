@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
-from eggtile.backends.llvm.builder import Builder, Value, constant, type_of
+from eggtile.backends.llvm.builder import Builder, Value, constant, serial, type_of
 from eggtile.ir.affine import Affine, Digit, digit
 from eggtile.ir.dims import Dim
 from eggtile.ir.dtypes import BOOL, BY_NAME, INT32, INT64, DType
@@ -38,6 +38,7 @@ class Indices:
         self._used: dict[int, Value] = {}
         self._known: dict[Hashable, Any] = {}
         self._ranges: dict[str, tuple[int, int]] = {}
+        self._is_hoisting = False
 
     def number(self, n: Extent) -> Value:
         if not isinstance(n, Sized):
@@ -98,6 +99,8 @@ class Indices:
             return self.op(name, a, size)
         other = b if isinstance(b, Value) else constant(fixed(b), a.dtype, a.lanes)
         text = f"{name} {a}, {other.ref}"
+        if self._is_hoisting:
+            return self.once((text, "hoisted"), lambda: self.b.hoisted(name, a, other))
         dtype = BOOL if name.startswith("icmp") else a.dtype
         return self.once(text, lambda: self.b.value(text, dtype, a.lanes, "index"))
 
@@ -106,6 +109,15 @@ class Indices:
 
     def split(self, index: Affine, at: Point) -> tuple[Value | None, int]:
         """The part of an index that varies at run time, and the constant part."""
+        if self._is_hoisting or not any(varies(d.div, d.mod) for d in index.digits):
+            return self._split(index, at)
+        # LLVM leaves a division by a register in its loop, and all that follows from it.
+        self._is_hoisting = True
+        parts = self._split(index, at)
+        self._is_hoisting = False
+        return parts
+
+    def _split(self, index: Affine, at: Point) -> tuple[Value | None, int]:
         const, parts = index.const, []
         for atom, c in index.terms:
             if isinstance(atom, Digit):
@@ -124,7 +136,7 @@ class Indices:
             parts, const = [*parts, (self.number(const - plain).ref, 1)], plain
         total = None
         # Older registers first, so that the sums of outer loops' terms can leave the inner loops.
-        for ref, c in sorted(parts, key=lambda part: _serial(part[0])):
+        for ref, c in sorted(parts, key=lambda part: (self.b.depth(part[0]), serial(part[0]))):
             term = Value(ref, INT64) if c == 1 else self.op("mul nsw", Value(ref, INT64), c)
             total = term if total is None else self.op("add nsw", total, term)
         return total, fixed(const)
@@ -178,11 +190,6 @@ class Indices:
         """Which lanes are among the first `count`."""
         limit = self.once((count, width), lambda: self.b.splat(self.narrow(count, INT32), width))
         return self.op("icmp slt", _counting(1, INT32, width), limit)
-
-
-def _serial(ref: str) -> int:
-    """The number that a register's name ends in, which is lower for older ones."""
-    return int(ref.rpartition(".")[2])
 
 
 def _divisor(n: Extent) -> Extent:
