@@ -1,7 +1,7 @@
 """The passes that a tile program takes on its way to a CPU.
 
-`cpu_passes` takes a target and gives them in order: those of `passes.py`, that of `panels.py`, and
-then these. They change how memory is walked, and not what is computed.
+`cpu_passes` takes a target and gives them in order: those of `passes.py`, and then these with that
+of `panels.py`. They change how memory is walked, and not what is computed.
 """
 
 import math
@@ -14,6 +14,7 @@ from eggtile.ir.affine import Affine, combine, variable
 from eggtile.ir.ops import FUNCTIONS, Cost
 from eggtile.ir.sized import all_fixed, fixed, varies
 from eggtile.targets import Target
+from eggtile.targets.instructions import multiplies_by_lane
 from eggtile.tiles.manager import (
     FunctionPass,
     Pass,
@@ -43,6 +44,7 @@ _WIDEST_VECTOR = 64  # bytes
 def cpu_passes(target: Target) -> tuple[Pass, ...]:
     return (
         *COMMON,
+        StatementPass("step-singly", partial(step_singly, multiplies_by_lane(target))),
         StatementPass("walk-panels", partial(walk_panels, target.line)),
         StatementPass("split-digits", split_digits),
         FunctionPass(
@@ -50,6 +52,26 @@ def cpu_passes(target: Target) -> tuple[Pass, ...]:
         ),
         StatementPass("cache-split-lines", partial(cache_split_lines, target.line)),
     )
+
+
+def step_singly(by_lane: bool, nest: Statement, sizes: TileSizes) -> Block | None:
+    """A product takes one step at a time if its rows lie apart by what only a call shows. Each row
+    then has an address of its own, and LLVM would load all of a row's steps together, which pushes
+    the accumulators out of the registers. An FMA that picks its lane wants just those loads.
+
+    for k < n, 4 at a time:                       for k < n:
+        folded += a[n*i + k] * b[k, j]       ->       folded += a[n*i + k] * b[k, j]
+    """
+    if by_lane or isinstance(nest, Loop) or not (nest.panels and nest.fold) or nest.fold.dot:
+        return None
+    (k,), broadcast = nest.fold.axes, nest.fold.term.args[1 - nest.panels.side]
+    assert isinstance(broadcast, ex.Read)
+    (offset,), rows = broadcast.index, [axis.name for axis in nest.axes[:-1] if axis.block > 1]
+    divided = (d for d in offset.digits if not d.of.variables().isdisjoint(rows))
+    distances = [*map(offset.coefficient, rows), *(n for d in divided for n in (d.div, d.mod))]
+    if k.block == 1 or not varies(*distances):
+        return None
+    return (replace(nest, fold=replace(nest.fold, axes=(replace(k, block=1),))),)
 
 
 def split_digits(nest: Statement, sizes: TileSizes) -> Block | None:
