@@ -174,6 +174,8 @@ class _Traces:
             traced.requirements,
             traced.donated,
             traced.strides,
+            traced.complex_inputs,
+            traced.complex_results,
         )
         key = str(traced.graph), str(rest), *traced.graph.steps, *(x.tobytes() for x in constants)
         program = self._programs.get(key) or self._compile(traced)

@@ -15,7 +15,7 @@ from eggtile.options import Options
 from eggtile.process import files, forks, headroom
 from eggtile.report import stats, words
 from eggtile.runtime import arguments
-from eggtile.runtime.compiled import Spec, results_of
+from eggtile.runtime.compiled import Spec, as_called, results_of
 from eggtile.runtime.weights import Weights
 from eggtile.saving import writing
 from eggtile.targets import Target
@@ -39,9 +39,10 @@ class Program:
     def __init__(self, compilation: Compilation) -> None:
         self._compilation, self._compiled = compilation, compilation.compiled
         self._form = compilation.traced.form
-        self._inputs = {spec.name: spec for spec in self._compiled.inputs}
+        called = as_called(self._compiled, compilation.traced)
+        self._inputs = {spec.name: spec for spec in called.inputs}
         self._order = tuple(self._inputs)
-        results = results_of(self._compiled, compilation.traced.names)
+        results = results_of(called, compilation.traced.names)
         self._outputs = {spec.name: spec for spec in results}
         self._launcher = compilation.load()
 

@@ -5,6 +5,7 @@ those same arrays, and share `layers/`. The modules beside this one serve all th
 
     constants.py     snapshots of arrays whose values the program holds
     declarations.py  named dimensions, as users write them
+    pairs.py         complex tensors, which `planes.py` turns into real ones
     requirements.py  what a program asks of those dimensions
     checks.py        what it asks of its data
     control.py       its loops and branches

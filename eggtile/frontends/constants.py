@@ -5,6 +5,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from eggtile.frontends import pairs
 from eggtile.ir import build
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.indexmap import Shape
@@ -41,6 +42,8 @@ def snapshot(array: NDArray) -> Tensor:
     """The values that `array` has now. Equal arrays give one `Constant`."""
     if array.size == 0:
         return build.blank(array.shape, array.dtype)
+    if array.dtype.kind == "c":
+        return pairs.pair(snapshot(array.real), snapshot(array.imag))
     once = tuple(slice(None) if stride else slice(1) for stride in array.strides)
     bits = _bits(array[(*once, ...)])
     first = bits.flat[0]
@@ -61,4 +64,4 @@ def _shared(bits: NDArray, dtype: DType) -> Tensor:
 
 
 def _bits(array: NDArray) -> NDArray:
-    return array.view(f"u{array.itemsize}")
+    return array if array.dtype.kind == "c" else array.view(f"u{array.itemsize}")

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
+from eggtile.frontends.planes import without_complex
 from eggtile.errors import Unsupported, located, user_line
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
@@ -162,7 +163,7 @@ class Closed(NamedTuple):
     def graph(
         self, inputs: Sequence[Tensor], tidy: Callable[[list[Tensor]], list[Tensor]] = list
     ) -> Graph:
-        graph = Graph.of(inputs, tidy(self.outputs))
+        graph = Graph.of(inputs, without_complex(tidy(self.outputs)))
         if not graph.has_control:
             check_control(graph, len(self.checks))
             return graph

@@ -72,6 +72,9 @@ class Traced:
     donated: Donated = ()
     strides: InputStrides = ()  # of the inputs that are not dense
     unrolled: Unrolled = ()
+    # By position, those that the caller sees as complex. Each has a last axis of 2 in the graph.
+    complex_inputs: tuple[int, ...] = ()
+    complex_results: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         graph = self.graph

@@ -17,7 +17,7 @@ from eggtile.runtime.compiled import Spec
 _DLPACK_CPU = (1, 3)  # ordinary memory, and memory pinned by CUDA
 
 # The kinds of dtype that a Python number takes on, as it does beside a NumPy array.
-_NUMBERS = ((bool, "biuf"), (int, "iuf"), (float, "f"))
+_NUMBERS = ((bool, "biufc"), (int, "iufc"), (float, "fc"), (complex, "c"))
 
 
 def in_order(what: str, given: Mapping[str, Any], names: Collection[str]) -> list[Any]:
@@ -53,7 +53,7 @@ def as_input(
     copied only if it must be."""
     if isinstance(value, np.generic):
         value = np.asarray(value)
-    elif isinstance(value, int | float):
+    elif isinstance(value, int | float | complex):
         value = _number(value, spec)
     array = _array("input", value, spec)
     is_usable = array.dtype.isnative and (array.flags.behaved or not written)
@@ -114,13 +114,13 @@ def _view(who: str, value: Any) -> NDArray:
     raise InvalidType(located(f"{who} is on a device. Move it to the CPU."))
 
 
-def _number(value: float, spec: Spec) -> NDArray:
+def _number(value: Any, spec: Spec) -> NDArray:
     kinds = next(kinds for cls, kinds in _NUMBERS if isinstance(value, cls))
     if kind(spec.dtype) not in kinds:
         given = f"a Python {type(value).__name__}"
         raise InvalidType(located(f"input {spec.name!r} must have dtype {spec.dtype}, not {given}"))
     try:
-        return np.array(float(value) if kind(spec.dtype) == "f" else int(value), spec.dtype)
+        return np.array({"f": float, "c": complex}.get(kind(spec.dtype), int)(value), spec.dtype)
     except OverflowError:
         raise InvalidValue(
             located(f"input {spec.name!r} is out of the range of {spec.dtype}")

@@ -8,9 +8,9 @@ from typing import NoReturn
 from eggtile.backends.executable import DeviceExecutable, Executable
 from eggtile.errors import located
 from eggtile.ir.dims import Dim, Polynomial, error_for, local_names
-from eggtile.ir.dtypes import DType
+from eggtile.ir.dtypes import DType, complex_of
 from eggtile.ir.graph import Graph
-from eggtile.ir.signature import GUARD, Check, Donated, GuardFailed
+from eggtile.ir.signature import GUARD, Check, Donated, GuardFailed, Traced
 from eggtile.ir.sized import all_fixed, dim_of
 from eggtile.ir.strides import InputStrides, Strided
 from eggtile.ir.tensor import Input, Tensor
@@ -78,6 +78,29 @@ class Variant:
 
     limits: tuple[tuple[Dim, int], ...]
     compiled: Compiled
+
+
+def as_called(compiled: Compiled, traced: Traced) -> Compiled:
+    """With complex inputs and results as such, where the code has the same bytes as floats."""
+    if not (traced.complex_inputs or traced.complex_results):
+        return compiled
+
+    def joined(specs: Sequence[Spec], positions: Sequence[int]) -> tuple[Spec, ...]:
+        return tuple(
+            Spec(spec.name, spec.shape[:-1], complex_of(spec.dtype)) if n in positions else spec
+            for n, spec in enumerate(specs)
+        )
+
+    return replace(
+        compiled,
+        inputs=joined(compiled.inputs, traced.complex_inputs),
+        outputs=joined(compiled.outputs, traced.complex_results),
+        variants=tuple(Variant(v.limits, as_called(v.compiled, traced)) for v in compiled.variants),
+        strides=tuple(
+            (n, tuple(s // 2 for s in strides[:-1]) if n in traced.complex_inputs else strides)
+            for n, strides in compiled.strides
+        ),
+    )
 
 
 def results_of(compiled: Compiled, names: Sequence[str]) -> tuple[Spec, ...]:

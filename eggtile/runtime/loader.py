@@ -6,7 +6,7 @@ from eggtile.ir.calling import Callers
 from eggtile.ir.serialize import constant_values
 from eggtile.ir.signature import Traced
 from eggtile.runtime.code import LoadedCode, load_code
-from eggtile.runtime.compiled import Compiled, results_of
+from eggtile.runtime.compiled import Compiled, as_called, results_of
 from eggtile.runtime.fallback import Fallback
 from eggtile.runtime.launchers import Launcher
 from eggtile.runtime.named import NamedLauncher
@@ -21,6 +21,7 @@ def load(
 ) -> Launcher:
     """`weights` stands in for the graph's constants. Guarded code needs `unguarded`, which is
     called if a guard ever fails."""
+    compiled = as_called(compiled, traced)
     held, fallback = weights or Weights(constant_values(traced.graph)), Fallback(unguarded)
     results, checks = results_of(compiled, traced.names), traced.checks
     callers = Callers(traced.graph.tensors)

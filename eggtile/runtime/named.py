@@ -88,7 +88,7 @@ def _attempt(known: Mapping[_Shapes, Launcher], *values: Any) -> Any:
 
 
 def _shape(value: Any, name: str) -> tuple[int, ...]:
-    shape = getattr(value, "shape", () if isinstance(value, int | float) else None)
+    shape = getattr(value, "shape", () if isinstance(value, int | float | complex) else None)
     if shape is None and (shape := shape_of(value, name)) is None:
         raise InvalidType(located(f"input {name!r} must be an array, not {type(value).__name__}"))
     return tuple(shape)

@@ -28,7 +28,7 @@ from eggtile.runtime.compiled import Compiled
 # Raise it when program.json gains something that an earlier release would misread, such as a row of
 # the op table. That member keeps its name, its compression, and its "format" and "version". A file
 # has the least version that can hold its program, which `description.version` gives.
-VERSION = 2
+VERSION = 3
 # Raise it when saved code should no longer run: when the calling convention, the meaning of a field
 # of `Compiled` or the keys of its report change, or when a miscompile is mended. New or renamed
 # fields are noticed without it.

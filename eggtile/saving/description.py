@@ -5,7 +5,7 @@ docs/reference/file-format.md describes it.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -13,15 +13,21 @@ from eggtile.errors import Error
 from eggtile.ir import serialize
 from eggtile.ir.control_validity import check_control
 from eggtile.ir.dims import Dim, Requirement
+from eggtile.ir.dtypes import FLOAT32, FLOAT64
 from eggtile.ir.signature import Check, Traced
+from eggtile.ir.tensor import Tensor
 from eggtile.options import Options, Pin
 from eggtile.targets import Target, default_threads
 
 _PLAIN = ("disable", "math", "tune", "threads", "node_limit", "memory_limit", "force")
+_COMPLEX = ("complex_inputs", "complex_results")
 
 
 def version(traced: Traced) -> int:
-    """Format 2 added control and library steps, and checks of other kinds or with no value."""
+    """Format 2 added control and library steps, and checks of other kinds or with no value.
+    Format 3 added complex inputs and results."""
+    if traced.complex_inputs or traced.complex_results:
+        return 3
     is_plain = all(c.after is not None and c.kind in ("index", "value") for c in traced.checks)
     return 1 if is_plain and not traced.graph.has_control else 2
 
@@ -38,7 +44,7 @@ def traced_to_data(traced: Traced) -> dict[str, Any]:
         ],
         "typical": dict(traced.typical),
         "unrolled": dict(traced.unrolled),
-    }
+    } | {name: getattr(traced, name) for name in _COMPLEX if getattr(traced, name)}
 
 
 def traced_from_data(data: Mapping[str, Any]) -> Traced:
@@ -54,7 +60,18 @@ def traced_from_data(data: Mapping[str, Any]) -> Traced:
     typical = tuple((name, int(size)) for name, size in data["typical"].items())
     unrolled = tuple((line, str(why)) for line, why in data.get("unrolled", {}).items())
     parts = graph, data["form"], tuple(data["names"]), checks, tuple(requirements), typical
-    return Traced(*parts, unrolled=unrolled)
+    inputs, results = (
+        _pairs_among(tensors, data.get(name, ()))
+        for name, tensors in zip(_COMPLEX, (graph.inputs, graph.outputs), strict=True)
+    )
+    return Traced(*parts, unrolled=unrolled, complex_inputs=inputs, complex_results=results)
+
+
+def _pairs_among(tensors: Sequence[Tensor], positions: Sequence[int]) -> tuple[int, ...]:
+    pairs = (t.shape[-1:] == (2,) and t.dtype in (FLOAT32, FLOAT64) for t in tensors)
+    if not {*positions} <= {n for n, is_pair in enumerate(pairs) if is_pair}:
+        raise ValueError("a complex tensor is no pair of floats")
+    return tuple(positions)
 
 
 def options_to_data(options: Options) -> dict[str, Any]:

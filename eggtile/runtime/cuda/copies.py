@@ -53,7 +53,7 @@ class StridedCopier:
             if size:
                 device.driver.copy(to, source, size, stream)
             return
-        unit = math.gcd(itemsize, view.address, *view.strides)
+        unit = math.gcd(max(_UNITS), itemsize, view.address, *view.strides)
         dense = dense_strides(view.shape, itemsize)
         steps = (dense, view.strides) if gathers else (view.strides, dense)
         axes = [*zip(view.shape, *steps, strict=True), (itemsize // unit, unit, unit)]

@@ -4,12 +4,12 @@ import ctypes
 from ctypes import POINTER, c_char_p, c_int32, c_int64, c_uint8, c_uint16, c_uint32, c_uint64
 from typing import Any
 
-from eggtile.ir.dtypes import BY_NAME, DType
+from eggtile.ir.dtypes import WITH_COMPLEX, DType
 
 CUDA, CUDA_MANAGED = 2, 13
 
-_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "b": 6}  # by NumPy's kind, which is "V" for bfloat16
-DTYPES = {(_CODES[dtype.kind], 8 * dtype.itemsize, 1): dtype for dtype in BY_NAME.values()}
+_CODES = {"i": 0, "u": 1, "f": 2, "V": 4, "c": 5, "b": 6}  # by NumPy's kind; bfloat16's is "V"
+DTYPES = {(_CODES[dtype.kind], 8 * dtype.itemsize, 1): dtype for dtype in WITH_COMPLEX.values()}
 
 
 class DLTensor(ctypes.Structure):

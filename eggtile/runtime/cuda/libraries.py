@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import Error, InvalidType, InvalidValue, located
-from eggtile.ir.dtypes import BFLOAT16, BY_NAME, DType
+from eggtile.ir.dtypes import BFLOAT16, WITH_COMPLEX, DType
 from eggtile.runtime.compiled import Spec, nbytes
 from eggtile.runtime.cuda import array, devices, dlpack
 from eggtile.runtime.cuda.devices import Device
@@ -59,9 +59,9 @@ def _is(value: Any, module: str, name: str) -> bool:
 
 
 def _dtype(name: str) -> DType:
-    if name not in BY_NAME:
+    if name not in WITH_COMPLEX:
         raise TypeError(f"the dtype {name} is not supported")
-    return BY_NAME[name]
+    return WITH_COMPLEX[name]
 
 
 def _allocated(allocate: Callable[[], Any], full: type[Exception], spec: Spec, on: Device) -> Any:
@@ -88,6 +88,8 @@ def _from_torch(x: Any) -> DeviceView:
         raise BufferError("it requires a gradient. Pass its .detach().")
     if x.layout != torch.strided or x.is_neg():
         raise BufferError("it is sparse or lazily negated. Pass its .to_dense().resolve_neg().")
+    if x.is_conj():
+        raise BufferError("it is lazily conjugated. Pass its .resolve_conj().")
     dtype, ordinal = _dtype(str(x.dtype).removeprefix("torch.")), x.get_device()
     strides = tuple([stride * dtype.itemsize for stride in x.stride()])
     stream = stream_of(torch_streams(torch)(ordinal))

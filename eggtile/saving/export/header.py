@@ -105,7 +105,8 @@ def _introduction(face: Interface) -> str:
 
 
 def _type(tensor: Parameter) -> str:
-    return f"{tensor.dtype.name}[{harmless(', '.join(map(str, tensor.shape)))}]"
+    text = f"{tensor.dtype.name}[{harmless(', '.join(map(str, tensor.shape)))}]"
+    return f"{text} (real, imaginary)" if tensor.is_complex else text
 
 
 def _constants(face: Interface, weights_bytes: int, workspace_bytes: Polynomial) -> str:

@@ -28,6 +28,7 @@ class Parameter(NamedTuple):
     shape: tuple[Polynomial, ...]
     dtype: DType
     written: bool
+    is_complex: bool  # its last axis has the real and the imaginary part
 
     @property
     def elements(self) -> Polynomial:
@@ -73,13 +74,15 @@ class Interface:
 
 def interface(compiled: Compiled, traced: Traced, name: str) -> Interface:
     graph, tensors = traced.graph, []
-    for prefix, names, values in (
-        ("in", [spec.name for spec in compiled.inputs], graph.inputs),
-        ("out", traced.names, graph.outputs),
+    for prefix, names, values, pairs in (
+        ("in", [spec.name for spec in compiled.inputs], graph.inputs, traced.complex_inputs),
+        ("out", traced.names, graph.outputs, traced.complex_results),
     ):
-        for identifier, own, t in zip(identifiers(prefix, names), names, values, strict=False):
-            shape = tuple(map(dim_of, t.shape))
-            tensors.append(Parameter(identifier, own, shape, t.dtype, prefix == "out"))
+        for n, identifier in enumerate(identifiers(prefix, names)):
+            shape, dtype = tuple(map(dim_of, values[n].shape)), values[n].dtype
+            tensors.append(
+                Parameter(identifier, names[n], shape, dtype, prefix == "out", n in pairs)
+            )
     return Interface(
         name,
         compiled.target,

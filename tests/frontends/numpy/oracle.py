@@ -59,9 +59,9 @@ def lines(text):
     return [line.strip() for line in text.strip().splitlines() if line.strip()]
 
 
-def function_of(text):
+def function_of(text, given=None):
     """A function and its arguments, from statements joined by ";" that end in an expression."""
-    given = arrays()
+    given = given or arrays()
     names = [name for name in given if re.search(rf"(?<![\w.']){name}(?![\w'])", text)]
     *statements, last = text.split("; ")
     body = "; ".join([*statements, f"return {last}"])
@@ -113,6 +113,8 @@ def check(fn, *args, ulps=16):
 
 def assert_close(got, want, ulps):
     assert (got.dtype, got.shape) == (want.dtype, want.shape)
+    if kind(want.dtype) == "c":
+        got, want = (np.stack([z.real, z.imag]) + 0 for z in (got, want))
     if kind(want.dtype) != "f":
         np.testing.assert_array_equal(got, want)
         return

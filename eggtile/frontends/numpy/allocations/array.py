@@ -195,6 +195,8 @@ class AllocatedArray(Proxy):
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "flat":
             Flat(self)[:] = value
+        elif name in ("real", "imag"):
+            getattr(self, name)[...] = value
         elif name == "shape" and self._view.plain is not None:
             other = self.reshape(value, copy=False)
             if type(other) is AllocatedArray:

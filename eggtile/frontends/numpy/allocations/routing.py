@@ -10,7 +10,7 @@ import numpy as np
 
 from eggtile.errors import InvalidAttribute, Unsupported, forget, refusals
 from eggtile.frontends.numpy import library
-from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array, dispatch
+from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array, dispatch, is_complex
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import is_traced, read, result, supported, traced
 from eggtile.frontends.numpy.arrays.proxies import Proxy, leaves, operands, resolved
@@ -56,7 +56,7 @@ def call_traced(
             if isinstance(x, RuntimeInt) and module != "_operator":  # it may be taken for an array
                 x._refuse()
         return function(*args, **kwargs)
-    if composed := composition(function):
+    if (composed := composition(function)) and not any(map(is_complex, leaves((args, kwargs)))):
         try:
             return reported(name, composed, *args, **kwargs)
         except Unsupported as refusal:

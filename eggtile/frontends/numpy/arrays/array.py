@@ -55,6 +55,8 @@ ON_SELECTIONS = "on selections"
 ON_MIXED_SCALARS = "on mixed scalars"
 # That of what makes a library step, of a function, its arguments and its keywords.
 ON_LIBRARY = "on library"
+# That of what refuses a function that is not known to be right for complex operands.
+ON_COMPLEX = "on complex numbers"
 _NEVER_STEPS = {ON_LIBRARY, operator.call, operator.getitem, operator.setitem}
 _KNOWING_MIXED = {operator.call, operator.getitem, operator.setitem, np.shape, np.ndarray.item}
 _CALLING_BACK = {np.apply_along_axis, np.fromfunction, np.piecewise}
@@ -119,6 +121,8 @@ def _applied(
     count_operation()
     if key is not ON_LIBRARY and any(isinstance(x, Proxy) for x in given):
         args, kwargs = reported(name, resolved, key, IMPLEMENTATIONS[key], args, kwargs)
+    if key is not ON_LIBRARY and any(map(is_complex, given)):
+        IMPLEMENTATIONS[ON_COMPLEX](key, name)
     if key is not ON_LIBRARY and any(isinstance(x, Array) and len(x._parts) > 1 for x in given):
         key, args = ON_SELECTIONS, (key, *args)
     operands = [*_arrays([*args, *kwargs.values()])]
@@ -142,6 +146,12 @@ def _applied(
     if key is not ON_LIBRARY:
         _note_views(key, args, kwargs, operands, result)
     return result
+
+
+def is_complex(x: Any) -> bool:
+    if isinstance(x, Array | np.ndarray | np.generic):
+        return bool(x.dtype.kind == "c")
+    return isinstance(x, complex)
 
 
 def _note_views(key: object, args: Any, kwargs: Any, operands: list["Array"], result: Any) -> None:
@@ -282,8 +292,8 @@ class Array:
     device = "cpu"
     T = property(_method(np.transpose))
     mT = property(_method(np.matrix_transpose))
-    real = property(_method(np.real))
-    imag = property(_method(np.imag))
+    real = property(_method(np.real), lambda self, value: self.real.__setitem__(..., value))
+    imag = property(_method(np.imag), lambda self, value: self.imag.__setitem__(..., value))
     flat = property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value))
 
     def __repr__(self) -> str:
@@ -345,7 +355,8 @@ class Array:
     put, nonzero = _method(np.put), _method(np.nonzero)
     sort, partition = _method(np.ndarray.sort), _method(np.ndarray.partition)
     argsort, argpartition = _method(np.ndarray.argsort), _method(np.ndarray.argpartition)
-    conj = conjugate = _method(np.real)
+    conj = conjugate = _method(np.ndarray.conjugate)
+    view = _method(np.ndarray.view)
 
     def __copy__(self) -> Any:
         return self if self._scalar else self.copy("K")
@@ -389,6 +400,9 @@ class Array:
 
     def __float__(self) -> NoReturn:
         self._refuse("float() or a function of `math`", "Use .astype() and NumPy's functions.")
+
+    def __complex__(self) -> NoReturn:
+        self._refuse("complex() or a function of `cmath`", "Use .astype() and NumPy's functions.")
 
     def __int__(self) -> NoReturn:
         self._refuse("int()", "Use .astype(int).")

@@ -17,9 +17,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from eggtile.errors import Unsupported, located
 from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Lookup, ViewStep
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Lookup, Reinterpretation, ViewStep
 from eggtile.frontends.numpy.arrays.operands import new_array, read, result
 from eggtile.ir import build, dims
 from eggtile.ir.indexmap import IndexMap, Shape, identity_map, index_map, reshape_map, row_major
@@ -94,6 +95,9 @@ def as_assigned(
     if value.rank != 1 or source._shape[-1:] != value.shape or provably(n := value.shape[0], 1):
         return value
     positions, paths = _Positions(), (target.path, source._place.path)
+    if any(type(step) is Reinterpretation for path in paths for step in path):
+        _require_in_step(target, source._place)
+        return value
     whole = target.buffer.value.shape
     shape, ends = _after_common_reshape(whole, *paths)
     written, taken = (positions.runs(identity_map(shape), path) for path in ends)
@@ -133,6 +137,17 @@ def as_assigned(
         other, exists = writer(origin)
         origin = np.where(exists & is_uncopied & ((other < origin) == is_ascending), other, origin)
     return value if is_known and (origin == own).all() else build.gather(value, read(origin), 0)
+
+
+def _require_in_step(*places: ArrayPlace) -> None:
+    """Of vectors that see complex memory as floats: that neither can overtake the other."""
+    parts = {step.indices for x in places for step in x.path if type(step) is Reinterpretation}
+    steps = {x.strides[-1] * x.last.dtype.itemsize if x.strides else None for x in places}
+    paths = {tuple(step for step in x.path if type(step) is not Reinterpretation) for x in places}
+    if parts != {("real",), ("imag",)} and len(paths) > 1 and (len(steps) > 1 or None in steps):
+        raise Unsupported(
+            located("the two sides of this assignment may cross. Add .copy() to the right side.")
+        )
 
 
 def _after_common_reshape(

@@ -57,7 +57,7 @@ def same(a: Any, b: Any) -> bool:
         return a.kind is b.kind and same(a.keys, b.keys) and same(a.items, b.items)
     if kind is tuple:
         return len(a) == len(b) and (all(map(operator.is_, a, b)) or all(map(same, a, b)))
-    return kind in (int, float, str, bytes, range) and a == b and repr(a) == repr(b)
+    return kind in (int, float, complex, str, bytes, range) and a == b and repr(a) == repr(b)
 
 
 def container_slot(label: str, born: int, container: Any) -> Slot:

@@ -42,6 +42,10 @@ class Lookup:
     put: Callable[[Tensor, Tensor], Tensor] = field(compare=False)
 
 
+class Reinterpretation(Lookup):
+    """A view of complex numbers as floats, or the other way round. `indices` says which."""
+
+
 ViewStep: TypeAlias = IndexMap | Lookup | Shape  # the last is a reshape
 Refusal: TypeAlias = tuple[type[Error], str]
 

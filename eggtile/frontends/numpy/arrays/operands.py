@@ -1,5 +1,6 @@
 """Between what users pass and tensors: reading operands, and delivering results."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
@@ -7,6 +8,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends import pairs
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
@@ -15,13 +17,15 @@ from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, leaves, open
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.requirements import fit
 from eggtile.ir import build
-from eggtile.ir.dtypes import BY_NAME, INT64, DType, NDArray, from_bits
+from eggtile.ir.dtypes import BOOL, INT64, WITH_COMPLEX, DType, NDArray
 from eggtile.ir.indexmap import Shape
-from eggtile.ir.tensor import Scalar, Tensor
+from eggtile.ir.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_SUPPORTED = {dtype: dtype for dtype in BY_NAME.values()}
+_SUPPORTED = {dtype: dtype for dtype in WITH_COMPLEX.values()}
+
+PYTHONS = (bool, int, float, complex)  # the numbers that take their dtype from the other operand
 
 
 def implements(*functions: object) -> Callable[[F], F]:
@@ -37,9 +41,7 @@ def implements(*functions: object) -> Callable[[F], F]:
 def supported(dtype: Any) -> DType:
     dtype = np.dtype(dtype)
     if dtype not in _SUPPORTED:
-        instead = f"Use {', '.join(BY_NAME)}."
-        if dtype.kind == "c":
-            instead = "Complex numbers cannot be compiled: keep their two parts in real arrays."
+        instead = f"Use {', '.join(WITH_COMPLEX)}."
         raise Unsupported(located(f"dtype {dtype} is not supported. {instead}"))
     return _SUPPORTED[dtype]
 
@@ -89,9 +91,11 @@ def read(x: Any, dtype: DType | None = None) -> Tensor:
         value = x._place.read()
         if isinstance(x, Dimension) and x._weak and dtype is not None:
             _fit(x, dtype)
+        if x._weak and dtype is not None and _drops_imaginary(x.dtype, dtype):
+            raise InvalidType(located(f"a Python complex cannot become {dtype}. Take its .real."))
     elif is_traced(x):
         return read(IMPLEMENTATIONS[np.stack](x), dtype)
-    elif dtype is not None and type(x) in (bool, int, float):
+    elif dtype is not None and type(x) in PYTHONS:
         return build.scalar(np.array(x, dtype), dtype)  # NumPy raises if an int does not fit
     else:
         array = plain(x)
@@ -106,9 +110,14 @@ def _fit(x: Dimension, dtype: DType) -> None:
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    if isinstance(x.op, Scalar) and x.dtype != dtype:
-        return build.scalar(from_bits(x.op.bits, x.dtype), dtype)
-    return build.cast(x, dtype)
+    if _drops_imaginary(x.dtype, dtype):
+        discards = located("casting complex values to real discards the imaginary part")
+        warnings.warn(discards, np.exceptions.ComplexWarning, 2)
+    return pairs.cast(x, dtype)
+
+
+def _drops_imaginary(source: DType, target: DType) -> bool:
+    return source.kind == "c" and target.kind != "c" and target != BOOL
 
 
 def as_array(x: Any) -> Array:
@@ -130,7 +139,7 @@ def traced(x: Any) -> Any:
 
 def specimen(x: Any) -> Any:
     """A small value that NumPy promotes as it would `x`."""
-    if x is None or type(x) in (bool, int, float):
+    if x is None or type(x) in PYTHONS:
         return x
     if isinstance(x, Array) and x._weak:
         return x.dtype.type(1).item()
@@ -185,7 +194,7 @@ def new_array(value: Tensor, dense: bool = True) -> Array:
 
 
 def python_scalar(value: Tensor) -> Array:
-    """A bool, an int or a float of Python's own."""
+    """A number of Python's own."""
     return Array(ArrayPlace.new(value, dense=True), scalar=True, weak=True)
 
 

@@ -15,7 +15,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.heap import UNBOUND, Contents
 from eggtile.frontends.numpy.arrays.memory import ArrayBuffer, ArrayPlace, Origin
-from eggtile.frontends.numpy.arrays.operands import in_c_order, native, read
+from eggtile.frontends.numpy.arrays.operands import PYTHONS, in_c_order, native, read
 from eggtile.frontends.numpy.arrays.proxies import operands
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.arrays.state import current
@@ -24,12 +24,12 @@ from eggtile.frontends.numpy.functions.mixed import or_python
 from eggtile.frontends.numpy.outside.numbers import Number
 from eggtile.frontends.requirements import gathered
 from eggtile.ir import build
-from eggtile.ir.dtypes import BFLOAT16, BOOL, BY_NAME, FLOAT64, INT64, DType, kind
+from eggtile.ir.dtypes import BFLOAT16, BOOL, FLOAT64, INT64, WITH_COMPLEX, DType, kind, part_of
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.sized import Extent
 from eggtile.ir.tensor import Tensor
 
-_PYTHON = {"b": bool, "i": int, "f": float}
+_PYTHON = {"b": bool, "i": int, "f": float, "c": complex}
 
 
 class Unlike(Exception):
@@ -40,7 +40,7 @@ class Kind(NamedTuple):
     shape: Shape
     dtype: DType
     scalar: bool = True
-    weak: bool = False  # it is Python's own bool, int or float
+    weak: bool = False  # it is a number of Python's own
     dense: bool = True
     python: DType | None = None  # of the number that a mixed scalar may be: `functions/mixed.py`
 
@@ -73,9 +73,11 @@ def kind_of(value: Any) -> Kind | None:
         dense = value._scalar or value._place.is_dense
         python = mixed.dtype if (mixed := or_python(value)) else None
         return Kind(value._shape, value.dtype, value._scalar, value._weak, dense, python)
-    if cls in (bool, float) or (cls is int and abs(value) < LIMIT):
+    if cls in (bool, float, complex) or (cls is int and abs(value) < LIMIT):
         return Kind((), np.dtype(cls), weak=True)
-    if (cls is np.ndarray or issubclass(cls, np.generic)) and native(value) in BY_NAME.values():
+    if (cls is np.ndarray or issubclass(cls, np.generic)) and native(
+        value
+    ) in WITH_COMPLEX.values():
         return Kind(value.shape, native(value), cls is not np.ndarray, False, in_c_order(value))
     return None
 
@@ -95,7 +97,7 @@ def joined(values: Sequence[Any]) -> Kind | None:
         return None
     strong = {k._replace(dense=True, python=None) for k in kinds if not k.weak}
     if not strong:
-        return max(kinds, key=lambda k: "bif".index(k.dtype.kind))
+        return max(kinds, key=lambda k: "bifc".index(k.dtype.kind))
     common, *others = strong
     numbers = [(value, k) for value, k in zip(values, kinds, strict=True) if k.weak]
     if others or (numbers and not common.scalar):
@@ -109,10 +111,10 @@ def joined(values: Sequence[Any]) -> Kind | None:
 
 def _fits(number: Any, its: Kind, dtype: DType) -> bool:
     """Whether the dtype has the Python number's kind and magnitude."""
-    if "bif".index(its.dtype.kind) > "bif".index(kind(dtype).replace("u", "i")):
+    if "bifc".index(its.dtype.kind) > "bifc".index(kind(dtype).replace("u", "i")):
         return False
-    if kind(dtype) == "f":
-        return type(number) not in (int, float) or _survives(number, dtype)
+    if kind(dtype) in "fc":
+        return type(number) not in (int, float, complex) or _survives(number, part_of(dtype))
     if type(number) is int:
         return bool(np.iinfo(dtype).min <= number <= np.iinfo(dtype).max)
     return dtype == INT64 or its.dtype.kind == "b"
@@ -129,9 +131,14 @@ def _survives(number: Any, dtype: DType) -> bool:
 def is_rounded(value: Any, to: Kind) -> bool:
     """Whether becoming of that kind may change a number."""
     own = kind_of(value)
-    if not own or own.dtype == to.dtype or kind(to.dtype) != "f" or to.dtype == FLOAT64:
+    if (
+        not own
+        or own.dtype == to.dtype
+        or kind(to.dtype) not in "fc"
+        or part_of(to.dtype) == FLOAT64
+    ):
         return False
-    return type(value) not in (bool, int, float) or float(to.dtype.type(value)) != value
+    return type(value) not in PYTHONS or complex(to.dtype.type(value)) != value
 
 
 def is_narrowed(value: Any, to: Kind) -> bool:

@@ -43,6 +43,7 @@ from eggtile.frontends.numpy.control.patterns import (
     remade,
 )
 from eggtile.frontends.numpy.control.runs import Run, capacity_of, length_of
+from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.joining import run as rows
 from eggtile.frontends.numpy.functions.mixed import is_python
 from eggtile.frontends.sizes import as_size, plus
@@ -217,7 +218,7 @@ def _chosen(pattern: Either, value: Any) -> tuple[Tensor, dict[int, list[Any]]]:
             if not all(kind.scalar for kind in of):
                 raise _unlike([value])
             sides = zip(map(tensor_of, more[at], of), map(tensor_of, found[at], of), strict=True)
-            more[at] = [*map(value_of, (build.map_("where", is_taken, *x) for x in sides), of)]
+            more[at] = [*map(value_of, (apply("where", is_taken, *x) for x in sides), of)]
         found |= more
     is_in_order = all(number.op == build.size(n).op for n, (number, _) in enumerate(each))
     return own if is_in_order else way, found

@@ -45,6 +45,7 @@ from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.outside.world import World
 
 _ON_NUMBERS = {id(f) for f in (float, int, bool, abs, round, min, max, pow, divmod, *NUMBERS)}
+_MATH = ("math", "cmath")
 _DRAWING = ("numpy.random", "numpy.matlib")
 
 
@@ -53,7 +54,7 @@ def followed(function: Any) -> Any:
     if (trace := ACTIVE.get()) is None or not callable(function) or is_shell(function):
         return function
     found = SUBSTITUTES.get(id(function)) or _followed(trace.world, function)
-    if id(function) in _ON_NUMBERS or type(function) is np.ufunc or module_of(function) == "math":
+    if id(function) in _ON_NUMBERS or type(function) is np.ufunc or module_of(function) in _MATH:
         found = functools.partial(_on_numbers, function, found)
     if trace.loops.has_runs and _is_built_in(function):
         return functools.partial(lists.calling, function, found)

@@ -32,10 +32,10 @@ _PARTIAL = (
 )
 
 
-def _are_traced_numbers(values: tuple[Any, ...]) -> bool:
+def are_traced_numbers(values: tuple[Any, ...]) -> bool:
     """All are numbers, and some are traced."""
     return any(isinstance(x, Array) for x in values) and all(
-        x.ndim == 0 if isinstance(x, Array) else isinstance(x, int | float | np.number)
+        x.ndim == 0 if isinstance(x, Array) else isinstance(x, int | float | complex | np.number)
         for x in values
     )
 
@@ -46,7 +46,7 @@ def _as_float(x: Any) -> Array:
 
 def _of_floats(function: Any, ours: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or not _are_traced_numbers(args):
+        if kwargs or not are_traced_numbers(args):
             return function(*args, **kwargs)
         if function is math.log and len(args) == 2:
             return call(_as_float(args[0])) / call(_as_float(args[1]))
@@ -65,7 +65,7 @@ def _extreme(function: Any, beats: Callable[[Any, Any], Any]) -> Callable[..., A
 
     def call(*args: Any, **kwargs: Any) -> Any:
         values = args[0] if len(args) == 1 and type(args[0]) in (list, tuple) else args
-        if kwargs or len(values) < 2 or not _are_traced_numbers(tuple(values)):
+        if kwargs or len(values) < 2 or not are_traced_numbers(tuple(values)):
             return function(*args, **kwargs)
         best, *others = values
         for x in others:
@@ -92,7 +92,7 @@ def _to_int(function: Any, rounding: str) -> Callable[..., Any]:
     """A named dimension stays a size."""
 
     def call(*args: Any, **kwargs: Any) -> Any:
-        if kwargs or len(args) != 1 or not _are_traced_numbers(args):
+        if kwargs or len(args) != 1 or not are_traced_numbers(args):
             return function(*args, **kwargs)
         (x,) = args
         if isinstance(x, Dimension):
@@ -108,7 +108,7 @@ def _to_int(function: Any, rounding: str) -> Callable[..., Any]:
 
 def _of_one(function: Any, ours: Callable[[Any], Any]) -> Callable[..., Any]:
     def call(*args: Any, **kwargs: Any) -> Any:
-        is_traced = len(args) == 1 and not kwargs and _are_traced_numbers(args)
+        is_traced = len(args) == 1 and not kwargs and are_traced_numbers(args)
         return truth(ours(*args)) if is_traced else function(*args, **kwargs)
 
     return call

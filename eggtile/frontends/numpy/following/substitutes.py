@@ -21,7 +21,7 @@ from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands,
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import folds, lists, sequences
 from eggtile.frontends.numpy.control.choices import OneOf
-from eggtile.frontends.numpy.following import attributes, scalars, whole_numbers
+from eggtile.frontends.numpy.following import attributes, complex_numbers, scalars, whole_numbers
 from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.functions.mixed import tested_type
 from eggtile.frontends.numpy.outside import questions, reports
@@ -153,6 +153,7 @@ _REPORTS = (print, warnings.warn, *(getattr(logging, level) for level in reports
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **scalars.SUBSTITUTES,
     **whole_numbers.SUBSTITUTES,
+    **complex_numbers.SUBSTITUTES,
     **sequences.SUBSTITUTES,
     **folds.substitutes(scalars.SUBSTITUTES),
     isinstance: _is_instance,

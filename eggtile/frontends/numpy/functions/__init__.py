@@ -4,6 +4,8 @@ from eggtile.frontends.numpy.functions import (  # noqa: F401
     assembling,
     calculus,
     choosing,
+    complex_parts,
+    complex_support,
     creation,
     elementwise,
     indexing,

@@ -24,7 +24,7 @@ from eggtile.ir.sized import varies
 @implements(np.gradient)
 def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> Any:
     f = traced(f)
-    own = f.dtype.kind == "f"  # NumPy does not count bfloat16 among the floats here
+    own = f.dtype.kind in "fc"  # NumPy does not count bfloat16 among the floats here
     f, axes = f.astype(f.dtype if own else float), axes_of(axis, f.ndim)
     spacings = varargs or (1.0,)
     if len(spacings) == 1 and np.ndim(spacings[0]) == 0:
@@ -159,7 +159,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
 
 @implements(np.correlate)
 def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v, swapped = _vectors(a, v)
+    a, v, swapped = _vectors(a, traced(v).conj())
     return _slid(a, v, mode)[:: -1 if swapped else 1].copy()
 
 

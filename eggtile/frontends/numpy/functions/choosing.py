@@ -217,10 +217,6 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     return _truth(((a == b) | (np.isnan(a) & np.isnan(b)) if equal_nan else a == b).all())
 
 
-implements(np.isreal)(lambda x: np.ones_like(x, bool)[()])
-implements(np.iscomplex)(lambda x: np.zeros_like(x, bool)[()])
-
-
 @implements(np.ravel_multi_index)
 def ravel_multi_index(multi_index: Any, dims: Any, mode: str = "raise") -> Any:
     flat: Any = 0

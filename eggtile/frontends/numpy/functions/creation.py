@@ -168,7 +168,7 @@ _generated(np.tri, _banded("less_equal"))
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
     target = destination(dst)
-    weak = type(src) in (int, float) or getattr(src, "_weak", False)
+    weak = type(src) in (int, float, complex) or getattr(src, "_weak", False)
     check_cast(common_dtype(target, src) if weak else read(src).dtype, target.dtype, casting)
     value = fitted(read(src, target.dtype), target._shape)
     mask = None if where is True else build.broadcast(read_mask(where), target._shape)
@@ -240,7 +240,7 @@ def constant(array: Any) -> Any:
     """A read-only copy of an array. A jitted function folds it and packs it when it compiles."""
     if is_traced(array):  # the function takes its snapshot anew at each call
         return np.broadcast_to(np.copy(array), np.shape(array))
-    if isinstance(array, int | float) and not isinstance(array, np.generic):
+    if isinstance(array, int | float | complex) and not isinstance(array, np.generic):
         raise InvalidType(
             located("constant takes an array. Write a number in the function itself.")
         )

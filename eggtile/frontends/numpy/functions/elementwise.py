@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidValue, located
-from eggtile.frontends.numpy.arrays.array import Array, dispatch
+from eggtile.errors import InvalidType, InvalidValue, located
+from eggtile.frontends import pairs
+from eggtile.frontends.numpy.arrays.array import Array, dispatch, is_complex
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     cast,
@@ -46,11 +47,13 @@ def _erf(x: Any) -> Any:
 
 def _plain_erf(x: Any) -> Any:
     array = plain(x)
+    if array.dtype.kind == "c":
+        raise InvalidType(located("erf takes real numbers. Use scipy.special.erf."))
     return FUNCTIONS["erf"].numpy(array.astype(inexact(array.dtype)))[()]
 
 
 def inexact(dtype: DType) -> DType:
-    return dtype if kind(dtype) == "f" else FLOAT64
+    return dtype if kind(dtype) in "fc" else FLOAT64
 
 
 @implements(np.where)
@@ -97,7 +100,9 @@ def clip(
 def round_(a: Any, decimals: int = 0, out: Any = None) -> Array:
     x, decimals = read(a), operator.index(decimals)
     dtype = supported(np.round(np.ones(1, x.dtype), decimals).dtype)
-    if kind(dtype) == "f" or decimals < 0:
+    if pairs.is_complex(x):
+        x = pairs.linear(lambda part: read(round_(new_array(part), decimals)), x)
+    elif kind(dtype) == "f" or decimals < 0:
         x = cast(x, inexact(dtype))
         if decimals:
             there, back = ("multiply", "divide") if decimals > 0 else ("divide", "multiply")
@@ -128,7 +133,10 @@ def nan_to_num(
     x: Array, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
 ) -> Array:
     value = read(x)
-    if value.dtype.kind == "f":
+    if pairs.is_complex(value):
+        options = True, nan, posinf, neginf
+        value = pairs.linear(lambda part: read(nan_to_num(new_array(part), *options)), value)
+    elif value.dtype.kind == "f":
         top = np.finfo(value.dtype).max
         for found, replacement in (
             (apply("isnan", value), nan),
@@ -141,8 +149,8 @@ def nan_to_num(
 
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
-    a, b = (x if type(x) in (int, float) else as_array(x) for x in (a, b))
-    b = b * 1.0
+    a, b = (x if type(x) in (int, float, complex) else as_array(x) for x in (a, b))
+    b = b if is_complex(b) else b * 1.0
     close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
     return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
 

@@ -10,8 +10,10 @@ from collections.abc import Callable
 import numpy as np
 
 from eggtile.errors import InvalidValue, located
+from eggtile.frontends import pairs
 from eggtile.frontends.checks import checked
 from eggtile.frontends.numpy.arrays.operands import cast
+from eggtile.frontends.numpy.complexes.table import apply_complex
 from eggtile.frontends.numpy.functions.structure import as_indices
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, DType, carrier, from_bits, kind
@@ -23,11 +25,10 @@ MOST_FLOAT_FACTORS = 4
 
 
 def apply(function: str, *args: "Tensor | float | Extent") -> Tensor:
-    """A row of the op table. Numbers take the dtype of the last tensor."""
+    """A row of the op table, or its complex like. Numbers take the dtype of the last tensor."""
     dtype = [a for a in args if isinstance(a, Tensor)][-1].dtype
-    return build.map_(
-        function, *(a if isinstance(a, Tensor) else build.number(a, dtype) for a in args)
-    )
+    tensors = [a if isinstance(a, Tensor) else build.number(a, dtype) for a in args]
+    return (apply_complex if dtype.kind == "c" else build.map_)(function, *tensors)
 
 
 def widen(x: Tensor) -> Tensor:
@@ -40,7 +41,14 @@ def truth(x: Tensor) -> Tensor:
 
 
 def is_nan(x: Tensor) -> Tensor:
-    return apply("isnan", x) if kind(x.dtype) == "f" else build.full(x.shape, False, BOOL)
+    return apply("isnan", x) if kind(x.dtype) in "fc" else build.full(x.shape, False, BOOL)
+
+
+def squared_size(x: Tensor) -> Tensor:
+    """|x|², which is real."""
+    if pairs.is_complex(x):
+        return apply("add", *map(squared_size, pairs.parts(x)))
+    return apply("multiply", x, x)
 
 
 def compare(function: str, a: Tensor, b: Tensor) -> Tensor:

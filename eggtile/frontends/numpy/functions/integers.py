@@ -54,7 +54,7 @@ def integer_operation(ufunc: np.ufunc, operands: Sequence[Any]) -> tuple[Tensor,
 
 @implements(np.ndarray.item)
 def item(a: Array, *index: Any) -> Array:
-    """Python's own bool, int or float."""
+    """Python's own number."""
     if index:
         at = index[0] if len(index) == 1 else index
         a = a[at] if type(at) is tuple else a.flat[at]
@@ -63,7 +63,7 @@ def item(a: Array, *index: Any) -> Array:
     value = build.reshape(read(a), ())
     if kind(value.dtype) in "iu":
         return python_int(value)
-    return python_scalar(value if kind(value.dtype) == "b" else build.cast(value, FLOAT64))
+    return python_scalar(build.cast(value, np.dtype(type(value.dtype.type().item()))))
 
 
 def python_int(value: Tensor) -> Array:

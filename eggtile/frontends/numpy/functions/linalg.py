@@ -16,9 +16,11 @@ from eggtile.frontends.numpy.arrays.operands import (
     implements,
     new_array,
     read,
+    result,
     traced,
 )
-from eggtile.ir.dtypes import FLOAT64, carrier
+from eggtile.frontends.numpy.functions.formulas import squared_size
+from eggtile.ir.dtypes import FLOAT64, carrier, part_of
 
 
 @implements(np.cross)
@@ -59,13 +61,13 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
 
 @implements(np.linalg.norm)
 def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = x.astype(x.dtype if x.dtype.kind == "f" else FLOAT64)
+    x = x.astype(x.dtype if x.dtype.kind in "fc" else FLOAT64)
     axes = axes_of(axis, x.ndim)
     if len(axes) not in (1, 2) and not (ord is None and axis is None):
         raise InvalidValue(located(f"a norm takes one axis or two, not {len(axes)}"))
     if ord is None or ord == ("fro" if len(axes) == 2 else 2):
-        wide = x.astype(carrier(x.dtype))
-        return np.sqrt((wide * wide).sum(axes, keepdims=keepdims)).astype(x.dtype)
+        squares: Any = result(squared_size(read(x, carrier(x.dtype))), [x])
+        return np.sqrt(squares.sum(axes, keepdims=keepdims)).astype(part_of(x.dtype))
     if len(axes) == 2:
         if ord not in (1, -1, math.inf, -math.inf):
             raise Unsupported(located(f"the matrix norm {ord!r} is not supported. Use 'fro'."))
@@ -76,7 +78,7 @@ def norm(x: Array, ord: Any = None, axis: Any = None, keepdims: bool = False) ->
     if ord == -math.inf:
         return abs(x).min(axes, keepdims=keepdims)
     if ord == 0:
-        return (x != 0).sum(axes, x.dtype, keepdims=keepdims)
+        return (x != 0).sum(axes, part_of(x.dtype), keepdims=keepdims)
     return (abs(x) ** float(ord)).sum(axes, keepdims=keepdims) ** (1 / float(ord))
 
 

@@ -19,13 +19,11 @@ import numpy as np
 from eggtile.errors import InvalidType, Unsupported, located, refusals, user_line
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.bodies import confined
-from eggtile.frontends.numpy.arrays.operands import apparent_type
+from eggtile.frontends.numpy.arrays.operands import PYTHONS, apparent_type
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.functions.rolling import changed, rolled_branch, rolled_loop
 from eggtile.frontends.statements import Recorder, recording
 from eggtile.ir.limits import MAX_NESTING, too_deep
-
-_NUMBERS = (bool, int, float)
 
 
 def loop(count: Any, body: Callable[[Any, Any], Any], state: Any) -> Any:
@@ -163,7 +161,7 @@ class _Nest:
         self.form = _mapped(self._taken, tree)
 
     def _taken(self, x: Any) -> Any:
-        if not issubclass(apparent_type(x), (np.ndarray, np.generic, *_NUMBERS)):
+        if not issubclass(apparent_type(x), (np.ndarray, np.generic, *PYTHONS)):
             kind = apparent_type(x).__name__
             raise InvalidType(located(f"a loop or a branch takes arrays and numbers, not a {kind}"))
         self.values.append(x)
@@ -186,7 +184,7 @@ class _Nest:
     def handed_on(self, state: Any, old: Sequence[Any]) -> tuple[Any, ...]:
         new = _copies(self.items(state), old)
         for a, b in zip(old, new, strict=True):
-            is_typed = not any(apparent_type(x) in _NUMBERS for x in (a, b))
+            is_typed = not any(apparent_type(x) in PYTHONS for x in (a, b))
             before, after = (getattr(x, "_shape", getattr(x, "shape", ())) for x in (a, b))
             if before != after or (is_typed and a.dtype != b.dtype):
                 raise changed(a, b)

@@ -22,7 +22,8 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.arrays.proxies import leaves
 from eggtile.frontends.numpy.arrays.selection import Selection, beside, unsized
-from eggtile.frontends.numpy.functions.formulas import apply, truth
+from eggtile.frontends.numpy.functions.elementwise import inexact
+from eggtile.frontends.numpy.functions.formulas import apply, squared_size, truth
 from eggtile.frontends.numpy.functions.picking import in_range
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT64, kind
@@ -32,7 +33,8 @@ from eggtile.ir.tensor import Tensor
 _ELEMENTWISE = {
     np.where, np.clip, np.round, np.around, np.fix, np.isposinf, np.isneginf, np.nan_to_num,
     np.isclose, np.sinc, np.real, np.imag, np.copy, np.astype, np.zeros_like, np.ones_like,
-    np.empty_like, np.full_like, np.ndarray.astype, np.ndarray.copy,
+    np.empty_like, np.full_like, np.ndarray.astype, np.ndarray.copy, np.ndarray.conjugate,
+    np.angle, np.isreal, np.iscomplex,
 }  # fmt: skip
 _EXTREMES: dict[Any, str] = {
     **dict.fromkeys([np.max, np.amax], "maximum"),
@@ -150,10 +152,11 @@ def _reduce(key: Any, x: Selection, named: dict[str, Any]) -> Any:
     if key is np.linalg.norm:
         if named.pop("ord", None) not in (None, 2 if len(asked) == 1 else "fro"):
             raise unsized("this norm")
-        return np.sqrt(_reduce(np.sum, x._with(np.square(x._values * 1.0)), named))
+        squares = squared_size(read(x._values, inexact(x.dtype)))
+        return np.sqrt(_reduce(np.sum, x._with(new_array(squares, dense=False)), named))
     if key is np.count_nonzero:
         return _reduce(np.sum, x._with(x._values != 0), named)
-    if key in _SKIP_NAN and kind(x.dtype) != "f":
+    if key in _SKIP_NAN and kind(x.dtype) in "biu":
         return _reduce(_SKIP_NAN[key], x, named)
 
     extreme = _EXTREMES.get(_SKIP_NAN.get(key, key)) if named.get("initial") is None else None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends import pairs
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
@@ -18,17 +19,18 @@ from eggtile.frontends.numpy.arrays.operands import (
     supported,
 )
 from eggtile.frontends.numpy.functions.elementwise import inexact
-from eggtile.frontends.numpy.functions.formulas import apply, widen
+from eggtile.frontends.numpy.functions.formulas import apply, squared_size, widen
 from eggtile.frontends.numpy.functions.reductions import kept, masked
+from eggtile.frontends.numpy.functions.totals import reduced
 from eggtile.ir import build
-from eggtile.ir.dtypes import FLOAT64, INT64, carrier, kind
+from eggtile.ir.dtypes import FLOAT64, INT64, carrier, kind, part_of
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Tensor
 
 
 def _average(x: Tensor, axes: tuple[int, ...], where: Any, ddof: Any = 0) -> Tensor:
     """The sum of `x` over the count less `ddof`, in a float type."""
-    total = build.reduce("add", masked(x, where, 0), axes)
+    total = reduced("add", masked(x, where, 0), axes)
     total = cast(total, inexact(x.dtype))
     n = math.prod(x.shape[a] for a in axes)
     if where is True and not isinstance(ddof, Array) and not (varies(n) and ddof):
@@ -81,14 +83,16 @@ def _spread(root: bool) -> Callable[..., Array]:
         x = read(a)
         axes = axes_of(axis, x.rank)
         wanted = inexact(x.dtype) if dtype is None else supported(dtype)
-        if kind(wanted) != "f":
+        if kind(wanted) not in "fc" or (pairs.is_complex(x) and kind(wanted) != "c"):
             raise Unsupported(located(f"a variance in {wanted} is not supported. Use a float."))
         x = cast(x, carrier(wanted))
         centre = _average(x, axes, where) if mean is None else read(mean, x.dtype)
         deviation = apply("subtract", x, centre)
-        squares = apply("multiply", deviation, deviation)
+        squares = squared_size(deviation)
         value = _average(squares, axes, where, ddof if correction is None else correction)
-        value = cast(apply("sqrt", value) if root else value, wanted)
+        value = cast(
+            apply("sqrt", value) if root else value, part_of(wanted) if dtype is None else wanted
+        )
         return result(kept(value, axes, keepdims), [a, where, mean], out)
 
     return function

@@ -19,6 +19,7 @@ from eggtile.frontends.numpy.arrays.array import ON_MIXED_SCALARS, Array
 from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.memory import OrPython
 from eggtile.frontends.numpy.arrays.operands import (
+    PYTHONS,
     apparent_type,
     implements,
     read,
@@ -32,7 +33,6 @@ from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, kind
 from eggtile.ir.tensor import Tensor
 
 DIVISIONS = (np.divide, np.floor_divide, np.remainder, np.divmod)
-_PYTHONS = (bool, int, float)
 
 T = TypeVar("T")
 
@@ -53,7 +53,7 @@ def is_numpys(x: Any) -> bool:
 
 
 def _is_weak(x: Any) -> bool:
-    return type(x) in _PYTHONS or getattr(x, "_weak", False)
+    return type(x) in PYTHONS or getattr(x, "_weak", False)
 
 
 def _as_python(x: Any) -> Any:
@@ -91,7 +91,7 @@ def check_promotion(operands: Sequence[Any], may_round: bool) -> None:
     """If it `may_round`, a scalar result may have either width of float."""
     numpy = np.result_type(*map(specimen, operands), False)
     only_rounds = (
-        may_round and kind(numpy) == "f" and not any(getattr(x, "ndim", 0) for x in operands)
+        may_round and kind(numpy) in "fc" and not any(getattr(x, "ndim", 0) for x in operands)
     )
     for x in operands:
         if mixed := or_python(x):
@@ -118,16 +118,20 @@ def operated(ufunc: np.ufunc, operands: Sequence[Any], call: Callable[..., Any])
     found = made if type(made) is tuple else (made,)
     dtype, faults = found[0].dtype, []
     if ufunc in DIVISIONS and (isinstance(operands[1], Array) or operands[1] == 0):
-        faults.append(apply("equal", read(operands[1], FLOAT64), 0))
+        faults.append(apply("invert", read(operands[1], BOOL)))
     if ufunc is np.power:
-        faults.append(apply("invert", apply("isfinite", read(made, FLOAT64))))
+        faults.append(
+            apply("invert", apply("isfinite", read(made, np.result_type(dtype, FLOAT64))))
+        )
     pythons = {type(_as_python(x)) for x in operands}
     keeps_bools = pythons == {bool} and ufunc.__name__.startswith("bitwise_")
     if ufunc.__name__ in COMPARISONS or keeps_bools:
         python = BOOL
+    elif complex in pythons and ufunc is not np.absolute:
+        python = np.dtype(complex)
     else:
-        python = FLOAT64 if float in pythons or ufunc is np.divide else INT64
-    if python == INT64 and kind(dtype) != "f" and dtype != INT64 and len(found) == 1:
+        python = FLOAT64 if pythons & {float, complex} or ufunc is np.divide else INT64
+    if python == INT64 and kind(dtype) in "biu" and dtype != INT64 and len(found) == 1:
         whole = call(ufunc, *(result(read(x, INT64)) for x in operands))
         faults.append(apply("not_equal", read(made, INT64), read(whole)))
     for fault in faults:

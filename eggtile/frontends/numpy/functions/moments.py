@@ -31,10 +31,11 @@ def cov(
     if not rowvar:  # NumPy leaves a first operand that is a vector, and a second of one row
         kept = [parts[0].ndim == 1, rows[-1]._shape[0] == 1]
         rows = [x if keep else x.T for x, keep in zip(rows, kept, strict=False)]
-    x = np.concatenate(rows).astype(float if dtype is None else dtype)
+    x = np.concatenate(rows)
+    x = x.astype(np.result_type(x.dtype, float) if dtype is None else dtype)
     x = x - x.mean(1, keepdims=True)
     freedom = np.maximum(x.shape[1] - (int(not bias) if ddof is None else ddof), 0)
-    c = x @ x.T / traced(freedom).astype(x.dtype)
+    c = x @ x.T.conj() / traced(freedom).astype(x.dtype)
     if varies(n := c._shape[0]):  # NumPy drops the axes of a single variable
         assume(2, n, "np.cov")
     return c.reshape(()) if c._shape == (1, 1) else c
@@ -55,7 +56,7 @@ def _spread(function: Callable[..., Any]) -> Callable[..., Any]:
     ) -> Any:
         present = ~np.isnan(a)
         value = function(a, axis, dtype, ddof=ddof, keepdims=keepdims, where=present)
-        if a.dtype.kind != "f":
+        if a.dtype.kind not in "fc":
             return value
         return np.where(present.sum(axis, keepdims=keepdims) > ddof, value, math.nan)[()]
 

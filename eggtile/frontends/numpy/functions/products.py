@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends import pairs
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import (
@@ -27,6 +28,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 from eggtile.frontends.numpy.arrays.subscripts import contracted
 from eggtile.frontends.numpy.functions.formulas import apply, widen
 from eggtile.frontends.numpy.functions.structure import as_selection
+from eggtile.frontends.numpy.functions.totals import reduced
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, kind
 from eggtile.ir.indexmap import IndexMap, Shape, index_map
@@ -109,7 +111,7 @@ def _summed(term: _Term, needed: Collection[Hashable]) -> _Term:
     axes = [a for a, label in enumerate(term.labels) if label not in needed]
     if not axes:
         return term
-    total = build.reduce("maximum" if term.value.dtype == BOOL else "add", term.value, axes)
+    total = reduced("maximum" if term.value.dtype == BOOL else "add", term.value, axes)
     kept = tuple(label for label in term.labels if label in needed)
     return _Term(_Term(total, term.labels).arranged(kept), kept)
 
@@ -125,7 +127,7 @@ def _product(
     if not inner or not (rows or columns):
         every = (*a.labels, *columns)
         value = apply("multiply", widen(a.arranged(every)), widen(b.arranged(every)))
-        if not inner and kind(value.dtype) == "f":  # a sum starts from 0.0
+        if not inner and kind(value.dtype) in "fc":  # a sum starts from 0.0
             value = apply("add", value, 0)
         total = _summed(_Term(value, every), needed)
         return _Term(cast(total.value, a.value.dtype), total.labels)
@@ -145,9 +147,27 @@ def _product(
 def _multiplied(a: Tensor, b: Tensor) -> Tensor:
     """NumPy widens a constant before a trace can see it, as in `w.astype("int32")`. So where the
     other factor is narrow, the constant's values say whether it is too."""
+    if pairs.is_complex(a):
+        return _complex_product(a, b)
     if kind(a.dtype) in "iu":
         a, b = (as_narrow(x) if holders(other) else x for x, other in ((a, b), (b, a)))
     return build.matmul(as_selection(a, -1), as_selection(b, -2))
+
+
+def _complex_product(a: Tensor, b: Tensor) -> Tensor:
+    """Four real products, or two if a factor was real before it was promoted."""
+    (p, q), (r, s) = pairs.parts(a), pairs.parts(b)
+    if pairs.known(q) == 0:
+        return pairs.pair(_multiplied(p, r), _multiplied(p, s))
+    if pairs.known(s) == 0:
+        return pairs.pair(_multiplied(p, r), _multiplied(q, r))
+    real = apply("subtract", _multiplied(p, r), _multiplied(q, s))
+    return pairs.pair(real, apply("add", _multiplied(p, s), _multiplied(q, r)))
+
+
+def _conjugate(x: Tensor) -> Tensor:
+    is_real = not pairs.is_complex(x) or pairs.known(pairs.part(x, 1)) == 0
+    return x if is_real else apply("conjugate", x)
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -174,9 +194,9 @@ def _batched(left: str, right: str, output: str) -> Callable[[Tensor, Tensor], T
 # The generalised ufuncs, by name.
 PRODUCTS: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "matmul": _matmul,
-    "vecdot": _batched("k", "k", ""),
+    "vecdot": lambda a, b: _batched("k", "k", "")(_conjugate(a), b),
     "matvec": _batched("ik", "k", "i"),
-    "vecmat": _batched("k", "kj", "j"),
+    "vecmat": lambda a, b: _batched("k", "kj", "j")(_conjugate(a), b),
 }
 
 
@@ -215,7 +235,7 @@ def inner(a: Any, b: Any) -> Array:
 @implements(np.vdot)
 def vdot(a: Any, b: Any) -> Array:
     x, y = (build.reshape(value, (value.size,)) for value in _promoted(a, b))
-    return result(_paired(x, y, [0], [0]))
+    return result(_paired(_conjugate(x), y, [0], [0]))
 
 
 @implements(np.outer, np.linalg.outer)

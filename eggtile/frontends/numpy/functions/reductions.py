@@ -22,6 +22,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     supported,
 )
 from eggtile.frontends.numpy.functions.formulas import apply, is_nan, truth
+from eggtile.frontends.numpy.functions.totals import reduced, scanned
 from eggtile.frontends.numpy.functions.ufuncs import read_mask
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
@@ -59,7 +60,7 @@ def reduce(
         value = _reduce_numbers(_SKIP_NAN[name], masked(x, where, math.nan), axes)
     else:
         name = _reducer(ufunc, x.dtype, "reduce")
-        value = build.reduce(name, masked(x, where, identity(name, x.dtype)), axes)
+        value = reduced(name, masked(x, where, identity(name, x.dtype)), axes)
     idle = name in ("maximum", "minimum") and np.isscalar(initial)
     if start is not None and not (idle and initial == identity(name, x.dtype)):
         value = apply(name, start, value)
@@ -72,7 +73,7 @@ def accumulate(
 ) -> Array:
     x = _accumuland(ufunc, array, dtype, out)
     axis = normalize_axis_index(operator.index(axis), x.rank)
-    return result(build.scan(_reducer(ufunc, x.dtype, "accumulate"), x, axis), [array], out)
+    return result(scanned(_reducer(ufunc, x.dtype, "accumulate"), x, axis), [array], out)
 
 
 def _accumuland(ufunc: np.ufunc, array: Any, dtype: Any, out: Any) -> Tensor:
@@ -86,9 +87,9 @@ def _accumuland(ufunc: np.ufunc, array: Any, dtype: Any, out: Any) -> Tensor:
 
 def _reducer(ufunc: np.ufunc, dtype: DType, method: str) -> str:
     name = ufunc.__name__
-    if kind(dtype) != "f":
+    if kind(dtype) in "biu":
         name = (_ON_BOOLS if dtype == BOOL else _SKIP_NAN).get(name, name)
-    if name not in REDUCTIONS:
+    if name not in (("add", "multiply") if dtype.kind == "c" else REDUCTIONS):
         raise Unsupported(
             located(
                 f"{name}.{method} is not supported for {dtype}. "

@@ -15,7 +15,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.bodies import confined
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Origin
-from eggtile.frontends.numpy.arrays.operands import apparent_type, common_dtype, read
+from eggtile.frontends.numpy.arrays.operands import PYTHONS, apparent_type, common_dtype, read
 from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.requirements import gathering
 from eggtile.frontends.statements import bound, guard, recording, state
@@ -54,7 +54,7 @@ class _Widened(Exception):
 
 def _type_of(x: Any) -> _Type:
     value, seen = reported("a loop or a branch", read, x), apparent_type(x)
-    is_weak = seen in (bool, int, float)
+    is_weak = seen in PYTHONS
     return _Type(value.shape, value.dtype, not issubclass(seen, np.ndarray), is_weak)
 
 
@@ -211,7 +211,7 @@ def rolled_branch(
 
 def _snapshot(x: Any) -> tuple[Any, _Type]:
     """A Python number stays one, to be converted as NumPy does."""
-    return x if type(x) in (bool, int, float) else read(x), _type_of(x)
+    return x if type(x) in PYTHONS else read(x), _type_of(x)
 
 
 def _copy(x: Any, origin: Origin) -> Any:

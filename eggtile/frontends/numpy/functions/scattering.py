@@ -51,6 +51,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None) -> None:
     if name.startswith("logical"):
         values = truth(values)
     dtype = supported(ufunc.resolve_dtypes((own, values.dtype, None))[0])
+    if dtype.kind == "c" and (own.kind != "c" or name not in ("add", "subtract")):
+        raise Unsupported(located(f"{name}.at of complex numbers into {own} is not supported"))
     if name in ("add", "subtract", "multiply") and {kind(own), kind(dtype)} <= set("iu"):
         dtype = own  # they wrap around to the same bits
     values = cast(values, dtype)

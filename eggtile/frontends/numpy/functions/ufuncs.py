@@ -12,6 +12,8 @@ from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import (
+    PYTHONS,
+    apparent_type,
     cast,
     destination,
     implements,
@@ -23,7 +25,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.arrays.subscripts import agreed, contracted
-from eggtile.frontends.numpy.functions import mixed
+from eggtile.frontends.numpy.functions import mixed, python_complex
 from eggtile.frontends.numpy.functions.formulas import (
     COMPARISONS,
     FORMULAS,
@@ -93,16 +95,25 @@ def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -
     """An operator: its ufunc, but for `**`, and for Python's own arithmetic on its scalars."""
     if any(x is None for x in operands) and ufunc not in (np.equal, np.not_equal):
         raise InvalidType(located(f"unsupported operand type for {ufunc.__name__}: 'NoneType'"))
-    if all(type(x) in (bool, int, float) or getattr(x, "_weak", False) for x in operands):
+    if python_complex.is_pythons(operands):
+        return python_complex.operated(ufunc, operands)
+    if all(type(x) in PYTHONS or getattr(x, "_weak", False) for x in operands):
         return _python_operator(ufunc, operands)
     if out is None and any(map(mixed.or_python, operands)):
         return mixed.operated(ufunc, operands, call)
     if ufunc is np.power and isinstance(base := operands[0], Array) and not base._scalar:
-        exponent = operands[1]
+        exponent, is_complex = operands[1], base.dtype.kind == "c"
         if type(exponent) is int and exponent == 2:
             ufunc, operands = np.square, [base]
-        elif type(exponent) is float and exponent == 0.5 and base.dtype.kind == "f":
+        elif type(exponent) is float and exponent == 0.5 and base.dtype.kind in "fc":
             ufunc, operands = np.sqrt, [base]
+        elif type(exponent) is int and exponent == -1 and is_complex:
+            ufunc, operands = np.reciprocal, [base]
+        elif (
+            base.dtype.kind == "c" and type(exponent) is Array and apparent_type(exponent) is float
+        ):
+            value = np.where(exponent == 0.5, np.sqrt(base), np.power(base, exponent))
+            return result(read(value), [base], out)
     return call(ufunc, *operands, out=None if out is None else [out])
 
 
@@ -173,6 +184,10 @@ def _compute(
         if set(loop) == {INT64}:
             return (_compared_with_size(name, inputs),)
     args = [read(x, wanted) for x, wanted in zip(inputs, loop, strict=True)]
+    if loop[0].kind == "c" and name not in PRODUCTS and not name.startswith("logical_"):
+        formula = None
+    if len({dtype.kind == "c" for dtype in loop}) > 1:
+        raise Unsupported(located(f"{name} of complex numbers is not supported"))
     values = formula(*args) if formula else apply(name, *args)
     return values if isinstance(values, tuple) else (values,)
 
@@ -200,7 +215,8 @@ def _compared_with_size(name: str, inputs: Sequence[Any]) -> Tensor:
 def _loop(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[DType]:
     """The dtypes that NumPy casts the operands to."""
     given = [
-        type(x) if type(x) in (int, float) else np.asarray(x).dtype for x in map(specimen, inputs)
+        type(x) if type(x) in (int, float, complex) else np.asarray(x).dtype
+        for x in map(specimen, inputs)
     ]
     if ufunc.__name__ in COMPARISONS and all(x is int for x in given):  # not as objects
         given = [INT64, INT64]
@@ -215,7 +231,7 @@ def _foregone(name: str, inputs: Sequence[Any], loop: Sequence[DType]) -> Tensor
     """A comparison with a Python int that the other operand's dtype cannot hold, or an infinity."""
     for side, (x, dtype) in enumerate(zip(inputs, loop, strict=True)):
         other = inputs[1 - side]
-        is_whole = isinstance(other, Array) and kind(other.dtype) != "f"
+        is_whole = isinstance(other, Array) and kind(other.dtype) in "biu"
         if is_whole and type(x) is float and math.isinf(x):  # as where a search starts
             answer = COMPARISONS[name](*((0, x) if side else (x, 0)))
             return build.full(other._shape, answer, BOOL)

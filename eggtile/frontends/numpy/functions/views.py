@@ -101,9 +101,6 @@ implements(np.atleast_2d)(_at_least(np.atleast_2d))
 implements(np.atleast_3d)(_at_least(np.atleast_3d))
 implements(np.shape)(lambda a: tuple(shown(n, a) for n in a._shape))
 implements(np.ndim)(lambda a: a.ndim)
-implements(np.real)(lambda val: val)
-implements(np.iscomplexobj)(lambda x: False)
-implements(np.isrealobj)(lambda x: True)
 
 
 @implements(np.size)
@@ -172,13 +169,6 @@ def broadcast_to(array: Any, shape: Any) -> Array:
     a = as_array(array)
     shape = build.broadcast(read(a), new_shape(shape)).shape
     return Array(a._place.view(broadcast_map(a._shape, shape), _read_only("broadcasting")))
-
-
-@implements(np.imag)
-def imag(val: Array) -> Array:
-    place = ArrayPlace.new(build.full(val._shape, 0, val.dtype), dense=False)
-    place.refusal = _read_only("imag")
-    return _derived(val, place)
 
 
 @implements(np.broadcast_arrays)

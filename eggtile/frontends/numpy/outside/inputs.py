@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import Error, InvalidValue, located
+from eggtile.frontends import pairs
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.allocations.array import AllocatedArray
 from eggtile.frontends.numpy.allocations.memory import Allocation, AllocationView
@@ -26,7 +27,6 @@ from eggtile.frontends.numpy.outside.history import History
 from eggtile.frontends.numpy.outside.layouts import ArrayLayout, OnDevice, layout_of
 from eggtile.frontends.numpy.outside.script import Script, Variable
 from eggtile.frontends.statements import needs
-from eggtile.ir import build
 from eggtile.ir.dims import Polynomial, named, names
 from eggtile.ir.dtypes import BOOL, DType
 from eggtile.ir.graph import postorder
@@ -65,7 +65,7 @@ class TracedInput:
     """An array or a number from outside that the program takes at each call."""
 
     variable: Variable
-    tensor: Tensor
+    tensor: Tensor  # with a last axis of 2, if the array is complex
     layout: ArrayLayout
     array: Array
     root: ArrayPlace  # of the tensor
@@ -75,6 +75,16 @@ class TracedInput:
     @property
     def is_written(self) -> bool:
         return bool(self.place.buffer.clock.writes)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.layout.dtype.kind == "c"
+
+    @property
+    def strides(self) -> tuple[int, ...] | None:
+        """Of the tensor, if it is not dense."""
+        strides = self.layout.strides
+        return (*(2 * s for s in strides), 1) if strides and self.is_complex else strides
 
 
 @dataclass(eq=False)
@@ -121,7 +131,7 @@ class Inputs:
     def traced(self, variable: Variable, pinnable: bool) -> Array:
         """The traced array for an array or a number."""
         value = variable.value
-        scalar = isinstance(value, float | bool | np.generic)
+        scalar = isinstance(value, float | complex | bool | np.generic)
         layout = layout_of(np.array(value) if scalar else value, self.on_device)
         assert layout is not None
         shape = layout.shape
@@ -153,7 +163,7 @@ class Inputs:
     def _input(
         self, variable: Variable, layout: ArrayLayout, shape: Shape, scalar: bool, pinnable: bool
     ) -> Array:
-        x = build.input_(
+        tensor, x = pairs.input_(
             self._name(variable, layout), layout.in_memory(shape), supported(layout.dtype)
         )
         place = root = ArrayPlace.new(x, dense=True) if scalar else self._place(variable, x)
@@ -164,7 +174,9 @@ class Inputs:
             place = place.view(transpose_map(x.shape, np.argsort(layout.order).tolist()))
         array = Array(place, scalar, weak=scalar and not isinstance(variable.value, np.generic))
         self.all.append(
-            TracedInput(variable, x, layout._replace(shape=shape), array, root, place, pinnable)
+            TracedInput(
+                variable, tensor, layout._replace(shape=shape), array, root, place, pinnable
+            )
         )
         return array
 

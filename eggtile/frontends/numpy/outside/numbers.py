@@ -21,9 +21,9 @@ from eggtile.frontends.numpy.arrays.state import count_operation
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
 from eggtile.ir.dims import Dim, Polynomial
-from eggtile.ir.dtypes import BY_NAME, INT64, DType, kind
+from eggtile.ir.dtypes import INT64, WITH_COMPLEX, DType, kind
 
-NUMBERS = (float, int, bool, *(dtype.type for dtype in BY_NAME.values()))
+NUMBERS = (float, int, bool, complex, *(dtype.type for dtype in WITH_COMPLEX.values()))
 
 _POLYNOMIAL = (operator.add, operator.sub, operator.mul, operator.neg, operator.pos)
 _DEEPEST = 32  # steps of arithmetic, past which a size gets a name of its own
@@ -76,8 +76,8 @@ class Number(Proxy):
 
     def _as(self, dtype: DType) -> Array:
         """An int in this dtype. What NumPy does with one that does not fit depends on its value."""
-        if kind(dtype) == "f":
-            high = int(np.finfo(dtype if dtype.kind == "f" else np.float32).max)
+        if kind(dtype) in "fc":
+            high = int(np.finfo(dtype if dtype.kind in "fc" else np.float32).max)
             low = -high
         else:
             limits = np.iinfo(INT64 if kind(dtype) == "b" else dtype)
@@ -172,7 +172,7 @@ def as_number(world: World, size: Any) -> Any:
 
 
 def _is_scalar(x: Any) -> bool:
-    return type(x) is Number or type(x) in NUMBERS or type(x) is complex
+    return type(x) is Number or type(x) in NUMBERS
 
 
 def is_arithmetic(args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:

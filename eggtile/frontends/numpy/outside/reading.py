@@ -32,7 +32,7 @@ from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.packages import OPAQUE, is_python, is_trusted, package_of
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
-from eggtile.ir.dtypes import BY_NAME
+from eggtile.ir.dtypes import WITH_COMPLEX
 from eggtile.ir.limits import MAX_NESTING, too_deep
 
 # Immutable, and so fit to be constants of a trace and of its script.
@@ -132,7 +132,7 @@ def _number(world: World, variable: Variable) -> Any:
 def _is_input(world: World, number: Any) -> bool:
     """Of an argument: whether it is traced from the start."""
     if world.mode == "snapshot":
-        return isinstance(number, float | np.generic)
+        return isinstance(number, float | complex | np.generic)
     return world.mode == "call" and isinstance(number, np.generic)
 
 
@@ -148,7 +148,7 @@ def _array(world: World, variable: Variable) -> Any:
     if on_host and not (is_input and variable.argument):
         if value.dtype.hasobject:
             return world.once(variable, lambda: opaque.Opaque(world, type(value), variable).shell)
-        if not is_input or inputs.is_pinned(variable) or native(value) not in BY_NAME.values():
+        if not is_input or inputs.is_pinned(variable) or native(value) not in WITH_COMPLEX.values():
             return world.stands_for(variable, inputs.pin(variable, guarded=world.mode == "call"))
     if not is_input:
         raise Unsupported(

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends import pairs
 from eggtile.frontends.declarations import Varying
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
@@ -35,6 +36,7 @@ from eggtile.ir.tensor import Tensor
 
 Form = Literal["single", "tuple", "mapping"]
 
+_STATE = float | complex | np.ndarray | np.generic
 _MOST_DEVICE_CHECKS = 64  # each is a parameter of every kernel that writes to an input
 
 
@@ -110,8 +112,8 @@ def _function(attempt: Attempt, returned: Any) -> _Finished:
     found = [layout for value in values if (layout := layout_of(value, inputs.on_device))]
     arrays = [x.of(value, inputs.on_device) for x, value in zip(found, values, strict=True)]
     labels, positions = tuple(v.label for v in variables), tuple(map(taken.index, written))
-    pairs = aliases(arrays, positions, labels)
-    inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in pairs})
+    same = aliases(arrays, positions, labels)
+    inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in same})
     lend_objects(attempt.world)
     call = answering_steps(script.compiled(texts), traced.graph, inputs.history.steps)
     function = TracedFunction(
@@ -120,7 +122,7 @@ def _function(attempt: Attempt, returned: Any) -> _Finished:
         (*(x.layout for x in taken), *found[len(taken) :]),
         labels,
         positions,
-        pairs,
+        same,
         inputs.on_device,
         script.held_bytes,
         tuple(script.references),
@@ -142,7 +144,7 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     results = write_exits(world, returned, written) if world.mode == "call" else _results(returned)
     form, names = _form(returned, len(results), written, world.mode)
     results += [x.root.read() for x in written]
-    whole = closed(results, attempt.recorder.statements)
+    whole = closed([*map(pairs.interleaved, results)], attempt.recorder.statements)
     _check_inputs(whole.tensors, inputs.all)
     needed = {*whole.tensors, *(x.tensor for x in attempt.arguments)}
     if inputs.changing.sizes:  # each call reads the names from these
@@ -155,8 +157,13 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     graph = whole.graph(given, lambda outputs: tidied(outputs, numbered))
     _check_dimensions(graph)
     traced = Traced(graph, form, names, whole.checks, distinct(attempt.required))
-    strides = tuple((i, x.layout.strides) for i, x in enumerate(taken) if x.layout.strides)
-    traced = replace(traced, strides=strides, unrolled=(*attempt.trace.loops.unrolled.items(),))
+    traced = replace(
+        traced,
+        strides=tuple((i, x.strides) for i, x in enumerate(taken) if x.strides),
+        unrolled=(*attempt.trace.loops.unrolled.items(),),
+        complex_inputs=tuple(i for i, x in enumerate(taken) if x.is_complex),
+        complex_results=tuple(i for i, t in enumerate(results) if pairs.is_complex(t)),
+    )
     if _may_write_early(world, len(whole.checks)):
         donors = enumerate(map(taken.index, written), len(results) - len(written))
         traced = replace(traced, donated=tuple(donors))
@@ -174,7 +181,7 @@ def _refuse_lost_state(world: World) -> None:
     """A snapshot may be assigned to and then forgotten, but not if the next call was to read it."""
     lost = [x.variable for x in world.inputs.pinned if x.is_written]
     if world.mode == "snapshot":
-        lost += [v for v in world.replaced if isinstance(v.value, float | np.ndarray | np.generic)]
+        lost += [v for v in world.replaced if isinstance(v.value, _STATE)]
     if lost and world.mode == "call":
         raise Unsupported(
             located(

@@ -3,18 +3,18 @@
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, cast
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakSet
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends import pairs
 from eggtile.frontends.declarations import parse
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.memory import Origin
-from eggtile.frontends.numpy.arrays.operands import new_array, read, supported
+from eggtile.frontends.numpy.arrays.operands import PYTHONS, new_array, read, supported
 from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.requirements import distinct, gathering
 from eggtile.frontends.statements import closed
-from eggtile.ir import build
 from eggtile.ir.binding import sources
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
@@ -23,6 +23,7 @@ from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Input, Tensor
 
 _BIRTHS: WeakKeyDictionary[Tensor, int] = WeakKeyDictionary()
+_COMPLEX: WeakSet[Tensor] = WeakSet()
 _count = itertools.count()
 
 
@@ -31,14 +32,16 @@ def tensor(name: str, shape: int | str | Sequence[int | str], dtype: Any = "floa
 
     An extent may be a name, or an expression such as "past + seq": one program serves all sizes.
     """
-    x: Tensor = reported("tensor", _input, name, shape, dtype)
+    x, value = reported("tensor", _input, name, shape, dtype)
     _BIRTHS[x] = next(_count)
-    array = new_array(x)
+    if pairs.is_complex(value):
+        _COMPLEX.add(x)
+    array = new_array(value)
     array._place.buffer.origin = Origin(input=x)
     return array
 
 
-def _input(name: object, shape: Any, dtype: Any) -> Tensor:
+def _input(name: object, shape: Any, dtype: Any) -> tuple[Tensor, Tensor]:
     if not isinstance(name, str) or not name:
         raise InvalidType(located(f"an input's name must be a non-empty string, not {name!r}"))
     single = isinstance(shape, str | Array) or not hasattr(shape, "__iter__")
@@ -46,7 +49,7 @@ def _input(name: object, shape: Any, dtype: Any) -> Tensor:
     extents = [parse(n) if isinstance(n, str) else extent(n) for n in given]
     if any(provably(n, -1) for n in extents):
         raise InvalidValue(located(f"the shape of {name!r}, {shape}, has a negative extent"))
-    return build.input_(name, cast(Shape, tuple(extents)), supported(dtype))
+    return pairs.input_(name, cast(Shape, tuple(extents)), supported(dtype))
 
 
 def trace_expression(expr: Any) -> Traced:
@@ -61,18 +64,26 @@ def trace_expression(expr: Any) -> Traced:
     if not named:
         raise InvalidValue(located("there is nothing to compile: pass at least one expression"))
     results = [_result(name, value) for name, value in named.items()]
-    whole = closed(results)
+    whole = closed([*map(pairs.interleaved, results)])
     origins = _origins(named.values())
     inputs = _inputs([*whole.tensors, *(origin.input for origin in origins if origin.input)])
     sources({t.op.name: t.shape for t in inputs if isinstance(t.op, Input)})
     requirements = distinct(r for origin in origins for r in origin.requirements)
-    return Traced(whole.graph(inputs), form, tuple(named), whole.checks, requirements)
+    return Traced(
+        whole.graph(inputs),
+        form,
+        tuple(named),
+        whole.checks,
+        requirements,
+        complex_inputs=tuple(n for n, t in enumerate(inputs) if t in _COMPLEX),
+        complex_results=tuple(n for n, t in enumerate(results) if pairs.is_complex(t)),
+    )
 
 
 def _result(name: object, value: object) -> Tensor:
     if not isinstance(name, str):
         raise InvalidType(located(f"a result's name must be a string, not {name!r}"))
-    if not isinstance(value, Array | int | float) and not hasattr(value, "__array_interface__"):
+    if not isinstance(value, (Array, *PYTHONS)) and not hasattr(value, "__array_interface__"):
         raise InvalidType(
             located(
                 f"expected an expression made from eggtile.tensor, not a {type(value).__name__}. "
@@ -91,6 +102,10 @@ def _origins(results: Iterable[object]) -> list[Origin]:
     return postorder(roots, lambda origin: origin.parents)
 
 
+def _type(x: Tensor) -> str:
+    return (pairs.from_interleaved(x) if x in _COMPLEX else x).type
+
+
 def _inputs(tensors: Sequence[Tensor]) -> list[Tensor]:
     """One input for each name, oldest first."""
     found = {t: t.op.name for t in tensors if isinstance(t.op, Input)}
@@ -105,11 +120,11 @@ def _inputs(tensors: Sequence[Tensor]) -> list[Tensor]:
             )
     for t in sorted(found, key=_BIRTHS.__getitem__):
         first = by_name.setdefault(found[t], t)
-        if first.type != t.type:
+        if (first.type, first in _COMPLEX) != (t.type, t in _COMPLEX):
             raise InvalidValue(
                 located(
-                    f"two inputs are named {found[t]!r}: {first.type} from {first.line} "
-                    f"and {t.type} from {t.line}. Rename one."
+                    f"two inputs are named {found[t]!r}: {_type(first)} from {first.line} "
+                    f"and {_type(t)} from {t.line}. Rename one."
                 )
             )
     return list(by_name.values())
