@@ -104,6 +104,10 @@ def loops_of(rows):
     return loops(x, et.tensor("picks", (3,), "int64"), et.tensor("count", (), "int64"))
 
 
+def waves(z, x):
+    return z * np.exp(1j * x), abs(z)
+
+
 def lookup(ids, unused):
     return {"pooled": (X[ids] @ W).max(1)}
 
@@ -171,6 +175,7 @@ SAMPLES = {
         lookup, {"ids": np.array([[0, 3, 1], [2, -1, 2]]), "unused": X[0, :3]}, OLD_X86, imported
     ),
     "1-trusted": Sample(layer, {"x": X}, OLD_X86 | {"trust_rules": True}),
+    "3-complex": Sample(waves, {"z": X + 1j * X[::-1], "x": X}, OLD_X86),
     "2-loops": Sample(
         loops,
         {"x": X, "picks": np.array([3, 9, -2]), "count": np.array(5)},

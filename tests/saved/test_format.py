@@ -118,12 +118,12 @@ def test_the_files_hold_all_that_the_format_can():
     def names(record):
         return [field.name for field in fields(record)]
 
-    # Only the compiler makes a Weight, a Call or an fma. A constant's value is held apart.
+    # Only the compiler makes a Weight or a Call. A constant's value is held apart.
     kinds = {*get_args(ir.Op), IndexMap} - {ir.Weight, ir.CustomCall}
     expected = {kind.__name__: names(kind) for kind in kinds} | {"Constant": []}
     assert {kind: list(op) for kind, op in ops} == expected
     for kind, functions in {
-        "Map": FUNCTIONS.keys() - {"fma"},
+        "Map": FUNCTIONS,
         "Reduce": REDUCTIONS,
         "Scan": REDUCTIONS,
         "Scatter": SCATTERS,
@@ -133,7 +133,7 @@ def test_the_files_hold_all_that_the_format_can():
     latest = descriptions[-1]
     # Only the programs that `jit` keeps to itself have donated outputs or strided inputs.
     saved = {*names(Traced)} - {"donated", "strides"}
-    assert latest.keys() | {"unrolled"} == {"format", "version", "options", *saved}
+    assert {key for d in descriptions for key in d} == {"format", "version", "options", *saved}
     assert latest["options"].keys() == vars(Options()).keys()
     assert {d["form"] for d in descriptions} == {"single", "tuple", "mapping"}
     for key, record in ("checks", Check), ("requirements", Requirement):

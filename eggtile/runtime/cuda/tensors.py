@@ -42,7 +42,7 @@ def shortcut(
                     or x.shape != shape
                     or x.device != place
                     or x.requires_grad
-                    or (dtype.is_complex and x.is_conj())
+                    or x.is_conj()
                     or not x.is_contiguous()
                     or (address := x.data_ptr()) % ALIGNMENT
                     or (not address and 0 not in shape)

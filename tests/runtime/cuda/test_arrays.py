@@ -138,7 +138,7 @@ def test_bad_arrays(mock):
     for value, cause in [
         (Interfaced.of(mock, X[:2]), r"input 'x' must have shape \(4, 6\)"),
         (Packed.of(mock, X.astype(float)), "input 'x' must have dtype float32"),
-        (Packed.of(mock, X.astype("m8[s]")), "dtype is not supported"),
+        (Packed.of(mock, X.astype(complex)), "must have dtype float32, not complex128"),
         (Interfaced(mock, X), "knows of no memory"),
         (Interfaced.of(mock, X, context=0x900), "autoprimaryctx"),
     ]:

@@ -86,7 +86,8 @@ CASES = """
     Z.real = x; W.imag[1:] = 0; V.real *= 2; F.imag[m] = 1; np.sin(v, out=V.imag); Z.real + W.imag
     r = Z.real; Z += 1j * x + 1; W.imag = W.real; V.real[1:] = V.imag[:-1]; r, Z.imag.T[1:]
     Q[1] = Q[:, 2]; V.real[1:] = V.real[:-1]; V[:] = V.imag; 0
-    Z.fill(J); np.copyto(W, 1j, where=m); V.put(i, S); np.putmask(F, m, W); np.fill_diagonal(Q, J); 0
+    Z.fill(J); np.copyto(W, 1j, where=m); V.put(i, S); np.putmask(F, m, W); 0
+    np.fill_diagonal(Q, J); 0
     np.add.at(V, i * 0, Q[0]); np.subtract.at(W, (i, i), 1); np.put_along_axis(Z, n[:, :1], S, 1); 0
     a = np.zeros(6, complex); a[1:] = V[:-1]; a[0] = w; a += v; a
     a = np.empty((4, 6), 'complex64'); a.real, a.imag = x, y; a, a.real

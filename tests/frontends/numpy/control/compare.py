@@ -26,6 +26,9 @@ def arguments(fn, seed=0):
         "starts": np.sort(rng.integers(0, 21, 9)),
         "n": 10,
         "rate": 0.25,
+        "z": (rng.integers(-8, 9, 40) / 4).view(complex),
+        "c": (rng.integers(-4, 5, (12, 24)) / 4).astype("float32").view("complex64"),
+        "turn": 0.5 + 0.75j,
     }
     return [given[name] for name in inspect.signature(fn).parameters]
 
@@ -65,7 +68,7 @@ def check(fn, seeds=(0, 1, 2), execute=interpret):
 def assert_same(got, wanted):
     """A Python number may have become a NumPy scalar of the same value."""
     for ours, theirs in zip(tree_leaves(got), tree_leaves(wanted), strict=True):
-        if type(theirs) not in (bool, int, float):
+        if type(theirs) not in (bool, int, float, complex):
             assert type(ours) is type(theirs)
         if isinstance(theirs, np.ndarray | np.generic):
             assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from eggtile.ir.dtypes import BY_NAME
+from eggtile.ir.dtypes import WITH_COMPLEX
 
 
 class Foreign:
@@ -97,12 +97,15 @@ def torch_module(machine, stream):
 
         def __init__(self, *arguments):
             super().__init__(*arguments)
-            self.dtype = BY_NAME[self.dtype.name]
+            self.dtype = WITH_COMPLEX[self.dtype.name]
 
         def get_device(self):
             return self.ordinal
 
         def is_neg(self):
+            return False
+
+        def is_conj(self):
             return False
 
         def is_contiguous(self):
@@ -118,7 +121,7 @@ def torch_module(machine, stream):
         return Tensor.of(machine, np.full(shape, -1, dtype), stream, device[1])
 
     return SimpleNamespace(
-        **BY_NAME,
+        **WITH_COMPLEX,
         Tensor=Tensor,
         strided="strided",
         device=lambda *place: place,
