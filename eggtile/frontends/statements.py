@@ -12,8 +12,8 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from eggtile.frontends.planes import without_complex
 from eggtile.errors import Unsupported, located, user_line
+from eggtile.frontends.planes import without_complex
 from eggtile.ir import build, control, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.calling import stored_dtype

@@ -18,7 +18,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.ir import library
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import BY_NAME, DType, NDArray
+from eggtile.ir.dtypes import BY_NAME, COMPLEXES, DType, NDArray, part_of
 from eggtile.ir.library import Apply, Attribute, Held, Items, Literal, Name, Operand, Term
 from eggtile.ir.tensor import Tensor
 
@@ -26,10 +26,7 @@ FOUND = -1  # in an expected shape, for an extent that the call decides
 GLOBAL_GENERATOR: Any = np.random.random.__self__  # type: ignore[attr-defined]
 
 _NUMBERS = (bool, int, float, complex, np.generic)
-_PAIRS: dict[DType, DType] = {
-    np.dtype("complex64"): BY_NAME["float32"],
-    np.dtype("complex128"): BY_NAME["float64"],
-}
+_PAIRS = {both: part_of(both) for both in COMPLEXES}
 _COMPLEX = {real: both for both, real in _PAIRS.items()}
 
 

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 
 from eggtile.backends.executable import DROPS, MOVES
-from eggtile.ir.calling import Callers, Visit
-from eggtile.ir.dtypes import DType, NDArray
+from eggtile.ir.calling import Callers, Visit, as_complex
+from eggtile.ir.dtypes import DType, NDArray, part_of
 from eggtile.runtime import memory, native
 from eggtile.runtime.compiled import Spec
 from eggtile.runtime.entry import Entry
@@ -113,7 +113,9 @@ class _Server:
 
     def hand(self, words: list[int], start: int) -> None:
         spec = self.results[words[1]]
-        x = _shown(words, _HEADER, len(spec.shape), spec.dtype)
+        is_complex = spec.dtype.kind == "c"
+        x = _shown(words, _HEADER, len(spec.shape) + is_complex, part_of(spec.dtype))
+        x = as_complex(x) if is_complex else x
         if (owner := self.lent.get(words[_HEADER])) is None or not x.flags.c_contiguous:
             x = x.copy()
         elif (owner.shape, owner.dtype) == (x.shape, x.dtype):

@@ -13,7 +13,7 @@ import numpy as np
 
 from eggtile.backends.executable import DeviceExecutable
 from eggtile.errors import InvalidValue, Unsupported, located
-from eggtile.ir.calling import Callers
+from eggtile.ir.calling import Callers, as_complex
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.indexmap import FixedShape
 from eggtile.ir.signature import PASSED, Check, GuardFailed
@@ -115,6 +115,7 @@ class Runner:
         with device.entered():
             handed = self._queue(resident, inputs, outputs, fresh)
         for n, x in handed.items():
+            x = as_complex(x) if self._results[n].dtype.kind == "c" else x
             results[n] = _uploaded(x, views[0], device) if views else x
         if views and device.ordinal not in self._shortcuts:
             self._offer_shortcut(resident, views[0].owner)

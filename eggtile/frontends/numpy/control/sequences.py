@@ -172,7 +172,7 @@ def steps_of(x: Any) -> Steps | None:
         return Steps(lambda: len(x), lambda at: x.start + x.step * as_int(at), lambda: iter(x))
     if lists.is_stacked(x):
         return _of_items(lambda: lists.size(x), functools.partial(lists.item, x))
-    if kind in (Array, AllocatedArray, np.ndarray) and x.ndim and x.dtype.kind in "biufV":
+    if kind in (Array, AllocatedArray, np.ndarray) and x.ndim and x.dtype.kind in "biufcV":
         whole = x._operand() if kind is AllocatedArray else x
         length = whole._shape[0] if type(whole) is Array else len(whole)
         return _of_items(lambda: dim_of(length), functools.partial(invoke, operator.getitem, x))

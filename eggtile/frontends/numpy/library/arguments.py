@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import Unsupported, located
+from eggtile.frontends import pairs
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, model_of, require_decided
@@ -82,9 +83,9 @@ class Arguments:
         if isinstance(value, Array) and value._scalar:
             passing = "python" if value._weak else "scalar"
         known = value if type(value) is np.ndarray else None
-        self.operands.append(given := Given(source, tensor_of(value), passing, known=known))
-        given.is_complex = value.dtype.kind == "c"
-        return Operand(len(self.operands) - 1, passing, given.is_complex)
+        is_complex = pairs.is_complex(t := read(value))
+        self.operands.append(Given(source, pairs.interleaved(t), passing, is_complex, known))
+        return Operand(len(self.operands) - 1, passing, is_complex)
 
     # ---- Objects
 
@@ -136,8 +137,3 @@ def _is_library(value: Any) -> bool:
     """Whether it is an object of NumPy's or SciPy's, and no kind of array."""
     is_theirs = type(value).__module__.partition(".")[0] in (*LIBRARIES, "random")
     return is_theirs and not isinstance(value, np.ndarray)
-
-
-def tensor_of(x: Any) -> Tensor:
-    """COMPLEX: a complex array is to give a real tensor with a last axis of 2."""
-    return read(x)

@@ -25,6 +25,7 @@ from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm
 from eggtile.frontends.numpy.library.naming import label_of, name_of
 from eggtile.frontends.numpy.library.objects import LibraryObject, Method
 from eggtile.frontends.numpy.library.probing import ResultType, Signature, probed
+from eggtile.frontends.pairs import from_interleaved
 from eggtile.frontends.statements import state_library
 from eggtile.ir import library
 from eggtile.ir.calling import structure
@@ -121,7 +122,7 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwri
         _passing(term, passing),
         arguments.label,
         structure(signature.example, [], []),
-        tuple(_dtype_name(x.dtype) for x in types),
+        tuple(supported(x.dtype).name for x in types),
         tuple(x.axes for x in types),
         slots,
         signature.draws,
@@ -150,15 +151,9 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwri
     return _rebuilt(signature.example, result, objects)
 
 
-def _dtype_name(name: str) -> str:
-    return name if name in ("complex64", "complex128") else supported(name).name
-
-
 def array_of(t: Tensor, kind: ResultType, is_dense: bool) -> Array:
-    """COMPLEX: the tensor of a complex result has a last axis of 2, and its axes are in order.
-
-    Its layout is known only if the operands' is that of the samples."""
-    supported(kind.dtype)
+    """Its layout is known only if the operands' is that of the samples."""
+    t = from_interleaved(t) if supported(kind.dtype).kind == "c" else t
     place = ArrayPlace.new(t, is_dense)
     if sorted(kind.axes) != [*kind.axes]:
         place = place.view(transpose_map(t.shape, np.argsort(kind.axes).tolist()))

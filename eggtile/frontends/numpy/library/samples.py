@@ -12,12 +12,13 @@ import numpy as np
 
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.library.arguments import Given
+from eggtile.frontends.planes import without_complex
 from eggtile.frontends.sizes import exactly
 from eggtile.ir import dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.calling import as_complex
 from eggtile.ir.dims import Local, Polynomial
-from eggtile.ir.dtypes import DType, NDArray, kind
+from eggtile.ir.dtypes import DType, NDArray, kind, part_of
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.sized import dim_of
@@ -127,9 +128,13 @@ def _inputs() -> dict[Tensor, NDArray]:
     if not (trace := ACTIVE.get()) or trace.world.inputs.on_device:
         return {}
     return {
-        x.tensor: x.layout.of(np.asarray(x.variable.value, x.layout.dtype), None)
+        x.tensor: _as_floats(x.layout.of(np.asarray(x.variable.value, x.layout.dtype), None))
         for x in trace.world.inputs.all
     }
+
+
+def _as_floats(x: NDArray) -> NDArray:
+    return x[..., None].view(part_of(x.dtype)) if x.dtype.kind == "c" else x
 
 
 def _actual_sizes() -> dict[str, int]:
@@ -150,7 +155,7 @@ def _actual(t: Tensor, sizes: Mapping[str, int]) -> NDArray | None:
         if any(isinstance(name, Local) or name not in sizes for name in names):
             return None
     used = [each for each in tensors if each in inputs]
-    graph = Graph.of(used, [t]).resized(lambda n: dims.evaluate(n, sizes))
+    graph = Graph.of(used, without_complex([t])).resized(lambda n: dims.evaluate(n, sizes))
     counts = [dims.evaluate(dim_of(each.size), {}) for each in graph.tensors]
     if min(counts) <= 0 or sum(counts) > _QUICK_ELEMENTS:
         return None

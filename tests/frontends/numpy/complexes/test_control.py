@@ -100,10 +100,8 @@ class Rolled:
         total = 0j
         for a, b in zip(x, y, strict=True):
             w = complex(a, b) + 3
-            total += (
-                cmath.exp(1j * a) + cmath.sqrt(w) + cmath.log(w, 2)
+            total += cmath.exp(1j * a) + cmath.sqrt(w) + cmath.log(w, 2)
             total += cmath.rect(*cmath.polar(w))
-            )
             total += cmath.phase(w) + cmath.isnan(w) + cmath.atanh(w) + w**-2 + 2**w + complex(w, w)
         return total
 
