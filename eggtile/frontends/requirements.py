@@ -1,16 +1,19 @@
-"""What a traced program asks of its named dimensions, gathered as it is traced."""
+"""What a traced program asks of its named dimensions, gathered as it is traced.
+
+What it asks of a size that data decides is checked as it runs. Tensors float, and may be computed
+before such a check. So they must be sound at every size: see `sizes.natural`.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal
+from typing import Literal, cast
 
 from eggtile.errors import InvalidIndex, InvalidValue, Unsupported, located
-from eggtile.frontends.checks import fail_if
+from eggtile.frontends.statements import RECORDER, is_of_data, state_check
 from eggtile.ir import build
 from eggtile.ir.dims import Dim, Polynomial, Requirement, greatest, local_names, reach
-from eggtile.ir.dtypes import INT64
-from eggtile.ir.signature import Fault
+from eggtile.ir.signature import PASSED, Check, Fault
 from eggtile.ir.sized import Extent, most, provably
 
 _FOUND: ContextVar[list[Requirement] | None] = ContextVar("requirements", default=None)
@@ -53,6 +56,11 @@ def assume(low: Extent, high: Extent, what: str, empties: bool = False) -> None:
     _add(high - low, "unmet", reason, excused=empties)
 
 
+def expect(low: Extent, high: Extent, otherwise: str) -> None:
+    """`assume`, of sizes that data decides, in the words of its failure."""
+    _add(high - low, "unmet", otherwise, excused=False)
+
+
 def fit(n: Polynomial, low: int, high: int, dtype: object) -> None:
     """NumPy raises an OverflowError for a Python int that is out of a dtype's bounds."""
     for margin, bound in (n - low, low), (high - n, high):
@@ -69,16 +77,23 @@ def rely_on(extents: Iterable[Extent]) -> None:
 def _add(margin: Extent, kind: Fault, reason: str, excused: bool) -> None:
     if not isinstance(margin, Dim) or provably(0, margin):
         return
-    if not local_names(margin):
+    if not local_names(margin) or (is_of_data(margin) and not RECORDER.get()):
         found = _FOUND.get()
         assert found is not None
         found.append(Requirement(margin, kind, located(reason), excused))
-    elif kind == "unmet" and isinstance(deficit := greatest(-margin), Dim):
+    elif kind != "unmet" or is_of_data(margin):
+        state_requirement(Requirement(margin, kind, located(reason)))
+    elif isinstance(deficit := greatest(-margin), Dim):
         _add(-deficit, kind, reason, excused=False)
-    elif kind == "unmet":
-        raise Unsupported(located(f"{reason}, which may not hold as the program runs"))
     else:
-        fail_if(build.map_("less", build.size(margin), build.scalar(0, INT64)), kind, reason)
+        raise Unsupported(located(f"{reason}, which may not hold as the program runs"))
+
+
+def state_requirement(need: Requirement) -> None:
+    """As a check. An expression gathers these with the rest, and states them when it is closed."""
+    fault = build.map_("less", build.size(need.margin), build.size(0))
+    witness = build.map_("where", fault, build.size(0), build.size(PASSED))
+    state_check(Check(cast(Fault, need.kind), need.reason, None), witness)
 
 
 def distinct(requirements: Iterable[Requirement]) -> tuple[Requirement, ...]:

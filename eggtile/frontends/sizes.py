@@ -3,6 +3,7 @@
 Values that are written alike get one name, so that `x[a:b]` and `y[a:b]` have one shape.
 """
 
+import functools
 import itertools
 from collections.abc import Hashable
 from typing import NamedTuple
@@ -12,17 +13,19 @@ from eggtile.frontends.statements import bound
 from eggtile.ir import build, dims
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Local, Polynomial
-from eggtile.ir.dtypes import INT64, from_bits, kind
+from eggtile.ir.dtypes import BOOL, INT64, from_bits, kind
 from eggtile.ir.graph import postorder
-from eggtile.ir.sized import dim_of, provably
+from eggtile.ir.sized import Extent, dim_of, provably
 from eggtile.ir.tensor import Tensor
 
 _DEEPEST = 8  # operations that bounds are followed through
 _MOST_BOUNDS = 4  # on either side
+_HUGE = 2**62
 
 _FIRST_ALIKE: WeakKeyDictionary[Tensor, Tensor | None] = WeakKeyDictionary()  # None for itself
 _BY_PARTS: WeakValueDictionary[Hashable, Tensor] = WeakValueDictionary()
 _NAMES: WeakValueDictionary[Hashable, Local] = WeakValueDictionary()
+_CLAMPED: WeakKeyDictionary[Local, Polynomial] = WeakKeyDictionary()  # what `natural` named
 
 
 def canonical(root: Tensor) -> Tensor:
@@ -70,6 +73,10 @@ def bounds(t: Tensor, depth: int = _DEEPEST) -> Bounds:
     if isinstance(t.op, ir.Cast) and t.args[0].dtype.kind in "bu" and t.dtype == INT64:
         bits = 1 if t.args[0].dtype.kind == "b" else 8 * t.args[0].dtype.itemsize
         return Bounds([0], [2**bits - 1]) if bits < 64 else Bounds([], [])
+    if isinstance(total := build.viewed(t).op, ir.Reduce) and total.function == "add":
+        (terms,) = build.viewed(t).args
+        if isinstance(terms.op, ir.Cast) and (terms.args[0].dtype, t.dtype) == (BOOL, INT64):
+            return Bounds([0], [dim_of(terms.size)])
     if not (depth and isinstance(t.op, ir.Map) and t.dtype == INT64):
         return Bounds([], [])
     found = _of_function(t.op.function, [bounds(a, depth - 1) for a in t.args[-2:]])
@@ -126,6 +133,45 @@ def as_size(t: Tensor, most: "Polynomial | None" = None, hint: str = "n") -> Pol
         (name,) = dims.local_names(bound(clamped(t, most), tightest, hint))
         _NAMES[key] = name
     return dims.named(name)
+
+
+def natural(n: Extent) -> Extent:
+    """`n`, or 0 where it is negative. An extent in local names must be such, even if a check
+    rules the rest out. One in a call's dimensions is left to a requirement."""
+    return shortest(dim_of(n)) if dims.local_names(dim_of(n)) else n
+
+
+def shortest(*sizes: Polynomial) -> Polynomial:
+    """The least of them, or 0 if that is negative."""
+    kept = sorted({*sizes}, key=str)
+    for n in [*kept]:
+        if any(other != n and provably(other, n) for other in kept):
+            kept.remove(n)
+    if any(provably(n, 0) for n in kept):
+        return 0
+    if len(kept) == 1 and provably(0, kept[0]):
+        return kept[0]
+    kept = sorted(map(_unclamped, kept), key=str)
+    least = functools.reduce(functools.partial(build.map_, "minimum"), map(build.size, kept))
+    most = min(map(_positive_part, kept), key=lambda n: dims.large(dims.greatest(n) or _HUGE))
+    size = as_size(least, most, "count")
+    if len(kept) == 1:
+        _CLAMPED.update(dict.fromkeys(dims.local_names(size), kept[0]))
+    return size
+
+
+def _unclamped(n: Polynomial) -> Polynomial:
+    """max(max(n - 1, 0) - 1, 0) is max(n - 2, 0), so `y[1:][1:]` has the shape of `y[2:]`."""
+    for name in dims.local_names(n):
+        if name in _CLAMPED and isinstance(rest := n - dims.named(name), int) and rest <= 0:
+            return _CLAMPED[name] + rest
+    return n
+
+
+def _positive_part(n: Polynomial) -> Polynomial:
+    if provably(0, n) or not isinstance(n, dims.Dim):
+        return n
+    return dims.polynomial(term for term in n.terms if term[1] > 0)
 
 
 def difference(high: Tensor, low: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ A check, a loop or a branch is *stated* to the `Recorder` of the scope at hand. 
 recorder: it makes the statements that its results depend on.
 """
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -25,7 +26,7 @@ from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.library import LibraryCall
 from eggtile.ir.signature import PASSED, Check
-from eggtile.ir.sized import Extent
+from eggtile.ir.sized import Extent, dim_of, varies
 from eggtile.ir.tensor import Tensor
 
 
@@ -59,6 +60,16 @@ class _Bound(Local):
 
     bind: Tensor
 
+    @functools.cached_property
+    def is_of_data(self) -> bool:
+        pending, seen = [self.bind], set()
+        while pending:  # it stops at the first, which is mostly near
+            if isinstance((t := pending.pop()).op, ir.Input | ir.Carried | ir.Result):
+                return True
+            pending += (new := {*needs(t)} - seen)
+            seen |= new
+        return False
+
 
 RECORDER: ContextVar[Recorder | None] = ContextVar("recorder", default=None)
 
@@ -87,9 +98,20 @@ def unique(hint: str) -> str:
     return f"{hint}#{next(_serials)}"
 
 
+def serial(name: str) -> int:
+    """Local names are numbered in the order in which they are made."""
+    return int(name.partition("#")[2])
+
+
+def is_of_data(*extents: Extent) -> bool:
+    """Whether data decides any of them, and not just counters and a call's dimensions."""
+    names = (name for n in extents if varies(n) for name in dims.local_names(dim_of(n)))
+    return any(isinstance(name, _Bound) and name.is_of_data for name in names)
+
+
 def is_inside(name: str, counter: Local) -> bool:
     """Whether a local name was made as the loop of this counter was traced, or since."""
-    return int(name.partition("#")[2]) >= int(counter.partition("#")[2])
+    return serial(name) >= serial(counter)
 
 
 def in_loop() -> bool:

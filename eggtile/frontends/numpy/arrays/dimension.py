@@ -215,5 +215,5 @@ def shown(n: Extent, array: Array) -> Any:
         return n
     with gathering() as found:
         rely_on(array._shape)
-    parents = (array._origin, array._place.buffer.origin)
+    parents = (array._origin, *(part._place.buffer.origin for part in array._parts))
     return Dimension(n, Origin(parents, requirements=tuple(found)))

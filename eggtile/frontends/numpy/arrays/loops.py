@@ -31,16 +31,18 @@ class LoopLessons:
     unrolled: dict[Site, Exception] = field(default_factory=dict)  # with the error of rolling each
     short: dict[Site, tuple[int, str]] = field(default_factory=dict)  # up to so many trips, and why
     rolled: set[Site] = field(default_factory=set)  # `while` loops, which are run until they are
-    # Of each of those that fills a list. The function keeps this from one trace to the next.
+    # Of each of those that fills a list; and above 1 for a `bincount` that has passed its
+    # `minlength`. The function keeps this from one trace to the next.
     most_trips: dict[Site, int] = field(default_factory=dict)
     apart: set[Site] = field(default_factory=set)  # where different arrays are not to be merged
     unclipped: dict[str, Polynomial] = field(default_factory=dict)  # by line, the longest slice
     choosing: set[Site] = field(default_factory=set)  # loops that may carry one of unlike things
+    sized: set[str] = field(default_factory=set)  # lines whose masks give arrays: `selection.py`
     splits_early: bool = False  # whether such values are told apart, though they may not be read
 
     def copy(self) -> "LoopLessons":
         own = self.unrolled.copy(), self.short.copy(), self.rolled.copy()
-        later = self.apart.copy(), self.unclipped.copy(), self.choosing.copy()
+        later = self.apart.copy(), self.unclipped.copy(), self.choosing.copy(), self.sized.copy()
         return LoopLessons(*own, self.most_trips, *later, self.splits_early)
 
 

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends import pairs
+from eggtile.frontends.conforming import spread, with_shape
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
@@ -205,7 +206,7 @@ def result(
     if out is None:
         return Array(ArrayPlace.new(value, in_c_order(*operands)), scalar=not value.shape)
     target = destination(out)
-    if target._shape != value.shape:
+    if target._shape != (value := with_shape(value, target._shape)).shape:
         raise InvalidValue(located(f"a result of shape {value.shape} does not fit {target._shape}"))
     check_cast(value.dtype, target.dtype, casting)
     target._place.write(cast(value, target.dtype))
@@ -239,7 +240,7 @@ def fitted(value: Tensor, shape: Shape) -> Tensor:
     extra = max(value.rank - len(shape), 0)
     if extra and set(value.shape[:extra]) == {1}:
         value = build.reshape(value, value.shape[extra:])
-    return build.broadcast(value, shape)
+    return spread(value, shape)
 
 
 def _unwrapped(x: Any) -> Any:

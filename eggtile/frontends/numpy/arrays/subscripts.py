@@ -24,8 +24,8 @@ from eggtile.frontends.numpy.arrays.dimension import Dimension, extent
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import ACTIVE, current
 from eggtile.frontends.requirements import assume, require
-from eggtile.frontends.sizes import as_size, bounds, clamped, difference, exactly, plus
-from eggtile.frontends.statements import guard
+from eggtile.frontends.sizes import as_size, bounds, clamped, difference, exactly, plus, shortest
+from eggtile.frontends.statements import guard, is_of_data
 from eggtile.ir import build, dims
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import INT64
@@ -58,11 +58,20 @@ def local_position(index: Any, axis: int, length: Extent) -> Extent:
     return as_size(_from_start(at, n), n - 1, "index")
 
 
+def require_room(n: Extent) -> None:
+    """An array whose size data decides has memory for an element even if it has none, unless its
+    bound is 0 too."""
+    if is_of_data(n) and isinstance(room := dims.greatest(dim_of(n)), dims.Dim):
+        assume(1, room, f"indexing up to {room} elements")
+
+
 def _require_some(n: Polynomial, axis: int) -> None:
     """An index is clamped to 0 before its check has failed, so memory must be there."""
     names = dims.local_names(n)
     if not names:
         require(1, n, "index", f"every index{out_of_bounds(axis, n)}")
+    elif is_of_data(n):
+        require_room(n)
     elif not provably(1, n) and not any(name.startswith(_LENGTH) for name in names):
         raise Unsupported(located(f"this indexes an axis of {n} elements, which may be none"))
 
@@ -78,7 +87,25 @@ def local_span(by: slice, length: Extent) -> tuple[Extent, Extent, int]:
         at = _from_start(_integer(bound), n)
         return at if step > 0 else plus(build.size(n - 1), at, -1)
 
-    low, high = (_clipped(distance(*pair), n) for pair in ((by.start, 0), (by.stop, n)))
+    ends = distance(by.start, 0), distance(by.stop, n)
+    if is_of_data(n) and not (is_local(by.start) and is_local(by.stop)):
+        first = ends[0] if step > 0 else plus(build.size(n - 1), ends[0], -1)
+        start = 0 if exactly(first) == 0 else as_size(first, n - 1, "start")
+        count = _count_within_data(*ends, n)
+    else:
+        start, count = _within(by, _clipped(ends[0], n), _clipped(ends[1], n), n)
+        start = start if step > 0 else n - 1 - start
+    return start, (count + abs(step) - 1) // abs(step), step
+
+
+def _count_within_data(low: Tensor, high: Tensor, n: Polynomial) -> Polynomial:
+    """Slices that are equally long at every size, as `y[1:]` and `y[:-1]` are, get one name."""
+    if (a := exactly(low)) is None or (b := exactly(high)) is None:
+        return as_size(plus(_clipped(high, n), _clipped(low, n), -1), n, "count")
+    return shortest(b - a, b, n - a, n)
+
+
+def _within(by: slice, low: Tensor, high: Tensor, n: Polynomial) -> tuple[Polynomial, Polynomial]:
     gap, start = plus(high, low, -1), exactly(low)
     if start is None and not dims.local_names(n):
         assume(1, n, f"a slice of {n} elements, whose bounds vary,")
@@ -92,7 +119,7 @@ def local_span(by: slice, length: Extent) -> tuple[Extent, Extent, int]:
         start = as_size(low, n - provably(1, n), "start") if start is None else start
         if trace and exactly(gap) != count:
             trace.loops.clipped[str(count)] = user_line(), dims.greatest(n) or 0
-    return start if step > 0 else n - 1 - start, (count + abs(step) - 1) // abs(step), step
+    return start, count
 
 
 def _unclipped(by: slice, n: Polynomial, gap: Tensor, longest: Polynomial) -> Polynomial:

@@ -18,6 +18,7 @@ from eggtile.frontends.numpy.arrays.memory import ArrayBuffer, ArrayPlace, Origi
 from eggtile.frontends.numpy.arrays.operands import PYTHONS, in_c_order, native, read
 from eggtile.frontends.numpy.arrays.proxies import operands
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
+from eggtile.frontends.numpy.arrays.selection import Selection
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.functions.integers import LIMIT
 from eggtile.frontends.numpy.functions.mixed import or_python
@@ -66,6 +67,8 @@ PYTHON_BOOL = Kind((), BOOL, weak=True)
 def kind_of(value: Any) -> Kind | None:
     if type(value) in (Number, AllocatedArray):
         value = operands(value)
+    if type(value) is Selection:
+        value = value._packed
     cls = type(value)
     if cls is Tensor:  # an array's memory
         return Kind(value.shape, value.dtype, scalar=False)

@@ -20,6 +20,7 @@ from eggtile.frontends.numpy.allocations.array import AllocatedArray, invoke
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int, extent
 from eggtile.frontends.numpy.arrays.operands import python_scalar, read
+from eggtile.frontends.numpy.arrays.selection import Selection
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.control import lists
 from eggtile.frontends.numpy.outside.numbers import Number
@@ -162,6 +163,7 @@ def _count(start: Any, stop: Any, step: Any) -> Polynomial:
 
 def steps_of(x: Any) -> Steps | None:
     """None unless it has an item at any counter."""
+    x = x._packed if type(x) is Selection else x
     kind = type(x)
     if kind is Steps:
         return x if x.is_fresh else None

@@ -65,7 +65,7 @@ def _length(value: Any, /) -> Any:
     if isinstance(model, Container) and model.cls is model.base:
         return model.length()
     array = value._operand() if type(value) is AllocatedArray else value
-    if type(array) is Array and array.ndim:
+    if issubclass(type(array), Array) and array.ndim:
         return as_number(current().world, array.shape[0])
     method = special(value, "__len__")
     return operator.index(method()) if method else len(value)

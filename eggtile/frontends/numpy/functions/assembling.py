@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.conforming import with_shape
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array
 from eggtile.frontends.numpy.arrays.extents import is_named, new_shape
 from eggtile.frontends.numpy.arrays.operands import (
@@ -23,6 +24,9 @@ from eggtile.frontends.numpy.arrays.operands import (
     static,
     traced,
 )
+from eggtile.frontends.numpy.functions.views import along
+from eggtile.ir import build
+from eggtile.ir.sized import varies
 
 
 @implements(np.block)
@@ -50,12 +54,6 @@ def _along(a: Any, axis: int | None) -> tuple[Any, int]:
     return (a.flatten(), 0) if axis is None else (a, normalize_axis_index(axis, a.ndim))
 
 
-def _known(positions: Any, function: str) -> Any:
-    if is_traced(positions):
-        raise Unsupported(located(f"np.{function} takes constant positions. Use np.where."))
-    return positions
-
-
 def _picked(a: Any, order: Any, axis: int) -> Any:
     """np.take, as a few slices where that is what it comes to."""
     runs = np.split(order, np.flatnonzero(np.diff(order) != 1) + 1)
@@ -68,13 +66,33 @@ def _picked(a: Any, order: Any, axis: int) -> Any:
 @implements(np.delete)
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     a, axis = _along(arr, axis)
-    return _picked(a, np.delete(np.arange(a.shape[axis]), _known(obj, "delete")), axis)
+    if not is_traced(obj) and not varies(a._shape[axis]):
+        return _picked(a, np.delete(np.arange(a.shape[axis]), obj), axis)
+    if not isinstance(obj, slice) and traced(obj).dtype == bool:
+        if (gone := with_shape(read(obj), (a._shape[axis],))).shape != (a._shape[axis],):
+            raise InvalidValue(located(f"np.delete needs a mask of {a._shape[axis]} elements"))
+        return a[along(axis, ~new_array(gone))]
+    kept = np.ones_like(a, bool, shape=a.shape[axis])
+    kept[list(obj) if isinstance(obj, tuple) else obj] = False
+    return a[along(axis, kept)]
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: str = "fb") -> Any:
+    x, ends = traced(filt), trim.lower()
+    if x.ndim != 1 or ends not in ("fb", "bf", "f", "b"):
+        raise Unsupported(located("np.trim_zeros takes a vector, and 'f', 'b' or 'fb'"))
+    at = _counted(x.size)
+    start = at.min(where=x != 0, initial=x.size) if "f" in ends else None
+    return x[start : at.max(where=x != 0, initial=-1) + 1 if "b" in ends else None]
 
 
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     a, axis = _along(arr, axis)
-    n, at = a.shape[axis], _known(obj, "insert")
+    if is_traced(obj):
+        raise Unsupported(located("np.insert takes constant positions. Use np.where."))
+    n, at = a.shape[axis], obj
     new: Any = new_array(read(values, a.dtype))
     count = len(np.insert(np.arange(n), at, 0)) - n
     if count == 1:  # all the values go in at that one place
@@ -88,6 +106,10 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 
 @implements(np.resize)
 def resize(a: Array, new_shape: Any) -> Any:
+    if is_named([a._shape, new_shape]):
+        values, zeros = np.pad(a.flatten(), (0, 1)), np.zeros_like(a, int, shape=new_shape)
+        at = _counted(zeros.size) % np.maximum(a.size, 1)
+        return new_array(build.reshape(build.gather(read(values), read(at), 0), zeros._shape))
     shape = outline(static(new_shape)).shape
     if (size := operator.index(a.size)) == 0:
         return np.zeros_like(a, shape=shape)

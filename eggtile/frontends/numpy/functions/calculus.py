@@ -10,10 +10,19 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.conforming import with_shape
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
-from eggtile.frontends.numpy.arrays.extents import is_named
-from eggtile.frontends.numpy.arrays.operands import axes_of, common_dtype, implements, traced
+from eggtile.frontends.numpy.arrays.extents import is_named, with_sizes
+from eggtile.frontends.numpy.arrays.operands import (
+    axes_of,
+    common_dtype,
+    implements,
+    new_array,
+    read,
+    traced,
+)
+from eggtile.frontends.numpy.arrays.subscripts import is_local
 from eggtile.frontends.numpy.functions.elementwise import inexact
 from eggtile.frontends.numpy.functions.views import along
 from eggtile.frontends.requirements import assume, require
@@ -45,6 +54,7 @@ def _slope(f: Any, axis: int, h: Any, order: int) -> Any:
         slope[..., 1:-1] = (y[..., 2:] - y[..., :-2]) / (2.0 * h)
     else:
         h = traced(h)
+        h = new_array(with_shape(read(h), y._shape[-1:]))
         if h._shape != y._shape[-1:]:
             raise InvalidValue(located(f"coordinates of shape {h.shape} do not fit axis {axis}"))
         h = np.diff(h.astype(inexact(h.dtype)))
@@ -204,16 +214,20 @@ def linspace(
 ) -> Any:
     working = common_dtype(start, stop, 1.0)
     start, stop = traced(start).astype(working), traced(stop).astype(working)
-    require(0, extent(num), "value", f"the number of samples, {num}, cannot be negative")
+    num = with_sizes(num, negative := "the number of samples cannot be negative")
+    require(0, extent(num), "value", negative)
     delta, gaps = stop - start, num - 1 if endpoint else num
     at = np.arange(num, like=delta)[(..., *[None] * delta.ndim)]
-    if is_named(num):
+    if is_named(num) and not is_local(num):
         assume(1, extent(gaps), "np.linspace")
     divided = is_named(num) or operator.index(gaps) > 0
     step = delta / gaps if divided else math.nan
-    y = at.astype(working) * (step if divided else delta) + start
+    each = step if divided else delta
+    if is_local(num):
+        step, each = np.where(gaps > 0, step, math.nan)[()], np.where(gaps > 0, step, delta)
+    y = at.astype(working) * each + start
     if endpoint and divided:
-        y = np.where(at == gaps, stop, y)
+        y = np.where((at == gaps) & (gaps > 0) if is_local(num) else at == gaps, stop, y)
     y = np.moveaxis(y, 0, axis)
     if dtype is not None:
         y = (np.floor(y) if np.dtype(dtype).kind in "iu" else y).astype(dtype)

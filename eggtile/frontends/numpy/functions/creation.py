@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
+from eggtile.frontends.checks import fail_if
+from eggtile.frontends.conforming import spread
 from eggtile.frontends.constants import frozen, is_constant
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.crossing import as_assigned
 from eggtile.frontends.numpy.arrays.dimension import extent
-from eggtile.frontends.numpy.arrays.extents import is_named, new_shape, positions
+from eggtile.frontends.numpy.arrays.extents import is_from_data, is_named, new_shape, positions
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     check_cast,
@@ -31,14 +33,19 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     static,
     supported,
+    traced,
 )
 from eggtile.frontends.numpy.arrays.refusals import reported
+from eggtile.frontends.numpy.arrays.subscripts import is_local
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.ufuncs import read_mask
 from eggtile.frontends.numpy.functions.views import transposed
 from eggtile.frontends.requirements import assume
+from eggtile.frontends.sizes import as_size, natural
 from eggtile.ir import build
+from eggtile.ir.dtypes import INT64
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.limits import MAX_SIZE
 from eggtile.ir.sized import Extent, provably, varies
 from eggtile.ir.tensor import Tensor
 
@@ -126,25 +133,51 @@ def _generated(function: Callable[..., Any], named: Callable[..., Array]) -> Non
 
     @implements(function)
     def generate(*args: Any, **kwargs: Any) -> Array:
-        if is_named([*args, *kwargs.values()]):
+        if is_named(given := [*args, *kwargs.values()]) or is_from_data(given):
             return named(*args, **kwargs)
         return array(function(*static(args), **kwargs))
 
 
 def _arange(start: Any = None, stop: Any = None, step: Any = None, dtype: Any = None) -> Array:
-    if any(isinstance(x, float | np.floating) for x in (start, stop, step)):
-        raise Unsupported(located("with a named dimension np.arange takes ints. Scale its result."))
     start, stop = (0, start) if stop is None else (0 if start is None else start, stop)
+    is_float = any(isinstance(x, float | np.floating) for x in (start, stop, step))
+    if is_from_data([start, stop, step]) or (is_float and any(map(is_local, (start, stop)))):
+        return _measured_range(start, stop, 1 if step is None else step, dtype)
+    if is_float:
+        raise Unsupported(located("with a named dimension np.arange takes ints. Scale its result."))
     start, stop, step = extent(start), extent(stop), 1 if step is None else operator.index(step)
     if step == 0:
         raise InvalidValue(located("np.arange's step cannot be 0"))
     count = -((start - stop) // step)
-    count = 0 if provably(count, 0) else count
+    count = 0 if provably(count, 0) else natural(count)
     assume(0, count, f"np.arange from {start} to {stop}", empties=True)
     value = build.iota(count)
     value = value if step == 1 else apply("multiply", value, step)
     value = value if start == 0 else apply("add", value, start)
     return new_array(build.cast(value, supported(int if dtype is None else dtype)))
+
+
+def _measured_range(start: Any, stop: Any, step: Any, dtype: Any) -> Array:
+    """As NumPy does it: the count is worked out in the arguments' types, and the elements follow
+    from the first two."""
+    own = np.result_type(*(read(x).dtype for x in (start, stop, step)), INT64)
+    dtype = supported(own if dtype is None else dtype)
+    if is_traced(step) or step == 0:
+        fail_if(read(traced(step) == 0), "zero", "np.arange's step cannot be 0")
+    if own.kind == "f":
+        count = apply("ceil", read(np.divide(stop - start, step), own))
+        is_sound = apply("less", count, MAX_SIZE)
+        fail_if(apply("invert", is_sound), "value", "np.arange cannot compute its length")
+        count = build.cast(apply("where", is_sound, apply("maximum", count, 0), 0), INT64)
+    elif type(start) is type(step) is int and (start, step) == (0, 1):
+        count = read(stop, INT64)
+    else:
+        gap = apply("subtract", read(start, INT64), read(stop, INT64))
+        count = apply("negative", apply("floor_divide", gap, read(step, INT64)))
+    first = read(start, dtype)
+    delta = apply("subtract", read(start + step, dtype), first)
+    steps = build.cast(build.iota(as_size(count, hint="count")), dtype)
+    return new_array(apply("add", first, apply("multiply", steps, delta)))
 
 
 def _banded(comparison: str) -> Callable[..., Array]:
@@ -171,7 +204,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     weak = type(src) in (int, float, complex) or getattr(src, "_weak", False)
     check_cast(common_dtype(target, src) if weak else read(src).dtype, target.dtype, casting)
     value = fitted(read(src, target.dtype), target._shape)
-    mask = None if where is True else build.broadcast(read_mask(where), target._shape)
+    mask = None if where is True else spread(read_mask(where), target._shape)
     value = as_assigned(target._place, src, value, mask)
     result(value if mask is None else apply("where", mask, value, read(target)), (), target)
 

@@ -12,6 +12,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, located
 from eggtile.frontends import pairs
 from eggtile.frontends.checks import checked
+from eggtile.frontends.conforming import together
 from eggtile.frontends.numpy.arrays.operands import cast
 from eggtile.frontends.numpy.complexes.table import apply_complex
 from eggtile.frontends.numpy.functions.structure import as_indices
@@ -28,7 +29,7 @@ def apply(function: str, *args: "Tensor | float | Extent") -> Tensor:
     """A row of the op table, or its complex like. Numbers take the dtype of the last tensor."""
     dtype = [a for a in args if isinstance(a, Tensor)][-1].dtype
     tensors = [a if isinstance(a, Tensor) else build.number(a, dtype) for a in args]
-    return (apply_complex if dtype.kind == "c" else build.map_)(function, *tensors)
+    return (apply_complex if dtype.kind == "c" else build.map_)(function, *together(tensors))
 
 
 def widen(x: Tensor) -> Tensor:

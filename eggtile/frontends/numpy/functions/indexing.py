@@ -2,12 +2,14 @@
 
 import operator
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidIndex, located
+from eggtile.errors import InvalidIndex, Unsupported, located
+from eggtile.frontends.conforming import spread, together, with_shape
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.crossing import as_assigned
 from eggtile.frontends.numpy.arrays.detours import detour_if
@@ -27,17 +29,18 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
 )
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
-from eggtile.frontends.numpy.arrays.selection import Selection, beside, unsized
+from eggtile.frontends.numpy.arrays.selection import NeedsPacking, beside, selected
 from eggtile.frontends.numpy.arrays.subscripts import agreed
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.picking import (
+    coordinates,
     gather,
     in_range,
     position,
     scatter,
 )
 from eggtile.frontends.sizes import Bounds, bounds
-from eggtile.frontends.statements import in_loop
+from eggtile.frontends.statements import in_loop, is_of_data
 from eggtile.ir import build
 from eggtile.ir.dims import INT64_RANGE, Dim
 from eggtile.ir.dtypes import BOOL, FLOAT64, INT64, DType, NDArray, kind
@@ -131,11 +134,8 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
             offsets.append(position(item, axis, shape[axis]))
         else:
             if item is not ...:
+                item = _fitted_mask(item, shape, axis) if item.dtype == BOOL else item
                 picks.append(_IndexArray(item, axis, len(axes)))
-                if item.dtype == BOOL and shape_of(item) != shape[axis : axis + item.ndim]:
-                    raise InvalidIndex(
-                        located(f"a mask of shape {item.shape} does not fit {shape} at axis {axis}")
-                    )
             for _ in range(spare if item is ... else _axes_taken(item)):
                 walk(slice(None))
     steps = [[step if source == a else 0 for _, source, step in axes] for a in range(len(shape))]
@@ -145,17 +145,27 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
     return _ParsedIndex(sliced, tuple(picks), adjacent, scalar=not ellipses)
 
 
+def _fitted_mask(mask: Array | NDArray, shape: Shape, axis: int) -> Array | NDArray:
+    if shape_of(mask) == (wanted := shape[axis : axis + mask.ndim]):
+        return mask
+    if (fitting := with_shape(read(mask), wanted)).shape != wanted:
+        raise InvalidIndex(
+            located(f"a mask of shape {shape_of(mask)} does not fit {shape} at axis {axis}")
+        )
+    return new_array(fitting)
+
+
 def _integer_picks(picks: Sequence[_IndexArray]) -> list[_IndexArray]:
     """The picks, with each mask replaced by the positions where it is true."""
     integers = []
     for pick in picks:
         if pick.array.dtype != BOOL:
             integers.append(pick)
-        elif isinstance(pick.array, Array) or not pick.array.shape:
-            raise unsized("this index")
-        else:
-            positions = enumerate(pick.array.nonzero())
-            integers += [_IndexArray(p, pick.axis + i, pick.at + i) for i, p in positions]
+            continue
+        if not (mask := pick.array).ndim:
+            raise Unsupported(located("a single bool is no index here. Use np.where, or `if`."))
+        found = map(new_array, coordinates(read(mask))) if is_traced(mask) else mask.nonzero()
+        integers += [_IndexArray(p, pick.axis + i, pick.at + i) for i, p in enumerate(found)]
     return integers
 
 
@@ -164,6 +174,9 @@ def _checked(
 ) -> tuple[list[_IndexArray], Shape, list[Tensor | NDArray]]:
     """The picks from a slice of this shape, the shape that they broadcast to, and their indices."""
     picks = _integer_picks(index.picks)
+    if len(picks) > 1 and is_of_data(*(n for pick in picks for n in shape_of(pick.array))):
+        arrays = map(new_array, together([read(pick.array) for pick in picks]))
+        picks = [replace(pick, array=x) for pick, x in zip(picks, arrays, strict=True)]
     shapes = [shape_of(pick.array) for pick in picks]
     try:
         picked = build.broadcast_shapes(*shapes)
@@ -204,7 +217,7 @@ def getitem(a: Array, index: Any) -> Array:
         return new_array(x) if a._scalar else Array(place)
     traced = isinstance(mask := parsed.picks[0].array, Array) and mask.ndim
     if traced and (masked := _masked(parsed, place)):
-        return Selection(new_array(read(masked[0]), dense=False), *masked[1:])
+        return selected(new_array(read(masked[0]), dense=False), *masked[1:])
     picks, _, indices = _checked(parsed, x.shape)
     chosen = [pick.at for pick in picks]
     others = [axis for axis in range(x.rank) if axis not in chosen]
@@ -247,8 +260,8 @@ def setitem(a: Array, index: Any, value: Any) -> None:
     masked = _masked(parsed, place) if parsed.picks else None
     # Under a constant mask, each selected place may get values of its own.
     if masked and (isinstance(parsed.picks[0].array, Array) or np.ndim(value) <= masked[2]):
-        _assign_under_mask(*masked, value)
-        return
+        with suppress(NeedsPacking):
+            return _assign_under_mask(*masked, value)
     if not parsed.picks and (fitting := agreed([Array(place), value])):
         place, value = fitting[0]._place, fitting[1]
     new = read(value, a.dtype)
@@ -285,7 +298,7 @@ def combine_at(function: str, a: Array, index: Any, values: Tensor) -> None:
     if parsed.picks:
         place.write(_scattered(function, parsed, old, values))
     else:
-        new = apply(function, build.cast(old, values.dtype), build.broadcast(values, old.shape))
+        new = apply(function, build.cast(old, values.dtype), spread(values, old.shape))
         place.write(build.cast(new, old.dtype))
 
 

@@ -8,10 +8,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from eggtile.errors import InvalidValue, located
+from eggtile.frontends.checks import checked
+from eggtile.frontends.compaction import repeated_positions
+from eggtile.frontends.conforming import alike, spread
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.dimension import extent
-from eggtile.frontends.numpy.arrays.extents import extents, is_named
+from eggtile.frontends.numpy.arrays.dimension import as_int, extent
+from eggtile.frontends.numpy.arrays.extents import extents, is_from_data, is_named, with_sizes
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     cast,
@@ -20,19 +23,26 @@ from eggtile.frontends.numpy.arrays.operands import (
     destination,
     implements,
     in_c_order,
+    is_traced,
     new_array,
     read,
     result,
     static,
     supported,
 )
+from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.views import along
 from eggtile.frontends.requirements import assume, require
+from eggtile.frontends.sizes import as_size, natural
+from eggtile.frontends.statements import is_of_data
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, INT64, NDArray
 from eggtile.ir.indexmap import Shape, slice_map
-from eggtile.ir.sized import Extent, fixed, provably, varies
+from eggtile.ir.limits import MAX_SIZE
+from eggtile.ir.sized import Extent, dim_of, fixed, provably, varies
 from eggtile.ir.tensor import Tensor
+
+_NEGATIVE = "the number of repeats cannot be negative"
 
 
 def resized(shape: Shape, axis: int, *extents: Extent) -> Shape:
@@ -70,6 +80,7 @@ def concatenate(
     if not parts[0].shape:
         raise InvalidValue(located("arrays of no axes cannot be concatenated. Use np.stack."))
     axis = normalize_axis_index(operator.index(axis), parts[0].rank)
+    parts = [*alike(parts, but=axis)]
     for part in parts:
         if part.rank != parts[0].rank or resized(part.shape, axis) != resized(parts[0].shape, axis):
             raise InvalidValue(
@@ -89,10 +100,11 @@ def concatenate(
 @implements(np.stack)
 def stack(arrays: Sequence[Any], axis: int = 0, out: Any = None, **options: Any) -> Array:
     parts: list[Any] = [as_array(x) for x in arrays]
-    for part in parts:
-        if (shape := part._shape) != (first := parts[0]._shape):
+    for part in (values := alike([*map(read, parts)])):
+        if (shape := part.shape) != (first := values[0].shape):
             hint = build.hint(first, shape)
             raise InvalidValue(located(f"shapes {first} and {shape} do not stack{hint}"))
+    parts = [x if x._shape == t.shape else new_array(t) for x, t in zip(parts, values, strict=True)]
     return concatenate([np.expand_dims(part, axis) for part in parts], axis, out, **options)
 
 
@@ -132,6 +144,10 @@ def roll(a: Array, shift: Any, axis: Any = None) -> Array:
     if axis is None:
         x, axis = build.reshape(x, (x.size,)), 0
     axes = normalize_axis_tuple(static(axis), x.rank, allow_duplicate=True)
+    if is_from_data(shift):  # each extent divides the size
+        each = [read(by, INT64) for by in (shift if isinstance(shift, list | tuple) else [shift])]
+        size = dim_of(x.size)
+        shift = [as_int(as_size(apply("remainder", by, size), size, "shift")) for by in each]
     shifts = np.array(extents(shift), object) if is_named(shift) else static(shift)
     for by, along_axis in np.broadcast(shifts, axes):
         n, at = x.shape[along_axis], int(along_axis)
@@ -144,6 +160,8 @@ def _rolled(by: Extent, n: Extent) -> Extent:
     """by % n, in a form that leaves both pieces a plain length."""
     if not varies(by, n):
         return by % n
+    if is_of_data(by, n):
+        return as_size(apply("remainder", build.size(by), n), dim_of(n), "shift")
     what = f"rolling {n} elements by {by}"
     backward = provably(by, 0) and by != 0
     assume(0, -by if backward else by, what)
@@ -154,18 +172,19 @@ def _rolled(by: Extent, n: Extent) -> Extent:
 def _copies(x: Tensor, axis: int, outer: Extent, inner: Extent) -> Tensor:
     """`outer` copies of an axis, with `inner` copies of each element."""
     for count in outer, inner:
-        require(0, count, "value", "the number of repeats cannot be negative")
+        require(0, count, "value", _NEGATIVE)
+    outer, inner = natural(outer), natural(inner)
     if outer == inner == 1:
         return x
     n = x.shape[axis]
-    spread = build.reshape(x, resized(x.shape, axis, 1, n, 1))
-    spread = build.broadcast(spread, resized(x.shape, axis, outer, n, inner))
-    return build.reshape(spread, resized(x.shape, axis, outer * n * inner))
+    copies = build.reshape(x, resized(x.shape, axis, 1, n, 1))
+    copies = build.broadcast(copies, resized(x.shape, axis, outer, n, inner))
+    return build.reshape(copies, resized(x.shape, axis, outer * n * inner))
 
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Array:
-    x, counts = read(A), extents(reps)
+    x, counts = read(A), extents(with_sizes(reps))
     x = build.reshape(x, (1,) * (len(counts) - x.rank) + x.shape)
     for axis, count in enumerate(counts, x.rank - len(counts)):
         x = _copies(x, axis, count, 1)
@@ -178,13 +197,24 @@ def repeat(a: Array, repeats: Any, axis: int | None = None) -> Array:
     if axis is None or not x.shape:
         x = build.reshape(x, (x.size,))
     axis = normalize_axis_index(0 if axis is None else operator.index(axis), x.rank)
-    if isinstance(repeats, Array):
+    if isinstance(repeats := with_sizes(repeats, _NEGATIVE), Array) and not repeats.ndim:
         return new_array(_copies(x, axis, 1, extent(repeats)))
+    if is_traced(repeats) or (is_of_data(x.shape[axis]) and np.size(repeats) != 1):
+        return new_array(build.gather(x, _repeated(read(repeats), x.shape[axis]), axis))
     counts = np.asarray(static(repeats))
     if counts.size == 1:
         return new_array(_copies(x, axis, 1, operator.index(counts.item())))
     every = np.arange(fixed(x.shape[axis]))
     return new_array(select(x, np.repeat(every, counts), axis))
+
+
+def _repeated(counts: Tensor, n: Extent) -> Tensor:
+    """Each of `n` positions, so many times."""
+    check_cast(counts.dtype, INT64, "safe")
+    if counts.rank > 1:
+        raise InvalidValue(located(f"np.repeat takes a vector of counts, not {counts.type}"))
+    counts = spread(cast(counts, INT64), (n,))
+    return repeated_positions(checked(counts, 0, MAX_SIZE, "value", "np.repeat got the count ", ""))
 
 
 @implements(np.diff)

@@ -8,12 +8,14 @@ import numpy as np
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends import pairs
+from eggtile.frontends.conforming import with_shape
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     axes_of,
     cast,
     implements,
+    new_array,
     read,
     result,
     supported,
@@ -107,11 +109,14 @@ def average(a: Any, axis: Any = None, weights: Any = None, *, keepdims: bool = F
     if weights is None:
         return mean(a, axis, keepdims=keepdims)
     a, weights = as_array(a), as_array(weights)
+    if a.ndim == weights.ndim and a._shape != weights._shape:
+        weights = new_array(with_shape(read(weights), a._shape))
     if a._shape != weights._shape:
         if axis is None:
             raise InvalidType(located("weights of another shape than the array need an `axis`"))
         axes = axes_of(axis, a.ndim)
-        if weights._shape != tuple(a._shape[i] for i in axes):
+        wanted = tuple(a._shape[i] for i in axes)
+        if (weights := new_array(with_shape(read(weights), wanted)))._shape != wanted:
             raise InvalidValue(located(f"weights of shape {weights.shape} do not fit axis {axis}"))
         weights = weights.transpose(np.argsort(axes).tolist())
         weights = weights.reshape([n if i in axes else 1 for i, n in enumerate(a.shape)])

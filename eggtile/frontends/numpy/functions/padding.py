@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
-from eggtile.frontends.numpy.arrays.extents import is_named
+from eggtile.frontends.numpy.arrays.extents import is_from_data, is_named, with_sizes
 from eggtile.frontends.numpy.arrays.operands import (
     cast,
     implements,
@@ -18,12 +18,16 @@ from eggtile.frontends.numpy.arrays.operands import (
     read,
     static,
 )
+from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.joining import resized, run, select
+from eggtile.frontends.numpy.functions.picking import clamped_for
 from eggtile.frontends.numpy.functions.views import along
 from eggtile.frontends.requirements import assume, require
+from eggtile.frontends.sizes import natural
+from eggtile.frontends.statements import is_of_data
 from eggtile.ir import build
 from eggtile.ir.dtypes import NDArray
-from eggtile.ir.sized import fixed, varies
+from eggtile.ir.sized import Extent, fixed, varies
 from eggtile.ir.tensor import Tensor
 
 _COPYING_MODES = ("edge", "reflect", "symmetric", "wrap")
@@ -46,7 +50,7 @@ def pad(
     widths = _widths(pad_width)
     for width in widths.ravel().tolist():
         require(0, width, "value", "np.pad's widths cannot be negative. Slice to shorten.")
-    pairs = np.broadcast_to(widths, (x.rank, 2)).tolist()
+    pairs = [[*map(natural, pair)] for pair in np.broadcast_to(widths, (x.rank, 2)).tolist()]
     if mode in ("constant", "empty"):
         x = _pad_with_values(x, pairs, constant_values)
     elif mode in _COPYING_MODES:
@@ -79,9 +83,9 @@ def _widths(given: Any) -> NDArray:
     def nested(value: Any) -> Any:
         if isinstance(value, list | tuple | np.ndarray):
             return [*map(nested, value)]
-        return extent(value)
+        return extent(with_sizes(value, "np.pad's widths cannot be negative"))
 
-    if is_named(given):
+    if is_named(given) or is_from_data(given):
         return np.array(nested(given), object)
     widths = np.asarray(static(given))
     if widths.dtype.kind != "i":
@@ -89,13 +93,16 @@ def _widths(given: Any) -> NDArray:
     return widths
 
 
-def _border(x: Tensor, axis: int, width: int, mode: str, after: bool = False) -> Tensor:
+def _border(x: Tensor, axis: int, width: Extent, mode: str, after: bool = False) -> Tensor:
     """What a copying mode puts on one side, as long as it need not go over the axis twice."""
     n, what = x.shape[axis], f"padding by {width} in mode {mode!r}"
     if width == 0:
         return run(x, axis, 0, 0)
     uses = width if varies(width) else 1
     require(uses, n * uses, "value", f"{what} needs {n} >= 1")
+    if is_of_data(n, width):
+        at = apply("add", build.iota(width), n if after else -width)
+        return build.gather(x, clamped_for(_folded(at, n, mode), n), axis)
     if mode == "edge":
         return run(x, axis, n - 1 if after else 0, width, 0)
     skipped = int(mode == "reflect")
@@ -105,7 +112,18 @@ def _border(x: Tensor, axis: int, width: int, mode: str, after: bool = False) ->
     return run(x, axis, n - 1 - skipped if after else width - 1 + skipped, width, -1)
 
 
-def _computed_border(a: Any, axis: int, width: int, mode: str, side: int, end: Any) -> Tensor:
+def _folded(at: Tensor, n: Extent, mode: str) -> Tensor:
+    """The element that a mode copies to each position, however far outside that is."""
+    if mode == "edge":
+        return apply("minimum", apply("maximum", at, 0), n - 1)
+    if mode == "wrap":
+        return apply("remainder", at, n)
+    period = 2 * n - 2 * (mode == "reflect")
+    at = apply("remainder", at, period)  # which is 0 if that is
+    return apply("minimum", at, apply("subtract", period - (mode == "symmetric"), at))
+
+
+def _computed_border(a: Any, axis: int, width: Any, mode: str, side: int, end: Any) -> Tensor:
     if mode == "linear_ramp":
         edge = a[along(axis, -side)]
         ramp = np.linspace(end, edge, width, endpoint=False, dtype=a.dtype, axis=axis)
@@ -115,7 +133,7 @@ def _computed_border(a: Any, axis: int, width: int, mode: str, side: int, end: A
     return build.broadcast(read(value, a.dtype), resized(a._shape, axis, width))
 
 
-def _pad_with_values(x: Tensor, widths: Sequence[Sequence[int]], given: Any) -> Tensor:
+def _pad_with_values(x: Tensor, widths: Sequence[Sequence[Extent]], given: Any) -> Tensor:
     values = cast(read(given), x.dtype)
     if values.size == 1:
         shape = tuple(n + sum(pair) for n, pair in zip(x.shape, widths, strict=True))

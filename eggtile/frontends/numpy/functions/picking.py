@@ -8,15 +8,22 @@ import numpy as np
 
 from eggtile.errors import InvalidIndex, located
 from eggtile.frontends.checks import checked
+from eggtile.frontends.compaction import positions_of
 from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.extents import is_backward
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
-from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.arrays.subscripts import is_local, local_position, out_of_bounds
+from eggtile.frontends.numpy.arrays.operands import as_array, read
+from eggtile.frontends.numpy.arrays.subscripts import (
+    is_local,
+    local_position,
+    out_of_bounds,
+    require_room,
+)
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.joining import select
 from eggtile.frontends.requirements import require
+from eggtile.frontends.statements import is_of_data
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT64, NDArray
 from eggtile.ir.indexmap import Shape, row_major, slice_map
@@ -44,6 +51,8 @@ def in_range(
 ) -> Tensor | NDArray:
     """The indices as int64 from 0 on, with a check now if they are known and else at the call."""
     uses = math.prod(n for n in picked if varies(n) or n == 0)
+    if isinstance(indices, np.ndarray) and is_of_data(extent):
+        indices = as_array(indices)
     if isinstance(indices, np.ndarray) and varies(extent):
         known = indices.astype(INT64)
         if known.size:
@@ -59,9 +68,27 @@ def in_range(
     x = read(indices, INT64)
     if isinstance(build.before_reshapes(x).op, Iota) and x.size == extent:
         return x
-    require(uses, extent * uses, "index", f"every index{out_of_bounds(axis, extent)}")
+    if not is_of_data(extent):
+        require(uses, extent * uses, "index", f"every index{out_of_bounds(axis, extent)}")
     x = checked(x, -extent, extent - 1, "index", "index ", out_of_bounds(axis, extent))
-    return _from_start(x, extent)
+    return clamped_for(_from_start(x, extent), extent)
+
+
+def coordinates(mask: Tensor) -> list[Tensor]:
+    """Of its true elements, along each axis."""
+    rest, found = positions_of(mask), []
+    for n in mask.shape[:0:-1]:
+        found.append(apply("remainder", rest, n))
+        rest = apply("floor_divide", rest, n)
+    return [rest, *found[::-1]]
+
+
+def clamped_for(x: Tensor, extent: Extent) -> Tensor:
+    """Indices that are in range unless the axis is empty, as ones that stay in its memory."""
+    if not is_of_data(extent):
+        return x
+    require_room(extent)
+    return apply("maximum", x, 0)
 
 
 def _from_start(x: Tensor, extent: Extent) -> Tensor:

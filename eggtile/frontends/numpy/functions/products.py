@@ -12,6 +12,7 @@ import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends import pairs
+from eggtile.frontends.conforming import common, paired, with_extent
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.memory import ArrayPlace
 from eggtile.frontends.numpy.arrays.operands import (
@@ -70,6 +71,16 @@ def _extents(
     return extents
 
 
+def _conformed(values: Sequence[Tensor], labels: Sequence[Sequence[Hashable]]) -> list[Tensor]:
+    axes = [(i, axis, k) for i, own in enumerate(labels) for axis, k in enumerate(own)]
+    axes = [(i, axis, k) for i, axis, k in axes if values[i].shape[axis] != 1]
+    fitting = [*values]
+    for i, axis, label in axes:
+        wanted = common(values[j].shape[a] for j, a, k in axes if k == label)
+        fitting[i] = with_extent(fitting[i], axis, wanted)
+    return fitting
+
+
 def _misaligned(values: Sequence[Tensor]) -> InvalidValue:
     listed = " and ".join(str(value.shape) for value in values)
     hint = build.hint(*(value.shape for value in values))
@@ -80,6 +91,7 @@ def contract(
     values: Sequence[Tensor], labels: Sequence[Sequence[Hashable]], output: Sequence[Hashable]
 ) -> Tensor:
     """The product of tensors of one dtype, summed over the labels that are not in `output`."""
+    values = _conformed(values, labels)
     extents, dtype = _extents(values, labels), values[0].dtype
     if 0 in extents.values():
         return build.full(tuple(extents[label] for label in output), 0, dtype)
@@ -171,10 +183,15 @@ def _conjugate(x: Tensor) -> Tensor:
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
+    if a.shape and b.shape:
+        a, b = paired(a, b, -1, -min(b.rank, 2))
     if not a.shape or not b.shape or a.shape[-1] != b.shape[-min(b.rank, 2)]:
         raise _misaligned([a, b])
     left = build.reshape(a, (1, *a.shape)) if a.rank == 1 else a
     right = build.reshape(b, (*b.shape, 1)) if b.rank == 1 else b
+    for axis in range(-min(left.rank, right.rank), -2):
+        if 1 not in (left.shape[axis], right.shape[axis]):
+            left, right = paired(left, right, axis, axis)
     value = _multiplied(left, right)
     columns = b.shape[-1:] if b.rank > 1 else ()
     return build.reshape(value, (*value.shape[:-2], *a.shape[-2:-1], *columns))
@@ -184,7 +201,9 @@ def _batched(left: str, right: str, output: str) -> Callable[[Tensor, Tensor], T
     def product(a: Tensor, b: Tensor) -> Tensor:
         if a.rank < len(left) or b.rank < len(right):
             raise _misaligned([a, b])
-        if a.shape[left.index("k") - len(left)] != b.shape[right.index("k") - len(right)]:
+        i, j = left.index("k") - len(left), right.index("k") - len(right)
+        a, b = paired(a, b, i, j)
+        if a.shape[i] != b.shape[j]:
             raise _misaligned([a, b])
         return contract([a, b], *_labels([f"...{left}", f"...{right}"], f"...{output}", [a, b]))
 
@@ -208,6 +227,8 @@ def _promoted(*operands: Any) -> list[Tensor]:
 
 def _paired(a: Tensor, b: Tensor, left: Sequence[int], right: Sequence[int]) -> Tensor:
     """The sum over these axes of `a` and those of `b`."""
+    for i, j in zip(left, right, strict=False):
+        a, b = paired(a, b, i, j)
     if [a.shape[i] for i in left] != [b.shape[j] for j in right]:
         raise _misaligned([a, b])
     partner = dict(zip(right, left, strict=True))

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.conforming import spread
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.extents import positions
 from eggtile.frontends.numpy.arrays.operands import (
@@ -111,7 +112,7 @@ def _require_elements(x: Tensor, axes: tuple[int, ...], function: str) -> None:
 def masked(x: Tensor, where: Any, otherwise: Any) -> Tensor:
     if where is True:
         return x
-    return apply("where", build.broadcast(read_mask(where), x.shape), x, otherwise)
+    return apply("where", spread(read_mask(where), x.shape), x, otherwise)
 
 
 def kept(x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 
 from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends.checks import fail_if
+from eggtile.frontends.conforming import together, towards
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import (
@@ -71,6 +72,7 @@ def call(
     results = []
     for value, target in zip(values, outs, strict=True):
         if target is not None and ufunc.signature is None:
+            value = towards(value, target._shape)
             value = build.broadcast(value, build.broadcast_shapes(value.shape, target._shape))
         if mask is None:
             results.append(result(value, inputs, target, casting))
@@ -188,6 +190,7 @@ def _compute(
         formula = None
     if len({dtype.kind == "c" for dtype in loop}) > 1:
         raise Unsupported(located(f"{name} of complex numbers is not supported"))
+    args = args if ufunc.signature else [*together(args)]
     values = formula(*args) if formula else apply(name, *args)
     return values if isinstance(values, tuple) else (values,)
 

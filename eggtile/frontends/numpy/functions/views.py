@@ -11,10 +11,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.lib.stride_tricks import sliding_window_view
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.conforming import cut_or_padded, together, towards
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import shown
 from eggtile.frontends.numpy.arrays.extents import new_shape, reshaped, smaller
-from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Refusal
+from eggtile.frontends.numpy.arrays.memory import ArrayPlace, Lookup, Refusal
 from eggtile.frontends.numpy.arrays.operands import (
     as_array,
     axes_of,
@@ -26,6 +27,8 @@ from eggtile.frontends.numpy.arrays.operands import (
     static,
 )
 from eggtile.frontends.requirements import assume, require
+from eggtile.frontends.sizes import natural
+from eggtile.frontends.statements import is_of_data
 from eggtile.ir import build
 from eggtile.ir.indexmap import Shape, broadcast_map, index_map, slice_map, transpose_map
 from eggtile.ir.sized import Extent, provably, varies
@@ -136,10 +139,23 @@ def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None)
         raise Unsupported(located(f"order={order!r} depends on the layout. Use 'C' or 'F'."))
     if (count := math.prod(shape)) != math.prod(a._shape):  # equal at the sizes that are allowed
         a = _reshaped(a, (math.prod(a._shape),))
+        if is_of_data(count, *a._shape) and not provably(count, a._shape[0]):
+            a = _stretched(a, count)
         a = Array(a._place.view(slice_map([count], [0], [1])))
     if copy:
         return new_array(build.reshape(read(a), shape))
     return _reshaped(a, shape)
+
+
+def _stretched(a: Array, count: Extent) -> Array:
+    """A view of a vector with so many elements, which it has unless a check fails."""
+    lookup = Lookup(
+        (count,),
+        (count,),
+        lambda x: cut_or_padded(x, 0, count),
+        lambda x, values: cut_or_padded(values, 0, x.size),
+    )
+    return Array(a._place.look_up(lookup, ()))
 
 
 @implements(np.ndarray.reshape)
@@ -167,14 +183,16 @@ def flatten(a: Array, order: str = "C") -> Array:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Array:
     a = as_array(array)
-    shape = build.broadcast(read(a), new_shape(shape)).shape
+    if (fitting := towards(read(a), shape := new_shape(shape))).shape != a._shape:
+        a = new_array(fitting)
+    shape = build.broadcast(read(a), shape).shape
     return Array(a._place.view(broadcast_map(a._shape, shape), _read_only("broadcasting")))
 
 
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*operands: Any) -> tuple[Any, ...]:
     arrays = [as_array(x) for x in operands]
-    shape = build.broadcast_shapes(*(a._shape for a in arrays))
+    shape = build.broadcast_shapes(*(t.shape for t in together([*map(read, arrays)])))
     # A named extent comes from an operand's own shape, so that the program takes that operand.
     extents = {n: extent for a in arrays for n, extent in zip(a._shape, a.shape, strict=True)}
     given = tuple(extents[n] for n in shape)
@@ -226,7 +244,7 @@ def windows(x: Array, window_shape: Any, axis: Any = None, *, writeable: bool = 
         raise InvalidValue(located(f"a window of shape {widths} does not span {len(along)} axes"))
     for i, width in zip(along, widths, strict=True):
         require(width, shape[i], "value", f"a window of {width} must fit in {shape[i]} elements")
-        shape[i] -= width - 1
+        shape[i] = natural(shape[i] - width + 1)
     steps = [[int(i == j) for j in (*range(x.ndim), *along)] for i in range(x.ndim)]
     map = index_map([*shape, *widths], [0] * x.ndim, steps)
     return Array(x._place.view(map, _read_only("sliding_window_view")))

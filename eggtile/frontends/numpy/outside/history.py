@@ -36,7 +36,7 @@ class Need(NamedTuple):
 class History:
     def __init__(self) -> None:
         self.settled: Mapping[Hashable, int] = {}  # by path, the values for the next trace to fix
-        self.most_trips: dict[Any, int] = {}  # of each `while` loop that fills a list
+        self.most_trips: dict[Any, int] = {}  # as `LoopLessons` has them
         self.steps = StepLessons()
         self.patience: float = _SETTLED
         self._trace = 0

@@ -88,6 +88,8 @@ class Attempt:
                     raise
             if refused:  # the function would have gone another way if NumPy had run it
                 raise refused[0]
+            if self.trace.loops.has_learnt:
+                raise Retrace(located("the function needs the size of what a mask selects"))
             return result
 
     @property
@@ -141,7 +143,7 @@ def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
             if earlier is None or not lessons.all_pinned:
                 earlier = error  # the last before all was pinned
             may_unroll = not isinstance(error, Retrace | OverBudget)
-            if may_unroll and loops.learn(error, attempt.suspects):
+            if loops.has_learnt or (may_unroll and loops.learn(error, attempt.suspects)):
                 continue
             count += 1
             suspects = [*(attempt.suspects or loops.conditions)] if count < _PATIENCE else []

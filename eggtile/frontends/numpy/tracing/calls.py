@@ -114,6 +114,7 @@ def _function(attempt: Attempt, returned: Any) -> _Finished:
     labels, positions = tuple(v.label for v in variables), tuple(map(taken.index, written))
     same = aliases(arrays, positions, labels)
     inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in same})
+    attempt.trace.loops.detours.update(c for c in traced.checks if c.kind == "unmet")
     lend_objects(attempt.world)
     call = answering_steps(script.compiled(texts), traced.graph, inputs.history.steps)
     function = TracedFunction(

@@ -13,9 +13,10 @@ from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.numpy.arrays.operands import PYTHONS, new_array, read, supported
 from eggtile.frontends.numpy.arrays.refusals import reported
-from eggtile.frontends.requirements import distinct, gathering
-from eggtile.frontends.statements import closed
+from eggtile.frontends.requirements import distinct, gathering, state_requirement
+from eggtile.frontends.statements import Recorder, closed, recording
 from eggtile.ir.binding import sources
+from eggtile.ir.dims import local_names
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
@@ -64,11 +65,16 @@ def trace_expression(expr: Any) -> Traced:
     if not named:
         raise InvalidValue(located("there is nothing to compile: pass at least one expression"))
     results = [_result(name, value) for name, value in named.items()]
-    whole = closed([*map(pairs.interleaved, results)])
     origins = _origins(named.values())
+    asked = distinct(r for origin in origins for r in origin.requirements)
+    requirements = tuple(r for r in asked if not local_names(r.margin))
+    with recording(Recorder(is_outermost=True)) as on_data:
+        for need in asked:
+            if need not in requirements:
+                state_requirement(need)
+    whole = closed([*map(pairs.interleaved, results)], on_data.statements)
     inputs = _inputs([*whole.tensors, *(origin.input for origin in origins if origin.input)])
     sources({t.op.name: t.shape for t in inputs if isinstance(t.op, Input)})
-    requirements = distinct(r for origin in origins for r in origin.requirements)
     return Traced(
         whole.graph(inputs),
         form,
