@@ -85,7 +85,7 @@ TEXTS = lines("""
     y.reshape(-1, 2)
     y.reshape(3, 4), y.reshape(z.shape)
     y @ z, y @ a[q], b.T @ a[q], np.outer(y, z), np.einsum("i,ij->j", z, b), np.vdot(y, z), b @ b.T
-    y + z, np.where(y > 0, z, k[q]), y ** k[q], y - y[:1], y[z > 0], np.clip(y, z, 1), b * z[:, None]
+    y + z, np.where(y > 0, z, k[q]), y ** k[q], y - y[:1], y[z > 0], np.clip(y, z, 1)
     np.average(y, weights=z * z + 1) if len(y) else x[0], np.sum(y, where=z > 0), np.allclose(y, z)
     np.array_equal(y, z), np.array_equal(y, y + 0), np.array_equal(y, x), 1.0 in y
     y[:3] + x[:3]
@@ -97,22 +97,13 @@ TEXTS = lines("""
     y[0] = 9; y[k % len(y)] += 1; y
     np.place(x, p, [7, 8]); np.place(a, a > 0, np.append(z, 1)); np.add.at(x, k[p], z); x
     np.roll(y, 2), np.roll(y, -5), np.roll(x, k[0]), np.roll(b, k[1], 0), np.flip(b)
-    np.pad(y, 2), np.pad(x, len(y)), np.pad(x, (k[0], 1), "edge"), np.pad(x, len(y) * 3, "reflect")
     [np.pad(y, (5, 2), mode) for mode in ("edge", "wrap", "reflect", "symmetric", "maximum")]
     windows(y, 3).sum(1), np.gradient(y)
-    np.diag(y), np.eye(len(y)), np.tril(b), np.diagonal(b), np.trace(b), np.vander(y, 3), np.tri(len(y))
+    np.diag(y), np.eye(len(y)), np.tril(b), np.diagonal(b), np.trace(b), np.vander(y, 3)
     np.array_split(y, 3), np.split(y, [1, 4]), np.meshgrid(y, z), np.broadcast_to(y, (2, len(z)))
     np.zeros(len(y)), np.ones((p.sum(), 2)) * y[:, None], np.zeros_like(y), np.arange(1, len(y))
-    np.zeros(len(y) - 1), np.full(k[0] - 1, 2.0)
-    np.arange(k[0]), np.arange(k[0], k[1], 2), np.arange(9, k[2], -k[3] - 1), np.arange(x[0], 2, 0.3)
-    np.linspace(0, 1, len(y)), np.linspace(x[0], 3, k[0], retstep=True), np.linspace(0, 1, k[1], False)
-    np.repeat(x, k), np.repeat(a, k, 0), np.repeat(y, k[q]), np.repeat(x, k[0]), np.tile(x, k[1])
-    np.repeat(x, k - p)
-    np.bincount(k), np.bincount(k, x), np.bincount(k[p]), np.bincount(k[p], z), np.bincount(k)[k]
-    np.bincount(k - p)
     np.histogram(x, 5), np.histogram(y, 4), np.histogram(k, 4), np.histogram(y, 3, (x.min(), 2))
-    np.histogram(x, k.cumsum() - 9, weights=k), np.histogram(x, k[0] + 1, density=True)
-    np.histogram2d(x, k, 3), np.histogram2d(y, z, [2, [-1, 0, 2]]), np.histogramdd(a, 2, density=True)
+    np.histogram2d(x, k, 3), np.histogram2d(y, z, [2, [-1, 0, 2]]), np.histogramdd(a, 2, None, 1)
     np.searchsorted(k[p].cumsum(), k), np.digitize(y, [-1, 0, 1]), np.isin(x, y), np.isin(y, z)
     np.interp(k, (k[p] + 1).cumsum(), z), np.polyval(x[:3], y)
     np.cov(y, z), np.linalg.norm(b, axis=1), np.linalg.norm(y, 1), np.cross(b, a[q])

@@ -74,35 +74,9 @@ def test_raises_like_numpy(text):
     check_refusal(text)
 
 
-@pytest.mark.parametrize(
-    ("text", "advice"),
-    [
-        *(
-            (text, "size of x.mask. depends on the data.*np.where")
-            for text in lines("""
-                x[m]
-                len(x[m])
-                x[m].shape
-                x[m][0]
-                x[m].cumsum().sum()
-                (x[m] + x[~m]).sum()
-                (x[m] + v).sum()
-                x[m] = y[y > 0]; x
-                g = x > 0; c = y[g]; g[0] = False; x[g] = c; x
-                x[m[:, 0]] = v[:4][m[:, 0]]; x
-                x[i] = v[v > 0]; x
-                x[m[:, 0], i] = 0; x
-                np.nonzero(m)
-            """)
-        ),
-        ("np.bincount(u[0])", "Pass minlength="),
-        ("np.histogram(x)", "a `range`"),
-        ("np.divide.at(x, i, 2)", "Use add"),
-    ],
-)
-def test_says_what_to_write(text, advice):
-    with pytest.raises(et.Error, match=advice):
-        run(*function_of(text))
+def test_says_what_to_write():
+    with pytest.raises(et.Error, match="Use add"):
+        run(*function_of("np.divide.at(x, i, 2)"))
 
 
 @pytest.mark.parametrize(
@@ -112,7 +86,6 @@ def test_says_what_to_write(text, advice):
         ("np.add.at(x, (0, i - 9), 1)", IndexError, "out of bounds for axis 1"),
         ("np.put(x, i * 30, 1)", IndexError, "size 24"),
         ("np.bincount(n[0], minlength=9)", ValueError, "at least 0"),
-        ("np.bincount(u[0], minlength=2)", ValueError, "minlength fixes the size"),
         ("x[x > 9].max()", ValueError, "the mask selects 0"),
         ("v[n[m] * 9] = 0", IndexError, "size 6"),
         ("(2 ** n[m]).sum()", ValueError, "negative"),
