@@ -62,7 +62,7 @@ class _Bound(Local):
 
     @functools.cached_property
     def is_of_data(self) -> bool:
-        pending, seen = [self.bind], set()
+        pending, seen = [self.bind], set[Tensor]()
         while pending:  # it stops at the first, which is mostly near
             if isinstance((t := pending.pop()).op, ir.Input | ir.Carried | ir.Result):
                 return True

@@ -42,8 +42,8 @@ class LoopLessons:
 
     def copy(self) -> "LoopLessons":
         own = self.unrolled.copy(), self.short.copy(), self.rolled.copy()
-        later = self.apart.copy(), self.unclipped.copy(), self.choosing.copy(), self.sized.copy()
-        return LoopLessons(*own, self.most_trips, *later, self.splits_early)
+        later = self.apart.copy(), self.unclipped.copy(), self.choosing.copy()
+        return LoopLessons(*own, self.most_trips, *later, self.sized.copy(), self.splits_early)
 
 
 @dataclass

@@ -107,7 +107,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
 @implements(np.resize)
 def resize(a: Array, new_shape: Any) -> Any:
     if is_named([a._shape, new_shape]):
-        values, zeros = np.pad(a.flatten(), (0, 1)), np.zeros_like(a, int, shape=new_shape)
+        values, zeros = np.pad(a.flatten(), (0, 1)), traced(np.zeros_like(a, shape=new_shape))
         at = _counted(zeros.size) % np.maximum(a.size, 1)
         return new_array(build.reshape(build.gather(read(values), read(at), 0), zeros._shape))
     shape = outline(static(new_shape)).shape

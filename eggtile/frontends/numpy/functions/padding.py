@@ -50,7 +50,7 @@ def pad(
     widths = _widths(pad_width)
     for width in widths.ravel().tolist():
         require(0, width, "value", "np.pad's widths cannot be negative. Slice to shorten.")
-    pairs = [[*map(natural, pair)] for pair in np.broadcast_to(widths, (x.rank, 2)).tolist()]
+    pairs: Any = [[*map(natural, pair)] for pair in np.broadcast_to(widths, (x.rank, 2)).tolist()]
     if mode in ("constant", "empty"):
         x = _pad_with_values(x, pairs, constant_values)
     elif mode in _COPYING_MODES:
