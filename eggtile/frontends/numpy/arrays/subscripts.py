@@ -50,19 +50,24 @@ def out_of_bounds(axis: int, extent: Extent) -> str:
 def local_position(index: Any, axis: int, length: Extent) -> Extent:
     """The index from 0 on."""
     n, at = dim_of(length), _integer(index)
-    known = bounds(at)
-    is_inside = known.at_least(-n) and known.at_most(n - 1)
-    if not is_inside:
+    if not is_inside(index, n):
         _require_some(n, axis)
         checked(at, -n, n - 1, "index", "index ", out_of_bounds(axis, n))
     return as_size(_from_start(at, n), n - 1, "index")
 
 
-def require_room(n: Extent) -> None:
-    """An array whose size data decides has memory for an element even if it has none, unless its
-    bound is 0 too."""
-    if is_of_data(n) and isinstance(room := dims.greatest(dim_of(n)), dims.Dim):
-        assume(1, room, f"indexing up to {room} elements")
+def may_lack_memory(n: Extent) -> bool:
+    """Whether an axis may be empty, with nothing there for a clamped index to reach. A slice of a
+    fixed array has its array's memory."""
+    if not is_of_data(n) or provably(1, n):
+        return False
+    names = (name for name in dims.local_names(dim_of(n)) if is_of_data(dims.named(name)))
+    return any(not name.startswith(_LENGTH) or may_lack_memory(name.most or 0) for name in names)
+
+
+def is_inside(index: Any, length: Extent) -> bool:
+    known, n = bounds(_integer(index)), dim_of(length)
+    return known.at_least(-n) and known.at_most(n - 1)
 
 
 def _require_some(n: Polynomial, axis: int) -> None:
@@ -70,8 +75,6 @@ def _require_some(n: Polynomial, axis: int) -> None:
     names = dims.local_names(n)
     if not names:
         require(1, n, "index", f"every index{out_of_bounds(axis, n)}")
-    elif is_of_data(n):
-        require_room(n)
     elif not provably(1, n) and not any(name.startswith(_LENGTH) for name in names):
         raise Unsupported(located(f"this indexes an axis of {n} elements, which may be none"))
 
@@ -89,20 +92,17 @@ def local_span(by: slice, length: Extent) -> tuple[Extent, Extent, int]:
 
     ends = distance(by.start, 0), distance(by.stop, n)
     if is_of_data(n) and not (is_local(by.start) and is_local(by.stop)):
-        first = ends[0] if step > 0 else plus(build.size(n - 1), ends[0], -1)
-        start = 0 if exactly(first) == 0 else as_size(first, n - 1, "start")
-        count = _count_within_data(*ends, n)
+        start, count = _within_data(*ends, n)
     else:
         start, count = _within(by, _clipped(ends[0], n), _clipped(ends[1], n), n)
-        start = start if step > 0 else n - 1 - start
-    return start, (count + abs(step) - 1) // abs(step), step
+    return start if step > 0 else n - 1 - start, (count + abs(step) - 1) // abs(step), step
 
 
-def _count_within_data(low: Tensor, high: Tensor, n: Polynomial) -> Polynomial:
+def _within_data(low: Tensor, high: Tensor, n: Polynomial) -> tuple[Polynomial, Polynomial]:
     """Slices that are equally long at every size, as `y[1:]` and `y[:-1]` are, get one name."""
     if (a := exactly(low)) is None or (b := exactly(high)) is None:
-        return as_size(plus(_clipped(high, n), _clipped(low, n), -1), n, "count")
-    return shortest(b - a, b, n - a, n)
+        return as_size(low, n, "start"), as_size(plus(_clipped(high, n), _clipped(low, n), -1), n)
+    return a if provably(0, a) else as_size(low, n, "start"), shortest(b - a, b, n - a, n)
 
 
 def _within(by: slice, low: Tensor, high: Tensor, n: Polynomial) -> tuple[Polynomial, Polynomial]:

@@ -24,8 +24,8 @@ from eggtile.frontends.numpy.arrays.operands import (
     traced,
 )
 from eggtile.frontends.numpy.arrays.state import ACTIVE
-from eggtile.frontends.numpy.arrays.subscripts import require_room
 from eggtile.frontends.numpy.functions.formulas import apply
+from eggtile.frontends.numpy.functions.picking import gather, scatter
 from eggtile.frontends.numpy.functions.searching import search
 from eggtile.frontends.requirements import assume, require
 from eggtile.frontends.sizes import as_size, natural
@@ -53,7 +53,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     values = _weights(weights, indices, FLOAT64)
     indices, length = _bins(cast(indices, INT64), length)
     ground = build.full((length,), 0, values.dtype)
-    return new_array(build.scatter("add", ground, indices, values, 0))
+    return new_array(scatter("add", ground, [indices], values, 0))
 
 
 def _bins(x: Tensor, minlength: Extent) -> tuple[Tensor, Extent]:
@@ -66,12 +66,12 @@ def _bins(x: Tensor, minlength: Extent) -> tuple[Tensor, Extent]:
     safe = apply("maximum", x, 0)
     fail_if(is_unfit, "value", "np.bincount's values must be at least 0, and below 2**56", safe)
     if minlength == 0 or is_outgrown:
-        needed = apply("where", is_unfit, 0, apply("add", top, 1))
-        length = as_size(apply("maximum", needed, minlength), hint="bins")
+        some = int(provably(1, x.size))  # a size that cannot be 0 is quicker to index
+        needed = apply("maximum", apply("where", is_unfit, 0, apply("add", top, 1)), minlength)
+        length = some + as_size(apply("subtract", needed, some), hint="bins")
         return apply("where", is_unfit, 0, safe), length
     if not is_of_data(minlength):
         assume(1, minlength, "np.bincount")
-    require_room(minlength)
     safe = apply("minimum", safe, apply("maximum", build.size(minlength - 1), 0))
     fixed = f"minlength fixes the size of this np.bincount, so values must be below {minlength}"
     check = fail_if(apply("greater_equal", top, minlength), "value", fixed, safe)
@@ -237,7 +237,7 @@ def _bin(x: Any, edges: Any, ends: Any, is_narrowed: bool = True) -> Any:
     first, final = (edges[end].astype(FLOAT64) for end in (0, -1))
     guess = np.where(inside, (x.astype(FLOAT64) - first) * (as_int(last + 1) / (final - first)), 0)
     at = clipped(guess.astype(INT64))  # which rounding leaves at most one bin out
-    below, above = (result(build.gather(read(table), read(i), 0)) for i in (at, at + 1))
+    below, above = (result(gather(read(table), [read(i)], 0)) for i in (at, at + 1))
     return np.where(inside, clipped(at - (x < below) + (x >= above)), -1)
 
 

@@ -30,7 +30,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.arrays.selection import NeedsPacking, beside, selected
-from eggtile.frontends.numpy.arrays.subscripts import agreed
+from eggtile.frontends.numpy.arrays.subscripts import agreed, is_inside, may_lack_memory
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.picking import (
     coordinates,
@@ -126,11 +126,14 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
         axis = len(offsets)
         if isinstance(item, RuntimeInt) and not item._number._is_index(shape[axis]):
             item = item._dim
+        is_number = isinstance(item, int | Dim) or _is_position(item)
+        if is_number and may_lack_memory(shape[axis]) and not is_inside(item, shape[axis]):
+            item, is_number = item if type(item) is Array else result(build.size(item)), False
         if item is None:
             axes.append((1, None, 0))
         elif isinstance(item, slice):
             walk(item)
-        elif isinstance(item, int | Dim) or _is_position(item):
+        elif is_number:
             offsets.append(position(item, axis, shape[axis]))
         else:
             if item is not ...:

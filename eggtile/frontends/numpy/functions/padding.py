@@ -20,7 +20,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.joining import resized, run, select
-from eggtile.frontends.numpy.functions.picking import clamped_for
+from eggtile.frontends.numpy.functions.picking import gather
 from eggtile.frontends.numpy.functions.views import along
 from eggtile.frontends.requirements import assume, require
 from eggtile.frontends.sizes import natural
@@ -102,7 +102,7 @@ def _border(x: Tensor, axis: int, width: Extent, mode: str, after: bool = False)
     require(uses, n * uses, "value", f"{what} needs {n} >= 1")
     if is_of_data(n, width):
         at = apply("add", build.iota(width), n if after else -width)
-        return build.gather(x, clamped_for(_folded(at, n, mode), n), axis)
+        return gather(x, [_folded(at, n, mode)], axis)
     if mode == "edge":
         return run(x, axis, n - 1 if after else 0, width, 0)
     skipped = int(mode == "reflect")

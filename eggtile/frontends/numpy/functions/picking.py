@@ -17,17 +17,18 @@ from eggtile.frontends.numpy.arrays.operands import as_array, read
 from eggtile.frontends.numpy.arrays.subscripts import (
     is_local,
     local_position,
+    may_lack_memory,
     out_of_bounds,
-    require_room,
 )
 from eggtile.frontends.numpy.functions.formulas import apply
-from eggtile.frontends.numpy.functions.joining import select
+from eggtile.frontends.numpy.functions.joining import resized, run, select
 from eggtile.frontends.requirements import require
+from eggtile.frontends.sizes import shortest
 from eggtile.frontends.statements import is_of_data
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT64, NDArray
 from eggtile.ir.indexmap import Shape, row_major, slice_map
-from eggtile.ir.sized import Extent, all_fixed, fixed, varies
+from eggtile.ir.sized import Extent, all_fixed, dim_of, fixed, varies
 from eggtile.ir.tensor import Iota, Tensor
 
 _MASKED_PART = 0.25
@@ -71,7 +72,7 @@ def in_range(
     if not is_of_data(extent):
         require(uses, extent * uses, "index", f"every index{out_of_bounds(axis, extent)}")
     x = checked(x, -extent, extent - 1, "index", "index ", out_of_bounds(axis, extent))
-    return clamped_for(_from_start(x, extent), extent)
+    return _from_start(x, extent)
 
 
 def coordinates(mask: Tensor) -> list[Tensor]:
@@ -83,14 +84,6 @@ def coordinates(mask: Tensor) -> list[Tensor]:
     return [rest, *found[::-1]]
 
 
-def clamped_for(x: Tensor, extent: Extent) -> Tensor:
-    """Indices that are in range unless the axis is empty, as ones that stay in its memory."""
-    if not is_of_data(extent):
-        return x
-    require_room(extent)
-    return apply("maximum", x, 0)
-
-
 def _from_start(x: Tensor, extent: Extent) -> Tensor:
     return apply("where", apply("less", x, 0), apply("add", x, extent), x)
 
@@ -98,7 +91,21 @@ def _from_start(x: Tensor, extent: Extent) -> Tensor:
 def gather(x: Tensor, indices: Sequence[Tensor | NDArray], axis: int) -> Tensor:
     """Pick from the axes from `axis` on, one for each of `indices`, which are in range."""
     x, flat = _merged(x, indices, axis)
-    return build.gather(x, flat, axis) if isinstance(flat, Tensor) else select(x, flat, axis)
+    if not isinstance(flat, Tensor):
+        return select(x, flat, axis)
+    if not may_lack_memory(x.shape[axis]):
+        return build.gather(x, flat, axis)
+    whole = (*x.shape[:axis], *flat.shape, *x.shape[axis + 1 :])
+    flat = flat if flat.shape else build.reshape(flat, (1,))
+    picked = build.gather(x, _if_any(flat, 0, x.shape[axis]), axis)
+    ground = build.full(resized(picked.shape, axis, flat.shape[0]), 0, x.dtype)
+    return build.reshape(build.update(ground, picked, [0] * picked.rank), whole)
+
+
+def _if_any(x: Tensor, axis: int, extent: Extent) -> Tensor:
+    """All of `x`, or none if the extent is 0. No index is then in range, which a check may have yet
+    to find."""
+    return run(x, axis, 0, x.shape[axis] * shortest(dim_of(extent), 1))
 
 
 def scatter(
@@ -117,6 +124,12 @@ def scatter(
             value = build.cast(build.reshape(build.viewed(values), ()), x.dtype)
             return apply("where", mask, value, x)
         flat = snapshot(flat)
+    if may_lack_memory(n := base.shape[axis]):
+        values = build.broadcast(values, resized(base.shape, axis, *flat.shape))
+        if not flat.shape:
+            flat = build.reshape(flat, (1,))
+            values = build.reshape(values, resized(base.shape, axis, 1))
+        flat, values = _if_any(flat, 0, n), _if_any(values, axis, n)
     return build.reshape(build.scatter(function, base, flat, values, axis), x.shape)
 
 

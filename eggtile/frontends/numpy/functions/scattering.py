@@ -17,7 +17,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 )
 from eggtile.frontends.numpy.functions.formulas import apply, truth
 from eggtile.frontends.numpy.functions.indexing import combine_at, setitem
-from eggtile.frontends.numpy.functions.picking import in_range, scatter
+from eggtile.frontends.numpy.functions.picking import gather, in_range, scatter
 from eggtile.frontends.numpy.functions.taking import along_axis
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
@@ -77,7 +77,7 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
     values = build.reshape(values, (values.size,))
     if values.size not in (1, count):  # they repeat as needed
         require(1, values.size, "value", "np.put needs some values")
-        values = build.gather(values, apply("remainder", build.iota(count), values.size), 0)
+        values = gather(values, [apply("remainder", build.iota(count), values.size)], 0)
     if mode != "raise" and varies(x.size):
         indices = as_array(indices)
     if mode != "raise":

@@ -20,7 +20,6 @@ from eggtile.frontends.numpy.arrays.subscripts import out_of_bounds
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.indexing import getitem, shape_of
 from eggtile.frontends.numpy.functions.picking import (
-    clamped_for,
     gather,
     in_range,
 )
@@ -56,7 +55,7 @@ def take(
             at = apply("remainder", at, extent)
         else:
             at = apply("maximum", apply("minimum", at, extent - 1), 0)
-        return result(gather(x, [clamped_for(at, extent)], axis), (), out)
+        return result(gather(x, [at], axis), (), out)
     indices = indices.astype(INT64)
     indices = indices % extent if mode == "wrap" else indices.clip(0, extent - 1)
     safe = read(indices) if is_traced(indices) else np.asarray(indices)
