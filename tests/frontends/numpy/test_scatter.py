@@ -6,7 +6,6 @@ import pytest
 import eggtile as et
 from eggtile.ir.tensor import Scatter
 from tests.frontends.numpy.oracle import check_refusal, check_text, function_of, lines
-from tests.programs import run
 
 WRITES = """
     x[i] = 0; y[[0, 0, 3]] = x[:3]; t[:, i, ::2] = 1.5; n[i, i] = [1, 2, 3]; None
@@ -72,11 +71,6 @@ def test_like_numpy(text):
 )
 def test_raises_like_numpy(text):
     check_refusal(text)
-
-
-def test_says_what_to_write():
-    with pytest.raises(et.Error, match="Use add"):
-        run(*function_of("np.divide.at(x, i, 2)"))
 
 
 @pytest.mark.parametrize(

@@ -128,7 +128,10 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
             item = item._dim
         is_number = isinstance(item, int | Dim) or _is_position(item)
         if is_number and may_lack_memory(shape[axis]) and not is_inside(item, shape[axis]):
-            item, is_number = item if type(item) is Array else result(build.size(item)), False
+            item, is_number = (
+                result(build.size(item)) if isinstance(item, int | Dim) else item,
+                False,
+            )
         if item is None:
             axes.append((1, None, 0))
         elif isinstance(item, slice):
