@@ -128,10 +128,8 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
             item = item._dim
         is_number = isinstance(item, int | Dim) or _is_position(item)
         if is_number and may_lack_memory(shape[axis]) and not is_inside(item, shape[axis]):
-            item, is_number = (
-                result(build.size(item)) if isinstance(item, int | Dim) else item,
-                False,
-            )
+            item = result(build.size(item)) if isinstance(item, int | Dim) else item
+            is_number = False  # it is looked up, as an array's indices are
         if item is None:
             axes.append((1, None, 0))
         elif isinstance(item, slice):

@@ -33,10 +33,10 @@ from eggtile.frontends.numpy.arrays.selection import (
     selected,
 )
 from eggtile.frontends.numpy.arrays.subscripts import is_local
+from eggtile.frontends.numpy.functions.elementwise import inexact
 from eggtile.frontends.numpy.functions.formulas import apply, squared_size, truth
 from eggtile.frontends.numpy.functions.picking import coordinates, in_range
 from eggtile.frontends.numpy.functions.views import along
-from eggtile.frontends.numpy.functions.elementwise import inexact
 from eggtile.ir import build
 from eggtile.ir.dtypes import INT64, kind
 from eggtile.ir.ops import identity
