@@ -94,7 +94,8 @@ class ControlCompiler:
         module, codes = self.module(), self.codes
         with watch.step("code_generation"):
             executable, tiles = self.compiler.backend.generate(module), module_text(module)
-        report = joined_report(self.graph, self.placement, self.sizes, self.calls, codes, module)
+        parts = self.calls, codes, self.libraries
+        report = joined_report(self.graph, self.placement, self.sizes, *parts, module)
         tuning = replace(report.stats.tuning, budget=options.tune)
         figures = replace(report.stats, seconds=dict(watch.seconds), tuning=tuning)
         report = replace(report, stats=figures)

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, replace
 
-from eggtile.blocks.assignment import Call
+from eggtile.blocks.assignment import Call, LibraryStep
 from eggtile.blocks.code import BlockCode
 from eggtile.blocks.placement import Placement
 from eggtile.blocks.typical import Sizes
@@ -26,6 +26,7 @@ from eggtile.report.records import (
     RuleStats,
     ScopeReport,
     Stats,
+    StepReport,
 )
 from eggtile.saturate.rulebook import HOIST, SHARE_TRIPS, SKEW_ROWS
 from eggtile.tiles.program import Module, Repeat, all_steps
@@ -37,6 +38,7 @@ def joined_report(
     sizes: Sizes,
     calls: Sequence[Call],
     codes: Sequence[BlockCode],
+    libraries: Sequence[LibraryStep],
     module: Module,
 ) -> Report:
     scopes = dict(_scopes(graph, sizes, module))
@@ -74,6 +76,20 @@ def joined_report(
         tuple(form for d in derivations for form in d.lost),
         sum(d.more_lost for d in derivations),
     )
+    steps = []
+    for statement, around, after in libraries:
+        results = [t for t in graph.tensors if t.args == (statement,)]
+        sides = (statement.args[1:], results) if module.target.gpu else ()
+        steps.append(
+            StepReport(
+                statement.name,
+                _result_types(statement, results),
+                origin(statement),
+                tuple(numbers[scope] for scope in around[1:]),
+                sum(len(code.report.kernels) for code in codes[:after]),
+                tuple(sum(sizes.of(t.nbytes) for t in side) for side in sides),
+            )
+        )
     report = Report(
         target_name(module.target),
         dict(algebra),
@@ -83,9 +99,21 @@ def joined_report(
         derivation=derivation,
         passes=dict(passes),
         scopes=tuple(scopes.values()),
+        steps=tuple(steps),
     )
     distinct = {id(code): code.report.stats for code in codes}.values()
     return replace(report, stats=_summed([*distinct], report.uses))
+
+
+def _result_types(statement: Tensor, results: Sequence[Tensor]) -> str:
+    """Of the arrays that are used, as the library gives them."""
+    assert isinstance(statement.op, ir.Library)
+    call, types = statement.op.call, {}
+    for t in results:
+        if isinstance(t.op, ir.Result) and (n := t.op.number) < len(call.dtypes):
+            shape = (t.shape[call.axes[n].index(axis)] for axis in range(len(call.axes[n])))
+            types[n] = f"{call.dtypes[n]}[{', '.join(map(str, shape))}]"
+    return ", ".join(types[n] for n in sorted(types))
 
 
 def with_loops(report: Report, loops: LoopsRewritten, seconds: float) -> Report:

@@ -91,6 +91,17 @@ class KernelReport:
     runs: float = 1  # in one call, as a guess
 
 
+class StepReport(NamedTuple):
+    """A call of a library."""
+
+    function: str
+    results: str  # their types
+    origin: int | None  # its position in the traced graph
+    within: tuple[int, ...]  # as a kernel's
+    after: int  # so many kernels
+    copies: tuple[int, ...] = ()  # on a GPU, the bytes that go to the host, and that come back
+
+
 class ScopeReport(NamedTuple):
     """A loop's body, or a side of a branch."""
 
@@ -132,6 +143,7 @@ class Report:
     scopes: tuple[ScopeReport, ...] = ()
     passes: Mapping[str, int] = field(default_factory=dict)  # that changed the loops that are kept
     loops: tuple[LoopOutcome, ...] = ()  # of the program as it was traced
+    steps: tuple[StepReport, ...] = ()
 
     @property
     def seconds(self) -> float:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from eggtile.errors import printable
 from eggtile.ir.signature import Unrolled
 from eggtile.loops.outcome import LoopOutcome
-from eggtile.report.records import KernelReport, LostForm, NamedTerm, Report, Rewrite
+from eggtile.report.records import KernelReport, LostForm, NamedTerm, Report, Rewrite, StepReport
 from eggtile.saturate.phase import Phase
 
 _UNBROKEN = re.compile(r"\[[\d, ]+\]| x\d+\b")  # a shape, or a count after a name
@@ -46,17 +46,35 @@ def explain(report: Report, lines: Sequence[str], unrolled: Unrolled = ()) -> st
     text += _loops(report, lines, unrolled)
     text += _derivation(report, lines)
     entered: set[int] = set()
-    for number, kernel in enumerate(report.kernels, 1):
-        for depth, scope in enumerate(kernel.within):
+    for within, own in _in_order(report, lines):
+        for depth, scope in enumerate(within):
             if scope not in entered:
                 entered.add(scope)
                 text += ["", _INDENT * depth + scope_heading(report, scope, lines)]
-        place = f"kernel {number} of {len(report.kernels)}"
-        own = [f"{place}   {kernel.results}   {predicted(kernel)}"]
-        for name, value in fields(kernel, lines):
-            own += field(name, value)
-        text += ["", *(_INDENT * len(kernel.within) + line for line in own)]
+        text += ["", *(_INDENT * len(within) + line for line in own)]
     return "\n".join(text)
+
+
+def _in_order(report: Report, lines: Sequence[str]) -> Iterator[tuple[Sequence[int], list[str]]]:
+    """The text of each kernel and each library step, with the scopes around it."""
+    listed = []
+    for number, kernel in enumerate(report.kernels, 1):
+        own = [f"kernel {number} of {len(report.kernels)}   {kernel.results}   {predicted(kernel)}"]
+        own += (line for name, value in fields(kernel, lines) for line in field(name, value))
+        listed.append(((number, 0), kernel.within, own))
+    for number, step in enumerate(report.steps, 1):
+        own = [f"library step {number} of {len(report.steps)}   {step.results}".rstrip()]
+        own += (line for name, value in step_fields(step, lines) for line in field(name, value))
+        listed.append(((step.after, number), step.within, own))
+    return ((within, own) for _, within, own in sorted(listed))
+
+
+def step_fields(step: StepReport, lines: Sequence[str]) -> Iterator[tuple[str, Sequence[str]]]:
+    where = "" if step.origin is None else places([lines[step.origin]])
+    yield "calls", [step.function + (f"   ({where})" if where else "")]
+    if step.copies:
+        there, back = step.copies
+        yield "copies", [f"{there:,} bytes to the host, which runs it, and {back:,} back"]
 
 
 def loop_place(loop: LoopOutcome, lines: Sequence[str]) -> str:
@@ -169,7 +187,11 @@ def _meaning(term: NamedTerm, lines: Sequence[str]) -> str:
 
 def heading(report: Report) -> str:
     count = plural(len(report.kernels), "kernel")
-    return f"{count} for {printable(report.target)}, predicted {duration(report.seconds)}"
+    predicted = f"predicted {duration(report.seconds)}"
+    if report.steps:
+        count += f" and {plural(len(report.steps), 'library step')}"
+        predicted += " without the libraries"
+    return f"{count} for {printable(report.target)}, {predicted}"
 
 
 def notes(report: Report) -> Iterator[tuple[str, str]]:

@@ -6,7 +6,6 @@ memory without asking, and so find old values in one that has since been filled 
 
 import functools
 import operator
-import random
 import types
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
@@ -14,6 +13,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.numpy import library
 from eggtile.frontends.numpy.allocations.memory import Allocation, AllocationView, root
 from eggtile.frontends.numpy.allocations.routing import call_traced, holds_traced
 from eggtile.frontends.numpy.arrays.array import Array, suspect_among
@@ -31,7 +31,9 @@ from eggtile.frontends.numpy.arrays.proxies import (
     require_decided,
     writes_to_first,
 )
-from eggtile.frontends.numpy.arrays.state import ACTIVE, require_one_way
+from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.library.arguments import needs_step
+from eggtile.frontends.numpy.library.draws import is_generator, require_made_once
 
 _VIEWS = ("T", "mT", "real", "imag")
 _ZEROED: dict[int, Callable[..., Any]] = {id(np.empty): np.zeros, id(np.empty_like): np.zeros_like}
@@ -43,6 +45,9 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if any(map(is_closed, given)):
         args, kwargs = opened(args), opened(kwargs)
         given = [*leaves((args, kwargs))]
+    if needs_step(given, holds_traced):
+        return library.call(function, args, kwargs)
+    if any(map(is_closed, given)):
         for shell in filter(is_shell, given):
             if (answer := model_of(shell).ask(function, args, kwargs)) is not NotImplemented:
                 return answer
@@ -58,7 +63,7 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
             suspect_among(given)
             raise
     if any(map(is_generator, given)):
-        require_one_way("random numbers are drawn", "Draw them all beforehand.")
+        require_made_once()
     before = [] if function is operator.getitem else [x._operand().copy("K") for x in older]
     plain_args, plain_kwargs = operands(args), operands(kwargs)
     value = _ZEROED.get(id(function), function)(*plain_args, **plain_kwargs)
@@ -95,11 +100,6 @@ def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     if several and np.ndarray in map(type, value):
         return getattr(value, "_make", type(value))(map(wrapped, value, range(len(value))))
     return wrapped(value)
-
-
-def is_generator(value: object) -> bool:
-    kind = type(value)
-    return kind.__module__.startswith("numpy.random") or issubclass(kind, random.Random)
 
 
 def _older(given: Sequence[Any]) -> list["AllocatedArray"]:

@@ -61,7 +61,8 @@ def call_traced(
             return reported(name, composed, *args, **kwargs)
         except Unsupported as refusal:
             forget(refusal)
-    is_written_in_numpy = module.startswith("numpy") and not hasattr(function, "_implementation")
+    is_dispatched = hasattr(function, "_implementation") or module.startswith("numpy.random")
+    is_written_in_numpy = module.startswith("numpy") and not is_dispatched
     if is_written_in_numpy and (value := _through(function, args, kwargs)) is not NotImplemented:
         return value
     return library.call(function, *given)

@@ -94,7 +94,8 @@ def _dispatch(
         if has_int or key in _NEVER_STEPS or isinstance(refusal, OverBudget):
             raise
         try:
-            result = _applied(ON_LIBRARY, name, _as_step(key, args, kwargs), {}, given)
+            step = (*_as_step(key, args, kwargs), None, False)
+            result = _applied(ON_LIBRARY, name, step, {}, given)
         except Unsupported as second:
             forget(second)
             raise refusal from None

@@ -137,6 +137,7 @@ def before_check(check: Check, witness: Tensor) -> None:
     is traced, and needs no detour."""
     if not is_caught():
         return
-    if in_loop() and not any(isinstance(t.op, ir.Input) for t in postorder([witness], needs)):
+    sources = postorder([witness], needs)
+    if in_loop() and not any(isinstance(t.op, ir.Input | ir.Library) for t in sources):
         raise Unsupported(located("this may raise, and an `except` would catch that"))
     note_detour(check)

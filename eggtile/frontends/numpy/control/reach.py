@@ -20,12 +20,12 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import Unsupported, located
-from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.heap import UNBOUND, Contents, cell_slot, container_slot, now
 from eggtile.frontends.numpy.arrays.proxies import Choice, Proxy, Spread, is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current, is_followed
 from eggtile.frontends.numpy.control.sequences import Range, Steps
+from eggtile.frontends.numpy.library.draws import is_generator
 from eggtile.frontends.numpy.outside.classes import is_plain_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS
 from eggtile.frontends.numpy.outside.reading import VALUES, is_fixed

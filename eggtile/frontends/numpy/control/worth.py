@@ -70,7 +70,8 @@ def _is_known(tensors: Sequence[Tensor], counter: Local) -> bool:
     for t in tensors:
         names = {name for n in t.extents for name in dims.names(dim_of(n))}
         names |= {t.op.loop} if isinstance(t.op, ir.Carried) else set()
-        if isinstance(t.op, ir.Input) or not all("#" in n and is_inside(n, counter) for n in names):
+        is_own = all("#" in n and is_inside(n, counter) for n in names)
+        if isinstance(t.op, ir.Input | ir.Library) or not is_own:
             return False
     return True
 
@@ -86,7 +87,7 @@ def _compounds(name: str, args: Sequence[Tensor], body: Body) -> bool:
     """Whether an operation on ints, that no input has a part in, could double one at each trip."""
     firsts = dict(zip(body.carried, body.firsts, strict=True))
     cones = [postorder([x], lambda t: [firsts[t]] if t in firsts else needs(t)) for x in args]
-    if any(isinstance(t.op, ir.Input) for cone in cones for t in cone):
+    if any(isinstance(t.op, ir.Input | ir.Library) for cone in cones for t in cone):
         return False
     nexts = dict(zip(body.carried, body.nexts, strict=True))
     reaches = (max(reach(firsts[x]), reach(nexts[x])) if x in firsts else reach(x) for x in args)

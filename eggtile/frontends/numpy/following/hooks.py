@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.numpy.allocations.array import invoke, is_generator
+from eggtile.frontends.numpy.allocations.array import invoke
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import ACTIVE, current, is_followed
 from eggtile.frontends.numpy.control import lists, sequences, truth
@@ -23,6 +23,7 @@ from eggtile.frontends.numpy.control.resumable import Handlers
 from eggtile.frontends.numpy.following import attributes, operators, rewriting
 from eggtile.frontends.numpy.following.substitutes import SUBSTITUTES
 from eggtile.frontends.numpy.library import Step
+from eggtile.frontends.numpy.library.draws import is_generator
 from eggtile.frontends.numpy.library.objects import LibraryObject, Method
 from eggtile.frontends.numpy.outside import draws
 from eggtile.frontends.numpy.outside.classes import BUILT_IN_METHODS, bound, lookup
@@ -43,10 +44,10 @@ from eggtile.frontends.numpy.outside.packages import (
 from eggtile.frontends.numpy.outside.reports import known_value
 from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.outside.world import World
+from eggtile.ir.calling import GLOBAL_GENERATOR
 
 _ON_NUMBERS = {id(f) for f in (float, int, bool, abs, round, min, max, pow, divmod, *NUMBERS)}
 _MATH = ("math", "cmath")
-_DRAWING = ("numpy.random", "numpy.matlib")
 
 
 def followed(function: Any) -> Any:
@@ -112,8 +113,8 @@ def _library(function: Any) -> Any:
     if function is np.random.seed:
         return lambda *args, **kwargs: _global_generator().seed(*args, **kwargs)
     if package in NUMERIC:
-        may_draw = package != "numpy" or module_of(function).startswith(_DRAWING)
-        return functools.partial(_drawing if may_draw else invoke, function)
+        may_draw = package != "numpy" or draws.is_random(function)
+        return functools.partial(draws.drawing if may_draw else invoke, function)
     if issubclass(kind, BUILT_IN_METHODS):
         return functools.partial(_unbound, function)
     if package == "heapq":
@@ -127,12 +128,7 @@ def _library(function: Any) -> Any:
 
 def _global_generator() -> Any:
     world = current().world
-    return world.read(world.script.constant(draws.GLOBAL))
-
-
-def _drawing(function: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with draws.watching(seeded=id(draws.GLOBAL) in current().seeded):
-        return invoke(function, *args, **kwargs)
+    return world.read(world.script.constant(GLOBAL_GENERATOR))
 
 
 def _unbound(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,15 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.frontends.numpy import library
 from eggtile.frontends.numpy.allocations.array import adopted, invoke
+from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import apparent_type, python_scalar
-from eggtile.frontends.numpy.arrays.proxies import is_shell, require_decided
+from eggtile.frontends.numpy.arrays.proxies import IN_PLACE, is_shell, require_decided
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import aliases, lists
 from eggtile.frontends.numpy.control.choices import OneOf
 from eggtile.frontends.numpy.control.kinds import tag_of
 from eggtile.frontends.numpy.following.attributes import is_bare
+from eggtile.frontends.numpy.library.arguments import needs_step
 from eggtile.frontends.numpy.outside.classes import bound, lookup
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.numbers import Number
@@ -40,6 +43,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
         found = special(owner, f"__{method}__")
         if found and (value := found(other)) is not NotImplemented:
             return value
+    if name in IN_PLACE and needs_step([a, b], holds_traced):
+        return library.call(getattr(operator, f"__{name}__"), (a, b), {})
     if type(a) in (list, str):
         b = open_container(b)
     if type(a) is str and plain == "mod":

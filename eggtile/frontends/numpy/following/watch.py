@@ -16,7 +16,7 @@ from typing import Any
 from eggtile import errors
 from eggtile.errors import Unsupported, is_standard, located
 from eggtile.frontends.numpy.arrays.state import ACTIVE, Trace, is_followed
-from eggtile.frontends.numpy.outside import draws
+from eggtile.frontends.numpy.library.draws import go_live
 
 _OURS = os.path.dirname(errors.__file__) + os.sep
 _ENTROPY = {random.SystemRandom.getrandbits.__code__, random.SystemRandom.random.__code__}
@@ -61,7 +61,7 @@ def _inspect(frame: FrameType) -> None:
     code = frame.f_code
     file = code.co_filename
     if code in _ENTROPY and not _is_incidental(frame):
-        raise draws.unseeded()
+        go_live()
     if file.startswith(_OURS) or is_standard(file) or "-packages" in file:
         if file != random.__file__:
             HARMLESS_FILES.add(file)

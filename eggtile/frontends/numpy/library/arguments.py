@@ -2,7 +2,7 @@
 
 import copy
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,9 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, model_of, require_decided
 from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
+from eggtile.frontends.numpy.library.draws import go_live, is_generator
 from eggtile.frontends.numpy.library.naming import LIBRARIES, name_of, plain_term
+from eggtile.ir.calling import GLOBAL_GENERATOR
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.library import Apply, Held, Items, Name, Operand, Passing, Term
 from eggtile.ir.tensor import Tensor
@@ -95,6 +97,8 @@ class Arguments:
         variable = trace and trace.world.origin(shell)
         if not (trace and variable and (self._takes_any_object or _is_library(variable.value))):
             raise self._refusal(f"a {shell.__class__.__name__}", _BY_ARRAYS)
+        if id(variable.value) in trace.seeded:
+            go_live()
         if trace.world.mode != "call":
             return self._by_value(variable.value)
         return self._lent(trace.world.lend(variable), variable.value)
@@ -102,12 +106,14 @@ class Arguments:
     def _made_inside(self, value: Any) -> Term:
         """The function has made it from constants, so it is the same at each call."""
         trace = ACTIVE.get()
+        if is_generator(value):
+            go_live()
         if not _is_library(value):
             raise self._refusal(f"a {type(value).__name__}", _BY_ARRAYS)
         if not trace or trace.world.mode != "call":
             return self._by_value(value)
         with untraced():
-            kept = copy.deepcopy(value)
+            kept = copied(value)
         return self._lent(trace.world.lend(trace.world.script.constant(kept)), kept)
 
     def _lent(self, slot: int, value: Any) -> Held:
@@ -131,6 +137,27 @@ class Arguments:
 
 
 _BY_ARRAYS = "Declare a function of arrays that makes the whole call, with eggtile.step."
+
+
+def copied(value: Any) -> Any:
+    """A copy that still draws from `np.random`, if it did."""
+    return copy.deepcopy(
+        value, {} if value is GLOBAL_GENERATOR else {id(GLOBAL_GENERATOR): GLOBAL_GENERATOR}
+    )
+
+
+def needs_step(given: Sequence[Any], holds_traced: Callable[[Sequence[Any]], bool]) -> bool:
+    """Whether a library's call on these is a step for the sake of the objects among them."""
+    if any(issubclass(type(x), HasTerm) for x in given):
+        return True
+    outside = [model_of(x).cls for x in given if is_shell(x)]
+    if any(kind.__module__.startswith("numpy.random") for kind in outside):
+        return True
+    kinds = (*outside, *map(type, given))
+    is_scipy = (
+        kind.__module__.startswith("scipy.") and "__get__" not in vars(kind) for kind in kinds
+    )
+    return any(is_scipy) and holds_traced(given)
 
 
 def _is_library(value: Any) -> bool:

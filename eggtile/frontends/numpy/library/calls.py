@@ -1,5 +1,7 @@
 """Stating a library step, and giving the function its results as traced arrays."""
 
+import inspect
+import types
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -22,15 +24,16 @@ from eggtile.frontends.numpy.arrays.proxies import Proxy, operands
 from eggtile.frontends.numpy.arrays.refusals import unsupported
 from eggtile.frontends.numpy.arrays.state import ACTIVE, unwatched
 from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm
+from eggtile.frontends.numpy.library.draws import go_live, is_generator
 from eggtile.frontends.numpy.library.naming import label_of, name_of
 from eggtile.frontends.numpy.library.objects import LibraryObject, Method
 from eggtile.frontends.numpy.library.probing import ResultType, Signature, probed
 from eggtile.frontends.pairs import from_interleaved
 from eggtile.frontends.statements import state_library
 from eggtile.ir import library
-from eggtile.ir.calling import structure
+from eggtile.ir.calling import GLOBAL_GENERATOR, structure
 from eggtile.ir.indexmap import transpose_map
-from eggtile.ir.library import Apply, Attribute, Held, Items, LibraryCall, Operand, Term
+from eggtile.ir.library import Apply, Attribute, Held, Items, LibraryCall, Name, Operand, Term
 from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
 
@@ -43,11 +46,22 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: An
 
 
 @implements(ON_LIBRARY)
-def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any = None) -> Any:
+def _call(
+    function: Any,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    like: Any = None,
+    may_view: bool = True,
+) -> Any:
+    """A function that has a composition must not give a view here, as writes would not reach it."""
     with unwatched():
         arguments, callee = _callee(function)
         term = arguments.applied(callee, args, kwargs)
         signature = _probed(term, arguments) if like is None else _declared(like)
+        if not may_view and any(
+            x.operand is not None and not x.is_operand for x in signature.results
+        ):
+            raise unsupported(arguments.label)
         if trace := ACTIVE.get():
             signature = trace.world.inputs.history.steps.applied(site(arguments.label), signature)
         return _stated(term, arguments, signature, any(map(_may_overwrite, kwargs.items())))
@@ -58,6 +72,15 @@ def site(label: str, line: str = "") -> Hashable:
 
 
 def _callee(function: Any) -> tuple[Arguments, Term]:
+    if not (isinstance(function, HasTerm | Method) or name_of(function)):
+        owner = getattr(function, "__self__", None)
+        is_method = owner is not None and not isinstance(owner, types.ModuleType)
+        if is_method or not inspect.isroutine(function):
+            function = (
+                Method(owner, function.__name__, call)
+                if is_method
+                else Method(function, "__call__", call)
+            )
     if type(function) is Method:
         arguments = Arguments(f"{function.owner.__class__.__name__}.{function.name}")
         return arguments, Attribute(arguments.term(function.owner), function.name)
@@ -76,14 +99,15 @@ def _may_overwrite(keyword: tuple[str, Any]) -> bool:
 
 def _probed(term: Apply, arguments: Arguments) -> Signature:
     """Once for all the attempts at a trace, and all the trials of a loop's body."""
-    has_objects = any(isinstance(part, Held) for part in library.parts(term))
-    if has_objects or not (trace := ACTIVE.get()):
+    if arguments.samples or not all(map(is_generator, arguments.originals.values())):
+        return probed(term, arguments)
+    if not (trace := ACTIVE.get()):
         return probed(term, arguments)
     small = (x.known for x in arguments.operands if x.known is not None)
     constants = tuple(x.tobytes() for x in small if x.nbytes <= _KEYED_BYTES)
-    types = tuple((x.tensor.type, x.tensor.rank or x.tensor.extents) for x in arguments.operands)
+    kinds = tuple((x.tensor.type, x.tensor.rank or x.tensor.extents) for x in arguments.operands)
     known: dict[Hashable, Signature] = trace.world.inputs.lessons.signatures
-    if (key := (user_line(), term, types, constants)) not in known:
+    if (key := (user_line(), term, kinds, constants)) not in known:
         signature = probed(term, arguments)
         if signature.objects:  # which later steps may change
             return signature
@@ -111,31 +135,37 @@ def _declared(like: Any) -> Signature:
 
 
 def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwrite: bool) -> Any:
-    given, types, trace = arguments.operands, signature.results, ACTIVE.get()
+    given, results, trace = arguments.operands, signature.results, ACTIVE.get()
     copied = {n: "copy" for n, x in enumerate(given) if may_overwrite and x.passing == "view"}
     passing: dict[int, Any] = copied | signature.passing
     if signature.objects and not trace:
         kind = type(next(iter(signature.objects[0].values()))).__name__
         raise Unsupported(located(f"{arguments.label} gives a {kind}, which needs eggtile.jit"))
     slots = tuple(next(trace.slots) for _ in signature.objects) if trace else ()
+    names = (part.path for part in library.parts(term) if isinstance(part, Name))
+    draws = signature.draws or "numpy.random:seed" in names
+    if draws and trace and id(GLOBAL_GENERATOR) in trace.seeded:
+        go_live()
     made = LibraryCall(
         _passing(term, passing),
         arguments.label,
         structure(signature.example, [], []),
-        tuple(supported(x.dtype).name for x in types),
-        tuple(x.axes for x in types),
+        tuple(supported(x.dtype).name for x in results),
+        tuple(x.axes for x in results),
         slots,
-        signature.draws,
+        draws,
         *_settings(),
     )
-    shapes = [[*(x.shape[a] for a in x.axes), *[2] * x.dtype.startswith("complex")] for x in types]
+    shapes = [
+        [*(x.shape[a] for a in x.axes), *[2] * x.dtype.startswith("complex")] for x in results
+    ]
     tensors = state_library(made, [x.tensor for x in given], shapes, signature.likely)
     is_dense = in_c_order(*(x.source for x in given))
-    arrays = [array_of(t, x, is_dense) for t, x in zip(tensors, types, strict=True)]
+    arrays = [array_of(t, x, is_dense) for t, x in zip(tensors, results, strict=True)]
     written = [given[n].source for n in sorted(passing) if passing[n] == "written"]
     for source, new in zip(written, arrays[len(arrays) - len(written) :], strict=True):
         destination(operands(source, "_destination"))[...] = new
-    pending = zip(arrays, types, strict=True)
+    pending = zip(arrays, results, strict=True)
 
     def result(example: Any) -> Any:
         array, kind = next(pending)

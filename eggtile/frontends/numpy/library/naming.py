@@ -21,7 +21,7 @@ def name_of(function: Any) -> Term | None:
     for module in _modules(function):
         if name and getattr(module, name, None) is function:
             return Name(f"{module.__name__}:{name}")
-    owner = getattr(function, "__self__", None) or getattr(function, "__objclass__", None)
+    owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
     if owner is not None and not isinstance(owner, types.ModuleType):
         return (term := name_of(owner)) and Attribute(term, name)
     for module in _modules(function):

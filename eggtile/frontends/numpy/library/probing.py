@@ -1,6 +1,7 @@
 """Running a function on samples, to learn what it gives and what it does to its arguments."""
 
 import copy
+import io
 import pickle
 import sys
 import warnings
@@ -16,13 +17,13 @@ from eggtile.frontends.numpy.arrays.catching import is_caught
 from eggtile.frontends.numpy.arrays.refusals import as_ours
 from eggtile.frontends.numpy.arrays.state import untraced
 from eggtile.frontends.numpy.library import samples
-from eggtile.frontends.numpy.library.arguments import Arguments
+from eggtile.frontends.numpy.library.arguments import Arguments, copied
 from eggtile.frontends.numpy.library.extents import fitted
 from eggtile.frontends.numpy.library.samples import Sample
 from eggtile.ir.calling import GLOBAL_GENERATOR, function_of, read_only, remembered, structure
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import NDArray
-from eggtile.ir.library import Apply, Passing
+from eggtile.ir.library import Apply, Items, Passing
 
 
 class ResultType(NamedTuple):
@@ -56,7 +57,7 @@ class _Run(NamedTuple):
 
 
 def probed(term: Apply, arguments: Arguments) -> Signature:
-    function, before = function_of(term), _global_state()
+    function, before = _watching_lists(term, arguments.label), _global_state()
     undo = remembered(GLOBAL_GENERATOR)
     runs: list[_Run] = []
     errors: list[Exception] = []
@@ -76,6 +77,34 @@ def probed(term: Apply, arguments: Arguments) -> Signature:
     signature = _signature(runs, arguments)
     signature.draws = draws
     return signature
+
+
+def _watching_lists(term: Apply, label: str) -> Callable[..., Any]:
+    """A step is given new lists and dicts, so a change to one would be lost."""
+    parts = function_of(Items("tuple", (term.function, *term.args)))
+    count = len(term.args) - len(term.keywords)
+
+    def call(operands: Sequence[Any], held: dict[int, Any]) -> Any:
+        function, *args = parts(operands, held)
+        before = _contents(args)
+        value = function(*args[:count], **dict(zip(term.keywords, args[count:], strict=True)))
+        is_shuffled = label.endswith("shuffle") and type(args[0]) is list  # if only by chance not
+        if is_shuffled or not _is_same(_contents(args), before):
+            raise _refusal(label, "changes a list or a dict that it is given")
+        return value
+
+    return call
+
+
+def _contents(value: Any) -> list[Any]:
+    items = [*value.items()] if type(value) is dict else value
+    if type(items) not in (list, tuple):
+        return [value]
+    return [leaf for item in items for leaf in _contents(item)]
+
+
+def _is_same(these: Sequence[Any], those: Sequence[Any]) -> bool:
+    return [*map(id, these)] == [*map(id, those)]
 
 
 def _global_state() -> bytes:
@@ -135,7 +164,7 @@ def _called(
     """On copies of the objects. A call that fails is made again, so it may change none from outside
     but a generator, whose draws can be taken back."""
     with untraced(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
-        held = {slot: copy.deepcopy(x) for slot, x in arguments.originals.items()}
+        held = {slot: copied(x) for slot, x in arguments.originals.items()}
         for slot, some in arguments.samples.items():
             held[slot] = some.get(sample, next(iter(some.values())))
         value = function(given, held)
@@ -149,8 +178,13 @@ def _called(
 
 
 def _state(objects: Sequence[Any]) -> bytes | None:
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, item: Any) -> int | None:
+            return 0 if item is GLOBAL_GENERATOR else None
+
     with suppress(Exception):
-        return pickle.dumps(objects)
+        Pickler(file := io.BytesIO()).dump(objects)
+        return file.getvalue()
     return None
 
 

@@ -51,6 +51,7 @@ class Lessons:
     aliases: dict[Hashable, Hashable] = field(default_factory=dict)  # a later name, and the first
     generality: Generality = field(default_factory=Generality)
     loops: LoopLessons = field(default_factory=LoopLessons)
+    live_draws: bool | None = None  # see `library/draws.py`; False once that has failed
     signatures: dict[Hashable, Any] = field(default_factory=dict)  # of library steps
 
     def learn_aliases(self, found: dict[Hashable, Hashable]) -> None:

@@ -14,9 +14,13 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.frontends.numpy.allocations.array import is_generator
-from eggtile.frontends.numpy.arrays.proxies import IN_PLACE
+from eggtile.frontends.numpy import library
+from eggtile.frontends.numpy.allocations.routing import holds_traced
+from eggtile.frontends.numpy.arrays.proxies import IN_PLACE, leaves, opened
 from eggtile.frontends.numpy.arrays.state import untraced
+from eggtile.frontends.numpy.library.arguments import needs_step
+from eggtile.frontends.numpy.library.draws import is_generator
+from eggtile.frontends.numpy.library.objects import Method
 from eggtile.frontends.numpy.outside import draws, reports
 from eggtile.frontends.numpy.outside.classes import ABSENT
 from eggtile.frontends.numpy.outside.objects import ObjectModel
@@ -64,6 +68,8 @@ class Opaque(ObjectModel):
             found = self.world.script.attribute(self.variable, name)
         if inspect.isroutine(found.value) and hasattr(found.value, "__self__"):
             return lambda *args, **kwargs: self._call(found, args, kwargs)
+        if name == "state" and is_generator(self.variable.value):
+            self.world.generator_read = found.label
         return self.world.read(found)
 
     def setattr(self, name: str, value: Any = ABSENT) -> None:
@@ -84,11 +90,22 @@ class Opaque(ObjectModel):
             return draws.of_outside(self.world, self.variable, name, args, kwargs)
         if isinstance(owner, logging.Logger | logging.LoggerAdapter) and name in reports.LEVELS:
             return reports.report(self.world, callee, *args, **kwargs)
+        if self._is_step(name, args, kwargs):
+            name = "__call__" if callee is self.variable else name
+            return Method(self.shell, name, library.call)(*args, **kwargs)
         package = package_of(owner if inspect.isroutine(owner) else self.cls)
         may_ask = name == "isEnabledFor" or package in ASKED
         if not may_ask or isinstance(owner, Iterator | io.IOBase) or is_impure(callee.value):
             raise unknown(callee.label or name)
         return ask(self.world, callee, args, kwargs)
+
+    def _is_step(self, name: str, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> bool:
+        """Whether the script cannot make this call before the program runs."""
+        if package_of(self.cls) != "scipy":
+            return False
+        return name == "rvs" or needs_step(
+            [self.shell, *leaves(opened((args, kwargs)))], holds_traced
+        )
 
     def _step(self, function: Any, *args: Any) -> Variable:
         """A question that changes nothing, whatever the object's class."""

@@ -11,10 +11,10 @@ import cloudpickle
 import numpy as np
 
 from eggtile.errors import Unsupported, located
-from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.proxies import Shell, operands
-from eggtile.frontends.numpy.arrays.state import suspect, untraced
+from eggtile.frontends.numpy.arrays.state import current, suspect, untraced
+from eggtile.frontends.numpy.library.draws import is_generator
 from eggtile.frontends.numpy.outside import draws
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of, unknown
@@ -86,6 +86,9 @@ def require_steps_current(world: World) -> None:
             and assigned & getattr(variable.value, "__dict__", {}).keys()
         ):
             raise _unseen(variable.label, assigned & vars(variable.value).keys())
+    if world.generator_read and (world.lent or current().seeded):
+        what = f"the function both draws random numbers and reads `{world.generator_read}`"
+        raise Unsupported(located(f"{what}. Read that outside it."))
     for function in dict.fromkeys(world.stepped):
         _require_unwritten(world, getattr(function, "__self__", None))
         if code := getattr(function, "__code__", None):
@@ -203,13 +206,15 @@ def _require_repeatable(
     call = callee.value, [v.value for v in given], {k: v.value for k, v in named.items()}
     if package_of(getattr(callee.value, "__self__", callee.value)) == "weakref":
         return
-    with untraced(), draws.watching():
+    with untraced():
         try:
             call = function, args, kwargs = pickle.loads(cloudpickle.dumps(call))
         except Exception:
             raise unknown(callee.label) from None
         try:
-            answer = function(*args, **kwargs)
+            answer = draws.watched(lambda: function(*args, **kwargs))
+        except draws.Drew:
+            raise unknown(callee.label) from None
         except Exception:  # which the call itself will raise
             return
         repeatable = False

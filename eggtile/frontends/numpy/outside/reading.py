@@ -17,11 +17,11 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.constants import is_constant
-from eggtile.frontends.numpy.allocations.array import is_generator
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import native, refusal_of_array_like
 from eggtile.frontends.numpy.arrays.proxies import Proxy, Shell
 from eggtile.frontends.numpy.library import Step
+from eggtile.frontends.numpy.library.draws import is_generator
 from eggtile.frontends.numpy.outside import functions, opaque, questions
 from eggtile.frontends.numpy.outside.classes import is_plain_class, note_class
 from eggtile.frontends.numpy.outside.containers import CONTAINERS, LONG, PLAIN, Container, are_plain
@@ -71,7 +71,8 @@ def stand_in(world: World, variable: Variable) -> Any:
     is_foreign = any(inspect.getattr_static(value, name, None) for name in _ARRAY_PROTOCOLS)
     if kind in ARRAYS or (is_foreign and world.inputs.on_device and world.inputs.on_device(value)):
         return _array(world, variable)
-    if variable.argument and (refusal := refusal_of_array_like(value)):
+    is_sparse = kind.__module__.startswith("scipy.sparse")
+    if variable.argument and not is_sparse and (refusal := refusal_of_array_like(value)):
         raise refusal
     if variable.argument and is_foreign:
         raise Unsupported(

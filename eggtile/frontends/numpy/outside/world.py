@@ -54,6 +54,7 @@ class World:
         self.compares_identities = False
         self.parameters: list[Variable] = []
         self.lent: dict[Variable, int] = {}  # the slot of each object that library steps are given
+        self.generator_read = ""  # the label of any generator's state that the script reads
         self.stepped: list[Any] = []  # the user's functions that are steps
         self._read: dict[Variable, Any] = {}
         self._origins: dict[int, tuple[Variable, Any]] = {}  # by the id of a stand-in

@@ -1,5 +1,6 @@
 """Running a function on stand-ins, as often as it takes to learn which values it needs."""
 
+import contextlib
 import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -131,7 +132,22 @@ class Attempt:
 
 def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
     """An attempt changes nothing. So after a failure, there is another with more values known."""
-    lessons = Lessons(loops=LoopLessons(most_trips=call.history.most_trips))
+
+    def fresh(live_draws: bool | None) -> Lessons:
+        loops = LoopLessons(most_trips=call.history.most_trips)
+        return Lessons(loops=loops, live_draws=live_draws)
+
+    try:
+        return _patiently(call, finish, lessons := fresh(None))
+    except Error as error:
+        if not lessons.live_draws:
+            raise
+        with contextlib.suppress(Error):  # the function may need the value of some draw
+            return _patiently(call, finish, fresh(False))
+        raise error
+
+
+def _patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T], lessons: Lessons) -> T:
     count, earlier = 0, None
     unblamed = None  # the first error after which loops were unrolled, only in case that helped
     while True:
