@@ -186,6 +186,12 @@ def _kernels(compiled: Compiled, lines: Sequence[str], anchors: Mapping[str, str
             elif name in functions:
                 yield _folded(f"Code of {name}", functions.pop(name))
         yield "</details>"
+    for number, step in enumerate(compiled.report.steps, 1):
+        place = f"after kernel {step.after}" if step.after else "first"
+        yield f"<h3>Library step {number}: {text(step.results)}<small>{place}</small></h3><dl>"
+        for name, value in words.step_fields(step, lines):
+            yield f"<dt>{name}</dt><dd>{'<br>'.join(map(text, value))}</dd>"
+        yield "</dl>"
     pattern = (
         _CUDA_FUNCTION if isinstance(compiled.executable, DeviceExecutable) else _LLVM_FUNCTION
     )

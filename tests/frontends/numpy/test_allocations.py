@@ -144,17 +144,14 @@ def test_a_write_that_would_be_lost_is_refused(fn):
         run(fn, [sample(3)])
 
 
-@pytest.mark.parametrize("use", ["np.linalg.inv(a)", "a.tolist()", "np.sort(a)", "bytes(a)"])
+@pytest.mark.parametrize("use", ["a.tolist()", "bytes(a)"])
 def test_a_filled_array_has_no_old_values(use):
     with pytest.raises(Error, match=r"^user.py:1: "):
         run(*function_of(f"a = np.eye(6); a[0] = v; {use}"))
 
 
-def test_scipy_is_refused_by_name():
-    with pytest.raises(
-        Unsupported, match=r"test_allocations.py:\d+: scipy.linalg.solve .* Solvers"
-    ):
-        run(lambda x: scipy.linalg.solve(np.eye(3).__iadd__(x), np.ones(3)), [sample(3)])
+def test_a_library_sees_what_a_filled_array_holds_now():
+    check(lambda x: scipy.linalg.solve(np.eye(3).__iadd__(x), np.ones(3)), sample(3))
 
 
 def test_a_traced_view_follows_plain_writes():

@@ -3,7 +3,6 @@ import itertools
 import numpy as np
 import pytest
 
-from eggtile.errors import Error
 from eggtile.frontends import erf, tensor, trace_expression
 from eggtile.frontends.numpy.functions.formulas import FORMULAS
 from eggtile.ir.dtypes import BFLOAT16, BY_NAME, HALVES, kind
@@ -150,8 +149,6 @@ def test_scipy_ufuncs():
     special = pytest.importorskip("scipy.special")
     for dtype in "float32", "float64", "int8":
         check(lambda x: (special.erf(x), special.expit(x)), sample(9, dtype))
-    with pytest.raises(Error, match="gamma is not supported"):
-        special.gamma(tensor("x", 3))
 
 
 @pytest.mark.parametrize("dtype", BY_NAME)

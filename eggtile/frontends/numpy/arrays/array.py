@@ -96,12 +96,13 @@ def _dispatch(
         try:
             step = (*_as_step(key, args, kwargs), None, False)
             result = _applied(ON_LIBRARY, name, step, {}, given)
-        except Unsupported as second:
-            forget(second)
-            raise refusal from None
-        except Error:
-            forget(refusal)
-            raise
+        except Error as error:
+            is_named = any(varies(*x._shape) for x in _arrays(given))  # so samples prove nothing
+            loser, winner = (
+                (error, refusal) if is_named or isinstance(error, Unsupported) else (refusal, error)
+            )
+            forget(loser)
+            raise winner from None
         forget(refusal)
         return result
 

@@ -4,13 +4,14 @@ import copy
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends import pairs
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.memory import ArrayBuffer
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, model_of, require_decided
 from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
@@ -44,12 +45,32 @@ class Given:
     known: NDArray | None = None  # its value, if it is a constant
 
 
+class Kept(NamedTuple):
+    """An array whose memory an object goes on using. A step's object has a copy instead, which is
+    the same only until the array is written."""
+
+    buffer: ArrayBuffer | None
+    value: Tensor | None
+
+    @staticmethod
+    def of(source: Any) -> "Kept":
+        if hasattr(type(source), "_source"):  # a plain array that the function may yet write to
+            source = source._source()
+        buffer = source._place.buffer if issubclass(type(source), Array) else None
+        return Kept(buffer, buffer and buffer.value)
+
+    @property
+    def is_stale(self) -> bool:
+        return self.buffer is not None and self.buffer.value is not self.value
+
+
 class Arguments:
     def __init__(self, label: str, takes_any_object: bool = False) -> None:
         self.label, self._takes_any_object = label, takes_any_object
         self.operands: list[Given] = []
         # By slot, what to try the call on. An earlier step's object has one for each sample.
         self.originals: dict[int, Any] = {}
+        self.kept: list[Kept] = []  # by those objects
         self.samples: dict[int, Mapping[Any, Any]] = {}
 
     def applied(self, function: Term, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Apply:

@@ -23,7 +23,7 @@ from eggtile.frontends.numpy.arrays.operands import (
 from eggtile.frontends.numpy.arrays.proxies import Proxy, operands
 from eggtile.frontends.numpy.arrays.refusals import unsupported
 from eggtile.frontends.numpy.arrays.state import ACTIVE, unwatched
-from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm
+from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm, Kept
 from eggtile.frontends.numpy.library.draws import go_live, is_generator
 from eggtile.frontends.numpy.library.naming import label_of, name_of
 from eggtile.frontends.numpy.library.objects import LibraryObject, Method
@@ -58,9 +58,8 @@ def _call(
         arguments, callee = _callee(function)
         term = arguments.applied(callee, args, kwargs)
         signature = _probed(term, arguments) if like is None else _declared(like)
-        if not may_view and any(
-            x.operand is not None and not x.is_operand for x in signature.results
-        ):
+        shared = {x.operand for x in signature.results} - {None}
+        if not may_view and any(signature.passing.get(n or 0) != "written" for n in shared):
             raise unsupported(arguments.label)
         if trace := ACTIVE.get():
             signature = trace.world.inputs.history.steps.applied(site(arguments.label), signature)
@@ -177,7 +176,8 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwri
         return source if kind.is_operand else _view_of(source, array, arguments.label)
 
     pairs = zip(slots, signature.objects, strict=True)
-    objects = (LibraryObject(Held(slot), samples, call) for slot, samples in pairs)
+    kept = [*arguments.kept, *(Kept.of(given[n].source) for n in signature.kept)]
+    objects = (LibraryObject(Held(slot), samples, call, kept) for slot, samples in pairs)
     return _rebuilt(signature.example, result, objects)
 
 

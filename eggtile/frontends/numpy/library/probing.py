@@ -17,7 +17,7 @@ from eggtile.frontends.numpy.arrays.catching import is_caught
 from eggtile.frontends.numpy.arrays.refusals import as_ours
 from eggtile.frontends.numpy.arrays.state import untraced
 from eggtile.frontends.numpy.library import samples
-from eggtile.frontends.numpy.library.arguments import Arguments, copied
+from eggtile.frontends.numpy.library.arguments import Arguments, Given, copied
 from eggtile.frontends.numpy.library.extents import fitted
 from eggtile.frontends.numpy.library.samples import Sample
 from eggtile.ir.calling import GLOBAL_GENERATOR, function_of, read_only, remembered, structure
@@ -41,7 +41,16 @@ class Signature:
     likely: dict[str, int] = field(default_factory=dict)
     objects: list[dict[Sample, Any]] = field(default_factory=list)
     passing: dict[int, Passing] = field(default_factory=dict)  # where a view will not do
+    kept: list[int] = field(default_factory=list)  # the operands that it holds on to
     draws: bool = False
+
+
+class _Effects(NamedTuple):
+    """On the operands, by number."""
+
+    written: set[int]
+    kept: set[int]
+    must_be_writable: bool
 
 
 class _Run(NamedTuple):
@@ -52,8 +61,7 @@ class _Run(NamedTuple):
     arrays: list[NDArray]
     objects: list[Any]
     operands: list[NDArray]
-    written: set[int]
-    needs_copies: bool
+    effects: _Effects
 
 
 def probed(term: Apply, arguments: Arguments) -> Signature:
@@ -121,16 +129,10 @@ def _tried(
     for is_writable in (False, True):
         operands = [x.copy("K") for x in made]
         given = [
-            x.item()
-            if how.passing == "python"
-            else x[()]
-            if how.passing == "scalar"
-            else x
-            if is_writable
-            else read_only(x)
+            _passed(x, how, is_writable)
             for x, how in zip(operands, arguments.operands, strict=True)
         ]
-        counts = _references(given)
+        counts = _references(given, operands)
         try:
             value = _called(function, given, arguments, sample)
         except Unsupported:
@@ -143,19 +145,28 @@ def _tried(
         arrays: list[Any] = []
         objects: list[Any] = []
         found = structure(value, arrays, objects)
-        pairs = enumerate(zip(made, operands, strict=True))
-        written = {n for n, (old, new) in pairs if old.tobytes() != new.tobytes()}
+        kept = {n for n, count in enumerate(_references(given, operands)) if count > counts[n]}
+        written = {n for n, x in enumerate(made) if x.tobytes() != operands[n].tobytes()}
         arrays = [*map(np.asarray, arrays), *(operands[n] for n in sorted(written))]
-        is_shared = any(np.may_share_memory(x, y) for x in arrays for y in operands)
-        is_kept = bool(objects) or (not is_shared and _references(given) != counts)
-        return _Run(
-            sample, sizes, value, found, arrays, objects, given, written, is_writable or is_kept
-        )
+        if not objects:  # or else it is a result that holds them
+            kept -= {n for n in kept if any(np.may_share_memory(x, operands[n]) for x in arrays)}
+        effects = _Effects(written, kept, is_writable)
+        return _Run(sample, sizes, value, found, arrays, objects, given, effects)
     return None
 
 
-def _references(given: Sequence[Any]) -> list[int]:
-    return [sys.getrefcount(x) for x in given if type(x) is np.ndarray]
+def _passed(x: NDArray, given: Given, is_writable: bool) -> Any:
+    if given.passing == "view":
+        return x if is_writable else read_only(x)
+    return x.item() if given.passing == "python" else x[()]
+
+
+def _references(given: Sequence[Any], operands: Sequence[NDArray]) -> list[int]:
+    """To each array, or to its memory."""
+    pairs = zip(given, operands, strict=True)
+    return [
+        sys.getrefcount(x) + sys.getrefcount(y) if type(x) is np.ndarray else 0 for x, y in pairs
+    ]
 
 
 def _called(
@@ -190,8 +201,8 @@ def _state(objects: Sequence[Any]) -> bytes | None:
 
 def _signature(runs: Sequence[_Run], arguments: Arguments) -> Signature:
     first, operands = runs[0], arguments.operands
-    written = sorted(set().union(*(run.written for run in runs)))
-    count = len(first.arrays) - len(first.written)
+    written = sorted(set().union(*(run.effects.written for run in runs)))
+    count = len(first.arrays) - len(first.effects.written)
     found = [[*run.arrays[:count], *(run.operands[n] for n in written)] for run in runs]
     signature = Signature(first.value, [])
     extents, sizes = [*map(samples.extents_of, operands)], [run.sizes for run in runs]
@@ -214,7 +225,8 @@ def _signature(runs: Sequence[_Run], arguments: Arguments) -> Signature:
     signature.objects = [
         {run.sample: x for run, x in zip(runs, some, strict=True)} for some in each_object
     ]
-    if any(run.needs_copies for run in runs):
+    signature.kept = sorted(set().union(*(run.effects.kept for run in runs)))
+    if signature.objects or signature.kept or any(run.effects.must_be_writable for run in runs):
         signature.passing = {n: "copy" for n, x in enumerate(operands) if x.passing == "view"}
     signature.passing |= dict.fromkeys(written, "written")
     return signature

@@ -83,7 +83,7 @@ class Attempt:
     def made(self, finish: Callable[["Attempt", Any], T]) -> T:
         with refusals() as refused, self.active():
             try:
-                result = finish(self, self._run())
+                result = finish(self, _isolated(self._run))
             except Exception as error:
                 if not refused or isinstance(error, Unsupported | Retrace):
                     raise
@@ -128,6 +128,23 @@ class Attempt:
             _check_paths(call.varying, dict(zip(names, values, strict=True)))
         count = len(call.args)
         return values[:count], dict(zip(call.kwargs, values[count:], strict=True))
+
+
+def _isolated(run: Callable[[], T]) -> T:
+    """A way that is given up inside an `except` never ends that, and the thread would go on
+    handling its exception. A generator has a record of its own for that."""
+
+    def outcomes() -> Iterator[Any]:
+        try:
+            yield run(), None
+        except StopIteration as error:
+            yield None, error
+
+    value: T
+    value, stop = next(outcomes())
+    if stop:
+        raise stop
+    return value
 
 
 def patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T]) -> T:
