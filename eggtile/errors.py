@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import sys
+import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
@@ -140,6 +141,14 @@ def user_line() -> str:
 def located(message: str) -> str:
     """The message, after the line of the user's code that caused it."""
     return f"{user_line()}: {message}"
+
+
+def warn_caller(message: str) -> None:
+    """At the innermost caller that is not ours."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and str(frame.f_globals.get("__name__")).startswith("eggtile."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, RuntimeWarning, level)
 
 
 def printable(text: str) -> str:

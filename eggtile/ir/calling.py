@@ -1,11 +1,10 @@
 """Making the calls that `library.py` describes, on NumPy arrays. Every runtime shares this.
 
 A `Caller` is one statement, made ready once. A `Visit` is one call of the whole program: it holds
-the objects that its steps share, and can take back their random draws.
+the objects that its steps share.
 """
 
 import ast
-import random
 import threading
 import traceback
 import warnings
@@ -23,7 +22,7 @@ from eggtile.ir.library import Apply, Attribute, Held, Items, Literal, Name, Ope
 from eggtile.ir.tensor import Tensor
 
 FOUND = -1  # in an expected shape, for an extent that the call decides
-GLOBAL_GENERATOR: Any = np.random.random.__self__  # type: ignore[attr-defined]
+Visit = dict[int, Any]  # by slot
 
 _NUMBERS = (bool, int, float, complex, np.generic)
 _PAIRS = {both: part_of(both) for both in COMPLEXES}
@@ -38,6 +37,7 @@ class Surprise(InvalidValue):
         super().__init__(message)
         self.number, self.found = number, found
         self.expected: Sequence[Sequence[int]] = ()
+        self.written: int | None = None  # an operand that it was not known to write to
 
 
 class _Given(threading.local):
@@ -79,33 +79,8 @@ def structure(value: Any, arrays: list[Any], objects: list[Any]) -> str:
     return f"<{kind.__name__}>"
 
 
-def remembered(generator: Any) -> Callable[[], None] | None:
-    """What puts it back as it is now, if it is a generator of random numbers."""
-    if isinstance(generator, np.random.Generator):
-        generator = generator.bit_generator
-    if isinstance(generator, np.random.BitGenerator):
-        state = generator.state
-        return lambda: setattr(generator, "state", state)
-    if isinstance(generator, np.random.RandomState):
-        legacy = generator.get_state(legacy=False)
-        return lambda: generator.set_state(legacy)
-    if isinstance(generator, random.Random):
-        whole = generator.getstate()
-        return lambda: generator.setstate(whole)
-    return None
-
-
-class Visit:
-    def __init__(self, draws: bool) -> None:
-        """With `draws`, some step draws from `np.random` itself."""
-        self.objects = dict(GIVEN.objects)
-        generators = [*self.objects.values(), *([GLOBAL_GENERATOR] if draws else ())]
-        self._undoings = [*map(remembered, generators)]
-
-    def undo(self) -> None:
-        """For a call that has failed, and so may be made again in another way."""
-        for undoing in filter(None, self._undoings):
-            undoing()
+def new_visit() -> Visit:
+    return dict(GIVEN.objects)
 
 
 def function_of(term: Term) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
@@ -193,10 +168,10 @@ class Caller:
             given[operand.number] = passed(operand, given[operand.number])
         try:
             if self._is_plain:
-                value = self._function(given, visit.objects)
+                value = self._function(given, visit)
             else:
                 with self._settings():
-                    value = self._function(given, visit.objects)
+                    value = self._function(given, visit)
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # which see memory that is about to go
             error.add_note(f"{self._line}: in the call of {self._call.label}")
@@ -206,13 +181,15 @@ class Caller:
         objects: list[Any] = []
         if (found := structure(value, arrays, objects)) != self._call.structure:
             raise self._surprise(f"gave {found}, and not {self._call.structure}")
-        visit.objects.update(zip(self._call.slots, objects, strict=True))
+        visit.update(zip(self._call.slots, objects, strict=True))
         for operand in self._special:
             x = given[operand.number]
             if operand.passing == "written":
                 arrays.append(x)
             elif operand.passing == "copy" and x.tobytes() != operands[operand.number].tobytes():
-                raise self._surprise("wrote to an argument")
+                surprise = self._surprise("wrote to an argument")
+                surprise.written = operand.number
+                raise surprise
         return self._checked(arrays, shapes)
 
     def skipped(self, shapes: Sequence[Sequence[int]]) -> list[NDArray]:
@@ -264,7 +241,6 @@ class Callers(dict[int, Caller]):
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self.statements = {t.op.number: t for t in tensors if isinstance(t.op, ir.Library)}
-        self.draws = any(t.op.call.draws for t in tensors if isinstance(t.op, ir.Library))
         super().__init__({number: Caller(t) for number, t in self.statements.items()})
 
 

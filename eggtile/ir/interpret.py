@@ -11,7 +11,7 @@ from numpy.lib.stride_tricks import as_strided
 
 from eggtile.ir import control, dims
 from eggtile.ir import tensor as ir
-from eggtile.ir.calling import Callers, Visit, expected, read_only
+from eggtile.ir.calling import Callers, expected, new_visit, read_only
 from eggtile.ir.dims import INT64_RANGE
 from eggtile.ir.dtypes import NDArray, carrier, from_bits, kind
 from eggtile.ir.graph import postorder, resized
@@ -55,7 +55,7 @@ class _Run:
         self.sizes: dict[str, int] = {}
         self.verdicts: dict[int, int] = {}
         self.callers = Callers(tensors)
-        self.visit = Visit(draws=False)
+        self.visit = new_visit()
         self.within: dict[str, list[Tensor]] = defaultdict(list)  # each loop's dependents
         for t in tensors:
             for loop in self.flow.loops[t]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.backends.executable import DROPS, MOVES
-from eggtile.ir.calling import Callers, Visit, as_complex
+from eggtile.ir.calling import Callers, as_complex, new_visit
 from eggtile.ir.dtypes import DType, NDArray, part_of
 from eggtile.runtime import memory, native
 from eggtile.runtime.compiled import Spec
@@ -38,7 +38,7 @@ _NOW = _Serving()
 def serving(
     entry: Entry, callers: Callers, results: Sequence[Spec], handed: Sequence[int]
 ) -> Entry:
-    """The entry, for code that makes requests. A call that fails has drawn no random numbers."""
+    """The entry, for code that makes requests."""
     ctypes.c_void_p.from_address(native.library()["eggtile_server"]).value = id(_serve)
     operands = {
         number: [(x.rank, x.dtype) for x in t.args[1:]] for number, t in callers.statements.items()
@@ -49,9 +49,6 @@ def serving(
         server = _NOW.server = _Server(callers, operands, results)
         try:
             made = function(*arrays)
-        except BaseException:
-            server.visit.undo()
-            raise
         finally:
             _NOW.__dict__["server"] = outer
         if not handed or made is NotImplemented:
@@ -82,7 +79,7 @@ class _Server:
         results: Sequence[Spec],
     ) -> None:
         self.callers, self.operands, self.results = callers, operands, results
-        self.visit = Visit(callers.draws)
+        self.visit = new_visit()
         self.lent: dict[int, NDArray] = {}  # the arrays that serve as buffers, by address
         self.handed: dict[int, NDArray] = {}
 

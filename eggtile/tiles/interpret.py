@@ -13,7 +13,7 @@ import numpy as np
 
 from eggtile.ir import dims
 from eggtile.ir import expr as ex
-from eggtile.ir.calling import Callers, Visit, read_only
+from eggtile.ir.calling import Callers, Visit, new_visit, read_only
 from eggtile.ir.conditions import holds
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.expr import Expr
@@ -62,7 +62,7 @@ def interpret(
         memory[buffer] = space[start : start + buffer.nbytes].view(buffer.dtype)
     memory |= {b: _unset(b) for b in arena.private}
     memory |= {b: np.array([PASSED]) for b in module.verdicts}
-    host = _Host(callers or Callers(()), Visit(draws=False))
+    host = _Host(callers or Callers(()), new_visit())
     in_order = tuple(map(Run, range(len(module.functions))))
     with np.errstate(all="ignore"):
         _walk(in_order if module.steps is None else module.steps, module, {}, memory, host)

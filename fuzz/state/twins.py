@@ -18,6 +18,7 @@ import numpy as np
 
 import eggtile as et
 from eggtile.frontends.constants import is_constant
+from eggtile.frontends.numpy.library import Step
 from eggtile.ir.signature import Check
 from tests.frontends.numpy import resized
 from tests.programs import interpret
@@ -85,6 +86,7 @@ class State:
     def _add(self, path, value):
         kind = type(value)
         if hasattr(kind, "program") or kind in (
+            Step,
             types.FunctionType,
             types.MethodType,
             functools.partial,

@@ -108,6 +108,13 @@ def waves(z, x):
     return z * np.exp(1j * x), abs(z)
 
 
+def steps(x):
+    """Library steps in a loop, one that writes, and one whose size the data decides."""
+    y = et.loop(3, lambda _, y: np.fft.irfft(np.fft.rfft(y + 1) / 2, n=6), x) * 2
+    y.sort(axis=0)
+    return y, np.unique(x.round()) + 1, np.quantile(x, [0.25, 0.5], method="lower")
+
+
 def lookup(ids, unused):
     return {"pooled": (X[ids] @ W).max(1)}
 
@@ -176,6 +183,7 @@ SAMPLES = {
     ),
     "1-trusted": Sample(layer, {"x": X}, OLD_X86 | {"trust_rules": True}),
     "3-complex": Sample(waves, {"z": X + 1j * X[::-1], "x": X}, OLD_X86),
+    "3-steps": Sample(steps, {"x": X}, OLD_X86),
     "2-loops": Sample(
         loops,
         {"x": X, "picks": np.array([3, 9, -2]), "count": np.array(5)},

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import numpy as np
 
 from eggtile.backends.executable import DeviceArray, DeviceRequest
-from eggtile.ir.calling import Callers, Visit, read_only
+from eggtile.ir.calling import Callers, new_visit, read_only
 from eggtile.ir.dims import evaluate
 from eggtile.ir.dtypes import NDArray
 from eggtile.runtime.cuda.driver import Driver
@@ -18,13 +18,10 @@ SERVER: ContextVar["Server"] = ContextVar("server")
 
 @contextmanager
 def serving(callers: Callers, driver: Driver, pool: Pool, stream: int) -> Iterator["Server"]:
-    """For one call. If that fails, it has drawn no random numbers."""
+    """For one call."""
     token = SERVER.set(server := Server(callers, driver, pool, stream))
     try:
         yield server
-    except BaseException:
-        server.visit.undo()
-        raise
     finally:
         SERVER.reset(token)
         if server.blocks:
@@ -34,7 +31,7 @@ def serving(callers: Callers, driver: Driver, pool: Pool, stream: int) -> Iterat
 class Server:
     def __init__(self, callers: Callers, driver: Driver, pool: Pool, stream: int) -> None:
         self._callers, self._driver, self._pool, self._stream = callers, driver, pool, stream
-        self.visit = Visit(callers.draws)
+        self.visit = new_visit()
         self.blocks: dict[int, DeviceBlock] = {}  # those of reserved buffers, by address
         self.handed: dict[int, NDArray] = {}
 

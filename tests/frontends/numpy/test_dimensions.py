@@ -184,7 +184,6 @@ def test_every_slice(step):
         ("np.zeros((n, 4), like=x)", "zeros_like"),
         ("np.ones(9)[:n]", "np.asarray"),
         ("np.prod(x.shape)", "math.prod"),
-        ("np.arange(0.5, n, like=x)", "takes ints"),
         ("x.squeeze()", "whether m is 1"),
         ("x.squeeze(1)", "whether n is 1"),
         ("x + u", "never broadcasts"),

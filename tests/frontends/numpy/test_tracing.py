@@ -71,7 +71,6 @@ def test_bad_expressions(make, kind, message):
         ("float(v[:1])", r"float\(\).*astype"),
         ("min(k, w)", r"max\(\) needs.*np.where"),
         ("format(x.sum(), '.2f')", "print it outside"),
-        ("x.sum(axis=k)", "an axis"),
         ("a = np.asarray(np.zeros(6), like=v); a[:] = v; a", "copy"),
         ("max(s, v[:1])", r"max\(\) needs.*np.where"),
         ("x.strides", "no `strides`"),

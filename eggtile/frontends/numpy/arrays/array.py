@@ -31,6 +31,7 @@ from eggtile.frontends.numpy.arrays.proxies import (
 )
 from eggtile.frontends.numpy.arrays.refusals import ADVICE, reported
 from eggtile.frontends.numpy.arrays.state import (
+    ACTIVE,
     OverBudget,
     count_operation,
     is_followed,
@@ -89,9 +90,7 @@ def _dispatch(
     try:
         return _applied(key, name, args, kwargs, given)
     except Unsupported as refusal:
-        # Another attempt may know the value of an int, and then do without the library.
-        has_int = any(isinstance(x, Array) and x._scalar and x.dtype.kind in "iu" for x in given)
-        if has_int or key in _NEVER_STEPS or isinstance(refusal, OverBudget):
+        if _may_yet_compose(key, given) or key in _NEVER_STEPS or isinstance(refusal, OverBudget):
             raise
         try:
             step = (*_as_step(key, args, kwargs), None, False)
@@ -105,6 +104,14 @@ def _dispatch(
             raise winner from None
         forget(refusal)
         return result
+
+
+def _may_yet_compose(key: object, given: list[Any]) -> bool:
+    """Whether another attempt may know the value of an int, and then do without the library."""
+    trace = ACTIVE.get()
+    if key is np.ufunc.__call__ or not trace or trace.world.inputs.lessons.all_pinned:
+        return False
+    return any(isinstance(x, Array) and x._scalar and x.dtype.kind in "iu" for x in given)
 
 
 def _as_step(key: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:

@@ -6,13 +6,11 @@ changed nothing. If tracing cannot make that exception, the call takes a detour.
 
 import dis
 import os
-import sys
 import traceback
-import warnings
 from collections.abc import Callable
 from typing import Any
 
-from eggtile.errors import Error, Unsupported, forget, located, written_at
+from eggtile.errors import Error, Unsupported, forget, located, warn_caller, written_at
 from eggtile.frontends.numpy.arrays.catching import is_caught
 from eggtile.frontends.numpy.arrays.detours import note_detour
 from eggtile.frontends.numpy.arrays.loops import Loops
@@ -125,8 +123,7 @@ def answering_failures(script: Callable[..., Any], loops: Loops) -> Callable[...
         returned = fn(*args, **kwargs)
         if check not in taken:
             taken.add(check)
-            level = 3 if sys._getframe(1).f_code.co_name == "__call__" else 4
-            warnings.warn(f"{reason}. Such calls run as plain Python.", RuntimeWarning, level)
+            warn_caller(f"{reason}. Such calls run as plain Python.")
         return returned
 
     return call if raises or outgrown or detours else script

@@ -23,7 +23,7 @@ from eggtile.frontends.numpy.control.resumable import Handlers
 from eggtile.frontends.numpy.following import attributes, operators, rewriting
 from eggtile.frontends.numpy.following.substitutes import SUBSTITUTES
 from eggtile.frontends.numpy.library import Step
-from eggtile.frontends.numpy.library.draws import is_generator
+from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, is_generator
 from eggtile.frontends.numpy.library.objects import LibraryObject, Method
 from eggtile.frontends.numpy.outside import draws
 from eggtile.frontends.numpy.outside.classes import BUILT_IN_METHODS, bound, lookup
@@ -44,7 +44,6 @@ from eggtile.frontends.numpy.outside.packages import (
 from eggtile.frontends.numpy.outside.reports import known_value
 from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.outside.world import World
-from eggtile.ir.calling import GLOBAL_GENERATOR
 
 _ON_NUMBERS = {id(f) for f in (float, int, bool, abs, round, min, max, pow, divmod, *NUMBERS)}
 _MATH = ("math", "cmath")

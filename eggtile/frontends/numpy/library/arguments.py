@@ -15,9 +15,8 @@ from eggtile.frontends.numpy.arrays.memory import ArrayBuffer
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, model_of, require_decided
 from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
-from eggtile.frontends.numpy.library.draws import go_live, is_generator
+from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, go_live, is_generator
 from eggtile.frontends.numpy.library.naming import LIBRARIES, name_of, plain_term
-from eggtile.ir.calling import GLOBAL_GENERATOR
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.library import Apply, Held, Items, Name, Operand, Passing, Term
 from eggtile.ir.tensor import Tensor

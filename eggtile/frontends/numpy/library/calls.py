@@ -3,7 +3,7 @@
 import inspect
 import types
 import warnings
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -24,14 +24,15 @@ from eggtile.frontends.numpy.arrays.proxies import Proxy, operands
 from eggtile.frontends.numpy.arrays.refusals import unsupported
 from eggtile.frontends.numpy.arrays.state import ACTIVE, unwatched
 from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm, Kept
-from eggtile.frontends.numpy.library.draws import go_live, is_generator
+from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, go_live, is_generator
+from eggtile.frontends.numpy.library.lessons import Lesson
 from eggtile.frontends.numpy.library.naming import label_of, name_of
 from eggtile.frontends.numpy.library.objects import LibraryObject, Method
 from eggtile.frontends.numpy.library.probing import ResultType, Signature, probed
 from eggtile.frontends.pairs import from_interleaved
 from eggtile.frontends.statements import state_library
 from eggtile.ir import library
-from eggtile.ir.calling import GLOBAL_GENERATOR, structure
+from eggtile.ir.calling import structure
 from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.library import Apply, Attribute, Held, Items, LibraryCall, Name, Operand, Term
 from eggtile.ir.sized import dim_of
@@ -57,13 +58,14 @@ def _call(
     with unwatched():
         arguments, callee = _callee(function)
         term = arguments.applied(callee, args, kwargs)
-        signature = _probed(term, arguments) if like is None else _declared(like)
+        trace = ACTIVE.get()
+        lesson = trace.world.inputs.history.steps.at(site(arguments.label)) if trace else Lesson()
+        signature = _probed(term, arguments, lesson.written) if like is None else _declared(like)
         shared = {x.operand for x in signature.results} - {None}
         if not may_view and any(signature.passing.get(n or 0) != "written" for n in shared):
             raise unsupported(arguments.label)
-        if trace := ACTIVE.get():
-            signature = trace.world.inputs.history.steps.applied(site(arguments.label), signature)
-        return _stated(term, arguments, signature, any(map(_may_overwrite, kwargs.items())))
+        may_overwrite = any(map(_may_overwrite, kwargs.items()))
+        return _stated(term, arguments, lesson.applied(signature), may_overwrite)
 
 
 def site(label: str, line: str = "") -> Hashable:
@@ -96,18 +98,17 @@ def _may_overwrite(keyword: tuple[str, Any]) -> bool:
     return keyword[0].startswith("overwrite") and keyword[1] is not False
 
 
-def _probed(term: Apply, arguments: Arguments) -> Signature:
+def _probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
     """Once for all the attempts at a trace, and all the trials of a loop's body."""
-    if arguments.samples or not all(map(is_generator, arguments.originals.values())):
-        return probed(term, arguments)
-    if not (trace := ACTIVE.get()):
-        return probed(term, arguments)
+    trace = ACTIVE.get()
+    if not trace or arguments.samples or not all(map(is_generator, arguments.originals.values())):
+        return probed(term, arguments, written)
     small = (x.known for x in arguments.operands if x.known is not None)
     constants = tuple(x.tobytes() for x in small if x.nbytes <= _KEYED_BYTES)
     kinds = tuple((x.tensor.type, x.tensor.rank or x.tensor.extents) for x in arguments.operands)
     known: dict[Hashable, Signature] = trace.world.inputs.lessons.signatures
     if (key := (user_line(), term, kinds, constants)) not in known:
-        signature = probed(term, arguments)
+        signature = probed(term, arguments, written)
         if signature.objects:  # which later steps may change
             return signature
         known[key] = signature
@@ -184,7 +185,7 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwri
 def array_of(t: Tensor, kind: ResultType, is_dense: bool) -> Array:
     """Its layout is known only if the operands' is that of the samples."""
     t = from_interleaved(t) if supported(kind.dtype).kind == "c" else t
-    place = ArrayPlace.new(t, is_dense)
+    place = ArrayPlace.new(t, is_dense and kind.is_dense)
     if sorted(kind.axes) != [*kind.axes]:
         place = place.view(transpose_map(t.shape, np.argsort(kind.axes).tolist()))
     return Array(place)

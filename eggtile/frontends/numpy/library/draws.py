@@ -6,15 +6,36 @@ with its draws *live*: each seed and each draw is a step.
 """
 
 import random
-from typing import NoReturn
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.state import ACTIVE, current
+
+GLOBAL_GENERATOR: Any = np.random.random.__self__  # type: ignore[attr-defined]
 
 
 def is_generator(value: object) -> bool:
     kind = type(value)
     return kind.__module__.startswith("numpy.random") or issubclass(kind, random.Random)
+
+
+def remembered(generator: Any) -> Callable[[], None] | None:
+    """What puts it back as it is now, if it is a generator of random numbers."""
+    if isinstance(generator, np.random.Generator):
+        generator = generator.bit_generator
+    if isinstance(generator, np.random.BitGenerator):
+        state = generator.state
+        return lambda: setattr(generator, "state", state)
+    if isinstance(generator, np.random.RandomState):
+        legacy = generator.get_state(legacy=False)
+        return lambda: generator.set_state(legacy)
+    if isinstance(generator, random.Random):
+        whole = generator.getstate()
+        return lambda: generator.setstate(whole)
+    return None
 
 
 def are_live() -> bool:

@@ -1,7 +1,7 @@
 """What a jitted function learns when a step's results are not of the types that it was traced for.
 
 An extent that differs becomes one that the call decides. A dtype that differs is taken as the usual
-one, once. After that such calls take a detour.
+one, once. After that such calls take a detour. An operand that is written to becomes a result too.
 """
 
 from collections.abc import Hashable
@@ -15,21 +15,36 @@ from eggtile.ir.library import LibraryCall
 
 
 @dataclass
-class _Lesson:
+class Lesson:
     free: dict[tuple[int, int], int] = field(default_factory=dict)  # by result and axis, a size
     dtypes: tuple[str, ...] = ()
+    written: set[int] = field(default_factory=set)  # operands
+
+    def applied(self, signature: Signature) -> Signature:
+        results, likely = list(signature.results), dict(signature.likely)
+        for (n, axis), length in self.free.items():
+            if n < len(results) and axis < len(shape := list(results[n].shape)):
+                shape[axis] = label = f"{shape[axis]} or {length}"
+                results[n], likely[label] = results[n]._replace(shape=tuple(shape)), length
+        if len(self.dtypes) == len(results):
+            pairs = zip(results, self.dtypes, strict=True)
+            results = [result._replace(dtype=np.dtype(dtype).name) for result, dtype in pairs]
+        return replace(signature, results=results, likely=likely)
 
 
 class StepLessons:
     """By the line of each step and its label."""
 
     def __init__(self) -> None:
-        self._lessons: dict[Hashable, _Lesson] = {}
+        self._lessons: dict[Hashable, Lesson] = {}
         self.count = 0  # a trace that knew of fewer no longer holds
+
+    def at(self, site: Hashable) -> Lesson:
+        return self._lessons.setdefault(site, Lesson())
 
     def learn(self, site: Hashable, call: LibraryCall, surprise: Surprise) -> bool:
         """Whether another trace would do better."""
-        lesson, before = self._lessons.setdefault(site, _Lesson()), self.count
+        lesson, before = self.at(site), self.count
         for n, (x, wanted) in enumerate(zip(surprise.found, surprise.expected, strict=False)):
             for axis, length, expected in zip(call.axes[n], x.shape, wanted, strict=False):
                 if length != expected and (n, axis) not in lesson.free:
@@ -39,17 +54,7 @@ class StepLessons:
         if dtypes and dtypes != call.dtypes and not lesson.dtypes:
             lesson.dtypes = dtypes
             self.count += 1
+        if surprise.written is not None and surprise.written not in lesson.written:
+            lesson.written.add(surprise.written)
+            self.count += 1
         return self.count > before
-
-    def applied(self, site: Hashable, signature: Signature) -> Signature:
-        if not (lesson := self._lessons.get(site)):
-            return signature
-        results, likely = list(signature.results), dict(signature.likely)
-        for (n, axis), length in lesson.free.items():
-            if n < len(results) and axis < len(shape := list(results[n].shape)):
-                shape[axis] = label = f"{shape[axis]} or {length}"
-                results[n], likely[label] = results[n]._replace(shape=tuple(shape)), length
-        if len(lesson.dtypes) == len(results):
-            pairs = zip(results, lesson.dtypes, strict=True)
-            results = [result._replace(dtype=np.dtype(dtype).name) for result, dtype in pairs]
-        return replace(signature, results=results, likely=likely)

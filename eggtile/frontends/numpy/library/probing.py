@@ -5,7 +5,7 @@ import io
 import pickle
 import sys
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -18,9 +18,10 @@ from eggtile.frontends.numpy.arrays.refusals import as_ours
 from eggtile.frontends.numpy.arrays.state import untraced
 from eggtile.frontends.numpy.library import samples
 from eggtile.frontends.numpy.library.arguments import Arguments, Given, copied
+from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, remembered
 from eggtile.frontends.numpy.library.extents import fitted
 from eggtile.frontends.numpy.library.samples import Sample
-from eggtile.ir.calling import GLOBAL_GENERATOR, function_of, read_only, remembered, structure
+from eggtile.ir.calling import function_of, read_only, structure
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.library import Apply, Items, Passing
@@ -32,6 +33,7 @@ class ResultType(NamedTuple):
     axes: tuple[int, ...]  # from the outermost in memory
     operand: int | None = None  # whose memory it shares
     is_operand: bool = False  # whether it is that very array
+    is_dense: bool = True  # whether it has just the strides that `axes` implies
 
 
 @dataclass
@@ -64,7 +66,8 @@ class _Run(NamedTuple):
     effects: _Effects
 
 
-def probed(term: Apply, arguments: Arguments) -> Signature:
+def probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
+    """Some call has shown that it writes to the `written` operands."""
     function, before = _watching_lists(term, arguments.label), _global_state()
     undo = remembered(GLOBAL_GENERATOR)
     runs: list[_Run] = []
@@ -82,7 +85,7 @@ def probed(term: Apply, arguments: Arguments) -> Signature:
     if len({run.structure for run in runs}) > 1:
         found = " or ".join(dict.fromkeys(run.structure for run in runs))
         raise _refusal(arguments.label, f"gives {found}, as the data decides")
-    signature = _signature(runs, arguments)
+    signature = _signature(runs, arguments, written)
     signature.draws = draws
     return signature
 
@@ -199,9 +202,11 @@ def _state(objects: Sequence[Any]) -> bytes | None:
     return None
 
 
-def _signature(runs: Sequence[_Run], arguments: Arguments) -> Signature:
+def _signature(runs: Sequence[_Run], arguments: Arguments, known: Set[int]) -> Signature:
     first, operands = runs[0], arguments.operands
-    written = sorted(set().union(*(run.effects.written for run in runs)))
+    written = sorted(
+        {n for n in known if n < len(operands)}.union(*(r.effects.written for r in runs))
+    )
     count = len(first.arrays) - len(first.effects.written)
     found = [[*run.arrays[:count], *(run.operands[n] for n in written)] for run in runs]
     signature = Signature(first.value, [])
@@ -220,7 +225,10 @@ def _signature(runs: Sequence[_Run], arguments: Arguments) -> Signature:
         is_operand = operand is not None and x is first.operands[operand]
         axes = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
         order = tuple(range(x.ndim) if x.flags.c_contiguous or x.dtype.kind == "c" else axes)
-        signature.results.append(ResultType(x.dtype.name, tuple(shape), order, operand, is_operand))
+        is_dense = x.transpose(order).flags.c_contiguous
+        signature.results.append(
+            ResultType(x.dtype.name, tuple(shape), order, operand, is_operand, is_dense)
+        )
     each_object = zip(*(run.objects for run in runs), strict=True)
     signature.objects = [
         {run.sample: x for run, x in zip(runs, some, strict=True)} for some in each_object

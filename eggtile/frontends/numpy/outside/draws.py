@@ -17,13 +17,17 @@ from eggtile.frontends.numpy.allocations.array import invoke
 from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.proxies import leaves
 from eggtile.frontends.numpy.arrays.state import current
-from eggtile.frontends.numpy.library.draws import are_live, go_live, require_made_once
+from eggtile.frontends.numpy.library.draws import (
+    GLOBAL_GENERATOR,
+    are_live,
+    go_live,
+    require_made_once,
+)
 from eggtile.frontends.numpy.library.naming import LIBRARIES
 from eggtile.frontends.numpy.library.objects import Method
 from eggtile.frontends.numpy.outside.packages import module_of, package_of
 from eggtile.frontends.numpy.outside.script import Variable, fingerprint
 from eggtile.frontends.numpy.outside.world import World
-from eggtile.ir.calling import GLOBAL_GENERATOR
 
 
 class Drew(Exception):

@@ -22,12 +22,14 @@ from eggtile.frontends.numpy.outside.world import Mode, World
 from eggtile.frontends.numpy.tracing.assignments import tidied
 from eggtile.frontends.numpy.tracing.attempts import Attempt, CallToTrace, generally, patiently
 from eggtile.frontends.numpy.tracing.function import TracedFunction, aliases
-from eggtile.frontends.numpy.tracing.steps import answering_steps, lend_objects
+from eggtile.frontends.numpy.tracing.steps import answering_steps, has_steps, lend_objects
 from eggtile.frontends.requirements import distinct
 from eggtile.frontends.statements import closed, state
+from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Local, evaluate
 from eggtile.ir.dims import names as names_in
+from eggtile.ir.dtypes import BOOL
 from eggtile.ir.graph import Graph
 from eggtile.ir.indexmap import Shape
 from eggtile.ir.signature import Traced
@@ -115,7 +117,7 @@ def _function(attempt: Attempt, returned: Any) -> _Finished:
     same = aliases(arrays, positions, labels)
     inputs.lessons.learn_aliases({variables[a].path: variables[b].path for a, b in same})
     attempt.trace.loops.detours.update(c for c in traced.checks if c.kind == "unmet")
-    lend_objects(attempt.world)
+    lend_objects(attempt.world, traced.graph)
     call = answering_steps(script.compiled(texts), traced.graph, inputs.history.steps)
     function = TracedFunction(
         traced,
@@ -143,6 +145,8 @@ def _graph(attempt: Attempt, returned: Any) -> tuple[Traced, list[TracedInput], 
     is_alias = inputs.lessons.aliases.__contains__
     written = [x for x in inputs.all if x.is_written and not is_alias(x.variable.path)]
     results = write_exits(world, returned, written) if world.mode == "call" else _results(returned)
+    if not (results or written) and has_steps(attempt.recorder.statements):
+        results.append(build.scalar(True, BOOL))  # a program runs only for its results
     form, names = _form(returned, len(results), written, world.mode)
     results += [x.root.read() for x in written]
     whole = closed([*map(pairs.interleaved, results)], attempt.recorder.statements)
