@@ -1,4 +1,4 @@
-"""Times whole programs with loops under `jit`, beside NumPy, Numba and JAX, on Linux.
+"""Times whole programs under `jit`, beside NumPy, Numba and JAX, on Linux.
 
     python -m bench.loops                       every program, on every peer
     python -m bench.loops waves kalman --peers eggtile numba

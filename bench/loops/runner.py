@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.loops import kernels, samples  # noqa: F401
+from bench.loops import kernels, libraries, samples  # noqa: F401
 from bench.loops.suite import PROGRAMS, arrays
 from bench.results import OURS
 from bench.runner import memory, reset_peak_memory
@@ -74,12 +74,13 @@ class Runner:
             compiler(_warm_up)(np.ones(100))
             self.warm = True
         self.arguments = program.arguments(scale)
-        before = [np.copy(x) for x in self.arguments]
+        given = [x for x in self.arguments if isinstance(x, np.ndarray)]
+        before = [x.copy() for x in given]
         self.fn = _ported(name, self.arguments) if self.peer == "jax" else compiler(program.fn)
         start = time.perf_counter()
         result = self.fn(*self.arguments)
         seconds = time.perf_counter() - start
-        pairs = zip(self.arguments, before, strict=True)
+        pairs = zip(given, before, strict=True)
         self.written = [(now, old) for now, old in pairs if not np.array_equal(now, old)]
         return FirstCall([*arrays(result), *(now.copy() for now, _ in self.written)], seconds)
 

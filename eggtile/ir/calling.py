@@ -17,7 +17,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.ir import library
 from eggtile.ir import tensor as ir
-from eggtile.ir.dtypes import BY_NAME, COMPLEXES, DType, NDArray, part_of
+from eggtile.ir.dtypes import BY_NAME, COMPLEXES, INT64, DType, NDArray, part_of
 from eggtile.ir.library import Apply, Attribute, Held, Items, Literal, Name, Operand, Term
 from eggtile.ir.tensor import Tensor
 
@@ -153,17 +153,24 @@ class Caller:
         self._special = [x for x in self._operands if x.passing != "view" or x.is_complex]
         self._dtypes = [BY_NAME.get(name) or np.dtype(name) for name in op.call.dtypes]
         self.arrays = len(op.shapes)
-        self.ranks = [*map(len, op.shapes), *[0] * len(op.likely)]  # of all its results
+        # As the graph has them: ranks and dtypes.
+        self.operand_types = [(x.rank, x.dtype) for x in statement.args[1:]]
+        stored = zip(map(len, op.shapes), map(stored_dtype, op.call.dtypes), strict=True)
+        self.result_types = [*stored, *[(0, INT64)] * len(op.likely)]
         self._is_plain = not (op.call.errors or op.call.is_quiet)
         # Of each result, unless its axes are in order.
         self._axes = [None if sorted(axes) == [*axes] else axes for axes in op.call.axes]
+        # The usual call gives one real result as the graph has it, and needs few checks.
+        is_viewed = all(x.passing not in ("copy", "written") for x in self._special)
+        is_single = op.call.structure == "*" and is_viewed and self._axes == [None]
+        self._single = BY_NAME.get(op.call.dtypes[0]) if is_single and not op.likely else None
 
     def __call__(
         self, operands: Sequence[NDArray], shapes: Sequence[Sequence[int]], visit: Visit
     ) -> list[NDArray]:
         """The results, which must have these shapes, and then each size that the call decides.
         The operands are read-only."""
-        given: list[Any] = [*operands]
+        given: Any = [*operands] if self._special else operands
         for operand in self._special:
             given[operand.number] = passed(operand, given[operand.number])
         try:
@@ -177,6 +184,10 @@ class Caller:
             error.add_note(f"{self._line}: in the call of {self._call.label}")
             vars(error)["_eggtile_step"] = True
             raise
+        if self._single is not None:
+            x = np.array(value) if isinstance(value, _NUMBERS) else value
+            if type(x) is np.ndarray and x.dtype is self._single and x.shape == shapes[0]:
+                return [x]
         arrays: list[Any] = []
         objects: list[Any] = []
         if (found := structure(value, arrays, objects)) != self._call.structure:
@@ -240,8 +251,7 @@ class Callers(dict[int, Caller]):
     """For each of a graph's library steps, by its number."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.statements = {t.op.number: t for t in tensors if isinstance(t.op, ir.Library)}
-        super().__init__({number: Caller(t) for number, t in self.statements.items()})
+        super().__init__({t.op.number: Caller(t) for t in tensors if isinstance(t.op, ir.Library)})
 
 
 def expected(shape: Sequence[Any]) -> list[Any]:

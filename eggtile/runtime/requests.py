@@ -5,15 +5,16 @@ and a large array that it makes becomes the program's buffer, so neither is copi
 """
 
 import ctypes
+import functools
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from eggtile.backends.executable import DROPS, MOVES
-from eggtile.ir.calling import Callers, as_complex, new_visit
+from eggtile.backends.executable import FILLS, MOVES
+from eggtile.ir.calling import Caller, Callers, as_complex, new_visit
 from eggtile.ir.dtypes import DType, NDArray, part_of
 from eggtile.runtime import memory, native
 from eggtile.runtime.compiled import Spec
@@ -25,6 +26,7 @@ _WRITABLE = memoryview((ctypes.c_char * 2**62).from_address(_ORIGIN)).cast("B")
 _READABLE, _WORDS = _WRITABLE.toreadonly(), _WRITABLE.cast("q")
 _DATA = object.__basicsize__ - _ORIGIN  # an ndarray's first field is its address
 _HEADER = 3
+_KEPT = 256  # decoded requests. Most trips of a loop repeat those of the last one or two.
 _BYTE = np.dtype("uint8")
 
 
@@ -40,13 +42,11 @@ def serving(
 ) -> Entry:
     """The entry, for code that makes requests."""
     ctypes.c_void_p.from_address(native.library()["eggtile_server"]).value = id(_serve)
-    operands = {
-        number: [(x.rank, x.dtype) for x in t.args[1:]] for number, t in callers.statements.items()
-    }
+    decoded = functools.lru_cache(_KEPT)(functools.partial(_decoded, callers))
 
     def run(function: Callable[..., Any], arrays: Sequence[Any]) -> Any:
         outer = _NOW.__dict__.get("server")  # a step may call another program
-        server = _NOW.server = _Server(callers, operands, results)
+        server = _NOW.server = _Server(decoded, results)
         try:
             made = function(*arrays)
         finally:
@@ -65,53 +65,68 @@ def serving(
 
 def _serve(table: int, count: int) -> None:
     start = (table - _ORIGIN) >> 3
-    words = _WORDS[start : start + count].tolist()
+    words = _WORDS[start : start + count]
     _KINDS[words[0]](_NOW.server, words, start)
+
+
+class _Call(NamedTuple):
+    """A request for a library step."""
+
+    caller: Caller
+    operands: list[NDArray]
+    shapes: list[tuple[int, ...]]
+    # For each result from the last: memory to fill, the word for its own address, or None.
+    places: list[NDArray | int | None]
+
+
+def _decoded(callers: Callers, request: bytes) -> _Call:
+    words = memoryview(request).cast("q").tolist()
+    caller, at = callers[words[1]], _HEADER
+    call = _Call(caller, [], [], [])
+    for rank, dtype in caller.operand_types:
+        call.operands.append(_shown(words, at, rank, dtype))
+        at += 1 + 2 * rank
+    for rank, dtype in caller.result_types:
+        way, shape = words[at + 1], tuple(words[at + 2 : at + 2 + rank])
+        call.shapes.append(shape)
+        if way == FILLS and 0 not in shape:
+            call.places.append(np.ndarray(shape, dtype, _WRITABLE, words[at] - _ORIGIN))
+        else:
+            call.places.append(at if way == MOVES else None)
+        at += 2 + rank
+    del call.shapes[caller.arrays :]
+    call.places.reverse()
+    return call
 
 
 class _Server:
     """For one call of a program. Each method takes a request, and the place of its first word."""
 
-    def __init__(
-        self,
-        callers: Callers,
-        operands: dict[int, list[tuple[int, DType]]],
-        results: Sequence[Spec],
-    ) -> None:
-        self.callers, self.operands, self.results = callers, operands, results
-        self.visit = new_visit()
+    def __init__(self, decoded: Callable[[bytes], _Call], results: Sequence[Spec]) -> None:
+        self.decoded, self.results, self.visit = decoded, results, new_visit()
         self.lent: dict[int, NDArray] = {}  # the arrays that serve as buffers, by address
         self.handed: dict[int, NDArray] = {}
 
-    def call(self, words: list[int], start: int) -> None:
-        caller, at = self.callers[words[1]], _HEADER
-        operands = []
-        for rank, dtype in self.operands[words[1]]:
-            operands.append(_shown(words, at, rank, dtype))
-            at += 1 + 2 * rank
-        places, shapes = [], []
-        for rank in caller.ranks:
-            places.append(at)
-            shapes.append(words[at + 2 : (at := at + 2 + rank)])
-        del shapes[caller.arrays :]
+    def call(self, words: memoryview, start: int) -> None:
+        caller, operands, shapes, places = self.decoded(words.tobytes())
         results = caller(operands, shapes, self.visit) if words[2] else caller.skipped(shapes)
-        for at in reversed(places):
-            x, way = results.pop(), words[at + 1]
-            if way == MOVES:
-                self.lend(x if _is_ours(x) else x.copy(), words[at], start + at)
-            elif way != DROPS and x.size:
-                np.ndarray(x.shape, x.dtype, _WRITABLE, words[at] - _ORIGIN)[...] = x
+        for place in places:
+            x = results.pop()
+            if type(place) is np.ndarray:
+                place[...] = x
+            elif isinstance(place, int):
+                self.lend(x if _is_ours(x) else x.copy(), words[place], start + place)
 
-    def reserve(self, words: list[int], start: int) -> None:
+    def reserve(self, words: memoryview, start: int) -> None:
         for at in range(_HEADER, len(words), 3):
             self.lent.pop(words[at], None)
             nbytes = memory.rounded(max(1, words[at + 2]))
             self.lend(memory.allocator((nbytes,), _BYTE)(), 0, start + at)
 
-    def hand(self, words: list[int], start: int) -> None:
+    def hand(self, words: memoryview, start: int) -> None:
         spec = self.results[words[1]]
         is_complex = spec.dtype.kind == "c"
-        x = _shown(words, _HEADER, len(spec.shape) + is_complex, part_of(spec.dtype))
+        x = _shown(words.tolist(), _HEADER, len(spec.shape) + is_complex, part_of(spec.dtype))
         x = as_complex(x) if is_complex else x
         if (owner := self.lent.get(words[_HEADER])) is None or not x.flags.c_contiguous:
             x = x.copy()

@@ -46,6 +46,8 @@ def against_rolling(body: Body, operations: int, first_growing: int) -> str:
     for name, args in trace.loops.growing[first_growing:]:
         if _compounds(name, args, body) and trace.operations + trips * operations < trace.budget:
             return "a Python int in it may outgrow 64 bits"
+    if any(isinstance(t.op, ir.Library) for t in body.statements):
+        return ""  # its trips could not be fused
     is_short = trips * operations <= _SHORT and isinstance(body.proceed.op, ir.Scalar)
     writes = (t for t in tensors if isinstance(t.op, ir.Update))
     if trips > _FEW and any(counter in control.local_names(t) for t in writes):
