@@ -114,6 +114,10 @@ class _Lowering:
             plane = build.blank(t.shape, part_of(t.dtype))
             return pairs.pair(plane, plane)
         assert isinstance(t.op, _MOVES), t.op
+        if isinstance(t.args[0].op, ir.Blank) and args[-1].op == FROM_INTERLEAVED:
+            # A concatenation takes the form of its first part.
+            blank = build.blank((*t.shape, 2), part_of(t.dtype))
+            args = (pairs.from_interleaved(blank), *args[1:])
         if args[0].op == FROM_INTERLEAVED:
             return pairs.from_interleaved(_moved(_with_last_axis(t), *map(_in_memory, args)))
         planes = ([pairs.part(x, n) if is_complex(x) else x for x in args] for n in (0, 1))

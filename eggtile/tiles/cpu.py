@@ -43,6 +43,7 @@ _WIDEST_VECTOR = 64  # bytes
 
 def cpu_passes(target: Target) -> tuple[Pass, ...]:
     return (
+        StatementPass("unroll-pairs", unroll_pairs),
         *COMMON,
         StatementPass("step-singly", partial(step_singly, multiplies_by_lane(target))),
         StatementPass("walk-panels", partial(walk_panels, target.line)),
@@ -52,6 +53,25 @@ def cpu_passes(target: Target) -> tuple[Pass, ...]:
         ),
         StatementPass("cache-split-lines", partial(cache_split_lines, target.line)),
     )
+
+
+def unroll_pairs(nest: Statement, sizes: TileSizes) -> Block | None:
+    """Store both of a pair at once, as for the parts of a complex number, if a test picks each.
+
+    for p < 2:                                          for i < n:
+        for i < n:                                 ->       y[2*i] = a[i]
+            y[2*i + p] = where(p == 1, b[i], a[i])          y[2*i + 1] = b[i]
+    """
+    if isinstance(nest, Loop) or nest.fold or any(store.lookup for store in nest.stores):
+        return None
+    tests = [e.index.variables() for e in ex.walk(nest.roots) if isinstance(e, ex.Inside)]
+    for axis in nest.axes:
+        name, others = axis.name, tuple(a for a in nest.axes if a != axis)
+        is_pair = axis.extent == Affine(2) and name != nest.vector and {name} in tests
+        if is_pair and all(store.offset.coefficient(name) == 1 for store in nest.stores):
+            first, second = (substitute(nest, {name: Affine(n)}).stores for n in (0, 1))
+            return (replace(nest, axes=others, stores=(*first, *second)),)
+    return None
 
 
 def step_singly(by_lane: bool, nest: Statement, sizes: TileSizes) -> Block | None:

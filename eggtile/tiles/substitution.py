@@ -27,7 +27,13 @@ def map_expressions(nest: Nest, change: Callable[[Expr], Expr]) -> Nest:
 
 
 def substitute(nest: Nest, by: dict[str, Affine]) -> Nest:
-    nest = map_expressions(nest, lambda e: ex.substitute(e, by))
+    """An expression that has none of those variables stays the same object."""
+
+    def changed(e: Expr) -> Expr:
+        is_free = all(index.variables().isdisjoint(by) for index in ex.indices(e))
+        return e if is_free else ex.substitute(e, by)
+
+    nest = map_expressions(nest, changed)
     stores = tuple(replace(store, offset=store.offset.substitute(by)) for store in nest.stores)
     prefetches = tuple(replace(p, offset=p.offset.substitute(by)) for p in nest.prefetches)
     return replace(nest, stores=stores, prefetches=prefetches)

@@ -57,6 +57,18 @@ def _place_in_group(buffer: Buffer, offset: Affine, at: Point, size: int) -> int
     return place if buffer.size % size == 0 and isinstance(place, int) else None
 
 
+def interleaved(stores: Sequence[Store], run: Run | None) -> dict[Store, Store]:
+    """For each store to every second element, the one that fills its gaps. No other store goes to
+    their buffer, so their order is free."""
+    pairs = {}
+    for buffer in dict.fromkeys(store.buffer for store in stores):
+        own = [store for store in stores if store.buffer is buffer]
+        is_plain = all(not s.lookup and s.value.dtype == buffer.dtype != BOOL for s in own)
+        if run and len(own) == 2 and is_plain and own[0].offset.pace(run.name, run.width) == 2:
+            pairs |= {a: b for a, b in (own, own[::-1]) if b.offset == a.offset.plus(1)}
+    return pairs
+
+
 class Memory:
     def __init__(self, indices: Indices, pointers: Mapping[Buffer, str]) -> None:
         self.indices, self.b, self.pointers = indices, indices.b, pointers
@@ -338,7 +350,21 @@ class Memory:
             x = elementwise.cast(b, x, dtype, store.value)
         if run and offset.pace(run.name, run.width) != 1:
             self._each_lane(partial(self.store, store), at, run, x)
-            return
+        else:
+            self._store_together(store, at, run, x, lookup)
+
+    def store_pair(self, even: Store, at: Point, run: Run, x: Value, y: Value) -> None:
+        """The lanes of `x`, each followed by that of `y`."""
+        b, width = self.b, run.width
+        picks = [n // 2 + n % 2 * width for n in range(2 * width)]
+        both = b.shuffle(b.splat(x, width), b.splat(y, width), picks)
+        there = None if run.there is None else self.indices.op("mul", run.there, 2)
+        self._store_together(even, at, Run(run.name, 2 * run.used, 2 * width, there), both, None)
+
+    def _store_together(
+        self, store: Store, at: Point, run: Run | None, x: Value, lookup: Value | None
+    ) -> None:
+        buffer, offset, b, dtype = store.buffer, store.offset, self.b, x.dtype
         if run and run.there is not None:
             pointer = self.pointer(buffer, offset, at, lookup)
             self._store_some(pointer, b.splat(x, run.width), run.there)

@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from eggtile.backends.llvm import elementwise
-from eggtile.backends.llvm.access import Memory
+from eggtile.backends.llvm.access import Memory, interleaved
 from eggtile.backends.llvm.builder import Value, constant
 from eggtile.backends.llvm.dots import DotFold, Groups
 from eggtile.backends.llvm.indices import Point, integer
@@ -196,9 +196,15 @@ class _Emitter:
     def store(self, strips: Strips, folded: Sequence[Value] | None) -> None:
         for n, cell in enumerate(self.values.cells(strips)):
             found = self.values.compute(self.stored, cell, strips, folded[n] if folded else None)
+            pairs = interleaved(self.nest.stores, cell.run)
             for store in self.nest.stores:
-                put = self.memory.deposit if store.lookup else self.memory.store
-                put(store, *cell, *(found[root] for root in store.roots))
+                if cell.run and (odd := pairs.get(store)):
+                    self.memory.store_pair(
+                        store, cell.at, cell.run, found[store.value], found[odd.value]
+                    )
+                elif store not in pairs.values():
+                    put = self.memory.deposit if store.lookup else self.memory.store
+                    put(store, *cell, *(found[root] for root in store.roots))
 
     # ---- Folds
 

@@ -95,21 +95,14 @@ def view(a: Array, dtype: Any = None) -> Array:
     if n != 1 and place.last.size != 0 and place.strides[-1] != 1:
         raise InvalidValue(located("to change the item size, the last axis must be contiguous"))
     if is_complex(a):
-        step = Reinterpretation(("floats",), (*outer, 2 * n), _as_floats, lambda _, x: _joined(x))
+        length, take, give = 2 * n, pairs.as_floats, pairs.from_floats
         strides = [2 * stride for stride in place.strides[:-1]]
     else:
         require(n % 2, 0, "value", f"a last axis of {n} floats is no whole number of {new}")
-        step = Reinterpretation(("pairs",), (*outer, n // 2), _joined, lambda _, z: _as_floats(z))
+        length, take, give = n // 2, pairs.from_floats, pairs.as_floats
         strides = [stride // 2 for stride in place.strides[:-1]]
     is_whole = is_complex(a) or all(stride % 2 == 0 for stride in place.strides[:-1])
+    step = Reinterpretation((new.name,), (*outer, length), take, lambda _, value: give(value))
     place = place.look_up(step, ())
     place.strides = (*strides, 1) if is_whole else None
     return Array(place)
-
-
-def _as_floats(z: Tensor) -> Tensor:
-    return build.reshape(pairs.interleaved(z), (*z.shape[:-1], 2 * z.shape[-1]))
-
-
-def _joined(x: Tensor) -> Tensor:
-    return pairs.from_interleaved(build.reshape(x, (*x.shape[:-1], x.shape[-1] // 2, 2)))

@@ -27,6 +27,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     supported,
 )
 from eggtile.frontends.numpy.arrays.subscripts import contracted
+from eggtile.frontends.numpy.complexes.products import complex_matmul
 from eggtile.frontends.numpy.functions.formulas import apply, widen
 from eggtile.frontends.numpy.functions.structure import as_selection
 from eggtile.frontends.numpy.functions.totals import reduced
@@ -160,21 +161,10 @@ def _multiplied(a: Tensor, b: Tensor) -> Tensor:
     """NumPy widens a constant before a trace can see it, as in `w.astype("int32")`. So where the
     other factor is narrow, the constant's values say whether it is too."""
     if pairs.is_complex(a):
-        return _complex_product(a, b)
+        return complex_matmul(a, b)
     if kind(a.dtype) in "iu":
         a, b = (as_narrow(x) if holders(other) else x for x, other in ((a, b), (b, a)))
     return build.matmul(as_selection(a, -1), as_selection(b, -2))
-
-
-def _complex_product(a: Tensor, b: Tensor) -> Tensor:
-    """Four real products, or two if a factor was real before it was promoted."""
-    (p, q), (r, s) = pairs.parts(a), pairs.parts(b)
-    if pairs.known(q) == 0:
-        return pairs.pair(_multiplied(p, r), _multiplied(p, s))
-    if pairs.known(s) == 0:
-        return pairs.pair(_multiplied(p, r), _multiplied(q, r))
-    real = apply("subtract", _multiplied(p, r), _multiplied(q, s))
-    return pairs.pair(real, apply("add", _multiplied(p, s), _multiplied(q, r)))
 
 
 def _conjugate(x: Tensor) -> Tensor:

@@ -76,6 +76,8 @@ CASES = """
     np.cross(Q, Q.T), np.linalg.cross(Q, Q.T), np.linalg.matmul(Q, Q), np.linalg.outer(V, V)
     np.linalg.matrix_power(Q, 3), np.linalg.multi_dot([Q, Q, Q]), np.linalg.tensordot(W, F)
     np.linalg.vecdot(W, F, axis=0), W[:, :1] @ V[None], Q @ np.array([[1j, 0, 2]] * 3)
+    W.T @ V[:4], V[:4] @ W, V @ F.T, F @ V, T @ V[:2], V[:4] @ T, W[::-1, ::-1] @ V
+    W[1:, 2:] @ V[2:], T[:, :1] @ T.mT, T @ T.mT[..., :1], W[:, ::2] @ Q[0], windows(V, 3) @ Q[0]
     np.linalg.norm(Z), np.linalg.norm(W, 1, 0), np.linalg.norm(V, 0), np.linalg.norm(W, np.inf)
     np.linalg.vector_norm(W, ord=3), np.linalg.matrix_norm(T)
     W[m].sum(), W[m].mean(), W[m].var(), np.linalg.norm(W[m]), W[m].prod(), abs(W[m].conj()).max()

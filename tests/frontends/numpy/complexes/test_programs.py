@@ -78,6 +78,13 @@ def test_what_is_captured_is_read_at_each_call_and_written_in_place():
     assert jitted._traces._added == 1
 
 
+def test_both_parts_of_a_result_are_stored_by_one_nest():
+    z = complexes(1003)
+    program = et.jit(np.multiply).program(z, z[::-1].copy())
+    same(program(dict(zip(program.inputs, (z, z[::-1])))), z * z[::-1])
+    assert "2*i0 + 1] = " in program.source("tiles") and "extractelement" not in program.source()
+
+
 def test_an_escape_time_loop_is_one_kernel_on_planes():
     x = np.linspace(-2, 0.5, 64)
     program = et.jit(Rolled.mandelbrot).program(x, x / 2)
