@@ -26,6 +26,7 @@ from eggtile.extract.plan import Planner
 from eggtile.frontends.numpy.outside import layouts
 from eggtile.ir import dims, interpret
 from eggtile.ir.binding import bind
+from eggtile.ir.calling import Callers, as_complex, as_floats
 from eggtile.ir.graph import Graph
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED, Check
@@ -110,6 +111,8 @@ class Subject:
     """Stands in for a `Program`. Each range of sizes is compiled when it is first called."""
 
     def __init__(self, traced, options, setup, may_fail=False):
+        self.complex_results = traced.complex_results  # all else here sees pairs of floats
+        traced = replace(traced, complex_inputs=(), complex_results=())
         self.traced, self.options, self.setup, self.may_fail = traced, options, setup, may_fail
         self.backend, self._launcher = backend_for(options.target), self
         self.outputs = traced.names
@@ -134,7 +137,7 @@ class Subject:
         return tuple(r if t is FRESH else t for t, r in zip(targets, results, strict=True))
 
     def run(self, *inputs):
-        inputs = [np.asarray(x, order="C") for x in inputs]
+        inputs = [np.asarray(as_floats(np.asarray(x)), order="C") for x in inputs]
         sizes = bind(self.inputs, {n: x.shape for n, x in zip(self.inputs, inputs, strict=True)})
         for need in self.traced.requirements:
             if dims.evaluate(need.margin, sizes) < 0:
@@ -147,7 +150,10 @@ class Subject:
             if number not in self.loaded:
                 with collector.paused():
                     self.loaded[number] = self.compile(self.ranges[number][1])
-            return tuple(self.loaded[number](inputs, sizes))
+            results = self.loaded[number](inputs, sizes)
+        return tuple(
+            as_complex(x) if n in self.complex_results else x for n, x in enumerate(results)
+        )
 
     @contextmanager
     def _surroundings(self):
@@ -230,6 +236,8 @@ class Subject:
             options, assumed = self.options.unguarded(), sizes or Assumptions({}, {})
             compiled = compilation.compile_variant(traced, options, assumed)
         self.rules.update(compiled.report.uses)
+        if modules[-1].requests and setup.back_end in EMULATED | GPUS:  # which no host serves
+            return self._checking(_in_graph(traced) if sizes else _in_tiles(modules[-1], traced))
         if is_launched:
             return self._launching(compiled)
         runner = _on_cuda_emulator if setup.back_end in GPUS else _in_tiles
@@ -303,8 +311,10 @@ def _in_graph(traced):
 
 
 def _in_tiles(module, traced):
+    callers = Callers(traced.graph.tensors)
+
     def run(inputs, sizes):
-        outputs = zip(run_tiles(module, inputs), traced.graph.outputs, strict=True)
+        outputs = zip(run_tiles(module, inputs, callers), traced.graph.outputs, strict=True)
         return [flat.reshape(t.shape) for flat, t in outputs]
 
     return run

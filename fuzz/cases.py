@@ -13,7 +13,15 @@ from fuzz.programs.generator import MAX_SIZE
 from tests.backends.llvm.arm.emulator import MACHINES
 
 # The weights keep the slow ones to a modest share of the time.
-FRONT_ENDS = {"jit": 48, "expression": 33, "accuracy": 15, "onnx": 13, "torch": 6, "loops": 20}
+FRONT_ENDS = {
+    "jit": 48,
+    "expression": 33,
+    "accuracy": 15,
+    "onnx": 13,
+    "torch": 6,
+    "loops": 20,
+    "complex": 8,
+}
 NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 3}
 EMULATED = {"aarch64": 1, "n1": 0.7, "v1": 0.7, "m1": 0.5, "x86-32": 0.6}
 GPUS = {"cuda-sm80": 0.8, "cuda-sm90": 1.2}

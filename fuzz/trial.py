@@ -16,11 +16,12 @@ from fuzz.outcomes import Outcome, Outline
 from fuzz.programs.values import Mismatch, Rejected
 
 GENERATORS = {
-    "jit": "numpy.Functions",
-    "expression": "numpy.Expressions",
-    "accuracy": "accuracy.IllConditioned",
-    "onnx": "onnx.Graphs",
-    "torch": "torch.Functions",
+    "jit": "numpy.generator.Functions",
+    "complex": "numpy.complexes.Complexes",
+    "expression": "numpy.generator.Expressions",
+    "accuracy": "accuracy.generator.IllConditioned",
+    "onnx": "onnx.generator.Graphs",
+    "torch": "torch.generator.Functions",
 }
 _OTHER_SIZES = 5  # at which a program with named dimensions is called
 
@@ -36,8 +37,8 @@ def trial(case, tell=lambda outline: None):
 
 
 def _of_steps(case, tell):
-    package, name = GENERATORS[case.front_end].split(".")
-    kind = getattr(import_module(f"fuzz.{package}.generator"), name)
+    package, module, name = GENERATORS[case.front_end].split(".")
+    kind = getattr(import_module(f"fuzz.{package}.{module}"), name)
     outcome, subjects = Outcome("passed"), []
     try:
         generator = kind(case.seed, **case.drawing)

@@ -2,13 +2,11 @@
 
 import functools
 
-import numpy as np
-
 from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.frontends.numpy.tracing.attempts import CallToTrace
 from eggtile.frontends.numpy.tracing.calls import trace_call
 from eggtile.frontends.numpy.tracing.function import decline
-from eggtile.ir.dtypes import complex_of
+from eggtile.ir.calling import as_complex, as_floats
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.signature import PASSED
 from eggtile.runtime.compiled import fail
@@ -17,18 +15,13 @@ from eggtile.runtime.compiled import fail
 def interpret(traced, inputs):
     """A traced program's results by the IR's interpreter, with its checks made."""
     graph, count = traced.graph, len(traced.names)
-    inputs = [
-        np.stack([x.real, x.imag], -1) if n in traced.complex_inputs else x
-        for n, x in enumerate(inputs)
-    ]
-    named = {t.op.name: value for t, value in zip(graph.inputs, inputs, strict=True)}
+    named = {t.op.name: as_floats(x) for t, x in zip(graph.inputs, inputs, strict=True)}
     outputs = [value.copy() for value in evaluate(graph.outputs, named)]
     for number, value in enumerate(outputs[count:]):
         if value != PASSED:
             fail(traced.checks, number, value)
     return [
-        x.view(complex_of(x.dtype))[..., 0] if n in traced.complex_results else x
-        for n, x in enumerate(outputs[:count])
+        as_complex(x) if n in traced.complex_results else x for n, x in enumerate(outputs[:count])
     ]
 
 

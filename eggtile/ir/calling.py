@@ -56,6 +56,11 @@ def stored_dtype(name: str) -> DType:
     return BY_NAME.get(name) or _PAIRS[np.dtype(name)]
 
 
+def as_floats(x: NDArray) -> NDArray:
+    """A view with a last axis of 2, if it is complex."""
+    return x[..., None].view(_PAIRS[x.dtype]) if x.dtype in _PAIRS else x
+
+
 def as_complex(pairs: NDArray) -> NDArray:
     if pairs.strides[-1] != pairs.itemsize:
         pairs = np.ascontiguousarray(pairs)

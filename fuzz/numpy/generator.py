@@ -78,12 +78,15 @@ class Functions(Generator):
             return x.array
         return et.tensor(x.name, _spelt(x.declared or x.shape), x.dtype)
 
+    def jitted(self, program, options):
+        varying = {x.name: _spelt(x.declared) for x in program.inputs if self.sizes}
+        dims = {k: [n if isinstance(n, str) else None for n in s] for k, s in varying.items()}
+        return et.jit(program.function(SCOPE), dims=dims or None, **options)
+
     def compiled(self, program, options):
         """A function from the program, at any sizes, to pairs of a Value and what came for it."""
         program, written = _writing_to_arguments(program)
-        varying = {x.name: _spelt(x.declared) for x in program.inputs if self.sizes}
-        dims = {k: [n if isinstance(n, str) else None for n in s] for k, s in varying.items()}
-        fn = et.jit(program.function(SCOPE), dims=dims or None, **options)
+        fn = self.jitted(program, options)
 
         def call(program):
             args = {x.name: x.copy("K") if x.name in written else x.array for x in program.inputs}

@@ -29,6 +29,10 @@ def test_numpy_programs(first):
     assert sum(bool(check(draw(first + n, ["jit", "expression"])).calls) for n in range(4)) >= 3
 
 
+def test_programs_on_complex_data():
+    assert sum(bool(check(draw(seed, ["complex", "graph"])).calls) for seed in range(6)) >= 3
+
+
 def test_integers_may_be_the_operands_of_a_formula():
     x, y = Value("x", np.arange(3)), Value("y", np.ones(3))
     result = Value("z", np.logaddexp(x.array, y.array))

@@ -16,9 +16,9 @@ from eggtile.frontends.planes import without_complex
 from eggtile.frontends.sizes import exactly
 from eggtile.ir import dims
 from eggtile.ir import tensor as ir
-from eggtile.ir.calling import as_complex
+from eggtile.ir.calling import as_complex, as_floats
 from eggtile.ir.dims import Local, Polynomial
-from eggtile.ir.dtypes import DType, NDArray, kind, part_of
+from eggtile.ir.dtypes import DType, NDArray, kind
 from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.interpret import evaluate
 from eggtile.ir.sized import dim_of
@@ -128,13 +128,9 @@ def _inputs() -> dict[Tensor, NDArray]:
     if not (trace := ACTIVE.get()) or trace.world.inputs.on_device:
         return {}
     return {
-        x.tensor: _as_floats(x.layout.of(np.asarray(x.variable.value, x.layout.dtype), None))
+        x.tensor: as_floats(x.layout.of(np.asarray(x.variable.value, x.layout.dtype), None))
         for x in trace.world.inputs.all
     }
-
-
-def _as_floats(x: NDArray) -> NDArray:
-    return x[..., None].view(part_of(x.dtype)) if x.dtype.kind == "c" else x
 
 
 def _actual_sizes() -> dict[str, int]:
