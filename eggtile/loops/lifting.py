@@ -18,7 +18,7 @@ from eggtile.loops.bodies import Body, Lifted, flattened, unrolled
 from eggtile.loops.description import described
 from eggtile.loops.prices import Prices
 from eggtile.loops.solving import Counted, Rules, Solved, Solver
-from eggtile.loops.time_tiling import stepped_bytes
+from eggtile.loops.time_tiling import is_pointwise, stepped_bytes
 from eggtile.loops.workspace import Stays, Workspace
 from eggtile.saturate.loop_terms import Fact
 
@@ -61,6 +61,8 @@ def offers_for(
     trips = space.unknown(loop.counter, told.counter)
     if size := stepped_bytes(space, loop, body):
         facts.append(("steps-in-time", told.counter, trips, size))
+        if is_pointwise(space, loop, body):
+            facts.append(("pointwise", told.counter))
     each, is_inside = space.unknown(loop.counter, told.counter), space.within(loop.counter)
     is_sure = loop.start.op == _ALWAYS and not body.stuck
     if is_sure and isinstance(loop.trips, int) and space.loops(statement):

@@ -62,6 +62,13 @@ def stepped_bytes(space: Workspace, loop: LoopParts, body: Body) -> int:
     return sum(space.typical(c.nbytes) for c in remade | kept)
 
 
+def is_pointwise(space: Workspace, loop: LoopParts, body: Body) -> bool:
+    """Whether no step needs a halo."""
+    is_inside = space.within(loop.counter)
+    cone = (t for t in space.cone(body.nexts, is_inside) if is_inside(t) and t.shape)
+    return all(isinstance(t.op, ir.Map | ir.Cast | ir.Carried) for t in cone)
+
+
 def tiled(
     space: Workspace,
     statement: Tensor,

@@ -51,6 +51,16 @@ def test_only_arrays_that_outgrow_the_cache_are_tiled():
     assert outcome(normalised, (3000, 3000)).fate == "kept"
 
 
+def test_steps_with_no_halo_are_tiled_sooner():
+    def logistic(u):
+        for _ in range(400):
+            u = 3.7 * u * (1 - u)
+        return u
+
+    assert outcome(logistic, (600, 600)).fate == "tiled in time"
+    assert outcome(logistic, (60, 60)).fate == "kept"
+
+
 def test_a_count_from_the_data_leaves_any_remainder():
     def spread(u, steps):
         for step in range(steps[0]):
