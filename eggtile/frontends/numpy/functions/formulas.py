@@ -15,6 +15,7 @@ from eggtile.frontends.checks import checked
 from eggtile.frontends.conforming import together
 from eggtile.frontends.numpy.arrays.operands import cast
 from eggtile.frontends.numpy.complexes.table import apply_complex
+from eggtile.frontends.numpy.functions.radii import without_root
 from eggtile.frontends.numpy.functions.structure import as_indices
 from eggtile.ir import build
 from eggtile.ir.dtypes import BOOL, DType, carrier, from_bits, kind
@@ -54,7 +55,7 @@ def squared_size(x: Tensor) -> Tensor:
 
 def compare(function: str, a: Tensor, b: Tensor) -> Tensor:
     if a.dtype == b.dtype:
-        return apply(function, a, b)
+        return without_root(function, a, b) or apply(function, a, b)
     # One is int64 and the other uint64: a negative number is below every unsigned one.
     signed, unsigned = (a, b) if kind(a.dtype) == "i" else (b, a)
     if_negative = getattr(np, function)(*((0, 1) if signed is a else (1, 0)))

@@ -106,6 +106,20 @@ def test_generated_code_keeps_the_special_values():
     compare({name: getattr(np, name) for name in names}, [operand("complex128")], compiled)
 
 
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_a_radius_is_tested_with_no_root_and_the_same_answer(dtype):
+    radii, tests = (2, 0.7), (np.less, np.less_equal, np.greater, np.greater_equal)
+
+    def tested(size):
+        return [f(*pair) for f in tests for r in radii for pair in [(size, r), (r, size)]]
+
+    circle = np.exp(1j * np.linspace(0, 7, 300))
+    z = np.concatenate([operand(dtype), *(r * circle for r in radii)], dtype=dtype)
+    got = compiled(lambda z: tested(abs(z)), [z])
+    np.testing.assert_array_equal(got, tested(compiled(abs, [z])))
+    assert "hypot" not in et.jit(lambda z: abs(z) > 2).program(z).source("tiles")
+
+
 def test_division_gives_numpys_bits_and_does_not_overflow():
     a, b = scattered("complex128", 150), scattered("complex128", 150, 1) * 1e100
     np.testing.assert_array_equal(compiled(np.divide, [a, b]), a / b)
