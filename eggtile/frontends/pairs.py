@@ -54,12 +54,12 @@ def interleaved(z: Tensor) -> Tensor:
     return _node(INTERLEAVED, (z,), (*z.shape, 2), part_of(z.dtype))
 
 
-def as_floats(z: Tensor) -> Tensor:
+def as_floats(z: Tensor, /) -> Tensor:
     """With a last axis that is twice as long."""
     return build.reshape(interleaved(z), (*z.shape[:-1], 2 * z.shape[-1]))
 
 
-def from_floats(x: Tensor) -> Tensor:
+def from_floats(x: Tensor, /) -> Tensor:
     return from_interleaved(build.reshape(x, (*x.shape[:-1], x.shape[-1] // 2, 2)))
 
 

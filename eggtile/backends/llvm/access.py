@@ -60,7 +60,7 @@ def _place_in_group(buffer: Buffer, offset: Affine, at: Point, size: int) -> int
 def interleaved(stores: Sequence[Store], run: Run | None) -> dict[Store, Store]:
     """For each store to every second element, the one that fills its gaps. No other store goes to
     their buffer, so their order is free."""
-    pairs = {}
+    pairs: dict[Store, Store] = {}
     for buffer in dict.fromkeys(store.buffer for store in stores):
         own = [store for store in stores if store.buffer is buffer]
         is_plain = all(not s.lookup and s.value.dtype == buffer.dtype != BOOL for s in own)

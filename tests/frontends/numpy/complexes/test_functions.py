@@ -82,6 +82,8 @@ CASES = """
     np.linalg.vector_norm(W, ord=3), np.linalg.matrix_norm(T)
     W[m].sum(), W[m].mean(), W[m].var(), np.linalg.norm(W[m]), W[m].prod(), abs(W[m].conj()).max()
     N[np.nonzero(N == 3j)].sum(), V[np.flatnonzero(V)].sum(), np.nanmean(N[N != 0])
+    np.trim_zeros(V * (v > 0)), np.argwhere(N).copy(), np.extract(m, W), np.repeat(V, n[0] % 3)
+    np.place(W, m, V); np.ix_(V, v)
     Z[m] = Z[m] ** 2 + W[m]; Z[x > 0] *= 1j; Z
     Z[1:, ::2] = J; W[i] = V; F[k] += 1j; V[:] = v; Q.T[0] = 1, 2j, 3; Z[0, 0]
     Z *= W; W /= x; V **= 2; np.conjugate(F, out=F); Q @= Q; np.add(Z, 1j, out=Z, where=m); 0

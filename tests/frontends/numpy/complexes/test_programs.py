@@ -80,8 +80,8 @@ def test_what_is_captured_is_read_at_each_call_and_written_in_place():
 
 def test_both_parts_of_a_result_are_stored_by_one_nest():
     z = complexes(1003)
-    program = et.jit(np.multiply).program(z, z[::-1].copy())
-    same(program(dict(zip(program.inputs, (z, z[::-1])))), z * z[::-1])
+    program = et.jit(lambda z: z * z).program(z)
+    same(program(z=z), z * z)
     assert "2*i0 + 1] = " in program.source("tiles") and "extractelement" not in program.source()
 
 
