@@ -105,7 +105,8 @@ def _source(rng, is_float, is_wild):
         return _source(rng, is_float, is_wild)
     variables = [name for name in grammar.PRELUDE if _mentions(body, name)]
     prelude = [writer.fill(grammar.PRELUDE[name]) for name in variables]
-    results = variables + re.findall(r"(?m)^(r\d+) = ", body)
+    results = [grammar.RETURNED.get(name, name) for name in variables]
+    results += re.findall(r"(?m)^(r\d+) = ", body)
     results += re.findall(r"(?m)^ +([xa]), \w+ = ", body)[:1]  # which of two that swap it now is
     text = "\n".join([*prelude, body, "return RESULTS"])
     text = text.replace("RESULTS", f"[{', '.join(results)}]")

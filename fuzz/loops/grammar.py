@@ -22,7 +22,9 @@ PRELUDE = {
     "out": "out = <new_vector>",
     "grid": "grid = <new_matrix>",
     "bins": "bins = np.zeros(n, int)",
+    "rng": "rng = np.random.default_rng(<small>)",
 }
+RETURNED = {"rng": "rng.integers(99)"}  # in a variable's place
 
 EXPRESSIONS = {
     "small": "1 | 0 | 2 | 3",
@@ -42,7 +44,7 @@ EXPRESSIONS = {
         | min(<counter> + 1, n - 1) | abs(<counter> - <counter>) | <counter> - <counter>
         | wild* <counter> + 1 | wild* idx[<counter>] + 1 | wild* 2 * <counter> | wild* c
         | 0.5* np.argmax(<vector>[<counter>:]) | 0.5* int(abs(<element>)) % n | 0.5* (<integer>) % n
-        | wild* <counter> + k | wild* -2 - <counter>""",
+        | wild* <counter> + k | wild* -2 - <counter> | 0.3* rng.integers(n)""",
     "span": """1:-1 | 3* :<counter> | 3* <counter>: | 2* <counter> + 1: | 2* :<counter> + 1
         | 2* <counter:1>:<counter:1> + 3 | <counter:1> - 2:<counter:1> + 1 | -<counter>:
         | max(0, <counter:1> - 2):<counter:1> + 1 | <counter>::2 | <counter>::-1
@@ -73,16 +75,23 @@ EXPRESSIONS = {
         | <matrix>.flat[<index> + n] | (<element>, <element>)[<index> % 2]
         | (<test> and x[0] or y[0])
         | np.diff(<vector>[<span>]).sum(dtype=x.dtype)
-        | <matrix>[<span:1>, <span:1>].trace(dtype=x.dtype)""",
+        | <matrix>[<span:1>, <span:1>].trace(dtype=x.dtype) | 4* <library_value>""",
+    "library_value": """np.sort(<vector>)[<index>] | np.sort(<vector>[<counter>:])[0]
+        | np.unique(<vector>[<span>]).sum(dtype=x.dtype) | np.partition(<vector>, <index>).max()
+        | <vector>[np.argsort(<vector>, kind="stable")[<index>]] | rng.choice(<vector>)
+        | np.quantile(<vector>[:<counter> + 1], 0.5, method="lower")
+        | <element> + int(rng.random() * 4) | <element> * int(np.gcd(<integer>, 6))""",
     "integer": """c | <index> | (<counter> - 5) // 2 | (<counter> - 5) % 3 | <counter> & 5 | c >> 1
         | divmod(c - 7, 4)[0] | max(<counter> - 4, c % 3) | (<counter> > 2) + 1 | (-1) ** <counter>
         | <counter> * <counter> % 4 | 1 << <counter> % 3""",
     "whole": """<vector> <sign> <vector> | <vector> * <element> | (<vector> + <vector>) % 7
         | np.maximum(<vector>, <element>) | np.roll(<array>, 1) - <vector> | <matrix> @ <array> % 5
-        | np.where(<array> > <element>, <vector>, <number>) | <array>[idx] + <number>""",
+        | np.where(<array> > <element>, <vector>, <number>) | <array>[idx] + <number>
+        | 0.5* np.sort(<vector>) | 0.5* rng.permutation(<vector>)""",
     "test": """<element> > 0 | 5* <element> <compare> <element> | 3* <element> <compare> <number>
         | 2* <scalar> <compare> <element> | <counter> % 2 | <counter> % 3 == 0
         | 2* <counter> <compare> <index> | <counter> <compare> k | c <compare> 3 | found
+        | 0.3* rng.random() < 0.5
         | (<vector>[<span>] > 2).any() | <number> < <element> <= 3 | idx[<index>] % 2
         | <counter:1> + 1 < n and <array>[<counter:1> + 1] > <element>
         | <counter:1> + idx[<counter:1>] >= n or x[<counter:1> + idx[<counter:1>]] > 0""",
@@ -212,6 +221,10 @@ np.add.at(<target>, idx[<span>], <element>)
 <target>[idx[<span:1>]] = <vector>[<span:1>]
 
 <target>.fill(<element>)
+
+<place>[<span>].sort()
+
+rng.shuffle(<place>)
 
 $v = out
 out = out + <element>

@@ -28,6 +28,7 @@ def helper(v, by=[1.5]):
 gain, count, flag, table, grid = 2.0, 1, True, np.arange(3.0), np.arange(6.0).reshape(2, 3)
 config = {{"w": np.ones(3), "f": 0.75, "n": 2, "inner": [np.full(3, 2.0), 1.25]}}
 history, recent, pair = [np.zeros(3)], collections.deque([1.0], 3), Pair(np.full(3, 3.0), 0.1)
+draws, legacy = np.random.default_rng(0), np.random.RandomState(1)
 
 def make():
     cell, scale = np.array([3.0, 1.0, 2.0]), 1.5
@@ -67,6 +68,7 @@ VALUES = [
     "np.roll({a}, {i})", "{a} if {c} else y", "np.sort(table) + y", "sum(p.w for p in self.parts)",
     "np.full(3, {f})", "np.where({c}, {a}, y)", "y * len(history)", "y + np.mean(list(recent))",
     "y[:]", "y", "copy.deepcopy(self.part).w", "y * math.cos({f})", "config.get('absent', y)",
+    "np.sort({a})", "y + draws.normal(size=3)", "legacy.permutation({a})",
 ]  # fmt: skip
 CONDITIONS = [
     "flag", "self.on", "{f} > 1", "{i} % 2 == 0", "{a} is {a}", "pair.a.sum() > 8",
@@ -79,7 +81,7 @@ STATEMENTS = [
     "self.part = self.part * {f}", "self.parts.reverse()", "config['absent'] = {v}",
     "config.pop('absent', None)", "cell = {v}", "scale += 0.5", "if {c}: y = {v}",
     "if {c}: {A} = {v}", "print({i}, {f} > 1)", "vars(self)['last'] = {v}",
-    "self.parts[1] = self.part",
+    "self.parts[1] = self.part", "{a}.sort()", "draws.shuffle({a})", "{F} = legacy.rand()",
 ]  # fmt: skip
 RESULTS = ["{v}", "{v}, {f}", "{{'y': y, 'part': self.part}}", "[y, y, {a}]", "None", "{i}, y[1:]"]
 CHANGES = [
@@ -90,6 +92,7 @@ CHANGES = [
     "model, other = other, model", "model.part = model.parts[1]", "model.parts.append(Part(X + 1))",
     "config = dict(config)", "given = dict(given, w=X * {r})", "pair = Pair(X * {r}, {r})",
     "config['absent'] = X * 3", "history.append(X * {r})", "other.part = model.part",
+    "draws.random()", "draws = np.random.default_rng(2)", "legacy.seed(3)",
 ]  # fmt: skip
 
 

@@ -123,6 +123,8 @@ class State:
             self.numbers.append((path, value.copy()))
         elif isinstance(value, np.random.RandomState | random.Random):
             self.text.append(str((getattr(value, "get_state", None) or value.getstate)()))
+        elif isinstance(value, np.random.Generator):
+            self.text.append(str(value.bit_generator.state))
         elif isinstance(value, dict):
             for i, (key, item) in enumerate(dict.items(value)):
                 yield from [(f"key{i}", key), (i, item)]

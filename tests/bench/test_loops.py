@@ -28,6 +28,6 @@ def test_a_failure_misses_the_targets():
     good = Row("a", "", "", 0, 0, {"numpy": 9.0, "numba": 4.0, "eggtile": 1.0}, {"eggtile": 1.0})
     bad = Row("b", "", "", 0, 0, {"numpy": 9.0}, failures={"eggtile": "wrong result"})
     assert "missed" not in report.page(Run("normal", {}, [good]))
-    assert report.page(Run("normal", {}, [good, bad])).count("missed") == 3
+    assert report.page(Run("normal", {}, [good, bad])).count("missed") == 4
     linear, square = (Growth("a", [1, n], [1, 1], [5, 5]) for n in (10, 100))
     assert [report.scaling_page([x]).count("missed") for x in (linear, square)] == [0, 1]
