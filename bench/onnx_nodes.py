@@ -14,6 +14,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 from onnx.backend.test.runner import Runner
@@ -43,6 +44,8 @@ def outcome(case: Any, prepare: Callable[[Any], Any]) -> tuple[str, str]:
         return "crashed", repr(error)
     try:
         for want, got in pairs:
+            if "bernoulli" in case.name:  # what it expects was drawn by another generator
+                want, got = ([np.isin(y, (0, 1)).astype(y.dtype) for y in ys] for ys in (want, got))
             Runner.assert_similar_outputs(want, got, case.rtol, case.atol)
     except AssertionError as error:
         return "wrong", " ".join(str(error).split())

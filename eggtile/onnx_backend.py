@@ -1,18 +1,21 @@
 """The `onnx.backend` interface. Keywords are the options of `optimize`.
 
 A model is compiled once for all sizes if it can be. Otherwise there is a program for each
-combination of shapes, and of the values of those inputs that decide a shape or an axis.
+combination of shapes, and of the values of those inputs that decide an axis or the like. The last
+resort is to compile for the values of those that decide a shape, too.
 """
 
 # ruff: noqa: E402
 
+import copy
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from eggtile.errors import Error, InvalidType, InvalidValue, located
+from eggtile.errors import Error, InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends import trace_expression
 from eggtile.frontends.onnx import require_onnx
 from eggtile.ir.dtypes import NDArray
@@ -42,9 +45,10 @@ class _Prepared(BackendRep):
     def __init__(self, model: Model, options: Options) -> None:
         self._model, self._options = model, options
         self._results = namedtupledict("Outputs", model.outputs)
-        self._programs: OrderedDict[Hashable, Program] = OrderedDict()
+        self._programs: OrderedDict[Hashable, Program | Error] = OrderedDict()
         self._lock = forks.lock()
-        self._deciding: frozenset[str] = frozenset()  # the inputs that are compiled in
+        # The inputs that are compiled in, without and with those that decide a shape.
+        self._deciding = {False: frozenset[str](), True: frozenset[str]()}
         outputs = _for_all_calls(model)
         self._general = None if outputs is None else self._compile(outputs)
 
@@ -52,18 +56,25 @@ class _Prepared(BackendRep):
         """The outputs, by position or by name. It takes a sequence, a mapping or one array."""
         if kwargs:
             raise InvalidType(located(f"run takes no {min(kwargs)!r}. Give options to prepare."))
-        given = self._arrays(inputs)
-        try:
-            results = self._general(given) if self._general else None
-        except InvalidValue:  # at these sizes, extents broadcast or slices are clamped
-            if not self._model.dimensions:
-                raise
-            results = None
-        if results is None:
-            with self._lock:
-                program = self._special(given)
-            results = program({name: given[name] for name in program.inputs})
+        results = self._results_for(self._arrays(inputs))
         return self._results(*(np.asarray(results[name]) for name in self._model.outputs))
+
+    def _results_for(self, given: Mapping[str, NDArray]) -> Any:
+        """A program may refuse sizes at which extents broadcast, or slices are clamped."""
+        if self._general:
+            with suppress(InvalidValue):
+                return self._general(given)
+        if self._model.dimensions or not self._general:
+            with suppress(InvalidValue, Unsupported):
+                return self._run_special(given, by_value=False)
+        return self._run_special(given, by_value=True)
+
+    def _run_special(self, given: Mapping[str, NDArray], by_value: bool) -> Any:
+        with self._lock:
+            program = self._special(given, by_value)
+        if isinstance(program, Error):
+            raise copy.copy(program)
+        return program({name: given[name] for name in program.inputs})
 
     def _arrays(self, inputs: Any) -> dict[str, NDArray]:
         declared = self._model.inputs
@@ -80,17 +91,19 @@ class _Prepared(BackendRep):
             self._model.check(name, shape)
         return given
 
-    def _special(self, given: Mapping[str, NDArray]) -> Program:
+    def _special(self, given: Mapping[str, NDArray], by_value: bool) -> Program | Error:
         shapes = {name: x.shape for name, x in given.items()}
         while True:
-            fixed = {name: x for name, x in given.items() if name in self._deciding}
-            key = (*shapes.values(), *((name, x.tobytes()) for name, x in fixed.items()))
-            try:
-                if key not in self._programs:
-                    self._programs[key] = self._compile(self._model.trace_with(shapes, fixed))
+            fixed = {name: x for name, x in given.items() if name in self._deciding[by_value]}
+            key = (by_value, *shapes.values(), *((name, x.tobytes()) for name, x in fixed.items()))
+            if key in self._programs:
                 break
+            try:
+                self._programs[key] = self._compile(self._model.trace_with(shapes, fixed, by_value))
             except NeedsInputs as need:
-                self._deciding |= need.inputs
+                self._deciding[by_value] |= need.inputs
+            except (InvalidValue, Unsupported) as error:
+                self._programs[key] = copy.copy(error)  # without the frames of its traceback
         self._programs.move_to_end(key)
         if len(self._programs) > _KEPT:
             self._programs.popitem(last=False)
@@ -106,9 +119,18 @@ def _for_all_calls(model: Model) -> Mapping[str, Any] | None:
         return model.trace()
     except Error as error:
         shapeless = any(declared.shape is None for declared in model.inputs.values())
-        if isinstance(error, NeedsInputs) or model.dimensions or shapeless:
+        if isinstance(error, NeedsInputs) or model.dimensions or shapeless or _needs_values(model):
             return None
         raise
+
+
+def _needs_values(model: Model) -> bool:
+    """Whether the value of some input decides a shape."""
+    try:
+        model.trace_with(model.shapes(None), {}, by_value=True)
+    except Error as error:
+        return isinstance(error, NeedsInputs)
+    return False
 
 
 def supports_device(device: str) -> bool:

@@ -17,12 +17,20 @@ from tests.rules.test_accuracy import (
 )
 
 
-def test_a_shape_that_is_an_input(monkeypatch):
-    monkeypatch.setattr(onnx_backend, "_KEPT", 2)
-    proto = model("g (float[n] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }")
+def test_a_shape_that_is_an_input_needs_one_program():
+    proto = model("g (float[12] x, int64[2] s) => (float[] y) { y = Reshape(x, s) }")
     prepared, x = onnx_backend.prepare(proto), floats(12)
-    for shape in (3, 4), (2, 6), (6, -1), (3, 4):
+    for shape in (3, 4), (2, 6), (6, -1):
         same([prepared.run({"s": np.array(shape), "x": x})["y"]], [x.reshape(shape)])
+    assert not prepared._programs
+
+
+def test_an_axis_that_is_an_input(monkeypatch):
+    monkeypatch.setattr(onnx_backend, "_KEPT", 2)
+    proto = model("g (float[n, 2] x, int64[1] a) => (float[] y) { y = Unsqueeze(x, a) }")
+    prepared, x = onnx_backend.prepare(proto), floats(6, 2)
+    for axis in 0, 1, 2, 0:
+        same([prepared.run({"a": np.array([axis]), "x": x})["y"]], [np.expand_dims(x, axis)])
     assert len(prepared._programs) == 2
 
 
@@ -44,7 +52,7 @@ def test_one_node():
 
 def test_devices_options_and_compatibility():
     good, bad = (
-        model(f"g (float[2, 2] x) => (float[] y) {{y = {op}(x)}}") for op in ("Neg", "Det")
+        model(f"g (float[2, 2] x) => (float[] y) {{y = {op}(x)}}") for op in ("Neg", "my.Own")
     )
     assert onnx_backend.is_compatible(good)
     assert not onnx_backend.is_compatible(bad)

@@ -77,7 +77,7 @@ def rely_on(extents: Iterable[Extent]) -> None:
 def _add(margin: Extent, kind: Fault, reason: str, excused: bool) -> None:
     if not isinstance(margin, Dim) or provably(0, margin):
         return
-    if not local_names(margin) or (is_of_data(margin) and not RECORDER.get()):
+    if not local_names(margin) or not RECORDER.get():
         found = _FOUND.get()
         assert found is not None
         found.append(Requirement(margin, kind, located(reason), excused))

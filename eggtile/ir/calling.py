@@ -18,7 +18,7 @@ from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.ir import library
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import BY_NAME, COMPLEXES, INT64, DType, NDArray, part_of
-from eggtile.ir.library import Apply, Attribute, Held, Items, Literal, Name, Operand, Term
+from eggtile.ir.library import Apply, Attribute, Held, Items, Kept, Literal, Name, Operand, Term
 from eggtile.ir.tensor import Tensor
 
 FOUND = -1  # in an expected shape, for an extent that the call decides
@@ -108,6 +108,8 @@ def function_of(term: Term) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
                 there = f"held[{int(slot)}]"
                 made = first and f"held.setdefault({int(slot)}, {text(first)})"
                 return f"({there} if {int(slot)} in held else {made})" if made else there
+            case Kept(first):
+                return constant(function_of(first)((), {}))
             case Items(kind, items):
                 listed = "".join(f"{text(item)}, " for item in items)
                 return f"[{listed}]" if kind == "list" else f"({listed})"

@@ -64,6 +64,13 @@ class Held:
 
 
 @dataclass(frozen=True)
+class Kept:
+    """An object that is made once, as the program is loaded, and that all its calls share."""
+
+    first: "Term"
+
+
+@dataclass(frozen=True)
 class Items:
     kind: OneOf["tuple", "list"]
     items: tuple["Term", ...]
@@ -84,7 +91,7 @@ class Apply:
     keywords: tuple[str, ...] = ()
 
 
-Term: TypeAlias = Literal | Name | Operand | Held | Items | Attribute | Apply
+Term: TypeAlias = Literal | Name | Operand | Held | Kept | Items | Attribute | Apply
 
 
 @dataclass(frozen=True)
@@ -108,7 +115,7 @@ def parts(term: Term) -> Iterator[Term]:
     yield term
     inner: tuple[Term, ...] = ()
     match term:
-        case Held(_, first) if first:
+        case Held(_, first) | Kept(first) if first:
             inner = (first,)
         case Items(_, items):
             inner = items

@@ -259,7 +259,8 @@ class Memory:
             offsets = elementwise.apply(b, "where", [guard, offsets, constant(0, index, run.width)])
         steps = (b.shuffle(offsets, None, [lane]) for lane in range(run.used))
         base = self.pointers[buffer]
-        if guard is not None and not provably(1, buffer.size):  # it may have no first element
+        has_first = buffer.is_reserved or provably(1, buffer.size)  # the host reserves at least one
+        if guard is not None and not has_first:
             b.unit.globals["nothing"] = "@nothing = private constant i64 0, align 8"
             some = self.indices.op("icmp sgt", self.indices.number(buffer.size), 0)
             base = b.assign(f"select {some}, ptr {base}, ptr @nothing", "base")

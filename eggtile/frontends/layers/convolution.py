@@ -70,7 +70,7 @@ def convolve_transposed(
     shares = shares.reshape(outputs * math.prod(strides), channels // groups, *taps)
     ones, full = [1] * rank, [(t - 1, t - 1) for t in taps]
     y = channels_last(convolve(x, shares, strides=ones, pads=full, dilations=ones, groups=groups))
-    batch, *places = y.shape[:-1]
+    batch, *places = y._shape[:-1]
     y = y.reshape(batch, *places, groups, *strides, each)
     interleaved = [a for n in range(1, rank + 1) for a in (n, n + rank + 1)]
     y = y.transpose(0, *interleaved, rank + 1, y.ndim - 1)

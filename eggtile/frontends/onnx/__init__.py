@@ -2,7 +2,8 @@
 
 `files.py` reads a model, `model.py` declares its inputs, and `graphs.py` runs its nodes on traced
 arrays, each by its definition in `operators/`, which `table.py` lists. Shapes are tensors in ONNX,
-so `known.py` and `symbolic.py` compute those at import. `agreement.py` relates their names.
+so `known.py` and `symbolic.py` compute those at import. `agreement.py` relates their names,
+and `decided.py` has the extents that data decides. `obstacles.py` lists what cannot be imported.
 """
 
 from collections.abc import Mapping
@@ -31,4 +32,4 @@ def from_onnx(model: Any, dims: Mapping[str, int | str] | None = None) -> Mappin
     require_onnx()
     from eggtile.frontends.onnx.model import Model
 
-    return Model(model).trace(dims)
+    return Model(model, dims).trace(dims)

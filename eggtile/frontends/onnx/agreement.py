@@ -1,19 +1,25 @@
 """Extents that a model needs to be equal, though it names them apart.
 
 Models leave it unsaid that `total` is `past + seq`, or that two unnamed axes are one. Where such
-extents meet, the import starts again with one name less, and a call checks the relation.
+extents meet, the import starts again with one name less, and a call checks the relation. Where
+data decides an extent, the running program checks it.
 """
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from eggtile.errors import InvalidValue, located
 from eggtile.frontends.numpy.arrays.operands import new_array, read
+from eggtile.frontends.onnx.decided import clamped, demand
+from eggtile.frontends.onnx.known import of_size
 from eggtile.frontends.requirements import require
 from eggtile.ir import build
 from eggtile.ir.dims import Dim, Polynomial, local_names, named, names, quotients
 from eggtile.ir.indexmap import slice_map
+from eggtile.ir.sized import provably
 
 
 class RelationFound(Exception):
@@ -62,16 +68,35 @@ def conformed(x: Any, axis: int, n: Any) -> Any:
         return x
     if not isinstance(old - n, Dim):
         raise InvalidValue(located(f"axis {axis} of the shape {x._shape} should be {n} long"))
+    if local_names(old - n):
+        demand(of_size(old) == of_size(n), f"the extents on axis {axis} have to be equal")
+        return _resized(x, axis, n)
     relate(old, n)
     for low, high in (old, n), (n, old):
         require(low, high, "value", f"the extents {old} and {n} have to be equal")
+    return leading(x, axis, n)
+
+
+def leading(x: Any, axis: int, n: Any) -> Any:
+    """The first `n` along an axis, which must have as many."""
     shape = [*x._shape]
     shape[axis] = n
     return new_array(build.view(read(x), slice_map(tuple(shape), [0] * x.ndim, [1] * x.ndim)))
 
 
+def _resized(x: Any, axis: int, n: Any) -> Any:
+    """Cut or padded, since kernels may run before their check has failed."""
+    if provably(n, old := x._shape[axis]):
+        return leading(x, axis, n)
+    kept = old if provably(old, n) else clamped(np.minimum(of_size(old), of_size(n)), n)
+    shape = [*x._shape]
+    shape[axis] = n
+    ground = build.full(tuple(shape), 0, x.dtype)
+    return new_array(build.update(ground, read(leading(x, axis, kept)), [0] * x.ndim))
+
+
 def simplest(extents: Sequence[Any]) -> Any:
-    return min(extents, key=lambda n: (isinstance(n, Dim), len(quotients(n))))
+    return min(extents, key=lambda n: (isinstance(n, Dim), len(local_names(n)), len(quotients(n))))
 
 
 def aligned(*arrays: Any, skip: int = 0) -> list[Any]:

@@ -3,14 +3,16 @@
 import math
 import mmap
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from eggtile.errors import InvalidType, InvalidValue, OutOfMemory, Unsupported, located
 from eggtile.ir.dtypes import BY_NAME, DType, NDArray
@@ -41,6 +43,16 @@ def dtype_of(code: int | str, what: str) -> DType:
     return dtype
 
 
+def type_of(x: Any) -> Any:
+    """The `TypeProto` of a traced array or of a sequence of them. Otherwise it is empty."""
+    if isinstance(x, Sequence):
+        return helper.make_sequence_type_proto(type_of(x[0] if x else None))
+    if not hasattr(x, "_shape"):
+        return onnx.TypeProto()
+    shape = [n if isinstance(n, int) else str(n) for n in x._shape]
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
 @dataclass(frozen=True)
 class ModelSource:
     """A model, and the file that it is from, if any."""
@@ -51,6 +63,12 @@ class ModelSource:
     @property
     def name(self) -> str:
         return self.path.name if self.path else "model"
+
+    @cached_property
+    def declared(self) -> dict[str, Any]:
+        """The types that the model gives for the values of its main graph."""
+        graph = self.proto.graph
+        return {value.name: value.type for value in (*graph.value_info, *graph.output)}
 
     def array(self, tensor: Any) -> NDArray:
         """The values of a `TensorProto` or a sparse one, in memory that nothing else writes to."""

@@ -5,6 +5,7 @@ import inspect
 import itertools
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -17,8 +18,9 @@ from eggtile.frontends.constants import snapshot
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import as_array, new_array
 from eggtile.frontends.onnx import operators  # noqa: F401 (it fills the table)
-from eggtile.frontends.onnx.files import ModelSource
+from eggtile.frontends.onnx.files import ModelSource, type_of
 from eggtile.frontends.onnx.known import SMALL, settled
+from eggtile.frontends.onnx.obstacles import HIDDEN, Hidden, Obstacles, stand_ins
 from eggtile.frontends.onnx.table import OPERATORS
 from eggtile.ir import build
 from eggtile.ir.limits import MAX_NESTING, MAX_NODES
@@ -41,6 +43,7 @@ class Scope:
     place: str = ""  # the node of the model that a schema's function stands for
     depth: int = 0
     steps: Iterator[int] = field(default_factory=itertools.count)  # that the whole model has run
+    obstacles: Obstacles | None = None  # None where the first error is raised, as in a branch
 
     def constant(self, tensor: Any) -> Array:
         if id(tensor) not in self.weights:
@@ -60,7 +63,10 @@ class GraphFunction:
     def __call__(self, *inputs: Any) -> list[Any]:
         scope = replace(self.outer, values=self.outer.values.new_child())
         constants = initializers(self.graph)
-        scope.values.update({name: scope.constant(tensor) for name, tensor in constants.items()})
+        for name, tensor in constants.items():
+            scope.values[name] = HIDDEN
+            with scope.obstacles.noting() if scope.obstacles else nullcontext():
+                scope.values[name] = scope.constant(tensor)
         names = [value.name for value in self.graph.input if value.name not in constants]
         if len(names) != len(inputs):
             raise InvalidValue(located(f"a graph takes {len(names)} inputs, not {len(inputs)}"))
@@ -97,8 +103,11 @@ def _schema(node: Any, versions: Mapping[str, int]) -> Any:
         schema: Any = onnx.defs.get_schema(node.op_type, versions.get(domain, 1), domain)
     except (onnx.defs.SchemaError, TypeError, UnicodeError):  # a damaged name need not be text
         return None
-    defined = schema.has_function or schema.has_context_dependent_function
-    return schema if defined and node.op_type != "Bernoulli" else None
+    return schema if schema.has_function or schema.has_context_dependent_function else None
+
+
+def _is_defined(node: Any, versions: Mapping[str, int]) -> bool:
+    return _name(node) in OPERATORS or bool(_schema(node, versions))
 
 
 def unsupported(model: Any) -> Iterator[str]:
@@ -113,7 +122,7 @@ def unsupported(model: Any) -> Iterator[str]:
                 if (key := (node.domain, node.op_type, node.overload)) not in seen:
                     seen.add(key)
                     stack.append((function.node, versions | opsets(function)))
-            elif _name(node) not in OPERATORS and not _schema(node, versions):
+            elif not _is_defined(node, versions):
                 yield _name(node)
 
 
@@ -127,12 +136,32 @@ def _run(nodes: Iterable[Any], outputs: Sequence[str], scope: Scope) -> list[Any
         place = scope.place or f"{scope.source.name}:{label}"
         with written_at(place):
             try:
-                _step(node, scope, place)
-            except Error:
-                raise
-            except _MALFORMED as error:
-                raise InvalidValue(located(f"this {node.op_type} is not valid: {error}")) from error
-    return [_value(name, scope) for name in outputs]
+                _checked_step(node, scope, place)
+            except (Error, Hidden) as error:
+                if not scope.obstacles:
+                    raise
+                _go_past(node, error, scope, scope.obstacles)
+    results = [_value(name, scope) for name in outputs]
+    if not scope.obstacles and any(y is HIDDEN for y in results):
+        raise Hidden
+    return results
+
+
+def _checked_step(node: Any, scope: Scope, place: str) -> None:
+    try:
+        _step(node, scope, place)
+    except Error:
+        raise
+    except _MALFORMED as error:
+        raise InvalidValue(located(f"this {node.op_type} is not valid: {error}")) from error
+
+
+def _go_past(node: Any, error: Error | Hidden, scope: Scope, obstacles: Obstacles) -> None:
+    inputs = [scope.values.get(name, HIDDEN) if name else None for name in node.input]
+    if _local(node, scope.source.proto) or _is_defined(node, scope.opsets):  # else it is listed
+        obstacles.note(error, inputs)
+    declared = scope.source.declared if scope.depth == 1 else {}
+    scope.values.update(stand_ins(node, inputs, scope.opsets.get(_domain(node), 1), declared))
 
 
 def _value(name: str, scope: Scope) -> Any:
@@ -155,12 +184,19 @@ def _step(node: Any, scope: Scope, place: str) -> None:
     elif _name(node) in OPERATORS and (made := _apply(node, inputs, wanted, scope)):
         results = made
     elif schema := _schema(node, scope.opsets):
-        results = _expand(node, schema, inputs, replace(scope, place=place, weights={}))
+        inner = replace(scope, place=place, weights={}, obstacles=None)
+        results = _expand(node, schema, _visible(inputs), inner)
     else:
         raise Unsupported(located(f"it needs the operator {_name(node)}, which is not supported"))
     if len(results) < wanted:
         raise Unsupported(located(f"{node.op_type} gives {len(results)} outputs, not {wanted}"))
     scope.values.update((name, y) for name, y in zip(node.output, results, strict=False) if name)
+
+
+def _visible(inputs: list[Any]) -> list[Any]:
+    if any(x is HIDDEN for x in inputs):
+        raise Hidden
+    return inputs
 
 
 def _apply(node: Any, inputs: list[Any], wanted: int, scope: Scope) -> list[Any]:
@@ -173,7 +209,7 @@ def _apply(node: Any, inputs: list[Any], wanted: int, scope: Scope) -> list[Any]
         signature.bind(*inputs, **given)
     except TypeError as error:
         raise Unsupported(located(f"{node.op_type} cannot be imported so: {error}")) from None
-    made = function(*inputs, **given)
+    made = function(*_visible(inputs), **given)
     if made is NotImplemented:
         return []
     results = made if isinstance(made, tuple) else (made,)
@@ -201,7 +237,7 @@ def _attribute(attribute: Any, scope: Scope) -> Any:
         case _Attribute.TENSOR | _Attribute.SPARSE_TENSOR:
             return scope.constant(value)
         case _Attribute.GRAPH:
-            return GraphFunction(value, scope)
+            return GraphFunction(value, replace(scope, obstacles=None))
     return value
 
 
@@ -233,7 +269,7 @@ def _expand(node: Any, schema: Any, inputs: list[Any], scope: Scope) -> list[Any
                 own.attribute.append(a)
             elif a.name in attributes:
                 own.attribute.append(helper.make_attribute(a.name, attributes[a.name]))
-        types = [_type(x).SerializeToString() for x in inputs]
+        types = [type_of(x).SerializeToString() for x in inputs]
         body = schema.get_context_dependent_function_with_opset_version(
             version, own.SerializeToString(), types
         )
@@ -243,12 +279,3 @@ def _expand(node: Any, schema: Any, inputs: list[Any], scope: Scope) -> list[Any
     if not function.node:
         raise Unsupported(located(f"{node.op_type} is not defined for these inputs and attributes"))
     return _call(function, inputs, attributes, scope)
-
-
-def _type(x: Any) -> Any:
-    if isinstance(x, Sequence):
-        return helper.make_sequence_type_proto(_type(x[0] if x else None))
-    if x is None:
-        return onnx.TypeProto()
-    shape = [n if isinstance(n, int) else str(n) for n in x._shape]
-    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(x.dtype), shape)

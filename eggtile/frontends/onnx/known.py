@@ -1,14 +1,15 @@
 """Values that are known at import: those made from constants and shapes alone.
 
 Operators are written once, on traced arrays. Where one needs a value, as Reshape does, it is found
-by evaluating the graph behind that array. An array of sizes has the dtype `object`.
+by evaluating the graph behind that array. An array of sizes has the dtype `object`, and so has one
+in which data decides some elements.
 """
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import Any
 
@@ -25,6 +26,7 @@ from eggtile.ir import tensor as ir
 from eggtile.ir.dims import Dim, local_names, names
 from eggtile.ir.dtypes import INT64, DType, NDArray, kind
 from eggtile.ir.graph import postorder
+from eggtile.ir.indexmap import slice_map
 from eggtile.ir.sized import all_fixed, typical, varies
 from eggtile.ir.tensor import Tensor
 
@@ -32,8 +34,12 @@ SMALL = 64  # elements of an array that is worked out as soon as it is made
 _NEAR = 256  # tensors that are looked through to find whether it can be
 
 
-class NeedsInputs(Unsupported):
-    """A shape, an axis or the like is computed from the values of `inputs`."""
+class NotKnown(Unsupported):
+    """An axis, a rank or the like has to be known at import, and is not."""
+
+
+class NeedsInputs(NotKnown):
+    """It is computed from the values of `inputs`."""
 
     inputs: frozenset[str] = frozenset()
 
@@ -45,32 +51,49 @@ class NeedsUnrolling(Exception):
         self.places = places
 
 
-_UNROLLED: ContextVar[frozenset[str]] = ContextVar("unrolled", default=frozenset())
+@dataclass(frozen=True)
+class Attempt:
+    """How a model is being imported."""
+
+    unrolled: frozenset[str] = frozenset()  # the places of loops and branches
+    by_value: bool = False  # the caller can supply any input that decides a shape
+
+
+@dataclass(frozen=True)
+class _Element:
+    """One that only the running program knows. `at` counts in row-major order."""
+
+    of: Tensor
+    at: int
+
+
+_ATTEMPT: ContextVar[Attempt] = ContextVar("attempt")
 
 
 @contextmanager
-def unrolling(places: set[str]) -> Iterator[None]:
-    token = _UNROLLED.set(frozenset(places))
+def attempting(attempt: Attempt) -> Iterator[None]:
+    token = _ATTEMPT.set(attempt)
     try:
         yield
     finally:
-        _UNROLLED.reset(token)
+        _ATTEMPT.reset(token)
 
 
 def must_unroll() -> bool:
     """Of the node at hand."""
-    return user_line() in _UNROLLED.get()
+    return user_line() in _ATTEMPT.get().unrolled
 
 
-def _needs_trip(what: str) -> Unsupported:
-    return Unsupported(located(f"{what} changes from trip to trip, and must be known to compile"))
+def _needs_run(what: str) -> NotKnown:
+    when = "depends on data or changes from trip to trip"
+    return NotKnown(located(f"{what} {when}, and must be known to compile"))
 
 
-def needs_sizes(what: str, sizes: Sequence[Any]) -> Unsupported:
+def needs_sizes(what: str, sizes: Sequence[Any]) -> NotKnown:
     if any(map(local_names, sizes)):
-        return _needs_trip(what)
+        return _needs_run(what)
     found = sorted(set().union(*map(names, sizes)))
-    return Unsupported(
+    return NotKnown(
         located(
             f"{what} depends on the size of {' and '.join(found)}, which only a call shows. "
             f"Pin it, as in dims={{{found[0]!r}: 8}}."
@@ -90,10 +113,8 @@ def values(x: Array, what: str) -> NDArray:
     if any(isinstance(t.op, ir.Control) for t in order):
         nearest = postorder([read(x)], lambda t: () if isinstance(t.op, ir.Result) else t.args)
         if any(isinstance(t.op, ir.Carried) for t in nearest):
-            raise _needs_trip(what)
-        places = {t.args[0].line for t in nearest if isinstance(t.op, ir.Result)}
-        if not places <= _UNROLLED.get():
-            raise NeedsUnrolling(places)
+            raise _needs_run(what)
+        _unroll(nearest)
     if inputs := [t.op.name for t in order if isinstance(t.op, ir.Input)]:
         error = NeedsInputs(
             located(
@@ -104,11 +125,57 @@ def values(x: Array, what: str) -> NDArray:
         )
         error.inputs = frozenset(inputs)
         raise error
+    if any(isinstance(t.op, ir.Control) for t in order):
+        raise _needs_run(what)
     try:
         return _evaluate(order, guess=True)
     except Undecided:
         sizes = [t.op.extent for t in order if isinstance(t.op, ir.Size)]
         raise needs_sizes(what, [*sizes, *(n for t in order for n in t.shape)]) from None
+
+
+def _unroll(nearest: Sequence[Tensor]) -> None:
+    owners = (t.args[0] for t in nearest if isinstance(t.op, ir.Result))
+    places = {t.line for t in owners if not isinstance(t.op, ir.Library)}
+    if not places <= _ATTEMPT.get().unrolled:
+        raise NeedsUnrolling(places)
+
+
+def entries(x: Any, what: str) -> list[Any]:
+    """As `sizes`, but an item that only the running program knows is a traced int64."""
+    if not isinstance(x, Array):
+        return sizes(x, what)
+    fixed(x._shape, f"the length of {what}")
+    order = postorder([root := read(x)], lambda t: t.args)
+    if is_wanted_by_value(x):
+        return sizes(x, what)
+    if not any(isinstance(t.op, ir.Input) for t in order):  # a loop on constants is worth knowing
+        _unroll(postorder([root], lambda t: () if isinstance(t.op, ir.Result) else t.args))
+    items = _partly(order).ravel().tolist()
+    unknown = (_Element(root, at) if isinstance(n, Ratio) else n for at, n in enumerate(items))
+    return [_traced(n) if isinstance(n, _Element) else n for n in unknown]
+
+
+def _traced(element: _Element) -> Array:
+    flat = build.reshape(element.of, (element.of.size,))
+    one = build.view(flat, slice_map((1,), [element.at], [1]))
+    return new_array(build.cast(build.reshape(one, ()), INT64))
+
+
+def is_wanted_by_value(x: Array) -> bool:
+    """Whether it depends on inputs, whose values the caller would supply."""
+    order = postorder([read(x)], lambda t: t.args) if _ATTEMPT.get().by_value else ()
+    return any(isinstance(t.op, ir.Input) for t in order)
+
+
+def is_constant(x: Array) -> bool:
+    order = postorder([read(x)], lambda t: t.args)
+    return not any(isinstance(t.op, ir.Input | ir.Control) or t.varies for t in order)
+
+
+def is_zero(x: Array) -> bool:
+    """Whether it is known to be."""
+    return isinstance(found := plain(x), np.ndarray) and not found.any()
 
 
 def is_of_sizes(x: Array) -> bool:
@@ -131,14 +198,14 @@ def numbers(x: Any, what: str) -> list[Any]:
     return fixed(sizes(x, what), what)
 
 
-def size(x: Any, what: str) -> Any:
-    if len(items := sizes(x, what)) != 1:
+def number(x: Any, what: str) -> Any:
+    return only(numbers(x, what), what)
+
+
+def only(items: Sequence[Any], what: str) -> Any:
+    if len(items) != 1:
         raise InvalidValue(located(f"{what} must be one number, not {len(items)}"))
     return items[0]
-
-
-def number(x: Any, what: str) -> Any:
-    return fixed([size(x, what)], what)[0]
 
 
 def plain(x: Array) -> Any:
@@ -198,16 +265,58 @@ def filled(shape: Sequence[Any], value: Any, dtype: DType) -> Any:
 def _evaluate(order: Sequence[Tensor], guess: bool) -> NDArray:
     found: dict[Tensor, NDArray] = {}
     for t in order:
-        args = [found[a] for a in t.args]
-        if isinstance(t.op, ir.Size):
-            found[t] = np.array(t.op.extent, object)
-        elif t.varies or isinstance(t.op, ir.Control):
-            raise Undecided
-        elif any(a.dtype == object for a in args):
-            found[t] = _narrowed(_of_sizes(t, args, guess), t.dtype)
-        else:
-            found[t] = _interpreted(t, args, t.dtype)
+        found[t] = _value(t, [found[a] for a in t.args], guess)
     return found[order[-1]]
+
+
+def _value(t: Tensor, args: list[NDArray], guess: bool) -> NDArray:
+    if isinstance(t.op, ir.Size):
+        return np.array(t.op.extent, object)
+    if t.varies or isinstance(t.op, ir.Control):
+        raise Undecided
+    if any(a.dtype == object for a in args):
+        return _narrowed(_of_sizes(t, args, guess), t.dtype)
+    return _interpreted(t, args, t.dtype)
+
+
+def _partly(order: Sequence[Tensor]) -> NDArray:
+    """The last tensor, with an `_Element` for each element that cannot be worked out."""
+    unknown: set[Tensor] = set()
+    for t in order:
+        is_source = isinstance(t.op, ir.Input | ir.Control) or varies(*t.shape)
+        if is_source or not unknown.isdisjoint(t.args):
+            unknown.add(t)
+
+    def is_opaque(t: Tensor) -> bool:
+        if t not in unknown:
+            return False
+        is_large = any(varies(a.size) or typical(a.size) > SMALL for a in t.args)
+        return is_large or isinstance(t.op, ir.Input | ir.Control)
+
+    found: dict[Tensor, NDArray] = {}
+    for t in postorder(order[-1:], lambda t: () if is_opaque(t) else t.args):
+        if not is_opaque(t):
+            with suppress(Undecided):
+                found[t] = _elementwise(t, [found[a] for a in t.args])
+        if t not in found:
+            elements = (_Element(t, at) for at in range(typical(t.size)))
+            found[t] = np.fromiter(elements, object).reshape(t.shape)
+    return found[order[-1]]
+
+
+def _elementwise(t: Tensor, args: list[NDArray]) -> NDArray:
+    """As `_value`, but an element that is not known leaves the others known."""
+    if not isinstance(t.op, ir.Map | ir.Cast) or all(a.dtype != object for a in args):
+        return _value(t, args, guess=True)
+    columns = [np.broadcast_to(a, all_fixed(t.shape)).ravel() for a in args]
+    items = []
+    for at in range(typical(t.size)):
+        one = [_narrowed(c[at : at + 1], a.dtype) for c, a in zip(columns, t.args, strict=True)]
+        try:
+            items += _items(_value(replace(t, shape=(1,)), one, guess=True))
+        except Undecided:
+            items.append(_Element(t, at))
+    return _narrowed(np.fromiter(items, object).reshape(t.shape), t.dtype)
 
 
 def _interpreted(t: Tensor, args: Sequence[NDArray], dtype: DType) -> NDArray:
@@ -221,6 +330,11 @@ def _items(x: NDArray) -> list[Any]:
 
 
 def _of_sizes(t: Tensor, args: list[NDArray], guess: bool) -> NDArray:
+    computed = args[:1] if t.op == ir.Map("where") else args
+    if isinstance(t.op, ir.Map | ir.Cast | ir.Reduce) and any(
+        isinstance(x, _Element) for a in computed for x in a.flat
+    ):
+        raise Undecided
     match t.op:
         case ir.Map(function):
             columns = [_items(np.broadcast_to(a, all_fixed(t.shape))) for a in args]
@@ -253,7 +367,7 @@ def _narrowed(x: NDArray, dtype: DType) -> NDArray:
     """An array of sizes as one of numbers, if no name is left in it."""
     items = x.ravel().tolist()
     parts = (item if isinstance(item, Ratio) else [item] for item in items)
-    if any(isinstance(n, Dim) for part in parts for n in part):
+    if any(isinstance(n, Dim | _Element) for part in parts for n in part):
         return x
     items = [item.of / item.by if isinstance(item, Ratio) else item for item in items]
     return np.array(items).astype(dtype).reshape(x.shape)

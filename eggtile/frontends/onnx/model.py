@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -20,7 +20,8 @@ from eggtile.frontends.numpy.tracing.expressions import tensor
 from eggtile.frontends.onnx import graphs
 from eggtile.frontends.onnx.agreement import RelationFound
 from eggtile.frontends.onnx.files import dtype_of, open_model
-from eggtile.frontends.onnx.known import NeedsUnrolling, unrolling
+from eggtile.frontends.onnx.known import Attempt, NeedsUnrolling, attempting
+from eggtile.frontends.onnx.obstacles import HIDDEN, Obstacles
 from eggtile.frontends.requirements import distinct, gathering
 from eggtile.ir.dims import Polynomial, evaluate, named, names
 from eggtile.ir.dtypes import DType, NDArray
@@ -40,24 +41,27 @@ class ModelInput:
 class Model:
     """A model that can be traced many times, and reads each weight once."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, dims: Mapping[str, int | str] | None = None) -> None:
+        """`dims` only keeps an error from asking for what the caller is going to pin."""
         self.source = open_model(model)
         self.dimensions: dict[str, str] = {}  # each name as the model spells it, and as we do
         self._weights: dict[int, tuple[Any, Tensor]] = {}
         graph = self.source.proto.graph
         self.outputs: list[str] = [value.name for value in graph.output]
         self._spelled = {n.dim_param for v in graph.input for n in v.type.tensor_type.shape.dim}
+        self.inputs: dict[str, ModelInput] = {}
+        constants = graphs.initializers(graph)
+        self._given = [v for v in graph.input if v.name not in constants]
+        obstacles = Obstacles(self.source.name)
         with written_at(self.source.name):
-            if lacking := Counter(graphs.unsupported(self.source.proto)):
-                listed = ", ".join(f"{op} ({n})" for op, n in sorted(lacking.items()))
-                raise Unsupported(
-                    located(
-                        f"these operators, in so many nodes, are not supported: {listed}. "
-                        "Export the model without them; docs/guides/onnx.md lists what there is."
-                    )
-                )
-            constants = graphs.initializers(graph)
-            self.inputs = {v.name: self._input(v) for v in graph.input if v.name not in constants}
+            with obstacles.noting():
+                _require_operators(self.source.proto)
+            for value in self._given:
+                with obstacles.noting():
+                    self.inputs[value.name] = self._input(value)
+        self._refusals = obstacles.found
+        if self._refusals:  # no call can help, so it only remains to find the other obstacles
+            self.trace_with(self._declared_shapes(dims), {})
 
     def _input(self, value: Any) -> ModelInput:
         if not value.type.HasField("tensor_type"):
@@ -98,18 +102,21 @@ class Model:
 
     def shapes(self, dims: Mapping[str, int | str] | None) -> dict[str, list[Polynomial]]:
         """Each input's shape, with these dimensions pinned."""
-        pins = self._pins({} if dims is None else dims)
-        found = {}
-        for name, declared in self.inputs.items():
-            if declared.shape is None:
-                raise Unsupported(
-                    f"{self.source.name}: the input {name!r} has no shape. Give it one in the "
-                    "model, or use eggtile.onnx_backend, which compiles for each shape."
-                )
-            found[name] = [
-                pins.get(n, named(n)) if isinstance(n, str) else n for n in declared.shape
-            ]
+        found = self._declared_shapes(dims)
+        if shapeless := [repr(name) for name in self.inputs if name not in found]:
+            raise Unsupported(
+                f"{self.source.name}: the input {' and '.join(shapeless)} has no shape. Give it "
+                "one in the model, or use eggtile.onnx_backend, which compiles for each shape."
+            )
         return found
+
+    def _declared_shapes(self, dims: Mapping[str, int | str] | None) -> dict[str, list[Polynomial]]:
+        pins = self._pins({} if dims is None else dims)
+        return {
+            name: [pins.get(n, named(n)) if isinstance(n, str) else n for n in declared.shape]
+            for name, declared in self.inputs.items()
+            if declared.shape is not None
+        }
 
     def _pins(self, dims: Any) -> dict[str, Polynomial]:
         if not isinstance(dims, Mapping):
@@ -130,16 +137,22 @@ class Model:
         return self.trace_with(self.shapes(dims), {})
 
     def trace_with(
-        self, shapes: Mapping[str, Sequence[Polynomial]], constants: Mapping[str, NDArray]
+        self,
+        shapes: Mapping[str, Sequence[Polynomial]],
+        constants: Mapping[str, NDArray],
+        by_value: bool = False,
     ) -> dict[str, Array]:
-        """The outputs, for inputs of these shapes. Those in `constants` are no inputs."""
-        places: set[str] = set()
+        """The outputs, for inputs of these shapes. Those in `constants` are no inputs.
+
+        With `by_value` it asks for each input that decides a shape, as it does for an axis.
+        """
+        attempt = Attempt(by_value=by_value)
         while True:
             try:
-                with written_at(self.source.name), np.errstate(all="ignore"), unrolling(places):
+                with written_at(self.source.name), np.errstate(all="ignore"), attempting(attempt):
                     return self._outputs(shapes, constants)
             except NeedsUnrolling as need:
-                places |= need.places
+                attempt = replace(attempt, unrolled=attempt.unrolled | need.places)
             except RelationFound as related:
                 order = [m for s in shapes.values() for n in s for m in sorted(names(n))]
                 name = max(related.solutions, key=order.index)  # the first to be named stays
@@ -152,22 +165,38 @@ class Model:
         inputs = {
             name: tensor(name, shapes[name], declared.dtype)
             for name, declared in self.inputs.items()
-            if name not in constants
+            if name in shapes and name not in constants
         }
         given = inputs | {name: as_array(x) for name, x in constants.items()}
-        scope = graphs.Scope(self.source, graphs.opsets(self.source.proto), self._weights)
-        with gathering() as found:
-            results = graphs.GraphFunction(self.source.proto.graph, scope)(
-                *map(given.get, self.inputs)
-            )
+        proto, obstacles = self.source.proto, Obstacles(self.source.name, self._refusals)
+        scope = graphs.Scope(self.source, graphs.opsets(proto), self._weights, obstacles=obstacles)
+        results: list[Any] = []
+        with gathering() as found, obstacles.noting():
+            arguments = (given.get(value.name, HIDDEN) for value in self._given)
+            results = graphs.GraphFunction(proto.graph, scope)(*arguments)
+        obstacles.found += (
+            Unsupported(located(f"the output {name!r} is no tensor, and has to be one"))
+            for name, y in zip(self.outputs, results, strict=False)
+            if y is not HIDDEN and not isinstance(y, Array)
+        )
+        obstacles.refuse()
         parents = tuple(x._place.buffer.origin for x in inputs.values())
         origin, outputs = Origin(parents, requirements=distinct(found)), {}
         for name, y in zip(self.outputs, results, strict=True):
-            if not isinstance(y, Array):
-                raise Unsupported(located(f"the output {name!r} is no tensor, and has to be one"))
             outputs[name] = new_array(read(y))
             outputs[name]._place.buffer.origin = origin
         return outputs
+
+
+def _require_operators(proto: Any) -> None:
+    if lacking := Counter(graphs.unsupported(proto)):
+        listed = ", ".join(f"{op} ({n})" for op, n in sorted(lacking.items()))
+        raise Unsupported(
+            located(
+                f"these operators, in so many nodes, are not supported: {listed}. "
+                "Export the model without them; docs/guides/onnx.md lists what there is."
+            )
+        )
 
 
 def _replaced(n: Polynomial, pins: Mapping[str, Polynomial]) -> Polynomial:

@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 import eggtile as et
 from eggtile.frontends import trace_expression
 from eggtile.ir import binding, dims, interpret
+from eggtile.ir.signature import PASSED
 from tests.frontends.numpy.resized import at_sizes
 
 
@@ -27,7 +28,11 @@ def interpreted(outputs, inputs):
     sizes = binding.bind(declared, {name: inputs[name].shape for name in declared})
     for requirement in traced.requirements:
         assert dims.evaluate(requirement.margin, sizes) >= 0, requirement.reason
-    return interpret.evaluate(at_sizes(traced.graph, sizes).outputs[: len(outputs)], inputs)
+    results = interpret.evaluate(at_sizes(traced.graph, sizes).outputs, inputs)
+    for fault, witness in zip(traced.checks, results[len(outputs) :], strict=True):
+        if witness != PASSED:
+            raise dims.error_for(fault.kind)(fault.before)
+    return results[: len(outputs)]
 
 
 def same(got, want):

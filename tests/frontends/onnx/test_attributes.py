@@ -9,10 +9,7 @@ from onnx import helper
 
 import eggtile as et
 from tests.frontends.onnx.models import floats, interpreted
-
-ort = pytest.importorskip("onnxruntime")
-SERIAL = ort.SessionOptions()
-SERIAL.intra_op_num_threads = 1
+from tests.frontends.onnx.reference import session
 
 
 def window(r, rank, *more):
@@ -106,6 +103,6 @@ def test_against_onnx_runtime(op):
             [onnx.numpy_helper.from_array(w, n) for w, n in zip(rest, names, strict=True) if n],
         )
         proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
-        wanted = ort.InferenceSession(proto.SerializeToString(), SERIAL).run(None, {"x": x})
+        wanted = session(proto).run(None, {"x": x})
         for got, want in zip(interpreted(et.from_onnx(proto), {"x": x}), wanted, strict=True):
             np.testing.assert_allclose(got, want, 1e-4, 1e-4, err_msg=f"{seed} {attributes}")

@@ -6,8 +6,8 @@ import pytest
 import eggtile as et
 from eggtile.frontends import trace_expression
 from eggtile.ir import tensor as ir
-from tests.frontends.onnx.models import floats, interpreted, model, same
-from tests.frontends.onnx.test_attributes import SERIAL, ort
+from tests.frontends.onnx.models import floats, model
+from tests.frontends.onnx.reference import agrees
 
 CONSTANTS = """bool go = {1}, float top = {50}, int64 nine = {9}, int64 five = {5}, int64 z = {0},
     int64 long = {2000}, int64[1] zero = {0}, int64[1] one = {1}, float[3] ones = {1, 1, 1}"""
@@ -33,6 +33,15 @@ ROLLED = {
         "more = Identity(c)  r = Gather(x, i)  w = Add(v, r)  row = Mul(w, r)",
         ROWS,
         stacks=True,
+    ),
+    "a length from data": looping(
+        "m, go, ones",
+        "more = Identity(c)  w = Add(v, v)  row = Neg(v)",
+        "m = Add(k, five)",
+        stacks=True,
+    ),
+    "a length that a condition cuts short": looping(
+        "nine, go, ones", "more = Less(i, k)  w = Add(v, v)  row = Neg(v)", stacks=True
     ),
     "slices by the counter": looping(
         "n, , ones",
@@ -98,18 +107,14 @@ def whole(nodes):
     return proto
 
 
-def agrees(proto, *calls):
-    """Also gives the number of loops."""
-    outputs, session = et.from_onnx(proto), ort.InferenceSession(proto.SerializeToString(), SERIAL)
-    for inputs in calls:
-        same(interpreted(outputs, inputs), session.run(None, inputs))
+def loops(outputs):
     return sum(isinstance(t.op, ir.Loop) for t in trace_expression(outputs).graph.tensors)
 
 
 @pytest.mark.parametrize("name", [*ROLLED, *UNROLLED])
 def test_loops_agree_with_onnx_runtime(name):
     calls = [{"x": floats(n, 3), "k": np.array(k)} for n, k in [(7, 6), (1, 0), (12, 2)]]
-    assert bool(agrees(whole((ROLLED | UNROLLED)[name]), *calls)) == (name in ROLLED)
+    assert bool(loops(agrees(whole((ROLLED | UNROLLED)[name]), *calls))) == (name in ROLLED)
 
 
 @pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
@@ -118,7 +123,8 @@ def test_a_recurrent_layer_of_any_length(op, gates):
         {{ y, h = {op} <hidden_size = 3, direction = "bidirectional"> (x, w, r, , ends) }}"""
     proto = model(text, w=floats(2, 3 * gates, 4), r=floats(2, 3 * gates, 3) / 2)
     lengths = [np.array(ends, "int32") for ends in ([9, 0, 4], [1])]
-    assert agrees(proto, *({"x": floats(e[0], len(e), 4), "ends": e} for e in lengths)) == 2
+    calls = ({"x": floats(e[0], len(e), 4), "ends": e} for e in lengths)
+    assert loops(agrees(proto, *calls)) == 2
     graph = trace_expression(et.from_onnx(proto, {"n": 100_000})).graph
     assert len(graph.tensors) < 300
 
@@ -127,12 +133,8 @@ def test_a_recurrent_layer_of_any_length(op, gates):
     ("nodes", "words"),
     [
         (
-            looping("k, go, ones", "more = Identity(c)  w = Neg(v)  row = Neg(v)", stacks=True),
-            "length of a loop's scan outputs depends on the values in the input 'k'",
-        ),
-        (
-            looping("nine, go, ones", "more = Less(i, k)  w = Neg(v)  row = Neg(v)", stacks=True),
-            "input 'k'.*a condition decides the length of what it stacks",
+            looping(", go, ones", "more = Less(i, k)  w = Neg(v)  row = Neg(v)", stacks=True),
+            "input 'k'.*only a condition bounds the length of what it stacks",
         ),
         (
             looping("long, , ones", "more = Identity(c)  w = Concat <axis = 0> (v, ones)"),

@@ -137,12 +137,6 @@ def test_the_hardmax_of_nothing():
     check(model("g (float[2, 0] x) => (float[] y) { y = Hardmax(x) }"), {"x": floats(2, 0)})
 
 
-def test_dropout_in_training_is_refused_at_its_default_ratio():
-    proto = model("g (float[9] x) => (float[9] y) <bool on = {1}> { y = Dropout(x, , on) }")
-    with pytest.raises(et.Error, match="training is random"):
-        et.from_onnx(proto)
-
-
 def test_integers_round_towards_zero():
     proto = model(
         """g (int32[6] a, int32[6] b) => (int32[6] q, int32[6] p, int32 m)

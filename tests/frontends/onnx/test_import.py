@@ -152,25 +152,10 @@ def test_a_damaged_file_imports_or_is_refused(tmp_path):
     assert refused > 200
 
 
-def test_all_unsupported_operators_are_in_one_error():
-    proto = model(
-        """g (float[2, 2] x, bool c) => (float[] y) {
-            a = Det(x)  b = Det(x)  d = my.Own(x)  e = my.Other(x)
-            y = If(c) <
-                then_branch = t () => (float[] r) { r = Unique(x) },
-                else_branch = f () => (float[] r) { r = Neg(x) }>
-        }
-        <domain: "my", opset_import: ["": 18]> Own (x) => (y) { y = RandomNormalLike(x) }"""
-    )
-    listed = r"Det \(2\), RandomNormalLike \(1\), Unique \(1\), my.Other \(1\)"
-    with pytest.raises(et.Error, match=listed):
-        et.from_onnx(proto)
-
-
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ("y = Reshape(x, i)", r"Reshape\(y\): the shape depends on .* input 'i'.*onnx_backend"),
+        ("y = Unsqueeze(x, i)", r"Unsqueeze\(y\): the axes depends on .* input 'i'.*onnx_backend"),
         ("y = Add(x, i)", r"Add\(y\): .* one element type"),
         ("y = Neg(q)", "'q' is used before"),
         ("y = Neg <new = 1> (x)", "unexpected keyword argument 'new'"),

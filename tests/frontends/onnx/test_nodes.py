@@ -2,12 +2,13 @@
 
 import random
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from bench.onnx_nodes import cases, outcome
-from eggtile import onnx_backend
+from eggtile import Error, onnx_backend
 from eggtile.frontends.onnx.known import NeedsInputs
 from eggtile.frontends.onnx.model import Model
 from tests.frontends.onnx.models import interpreted
@@ -18,10 +19,16 @@ class Interpreted:
     model: Model
 
     def run(self, arrays):
-        given, fixed = dict(zip(self.model.inputs, map(np.asarray, arrays), strict=True)), {}
+        given = dict(zip(self.model.inputs, map(np.asarray, arrays), strict=True))
+        with suppress(Error):
+            return self.attempt(given, by_value=False)
+        return self.attempt(given, by_value=True)
+
+    def attempt(self, given, by_value):
+        shapes, fixed = {name: x.shape for name, x in given.items()}, {}
         while True:
             try:
-                outputs = self.model.trace_with({n: x.shape for n, x in given.items()}, fixed)
+                outputs = self.model.trace_with(shapes, fixed, by_value)
                 return interpreted(outputs, given)
             except NeedsInputs as need:
                 fixed |= {name: given[name] for name in need.inputs}

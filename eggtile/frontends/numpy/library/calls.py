@@ -42,7 +42,8 @@ _KEYED_BYTES = 4096  # of a constant whose values are likely to decide a shape
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any = None) -> Any:
-    """`function` is a library's, or has a term. `like` is a value with the types of its results."""
+    """`function` is a library's, or has a term. `like` is a value with the types of its results,
+    or their `Signature`."""
     return dispatch(ON_LIBRARY, "a library", function, tuple(args), dict(kwargs), like)
 
 
@@ -121,6 +122,8 @@ def _emptied(x: Any) -> Any:
 
 
 def _declared(like: Any) -> Signature:
+    if isinstance(like, Signature):
+        return like
     results = []
 
     def example(x: Any) -> Any:

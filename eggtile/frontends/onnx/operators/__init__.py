@@ -6,6 +6,7 @@ from eggtile.frontends.onnx.operators import (  # noqa: F401
     attention,
     control,
     convolution,
+    draws,
     indexing,
     normalization,
     pooling,
@@ -15,6 +16,8 @@ from eggtile.frontends.onnx.operators import (  # noqa: F401
     reductions,
     resize,
     sampling,
+    selecting,
     sequences,
     shapes,
+    signals,
 )

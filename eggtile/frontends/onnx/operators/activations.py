@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eggtile.errors import Unsupported, located
 from eggtile.frontends.layers import formulas
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.onnx.agreement import aligned
-from eggtile.frontends.onnx.known import filled, number, positions
+from eggtile.frontends.onnx.known import positions
 from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once, wide
-from eggtile.ir.dtypes import BOOL, FLOAT16, FLOAT32, HALVES
+from eggtile.ir.dtypes import FLOAT16, FLOAT32, HALVES
 from eggtile.ir.sized import provably
 from eggtile.ir.tensor import Cast, Map, Reduce, Tensor
 
@@ -131,13 +130,3 @@ OPERATORS.update(
     LogSoftmax=_over_rows(_log_softmax),
     Hardmax=_over_rows(_hardmax),
 )
-
-
-@operator("Dropout")
-def dropout(
-    x: Any, ratio: Any = None, training: Any = None, *, seed: int = 0, is_test: int = 1, opset: int
-) -> Any:
-    trains = training is not None and number(training, "training_mode")
-    if trains and (ratio is None or number(ratio, "the ratio")):
-        raise Unsupported(located("dropout in training is random. Export the model for inference."))
-    return x, filled(x._shape, 1, BOOL if opset >= 10 else x.dtype)

@@ -5,6 +5,7 @@ its body cannot be traced once for all of them, or if a shape or an axis needs o
 """
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,7 +16,8 @@ from eggtile.errors import Error, InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import extent
 from eggtile.frontends.numpy.functions.rolling import rolled_branch, rolled_loop
-from eggtile.frontends.onnx.agreement import RelationFound, conformed, simplest
+from eggtile.frontends.onnx.agreement import RelationFound, conformed, leading, simplest
+from eggtile.frontends.onnx.decided import clamped, entry
 from eggtile.frontends.onnx.files import dtype_of
 from eggtile.frontends.onnx.known import (
     NeedsInputs,
@@ -26,7 +28,6 @@ from eggtile.frontends.onnx.known import (
     must_unroll,
     number,
     of_size,
-    size,
 )
 from eggtile.frontends.onnx.operators.sequences import Growing, Stacked
 from eggtile.frontends.onnx.table import operator
@@ -89,7 +90,9 @@ def _repeated(count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool
     obstacle = "a shape or an axis depends on its results"
     if not must_unroll() and not (isinstance(count, int) and count <= FEW_TRIPS):
         try:
-            return _rolled(count, start, state, trip, stacks)
+            with suppress(_EndsEarly):
+                return _rolled(count, start, state, trip, stacks)
+            return _counted(count, start, state, trip, stacks)
         except Error as error:
             obstacle = str(error)
     try:
@@ -103,7 +106,33 @@ def _repeated(count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool
         raise
 
 
-def _rolled(count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool) -> list[Any]:
+class _EndsEarly(Exception):
+    """A condition decides the length of what a loop stacks."""
+
+
+def _counted(count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool) -> list[Any]:
+    """The loop also counts its trips, and its stacks are cut to that."""
+    if count is None:
+        raise Unsupported(located("only a condition bounds the length of what it stacks"))
+
+    def counting(counter: Any, values: list[Any]) -> tuple[Any, list[Any]]:
+        more, made = trip(counter, values[1:])
+        return more, [values[0] + 1, *made]
+
+    trips, *results = _rolled(count, start, [of_size(0), *state], counting, stacks, True)
+
+    def cut(rows: Any) -> Any:
+        return leading(rows, 0, clamped(trips, rows._shape[0]))
+
+    last = [
+        replace(x, rows=cut(x.rows)) if isinstance(x, Stacked) else x for x in results[: len(state)]
+    ]
+    return [*last, *map(cut, results[len(state) :])]
+
+
+def _rolled(
+    count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool, is_counted: bool = False
+) -> list[Any]:
     """A sequence of the state is not carried. What is appended to it is one more stack."""
     growing = {n: Growing(object()) for n, x in enumerate(state) if isinstance(x, Sequence)}
     arrays = [n for n in range(len(state)) if n not in growing]
@@ -114,13 +143,15 @@ def _rolled(count: Any, start: Any, state: list[Any], trip: Trip, stacks: bool) 
         is_steady = _is_true(start) and _is_true(more)
         if is_steady and count is None:
             raise InvalidValue(located("it never ends"))
-        if (stacks or growing) and not is_steady:
-            raise Unsupported(located("a condition decides the length of what it stacks"))
+        if (stacks or growing) and not is_steady and not is_counted:
+            raise _EndsEarly
         rows = [*(_appended(made[n], growing[n]) for n in growing), *made[len(state) :]]
         return None if _is_true(more) else more, _arrays([*(made[n] for n in arrays), *rows])
 
     if (stacks or growing) and count is not None:
-        count = size(count, "the length of a sequence") if isinstance(count, Array) else count
+        count = (
+            clamped(entry(count, "the length of a sequence")) if isinstance(count, Array) else count
+        )
         assume(0, count, f"stacking the results of {count} steps")
     firsts = _arrays([state[n] for n in arrays])
     results = rolled_loop(count, None if _is_true(start) else start, firsts, traced)
@@ -180,7 +211,7 @@ def _completed(results: list[Any], declared: Sequence[Any]) -> list[Any]:
 def loop(count: Any = None, going: Any = None, *carried: Any, body: Any, outputs: int) -> Any:
     stacks = outputs > len(carried)
     if count is not None and (stacks or at_hand(count) is not None):
-        count = size(count, "the length of a loop's scan outputs")
+        count = clamped(entry(count, "the length of a loop's scan outputs"))
         count = None if isinstance(count, int) and count > MAX_SIZE else count
     elif count is not None:
         count = count.reshape(())

@@ -9,15 +9,13 @@ from eggtile.errors import InvalidValue, Unsupported, located
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.memory import Origin
 from eggtile.frontends.onnx.agreement import conformed
+from eggtile.frontends.onnx.decided import extents
+from eggtile.frontends.onnx.grids import as_slices, coordinates
 from eggtile.frontends.onnx.known import (
     at_hand,
-    fixed,
-    numbers,
     of_size,
     plain,
     positions,
-    size,
-    values,
 )
 from eggtile.frontends.onnx.operators.shapes import along
 from eggtile.frontends.onnx.table import cast, operator
@@ -53,15 +51,10 @@ def gather_elements(x: Any, indices: Any, *, axis: int = 0) -> Any:
     return x[_elements(x, indices, axis)]
 
 
-def _coordinates(indices: Any) -> tuple[Any, ...]:
-    (count,) = fixed(indices._shape[-1:], "the length of an index")
-    return tuple(plain(indices[..., n]) for n in range(count))
-
-
 @operator("GatherND")
 def gather_nd(x: Any, indices: Any, *, batch_dims: int = 0) -> Any:
     batch = [positions(n, a, indices.ndim - 1) for a, n in enumerate(indices._shape[:batch_dims])]
-    return x[(*batch, *_coordinates(indices))]
+    return x[(*batch, *map(plain, coordinates(indices)))]
 
 
 def _scattered(x: Any, index: tuple[Any, ...], updates: Any, reduction: str) -> Any:
@@ -87,10 +80,12 @@ def scatter_elements(
 
 @operator("ScatterND")
 def scatter_nd(x: Any, indices: Any, updates: Any, *, reduction: str = "none") -> Any:
-    index = _coordinates(indices)
+    index = coordinates(indices)
     for a, n in enumerate((*indices._shape[:-1], *x._shape[len(index) :])):
         updates = conformed(updates, a, n)
-    return _scattered(x, index, updates, reduction)
+    if slices := as_slices(index, x._shape):
+        return _scattered(x, slices, updates.reshape(x[slices]._shape), reduction)
+    return _scattered(x, tuple(map(plain, index)), updates, reduction)
 
 
 @operator("TensorScatter")
@@ -106,7 +101,7 @@ def tensor_scatter(
 
 @operator("OneHot")
 def one_hot(indices: Any, depth: Any, pair: Any, *, axis: int = -1, opset: int) -> Any:
-    n, at = size(cast(depth, INT64), "the depth"), np.expand_dims(cast(indices, INT64), axis)
+    n, at = extents(cast(depth, INT64), "the depth")[0], np.expand_dims(cast(indices, INT64), axis)
     at = np.where(at < 0, at + of_size(n), at) if opset >= 11 else at
     return np.where(at == positions(n, axis, at.ndim), pair[1], pair[0])
 
@@ -117,13 +112,3 @@ def reverse_sequence(x: Any, lengths: Any, *, batch_axis: int = 1, time_axis: in
     ends = conformed(lengths, 0, x._shape[batch_axis])
     ends = np.expand_dims(ends, tuple(a for a in range(x.ndim) if a != batch_axis))
     return np.take_along_axis(x, np.where(time < ends, ends - 1 - time, time), time_axis)
-
-
-@operator("Compress")
-def compress(x: Any, condition: Any, *, axis: int | None = None) -> Any:
-    return np.take(x, np.flatnonzero(numbers(condition, "the result's size")), axis)
-
-
-@operator("NonZero")
-def non_zero(x: Any) -> Any:
-    return np.argwhere(values(x != 0, "the result's size")).T.astype(INT64)

@@ -7,7 +7,8 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.layers import pooling
-from eggtile.frontends.onnx.known import filled, positions, sizes
+from eggtile.frontends.onnx.decided import extents
+from eggtile.frontends.onnx.known import filled, positions
 from eggtile.frontends.onnx.operators.convolution import placement
 from eggtile.frontends.onnx.table import operator, rounded_once
 from eggtile.ir.ops import identity
@@ -85,7 +86,7 @@ def max_unpool(
     placed = placement(x._shape[2:], kernel_shape, **window)
     axes = zip(x._shape[2:], kernel_shape, placed["strides"], placed["pads"], strict=True)
     shape = [*x._shape[:2], *((n - 1) * s + k - sum(pair) for n, k, s, pair in axes)]
-    shape = shape if output_shape is None else sizes(output_shape, "the shape")
+    shape = shape if output_shape is None else extents(output_shape, "the shape")
     y = filled([math.prod(shape)], 0, x.dtype)
     y[indices] = x
     return y.reshape(shape)

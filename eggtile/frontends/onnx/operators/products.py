@@ -1,11 +1,11 @@
-"""Matrix products."""
+"""Matrix products, and determinants."""
 
 from typing import Any
 
 import numpy as np
 
 from eggtile.frontends.onnx.agreement import aligned, conformed
-from eggtile.frontends.onnx.table import cast, operator, wide
+from eggtile.frontends.onnx.table import cast, operator, rounded_once, wide
 from eggtile.ir.dims import Dim
 
 
@@ -36,6 +36,12 @@ def gemm(
         y, c = aligned(y, wide(c))
         y = y + (c if beta == 1 else c * beta)
     return cast(y, a.dtype)
+
+
+@operator("Det")
+@rounded_once
+def det(x: Any) -> Any:
+    return np.linalg.det(conformed(x, -1, x._shape[-2]))
 
 
 @operator("Einsum")

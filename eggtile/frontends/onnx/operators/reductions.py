@@ -1,4 +1,4 @@
-"""Reductions, scans, and finding the largest elements."""
+"""Reductions and scans."""
 
 import math
 from collections.abc import Callable
@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from eggtile.errors import InvalidValue, located
-from eggtile.frontends.onnx.known import filled, number, numbers, of_size, positions
+from eggtile.frontends.onnx.known import filled, number, numbers, of_size
 from eggtile.frontends.onnx.operators.arithmetic import divide
 from eggtile.frontends.onnx.operators.shapes import along
-from eggtile.frontends.onnx.table import OPERATORS, cast, operator, rounded_once
-from eggtile.frontends.requirements import require
-from eggtile.ir.dtypes import BOOL, INT64, kind
+from eggtile.frontends.onnx.table import OPERATORS, cast, rounded_once
+from eggtile.ir.dtypes import INT64, kind
 from eggtile.ir.ops import identity
 from eggtile.ir.sized import provably
 
 Axes = tuple[int, ...]
-_ROUNDS = 16  # TopK finds up to this many one at a time, and more by ranking every element
 
 
 def total(x: Any, axes: Axes) -> Any:
@@ -30,7 +27,7 @@ def _start(function: str, x: Any) -> dict[str, Any]:
     return {} if provably(1, math.prod(x._shape)) else {"initial": identity(function, x.dtype)}
 
 
-def _largest(x: Any, axes: Axes) -> Any:
+def largest_of(x: Any, axes: Axes) -> Any:
     return x.max(axes, keepdims=True, **_start("maximum", x))
 
 
@@ -43,7 +40,7 @@ def _mean(x: Any, axes: Axes) -> Any:
 
 def _log_sum_exp(x: Any, axes: Axes) -> Any:
     x = x if kind(x.dtype) == "f" else x.astype(float)
-    top = _largest(x, axes)
+    top = largest_of(x, axes)
     top = np.where(np.isfinite(top), top, 0)
     return np.log(total(np.exp(x - top), axes)) + top
 
@@ -53,7 +50,7 @@ _REDUCTIONS: dict[str, Callable[[Any, Axes], Any]] = {
     "L2": lambda x, axes: np.sqrt(total(x * x, axes)),
     "LogSum": lambda x, axes: np.log(total(x, axes)),
     "LogSumExp": _log_sum_exp,
-    "Max": _largest,
+    "Max": largest_of,
     "Mean": _mean,
     "Min": lambda x, axes: x.min(axes, keepdims=True, **_start("minimum", x)),
     "Prod": lambda x, axes: x.prod(axes, dtype=x.dtype, keepdims=True),
@@ -102,31 +99,3 @@ def _scan(accumulate: Callable[..., Any], start: int) -> Callable[..., Any]:
 OPERATORS.update({f"Reduce{name}": _reduction(f) for name, f in _REDUCTIONS.items()})
 OPERATORS.update(ArgMax=_position(np.argmax), ArgMin=_position(np.argmin))
 OPERATORS.update(CumSum=_scan(np.cumsum, 0), CumProd=_scan(np.cumprod, 1))
-
-
-@operator("TopK")
-def top_k(x: Any, k: Any, *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
-    """Of equal elements the first wins. NaN counts as infinity."""
-    count, rows = number(k, "k"), np.moveaxis(x, axis, -1)
-    if count < 0:
-        raise InvalidValue(located(f"k cannot be negative, and is {count}"))
-    require(count, n := rows._shape[-1], "value", f"the top {count} of {n} needs as many elements")
-    if kind(x.dtype) == "f":
-        keys = np.where(np.isnan(rows), x.dtype.type(np.inf), rows)
-        keys = keys if largest else -keys
-    else:
-        keys = rows if largest else ~rows
-    at = positions(n)
-    if 0 < count <= _ROUNDS:
-        left, found = filled(rows._shape, True, BOOL), []
-        for _ in range(count):
-            top = _largest(np.where(left, keys, identity("maximum", x.dtype)), (-1,))
-            found.append((left & (keys == top)).argmax(-1, keepdims=True))
-            left = left & (at != found[-1])
-        indices = np.concatenate(found, -1)
-    else:
-        own, others = keys[..., None], keys[..., None, :]
-        ranks = ((others > own) | ((others == own) & (at < at[:, None]))).sum(-1)
-        indices = np.where(ranks[..., None, :] == positions(count, 0, 2), at, 0).sum(-1)
-    values = np.take_along_axis(rows, indices, -1)
-    return np.moveaxis(values, -1, axis), np.moveaxis(indices, -1, axis)

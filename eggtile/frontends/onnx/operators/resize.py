@@ -10,6 +10,7 @@ import numpy as np
 
 from eggtile.errors import InvalidValue, located
 from eggtile.frontends.onnx import known
+from eggtile.frontends.onnx.decided import extents
 from eggtile.frontends.onnx.known import fixed, numbers, of_size, positions
 from eggtile.frontends.onnx.symbolic import Undecided, ratio
 from eggtile.frontends.onnx.table import cast, operator, wide
@@ -100,9 +101,9 @@ def _axes(x: Any, roi: Any, scales: Any, sizes: Any, axes: Any, policy: str) -> 
             raise InvalidValue(located(f"the scales must be positive, not {factors}"))
         new = [n if f == 1 else _scaled(n, f) for n, f in zip(old, factors, strict=True)]
     else:
-        new = known.sizes(sizes, "the size")
+        new = (extents if policy == "stretch" else numbers)(sizes, "the size")
         if policy != "stretch":
-            fixed([*old, *new], "the aspect ratio")
+            fixed(old, "the aspect ratio")
             pick = {"not_larger": min, "not_smaller": max}[policy]
             factors = [pick(a / b for a, b in zip(new, old, strict=True))] * count
             new = [int(factors[0] * n + 0.5) for n in old]

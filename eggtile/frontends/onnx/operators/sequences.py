@@ -12,7 +12,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import InvalidIndex, Unsupported, located
-from eggtile.frontends.onnx.known import fixed, number, of_size, sizes
+from eggtile.frontends.onnx.decided import extents
+from eggtile.frontends.onnx.known import fixed, number, of_size
 from eggtile.frontends.onnx.operators.shapes import along, concat, pieces
 from eggtile.frontends.onnx.table import OPERATORS, operator
 
@@ -93,7 +94,7 @@ def join(items: Sequence[Any], *, axis: int, new_axis: int = 0) -> Any:
 @operator("SplitToSequence")
 def split(x: Any, lengths: Any = None, *, axis: int = 0, keepdims: int = 1) -> Any:
     if lengths is not None and lengths.ndim:
-        return pieces(x, axis, sizes(lengths, "the lengths"))
+        return pieces(x, axis, extents(lengths, "the lengths"))
     (n,) = fixed([x._shape[axis]], "the length of a sequence")
     if lengths is None and not keepdims:
         return [along(x, axis, at) for at in range(n)]
