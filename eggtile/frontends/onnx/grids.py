@@ -62,7 +62,7 @@ def _run(t: Tensor) -> tuple[Any, int | None] | None:
     return (first, moving[0]) if [steps[axis] for axis in moving] == [1] else None
 
 
-def _first_of_count(t: Tensor) -> Extent | None:
+def _first_of_count(t: Tensor) -> "Extent | None":
     """If it holds consecutive integers along its one long axis."""
     if sum(n != 1 for n in t.shape) != 1:
         return None
