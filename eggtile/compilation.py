@@ -59,6 +59,8 @@ def compiler_for(options: Options) -> Compiler:
 def compile_cached(traced: Traced, options: Options, weights: Weights | None = None) -> Compilation:
     """`weights` stands in for the graph's constants."""
     weights = weights or Weights(constant_values(traced.graph))
+    if not all(step.call.is_repeatable for step in traced.graph.steps):
+        options = options.unguarded()  # as a call that fails a guard is made again
     stripped = replace(traced, graph=strip_constants(traced.graph))
     key = _key(stripped, options)
     cacheable = not options.operations  # their code comes from Python, which no key can stand for

@@ -146,6 +146,9 @@ def passed(operand: Operand, x: NDArray) -> Any:
             return x[()]
         case "python":
             return x.item()
+        case "frozen":
+            (x := x.copy("K")).flags.writeable = False
+            return x
     return x.copy("K")
 
 
@@ -168,7 +171,7 @@ class Caller:
         # Of each result, unless its axes are in order.
         self._axes = [None if sorted(axes) == [*axes] else axes for axes in op.call.axes]
         # The usual call gives one real result as the graph has it, and needs few checks.
-        is_viewed = all(x.passing not in ("copy", "written") for x in self._special)
+        is_viewed = all(x.passing in ("view", "scalar", "python") for x in self._special)
         is_single = op.call.structure == "*" and is_viewed and self._axes == [None]
         self._single = BY_NAME.get(op.call.dtypes[0]) if is_single and not op.likely else None
 
@@ -204,6 +207,8 @@ class Caller:
             x = given[operand.number]
             if operand.passing == "written":
                 arrays.append(x)
+            elif operand.passing == "frozen":
+                x.flags.writeable = True  # for a function that has kept it
             elif operand.passing == "copy" and x.tobytes() != operands[operand.number].tobytes():
                 surprise = self._surprise("wrote to an argument")
                 surprise.written = operand.number

@@ -8,6 +8,7 @@ A term holds no Python object but by its name, so it can be saved. `calling.py` 
 """
 
 import importlib
+import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -16,8 +17,11 @@ from typing import Any, TypeAlias
 from typing import Literal as OneOf
 
 # How the function is given an operand: as a read-only view of the program's memory; as a copy that
-# it must leave alone; as a copy that is then one more result; as NumPy's scalar; or as Python's.
-Passing: TypeAlias = OneOf["view", "copy", "written", "scalar", "python"]
+# it must leave alone; as a read-only copy; as a copy that is then one more result; as NumPy's
+# scalar; or as Python's.
+Passing: TypeAlias = OneOf["view", "copy", "frozen", "written", "scalar", "python"]
+
+_PURE = {"numpy", "scipy", "builtins", "operator"}  # but for their generators
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,8 @@ class Name:
     def is_found(self) -> bool:
         """Whether another process would find the same by the path."""
         with suppress(ImportError, AttributeError, ValueError):
-            found = self.imported()
-            return self.known in (None, found, getattr(found, "__wrapped__", found))
+            found = inspect.unwrap(self.imported())
+            return self.known is None or inspect.unwrap(self.known) == found
         return False
 
 
@@ -108,6 +112,14 @@ class LibraryCall:
     draws: bool = False  # from `np.random` itself
     errors: tuple[tuple[str, str], ...] = ()  # for `np.errstate`
     is_quiet: bool = False  # whether its warnings are ignored
+
+    @property
+    def is_repeatable(self) -> bool:
+        """Whether it is known to do nothing but give its results."""
+        terms = [*parts(self.term)]
+        modules = {term.path.partition(":")[0] for term in terms if isinstance(term, Name)}
+        is_theirs = {module.partition(".")[0] for module in modules} <= _PURE
+        return is_theirs and not (self.draws or any(isinstance(x, Held | Kept) for x in terms))
 
 
 def parts(term: Term) -> Iterator[Term]:

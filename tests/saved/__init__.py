@@ -183,7 +183,7 @@ SAMPLES = {
     ),
     "1-trusted": Sample(layer, {"x": X}, OLD_X86 | {"trust_rules": True}),
     "3-complex": Sample(waves, {"z": X + 1j * X[::-1], "x": X}, OLD_X86),
-    "3-steps": Sample(steps, {"x": X}, OLD_X86),
+    "2-steps": Sample(steps, {"x": X}, OLD_X86),
     "2-loops": Sample(
         loops,
         {"x": X, "picks": np.array([3, 9, -2]), "count": np.array(5)},

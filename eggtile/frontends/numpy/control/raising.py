@@ -15,6 +15,7 @@ from eggtile.frontends.numpy.arrays.catching import is_caught
 from eggtile.frontends.numpy.arrays.detours import note_detour
 from eggtile.frontends.numpy.arrays.loops import Loops
 from eggtile.frontends.numpy.arrays.state import current, is_followed
+from eggtile.frontends.numpy.library.journal import made_again
 from eggtile.frontends.numpy.outside.containers import PLAIN, are_plain
 from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.frontends.statements import in_loop, needs, state_check
@@ -120,7 +121,8 @@ def answering_failures(script: Callable[..., Any], loops: Loops) -> Callable[...
                 vars(copy).update(vars(own))
                 raise copy from error
             reason = str(error)
-        returned = fn(*args, **kwargs)
+        with made_again(kwargs):
+            returned = fn(*args, **kwargs)
         if check not in taken:
             taken.add(check)
             warn_caller(f"{reason}. Such calls run as plain Python.")

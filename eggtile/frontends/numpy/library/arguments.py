@@ -64,8 +64,9 @@ class Kept(NamedTuple):
 
 
 class Arguments:
-    def __init__(self, label: str, takes_any_object: bool = False) -> None:
-        self.label, self._takes_any_object = label, takes_any_object
+    def __init__(self, label: str, is_users: bool = False) -> None:
+        """A user's function takes objects of any class."""
+        self.label, self.is_users = label, is_users
         self.operands: list[Given] = []
         # By slot, what to try the call on. An earlier step's object has one for each sample.
         self.originals: dict[int, Any] = {}
@@ -115,7 +116,7 @@ class Arguments:
         """The script lends it at each call, so a step sees it as it then is."""
         trace = ACTIVE.get()
         variable = trace and trace.world.origin(shell)
-        if not (trace and variable and (self._takes_any_object or _is_library(variable.value))):
+        if not (trace and variable and (self.is_users or _is_library(variable.value))):
             raise self._refusal(f"a {shell.__class__.__name__}", _BY_ARRAYS)
         if id(variable.value) in trace.seeded:
             go_live()

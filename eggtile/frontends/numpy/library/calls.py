@@ -18,7 +18,6 @@ from eggtile.frontends.numpy.arrays.operands import (
     in_c_order,
     is_traced,
     supported,
-    traced,
 )
 from eggtile.frontends.numpy.arrays.proxies import Proxy, operands
 from eggtile.frontends.numpy.arrays.refusals import unsupported
@@ -35,16 +34,16 @@ from eggtile.ir import library
 from eggtile.ir.calling import structure
 from eggtile.ir.indexmap import transpose_map
 from eggtile.ir.library import Apply, Attribute, Held, Items, LibraryCall, Name, Operand, Term
-from eggtile.ir.sized import dim_of
 from eggtile.ir.tensor import Tensor
 
 _KEYED_BYTES = 4096  # of a constant whose values are likely to decide a shape
 
 
-def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], like: Any = None) -> Any:
-    """`function` is a library's, or has a term. `like` is a value with the types of its results,
-    or their `Signature`."""
-    return dispatch(ON_LIBRARY, "a library", function, tuple(args), dict(kwargs), like)
+def call(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], known: Signature | None = None
+) -> Any:
+    """`function` is a library's, or has a term. Unless its signature is `known`, it is probed."""
+    return dispatch(ON_LIBRARY, "a library", function, tuple(args), dict(kwargs), known)
 
 
 @implements(ON_LIBRARY)
@@ -52,7 +51,7 @@ def _call(
     function: Any,
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
-    like: Any = None,
+    known: Signature | None = None,
     may_view: bool = True,
 ) -> Any:
     """A function that has a composition must not give a view here, as writes would not reach it."""
@@ -61,12 +60,13 @@ def _call(
         term = arguments.applied(callee, args, kwargs)
         trace = ACTIVE.get()
         lesson = trace.world.inputs.history.steps.at(site(arguments.label)) if trace else Lesson()
-        signature = _probed(term, arguments, lesson.written) if like is None else _declared(like)
+        signature = known or _probed(term, arguments, lesson.written)
         shared = {x.operand for x in signature.results} - {None}
-        if not may_view and any(signature.passing.get(n or 0) != "written" for n in shared):
+        if not may_view and not shared <= {*signature.written}:
             raise unsupported(arguments.label)
-        may_overwrite = any(map(_may_overwrite, kwargs.items()))
-        return _stated(term, arguments, lesson.applied(signature), may_overwrite)
+        if any(map(_may_overwrite, kwargs.items())) and signature.usual == "view":
+            signature = replace(signature, usual="copy")
+        return _stated(term, arguments, lesson.applied(signature))
 
 
 def site(label: str, line: str = "") -> Hashable:
@@ -86,7 +86,7 @@ def _callee(function: Any) -> tuple[Arguments, Term]:
     if type(function) is Method:
         arguments = Arguments(f"{function.owner.__class__.__name__}.{function.name}")
         return arguments, Attribute(arguments.term(function.owner), function.name)
-    arguments = Arguments("", takes_any_object=isinstance(function, HasTerm))
+    arguments = Arguments("", is_users=isinstance(function, HasTerm))
     term = function._as_term(arguments) if isinstance(function, HasTerm) else name_of(function)
     if term is None:
         raise unsupported(getattr(function, "__qualname__", type(function).__name__))
@@ -121,26 +121,10 @@ def _emptied(x: Any) -> Any:
     return np.empty(0) if type(x) is np.ndarray else x
 
 
-def _declared(like: Any) -> Signature:
-    if isinstance(like, Signature):
-        return like
-    results = []
-
-    def example(x: Any) -> Any:
-        array = traced(x)
-        shape = tuple(map(dim_of, array._shape))
-        results.append(ResultType(array.dtype.name, shape, tuple(range(array.ndim))))
-        is_scalar = array._scalar if isinstance(x, Array) else np.isscalar(x)
-        return array.dtype.type(0) if is_scalar else np.empty(0)
-
-    several = isinstance(like, tuple | list)
-    return Signature(type(like)(map(example, like)) if several else example(like), results)
-
-
-def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwrite: bool) -> Any:
+def _stated(term: Apply, arguments: Arguments, signature: Signature) -> Any:
     given, results, trace = arguments.operands, signature.results, ACTIVE.get()
-    copied = {n: "copy" for n, x in enumerate(given) if may_overwrite and x.passing == "view"}
-    passing: dict[int, Any] = copied | signature.passing
+    usual = {n: signature.usual for n, x in enumerate(given) if x.passing == "view"}
+    passing = usual | dict.fromkeys(signature.written, "written")
     if signature.objects and not trace:
         kind = type(next(iter(signature.objects[0].values()))).__name__
         raise Unsupported(located(f"{arguments.label} gives a {kind}, which needs eggtile.jit"))
@@ -165,7 +149,7 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature, may_overwri
     tensors = state_library(made, [x.tensor for x in given], shapes, signature.likely)
     is_dense = in_c_order(*(x.source for x in given))
     arrays = [array_of(t, x, is_dense) for t, x in zip(tensors, results, strict=True)]
-    written = [given[n].source for n in sorted(passing) if passing[n] == "written"]
+    written = [given[n].source for n in signature.written]
     for source, new in zip(written, arrays[len(arrays) - len(written) :], strict=True):
         destination(operands(source, "_destination"))[...] = new
     pending = zip(arrays, results, strict=True)

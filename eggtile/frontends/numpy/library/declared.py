@@ -1,17 +1,23 @@
 """`eggtile.step`: a function of the user's that compiled code calls, and does not look into."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, overload
 
+import numpy as np
+
 from eggtile.errors import InvalidType, Unsupported, located
-from eggtile.frontends.numpy.arrays.operands import is_traced
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.operands import is_traced, traced
 from eggtile.frontends.numpy.arrays.proxies import leaves
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm
 from eggtile.frontends.numpy.library.calls import call
+from eggtile.frontends.numpy.library.journal import NOW
 from eggtile.frontends.numpy.library.naming import name_of
+from eggtile.frontends.numpy.library.probing import ResultType, Signature
 from eggtile.ir.library import Name, Term
+from eggtile.ir.sized import dim_of
 
 
 class Step(HasTerm):
@@ -26,11 +32,18 @@ class Step(HasTerm):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = ACTIVE.get()
         if not (trace or any(map(is_traced, leaves((args, kwargs))))):
+            if self._returns and NOW.journal:
+                return NOW.journal.once(self._fn, args, kwargs)
             return self._fn(*args, **kwargs)
         if trace:
             trace.world.stepped.append(self._fn)
-        returns = self._returns and (trace.world.follow(self._returns) if trace else self._returns)
-        return call(self, args, kwargs, returns and returns(*args, **kwargs))
+        if not self._returns:
+            return call(self, args, kwargs)
+        returns = trace.world.follow(self._returns) if trace else self._returns
+        _require_unchanging([*args, *kwargs.values()])
+        if trace:
+            trace.world.with_effects.append(self._fn)
+        return call(self, args, kwargs, _signature(returns(*args, **kwargs)))
 
     def __get__(self, instance: object, owner: type = object) -> Any:
         return self if instance is None else functools.partial(self, instance)
@@ -38,7 +51,8 @@ class Step(HasTerm):
     def _as_term(self, arguments: Arguments) -> Term:
         fn = self._fn
         name = getattr(fn, "__qualname__", type(fn).__name__)
-        return name_of(fn) or Name(f"{getattr(fn, '__module__', '')}:{name}", fn)
+        known = self if self._returns else fn
+        return name_of(fn) or Name(f"{getattr(fn, '__module__', '')}:{name}", known)
 
     def __reduce__(self) -> Any:
         """By name, if it has taken its function's."""
@@ -49,6 +63,33 @@ class Step(HasTerm):
 
     def __repr__(self) -> str:
         return f"<step {self._fn!r}>"
+
+
+def _signature(like: Any) -> Signature:
+    """`like` has the types of the results. The step may keep an argument, so it gets a copy."""
+    results = []
+
+    def example(x: Any) -> Any:
+        if x is None:
+            return None
+        if isinstance(x, tuple | list):
+            return type(x)(map(example, x))
+        array = traced(x)
+        shape = tuple(map(dim_of, array._shape))
+        results.append(ResultType(array.dtype.name, shape, tuple(range(array.ndim))))
+        is_scalar = array._scalar if isinstance(x, Array) else np.isscalar(x)
+        return array.dtype.type(0) if is_scalar else np.empty(0)
+
+    return Signature(example(like), results, usual="frozen")
+
+
+def _require_unchanging(values: Iterable[Any]) -> None:
+    for x in values:
+        if isinstance(x, list | dict):
+            what = f"a step with `returns` cannot be given a {x.__class__.__name__}"
+            raise Unsupported(located(f"{what}, as a change to that would be lost. Give a tuple."))
+        if isinstance(x, tuple):
+            _require_unchanging(x)
 
 
 def _original(fn: Any) -> Any:
@@ -73,6 +114,7 @@ def step(fn: Callable[..., Any] | None = None, /, *, returns: Returns = None) ->
 
     The function is tried on samples while tracing, to find the shapes and dtypes of its results.
     Or give `returns`, which takes the same arguments and gives arrays of those shapes and dtypes.
+    The function is then never tried, and may have effects.
     """
 
     def decorate(fn: Callable[..., Any]) -> Step:

@@ -19,12 +19,13 @@ from eggtile.frontends.numpy.arrays.state import untraced
 from eggtile.frontends.numpy.library import samples
 from eggtile.frontends.numpy.library.arguments import Arguments, Given, copied
 from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, remembered
+from eggtile.frontends.numpy.library.effects import Reach
 from eggtile.frontends.numpy.library.extents import fitted
 from eggtile.frontends.numpy.library.samples import Sample
 from eggtile.ir.calling import function_of, read_only, structure
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import NDArray
-from eggtile.ir.library import Apply, Items, Passing
+from eggtile.ir.library import Apply, Items, Name, Passing, parts
 
 
 class ResultType(NamedTuple):
@@ -42,7 +43,8 @@ class Signature:
     results: list[ResultType]  # the arrays in that, and then the written operands
     likely: dict[str, int] = field(default_factory=dict)
     objects: list[dict[Sample, Any]] = field(default_factory=list)
-    passing: dict[int, Passing] = field(default_factory=dict)  # where a view will not do
+    usual: Passing = "view"  # for the arrays that it does not write to
+    written: list[int] = field(default_factory=list)  # operands, in order
     kept: list[int] = field(default_factory=list)  # the operands that it holds on to
     draws: bool = False
 
@@ -73,9 +75,10 @@ def probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
     runs: list[_Run] = []
     errors: list[Exception] = []
     try:
-        for some in samples.rounds(arguments.operands):
-            tried = (_tried(function, arguments, sample, errors) for sample in some)
-            runs += filter(None, [next(filter(None, tried), None)])
+        with Reach(x.known for x in parts(term) if isinstance(x, Name)).unchanged(arguments.label):
+            for some in samples.rounds(arguments.operands):
+                tried = (_tried(function, arguments, sample, errors) for sample in some)
+                runs += filter(None, [next(filter(None, tried), None)])
         draws = _global_state() != before
     finally:
         if undo:
@@ -92,11 +95,11 @@ def probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
 
 def _watching_lists(term: Apply, label: str) -> Callable[..., Any]:
     """A step is given new lists and dicts, so a change to one would be lost."""
-    parts = function_of(Items("tuple", (term.function, *term.args)))
+    evaluated = function_of(Items("tuple", (term.function, *term.args)))
     count = len(term.args) - len(term.keywords)
 
     def call(operands: Sequence[Any], held: dict[int, Any]) -> Any:
-        function, *args = parts(operands, held)
+        function, *args = evaluated(operands, held)
         before = _contents(args)
         value = function(*args[:count], **dict(zip(term.keywords, args[count:], strict=True)))
         is_shuffled = label.endswith("shuffle") and type(args[0]) is list  # if only by chance not
@@ -234,9 +237,10 @@ def _signature(runs: Sequence[_Run], arguments: Arguments, known: Set[int]) -> S
         {run.sample: x for run, x in zip(runs, some, strict=True)} for some in each_object
     ]
     signature.kept = sorted(set().union(*(run.effects.kept for run in runs)))
-    if signature.objects or signature.kept or any(run.effects.must_be_writable for run in runs):
-        signature.passing = {n: "copy" for n, x in enumerate(operands) if x.passing == "view"}
-    signature.passing |= dict.fromkeys(written, "written")
+    may_keep = signature.objects or signature.kept or arguments.is_users  # as the data decides
+    if may_keep or any(run.effects.must_be_writable for run in runs):
+        signature.usual = "copy"
+    signature.written = written
     return signature
 
 

@@ -15,6 +15,7 @@ from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.proxies import Shell, operands
 from eggtile.frontends.numpy.arrays.state import current, suspect, untraced
 from eggtile.frontends.numpy.library.draws import is_generator
+from eggtile.frontends.numpy.library.effects import Reach
 from eggtile.frontends.numpy.outside import draws
 from eggtile.frontends.numpy.outside.containers import open_container
 from eggtile.frontends.numpy.outside.packages import NUMERIC, package_of, unknown
@@ -98,6 +99,21 @@ def require_steps_current(world: World) -> None:
                 seen = inspect.getclosurevars(function)
             for value in (*seen.globals.values(), *seen.nonlocals.values()):
                 _require_unwritten(world, value)
+    if world.with_effects:
+        _require_apart(world, Reach([*world.with_effects, *(x.value for x in world.lent)]))
+
+
+def _require_apart(world: World, reach: Reach) -> None:
+    for variable in world.variables:
+        is_named = "." in variable.label or not variable.argument
+        is_assigned = is_named and variable.label.rpartition(".")[2] in reach.assigned
+        if is_assigned or reach.holds(variable.value):
+            raise Unsupported(
+                located(
+                    f"the function reads `{variable.label}`, which a step with `returns` could "
+                    "change unseen. Use it in only one of the two, and pass or return the value."
+                )
+            )
 
 
 def _unseen(label: str, names: set[str]) -> Unsupported:

@@ -56,6 +56,7 @@ class World:
         self.lent: dict[Variable, int] = {}  # the slot of each object that library steps are given
         self.generator_read = ""  # the label of any generator's state that the script reads
         self.stepped: list[Any] = []  # the user's functions that are steps
+        self.with_effects: list[Any] = []  # those of them that may change what lies outside
         self._read: dict[Variable, Any] = {}
         self._origins: dict[int, tuple[Variable, Any]] = {}  # by the id of a stand-in
         self._objects: dict[tuple[int, str], tuple[Variable, Any]] = {}  # by that of an original
@@ -65,6 +66,11 @@ class World:
         if variable not in self._read:
             self._read[variable] = self._stand_in(self, variable)
         return self._read[variable]
+
+    @property
+    def variables(self) -> list[Variable]:
+        """Those that the function has read."""
+        return [*self._read]
 
     def once(self, variable: Variable, make: Callable[[], Any], role: str = "") -> Any:
         """One stand-in for an object, however many paths lead to it."""

@@ -1,17 +1,17 @@
 """A jitted call with library steps: the objects that it lends them, and their failures.
 
-A program that fails has changed nothing, once its random draws are taken back. So if a library
+A program that fails has changed nothing, but for what its journal answers for. So if a library
 raises, the plain function makes the call. It then raises that very error, or catches it, having
 done all that it would have done before.
 """
 
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from eggtile.errors import warn_caller
 from eggtile.frontends.numpy.library.calls import site
-from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, remembered
+from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR
+from eggtile.frontends.numpy.library.journal import NOW, journal_of, made_again
 from eggtile.frontends.numpy.library.lessons import StepLessons
 from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.frontends.numpy.outside.world import World
@@ -21,18 +21,10 @@ from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.tensor import Tensor
 
 
-class _Drawn(threading.local):
-    undoings: list[Callable[[], None] | None]  # for this thread's innermost call
-
-
-_DRAWN = _Drawn()
-
-
 def _lend(objects: Mapping[int, Any], draws: bool) -> None:
+    assert NOW.journal
     GIVEN.objects = objects
-    _DRAWN.undoings += map(remembered, objects.values())
-    if draws:
-        _DRAWN.undoings.append(remembered(GLOBAL_GENERATOR))
+    NOW.journal.watch([*objects.values(), *[GLOBAL_GENERATOR] * draws])
 
 
 def has_steps(statements: Sequence[Tensor]) -> bool:
@@ -40,9 +32,8 @@ def has_steps(statements: Sequence[Tensor]) -> bool:
 
 
 def lend_objects(world: World, graph: Graph) -> None:
-    steps = [t.op.call for t in graph.tensors if isinstance(t.op, ir.Library)]
-    draws = any(step.draws for step in steps)
-    if steps and (world.lent or draws):
+    draws = any(step.call.draws for step in graph.steps)
+    if graph.steps and (world.lent or draws):
         listed = ", ".join(f"{slot}: {variable}" for variable, slot in world.lent.items())
         world.script.before.append(f"{world.script.constant(_lend)}({{{listed}}}, {draws})")
 
@@ -58,13 +49,14 @@ def answering_steps(
     def call(fn: Any, args: Any, kwargs: Any, attempt: Any, run: Any) -> Any:
         if lessons.count > known:
             return MISS
-        outer = GIVEN.objects, vars(_DRAWN).get("undoings", [])
-        _DRAWN.undoings = []
+        outer = GIVEN.objects, NOW.journal
+        NOW.journal = journal = journal_of(kwargs)
         try:
-            return script(fn, args, kwargs, attempt, run)
+            if (returned := script(fn, args, kwargs, attempt, run)) is MISS:
+                journal.rewind()
+            return returned
         except Exception as error:
-            for undoing in filter(None, _DRAWN.undoings):
-                undoing()
+            journal.rewind()
             if is_from_step(error):
                 reason = f"{error.__notes__[-1]}, {type(error).__name__} is raised and caught"
             elif isinstance(error, Surprise):
@@ -75,8 +67,9 @@ def answering_steps(
             else:
                 raise
         finally:
-            GIVEN.objects, _DRAWN.undoings = outer
-        returned = fn(*args, **kwargs)
+            GIVEN.objects, NOW.journal = outer
+        with made_again(kwargs):
+            returned = fn(*args, **kwargs)
         if (line := reason.partition(" ")[0]) not in warned:
             warned.add(line)
             warn_caller(f"{reason}. Such calls run as plain Python.")

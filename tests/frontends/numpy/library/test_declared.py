@@ -7,7 +7,7 @@ import pytest
 
 import eggtile as et
 from eggtile.errors import InvalidType, InvalidValue, Unsupported
-from fuzz.state.twins import compare
+from fuzz.state.twins import compare, scope_of
 from tests.programs import run
 
 X = np.array([3.0, 1.0, 2.0])
@@ -80,6 +80,59 @@ def f(x):
     return y
 """
     compare(SETUP + source, ["f(X)", "table[0] = 5", "f(X)"], native=True)
+
+
+EFFECTS = """
+@et.step(returns=lambda x: None)
+def note(x):
+    log.append(x)
+@et.step(returns=lambda x, rng: x)
+def noisy(x, rng):
+    log.append(len(log))
+    return x + rng.normal() + len(log)
+"""
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "try: return np.linalg.cholesky(np.diag(x))\n    except ValueError: return noisy(x, rng)",
+        "try: return X[int(x[0])]\n    except IndexError: return noisy(x, rng)",
+        "return np.linalg.eigvals(np.array([[0, x[0]], [1, 0]]))",
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*plain Python")
+def test_a_call_that_is_made_again_repeats_no_effect(ending):
+    source = f"""
+rng = np.random.default_rng(0)
+@jit
+def f(x):
+    for _ in range(12):
+        note(x + rng.random())
+        x = x + noisy(x, rng) * 1e-9
+    {ending}
+"""
+    compare(SETUP + EFFECTS + source, ["f(abs(X))", "f(X * -9)", "f(abs(X))"], native=True)
+
+
+@pytest.mark.parametrize(
+    ("step", "body", "message"),
+    [
+        ("step\ndef s(x): log.append(1); return +x", "s(x)", "changes something outside"),
+        ("step\ndef s(x): X[0] += 1; return +x", "s(x)", "changes something outside"),
+        ("step\ndef s(x): global n; n += 1; return +x", "s(x)", "changes something outside"),
+        ("step(returns=abs)\ndef s(x): X[0] += 1; return +x", "s(x * 2) * X", "could change"),
+        ("step(returns=abs)\ndef s(x): global n; n += 1; return +x", "s(x) * n", "reads `n`"),
+        ("step(returns=abs)\ndef s(x): log.pop(); return +x", "s(x) * len(log)", "reads `log`"),
+        ("step(returns=print)\ndef s(x): x.append(1)", "s(log)", "cannot be given a list"),
+        ("step\ndef s(x): return x * X", "X.fill(2), s(x)", "after the function has written"),
+    ],
+)
+def test_state_that_a_step_shares_is_refused_and_left_alone(step, body, message):
+    scope = scope_of(f"{SETUP}n = 0\n@et.{step}\n@jit\ndef f(x): return {body}", et.jit)
+    with pytest.raises(Unsupported, match=message):
+        scope["f"](np.ones(3))
+    assert (scope["n"], scope["log"], scope["X"].tolist()) == (0, [], [1, -2, 3])
 
 
 def test_results_unlike_those_declared_are_an_error():

@@ -76,6 +76,16 @@ def test_a_detour_draws_once():
         with_its_own_globals(body, ["f(X, given)", "f(X * 9, given)", NEXT], native=True)
 
 
+def test_a_program_that_draws_has_no_guard_to_fail():
+    def chain(a, b, v, rng):
+        return a @ b @ (v + rng.random(64))
+
+    a, v = np.full((64, 64), 1e-200), np.full(64, 1e200)
+    ours, theirs = np.random.default_rng(0), np.random.default_rng(0)
+    np.testing.assert_allclose(et.jit(chain)(a, 1 / a, v, ours), chain(a, 1 / a, v, theirs))
+    assert ours.random() == theirs.random()
+
+
 def test_a_generator_with_no_seed_differs_at_each_call():
     fn = et.jit(lambda x: x + np.random.default_rng().normal(size=3))
     assert (fn(np.zeros(3)) != fn(np.zeros(3))).all()
