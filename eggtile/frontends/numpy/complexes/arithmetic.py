@@ -83,6 +83,10 @@ def is_nan(z: Complex) -> Any:
     return np.isnan(z.real) | np.isnan(z.imag)
 
 
+def is_inf(z: Complex) -> Any:
+    return np.isinf(z.real) | np.isinf(z.imag)
+
+
 def equal(a: Complex, b: Complex) -> Any:
     return (a.real == b.real) & (a.imag == b.imag)
 

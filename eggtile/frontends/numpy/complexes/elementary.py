@@ -13,7 +13,14 @@ import numpy as np
 
 from eggtile.frontends import pairs
 from eggtile.frontends.numpy.arrays.operands import read
-from eggtile.frontends.numpy.complexes.arithmetic import Complex, chosen, divide, is_zero, product
+from eggtile.frontends.numpy.complexes.arithmetic import (
+    Complex,
+    chosen,
+    divide,
+    is_inf,
+    is_zero,
+    product,
+)
 
 _MOST_FACTORS = 99  # of a whole power that NumPy multiplies out
 _FAR = 20  # from which exp(-x) is nothing beside exp(x)
@@ -156,9 +163,15 @@ def power(z: Complex, exponent: Complex) -> Complex:
 def _by_logarithm(z: Complex, exponent: Complex) -> Complex:
     """C's product is infinite if a factor is, though its other part be NaN."""
     w = log(z)
-    scaled = product(exponent, w)
-    is_lost = np.isnan(scaled.real) & np.isnan(scaled.imag) & np.isinf(w.real)
-    return exp(chosen(is_lost, (w.real * exponent.real, w.real * exponent.imag), scaled))
+    scaled, way = product(exponent, w), product(_direction(exponent), _direction(w))
+    is_lost = np.isnan(scaled.real) & np.isnan(scaled.imag) & (is_inf(w) | is_inf(exponent))
+    return exp(chosen(is_lost, (way.real * math.inf, way.imag * math.inf), scaled))
+
+
+def _direction(z: Complex) -> Complex:
+    """An infinite part counts as 1, and outweighs the other. A NaN counts as 0."""
+    sizes = (np.where(is_inf(z) | np.isnan(part), np.isinf(part), abs(part)) for part in z)
+    return Complex(*map(np.copysign, sizes, z))
 
 
 def _whole_power(z: Complex, n: int, one: Complex) -> Complex:

@@ -37,7 +37,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "log2": elementary.log_to(2),
     "log10": elementary.log_to(10),
     "isnan": is_nan,
-    "isinf": lambda z: np.isinf(z.real) | np.isinf(z.imag),
+    "isinf": arithmetic.is_inf,
     "isfinite": lambda z: np.isfinite(z.real) & np.isfinite(z.imag),
     "equal": equal,
     "not_equal": lambda a, b: ~equal(a, b),

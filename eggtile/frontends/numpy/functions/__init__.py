@@ -14,6 +14,7 @@ from eggtile.frontends.numpy.functions import (  # noqa: F401
     linalg,
     masks,
     means,
+    membership,
     moments,
     padding,
     products,

@@ -199,7 +199,8 @@ def vander(x: Array, N: Any = None, increasing: bool = False) -> Any:
     dtype = np.promote_types(x.dtype, int)
     factors = np.ones_like(x, dtype, shape=(x.shape[0], x.shape[0] if N is None else N))
     factors[:, 1:] = x[:, None]
-    return factors.cumprod(1)[:, :: 1 if increasing else -1].copy()
+    factors[:, 1:] = factors[:, 1:].cumprod(1)
+    return factors[:, :: 1 if increasing else -1].copy()
 
 
 @implements(np.linspace)

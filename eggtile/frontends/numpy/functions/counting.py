@@ -24,9 +24,9 @@ from eggtile.frontends.numpy.arrays.operands import (
     traced,
 )
 from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.functions.bisection import search
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.picking import gather, scatter
-from eggtile.frontends.numpy.functions.searching import search
 from eggtile.frontends.requirements import assume, require
 from eggtile.frontends.sizes import as_size, natural
 from eggtile.frontends.statements import is_of_data

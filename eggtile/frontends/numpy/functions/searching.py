@@ -1,5 +1,6 @@
-"""Look-ups in tables: `searchsorted`, `digitize`, `interp` and `isin`."""
+"""Look-ups in tables: `searchsorted`, `digitize` and `interp`."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from eggtile.errors import InvalidValue, located
 from eggtile.frontends.checks import checked
 from eggtile.frontends.conforming import alike
+from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, ON_LIBRARY
 from eggtile.frontends.numpy.arrays.operands import (
     implements,
     is_traced,
@@ -15,19 +17,18 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     traced,
 )
+from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.functions.bisection import before, search
 from eggtile.frontends.requirements import require
-from eggtile.ir.dtypes import FLOAT32, FLOAT64, INT64, kind
+from eggtile.frontends.statements import in_loop
+from eggtile.ir import build
+from eggtile.ir.dtypes import FLOAT32, FLOAT64, kind
 from eggtile.ir.graph import postorder
-from eggtile.ir.sized import varies
-from eggtile.ir.tensor import Scan, Tensor
+from eggtile.ir.sized import provably
+from eggtile.ir.tensor import Input, Scan, Tensor
 
-_COMPARED = 32  # a table up to this long is compared whole, and a longer one is bisected
+_CHECKED, _CHECKED_BY_KEY = 2**15, 128  # entries, whose check costs what a step and a key do
 _WOBBLE = 8  # ULP that a running sum of positive terms may fall by, when a GPU reorders it
-
-
-def _before(a: Any, b: Any) -> Any:
-    """a < b in the order of a sort, which puts NaN last."""
-    return (a < b) | (np.isnan(b) & ~np.isnan(a))
 
 
 def _disorder(table: Any, complaint: str) -> Any:
@@ -35,17 +36,28 @@ def _disorder(table: Any, complaint: str) -> Any:
     on the keys that it looked for before."""
     if not is_traced(table):
         table = np.asarray(table)
-        if (falls := _before(table[1:], table[:-1])).any():
+        if (falls := before(table[1:], table[:-1])).any():
             at = falls.argmax() + 1
             raise InvalidValue(located(f"{complaint}, and entry {at} is out of order"))
         return 0
     table = traced(table)
-    before = np.take(table, np.arange(-1, table.size - 1, like=table), mode="clip")
-    falls = _before(table, before)
+    previous = np.take(table, np.arange(-1, table.size - 1, like=table), mode="clip")
+    falls = before(table, previous)
     if table.dtype in (FLOAT32, FLOAT64) and any(map(_is_running_sum, _sources(table))):
-        falls = falls & ~(before - table <= _WOBBLE * np.finfo(table.dtype).eps * abs(before))
+        falls = falls & ~(previous - table <= _WOBBLE * np.finfo(table.dtype).eps * abs(previous))
     at = np.where(falls, np.arange(table.size, like=table), 0).max(initial=0)
     return result(checked(read(at), 0, 0, "value", f"{complaint}, and entry ", " is out of order"))
+
+
+def _is_too_long_to_check(table: Any, keys: Any) -> bool:
+    """NumPy reads only a few entries for each key, and is then left to do so. The check costs
+    little beside a table's making, or if a loop's trips share it."""
+    trace = ACTIVE.get()
+    if not trace or trace.world.inputs.on_device or in_loop() or not is_traced(table):
+        return False
+    t, count = read(table), math.prod(traced(keys)._shape)
+    is_long = provably(_CHECKED + _CHECKED_BY_KEY * count, t.size)
+    return is_long and isinstance(build.viewed(t).op, Input)
 
 
 def _sources(x: Any) -> list[Tensor]:
@@ -68,21 +80,9 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if side not in ("left", "right"):
         raise InvalidValue(located(f"side is 'left' or 'right', not {side!r}"))
     table = _vector(a, "np.searchsorted")
+    if _is_too_long_to_check(a, v):
+        return IMPLEMENTATIONS[ON_LIBRARY](np.searchsorted, (a, v, side), {})
     return search(table, traced(v), side) + _disorder(a, "np.searchsorted needs a sorted table")
-
-
-def search(table: Any, v: Any, side: str) -> Any:
-    def passed(entries: Any, x: Any) -> Any:
-        return _before(entries, x) if side == "left" else ~_before(x, entries)
-
-    (n,) = table._shape
-    if varies(n) or n <= _COMPARED:
-        return passed(table, v[..., None]).sum(-1)
-    count = np.zeros_like(v, INT64)
-    for step in (1 << bit for bit in reversed(range(n.bit_length()))):
-        entries = np.take(table, count + (step - 1), mode="clip")
-        count = count + np.where((count + step <= n) & passed(entries, v), step, 0)
-    return count
 
 
 @implements(np.digitize)
@@ -95,7 +95,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
             return bins.size - search(traced(bins[::-1]), traced(x), side)
         return search(traced(bins), traced(x), side)
     bins = _vector(bins, "np.digitize")
-    falling = _before(bins[-1], bins[0]) if bins._shape != (0,) else False
+    falling = before(bins[-1], bins[0]) if bins._shape != (0,) else False
     rising = np.where(falling, bins[::-1], bins)
     complaint = "np.digitize needs bins that are monotonically increasing or decreasing"
     at = search(rising, traced(x), side) + _disorder(rising, complaint)
@@ -117,16 +117,3 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     y = np.where((x == x0) | (np.isnan(y) & (y0 == y1) & ~np.isnan(x)), y0, y)
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     return np.where(x > xp[-1], fp[-1] if right is None else right, y)[()]
-
-
-@implements(np.isin)
-def isin(
-    element: Any,
-    test_elements: Any,
-    assume_unique: bool = False,
-    invert: bool = False,
-    *,
-    kind: Any = None,
-) -> Any:
-    found = (traced(element)[..., None] == traced(test_elements).flatten()).any(-1)
-    return (found != invert)[...]

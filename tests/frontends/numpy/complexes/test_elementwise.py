@@ -97,7 +97,8 @@ def test_powers(dtype):
     z = np.concatenate([grid([0.0, 1.5, np.inf], dtype), scattered(dtype, 1)])
     compare({n: lambda z, n=n: z**n for n in EXPONENTS}, [z], run, ulps=24)
     compare({n: lambda z, n=n: np.power(z, n) for n in EXPONENTS}, [z], run, ulps=24)
-    every = [x.ravel() for x in np.meshgrid(z, np.array(EXPONENTS, dtype))]
+    every = [x.ravel() for x in np.meshgrid(z, [*EXPONENTS, *grid([1.5, np.inf], dtype)])]
+    every[1] = every[1].astype(dtype)
     compare({"power": np.power}, every, run, ulps=24)
 
 
