@@ -88,8 +88,9 @@ def new_visit() -> Visit:
     return dict(GIVEN.objects)
 
 
-def function_of(term: Term) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
-    """The term, as a function of its operands' values and the held objects."""
+def function_of(term: Term, line: str = "") -> Callable[[Sequence[Any], dict[int, Any]], Any]:
+    """The term, as a function of its operands' values and the held objects. Warnings and tracebacks
+    show it at the user's `line`."""
     constants: dict[str, Any] = {}
 
     def constant(value: Any) -> str:
@@ -122,8 +123,11 @@ def function_of(term: Term) -> Callable[[Sequence[Any], dict[int, Any]], Any]:
                 listed = ", ".join([*map(text, args[:count]), *[f"**{{{named}}}"] * bool(named)])
                 return f"{text(function)}({listed})"
 
-    source = f"lambda operands, held: {text(term)}"
-    code = compile(source, __file__, "eval")
+    file, _, number = line.rpartition(":")
+    tree = ast.parse(f"lambda operands, held: {text(term)}", mode="eval")
+    if number.isdecimal():
+        ast.increment_lineno(tree, int(number) - 1)
+    code = compile(tree, file or __file__, "eval")
     made: Callable[..., Any] = eval(code, {"__name__": __name__, **constants})
     return made
 
@@ -157,7 +161,7 @@ class Caller:
         op = statement.op
         assert isinstance(op, ir.Library)
         self._op, self._call, self._line = op, op.call, statement.line
-        self._function = function_of(op.call.term)
+        self._function = function_of(op.call.term, statement.line)
         found = (term for term in library.parts(op.call.term) if isinstance(term, Operand))
         self._operands = sorted(set(found), key=lambda operand: operand.number)
         self._special = [x for x in self._operands if x.passing != "view" or x.is_complex]

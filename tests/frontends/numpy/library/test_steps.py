@@ -195,6 +195,9 @@ def test_the_functions_settings_reach_the_library():
         assert np.isnan(run(quiet, [np.full((2, 2), np.nan)])).all()
     with pytest.warns(RuntimeWarning, match="All-NaN"):
         run(lambda x: np.nanmedian(x, 0), [np.full((2, 2), np.nan)])
+    with pytest.warns(UserWarning, match="nperseg") as said:
+        run(lambda x: scipy.signal.spectrogram(x, nperseg=8)[2], [np.ones(5)])
+    assert said[0].filename == "test_steps.py"
 
 
 REFUSED = {
