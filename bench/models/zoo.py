@@ -68,6 +68,25 @@ def _minilm(peer: str, threads: int, folder: Path) -> Any:
     return _onnx(_minilm_file(folder), feeds, peer, threads)
 
 
+def _piper_file(folder: Path) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    voice = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return Path(hf_hub_download("rhasspy/piper-voices", voice))
+
+
+def _piper(peer: str, threads: int, folder: Path) -> Any:
+    def feeds(case: str) -> dict:
+        batch, count = _shape(case)
+        ids = np.random.default_rng(0).integers(14, 120, (batch, count))
+        ids[:, 1::2] = 0  # Piper puts a blank after each phoneme
+        lengths = count - np.arange(batch) % 2 * (count // 4)
+        no_noise = np.array([0, 1, 0], "float32")  # the second scale is that of the durations
+        return {"input": ids, "input_lengths": lengths, "scales": no_noise}
+
+    return _onnx(_piper_file(folder), feeds, peer, threads)
+
+
 def _resnet() -> Any:
     from bench.models.resnet import pretrained
 
@@ -157,6 +176,13 @@ MODELS = {
             ("1x16", "1x48", "1x128", "4x32", "8x64", "32x16", "8x128", "32x128"),
             _minilm,
             _minilm_file,
+        ),
+        Model(
+            "piper",
+            ("onnxruntime", "eggtile"),
+            ("1x16", "1x48", "1x128", "1x400", "4x64"),
+            _piper,
+            _piper_file,
         ),
         _resnet_onnx(1),
         _resnet_onnx(8),

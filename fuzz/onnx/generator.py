@@ -1,5 +1,7 @@
 """ONNX Runtime as the reference. A step is one node or a few, in ONNX's text form."""
 
+from contextlib import suppress
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -13,7 +15,7 @@ from fuzz.programs.bounds import FORMULA
 from fuzz.programs.generator import Generator
 from fuzz.programs.values import Rejected, require
 
-_HEADER = '<ir_version: 10, opset_import: ["": 26]>'
+_OPSETS = (26, 21)  # its random operators stop at the second
 _REFUSALS = (
     *(errors.Fail, errors.InvalidArgument, errors.InvalidGraph),
     *(errors.NotImplemented, errors.RuntimeException),
@@ -23,10 +25,11 @@ _PLAIN.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE
 _PLAIN.intra_op_num_threads, _PLAIN.log_severity_level = 1, 4
 
 
-def _model(lines, inputs, constants, results):
+def _model(lines, inputs, constants, results, opset=_OPSETS[0]):
     """`inputs` maps each to its shape."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}]>'
     nodes = " ".join(lines).replace(";", "")
-    model = onnx.parser.parse_model(f"{_HEADER} g () => ({', '.join(results)}) {{ {nodes} }}")
+    model = onnx.parser.parse_model(f"{header} g () => ({', '.join(results)}) {{ {nodes} }}")
     for x, shape in inputs.items():
         shape = [n if isinstance(n, int) else str(n) for n in shape]
         code = onnx.helper.np_dtype_to_tensor_dtype(x.dtype)
@@ -45,7 +48,6 @@ class Graphs(Generator):
 
     def reference(self, line, name, operands):
         require(all(x.size for x in operands))  # it differs from the standard on empty tensors
-        model = _model([line], {x: x.shape for x in operands}, [], [name])
 
         def run(arrays):
             given = zip(operands, arrays, strict=True)
@@ -54,17 +56,20 @@ class Graphs(Generator):
             except _REFUSALS:
                 raise Rejected from None
 
-        try:
-            session = onnxruntime.InferenceSession(model.SerializeToString(), _PLAIN)
-        except _REFUSALS:
-            raise Rejected from None
-        return run
+        for opset in _OPSETS:
+            model = _model([line], {x: x.shape for x in operands}, [], [name], opset)
+            with suppress(*_REFUSALS):
+                session = onnxruntime.InferenceSession(model.SerializeToString(), _PLAIN)
+                return run
+        raise Rejected
 
     def judged(self, law, *rest):
         step = super().judged(law, *rest)
         if law == FORMULA and (value := step.value).dtype == np.float64:
             # Attributes are float32, and some operators may work in that.
             value.error += 1e-6 * abs(value.array).max(initial=0)
+        if "FT<" in step.line:  # its transforms are rough unless the length is a power of 2
+            step.value.error += 1e-4 * abs(step.value.array).max(initial=0)
         return step
 
     def compiled(self, program, options):
@@ -92,6 +97,10 @@ class Graphs(Generator):
             return self.rng.uniform(low, high, shape).astype(dtype)
 
         return self.leaf(shape, None, constant, draw)
+
+    def datum(self, low, high, shape=(1,)):
+        """An input that decides a shape."""
+        return self.leaf(shape, None, False, lambda s, _: self.rng.integers(low, high, s))
 
     def octets(self, x):
         return x if x.dtype == "uint8" else self.ranged(x.shape, "uint8", 0, 256, constant=False)

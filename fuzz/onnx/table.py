@@ -176,8 +176,65 @@ _FORMULA = """
         {new(x, *x.shape[1:])}, {x})
 """
 
+# Shapes that data decides, and draws that can only come out one way. ONNX Runtime negates a
+# Bernoulli, so two are compared.
+_DECIDED = """
+    x.ndim => NonZero({x})
+    x.ndim => {r}_i = NonZero({mask(*x.shape[:one(1, 2)])}); {r}_t = Transpose({r}_i);
+        {r} = GatherND({x}, {r}_t)
+    x.ndim => {r}_i = NonZero({mask(*x.shape)}); {r}_t = Transpose({r}_i);
+        {r}_g = GatherND({like(x)}, {r}_t); {r} = ScatterND({x}, {r}_t, {r}_g)
+    a = axis(x) => {r}_s = Shape({x}); {r}_n = Gather({r}_s, {ints(a)});
+        {r}_m = Slice({mask(4 * x.shape[a])}, {ints(0)}, {r}_n);
+        {r} = Compress<axis={a}>({x}, {r}_m)
+    a = axis(x) => {r}_i = Range({datum(0, 2, ())}, {datum(0, x.shape[a] + 1, ())},
+        {datum(1, 4, ())}); {r} = Gather<axis={a}>({x}, {r}_i)
+    a = axis(x) => Slice({x}, {datum(-4, 3)}, {datum(-3, 40)}, {ints(a)},
+        {one(ints(1), ints(2), datum(1, 3), datum(-2, 0))})
+    {r}_s = Concat<axis=0>({datum(1, 3)}, {datum(-1, 0)}); {r} = Reshape({x}, {r}_s)
+    Expand({x}, {datum(1, 4, (x.ndim + 1,))})
+    x.ndim => Tile({x}, {datum(1, 3, (x.ndim,))})
+    a = axis(x) => x.shape[a] > 3 => Pad<mode="{one('constant', 'reflect', 'edge')}">({x},
+        {datum(0, 3, (2,))}, , {ints(a)})
+    {r}_z = ConstantOfShape({datum(0, 4, (2,))}); {r}_c = CastLike({r}_z, {x});
+        {r}_f = Reshape({r}_c, {ints(-1)}); {r}_x = Reshape({x}, {ints(-1)});
+        {r} = Concat<axis=0>({r}_f, {r}_x)
+    a = axis(x) => k = one(ints(one(2, 5, 17, 40)), datum(0, x.shape[a] + 1)) =>
+        {one(r + ', ' + r + '_i', r + '_v, ' + r)} = TopK<axis={a}, largest={bit()}>({x}, {k})
+    x.ndim => {', '.join([r + '_a', r + '_b', r + '_c', r][one(0, 1, 2, 3):])} =
+        Unique<{one('', f'axis={axis(x)},')} sorted={bit()}>({x})
+    x.ndim == 3 => x.dtype == 'float32' => NonMaxSuppression<center_point_box={bit()}>(
+        {ranged((x.shape[0], x.shape[2], 4), x.dtype, 0, 4)}, {x}, {datum(0, 9)},
+        {constant(np.float32([one(0.1, 0.5)]))})
+    {r}_n = RandomNormalLike<mean=2.0, scale=1e-30>({x}); {r} = Mul({x}, {r}_n)
+    {r}_u = RandomUniformLike<low=1.0, high=1.9>({x}); {r} = Floor({r}_u)
+    x.dtype == 'float32' => {r}_u = Random{one('Uniform<', 'Normal<mean=0.5, scale=0.01,')}
+        shape=[1]>(); {r}_f = Floor({r}_u); {r} = Add({x}, {r}_f)
+    {r}_p = Cast<to=1>({mask(*x.shape)}); {r}_b = Bernoulli({r}_p);
+        {r}_q = Cast<to=1>({mask(*x.shape)}); {r}_c = Bernoulli({r}_q); {r}_m = Equal({r}_b, {r}_c);
+        {r} = Where({r}_m, {x}, {like(x)})
+    x.ndim == 2 and x.dtype == 'float32' => {r}_h = Hardmax({x});
+        {r}_l = Mul({r}_h, {constant(np.float32(99))}); {r} = Multinomial<sample_size=3>({r}_l)
+"""
+
+_TRANSFORMS = """
+    x.ndim > 1 => {r}_u = Unsqueeze({x}, {ints(-1)}); {r} = DFT<onesided={bit()}>({r}_u,
+        {one('', integer(8), datum(1, 20, ()))}, {integer(axis(x) % x.ndim)})
+    x.ndim > 1 => {r}_u = Unsqueeze({x}, {ints(-1)}); {r}_v = Unsqueeze({like(x)}, {ints(-1)});
+        {r}_c = Concat<axis=-1>({r}_u, {r}_v); {r} = DFT<inverse={bit()}>({r}_c)
+    x.ndim == 2 and x.shape[1] > 7 => {r}_u = Unsqueeze({x}, {ints(-1)});
+        {r} = STFT<onesided={bit()}>({r}_u, {one(integer(3), datum(1, 5, ()))},
+        {new(x, one(4, 5, 8))})
+    x.ndim > 1 and x.shape[-1] < 9 => {r}_p = MatMul({new(x, x.shape[-1], x.shape[-2])}, {x});
+        {r} = Det({r}_p)
+    x.ndim and x.shape[-1] > 4 and x.dtype == 'float32' => {r}_w = MelWeightMatrix(
+        {datum(1, 5, ())}, {integer(2 * x.shape[-1] - 2)}, {integer(8000)},
+        {constant(np.float32(20))}, {constant(np.float32(3900))}); {r} = MatMul({x}, {r}_w)
+"""
+
 DRAWS = {
     **rows(4, formula=_LAYERS),
     **rows(1, moves=_VIEWS),
     **rows(8, moves=_MOVES, selects=_SELECTS, jumps=_JUMPS, formula=_FORMULA),
+    **rows(2, jumps=_DECIDED, formula=_TRANSFORMS),
 }

@@ -2,7 +2,7 @@
 
 Models leave it unsaid that `total` is `past + seq`, or that two unnamed axes are one. Where such
 extents meet, the import starts again with one name less, and a call checks the relation. Where
-data decides an extent, the running program checks it.
+data decides an extent, the running program checks it, or broadcasts it if it is 1.
 """
 
 import math
@@ -106,6 +106,26 @@ def aligned(*arrays: Any, skip: int = 0) -> list[Any]:
         long = [i for i, x in enumerate(made) if x.ndim >= -axis and x._shape[axis] != 1]
         extents = [made[i]._shape[axis] for i in long]
         if any(isinstance(n, Dim) for n in extents):
+            n = _broadcast(extents)
             for i in long:
-                made[i] = conformed(made[i], axis, simplest(extents))
+                made[i] = _stretched(made[i], axis, n)
     return made
+
+
+def _broadcast(extents: Sequence[Any]) -> Any:
+    """Only an extent that data decides is allowed to turn out to be 1."""
+    first, *others = dict.fromkeys(extents)
+    if not (others and all(map(local_names, extents))):
+        return simplest(extents)
+    n = of_size(first)
+    for other in others:
+        n = np.where(n == 1, of_size(other), n)
+    return clamped(n)
+
+
+def _stretched(x: Any, axis: int, n: Any) -> Any:
+    if (old := x._shape[axis]) == n or not local_names(old):
+        return conformed(x, axis, n)
+    is_single = of_size(old) == 1
+    demand(is_single | (of_size(old) == of_size(n)), f"the extents on axis {axis} do not broadcast")
+    return np.where(is_single, _resized(x, axis, 1), _resized(x, axis, n))

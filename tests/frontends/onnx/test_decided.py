@@ -26,6 +26,9 @@ DECIDED = {
     "compress flat": "y = Compress(x, some)",
     "two selections meet": """a = Compress <axis = 0> (x, some)  few = Not(some)  again = Not(few)
         b = Compress <axis = 0> (x, again)  y = Mul(a, b)""",
+    "one that turns out to be 1 broadcasts": """r = Slice(x, zero, k, one)  h = Div(k, two)
+        b = Greater(h, one)  t = Where(b, k, one)  l = Slice(x, zero, t, one)  p = Mul(l, r)
+        q = Expand(l, k)  z = Add(p, q)  w = Add(x, l)  y = Concat <axis = 1> (z, w)""",
     "range": "y = Range(first, c, step)",
     "range by a step": "b = Neg(c)  y = Range(c, b, e)",
     "range of floats": "f = Cast <to = 1> (c)  y = Range(nought, f, quarter)",
@@ -69,9 +72,9 @@ def test_one_import_serves_all_data(name):
         ("t = Concat <axis = 0> (k, k)  y = ConstantOfShape(t)", 2**32, "too big"),
         ("y = Range(first, step, c)", 0, "the step cannot be 0"),
         ("t = Concat <axis = 0> (k, last)  y = Reshape(x, t)", 5, "does not fit"),
-        ("y = Expand(x, k)", 3, "does not broadcast"),
+        ("y = Expand(x, k)", 3, "do not broadcast"),
         ("y, i = TopK(x, k)", 5, "more than the axis is long"),
-        ("z = ConstantOfShape(k)  y = Add(x, z)", 3, "have to be equal"),
+        ("z = ConstantOfShape(k)  y = MatMul(x, z)", 3, "have to be equal"),
     ],
 )
 def test_data_that_does_not_fit_is_an_error(nodes, k, words):

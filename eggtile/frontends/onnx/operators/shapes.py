@@ -177,13 +177,7 @@ def transpose(x: Any, *, perm: list[int] | None = None) -> Any:
 
 @operator("Expand")
 def expand(x: Any, shape: Any) -> Any:
-    asked = entries(shape, "the shape")
-    for axis in range(-min(x.ndim, len(asked)), 0):
-        if is_unsure(n := asked[axis]) and (own := x._shape[axis]) != 1:
-            fits = (traced(n) == 1) | (traced(n) == of_size(own))
-            demand(fits, f"the shape does not broadcast with {x._shape}")
-            asked[axis] = 1
-    outline = np.broadcast_to(filled((), 0, BOOL), extents(asked, "the shape"))
+    outline = np.broadcast_to(filled((), 0, BOOL), extents(shape, "the shape"))
     return np.broadcast_arrays(*aligned(x, outline))[0]
 
 
