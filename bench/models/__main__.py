@@ -48,8 +48,8 @@ def measure(model: Model, options: argparse.Namespace, folder: Path) -> Iterator
             one.call(ModelRunner.start)
         for case in model.cases:
             expected, *results = (w.call(ModelRunner.select, case) for w in workers.values())
-            scale = np.abs(expected).max()
-            np.testing.assert_allclose(results[-1], expected, rtol=0, atol=1e-4 * scale)
+            allowed = model.tolerance * np.abs(expected).max()
+            np.testing.assert_allclose(results[-1], expected, rtol=0, atol=allowed)
             rounds = [
                 [w.call(Runner.round, ROUND_SECONDS) for w in workers.values()]
                 for _ in range(options.rounds)

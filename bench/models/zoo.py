@@ -21,6 +21,7 @@ class Model:
     cases: tuple[str, ...]
     load: Callable[[str, int, Path], tuple[int, Callable[[], Calls]]]
     prepare: Callable[[Path], object] | None = None
+    tolerance: float = 1e-4  # as a share of the largest result
 
 
 def _shape(case: str) -> tuple[int, ...]:
@@ -183,6 +184,7 @@ MODELS = {
             ("1x16", "1x48", "1x128", "1x400", "4x64"),
             _piper,
             _piper_file,
+            tolerance=1e-3,  # in float32, both peers are about 1e-4 from the result in float64
         ),
         _resnet_onnx(1),
         _resnet_onnx(8),
