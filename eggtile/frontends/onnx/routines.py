@@ -13,6 +13,7 @@ from eggtile.ir.calling import as_complex
 from eggtile.ir.dtypes import INT64, NDArray
 
 _FEW = 4  # a selection comes before the sort if the axis is so many times longer
+_BOXES = 128  # that are compared with the better ones at a time
 
 
 def generator(seed: int) -> np.random.Generator:
@@ -97,23 +98,40 @@ def unsuppressed(corners: NDArray, scores: NDArray, most: Any, overlap: Any, lea
 
     `corners` is (batch, 4, box): the two lower coordinates, and then the two higher.
     """
-    rows = []
-    areas = (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
+    rows = [np.zeros((0, 3), INT64)]
+    areas = (corners[:, 2:3] - corners[:, 0:1]) * (corners[:, 3:4] - corners[:, 1:2])
+    boxes = np.concatenate([corners, areas], 1)
     eligible = np.ones(scores.shape, bool) if least is None else scores > least
     for batch, kind in np.argwhere(eligible.any(-1)).tolist():
         at = np.flatnonzero(eligible[batch, kind])
         at = at[np.argsort(-scores[batch, kind, at], stable=True)]
-        boxes, area = corners[batch][:, at], areas[batch, at]
-        is_left, best = np.ones(len(at), bool), 0
-        for _ in range(min(most, len(at))):
-            best += int(is_left[best:].argmax())
-            if not is_left[best]:
-                break
-            rows.append((batch, kind, at[best]))
-            box, rest = boxes[:, best, None], boxes[:, best:]
-            sides = np.maximum(np.minimum(box[2:], rest[2:]) - np.maximum(box[:2], rest[:2]), 0)
-            shared = sides[0] * sides[1]
-            with np.errstate(all="ignore"):  # two boxes with no area do not overlap
-                is_left[best:] &= ~(shared / (area[best] + area[best:] - shared) > overlap)
-            is_left[best] = False
-    return np.array(rows, INT64).reshape(-1, 3)
+        at = at[_survivors(boxes[batch].take(at, 1), max(0, int(most)), overlap)]
+        rows.append(np.stack(np.broadcast_arrays(batch, kind, at), 1, dtype=INT64))
+    return np.concatenate(rows)
+
+
+def _survivors(boxes: NDArray, most: int, overlap: Any) -> NDArray:
+    """The places of the first `most`, of boxes from best to worst."""
+    kept = np.zeros(0, np.intp)
+    for start in range(0, boxes.shape[1], _BOXES):
+        if len(kept) >= most:
+            break
+        at = np.arange(start, min(start + _BOXES, boxes.shape[1]))
+        at = at[~_overlaps(boxes.take(at, 1), boxes.take(kept, 1), overlap).any(1)]
+        block = boxes.take(at, 1)
+        beats = _overlaps(block, block, overlap) & (at[:, None] < at)
+        # Each round settles at least one more box, and most often nearly all of them.
+        stays = np.ones(len(at), bool)
+        while ((again := ~beats[stays].any(0)) != stays).any():
+            stays = again
+        kept = np.concatenate([kept, at[stays]])
+    return kept[:most]
+
+
+def _overlaps(these: NDArray, those: NDArray, overlap: Any) -> NDArray:
+    """For each pair. The five rows of either are the corners and the area."""
+    a, b = these[:, :, None], those[:, None]
+    shared = np.maximum(np.minimum(a[2], b[2]) - np.maximum(a[0], b[0]), 0)
+    shared *= np.maximum(np.minimum(a[3], b[3]) - np.maximum(a[1], b[1]), 0)
+    with np.errstate(all="ignore"):  # two boxes with no area do not overlap
+        return np.asarray(shared / (a[4] + b[4] - shared) > overlap)

@@ -63,6 +63,15 @@ def test_non_max_suppression(centred, limits):
     agrees(model(text), *(boxes(rng, *sizes) for sizes in [(2, 50), (1, 1), (3, 7)]))
 
 
+def test_suppression_among_many_boxes_and_along_a_chain():
+    text = """g (float[1, n, 4] boxes, float[1, 3, n] scores) => (y) <float[1] overlap = {0.2}>
+        { y = NonMaxSuppression(boxes, scores, c150, overlap) }"""
+    steps = np.arange(400, dtype="float32")
+    chain = np.float32([0, 0, 1, 2]) + steps[None, :, None] * np.float32([0, 1, 0, 1])
+    ranked = {"boxes": chain, "scores": np.stack([steps, -steps, steps * 7 % 400])[None]}
+    agrees(model(text, **scalars(150)), boxes(np.random.default_rng(0), 1, 700), ranked)
+
+
 @pytest.mark.parametrize(
     ("parts", "node"),
     [
