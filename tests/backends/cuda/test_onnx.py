@@ -24,3 +24,16 @@ def test_convolution_pooling_attention_and_a_scatter(gpu):
     inputs = {"x": models.floats(2, 3, 9, 9), "rows": np.array([[1], [1]])}
     want = reference.ReferenceEvaluator(proto).run(None, inputs)
     models.same(backend.run_model(proto, inputs, "CUDA"), want)
+
+
+def test_shapes_from_data_around_a_library_step(gpu):
+    proto = models.model(
+        """g (float[9, 4] x, bool[9] rows, int64[1] k) => (float[] y) {
+            c = Compress <axis = 0> (x, rows)
+            u = Unique(c)
+            y = Tile(u, k) }"""
+    )
+    prepared, x = backend.prepare(proto, "CUDA"), models.floats(9, 4).round()
+    for count, k in (5, 2), (0, 1):
+        got = prepared.run([x, np.arange(9) < count, np.array([k])])
+        models.same(got, [np.tile(np.unique(x[:count]), k)])
