@@ -42,6 +42,10 @@ DECIDED = {
     "split": "r = Sub(four, k)  t = Concat <axis = 0> (k, r)  a, y = Split <axis = 1> (x, t)",
     "pad": "t = Concat <axis = 0> (k, d, zero, one)  y = Pad(x, t)",
     "pad by edges": 't = Concat <axis = 0> (k, zero, k, k)  y = Pad <mode = "edge"> (x, t)',
+    "resize": """t = Concat <axis = 0> (n, k)  y = Resize <mode = "linear"> (x, , , t)""",
+    "resize by an odd scale": """t = Concat <axis = 0> (k, k)  l = Tile(x, t)
+        f = Constant <value_floats = [1.2345, 0.3333333]> ()
+        y = Resize <mode = "linear"> (l, , f)""",
     "one hot": "i = Cast <to = 7> (m)  p = Concat <axis = 0> (two, four)  y = OneHot(i, c, p)",
     "top k": "y, i = TopK(x, k)",
     "durations": """a = Abs(row)  w = Ceil(a)  ends = CumSum(w, first)  all = ReduceSum(w)

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from eggtile.errors import InvalidValue, located
-from eggtile.frontends.onnx import known
-from eggtile.frontends.onnx.decided import extents
+from eggtile.frontends.onnx.decided import clamped, extents
 from eggtile.frontends.onnx.known import fixed, numbers, of_size, positions
 from eggtile.frontends.onnx.symbolic import Undecided, ratio
 from eggtile.frontends.onnx.table import cast, operator, wide
@@ -87,7 +86,7 @@ def _scaled(n: Any, scale: float) -> Any:
     try:
         of, by = ratio(scale)
     except Undecided:
-        raise known.needs_sizes("the resized shape", [n]) from None
+        return clamped((of_size(n, FLOAT32) * np.float32(scale)).astype(INT64))
     return n * of // by
 
 
