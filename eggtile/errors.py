@@ -11,7 +11,10 @@ from types import FrameType
 
 import numpy as np
 
-_LIBRARIES = ("eggtile", "numpy", "scipy", "pandas", "xarray")
+_LIBRARIES = (
+    "eggtile", "numpy", "scipy", "pandas", "xarray", "sklearn", "joblib", "narwhals",
+    "array_api_compat", "array_api_extra",
+)  # fmt: skip
 _STANDARD = (os.path.dirname(contextlib.__file__) + os.sep, "<frozen")
 _PLACE: ContextVar[str] = ContextVar("place", default="")
 _REFUSALS: ContextVar[list["Unsupported"] | None] = ContextVar("refusals", default=None)
@@ -109,6 +112,11 @@ def refusals() -> Iterator[list[Unsupported]]:
         _REFUSALS.reset(token)
 
 
+def refused() -> list[Unsupported]:
+    """So far, in the innermost `refusals`."""
+    return [*(_REFUSALS.get() or ())]
+
+
 def forget(refusal: Exception) -> None:
     """For one that has been answered in a way which leaves the trace true."""
     if made := _REFUSALS.get():
@@ -125,17 +133,31 @@ def _is_users(module: object, file: str) -> bool:
     return str(module).partition(".")[0] not in _LIBRARIES and not is_standard(file)
 
 
+def is_users_frame(frame: FrameType) -> bool:
+    """Whether its code is neither a library's nor Python's own."""
+    return _is_users(frame.f_globals.get("__name__"), frame.f_code.co_filename)
+
+
 def user_line() -> str:
-    """`file.py:line` of the innermost caller that is neither a library's nor Python's own."""
+    """`file.py:line` of the innermost caller that is the user's."""
     if place := _PLACE.get():
         return place
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        file = frame.f_code.co_filename
-        if _is_users(frame.f_globals.get("__name__"), file):
-            return f"{os.path.basename(file)}:{frame.f_lineno}"
+        if is_users_frame(frame):
+            return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
         frame = frame.f_back
     return "<unknown>"
+
+
+def called_library() -> str:
+    """The package of what the user's innermost line has called."""
+    frame, package = sys._getframe(), ""
+    while frame.f_back and not is_users_frame(frame):
+        name = str(frame.f_globals.get("__name__")).partition(".")[0]
+        package = name if name in _LIBRARIES[1:] else package
+        frame = frame.f_back
+    return package
 
 
 def located(message: str) -> str:

@@ -10,6 +10,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -73,8 +74,10 @@ def structure(value: Any, arrays: list[Any], objects: list[Any]) -> str:
     if kind is np.ndarray or issubclass(kind, _NUMBERS):
         arrays.append(value)
         return "*"
-    if value is None or kind is str:
+    if value is None or kind is str or issubclass(kind, np.dtype):
         return repr(value)
+    if kind is ModuleType:  # SciPy's results keep their namespace
+        return str(value.__name__)
     if kind is list or kind is dict or issubclass(kind, tuple):
         named = value if kind is dict else getattr(value, "__dict__", {})
         items = [structure(item, arrays, objects) for item in (() if kind is dict else value)]

@@ -17,6 +17,7 @@ from eggtile.errors import (
     InvalidType,
     Unsupported,
     UnsupportedAttribute,
+    called_library,
     forget,
     located,
 )
@@ -29,7 +30,7 @@ from eggtile.frontends.numpy.arrays.proxies import (
     opened,
     resolved,
 )
-from eggtile.frontends.numpy.arrays.refusals import ADVICE, reported
+from eggtile.frontends.numpy.arrays.refusals import ADVICE, instead_of, reported
 from eggtile.frontends.numpy.arrays.state import (
     ACTIVE,
     OverBudget,
@@ -40,10 +41,13 @@ from eggtile.frontends.numpy.arrays.state import (
     unwatched,
 )
 from eggtile.frontends.requirements import gathering, rely_on
+from eggtile.frontends.statements import needs
+from eggtile.ir import tensor as ir
 from eggtile.ir.control import local_names
 from eggtile.ir.dtypes import DType, NDArray
 from eggtile.ir.graph import postorder
 from eggtile.ir.indexmap import Shape
+from eggtile.ir.interpret import evaluate
 from eggtile.ir.sized import varies
 from eggtile.ir.tensor import Carried, Input, Size, Tensor
 
@@ -59,7 +63,9 @@ ON_LIBRARY = "on library"
 # That of what refuses a function that is not known to be right for complex operands.
 ON_COMPLEX = "on complex numbers"
 _NEVER_STEPS = {ON_LIBRARY, operator.call, operator.getitem, operator.setitem}
+_NEVER_STEPS |= {np.may_share_memory, np.shares_memory, np.ndarray.__dlpack__}
 _KNOWING_MIXED = {operator.call, operator.getitem, operator.setitem, np.shape, np.ndarray.item}
+_PURE = ir.Constant | ir.Scalar | ir.Iota | ir.Map | ir.Cast | ir.Reduce | ir.View | ir.Reshape
 _CALLING_BACK = {np.apply_along_axis, np.fromfunction, np.piecewise}
 
 
@@ -303,6 +309,7 @@ class Array:
     mT = property(_method(np.matrix_transpose))
     real = property(_method(np.real), lambda self, value: self.real.__setitem__(..., value))
     imag = property(_method(np.imag), lambda self, value: self.imag.__setitem__(..., value))
+    flags = property(lambda self: IMPLEMENTATIONS[np.ndarray.flags](self))
     flat = property(Flat, lambda self, value: Flat(self).__setitem__(slice(None), value))
 
     def __repr__(self) -> str:
@@ -325,8 +332,11 @@ class Array:
         kwargs = {k: value for k, value in kwargs.items() if k not in ("subok", "device")}
         return dispatch(function, f"{function.__module__}.{function.__name__}", *args, **kwargs)
 
-    def __array_namespace__(self, api_version: str | None = None) -> Any:
-        return np
+    __array_namespace__ = _method(np.ndarray.__array_namespace__)
+    to_device, __dlpack__ = _method(np.ndarray.to_device), _method(np.ndarray.__dlpack__)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return np.empty(0).__dlpack_device__()
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -347,7 +357,7 @@ class Array:
     __gt__, __ge__ = _operator(np.greater), _operator(np.greater_equal)
     __neg__, __pos__ = _operator(np.negative), _operator(np.positive)
     __abs__, __invert__ = _operator(np.absolute), _operator(np.invert)
-    __getitem__, __setitem__ = _method(operator.getitem), _method(operator.setitem)
+    __getitem__ = _method(operator.getitem)
 
     sum, prod, mean = _method(np.sum), _method(np.prod), _method(np.mean)
     var, std, trace = _method(np.var), _method(np.std), _method(np.trace)
@@ -366,6 +376,14 @@ class Array:
     argsort, argpartition = _method(np.ndarray.argsort), _method(np.ndarray.argpartition)
     conj = conjugate = _method(np.ndarray.conjugate)
     view = _method(np.ndarray.view)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        """The array API standard has no scalars, so in an expression one can be written to."""
+        is_scalar = self._scalar and not self._weak and not ACTIVE.get()
+        target = dispatch(np.array, "array", self) if is_scalar else self
+        dispatch(operator.setitem, "setitem", target, index, value)
+        if is_scalar:
+            self._place, self._origin = target._place, target._origin
 
     def __copy__(self) -> Any:
         return self if self._scalar else self.copy("K")
@@ -395,11 +413,15 @@ class Array:
         kind = UnsupportedAttribute if hasattr(np.ndarray, name) else InvalidAttribute
         raise kind(located(f"a traced array has no `{name}`. {ADVICE}"))
 
-    def __bool__(self) -> NoReturn:
-        self._refuse(
-            "`if`, `while`, `and`, `or`, `not`, min() or max()",
-            "Only code that jit follows can test it, and not a generator. Use np.where, `&`, "
-            "`|`, `~`, eggtile.branch or eggtile.loop_while.",
+    def __bool__(self) -> bool:
+        if (trace := ACTIVE.get()) and trace.guessing:
+            return bool(trace.guessing.guess(self))
+        return bool(
+            self._value(
+                "`if`, `while`, `and`, `or`, `not`, min() or max()",
+                "Only code that jit follows can test it, and not a generator. Use np.where, `&`, "
+                "`|`, `~`, eggtile.branch or eggtile.loop_while.",
+            )
         )
 
     def __hash__(self) -> NoReturn:
@@ -407,19 +429,21 @@ class Array:
             raise InvalidType(located("unhashable type: 'numpy.ndarray'"))
         self._refuse("a set or a dict's key", "Keep the table in an array, and index that.")
 
-    def __float__(self) -> NoReturn:
-        self._refuse("float() or a function of `math`", "Use .astype() and NumPy's functions.")
+    def __float__(self) -> float:
+        instead = "Use .astype() and NumPy's functions."
+        return float(self._value("float() or a function of `math`", instead))
 
-    def __complex__(self) -> NoReturn:
-        self._refuse("complex() or a function of `cmath`", "Use .astype() and NumPy's functions.")
+    def __complex__(self) -> complex:
+        instead = "Use .astype() and NumPy's functions."
+        return complex(self._value("complex() or a function of `cmath`", instead))
 
-    def __int__(self) -> NoReturn:
-        self._refuse("int()", "Use .astype(int).")
+    def __int__(self) -> int:
+        return int(self._value("int()", "Use .astype(int)."))
 
-    def __index__(self) -> NoReturn:
-        self._refuse(
-            "a size, an axis, a slice's bound or an index into a list",
-            "Pass a Python int, or index with an integer array.",
+    def __index__(self) -> int:
+        what = "a size, an axis, a slice's bound or an index into a list"
+        return operator.index(
+            self._value(what, "Pass a Python int, or index with an integer array.")
         )
 
     def __round__(self, digits: int | None = None) -> NoReturn:
@@ -438,12 +462,23 @@ class Array:
         self._refuse(".tolist()", "Use the array itself.")
 
     def __array__(self, dtype: object = None, copy: object = None) -> NDArray:
+        if instead := instead_of(package := called_library()):
+            self._refuse(package, instead)
         self._refuse(
             "making, filling or indexing a plain NumPy array",
             "Where jit does not follow the code, use the traced array `x` as it is, or np.stack, "
             "or make the other array a traced one: np.zeros(shape, like=x), "
             "np.asarray(table, like=x).",
         )
+
+    def _value(self, what: str, instead: str) -> Any:
+        """An expression has one if it is made of constants, as `xp.asarray(3) + 1` is."""
+        if ACTIVE.get() or type(self) is not Array or self.ndim:
+            self._refuse(what, instead)
+        tensors = postorder([value := self._place.read()], needs)
+        if any(t.varies or not isinstance(t.op, _PURE) for t in tensors):
+            self._refuse(what, instead)
+        return evaluate([value], {})[0][()]
 
     def _refuse(self, what: str, instead: str) -> NoReturn:
         value = _described(self._place.last) if self._weak else "an array"

@@ -9,6 +9,7 @@ import numpy as np
 
 from eggtile import errors
 from eggtile.errors import Error, Unsupported, located
+from eggtile.frontends.numpy.arrays.state import ACTIVE
 
 ADVICE = (
     "Write it with the functions in docs/reference/numpy.md, or put it in a function of arrays and "
@@ -24,6 +25,17 @@ _KINDS: dict[type[Exception], type[Error]] = {
     TypeError: errors.InvalidType,
 }
 _signature = functools.cache(inspect.signature)
+
+
+def instead_of(package: str) -> str:
+    """What to do if a library wants a plain array, where there is more to say than for NumPy."""
+    if package == "pandas":
+        return "Return the array, and make the Series or the DataFrame outside."
+    if package == "xarray":
+        return "Take the traced array out with `.data`, and make a DataArray of results outside."
+    if package in ("scipy", "sklearn") and not ACTIVE.get():
+        return "Call it in a jitted function, which may be given expressions."
+    return ""
 
 
 def reported(name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -28,6 +28,8 @@ class Trace:
     sealed: int = 0  # allocations, which then hold traced values
     finished: bool = False
     world: Any = None  # of what is outside the function
+    unfollowed: dict[Exception, Any] = field(default_factory=dict)  # see `outside/estimators.py`
+    guessing: Any = None  # answers the tests in SciPy's code, while that is traced through
     suspects: list[Any] = field(default_factory=list)  # the traced operands of what was refused
     raised: list[tuple[str, type]] = field(default_factory=list)  # in the function, by line
     seeded: set[int] = field(default_factory=set)  # generators that would draw the same, by id

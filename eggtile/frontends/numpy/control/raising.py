@@ -1,7 +1,8 @@
 """Errors on a way that only some calls take, as in `if x < 0: raise ValueError(...)`.
 
 Each becomes a check. A call that fails it raises a copy of the function's own exception, and has
-changed nothing. If tracing cannot make that exception, the call takes a detour.
+changed nothing. If tracing cannot make that exception, the call takes a detour. So it does if a
+library raises it, as scikit-learn does for a NaN, and an `except` may catch that.
 """
 
 import dis
@@ -10,7 +11,16 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from eggtile.errors import Error, Unsupported, forget, located, warn_caller, written_at
+from eggtile.errors import (
+    Error,
+    Unsupported,
+    forget,
+    is_users_frame,
+    located,
+    user_line,
+    warn_caller,
+    written_at,
+)
 from eggtile.frontends.numpy.arrays.catching import is_caught
 from eggtile.frontends.numpy.arrays.detours import note_detour
 from eggtile.frontends.numpy.arrays.loops import Loops
@@ -18,7 +28,7 @@ from eggtile.frontends.numpy.arrays.state import current, is_followed
 from eggtile.frontends.numpy.library.journal import made_again
 from eggtile.frontends.numpy.outside.containers import PLAIN, are_plain
 from eggtile.frontends.numpy.outside.script import MISS
-from eggtile.frontends.statements import in_loop, needs, state_check
+from eggtile.frontends.statements import guard, in_loop, needs, state_check
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
 from eggtile.ir.dtypes import INT64
@@ -34,7 +44,7 @@ _FAULTS: dict[type, Fault] = {IndexError: "index", OverflowError: "overflow"}
 
 def is_the_functions(error: Exception) -> bool:
     """Whether the plain function may raise here too, and another attempt would not help."""
-    if is_caught():
+    if is_caught() and not _is_librarys(error):
         return False
     if _is_real(error) or _next_end(error).startswith(_RAISES):
         return True
@@ -43,6 +53,12 @@ def is_the_functions(error: Exception) -> bool:
     if uses_none and isinstance(error, TypeError | AttributeError):
         return True
     return not (isinstance(error, Error) or loops.open or loops.rolled)
+
+
+def _is_librarys(error: Exception) -> bool:
+    frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    followed = [frame for frame in frames if is_followed(frame.f_code)]
+    return bool(followed) and not is_users_frame(followed[-1])
 
 
 def _is_real(error: Exception) -> bool:
@@ -84,10 +100,11 @@ def keep_from_catching(error: Exception) -> None:
 
 def state_failure(error: Exception) -> None:
     frames = traceback.walk_tb(error.__traceback__)
-    *_, (frame, line) = (pair for pair in frames if is_followed(pair[0].f_code))
+    own = [(frame, n) for frame, n in frames if is_followed(frame.f_code) and is_users_frame(frame)]
+    places = [f"{os.path.basename(frame.f_code.co_filename)}:{n}" for frame, n in own]
     kind: Fault = next((fault for cls, fault in _FAULTS.items() if isinstance(error, cls)), "value")
     is_real = _is_real(error)
-    with written_at(f"{os.path.basename(frame.f_code.co_filename)}:{line}"):
+    with written_at(places[-1] if places else user_line()):
         text = str(error) if isinstance(error, Error) else located(repr(error))
         text = text if is_real else located("the function raises an exception")
         state_check(check := Check(kind, text, None), build.scalar(0, INT64))
@@ -136,7 +153,7 @@ def before_check(check: Check, witness: Tensor) -> None:
     is traced, and needs no detour."""
     if not is_caught():
         return
-    sources = postorder([witness], needs)
+    sources = postorder([t for t in (witness, guard()) if t], needs)
     if in_loop() and not any(isinstance(t.op, ir.Input | ir.Library) for t in sources):
         raise Unsupported(located("this may raise, and an `except` would catch that"))
     note_detour(check)

@@ -14,16 +14,20 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.allocations.array import invoke
-from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
-from eggtile.frontends.numpy.arrays.state import ACTIVE, current, is_followed
+from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.proxies import is_shell, leaves, model_of, opened, operands
+from eggtile.frontends.numpy.arrays.refusals import instead_of
+from eggtile.frontends.numpy.arrays.state import ACTIVE, current, is_followed, suspect
 from eggtile.frontends.numpy.control import lists, sequences, truth
 from eggtile.frontends.numpy.control.driver import take_over
 from eggtile.frontends.numpy.control.resumable import Handlers
-from eggtile.frontends.numpy.following import attributes, operators, rewriting
+from eggtile.frontends.numpy.following import attributes, operators, rewriting, scipy
 from eggtile.frontends.numpy.following.substitutes import SUBSTITUTES
 from eggtile.frontends.numpy.library import Step
 from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, is_generator
+from eggtile.frontends.numpy.library.naming import ufunc_behind
 from eggtile.frontends.numpy.library.objects import LibraryObject, Method
 from eggtile.frontends.numpy.outside import draws
 from eggtile.frontends.numpy.outside.classes import BUILT_IN_METHODS, bound, lookup
@@ -53,10 +57,11 @@ def followed(function: Any) -> Any:
     """What to call, when the traced function calls this."""
     if (trace := ACTIVE.get()) is None or not callable(function) or is_shell(function):
         return function
+    function = ufunc_behind(function) or function
     found = SUBSTITUTES.get(id(function)) or _followed(trace.world, function)
     if id(function) in _ON_NUMBERS or type(function) is np.ufunc or module_of(function) in _MATH:
         found = functools.partial(_on_numbers, function, found)
-    if trace.loops.has_runs and _is_built_in(function):
+    if trace.loops.has_runs and function is not super and _is_built_in(function):
         return functools.partial(lists.calling, function, found)
     return found
 
@@ -111,6 +116,11 @@ def _library(function: Any) -> Any:
         return functools.partial(invoke, getattr(np.ndarray, name), function.__self__)
     if function is np.random.seed:
         return lambda *args, **kwargs: _global_generator().seed(*args, **kwargs)
+    if scipy.is_traced_through(function):
+        as_step = functools.partial(draws.drawing, function)
+        return functools.partial(scipy.call, _HOOKS, as_step, function)
+    if package in ("pandas", "xarray"):
+        return functools.partial(_labelling, package, function)
     if package in NUMERIC:
         may_draw = package != "numpy" or draws.is_random(function)
         return functools.partial(draws.drawing if may_draw else invoke, function)
@@ -128,6 +138,20 @@ def _library(function: Any) -> Any:
 def _global_generator() -> Any:
     world = current().world
     return world.read(world.script.constant(GLOBAL_GENERATOR))
+
+
+def _labelling(package: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """xarray can wrap a traced array. pandas would take a traced number for any object."""
+    given = operands([*leaves(opened((args, kwargs)))])
+    traced = [x for x in given if isinstance(x, Array)]
+    if traced and package == "pandas" and not any(map(is_shell, given)):
+        traced[0]._refuse(package, instead_of(package))
+    try:
+        return draws.drawing(function, *args, **kwargs)
+    except RecursionError:
+        suspect(*traced)
+        message = f"{package} cannot do this with a traced array. {instead_of(package)}"
+        raise Unsupported(located(message)) from None
 
 
 def _unbound(method: Any, owner: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from typing import Any
 
 from bytecode import Compare, Instr
 
-from eggtile.frontends.numpy.arrays.state import COPIES, mark_followed
+from eggtile.frontends.numpy.arrays.state import COPIES, mark_followed, unwatched
 from eggtile.frontends.numpy.control.folds import note_copy
 from eggtile.frontends.numpy.control.resumable import (
     SPARE_STACK,
@@ -58,21 +58,22 @@ class Hooks:
     load: Callable[[Any, str], Any]
     store: Callable[[Any, str, Any], None]
     delete: Callable[[Any, str], None]
-    handlers: Handlers  # for a function that can be handed over
+    handlers: Handlers | None  # for a function that can be handed over. With none, none is.
 
 
 def rewrite(function: types.FunctionType, hooks: Hooks) -> types.FunctionType:
     """Give a function of our own the hooks."""
-    function.__code__ = _code(function.__code__, hooks)
+    with unwatched():
+        function.__code__ = _code(function.__code__, hooks)
     return function
 
 
 def _code(code: types.CodeType, hooks: Hooks) -> types.CodeType:
     if id(code) not in COPIES:
         program = decoded(code, conserve_exception_block_stackdepth=True)
-        may_split = is_resumable(code)
+        may_split = bool(hooks.handlers) and is_resumable(code)
         program[:] = list(_instructions(list(_simplified(program)), hooks, may_split))
-        if may_split:
+        if hooks.handlers and may_split:
             copy = Resumable(program, code, hooks.handlers).entry()
         else:
             size = code.co_stacksize + SPARE_STACK

@@ -18,6 +18,7 @@ from eggtile.frontends.numpy.functions import (  # noqa: F401
     moments,
     padding,
     products,
+    queries,
     reductions,
     scattering,
     searching,

@@ -3,6 +3,7 @@
 NumPy's constructors come here by `like=x`, or under `jit` when one of their arguments is traced.
 """
 
+import enum
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -63,22 +64,30 @@ def _ordered(value: Tensor, order: str | None, model: Any) -> Array:
 def array(
     x: Any, dtype: Any = None, *, copy: bool | None = True, order: Any = "K", ndmin: int = 0
 ) -> Array:
+    if isinstance(copy, enum.Enum):  # NumPy's `_CopyMode`, which array-api-compat passes
+        copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     if ndmin:
         whole = array(x, dtype, copy=copy, order=order)
         return Array(whole._place.reshape((1,) * (ndmin - whole.ndim) + whole._shape))
     if not is_traced(x):
-        made = np.asarray(x, dtype, order)
+        made = np.asarray(x, dtype, order, copy=None if copy else copy)
         if not copy and isinstance(x, np.ndarray) and np.may_share_memory(made, x):
             return as_array(made)
         return _ordered(read(made), order, made)
     value = read(x, None if dtype is None else supported(dtype))
     if copy or not isinstance(x, Array) or x._scalar or value.dtype != x.dtype:
-        return _ordered(value, order, x)
+        return _copied(value, order, x, copy)
     if order not in ("C", "F") or (x.T if order == "F" else x)._place.is_dense:
         return x
     if x._place.strides is None or x._place.layout_varies:
         return Array(x._place.view_or_copy(value, f"order={order!r}"))
-    return _ordered(value, order, x)
+    return _copied(value, order, x, copy)
+
+
+def _copied(value: Tensor, order: str | None, model: Any, copy: bool | None) -> Array:
+    if copy is not None and not copy:
+        raise InvalidValue(located("copy=False cannot be met, as this needs a copy"))
+    return _ordered(value, order, model)
 
 
 @implements(np.ndarray.astype)

@@ -23,6 +23,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     specimen,
     supported,
+    traced,
 )
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.arrays.subscripts import agreed, contracted
@@ -53,7 +54,12 @@ def call(
     where: Any = True,
     dtype: Any = None,
     casting: Any = "same_kind",
+    axis: int | None = None,
 ) -> Any:
+    if axis is not None:
+        if ufunc is not np.vecdot:
+            raise InvalidType(located(f"{ufunc.__name__} takes no axis"))
+        inputs = tuple(np.moveaxis(traced(x), axis, -1) for x in inputs)
     outs = [o if o is None else destination(o) for o in out or [None] * ufunc.nout]
     if ufunc is np.matmul:
         inputs = contracted(*inputs)

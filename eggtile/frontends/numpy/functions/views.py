@@ -144,7 +144,10 @@ def reshape(a: Array, shape: Any, order: str = "C", *, copy: bool | None = None)
         a = Array(a._place.view(slice_map([count], [0], [1])))
     if copy:
         return new_array(build.reshape(read(a), shape))
-    return _reshaped(a, shape)
+    made = _reshaped(a, shape)
+    if copy is False and made._place.buffer.clock is not a._place.buffer.clock and not a._scalar:
+        raise InvalidValue(located("copy=False cannot be met, as this needs a copy"))
+    return made
 
 
 def _stretched(a: Array, count: Extent) -> Array:

@@ -19,7 +19,8 @@ def name_of(function: Any) -> Term | None:
     """Of a function, a class or a ufunc, or a method of one of those or of a library's constant."""
     name = getattr(function, "__name__", "")
     for module in _modules(function):
-        if name and getattr(module, name, None) is function:
+        found = getattr(module, name, None)
+        if name and (found is function or ufunc_behind(found) is function):
             return Name(f"{module.__name__}:{name}")
     owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
     if owner is not None and not isinstance(owner, types.ModuleType):
@@ -28,6 +29,14 @@ def name_of(function: Any) -> Term | None:
         for key, value in list(vars(module).items()):
             if value is function and not key.startswith("_"):
                 return Name(f"{module.__name__}:{key}")
+    return None
+
+
+def ufunc_behind(function: Any) -> np.ufunc | None:
+    """With SCIPY_ARRAY_API set, SciPy wraps some. For NumPy's arrays the wrapper only calls it."""
+    if type(function) is types.FunctionType and function.__module__ == "scipy.special":
+        wrapped = getattr(function, "__wrapped__", None)
+        return wrapped if type(wrapped) is np.ufunc else None
     return None
 
 

@@ -120,7 +120,7 @@ class Container(ObjectModel):
         methods: dict[str, Callable[..., Any]] = {}
         if self.is_dict:
             methods = {
-                "__getitem__": self._entry,
+                "__getitem__": self._looked_up,
                 "__setitem__": self._assign_entry,
                 "__contains__": lambda key: self._entry(key) is not ABSENT,
                 "get": lambda key, default=None: _or(self._entry(key), default),
@@ -147,6 +147,12 @@ class Container(ObjectModel):
         if not self.world.script.holds("dict.__contains__({}, {})", self.source, key):
             return ABSENT
         return self._item(key)
+
+    def _looked_up(self, key: Any) -> Any:
+        """A library asks `sys.modules` for what it may lack, which is no reason to read it all."""
+        if (found := self._entry(key)) is ABSENT and self.cls is dict:
+            raise KeyError(key)
+        return found
 
     def _assign_entry(self, key: Any, value: Any) -> Any:
         if (key := self._key(key)) is ABSENT or current().heap.users:  # only a copy is watched

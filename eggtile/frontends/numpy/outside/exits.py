@@ -116,6 +116,8 @@ class _ValueNames:
         kind = value.__class__
         if issubclass(kind, tuple | frozenset):
             items = "".join(f"{inner(x)}, " for x in value)
+            if type(value).__dictoffset__:  # as SciPy's results have
+                self._fill_later(name, vars(value), {})
             base = "tuple" if issubclass(kind, tuple) else "frozenset"
             return f"({items})" if kind is tuple else f"{base}.__new__({inner(kind)}, ({items}))"
         if kind is slice:

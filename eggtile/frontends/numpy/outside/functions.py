@@ -10,6 +10,7 @@ from eggtile.frontends.numpy.arrays.heap import OUTSIDE, UNBOUND, Slot, cell_slo
 from eggtile.frontends.numpy.arrays.operands import apparent_type
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.outside.classes import ABSENT
+from eggtile.frontends.numpy.outside.estimators import or_as_step
 from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.script import Variable
 from eggtile.frontends.numpy.outside.world import World
@@ -170,7 +171,7 @@ def copied(world: World, variable: Variable) -> Any:
     if code.co_kwonlyargcount:
         made.__kwdefaults__ = dict(world.read(script.attribute(variable, "__kwdefaults__")) or {})
     made.__qualname__ = function.__qualname__
-    return world.rewrite(made)
+    return or_as_step(world, function, world.rewrite(made))
 
 
 def decorated(world: World, variable: Variable) -> Any:

@@ -49,6 +49,7 @@ class Lessons:
     all_pinned: bool = False
     written: set[Hashable] = field(default_factory=set)  # which cannot be pinned
     aliases: dict[Hashable, Hashable] = field(default_factory=dict)  # a later name, and the first
+    stepped: set[Hashable] = field(default_factory=set)  # calls that could not be followed
     generality: Generality = field(default_factory=Generality)
     loops: LoopLessons = field(default_factory=LoopLessons)
     live_draws: bool | None = None  # see `library/draws.py`; False once that has failed

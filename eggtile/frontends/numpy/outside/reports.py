@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from eggtile.errors import is_users_frame
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands
 from eggtile.frontends.numpy.arrays.state import is_followed, require_one_way
 from eggtile.frontends.numpy.outside.classes import raw_lookup
@@ -17,12 +19,18 @@ from eggtile.frontends.numpy.outside.objects import ObjectModel
 from eggtile.frontends.numpy.outside.packages import is_trusted
 from eggtile.frontends.numpy.outside.trees import map_tree
 from eggtile.frontends.numpy.outside.world import Effect, World
+from eggtile.frontends.statements import guard
+from eggtile.ir import build
+from eggtile.ir.dtypes import BOOL
 
 LEVELS = ("debug", "info", "warning", "error", "critical", "log")
 
 
 def report(world: World, function: Any, /, *args: Any, **kwargs: Any) -> None:
     """`function` may be a variable."""
+    if function is warnings.warn and guard() is not None and not is_users_frame(_caller()):
+        detour_if(build.scalar(True, BOOL), "a library warns about this data")
+        return
     require_one_way("the function prints, warns or logs", "Return the values instead.")
     file = kwargs.get("file") or sys.stdout
     redirected = function is print and not is_shell(file) and file is not world.stdout
@@ -45,11 +53,16 @@ def known_value(value: Any, name: str) -> Any:
     return value
 
 
-def _from_here() -> Callable[..., None]:
-    """Warnings and logs name their caller, so this one claims to be at the user's line."""
+def _caller() -> types.FrameType:
     frame = sys._getframe()
     while frame.f_back and not is_followed(frame.f_code):
         frame = frame.f_back
+    return frame
+
+
+def _from_here() -> Callable[..., None]:
+    """Warnings and logs name their caller, so this one claims to be at the user's line."""
+    frame = _caller()
     code = (lambda function, args, kwargs: function(*args, **kwargs)).__code__.replace(
         co_filename=frame.f_code.co_filename,
         co_name=frame.f_code.co_name,

@@ -173,7 +173,8 @@ class Script:
         value = variable.value
         if value is None or type(value) is bool:
             return self.require_identity(variable)
-        if type(value) in (int, str, bytes):
+        is_names = type(value) is tuple and all(type(item) is str for item in value)
+        if type(value) in (int, str, bytes) or is_names:
             self.require("type({0}) is {1} and {0} == {2}", variable, type(value), value)
         elif isinstance(value, np.ndarray):
             self.require("contents({}) == {}", variable, _contents(value))

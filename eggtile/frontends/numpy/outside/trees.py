@@ -22,6 +22,22 @@ def map_tree(function: Callable[[Any, str], Any], tree: Any, name: str = "", dep
     return function(tree, name)
 
 
+def map_result(function: Callable[[Any], Any], tree: Any) -> Any:
+    """`map_tree` for what a library gives. A tuple of SciPy's may have attributes too."""
+    if isinstance(tree, tuple):
+        made = tuple.__new__(type(tree), [map_result(function, x) for x in tree])
+        if hasattr(tree, "__dict__"):
+            vars(made).update(map_result(function, vars(tree)))
+        return made
+    if isinstance(tree, list):
+        return [map_result(function, x) for x in tree]
+    if isinstance(tree, dict):
+        return {key: map_result(function, x) for key, x in tree.items()}
+    if is_record(tree):
+        return with_fields(tree.__class__, map_result(function, fields(tree)))
+    return function(tree)
+
+
 def tree_leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     map_tree(lambda leaf, _: found.append(leaf), tree)

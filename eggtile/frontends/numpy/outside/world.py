@@ -57,6 +57,7 @@ class World:
         self.generator_read = ""  # the label of any generator's state that the script reads
         self.stepped: list[Any] = []  # the user's functions that are steps
         self.with_effects: list[Any] = []  # those of them that may change what lies outside
+        self._is_looking = False  # at the effects so far, which are not to be kept
         self._read: dict[Variable, Any] = {}
         self._origins: dict[int, tuple[Variable, Any]] = {}  # by the id of a stand-in
         self._objects: dict[tuple[int, str], tuple[Variable, Any]] = {}  # by that of an original
@@ -95,7 +96,10 @@ class World:
         return self.lent.setdefault(variable, -1 - len(self.lent))
 
     def later(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
-        require_one_way("the function changes something outside it", "Return the values instead.")
+        if not self._is_looking:
+            require_one_way(
+                "the function changes something outside it", "Return the values instead."
+            )
         self.effects.append(Effect(function, args, kwargs))
 
     def replacing(self, variable: Variable | None, value: Any = None) -> None:
@@ -106,8 +110,12 @@ class World:
     def assigned_names(self) -> set[str]:
         """The attributes, keys and variables that the function has assigned to so far."""
         logged = len(self.effects)
-        for ending in self.endings:
-            ending()
+        self._is_looking = True
+        try:
+            for ending in self.endings:
+                ending()
+        finally:
+            self._is_looking = False
         parts = [part for effect in self.effects for part in effect.args[:2]]
         del self.effects[logged:]
         names = {part.label for part in parts if type(part) is Variable}

@@ -175,6 +175,10 @@ def _patiently(call: CallToTrace, finish: Callable[[Attempt, Any], T], lessons: 
             loops, inputs = attempt.trace.loops, attempt.inputs
             if earlier is None or not lessons.all_pinned:
                 earlier = error  # the last before all was pinned
+            if (site := attempt.trace.unfollowed.get(error)) and not loops.has_learnt:
+                if not inputs.learn(attempt.suspects):
+                    lessons.stepped.add(site)
+                continue
             may_unroll = not isinstance(error, Retrace | OverBudget)
             if loops.has_learnt or (may_unroll and loops.learn(error, attempt.suspects)):
                 continue
