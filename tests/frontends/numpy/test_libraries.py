@@ -205,10 +205,10 @@ from tests.programs import interpret, run
 
 def of_scipy(a):
     r = *stats.pearsonr(a[0], a[1]), special.erf(a)
-    return stats.zscore(a), stats.skew(a), stats.entropy(a), integrate.simpson(a), *r
+    return stats.zscore(a), stats.skew(a), stats.entropy(a), *r
 
 def of_both(a):
-    return *of_scipy(a), scaler.transform(a), metrics.pairwise.rbf_kernel(a)
+    return *of_scipy(a), integrate.simpson(a), scaler.transform(a), metrics.pairwise.rbf_kernel(a)
 
 sklearn.set_config(array_api_dispatch=True)
 a = np.random.default_rng(0).random((6, 5))

@@ -79,6 +79,8 @@ CASES = [
     xp.moveaxis(x, 0, 1), xp.permute_dims(x, (1, 0)), xp.reshape(x, (3, -1), copy=True)
     xp.repeat(x, 2, axis=0), xp.repeat(v, 2), xp.roll(x, (1, 2), axis=(0, 1)), xp.tile(v, (2, 2))
     xp.repeat(x, i, axis=0), xp.nonzero(m), x[m]
+    x[m[0, 0]], x[~m[0, 0]], v[0][m[0, 0]], v[0][~m[0, 0]]
+    a = x + 1; a[m[0, 0]] += 1; a[~m[0, 0]] = 2; a
     a = x + 1; a[m] = 0; a[1:, ::2] -= 1; a
     xp.searchsorted(xp.linspace(0, 1, 5), x, side='right'), xp.isin(i, i[:2])
     xp.searchsorted(v, x, sorter=xp.argsort(v))

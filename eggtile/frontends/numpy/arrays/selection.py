@@ -166,5 +166,4 @@ def beside(x: Any, mask: Array, trailing: int) -> Any:
         return x
     if (x._shape if isinstance(x, Array) else x.shape)[-1 - trailing] != 1:
         raise NeedsPacking
-    spread = [None] * (mask.ndim - 1) if mask.ndim else [0]
-    return x[(..., *spread, *[slice(None)] * trailing)]
+    return x[(..., *[None] * (mask.ndim - 1), *[slice(None)] * trailing)]

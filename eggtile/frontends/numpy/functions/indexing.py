@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidIndex, Unsupported, located
+from eggtile.errors import InvalidIndex, located
 from eggtile.frontends.conforming import spread, together, with_shape
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.crossing import as_assigned
@@ -136,6 +136,9 @@ def _parse(index: Any, shape: Shape) -> _ParsedIndex:
             walk(item)
         elif is_number:
             offsets.append(position(item, axis, shape[axis]))
+        elif item is not ... and item.dtype == BOOL and not item.ndim:  # a mask of a new axis
+            picks.append(_IndexArray(np.reshape(item, 1), axis, len(axes)))
+            axes.append((1, None, 0))
         else:
             if item is not ...:
                 item = _fitted_mask(item, shape, axis) if item.dtype == BOOL else item
@@ -166,8 +169,7 @@ def _integer_picks(picks: Sequence[_IndexArray]) -> list[_IndexArray]:
         if pick.array.dtype != BOOL:
             integers.append(pick)
             continue
-        if not (mask := pick.array).ndim:
-            raise Unsupported(located("a single bool is no index here. Use np.where, or `if`."))
+        mask = pick.array
         found = map(new_array, coordinates(read(mask))) if is_traced(mask) else mask.nonzero()
         integers += [_IndexArray(p, pick.axis + i, pick.at + i) for i, p in enumerate(found)]
     return integers
@@ -219,8 +221,7 @@ def getitem(a: Array, index: Any) -> Array:
         if parsed.scalar and not x.shape:
             return result(x)
         return new_array(x) if a._scalar else Array(place)
-    traced = isinstance(mask := parsed.picks[0].array, Array) and mask.ndim
-    if traced and (masked := _masked(parsed, place)):
+    if isinstance(parsed.picks[0].array, Array) and (masked := _masked(parsed, place)):
         return selected(new_array(read(masked[0]), dense=False), *masked[1:])
     picks, _, indices = _checked(parsed, x.shape)
     chosen = [pick.at for pick in picks]
