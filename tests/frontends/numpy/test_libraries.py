@@ -48,6 +48,7 @@ CALLS = {
     "integrate.simpson(a, dx=0.5, axis=0), integrate.simpson(x, x=y)": "",
     "integrate.cumulative_trapezoid(x, y, initial=0)": "",
     "stats.shapiro(x)": "shapiro",
+    "stats.kendalltau(x, y)": "kendalltau",
     "metrics.mean_squared_error(x, y), metrics.r2_score(a, b)": "",
     "pairwise.rbf_kernel(a), pairwise.cosine_similarity(a, b), preprocessing.normalize(a)": "",
     "scaler.transform(a), pca.transform(a), lda.decision_function(a), logistic.predict(a)": "",

@@ -40,7 +40,7 @@ from eggtile.frontends.numpy.following.guesses import usually
 from eggtile.frontends.numpy.functions.compatibility import helper
 from eggtile.frontends.numpy.functions.special import composition
 from eggtile.frontends.numpy.library.draws import is_generator
-from eggtile.frontends.numpy.library.naming import ufunc_behind
+from eggtile.frontends.numpy.library.naming import label_of, name_of, ufunc_behind
 from eggtile.frontends.numpy.library.objects import LibraryObject
 from eggtile.frontends.numpy.outside.packages import is_python, module_of, package_of
 from eggtile.frontends.numpy.outside.trees import fields, is_record, map_result
@@ -258,9 +258,9 @@ def _hooks(users: rewriting.Hooks) -> rewriting.Hooks:
             return functools.partial(callee(function.func), *function.args, **function.keywords)
         if type(function) is types.MethodType and _is_scipys(function.__func__):
             return functools.partial(callee(function.__func__), owner)
-        if ufunc_behind(function) or not _is_scipys(function):
-            return users.callee(function)
-        return functools.partial(_enter, hooks, users.callee, function)
+        if not ufunc_behind(function) and (_is_scipys(function) or _is_private(function)):
+            return functools.partial(_enter, hooks, users.callee, function)
+        return users.callee(function)
 
     hooks = replace(
         users, callee=callee, iterated=lambda _, x: x, load=_load, store=_store, handlers=None
@@ -278,6 +278,12 @@ def _is_scipys(function: Any) -> bool:
     return module_of(function).startswith(_TRACED) and not composition(function)
 
 
+def _is_private(function: Any) -> bool:
+    """It counts on its callers' checks, so the samples that a step is tried on could hang it."""
+    term = name_of(function) if package_of(function) == "scipy" else None
+    return term is not None and "._" in label_of(term)
+
+
 def _enter(
     hooks: rewriting.Hooks, as_usual: Any, function: Any, /, *args: Any, **kwargs: Any
 ) -> Any:
@@ -287,6 +293,8 @@ def _enter(
     is_given_ours = any(x is y for x in given for y in made) or any(map(is_followed, codes))
     if not (is_given_ours or holds_traced(_contents(given))):
         return as_usual(function)(*args, **kwargs)
+    if not _is_scipys(function):
+        _give_up()
     if ours := helper(function):  # its callbacks are SciPy's too
         return ours(*(hooks.callee(x) if callable(x) else x for x in args), **kwargs)
     if not isinstance(function, type):
