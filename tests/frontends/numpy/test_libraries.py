@@ -11,7 +11,15 @@ import pandas as pd
 import pytest
 import xarray as xr
 from scipy import integrate, stats
-from sklearn import decomposition, discriminant_analysis, linear_model, metrics, preprocessing, tree
+from sklearn import (
+    decomposition,
+    discriminant_analysis,
+    linear_model,
+    metrics,
+    neighbors,
+    preprocessing,
+    tree,
+)
 from sklearn.pipeline import make_pipeline
 
 import eggtile as et
@@ -32,6 +40,8 @@ SCOPE = {
     "lda": discriminant_analysis.LinearDiscriminantAnalysis().fit(A, CLASSES),
     "logistic": linear_model.LogisticRegression().fit(A, CLASSES),
     "glm": linear_model.PoissonRegressor().fit(A, B[:, 0]),
+    "nearest": neighbors.NearestNeighbors().fit(A),
+    "named": linear_model.RidgeClassifier().fit(A, np.array(["u", "v", "w"])[CLASSES]),
     "forest": make_pipeline(preprocessing.MinMaxScaler(), tree.DecisionTreeRegressor()),
 }
 SCOPE["forest"].fit(A, B[:, 0])
@@ -53,6 +63,8 @@ CALLS = {
     "pairwise.rbf_kernel(a), pairwise.cosine_similarity(a, b), preprocessing.normalize(a)": "",
     "scaler.transform(a), pca.transform(a), lda.decision_function(a), logistic.predict(a)": "",
     "metrics.accuracy_score(c, d)": "accuracy_score",
+    "metrics.roc_auc_score(c == 1, x)": "roc_auc_score",
+    "nearest.kneighbors(a)": "kneighbors",
     "forest.predict(a), glm.predict(a)": "predict",
 }
 
@@ -132,6 +144,30 @@ def test_one_program_serves_data_that_is_out_of_the_ordinary(text):
             assert_alike(outcome(jitted, *given), outcome(fn, *given))
 
 
+def test_a_nan_that_changes_a_dtype_leaves_ordinary_calls_compiled():
+    fn, (x,) = function_of("stats.ttest_1samp(x, 0.5).confidence_interval()")
+    jitted = et.jit(fn)
+    for _ in range(2):
+        with warnings.catch_warnings(action="error"):
+            np.testing.assert_allclose(jitted(x), fn(x))
+        assert_alike(outcome(jitted, x * np.nan), outcome(fn, x * np.nan))
+
+
+def test_a_warning_that_is_made_an_error_is_raised():
+    def guarded(x):
+        with warnings.catch_warnings(action="error"):
+            try:
+                return stats.skew(x)
+            except RuntimeWarning:
+                return np.float64(-9)
+
+    x, flat = ARRAYS["x"], ARRAYS["x"] * 1e-16 + 1
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="Precision"):
+        run(lambda x: stats.skew(x), [flat])
+    for given in x, flat:
+        assert_alike(outcome(run, guarded, [given]), outcome(guarded, given))
+
+
 def test_a_library_warns_as_the_data_decides():
     fn, _ = function_of("preprocessing.scale(x)")
     x = ARRAYS["x"] * 1e5 + 1e18
@@ -178,6 +214,8 @@ def test_scipy_in_a_loop_and_at_any_size():
         ("pd.DataFrame({'x': x})", "make the Series or the DataFrame outside"),
         ("pd.Series([x[0], x[1]]).sum()", "make the Series or the DataFrame outside"),
         ("xr.DataArray(x).mean().values", "with `.data`"),
+        ("named.predict(a)", "dtype <U1 is not supported"),
+        ("preprocessing.StandardScaler().fit_transform(a)", "Fit outside"),
         ("x.flags.c_contiguous", "ascontiguousarray"),
         ("np.shares_memory(x[1:], x[:-1])", "cannot tell"),
     ],

@@ -17,7 +17,6 @@ REFUSED = {
     "np.load('absent.npy')": "may give",
     "threading.Thread(target=print).start()": "may give",
     "scipy.stats.qmc.LatinHypercube(3).random(1)": "random numbers",
-    "sklearn.utils.shuffle(np.arange(9.0))": "random numbers|may give|would change",
     "x * field": "to_numpy",
     "max(1e-300, x.astype('f4').sum())": r"max\(\) needs",
     "table[:] = x; shared.sum()": "would read `table` after",
@@ -39,7 +38,7 @@ REFUSED = {
 }
 REFUSING = """
 import datetime, os, threading, time, pandas as pd, scipy.sparse, scipy.stats
-import sklearn.utils, xarray
+import xarray
 field = xarray.DataArray(X, dims="a")
 ticks, generator, clock = itertools.count(), (i for i in range(9)), time.sleep
 rng, frozen, series, table = np.random.default_rng(0), scipy.stats.norm(), pd.Series(X), X.copy()

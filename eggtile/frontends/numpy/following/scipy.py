@@ -206,7 +206,7 @@ def _either(holds: Tensor | None, usual: Any, otherwise: Callable[[], Any], name
             items = _items([getattr(result, name) for name in fields(usual)])
         if len(items) != len(ours) or not all(map(_are_alike, ours, items)):
             raise _Unusual
-        return [read(x) for x in items if _is_array(x)]
+        return [read(x) for x in items if _is_array(x)]  # `branched` refuses other dtypes
 
     try:
         with refusals():
@@ -237,7 +237,10 @@ def _is_array(x: Any) -> bool:
 
 def _are_alike(a: Any, b: Any) -> bool:
     if _is_array(a) and _is_array(b):
-        return read(a).type == read(b).type and apparent_type(a) is apparent_type(b)
+        is_retyped = read(a).dtype != read(b).dtype  # as a t-test's `df` is, by a NaN
+        return read(a).shape == read(b).shape and (
+            is_retyped or apparent_type(a) is apparent_type(b)
+        )
     return type(a) is type(b) and isinstance(a, _CONSTANTS) and bool(a == b)
 
 

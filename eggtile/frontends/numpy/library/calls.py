@@ -149,6 +149,8 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature) -> Any:
     tensors = state_library(made, [x.tensor for x in given], shapes, signature.likely)
     is_dense = in_c_order(*(x.source for x in given))
     arrays = [array_of(t, x, is_dense) for t, x in zip(tensors, results, strict=True)]
+    for each in given:
+        each.known = None  # a plain array cannot become a traced one while it is held
     written = [given[n].source for n in signature.written]
     for source, new in zip(written, arrays[len(arrays) - len(written) :], strict=True):
         destination(operands(source, "_destination"))[...] = new

@@ -14,6 +14,7 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.catching import is_caught
+from eggtile.frontends.numpy.arrays.operands import supported
 from eggtile.frontends.numpy.arrays.refusals import as_ours
 from eggtile.frontends.numpy.arrays.state import untraced
 from eggtile.frontends.numpy.library import samples
@@ -185,13 +186,22 @@ def _called(
         for slot, some in arguments.samples.items():
             held[slot] = some.get(sample, next(iter(some.values())))
         value = function(given, held)
+        _require_sound(value)
         lasting = [held[slot] for slot, x in arguments.originals.items() if not remembered(x)]
-        if lasting:
+        if lasting and not arguments.keeps_objects:
             once = _state(lasting)  # it may have filled a cache
             function([copy.deepcopy(x) for x in given], held)
             if _state(lasting) != once:
                 raise _refusal(arguments.label, f"changes a {type(lasting[0]).__name__}")
     return value
+
+
+def _require_sound(value: Any) -> None:
+    """SciPy makes a sparse matrix of any indices, and then follows them out of its memory."""
+    if hasattr(type(value), "check_format"):
+        if (np.diff(value.indptr) < 0).any():
+            raise ValueError("indptr must not decrease")
+        copy.copy(value).check_format()
 
 
 def _state(objects: Sequence[Any]) -> bytes | None:
@@ -230,7 +240,7 @@ def _signature(runs: Sequence[_Run], arguments: Arguments, known: Set[int]) -> S
         order = tuple(range(x.ndim) if x.flags.c_contiguous or x.dtype.kind == "c" else axes)
         is_dense = x.transpose(order).flags.c_contiguous
         signature.results.append(
-            ResultType(x.dtype.name, tuple(shape), order, operand, is_operand, is_dense)
+            ResultType(supported(x.dtype).name, tuple(shape), order, operand, is_operand, is_dense)
         )
     each_object = zip(*(run.objects for run in runs), strict=True)
     signature.objects = [

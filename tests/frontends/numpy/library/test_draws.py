@@ -27,6 +27,7 @@ BODIES = r"""
     rng.random(5); G.normal(); return x
     return rng.choice(x, 5, p=abs(x) / abs(x).sum()), rng.permutation(x), x[G.permutation(3)]
     y = x * 2; rng.shuffle(y); np.random.shuffle(y[1:]); rng.random(out=y[:1]); return y
+    order = np.arange(len(x)); np.random.shuffle(order); return x[order]
     return scipy.stats.norm.rvs(x, size=3), scipy.stats.gamma(2).rvs(3, random_state=rng)
     return rng.normal(size=rng.integers(1, 9)).sum() + x
     np.random.seed(7); return np.random.normal(x), np.random.rand()
