@@ -13,7 +13,7 @@ import numpy as np
 
 _LIBRARIES = (
     "eggtile", "numpy", "scipy", "pandas", "xarray", "sklearn", "joblib", "narwhals",
-    "array_api_compat", "array_api_extra",
+    "array_api_compat", "array_api_extra", "dask", "torch",
 )  # fmt: skip
 _STANDARD = (os.path.dirname(contextlib.__file__) + os.sep, "<frozen")
 _PLACE: ContextVar[str] = ContextVar("place", default="")
