@@ -147,6 +147,8 @@ _FORMULA = """
     special.{one('xlogy', 'xlog1py', 'rel_entr', 'huber')}(abs({x}) + 1, {positive(x, *x.shape)})
     special.{one('softmax', 'log_softmax', 'logsumexp')}({x}, axis={axis(x)})
     scipy.integrate.trapezoid({x}, axis={axis(x)})
+    x.size => scipy.integrate.{one('simpson', 'cumulative_trapezoid')}({x}, axis={axis(x)})
+    x.size => scipy.stats.{one('gmean', 'hmean', 'entropy')}(abs({x}) + 1, axis={axis(x)})
     norm.{one('cdf', 'sf', 'pdf', 'logcdf', 'logpdf')}({x}, 0.5, 2)
     x.ndim == 2 => cdist({x}, {new(x, 7, x.shape[1])},
         {one('euclidean', 'sqeuclidean', 'cityblock', 'chebyshev')!r})
