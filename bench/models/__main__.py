@@ -33,7 +33,7 @@ def measure(model: Model, options: argparse.Namespace, folder: Path) -> Iterator
     peers = [p for p in model.peers if p in (model.peers[0], OURS) or p not in options.skip]
 
     def worker(peer: str) -> Worker:
-        return Worker(ModelRunner(model.name, peer, options.threads, folder))
+        return Worker(ModelRunner(model.name, peer, options.threads, folder), timeout=1800)
 
     def row(what: str, values: dict[str, float], rivals: list[str]) -> list[str]:
         others = ", ".join(f"{PEERS[p].label} {figure(values[p])}" for p in peers if p != OURS)
