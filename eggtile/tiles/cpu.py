@@ -1,7 +1,7 @@
 """The passes that a tile program takes on its way to a CPU.
 
-`cpu_passes` takes a target and gives them in order: those of `passes.py`, and then these with that
-of `panels.py`. They change how memory is walked, and not what is computed.
+`cpu_passes` takes a target and gives them in order: those of `passes.py`, and then these with
+those of `splitting.py` and `panels.py`. They change how memory is walked, and not what is computed.
 """
 
 import math
@@ -34,6 +34,7 @@ from eggtile.tiles.program import (
     TileSizes,
     longest,
 )
+from eggtile.tiles.splitting import split_at_tests
 from eggtile.tiles.substitution import map_expressions, substitute
 
 _PREFETCHED_PART = 8  # the second cache is this many times what is fetched ahead of an operand
@@ -45,6 +46,7 @@ def cpu_passes(target: Target) -> tuple[Pass, ...]:
     return (
         StatementPass("unroll-pairs", unroll_pairs),
         *COMMON,
+        StatementPass("split-at-tests", partial(split_at_tests, target.line)),
         StatementPass("step-singly", partial(step_singly, multiplies_by_lane(target))),
         StatementPass("walk-panels", partial(walk_panels, target.line)),
         StatementPass("split-digits", split_digits),

@@ -102,3 +102,25 @@ def test_intermediates_share_the_arena():
     assert 8e6 <= plan_arena(module).nbytes < 8.1e6
     assert plan_arena(replace(module, functions=())).nbytes == 0
     assert plan_arena(lowered(x, Options())).nbytes == 0
+
+
+@pytest.mark.parametrize("dtype", ["float64", "int16", "bool"])
+def test_a_loop_is_split_where_its_tests_change(dtype):
+    def joined(x):
+        both = np.concatenate([x[:, :3], x[::-1, ::-1], np.zeros((5, 700), dtype)], 1)
+        return both, np.roll(x, 5, 1) * np.pad(x, 1)[:-2, 2:]
+
+    x = np.random.default_rng(0).integers(0, 3, (5, 1001)).astype(dtype)
+    expression = joined(et.tensor("x", x.shape, dtype))
+    whole = lowered(expression, Options("x86-64-v3", threads=1))
+    module = run_passes(whole, PASSES, verify=True)
+    nests = [nest for function in module.functions for nest in function.nests]
+    tested = [
+        n
+        for n in nests
+        if any(isinstance(e, ex.Inside) and "i1" in e.index.variables() for e in ex.walk(n.roots))
+    ]
+    assert tested and max(nest.axes[-1].extent.const for nest in tested) <= 64
+    for got in interpret(module, [x]), et.optimize(expression)(x=x):
+        for ours, theirs in zip(got, joined(x), strict=True):
+            np.testing.assert_array_equal(ours.ravel(), theirs.ravel())
