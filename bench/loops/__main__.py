@@ -1,6 +1,7 @@
 """Times whole programs under `jit`, beside NumPy, Numba and JAX, on Linux.
 
-    python -m bench.loops                       every program, on every peer
+    python -m bench.loops                       the programs with loops, on every peer
+    python -m bench.loops --suite everyday --peers eggtile jax
     python -m bench.loops waves kalman --peers eggtile numba
     python -m bench.loops --scaling             eggtile alone, at ten times each loop's count
 
@@ -16,19 +17,19 @@ from bench.compare import progress
 from bench.loops import report
 from bench.loops.measure import Race, growth
 from bench.loops.runner import LABELS
-from bench.loops.suite import PROGRAMS
+from bench.loops.suite import PROGRAMS, SUITES
 from bench.results import OURS, Run
 
 
 def main(argv: list[str] | None = None) -> int:
     options = parse(argv)
-    names = options.names or [*PROGRAMS]
+    names = options.names or [n for n, x in PROGRAMS.items() if x.suite in SUITES[options.suite]]
     if options.scaling:
         grown = [growth(name, options.threads) for name in names if PROGRAMS[name].scales]
         print(report.scaling_page(grown))
         return int(any(each.failure for each in grown))
     is_whole = not options.names and set(options.peers) == set(LABELS)
-    record = options.out / f"loops{'' if is_whole else '-selection'}.json"
+    record = options.out / f"{options.suite}{'' if is_whole else '-selection'}.json"
     options.out.mkdir(parents=True, exist_ok=True)
     with Race(options.peers, options.threads, options.rounds) as race:
         run = Run("normal", race.setting())
@@ -47,7 +48,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         "python -m bench.loops", None, __doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     add = parser.add_argument
-    add("names", nargs="*", help="programs, in place of them all")
+    add("names", nargs="*", help="programs, in place of a suite")
+    add("--suite", choices=SUITES, default="loops")
     add("--peers", nargs="+", choices=LABELS, default=[*LABELS], help="whom to time")
     add("--scaling", action="store_true", help="for the programs that have a count to scale")
     add("--threads", type=int, default=cpus, help=f"for every peer (default: {cpus})")

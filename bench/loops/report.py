@@ -9,7 +9,6 @@ from bench.results import OURS, Row, Run, geometric_mean
 from bench.table import AVERAGES, figure, markdown
 
 _SCALAR_LOOPS = ("smoothing", "collatz")
-_LIBRARIES = "libraries"  # a suite whose time is mostly the library's own, so NumPy is its measure
 
 
 def page(run: Run) -> str:
@@ -19,8 +18,7 @@ def page(run: Run) -> str:
         for peer, reason in row.failures.items()
     ]
     sections = {
-        "Milliseconds a call": _speeds([row for row in run.rows if row.suite != _LIBRARIES]),
-        "With libraries": _speeds([row for row in run.rows if row.suite == _LIBRARIES]),
+        "Milliseconds a call": _speeds(run.rows),
         "Targets": _targets(run.rows),
         "Not timed": "\n".join(failures),
         "Setting": "\n".join(f"- {key}: {text}" for key, text in run.setting.items()),
@@ -30,8 +28,6 @@ def page(run: Run) -> str:
 
 def _speeds(rows: Sequence[Row]) -> str:
     """The best peer's time is in bold."""
-    if not rows:
-        return ""
     columns = {
         **{
             label: [row.times.get(p, 0) * 1e3 or None for row in rows]
@@ -62,20 +58,24 @@ def _verdict(target: str, figures: Mapping[str, float | None], low=0.0, high=mat
 
 def _targets(rows: Sequence[Row]) -> str:
     over_numpy = {row.name: row.speedup("numpy") for row in rows}
-    complex_ = {name: x for name, x in over_numpy.items() if name == "mandelbrot"}
-    rows = [row for row in rows if row.suite != _LIBRARIES]
+    verdicts = [_verdict("None under 0.9x NumPy", over_numpy, 0.9)]
+    if "mandelbrot" in over_numpy:
+        verdicts.append(_verdict("mandelbrot: 10x NumPy", {"it": over_numpy["mandelbrot"]}, 10))
+    if loops := [row for row in rows if row.suite not in ("libraries", "everyday")]:
+        verdicts += _loop_targets(loops)
+    return markdown(["Target", "Status", "Measured"], verdicts, left=3)
+
+
+def _loop_targets(rows: Sequence[Row]) -> list[list[str]]:
     speedups = {row.name: row.speedup() for row in rows}
     scalar = {row.name: row.speedup("numba") for row in rows if row.name in _SCALAR_LOOPS}
     first = {row.name: row.compile_times.get(OURS) for row in rows}
-    verdicts = [
+    return [
         _verdict("3x the best peer on average", {"mean": geometric_mean(speedups.values())}, 3),
         _verdict("None under 0.8x the best peer", speedups, 0.8),
         _verdict("Scalar loops: 0.95x Numba", scalar, 0.95),
         _verdict("A first call: under 3 s", first, high=3),
-        _verdict("None under 0.9x NumPy, libraries included", over_numpy, 0.9),
-        _verdict("mandelbrot: 10x NumPy", complex_, 10),
     ]
-    return markdown(["Target", "Status", "Measured"], verdicts, left=3)
 
 
 def scaling_page(grown: Sequence[Growth]) -> str:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bench.loops import kernels, libraries, samples  # noqa: F401
+from bench.loops import everyday, kernels, libraries, samples  # noqa: F401
 from bench.loops.suite import PROGRAMS, arrays
 from bench.results import OURS
 from bench.runner import memory, reset_peak_memory
@@ -46,12 +46,14 @@ def _ported(name: str, arguments: tuple) -> Callable[..., Any]:
 
     from bench.loops import ports
 
-    if not hasattr(ports, name):
+    if name in everyday.LINES:
+        port = everyday.function_of(everyday.LINES[name], jax.numpy)
+    elif not (port := getattr(ports, name, None)):
         raise NotImplementedError("it has no port")
     jax.config.update("jax_enable_x64", True)
     static = [i for i, x in enumerate(arguments) if isinstance(x, int)]
     given = [x if isinstance(x, int) else jax.device_put(x) for x in arguments]
-    jitted = jax.jit(getattr(ports, name), static_argnums=static)
+    jitted = jax.jit(port, static_argnums=static)
     return lambda *_: jax.block_until_ready(jitted(*given))
 
 

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_PARTS = {"complex128": 1e-7, "float64": 1e-7, "float32": 1e-4, "float16": 2e-3}
+
 
 @dataclass(frozen=True)
 class Program:
@@ -26,6 +28,8 @@ class Program:
 
 
 PROGRAMS: dict[str, Program] = {}
+# The modules that each suite's programs are in.
+SUITES = {"loops": ("kernels", "samples"), "libraries": ("libraries",), "everyday": ("everyday",)}
 
 
 def program(make: Callable[..., tuple]) -> Callable[[Callable], Callable]:
@@ -48,8 +52,8 @@ def mismatch(results: list[np.ndarray], expected: list[np.ndarray]) -> str | Non
     for got, wanted in zip(results, expected, strict=True):
         if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
             return f"{got.dtype}{got.shape}, not {wanted.dtype}{wanted.shape}"
-        part = {"float64": 1e-7, "float32": 1e-4}.get(wanted.dtype.name, 0)
-        error = np.abs(got.astype(float) - wanted).max()
+        part = _PARTS.get(wanted.dtype.name, 0)
+        error = np.abs(got.astype(np.result_type(got, float)) - wanted).max()
         if not error <= part * np.abs(wanted).max():
             return f"off by {error:.3g}, where the largest is {np.abs(wanted).max():.3g}"
     return None
