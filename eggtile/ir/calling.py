@@ -39,6 +39,7 @@ class Surprise(InvalidValue):
         self.number, self.found = number, found
         self.expected: Sequence[Sequence[int]] = ()
         self.written: int | None = None  # an operand that it was not known to write to
+        self.shared: tuple[int, int | None] | None = None  # a result, and the operand it lies in
 
 
 class _Given(threading.local):
@@ -177,6 +178,8 @@ class Caller:
         self._is_plain = not (op.call.errors or op.call.is_quiet)
         # Of each result, unless its axes are in order.
         self._axes = [None if sorted(axes) == [*axes] else axes for axes in op.call.axes]
+        sharing = op.call.sharing
+        self._sharing = None if sharing is None else {n: (k, very) for n, k, very in sharing}
         # The usual call gives one real result as the graph has it, and needs few checks.
         is_viewed = all(x.passing in ("view", "scalar", "python") for x in self._special)
         is_single = op.call.structure == "*" and is_viewed and self._axes == [None]
@@ -204,11 +207,14 @@ class Caller:
         if self._single is not None:
             x = np.array(value) if isinstance(value, _NUMBERS) else value
             if type(x) is np.ndarray and x.dtype is self._single and x.shape == shapes[0]:
+                if x.base is not None or self._special:  # a view that it is given has a base
+                    self._check_sharing([x], given)
                 return [x]
         arrays: list[Any] = []
         objects: list[Any] = []
         if (found := structure(value, arrays, objects)) != self._call.structure:
             raise self._surprise(f"gave {found}, and not {self._call.structure}")
+        self._check_sharing(arrays, given)
         visit.update(zip(self._call.slots, objects, strict=True))
         for operand in self._special:
             x = given[operand.number]
@@ -227,6 +233,20 @@ class Caller:
         pairs = zip(shapes, self._call.dtypes, strict=True)
         arrays = [np.zeros([max(0, n) for n in shape], stored_dtype(d)) for shape, d in pairs]
         return [*arrays, *(np.array(0) for _ in self._op.likely)]
+
+    def _check_sharing(self, results: Sequence[Any], given: Sequence[Any]) -> None:
+        if self._sharing is None:
+            return
+        for n, x in enumerate(results):
+            wanted, is_very = self._sharing.get(n, (None, False))
+            if type(x) is not np.ndarray or (is_very and x is given[wanted or 0]):
+                continue
+            arrays = ((k, y) for k, y in enumerate(given) if type(y) is np.ndarray)
+            found = next((k for k, y in arrays if x is y or np.may_share_memory(x, y)), None)
+            if is_very or found not in (None, wanted):
+                surprise = self._surprise("gave one of its arguments in only some calls")
+                surprise.shared = n, wanted if found is None else found
+                raise surprise
 
     def _checked(self, values: list[Any], shapes: Sequence[Sequence[int]]) -> list[NDArray]:
         arrays, fits = [], True

@@ -112,6 +112,9 @@ class LibraryCall:
     draws: bool = False  # from `np.random` itself
     errors: tuple[tuple[str, str], ...] = ()  # for `np.errstate`
     is_quiet: bool = False  # whether its warnings are ignored
+    # The results that may lie in an operand: each with that, and whether it must be that very
+    # array. With None, nothing is checked.
+    sharing: tuple[tuple[int, int, bool], ...] | None = None
 
     @property
     def is_repeatable(self) -> bool:

@@ -18,6 +18,7 @@ from eggtile.frontends.numpy.arrays.refusals import reported
 from eggtile.frontends.numpy.arrays.runtime_int import RuntimeInt
 from eggtile.frontends.numpy.functions.special import composition
 from eggtile.frontends.numpy.library.naming import LIBRARIES
+from eggtile.frontends.numpy.outside.packages import module_of
 from eggtile.frontends.statements import RECORDER
 
 _ARRAY_NAMES = ("a", "ary", "m", "v", "val", "x")  # in NumPy's signatures
@@ -51,7 +52,7 @@ def call_traced(
         args, kwargs = resolved(function, None, args, kwargs)
     if module == "_operator":
         args = tuple(map(_stacked, args))
-    if not module.startswith(LIBRARIES):
+    if not (module or module_of(function)).startswith(LIBRARIES):
         for x in leaves(operands((args, kwargs))):
             if isinstance(x, RuntimeInt) and module != "_operator":  # it may be taken for an array
                 x._refuse()

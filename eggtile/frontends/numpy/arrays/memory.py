@@ -255,26 +255,26 @@ class ArrayPlace:
         elif self.strides is not None:
             addresses = reshape_map(self._addresses(self.strides), shape)
             if addresses is None and self.layout_varies:
-                return self.view_or_copy(value, "reshape")
+                return self.view_or_copy(value, "NumPy's reshape")
             if addresses is None:
                 return ArrayPlace.new(value, dense=True)
             strides = addresses.steps[0]
         elif reshape_map(identity_map(self.shape), shape) is None:
-            return self.view_or_copy(value, "reshape")
+            return self.view_or_copy(value, "NumPy's reshape")
         return ArrayPlace(
             self.buffer, self._extended(shape), strides, value, self.source, self.refusal
         )
 
-    def view_or_copy(self, value: Tensor, operation: str) -> "ArrayPlace":
+    def view_or_copy(self, value: Tensor, operation: str, why: str = "") -> "ArrayPlace":
         """A place that NumPy may or may not alias with this one.
 
         That makes no difference until one is written and the other read, which is an error.
         """
         clock = self.buffer.clock
-        why = "depending on the sizes"
-        if self.strides is None:
+        if not why and self.strides is None:
             why = "as the array is not known to be contiguous"
-        clock.doubt = located(f"NumPy's {operation} could give a view or a copy, {why}")
+        why = why or "depending on the sizes"
+        clock.doubt = located(f"{operation} could give a view or a copy, {why}")
         return ArrayPlace(
             ArrayBuffer(value, clock, clock.writes), (), None, value, value, self.refusal
         )

@@ -326,6 +326,7 @@ def _unmergeable(path: Path, what: str, unlike: Unlike | None) -> Unsupported:
     with written_at(path.station.site.line):
         return Unsupported(
             located(
-                f"{what}: {unlike}, as the data decides. Give it one shape and dtype on every way."
+                f"{what}: {unlike}, as the data decides. Give it one shape and dtype on every way, "
+                "or keep one array and write to it: x[...] = new."
             )
         )

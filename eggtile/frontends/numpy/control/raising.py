@@ -31,6 +31,7 @@ from eggtile.frontends.numpy.outside.script import MISS
 from eggtile.frontends.statements import guard, in_loop, needs, state_check
 from eggtile.ir import build
 from eggtile.ir import tensor as ir
+from eggtile.ir.calling import is_from_step
 from eggtile.ir.dtypes import INT64
 from eggtile.ir.graph import postorder
 from eggtile.ir.signature import Check, Fault
@@ -46,7 +47,7 @@ def is_the_functions(error: Exception) -> bool:
     """Whether the plain function may raise here too, and another attempt would not help."""
     if is_caught() and not _is_librarys(error):
         return False
-    if _is_real(error) or _next_end(error).startswith(_RAISES):
+    if _is_real(error) or is_from_step(error) or _next_end(error).startswith(_RAISES):
         return True
     loops, text = current().loops, str(error)
     uses_none = "NoneType" in text or (loops.lessons.choosing and "dtype object" in text)

@@ -27,11 +27,12 @@ from eggtile.frontends.numpy.control.resumable import Frame
 from eggtile.frontends.numpy.control.sequences import Steps
 from eggtile.frontends.numpy.control.stations import Station
 from eggtile.frontends.requirements import assume
-from eggtile.frontends.statements import recording
+from eggtile.frontends.statements import bound, recording
 from eggtile.ir import build, control, dims
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import BOOL
 from eggtile.ir.sized import provably
+from eggtile.ir.tensor import Tensor
 
 _MOST_PEELED = 3
 _MOST_TRIALS = 8
@@ -131,14 +132,24 @@ class _Loop:
         self._driver, self._entry, self._steps, self._head = driver, entry, steps, entry.station
         loops = current().loops
         self._runs_out = bool(steps and not steps.is_endless)
-        count = (
-            steps.count()
-            if steps and self._runs_out
-            else loops.lessons.most_trips.get(self._head.site)
-        )
+        count = room = loops.lessons.most_trips.get(self._head.site)
+        if steps and self._runs_out:
+            count = steps.count() if room is None else self._within(steps.count(), room)
         self._counter = counter_for(count)
         self._carried = Carried(entry, self._counter, began)
         loops.by_counter[self._counter] = self._head.site
+
+    def _within(self, count: Polynomial, room: int) -> Polynomial:
+        """The same count, with a bound."""
+        enter(self._entry.guard.living())
+        trips = build.size(count)
+        self._fail_if_full(build.map_("greater", trips, build.size(room)))
+        least = build.map_("minimum", trips, build.size(room))
+        return bound(build.map_("maximum", least, build.size(0)), room)
+
+    def _fail_if_full(self, is_full: Tensor) -> None:
+        full = "this loop has filled a list, for which the program has no more room"
+        current().loops.outgrown[fail_if(is_full, "unmet", full)] = self._head.site
 
     def roll(self, may_unroll: bool) -> list[Path]:
         trace = current()
@@ -182,7 +193,7 @@ class _Loop:
             is_settled = self._carried.learn(trial)
         except Unbounded as unbounded:
             loops, site = current().loops, self._head.site
-            if self._runs_out or site in loops.lessons.most_trips:
+            if site in loops.lessons.most_trips:
                 raise Unsupported(
                     located(
                         "a list grows in this loop, and nothing bounds its trips. Fill an array."
@@ -224,9 +235,7 @@ class _Loop:
         enter(guard := self._entry.guard.living())
         way, *results = stated_loop(*body)
         if not self._runs_out and self._counter.most is not None:
-            full = "this loop has filled a list, for which the program has no more room"
-            check = fail_if(build.map_("equal", way, build.size(0)), "unmet", full)
-            current().loops.outgrown[check] = self._head.site
+            self._fail_if_full(build.map_("equal", way, build.size(0)))
         after = self._carried.finish(trial, results, _has_a_trip(self._steps, is_needed=False))
         stations, ways = [*trial.exits, *([self._head] if self._runs_out else [])], []
         if not stations:

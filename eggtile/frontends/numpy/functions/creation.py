@@ -80,7 +80,7 @@ def array(
     if order not in ("C", "F") or (x.T if order == "F" else x)._place.is_dense:
         return x
     if x._place.strides is None or x._place.layout_varies:
-        return Array(x._place.view_or_copy(value, f"order={order!r}"))
+        return Array(x._place.view_or_copy(value, f"NumPy's order={order!r}"))
     return _copied(value, order, x, copy)
 
 

@@ -174,7 +174,7 @@ def ravel(a: Array, order: str = "C") -> Array:
         return reshape(a, math.prod(a._shape))
     flat = flatten(a, order)
     if a._place.strides is None or a._place.layout_varies:
-        return Array(a._place.view_or_copy(read(flat), "ravel"))
+        return Array(a._place.view_or_copy(read(flat), "NumPy's ravel"))
     return flat
 
 

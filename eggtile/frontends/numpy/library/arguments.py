@@ -17,6 +17,7 @@ from eggtile.frontends.numpy.arrays.proxies import Proxy, is_shell, model_of, re
 from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
 from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, go_live, is_generator
 from eggtile.frontends.numpy.library.naming import LIBRARIES, name_of, plain_term
+from eggtile.frontends.numpy.outside.packages import module_of, package_of
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.library import Apply, Held, Items, Name, Operand, Passing, Term
 from eggtile.ir.tensor import Tensor
@@ -95,6 +96,8 @@ class Arguments:
             return Items("list" if issubclass(kind, list) else "tuple", tuple(map(self.term, x)))
         if kind is dict:
             return Apply(Name("builtins:dict"), (self.term([*x.items()]),))
+        if kind is not range and x.__class__ is range:  # with a traced bound
+            return self.applied(Name("builtins:range"), x._bounds, {})
         if kind is slice:
             return self.applied(Name("builtins:slice"), (x.start, x.stop, x.step), {})
         return plain_term(value) or self._made_inside(value)
@@ -163,9 +166,13 @@ _BY_ARRAYS = "Declare a function of arrays that makes the whole call, with eggti
 
 def copied(value: Any) -> Any:
     """A copy that still draws from `np.random`, if it did."""
-    return copy.deepcopy(
-        value, {} if value is GLOBAL_GENERATOR else {id(GLOBAL_GENERATOR): GLOBAL_GENERATOR}
-    )
+    shared = {} if value is GLOBAL_GENERATOR else {id(GLOBAL_GENERATOR): GLOBAL_GENERATOR}
+    try:
+        return copy.deepcopy(value, shared)
+    except TypeError:
+        if type(value).__module__ != "builtins":
+            raise
+        return value  # a factorisation or a routine of SciPy's, which never changes
 
 
 def needs_step(given: Sequence[Any], holds_traced: Callable[[Sequence[Any]], bool]) -> bool:
@@ -173,16 +180,16 @@ def needs_step(given: Sequence[Any], holds_traced: Callable[[Sequence[Any]], boo
     if any(issubclass(type(x), HasTerm) for x in given):
         return True
     outside = [model_of(x).cls for x in given if is_shell(x)]
-    if any(kind.__module__.startswith("numpy.random") for kind in outside):
+    if any(module_of(kind).startswith("numpy.random") for kind in outside):
         return True
     kinds = (*outside, *map(type, given))
     is_scipy = (
-        kind.__module__.startswith("scipy.") and "__get__" not in vars(kind) for kind in kinds
+        module_of(kind).startswith("scipy.") and "__get__" not in vars(kind) for kind in kinds
     )
     return any(is_scipy) and holds_traced(given)
 
 
 def _is_library(value: Any) -> bool:
     """Whether it is an object of NumPy's or SciPy's, and no kind of array."""
-    is_theirs = type(value).__module__.partition(".")[0] in (*LIBRARIES, "random")
+    is_theirs = package_of(type(value)) in (*LIBRARIES, "random")
     return is_theirs and not isinstance(value, np.ndarray)

@@ -130,7 +130,9 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature) -> Any:
         raise Unsupported(located(f"{arguments.label} gives a {kind}, which needs eggtile.jit"))
     slots = tuple(next(trace.slots) for _ in signature.objects) if trace else ()
     names = (part.path for part in library.parts(term) if isinstance(part, Name))
-    draws = signature.draws or "numpy.random:seed" in names
+    is_followed = bool(trace and trace.world.mode == "call")  # so that a surprise can be answered
+    draws = signature.draws or "numpy.random:seed" in names or (is_followed and arguments.is_users)
+    shared = ((n, x.operand, x.is_operand) for n, x in enumerate(results) if x.operand is not None)
     if draws and trace and id(GLOBAL_GENERATOR) in trace.seeded:
         go_live()
     made = LibraryCall(
@@ -142,6 +144,7 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature) -> Any:
         slots,
         draws,
         *_settings(),
+        tuple(shared) if is_followed else None,
     )
     shapes = [
         [*(x.shape[a] for a in x.axes), *[2] * x.dtype.startswith("complex")] for x in results
@@ -160,6 +163,9 @@ def _stated(term: Apply, arguments: Arguments, signature: Signature) -> Any:
         array, kind = next(pending)
         if type(example) is not np.ndarray:
             return array[()] if isinstance(example, np.generic) else array.item()
+        if kind.is_aliased:
+            why = f"{arguments.label} gives an array that has another name. Write to a .copy()."
+            array._place.refusal = Unsupported, why
         if kind.operand is None:
             return array
         source = given[kind.operand].source
@@ -185,7 +191,7 @@ def _view_of(source: Any, array: Array, label: str) -> Array:
     if not (is_traced(source) or isinstance(source, Proxy)):
         return array
     whole = destination(operands(source, "_destination"))
-    return Array(whole._place.view_or_copy(array._place.read(), label))
+    return Array(whole._place.view_or_copy(array._place.read(), label, "as the data decides"))
 
 
 def _settings() -> tuple[tuple[tuple[str, str], ...], bool]:
@@ -195,9 +201,10 @@ def _settings() -> tuple[tuple[tuple[str, str], ...], bool]:
     errors = tuple((k, str(how)) for k, how in np.geterr().items() if how != trace.float_errors[k])
     if warnings.filters is trace.world.filters:
         return errors, False
-    if any(action == "error" for action, *_ in warnings.filters[:1]):
-        raise Unsupported(located("a library's warnings cannot be made errors inside the function"))
-    return errors, any(action == "ignore" for action, *_ in warnings.filters[:1])
+    if not any(action == "ignore" for action, *_ in warnings.filters[:1]):
+        what = "a library's warnings can be ignored inside the function, but not caught"
+        raise Unsupported(located(f"{what}. Catch them around the jitted call."))
+    return errors, True
 
 
 def _passing(term: Any, passing: Mapping[int, Any]) -> Any:

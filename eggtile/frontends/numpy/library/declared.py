@@ -10,9 +10,10 @@ from eggtile.errors import InvalidType, Unsupported, located
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.operands import is_traced, traced
 from eggtile.frontends.numpy.arrays.proxies import leaves
-from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.arrays.state import ACTIVE, untraced
 from eggtile.frontends.numpy.library.arguments import Arguments, HasTerm
 from eggtile.frontends.numpy.library.calls import call
+from eggtile.frontends.numpy.library.effects import Reach
 from eggtile.frontends.numpy.library.journal import NOW
 from eggtile.frontends.numpy.library.naming import name_of
 from eggtile.frontends.numpy.library.probing import ResultType, Signature
@@ -37,6 +38,10 @@ class Step(HasTerm):
             return self._fn(*args, **kwargs)
         if trace:
             trace.world.stepped.append(self._fn)
+            with untraced():
+                generators = Reach([self._fn]).generators
+            for generator in generators:  # so that its draws can be taken back
+                trace.world.drawn[id(generator)] = generator
         if not self._returns:
             return call(self, args, kwargs)
         returns = trace.world.follow(self._returns) if trace else self._returns

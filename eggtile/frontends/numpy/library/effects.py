@@ -9,6 +9,7 @@ import dis
 import functools
 import inspect
 import operator
+import random
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,7 @@ import numpy as np
 
 from eggtile.errors import Unsupported, located
 from eggtile.frontends.numpy.arrays.heap import UNBOUND, cell_slot, container_slot
+from eggtile.frontends.numpy.library.draws import remembered
 from eggtile.frontends.numpy.outside.packages import is_trusted
 
 _CONTAINERS = list, dict, set, deque
@@ -30,6 +32,7 @@ class Reach:
     def __init__(self, roots: Iterable[Any]) -> None:
         self.assigned: set[str] = set()  # the attributes and variables that some code assigns to
         self._names: set[str] = set()
+        self._free: set[str] = set()
         self._scopes: dict[int, dict[str, Any]] = {}  # of modules and objects
         self._found = {id(x): x for x in roots}
         before = None
@@ -37,19 +40,37 @@ class Reach:
             inner = (y for x in [*self._found.values()] for y in self._inner(x))
             self._found |= {id(y): y for y in inner if not isinstance(y, _ATOMS)}
 
+    @property
+    def names(self) -> set[str]:
+        """The attributes and variables that some code mentions."""
+        return self._names | self._free
+
+    @property
+    def arrays(self) -> list[Any]:
+        return [x for x in self._found.values() if isinstance(x, np.ndarray)]
+
+    @property
+    def generators(self) -> list[Any]:
+        found = [
+            getattr(x.random, "__self__", None) if x is random else x for x in self._found.values()
+        ]
+        return [x for x in found if remembered(x)]
+
     def holds(self, value: Any) -> bool:
         """Whether it is an array or a container that could be changed."""
         if isinstance(value, np.ndarray):
-            return any(np.may_share_memory(value, x) for x in self._arrays())
+            return any(np.may_share_memory(value, x) for x in self._writable())
         return isinstance(value, _CONTAINERS) and id(value) in self._found
 
     @contextmanager
     def unchanged(self, label: str) -> Iterator[None]:
-        """Any change is put back, and refused."""
-        undoings = [*self._undoings()]
+        """Any change is put back, and refused unless it is a draw."""
+        undoings, draws = [*self._undoings()], [*map(remembered, self.generators)]
         try:
             yield
         finally:
+            for take_back in filter(None, draws):
+                take_back()
             if sum(undo() for undo in undoings):
                 raise Unsupported(
                     located(
@@ -60,7 +81,7 @@ class Reach:
 
     def _undoings(self) -> Iterator[Callable[[], bool]]:
         """Each says whether it had anything to do."""
-        for x in self._arrays():
+        for x in self._writable():
             yield functools.partial(_put_array, x, x.copy())
         for x in self._found.values():
             if isinstance(x, _CONTAINERS):
@@ -71,8 +92,8 @@ class Reach:
             for name in self.assigned:
                 yield functools.partial(_put_name, scope, name, scope.get(name, UNBOUND))
 
-    def _arrays(self) -> list[Any]:
-        return [x for x in self._found.values() if isinstance(x, np.ndarray) and x.flags.writeable]
+    def _writable(self) -> list[Any]:
+        return [x for x in self.arrays if x.flags.writeable]
 
     def _inner(self, x: Any) -> Iterable[Any]:
         if isinstance(x, (*_CONTAINERS, tuple)):
@@ -87,8 +108,10 @@ class Reach:
             return () if is_trusted(x) else self._of_function(x)
         if inspect.ismodule(x) or not isinstance(scope := getattr(x, "__dict__", None), dict):
             return ()
-        if is_trusted(x) and type(x) is not types.SimpleNamespace:
-            return [scope.get("__wrapped__")]
+        if "__wrapped__" in scope:
+            return [scope["__wrapped__"]]
+        if is_trusted(x) and type(x) is not types.SimpleNamespace:  # a sparse matrix's arrays
+            return [y for y in scope.values() if isinstance(y, np.ndarray) or remembered(y)]
         self._scopes[id(scope)] = scope
         return [inspect.getattr_static(x, name, None) for name in (*self._names, "__call__")]
 
@@ -100,6 +123,7 @@ class Reach:
             self.assigned |= {x.argval for x in stores if x.argval not in code.co_cellvars}
         names = {name for code in codes for name in code.co_names}
         self._names |= names
+        self._free |= {*function.__code__.co_freevars}
         self._scopes[id(scope)] = scope
         return [*map(scope.get, names), function.__closure__, function.__defaults__]
 

@@ -1,7 +1,8 @@
 """What a jitted function learns when a step's results are not of the types that it was traced for.
 
-An extent that differs becomes one that the call decides. A dtype that differs is taken as the usual
-one, once. After that such calls take a detour. An operand that is written to becomes a result too.
+An extent that differs becomes one that the call decides. An operand that is written to becomes a
+result too, and a result that is sometimes an operand may be either. A dtype that differs is taken
+as the usual one, once. After that such calls take a detour.
 """
 
 from collections.abc import Hashable
@@ -19,6 +20,7 @@ class Lesson:
     free: dict[tuple[int, int], int] = field(default_factory=dict)  # by result and axis, a size
     dtypes: tuple[str, ...] = ()
     written: set[int] = field(default_factory=set)  # operands
+    shared: dict[int, int | None] = field(default_factory=dict)  # the operand that a result may be
 
     def applied(self, signature: Signature) -> Signature:
         results, likely = list(signature.results), dict(signature.likely)
@@ -26,6 +28,8 @@ class Lesson:
             if n < len(results) and axis < len(shape := list(results[n].shape)):
                 shape[axis] = label = f"{shape[axis]} or {length}"
                 results[n], likely[label] = results[n]._replace(shape=tuple(shape)), length
+        for n in self.shared.keys() & range(len(results)):
+            results[n] = results[n]._replace(operand=self.shared[n], is_operand=False)
         if len(self.dtypes) == len(results):
             pairs = zip(results, self.dtypes, strict=True)
             results = [result._replace(dtype=np.dtype(dtype).name) for result, dtype in pairs]
@@ -56,5 +60,8 @@ class StepLessons:
             self.count += 1
         if surprise.written is not None and surprise.written not in lesson.written:
             lesson.written.add(surprise.written)
+            self.count += 1
+        if surprise.shared and surprise.shared[0] not in lesson.shared:
+            lesson.shared.update([surprise.shared])
             self.count += 1
         return self.count > before

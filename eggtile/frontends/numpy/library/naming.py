@@ -22,6 +22,10 @@ def name_of(function: Any) -> Term | None:
         found = getattr(module, name, None)
         if name and (found is function or ufunc_behind(found) is function):
             return Name(f"{module.__name__}:{name}")
+    outer, _, inner = getattr(function, "__qualname__", "").partition(".")
+    for module in _modules(function):  # a static method
+        if inner and getattr(getattr(module, outer, None), inner, None) is function:
+            return Name(f"{module.__name__}:{outer}.{inner}")
     owner = getattr(function, "__self__", getattr(function, "__objclass__", None))
     if owner is not None and not isinstance(owner, types.ModuleType):
         return (term := name_of(owner)) and Attribute(term, name)

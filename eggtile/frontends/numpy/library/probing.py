@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 
 from eggtile.errors import Unsupported, located
@@ -34,8 +35,9 @@ class ResultType(NamedTuple):
     shape: "tuple[Polynomial | str, ...]"  # with a label for each extent that the call decides
     axes: tuple[int, ...]  # from the outermost in memory
     operand: int | None = None  # whose memory it shares
-    is_operand: bool = False  # whether it is that very array
+    is_operand: bool = False  # whether it is that very array, once written to
     is_dense: bool = True  # whether it has just the strides that `axes` implies
+    is_aliased: bool = False  # whether it shares the memory of another result, or of an outer array
 
 
 @dataclass
@@ -56,6 +58,7 @@ class _Effects(NamedTuple):
     written: set[int]
     kept: set[int]
     must_be_writable: bool
+    state: bytes | None  # of the objects from outside, afterwards
 
 
 class _Run(NamedTuple):
@@ -75,8 +78,9 @@ def probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
     undo = remembered(GLOBAL_GENERATOR)
     runs: list[_Run] = []
     errors: list[Exception] = []
+    reach = Reach(x.known for x in parts(term) if isinstance(x, Name))
     try:
-        with Reach(x.known for x in parts(term) if isinstance(x, Name)).unchanged(arguments.label):
+        with reach.unchanged(arguments.label):
             for some in samples.rounds(arguments.operands):
                 tried = (_tried(function, arguments, sample, errors) for sample in some)
                 runs += filter(None, [next(filter(None, tried), None)])
@@ -89,7 +93,8 @@ def probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
     if len({run.structure for run in runs}) > 1:
         found = " or ".join(dict.fromkeys(run.structure for run in runs))
         raise _refusal(arguments.label, f"gives {found}, as the data decides")
-    signature = _signature(runs, arguments, written)
+    _require_steady(runs, arguments)
+    signature = _signature(runs, arguments, written, reach)
     signature.draws = draws
     return signature
 
@@ -133,7 +138,7 @@ def _tried(
     if (sizes := sample.sizes(arguments.operands)) is None:
         return None
     made = [sample.operand(given, n, sizes) for n, given in enumerate(arguments.operands)]
-    for is_writable in (False, True):
+    for is_writable in (False, True)[arguments.is_users :]:
         operands = [x.copy("K") for x in made]
         given = [
             _passed(x, how, is_writable)
@@ -141,7 +146,7 @@ def _tried(
         ]
         counts = _references(given, operands)
         try:
-            value = _called(function, given, arguments, sample)
+            value, state = _called(function, given, arguments, sample)
         except Unsupported:
             raise
         except Exception as error:
@@ -157,7 +162,7 @@ def _tried(
         arrays = [*map(np.asarray, arrays), *(operands[n] for n in sorted(written))]
         if not objects:  # or else it is a result that holds them
             kept -= {n for n in kept if any(np.may_share_memory(x, operands[n]) for x in arrays)}
-        effects = _Effects(written, kept, is_writable)
+        effects = _Effects(written, kept, is_writable, state)
         return _Run(sample, sizes, value, found, arrays, objects, given, effects)
     return None
 
@@ -178,7 +183,7 @@ def _references(given: Sequence[Any], operands: Sequence[NDArray]) -> list[int]:
 
 def _called(
     function: Callable[..., Any], given: Sequence[Any], arguments: Arguments, sample: Sample
-) -> Any:
+) -> tuple[Any, bytes | None]:
     """On copies of the objects. A call that fails is made again, so it may change none from outside
     but a generator, whose draws can be taken back."""
     with untraced(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
@@ -188,12 +193,28 @@ def _called(
         value = function(given, held)
         _require_sound(value)
         lasting = [held[slot] for slot, x in arguments.originals.items() if not remembered(x)]
+        once = None
         if lasting and not arguments.keeps_objects:
             once = _state(lasting)  # it may have filled a cache
             function([copy.deepcopy(x) for x in given], held)
             if _state(lasting) != once:
-                raise _refusal(arguments.label, f"changes a {type(lasting[0]).__name__}")
-    return value
+                raise _changing(arguments)
+    return value, once
+
+
+def _require_steady(runs: Sequence[_Run], arguments: Arguments) -> None:
+    """What is left in an object from outside must not depend on the operands."""
+    states = {run.effects.state for run in runs}
+    if len(runs) == 1 and states != {None}:
+        states.add(_state([copied(x) for x in arguments.originals.values() if not remembered(x)]))
+    if len(states) > 1:
+        raise _changing(arguments)
+
+
+def _changing(arguments: Arguments) -> Unsupported:
+    kind = next(type(x) for x in arguments.originals.values() if not remembered(x))
+    what = f"{arguments.label} changes a {kind.__name__} that was not made of traced arrays"
+    return Unsupported(located(f"{what}. Make a new one with the new values."))
 
 
 def _require_sound(value: Any) -> None:
@@ -205,7 +226,7 @@ def _require_sound(value: Any) -> None:
 
 
 def _state(objects: Sequence[Any]) -> bytes | None:
-    class Pickler(pickle.Pickler):
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         def persistent_id(self, item: Any) -> int | None:
             return 0 if item is GLOBAL_GENERATOR else None
 
@@ -215,7 +236,9 @@ def _state(objects: Sequence[Any]) -> bytes | None:
     return None
 
 
-def _signature(runs: Sequence[_Run], arguments: Arguments, known: Set[int]) -> Signature:
+def _signature(
+    runs: Sequence[_Run], arguments: Arguments, known: Set[int], reach: Reach
+) -> Signature:
     first, operands = runs[0], arguments.operands
     written = sorted(
         {n for n in known if n < len(operands)}.union(*(r.effects.written for r in runs))
@@ -235,12 +258,14 @@ def _signature(runs: Sequence[_Run], arguments: Arguments, known: Set[int]) -> S
         x = each[0]
         shared = (n for n, y in enumerate(first.operands) if np.may_share_memory(x, y))
         operand = next(shared, None)
-        is_operand = operand is not None and x is first.operands[operand]
+        is_operand = operand in written and x is first.operands[operand or 0]
         axes = sorted(range(x.ndim), key=lambda axis: -abs(x.strides[axis]))
         order = tuple(range(x.ndim) if x.flags.c_contiguous or x.dtype.kind == "c" else axes)
         is_dense = x.transpose(order).flags.c_contiguous
+        is_aliased = reach.holds(x) or sum(np.may_share_memory(x, y) for y in found[0]) > 1
+        kind = ResultType(supported(x.dtype).name, tuple(shape), order, operand, is_operand)
         signature.results.append(
-            ResultType(supported(x.dtype).name, tuple(shape), order, operand, is_operand, is_dense)
+            kind._replace(is_dense=is_dense, is_aliased=is_aliased and operand is None)
         )
     each_object = zip(*(run.objects for run in runs), strict=True)
     signature.objects = [
@@ -265,5 +290,6 @@ def _failure(label: str, errors: Sequence[Exception]) -> Exception:
         return _refusal(label, "cannot be tried at any of the sizes that were tried")
     error = errors[0]
     if len({type(each) for each in errors}) == 1 and not is_caught():
-        return as_ours(label, error)
+        vars(ours := as_ours(label, error))["_eggtile_step"] = True
+        return ours
     return _refusal(label, f"raises on each sample of its arguments ({error!r})")

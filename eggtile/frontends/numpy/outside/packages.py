@@ -20,6 +20,8 @@ TRUSTED = NUMERIC | {"eggtile", *_STANDARD.split()}
 # Their objects are asked at each call, and not looked into.
 ASKED = NUMERIC | {"torch", "weakref", "re", "builtins", "array"}
 OPAQUE = TRUSTED | {"random", "logging", "threading", "queue", "pathlib"}
+# SciPy's compiled classes that do not say whose they are.
+_UNNAMED = {"SuperLU": "scipy.sparse.linalg", "fortran": "scipy.linalg"}
 
 # The functions of trusted packages that use files, the clock or settings, or that run text.
 _IMPURE = re.compile(
@@ -38,10 +40,13 @@ def module_of(value: Any) -> str:
     if kind in (types.BuiltinMethodType, types.MethodWrapperType):
         owner = value.__self__
         named = getattr(value, "__module__", None)
-        return str(named or (owner if isinstance(owner, type) else type(owner)).__module__)
+        cls = owner if isinstance(owner, type) else type(owner)
+        return str(named or _UNNAMED.get(cls.__name__, cls.__module__))
     if kind in (types.MethodDescriptorType, types.WrapperDescriptorType):
         return str(value.__objclass__.__module__)
     cls = value if issubclass(kind, type) else kind
+    if cls.__module__ == "builtins" and cls.__name__ in _UNNAMED:
+        return _UNNAMED[cls.__name__]
     if cls.__module__ == "builtins" and is_python(cls):  # it was defined by `exec`
         return "__main__"
     if kind is np.ufunc or not callable(value):
@@ -61,6 +66,8 @@ def is_trusted(value: Any) -> bool:
 def is_impure(function: Any) -> bool:
     """Of a trusted package's function."""
     name = str(getattr(function, "__name__", ""))
+    if package_of(function) == "scipy" and name in ("errstate", "set_backend", "skip_backend"):
+        return True
     return bool(_IMPURE.fullmatch(name)) and (name, package_of(function)) != ("compile", "re")
 
 

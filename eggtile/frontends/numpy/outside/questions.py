@@ -90,15 +90,12 @@ def require_steps_current(world: World) -> None:
     if world.generator_read and (world.lent or current().seeded):
         what = f"the function both draws random numbers and reads `{world.generator_read}`"
         raise Unsupported(located(f"{what}. Read that outside it."))
-    for function in dict.fromkeys(world.stepped):
-        _require_unwritten(world, getattr(function, "__self__", None))
-        if code := getattr(function, "__code__", None):
-            if names := assigned.intersection(code.co_names + code.co_freevars):
-                raise _unseen(code.co_name, names)
-            with untraced():
-                seen = inspect.getclosurevars(function)
-            for value in (*seen.globals.values(), *seen.nonlocals.values()):
-                _require_unwritten(world, value)
+    for function in {id(x): x for x in world.stepped}.values():
+        with untraced():
+            reach = Reach([function, *(x.value for x in world.lent)])
+        if names := assigned & reach.names:
+            raise _unseen(getattr(function, "__name__", "a function"), names)
+        _require_unwritten(world, reach.arrays)
     if world.with_effects:
         _require_apart(world, Reach([*world.with_effects, *(x.value for x in world.lent)]))
 

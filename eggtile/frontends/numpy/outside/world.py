@@ -56,6 +56,7 @@ class World:
         self.lent: dict[Variable, int] = {}  # the slot of each object that library steps are given
         self.generator_read = ""  # the label of any generator's state that the script reads
         self.stepped: list[Any] = []  # the user's functions that are steps
+        self.drawn: dict[int, Any] = {}  # the generators that those lead to, by id
         self.with_effects: list[Any] = []  # those of them that may change what lies outside
         self._is_looking = False  # at the effects so far, which are not to be kept
         self._read: dict[Variable, Any] = {}

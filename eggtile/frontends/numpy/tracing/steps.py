@@ -21,10 +21,10 @@ from eggtile.ir.graph import Graph, postorder
 from eggtile.ir.tensor import Tensor
 
 
-def _lend(objects: Mapping[int, Any], draws: bool) -> None:
+def _lend(objects: Mapping[int, Any], generators: Sequence[Any]) -> None:
     assert NOW.journal
     GIVEN.objects = objects
-    NOW.journal.watch([*objects.values(), *[GLOBAL_GENERATOR] * draws])
+    NOW.journal.watch([*objects.values(), *generators])
 
 
 def has_steps(statements: Sequence[Tensor]) -> bool:
@@ -33,9 +33,11 @@ def has_steps(statements: Sequence[Tensor]) -> bool:
 
 def lend_objects(world: World, graph: Graph) -> None:
     draws = any(step.call.draws for step in graph.steps)
-    if graph.steps and (world.lent or draws):
+    generators = [*world.drawn.values(), *[GLOBAL_GENERATOR] * draws]
+    if graph.steps and (world.lent or generators):
+        lend, others = map(world.script.constant, (_lend, generators))
         listed = ", ".join(f"{slot}: {variable}" for variable, slot in world.lent.items())
-        world.script.before.append(f"{world.script.constant(_lend)}({{{listed}}}, {draws})")
+        world.script.before.append(f"{lend}({{{listed}}}, {others})")
 
 
 def answering_steps(

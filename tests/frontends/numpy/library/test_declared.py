@@ -82,6 +82,37 @@ def f(x):
     compare(SETUP + source, ["f(X)", "table[0] = 5", "f(X)"], native=True)
 
 
+def test_it_may_give_an_argument_back_in_only_some_calls():
+    source = """
+cap = et.step(lambda x: x if x.max() < 1000 else np.minimum(x, 1000))
+@jit
+def f(x): return cap(x) * 2
+@jit
+def g(x):
+    y = cap(x)
+    y += 1
+"""
+    for calls in ["f(X)", "f(X * 900)"], ["f(X * 900)", "f(X)"], ["g(X * 900)"]:
+        compare(SETUP + source, calls)
+    scope = scope_of(SETUP + source, et.jit)
+    scope["g"](X * 900)
+    with pytest.raises(Unsupported, match="could give a view or a copy, as the data decides"):
+        scope["g"](X.copy())
+
+
+def test_its_draws_are_taken_back_from_samples_and_from_a_failed_call():
+    source = """
+rng = np.random.default_rng(0)
+noisy = et.step(lambda x: x + rng.random())
+@jit
+def f(x):
+    try: return np.linalg.cholesky(np.diag(noisy(x)))
+    except ValueError: return x
+"""
+    with pytest.warns(RuntimeWarning, match="plain Python"):
+        compare(SETUP + source, ["f(abs(X))", "f(X)", "f(abs(X))"])
+
+
 EFFECTS = """
 @et.step(returns=lambda x: None)
 def note(x):
@@ -125,6 +156,7 @@ def f(x):
         ("step(returns=abs)\ndef s(x): global n; n += 1; return +x", "s(x) * n", "reads `n`"),
         ("step(returns=abs)\ndef s(x): log.pop(); return +x", "s(x) * len(log)", "reads `log`"),
         ("step(returns=print)\ndef s(x): x.append(1)", "s(log)", "cannot be given a list"),
+        ("step\ndef s(x): return X", "s(x).fill(0)", "has another name"),
         ("step\ndef s(x): return x * X", "X.fill(2), s(x)", "after the function has written"),
     ],
 )

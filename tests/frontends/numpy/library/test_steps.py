@@ -10,6 +10,7 @@ import scipy.linalg
 import scipy.ndimage
 import scipy.signal
 import scipy.sparse
+import scipy.sparse.linalg
 import scipy.spatial
 import scipy.special
 
@@ -42,6 +43,9 @@ CASES = """
     np.gcd(n, 6, out=n); np.gcd.reduce(u, 1)
     np.polyfit(v, v[::-1] ** 2, 1), np.unwrap(t * 9), np.intersect1d(n, u), np.packbits(m)
     scipy.interpolate.CubicSpline(np.arange(6), v)(x).sum(), scipy.spatial.KDTree(x).query(y)
+    splu(scipy.sparse.eye_array(5, format='csc')).solve(P[0]), scipy.linalg.blas.ddot(P[0], P[1])
+    scipy.spatial.transform.Rotation.from_rotvec(P[0, :3]).as_matrix()
+    scipy.ndimage.sum_labels(x, u, range(1, u.max()))
     scipy.sparse.csr_array(x * m) @ v, (scipy.sparse.diags_array(v) * 2).T @ y.T
 """
 
@@ -50,7 +54,7 @@ def function(text):
     given = arrays()
     given["P"] = (given["q"] @ given["q"].T + np.eye(5)).astype(float)
     fn, args = function_of(text, given)
-    fn.__globals__["scipy"] = scipy
+    fn.__globals__.update(scipy=scipy, splu=scipy.sparse.linalg.splu, warnings=warnings)
     return fn, args
 
 
@@ -86,6 +90,16 @@ class Rolled:
             if a[i, 0] > 0:
                 total += np.linalg.cholesky(m)[0, 0]
         return total
+
+    def a_list_for_each_group(x, k):
+        return np.array([np.median(x[k == group]) for group in np.unique(k)])
+
+    def a_way_not_taken_that_no_sample_would_pass(x):
+        best, most = None, 0
+        for i in range(15):
+            if (kept := x > x[i]).sum() > most:
+                best, most = kept, kept.sum()
+        return np.polyfit(x[best], x[best] ** 2, 1)
 
     def a_factor_made_once(a, x):
         factor, v = scipy.linalg.lu_factor(a + 9 * np.eye(12)), x[:12]
@@ -186,6 +200,10 @@ def test_named_dimensions_serve_every_size(counts):
 
 
 def test_the_functions_settings_reach_the_library():
+    def recording(x):
+        with warnings.catch_warnings(record=True) as said:
+            return np.nanmedian(x), len(said)
+
     def quiet(x):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
@@ -193,6 +211,8 @@ def test_the_functions_settings_reach_the_library():
 
     with warnings.catch_warnings(action="error"):
         assert np.isnan(run(quiet, [np.full((2, 2), np.nan)])).all()
+    with pytest.raises(Unsupported, match="but not caught"):
+        run(recording, [np.ones(3)])
     with pytest.warns(RuntimeWarning, match="All-NaN"):
         run(lambda x: np.nanmedian(x, 0), [np.full((2, 2), np.nan)])
     with pytest.warns(UserWarning, match="nperseg") as said:
@@ -200,7 +220,15 @@ def test_the_functions_settings_reach_the_library():
     assert said[0].filename == "test_steps.py"
 
 
+def test_a_list_outgrows_its_room():
+    source = "@jit\ndef f(x): return np.array([2 * v for v in np.unique(x)])"
+    compare(source, ["f(np.arange(1100.0) // 9)", "f(np.arange(1100.0))"], native=True)
+
+
 REFUSED = {
+    "a = scipy.sparse.eye_array(6).tocsr(); a.setdiag(v); a @ v": "changes a csr_array",
+    "scipy.special.errstate(all='raise').__enter__(); x": "errstate",
+    "np.random.choice(['up', 'down'])": "dtype <U",
     "np.sort(x, key := lambda: 0)": "cannot be given a function",
     "t = scipy.spatial.KDTree(q); q[0] = 1; t.query(q)": "is used after a write",
     "len(scipy.sparse.csr_array(x).nonzero()[0]), repr(scipy.sparse.csr_array(x))": "contents",
