@@ -121,7 +121,7 @@ def _survivors(boxes: NDArray, most: int, overlap: Any) -> NDArray:
         block = boxes.take(at, 1)
         beats = _overlaps(block, block, overlap) & (at[:, None] < at)
         # Each round settles at least one more box, and most often nearly all of them.
-        stays = np.ones(len(at), bool)
+        stays: Any = np.ones(len(at), bool)
         while ((again := ~beats[stays].any(0)) != stays).any():
             stays = again
         kept = np.concatenate([kept, at[stays]])

@@ -132,7 +132,8 @@ class _Loop:
         self._driver, self._entry, self._steps, self._head = driver, entry, steps, entry.station
         loops = current().loops
         self._runs_out = bool(steps and not steps.is_endless)
-        count = room = loops.lessons.most_trips.get(self._head.site)
+        room = loops.lessons.most_trips.get(self._head.site)
+        count: Polynomial | None = room
         if steps and self._runs_out:
             count = steps.count() if room is None else self._within(steps.count(), room)
         self._counter = counter_for(count)

@@ -25,6 +25,7 @@ _MOVING = """
     ndarray.view argwhere extract ix_ place trim_zeros
 """
 _ASKING = """
+    may_share_memory shares_memory
     diag_indices_from iscomplexobj isrealobj ndim result_type shape size tril_indices_from
     triu_indices_from
 """

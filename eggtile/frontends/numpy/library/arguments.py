@@ -97,7 +97,7 @@ class Arguments:
         if kind is dict:
             return Apply(Name("builtins:dict"), (self.term([*x.items()]),))
         if kind is not range and x.__class__ is range:  # with a traced bound
-            return self.applied(Name("builtins:range"), x._bounds, {})
+            return self.applied(Name("builtins:range"), vars(x)["_bounds"], {})
         if kind is slice:
             return self.applied(Name("builtins:slice"), (x.start, x.stop, x.step), {})
         return plain_term(value) or self._made_inside(value)

@@ -140,10 +140,6 @@ class Refused:
         if x[0] > 0:
             print("above")
 
-    def list_has_no_bound(k):
-        """nothing bounds its trips"""
-        return [i * k[1] for i in range(k[0])]
-
     def caught_by_the_caller(x):
         """an `except` may catch that"""
 

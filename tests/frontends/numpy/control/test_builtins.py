@@ -215,7 +215,7 @@ def counts_in_a_dict(k):
 
 
 def int_as_an_axis(x, k):
-    return x.sum(axis=int(k[0]) * 0)
+    return np.flip(x, int(k[0]) * 0)
 
 
 @contextlib.contextmanager

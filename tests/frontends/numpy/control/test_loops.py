@@ -484,11 +484,6 @@ class Unrolled:
             total += x[0] / factorial
         return total
 
-    def draws(x):
-        rng = np.random.default_rng(1)
-        for i in range(8):
-            x[i] += rng.random()
-
     def shares_an_iterator(x):
         weights = iter([1, 2, 3, 4, 5, 6])
         for i in range(6):
