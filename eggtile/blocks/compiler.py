@@ -39,6 +39,7 @@ from eggtile.tiles.program import (
     Store,
     with_runs,
 )
+from eggtile.tiles.reuse import reuse_reserved
 from eggtile.tiles.skewing import skew_rows
 from eggtile.tiles.substitution import with_buffers
 from eggtile.tiles.text import module_text
@@ -141,7 +142,7 @@ class ControlCompiler:
             with_runs(self.steps, dict(enumerate(runs))),
             self.outputs[len(self.traced.names) :],
         )
-        module = with_reservations(module)
+        module = with_reservations(reuse_reserved(module))
         if not (self.compiler.backend.on_device or "tiling" in options.disable):
             for name, run in ((SHARE_TRIPS, share_trips), (SKEW_ROWS, skew_rows)):
                 module = module if name in options.disable else run(module, self.sizes.typical)

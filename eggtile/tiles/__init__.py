@@ -13,6 +13,7 @@
       passes.py         for any machine
       cpu.py, panels.py for a CPU
       substitution.py   what they rewrite a nest with
+    reuse.py          Module -> Module: values of unbounded size take turns in their memory
     trips.py          Module -> Module: threads share the loops whose trips are independent
     skewing.py        Module -> Module: a few rows of a recurrence run side by side
       accesses.py       where each function reads and writes, for those two
