@@ -311,6 +311,8 @@ def _in_graph(traced):
 
 
 def _in_tiles(module, traced):
+    if any(t.varies for t in traced.graph.outputs):  # it gives no shapes
+        return _in_graph(traced)
     callers = Callers(traced.graph.tensors)
 
     def run(inputs, sizes):

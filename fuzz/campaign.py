@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 
 from fuzz import coverage
+from fuzz.cases import AS_SOURCE
 from fuzz.shrink import shrink
 
 _SHRUNK = 3  # findings with one cause, after which the rest are only listed
@@ -54,7 +55,7 @@ class Campaign:
         self.seeds.append(case.seed)
         self.seconds += outcome.seconds
         self.counts["verdicts"][outcome.verdict] += 1
-        if outcome.verdict == "refused" and case.front_end == "loops":
+        if outcome.verdict == "refused" and case.front_end in AS_SOURCE:
             self.refusals[outcome.detail[:_CAUSE]].append(case.seed)
         if outcome.verdict in ("refused", "empty"):
             return

@@ -21,13 +21,15 @@ FRONT_ENDS = {
     "torch": 6,
     "loops": 20,
     "complex": 8,
+    "sizes": 10,
 }
+AS_SOURCE = ("loops", "sizes")  # those that `loops/` draws
 NATIVE = {"host": 52, "x86-64-v2": 5, "x86-64-v3": 1, "x86-64-v4": 3}
 EMULATED = {"aarch64": 1, "n1": 0.7, "v1": 0.7, "m1": 0.5, "x86-32": 0.6}
 GPUS = {"cuda-sm80": 0.8, "cuda-sm90": 1.2}
 INTERPRETED = {"tiles": 25, "gpu-tiles": 8, "graph": 40}
 BACK_ENDS = NATIVE | EMULATED | GPUS | INTERPRETED
-TRACED = "traced"  # for loops alone: the graph's interpreter, with nothing compiled
+TRACED = "traced"  # for `AS_SOURCE` alone: the graph's interpreter, with nothing compiled
 
 
 @dataclass(frozen=True)
@@ -143,8 +145,8 @@ def draw(seed, only=(), steps=None):
         variant=rng.randrange(5),
         distrust=back_end == "graph" and rng.random() < 0.15,
     )
-    if front_end == "loops" or TRACED in only:
-        return Case("loops", seed, _for_loops(setup, only))
+    if front_end in AS_SOURCE or TRACED in only:
+        return Case("sizes" if front_end == "sizes" else "loops", seed, _for_loops(setup, only))
     return Case(front_end, seed, setup, {key: value for key, value in drawing.items() if value})
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import fields, replace
 
-from fuzz.cases import Setup
+from fuzz.cases import AS_SOURCE, Setup
 
 
 def shrink(case, outcome, attempt, budget=150):
@@ -16,7 +16,7 @@ def shrink(case, outcome, attempt, budget=150):
     tried, progress = {str(case)}, True
     while progress:
         progress = False
-        for moves in (_cut if case.front_end == "loops" else _fewer_steps, _plainer, _shorter):
+        for moves in (_cut if case.front_end in AS_SOURCE else _fewer_steps, _plainer, _shorter):
             while len(tried) <= budget:
                 other = next((c for c in moves(case, outcome.outline) if str(c) not in tried), None)
                 if other is None:

@@ -11,6 +11,7 @@ import numpy as np
 from eggtile.errors import OutOfMemory
 from fuzz import coverage
 from fuzz.backends import Subject, compiling, options_of
+from fuzz.cases import AS_SOURCE
 from fuzz.loops import trial as loops
 from fuzz.outcomes import Outcome, Outline
 from fuzz.programs.values import Mismatch, Rejected
@@ -31,7 +32,7 @@ def trial(case, tell=lambda outline: None):
     start = _cpu_seconds()
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        outcome = (loops.trial if case.front_end == "loops" else _of_steps)(case, tell)
+        outcome = (loops.trial if case.front_end in AS_SOURCE else _of_steps)(case, tell)
     outcome.seconds = _cpu_seconds() - start
     return outcome
 

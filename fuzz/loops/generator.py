@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from fuzz.loops import grammar
+from fuzz.loops import grammar, sizes
 from fuzz.programs.generator import with_gaps
 
+_STARTS = {"loops": "top", "sizes": "sizing"}
 _FIELD = re.compile(r"<([a-z_]+)(:\d)?>")
 _WEIGHT = re.compile(r"(wild|[\d.]+)\* ")
 _DEEPEST = 10  # rules within rules, after which these give their plainest alternatives
-_RECURSIVE = ("statement", "value", "condition")
+_RECURSIVE = ("statement", "value", "condition", "some", "mask")
 _MOST_LOOPS = 2  # around a <loop>
 _LONGEST = 14  # lines, without the prelude
 
@@ -31,9 +32,10 @@ def _rules(is_float):
         found = _WEIGHT.match(text := text.strip())
         return (found[1], text[found.end() :]) if found else ("1", text)
 
-    inline = grammar.EXPRESSIONS | (grammar.OF_FLOATS if is_float else grammar.OF_INTEGERS)
+    typed = grammar.OF_FLOATS if is_float else grammar.OF_INTEGERS
+    inline, blocks = grammar.EXPRESSIONS | sizes.EXPRESSIONS | typed, grammar.BLOCKS | sizes.BLOCKS
     split = {name: re.split(r"\s\|\s", text) for name, text in inline.items()}
-    split |= {name: text.strip().split("\n\n") for name, text in grammar.BLOCKS.items()}
+    split |= {name: text.strip().split("\n\n") for name, text in blocks.items()}
     return {name: [*map(weighted, texts)] for name, texts in split.items()}
 
 
@@ -98,11 +100,12 @@ def _mentions(text, name):
     return re.search(rf"(?<![\w.]){name}\b", text)
 
 
-def _source(rng, is_float, is_wild):
+def _source(rng, start, is_float, is_wild):
     writer = _Writer(rng, is_float, is_wild)
-    body = "\n".join(writer.expand("top") for _ in range(rng.choice([1, 1, 1, 2])))
-    if body.count("\n") >= _LONGEST or not re.search(r"\b(for|while) ", body):
-        return _source(rng, is_float, is_wild)
+    body = "\n".join(writer.expand(start) for _ in range(rng.choice([1, 1, 1, 2])))
+    lacks_loop = start == "top" and not re.search(r"\b(for|while) ", body)
+    if body.count("\n") >= _LONGEST or lacks_loop:
+        return _source(rng, start, is_float, is_wild)
     variables = [name for name in grammar.PRELUDE if _mentions(body, name)]
     prelude = [writer.fill(grammar.PRELUDE[name]) for name in variables]
     results = [grammar.RETURNED.get(name, name) for name in variables]
@@ -148,24 +151,24 @@ class Call:
         return [made[name] for name in names]
 
 
-def drafts(seed):
+def drafts(seed, front_end):
     """Sources, each with its calls. The first that is fit to be compared is the seed's program."""
-    rng = random.Random(f"loops {seed}")
+    rng = random.Random(f"{front_end} {seed}")
     while True:
         dtype = rng.choice(["float64", "float64", "float32", "int64", "int64", "int32"])
         is_wild = rng.random() < 0.25
-        source = _source(rng, "float" in dtype, is_wild)
+        source = _source(rng, _STARTS[front_end], "float" in dtype, is_wild)
         n = rng.choice([9, 10, 11, 12, 13, 16, 17, 21, 35])
         layouts = tuple(rng.choice([*[None] * 30, -1, -1, *range(7)]) for _ in range(4))
-        sizes, ks = [n] * 3, [rng.randrange(n)] * 3
+        lengths, ks = [n] * 3, [rng.randrange(n)] * 3
         if _mentions(source, "k") and rng.random() < 0.3:
-            sizes, ks = [n] * 6, rng.sample(range(n), 6)
+            lengths, ks = [n] * 6, rng.sample(range(n), 6)
         elif rng.random() < 0.04:
-            sizes, ks = [n, n + 1, n + 3, n + 2, 4], [3] * 5
+            lengths, ks = [n, n + 1, n + 3, n + 2, 4], [3] * 5
         is_twice = rng.random() < 0.05
         calls = [
             Call(rng.randrange(10**6), dtype, n, k, layouts, is_twice=is_twice)
-            for n, k in zip(sizes, ks, strict=True)
+            for n, k in zip(lengths, ks, strict=True)
         ]
         calls[1] = replace(calls[1], is_stray=is_wild)
         calls.append(replace(calls[0], has_nan="float" in dtype))

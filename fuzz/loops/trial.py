@@ -55,9 +55,9 @@ class _Interpreted:
         return interpret(replace(self.traced, graph=graph), inputs)
 
 
-def program_of(seed):
+def program_of(seed, front_end="loops"):
     rng = random.Random(seed)
-    for source, calls in drafts(seed):
+    for source, calls in drafts(seed, front_end):
         with contextlib.suppress(Unfit):
             if not answer(function_of(source), calls[0]).error or rng.random() < _RAISING:
                 return source, calls
@@ -65,7 +65,7 @@ def program_of(seed):
 
 
 def trial(case, tell):
-    whole, calls = program_of(case.seed)
+    whole, calls = program_of(case.seed, case.front_end)
     source, further = cutting.cut(whole, case.cuts)
     outcome = Outcome("passed", outline=Outline(source, steps=(*further,), elements=len(source)))
     tell(outcome.outline)

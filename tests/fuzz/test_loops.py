@@ -9,9 +9,12 @@ from fuzz.shrink import shrink
 from fuzz.trial import trial
 
 
-@pytest.mark.parametrize(("back_end", "count"), [("traced", 8), ("host", 3)])
-def test_programs_with_loops(back_end, count):
-    cases = [draw(seed, ["loops", back_end]) for seed in range(count)]
+@pytest.mark.parametrize(
+    ("front_end", "back_end", "count"),
+    [("loops", "traced", 8), ("loops", "host", 3), ("sizes", "traced", 8), ("sizes", "host", 2)],
+)
+def test_programs_with_loops(front_end, back_end, count):
+    cases = [draw(seed, [front_end, back_end]) for seed in range(count)]
     outcomes = [*map(trial, cases)]
     assert not [finding(*each) for each in zip(cases, outcomes, strict=True) if each[1].failed]
     assert sum(outcome.verdict == "passed" for outcome in outcomes) >= count - 1
