@@ -381,6 +381,22 @@ def least(x: Polynomial, bounds: Bounds) -> float:
     """A number that it is never below. A name that `bounds` lacks is any size."""
     if not isinstance(x, Dim):
         return x
+    # Names that bound one another are reached by twice as many ways for each one more.
+    known = bounds if isinstance(bounds, _Known) else _Known(bounds)
+    if x not in known.leasts:
+        known.leasts[x] = _least(x, known)
+    return known.leasts[x]
+
+
+class _Known(dict[str, tuple[float, float]]):
+    """Bounds, and what has been found from them."""
+
+    def __init__(self, bounds: Bounds) -> None:
+        super().__init__(bounds)
+        self.leasts: dict[Dim, float] = {}
+
+
+def _least(x: Dim, bounds: Bounds) -> float:
     found = sum(c * _product([_end(a, c < 0, bounds) for a in atoms]) for atoms, c in x.terms)
     for atoms, c in x.terms:  # by * (of // by) lies between of - by + 1 and of
         if len(atoms) == 1 and isinstance(q := atoms[0], Quotient) and isinstance(q.by, int):

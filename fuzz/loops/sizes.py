@@ -9,22 +9,23 @@ EXPRESSIONS = {
         | 2* idx == <small> | x == y | (x > 0) & (idx % 2 == 0) | <vector> > <element>
         | np.isin(x, <some>) | 3* idx == <counter> | 2* idx <compare> <counter>""",
     "counts": "idx % 3 | idx // (n - 1) | (x > 2) * 2 | wild* idx % 3 - (x > 3)",
-    "count": "(<mask>).sum() | 2* len(<some>) | idx[<small>] | np.count_nonzero(<some>) | idx.min()",
+    "count": "(<mask>).sum() | 2* len(<some>) | idx[<small>] | np.count_nonzero(<some>)",
     "places": """np.flatnonzero(<mask>) | np.nonzero(<mask>)[0] | 2* idx[<mask>] | np.unique(idx)
         | np.where(<matrix> > 3)[<small> % 2] | np.repeat(idx, <counts>) | np.argwhere(<mask>)[:, 0]
         | np.arange(<count> % n) | np.searchsorted(starts[1:-1], <some>)""",
-    "cut": "1: | :-1 | ::2 | ::-1 | :3 | -2: | 1:-1 | k: | :idx[0] | 3:0:-1 | :<count> | <counter>:",
+    "cut": "1: | :-1 | ::2 | ::-1 | :3 | -2: | 1:-1 | k: | :idx[0] | 3::-1 | :<count> | <counter>:",
     "some": """x[<mask>] | 5* <array>[<mask>] | 22* <packed> | 2* <matrix>[<matrix> > <number>]
         | 3* <array>[<places>] | np.repeat(<array>, <counts>) | np.unique(<some>) | np.sort(<some>)
-        | np.bincount(<places>) | np.bincount(idx[<mask:1>], x[<mask:1>]) | <places>
+        | np.bincount(<places>) | (np.bincount(idx[<mask:1>], x[<mask:1>]) * 1.0) | <places>
         | np.compress(<mask>, <array>) | np.delete(<array>, <places>) | np.trim_zeros(<array>)
         | np.full(<count>, <element>) | 3* <rows>[:, <small>] | <rows>.sum(1) | <rows>.ravel()
         | 3* <some>[<cut>] | 12* <derived>""",
     "derived": """abs(<some>) | (<some> * <number>) | 2* (x[<mask:1>] <sign> y[<mask:1>])
         | 2* (<packed:1> <sign> <packed:1>[::-1]) | 2* <packed:1>[<packed:1> > <number>]
         | (<packed:1>[1:] * <packed:1>[:-1]) | (<packed:1> + np.arange(len(<packed:1>)))
-        | (<packed> <sign> <packed>) | (<some> - <summary>) | (<some> + <some>[:1]) | <some>.cumsum()
-        | np.diff(<some>) | np.concatenate([<some>, <some>]) | np.append(<some>, <element>)
+        | (<packed> <sign> <packed>) | (<some> - <summary>) | (<some> + <some>[:1])
+        | <some>.cumsum() | np.diff(<some>)
+        | np.concatenate([<some>, <some>]) | np.append(<some>, <element>)
         | np.roll(<some>, <index>) | np.tile(<some>, 2) | np.repeat(<some>, 2) | np.pad(<some>, 2)
         | np.pad(<some>, 3, "edge") | np.maximum.accumulate(<some>) | np.convolve(<some>, w)
         | np.where(<packed:1> > 0, <packed:1>, <number>) | (<rows> @ <array>)
@@ -102,6 +103,13 @@ $r = <some>
 for $i in <forwards>:  # counter $i
     if <test>:
         $r = np.append($r, $r[:1] + 1)
+
+$r = None
+for $i in <forwards>:  # counter $i
+    $v = <some>
+    if $r is None or len($v) > len($r):
+        $r = $v
+$r = x if $r is None else $r
 
 $r = np.array([$u * 2 for $u in <some>], x.dtype)
 

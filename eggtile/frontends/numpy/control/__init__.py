@@ -18,6 +18,7 @@ frame over, and the rest of it is run in pieces, each from one *station* to the 
 Between ways, and between trips, values differ:
 
     kinds.py       the numbers and arrays that one tensor can stand for
+    ragged.py      arrays whose lengths differ
     patterns.py    what tuples, lists, dicts and objects have in common
     parts.py       the tensors in those
     runs.py        the many items of a list

@@ -12,7 +12,7 @@ from eggtile.frontends.numpy.arrays.heap import Slot, now
 from eggtile.frontends.numpy.arrays.memory import STALE
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.state import current
-from eggtile.frontends.numpy.control import aliases
+from eggtile.frontends.numpy.control import aliases, ragged
 from eggtile.frontends.numpy.control.choices import formula_of
 from eggtile.frontends.numpy.control.forms import (
     Form,
@@ -24,7 +24,8 @@ from eggtile.frontends.numpy.control.forms import (
     trips_of,
     varies_in,
 )
-from eggtile.frontends.numpy.control.kinds import Unlike, tensor_of, value_of
+from eggtile.frontends.numpy.control.guards import enter
+from eggtile.frontends.numpy.control.kinds import Unlike, value_of
 from eggtile.frontends.numpy.control.ownership import Holding, Ownership, Position
 from eggtile.frontends.numpy.control.parts import Held, parts, pattern_of, rebuilt
 from eggtile.frontends.numpy.control.paths import Path, Place, changed_slots, containers_made
@@ -82,6 +83,8 @@ class Carried:
         for place in (place for place in places if place not in self._stale):
             if form := form_of(place, self._entry, trial, self._counter, self._is_choosing):
                 self._forms[place] = form
+                if place in before:
+                    ragged.note_growth(kinds(before[place].pattern), kinds(form.pattern))
                 is_settled &= not form.is_given or form == before.get(place)
         leaders, self._leaders = self._leaders, self._alike(trial.backs)
         if not is_settled or leaders != self._leaders:
@@ -151,10 +154,12 @@ class Carried:
     def tensors(self, path: Path) -> list[Tensor]:
         """At the loop's entry, or at an end of its body."""
         found: list[Tensor] = []
+        if any(kind.ragged for form in self._forms.values() for kind in kinds(form.pattern)):
+            enter(path.guard)
         for place, leaves in self._leaves.items():
             each, values = kinds(self._forms[place].pattern), self._parts(place, path)
             unread = [kind.zeros for kind in each] if path is self._entry else leaves
-            found += unread if values is None else map(tensor_of, values, each)
+            found += unread if values is None else map(ragged.held, values, each)
         fillers = () if path is self._entry else current().loops.fillers
         return [leaf if t in fillers else t for t, leaf in zip(found, self.leaves(), strict=True)]
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from eggtile.frontends.numpy.arrays.dimension import Dimension, as_int, extent
 from eggtile.frontends.numpy.arrays.heap import UNBOUND, same
+from eggtile.frontends.numpy.control import ragged
 from eggtile.frontends.numpy.control.choices import may_be_unassigned
 from eggtile.frontends.numpy.control.kinds import Unlike, is_rounded
 from eggtile.frontends.numpy.control.paths import DEAD, Path, Place, label_of, pattern_at
@@ -24,7 +25,7 @@ from eggtile.frontends.numpy.control.resumable import stack_name
 from eggtile.frontends.numpy.control.stations import Station
 from eggtile.frontends.numpy.functions.integers import LIMIT
 from eggtile.frontends.requirements import assume
-from eggtile.frontends.statements import Recorder, is_inside
+from eggtile.frontends.statements import Recorder, is_inside, is_of_data
 from eggtile.ir import dims
 from eggtile.ir.dims import Local, Polynomial
 from eggtile.ir.sized import dim_of, provably, typical
@@ -105,7 +106,14 @@ def form_of(
     held = [path.held(place) for path in ([entry, trial.start] if is_given else []) + ends]
     if all(same(first, each.value) for each in held):
         return None
-    pattern = pattern_at(place, held, not is_given, may_choose)
+
+    def varies(extents: Sequence[Polynomial]) -> bool:
+        """A loop is rather unrolled for lengths that its counter alone decides."""
+        if not ragged.differ(extents):
+            return is_of_data(*extents) and varies_in(extents[0], counter)
+        return is_of_data(*extents) or (may_choose and len(trial.backs) > 1)
+
+    pattern = pattern_at(place, held, not is_given, may_choose, varies)
     extents = (dim_of(n) for kind in kinds(pattern) for n in kind.shape)
     if any(varies_in(n, counter) for n in extents):
         raise Unlike(f"the shape of {label_of(place)} changes")
@@ -166,6 +174,8 @@ def _with_room(stacked: Stacked, growth: Growth, counter: Local) -> Stacked:
     trips = 0 if growth.step == 0 else trips_of(counter)
     most = None if trips is None else dims.greatest(trips)
     capacity = None if most is None else dims.greatest(growth.first.room + most * growth.step)
+    if capacity is None and trips is not None and not varies_in(trips, counter):
+        capacity = growth.first.room + trips * growth.step  # with a count that only a step gives
     if capacity is None:
         raise Unbounded(sum(typical(kind.nbytes) for kind in kinds(stacked.item)))
     assume(0, capacity, "a list that a loop fills")

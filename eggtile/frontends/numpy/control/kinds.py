@@ -44,6 +44,7 @@ class Kind(NamedTuple):
     weak: bool = False  # it is a number of Python's own
     dense: bool = True
     python: DType | None = None  # of the number that a mixed scalar may be: `functions/mixed.py`
+    ragged: tuple[int, ...] = ()  # the axes whose extents are only room: `ragged.py`
 
     @property
     def zeros(self) -> Tensor:

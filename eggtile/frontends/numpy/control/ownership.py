@@ -64,6 +64,8 @@ class Ownership:
         pairs = itertools.combinations(buffers, 2)
         if len(buffers) < len(group) or any(itertools.starmap(aliases.may_be_one, pairs)):
             raise Unlike("arrays that change places, and are written to, may be one")
+        if any(read(holding.first[at]).shape != read(holding.given[at]).shape for at in group):
+            raise Unlike("arrays that change places, and are written to, differ in length")
         for buffer in buffers:
             buffer.watch()
         self._swapped, self.owners = group, {current().heap.slots[b] for b in buffers}

@@ -13,6 +13,7 @@ from eggtile.frontends.numpy.arrays.memory import OrPython
 from eggtile.frontends.numpy.arrays.operands import read
 from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of
 from eggtile.frontends.numpy.arrays.state import current
+from eggtile.frontends.numpy.control import ragged
 from eggtile.frontends.numpy.control.choices import OneOf, options_of
 from eggtile.frontends.numpy.control.kinds import (
     PYTHON_BOOL,
@@ -70,10 +71,12 @@ def pattern_of(
     is_listed: bool = False,
     depth: int = 0,
     may_choose: bool = False,
+    varies: ragged.Varies | None = None,
 ) -> Pattern:
     """If it `is_split`, even numbers that are the same are `Numeric`. A list's items are so.
 
     Unless it `may_choose`, there is an `Either` only where some value is a `OneOf` already.
+    Arrays are ragged along each axis that `varies`.
     """
     values = [each.value for each in held]
     is_same = all(same(values[0], other) for other in values[1:])
@@ -81,6 +84,8 @@ def pattern_of(
         return Same(values[0])
     if OneOf in map(type, values):
         return _either(held, is_listed, depth)
+    if varies and (kind := ragged.joined(values, varies)):
+        return Numeric(kind, is_tagged=True)
     if kind := joined(values):
         return Numeric(kind, not (kind.scalar or is_listed or Tensor in map(type, values)))
     opened = [_opened(each) for each in held if depth < MAX_NESTING]
@@ -93,7 +98,7 @@ def pattern_of(
             return _stacked(lists, found, depth, may_choose)
         if len(counts) == 1 and not has_run:
             inner = (
-                pattern_of(x, is_split, is_listed, depth + 1, may_choose)
+                pattern_of(x, is_split, is_listed, depth + 1, may_choose, varies)
                 for x in zip(*lists, strict=True)
             )
             keys = None if issubclass(cls, list | tuple | slice | deque) else found[0].keys
@@ -139,7 +144,7 @@ def _option(held: Sequence[Held], depth: int = 0) -> Pattern | None:
     if any(_is_outside(each.value) for each in held) and len({id(x.value) for x in held}) > 1:
         return None
     try:
-        return pattern_of(held, is_split=True, depth=depth + 1)
+        return pattern_of(held, is_split=True, depth=depth + 1, varies=ragged.of_data)
     except Unlike:
         return None
 
@@ -182,7 +187,8 @@ def parts(pattern: Pattern, value: Any) -> list[Any]:
         if not pattern.is_tagged:
             return [value]
         place = place_of(value)
-        return [value, value_of(tag_of(place) if place else build.size(0), PYTHON_INT)]
+        ints = tag_of(place) if place else build.size(0), *ragged.lengths_of(value, pattern.kind)
+        return [value, *(value_of(t, PYTHON_INT) for t in ints)]
     if isinstance(pattern, Either):
         way, found = _chosen(pattern, value)
         every = [value_of(way, PYTHON_INT)]
@@ -227,9 +233,17 @@ def _chosen(pattern: Either, value: Any) -> tuple[Tensor, dict[int, list[Any]]]:
 def _number_of(value: Any, pattern: Either) -> int:
     for n, option in enumerate(pattern.options):
         both = _option([Held(None, sample_of(option)), Held(None, value)])
-        if both and changed(both, _unmeasured) == changed(option, _unmeasured):
+        if both and _roomless(both) == _roomless(option):
             return n
     raise _unlike([sample_of(pattern), value])
+
+
+def _roomless(pattern: Pattern) -> Pattern:
+    if isinstance(pattern, Nested):
+        return replace(pattern, parts=tuple(map(_roomless, pattern.parts)))
+    if isinstance(pattern, Numeric):
+        return replace(pattern, kind=ragged.roomless(pattern.kind))
+    return changed(pattern, _unmeasured)
 
 
 def _unmeasured(stacked: Stacked) -> Stacked:
@@ -244,10 +258,12 @@ def rebuilt(pattern: Pattern, values: Iterator[Any]) -> Any:
             value = next(values)
             value._place.or_python = OrPython(python, read(next(values)))
             return value
-        case Numeric(_, is_tagged):
+        case Numeric(kind, is_tagged):
             value = next(values)
             if is_tagged:
                 tag = next(values)
+                if kind.ragged:
+                    ragged.trim(value, kind, [next(values) for _ in kind.ragged])
                 if tag is not None:  # or else it is an array that was there before
                     value._place.tag = read(tag)
             return value

@@ -18,14 +18,13 @@ from eggtile.frontends.numpy.arrays.heap import (
 )
 from eggtile.frontends.numpy.arrays.memory import STALE
 from eggtile.frontends.numpy.arrays.state import current, unwatched
-from eggtile.frontends.numpy.control import aliases
+from eggtile.frontends.numpy.control import aliases, ragged
 from eggtile.frontends.numpy.control.choices import formula_of
-from eggtile.frontends.numpy.control.guards import Guard, parting_time, selected
+from eggtile.frontends.numpy.control.guards import Guard, enter, parting_time, selected
 from eggtile.frontends.numpy.control.kinds import (
     Unlike,
     buffer_of,
     is_narrowed,
-    tensor_of,
     value_of,
 )
 from eggtile.frontends.numpy.control.parts import Held, parts, pattern_of, rebuilt
@@ -128,22 +127,23 @@ def changed_slots(paths: Sequence[Path], before: int) -> Iterator[Slot]:
 
 def merged(frame: Frame, a: Path, b: Path, must: bool, may_choose: bool = False) -> Path:
     """It raises `Unlike`, having changed nothing, if some value cannot be merged. Unless they
-    `must`, that includes a Python number which would be rounded, or could then wrap around."""
+    `must`, that includes a Python number which would be rounded, or could then wrap around, and
+    an array that would be copied to a ragged one."""
     if frame.code.own_cells:
         a, b = watched(frame, a), watched(frame, b)
     heap, site, time = current().heap, a.station.site, parting_time(a.guard, b.guard)
     new: dict[Place, Any] = {}
     patterns: dict[Place, Pattern] = {}
     places: list[Place] = [*a.live, *changed_slots([a, b], time)]
+    varies = ragged.differ if may_choose else ragged.differ_by_data if must else None
     for place in places:
         if a.at(place) is STALE or b.at(place) is STALE:
             new[place] = STALE
         elif a.at(place) is DEAD or b.at(place) is DEAD:
             new[place] = DEAD
         elif not same(a.at(place), b.at(place)):
-            patterns[place] = pattern_at(
-                place, [a.held(place), b.held(place)], may_choose=may_choose
-            )
+            held = [a.held(place), b.held(place)]
+            patterns[place] = pattern_at(place, held, False, may_choose, varies)
     if a.station.kind == "return":
         _require_assigned(patterns)
     each = [kind for pattern in patterns.values() for kind in kinds(pattern)]
@@ -151,7 +151,9 @@ def merged(frame: Frame, a: Path, b: Path, must: bool, may_choose: bool = False)
     for path in a, b:
         heap.install(path.changes)
         ways.append([x for place, p in patterns.items() for x in parts(p, path.at(place))])
-        tensors.append(list(map(tensor_of, ways[-1], each)))
+        if any(kind.ragged for kind in each):
+            enter(path.guard)
+        tensors.append(list(map(ragged.held, ways[-1], each)))
     if not must and any(any(map(is_narrowed, way, each)) for way in ways):
         raise Unlike("a number would be narrowed")
     is_array = (buffer_of(x) for x in ways[0])
@@ -181,10 +183,14 @@ def _require_assigned(patterns: dict[Place, Pattern]) -> None:
 
 
 def pattern_at(
-    place: Place, held: Sequence[Held], is_split: bool = False, may_choose: bool = False
+    place: Place,
+    held: Sequence[Held],
+    is_split: bool,
+    may_choose: bool,
+    varies: ragged.Varies | None,
 ) -> Pattern:
     try:
-        return pattern_of(held, is_split, may_choose=may_choose)
+        return pattern_of(held, is_split, may_choose=may_choose, varies=varies)
     except Unlike as unlike:
         raise Unlike(f"{label_of(place)} is {unlike}") from None
 

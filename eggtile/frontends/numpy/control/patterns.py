@@ -45,7 +45,8 @@ class Same:
 @dataclass(frozen=True)
 class Numeric:
     kind: Kind
-    is_tagged: bool = False  # an array is followed by its tag, which says which one it is
+    # An array is followed by its tag, which says which one it is, and then by any ragged lengths.
+    is_tagged: bool = False
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ class Length(NamedTuple):
 @dataclass(frozen=True)
 class Stacked:
     item: "Pattern"
-    capacity: Polynomial  # of the tensors; it has no local name
+    capacity: Polynomial  # of the tensors; it has a local name only if nothing bounds that
     length: Length
     lengths: tuple[Length, ...] = field(default=(), compare=False)  # that it was found from
 
@@ -112,7 +113,7 @@ def kinds(pattern: Pattern) -> list[Kind]:
         case Numeric(kind) if kind.python is not None:
             return [kind._replace(python=None), PYTHON_BOOL]
         case Numeric(kind, is_tagged):
-            return [kind, PYTHON_INT] if is_tagged else [kind]
+            return [kind, *[PYTHON_INT] * (is_tagged + len(kind.ragged))]
         case Nested():
             return [kind for part in pattern.parts for kind in kinds(part)]
         case Stacked(item, capacity):

@@ -7,6 +7,7 @@ number, and a test of one tells what the others are.
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from eggtile.frontends.numpy.control import ragged
 from eggtile.frontends.numpy.control.choices import OneOf
 from eggtile.frontends.numpy.control.kinds import Unlike
 from eggtile.frontends.numpy.control.parts import Held, pattern_of, sample_of
@@ -22,7 +23,7 @@ def made_alike(paths: Sequence[Path]) -> tuple[list[Path], Callable[[Any], Any]]
     def alike(held: Sequence[Held]) -> tuple[list[Any], Callable[[Any, Any], Any]]:
         values = [each.value for each in held]
         try:
-            pattern_of(held)
+            pattern_of(held, varies=ragged.differ_by_data)
             return values, lambda merged, way: merged
         except Unlike:
             pass
@@ -32,7 +33,9 @@ def made_alike(paths: Sequence[Path]) -> tuple[list[Path], Callable[[Any], Any]]
             return [*zip(*columns, strict=True)], lambda merged, way: tuple(
                 make(x, way) for make, x in zip(makers, merged, strict=True)
             )
-        zeros = [sample_of(pattern_of([each], is_split=True)) for each in held]
+        # Another way may not know a size that data decides, and has an empty array instead.
+        own = (pattern_of([each], is_split=True, varies=ragged.of_data) for each in held)
+        zeros = [*map(sample_of, own)]
         padded = [(*zeros[:n], value, *zeros[n + 1 :]) for n, value in enumerate(values)]
         return padded, lambda merged, way: OneOf(way, merged)
 

@@ -12,7 +12,6 @@ from eggtile.frontends.numpy.arrays.proxies import Spread
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control.kinds import (
     PYTHON_INT,
-    Unlike,
     value_of,
 )
 from eggtile.frontends.numpy.control.patterns import (
@@ -77,10 +76,15 @@ def length_of(items: Sequence[Any]) -> Length:
 
 
 def capacity_of(items: Sequence[Any]) -> Polynomial:
-    if (top := dims.greatest(length_of(items).room)) is None:
-        raise Unlike("a list of any length")
+    top = dims.greatest(room := length_of(items).room)
     held = [dim_of(t.shape[0]) for x in items if type(x) is Run for t in x.columns]
+    if top is None:  # the count of the loop that fills it has no bound
+        return largest([*held, dims.greatest(room, _names_in(held)) or room])
     return largest([*held, top])
+
+
+def _names_in(sizes: Sequence[Polynomial]) -> set[str]:
+    return {name for n in sizes for name in dims.local_names(n)}
 
 
 def _is_plain(pattern: Pattern) -> bool:
