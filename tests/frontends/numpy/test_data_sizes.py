@@ -117,6 +117,8 @@ TEXTS = lines("""
     np.interp(k, (k[p] + 1).cumsum(), z), np.polyval(x[:3], y)
     np.cov(y, z), np.linalg.norm(b, axis=1), np.linalg.norm(y, 1), np.cross(b, a[q])
     np.delete(x, k), np.delete(a, p, 0), np.delete(y, np.flatnonzero(z > 0)), np.trim_zeros(x * p)
+    np.fft.fftfreq(len(y) + 1), np.apply_along_axis(np.diff, 1, b)
+    np.histogram(np.where(x > 1, np.nan, x), np.append(np.sort(y), [3, np.nan]))
     np.delete(y, 0), np.resize(y, 5), np.resize(x, len(y))
 """)
 

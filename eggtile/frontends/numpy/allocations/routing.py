@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from eggtile.errors import InvalidAttribute, Unsupported, forget, refusals
+from eggtile.errors import Error, InvalidAttribute, Unsupported, forget, refusals
 from eggtile.frontends.numpy import library
 from eggtile.frontends.numpy.arrays.array import IMPLEMENTATIONS, Array, dispatch, is_complex
 from eggtile.frontends.numpy.arrays.dimension import Dimension
@@ -82,8 +82,12 @@ def _through(function: Callable[..., Any], args: tuple[Any, ...], kwargs: Mappin
     with refusals():
         try:
             return function(*args, **kwargs)
-        except (Unsupported, InvalidAttribute):
-            if writes != [buffer.assignments for buffer in buffers]:
+        except (Unsupported, InvalidAttribute, ValueError) as error:
+            # Its own test of an argument's type may turn down a stand-in.
+            is_ours = isinstance(error, Error) and not isinstance(
+                error, Unsupported | InvalidAttribute
+            )
+            if is_ours or writes != [buffer.assignments for buffer in buffers]:
                 raise
     del stated[count:]
     return NotImplemented

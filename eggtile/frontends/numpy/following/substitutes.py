@@ -6,6 +6,7 @@ import functools
 import inspect
 import itertools
 import logging
+import math
 import operator
 import types
 import warnings
@@ -21,6 +22,7 @@ from eggtile.frontends.numpy.arrays.proxies import is_shell, model_of, operands,
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import folds, lists, sequences
 from eggtile.frontends.numpy.control.choices import OneOf
+from eggtile.frontends.numpy.control.written import as_if_written
 from eggtile.frontends.numpy.following import attributes, complex_numbers, scalars, whole_numbers
 from eggtile.frontends.numpy.following.operators import special
 from eggtile.frontends.numpy.functions.mixed import tested_type
@@ -121,6 +123,29 @@ def _calling(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: function(*map(_follow, args[:1]), *args[1:], **kwargs)
 
 
+def _apply_along_axis(func1d: Any, axis: Any, arr: Any, *args: Any, **kwargs: Any) -> Any:
+    if not holds_traced([arr]):
+        return invoke(np.apply_along_axis, func1d, axis, arr, *args, **kwargs)
+    return _each_row(func1d, axis, arr, args, kwargs)
+
+
+@as_if_written
+def _each_row(function: Any, axis: Any, array: Any, args: Any, kwargs: Any) -> Any:
+    """As a loop, which is rolled if it is long."""
+    rows = np.moveaxis(array, axis, -1)
+    outer, axis = rows.shape[:-1], axis % array.ndim
+    rows = rows.reshape(math.prod(outer), rows.shape[-1])
+    if len(rows) == 0:
+        raise ValueError("np.apply_along_axis has no rows to call the function on")
+    first = np.asarray(function(rows[0], *args, **kwargs))
+    out = np.empty_like(rows, first.dtype, shape=(len(rows), *first.shape))
+    out[0] = first
+    for i in range(1, len(rows)):
+        out[i] = function(rows[i], *args, **kwargs)
+    out = out.reshape((*outer, *first.shape))
+    return np.moveaxis(out, range(len(outer), out.ndim), range(axis, axis + first.ndim))
+
+
 def _reading_bytes(function: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *args, **kwargs: function(*operands(args), **kwargs)
 
@@ -178,7 +203,8 @@ _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     **{f: _measuring(f) for f in (np.shape, np.size)},
     **{f: _reporting(f) for f in _REPORTS},
     **{f: _calling(f) for f in (map, filter, functools.reduce, itertools.starmap)},
-    **{f: _calling(functools.partial(invoke, f)) for f in (np.apply_along_axis, np.fromfunction)},
+    np.apply_along_axis: _calling(_apply_along_axis),
+    np.fromfunction: _calling(functools.partial(invoke, np.fromfunction)),
     **{f: _reading_bytes(f) for f in (bytes, bytearray, memoryview)},
 }
 # By id, as not all that can be called can be hashed.

@@ -11,8 +11,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from eggtile.errors import InvalidType, InvalidValue, Unsupported, located
 from eggtile.frontends.conforming import with_shape
+from eggtile.frontends.control import looped
 from eggtile.frontends.numpy.arrays.array import Array
-from eggtile.frontends.numpy.arrays.dimension import extent
+from eggtile.frontends.numpy.arrays.dimension import as_int, extent
 from eggtile.frontends.numpy.arrays.extents import is_named, with_sizes
 from eggtile.frontends.numpy.arrays.operands import (
     axes_of,
@@ -20,14 +21,19 @@ from eggtile.frontends.numpy.arrays.operands import (
     implements,
     new_array,
     read,
+    result,
     traced,
 )
 from eggtile.frontends.numpy.arrays.subscripts import is_local
 from eggtile.frontends.numpy.functions.elementwise import inexact
 from eggtile.frontends.numpy.functions.views import along
 from eggtile.frontends.requirements import assume, require
+from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import carrier
 from eggtile.ir.sized import varies
+from eggtile.ir.tensor import Tensor
+
+_SPELLED_OUT = 64  # coefficients of a polynomial, past which its terms take a loop
 
 
 @implements(np.gradient)
@@ -178,6 +184,12 @@ def polyval(p: Any, x: Any) -> Any:
     x = traced(x)
     y = np.zeros_like(x)
     coefficients = p if isinstance(p, Array) else traced(p)
+    if coefficients.ndim == 1 and isinstance(n := coefficients._shape[0], int) and n > _SPELLED_OUT:
+
+        def trip(at: Polynomial, carried: list[Tensor]) -> tuple[None, list[Tensor]]:
+            return None, [read(result(carried[0]) * x + coefficients[as_int(at + 1)])]
+
+        return result(looped(n - 1, [read(y * x + coefficients[0])], trip)[0])
     for coefficient in coefficients:
         y = y * x + coefficient
     return y

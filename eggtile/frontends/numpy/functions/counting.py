@@ -24,7 +24,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     traced,
 )
 from eggtile.frontends.numpy.arrays.state import ACTIVE
-from eggtile.frontends.numpy.functions.bisection import search
+from eggtile.frontends.numpy.functions.bisection import before, search
 from eggtile.frontends.numpy.functions.formulas import apply
 from eggtile.frontends.numpy.functions.picking import gather, scatter
 from eggtile.frontends.requirements import assume, require
@@ -226,9 +226,10 @@ def _bin(x: Any, edges: Any, ends: Any, is_narrowed: bool = True) -> Any:
     table = traced(edges)
     last = table._shape[0] - 2
     low, high = ends or (edges[0], edges[-1])
+    if ends is None:  # NumPy searches them, so a last edge that is NaN lies beyond all numbers
+        is_within = ~before(high, x) if is_narrowed else before(x, high) | (x == high)
+        return np.where(~before(x, low) & is_within, search(table[1:-1], x, "right"), -1)
     inside = (x >= low) & (x <= high)
-    if ends is None:
-        return np.where(inside, search(table[1:-1], x, "right"), -1)
 
     def clipped(at: Any) -> Any:
         return result(apply("maximum", apply("minimum", read(at), last), 0))

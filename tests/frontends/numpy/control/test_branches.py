@@ -140,14 +140,6 @@ class Refused:
         if x[0] > 0:
             print("above")
 
-    def list_has_no_bound(k):
-        """nothing bounds its trips"""
-        found = []
-        for i in range(k[0]):
-            for j in range(k[i % 2]):
-                found.append(j)
-        return found
-
     def caught_by_the_caller(x):
         """an `except` may catch that"""
 
@@ -171,7 +163,7 @@ def test_a_refusal_leaves_no_with_open():
     def fn(x):
         with np.errstate(over="ignore"):
             for i in range(x.argmax()):
-                x = x[None] if x[i] > 0 else x
+                print(x[i])
 
     before = np.geterr()
     with pytest.raises(Unsupported):
