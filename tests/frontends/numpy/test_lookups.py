@@ -1,9 +1,13 @@
 """Look-ups in long tables, which take other algorithms than short ones do."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import eggtile as et
+from eggtile.frontends.numpy.tracing.attempts import CallToTrace
+from eggtile.frontends.numpy.tracing.calls import trace_call
 from tests.programs import run
 
 ODD = [np.nan, np.inf, -np.inf, 0.0, -0.0, 5e-324, 1e308, -1e308]
@@ -62,6 +66,14 @@ def test_one_program_serves_tables_of_any_length():
         for got, want in zip(jitted(*args, m < count), fn(*args, m < count), strict=True):
             np.testing.assert_array_equal(got, want, strict=True)
     assert jitted._traces._added == 1
+
+
+def test_a_gpu_fills_no_table():
+    x, table = drawn("even", 9000, 0), np.sort(drawn("even", 500, 1))
+    call = CallToTrace(lambda x, t: (np.isin(x, t), np.digitize(x, t)), (x, table), {})
+    assert trace_call(call)[0].traced.graph.has_control
+    call = replace(call, on_device=lambda value: None)
+    assert not trace_call(call)[0].traced.graph.has_control
 
 
 def test_a_few_keys_in_a_long_argument_are_left_to_numpy():

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import CodeType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -93,6 +93,13 @@ def mark_followed(code: CodeType) -> CodeType:
 
 def is_followed(code: CodeType) -> bool:
     return COPIES.get(id(code), code) is None
+
+
+def device() -> Literal["cpu", "gpu"] | None:
+    """That the program is for, which an expression has yet to be told."""
+    if (trace := ACTIVE.get()) is None or trace.world.mode == "inline":
+        return None
+    return "gpu" if trace.world.inputs.on_device else "cpu"
 
 
 def suspect(*arrays: Any) -> None:

@@ -14,6 +14,7 @@ import numpy as np
 from eggtile.frontends.control import looped
 from eggtile.frontends.numpy.arrays.dimension import as_int
 from eggtile.frontends.numpy.arrays.operands import new_array, read, result
+from eggtile.frontends.numpy.arrays.state import device
 from eggtile.frontends.numpy.functions.joining import run
 from eggtile.frontends.sizes import as_size
 from eggtile.ir import build
@@ -45,7 +46,8 @@ def search(table: Any, v: Any, side: str) -> Any:
         entries = _at(table, np.minimum(count + (step - 1), table.size - 1))
         return count + np.where((count + step <= as_int(n)) & passed(entries, v), step, 0)
 
-    if not (provably(n, _FEW_ENTRIES) or provably(keys, _FEW_KEYS) or provably(4 * keys, n)):
+    is_few = provably(n, _FEW_ENTRIES) or provably(keys, _FEW_KEYS) or provably(4 * keys, n)
+    if not is_few and device() == "cpu":  # a GPU would fill them on one thread
         return _stepped(advanced, *_cells(table, n, v))
     count = np.zeros_like(v, INT64)
     if not isinstance(n, int):

@@ -21,6 +21,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     traced,
 )
+from eggtile.frontends.numpy.arrays.state import device
 from eggtile.frontends.sizes import as_size
 from eggtile.ir import build
 from eggtile.ir.dims import Polynomial
@@ -49,7 +50,8 @@ def isin(
 
 def _found(x: Any, members: Any) -> Any:
     n, (m,) = math.prod(x._shape), members._shape
-    if provably(n, _SHORT) or provably(m, _SHORT) or provably(n * m, _FEW_PAIRS):
+    is_few = provably(n, _SHORT) or provably(m, _SHORT) or provably(n * m, _FEW_PAIRS)
+    if is_few or device() == "gpu":  # which would fill a table on one thread
         return (x[..., None] == members).any(-1)
     if not {kind(x.dtype), kind(members.dtype)} <= {*"biu"}:
         dtype = common_dtype(x, members)

@@ -17,7 +17,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     traced,
 )
-from eggtile.frontends.numpy.arrays.state import ACTIVE
+from eggtile.frontends.numpy.arrays.state import device
 from eggtile.frontends.numpy.functions.bisection import before, search
 from eggtile.frontends.requirements import require
 from eggtile.frontends.statements import in_loop
@@ -52,8 +52,7 @@ def _disorder(table: Any, complaint: str) -> Any:
 def _is_too_long_to_check(table: Any, keys: Any) -> bool:
     """NumPy reads only a few entries for each key, and is then left to do so. The check costs
     little beside a table's making, or if a loop's trips share it."""
-    trace = ACTIVE.get()
-    if not trace or trace.world.inputs.on_device or in_loop() or not is_traced(table):
+    if device() != "cpu" or in_loop() or not is_traced(table):
         return False
     t, count = read(table), math.prod(traced(keys)._shape)
     is_long = provably(_CHECKED + _CHECKED_BY_KEY * count, t.size)
