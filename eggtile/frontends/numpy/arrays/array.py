@@ -158,7 +158,8 @@ def _applied(
     for x in results:
         if not any(x is operand for operand in operands):
             x._origin = Origin((x._origin, own))
-    if key is not ON_LIBRARY:
+    # Which view `trim_zeros` gives depends on values that may yet change, so its own slice stands.
+    if key not in (ON_LIBRARY, np.trim_zeros):
         _note_views(key, args, kwargs, operands, result)
     return result
 

@@ -23,7 +23,7 @@ from eggtile.ir import build, dims
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.indexmap import IndexMap, Shape, slice_map
 from eggtile.ir.sized import dim_of, provably
-from eggtile.ir.tensor import Tensor
+from eggtile.ir.tensor import Tensor, View
 
 # Whether an axis is to be ragged, given its extent in each array.
 Varies: TypeAlias = Callable[[Sequence[Polynomial]], bool]
@@ -99,6 +99,8 @@ def held(value: Any, kind: Kind) -> Tensor:
     x = tensor_of(value, kind)
     if not kind.ragged or x.shape == kind.shape:
         return x
+    if x.op == View(_start(x.shape)) and x.args[0].shape == kind.shape:  # it is held so already
+        return x.args[0]
     for n, room in zip(x.shape, kind.shape, strict=True):
         if _site(kind) in current().loops.lessons.most_trips and not provably(n, room):
             is_over = build.map_("greater", build.size(n), build.size(room))
