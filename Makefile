@@ -14,7 +14,7 @@ demo: $(VENV)/.core
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest -n auto $(ARGS)
+	$(BIN)/python -m pytest -n auto --dist worksteal $(ARGS)
 
 # The whole package under qemu, with `host` an AArch64 machine. It is slow: choose tests with ARGS.
 # Left out are the tests that load what this machine's own C compiler builds, and one in which

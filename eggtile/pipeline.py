@@ -124,10 +124,12 @@ class Compiler:
     def choose(self, written: Graph, donated: Donated = (), strides: InputStrides = ()) -> Chosen:
         """`rewrite`, `offer` and `planner`, with the price of kernels to settle close forms."""
         found, search = self._search_forms(written)
+        # A forced schedule has no say in the form. Nor has a forced form in the search for kernels,
+        # which prunes nothing if it is forced.
+        scheduling = {rule.name for rule in found.rules.scheduling}
+        forced = tuple(name for name in self.options.force if name in scheduling)
         options = copy.copy(self.options)
-        if search.selection.open:  # a forced schedule has no say in the form
-            algebra = {rule.name for rule in found.rules.algebra}
-            options.force = tuple(name for name in options.force if name in algebra)
+        options.force = () if search.selection.open else forced
         offers: dict[Graph, Saturated] = {}
 
         def plan_for(assembled: Assembled, within: Planner | None) -> Planned:
@@ -145,7 +147,7 @@ class Compiler:
         with self.watch.step("algebra_extraction"):
             (finished, planner), verdicts = settle(search, plan_for)
         offered = offers[finished.graph]
-        if options.force != self.options.force:
+        if options.force != forced:
             with self.watch.step("search"):
                 planner = self.planner(offered.result, None, donated, strides)
         rewritten, phases = _rewritten(found, search, finished), [*found.phases, *offered.phases]

@@ -52,6 +52,7 @@ def check_random_schedule(case, seed):
             check(program, case, sizes, n % 2)
 
 
+@pytest.mark.sampled(20)
 @pytest.mark.parametrize("seed", range(len(CASES)), ids=[case.name for case in CASES])
 def test_a_variant_is_right_at_every_size_that_it_admits(seed):
     check_random_schedule(CASES[seed], seed)
@@ -119,6 +120,7 @@ def random_case(seed):
     return Case(str(seed), fn, shapes)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("seed", range(6))
 def test_a_random_program(seed):
     check_random_schedule(random_case(seed), seed)

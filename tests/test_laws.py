@@ -66,6 +66,7 @@ def test_with_both_there_is_one_vectorised_kernel():
     assert re.search(r"<\d+ x float>", program.source())
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     "rule",
     [

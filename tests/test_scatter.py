@@ -8,7 +8,7 @@ import pytest
 import eggtile as et
 from eggtile.ir.dtypes import BY_NAME, kind
 from eggtile.options import Options
-from tests.backends.cuda.schedules import executor, odd_gpu
+from tests.backends.cuda.schedules import executor, executors, odd_gpu
 from tests.programs import run
 from tests.runtime.cuda.conftest import gpu  # noqa: F401
 from tests.schedules import compiled, interpreted, odd_options
@@ -61,16 +61,18 @@ def check(seed, execute):
     np.testing.assert_array_equal(got.astype("float64"), want.astype("float64"), strict=True)
 
 
+@pytest.mark.sampled(12)
 @pytest.mark.parametrize("seed", range(26))
 def test_on_a_cpu(seed):
     check(seed, executor(odd_options(seed, "reorder"), seed, compiled))
     check(seed + 100, executor(odd_options(seed, "reorder"), seed, interpreted))
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("seed", range(200, 208))
 def test_on_a_gpu(gpu, seed):  # noqa: F811
-    for back_end in interpreted, compiled:
-        check(seed, executor(odd_gpu(seed), seed, back_end))
+    for execute in executors(odd_gpu(seed), seed, (interpreted, compiled)):
+        check(seed, execute)
 
 
 @pytest.mark.parametrize("disable", ["fusion", "tiling", ("algebra", "fusion", "tiling")])

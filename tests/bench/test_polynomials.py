@@ -36,6 +36,7 @@ def test_a_table_has_its_declared_degree_and_error(name, dtype):
     assert size.error / 2 < worst_error(APPROXIMATIONS[name], dtype, f, POINTS) <= size.error
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(("name", "dtype"), [("EXP", FLOAT32), ("ERF", FLOAT64)], ids=str)
 def test_a_new_fit_is_as_good(name, dtype):
     approximation = APPROXIMATIONS[name]

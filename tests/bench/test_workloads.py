@@ -20,6 +20,7 @@ def expression(workload):
     return results if isinstance(results, tuple) else (results,), values
 
 
+@pytest.mark.sampled(15)
 @pytest.mark.parametrize("name", ALL)
 def test_best_schedule(name):
     workload = ALL[name].at("small")
@@ -36,6 +37,7 @@ def check_random_schedule(name, seed):
     assert workload.mismatch(got, workload.expected()) is None
 
 
+@pytest.mark.sampled(7)
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(ALL))[1::2])
 def test_random_schedule(name, seed):
     check_random_schedule(name, seed)

@@ -5,6 +5,7 @@ from eggtile.program import compile_traced
 from tests.blocks.graphs import assert_agrees, case
 
 
+@pytest.mark.sampled(10)
 @pytest.mark.parametrize(
     ("seed", "shape"),
     [*((n, (3, 4)) for n in range(16)), *((n, (13, 22)) for n in range(100, 103))],

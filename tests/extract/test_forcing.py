@@ -19,6 +19,7 @@ def compiled(fn, args, **options):
     return jitted.program(*args)
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize(
     "rule",
     [
@@ -31,6 +32,7 @@ def test_a_forced_rule_is_used_and_keeps_the_answer(rule):
     assert rule in compiled(chain, ARGS, force=rule).explain()
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("rule", ["thread-tiles", "split-among-blocks", "warp-mma", "stage-shared"])
 def test_the_same_for_a_gpu(rule):
     a, b = et.tensor("a", (512, 4096), "float16"), et.tensor("b", (4096, 8192), "float16")

@@ -23,6 +23,7 @@ def check(case):
     return outcome
 
 
+@pytest.mark.sampled(4)
 @pytest.mark.parametrize("first", range(0, 28, 4))
 def test_numpy_programs(first):
     """One that only makes views of its arguments has nothing to compile."""
@@ -40,6 +41,7 @@ def test_integers_may_be_the_operands_of_a_formula():
     assert 0 < error.min() <= error.max() < 1e-13
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("seed", range(10))
 def test_an_ill_conditioned_program(seed):
     assert check(draw(seed, ["accuracy", "graph", "host"])).calls

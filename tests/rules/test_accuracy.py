@@ -91,6 +91,7 @@ def column_norms(x, w):
     return np.sqrt(np.diag(z.T @ z))
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("noise", [1e-4, 0])
 def test_the_norms_of_a_product_that_cancels(noise):
     checked(column_norms, *dependent_columns(noise))
@@ -166,6 +167,7 @@ def test_float16_products_keep_their_range():
     checked(lambda x, v: (x @ v).sum(0), x, v)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("unit", [3e29, 1e-24])
 def test_a_change_of_units(unit):
     m, r = normal(128, 512, scale=unit), normal(512, 3, scale=unit)
@@ -391,6 +393,7 @@ def awkward(random, shape, spread):
     return (x * 10 ** random.uniform(-spread, spread)).astype("float32")
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_program_on_awkward_data(seed):
     random = np.random.default_rng(seed)

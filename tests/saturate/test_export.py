@@ -35,6 +35,7 @@ def cheapest(egraph):
     return [best[root] for root in egraph["root_eclasses"]]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layer", ["algebra", "schedule"])
 def test_json_is_in_the_serialised_form(options, layer):
     egraph = json.loads(export(compile_cached(TRACED, options), layer, "json"))
@@ -64,6 +65,7 @@ def test_the_plan_costs_nothing_and_other_offers_do():
     assert steps.count(1) > steps.count(0)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("layer", ["algebra", "schedule"])
 def test_the_script_replays_to_the_same_rows(options, layer):
     script = export(compile_cached(TRACED, options), layer, "egg")

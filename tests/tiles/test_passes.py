@@ -41,6 +41,7 @@ def lowered(expr, options, seed=None):
     return lower(plan_for(trace_expression(expr), options, seed), options.target)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("seed", range(6))
 def test_each_pass_keeps_the_meaning(seed):
     module = lowered(program(et.tensor("x", X.shape)), odd_options(seed, "exact"), seed)

@@ -22,7 +22,7 @@ from eggtile.tools.check.search import options_for
 from eggtile.tools.check.verdict import Verdict, counted
 
 _RUNS = 6  # of a user's rule
-_CRAMPED = (("l3", 256),)  # so that small arrays count as large
+_CRAMPED = (("l2", 64), ("l3", 256))  # so that small arrays count as large
 
 
 class _Run(NamedTuple):

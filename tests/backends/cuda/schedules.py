@@ -1,6 +1,7 @@
 """Programs for a GPU under random legal schedules, and programs that reach the tensor cores."""
 
 import random
+from functools import partial
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -41,12 +42,22 @@ def executor(options, noise=None, back_end=compiled):
     return execute
 
 
+def executors(options, noise, back_ends):
+    """One for each back end. They are all for one function, and share its plan."""
+    planned = []
+
+    def execute(back_end, traced, inputs):
+        planned[:] = planned or (plan_for(traced, options, noise), traced)
+        return back_end(*planned, options, inputs)
+
+    return [partial(execute, back_end) for back_end in back_ends]
+
+
 def check_random_program(seed, back_ends=(interpreted, compiled)):
     special = seed % 3 == 0
     fn, args = random_program(seed, special=special)
     options = odd_gpu(seed, "exact" if special else "reorder")
-    for back_end in back_ends:
-        execute = executor(options, seed if seed % 4 else None, back_end)
+    for execute in executors(options, seed if seed % 4 else None, back_ends):
         assert_matches(run(fn, args, execute), fn)
 
 
@@ -107,8 +118,8 @@ def random_product(seed):
 def check_random_product(seed, back_ends=(interpreted, compiled)):
     fn, args = random_product(seed)
     want, options = fn(*args), product_options(seed)
-    for back_end in back_ends:
-        got = run(fn, args, executor(options, seed if seed % 4 else None, back_end))
+    for execute in executors(options, seed if seed % 4 else None, back_ends):
+        got = run(fn, args, execute)
         for g, w in zip(*((x if isinstance(x, tuple) else (x,)) for x in (got, want)), strict=True):
             assert g.dtype == w.dtype
             np.testing.assert_array_equal(g.astype(float), w.astype(float))
@@ -149,6 +160,6 @@ def check_random_attention(seed, back_ends=(interpreted, compiled)):
     options = odd_gpu(seed, "fast" if seed % 3 == 0 else "reorder")
     if seed % 5 < 3:
         options = Options(favouring("wgmma" if seed % 5 else "mma"), math=options.math)
-    for back_end in back_ends:
-        got = run(fn, args, executor(options, seed if seed % 2 else None, back_end))
+    for execute in executors(options, seed if seed % 2 else None, back_ends):
+        got = run(fn, args, execute)
         np.testing.assert_allclose(got.astype(float), want, rtol=0, atol=tolerance)

@@ -30,6 +30,7 @@ SQUARE = {
 }
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(SQUARE)))
 def test_square_tiles(gpu, seed, name):
     args = [integers(2, 64, 64, dtype=bfloat16) for _ in "ab"]

@@ -199,6 +199,7 @@ def test_literals_have_their_value_and_type():
     assert [constant(v, FLOAT32).text for v in (0.1, -0.0, 2)] == ["0.1f", "-0.0f", "2.0f"]
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("dtype", [*COMPUTED, None], ids=lambda dtype: str(dtype or "casts"))
 def test_nvrtc_compiles_them_to_registers_with_subnormals(dtype):
     kernels = casts() if dtype is None else functions(dtype)

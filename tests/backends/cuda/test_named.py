@@ -29,11 +29,13 @@ def unbounded(fn, shapes, dtype, options, **typical):
     return emulation, source[source.index('extern "C"') :]
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("seed", [1, 2, 3, 5, 6, 9, 14, 16, 28])
 def test_rows(seed):
     named.check_rows(seed)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("seed", range(1, 6))
 def test_product(seed):
     named.check_product(seed)

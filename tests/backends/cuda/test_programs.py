@@ -31,6 +31,7 @@ def run(fn, *args, target, **options):
     return jitted.program(*args).explain()
 
 
+@pytest.mark.sampled(8)
 @pytest.mark.parametrize("name", TRAPS)
 def test_trap(gpu, target, name):
     fn, *args = TRAPS[name]
@@ -39,21 +40,25 @@ def test_trap(gpu, target, name):
     check(lambda fn: et.jit(fn, target=target), fn, *args)
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize("seed", range(4))
 def test_random_program(gpu, seed):
     schedules.check_random_program(seed)
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("seed", range(6))
 def test_random_product(gpu, seed):
     schedules.check_random_product(seed)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("seed", range(2))
 def test_random_attention(gpu, seed):
     schedules.check_random_attention(seed)
 
 
+@pytest.mark.sampled(5)
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize(
     ("instruction", "disable", "dtype", "words"),

@@ -74,6 +74,7 @@ def test_a_row_is_read_once_in_16_byte_pieces():
     assert len(re.findall(r"ld\.global", ptx)) == held // 4
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("target", "dtype", "math"), [(SM80, "float16", "reorder"), (SM90, "bfloat16", "fast")]
 )

@@ -254,6 +254,7 @@ def test_a_count_that_indexes_or_divides_is_an_input():
     assert compare(source, [f"push(X * {k})" for k in range(8)]) == {"traces": 2, "compiles": 2}
 
 
+@pytest.mark.sampled(15)
 @pytest.mark.parametrize("seed", range(40))
 def test_random_state(seed):
     compare(*random_case(seed), may_refuse=True)

@@ -94,6 +94,7 @@ def test_an_in_place_operator_on_a_slice_is_one_update():
     assert sum(isinstance(t.op, Update) for t in graph.tensors) == 1
 
 
+@pytest.mark.sampled(25)
 @pytest.mark.parametrize("seed", range(60))
 def test_random_views_and_writes(seed):
     def program(x):

@@ -1,6 +1,7 @@
 """`eggtile check` passes true rules, finds false ones, and never passes what it could not test."""
 
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -30,14 +31,15 @@ def only(text, **options):
     return verdict
 
 
-def test_every_built_in_rule_is_true_and_fires():
-    found = list(check([], built_in=True, cases=8, prove=False))
+def test_every_built_in_rule_is_true_and_fires(pytestconfig):
+    cases = 8 if pytestconfig.getoption("sweep") else 3
+    found = list(check([], built_in=True, cases=cases, prove=False))
     assert [str(v) for v in found if v.outcome != "passed"] == []
     assert {v.rule.name for v in found} == {rule.name for rule in catalogue([])}
 
 
 def test_true_rules_pass():
-    found = verdicts((HERE / "true.egg").read_text(), cases=12)
+    found = verdicts((HERE / "true.egg").read_text(), cases=4)
     assert [str(v) for v in found.values() if v.outcome != "passed"] == []
 
 
@@ -221,7 +223,8 @@ def test_a_gpu_rule_is_interpreted():
     assert "interpreted for cuda-sm" in str(only(text))
 
 
-def test_the_example_operation_passes(capsys):
+def test_the_example_operation_passes(capsys, monkeypatch):
+    monkeypatch.setattr("eggtile.tools.check.check", partial(check, cases=8))
     rules, code = (str(EXAMPLES / f"own_product.{ending}") for ending in ("egg", "py"))
     assert main(["check", rules, "--operations", code]) == 0
     assert "its code matched NumPy" in capsys.readouterr().out

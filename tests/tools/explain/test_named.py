@@ -71,6 +71,7 @@ def test_an_epilogue_may_read_a_named_size(name):
     check_epilogue(name, "host")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("name", EPILOGUES)
 def test_the_same_on_a_gpu(gpu, name):  # noqa: F811
     check_epilogue(name, "cuda" if gpu else "cuda-sm80")

@@ -68,7 +68,7 @@ class Arguments:
     def __init__(self, label: str, is_users: bool = False) -> None:
         """A user's function takes objects of any class."""
         self.label, self.is_users = label, is_users
-        self.keeps_objects = False  # whether it is trusted to change nothing in them that matters
+        self.is_pure = False  # whether the function is trusted to change nothing that matters
         self.operands: list[Given] = []
         # By slot, what to try the call on. An earlier step's object has one for each sample.
         self.originals: dict[int, Any] = {}

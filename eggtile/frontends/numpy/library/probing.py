@@ -78,7 +78,7 @@ def probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
     undo = remembered(GLOBAL_GENERATOR)
     runs: list[_Run] = []
     errors: list[Exception] = []
-    reach = Reach(x.known for x in parts(term) if isinstance(x, Name))
+    reach = Reach(x.known for x in parts(term) if isinstance(x, Name) and not arguments.is_pure)
     try:
         with reach.unchanged(arguments.label):
             for some in samples.rounds(arguments.operands):
@@ -194,7 +194,7 @@ def _called(
         _require_sound(value)
         lasting = [held[slot] for slot, x in arguments.originals.items() if not remembered(x)]
         once = None
-        if lasting and not arguments.keeps_objects:
+        if lasting and not arguments.is_pure:
             once = _state(lasting)  # it may have filled a cache
             function([copy.deepcopy(x) for x in given], held)
             if _state(lasting) != once:

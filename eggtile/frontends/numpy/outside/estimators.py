@@ -30,7 +30,7 @@ _FITTING = re.compile(r"\w+\.(partial_)?fit(_transform|_predict)?")
 
 class _Computation(Step):
     def _as_term(self, arguments: Arguments) -> Term:
-        arguments.keeps_objects = True  # though a tree of neighbours counts its queries
+        arguments.is_pure = True  # though a tree of neighbours counts its queries
         return super()._as_term(arguments)
 
 

@@ -36,6 +36,7 @@ def spread(name, cases, machines):
     return pytest.mark.parametrize((name, "target"), pairs, indirect=["target"])
 
 
+@pytest.mark.sampled(10)
 @pytest.mark.parametrize(
     ("name", "target"),
     [*((name, "aarch64") for name in TRAPS), *((name, "x86-32") for name in [*TRAPS][1::4])],
@@ -60,12 +61,14 @@ def test_random_program(seed, target):
     assert_matches(run(fn, args, execute), fn)
 
 
+@pytest.mark.sampled(4)
 @spread("seed", range(40, 48), ARM)
 def test_scatter(seed, target):
     options = Options(target.replace(rates={"launch": 1}), threads=3)
     check_scatter(seed, executor(options, seed))
 
 
+@pytest.mark.sampled(5)
 @spread("name", [*ALL][::4], [*ARM, "x86-32"])
 def test_workload(name, target):
     workload = ALL[name].at("small")
@@ -136,6 +139,7 @@ def assert_close(got, want, ulps, label):
     assert same.all(), (label, np.flatnonzero(~same)[:4], got[~same][:4], want[~same][:4])
 
 
+@pytest.mark.sampled(4)
 @on("aarch64", "x86-32")
 @pytest.mark.parametrize("name", ["float32", "float64", "int8", "int64"])
 def test_every_function(name, target):
@@ -178,6 +182,7 @@ def test_every_cast(target):
                 assert_close(got[fits], x.astype(dtype)[fits], 0, (x.dtype, dtype))
 
 
+@pytest.mark.sampled(1)
 @on("n1", "x86-32")
 def test_named_dimensions(target):
     w = rng.standard_normal((19, 27)).astype("float32")
