@@ -132,9 +132,16 @@ def _stencil(x: Any, m: Any) -> Any:
     return u
 
 
+def _pointwise(x: Any, m: Any) -> Any:
+    u = m.copy()
+    for _ in range(len(x)):
+        u = np.minimum(-u, m) + 1
+    return u
+
+
 _PROGRAMS: tuple[Callable[[Any, Any], Any], ...] = (
     _independent, _totals, _choices, _flags, _indexed, _pairs, _products, _triangle, _recurrence,
-    _horner, _stencil,
+    _horner, _stencil, _pointwise,
 )  # fmt: skip
 
 
