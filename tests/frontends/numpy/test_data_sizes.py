@@ -95,6 +95,8 @@ TEXTS = lines("""
     x[p] = [1, 2, 3]; x
     y[::2] = 0; b[:, 1] = z; c = b[:, 2]; c += 1; y += z; y, b, y.sum()
     c = np.trim_zeros(x); c[-1:] = 0; c
+    y.item()
+    sum(y) + x[0], max(y, default=x[0]), any(y > 0)
     y[0] = 9; y[k % len(y)] += 1; y
     np.place(x, p, [7, 8]); np.place(a, a > 0, np.append(z, 1)); np.add.at(x, k[p], z); x
     np.roll(y, 2), np.roll(y, -5), np.roll(x, k[0]), np.roll(b, k[1], 0), np.flip(b)

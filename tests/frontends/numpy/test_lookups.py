@@ -46,7 +46,8 @@ PAIRS = [
 def test_like_numpy(keys, entries):
     def fn(x, members, table):
         sides = (np.searchsorted(table, x, side) for side in ("left", "right"))
-        return np.isin(x, members), np.isin(members, x[:7], invert=True), *sides
+        few = np.searchsorted(table[table == table], x[0], "right")
+        return np.isin(x, members), np.isin(members, x[:7], invert=True), few, *sides
 
     members = drawn(entries, 500, 1)
     args = drawn(keys, 9000, 0).reshape(90, 100), members, np.sort(members)
@@ -57,7 +58,7 @@ def test_like_numpy(keys, entries):
 def test_one_program_serves_tables_of_any_length():
     def fn(x, k, edges, wanted, m):
         found = np.isin(x, edges[m]), np.isin(k, wanted[m])
-        return *found, np.searchsorted(edges[m], x), np.searchsorted(edges[m], x[:3], "right")
+        return *found, np.searchsorted(edges[m], x)
 
     jitted, edges = et.jit(fn), np.sort(drawn("odd", 700, 1))
     for seed, count in enumerate([700, 0, 1, 2, 3, 64, 300]):

@@ -24,6 +24,7 @@ from bytecode.instr import Instr, Label, TryBegin, TryEnd
 
 from eggtile.errors import user_line
 from eggtile.frontends.numpy.arrays.array import Array
+from eggtile.frontends.numpy.arrays.selection import Selection
 from eggtile.frontends.numpy.arrays.state import current
 from eggtile.frontends.numpy.control import lists
 from eggtile.frontends.numpy.control.extremes import NOTHING, extreme, has_traced_items
@@ -143,7 +144,7 @@ def _extreme(function: Any, of_numbers: Callable[..., Any]) -> Callable[..., Any
             return function((), **options) if best is NOTHING else best
         if loop and loop.generator:
             items = loop.as_list()
-        is_traced = type(items) is Array or lists.is_stacked(items)
+        is_traced = type(items) in (Array, Selection) or lists.is_stacked(items)
         if not is_traced and options.get("key") is None:
             if type(items) is range or not (items := tuple(items)):
                 return function(items, **options)
@@ -156,7 +157,7 @@ def _extreme(function: Any, of_numbers: Callable[..., Any]) -> Callable[..., Any
 
 def _loop_of(items: Any) -> _Loop | None:
     if type(items) is not types.GeneratorType:
-        is_traced = type(items) is Array or lists.is_stacked(items)
+        is_traced = type(items) in (Array, Selection) or lists.is_stacked(items)
         if not (is_traced and (steps := steps_of(items)) and _is_long(steps)):
             return None
         return _Loop(at_line(_ITEMS, user_line()), globals(), {".0": steps})

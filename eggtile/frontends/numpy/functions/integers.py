@@ -17,7 +17,9 @@ from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.operands import implements, python_scalar, read, specimen
 from eggtile.frontends.numpy.arrays.state import ACTIVE
 from eggtile.frontends.numpy.functions.formulas import COMPARISONS, FORMULAS, apply
+from eggtile.frontends.requirements import require
 from eggtile.frontends.sizes import bounds, exactly
+from eggtile.frontends.statements import is_of_data
 from eggtile.ir import build, dims
 from eggtile.ir.dtypes import FLOAT64, INT64, kind
 from eggtile.ir.tensor import Tensor
@@ -58,8 +60,13 @@ def item(a: Array, *index: Any) -> Array:
     if index:
         at = index[0] if len(index) == 1 else index
         a = a[at] if type(at) is tuple else a.flat[at]
+    complaint = "can only convert an array of size 1 to a Python scalar"
+    if is_of_data(size := read(a).size):
+        for low, high in (1, size), (size, 1):
+            require(low, high, "value", complaint)
+        a = a.flatten()[0]
     if a.size != 1:
-        raise InvalidValue(located("can only convert an array of size 1 to a Python scalar"))
+        raise InvalidValue(located(complaint))
     value = build.reshape(read(a), ())
     if kind(value.dtype) in "iu":
         return python_int(value)
