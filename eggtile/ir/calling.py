@@ -77,7 +77,7 @@ def structure(value: Any, arrays: list[Any], objects: list[Any]) -> str:
         return "*"
     if value is None or kind is str or issubclass(kind, np.dtype):
         return repr(value)
-    if kind is ModuleType:  # SciPy's results keep their namespace
+    if issubclass(kind, type | ModuleType):  # SciPy's results keep their namespace
         return str(value.__name__)
     if kind is list or kind is dict or issubclass(kind, tuple):
         named = value if kind is dict else getattr(value, "__dict__", {})

@@ -10,7 +10,7 @@ import pytest
 from eggtile.errors import InvalidValue, Unsupported
 from eggtile.ir import build
 from eggtile.ir.binding import bind
-from eggtile.ir.dims import Dim, evaluate, least, most, named, quotients
+from eggtile.ir.dims import Dim, Local, evaluate, least, most, named, quotients
 from eggtile.ir.dtypes import FLOAT32
 from eggtile.ir.indexmap import identity_map, reshape_groups, reshape_map, slice_map
 from eggtile.ir.sized import Assumptions
@@ -103,6 +103,13 @@ def test_shapes(of):
     assert build.concatenate([x, x], 0).shape == (2 * m, n)
     with pytest.raises(InvalidValue, match="never broadcasts"):
         build.map_("add", x, build.transpose(x, [1, 0]))
+
+
+def test_a_long_chain_of_bounds_is_followed_once():
+    size = 1000
+    for n in range(60):
+        size = named(Local(f"count#{n}", size))
+    assert most(size, {}) == 1000
 
 
 def test_binding():

@@ -15,9 +15,12 @@ SciPy is trusted, so unlike the user's code it runs on its own globals, and none
 
 import functools
 import gc
+import sys
+import traceback
 import types
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any, NoReturn
@@ -57,6 +60,7 @@ _TRACED = (
 )  # fmt: skip
 _MOST_OPERATIONS = 1000  # after which compiling would cost more than it is likely to save
 _MOST_RUNS = 6
+_MOST_TRIPS = 4  # of a loop that tests the data, and so may never end
 _CONSTANTS = (str, types.NoneType, np.dtype, types.ModuleType)
 _NUMBERS = (bool, int, float, complex)
 # No loop is rolled, since a test inside one could not be made before it.
@@ -123,6 +127,7 @@ class Run:
         self._given, self._recorder = answers, at_hand()
         self._guard = self._recorder.guard
         self._known: dict[Tensor, bool] = {}
+        self._visits = Counter[Hashable]()  # by the whole stack
         self.answers: list[bool] = []
         self.holds: Tensor | None = None  # whether a call goes this way
         self.made: list[Any] = []  # SciPy's objects that may hold traced values
@@ -133,6 +138,10 @@ class Run:
             _give_up()
         condition, count = build.reshape(condition, ()), len(self.answers)
         if condition not in self._known:
+            frames = traceback.walk_stack(sys._getframe())
+            self._visits[place := tuple((frame.f_code, frame.f_lasti) for frame, _ in frames)] += 1
+            if self._visits[place] > _MOST_TRIPS:
+                _give_up()
             answer = self._given[count] if count < len(self._given) else usually(condition)
             self._known[condition] = answer
             self.answers.append(answer)

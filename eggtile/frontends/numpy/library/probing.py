@@ -89,6 +89,8 @@ def probed(term: Apply, arguments: Arguments, written: Set[int]) -> Signature:
         if undo:
             undo()
     if not runs:
+        if arguments.kept and any("read-only" in str(error) for error in errors):
+            raise _refusal(arguments.label, "writes to the array that its object was made of")
         raise _failure(arguments.label, errors)
     if len({run.structure for run in runs}) > 1:
         found = " or ".join(dict.fromkeys(run.structure for run in runs))

@@ -13,6 +13,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 import scipy.spatial
 import scipy.special
+import scipy.stats
 
 import eggtile as et
 from eggtile.errors import Unsupported
@@ -44,6 +45,7 @@ CASES = """
     np.polyfit(v, v[::-1] ** 2, 1), np.unwrap(t * 9), np.intersect1d(n, u), np.packbits(m)
     scipy.interpolate.CubicSpline(np.arange(6), v)(x).sum(), scipy.spatial.KDTree(x).query(y)
     splu(scipy.sparse.eye_array(5, format='csc')).solve(P[0]), scipy.linalg.blas.ddot(P[0], P[1])
+    scipy.stats.sigmaclip(t, 1.5, 1.5)[0] - 1
     scipy.spatial.transform.Rotation.from_rotvec(P[0, :3]).as_matrix()
     scipy.ndimage.sum_labels(x, u, range(1, u.max()))
     scipy.sparse.csr_array(x * m) @ v, (scipy.sparse.diags_array(v) * 2).T @ y.T
@@ -227,6 +229,7 @@ def test_a_list_outgrows_its_room():
 
 REFUSED = {
     "a = scipy.sparse.eye_array(6).tocsr(); a.setdiag(v); a @ v": "changes a csr_array",
+    "scipy.sparse.csr_array((v, range(6), range(7))).setdiag(7)": "writes to the array that",
     "scipy.special.errstate(all='raise').__enter__(); x": "errstate",
     "np.random.choice(['up', 'down'])": "dtype <U",
     "np.sort(x, key := lambda: 0)": "cannot be given a function",
