@@ -43,6 +43,7 @@ _COMPUTING = """
 COMPOSED = {
     *(operator.attrgetter(name)(np) for name in (_MOVING + _ASKING + _COMPUTING).split()),
     *(type(grid).__getitem__ for grid in (np.mgrid, np.r_)),
+    np.ndarray.__dlpack__,  # which has a refusal of its own
     sliding_window_view,
     operator.call,
     operator.getitem,
