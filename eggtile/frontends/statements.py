@@ -153,6 +153,7 @@ def state_library(
     statement = state(Tensor(op, (enabled, *operands), (), BOOL, user_line()))
 
     def result(number: int, shape: Shape, dtype: DType) -> Tensor:
+        build.require_fits(shape)
         return Tensor(ir.Result(number), (statement,), shape, dtype, statement.line)
 
     numbered = enumerate(labels, len(shapes))

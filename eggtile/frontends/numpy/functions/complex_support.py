@@ -22,7 +22,7 @@ _MOVING = """
     rot90 select split squeeze stack swapaxes take take_along_axis tile transpose tril triu unstack
     vsplit vstack where zeros_like linalg.diagonal linalg.matrix_transpose ndarray.astype
     ndarray.copy ndarray.fill ndarray.flatten ndarray.item ndarray.reshape ndarray.transpose
-    ndarray.view argwhere extract ix_ place trim_zeros
+    ndarray.view argwhere extract from_dlpack ix_ place trim_zeros
 """
 _ASKING = """
     may_share_memory shares_memory
