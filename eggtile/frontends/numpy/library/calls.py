@@ -60,6 +60,8 @@ def _call(
         term = arguments.applied(callee, args, kwargs)
         trace = ACTIVE.get()
         lesson = trace.world.inputs.history.steps.at(site(arguments.label)) if trace else Lesson()
+        if _is_ufuncs_at(function):
+            lesson.written.add(0)
         signature = known or _probed(term, arguments, lesson.written)
         shared = {x.operand for x in signature.results} - {None}
         if not may_view and not shared <= {*signature.written}:
@@ -92,6 +94,11 @@ def _callee(function: Any) -> tuple[Arguments, Term]:
         raise unsupported(getattr(function, "__qualname__", type(function).__name__))
     arguments.label = label_of(term)
     return arguments, term
+
+
+def _is_ufuncs_at(function: Any) -> bool:
+    """It may leave a sample as it was, and with a scalar index it writes to a read-only array."""
+    return type(getattr(function, "__self__", None)) is np.ufunc and function.__name__ == "at"
 
 
 def _may_overwrite(keyword: tuple[str, Any]) -> bool:

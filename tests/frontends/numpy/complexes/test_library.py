@@ -72,6 +72,17 @@ def test_no_function_takes_complex_numbers_for_real_ones():
                 raise
 
 
+def test_an_update_that_no_sample_shows_reaches_only_its_own_array():
+    def fn(z, low):
+        raised = (first := z + 1e9).copy()
+        np.maximum.at(raised, np.array(-1), low)
+        return first, raised
+
+    jitted, z = et.jit(fn), complexes(3)
+    for low in np.array(0j), np.array(2e9 + 1j):
+        same(jitted(z, low), fn(z, low))
+
+
 def split_steps(u, phase):
     for _ in range(12):
         u = np.fft.ifft(np.fft.fft(u * np.exp(0.1j * abs(u) ** 2)) * phase)
