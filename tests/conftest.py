@@ -32,6 +32,7 @@ def pytest_collection_modifyitems(config, items):
     spare = {x for (_, name, count), cases in tests.items() for x in _spare(cases, name, count)}
     config.hook.pytest_deselected(items=[*spare])
     items[:] = [item for item in items if item not in spare]
+    items.sort(key=lambda item: not item.get_closest_marker("long"))
 
 
 def _spare(cases, seed, count):
@@ -49,6 +50,14 @@ def _spare(cases, seed, count):
 
 def pytest_collection_finish():
     """No collection need walk PyTorch and the other imports again."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _frozen_leftovers():
+    """Nor what a module leaves in caches, as each test on a GPU ends in a collection."""
+    yield
+    gc.collect()
     gc.freeze()
 
 

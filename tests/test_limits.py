@@ -287,6 +287,7 @@ def calls(function):
     return count
 
 
+@pytest.mark.sampled(3)
 @pytest.mark.parametrize("name", CHAINS)
 def test_compiling_is_linear(name):
     """Unfused, as a kernel's search is linear only once it is far longer than these."""

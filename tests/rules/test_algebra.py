@@ -302,6 +302,7 @@ def test_products_in_blocks_compile_to_the_same_value(rule):
     np.testing.assert_allclose(program({name: DATA[name] for name in program.inputs}), want, 1e-11)
 
 
+@pytest.mark.sampled(6)
 @pytest.mark.parametrize("seed", range(12))
 def test_taps_in_any_order_keep_their_sum(seed):
     random = np.random.default_rng(seed)

@@ -23,7 +23,7 @@ def thin(sa=1.0, sb=1.0, sc=1.0):
     return normal(24, 24, scale=sa), normal(24, 24, scale=sb), normal(24, 2, scale=sc)
 
 
-@pytest.mark.parametrize("rows", [24, "n"])
+@pytest.mark.parametrize("rows", [24, pytest.param("n", marks=pytest.mark.sampled(0))])
 def test_a_call_out_of_range_runs_as_written(target, rows):
     a, b, c = et.tensor("a", (rows, 24)), et.tensor("b", (24, 24)), et.tensor("c", (24, 2))
     program = et.optimize(a @ b @ c, target, force="chain-right")

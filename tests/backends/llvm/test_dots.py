@@ -125,6 +125,7 @@ def test_a_named_depth(form):
         np.testing.assert_array_equal(program(a=a, b=b), function(a, b))
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize(
     ("node", "shapes"),
     [

@@ -63,6 +63,7 @@ def test_rows_that_are_only_read_back_are_never_stored():
     assert Update not in operations(last, np.ones(5))
 
 
+@pytest.mark.sampled(30)
 @pytest.mark.parametrize("seed", range(60))
 def test_random_assignments(seed):
     def program(x):

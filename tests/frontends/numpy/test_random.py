@@ -6,6 +6,7 @@ from fuzz.numpy.generator import assert_matches, random_program
 from tests.programs import run
 
 
+@pytest.mark.sampled(40)
 @pytest.mark.parametrize("special", [False, True])
 @pytest.mark.parametrize("seed", range(40))
 def test_random_programs(seed, special):

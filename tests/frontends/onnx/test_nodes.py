@@ -34,8 +34,10 @@ class Interpreted:
                 fixed |= {name: given[name] for name in need.inputs}
 
 
-def test_each_case_passes_or_is_refused():
+def test_each_case_passes_or_is_refused(pytestconfig):
     every = cases()
+    if not pytestconfig.getoption("sweep"):  # an expanded case is another, in simpler operators
+        every = [c for n, c in enumerate(every) if "expanded" not in c.name or n % 7 == 0]
     found = {c.name: outcome(c, lambda proto: Interpreted(Model(proto))) for c in every}
     assert {name: o for name, o in found.items() if o[0] in ("wrong", "crashed")} == {}
     passed = [case for case in every if found[case.name][0] == "passed"]

@@ -31,6 +31,7 @@ def only(text, **options):
     return verdict
 
 
+@pytest.mark.long
 def test_every_built_in_rule_is_true_and_fires(pytestconfig):
     cases = 8 if pytestconfig.getoption("sweep") else 3
     found = list(check([], built_in=True, cases=cases, prove=False))
