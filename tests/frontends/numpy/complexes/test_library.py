@@ -73,14 +73,14 @@ def test_no_function_takes_complex_numbers_for_real_ones():
 
 
 def test_an_update_that_no_sample_shows_reaches_only_its_own_array():
-    def fn(z, low):
-        raised = (first := z + 1e9).copy()
-        np.maximum.at(raised, np.array(-1), low)
-        return first, raised
+    def fn(z, top):
+        lowered = (first := z + 1).copy()
+        np.minimum.at(lowered, (np.array(0),), top)
+        return first, lowered
 
     jitted, z = et.jit(fn), complexes(3)
-    for low in np.array(0j), np.array(2e9 + 1j):
-        same(jitted(z, low), fn(z, low))
+    for top in np.array(99j + 99), np.array(-99j - 99):
+        same(jitted(z, top), fn(z, top))
 
 
 def split_steps(u, phase):
