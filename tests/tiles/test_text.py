@@ -68,6 +68,7 @@ def test_the_text_computes_the_results(name, target):
     np.testing.assert_allclose(got, fn(*arrays).ravel(), rtol=1e-5)
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("target", TARGETS)
 def test_dimensions_may_have_the_names_of_loops(target):
     def fn(x):

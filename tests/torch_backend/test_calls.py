@@ -78,12 +78,12 @@ def test_sizes_that_depend_on_the_data():
 
 
 def test_a_use_that_tracing_declines():
-    def fn(x, mask, values):
-        return (x * 2).index_put((mask, torch.tensor([1, 0])), values) + 1
+    def fn(x):
+        return (x * 2)[:, ::2].as_strided((2,), (2,)) + 1
 
-    arguments = torch.randn(3, 2), torch.tensor([True, False, True]), torch.randn(2)
-    with pytest.warns(UserWarning, match="aten.index_put"):
-        close(compiled(fn)(*arguments), fn(*arguments))
+    x = torch.randn(3, 4)
+    with pytest.warns(UserWarning, match="aten.as_strided"):
+        close(compiled(fn)(x), fn(x))
 
 
 def test_options_reach_the_compiler():

@@ -14,7 +14,7 @@ from eggtile.errors import Error, Unsupported, located, refused, user_line
 from eggtile.frontends.numpy.allocations.routing import holds_traced
 from eggtile.frontends.numpy.arrays.proxies import leaves
 from eggtile.frontends.numpy.arrays.state import Trace, current, untraced
-from eggtile.frontends.numpy.library import Step
+from eggtile.frontends.numpy.library import Step, call
 from eggtile.frontends.numpy.library.arguments import Arguments
 from eggtile.frontends.numpy.outside.packages import package_of
 from eggtile.frontends.numpy.outside.world import World
@@ -29,6 +29,12 @@ _FITTING = re.compile(r"\w+\.(partial_)?fit(_transform|_predict)?")
 
 
 class _Computation(Step):
+    """It has no effects, so all of scikit-learn need not be searched for those."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        current().world.stepped.append(self._fn)
+        return call(self, args, kwargs)
+
     def _as_term(self, arguments: Arguments) -> Term:
         arguments.is_pure = True  # though a tree of neighbours counts its queries
         return super()._as_term(arguments)

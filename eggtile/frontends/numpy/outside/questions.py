@@ -90,12 +90,13 @@ def require_steps_current(world: World) -> None:
     if world.generator_read and (world.lent or current().seeded):
         what = f"the function both draws random numbers and reads `{world.generator_read}`"
         raise Unsupported(located(f"{what}. Read that outside it."))
-    for function in {id(x): x for x in world.stepped}.values():
-        with untraced():
-            reach = Reach([function, *(x.value for x in world.lent)])
-        if names := assigned & reach.names:
-            raise _unseen(getattr(function, "__name__", "a function"), names)
-        _require_unwritten(world, reach.arrays)
+    if assigned or any(x.is_written for x in world.inputs.all):
+        for function in {id(x): x for x in world.stepped}.values():
+            with untraced():
+                reach = Reach([function, *(x.value for x in world.lent)])
+            if names := assigned & reach.names:
+                raise _unseen(getattr(function, "__name__", "a function"), names)
+            _require_unwritten(world, reach.arrays)
     if world.with_effects:
         _require_apart(world, Reach([*world.with_effects, *(x.value for x in world.lent)]))
 
