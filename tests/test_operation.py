@@ -44,6 +44,7 @@ def test_one_rule_gives_a_product_any_epilogue(name):
     check_follower(name, "host")
 
 
+@pytest.mark.sampled(1)
 @pytest.mark.parametrize("name", ["nothing", "a cast", "two results"])
 def test_the_same_on_a_gpu(gpu, name):  # noqa: F811
     check_follower(name, "cuda" if gpu else "cuda-sm80")

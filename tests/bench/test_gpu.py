@@ -43,6 +43,7 @@ def test_wrong_results_are_refused():
             error([wrong], [right], "float32")
 
 
+@pytest.mark.sampled(0)
 def test_a_run_on_the_cpu_checks_times_and_judges(tmp_path, capsys):
     out = tmp_path / "run.json"
     options = "softmax_bf16 --device cpu --peers torch eggtile --rounds 1 --jobs 1 --out"

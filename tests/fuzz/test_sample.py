@@ -55,6 +55,7 @@ def test_an_unguarded_rewrite_is_less_accurate_than_numpy():
     assert "wrong" in map(ill_conditioned, range(100))
 
 
+@pytest.mark.sampled(0)
 def test_a_lost_cancellation_is_found(monkeypatch):
     monkeypatch.setattr(Cancellation, "__call__", lambda *args: ())
     cases = (draw(seed, ["accuracy", "graph", "reorder"]) for seed in range(200))
@@ -103,6 +104,7 @@ def test_a_wrong_result_is_found_and_shrunk():
     assert not trial(case).failed
 
 
+@pytest.mark.sampled(0)
 def test_a_read_past_the_end_is_a_crash_that_the_run_outlives():
     with Worker(load_whole_vectors) as worker:
         cases = (draw(seed, ["jit", "host", "exact"]) for seed in range(100))

@@ -58,6 +58,7 @@ def test_a_weighted_difference_of_a_field(dtype, offset):
     assert_near(program(named(usual)), chain, usual)
 
 
+@pytest.mark.sampled(0)
 def test_named_dimensions():
     a, b, c = et.tensor("x0", ("m", N)), et.tensor("x1", (N, N)), et.tensor("x2", (N, 2))
     program = et.optimize(a @ b @ c, disable="tiling")

@@ -21,7 +21,7 @@ def picked(a, b, c, rows):
     return np.maximum(a @ b @ c, -1e30)[rows] @ W.astype(a.dtype)
 
 
-@pytest.mark.parametrize("rows", [200, "n"])
+@pytest.mark.parametrize("rows", [200, pytest.param("n", marks=pytest.mark.sampled(0))])
 def test_a_call_out_of_range_runs_as_written(rows, tmp_path):
     shapes = {"a": (rows, 200), "b": (200, 200), "c": (200, 2)}
     inputs = [*(et.tensor(*item) for item in shapes.items()), et.tensor("rows", (50,), "int64")]

@@ -78,6 +78,7 @@ def test_an_empty_tensor_may_be_null(tmp_path):
         assert binary("joined", x, dims=dims).results[0].tolist() == [0, 3, 6]
 
 
+@pytest.mark.sampled(2)
 @pytest.mark.parametrize(
     "dims", [(-1, 3), (3, -(2**63)), (2**32, 2**32), (2**63 - 1, 4), (2**60, 3)]
 )
