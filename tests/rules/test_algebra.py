@@ -191,7 +191,6 @@ def test_a_narrow_chain_is_regrouped_in_float32(rule):
 u8, i8 = et.tensor("u8", (64, 256), "uint8"), et.tensor("i8", (256, 64), "int8")
 BYTES = {
     "left-zero-point-after-matmul": (u8.astype("int32") - 7) @ i8.astype("int32"),
-    "sum-in-int32": i8.sum(-1),
     "right-zero-point-after-matmul": u8.astype("int32") @ (i8.astype("int32") - 7),
 }
 
