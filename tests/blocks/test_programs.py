@@ -141,7 +141,7 @@ def stencil(u, steps):
 
 def test_a_stencil_swaps_two_buffers_whatever_the_count():
     programs = [traced(lambda u: stencil(u, n), inputs((N,)), [0]) for n in (7, 7000)]  # noqa: B023
-    few, many = map(module_of, programs)
+    few, many = (module_of(program, target="x86-64-v4") for program in programs)
     assert [type(step) for step in in_loops(few)] == [Run, Swap]
     assert len(few.functions) == len(many.functions)
     check(programs[0], rng.integers(-9, 9, N))

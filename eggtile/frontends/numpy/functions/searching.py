@@ -17,7 +17,7 @@ from eggtile.frontends.numpy.arrays.operands import (
     result,
     traced,
 )
-from eggtile.frontends.numpy.arrays.state import device
+from eggtile.frontends.numpy.arrays.state import current, device
 from eggtile.frontends.numpy.functions.bisection import before, search
 from eggtile.frontends.requirements import require
 from eggtile.frontends.statements import in_loop
@@ -51,8 +51,9 @@ def _disorder(table: Any, complaint: str) -> Any:
 
 def _is_too_long_to_check(table: Any, keys: Any) -> bool:
     """NumPy reads only a few entries for each key, and is then left to do so. The check costs
-    little beside a table's making, or if a loop's trips share it."""
-    if device() != "cpu" or in_loop() or not is_traced(table):
+    little beside a table's making, or if a loop's trips share it. A `Program` keeps the search, so
+    that it can be exported."""
+    if device() != "cpu" or current().world.mode != "call" or in_loop() or not is_traced(table):
         return False
     t, count = read(table), math.prod(traced(keys)._shape)
     is_long = provably(_CHECKED + _CHECKED_BY_KEY * count, t.size)
