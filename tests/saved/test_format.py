@@ -46,11 +46,7 @@ def same(got, want):
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-@pytest.mark.parametrize(
-    "how",
-    [{}, pytest.param({"target": "host", "tune": 0}, marks=pytest.mark.sampled(4))],
-    ids=["as it is", "again"],
-)
+@pytest.mark.parametrize("how", [{}, {"target": "host", "tune": 0}], ids=["as it is", "again"])
 def test_stored_files_open(name, how):
     """If this fails only "as it is", saved code has stopped working: raise `archive.ABI`."""
     function, inputs, *_ = SAMPLES[name]

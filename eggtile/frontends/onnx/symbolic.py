@@ -57,7 +57,7 @@ def _larger(a: Any, b: Any, guess: bool) -> Any:
     a, b = (a, b) if isinstance(a, Dim) else (b, a)
     if isinstance(b, int) and b < -_SMALL and large(a) < 0:  # a limit, with both sides negated
         return a if _ordered(b, a, guess) else b
-    if isinstance(b, int) and b <= 0 and large(a) < 0:
+    if isinstance(b, int) and (b <= 0 if large(a) < 0 else b > _SMALL):  # a tie is allowed
         return b if _ordered(a, b, guess) else a
     return a if _ordered(b, a, guess) else b
 

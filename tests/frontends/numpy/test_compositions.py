@@ -161,6 +161,7 @@ def test_scipys_functions():
             [logsumexp(x, 0, abs(y), keepdims=True), logsumexp(x - np.inf, 1)],
             [f(x, 0.5, 2) for f in (norm.cdf, norm.sf, norm.pdf, norm.logpdf, norm.logcdf)],
             [cdist(x, y, m) for m in ("euclidean", "sqeuclidean", "cityblock", "chebyshev")],
+            cdist(np.where(x > 0, np.nan, x), y, "chebyshev"),
         )
 
     check(fn, sample((3, 4)), sample((3, 4), seed=1))

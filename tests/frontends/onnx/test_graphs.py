@@ -49,6 +49,17 @@ def test_a_guess_about_a_size_is_checked(name, size):
         interpreted(et.from_onnx(with_shape(SHAPES[name])), {"x": floats(size, 4)})
 
 
+def test_a_size_may_equal_its_limit():
+    check(with_shape(SHAPES["limited"]), {"x": floats(512, 4)})
+
+
+def test_a_squeeze_keeps_a_size_from_data_unless_it_is_1():
+    proto = model("g (float[3] x) => (int64[] y) { at = NonZero(x) y = Squeeze(at) }")
+    check(proto, {"x": np.float32([1, 0, 3])}, {"x": np.float32([0, 0, 0])})
+    with pytest.raises(ValueError, match="meets a size of 1"):
+        et.optimize(et.from_onnx(proto))(x=np.float32([0, 0, 3]))
+
+
 def test_a_branch_on_data():
     proto = model(
         """g (float[3] x, bool c) => (float[3] y) { y = If(c) <

@@ -161,7 +161,7 @@ def _cdist(XA: Any, XB: Any, metric: str = "euclidean") -> Any:
         raise ValueError(f"{a.shape} and {b.shape} are not points of one dimension")
     gap = abs(a[:, None] - b)
     if metric in ("cityblock", "chebyshev"):
-        return gap.sum(-1) if metric == "cityblock" else gap.max(-1)
+        return gap.sum(-1) if metric == "cityblock" else gap.max(-1, where=gap == gap, initial=0)
     return np.sqrt((gap * gap).sum(-1)) if metric == "euclidean" else (gap * gap).sum(-1)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from eggtile.errors import InvalidValue, Unsupported, located
+from eggtile.frontends.numpy.arrays.dimension import as_int
 from eggtile.frontends.numpy.arrays.operands import new_array, read
 from eggtile.frontends.onnx import known
 from eggtile.frontends.onnx.agreement import (
@@ -156,7 +157,9 @@ def flatten(x: Any, *, axis: int = 1) -> Any:
 def squeeze(x: Any, axes: Any = None) -> Any:
     if axes is None:
         for n in x._shape:
-            if isinstance(n, Dim):
+            if isinstance(n, Dim) and local_names(n):
+                demand(traced(as_int(n)) != 1, "a Squeeze that names no axes meets a size of 1")
+            elif isinstance(n, Dim):
                 assume(2, n, "a Squeeze that names no axes")
         return x.reshape([n for n in x._shape if n != 1])
     chosen = numbers(axes, "the axes")
