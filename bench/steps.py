@@ -3,8 +3,10 @@
 python -m bench.steps
 """
 
+import argparse
 import time
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -23,10 +25,10 @@ def in_a_loop(step: Callable) -> Callable:
     return loop
 
 
-def least(fn: Callable, x: np.ndarray, calls: int) -> float:
+def least(fn: Callable, x: np.ndarray, calls: int, rounds: int = 30) -> float:
     fn(x)
     times = []
-    for _ in range(30):
+    for _ in range(rounds):
         start = time.perf_counter()
         for _ in range(calls):
             fn(x)
@@ -34,7 +36,28 @@ def least(fn: Callable, x: np.ndarray, calls: int) -> float:
     return min(times)
 
 
+def taking_turns() -> list[list[str]]:
+    """A kernel and a library's call, each on all threads: by themselves, and then in one loop."""
+    rng, rows = np.random.default_rng(0), []
+    for n in 200, 500, 1200:
+        a, x = rng.random((n, n)) + n * np.eye(n), rng.random((n, n))
+
+        def kernel(x):
+            return np.sin(np.exp(np.sin(x)))
+
+        def both(x, a=a):
+            for _ in range(10):
+                x = np.linalg.solve(a, kernel(x))
+            return x
+
+        parts = least(et.jit(kernel), x, 10, 5), least(partial(np.linalg.solve, a), x, 10, 5)
+        seconds = *parts, least(et.jit(both), x, 1, 5) / 10
+        rows.append([f"{n} x {n}", *(figure(each, 1e3) for each in seconds)])
+    return rows
+
+
 def main() -> None:
+    argparse.ArgumentParser("python -m bench.steps", None, __doc__).parse_args()
     rng, inverse = np.random.default_rng(0), np.linalg.inv
     cases = {
         "np.sort of 16": (lambda x: np.sort(x), rng.random(16)),
@@ -48,8 +71,9 @@ def main() -> None:
         trips = [least(fn, x, 1) / _TRIPS for fn in (loop, et.jit(loop))]
         calls = [least(fn, x, _TRIPS // 4) for fn in (step, et.jit(step))]
         figures = trips[0], trips[1] - trips[0], calls[1] - calls[0]
-        rows.append([name, *(figure(seconds, 1e6) for seconds in figures)])
+        rows.append([name, *(figure(max(each, 1e-8), 1e6) for each in figures)])
     print(markdown(["Step", "Its own time, us", "Added in a loop", "Added as a whole call"], rows))
+    print(markdown(["Size", "Kernel, ms", "np.linalg.solve", "Both in turn"], taking_turns()))
 
 
 if __name__ == "__main__":

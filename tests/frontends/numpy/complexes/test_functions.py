@@ -82,6 +82,7 @@ CASES = """
     np.linalg.vector_norm(W, ord=3), np.linalg.matrix_norm(T)
     W[m].sum(), W[m].mean(), W[m].var(), np.linalg.norm(W[m]), W[m].prod(), abs(W[m].conj()).max()
     N[np.nonzero(N == 3j)].sum(), V[np.flatnonzero(V)].sum(), np.nanmean(N[N != 0])
+    np.shares_memory(V, V[1:]), np.may_share_memory(V * 2, V), np.from_dlpack(V) * 2
     np.trim_zeros(V * (v > 0)), np.argwhere(N).copy(), np.extract(m, W), np.repeat(V, n[0] % 3)
     np.place(W, m, V); np.ix_(V, v)
     Z[m] = Z[m] ** 2 + W[m]; Z[x > 0] *= 1j; Z
@@ -111,7 +112,8 @@ def test_a_composed_function_gives_numpys_result(text):
 
 def test_each_composed_function_has_a_case():
     names = {key.__name__ for key in COMPOSED} - {*re.findall(r"\w+", CASES)}
-    assert names == {"call", "__call__", "getitem", "__getitem__", "setitem", "sliding_window_view"}
+    spelled = {"call", "__call__", "getitem", "__getitem__", "setitem", "sliding_window_view"}
+    assert names == {*spelled, "__dlpack__"}
 
 
 def test_no_other_function_is_given_complex_operands():
