@@ -83,7 +83,7 @@ class Runner:
         result = self.fn(*self.arguments)
         seconds = time.perf_counter() - start
         pairs = zip(given, before, strict=True)
-        self.written = [(now, old) for now, old in pairs if not np.array_equal(now, old)]
+        self.written = [(now, old) for now, old in pairs if now.tobytes() != old.tobytes()]
         return FirstCall([*arrays(result), *(now.copy() for now, _ in self.written)], seconds)
 
     def round(self, seconds: float) -> float:

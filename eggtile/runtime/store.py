@@ -18,7 +18,7 @@ from pathlib import Path
 
 import platformdirs
 
-LIMIT_BYTES = 256 << 20
+LIMIT_BYTES = 1 << 30
 
 # Names are hashed over subfolders, each with an equal part of the limit, so that a write has only
 # one of them to look through. A least charge for each file bounds how many it finds there.
