@@ -39,7 +39,7 @@ class Executable:
     is set, the run ends with its outputs unfinished. The second is the caller's to use. The grain
     is 0 if the code is only waiting for other threads. Worker 0 alone asks, from within a task too.
 
-    Such code also makes the `Request`s of `tiles/program.py`, by a call of `parallel` with -1
+    Code that has `requests` makes those of `tiles/program.py` by a call of `parallel` with -1
     threads. `buffers` then points to `count` int64s, and the host sets the first to -1 if it fails:
 
         the kind's place in `REQUESTS`, the number, and whether it is enabled

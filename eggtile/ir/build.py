@@ -191,6 +191,10 @@ def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
     return view(x, transpose_map(x.shape, order))
 
 
+def matrix_transpose(x: Tensor) -> Tensor:
+    return transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
+
+
 def broadcast(x: Tensor, shape: Shape) -> Tensor:
     if broadcast_shapes(x.shape, shape) != shape:
         raise InvalidValue(located(f"shape {x.shape} does not broadcast to {shape}{hint(x.shape)}"))

@@ -49,6 +49,10 @@ class _Given(threading.local):
 GIVEN = _Given()  # by slot, what the caller lends to the next visit in this thread
 
 
+def mark_from_step(error: BaseException) -> None:
+    vars(error)["_eggtile_step"] = True
+
+
 def is_from_step(error: BaseException) -> bool:
     return "_eggtile_step" in vars(error)
 
@@ -202,7 +206,7 @@ class Caller:
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # which see memory that is about to go
             error.add_note(f"{self._line}: in the call of {self._call.label}")
-            vars(error)["_eggtile_step"] = True
+            mark_from_step(error)
             raise
         if self._single is not None:
             x = np.array(value) if isinstance(value, _NUMBERS) else value

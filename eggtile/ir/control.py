@@ -17,8 +17,8 @@ A size that data decides is a name too, which a `Bind` gives its value. A tensor
 that, so `Flow.needs` adds it. The program's scope lists every `Bind`, only to keep it in the graph.
 
 In a graph that has any control, each output is a `Result` or a `Verdict` of that scope, each check
-is a `Require`. No extent is ever negative, but one with a
-local name may be 0. A carried value keeps one shape, in which its own counter has no part.
+is a `Require`. No extent is ever negative, but one with a local name may be 0. A carried value
+keeps one shape, in which its own counter has no part.
 """
 
 from collections.abc import Iterator, Mapping, Sequence

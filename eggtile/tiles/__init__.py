@@ -11,7 +11,7 @@
       wrapping.py       its indices that come from data
     manager.py        Module -> Module: it runs the passes in
       passes.py         for any machine
-      cpu.py, panels.py for a CPU
+      cpu.py, panels.py, splitting.py   for a CPU
       substitution.py   what they rewrite a nest with
     reuse.py          Module -> Module: values of unbounded size take turns in their memory
     trips.py          Module -> Module: threads share the loops whose trips are independent

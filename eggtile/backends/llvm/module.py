@@ -29,7 +29,6 @@ from eggtile.tiles.program import (
     Module,
     Range,
     Repeat,
-    Request,
     Run,
     Steps,
     TileSizes,
@@ -103,7 +102,7 @@ def _with_steps(module: Module, steps: Steps, unit: Unit, arena: Arena) -> Execu
     source = machine.with_steps(str(unit), str(stepping), hidden, target)
     source = machine.linked(source, customs, target) if customs else source
     listed = tuple(sizes) or tuple(map(dims.named, module.dimensions))
-    loops = any(isinstance(step, Repeat | Request) for step in all_steps(steps))
+    loops = any(isinstance(step, Repeat) for step in all_steps(steps))
     code = machine.compile_ir(source, target)
     return Executable(code, source, dim_of(arena.nbytes), listed, loops, bool(module.requests))
 

@@ -48,8 +48,8 @@ def _largest_terms(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     the terms of the longer lines may be taken for smaller than they are."""
     m, n = a.shape[-2], b.shape[-1]
     some_a, some_b = (_sample(a, -2), b) if _is_longer(m, n) else (a, _sample(b, -1))
-    rows = _peaks(map_("multiply", a, _transposed(_peaks(some_b, -1))), -1)
-    columns = _peaks(map_("multiply", _transposed(_peaks(some_a, -2)), b), -2)
+    rows = _peaks(map_("multiply", a, build.matrix_transpose(_peaks(some_b, -1))), -1)
+    columns = _peaks(map_("multiply", build.matrix_transpose(_peaks(some_a, -2)), b), -2)
     if n == 1:
         return rows, _peaks(rows, -2)
     return (_peaks(columns, -1) if m == 1 else rows), columns
@@ -127,10 +127,6 @@ def _peaks(x: Tensor, axis: int) -> Tensor:
 
 def _matrix(x: Tensor) -> Tensor:
     return x if x.rank > 1 else build.reshape(x, (1, x.size))
-
-
-def _transposed(x: Tensor) -> Tensor:
-    return build.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
 
 
 def _is_longer(m: Extent, n: Extent) -> bool:

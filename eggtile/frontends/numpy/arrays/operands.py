@@ -83,6 +83,11 @@ def is_traced(x: object) -> bool:
     return isinstance(x, Array) or (isinstance(x, list | tuple) and any(map(is_traced, x)))
 
 
+def is_weak(x: object) -> bool:
+    """Whether it is one of `PYTHONS`, plain or traced."""
+    return type(x) in PYTHONS or getattr(x, "_weak", False)
+
+
 def read(x: Any, dtype: DType | None = None) -> Tensor:
     """The present value of anything array-like, cast to `dtype` if there is one."""
     x = _unwrapped(x)

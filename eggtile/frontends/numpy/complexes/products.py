@@ -18,8 +18,8 @@ def complex_matmul(a: Tensor, b: Tensor) -> Tensor:
         return pairs.pair(build.matmul(p, r), build.matmul(q, r))
     if (thin := _with_vector(a, b)) is not None:
         return thin
-    if (thin := _with_vector(_transposed(b), _transposed(a))) is not None:
-        return _transposed(thin)
+    if (thin := _with_vector(build.matrix_transpose(b), build.matrix_transpose(a))) is not None:
+        return build.matrix_transpose(thin)
     real = build.map_("subtract", build.matmul(p, r), build.matmul(q, s))
     return pairs.pair(real, build.map_("add", build.matmul(p, s), build.matmul(q, r)))
 
@@ -27,10 +27,10 @@ def complex_matmul(a: Tensor, b: Tensor) -> Tensor:
 def _with_vector(a: Tensor, b: Tensor) -> Tensor | None:
     """If the rows of one factor lie interleaved, and the other is a vector."""
     if b.shape[-1] == 1 != a.shape[-2] and _has_interleaved_rows(a):
-        r, s = pairs.parts(_transposed(b))
+        r, s = pairs.parts(build.matrix_transpose(b))
         columns = pairs.pair(r, build.map_("negative", s)), pairs.pair(s, r)
         both = build.concatenate([*map(pairs.as_floats, columns)], b.rank - 2)
-        return pairs.from_floats(build.matmul(pairs.as_floats(a), _transposed(both)))
+        return pairs.from_floats(build.matmul(pairs.as_floats(a), build.matrix_transpose(both)))
     if a.shape[-2] == 1 != b.shape[-1] and _has_interleaved_rows(b):
         rows = pairs.as_floats(b)
         (pr, ps), (qr, qs) = (
@@ -45,7 +45,3 @@ def _has_interleaved_rows(z: Tensor) -> bool:
     if build.viewed(z).op != pairs.FROM_INTERLEAVED or not isinstance(real.op, View):
         return False
     return [row[-1] for row in real.op.map.steps[-2:]] == [1, 0]
-
-
-def _transposed(x: Tensor) -> Tensor:
-    return build.transpose(x, [*range(x.rank - 2), x.rank - 1, x.rank - 2])

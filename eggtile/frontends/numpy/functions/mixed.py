@@ -19,9 +19,9 @@ from eggtile.frontends.numpy.arrays.array import ON_MIXED_SCALARS, Array
 from eggtile.frontends.numpy.arrays.detours import detour_if
 from eggtile.frontends.numpy.arrays.memory import OrPython
 from eggtile.frontends.numpy.arrays.operands import (
-    PYTHONS,
     apparent_type,
     implements,
+    is_weak,
     read,
     result,
     specimen,
@@ -45,15 +45,11 @@ def is_python(x: Any) -> Tensor:
     """A bool, of any number."""
     if mixed := or_python(x):
         return mixed.flag
-    return build.scalar(_is_weak(x), BOOL)
+    return build.scalar(is_weak(x), BOOL)
 
 
 def is_numpys(x: Any) -> bool:
-    return not (_is_weak(x) or or_python(x))
-
-
-def _is_weak(x: Any) -> bool:
-    return type(x) in PYTHONS or getattr(x, "_weak", False)
+    return not (is_weak(x) or or_python(x))
 
 
 def _as_python(x: Any) -> Any:

@@ -13,7 +13,7 @@ from eggtile.frontends import pairs
 from eggtile.frontends.checks import fail_if
 from eggtile.frontends.numpy.arrays.array import Array, is_complex
 from eggtile.frontends.numpy.arrays.detours import detour_if
-from eggtile.frontends.numpy.arrays.operands import PYTHONS, python_scalar, read
+from eggtile.frontends.numpy.arrays.operands import is_weak, python_scalar, read
 from eggtile.frontends.numpy.complexes.arithmetic import Complex, quotient
 from eggtile.frontends.numpy.complexes.table import computed
 from eggtile.frontends.numpy.functions.formulas import apply
@@ -31,14 +31,10 @@ _OPERATORS = (
 def is_pythons(operands: Sequence[Any]) -> bool:
     """Whether an operator is that of `complex`, which takes a np.float64 as a float."""
     first, last = operands[0], operands[-1]
-    if not _is_weak(first) or not any(map(is_complex, operands)):
+    if not is_weak(first) or not any(map(is_complex, operands)):
         return False
     is_float = last._scalar and last.dtype == FLOAT64 if type(last) is Array else False
-    return _is_weak(last) or is_float or type(last) is np.float64
-
-
-def _is_weak(x: Any) -> bool:
-    return type(x) in PYTHONS or getattr(x, "_weak", False)
+    return is_weak(last) or is_float or type(last) is np.float64
 
 
 def operated(ufunc: np.ufunc, operands: Sequence[Any]) -> Array:

@@ -13,11 +13,11 @@ from eggtile.frontends.conforming import together, towards
 from eggtile.frontends.numpy.arrays.array import Array
 from eggtile.frontends.numpy.arrays.dimension import Dimension
 from eggtile.frontends.numpy.arrays.operands import (
-    PYTHONS,
     apparent_type,
     cast,
     destination,
     implements,
+    is_weak,
     python_scalar,
     read,
     result,
@@ -105,7 +105,7 @@ def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -
         raise InvalidType(located(f"unsupported operand type for {ufunc.__name__}: 'NoneType'"))
     if python_complex.is_pythons(operands):
         return python_complex.operated(ufunc, operands)
-    if all(type(x) in PYTHONS or getattr(x, "_weak", False) for x in operands):
+    if all(map(is_weak, operands)):
         return _python_operator(ufunc, operands)
     if out is None and any(map(mixed.or_python, operands)):
         return mixed.operated(ufunc, operands, call)
@@ -117,9 +117,7 @@ def call_operator(ufunc: np.ufunc, operands: Sequence[Any], out: Array | None) -
             ufunc, operands = np.sqrt, [base]
         elif type(exponent) is int and exponent == -1 and is_complex:
             ufunc, operands = np.reciprocal, [base]
-        elif (
-            base.dtype.kind == "c" and type(exponent) is Array and apparent_type(exponent) is float
-        ):
+        elif is_complex and type(exponent) is Array and apparent_type(exponent) is float:
             value = np.where(exponent == 0.5, np.sqrt(base), np.power(base, exponent))
             return result(read(value), [base], out)
     return call(ufunc, *operands, out=None if out is None else [out])

@@ -24,7 +24,7 @@ from eggtile.frontends.numpy.library.draws import GLOBAL_GENERATOR, remembered
 from eggtile.frontends.numpy.library.effects import Reach
 from eggtile.frontends.numpy.library.extents import fitted
 from eggtile.frontends.numpy.library.samples import Sample
-from eggtile.ir.calling import function_of, read_only, structure
+from eggtile.ir.calling import function_of, mark_from_step, read_only, structure
 from eggtile.ir.dims import Polynomial
 from eggtile.ir.dtypes import NDArray
 from eggtile.ir.library import Apply, Items, Name, Passing, parts
@@ -292,6 +292,6 @@ def _failure(label: str, errors: Sequence[Exception]) -> Exception:
         return _refusal(label, "cannot be tried at any of the sizes that were tried")
     error = errors[0]
     if len({type(each) for each in errors}) == 1 and not is_caught():
-        vars(ours := as_ours(label, error))["_eggtile_step"] = True
+        mark_from_step(ours := as_ours(label, error))
         return ours
     return _refusal(label, f"raises on each sample of its arguments ({error!r})")
