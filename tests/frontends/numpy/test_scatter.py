@@ -24,6 +24,7 @@ WRITES = """
     np.logical_or.at(m, i, y[:3] > 0); np.logical_and.at(m, [0, 0], v); np.subtract.at(u, i, 9)
     np.put(x, i, v[:2]); np.put(f, [1, 30], s, 'wrap'); np.put(n, i * 50, [1, 2, 3, 4], 'clip')
     np.put_along_axis(x, y.argmax(1)[:, None], 9, 1); np.put_along_axis(t, i, v[:3], None)
+    np.bincount(u[0, :0], v[:0], 3), np.bincount(u[0, :0], v[:0])
     np.bincount(u[0], minlength=7), np.bincount(u[1], v, 6), np.bincount(m[0], minlength=2)
     np.histogram(x, 5, (-1, 1)), np.histogram(n, 4, (-2, 2)), np.histogram(odd, 3, (0, 3))
     np.histogram(x, [-1, 0, 0.5, 2], weights=y), np.histogram(t, 7, (-2, 1), density=True)

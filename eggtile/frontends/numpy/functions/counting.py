@@ -51,6 +51,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if not is_traced(x) and isinstance(length, int):
         length = len(np.bincount(x, minlength=length))
     values = _weights(weights, indices, FLOAT64)
+    if indices.size == 0:  # NumPy then gives integers, whatever the weights
+        values = cast(values, INT64)
     indices, length = _bins(cast(indices, INT64), length)
     ground = build.full((length,), 0, values.dtype)
     return new_array(scatter("add", ground, [indices], values, 0))
